@@ -1,0 +1,46 @@
+# Debian's ROCm, with Open MPI and RCCL compiled from their upstream tarballs. No compiler ships.
+schema: 1
+name: debian
+params:
+  gpu_targets: gfx90a
+  allreduce_only: "false"
+base:
+  debian: trixie
+layers:
+  rocm:
+    use: ../images/rocm.yaml
+  runtime:
+    needs: [rocm]
+    packages: [libevent-core-2.1-7t64, libevent-pthreads-2.1-7t64, libhwloc15, zlib1g]
+  toolchain:
+    use: ../images/rocm-toolchain.yaml
+    needs: [runtime]
+  openmpi:
+    use: ../images/openmpi.yaml
+    build_needs: [toolchain]
+    run_needs: [runtime]
+  rccl:
+    use: ../images/rccl.yaml
+    with:
+      gpu_targets: ${{ gpu_targets }}
+      allreduce_only: ${{ allreduce_only }}
+    needs: [runtime]
+    build_needs: [toolchain]
+  collbench:
+    use: ../images/collbench.yaml
+    needs: [openmpi, rccl]
+    build_needs: [toolchain]
+image:
+  exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
+bench:
+  ranks: 4
+  timeout: 120s
+  bins: [collbench]
+  args: -b 1K -e 4M -f 4 -n 5
+  judge: rccl-tests
+  expect:
+    libraries: {libmpi.so: openmpi, librccl.so: rccl}
+  suites:
+    - {name: mpi-alltoall, args: alltoall --backend mpi}
+    - {name: mpi-all-reduce, args: all_reduce --backend mpi}
+    - {name: rccl-all-reduce, args: all_reduce --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}

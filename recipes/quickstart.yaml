@@ -1,0 +1,31 @@
+# ROCm's runtime, Open MPI and RCCL from Debian's packages, with collbench compiled on top.
+# It needs no registry and no GPU.
+schema: 1
+name: quickstart
+base:
+  debian: trixie
+layers:
+  rocm:
+    use: ../images/rocm.yaml
+  runtime:
+    needs: [rocm]
+    packages: [openmpi-bin, librccl1]
+  collbench:
+    use: ../images/collbench.yaml
+    needs: [runtime]
+    build_packages: [gcc, libopenmpi-dev, librccl-dev]
+bench:
+  ranks: 4
+  timeout: 120s
+  bins: [collbench]
+  args: -b 1K -e 4M -f 4 -n 5
+  judge: rccl-tests
+  expect:
+    libraries: {libmpi.so: runtime, librccl.so: runtime}
+  suites:
+    - {name: mpi-all-gather, args: all_gather --backend mpi}
+    - {name: mpi-broadcast, args: broadcast --backend mpi}
+    - {name: mpi-alltoall, args: alltoall --backend mpi}
+    - {name: mpi-all-reduce, args: all_reduce --backend mpi}
+    - {name: rccl-all-reduce, args: all_reduce --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}
+    - {name: rccl-alltoall, args: alltoall --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}

@@ -1,0 +1,46 @@
+#!/bin/bash
+# Asks apt, in a throw-away container, where things are. Standard output is for rocstack:
+# "root URL" for each repository, then what `apt-get --print-uris` prints.
+#
+# usage: apt.sh roots | install PACKAGE... | source PACKAGE
+set -euo pipefail
+shopt -s nullglob
+
+command -v apt-get >/dev/null || exit 96
+cd /tmp/.rocstack
+mkdir -p sources.list.d preferences.d lists/partial cache/archives/partial
+
+if [[ -s mirrors ]]; then
+  # shellcheck source=/dev/null
+  . /etc/os-release
+  components=main
+  [[ ${ID-} != ubuntu ]] || components='main universe'
+  sed "s/@SUITE@/${VERSION_CODENAME-} $components/" mirrors >sources.list.d/mirrors.list
+else
+  for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
+    [[ ! -f $file ]] || cp "$file" "sources.list.d/base-${file##*/}"
+  done
+fi
+for file in /etc/apt/preferences.d/*; do cp "$file" preferences.d/; done
+
+if [[ $1 == source ]]; then
+  for file in sources.list.d/*; do
+    sed -i 's/^deb /deb-src /; s/^Types:.*/Types: deb-src/' "$file"
+  done
+fi
+
+apt=(
+  apt-get -c "$PWD/apt.conf" -o Acquire::ForceHash=SHA256 -o APT::Sandbox::User=root
+  -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$PWD/sources.list.d"
+  -o Dir::Etc::PreferencesParts="$PWD/preferences.d"
+  -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD/cache"
+)
+# shellcheck disable=SC2016 # apt fills this in
+"${apt[@]}" indextargets --no-release-info --format 'root $(REPO_URI)'
+[[ $1 != roots ]] || exit 0
+
+"${apt[@]}" update -q --error-on=any >&2 || exit 97
+case $1 in
+  install) "${apt[@]}" install -q --yes --print-uris --no-install-recommends "${@:2}" ;;
+  source) "${apt[@]}" source -q --print-uris --only-source "$2" ;;
+esac

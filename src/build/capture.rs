@@ -1,0 +1,125 @@
+//! Turns what a build left in its container into a canonical layer.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+
+use super::container::CONTROL;
+use crate::engine::{Change, Container};
+use crate::error::{Error, Result};
+use crate::event::Task;
+use crate::oci::spool::{Sealed, Spool};
+use crate::oci::tar::{self, Entry, Node};
+use crate::oci::{Blob, EntryPath};
+use crate::recipe::Prefix;
+use crate::store::Store;
+
+const WHITEOUT: &[u8] = b".wh.";
+
+/// The layer of a step that does nothing.
+pub fn nothing(store: &Store, prefix: Option<&Prefix>) -> Result<Blob> {
+    let mut spool = Spool::new(store.scratch_file()?);
+    prefix.into_iter().try_for_each(|prefix| spool.add(prefix.path().clone(), Entry::dir(), io::empty()))?;
+    store.put_blob(|out| spool.seal()?.write(out))
+}
+
+pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task) -> Result<Blob> {
+    let (mut spool, above) = (Spool::new(store.scratch_file()?), prefix.path().parent());
+    tar::read(task.meter(container.download(&prefix.to_string())), |path, mut entry, content| {
+        if let Node::HardLink(target) = &mut entry.node {
+            *target = above.join(target);
+        }
+        add(&mut spool, above.join(&path), entry, content)
+    })?;
+    store.put_blob(|out| spool.seal()?.write(out))
+}
+
+/// One request for the whole root, because hard links survive only within one.
+pub fn system(store: &Store, container: &Container, task: &Task) -> Result<Blob> {
+    let (mut written, mut deleted) = (BTreeSet::new(), Vec::new());
+    for change in container.changes()? {
+        match change {
+            Change::Written(path) => drop(written.insert(path)),
+            Change::Deleted(path) => deleted.push(path),
+        }
+    }
+    for path in container.read_file(&format!("{CONTROL}/changed"))?.split(|b| *b == 0) {
+        written.insert(EntryPath::new(path)?);
+    }
+    deleted.retain(|path| !is_the_engines(path));
+    // An engine touches these folders to mount its own files, and which ones depends on the engine.
+    let touched = ["etc", "run", "sbin", "usr", "usr/sbin"].map(str::as_bytes);
+    written
+        .retain(|path| !is_the_engines(path) && !is_apt_litter(path) && !touched.contains(&path.as_bytes()));
+    let folders: Vec<EntryPath> = written.iter().chain(&deleted).flat_map(EntryPath::ancestors).collect();
+    written.extend(folders);
+
+    let mut spool = Spool::new(store.scratch_file()?);
+    tar::read(task.meter(container.export()), |path, entry, content| {
+        if written.contains(&path) { add(&mut spool, path, entry, content) } else { Ok(()) }
+    })?;
+    for path in deleted {
+        let folder = path.parent();
+        // A folder that became a file takes its old contents with it.
+        if folder.is_root() || spool.get(&folder).is_some_and(|entry| entry.node == Node::Dir) {
+            let whiteout = folder.join(&EntryPath::new([WHITEOUT, path.name()].concat())?);
+            spool.add(whiteout, Entry::file(0), io::empty())?;
+        }
+    }
+    store.put_blob(|out| spool.seal()?.write(out))
+}
+
+/// A whole root file system from an archive.
+pub fn root_file_system(
+    store: &Store,
+    archive: impl Read,
+    unwanted: impl Fn(&EntryPath) -> bool,
+) -> Result<Sealed> {
+    let mut spool = Spool::new(store.scratch_file()?);
+    spool.add_archive(archive)?;
+    spool.retain(|path| !unwanted(path));
+    let sealed = spool.seal()?;
+    if sealed.items.is_empty() { Err(Error::input("it is empty")) } else { Ok(sealed) }
+}
+
+fn add(spool: &mut Spool, path: EntryPath, entry: Entry, content: impl Read) -> Result<()> {
+    if path.name().starts_with(WHITEOUT) {
+        return Err(Error::build(format!(
+            "/{path} cannot be in an image, where a name that starts with .wh. means a deletion"
+        )));
+    }
+    spool.add(path, entry, content)
+}
+
+/// Mount points, and files that an engine puts in every container.
+fn is_the_engines(path: &EntryPath) -> bool {
+    const PATHS: [&str; 16] = [
+        "dev",
+        "proc",
+        "sys",
+        "tmp",
+        "src",
+        "build",
+        ".dockerenv",
+        "etc/hosts",
+        "etc/hostname",
+        "etc/resolv.conf",
+        "etc/mtab",
+        "sbin/docker-init",
+        "usr/sbin/docker-init",
+        "run/.containerenv",
+        "run/podman-init",
+        "run/secrets",
+    ];
+    path.is_root() || PATHS.iter().any(|engines| path.is_within(engines))
+}
+
+/// Logs, caches and backups that differ between two installs of the same packages, or name the mirror.
+pub fn is_apt_litter(path: &EntryPath) -> bool {
+    let files = ["var/cache/ldconfig/aux-cache", "var/log/dpkg.log", "var/log/alternatives.log"];
+    let contents_of = ["var/cache/apt", "var/lib/apt/lists", "var/log/apt"];
+    path.is_within("var")
+        && (files.iter().any(|file| path.is_within(file))
+            || contents_of.iter().any(|folder| path.parent().is_within(folder))
+            || path.name().ends_with(b"-old")
+                && ["var/lib/dpkg", "var/cache/debconf"].iter().any(|folder| path.is_within(folder)))
+}

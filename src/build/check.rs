@@ -1,0 +1,70 @@
+//! Runs the layers' checks in the image that ships them.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Builder;
+use crate::engine::ContainerSpec;
+use crate::error::{Error, Result};
+use crate::event::Task;
+use crate::oci::Digest;
+use crate::store::Record;
+use crate::text::{Lines, Tail, count, duration, shell_words};
+use crate::{mpi, rt};
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Serialize, Deserialize)]
+struct Passed {}
+
+impl Record for Passed {
+    const KIND: &'static str = "checks";
+}
+
+impl Builder<'_> {
+    /// Runs each check that has not yet passed in an image with this config digest.
+    pub(super) fn check(&self, image: &str, digest: &Digest, task: &Task) -> Result<()> {
+        let store = &self.session.store;
+        let key = |command: &str| Digest::of(format!("{digest} {command}"));
+        let steps = self.plan.image.iter().map(|id| &self.plan.steps[*id]);
+        let checks = steps.flat_map(|step| step.layer.check.iter().map(move |command| (&step.name, command)));
+        let pending: Vec<_> =
+            checks.filter(|(_, command)| store.get::<Passed>(&key(command)).is_none()).collect();
+        if !pending.is_empty() {
+            task.phase(format_args!("running {}", count(pending.len(), "check")));
+        }
+        let check = |(layer, command): &(&String, &String)| {
+            self.run_check(image, layer, command)?;
+            store.put(&key(command), &Passed {})
+        };
+        rt::parallel(&pending, self.session.jobs, check).map(drop)
+    }
+
+    fn run_check(&self, image: &str, layer: &str, command: &str) -> Result<()> {
+        let container = self.session.engine()?.create(&ContainerSpec {
+            image: image.to_owned(),
+            // No pipefail: `tool | grep -q x` would fail whenever grep ends first.
+            argv: ["bash", "-euc", command].map(String::from).into(),
+            env: mpi::container_env(),
+            hostname: Some("localhost".to_owned()),
+            shm_size: Some(mpi::SHARED_MEMORY),
+            ..Default::default()
+        })?;
+        let (mut running, mut lines, mut tail) = (container.start()?, Lines::default(), Tail::default());
+        let ended = running.follow(Some(Instant::now() + TIMEOUT), |_, bytes| {
+            lines.feed(bytes, |line| tail.push(line));
+            Ok(())
+        })?;
+        lines.finish(|line| tail.push(line));
+        let outcome = match ended.then(|| running.status()).transpose()? {
+            Some(0) => return Ok(()),
+            Some(status) => format!("failed with status {status}"),
+            None => format!("did not end in {}", duration(TIMEOUT)),
+        };
+        let look = shell_words(["docker", "run", "--rm", "-it", image]);
+        Err(Error::build(format!("a check of {layer} {outcome}: {}", command.trim()))
+            .output(&tail.text())
+            .help(format!("the image is not tagged; look inside it with: {look}")))
+    }
+}

@@ -1,0 +1,108 @@
+//! The image: its layers trimmed and stacked, loaded, checked, and only then tagged.
+
+use globset::GlobSet;
+
+use super::base::FileSystem;
+use super::stack::Stack;
+use super::{Builder, Made, Session};
+use crate::error::{Error, Result};
+use crate::oci::Digest;
+use crate::oci::image::ImageConfig;
+use crate::oci::spool::Spool;
+use crate::plan::{StepId, key};
+use crate::rt;
+
+/// An image that is on the engine and has passed its checks.
+#[derive(Clone)]
+pub struct Image {
+    pub tag: String,
+    pub digest: Digest,
+    pub config: ImageConfig,
+    pub stack: Stack,
+}
+
+impl Builder<'_> {
+    /// Makes all that the image needs, and leaves the engine alone.
+    pub fn assemble(&self) -> Result<(ImageConfig, Stack, FileSystem<'_>)> {
+        self.make(&self.plan.image)?;
+        self.pins.finish(self.plan.order(&self.plan.image).len() == self.plan.steps.len())?;
+        let shipped = rt::parallel(&self.plan.image, self.session.jobs, |id| self.trimmed(*id))?;
+        let stack = self.stack(&shipped)?;
+        let names = self.plan.image.iter().map(|id| self.plan.steps[*id].name.as_str());
+        let file_system = self.file_system(names.zip(shipped).collect())?;
+        let base = &self.base()?.config;
+        let mut config = ImageConfig {
+            diff_ids: file_system.diff_ids.clone(),
+            env: self.plan.env(&base.env, &self.plan.image),
+            labels: base.labels.clone(),
+        };
+        config.env.extend(self.recipe.image.env.clone());
+        config.labels.extend(self.recipe.image.labels.clone());
+        Ok((config, stack, file_system))
+    }
+
+    pub fn image(&self) -> Result<(Image, FileSystem<'_>)> {
+        // A missing engine should show before the first download.
+        self.session.engine()?;
+        let (config, stack, file_system) = self.assemble()?;
+        let task = self.session.events.task("image");
+        let image = self.session.load(&config, &file_system, &task).and_then(|name| {
+            self.check(&name, &config.digest()?, &task)?;
+            self.session.name(&name, config, stack)
+        });
+        let image = image.inspect_err(|_| task.failed())?;
+        task.done(&image.tag);
+        Ok((image, file_system))
+    }
+
+    /// A layer as it ships, less what `image.exclude` matches.
+    fn trimmed(&self, id: StepId) -> Result<Made> {
+        let (step, whole, exclude) = (&self.plan.steps[id], self.made(id)?, &self.recipe.image.exclude);
+        if step.layer.prefix.is_none() || exclude.is_empty() {
+            return Ok(whole.clone());
+        }
+        let patterns: std::collections::BTreeSet<&str> = exclude.iter().map(globset::Glob::glob).collect();
+        let trim = || {
+            let (store, globs) = (&self.session.store, GlobSet::new(exclude).map_err(Error::input)?);
+            let mut spool = Spool::new(store.scratch_file()?);
+            store.read_tar(&self.session.materialize(whole, &step.name)?, |path, entry, content| {
+                spool.add(path, entry, content)
+            })?;
+            let root = std::path::Path::new("/");
+            spool.retain(|path| {
+                !path.ancestors().chain([path.clone()]).any(|path| globs.is_match(root.join(path.as_path())))
+            });
+            store.put_blob(|out| spool.seal()?.write(out)).map(Some)
+        };
+        let task = self.session.events.task(&step.name);
+        let made =
+            self.session.obtain(&key::derived("exclude", &(whole.diff_id(), patterns))?, &task, trim)?;
+        let made = Made {
+            shareable: whole.shareable,
+            ..made.ok_or_else(|| Error::build("a layer was not trimmed"))?
+        };
+        self.session.share(&step.name, &made);
+        Ok(made)
+    }
+}
+
+impl Session {
+    /// Gives a loaded image the tag that people see.
+    pub fn name(&self, loaded: &str, config: ImageConfig, stack: Stack) -> Result<Image> {
+        let digest = config.digest()?;
+        let words: Vec<String> = stack
+            .name
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .map(str::to_lowercase)
+            .collect();
+        let tag = format!(
+            "rocstack/{}:{}",
+            if words.is_empty() { "image".to_owned() } else { words.join("-") },
+            digest.short()
+        );
+        self.engine()?.tag(loaded, &tag)?;
+        self.remember(&tag, &config)?;
+        Ok(Image { tag, digest, config, stack })
+    }
+}

@@ -1,0 +1,227 @@
+//! Walks the plan: pins, keys, builds what no cache has, and assembles and checks the image.
+
+mod apt;
+mod base;
+mod bootstrap;
+pub mod cache;
+mod capture;
+mod check;
+mod container;
+mod image;
+mod incremental;
+mod inventory;
+mod layer;
+mod obtain;
+pub mod preview;
+mod session;
+pub mod stack;
+pub mod verify;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+pub use apt::AptSettings;
+pub use image::Image;
+pub use obtain::{Made, Status};
+pub use session::{Layers, Session};
+
+use crate::error::{Context, Error, Kind, Result, suggest};
+use crate::plan::{Plan, StepId};
+use crate::recipe::{Name, Origin, Recipe};
+use crate::source::lock::{Pins, Policy};
+use crate::source::{ArchiveFile, Identified, Sources};
+
+/// How one job departs from the recipe.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub lock: Option<PathBuf>,
+    pub policy: Policy,
+    /// Whether params were set, so that the lock must not be written.
+    pub variant: bool,
+    pub sources: BTreeMap<String, PathBuf>,
+    pub prebuilt: BTreeMap<String, PathBuf>,
+    pub incremental: bool,
+    /// The recipe and its flags as the user gave them, for commands that errors suggest.
+    pub invocation: Vec<String>,
+}
+
+/// What is known of one step so far.
+#[derive(Default)]
+struct Slot {
+    sources: OnceLock<BTreeMap<Name, Identified>>,
+    packages: OnceLock<Vec<ArchiveFile>>,
+    /// `None` once it is certain that it will not be made.
+    made: OnceLock<Option<Made>>,
+}
+
+pub struct Builder<'a> {
+    pub session: &'a Session,
+    pub recipe: Recipe,
+    pub plan: Plan,
+    pub pins: Pins,
+    options: Options,
+    base_pin: OnceLock<Result<base::Pin>>,
+    base: OnceLock<Result<base::Base>>,
+    slots: Vec<Slot>,
+}
+
+impl<'a> Builder<'a> {
+    /// Checks all that can be checked without an engine or a network.
+    pub fn new(session: &'a Session, mut recipe: Recipe, options: Options) -> Result<Self> {
+        Plan::new(&recipe)?;
+        substitute(&mut recipe, &options)?;
+        let plan = Plan::new(&recipe)?;
+        for step in plan.order(&plan.image) {
+            for (name, source) in &plan.steps[step].layer.sources {
+                if let Origin::Path { root, .. } = &source.origin
+                    && !root.exists()
+                {
+                    return Err(source
+                        .site
+                        .error(format!("the source `{name}` is not at {}", root.display()))
+                        .help("a path is relative to the file that says it"));
+                }
+            }
+        }
+        let path = options.lock.clone().unwrap_or_else(|| recipe.path.with_extension("lock"));
+        let variant = options.variant || !options.sources.is_empty() || !options.prebuilt.is_empty();
+        let pins =
+            Pins::open(session.store.clone(), session.events.clone(), path, options.policy.clone(), variant)?;
+        let slots = plan.steps.iter().map(|_| Slot::default()).collect();
+        Ok(Self {
+            session,
+            recipe,
+            plan,
+            pins,
+            options,
+            base_pin: OnceLock::new(),
+            base: OnceLock::new(),
+            slots,
+        })
+    }
+
+    /// Runs `job`, and again from the start whenever it trips over a damaged blob, which by then
+    /// has been dropped.
+    pub fn repairing<T>(&mut self, job: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        let mut tries = 2 * self.slots.len() + 4;
+        loop {
+            match job(self) {
+                Err(error) if error.kind == Kind::Corrupt && tries > 0 => {
+                    self.session.events.warn(format_args!("{error}; making it again"));
+                    tries -= 1;
+                    (self.base_pin, self.base) = (OnceLock::new(), OnceLock::new());
+                    self.slots.fill_with(Slot::default);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Pins every layer, building only the system layers that apt has to look at.
+    pub fn lock(&self) -> Result<()> {
+        if let Policy::Update(Some(name)) = &self.options.policy {
+            let mut known = vec!["base"];
+            for id in 0..self.slots.len() {
+                known.extend(self.names(id));
+            }
+            known.extend(self.plan.source_names().into_iter().map(Name::as_str));
+            if !known.contains(&name.as_str()) {
+                return Err(Error::input(format!("no layer, source or package is named `{name}`"))
+                    .help(suggest(name, known)));
+            }
+        }
+        self.base_pin()?;
+        for id in self.plan.everything() {
+            self.sources(id)?;
+            self.packages(id, &self.session.events.task(&self.plan.steps[id].name))?;
+        }
+        self.pins.finish(true)
+    }
+
+    /// The names by which `lock --update` finds a step's packages.
+    fn names(&self, id: StepId) -> Vec<&str> {
+        let step = &self.plan.steps[id];
+        step.name.split(':').take(1).chain(step.layer.packages.iter().map(String::as_str)).collect()
+    }
+
+    fn fetcher(&self) -> Sources<'_> {
+        Sources {
+            store: &self.session.store,
+            pins: &self.pins,
+            downloader: &self.session.downloader,
+            packages: self,
+        }
+    }
+
+    /// A step's sources, identified once for the whole job.
+    pub fn sources(&self, id: StepId) -> Result<&BTreeMap<Name, Identified>> {
+        let (step, slot) = (&self.plan.steps[id], &self.slots[id].sources);
+        if let Some(sources) = slot.get() {
+            return Ok(sources);
+        }
+        let task = self.session.events.task(&step.name);
+        let mut sources = BTreeMap::new();
+        for (name, source) in &step.layer.sources {
+            let identified = self.fetcher().identify(source, &[&step.name, name.as_str()], &task);
+            sources.insert(name.clone(), identified.context(format_args!("source {name}"))?);
+        }
+        Ok(slot.get_or_init(|| sources))
+    }
+
+    /// A step that has been made.
+    pub fn made(&self, id: StepId) -> Result<&Made> {
+        let made = self.slots[id].made.get().and_then(Option::as_ref);
+        made.ok_or_else(|| Error::build(format!("{} was not built", self.plan.steps[id].name)))
+    }
+
+    /// The base's layer, unless the base is an image.
+    pub fn made_base(&self) -> Result<Option<&Made>> {
+        Ok(self.base()?.made.as_ref())
+    }
+
+    fn shell_command(&self, flags: &[&str]) -> String {
+        let words =
+            ["rocstack", "shell"].into_iter().chain(self.options.invocation.iter().map(String::as_str));
+        crate::text::shell_words(words.chain(flags.iter().copied()))
+    }
+}
+
+/// Applies `--source` and `--prebuilt`.
+fn substitute(recipe: &mut Recipe, options: &Options) -> Result<()> {
+    let known: Vec<Name> = recipe.layers.values().flat_map(|layer| layer.sources.keys().cloned()).collect();
+    for (name, folder) in &options.sources {
+        if !known.iter().any(|known| known.as_str() == name) {
+            return Err(
+                Error::input(format!("--source: no source is named `{name}`")).help(suggest(name, &known))
+            );
+        }
+        fs_err::metadata(folder).bad_input().context("--source")?;
+        for source in recipe.layers.values_mut().filter_map(|layer| layer.sources.get_mut(name.as_str())) {
+            let subdirs =
+                if let Origin::Git(git) = &source.origin { git.subdirs.clone() } else { Vec::new() };
+            source.origin = Origin::Path { root: folder.clone(), subdirs };
+        }
+    }
+    let known: Vec<Name> = recipe
+        .layers
+        .iter()
+        .filter(|(_, layer)| layer.prefix.is_some())
+        .map(|(name, _)| name.clone())
+        .collect();
+    for (name, folder) in &options.prebuilt {
+        let Some(layer) = recipe.layers.get_mut(name.as_str()).filter(|layer| layer.prefix.is_some()) else {
+            return Err(Error::input(format!("--prebuilt: no prefix layer is named `{name}`"))
+                .help(suggest(name, &known)));
+        };
+        fs_err::read_dir(folder).bad_input().context("--prebuilt")?;
+        // Nothing is built, so what it needed only has to ship, in the same order.
+        layer.run_needs = [std::mem::take(&mut layer.needs), std::mem::take(&mut layer.run_needs)].concat();
+        layer.build_needs.clear();
+        layer.build_packages.clear();
+        layer.sources.clear();
+        (layer.run, layer.network) = (None, false);
+    }
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! Builds layers again on their recorded parents, and says how each file that differs does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+
+use bstr::ByteSlice;
+use regex::bytes::Regex;
+use serde::Serialize;
+
+use super::{Builder, Made};
+use crate::error::{Error, Result};
+use crate::event::Task;
+use crate::oci::tar::{Entry, Node};
+use crate::oci::{Blob, Digest, EntryPath, compress};
+use crate::plan::StepId;
+use crate::rt;
+use crate::store::Store;
+
+/// How much of a file, and how many files of a layer, are searched for a hint.
+const HINT_BYTES: u64 = 32 << 20;
+const HINT_FILES: usize = 50;
+
+#[derive(Debug, Serialize)]
+pub struct Verification {
+    pub name: String,
+    pub reproducible: bool,
+    pub differing: Vec<String>,
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub path: String,
+    pub how: String,
+    pub hint: Option<&'static str>,
+}
+
+impl Builder<'_> {
+    /// Verifies one layer, or the base and every layer that the image needs.
+    pub fn verify(&self, only: Option<StepId>) -> Result<(Option<Verification>, Vec<Verification>)> {
+        let steps = only.map_or_else(|| self.plan.order(&self.plan.image), |id| vec![id]);
+        self.make(&steps)?;
+        self.pins.finish(false)?;
+        let base = self.base()?.made.as_ref().filter(|_| only.is_none()).map(|made| {
+            self.again("base", made, |task| {
+                self.build_base(self.base_pin()?, task)?.ok_or_else(|| Error::build("the base was not built"))
+            })
+        });
+        let layer = |id: &StepId| {
+            self.again(&self.plan.steps[*id].name, self.made(*id)?, |task| self.run_build(*id, None, task))
+        };
+        Ok((base.transpose()?, rt::parallel(&steps, self.session.jobs, layer)?))
+    }
+
+    fn again(
+        &self,
+        name: &str,
+        first: &Made,
+        build: impl FnOnce(&Task) -> Result<Blob>,
+    ) -> Result<Verification> {
+        let task = self.session.events.task(name);
+        task.phase("building it again");
+        let second = build(&task).inspect_err(|_| task.failed())?;
+        let reproducible = second == first.record.blob;
+        let differences = match reproducible {
+            true => Vec::new(),
+            false => compare(&self.session.store, &self.session.materialize(first, name)?, &second)?,
+        };
+        task.done(if reproducible { "the same" } else { "differs" });
+        Ok(Verification {
+            name: name.to_owned(),
+            reproducible,
+            differing: differences.iter().map(|found| found.path.clone()).collect(),
+            differences,
+        })
+    }
+}
+
+fn compare(store: &Store, first: &Blob, second: &Blob) -> Result<Vec<Difference>> {
+    let index = |layer| {
+        let mut files: BTreeMap<EntryPath, (Entry, Digest)> = BTreeMap::new();
+        store.read_tar(layer, |path, entry, content| {
+            Ok(drop(files.insert(path, (entry, Blob::of_reader(content)?.digest))))
+        })?;
+        Ok::<_, Error>(files)
+    };
+    let (old, new) = (index(first)?, index(second)?);
+    let mut differences = BTreeMap::new();
+    for path in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+        let how = match (old.get(path), new.get(path)) {
+            (Some(a), Some(b)) if a == b => continue,
+            (Some(a), Some(b)) => how(a, b),
+            (Some(_), None) => "only in the first build".to_owned(),
+            (None, _) => "only in the second build".to_owned(),
+        };
+        differences.insert(path, Difference { path: format!("/{path}"), how, hint: None });
+    }
+
+    // The first build's files wait on disk, so that only one pair is in memory at a time.
+    let suspects: Vec<&EntryPath> = differences
+        .iter()
+        .filter(|(_, found)| found.how.contains("content"))
+        .map(|(path, _)| *path)
+        .take(HINT_FILES)
+        .collect();
+    let scratch = store.scratch_dir()?;
+    let kept = |path: &EntryPath| {
+        suspects.iter().position(|suspect| *suspect == path).map(|n| scratch.path().join(n.to_string()))
+    };
+    store.read_tar(first, |path, _, content| match kept(&path) {
+        Some(file) => {
+            Ok(std::io::copy(&mut content.take(HINT_BYTES), &mut fs_err::File::create(file)?).map(drop)?)
+        }
+        None => Ok(()),
+    })?;
+    store.read_tar(second, |path, _, content| {
+        if let (Some(file), Some(found)) = (kept(&path), differences.get_mut(&path)) {
+            let mut bytes = Vec::new();
+            content.take(HINT_BYTES).read_to_end(&mut bytes)?;
+            found.hint = hint(&fs_err::read(file)?, &bytes);
+        }
+        Ok(())
+    })?;
+    Ok(differences.into_values().collect())
+}
+
+fn how((a, a_content): &(Entry, Digest), (b, b_content): &(Entry, Digest)) -> String {
+    let both_files = matches!((&a.node, &b.node), (Node::File { .. }, Node::File { .. }));
+    let ways = [
+        (both_files && a_content != b_content, "content".to_owned()),
+        (!both_files && a.node != b.node, "type or link target".to_owned()),
+        (a.mode != b.mode, format!("mode {:o} and {:o}", a.mode, b.mode)),
+        ((a.uid, a.gid) != (b.uid, b.gid), "owner".to_owned()),
+        (a.capability != b.capability, "capabilities".to_owned()),
+    ];
+    Vec::from_iter(ways.into_iter().filter(|(differs, _)| *differs).map(|(_, way)| way)).join(", ")
+}
+
+const DATE: &str = "a date or time: use SOURCE_DATE_EPOCH, or remove the file";
+
+/// Guesses the cause from the text around the first few places that differ.
+fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
+    if a.starts_with(&[0x1f, 0x8b]) && a.get(4..8) != b.get(4..8) {
+        return Some("a date in the gzip header: use `gzip -n`");
+    }
+    let plain = |bytes: &[u8]| {
+        let mut plain = Vec::new();
+        compress::decompress(bytes)
+            .and_then(|reader| reader.take(HINT_BYTES).read_to_end(&mut plain))
+            .map(|_| plain)
+            .ok()
+    };
+    let (a, b) = (plain(a)?, plain(b)?);
+    let causes = [
+        (
+            r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d(\.\d+)?|\b[12]\d{9}(\.?\d{3,9})?\b|\b20\d{6}(\d{6})?\b|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d+",
+            DATE,
+        ),
+        (
+            r"(?i)\b(host(name)?|node|built (on|by))\b\W{1,4}[\w.-]+|\w@[\w.-]+",
+            "a host name: give the build a fixed one",
+        ),
+        (r"(/[\w.+-]+){2,}", "a path, perhaps a temporary one: use a fixed folder such as $BUILD"),
+    ];
+    let causes: Vec<_> = causes
+        .iter()
+        .filter_map(|(pattern, cause)| Some((Regex::new(&format!("(?-u){pattern}")).ok()?, *cause)))
+        .collect();
+    // A linker's build id comes first in a file, and differs only because something later does.
+    (0..a.len().min(b.len())).filter(|at| a[*at] != b[*at]).take(200).find_map(|at| {
+        let start = a[..at].rfind_byteset(b"\n\0").map_or(0, |end| end + 1).max(at.saturating_sub(120));
+        let around = &a[start..a.len().min(at + 120)];
+        causes
+            .iter()
+            .find(|(pattern, _)| pattern.find_iter(around).any(|found| found.range().contains(&(at - start))))
+            .map(|(_, cause)| *cause)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_causes_are_recognised() {
+        let cases = [
+            (
+                "id=\x01\x02\0built Mon Jan  1 10:00:01 UTC 2024",
+                "id=\x03\x04\0built Mon Jan  1 10:00:07 UTC 2024",
+                Some("a date"),
+            ),
+            ("1704067200123456789\n", "1704067200123999999\n", Some("a date")),
+            ("Configure host: runner-a7\n", "Configure host: runner-b2\n", Some("a host name")),
+            ("dir=/tmp/tmp.Xa1b2/obj\n", "dir=/tmp/tmp.Qz9y8/obj\n", Some("a path")),
+            ("2024-01-01 seed 17", "2024-01-01 seed 42", None),
+        ];
+        for (a, b, expected) in cases {
+            assert_eq!(
+                hint(a.as_bytes(), b.as_bytes())
+                    .and_then(|hint| hint.split([':', ',']).next())
+                    .map(|hint| hint.trim_end_matches(" or time")),
+                expected,
+                "{a}"
+            );
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A container and its files. Dropping it removes it, whatever state it is in.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use bollard::models::ChangeType;
+use bollard::query_parameters::{
+    CreateContainerOptions, DownloadFromContainerOptions, RemoveContainerOptions, UploadToContainerOptions,
+};
+
+use super::{ContainerSpec, Engine, call, found};
+use crate::error::{Context, Error, Result};
+use crate::oci::{EntryPath, tar};
+use crate::rt::{self, stream};
+
+pub struct Container {
+    pub(super) engine: Engine,
+    pub(super) id: String,
+    pub(super) stdin: bool,
+    removed: bool,
+}
+
+pub enum Change {
+    Written(EntryPath),
+    Deleted(EntryPath),
+}
+
+impl Engine {
+    pub fn create(&self, spec: &ContainerSpec) -> Result<Container> {
+        rt::check_interrupt()?;
+        let request =
+            self.docker.create_container(None::<CreateContainerOptions>, spec.to_api(self.labels()?));
+        // Abandoning this call would leave a container whose id nobody knows.
+        let id = rt::finish(request)?.context("creating a container")?.id;
+        Ok(Container { engine: self.clone(), id, stdin: spec.stdin, removed: false })
+    }
+
+    /// Kills and removes a container, and returns only when the engine no longer knows it.
+    pub(super) fn remove_container(&self, id: &str) -> Result<()> {
+        let removal = async {
+            let mut tries = 0;
+            loop {
+                let options = RemoveContainerOptions { force: true, v: true, link: false };
+                match found(self.docker.remove_container(id, Some(options))).await {
+                    // Another removal, or an archive call that was cut short, is still under way.
+                    Err(bollard::errors::Error::DockerResponseServerError { .. }) if tries < 50 => tries += 1,
+                    outcome => return outcome.map(drop).map_err(Error::from),
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        rt::finish(async { tokio::time::timeout(Duration::from_secs(300), removal).await })?
+            .unwrap_or_else(|_| Err(Error::environment("the engine did not answer in 5 minutes")))
+            .context(format_args!("removing the container {id:.12}"))
+    }
+}
+
+impl Container {
+    /// Unpacks the entries that `write` appends in `folder`.
+    pub fn upload(
+        &self,
+        folder: &str,
+        write: impl FnOnce(&mut tar::Writer<&mut dyn Write>) -> Result<()> + Send,
+    ) -> Result<()> {
+        let archive = |out: &mut dyn Write| {
+            let mut writer = tar::Writer::new(out);
+            write(&mut writer)?;
+            writer.finish()
+        };
+        let options = UploadToContainerOptions { path: folder.to_owned(), ..Default::default() };
+        stream::send(archive, |body| {
+            call(self.engine.docker.upload_to_container(
+                &self.id,
+                Some(options),
+                bollard::body_try_stream(body),
+            ))
+        })
+        .context(format_args!("copying files to {folder} in a container"))
+    }
+
+    /// A tar archive of `path`, whose entries start with its last part.
+    pub fn download(&self, path: &str) -> impl Read + '_ {
+        let options = DownloadFromContainerOptions { path: path.to_owned() };
+        stream::Reader::new(self.engine.docker.download_from_container(&self.id, Some(options)))
+    }
+
+    pub fn read_file(&self, path: &str) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        tar::read(self.download(path), |_, _, content| Ok(content.read_to_end(&mut bytes).map(drop)?))
+            .context(format_args!("reading {path} in a container"))?;
+        Ok(bytes)
+    }
+
+    /// A tar archive of the root file system, without what is mounted on it.
+    pub fn export(&self) -> impl Read + '_ {
+        stream::Reader::new(self.engine.docker.export_container(&self.id))
+    }
+
+    /// How the root file system differs from the image, judged by size, time and mode.
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        let changes =
+            call(self.engine.docker.container_changes(&self.id)).context("listing a container's changes")?;
+        let change = |change: bollard::models::FilesystemChange| {
+            let path = EntryPath::new(change.path)?;
+            Ok(if change.kind == ChangeType::_2 { Change::Deleted(path) } else { Change::Written(path) })
+        };
+        changes.into_iter().flatten().map(change).collect()
+    }
+
+    /// Removes the container, and says so if it could not.
+    pub fn remove(mut self) -> Result<()> {
+        self.discard()
+    }
+
+    fn discard(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.removed, true) {
+            return Ok(());
+        }
+        self.engine.remove_container(&self.id).inspect_err(|_| {
+            if let Ok(owner) = self.engine.store.owner() {
+                owner.leave_trace();
+            }
+        })
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        let _ = self.discard();
+    }
+}

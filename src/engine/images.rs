@@ -1,0 +1,118 @@
+//! The engine's images: looking at them, loading, pulling, saving, tagging and removing.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+
+use bollard::auth::DockerCredentials;
+use bollard::query_parameters::{
+    CreateImageOptions, ImportImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
+};
+use docker_credential::DockerCredential;
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::{Engine, call, filter, found};
+use crate::error::{Context, Error, Result};
+use crate::event::Task;
+use crate::oci::image::{ImageConfig, parse_env};
+use crate::rt::stream;
+
+#[derive(Clone, Debug)]
+pub struct EngineImage {
+    /// The config digest on some engines and the manifest digest on others: a handle, no more.
+    pub id: String,
+    pub repo_digests: Vec<String>,
+    pub architecture: String,
+    pub config: ImageConfig,
+}
+
+impl EngineImage {
+    fn new(image: bollard::models::ImageInspect) -> Result<Self> {
+        let config = image.config.unwrap_or_default();
+        let layers = image.root_fs.and_then(|root| root.layers).unwrap_or_default();
+        Ok(Self {
+            id: image.id.unwrap_or_default(),
+            repo_digests: image.repo_digests.unwrap_or_default(),
+            architecture: image.architecture.unwrap_or_default(),
+            config: ImageConfig {
+                diff_ids: layers.iter().map(|id| id.parse()).collect::<Result<_>>()?,
+                env: parse_env(config.env.unwrap_or_default()),
+                labels: config.labels.into_iter().flatten().collect(),
+            },
+        })
+    }
+}
+
+impl Engine {
+    pub fn image(&self, name: &str) -> Result<Option<EngineImage>> {
+        let image = call(found(self.docker.inspect_image(name)))
+            .context(format_args!("looking for the image {name}"))?;
+        image.map(EngineImage::new).transpose()
+    }
+
+    /// The tags whose repository matches `pattern`.
+    pub fn tags(&self, pattern: &str) -> Result<Vec<String>> {
+        let options =
+            ListImagesOptions { filters: filter("reference", pattern.to_owned()), ..Default::default() };
+        let images = call(self.docker.list_images(Some(options))).context("listing images")?;
+        Ok(images.into_iter().flat_map(|image| image.repo_tags).collect())
+    }
+
+    /// Those of `names` that the engine has.
+    pub fn images(&self, names: &[String]) -> Result<Vec<EngineImage>> {
+        let lookups = futures_util::stream::iter(names).map(|name| found(self.docker.inspect_image(name)));
+        let images: Vec<_> = call(lookups.buffer_unordered(8).try_collect())?;
+        images.into_iter().flatten().map(EngineImage::new).collect()
+    }
+
+    pub fn load(&self, archive: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<()> {
+        let options = ImportImageOptions { quiet: true, ..Default::default() };
+        let replies: Vec<_> = stream::send(archive, |body| {
+            call(self.docker.import_image_stream(options, body, None).try_collect())
+        })?;
+        // The containerd store reports a failed unpack as ordinary output.
+        match replies.into_iter().filter_map(|reply| reply.stream).find(|line| line.starts_with("Error")) {
+            Some(line) => Err(Error::environment(format!("the engine says: {}", line.trim()))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn pull(&self, reference: &str, credential: Option<DockerCredential>, task: &Task) -> Result<()> {
+        let credentials = credential.map(|credential| match credential {
+            DockerCredential::IdentityToken(token) => {
+                DockerCredentials { identitytoken: Some(token), ..Default::default() }
+            }
+            DockerCredential::UsernamePassword(username, password) => {
+                DockerCredentials { username: Some(username), password: Some(password), ..Default::default() }
+            }
+        });
+        let options = CreateImageOptions { from_image: Some(reference.to_owned()), ..Default::default() };
+        let mut replies = self.docker.create_image(Some(options), None, credentials).boxed();
+        let mut downloaded = HashMap::new();
+        task.transfer(format_args!("pulling {reference}"), None);
+        while let Some(reply) = call(replies.try_next()).context(format_args!("pulling {reference}"))? {
+            if let (Some("Downloading"), Some(detail)) = (reply.status.as_deref(), reply.progress_detail) {
+                let now = detail.current.unwrap_or(0).unsigned_abs();
+                task.moved(now.saturating_sub(downloaded.insert(reply.id, now).unwrap_or(0)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The image as `docker save` writes it.
+    pub fn save(&self, name: &str) -> impl Read + '_ {
+        stream::Reader::new(self.docker.export_image(name))
+    }
+
+    pub fn tag(&self, image: &str, name: &str) -> Result<()> {
+        let (repo, tag) =
+            name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
+        let options = TagImageOptions { repo: Some(repo.to_owned()), tag: Some(tag.to_owned()) };
+        call(self.docker.tag_image(image, Some(options))).context(format_args!("tagging {name}"))
+    }
+
+    /// Removes a tag, and with the last one the image, unless a container uses it.
+    pub fn untag(&self, name: &str) -> Result<()> {
+        let request = self.docker.remove_image(name, None::<RemoveImageOptions>, None);
+        call(found(request)).map(drop).context(format_args!("removing the image {name}"))
+    }
+}

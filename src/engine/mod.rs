@@ -1,0 +1,138 @@
+//! The container engine, through the Docker API. No other module imports bollard.
+
+mod connect;
+mod container;
+mod images;
+mod running;
+mod spec;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bollard::Docker;
+use bollard::models::VolumeCreateRequest;
+use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
+
+pub use container::{Change, Container};
+pub use images::EngineImage;
+pub use running::{Output, Running};
+pub use spec::{Bind, ContainerSpec, Device, Network, Volume};
+
+use crate::error::{Context, Error, Result};
+use crate::rt;
+use crate::store::Store;
+
+/// On every container and volume: `STORE/JOB`, or `STORE` alone on a volume that outlives its job.
+const OWNER_LABEL: &str = "dev.rocstack.owner";
+
+#[derive(Clone)]
+pub struct Engine {
+    docker: Docker,
+    store: Arc<Store>,
+    /// Such as `unix:///var/run/docker.sock`.
+    pub endpoint: String,
+}
+
+pub struct EngineInfo {
+    pub version: String,
+    pub storage_driver: String,
+    pub rootless: bool,
+}
+
+impl From<bollard::errors::Error> for Error {
+    fn from(error: bollard::errors::Error) -> Self {
+        use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
+        match error {
+            DockerResponseServerError { message, .. } | DockerStreamError { error: message } => {
+                Self::environment(format!("the engine says: {}", message.trim()))
+            }
+            error => Self::caused_by(&error),
+        }
+    }
+}
+
+/// Makes an API call, unless interrupted.
+fn call<T>(request: impl Future<Output = Result<T, bollard::errors::Error>>) -> Result<T> {
+    Ok(rt::wait(request)??)
+}
+
+/// Turns "no such object" into `None`.
+async fn found<T>(
+    request: impl Future<Output = Result<T, bollard::errors::Error>>,
+) -> Result<Option<T>, bollard::errors::Error> {
+    match request.await {
+        Err(bollard::errors::Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn filter(name: &str, value: String) -> Option<HashMap<String, Vec<String>>> {
+    Some(HashMap::from([(name.to_owned(), vec![value])]))
+}
+
+impl Engine {
+    /// Connects to the engine that `DOCKER_HOST` or the Docker context names, and removes what
+    /// this store's dead jobs left on it.
+    pub fn connect(store: Arc<Store>) -> Result<Self> {
+        let (docker, endpoint) = connect::connect()?;
+        let engine = Self { docker, store, endpoint };
+        for dead in engine.store.dead_owners() {
+            if engine.remove_containers_of(&dead.name).is_err() {
+                dead.leave_trace();
+            }
+        }
+        Ok(engine)
+    }
+
+    /// Whether the engine's host shares this machine's kernel, and so its GPUs.
+    pub fn is_local(&self) -> bool {
+        self.endpoint.starts_with("unix://")
+    }
+
+    pub fn info(&self) -> Result<EngineInfo> {
+        let info = call(self.docker.info()).context("asking the engine about itself")?;
+        Ok(EngineInfo {
+            version: info.server_version.unwrap_or_default(),
+            storage_driver: info.driver.unwrap_or_default(),
+            rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless")),
+        })
+    }
+
+    fn labels(&self) -> Result<HashMap<String, String>> {
+        let owner = format!("{}/{}", self.store.id, self.store.owner()?.name);
+        Ok(HashMap::from([(OWNER_LABEL.to_owned(), owner)]))
+    }
+
+    fn remove_containers_of(&self, job: &str) -> Result<()> {
+        let owner = format!("{}/{job}", self.store.id);
+        let filters = filter("label", format!("{OWNER_LABEL}={owner}"));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        for id in call(self.docker.list_containers(Some(options)))?.into_iter().filter_map(|found| found.id) {
+            self.remove_container(&id)?;
+        }
+        self.volumes_of(&owner)?.iter().try_for_each(|name| self.remove_volume(name))
+    }
+
+    fn volumes_of(&self, owner: &str) -> Result<Vec<String>> {
+        let options = ListVolumesOptions { filters: filter("label", format!("{OWNER_LABEL}={owner}")) };
+        let volumes = call(self.docker.list_volumes(Some(options)))?.volumes;
+        Ok(volumes.into_iter().flatten().map(|volume| volume.name).collect())
+    }
+
+    /// The volumes that this store keeps between jobs.
+    pub fn kept_volumes(&self) -> Result<Vec<String>> {
+        self.volumes_of(&self.store.id)
+    }
+
+    pub fn keep_volume(&self, name: &str) -> Result<()> {
+        let labels = Some(HashMap::from([(OWNER_LABEL.to_owned(), self.store.id.clone())]));
+        let request = VolumeCreateRequest { name: Some(name.to_owned()), labels, ..Default::default() };
+        call(self.docker.create_volume(request)).map(drop).context("making a volume")
+    }
+
+    pub fn remove_volume(&self, name: &str) -> Result<()> {
+        call(found(self.docker.remove_volume(name, None::<RemoveVolumeOptions>)))
+            .map(drop)
+            .context(format_args!("removing the volume {name}"))
+    }
+}

@@ -1,0 +1,157 @@
+//! A started container: its output, its input, its processes and its end.
+
+use std::pin::Pin;
+use std::time::Instant;
+
+use bollard::container::LogOutput;
+use bollard::errors::Error::DockerContainerWaitError;
+use bollard::query_parameters::{
+    AttachContainerOptions, EventsOptions, InspectContainerOptions, KillContainerOptions,
+    ResizeContainerTTYOptions, StartContainerOptions, TopOptions, WaitContainerOptions,
+};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::{Container, call};
+use crate::error::{Context, Error, Result};
+use crate::rt;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Stdout,
+    Stderr,
+}
+
+pub struct Running<'a> {
+    container: &'a Container,
+    output: Pin<Box<dyn Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>,
+    input: Option<Pin<Box<dyn AsyncWrite + Send>>>,
+}
+
+impl Container {
+    pub fn start(&self) -> Result<Running<'_>> {
+        let docker = &self.engine.docker;
+        let options = AttachContainerOptions {
+            stream: true,
+            stdin: self.stdin,
+            stdout: true,
+            stderr: true,
+            // The default, Ctrl-P Ctrl-Q, would swallow a shell's "previous command".
+            detach_keys: self.stdin.then(|| "ctrl-^,ctrl-^,ctrl-^".to_owned()),
+            ..Default::default()
+        };
+        let attached =
+            call(docker.attach_container(&self.id, Some(options))).context("attaching to a container")?;
+        call(docker.start_container(&self.id, None::<StartContainerOptions>))
+            .context("starting a container")?;
+        Ok(Running { container: self, output: attached.output.fuse().boxed(), input: Some(attached.input) })
+    }
+
+    /// Runs the container to its end, and returns its status.
+    pub fn run(&self, mut output: impl FnMut(&[u8]) -> Result<()>) -> Result<i64> {
+        let mut running = self.start()?;
+        running.follow(None, |_, bytes| output(bytes))?;
+        running.status()
+    }
+
+    /// Whether the kernel killed any of the container's processes for want of memory.
+    pub fn ran_out_of_memory(&self) -> Result<bool> {
+        let docker = &self.engine.docker;
+        let state = call(docker.inspect_container(&self.id, None::<InspectContainerOptions>))?
+            .state
+            .unwrap_or_default();
+        if state.oom_killed == Some(true) {
+            return Ok(true);
+        }
+        // Not every engine sets that flag when the victim was not the first process.
+        let time = |text: Option<String>| {
+            let time: jiff::Timestamp = text?.parse().ok()?;
+            (time.as_second() > 0).then(|| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond()))
+        };
+        let (Some(since), Some(until)) = (time(state.started_at), time(state.finished_at)) else {
+            return Ok(false);
+        };
+        let filters = [("container", self.id.as_str()), ("event", "oom")];
+        let filters = Some(
+            filters.into_iter().map(|(name, value)| (name.to_owned(), vec![value.to_owned()])).collect(),
+        );
+        let mut events =
+            docker.events(Some(EventsOptions { since: Some(since), until: Some(until), filters }));
+        Ok(call(events.try_next())?.is_some())
+    }
+}
+
+impl Running<'_> {
+    /// Hands over output until it ends, or until `deadline`. Returns whether it has ended.
+    pub fn follow(
+        &mut self,
+        deadline: Option<Instant>,
+        mut sink: impl FnMut(Output, &[u8]) -> Result<()>,
+    ) -> Result<bool> {
+        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            let next = rt::wait(async {
+                match deadline {
+                    Some(deadline) => tokio::time::timeout_at(deadline.into(), self.output.next()).await.ok(),
+                    None => Some(self.output.next().await),
+                }
+            })?;
+            match next.map(Option::transpose).transpose().context("reading a container's output")? {
+                Some(Some(LogOutput::StdErr { message })) => sink(Output::Stderr, &message)?,
+                Some(Some(other)) => sink(Output::Stdout, &other.into_bytes())?,
+                Some(None) => return Ok(true),
+                None => break,
+            }
+        }
+        Ok(false)
+    }
+
+    /// Waits for the container's exit status.
+    pub fn status(&self) -> Result<i64> {
+        let mut waiting =
+            self.container.engine.docker.wait_container(&self.container.id, None::<WaitContainerOptions>);
+        match rt::wait(waiting.next())? {
+            Some(Ok(response)) => Ok(response.status_code),
+            Some(Err(DockerContainerWaitError { code, .. })) => Ok(code),
+            Some(Err(error)) => Err(error.into()),
+            None => Err(Error::environment("the engine went away")),
+        }
+        .context("waiting for a container")
+    }
+
+    /// Signals the first process. One that has just ended is no error.
+    pub fn signal(&self, signal: &str) {
+        let options = KillContainerOptions { signal: signal.to_owned() };
+        let _ = call(self.container.engine.docker.kill_container(&self.container.id, Some(options)));
+    }
+
+    /// A `ps` listing of the container's processes, with its heading.
+    pub fn processes(&self) -> Result<Vec<String>> {
+        let options = TopOptions { ps_args: "-o pid,stat,pcpu,rss,wchan:24,args".to_owned() };
+        let top = call(self.container.engine.docker.top_processes(&self.container.id, Some(options)))?;
+        Ok(top
+            .titles
+            .into_iter()
+            .chain(top.processes.into_iter().flatten())
+            .map(|row| row.join("  "))
+            .collect())
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        let options = ResizeContainerTTYOptions { h: rows.into(), w: columns.into() };
+        let _ = call(self.container.engine.docker.resize_container_tty(&self.container.id, options));
+    }
+
+    /// Feeds the container from `source`, on a thread that ends with the input or the process.
+    pub fn feed(&mut self, mut source: impl std::io::Read + Send + 'static) {
+        let Some(mut input) = self.input.take() else { return };
+        std::thread::spawn(move || {
+            let mut buffer = vec![0; 64 * 1024];
+            while let Ok(n @ 1..) = source.read(&mut buffer) {
+                if !matches!(rt::wait(input.write_all(&buffer[..n])), Ok(Ok(()))) {
+                    break;
+                }
+            }
+            let _ = rt::wait(input.shutdown());
+        });
+    }
+}

@@ -1,0 +1,190 @@
+//! What a container is to be, and that wish in the API's terms and in the docker CLI's.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use bollard::models::{
+    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+    MountVolumeOptions, ResourcesUlimits,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::oci::image::Env;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ContainerSpec {
+    pub image: String,
+    pub argv: Vec<String>,
+    pub env: Env,
+    /// `uid:gid`; root if absent.
+    pub user: Option<String>,
+    pub groups: Vec<u32>,
+    pub workdir: Option<String>,
+    pub hostname: Option<String>,
+    pub network: Network,
+    pub read_only: bool,
+    pub volumes: Vec<Volume>,
+    pub binds: Vec<Bind>,
+    pub devices: Vec<Device>,
+    pub shm_size: Option<u64>,
+    pub memory: Option<u64>,
+    /// Bytes, or -1 for no limit.
+    pub memlock: Option<i64>,
+    /// Host IPC, `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs.
+    pub gpu_access: bool,
+    pub stdin: bool,
+    pub tty: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Network {
+    #[default]
+    None,
+    /// The engine's default network.
+    Bridge,
+    Host,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    /// Without a name, the volume goes with its container.
+    pub name: Option<String>,
+    pub target: String,
+}
+
+impl Volume {
+    pub fn scratch(target: &str) -> Self {
+        Self { name: None, target: target.to_owned() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bind {
+    pub source: PathBuf,
+    pub target: String,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub source: PathBuf,
+    pub target: String,
+}
+
+impl ContainerSpec {
+    fn network_mode(&self) -> Option<String> {
+        match self.network {
+            Network::None => Some("none".to_owned()),
+            Network::Bridge => None,
+            Network::Host => Some("host".to_owned()),
+        }
+    }
+
+    fn env_pairs(&self) -> impl Iterator<Item = String> {
+        self.env.iter().map(|(name, value)| format!("{name}={value}"))
+    }
+
+    pub(super) fn to_api(&self, labels: HashMap<String, String>) -> ContainerCreateBody {
+        let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+        let for_gpus = |setting: &str| self.gpu_access.then(|| setting.to_owned());
+        let volumes = self.volumes.iter().map(|volume| Mount {
+            typ: Some(MountType::VOLUME),
+            source: volume.name.clone(),
+            target: Some(volume.target.clone()),
+            volume_options: Some(MountVolumeOptions { labels: Some(labels.clone()), ..Default::default() }),
+            ..Default::default()
+        });
+        let binds = self.binds.iter().map(|bind| Mount {
+            typ: Some(MountType::BIND),
+            source: Some(bind.source.display().to_string()),
+            target: Some(bind.target.clone()),
+            read_only: Some(bind.read_only),
+            ..Default::default()
+        });
+        let devices = self.devices.iter().map(|device| DeviceMapping {
+            path_on_host: Some(device.source.display().to_string()),
+            path_in_container: Some(device.target.clone()),
+            cgroup_permissions: Some("rw".to_owned()),
+        });
+        let memlock = |limit| ResourcesUlimits {
+            name: Some("memlock".to_owned()),
+            soft: Some(limit),
+            hard: Some(limit),
+        };
+        let host_config = HostConfig {
+            init: Some(true),
+            network_mode: self.network_mode(),
+            readonly_rootfs: Some(self.read_only),
+            mounts: Some(volumes.chain(binds).collect()),
+            devices: Some(devices.collect()),
+            group_add: Some(self.groups.iter().map(ToString::to_string).collect()),
+            shm_size: self.shm_size.map(signed),
+            memory: self.memory.map(signed),
+            memory_swap: self.memory.map(signed),
+            ulimits: self.memlock.map(|limit| vec![memlock(limit)]),
+            ipc_mode: for_gpus("host"),
+            cap_add: for_gpus("SYS_PTRACE").map(|capability| vec![capability]),
+            security_opt: for_gpus("seccomp=unconfined").map(|option| vec![option]),
+            // Output is attached to. A second copy of it could fill the engine's disk.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            ..Default::default()
+        };
+        ContainerCreateBody {
+            image: Some(self.image.clone()),
+            entrypoint: Some(self.argv.iter().take(1).cloned().collect()),
+            cmd: Some(self.argv.iter().skip(1).cloned().collect()),
+            env: Some(self.env_pairs().collect()),
+            user: Some(self.user.clone().unwrap_or_else(|| "0:0".to_owned())),
+            working_dir: self.workdir.clone(),
+            hostname: self.hostname.clone(),
+            tty: Some(self.tty),
+            open_stdin: Some(self.stdin),
+            stdin_once: Some(self.stdin),
+            attach_stdin: Some(self.stdin),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+            labels: Some(labels),
+            host_config: Some(host_config),
+            ..Default::default()
+        }
+    }
+
+    /// The `docker run` command for a container like this one. Its volumes become tmpfs mounts,
+    /// which any user can write to without being prepared.
+    pub fn to_docker_run(&self) -> Vec<String> {
+        let mut argv: Vec<String> = ["docker", "run", "--rm", "--init"].map(String::from).into();
+        let mut flag = |name: &str, values: Vec<String>| {
+            argv.extend(values.into_iter().flat_map(|value| [name.to_owned(), value]));
+        };
+        let for_gpus = |setting: &str| Vec::from_iter(self.gpu_access.then(|| setting.to_owned()));
+        let bind = |bind: &Bind| {
+            format!("{}:{}{}", bind.source.display(), bind.target, if bind.read_only { ":ro" } else { "" })
+        };
+        flag("--user", Vec::from_iter(self.user.clone()));
+        flag("--group-add", self.groups.iter().map(ToString::to_string).collect());
+        flag("--workdir", Vec::from_iter(self.workdir.clone()));
+        flag("--network", Vec::from_iter(self.network_mode()));
+        flag("--ipc", for_gpus("host"));
+        flag("--cap-add", for_gpus("SYS_PTRACE"));
+        flag("--security-opt", for_gpus("seccomp=unconfined"));
+        flag("--shm-size", self.shm_size.iter().map(ToString::to_string).collect());
+        flag("--memory", self.memory.iter().map(ToString::to_string).collect());
+        flag("--memory-swap", self.memory.iter().map(ToString::to_string).collect());
+        flag("--ulimit", self.memlock.iter().map(|limit| format!("memlock={limit}")).collect());
+        flag(
+            "--device",
+            self.devices
+                .iter()
+                .map(|device| format!("{}:{}", device.source.display(), device.target))
+                .collect(),
+        );
+        flag("--tmpfs", self.volumes.iter().map(|volume| format!("{}:mode=1777", volume.target)).collect());
+        flag("--volume", self.binds.iter().map(bind).collect());
+        flag("--env", self.env_pairs().collect());
+        argv.push(self.image.clone());
+        argv.extend(self.argv.iter().cloned());
+        argv
+    }
+}

@@ -1,0 +1,189 @@
+//! The one error type: what went wrong, where, what to do next, and whose fault it is.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose fault an error is. `cli::exit` turns this into the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Bad usage, recipe, lock or input file.
+    Input,
+    /// A layer's build or check failed, or a download's digest is wrong.
+    Build,
+    /// The engine, a registry, the network, the disk or the GPUs.
+    Environment,
+    /// A blob in the store was damaged and has been dropped, so another try can succeed.
+    Corrupt,
+    /// Nothing ran, or no conclusion can be drawn.
+    Inconclusive,
+    Interrupted,
+}
+
+/// A text file that errors can point into.
+#[derive(Debug)]
+pub struct TextFile {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+/// A span of bytes in a file that the user wrote.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub file: Arc<TextFile>,
+    pub span: Range<usize>,
+}
+
+impl Site {
+    pub fn error(&self, message: impl Display) -> Error {
+        Error::input(message).at(self)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    pub help: Option<Box<str>>,
+    /// Another program's output, shown as it is below the message.
+    pub output: Option<Box<str>>,
+    pub site: Option<Site>,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), help: None, output: None, site: None }
+    }
+
+    pub fn input(message: impl Display) -> Self {
+        Self::new(Kind::Input, message)
+    }
+
+    pub fn build(message: impl Display) -> Self {
+        Self::new(Kind::Build, message)
+    }
+
+    pub fn environment(message: impl Display) -> Self {
+        Self::new(Kind::Environment, message)
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(Kind::Interrupted, "interrupted")
+    }
+
+    /// An environment error that spells out `error` and its causes, or one of ours that another
+    /// library has carried through its own error type.
+    pub fn caused_by(error: &(dyn std::error::Error + 'static)) -> Self {
+        let mut message = String::new();
+        for cause in std::iter::successors(Some(error), |error| error.source()) {
+            let carried = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+            if let Some(ours) = carried.and_then(|inner| inner.downcast_ref::<Self>()) {
+                return ours.clone();
+            }
+            let text = cause.to_string();
+            if message.is_empty() {
+                message = text;
+            } else if !message.contains(&text) {
+                message = format!("{message}: {text}");
+            }
+        }
+        Self::environment(message)
+    }
+
+    pub fn help(self, help: impl Display) -> Self {
+        Self { help: Some(help.to_string().into()), ..self }
+    }
+
+    pub fn output(self, output: &str) -> Self {
+        let output = output.trim_end();
+        Self { output: (!output.is_empty()).then(|| output.into()), ..self }
+    }
+
+    pub fn at(self, site: &Site) -> Self {
+        Self { site: Some(site.clone()), ..self }
+    }
+
+    /// Blames someone else. An interrupt or a damaged blob stays what it is.
+    pub fn blame(self, kind: Kind) -> Self {
+        match self.kind {
+            Kind::Interrupted | Kind::Corrupt => self,
+            _ => Self { kind, ..self },
+        }
+    }
+
+    pub fn is_interrupt(&self) -> bool {
+        self.kind == Kind::Interrupted
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let converted = Self::caused_by(&error);
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                converted.help("free some space (`rocstack gc` trims the store) and run it again")
+            }
+            _ => converted,
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::caused_by(&error)
+    }
+}
+
+pub trait Context<T> {
+    /// Says what was being done when the error happened.
+    fn context(self, doing: impl Display) -> Result<T>;
+    /// Marks the error as the fault of what the user gave.
+    fn bad_input(self) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|error| match error.into() {
+            error if error.is_interrupt() => error,
+            error => Error { message: format!("{doing}: {}", error.message), ..error },
+        })
+    }
+
+    fn bad_input(self) -> Result<T> {
+        self.map_err(|error| error.into().blame(Kind::Input))
+    }
+}
+
+/// Help for a name that is not among `known`: the nearest one, or all of them.
+pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> String {
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let wrong: String = wrong.chars().take(100).collect::<String>().to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&wrong, &name.to_lowercase()), name))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((_, name)) => format!("did you mean `{name}`?"),
+        None if known.is_empty() => "none is declared".to_owned(),
+        None => format!("expected one of: {}", crate::text::some_of(&known, 24)),
+    }
+}

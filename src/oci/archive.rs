@@ -1,0 +1,57 @@
+//! Image archives that are an OCI layout and a `docker save` file at once, so every engine loads them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{Read, Write};
+
+use oci_spec::image::{ImageIndex, MediaType};
+use serde_json::json;
+
+use super::image::{Manifest, descriptor};
+use super::tar::{self, Entry};
+use super::{Blob, Digest, EntryPath, canonical_json};
+use crate::error::Result;
+
+pub fn blob_path(digest: &Digest) -> String {
+    format!("blobs/sha256/{}", digest.hex())
+}
+
+/// Writes an archive of `manifest` named `name`, leaving out its first `held` layers.
+pub fn write<R: Read>(
+    out: impl Write,
+    name: &str,
+    manifest: &Manifest,
+    config: &[u8],
+    held: usize,
+    mut open: impl FnMut(&Blob) -> Result<R>,
+) -> Result<()> {
+    let manifest_json = manifest.to_json()?;
+    let manifest_blob = Blob::of(&manifest_json);
+    let mut entry = descriptor(&MediaType::ImageManifest, &manifest_blob)?;
+    entry.set_annotations(Some(HashMap::from([
+        ("io.containerd.image.name".to_owned(), name.to_owned()),
+        ("org.opencontainers.image.ref.name".to_owned(), name.to_owned()),
+    ])));
+    let mut index = ImageIndex::default();
+    index.set_media_type(Some(MediaType::ImageIndex)).set_manifests(vec![entry]);
+    let docker_manifest = json!([{
+        "Config": blob_path(&manifest.config.1.digest),
+        "RepoTags": [name],
+        "Layers": manifest.layers.iter().map(|(_, blob)| blob_path(&blob.digest)).collect::<Vec<_>>(),
+    }]);
+
+    let mut tar = tar::Writer::new(out);
+    tar.file("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+    tar.file("index.json", &canonical_json(&index)?)?;
+    tar.file("manifest.json", &canonical_json(&docker_manifest)?)?;
+    tar.dir("blobs", 0o755)?;
+    tar.dir("blobs/sha256", 0o755)?;
+    tar.file(&blob_path(&manifest_blob.digest), &manifest_json)?;
+    tar.file(&blob_path(&manifest.config.1.digest), config)?;
+    let mut written = BTreeSet::new();
+    for (_, blob) in manifest.layers.iter().skip(held) {
+        if written.insert(blob.digest) {
+            tar.append(&EntryPath::new(blob_path(&blob.digest))?, &Entry::file(blob.size), open(blob)?)?;
+        }
+    }
+    tar.finish()
+}

@@ -1,0 +1,126 @@
+//! Image configs and manifests, as canonical JSON.
+
+use std::collections::BTreeMap;
+
+use oci_spec::image::{
+    Arch, Config, Descriptor, ImageConfiguration, ImageManifestBuilder, MediaType, Os, RootFs,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Blob, Digest, canonical_json};
+use crate::error::{Error, Result};
+
+pub type Env = BTreeMap<String, String>;
+
+/// The architecture that is built for, as OCI and Debian both name it.
+pub fn architecture() -> String {
+    Arch::default().to_string()
+}
+
+/// All that makes an image what it is. Its digest is the image's identity.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageConfig {
+    pub diff_ids: Vec<Digest>,
+    pub env: Env,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl ImageConfig {
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        let mut config = Config::default();
+        config.set_env(Some(self.env.iter().map(|(name, value)| format!("{name}={value}")).collect()));
+        config.set_cmd(Some(vec!["bash".to_owned()]));
+        if !self.labels.is_empty() {
+            config.set_labels(Some(self.labels.clone().into_iter().collect()));
+        }
+        let mut rootfs = RootFs::default();
+        rootfs.set_diff_ids(self.diff_ids.iter().map(ToString::to_string).collect());
+        let mut image = ImageConfiguration::default();
+        image.set_created(Some("2024-01-01T00:00:00Z".to_owned()));
+        image.set_architecture(Arch::default()).set_os(Os::Linux);
+        image.set_config(Some(config)).set_rootfs(rootfs).set_history(None);
+        canonical_json(&image)
+    }
+
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        let image: ImageConfiguration = serde_json::from_slice(json)?;
+        let config = image.config().clone().unwrap_or_default();
+        Ok(Self {
+            diff_ids: image.rootfs().diff_ids().iter().map(|id| id.parse()).collect::<Result<_>>()?,
+            env: parse_env(config.env().iter().flatten()),
+            labels: config.labels().clone().into_iter().flatten().collect(),
+        })
+    }
+
+    pub fn digest(&self) -> Result<Digest> {
+        self.to_json().map(Digest::of)
+    }
+}
+
+pub fn parse_env(pairs: impl IntoIterator<Item = impl AsRef<str>>) -> Env {
+    let split = |pair: &str| pair.split_once('=').map(|(name, value)| (name.into(), value.into()));
+    pairs.into_iter().filter_map(|pair| split(pair.as_ref())).collect()
+}
+
+/// An image manifest, or an artifact in the shape of one.
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    pub config: (MediaType, Blob),
+    pub layers: Vec<(MediaType, Blob)>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        let layers: Result<Vec<_>> = self.layers.iter().map(|(kind, blob)| descriptor(kind, blob)).collect();
+        let mut manifest = ImageManifestBuilder::default()
+            .schema_version(2u32)
+            .media_type(MediaType::ImageManifest)
+            .config(descriptor(&self.config.0, &self.config.1)?)
+            .layers(layers?)
+            .build()
+            .map_err(|error| Error::caused_by(&error))?;
+        if !self.annotations.is_empty() {
+            manifest.set_annotations(Some(self.annotations.clone().into_iter().collect()));
+        }
+        canonical_json(&manifest)
+    }
+
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        let manifest: oci_spec::image::ImageManifest = serde_json::from_slice(json)?;
+        Ok(Self {
+            config: described(manifest.config())?,
+            layers: manifest.layers().iter().map(described).collect::<Result<_>>()?,
+            annotations: manifest.annotations().clone().into_iter().flatten().collect(),
+        })
+    }
+}
+
+pub fn descriptor(kind: &MediaType, blob: &Blob) -> Result<Descriptor> {
+    let digest = blob.digest.to_string().parse::<oci_spec::image::Digest>();
+    Ok(Descriptor::new(kind.clone(), blob.size, digest.map_err(|error| Error::caused_by(&error))?))
+}
+
+pub fn described(descriptor: &Descriptor) -> Result<(MediaType, Blob)> {
+    let blob = Blob { digest: descriptor.digest().as_ref().parse()?, size: descriptor.size() };
+    Ok((descriptor.media_type().clone(), blob))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A change here changes every image's digest.
+    #[test]
+    fn golden_config() {
+        let config = ImageConfig {
+            diff_ids: vec![Digest::of("")],
+            env: parse_env(["B=2", "A=1=1"]),
+            labels: parse_env(["z=1", "a=2"]),
+        };
+        let json = config.to_json().unwrap();
+        assert_eq!(ImageConfig::from_json(&json).unwrap(), config);
+        let text = String::from_utf8(json).unwrap().replace(&architecture(), "ARCH");
+        insta::assert_snapshot!(text, @"");
+    }
+}

@@ -1,0 +1,232 @@
+//! Collects entries in any order, with their content on disk, and writes them as a canonical layer.
+
+use std::collections::btree_map::BTreeMap;
+use std::collections::hash_map::{self, HashMap};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::FileExt;
+
+use super::EntryPath;
+use super::tar::{self, Entry, Node};
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub struct Item {
+    pub entry: Entry,
+    offset: u64,
+    /// Shared by the names of one hard-linked file.
+    inode: u64,
+}
+
+pub struct Spool {
+    items: BTreeMap<EntryPath, Item>,
+    file: BufWriter<File>,
+    length: u64,
+    inodes: u64,
+}
+
+impl Spool {
+    pub fn new(scratch: File) -> Self {
+        let file = BufWriter::with_capacity(256 * 1024, scratch);
+        Self { items: BTreeMap::new(), file, length: 0, inodes: 0 }
+    }
+
+    /// Adds an entry. As in unpacking, a later one replaces an earlier one of the same path.
+    pub fn add(&mut self, path: EntryPath, entry: Entry, mut content: impl Read) -> Result<()> {
+        self.inodes += 1;
+        let item = match &entry.node {
+            Node::HardLink(target) => self.items.get(target).cloned().ok_or_else(|| {
+                Error::input(format!("{path} is a hard link to {target}, which is not before it"))
+            })?,
+            _ => Item { entry, offset: self.length, inode: self.inodes },
+        };
+        if let (Node::File { size }, true) = (&item.entry.node, item.inode == self.inodes) {
+            let copied = io::copy(&mut content, &mut self.file)?;
+            self.length += copied;
+            if copied != *size {
+                return Err(Error::environment(format!("{path} has {copied} of its {size} bytes")));
+            }
+        }
+        self.items.insert(path, item);
+        Ok(())
+    }
+
+    pub fn add_archive(&mut self, archive: impl Read) -> Result<()> {
+        tar::read(archive, |path, entry, content| self.add(path, entry, content))
+    }
+
+    pub fn get(&self, path: &EntryPath) -> Option<&Entry> {
+        self.items.get(path).map(|item| &item.entry)
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&EntryPath) -> bool) {
+        self.items.retain(|path, _| keep(path));
+    }
+
+    /// Adds the folders that entries lie in, and refuses an entry beneath a link or a file:
+    /// unpacking that one would write somewhere else.
+    pub fn seal(mut self) -> Result<Sealed> {
+        let mut missing = Vec::new();
+        for path in self.items.keys() {
+            for folder in path.ancestors() {
+                match self.get(&folder) {
+                    Some(Entry { node: Node::Dir, .. }) => break,
+                    Some(_) => {
+                        return Err(Error::input(format!(
+                            "{path} lies beneath {folder}, which is not a folder"
+                        )));
+                    }
+                    None => missing.push(folder),
+                }
+            }
+        }
+        for folder in missing {
+            self.add(folder, Entry::dir(), io::empty())?;
+        }
+        let file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
+        Ok(Sealed { items: self.items, file })
+    }
+}
+
+pub struct Sealed {
+    pub items: BTreeMap<EntryPath, Item>,
+    file: File,
+}
+
+impl Sealed {
+    pub fn content(&self, item: &Item) -> impl Read + '_ {
+        let size = if let Node::File { size } = item.entry.node { size } else { 0 };
+        ReadAt { file: &self.file, offset: item.offset }.take(size)
+    }
+
+    /// Writes the entries sorted. Of a hard-linked file's names, the first holds the content.
+    pub fn write(&self, out: impl Write) -> Result<()> {
+        let mut writer = tar::Writer::new(out);
+        let mut first_names = HashMap::new();
+        for (path, item) in &self.items {
+            match first_names.entry(item.inode) {
+                hash_map::Entry::Occupied(first) if item.entry.node != Node::Dir => {
+                    let node = Node::HardLink(EntryPath::clone(*first.get()));
+                    writer.append(path, &Entry { node, ..item.entry.clone() }, io::empty())?;
+                }
+                first => {
+                    first.or_insert(path);
+                    writer.append(path, &item.entry, self.content(item))?;
+                }
+            }
+        }
+        writer.finish()
+    }
+}
+
+struct ReadAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.offset).inspect(|n| self.offset += *n as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::oci::Digest;
+
+    type Files = Vec<(EntryPath, Entry, Vec<u8>)>;
+
+    fn path(text: impl AsRef<[u8]>) -> EntryPath {
+        EntryPath::new(text).unwrap()
+    }
+
+    fn layer(files: &Files) -> Result<Vec<u8>> {
+        let mut spool = Spool::new(tempfile::tempfile()?);
+        for (path, entry, content) in files {
+            spool.add(path.clone(), entry.clone(), &content[..])?;
+        }
+        let mut bytes = Vec::new();
+        spool.seal()?.write(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn unpack(bytes: &[u8]) -> Files {
+        let mut files = Vec::new();
+        tar::read(bytes, |path, entry, reader| {
+            let mut content = Vec::new();
+            reader.read_to_end(&mut content)?;
+            files.push((path, entry, content));
+            Ok(())
+        })
+        .unwrap();
+        files
+    }
+
+    /// Files and links under long, odd and non-UTF-8 names, none of which is another's folder.
+    fn files() -> impl Strategy<Value = Files> {
+        let name = prop::collection::vec(48u8.., 1..130);
+        let content = prop::collection::vec(any::<u8>(), 0..1100);
+        let details = (content, 0u32..0o7777, 0u64..1 << 32, prop::option::of(name.clone()));
+        prop::collection::btree_map(name, details, 0..12).prop_map(|files| {
+            let file = |(name, (content, mode, uid, link)): (Vec<u8>, (Vec<u8>, _, _, Option<_>))| {
+                let path = path([&b"d/"[..], &name[..1], b"/", &name].concat());
+                match link {
+                    Some(target) => (path, Entry::new(Node::Symlink(target), 0o777), Vec::new()),
+                    None => (path, Entry { mode, uid, ..Entry::file(content.len() as u64) }, content),
+                }
+            };
+            files.into_iter().map(file).collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn order_of_arrival_changes_nothing(
+            (sorted, shuffled) in files().prop_flat_map(|f| (Just(f.clone()), Just(f).prop_shuffle()))
+        ) {
+            prop_assert_eq!(layer(&sorted).unwrap(), layer(&shuffled).unwrap());
+        }
+
+        #[test]
+        fn files_come_out_as_they_went_in(files in files()) {
+            let bytes = layer(&files).unwrap();
+            let mut unpacked = unpack(&bytes);
+            prop_assert_eq!(layer(&unpacked).unwrap(), bytes);
+            unpacked.retain(|(_, entry, _)| entry.node != Node::Dir);
+            prop_assert_eq!(unpacked, files);
+        }
+    }
+
+    #[test]
+    fn the_first_name_of_a_hard_link_holds_the_content() {
+        let link = |to| Entry::new(Node::HardLink(path(to)), 0o644);
+        let one = vec![(path("z"), Entry::file(1), vec![7]), (path("a"), link("z"), vec![])];
+        let other = vec![(path("a"), Entry::file(1), vec![7]), (path("z"), link("a"), vec![])];
+        assert_eq!(unpack(&layer(&one).unwrap()), other);
+    }
+
+    #[test]
+    fn nothing_lies_beneath_a_link() {
+        let link = Entry::new(Node::Symlink(b"/etc".to_vec()), 0o777);
+        let files = vec![(path("l"), link, vec![]), (path("l/x/passwd"), Entry::file(0), vec![])];
+        assert!(layer(&files).unwrap_err().message.contains("not a folder"));
+    }
+
+    /// A change here changes every image's digest: raise `plan::key::VERSION` with it.
+    #[test]
+    fn golden_layer() {
+        let ping = Entry { mode: 0o4755, uid: 7, capability: Some(vec![1, 0, 0, 2]), ..Entry::file(2) };
+        let files = vec![
+            (path("opt/x/ping"), ping, b"hi".to_vec()),
+            (path("opt/x/pong"), Entry::new(Node::HardLink(path("opt/x/ping")), 0), vec![]),
+            (path("n".repeat(120)), Entry::new(Node::Symlink(vec![b't'; 120]), 0o777), vec![]),
+            (path("dev/null"), Entry::new(Node::Char(1, 3), 0o666), vec![]),
+        ];
+        insta::assert_snapshot!(Digest::of(layer(&files).unwrap()), @"");
+    }
+}

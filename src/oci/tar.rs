@@ -1,0 +1,190 @@
+//! The one tar writer, and the matching reader. The writer's bytes are part of the layer format.
+
+use std::io::{self, Read, Write};
+
+use tar::{EntryType, Header};
+
+use super::{EPOCH, EntryPath};
+use crate::error::{Error, Result};
+
+const BLOCK: u64 = 512;
+const CAPABILITY: &str = "SCHILY.xattr.security.capability";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Node {
+    Dir,
+    File { size: u64 },
+    Symlink(Vec<u8>),
+    HardLink(EntryPath),
+    Char(u32, u32),
+    Block(u32, u32),
+    Fifo,
+}
+
+/// All that a layer keeps of a file but its path and content. Times and user names are not kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub node: Node,
+    pub mode: u32,
+    pub uid: u64,
+    pub gid: u64,
+    /// File capabilities: the only extended attribute that every engine hands back.
+    pub capability: Option<Vec<u8>>,
+}
+
+impl Entry {
+    /// Owned by root.
+    pub fn new(node: Node, mode: u32) -> Self {
+        Self { node, mode, uid: 0, gid: 0, capability: None }
+    }
+
+    pub fn dir() -> Self {
+        Self::new(Node::Dir, 0o755)
+    }
+
+    pub fn file(size: u64) -> Self {
+        Self::new(Node::File { size }, 0o644)
+    }
+}
+
+pub struct Writer<W>(W);
+
+impl<W: Write> Writer<W> {
+    pub fn new(out: W) -> Self {
+        Self(out)
+    }
+
+    /// Appends an entry. `content` is read for a file only, and must hold at least its size.
+    pub fn append(&mut self, path: &EntryPath, entry: &Entry, content: impl Read) -> Result<()> {
+        let (kind, size, link, device): (_, _, &[u8], _) = match &entry.node {
+            Node::Dir => (EntryType::Directory, 0, b"", (0, 0)),
+            Node::File { size } => (EntryType::Regular, *size, b"", (0, 0)),
+            Node::Symlink(target) => (EntryType::Symlink, 0, target, (0, 0)),
+            Node::HardLink(target) => (EntryType::Link, 0, target.as_bytes(), (0, 0)),
+            Node::Char(major, minor) => (EntryType::Char, 0, b"", (*major, *minor)),
+            Node::Block(major, minor) => (EntryType::Block, 0, b"", (*major, *minor)),
+            Node::Fifo => (EntryType::Fifo, 0, b"", (0, 0)),
+        };
+        let mut name = path.as_bytes().to_vec();
+        if entry.node == Node::Dir {
+            name.push(b'/');
+        }
+        if let Some(capability) = &entry.capability {
+            self.extension(EntryType::XHeader, &pax_record(CAPABILITY, capability))?;
+        }
+        for (kind, text) in [(EntryType::GNULongName, &name[..]), (EntryType::GNULongLink, link)] {
+            if text.len() > 100 {
+                self.extension(kind, &[text, b"\0"].concat())?;
+            }
+        }
+        let mut header = header(kind, &name, size);
+        fill(&mut header.as_old_mut().linkname, link);
+        header.set_mode(entry.mode & 0o7777);
+        header.set_uid(entry.uid);
+        header.set_gid(entry.gid);
+        header.set_device_major(device.0)?;
+        header.set_device_minor(device.1)?;
+        if self.block(header, size, content)? < size {
+            return Err(Error::environment(format!("{path} ended before its {size} bytes")));
+        }
+        Ok(())
+    }
+
+    pub fn file(&mut self, path: &str, content: &[u8]) -> Result<()> {
+        self.append(&EntryPath::new(path)?, &Entry::file(content.len() as u64), content)
+    }
+
+    pub fn dir(&mut self, path: &str, mode: u32) -> Result<()> {
+        self.append(&EntryPath::new(path)?, &Entry::new(Node::Dir, mode), io::empty())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        Ok(self.0.write_all(&[0; 2 * BLOCK as usize])?)
+    }
+
+    fn extension(&mut self, kind: EntryType, data: &[u8]) -> io::Result<u64> {
+        let size = data.len() as u64;
+        self.block(header(kind, b"././@LongLink", size), size, data)
+    }
+
+    fn block(&mut self, mut header: Header, size: u64, content: impl Read) -> io::Result<u64> {
+        header.set_cksum();
+        self.0.write_all(header.as_bytes())?;
+        let buffer = size.min(256 * 1024) as usize;
+        let copied = io::copy(&mut io::BufReader::with_capacity(buffer, content.take(size)), &mut self.0)?;
+        self.0.write_all(&[0; BLOCK as usize][..(size.wrapping_neg() % BLOCK) as usize])?;
+        Ok(copied)
+    }
+}
+
+fn header(kind: EntryType, name: &[u8], size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    fill(&mut header.as_old_mut().name, name);
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mtime(EPOCH);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+fn fill(field: &mut [u8], text: &[u8]) {
+    field.iter_mut().zip(text).for_each(|(slot, byte)| *slot = *byte);
+}
+
+/// "LENGTH KEY=VALUE\n", where the length counts its own digits.
+fn pax_record(key: &str, value: &[u8]) -> Vec<u8> {
+    let rest = key.len() + value.len() + 3;
+    let digits = |n: usize| n.to_string().len();
+    let length = rest + digits(rest + digits(rest));
+    [format!("{length} {key}=").as_bytes(), value, b"\n"].concat()
+}
+
+/// Visits each entry of any tar archive but its root, in the archive's order.
+pub fn read(
+    archive: impl Read,
+    mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let mut archive = tar::Archive::new(io::BufReader::with_capacity(256 * 1024, archive));
+    for item in archive.entries()? {
+        crate::rt::check_interrupt()?;
+        let mut item = item?;
+        let path = EntryPath::new(item.path_bytes())?;
+        let link = item.link_name_bytes().unwrap_or_default().into_owned();
+        let header = item.header();
+        let device = || -> io::Result<_> {
+            Ok((header.device_major()?.unwrap_or(0), header.device_minor()?.unwrap_or(0)))
+        };
+        let node = match header.entry_type() {
+            EntryType::XGlobalHeader => continue,
+            EntryType::Directory => Node::Dir,
+            // Archives from before POSIX mark a folder by its name alone.
+            _ if item.path_bytes().ends_with(b"/") => Node::Dir,
+            EntryType::Symlink => Node::Symlink(link),
+            EntryType::Link => Node::HardLink(EntryPath::new(link)?),
+            EntryType::Char => device().map(|(major, minor)| Node::Char(major, minor))?,
+            EntryType::Block => device().map(|(major, minor)| Node::Block(major, minor))?,
+            EntryType::Fifo => Node::Fifo,
+            _ => Node::File { size: item.size() },
+        };
+        let mode = if matches!(node, Node::Symlink(_)) { 0o777 } else { header.mode()? & 0o7777 };
+        // Some writers leave the owner's fields blank.
+        let (uid, gid) = (header.uid().unwrap_or(0), header.gid().unwrap_or(0));
+        let mut entry = Entry { node, mode, uid, gid, capability: None };
+        for extension in item.pax_extensions()?.into_iter().flatten() {
+            let extension = extension.map_err(|_| {
+                Error::environment(format!("{path} has a line break in an extended tar header"))
+            })?;
+            if extension.key_bytes() == CAPABILITY.as_bytes() {
+                entry.capability = Some(extension.value_bytes().to_vec());
+            }
+        }
+        if !path.is_root() {
+            visit(path, entry, &mut item)?;
+        }
+    }
+    // Digests and checksums are compared at the end of a stream.
+    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    Ok(())
+}

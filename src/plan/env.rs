@@ -1,0 +1,51 @@
+//! How the layers of a file system make up its environment.
+
+use std::collections::BTreeMap;
+
+use super::StepId;
+use super::graph::Graph;
+use crate::error::{Result, Site};
+use crate::oci::image::Env;
+use crate::recipe::Layer;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn merge<'a>(base: &Env, layers: impl Iterator<Item = &'a Layer>) -> Env {
+    let mut env = base.clone();
+    env.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
+    for layer in layers {
+        env.extend(layer.env.clone());
+        for (name, folders) in &layer.paths {
+            let value = env.entry(name.clone()).or_default();
+            // An empty item would put the current folder on the path.
+            let all = folders
+                .iter()
+                .map(String::as_str)
+                .chain(value.split(':'))
+                .filter(|folder| !folder.is_empty());
+            *value = Vec::from_iter(all.collect::<indexmap::IndexSet<_>>()).join(":");
+        }
+    }
+    env
+}
+
+/// A layer may replace a value of one that it brings. Any other winner would be an accident of order.
+pub fn refuse_conflicts(graph: &Graph<'_>, file_system: &[StepId], settled: &Env, site: &Site) -> Result<()> {
+    let mut setters: BTreeMap<&String, Vec<(StepId, &String)>> = BTreeMap::new();
+    for id in file_system {
+        for (name, value) in graph.layer(*id).env.iter().filter(|(name, _)| !settled.contains_key(*name)) {
+            let standing = setters.entry(name).or_default();
+            standing.retain(|(earlier, _)| !graph.brings(*id, *earlier));
+            standing.push((*id, value));
+        }
+    }
+    for (name, standing) in setters {
+        if let Some([(one, a), (other, b)]) = standing.windows(2).find(|pair| pair[0].1 != pair[1].1) {
+            let (one, other) = (graph.name(*one), graph.name(*other));
+            return Err(site
+                .error(format!("`{one}` sets {name} to `{a}`, and the unrelated `{other}` sets it to `{b}`"))
+                .help("remove one, or make the layer that should win need the other"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! A layer's key: the digest of all that its build can observe, and of nothing else.
+//!
+//! Left out: layer names, URLs, commits, unused params, the layer's own exports and checks, the job
+//! count, mirrors, proxies, host paths, file times and owners, and how the YAML was written.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::oci::Digest;
+use crate::oci::image::{Env, architecture};
+use crate::recipe::{Layer, Name, Prefix};
+
+/// Raised when the same inputs would give other bytes: a change to the tar format, to the build
+/// container's settings or to what is captured.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub version: u32,
+    pub platform: String,
+    pub prefix: Option<Prefix>,
+    pub run: Option<String>,
+    pub network: bool,
+    /// By name, each package's version and digest.
+    pub packages: BTreeMap<String, (String, Digest)>,
+    pub sources: BTreeMap<Name, SourceInput>,
+    /// The source that the build starts in.
+    pub workdir: Option<Name>,
+    pub beneath: Vec<Digest>,
+    pub env: Env,
+    pub method: Method,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceInput {
+    pub content: Digest,
+    pub patches: Vec<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    Clean,
+    /// On top of an earlier build's folders, which no key describes.
+    Incremental,
+    /// Copied from a folder with this content.
+    Prebuilt(Digest),
+}
+
+impl Inputs {
+    /// What the layer itself says. The caller adds what has to be looked up.
+    pub fn of(layer: &Layer) -> Self {
+        Self {
+            version: VERSION,
+            platform: format!("linux/{}", architecture()),
+            prefix: layer.prefix.clone(),
+            run: layer.run.clone(),
+            network: layer.network,
+            packages: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            workdir: layer.sources.keys().next().cloned(),
+            beneath: Vec::new(),
+            env: Env::new(),
+            method: Method::Clean,
+        }
+    }
+
+    pub fn key(&self) -> Result<Digest> {
+        Digest::of_json(self)
+    }
+}
+
+/// The key of something that is made from other things without a build, such as a base.
+pub fn derived(how: &str, from: &impl Serialize) -> Result<Digest> {
+    Digest::of_json(&(VERSION, architecture(), how, from))
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    pub fn inputs() -> Inputs {
+        let name: Name = "rccl".parse().unwrap();
+        Inputs {
+            version: 1,
+            platform: "linux/amd64".into(),
+            prefix: "/opt/rccl".parse().ok(),
+            run: Some("make".into()),
+            network: false,
+            packages: [("gcc".into(), ("14".into(), Digest::of("gcc")))].into(),
+            sources: [(
+                name.clone(),
+                SourceInput { content: Digest::of("tree"), patches: vec![Digest::of("fix")] },
+            )]
+            .into(),
+            workdir: Some(name),
+            beneath: vec![Digest::of("base"), Digest::of("rocm")],
+            env: [("PATH".into(), "/bin".into())].into(),
+            method: Method::Clean,
+        }
+    }
+
+    /// A change here empties every user's cache.
+    #[test]
+    fn golden_key() {
+        insta::assert_snapshot!(inputs().key().unwrap(), @"");
+    }
+
+    #[test]
+    fn every_input_changes_the_key() {
+        let edits: [fn(&mut Inputs); 12] = [
+            |i| i.version += 1,
+            |i| i.platform = "linux/arm64".into(),
+            |i| i.prefix = None,
+            |i| i.run = Some("make ".into()),
+            |i| i.network = true,
+            |i| i.packages.values_mut().for_each(|(_, digest)| *digest = Digest::of("other")),
+            |i| i.sources.values_mut().for_each(|source| source.content = Digest::of("other")),
+            |i| i.sources.values_mut().for_each(|source| source.patches.clear()),
+            |i| i.workdir = None,
+            |i| i.beneath.reverse(),
+            |i| i.env.clear(),
+            |i| i.method = Method::Incremental,
+        ];
+        let mut keys = std::collections::BTreeSet::from([inputs().key().unwrap()]);
+        for (index, edit) in edits.iter().enumerate() {
+            let mut edited = inputs();
+            edit(&mut edited);
+            assert!(keys.insert(edited.key().unwrap()), "edit {index}");
+        }
+    }
+
+    /// Drawn from so few characters that equal and nearly equal values are common.
+    fn similar_inputs() -> impl Strategy<Value = Inputs> {
+        let text = || "[a=\"\\\\\n]{0,1}";
+        (prop::option::of(text()), prop::collection::btree_map(text(), text(), 0..2))
+            .prop_map(|(run, env)| Inputs { run, env, ..inputs() })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn keys_are_equal_exactly_when_inputs_are(a in similar_inputs(), b in similar_inputs()) {
+            prop_assert_eq!(a.key().unwrap() == b.key().unwrap(), a == b);
+        }
+
+        #[test]
+        fn a_key_survives_the_store(inputs in similar_inputs()) {
+            let stored: Inputs = serde_json::from_slice(&serde_json::to_vec(&inputs).unwrap()).unwrap();
+            prop_assert_eq!(stored.key().unwrap(), inputs.key().unwrap());
+        }
+    }
+}

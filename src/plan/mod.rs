@@ -1,0 +1,104 @@
+//! From a resolved recipe to steps and their file systems, and from a step's inputs to its key.
+//! Nothing here does I/O.
+
+mod env;
+pub mod explain;
+mod graph;
+pub mod key;
+
+use std::collections::BTreeSet;
+
+use crate::error::{Error, Result, suggest};
+use crate::oci::image::Env;
+use crate::recipe::{Layer, Name, Recipe, Repository};
+use graph::Graph;
+
+/// An index into [`Plan::steps`].
+pub type StepId = usize;
+
+/// One layer to make.
+#[derive(Debug)]
+pub struct Step {
+    pub name: String,
+    pub layer: Layer,
+    /// The file system of its build, bottom first, without the base.
+    pub beneath: Vec<StepId>,
+    /// Whether this holds another layer's `build_packages`, and is not in the recipe itself.
+    pub private: bool,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    /// The recipe's layers in its order, then the private ones.
+    pub steps: Vec<Step>,
+    /// The file system of the image, bottom first, without the base.
+    pub image: Vec<StepId>,
+}
+
+impl Plan {
+    pub fn new(recipe: &Recipe) -> Result<Self> {
+        let graph = Graph::new(recipe)?;
+        let (mut steps, mut private) = (Vec::new(), Vec::new());
+        for (id, (name, layer)) in recipe.layers.iter().enumerate() {
+            let mut beneath = graph.build_file_system(id)?;
+            env::refuse_conflicts(&graph, &beneath, &Env::new(), &layer.site)?;
+            if !layer.build_packages.is_empty() {
+                let systems = beneath.partition_point(|id| graph.layer(*id).prefix.is_none());
+                let layer = Layer {
+                    packages: layer.build_packages.clone(),
+                    repositories: layer.repositories.clone(),
+                    ..Layer::empty(layer.site.clone())
+                };
+                let name = format!("{name}:packages");
+                private.push(Step { name, layer, beneath: beneath[..systems].to_vec(), private: true });
+                beneath.insert(systems, recipe.layers.len() + private.len() - 1);
+            }
+            steps.push(Step { name: name.to_string(), layer: layer.clone(), beneath, private: false });
+        }
+        steps.append(&mut private);
+        let image = graph.image_file_system()?;
+        if let Some(top) = recipe.image.layers.last() {
+            env::refuse_conflicts(&graph, &image, &recipe.image.env, &top.site)?;
+        }
+        Ok(Self { steps, image })
+    }
+
+    pub fn find(&self, name: &str) -> Result<StepId> {
+        let names = || self.steps.iter().map(|step| &step.name);
+        names()
+            .position(|known| known == name)
+            .ok_or_else(|| Error::input(format!("unknown layer `{name}`")).help(suggest(name, names())))
+    }
+
+    /// `wanted` and all that their builds need, each after what lies beneath it.
+    pub fn order(&self, wanted: &[StepId]) -> Vec<StepId> {
+        fn visit(plan: &Plan, id: StepId, seen: &mut BTreeSet<StepId>, order: &mut Vec<StepId>) {
+            if seen.insert(id) {
+                plan.steps[id].beneath.iter().for_each(|id| visit(plan, *id, seen, order));
+                order.push(id);
+            }
+        }
+        let (mut seen, mut order) = (BTreeSet::new(), Vec::new());
+        wanted.iter().for_each(|id| visit(self, *id, &mut seen, &mut order));
+        order
+    }
+
+    pub fn everything(&self) -> Vec<StepId> {
+        self.order(&(0..self.steps.len()).collect::<Vec<_>>())
+    }
+
+    /// The environment of a file system: `base` with each layer's exports in turn.
+    pub fn env(&self, base: &Env, file_system: &[StepId]) -> Env {
+        env::merge(base, file_system.iter().map(|id| &self.steps[*id].layer))
+    }
+
+    /// The extra apt repositories that a step sees: its own and those of the layers beneath.
+    pub fn repositories(&self, id: StepId) -> Vec<&Repository> {
+        let ids = self.steps[id].beneath.iter().chain([&id]);
+        ids.flat_map(|id| &self.steps[*id].layer.repositories).collect()
+    }
+
+    pub fn source_names(&self) -> BTreeSet<&Name> {
+        self.steps.iter().flat_map(|step| step.layer.sources.keys()).collect()
+    }
+}

@@ -1,0 +1,263 @@
+//! The bench section, resolved. It travels with a published image, so it can be serialised.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::scope::{Scope, boolean, number};
+use super::values::{OneOr, entries};
+use super::{Name, written};
+use crate::error::{Result, suggest};
+use crate::oci::image::Env;
+use crate::text::{parse_duration, parse_size};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bench {
+    pub defaults: Settings,
+    pub suites: Vec<Suite>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Suite {
+    pub name: String,
+    pub settings: Settings,
+}
+
+/// What the section or a suite says. `None` leaves the choice to the level below.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub program: Option<Program>,
+    pub args: Vec<String>,
+    pub mpi_args: Option<Vec<String>>,
+    pub launcher: Option<Launcher>,
+    pub ranks: Option<u32>,
+    pub timeout: Option<Duration>,
+    pub kill_after: Option<Duration>,
+    pub env: Env,
+    pub debug_env: Env,
+    pub gpus: Option<u32>,
+    pub optional: Option<bool>,
+    pub judge: Option<Judge>,
+    pub expect: Option<Expect>,
+    pub mounts: Option<Vec<Mount>>,
+    pub workdir: Option<String>,
+    pub artifacts: Option<Vec<String>>,
+    pub devices: Option<Vec<String>>,
+    pub memory: Option<u64>,
+}
+
+impl Settings {
+    /// These settings on top of `below`. Arguments and variables add up; the rest replaces.
+    pub fn over(self, below: &Self) -> Self {
+        let below = below.clone();
+        Self {
+            program: self.program.or(below.program),
+            args: [below.args, self.args].concat(),
+            mpi_args: self.mpi_args.or(below.mpi_args),
+            launcher: self.launcher.or(below.launcher),
+            ranks: self.ranks.or(below.ranks),
+            timeout: self.timeout.or(below.timeout),
+            kill_after: self.kill_after.or(below.kill_after),
+            env: below.env.into_iter().chain(self.env).collect(),
+            debug_env: below.debug_env.into_iter().chain(self.debug_env).collect(),
+            gpus: self.gpus.or(below.gpus),
+            optional: self.optional.or(below.optional),
+            judge: self.judge.or(below.judge),
+            expect: self.expect.or(below.expect),
+            mounts: self.mounts.or(below.mounts),
+            workdir: self.workdir.or(below.workdir),
+            artifacts: self.artifacts.or(below.artifacts),
+            devices: self.devices.or(below.devices),
+            memory: self.memory.or(below.memory),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Program {
+    Bins(Vec<String>),
+    Command(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Launcher {
+    Mpirun,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Judge {
+    RcclTests,
+    Osu,
+    Exit,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Expect {
+    pub min_busbw: Option<MinBusbw>,
+    pub libraries: BTreeMap<String, Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum MinBusbw {
+    Always(f64),
+    ByTarget(BTreeMap<String, f64>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mount {
+    /// Never serialised: whoever runs a published image chooses what it may see, with `--mount`.
+    #[serde(skip)]
+    pub source: Option<PathBuf>,
+    pub target: String,
+    pub read_only: bool,
+}
+
+impl FromStr for Mount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (paths, read_only) = match text.rsplit_once(':') {
+            Some((paths, mode @ ("ro" | "rw"))) => (paths, mode == "ro"),
+            _ => (text, false),
+        };
+        let (source, target) = paths.rsplit_once(':').unwrap_or((paths, paths));
+        if source.is_empty() || !target.starts_with('/') {
+            return Err(format!("`{text}` is not HOST:/CONTAINER or HOST:/CONTAINER:ro"));
+        }
+        Ok(Self { source: Some(source.into()), target: target.to_owned(), read_only })
+    }
+}
+
+pub const MAX_RANKS: u32 = 65_536;
+
+pub fn ranks(text: &str) -> Result<u32, String> {
+    let ranks = text.trim().parse().ok().filter(|ranks| (1..=MAX_RANKS).contains(ranks));
+    ranks.ok_or_else(|| format!("`{text}` is not a number of ranks from 1 to {MAX_RANKS}"))
+}
+
+pub(super) fn resolve(
+    scope: &Scope<'_>,
+    written: &Option<written::Bench>,
+    layers: &[&Name],
+) -> Result<Bench> {
+    let Some(written) = written else { return Ok(Bench::default()) };
+    if let Some(name) = &written.name {
+        return Err(scope.site(name).error("`name` belongs to a suite").help("list suites under `suites`"));
+    }
+    let mut bench = Bench { defaults: settings(scope, written, layers)?, suites: Vec::new() };
+    for (index, suite) in written.suites.iter().flatten().enumerate() {
+        let Some(name) = &suite.name else {
+            let error = crate::error::Error::input(format!("suite {} of the bench has no `name`", index + 1));
+            let program = suite.bins.iter().chain(&suite.command).flat_map(|list| list.items()).next();
+            return Err(program.map_or(error.clone(), |text| error.at(&scope.site(text))));
+        };
+        let (site, name, settings) = (scope.site(name), scope.text(name)?, settings(scope, suite, layers)?);
+        if suite.suites.is_some() {
+            return Err(site.error("a suite cannot have `suites`"));
+        }
+        if bench.suites.iter().any(|other| other.name == name) {
+            return Err(site.error(format!("two suites are named `{name}`")));
+        }
+        match settings.program.as_ref().or(bench.defaults.program.as_ref()) {
+            Some(Program::Bins(words) | Program::Command(words)) if !words.is_empty() => {}
+            _ => {
+                return Err(site
+                    .error(format!("the suite `{name}` runs nothing"))
+                    .help("give it `bins` or a `command`"));
+            }
+        }
+        if matches!(settings.program, Some(Program::Command(_))) && !settings.args.is_empty() {
+            return Err(site.error("`args` is for `bins` only").help("add them to `command`"));
+        }
+        bench.suites.push(Suite { name, settings });
+    }
+    Ok(bench)
+}
+
+fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Result<Settings> {
+    let program = match (scope.words(&written.bins)?, scope.words(&written.command)?) {
+        (Some(_), Some(_)) => {
+            let error = crate::error::Error::input("`bins` and `command` exclude each other");
+            return Err(written.name.as_ref().map_or(error.clone(), |name| error.at(&scope.site(name))));
+        }
+        (bins, command) => bins.map(Program::Bins).or(command.map(Program::Command)),
+    };
+    let mount = |text: &str| {
+        text.parse().map(|mount: Mount| Mount {
+            source: mount.source.map(|host| scope.path(&host.to_string_lossy())),
+            ..mount
+        })
+    };
+    let absolute = |text: &str| {
+        text.starts_with('/').then(|| text.to_owned()).ok_or(format!("`{text}` is not an absolute path"))
+    };
+    Ok(Settings {
+        program,
+        args: scope.words(&written.args)?.unwrap_or_default(),
+        mpi_args: scope.words(&written.mpi_args)?,
+        launcher: scope.maybe(&written.launcher, choice)?,
+        ranks: scope.maybe(&written.ranks, ranks)?,
+        timeout: scope.maybe(&written.timeout, parse_duration)?,
+        kill_after: scope.maybe(&written.kill_after, parse_duration)?,
+        env: scope.env(&written.env)?,
+        debug_env: scope.env(&written.debug_env)?,
+        gpus: scope.maybe(&written.gpus, number)?,
+        optional: scope.maybe(&written.optional, boolean)?,
+        judge: scope.maybe(&written.judge, choice)?,
+        expect: written.expect.as_ref().map(|written| expect(scope, written, layers)).transpose()?,
+        mounts: written.mounts.as_ref().map(|_| scope.each(&written.mounts, mount)).transpose()?,
+        workdir: scope.maybe(&written.workdir, absolute)?,
+        artifacts: written.artifacts.as_ref().map(|list| scope.texts(list)).transpose()?,
+        devices: written.devices.as_ref().map(|_| scope.each(&written.devices, absolute)).transpose()?,
+        memory: scope.maybe(&written.memory, parse_size)?,
+    })
+}
+
+fn expect(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -> Result<Expect> {
+    let bandwidth = |text: &str| {
+        number::<f64>(text)
+            .ok()
+            .filter(|value| value.is_finite())
+            .ok_or(format!("`{text}` is not a number of GB/s"))
+    };
+    let min_busbw = match &written.min_busbw {
+        None => None,
+        Some(OneOr::One(text)) => Some(MinBusbw::Always(scope.read(text, bandwidth)?)),
+        Some(OneOr::Many(map)) => {
+            let floors =
+                map.0.iter().map(|(gfx, floor)| Ok((scope.text(gfx)?, scope.read(floor, bandwidth)?)));
+            Some(MinBusbw::ByTarget(floors.collect::<Result<_>>()?))
+        }
+    };
+    let mut libraries = BTreeMap::new();
+    for (library, layer) in entries(&written.libraries) {
+        let name = scope.read(layer, Name::from_str)?;
+        if !layers.contains(&&name) {
+            return Err(scope
+                .site(layer)
+                .error(format!("unknown layer `{name}`"))
+                .help(suggest(name.as_str(), layers)));
+        }
+        libraries.insert(scope.text(library)?, name);
+    }
+    Ok(Expect { min_busbw, libraries })
+}
+
+fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(&text.replace('_', "-"), true).map_err(|_| {
+        let known = T::value_variants()
+            .iter()
+            .filter_map(T::to_possible_value)
+            .map(|value| value.get_name().to_owned());
+        format!("unknown value `{text}`: {}", suggest(text, known))
+    })
+}

@@ -1,0 +1,163 @@
+//! Resolves one layer, through the layer files that it uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use super::model::{Layer, Need, Repository};
+use super::names::env_name;
+use super::scope::{Scope, boolean, number, word};
+use super::values::{List, Text, entries};
+use super::{Name, Prefix, parse, source, written};
+use crate::error::{Result, suggest};
+
+const MAX_USES: usize = 8;
+
+pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Result<Layer> {
+    let site = scope.site(name);
+    if written.schema.is_some() || written.params.is_some() {
+        return Err(site
+            .error("`schema` and `params` belong at the top of a file")
+            .help("a layer file's values go in `with`"));
+    }
+    let mut layer = Layer::empty(site.clone());
+    merge(scope, written, &mut layer, &mut BTreeSet::new(), 0)?;
+
+    let name = &name.value;
+    let for_prefix_layers = [
+        ("build_needs", layer.build_needs.is_empty()),
+        ("run_needs", layer.run_needs.is_empty()),
+        ("build_packages", layer.build_packages.is_empty()),
+    ];
+    if let (None, Some((key, _))) = (&layer.prefix, for_prefix_layers.iter().find(|(_, empty)| !empty)) {
+        return Err(site
+            .error(format!("`{name}` is a system layer, so it cannot have `{key}`"))
+            .help("give it a `prefix`, or use `needs` and `packages`"));
+    }
+    if layer.prefix.is_some() && !layer.packages.is_empty() {
+        return Err(site
+            .error(format!("`{name}` has a prefix, so it cannot have `packages`"))
+            .help("use `build_packages`, or move them to a system layer that this one needs"));
+    }
+    if layer.run.is_none() && !layer.sources.is_empty() {
+        return Err(site
+            .error(format!("`{name}` has sources but no `run`"))
+            .help("sources do not ship: add a script that installs them"));
+    }
+    Ok(layer)
+}
+
+/// Sets the keys of `written` that are not `taken`, then those of its layer file. A key that is
+/// replaced is never resolved, so its paths need not exist.
+fn merge(
+    scope: &Scope<'_>,
+    written: &written::Layer,
+    layer: &mut Layer,
+    taken: &mut BTreeSet<&'static str>,
+    depth: usize,
+) -> Result<()> {
+    macro_rules! take {
+        ($key:ident, $value:expr) => {
+            if let Some($key) = &written.$key
+                && taken.insert(stringify!($key))
+            {
+                layer.$key = $value;
+            }
+        };
+    }
+    take!(prefix, Some(scope.read(prefix, Prefix::from_str)?));
+    take!(needs, self::needs(scope, needs.items())?);
+    take!(build_needs, self::needs(scope, build_needs.items())?);
+    take!(run_needs, self::needs(scope, run_needs.items())?);
+    take!(packages, package_names(scope, packages)?);
+    take!(build_packages, package_names(scope, build_packages)?);
+    take!(
+        repositories,
+        repositories.iter().map(|written| repository(scope, written)).collect::<Result<_>>()?
+    );
+    take!(
+        sources,
+        sources
+            .0
+            .iter()
+            .map(|(name, written)| source::resolve(scope, name, written))
+            .collect::<Result<_>>()?
+    );
+    take!(run, Some(scope.text(run)?));
+    take!(env, scope.env_of(&env.0)?);
+    take!(
+        paths,
+        paths
+            .0
+            .iter()
+            .map(|(name, folders)| Ok((scope.read(name, env_name)?, scope.texts(folders)?)))
+            .collect::<Result<_>>()?
+    );
+    take!(check, scope.texts(check)?);
+    take!(network, scope.read(network, boolean)?);
+
+    let Some(used) = &written.r#use else {
+        return match entries(&written.with).first() {
+            Some((name, _)) => {
+                Err(scope.site(name).error("`with` gives values to a layer file, but there is no `use`"))
+            }
+            None => Ok(()),
+        };
+    };
+    if depth == MAX_USES {
+        return Err(scope
+            .site(used)
+            .error(format!("layer files use each other in a cycle, or more than {MAX_USES} deep")));
+    }
+    let path = source::existing(scope, used)?;
+    let (inner, file): (written::Layer, _) = parse::read(&path)?;
+    parse::known_schema(&file, &inner.schema)?;
+    scope.allowance.spend(file.text.len())?;
+    let declared: Vec<&String> = entries(&inner.params).iter().map(|(name, _)| &name.value).collect();
+    let mut given = BTreeMap::new();
+    for (name, value) in entries(&written.with) {
+        if !declared.contains(&&name.value) {
+            let message = format!("{} has no param `{}`", path.display(), name.value);
+            return Err(scope.site(name).error(message).help(suggest(&name.value, declared)));
+        }
+        given.insert(name.value.clone(), scope.text(value)?);
+    }
+    let inner_scope = Scope::new(file, &inner.params, given, &|_, value| Ok(value), scope.allowance)?;
+    merge(&inner_scope, &inner, layer, taken, depth + 1)
+}
+
+pub fn needs(scope: &Scope<'_>, names: &[Text]) -> Result<Vec<Need>> {
+    names
+        .iter()
+        .map(|text| Ok(Need { name: scope.read(text, Name::from_str)?, site: scope.site(text) }))
+        .collect()
+}
+
+/// Sorted, since their order means nothing. An item may hold several names or none, so that a param can.
+fn package_names(scope: &Scope<'_>, list: &List) -> Result<Vec<String>> {
+    let mut names = BTreeSet::new();
+    for item in list.items() {
+        let split = |text: &str| {
+            text.split([' ', '\n', '\t', ','])
+                .filter(|name| !name.is_empty())
+                .map(word)
+                .collect::<Result<Vec<_>, _>>()
+        };
+        names.extend(scope.read(item, split)?);
+    }
+    Ok(names.into_iter().collect())
+}
+
+fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<Repository> {
+    let suite = scope.read(&written.suite, word)?;
+    let mut components = scope.each(&written.components, word)?;
+    if components.is_empty() && !suite.ends_with('/') {
+        components.push("main".to_owned());
+    }
+    Ok(Repository {
+        url: scope.read(&written.url, source::url)?,
+        suite,
+        components,
+        key: source::download(scope, &written.url, &written.key.url, &written.key.sha256)?,
+        priority: scope.maybe(&written.priority, number)?,
+    })
+}

@@ -1,0 +1,129 @@
+//! The recipe as resolved: params filled in, layer files merged, every value checked.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+
+use super::bench::Bench;
+use super::{Name, Prefix};
+use crate::error::Site;
+use crate::oci::image::Env;
+use crate::oci::{Digest, EntryPath};
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub name: Name,
+    pub path: PathBuf,
+    pub params: BTreeMap<String, String>,
+    pub base: Base,
+    pub layers: IndexMap<Name, Layer>,
+    pub image: Image,
+    pub bench: Bench,
+}
+
+#[derive(Clone, Debug)]
+pub enum Base {
+    Debian(String),
+    Image(String),
+    Rootfs(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct Layer {
+    /// Where the recipe names it.
+    pub site: Site,
+    pub prefix: Option<Prefix>,
+    pub needs: Vec<Need>,
+    pub build_needs: Vec<Need>,
+    pub run_needs: Vec<Need>,
+    pub packages: Vec<String>,
+    pub build_packages: Vec<String>,
+    pub repositories: Vec<Repository>,
+    pub sources: IndexMap<Name, Source>,
+    pub run: Option<String>,
+    pub env: Env,
+    pub paths: BTreeMap<String, Vec<String>>,
+    pub check: Vec<String>,
+    pub network: bool,
+}
+
+impl Layer {
+    pub fn empty(site: Site) -> Self {
+        Self {
+            site,
+            prefix: None,
+            needs: Vec::new(),
+            build_needs: Vec::new(),
+            run_needs: Vec::new(),
+            packages: Vec::new(),
+            build_packages: Vec::new(),
+            repositories: Vec::new(),
+            sources: IndexMap::new(),
+            run: None,
+            env: Env::new(),
+            paths: BTreeMap::new(),
+            check: Vec::new(),
+            network: false,
+        }
+    }
+}
+
+/// A mention of a layer.
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub name: Name,
+    pub site: Site,
+}
+
+#[derive(Clone, Debug)]
+pub struct Repository {
+    pub url: String,
+    pub suite: String,
+    pub components: Vec<String>,
+    pub key: Download,
+    pub priority: Option<i16>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub site: Site,
+    pub origin: Origin,
+    pub patches: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// A folder or file on this machine, or only the `subdirs` of that folder.
+    Path {
+        root: PathBuf,
+        subdirs: Vec<EntryPath>,
+    },
+    Url(Download),
+    Git(GitSource),
+    Debian(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Download {
+    pub url: String,
+    /// Tried in order after `url`.
+    pub mirrors: Vec<String>,
+    pub sha256: Option<Digest>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GitSource {
+    pub url: String,
+    pub rev: String,
+    pub subdirs: Vec<EntryPath>,
+    pub submodules: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub layers: Vec<Need>,
+    pub exclude: Vec<globset::Glob>,
+    pub env: Env,
+    pub labels: BTreeMap<String, String>,
+}

@@ -1,0 +1,97 @@
+//! YAML to written types, within limits, with errors that point at the line.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_saphyr::Error as YamlError;
+
+use super::SCHEMA;
+use super::values::{Text, span};
+use crate::error::{Error, Result, Site, TextFile, suggest};
+
+pub const MAX_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 32;
+const MAX_NODES: usize = 100_000;
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Arc<TextFile>)> {
+    let text = crate::text::read_file(path, MAX_BYTES as u64)?;
+    let file = Arc::new(TextFile { path: path.to_owned(), text });
+    // A newer format may have keys that would otherwise be reported as typing mistakes.
+    parse(&file).map_err(|error| check_schema(&file).err().unwrap_or(error)).map(|value| (value, file))
+}
+
+fn check_schema(file: &Arc<TextFile>) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        schema: Option<Text>,
+    }
+    parse(file).map_or(Ok(()), |Versioned { schema }| known_schema(file, &schema))
+}
+
+pub fn known_schema(file: &Arc<TextFile>, schema: &Option<Text>) -> Result<()> {
+    let Some(text) = schema else { return Ok(()) };
+    let site = Site { file: file.clone(), span: text.span.clone() };
+    match text.value.parse::<u32>() {
+        Ok(1..=SCHEMA) => Ok(()),
+        Ok(newer @ 1..) => Err(site
+            .error(format!("this file has schema {newer}, and this rocstack reads schema {SCHEMA}"))
+            .help("upgrade rocstack")),
+        _ => Err(site.error("this is not a schema number").help(format!("write `schema: {SCHEMA}`"))),
+    }
+}
+
+fn parse<T: DeserializeOwned>(file: &Arc<TextFile>) -> Result<T> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        emit_comments: false,
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_total_scalar_bytes: 8 * MAX_BYTES },
+    };
+    serde_saphyr::from_str_with_options(&file.text, options)
+        .map_err(|error| explain(file, error.original_error()))
+}
+
+fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
+    let site = Site { file: file.clone(), span: error.location().map_or(0..0, span) };
+    let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(message, _)| message);
+    match error {
+        YamlError::SerdeUnknownField { field, expected, .. } => {
+            site.error(format!("unknown key `{field}`")).help(suggest(field, expected))
+        }
+        YamlError::DuplicateMappingKey { key, .. } => site
+            .error(format!("the key `{}` is repeated", key.as_deref().unwrap_or_default()))
+            .help("remove or rename one of the two"),
+        YamlError::SerdeMissingField { field: "base", .. } => {
+            Error::input(format!("{} has no `base`, so it is not a recipe", file.path.display()))
+                .help("add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`")
+        }
+        YamlError::SerdeMissingField { field, .. } => site.error(format!("the key `{field}` is missing")),
+        YamlError::NullIntoString { .. } => {
+            site.error("a value is missing").help("write \"\" for empty text")
+        }
+        YamlError::Unexpected { expected, .. } => {
+            let (wanted, help) = match *expected {
+                text if text.contains("mapping") => ("a mapping", "write `key: value` lines here"),
+                text if text.contains("sequence") => ("a list", "start each item with `- `"),
+                _ => ("a single value", "quote text that holds `: ` or starts with `[` or `{`"),
+            };
+            site.error(format!("expected {wanted}")).help(help)
+        }
+        YamlError::Budget { .. }
+        | YamlError::AliasReplayLimitExceeded { .. }
+        | YamlError::AliasExpansionLimitExceeded { .. }
+        | YamlError::AliasReplayStackDepthExceeded { .. } => site
+            .error("this file is too large or too deeply nested")
+            .help(format!("the limits are {MAX_DEPTH} levels and {MAX_NODES} values, with aliases expanded")),
+        _ => {
+            let line =
+                file.text.lines().nth(error.location().map_or(0, |at| at.line().saturating_sub(1) as usize));
+            match line.is_some_and(|line| line.contains("${{")) {
+                true => site.error(said).help("inside [...] or {...}, put quotes around a value with ${{ }}"),
+                false => site.error(said),
+            }
+        }
+    }
+}

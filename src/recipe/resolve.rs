@@ -1,0 +1,101 @@
+//! Loads a recipe file and resolves its top level.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::str::FromStr;
+
+use super::model::{Base, Image, Need, Recipe};
+use super::scope::{Allowance, Scope, word};
+use super::values::{entries, items};
+use super::{Name, bench, layer, parse, written};
+use crate::error::{Error, Result, suggest};
+
+/// The param whose value `auto` stands for this host's gfx targets.
+pub const GPU_TARGETS: &str = "gpu_targets";
+
+const MAX_LAYERS: usize = 500;
+
+/// `detect_targets` is called only if `gpu_targets` is `auto`.
+pub fn load(
+    path: &Path,
+    set: &BTreeMap<String, String>,
+    detect_targets: &dyn Fn() -> Result<String>,
+) -> Result<Recipe> {
+    let (written, file): (written::Recipe, _) = parse::read(path)?;
+    parse::known_schema(&file, &written.schema)?;
+    let declared: Vec<&String> = entries(&written.params).iter().map(|(name, _)| &name.value).collect();
+    if let Some(name) = set.keys().find(|name| !declared.contains(name)) {
+        return Err(
+            Error::input(format!("{} has no param `{name}`", path.display())).help(suggest(name, declared))
+        );
+    }
+    let settle = |name: &str, value: String| {
+        if name == GPU_TARGETS && value.trim() == "auto" { detect_targets() } else { Ok(value) }
+    };
+    let allowance = Allowance::default();
+    let scope = Scope::new(file, &written.params, set.clone(), &settle, &allowance)?;
+
+    let mut layers = indexmap::IndexMap::new();
+    for (name, layer) in entries(&written.layers) {
+        if layers.len() == MAX_LAYERS {
+            return Err(scope.site(name).error(format!("a recipe can have at most {MAX_LAYERS} layers")));
+        }
+        let resolved = layer::resolve(&scope, name, layer)?;
+        if layers.insert(scope.read(name, Name::from_str)?, resolved).is_some() {
+            return Err(scope.site(name).error("this layer's name is repeated"));
+        }
+    }
+    let mut image =
+        written.image.as_ref().map(|written| image(&scope, written)).transpose()?.unwrap_or_default();
+    if image.layers.is_empty() {
+        image
+            .layers
+            .extend(layers.last().map(|(name, layer)| Need { name: name.clone(), site: layer.site.clone() }));
+    }
+    let file_name = || Name::from_lossy(&path.file_stem().unwrap_or_default().to_string_lossy());
+    Ok(Recipe {
+        name: scope.maybe(&written.name, Name::from_str)?.unwrap_or_else(file_name),
+        path: path.to_owned(),
+        base: base(&scope, &written.base, path)?,
+        bench: bench::resolve(&scope, &written.bench, &layers.keys().collect::<Vec<_>>())?,
+        layers,
+        image,
+        params: scope.params,
+    })
+}
+
+fn base(scope: &Scope<'_>, written: &written::Base, path: &Path) -> Result<Base> {
+    let help = "give one of `debian`, `image` and `rootfs`";
+    match (&written.debian, &written.image, &written.rootfs) {
+        (Some(suite), None, None) => scope.read(suite, word).map(Base::Debian),
+        (None, Some(image), None) => {
+            scope.read(image, |text| crate::oci::registry::parse(text).map(|_| Base::Image(text.to_owned())))
+        }
+        (None, None, Some(archive)) => super::source::existing(scope, archive).map(Base::Rootfs),
+        (_, Some(second), None) | (_, _, Some(second)) => {
+            Err(scope.site(second).error("there are two bases").help(help))
+        }
+        (None, None, None) => Err(Error::input(format!("{} has an empty `base`", path.display())).help(help)),
+    }
+}
+
+fn image(scope: &Scope<'_>, written: &written::Image) -> Result<Image> {
+    let glob = |text: &str| {
+        let absolute = text.starts_with('/') || text.starts_with("**");
+        if !absolute {
+            return Err(format!("`{text}` must start with `/`, or with `**/` to match at any depth"));
+        }
+        let glob = globset::GlobBuilder::new(text.trim_end_matches('/')).literal_separator(true).build();
+        glob.map_err(|error| error.to_string())
+    };
+    let label = |(name, value)| Ok((scope.text(name)?, scope.text(value)?));
+    Ok(Image {
+        layers: layer::needs(scope, items(&written.layers))?,
+        exclude: scope.each(&written.exclude, glob)?,
+        env: scope.env(&written.env)?,
+        labels: entries(&written.labels)
+            .iter()
+            .map(|(name, value)| label((name, value)))
+            .collect::<Result<_>>()?,
+    })
+}

@@ -1,0 +1,192 @@
+//! One file's params, and its values with `${{ name }}` filled in.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::names::env_name;
+use super::parse::MAX_BYTES;
+use super::values::{List, Map, Text, entries, items};
+use crate::error::{Error, Result, Site, TextFile, suggest};
+use crate::oci::image::Env;
+
+/// How much text a recipe's values may come to, which params could otherwise double without end.
+pub struct Allowance(Cell<usize>);
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(Cell::new(16 * MAX_BYTES))
+    }
+}
+
+impl Allowance {
+    pub fn spend(&self, bytes: usize) -> Result<()> {
+        let left = self.0.get().checked_sub(bytes);
+        self.0.set(left.ok_or_else(|| {
+            Error::input("the recipe comes to over 16 MiB with its params and layer files filled in")
+        })?);
+        Ok(())
+    }
+}
+
+pub struct Scope<'a> {
+    file: Arc<TextFile>,
+    pub params: BTreeMap<String, String>,
+    pub allowance: &'a Allowance,
+}
+
+impl<'a> Scope<'a> {
+    /// Gives each param its value from `given`, or else its default, which may name other params.
+    /// `settle` has the last word on each.
+    pub fn new(
+        file: Arc<TextFile>,
+        declared: &Option<Map<Option<Text>>>,
+        mut given: BTreeMap<String, String>,
+        settle: &dyn Fn(&str, String) -> Result<String>,
+        allowance: &'a Allowance,
+    ) -> Result<Self> {
+        let mut scope = Self { file, params: BTreeMap::new(), allowance };
+        let mut pending: Vec<_> = entries(declared).iter().collect();
+        if let Some((name, _)) = pending.get(1000) {
+            return Err(scope.site(name).error("a file can have at most 1000 params"));
+        }
+        while let Some((first, _)) = pending.first().copied() {
+            let waits = |text: &Text| {
+                pending.iter().any(|(other, _)| references(&text.value).any(|name| name == other.value))
+            };
+            let ready = |(name, default): &&(Text, Option<Text>)| {
+                given.contains_key(&name.value) || !default.as_ref().is_some_and(waits)
+            };
+            let Some(index) = pending.iter().position(ready) else {
+                return Err(scope.site(first).error("these params depend on each other in a cycle"));
+            };
+            let (name, default) = pending.remove(index);
+            let value = match (given.remove(&name.value), default) {
+                (Some(value), _) => value,
+                (None, Some(default)) => scope.text(default)?,
+                (None, None) => {
+                    return Err(scope
+                        .site(name)
+                        .error(format!("the param `{}` has no value", name.value))
+                        .help("give it one with `--set`, or for a layer file in `with`; \"\" is the empty value"));
+                }
+            };
+            scope.params.insert(name.value.clone(), settle(&name.value, value)?);
+        }
+        Ok(scope)
+    }
+
+    pub fn site(&self, text: &Text) -> Site {
+        Site { file: self.file.clone(), span: text.span.clone() }
+    }
+
+    pub fn text(&self, text: &Text) -> Result<String> {
+        let error = |message: &str| self.site(text).error(message);
+        let (mut filled, mut rest) = (String::new(), text.value.as_str());
+        let mut push = |piece: &str| self.allowance.spend(piece.len()).map(|()| filled.push_str(piece));
+        while let Some((before, after)) = rest.split_once("${{") {
+            if let Some(before) = before.strip_suffix('$') {
+                push(before).and_then(|()| push("${{"))?;
+                rest = after;
+                continue;
+            }
+            let unclosed = || {
+                error("`${{` is not closed").help("write `${{ name }}`, or `$${{` for those three characters")
+            };
+            let (reference, after) = after.split_once("}}").ok_or_else(unclosed)?;
+            let name = reference.trim();
+            let value = self.params.get(name).ok_or_else(|| {
+                // Point at the reference itself, which in a script may be many lines down.
+                let (mut site, written) = (self.site(text), format!("${{{{{reference}}}}}"));
+                if let Some(at) = self.file.text.get(site.span.start..).and_then(|text| text.find(&written)) {
+                    site.span = site.span.start + at..site.span.start + at + written.len();
+                }
+                site.error(format!("unknown param `{name}`")).help(suggest(name, self.params.keys()))
+            })?;
+            push(before).and_then(|()| push(value))?;
+            rest = after;
+        }
+        push(rest)?;
+        if filled.contains('\0') {
+            return Err(error("a value cannot hold a NUL character"));
+        }
+        Ok(filled)
+    }
+
+    /// The value as `convert` reads it, with any complaint pointing at it.
+    pub fn read<T, E: Display>(&self, text: &Text, convert: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
+        convert(&self.text(text)?).map_err(|why| self.site(text).error(why))
+    }
+
+    pub fn maybe<T, E: Display>(
+        &self,
+        text: &Option<Text>,
+        convert: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        text.as_ref().map(|text| self.read(text, convert)).transpose()
+    }
+
+    pub fn each<T, E: Display>(
+        &self,
+        list: &Option<List>,
+        convert: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Vec<T>> {
+        items(list).iter().map(|text| self.read(text, &convert)).collect()
+    }
+
+    /// A list of words, or one string split as a shell would.
+    pub fn words(&self, list: &Option<List>) -> Result<Option<Vec<String>>> {
+        match list {
+            None => Ok(None),
+            Some(List::One(text)) => self.read(text, crate::text::split_words).map(Some),
+            Some(list) => self.texts(list).map(Some),
+        }
+    }
+
+    pub fn env(&self, map: &Option<Map<Text>>) -> Result<Env> {
+        self.env_of(entries(map))
+    }
+
+    pub fn env_of(&self, entries: &[(Text, Text)]) -> Result<Env> {
+        entries.iter().map(|(name, value)| Ok((self.read(name, env_name)?, self.text(value)?))).collect()
+    }
+
+    pub fn texts(&self, list: &List) -> Result<Vec<String>> {
+        list.items().iter().map(|text| self.text(text)).collect()
+    }
+
+    /// A path relative to this file.
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.file.path.parent().unwrap_or(Path::new("")).join(relative)
+    }
+}
+
+fn references(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${{").skip(1).filter_map(|rest| rest.split_once("}}")).map(|(name, _)| name.trim())
+}
+
+pub fn boolean(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("`{text}` is neither true nor false")),
+    }
+}
+
+pub fn number<T: FromStr>(text: &str) -> Result<T, String> {
+    text.trim().parse().map_err(|_| format!("`{text}` is not a number that fits here"))
+}
+
+/// One word that no program could take for an option.
+pub fn word(text: &str) -> Result<String, String> {
+    if text.is_empty()
+        || text.starts_with('-')
+        || text.contains(|c: char| c.is_whitespace() || c.is_control())
+    {
+        return Err(format!("`{text}` must be one word that does not start with `-`"));
+    }
+    Ok(text.to_owned())
+}

@@ -1,0 +1,182 @@
+//! The recipe as written. The doc comments here become the JSON Schema's descriptions.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{List, Map, OneOr, Text};
+
+/// A rocstack recipe: a base, layers, the image made of them, and benches.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Recipe {
+    /// The recipe format: 1.
+    pub schema: Option<Text>,
+    /// Names the image. By default, the file's name.
+    pub name: Option<Text>,
+    /// Values for `${{ name }}`, which `--set` replaces. One with no value must be given.
+    pub params: Option<Map<Option<Text>>>,
+    pub base: Base,
+    pub layers: Option<Map<Layer>>,
+    pub image: Option<Image>,
+    pub bench: Option<Bench>,
+}
+
+/// The bottom of every file system. Give one key.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Base {
+    /// A Debian suite, bootstrapped with mmdebstrap.
+    pub debian: Option<Text>,
+    /// An image from the engine if it has it, else pulled.
+    pub image: Option<Text>,
+    /// A tar archive of a root file system.
+    pub rootfs: Option<Text>,
+}
+
+/// A layer, in a recipe or in a file of its own.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Layer {
+    /// In a layer file only: the recipe format.
+    pub schema: Option<Text>,
+    /// In a layer file only: its params. One with no value must be given by `with`.
+    pub params: Option<Map<Option<Text>>>,
+    /// A layer file. Keys given here replace the file's.
+    pub r#use: Option<Text>,
+    /// Values for the params of the layer file.
+    pub with: Option<Map<Text>>,
+    /// The folder under /opt that is all of this layer. Without it, this is a system layer.
+    pub prefix: Option<Text>,
+    /// Layers that are present in the build and ship with this one.
+    pub needs: Option<List>,
+    /// Layers that are present in the build only.
+    pub build_needs: Option<List>,
+    /// Layers that ship with this one and are not in its build.
+    pub run_needs: Option<List>,
+    /// apt packages of a system layer.
+    pub packages: Option<List>,
+    /// apt packages for a prefix layer's build only.
+    pub build_packages: Option<List>,
+    /// More apt repositories, for this layer and those that sit on it.
+    pub repositories: Option<Vec<Repository>>,
+    /// Each lands in /src/NAME. The build starts in the first.
+    pub sources: Option<Map<Source>>,
+    /// A script for `bash -euo pipefail`, with $PREFIX, $BUILD and $JOBS.
+    pub run: Option<Text>,
+    /// Variables exported to dependents and to the image.
+    pub env: Option<Map<Text>>,
+    /// Folders put in front of search paths, for dependents and the image.
+    pub paths: Option<Map<List>>,
+    /// Commands that must succeed, without GPUs, in any image that ships this layer.
+    pub check: Option<List>,
+    /// Gives the build the network, and marks the layer as unpinned.
+    pub network: Option<Text>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Repository {
+    pub url: Text,
+    /// A suite, or `./` for a flat repository.
+    pub suite: Text,
+    /// By default, `main`.
+    pub components: Option<List>,
+    pub key: Key,
+    /// An apt pin priority for all of its packages.
+    pub priority: Option<Text>,
+}
+
+/// The OpenPGP key that signs a repository.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Key {
+    pub url: List,
+    pub sha256: Option<Text>,
+}
+
+/// Give one of `path`, `url`, `git` and `debian`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// A folder or file, relative to the file that says it.
+    pub path: Option<Text>,
+    /// A download, or a list of its mirrors. A tar archive is unpacked.
+    pub url: Option<List>,
+    /// The download's SHA-256. It may be left to the lock.
+    pub sha256: Option<Text>,
+    /// A git repository.
+    pub git: Option<Text>,
+    /// A full commit id, tag or branch. By default, HEAD.
+    pub rev: Option<Text>,
+    /// The only folders of the repository to fetch. They keep their paths.
+    pub subdirs: Option<List>,
+    pub submodules: Option<Text>,
+    /// A Debian source package, whose upstream tarball is used.
+    pub debian: Option<Text>,
+    /// Patch files, applied in order as `git apply` does.
+    pub patches: Option<List>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Image {
+    /// These and all that ships with them. By default, the last layer.
+    pub layers: Option<List>,
+    /// Globs left out of the image's prefix layers, but not of builds.
+    pub exclude: Option<List>,
+    pub env: Option<Map<Text>>,
+    pub labels: Option<Map<Text>>,
+}
+
+/// The bench section, or one of its suites. A suite's keys replace the section's; `env` adds up.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bench {
+    /// In the bench section only.
+    pub suites: Option<Vec<Bench>>,
+    /// In a suite only.
+    pub name: Option<Text>,
+    /// Programs to run, once each.
+    pub bins: Option<List>,
+    /// One command, in place of `bins`.
+    pub command: Option<List>,
+    /// Arguments for `bins`: the section's, then the suite's. A string is split as a shell would.
+    pub args: Option<List>,
+    /// Arguments for mpirun itself.
+    pub mpi_args: Option<List>,
+    /// `mpirun` or `none`.
+    pub launcher: Option<Text>,
+    pub ranks: Option<Text>,
+    /// Such as 600s or 10m.
+    pub timeout: Option<Text>,
+    /// The time between SIGTERM and SIGKILL.
+    pub kill_after: Option<Text>,
+    pub env: Option<Map<Text>>,
+    /// Added under `--debug`. `{LOGDIR}` is a folder that comes back with the logs.
+    pub debug_env: Option<Map<Text>>,
+    /// The GPUs needed. By default, what an rccl-tests run takes, else 0.
+    pub gpus: Option<Text>,
+    /// With too few GPUs, skip the suite instead of failing.
+    pub optional: Option<Text>,
+    /// `rccl-tests`, `osu` or `exit`. By default, chosen by the program's name.
+    pub judge: Option<Text>,
+    pub expect: Option<Expect>,
+    /// `HOST:CONTAINER` or `HOST:CONTAINER:ro`, with HOST relative to the recipe.
+    pub mounts: Option<List>,
+    pub workdir: Option<Text>,
+    /// Files or folders in the container to copy into the output folder.
+    pub artifacts: Option<List>,
+    /// More device nodes to pass, such as /dev/infiniband.
+    pub devices: Option<List>,
+    /// A memory limit, such as 16G.
+    pub memory: Option<Text>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expect {
+    /// GB/s at the largest size, or a map of that by gfx target.
+    pub min_busbw: Option<OneOr<Map<Text>>>,
+    /// For each library, the layer whose copy every rank must load.
+    pub libraries: Option<Map<Text>>,
+}

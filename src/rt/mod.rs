@@ -1,0 +1,125 @@
+//! Waiting and stopping. rocstack is plain threaded code; this is where it meets the async clients,
+//! and every wait here ends early on an interrupt, so that destructors can clean up.
+
+pub mod process;
+pub mod stream;
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Error, Result};
+
+static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+
+pub fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+        // This fails only if a provider is already installed, which serves as well.
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        Builder::new_multi_thread().worker_threads(2).enable_all().build()
+    });
+    RUNTIME.as_ref().map_err(|error| Error::environment(format!("starting threads: {error}")))
+}
+
+/// Turns SIGINT, SIGTERM and SIGHUP into an orderly stop.
+pub fn catch_signals() -> Result<()> {
+    let runtime = runtime()?;
+    let _entered = runtime.enter();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let mut signals = signal(kind)?;
+        runtime.spawn(async move {
+            signals.recv().await;
+            INTERRUPT.cancel();
+            // One stop often arrives as several signals. A later one means "do not wait".
+            let patience = tokio::time::Instant::now() + Duration::from_secs(5);
+            while signals.recv().await.is_some() {
+                if tokio::time::Instant::now() > patience {
+                    std::process::exit(130);
+                }
+            }
+        });
+    }
+    Ok(())
+}
+
+pub fn check_interrupt() -> Result<()> {
+    if INTERRUPT.is_cancelled() { Err(Error::interrupted()) } else { Ok(()) }
+}
+
+/// Waits for `future`, or for an interrupt.
+pub fn wait<F: Future>(future: F) -> Result<F::Output> {
+    check_interrupt()?;
+    finish(INTERRUPT.run_until_cancelled(future))?.ok_or_else(Error::interrupted)
+}
+
+/// Waits for `future` through any interrupt: for clean-up, and for what must not be half done.
+pub fn finish<F: Future>(future: F) -> Result<F::Output> {
+    Ok(runtime()?.block_on(future))
+}
+
+pub fn sleep(time: Duration) -> Result<()> {
+    wait(async { tokio::time::sleep(time).await })
+}
+
+/// Locks a mutex whose value stays sound even if another thread died holding it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Maps `items` on up to `threads` threads, keeping their order. After an error none is started.
+pub fn parallel<T: Sync, U: Send>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let next = AtomicUsize::new(0);
+    let results = Mutex::new(Vec::with_capacity(items.len()));
+    std::thread::scope(|scope| {
+        for _ in 0..threads.max(1).min(items.len()) {
+            scope.spawn(|| {
+                loop {
+                    let index = next.fetch_add(1, Ordering::Relaxed);
+                    let Some(item) = items.get(index) else { break };
+                    let result = check_interrupt().and_then(|()| work(item));
+                    if result.is_err() {
+                        next.store(items.len(), Ordering::Relaxed);
+                    }
+                    lock(&results).push((index, result));
+                }
+            });
+        }
+    });
+    let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// How an attempt failed.
+pub enum Failure {
+    /// Trying again may help.
+    Passing(Error),
+    Final(Error),
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Final(error.into())
+    }
+}
+
+/// Tries up to four times, pausing for 0.25, 1 and 4 seconds.
+pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+    let mut pauses = [250, 1000, 4000].map(Duration::from_millis).into_iter();
+    loop {
+        match (attempt(), pauses.next()) {
+            (Ok(value), _) => return Ok(value),
+            (Err(Failure::Passing(_)), Some(pause)) => sleep(pause)?,
+            (Err(Failure::Passing(error) | Failure::Final(error)), _) => return Err(error),
+        }
+    }
+}

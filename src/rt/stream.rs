@@ -1,0 +1,93 @@
+//! Bridges between async byte streams and `Read` and `Write`, a few chunks at a time.
+
+use std::io::{self, BufWriter, Read, Write};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::sync::mpsc;
+
+use crate::error::{Error, Result};
+
+pub type Body = BoxStream<'static, io::Result<Bytes>>;
+
+const CHUNK: usize = 256 * 1024;
+
+pub struct Reader<'a> {
+    stream: BoxStream<'a, Result<Bytes>>,
+    chunk: Bytes,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new<E: std::error::Error + 'static>(
+        stream: impl futures_util::Stream<Item = Result<Bytes, E>> + Send + 'a,
+    ) -> Self {
+        let stream = stream.map(|item| item.map_err(|error| Error::caused_by(&error)));
+        Self { stream: stream.fuse().boxed(), chunk: Bytes::new() }
+    }
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            match super::wait(self.stream.next())? {
+                Some(chunk) => self.chunk = chunk?,
+                None => return Ok(0),
+            }
+        }
+        let n = buffer.len().min(self.chunk.len());
+        buffer[..n].copy_from_slice(&self.chunk.split_to(n));
+        Ok(n)
+    }
+}
+
+struct Sender(mpsc::Sender<io::Result<Bytes>>);
+
+impl Write for Sender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let n = bytes.len().min(CHUNK);
+        let sent = super::wait(self.0.send(Ok(Bytes::copy_from_slice(&bytes[..n]))))?;
+        sent.map(|()| n).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Runs `request` with a body that `write` produces as it is sent.
+///
+/// Of two errors the first cause wins: a failed writer also fails the request, and a refused
+/// request also fails the writer.
+pub fn send<T>(
+    write: impl FnOnce(&mut dyn Write) -> Result<()> + Send,
+    request: impl FnOnce(Body) -> Result<T>,
+) -> Result<T> {
+    let (sender, mut receiver) = mpsc::channel(4);
+    let body = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(move || {
+            let mut out = BufWriter::with_capacity(CHUNK, Sender(sender.clone()));
+            let written = write(&mut out).and_then(|()| Ok(out.flush()?));
+            match written {
+                Err(error) if !sender.is_closed() => {
+                    // A body that merely ended would look complete to the other side.
+                    let _ = super::wait(sender.send(Err(error.clone().into())));
+                    Some(error)
+                }
+                _ => None,
+            }
+        });
+        let response = request(body.boxed());
+        writer.join().ok().flatten().map_or(response, Err)
+    })
+}
+
+/// Fails a download that goes silent for two minutes, which would otherwise hang for ever.
+pub fn unless_stalled(body: Body) -> Body {
+    futures_util::stream::unfold(body, |mut body| async {
+        let next = tokio::time::timeout(std::time::Duration::from_secs(120), body.next()).await;
+        next.unwrap_or_else(|elapsed| Some(Err(elapsed.into()))).map(|chunk| (chunk, body))
+    })
+    .boxed()
+}

@@ -1,0 +1,193 @@
+//! Downloads into the store: retried, resumed and verified, from the first mirror that has the file.
+
+use std::io::{self, Read, Write};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reqwest::header::{ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE};
+use reqwest::{Client, StatusCode, Url};
+
+use crate::error::{Context, Error, Kind, Result};
+use crate::event::Task;
+use crate::oci::{Blob, Digest};
+use crate::recipe::Download;
+use crate::rt::{self, Failure, stream};
+use crate::store::Store;
+use crate::text::without_credentials;
+
+/// The last part of a URL's path.
+pub fn file_name(url: &str) -> String {
+    let url = without_credentials(url);
+    let last = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+    match percent_encoding::percent_decode_str(last).decode_utf8_lossy().replace(['/', '\0'], "_") {
+        name if matches!(name.as_str(), "" | "." | "..") => "download".to_owned(),
+        name => name,
+    }
+}
+
+pub struct Downloader {
+    pub store: Arc<Store>,
+    offline: bool,
+    /// By URL scheme, in place of those that the usual variables name.
+    proxies: Vec<(&'static str, String)>,
+    client: OnceLock<Result<Client>>,
+}
+
+/// Why no mirror gave a file.
+pub struct Unavailable {
+    pub error: Error,
+    /// Every mirror answered that it does not have it.
+    pub gone: bool,
+}
+
+impl Downloader {
+    pub fn new(store: Arc<Store>, offline: bool, proxies: Vec<(&'static str, String)>) -> Self {
+        Self { store, offline, proxies, client: OnceLock::new() }
+    }
+
+    pub fn require_network(&self, what: &str) -> Result<()> {
+        if self.offline {
+            return Err(Error::environment(format!(
+                "{what} is not in the store, and --offline forbids fetching it"
+            ))
+            .help("run it once without --offline"));
+        }
+        Ok(())
+    }
+
+    pub fn fetch_one(&self, download: &Download, sha256: Option<&Digest>, task: &Task) -> Result<Blob> {
+        if let Some(blob) = sha256.and_then(|sha256| self.store.blob(sha256)) {
+            return Ok(blob);
+        }
+        task.transfer(format_args!("downloading {}", download.file_name()), None);
+        let urls = [std::slice::from_ref(&download.url), &download.mirrors].concat();
+        self.fetch(&urls, sha256, task).map_err(|unavailable| unavailable.error)
+    }
+
+    pub fn fetch(&self, urls: &[String], sha256: Option<&Digest>, task: &Task) -> Result<Blob, Unavailable> {
+        let name = file_name(urls.first().map_or("", String::as_str));
+        let refuse = |error| Unavailable { error, gone: false };
+        let _only_one = sha256.map(|sha256| self.store.lock(sha256, || ())).transpose().map_err(refuse)?;
+        if let Some(blob) = sha256.and_then(|sha256| self.store.blob(sha256)) {
+            task.moved(blob.size);
+            return Ok(blob);
+        }
+        if !urls.iter().all(|url| url.starts_with("file:")) {
+            self.require_network(&name).map_err(refuse)?;
+        }
+        let (mut all, mut gone) = (Error::environment(format!("cannot download {name}")), true);
+        for url in urls {
+            let mut missing = false;
+            let error = match rt::retry(|| self.attempt(url, sha256, task, &mut missing)) {
+                Ok(blob) => return Ok(blob),
+                Err(error) if error.is_interrupt() => return Err(refuse(error)),
+                Err(error) => error,
+            };
+            gone &= missing;
+            all.message += &without_credentials(&format!("\n{url}: {error}"));
+            if error.kind == Kind::Build || all.help.is_none() {
+                (all.kind, all.help) = (error.kind, error.help);
+            }
+        }
+        Err(Unavailable { error: all, gone })
+    }
+
+    fn attempt(
+        &self,
+        url: &str,
+        sha256: Option<&Digest>,
+        task: &Task,
+        missing: &mut bool,
+    ) -> Result<Blob, Failure> {
+        let url = Url::parse(url).map_err(Error::input)?;
+        let mut passing = false;
+        let write = |out: &mut dyn Write| {
+            let mut out = task.meter(out);
+            let copied = match url.to_file_path() {
+                Ok(path) if url.scheme() == "file" => fs_err::File::open(path)
+                    .and_then(|mut file| io::copy(&mut file, &mut out))
+                    .map(drop)
+                    .map_err(Failure::from),
+                _ => self.copy(&url, sha256.is_some(), &mut out, missing),
+            };
+            copied.map_err(|failure| {
+                passing = matches!(failure, Failure::Passing(_));
+                let (Failure::Passing(error) | Failure::Final(error)) = failure;
+                error
+            })
+        };
+        let accept = |blob: &Blob| match sha256 {
+            Some(expected) if *expected != blob.digest => {
+                Err(Error::build(format!("its SHA-256 is {}, not {}", blob.digest.hex(), expected.hex()))
+                    .help("if the file has really changed, correct `sha256` or run `rocstack lock --update`"))
+            }
+            _ => Ok(()),
+        };
+        self.store
+            .put_blob_if(write, accept)
+            .map_err(|error| if passing { Failure::Passing(error) } else { Failure::Final(error) })
+    }
+
+    /// Copies the whole file, asking for the rest whenever a connection breaks after some progress.
+    fn copy(&self, url: &Url, pinned: bool, out: &mut impl Write, missing: &mut bool) -> Result<(), Failure> {
+        let (mut offset, mut version) = (0, None::<HeaderValue>);
+        let mut buffer = vec![0; 256 * 1024];
+        loop {
+            let mut request = self.client()?.get(url.clone());
+            if offset > 0 {
+                request = request.header(RANGE, format!("bytes={offset}-"));
+                request = version.iter().fold(request, |request, version| request.header(IF_RANGE, version));
+            }
+            let response = rt::wait(async { request.send().await })?
+                .map_err(|error| Failure::Passing(Error::caused_by(&error.without_url())))?;
+            let status = response.status();
+            let answered = Error::environment(format!("the server answered {status}"));
+            match status.as_u16() {
+                200 if offset == 0 => {
+                    version =
+                        [ETAG, LAST_MODIFIED].iter().find_map(|name| response.headers().get(name).cloned())
+                }
+                206 if offset > 0 => {}
+                200 => {
+                    return Err(Failure::Passing(Error::environment(
+                        "the download was cut short, and the server cannot resume it",
+                    )));
+                }
+                408 | 416 | 429 | 500.. => return Err(Failure::Passing(answered)),
+                _ => {
+                    *missing = matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE);
+                    return Err(Failure::Final(answered));
+                }
+            }
+            let (start, mut body) = (offset, stream::Reader::new(response.bytes_stream()));
+            let cut = loop {
+                match body.read(&mut buffer) {
+                    Ok(0) => return Ok(()),
+                    Ok(n) => offset += out.write_all(&buffer[..n]).map(|()| n as u64)?,
+                    Err(error) => break Error::from(error),
+                }
+            };
+            // With neither a digest nor a version, halves of two different files could be joined.
+            if offset == start || !pinned && version.is_none() {
+                return Err(cut).context("the download was cut short").map_err(Failure::Passing);
+            }
+        }
+    }
+
+    fn client(&self) -> Result<&Client> {
+        let build = || {
+            let _entered = rt::runtime()?.enter();
+            let mut builder = Client::builder()
+                .user_agent(concat!("rocstack/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(Duration::from_secs(20))
+                .read_timeout(Duration::from_secs(120));
+            for (scheme, address) in self.proxies.clone() {
+                let proxy =
+                    reqwest::Proxy::custom(move |url| (url.scheme() == scheme).then(|| address.clone()));
+                builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
+            }
+            builder.build().map_err(|error| Error::caused_by(&error))
+        };
+        self.client.get_or_init(build).as_ref().map_err(Clone::clone)
+    }
+}

@@ -1,0 +1,123 @@
+//! Git sources, fetched by git itself so that its authentication and proxies apply.
+
+use std::path::Path;
+use std::process::Command;
+
+use bstr::ByteSlice;
+
+use super::scan::{self, Keep};
+use super::tree::Snapshot;
+use crate::error::{Context, Error, Result};
+use crate::recipe::GitSource;
+use crate::rt::process::output;
+use crate::rt::{self, Failure};
+use crate::store::Store;
+use crate::text::without_credentials;
+
+pub fn is_commit(rev: &str) -> bool {
+    rev.len() == 40 && rev.bytes().all(|b| b.is_ascii_hexdigit())
+}
+
+/// git, in `folder`, without the settings that would make a checkout differ between machines.
+pub fn command(folder: &Path) -> Command {
+    let mut git = Command::new("git");
+    git.current_dir(folder);
+    let settings = [
+        "core.autocrlf=false",
+        "core.eol=lf",
+        "core.symlinks=true",
+        "core.hooksPath=/dev/null",
+        "core.attributesFile=/dev/null",
+        "gc.auto=0",
+        "maintenance.auto=false",
+    ];
+    git.args(settings.iter().flat_map(|setting| ["-c", setting]));
+    // A git hook that runs rocstack has these set for its own repository.
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"] {
+        git.env_remove(name);
+    }
+    git
+}
+
+/// Runs git, trying again if the network was at fault.
+pub fn run(folder: &Path, args: &[&str]) -> Result<String> {
+    let said = rt::retry(|| {
+        output(command(folder).args(args)).map_err(|error| {
+            let signs = ["unable to access", "early EOF", "RPC failed", "Connection reset", "timed out"];
+            let passing =
+                error.output.as_deref().is_some_and(|said| signs.iter().any(|sign| said.contains(sign)));
+            if passing { Failure::Passing(error) } else { Failure::Final(error) }
+        })
+    })?;
+    Ok(said.to_str_lossy().into_owned())
+}
+
+/// The commit that a tag or branch names now. As for git, a tag wins over a branch.
+pub fn resolve(source: &GitSource) -> Result<String> {
+    let (url, rev) = (without_credentials(&source.url), &source.rev);
+    let listing = run(Path::new("."), &["ls-remote", "--", &source.url, rev, &format!("{rev}^{{}}")])
+        .context(format_args!("asking {url} for `{rev}`"))?;
+    let refs: Vec<_> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
+    let spellings = ["", "refs/", "refs/tags/", "refs/heads/"]
+        .into_iter()
+        .flat_map(|start| [format!("{start}{rev}^{{}}"), format!("{start}{rev}")]);
+    let mut commits = spellings.filter_map(|name| refs.iter().find(|(_, listed)| *listed == name));
+    commits.next().map(|(commit, _)| (*commit).to_owned()).ok_or_else(|| {
+        Error::input(format!("{url} has no tag or branch `{rev}`"))
+            .help("a commit must be written with all 40 digits")
+    })
+}
+
+/// Fetches one commit without its history, and of its files only those in `subdirs`.
+pub fn snapshot(store: &Store, source: &GitSource, commit: &str) -> Result<Snapshot> {
+    if !is_commit(commit) {
+        return Err(Error::input(format!("`{commit}` is not a commit id")));
+    }
+    let scratch = store.scratch_dir()?;
+    let git = |args: &[&str]| run(scratch.path(), args);
+    git(&["init", "--quiet", "--template="])?;
+    git(&["remote", "add", "--", "origin", &source.url])?;
+    let filter = if source.subdirs.is_empty() { "--no-filter" } else { "--filter=blob:none" };
+    if let Err(refusal) = git(&["fetch", "--quiet", "--no-tags", "--depth=1", filter, "origin", commit]) {
+        // Some servers hand out a commit only as part of a branch's history.
+        git(&["fetch", "--quiet", "--tags", filter, "origin"])?;
+        git(&["cat-file", "-e", commit])
+            .map_err(|_| Error { message: "the repository has no such commit".into(), ..refusal })
+            .bad_input()?;
+    }
+    let subdirs: Vec<String> = source.subdirs.iter().map(ToString::to_string).collect();
+    if !subdirs.is_empty() {
+        // Not cone mode, which would bring every file of the folders above as well.
+        let escape = |c: char| if "*?[\\ ".contains(c) { format!("\\{c}") } else { c.to_string() };
+        let patterns: String = subdirs
+            .iter()
+            .map(|subdir| format!("/{}\n", subdir.chars().map(escape).collect::<String>()))
+            .collect();
+        fs_err::create_dir_all(scratch.path().join(".git/info"))?;
+        fs_err::write(scratch.path().join(".git/info/sparse-checkout"), patterns)?;
+        git(&["config", "core.sparseCheckout", "true"])?;
+        git(&["config", "core.sparseCheckoutCone", "false"])?;
+    }
+    git(&["checkout", "--quiet", "--detach", commit])?;
+    if let Some(missing) =
+        subdirs.iter().find(|subdir| scratch.path().join(subdir).symlink_metadata().is_err())
+    {
+        return Err(
+            Error::input(format!("that commit has no {missing}")).help("check the source's `subdirs`")
+        );
+    }
+    if source.submodules {
+        let update = [
+            "--literal-pathspecs",
+            "submodule",
+            "update",
+            "--quiet",
+            "--init",
+            "--recursive",
+            "--depth=1",
+            "--",
+        ];
+        git(&update.into_iter().chain(subdirs.iter().map(String::as_str)).collect::<Vec<_>>())?;
+    }
+    scan::snapshot_scratch(store, scratch.path(), Keep::Files)
+}

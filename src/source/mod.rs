@@ -1,0 +1,212 @@
+//! Sources: from what a recipe asks for, through the lock, to a snapshot in the store.
+
+pub mod download;
+mod git;
+pub mod lock;
+mod patch;
+pub mod scan;
+pub mod tree;
+mod unpack;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::event::Task;
+use crate::oci::{Blob, Digest};
+use crate::plan::key::SourceInput;
+use crate::recipe::{Download, GitSource, Origin, Source};
+use crate::store::Store;
+use crate::text::without_credentials;
+use download::Downloader;
+use lock::{Ask, Pins};
+use tree::Snapshot;
+
+/// A file in a package archive, as a lock holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ArchiveFile {
+    pub name: String,
+    pub version: String,
+    /// Its path below the root of any mirror.
+    pub file: String,
+    pub size: u64,
+    pub sha256: Digest,
+}
+
+/// Debian's source packages. Finding one takes apt, and so a container, which is `build`'s business.
+pub trait SourcePackages: Sync {
+    fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile>;
+    fn download(&self, file: &ArchiveFile, task: &Task) -> Result<Blob>;
+}
+
+/// A source whose content is known, though it may not have been fetched.
+#[derive(Clone, Debug)]
+pub struct Identified {
+    pub input: SourceInput,
+    pub pinned: Pinned,
+    pub patches: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Pinned {
+    Local,
+    Url(Download, Digest),
+    Git(GitSource, String),
+    Debian(ArchiveFile),
+}
+
+#[derive(Serialize, Deserialize)]
+struct DownloadPin {
+    sha256: Digest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CommitPin {
+    commit: String,
+}
+
+/// With this a key is known without fetching, so a runner downloads only what it builds.
+#[derive(Serialize, Deserialize)]
+struct ContentPin {
+    content: Digest,
+}
+
+pub struct Sources<'a> {
+    pub store: &'a Store,
+    pub pins: &'a Pins,
+    pub downloader: &'a Downloader,
+    pub packages: &'a dyn SourcePackages,
+}
+
+impl Sources<'_> {
+    /// Pins a remote source, or snapshots a local one. `names` are those that `lock --update` may use.
+    pub fn identify(&self, source: &Source, names: &[&str], task: &Task) -> Result<Identified> {
+        let (pinned, ask) = match &source.origin {
+            Origin::Path { root, subdirs } => {
+                let content = scan::snapshot(self.store, root, subdirs, scan::Keep::Unignored);
+                return finish(source, Pinned::Local, content.map_err(|error| error.at(&source.site))?);
+            }
+            Origin::Url(download) => {
+                let sha256 = pin_download(self.pins, self.downloader, download, names, task)?;
+                let file = download.file_name();
+                (Pinned::Url(download.clone(), sha256), Ask::new("content", &file, &(sha256, &file))?)
+            }
+            Origin::Debian(package) => {
+                let file = self.packages.pin(package, names, task)?;
+                let ask = Ask::new("content", format!("{package} {}", file.version), &file.sha256)?;
+                (Pinned::Debian(file), ask)
+            }
+            Origin::Git(git) => {
+                let commit = self.pin_commit(git, names, task)?;
+                let what = format!("{} at {commit:.12}", git.name());
+                let ask = Ask::new("content", what, &(&commit, &git.subdirs, git.submodules))?;
+                (Pinned::Git(git.clone(), commit), ask)
+            }
+        };
+        let fetch = || Ok(ContentPin { content: self.fetch(&pinned, task)?.tree.content()? });
+        let content = self.pins.get_or(&ask, &[], fetch)?.content;
+        finish(source, pinned, content)
+    }
+
+    fn pin_commit(&self, git: &GitSource, names: &[&str], task: &Task) -> Result<String> {
+        if git::is_commit(&git.rev) {
+            return Ok(git.rev.to_lowercase());
+        }
+        let ask = Ask::new(
+            "commit",
+            format!("{} {}", git.name(), git.rev),
+            &(without_credentials(&git.url), &git.rev),
+        )?;
+        let resolve = || {
+            self.downloader.require_network(&ask.what)?;
+            task.phase(format_args!("looking up {}", ask.what));
+            git::resolve(git).map(|commit| CommitPin { commit })
+        };
+        Ok(self.pins.get_or(&ask, names, resolve)?.commit)
+    }
+
+    /// The source as it was identified, before any patch.
+    pub fn snapshot(&self, source: &Identified, task: &Task) -> Result<Snapshot> {
+        let expected = source.input.content;
+        if let Some(snapshot) = Snapshot::find(self.store, &expected) {
+            return Ok(snapshot);
+        }
+        let snapshot = self.fetch(&source.pinned, task)?;
+        match snapshot.tree.content()? {
+            content if content == expected => Ok(snapshot),
+            content => Err(Error::build(format!("its content is {content}, but the lock says {expected}"))
+                .help("if the lock was edited by hand, restore it or run `rocstack lock --update`")),
+        }
+    }
+
+    /// The source as its build gets it.
+    pub fn patched(&self, source: &Identified, task: &Task) -> Result<Snapshot> {
+        let snapshot = self.snapshot(source, task)?;
+        if source.patches.is_empty() {
+            Ok(snapshot)
+        } else {
+            patch::apply(self.store, &snapshot, &source.patches)
+        }
+    }
+
+    fn fetch(&self, pinned: &Pinned, task: &Task) -> Result<Snapshot> {
+        let (blob, name) = match pinned {
+            Pinned::Local => {
+                return Err(Error::new(crate::error::Kind::Corrupt, "a snapshot has vanished from the store"));
+            }
+            Pinned::Git(git, commit) => {
+                let what = format!("{} at {commit:.12}", git.name());
+                self.downloader.require_network(&what)?;
+                task.phase(format_args!("fetching {what}"));
+                return git::snapshot(self.store, git, commit).context(format_args!("fetching {what}"));
+            }
+            Pinned::Url(download, sha256) => {
+                (self.downloader.fetch_one(download, Some(sha256), task)?, download.file_name())
+            }
+            Pinned::Debian(file) => (self.packages.download(file, task)?, download::file_name(&file.file)),
+        };
+        task.phase(format_args!("unpacking {name}"));
+        unpack::snapshot(self.store, &blob, &name)
+    }
+}
+
+/// The download's SHA-256: the recipe's, else the lock's, else that of what it is today.
+pub fn pin_download(
+    pins: &Pins,
+    downloader: &Downloader,
+    download: &Download,
+    names: &[&str],
+    task: &Task,
+) -> Result<Digest> {
+    if let Some(sha256) = download.sha256 {
+        return Ok(sha256);
+    }
+    let name = download.file_name();
+    let ask = Ask::new("download", &name, &without_credentials(&download.url))?;
+    let resolve = || {
+        let blob = downloader.fetch_one(download, None, task)?;
+        unpack::verify(&downloader.store, &blob, &name)?;
+        Ok(DownloadPin { sha256: blob.digest })
+    };
+    Ok(pins.get_or(&ask, names, resolve)?.sha256)
+}
+
+fn finish(source: &Source, pinned: Pinned, content: Digest) -> Result<Identified> {
+    let patches: Vec<_> = source.patches.iter().map(|path| patch::read(path)).collect::<Result<_>>()?;
+    Ok(Identified {
+        input: SourceInput { content, patches: patches.iter().map(Digest::of).collect() },
+        pinned,
+        patches,
+    })
+}
+
+impl Download {
+    pub fn file_name(&self) -> String {
+        download::file_name(&self.url)
+    }
+}
+
+impl GitSource {
+    pub fn name(&self) -> String {
+        download::file_name(self.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/'))
+    }
+}

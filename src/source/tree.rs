@@ -1,0 +1,147 @@
+//! A source tree as a build sees it: paths, bytes and the executable bit, and nothing else.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::oci::tar::{Entry, Node, Writer};
+use crate::oci::{Blob, Digest, EntryPath, Hashing};
+use crate::store::{Record, Store};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Leaf {
+    Dir,
+    File(Blob),
+    Executable(Blob),
+    Link(#[serde(with = "hex")] Vec<u8>),
+}
+
+impl Leaf {
+    pub fn file(blob: Blob, mode: u32) -> Self {
+        if mode & 0o100 == 0 { Self::File(blob) } else { Self::Executable(blob) }
+    }
+
+    pub fn blob(&self) -> Option<Blob> {
+        match self {
+            Self::File(blob) | Self::Executable(blob) => Some(*blob),
+            Self::Dir | Self::Link(_) => None,
+        }
+    }
+
+    fn entry(&self) -> Entry {
+        match self {
+            Self::Dir => Entry::dir(),
+            Self::File(blob) => Entry::file(blob.size),
+            Self::Executable(blob) => Entry { mode: 0o755, ..Entry::file(blob.size) },
+            Self::Link(target) => Entry::new(Node::Symlink(target.clone()), 0o777),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tree(pub BTreeMap<EntryPath, Leaf>);
+
+impl Tree {
+    /// Adds a leaf and the folders above it.
+    pub fn insert(&mut self, path: EntryPath, leaf: Leaf) {
+        for folder in path.ancestors() {
+            if self.0.contains_key(&folder) {
+                break;
+            }
+            self.0.insert(folder, Leaf::Dir);
+        }
+        self.0.insert(path, leaf);
+    }
+
+    /// What goes in a key.
+    pub fn content(&self) -> Result<Digest> {
+        Digest::of_json(self)
+    }
+
+    /// Everything but the folders.
+    pub fn files(&self) -> BTreeMap<&EntryPath, &Leaf> {
+        self.0.iter().filter(|(_, leaf)| **leaf != Leaf::Dir).collect()
+    }
+}
+
+/// A tree with its bytes, kept under its content digest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub tree: Tree,
+    pub archive: Blob,
+}
+
+impl Record for Snapshot {
+    const KIND: &'static str = "snapshots";
+}
+
+impl Snapshot {
+    pub fn find(store: &Store, content: &Digest) -> Option<Self> {
+        store.get::<Self>(content).filter(|snapshot| store.has_blob(&snapshot.archive))
+    }
+
+    /// Copies `tree` into the store, making sure that each file is still the one that was hashed.
+    pub fn take<R: Read>(store: &Store, tree: Tree, open: impl Fn(&EntryPath) -> Result<R>) -> Result<Self> {
+        let archive = store.put_blob(|out| {
+            let mut writer = Writer::new(out);
+            for (path, leaf) in &tree.0 {
+                let Some(expected) = leaf.blob() else {
+                    writer.append(path, &leaf.entry(), io::empty())?;
+                    continue;
+                };
+                let mut content = Hashing::new(open(path)?);
+                writer.append(path, &leaf.entry(), &mut content)?;
+                if content.blob() != expected {
+                    return Err(
+                        Error::environment(format!("{path} changed while it was read")).help("run it again")
+                    );
+                }
+            }
+            writer.finish()
+        })?;
+        let snapshot = Self { tree, archive };
+        store.put(&snapshot.tree.content()?, &snapshot)?;
+        Ok(snapshot)
+    }
+
+    /// Writes the tree into a new, empty folder. No entry of a tree lies beneath a link, so
+    /// nothing lands outside it.
+    pub fn write_to(&self, store: &Store, folder: &Path) -> Result<()> {
+        store.read_tar(&self.archive, |path, entry, content| {
+            let path = folder.join(path.as_path());
+            match entry.node {
+                Node::Dir => fs_err::create_dir(path)?,
+                Node::Symlink(target) => {
+                    fs_err::os::unix::fs::symlink(std::ffi::OsStr::from_bytes(&target), path)?
+                }
+                _ => {
+                    let mut file = fs_err::File::create_new(path)?;
+                    io::copy(content, &mut file)?;
+                    file.set_permissions(PermissionsExt::from_mode(entry.mode))?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A change here makes every lock's `content` pins wrong.
+    #[test]
+    fn golden_content() {
+        let mut tree = Tree::default();
+        tree.insert(EntryPath::new("src/a.c").unwrap(), Leaf::file(Blob::of(b"a"), 0o600));
+        tree.insert(EntryPath::new("configure").unwrap(), Leaf::file(Blob::of(b"b"), 0o700));
+        tree.insert(EntryPath::new(b"l\xff").unwrap(), Leaf::Link(b"../x".to_vec()));
+        insta::assert_snapshot!(tree.content().unwrap(), @"");
+    }
+}

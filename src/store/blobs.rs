@@ -1,0 +1,110 @@
+//! Blobs: files named by their SHA-256, verified whenever they are read.
+
+use std::io::{self, BufWriter, Read, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use super::Store;
+use crate::error::{Error, Kind, Result};
+use crate::oci::{Blob, Digest, EPOCH, Hashing};
+
+/// Every blob gets this time, so any later write to it shows without reading it.
+fn sealed_time() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(EPOCH)
+}
+
+impl Store {
+    pub fn blob_path(&self, digest: &Digest) -> PathBuf {
+        self.root.join("blobs/sha256").join(digest.hex())
+    }
+
+    /// The blob, if it is here and intact as far as can be told cheaply.
+    pub fn blob(&self, digest: &Digest) -> Option<Blob> {
+        let path = self.blob_path(digest);
+        let metadata = path.metadata().ok()?;
+        if metadata.modified().ok()? != sealed_time() {
+            let file = std::fs::File::open(&path).ok()?;
+            if Blob::of_reader(&file).ok()?.digest != *digest {
+                return None;
+            }
+            if self.is_writable() {
+                // A copied store has other times. Without this it is merely slower.
+                let _ = file.set_modified(sealed_time());
+            }
+        }
+        Some(Blob { digest: *digest, size: metadata.len() })
+    }
+
+    pub fn has_blob(&self, blob: &Blob) -> bool {
+        self.blob(&blob.digest) == Some(*blob)
+    }
+
+    pub fn put_blob(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Blob> {
+        self.put_blob_if(write, |_| Ok(()))
+    }
+
+    /// Keeps what `write` writes, provided that `accept` does.
+    pub fn put_blob_if(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+        accept: impl FnOnce(&Blob) -> Result<()>,
+    ) -> Result<Blob> {
+        let mut out = BufWriter::with_capacity(256 * 1024, Hashing::new(self.temp_file()?));
+        write(&mut out)?;
+        let hashed = out.into_inner().map_err(io::IntoInnerError::into_error)?;
+        let blob = hashed.blob();
+        accept(&blob)?;
+        hashed.inner.as_file().set_modified(sealed_time())?;
+        super::commit(hashed.inner, &self.blob_path(&blob.digest))?;
+        Ok(blob)
+    }
+
+    /// Reads a blob. If it is damaged, it is dropped, and the read of its last bytes fails with
+    /// [`Kind::Corrupt`].
+    pub fn read_blob(&self, blob: &Blob) -> Result<impl Read + use<>> {
+        let path = self.blob_path(&blob.digest);
+        let file = fs_err::File::open(&path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Error::new(Kind::Corrupt, format!("{} has vanished", path.display())),
+            _ => error.into(),
+        })?;
+        Ok(Verified { reader: Hashing::new(file), expected: *blob, left: blob.size, path })
+    }
+
+    /// `result`, unless it failed because `blob` is damaged: a parser meets a flipped byte before
+    /// the digest does.
+    pub fn suspecting<T>(&self, blob: &Blob, result: Result<T>) -> Result<T> {
+        if result.is_err() {
+            io::copy(&mut self.read_blob(blob)?, &mut io::sink())?;
+        }
+        result
+    }
+
+    /// Visits the entries of a blob that is a tar archive.
+    pub fn read_tar(
+        &self,
+        blob: &Blob,
+        visit: impl FnMut(crate::oci::EntryPath, crate::oci::tar::Entry, &mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
+        self.suspecting(blob, crate::oci::tar::read(self.read_blob(blob)?, visit))
+    }
+}
+
+struct Verified {
+    reader: Hashing<fs_err::File>,
+    expected: Blob,
+    left: u64,
+    path: PathBuf,
+}
+
+impl Read for Verified {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let n = self.reader.read(buffer)?;
+        self.left = self.left.saturating_sub(n as u64);
+        let at_end = self.left == 0 || n == 0 && !buffer.is_empty();
+        if at_end && self.reader.blob() != self.expected {
+            let _ = std::fs::remove_file(&self.path);
+            return Err(Error::new(Kind::Corrupt, format!("{} was damaged", self.path.display())).into());
+        }
+        Ok(n)
+    }
+}

@@ -1,0 +1,175 @@
+//! The content-addressed store, shared by concurrent jobs.
+//!
+//! Everything is written to a scratch folder, synced and renamed into place, and a record is
+//! written after the blobs that it names. So a reader sees a whole thing or nothing.
+
+mod blobs;
+mod locks;
+mod packed;
+mod records;
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+pub use locks::{Lock, Owner};
+pub use records::Record;
+
+use crate::error::{Context, Error, Result};
+use crate::event::Events;
+use crate::oci::Digest;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    id: String,
+}
+
+pub enum Access {
+    /// Changes nothing on disk; the store need not exist.
+    Read,
+    /// Beside other jobs, but not beside `gc`.
+    Shared,
+    Exclusive,
+}
+
+pub struct Store {
+    root: PathBuf,
+    /// Marks this store's images, containers and volumes on an engine that others use too.
+    pub id: String,
+    owner: Option<Owner>,
+    _gate: Option<Lock>,
+}
+
+impl Store {
+    /// `$ROCSTACK_HOME`, or `rocstack` in the XDG cache directory.
+    pub fn default_root() -> Result<PathBuf> {
+        let var = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        var("ROCSTACK_HOME")
+            .or_else(|| Some(var("XDG_CACHE_HOME")?.join("rocstack")))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/rocstack")))
+            .ok_or_else(|| Error::environment("there is no home folder").help("set ROCSTACK_HOME"))
+    }
+
+    pub fn open(root: &Path, access: Access, events: &Events) -> Result<Self> {
+        let root = std::path::absolute(root)?;
+        let mut store = Self { root, id: String::new(), owner: None, _gate: None };
+        let path = store.root.join("store.json");
+        // A newer store must be refused before anything is written to it.
+        let mut header = read_header(&path)?;
+        if !matches!(access, Access::Read) {
+            let gate = store.root.join("gate.lock");
+            store._gate = Some(match access {
+                Access::Exclusive => {
+                    Lock::exclusive(&gate, || events.note("waiting for this store's running jobs"))
+                }
+                _ => Lock::shared(&gate, || events.note("waiting for `rocstack gc`")),
+            }?);
+            let owner = Owner::register(&store.root.join("work"))?;
+            if header.is_none() {
+                let id = Digest::of(format!("{} {}", owner.name, jiff::Timestamp::now())).short();
+                let mut file = temp_file_in(&owner.folder)?;
+                serde_json::to_writer(&mut file, &Header { format: FORMAT, id })?;
+                file.as_file().sync_all()?;
+                // Losing this race to another first job is fine: its header is read next.
+                let _ = file.persist_noclobber(&path);
+                header = read_header(&path)?;
+            }
+            store.owner = Some(owner);
+        }
+        store.id = header.map(|header| header.id).unwrap_or_default();
+        Ok(store)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    pub fn owner(&self) -> Result<&Owner> {
+        self.owner.as_ref().ok_or_else(|| Error::environment("the store is open for reading only"))
+    }
+
+    /// The jobs that died without cleaning up.
+    pub fn dead_owners(&self) -> Vec<Owner> {
+        self.owner.as_ref().map(Owner::dead_siblings).unwrap_or_default()
+    }
+
+    /// Waits until no other job is making `key`. Look for the result again once it is held.
+    pub fn lock(&self, key: &Digest, waiting: impl FnOnce()) -> Result<Lock> {
+        Lock::exclusive(&self.root.join("locks").join(key.hex()), waiting)
+    }
+
+    pub fn log_path(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.root.join("logs");
+        fs_err::create_dir_all(&folder)?;
+        Ok(folder.join(format!("{name}.log")))
+    }
+
+    /// A nameless file on the store's disk.
+    pub fn scratch_file(&self) -> Result<File> {
+        tempfile::tempfile_in(&self.owner()?.folder).context("making a scratch file in the store")
+    }
+
+    pub fn scratch_dir(&self) -> Result<tempfile::TempDir> {
+        Ok(tempfile::tempdir_in(&self.owner()?.folder)?)
+    }
+
+    fn temp_file(&self) -> Result<NamedTempFile> {
+        temp_file_in(&self.owner()?.folder)
+    }
+}
+
+fn read_header(path: &Path) -> Result<Option<Header>> {
+    let bytes = match fs_err::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes?,
+    };
+    let unusable = |why: String| Error::environment(format!("{} {why}", path.display()));
+    let damaged = |_| unusable("is damaged".into()).help("delete that file; the cached layers stay");
+    let header: Header = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if header.format > FORMAT {
+        return Err(unusable(format!("has format {}, and this rocstack reads {FORMAT}", header.format))
+            .help("upgrade rocstack, or set ROCSTACK_HOME to another folder"));
+    }
+    Ok(Some(header))
+}
+
+/// A file to be renamed into place. It gets the usual mode, so that a group can share a store.
+pub fn temp_file_in(folder: &Path) -> Result<NamedTempFile> {
+    Ok(tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?)
+}
+
+/// Syncs `file` and gives it its name.
+pub fn commit(file: NamedTempFile, path: &Path) -> Result<()> {
+    file.as_file().sync_all()?;
+    if let Some(folder) = path.parent() {
+        fs_err::create_dir_all(folder)?;
+    }
+    file.persist(path)
+        .map(drop)
+        .map_err(|failed| failed.error)
+        .context(format_args!("writing {}", path.display()))
+}
+
+/// Writes any file so that readers see the old content or the whole of the new.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    fs_err::create_dir_all(folder)?;
+    let mut file = temp_file_in(folder)?;
+    let mut out = std::io::BufWriter::with_capacity(256 * 1024, &mut file);
+    write(&mut out)?;
+    out.flush()?;
+    drop(out);
+    commit(file, &path)
+}

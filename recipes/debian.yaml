@@ -41,6 +41,6 @@ bench:
   expect:
     libraries: {libmpi.so: openmpi, librccl.so: rccl}
   suites:
-    - {name: mpi-alltoall, args: alltoall --backend mpi}
-    - {name: mpi-all-reduce, args: all_reduce --backend mpi}
+    - {name: mpi-alltoall, args: alltoall --backend mpi, gpus: 0}
+    - {name: mpi-all-reduce, args: all_reduce --backend mpi, gpus: 0}
     - {name: rccl-all-reduce, args: all_reduce --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}

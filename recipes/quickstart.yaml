@@ -23,9 +23,9 @@ bench:
   expect:
     libraries: {libmpi.so: runtime, librccl.so: runtime}
   suites:
-    - {name: mpi-all-gather, args: all_gather --backend mpi}
-    - {name: mpi-broadcast, args: broadcast --backend mpi}
-    - {name: mpi-alltoall, args: alltoall --backend mpi}
-    - {name: mpi-all-reduce, args: all_reduce --backend mpi}
+    - {name: mpi-all-gather, args: all_gather --backend mpi, gpus: 0}
+    - {name: mpi-broadcast, args: broadcast --backend mpi, gpus: 0}
+    - {name: mpi-alltoall, args: alltoall --backend mpi, gpus: 0}
+    - {name: mpi-all-reduce, args: all_reduce --backend mpi, gpus: 0}
     - {name: rccl-all-reduce, args: all_reduce --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}
     - {name: rccl-alltoall, args: alltoall --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}

@@ -3,15 +3,20 @@
 //! The command line is the interface that is kept stable, so [`main`] is all that is public.
 //! `docs/architecture.md` has a map of the modules.
 
+mod bench;
 mod build;
 mod cli;
 mod engine;
 mod error;
 mod event;
+mod host;
+mod launch;
 mod mpi;
 mod oci;
 mod plan;
+mod publish;
 mod recipe;
+mod replay;
 mod report;
 mod rt;
 mod source;

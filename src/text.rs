@@ -9,17 +9,32 @@ use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
 
-/// Reads a text file of at most `limit` bytes, without its BOM and with Unix line ends.
+/// UTF-8, from a stream that may start with the BOM of UTF-8 or UTF-16.
+pub fn decoded(input: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(input)
+}
+
+/// Reads a text file of at most `limit` bytes, with Unix line ends.
 pub fn read_file(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    fs_err::File::open(path).bad_input()?.take(limit + 1).read_to_end(&mut bytes).bad_input()?;
+    decoded(fs_err::File::open(path).bad_input()?).take(limit + 1).read_to_end(&mut bytes).bad_input()?;
     let path = path.display();
     if bytes.len() as u64 > limit {
         return Err(Error::input(format!("{path} is over the limit of {}", size(limit))));
     }
     let text = String::from_utf8(bytes)
         .map_err(|_| Error::input(format!("{path} is not UTF-8 text")).help("save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n"))
+}
+
+/// JSON that a user has kept. One whose `field` is above `known` is refused as too new, not as damaged.
+pub fn versioned_json<T: serde::de::DeserializeOwned>(text: &str, field: &str, known: u32) -> Result<T> {
+    let json: serde_json::Value = serde_json::from_str(text).bad_input()?;
+    if let Some(version) = json[field].as_u64().filter(|version| *version > known.into()) {
+        return Err(Error::input(format!("it has {field} {version}, and this rocstack reads {known}"))
+            .help("upgrade rocstack"));
+    }
+    serde_json::from_value(json).bad_input()
 }
 
 /// "a, b, c and 4 more".

@@ -129,7 +129,7 @@ impl Builder<'_> {
             return Ok(packages);
         }
         // The answer depends on what is installed already, so new pins below mean new pins here.
-        let mut installed = vec![self.base_pin()?.key()?];
+        let mut installed = vec![self.base_identity()?];
         for below in &step.beneath {
             installed.extend(self.packages(*below, task)?.iter().map(|package| package.sha256));
         }
@@ -323,7 +323,7 @@ impl SourcePackages for Builder<'_> {
     fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile> {
         let distribution = match &self.recipe.base {
             Base::Debian(name) | Base::Image(name) => name,
-            Base::Rootfs(_) => &self.base_pin()?.key()?.to_string(),
+            Base::Rootfs(_) => &self.base_identity()?.to_string(),
         };
         let ask = Ask::new("source package", package, &(package, distribution))?;
         self.pins.get_or(&ask, names, || {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Builder, Layers, Made, bootstrap, capture};
 use crate::engine::EngineImage;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::image::{Env, ImageConfig, architecture};
 use crate::oci::{Blob, Digest, compress, registry};
@@ -100,6 +100,17 @@ impl Builder<'_> {
             }
         };
         self.base_pin.get_or_init(pin).as_ref().map_err(Clone::clone)
+    }
+
+    /// What the packages above it are pinned against. Of an archive, only its files count.
+    pub(super) fn base_identity(&self) -> Result<Digest> {
+        match self.base_pin()? {
+            Pin::Rootfs(..) if self.base.get().is_none() && !self.session.store.is_writable() => {
+                Err(Error::new(Kind::Inconclusive, "the base has not been read yet"))
+            }
+            Pin::Rootfs(..) => Digest::of_json(&self.base()?.config.diff_ids),
+            pin => pin.key(),
+        }
     }
 
     pub(super) fn base(&self) -> Result<&Base> {
@@ -211,7 +222,7 @@ impl Builder<'_> {
     }
 
     /// The base and `layers` on top of it, as an engine can be given them.
-    pub(super) fn file_system<'b>(&'b self, layers: Vec<(&'b str, Made)>) -> Result<FileSystem<'b>> {
+    pub fn file_system<'b>(&'b self, layers: Vec<(&'b str, Made)>) -> Result<FileSystem<'b>> {
         let base = self.base()?;
         let diff_ids = base
             .config

@@ -35,10 +35,7 @@ impl std::str::FromStr for Location {
 
     /// A registry must be named with its host, so that a folder's name never leads to a public one.
     fn from_str(text: &str) -> Result<Self> {
-        let names_host = text.split_once('/').is_some_and(|(host, _)| {
-            host == "localhost" || !host.starts_with('.') && host.contains(['.', ':'])
-        });
-        if names_host && !std::path::Path::new(text).exists() {
+        if registry::names_host(text) && !std::path::Path::new(text).exists() {
             registry::parse(text).map(Self::Registry)
         } else {
             Ok(Self::Folder(text.into()))

@@ -97,7 +97,9 @@ impl Builder<'_> {
             // `plan` snapshots nothing, so a local tree has to be read again.
             let on_disk = || {
                 self.plan.steps[id].layer.sources.values().find_map(|source| match &source.origin {
-                    Origin::Path { root, subdirs } => scan::tree(store, root, subdirs, Keep::Unignored)
+                    Origin::Path { root, subdirs } => self
+                        .fetcher()
+                        .local_tree(root, subdirs)
                         .ok()
                         .map(|(_, tree)| tree)
                         .filter(|tree| tree.content().ok() == Some(*new)),

@@ -7,6 +7,7 @@ pub mod cache;
 mod capture;
 mod check;
 mod container;
+pub mod gc;
 mod image;
 mod incremental;
 mod inventory;
@@ -28,8 +29,9 @@ pub use obtain::{Made, Status};
 pub use session::{Layers, Session};
 
 use crate::error::{Context, Error, Kind, Result, suggest};
+use crate::oci::registry;
 use crate::plan::{Plan, StepId};
-use crate::recipe::{Name, Origin, Recipe};
+use crate::recipe::{Base, Name, Origin, Recipe, Source};
 use crate::source::lock::{Pins, Policy};
 use crate::source::{ArchiveFile, Identified, Sources};
 
@@ -61,7 +63,9 @@ pub struct Builder<'a> {
     pub recipe: Recipe,
     pub plan: Plan,
     pub pins: Pins,
-    options: Options,
+    pub options: Options,
+    /// The sources that `--source` stands in for, without their patches.
+    pub replaced: BTreeMap<(StepId, Name), Source>,
     base_pin: OnceLock<Result<base::Pin>>,
     base: OnceLock<Result<base::Base>>,
     slots: Vec<Slot>,
@@ -71,6 +75,14 @@ impl<'a> Builder<'a> {
     /// Checks all that can be checked without an engine or a network.
     pub fn new(session: &'a Session, mut recipe: Recipe, options: Options) -> Result<Self> {
         Plan::new(&recipe)?;
+        let mut replaced = BTreeMap::new();
+        for (id, layer) in recipe.layers.values().enumerate() {
+            let sources =
+                layer.sources.iter().filter(|(name, _)| options.sources.contains_key(name.as_str()));
+            replaced.extend(sources.map(|(name, source)| {
+                ((id, name.clone()), Source { patches: Vec::new(), ..source.clone() })
+            }));
+        }
         substitute(&mut recipe, &options)?;
         let plan = Plan::new(&recipe)?;
         for step in plan.order(&plan.image) {
@@ -96,6 +108,7 @@ impl<'a> Builder<'a> {
             plan,
             pins,
             options,
+            replaced,
             base_pin: OnceLock::new(),
             base: OnceLock::new(),
             slots,
@@ -146,7 +159,7 @@ impl<'a> Builder<'a> {
         step.name.split(':').take(1).chain(step.layer.packages.iter().map(String::as_str)).collect()
     }
 
-    fn fetcher(&self) -> Sources<'_> {
+    pub fn fetcher(&self) -> Sources<'_> {
         Sources {
             store: &self.session.store,
             pins: &self.pins,
@@ -179,6 +192,22 @@ impl<'a> Builder<'a> {
     /// The base's layer, unless the base is an image.
     pub fn made_base(&self) -> Result<Option<&Made>> {
         Ok(self.base()?.made.as_ref())
+    }
+
+    /// A base image's exact place in its registry, and its number of layers.
+    pub fn base_origin(&self) -> Result<Option<(registry::Reference, usize)>> {
+        let (Base::Image(name), base::Pin::Image(pin)) = (&self.recipe.base, self.base_pin()?) else {
+            return Ok(None);
+        };
+        let reference = registry::parse(name)?;
+        Ok(pin
+            .digest
+            .map(|digest| (reference.clone_with_digest(digest.to_string()), pin.config.diff_ids.len())))
+    }
+
+    /// The base alone on the engine: enough of an image to look at the engine's host with.
+    pub fn load_base(&self) -> Result<String> {
+        self.load_file_system(&[], &self.session.events.task("base"))
     }
 
     fn shell_command(&self, flags: &[&str]) -> String {

@@ -103,12 +103,7 @@ impl Session {
         if is_ready()? {
             return Ok(name);
         }
-        let shared = |other: &ImageConfig| {
-            config.diff_ids.iter().zip(&other.diff_ids).take_while(|(a, b)| a == b).count()
-        };
-        let others = engine.images(&engine.tags("localhost/rocstack/*")?)?;
-        let held =
-            others.iter().map(|other| shared(&other.config)).chain([layers.held()?]).max().unwrap_or(0);
+        let held = self.layers_held(config, Some("localhost/rocstack/*"))?.max(layers.held()?);
         let send = |held| {
             self.send(&name, config, layers, held, task)?;
             is_loaded()?
@@ -121,6 +116,20 @@ impl Session {
         sent.context("loading an image into the engine")?;
         self.remember(&name, config)?;
         Ok(name)
+    }
+
+    /// How many of the image's bottom layers the engine has, in images whose names match `pattern`.
+    pub fn layers_held(&self, config: &ImageConfig, pattern: Option<&str>) -> Result<usize> {
+        let engine = self.engine()?;
+        let shared = |other: &ImageConfig| {
+            config.diff_ids.iter().zip(&other.diff_ids).take_while(|(a, b)| a == b).count()
+        };
+        Ok(engine
+            .images(&engine.tags(pattern)?)?
+            .iter()
+            .map(|other| shared(&other.config))
+            .max()
+            .unwrap_or(0))
     }
 
     fn send(
@@ -152,8 +161,9 @@ impl Session {
             layers: blobs.into_iter().map(|blob| (MediaType::ImageLayer, blob)).collect(),
             annotations: Default::default(),
         };
+        let config_path = oci::archive::blob_path(&manifest.config.1.digest);
         self.engine()?.load(|out| {
-            oci::archive::write(out, name, &manifest, &json, held, |blob| {
+            oci::archive::write(out, name, &manifest, &[(&config_path, &json)], held, |blob| {
                 Ok(task.meter(self.store.read_blob(blob)?))
             })
         })

@@ -15,6 +15,8 @@ impl Exit {
     pub const SUCCESS: Self = Self(0);
     /// A bad verdict, a regression or a failed verification.
     pub const FAILURE: Self = Self(1);
+    /// Of `exec --timeout`, as of timeout(1).
+    pub const TIMED_OUT: Self = Self(124);
 
     pub fn success_if(succeeded: bool) -> Self {
         if succeeded { Self::SUCCESS } else { Self::FAILURE }
@@ -42,7 +44,10 @@ impl From<Exit> for ExitCode {
 pub fn report(error: &Error, json: bool) -> Exit {
     // Ctrl-C also reaches the programs that rocstack runs, which then fail in their own ways.
     let error = &crate::rt::check_interrupt().err().unwrap_or_else(|| error.clone());
-    let exit = Exit::from(error.kind);
+    report_as(error, error.kind.into(), json)
+}
+
+pub fn report_as(error: &Error, exit: Exit, json: bool) -> Exit {
     let _ = std::io::stderr().write_all(draw(error).as_bytes());
     if json && !super::output::has_printed() {
         let _ = super::output::json(

@@ -36,7 +36,7 @@ impl Global {
 }
 
 /// Settings of this machine, which a recipe cannot name.
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "This machine")]
 pub struct Machine {
     /// Layers to build at once, and $JOBS in each [default: the number of cores]
@@ -162,13 +162,29 @@ impl RecipeFlags {
         }
     }
 
-    pub fn load(&self, recipe: &Path, global: &Global) -> Result<recipe::Recipe> {
-        let set: BTreeMap<_, _> = self.set.iter().cloned().collect();
-        recipe::load(recipe, &set, &|| Ok(format!("{}", global.json)))
+    pub fn load(&self, session: &Session, recipe: &Path, global: &Global) -> Result<recipe::Recipe> {
+        self.load_with(session, recipe, global, None)
+    }
+
+    /// With one more param set.
+    pub fn load_with(
+        &self,
+        session: &Session,
+        recipe: &Path,
+        global: &Global,
+        param: Option<(String, String)>,
+    ) -> Result<recipe::Recipe> {
+        let set: BTreeMap<_, _> = self.set.iter().cloned().chain(param).collect();
+        // A remote host is looked at from the recipe's base, which no gfx target changes.
+        let base = || {
+            let without_targets = recipe::load(recipe, &set, &|| Ok(String::new()))?;
+            Builder::new(session, without_targets, self.options(recipe))?.load_base()
+        };
+        recipe::load(recipe, &set, &|| super::target::host(session, global, base)?.auto_targets())
     }
 
     pub fn builder<'a>(&self, session: &'a Session, recipe: &Path, global: &Global) -> Result<Builder<'a>> {
-        Builder::new(session, self.load(recipe, global)?, self.options(recipe))
+        Builder::new(session, self.load(session, recipe, global)?, self.options(recipe))
     }
 }
 

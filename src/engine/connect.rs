@@ -14,14 +14,19 @@ use crate::text::without_credentials;
 /// Loading or exporting a ROCm image can take this long, and Ctrl-C ends any wait.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
-pub fn connect() -> Result<(Docker, String)> {
-    let (endpoint, certificates) = match var("DOCKER_HOST") {
+/// The engine's address, and the folder of its TLS files.
+pub fn endpoint() -> Result<(String, Option<PathBuf>)> {
+    Ok(match var("DOCKER_HOST") {
         Some(endpoint) => {
             let folder = || var("DOCKER_CERT_PATH").map_or_else(config_folder, PathBuf::from);
             (endpoint, var("DOCKER_TLS_VERIFY").map(|_| folder()))
         }
         None => context()?.unwrap_or_else(|| ("unix:///var/run/docker.sock".to_owned(), None)),
-    };
+    })
+}
+
+pub fn connect() -> Result<(Docker, String)> {
+    let (endpoint, certificates) = endpoint()?;
     let connected = rt::wait(async {
         let docker = match certificates.filter(|_| endpoint.starts_with("tcp://")) {
             Some(folder) => {

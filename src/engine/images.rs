@@ -49,12 +49,14 @@ impl Engine {
         image.map(EngineImage::new).transpose()
     }
 
-    /// The tags whose repository matches `pattern`.
-    pub fn tags(&self, pattern: &str) -> Result<Vec<String>> {
-        let options =
-            ListImagesOptions { filters: filter("reference", pattern.to_owned()), ..Default::default() };
+    /// The tags whose repository matches `pattern`, or all.
+    pub fn tags(&self, pattern: Option<&str>) -> Result<Vec<String>> {
+        let options = ListImagesOptions {
+            filters: pattern.and_then(|pattern| filter("reference", pattern.to_owned())),
+            ..Default::default()
+        };
         let images = call(self.docker.list_images(Some(options))).context("listing images")?;
-        Ok(images.into_iter().flat_map(|image| image.repo_tags).collect())
+        Ok(images.into_iter().flat_map(|image| image.repo_tags).filter(|tag| !tag.starts_with('<')).collect())
     }
 
     /// Those of `names` that the engine has.

@@ -15,7 +15,7 @@ use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, Remov
 
 pub use container::{Change, Container};
 pub use images::EngineImage;
-pub use running::{Output, Running};
+pub use running::Output;
 pub use spec::{Bind, ContainerSpec, Device, Network, Volume};
 
 use crate::error::{Context, Error, Result};
@@ -76,17 +76,25 @@ impl Engine {
     pub fn connect(store: Arc<Store>) -> Result<Self> {
         let (docker, endpoint) = connect::connect()?;
         let engine = Self { docker, store, endpoint };
-        for dead in engine.store.dead_owners() {
-            if engine.remove_containers_of(&dead.name).is_err() {
-                dead.leave_trace();
-            }
-        }
+        engine.reap();
         Ok(engine)
     }
 
-    /// Whether the engine's host shares this machine's kernel, and so its GPUs.
-    pub fn is_local(&self) -> bool {
-        self.endpoint.starts_with("unix://")
+    /// Removes the containers and volumes of this store's dead jobs.
+    pub fn reap(&self) {
+        for dead in self.store.dead_owners() {
+            if self.remove_containers_of(&dead.name).is_err() {
+                dead.leave_trace();
+            }
+        }
+    }
+
+    /// The endpoint of the chosen engine, unless that shares this machine's kernel, and so its GPUs.
+    pub fn remote_endpoint() -> Option<String> {
+        connect::endpoint()
+            .ok()
+            .map(|(endpoint, _)| endpoint)
+            .filter(|endpoint| !endpoint.starts_with("unix://"))
     }
 
     pub fn info(&self) -> Result<EngineInfo> {

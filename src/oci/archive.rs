@@ -16,11 +16,12 @@ pub fn blob_path(digest: &Digest) -> String {
 }
 
 /// Writes an archive of `manifest` named `name`, leaving out its first `held` layers.
+/// `files` are its config, at [`blob_path`], and anything else that is to travel with it.
 pub fn write<R: Read>(
     out: impl Write,
     name: &str,
     manifest: &Manifest,
-    config: &[u8],
+    files: &[(&str, &[u8])],
     held: usize,
     mut open: impl FnMut(&Blob) -> Result<R>,
 ) -> Result<()> {
@@ -46,7 +47,7 @@ pub fn write<R: Read>(
     tar.dir("blobs", 0o755)?;
     tar.dir("blobs/sha256", 0o755)?;
     tar.file(&blob_path(&manifest_blob.digest), &manifest_json)?;
-    tar.file(&blob_path(&manifest.config.1.digest), config)?;
+    files.iter().try_for_each(|(path, content)| tar.file(path, content))?;
     let mut written = BTreeSet::new();
     for (_, blob) in manifest.layers.iter().skip(held) {
         if written.insert(blob.digest) {

@@ -36,7 +36,7 @@ impl ImageConfig {
         let mut rootfs = RootFs::default();
         rootfs.set_diff_ids(self.diff_ids.iter().map(ToString::to_string).collect());
         let mut image = ImageConfiguration::default();
-        image.set_created(Some("2024-01-01T00:00:00Z".to_owned()));
+        image.set_created(Some(super::EPOCH_TEXT.to_owned()));
         image.set_architecture(Arch::default()).set_os(Os::Linux);
         image.set_config(Some(config)).set_rootfs(rootfs).set_history(None);
         canonical_json(&image)

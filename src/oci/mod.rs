@@ -12,5 +12,6 @@ pub mod tar;
 pub use digest::{Blob, Digest, Hashing, canonical_json};
 pub use path::EntryPath;
 
-/// The time of every file and image, and each build's `SOURCE_DATE_EPOCH`: 2024-01-01T00:00:00Z.
+/// The time of every file and image, and each build's `SOURCE_DATE_EPOCH`.
 pub const EPOCH: u64 = 1_704_067_200;
+pub const EPOCH_TEXT: &str = "2024-01-01T00:00:00Z";

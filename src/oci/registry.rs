@@ -10,11 +10,15 @@ use futures_util::TryStreamExt;
 pub use oci_client::Reference;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::errors::{OciDistributionError as ClientError, OciErrorCode};
-use oci_client::manifest::{IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE};
+use oci_client::manifest::{
+    IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
+    OCI_IMAGE_MEDIA_TYPE, OciImageIndex,
+};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, RegistryOperation};
 use reqwest::header::HeaderValue;
 
+use super::image::Manifest;
 use super::{Blob, Digest};
 use crate::error::{Context, Error, Result};
 use crate::rt::{self, Failure, stream};
@@ -31,6 +35,12 @@ pub struct Access {
 pub fn parse(text: &str) -> Result<Reference> {
     let text = text.strip_prefix("docker://").unwrap_or(text);
     text.parse().map_err(|why| Error::input(format!("`{text}` is not an image reference: {why}")))
+}
+
+/// Whether `text` starts with a registry's host, as no ordinary path does.
+pub fn names_host(text: &str) -> bool {
+    text.split_once('/')
+        .is_some_and(|(host, _)| host == "localhost" || !host.starts_with('.') && host.contains(['.', ':']))
 }
 
 /// What `docker login` or a credential helper holds for the reference's registry.
@@ -120,7 +130,12 @@ impl Repository {
     }
 
     pub fn manifest(&self) -> Result<Option<Vec<u8>>> {
-        let accepted = [OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE];
+        let accepted = [
+            OCI_IMAGE_MEDIA_TYPE,
+            IMAGE_MANIFEST_MEDIA_TYPE,
+            OCI_IMAGE_INDEX_MEDIA_TYPE,
+            IMAGE_MANIFEST_LIST_MEDIA_TYPE,
+        ];
         let request = || async {
             let pulling = self.client.pull_manifest_raw(&self.reference, &self.auth, &accepted);
             match tokio::time::timeout(Duration::from_secs(60), pulling).await.map_err(io::Error::from)? {
@@ -129,6 +144,25 @@ impl Repository {
             }
         };
         rt::retry(|| self.call(request())).context(format_args!("reading {}", self.reference))
+    }
+
+    /// The image's manifest and its digest. Of a multi-platform image, this platform's.
+    pub fn image_manifest(&self) -> Result<(Manifest, Digest)> {
+        let fetch = |from: &Self| {
+            from.manifest()?
+                .ok_or_else(|| Error::environment(format!("the registry has no {}", from.reference)))
+        };
+        let mut json = fetch(self)?;
+        if let Ok(index) = serde_json::from_slice::<OciImageIndex>(&json) {
+            let digest = oci_client::client::current_platform_resolver(&index.manifests);
+            let digest = digest
+                .ok_or_else(|| Error::input(format!("{} has no image for this platform", self.reference)))?;
+            json = fetch(&self.pinned(&digest.parse()?))?;
+        }
+        Ok((
+            Manifest::from_json(&json).context(format_args!("reading {}", self.reference))?,
+            Digest::of(&json),
+        ))
     }
 
     pub fn put_manifest(&self, json: &[u8]) -> Result<()> {
@@ -163,15 +197,20 @@ impl Repository {
         .context(format_args!("uploading to {}", self.reference))
     }
 
-    /// Downloads a blob, calling `read` for each attempt. The last read fails on a wrong digest.
-    pub fn blob<T>(&self, digest: &Digest, mut read: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
+    /// The last read fails if the digest is wrong.
+    pub fn open_blob(&self, digest: &Digest) -> Result<impl Read + use<>> {
         let name = digest.to_string();
-        rt::retry(|| {
-            let response = self.call(self.client.pull_blob_stream(&self.reference, name.as_str()))?;
-            let mut reader = stream::Reader::new(stream::unless_stalled(response.stream));
-            read(&mut reader).map_err(Failure::Passing)
-        })
-        .context(format_args!("downloading blob {} of {}", digest.short(), self.reference))
+        let response = rt::retry(|| self.call(self.client.pull_blob_stream(&self.reference, name.as_str())))?;
+        Ok(stream::Reader::new(stream::unless_stalled(response.stream)))
+    }
+
+    /// Downloads a blob, calling `read` for each attempt.
+    pub fn blob<T>(&self, digest: &Digest, mut read: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
+        rt::retry(|| read(&mut self.open_blob(digest)?).map_err(Failure::Passing)).context(format_args!(
+            "downloading blob {} of {}",
+            digest.short(),
+            self.reference
+        ))
     }
 
     fn call<T>(&self, request: impl Future<Output = Result<T, ClientError>>) -> Result<T, Failure> {

@@ -56,6 +56,16 @@ impl<W: Write> Writer<W> {
 
     /// Appends an entry. `content` is read for a file only, and must hold at least its size.
     pub fn append(&mut self, path: &EntryPath, entry: &Entry, content: impl Read) -> Result<()> {
+        let size = self.header(path, entry)?;
+        let mut content = io::BufReader::with_capacity(size.min(256 * 1024) as usize, content.take(size));
+        if io::copy(&mut content, &mut self.0)? < size {
+            return Err(Error::environment(format!("{path} ended before its {size} bytes")));
+        }
+        self.pad(size)
+    }
+
+    /// The start of an entry. Returns how many bytes of content must follow it, before [`Self::pad`].
+    pub fn header(&mut self, path: &EntryPath, entry: &Entry) -> Result<u64> {
         let (kind, size, link, device): (_, _, &[u8], _) = match &entry.node {
             Node::Dir => (EntryType::Directory, 0, b"", (0, 0)),
             Node::File { size } => (EntryType::Regular, *size, b"", (0, 0)),
@@ -84,10 +94,12 @@ impl<W: Write> Writer<W> {
         header.set_gid(entry.gid);
         header.set_device_major(device.0)?;
         header.set_device_minor(device.1)?;
-        if self.block(header, size, content)? < size {
-            return Err(Error::environment(format!("{path} ended before its {size} bytes")));
-        }
-        Ok(())
+        self.block(header)?;
+        Ok(size)
+    }
+
+    pub fn pad(&mut self, size: u64) -> Result<()> {
+        Ok(self.0.write_all(&[0; BLOCK as usize][..(size.wrapping_neg() % BLOCK) as usize])?)
     }
 
     pub fn file(&mut self, path: &str, content: &[u8]) -> Result<()> {
@@ -102,18 +114,15 @@ impl<W: Write> Writer<W> {
         Ok(self.0.write_all(&[0; 2 * BLOCK as usize])?)
     }
 
-    fn extension(&mut self, kind: EntryType, data: &[u8]) -> io::Result<u64> {
-        let size = data.len() as u64;
-        self.block(header(kind, b"././@LongLink", size), size, data)
+    fn extension(&mut self, kind: EntryType, data: &[u8]) -> Result<()> {
+        self.block(header(kind, b"././@LongLink", data.len() as u64))?;
+        self.0.write_all(data)?;
+        self.pad(data.len() as u64)
     }
 
-    fn block(&mut self, mut header: Header, size: u64, content: impl Read) -> io::Result<u64> {
+    fn block(&mut self, mut header: Header) -> io::Result<()> {
         header.set_cksum();
-        self.0.write_all(header.as_bytes())?;
-        let buffer = size.min(256 * 1024) as usize;
-        let copied = io::copy(&mut io::BufReader::with_capacity(buffer, content.take(size)), &mut self.0)?;
-        self.0.write_all(&[0; BLOCK as usize][..(size.wrapping_neg() % BLOCK) as usize])?;
-        Ok(copied)
+        self.0.write_all(header.as_bytes())
     }
 }
 

@@ -11,7 +11,6 @@ use super::scope::{Scope, boolean, number};
 use super::values::{OneOr, entries};
 use super::{Name, written};
 use crate::error::{Result, suggest};
-use crate::oci::image::Env;
 use crate::text::{parse_duration, parse_size};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +25,9 @@ pub struct Suite {
     pub settings: Settings,
 }
 
+/// One with no value, which only a matrix can have, is passed through from the caller.
+pub type Variables = BTreeMap<String, Option<String>>;
+
 /// What the section or a suite says. `None` leaves the choice to the level below.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,8 +39,8 @@ pub struct Settings {
     pub ranks: Option<u32>,
     pub timeout: Option<Duration>,
     pub kill_after: Option<Duration>,
-    pub env: Env,
-    pub debug_env: Env,
+    pub env: Variables,
+    pub debug_env: Variables,
     pub gpus: Option<u32>,
     pub optional: Option<bool>,
     pub judge: Option<Judge>,
@@ -200,6 +202,8 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Re
     let absolute = |text: &str| {
         text.starts_with('/').then(|| text.to_owned()).ok_or(format!("`{text}` is not an absolute path"))
     };
+    let variables =
+        |map| scope.env(map).map(|env| env.into_iter().map(|(name, value)| (name, Some(value))).collect());
     Ok(Settings {
         program,
         args: scope.words(&written.args)?.unwrap_or_default(),
@@ -208,8 +212,8 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Re
         ranks: scope.maybe(&written.ranks, ranks)?,
         timeout: scope.maybe(&written.timeout, parse_duration)?,
         kill_after: scope.maybe(&written.kill_after, parse_duration)?,
-        env: scope.env(&written.env)?,
-        debug_env: scope.env(&written.debug_env)?,
+        env: variables(&written.env)?,
+        debug_env: variables(&written.debug_env)?,
         gpus: scope.maybe(&written.gpus, number)?,
         optional: scope.maybe(&written.optional, boolean)?,
         judge: scope.maybe(&written.judge, choice)?,

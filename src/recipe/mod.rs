@@ -13,7 +13,7 @@ mod written;
 
 pub use model::{Base, Download, GitSource, Layer, Need, Origin, Recipe, Repository, Source};
 pub use names::{Name, Prefix, env_name};
-pub use resolve::{GPU_TARGETS, load};
+pub use resolve::{GPU_TARGETS, load, load_confined};
 
 /// The recipe format that this rocstack reads and writes.
 const SCHEMA: u32 = 1;

@@ -102,6 +102,8 @@ pub enum Origin {
     Url(Download),
     Git(GitSource),
     Debian(String),
+    /// A snapshot in the store, which only a replay bundle gives.
+    Stored(Digest),
 }
 
 #[derive(Clone, Debug)]

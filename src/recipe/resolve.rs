@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::model::{Base, Image, Need, Recipe};
 use super::scope::{Allowance, Scope, word};
 use super::values::{entries, items};
 use super::{Name, bench, layer, parse, written};
-use crate::error::{Error, Result, suggest};
+use crate::error::{Error, Result, TextFile, suggest};
 
 /// The param whose value `auto` stands for this host's gfx targets.
 pub const GPU_TARGETS: &str = "gpu_targets";
@@ -21,7 +22,24 @@ pub fn load(
     set: &BTreeMap<String, String>,
     detect_targets: &dyn Fn() -> Result<String>,
 ) -> Result<Recipe> {
+    resolve(parse::read(path)?, set, detect_targets)
+}
+
+/// Loads someone else's recipe, which may not read layer files.
+pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Recipe> {
     let (written, file): (written::Recipe, _) = parse::read(path)?;
+    if entries(&written.layers).iter().any(|(_, layer)| layer.r#use.is_some()) {
+        return Err(Error::input("it cannot `use` a layer file"));
+    }
+    resolve((written, file), set, &|| Err(Error::input("name the gfx targets")))
+}
+
+fn resolve(
+    (written, file): (written::Recipe, Arc<TextFile>),
+    set: &BTreeMap<String, String>,
+    detect_targets: &dyn Fn() -> Result<String>,
+) -> Result<Recipe> {
+    let path = &file.path.clone();
     parse::known_schema(&file, &written.schema)?;
     let declared: Vec<&String> = entries(&written.params).iter().map(|(name, _)| &name.value).collect();
     if let Some(name) = set.keys().find(|name| !declared.contains(name)) {

@@ -1,3 +1,117 @@
 //! Readers of the event stream: the terminal, and the files that a run leaves.
 
+mod chart;
+pub mod compare;
+pub mod html;
+mod junit;
 pub mod progress;
+pub mod table;
+
+use std::io::Write;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::bench::{Run, Verdict};
+use crate::build::Image;
+use crate::build::stack::Stack;
+use crate::error::{Context, Error, Result};
+use crate::host::Facts;
+use crate::oci::Digest;
+use crate::store::write_atomically;
+
+const FORMAT: u32 = 1;
+pub const FILE: &str = "report.json";
+
+/// All that is known of a run. Every other report is drawn from this.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub format: u32,
+    pub rocstack: String,
+    pub name: String,
+    pub started: String,
+    /// Absent if the run ended before there was an image.
+    pub image: Option<ImageInfo>,
+    pub host: Facts,
+    pub runs: Vec<Run>,
+    /// What ended the run before its last bench.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageInfo {
+    pub tag: String,
+    pub config_digest: Digest,
+    pub stack: Stack,
+}
+
+impl From<&Image> for ImageInfo {
+    fn from(image: &Image) -> Self {
+        Self { tag: image.tag.clone(), config_digest: image.digest, stack: image.stack.clone() }
+    }
+}
+
+impl Report {
+    pub fn new(name: &str) -> Self {
+        Self {
+            format: FORMAT,
+            rocstack: env!("CARGO_PKG_VERSION").to_owned(),
+            name: name.to_owned(),
+            started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
+            image: None,
+            host: Facts::default(),
+            runs: Vec::new(),
+            error: None,
+        }
+    }
+
+    /// From a report file, or the output folder that holds one.
+    pub fn read(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
+        Self::parse(&crate::text::read_file(&path, 1 << 30)?).context(path.display())
+    }
+
+    pub fn parse(json: &str) -> Result<Self> {
+        crate::text::versioned_json(json, "format", FORMAT)
+    }
+
+    pub fn has_bad_run(&self) -> bool {
+        self.runs.iter().any(|run| run.judgement.verdict.is_bad())
+    }
+
+    /// Something passed, and the rest was skipped.
+    pub fn passed(&self) -> bool {
+        self.error.is_none()
+            && !self.has_bad_run()
+            && self.runs.iter().any(|run| run.judgement.verdict == Verdict::Pass)
+    }
+
+    /// "4 pass, 2 skip".
+    pub fn tally(&self) -> String {
+        let mut counts = std::collections::BTreeMap::new();
+        self.runs.iter().for_each(|run| *counts.entry(run.judgement.verdict).or_insert(0) += 1);
+        let parts: Vec<String> =
+            counts.iter().rev().map(|(verdict, count)| format!("{count} {verdict}")).collect();
+        if parts.is_empty() { "nothing ran".to_owned() } else { parts.join(", ") }
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let files = [
+            (FILE, serde_json::to_string_pretty(self)? + "\n"),
+            ("junit.xml", junit::render(self)?),
+            ("report.html", html::report(self)?),
+        ];
+        files.iter().try_for_each(|(name, text)| {
+            write_atomically(&folder.join(name), |out| Ok(out.write_all(text.as_bytes())?))
+        })
+    }
+
+    /// Adds the summary to the page of a GitHub Actions job, if this is one.
+    pub fn write_job_summary(&self) -> Result<()> {
+        let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else {
+            return Ok(());
+        };
+        let mut file = fs_err::OpenOptions::new().append(true).create(true).open(path)?;
+        file.write_all(table::markdown(self).as_bytes()).map_err(Error::from)
+    }
+}

@@ -16,10 +16,15 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{Error, Result};
 
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+static SHIELDS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
         // This fails only if a provider is already installed, which serves as well.
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         Builder::new_multi_thread().worker_threads(2).enable_all().build()
     });
@@ -47,13 +52,28 @@ pub fn catch_signals() -> Result<()> {
     Ok(())
 }
 
+/// Runs `work`, on any threads, as if no interrupt had come: for the reports of an interrupted run.
+pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    SHIELDS.fetch_add(1, Ordering::Relaxed);
+    let value = work();
+    SHIELDS.fetch_sub(1, Ordering::Relaxed);
+    value
+}
+
 pub fn check_interrupt() -> Result<()> {
-    if INTERRUPT.is_cancelled() { Err(Error::interrupted()) } else { Ok(()) }
+    if INTERRUPT.is_cancelled() && SHIELDS.load(Ordering::Relaxed) == 0 {
+        Err(Error::interrupted())
+    } else {
+        Ok(())
+    }
 }
 
 /// Waits for `future`, or for an interrupt.
 pub fn wait<F: Future>(future: F) -> Result<F::Output> {
     check_interrupt()?;
+    if SHIELDS.load(Ordering::Relaxed) > 0 {
+        return finish(future);
+    }
     finish(INTERRUPT.run_until_cancelled(future))?.ok_or_else(Error::interrupted)
 }
 

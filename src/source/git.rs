@@ -121,3 +121,40 @@ pub fn snapshot(store: &Store, source: &GitSource, commit: &str) -> Result<Snaps
     }
     scan::snapshot_scratch(store, scratch.path(), Keep::Files)
 }
+
+/// `good`, and then the commits up to `bad` that touch the source's `subdirs`, each with its subject.
+/// Only first parents are followed, so a merge stands for all that it brought.
+pub fn history(store: &Store, source: &GitSource, good: &str, bad: &str) -> Result<Vec<(String, String)>> {
+    let (scratch, url) = (store.scratch_dir()?, without_credentials(&source.url));
+    let git = |args: &[&str]| run(scratch.path(), args);
+    git(&["clone", "--quiet", "--bare", "--template=", "--filter=blob:none", "--", &source.url, "."])
+        .context(format_args!("fetching the history of {url}"))?;
+    let commit = |rev: &str| {
+        let found = git(&["rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")]);
+        found
+            .map(|commit| commit.trim().to_owned())
+            .map_err(|_| Error::input(format!("{url} has no revision `{rev}`")))
+    };
+    let (good, bad) = (commit(good)?, commit(bad)?);
+    git(&["merge-base", "--is-ancestor", &good, &bad])
+        .map_err(|_| Error::input("the good revision is not an ancestor of the bad one"))?;
+    let (range, subdirs) =
+        (format!("{good}..{bad}"), Vec::from_iter(source.subdirs.iter().map(ToString::to_string)));
+    let list = [
+        "--literal-pathspecs",
+        "log",
+        "--no-show-signature",
+        "--no-follow",
+        "--format=%H %s",
+        "--reverse",
+        "--first-parent",
+        &range,
+        "--",
+    ];
+    let later = git(&list.into_iter().chain(subdirs.iter().map(String::as_str)).collect::<Vec<_>>())?;
+    let later = later
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .map(|(commit, subject)| (commit.to_owned(), subject.to_owned()));
+    Ok([(good.clone(), String::new())].into_iter().chain(later).collect())
+}

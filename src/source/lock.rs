@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::event::Events;
 use crate::oci::Digest;
 use crate::rt::lock;
@@ -63,19 +63,12 @@ impl LockFile {
 
     fn read(path: &Path) -> Result<Self> {
         let text = crate::text::read_file(path, 64 << 20)?;
-        let unreadable = |why: serde_json::Error| {
-            Error::input(format!("{} is not a rocstack lock: {why}", path.display()))
-                .help("restore it from version control, or delete it to pin everything anew")
-        };
-        let json: Value = serde_json::from_str(&text).map_err(unreadable)?;
-        if let Some(version) = json["version"].as_u64().filter(|version| *version > VERSION.into()) {
-            return Err(Error::input(format!(
-                "{} has version {version}, and this rocstack reads {VERSION}",
-                path.display()
-            ))
-            .help("upgrade rocstack"));
-        }
-        serde_json::from_value(json).map_err(unreadable)
+        let lock = crate::text::versioned_json(&text, "version", VERSION)
+            .context(format_args!("reading the lock {}", path.display()));
+        lock.map_err(|error| match error.help {
+            Some(_) => error,
+            None => error.help("restore it from version control, or delete it to pin everything anew"),
+        })
     }
 
     pub fn to_text(&self) -> Result<String> {

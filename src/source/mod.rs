@@ -8,18 +8,24 @@ pub mod scan;
 pub mod tree;
 mod unpack;
 
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
+
+pub use git::history;
+pub use patch::difference;
+pub use unpack::import;
 
 use crate::error::{Context, Error, Result};
 use crate::event::Task;
-use crate::oci::{Blob, Digest};
+use crate::oci::{Blob, Digest, EntryPath};
 use crate::plan::key::SourceInput;
 use crate::recipe::{Download, GitSource, Origin, Source};
 use crate::store::Store;
 use crate::text::without_credentials;
 use download::Downloader;
 use lock::{Ask, Pins};
-use tree::Snapshot;
+use tree::{Snapshot, Tree};
 
 /// A file in a package archive, as a lock holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,9 +88,10 @@ impl Sources<'_> {
     pub fn identify(&self, source: &Source, names: &[&str], task: &Task) -> Result<Identified> {
         let (pinned, ask) = match &source.origin {
             Origin::Path { root, subdirs } => {
-                let content = scan::snapshot(self.store, root, subdirs, scan::Keep::Unignored);
+                let content = self.snapshot_local(root, subdirs);
                 return finish(source, Pinned::Local, content.map_err(|error| error.at(&source.site))?);
             }
+            Origin::Stored(content) => return finish(source, Pinned::Local, *content),
             Origin::Url(download) => {
                 let sha256 = pin_download(self.pins, self.downloader, download, names, task)?;
                 let file = download.file_name();
@@ -105,6 +112,20 @@ impl Sources<'_> {
         let fetch = || Ok(ContentPin { content: self.fetch(&pinned, task)?.tree.content()? });
         let content = self.pins.get_or(&ask, &[], fetch)?.content;
         finish(source, pinned, content)
+    }
+
+    fn snapshot_local(&self, root: &Path, subdirs: &[EntryPath]) -> Result<Digest> {
+        let (folder, tree) = self.local_tree(root, subdirs)?;
+        scan::keep(self.store, &folder, tree)
+    }
+
+    /// The lock is no part of a source that holds the recipe, or writing it would change the key.
+    pub fn local_tree(&self, root: &Path, subdirs: &[EntryPath]) -> Result<(PathBuf, Tree)> {
+        let (folder, mut tree) = scan::tree(self.store, root, subdirs, scan::Keep::Unignored)?;
+        if let Ok(lock) = self.pins.path.canonicalize() {
+            tree.0.retain(|path, _| Some(path.as_path()) != lock.strip_prefix(&folder).ok());
+        }
+        Ok((folder, tree))
     }
 
     fn pin_commit(&self, git: &GitSource, names: &[&str], task: &Task) -> Result<String> {
@@ -151,7 +172,10 @@ impl Sources<'_> {
     fn fetch(&self, pinned: &Pinned, task: &Task) -> Result<Snapshot> {
         let (blob, name) = match pinned {
             Pinned::Local => {
-                return Err(Error::new(crate::error::Kind::Corrupt, "a snapshot has vanished from the store"));
+                return Err(Error::new(
+                    crate::error::Kind::Corrupt,
+                    "a snapshot has vanished from the store",
+                ));
             }
             Pinned::Git(git, commit) => {
                 let what = format!("{} at {commit:.12}", git.name());

@@ -1,4 +1,4 @@
-//! Applies patches to a snapshot with git, so that a build needs no `patch` program.
+//! Applies and makes patches with git, so that a build needs no `patch` program.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::scan::{self, Keep};
 use super::tree::Snapshot;
-use crate::error::{Context, Kind, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::store::Store;
 
 /// A patch saved with a BOM or with CRLF throughout is the same patch. One that only changes CRLF
@@ -33,4 +33,26 @@ pub fn apply(store: &Store, snapshot: &Snapshot, patches: &[Vec<u8>]) -> Result<
             .context(format_args!("patch {} of {} does not apply", index + 1, patches.len()))?;
     }
     scan::snapshot_scratch(store, &tree, Keep::Everything)
+}
+
+/// The patch that turns `old` into `new`, proved by applying it.
+pub fn difference(store: &Store, old: &Snapshot, new: &Snapshot) -> Result<Vec<u8>> {
+    let scratch = store.scratch_dir()?;
+    let git = |args: &[&str]| {
+        let mut git = super::git::command(scratch.path());
+        crate::rt::process::output(git.env("GIT_CONFIG_GLOBAL", "/dev/null").arg("--git-dir=git").args(args))
+    };
+    git(&["init", "--quiet", "--bare", "--template="])?;
+    let mut trees = Vec::new();
+    for (name, snapshot) in [("old", old), ("new", new)] {
+        fs_err::create_dir(scratch.path().join(name))?;
+        snapshot.write_to(store, &scratch.path().join(name))?;
+        git(&["read-tree", "--empty"])?;
+        git(&["--work-tree", name, "add", "--force", "--all"])?;
+        trees.push(git(&["write-tree"])?.trim().to_str_lossy().into_owned());
+    }
+    let patch = git(&["diff-tree", "--patch", "--binary", &trees[0], &trees[1]])?;
+    let patched =
+        if patch.is_empty() { old.clone() } else { apply(store, old, std::slice::from_ref(&patch))? };
+    if patched.tree == new.tree { Ok(patch) } else { Err(Error::build("no patch says all that differs")) }
 }

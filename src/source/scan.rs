@@ -35,12 +35,17 @@ impl Record for StatCache {
     const KIND: &'static str = "stats";
 }
 
-/// Snapshots a folder or a single file, unless the store has it or is read-only.
+/// Snapshots a folder or a single file.
 pub fn snapshot(store: &Store, root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Digest> {
     let (folder, tree) = tree(store, root, subdirs, keep)?;
+    self::keep(store, &folder, tree)
+}
+
+/// Snapshots a tree of `folder`, unless the store has it or is read-only.
+pub fn keep(store: &Store, folder: &Path, tree: Tree) -> Result<Digest> {
     let content = tree.content()?;
     if store.is_writable() && Snapshot::find(store, &content).is_none() {
-        take(store, &folder, tree)?;
+        take(store, folder, tree)?;
     }
     Ok(content)
 }

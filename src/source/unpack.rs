@@ -31,18 +31,25 @@ pub fn verify(store: &Store, blob: &Blob, name: &str) -> Result<()> {
 
 pub fn snapshot(store: &Store, blob: &Blob, name: &str) -> Result<Snapshot> {
     if is_archive(store, blob, name)? {
-        return store.suspecting(blob, unpack(store, blob)).context(format_args!("unpacking {name}"));
+        return store
+            .suspecting(blob, unpack(store, decompress(store.read_blob(blob)?)?, true))
+            .context(format_args!("unpacking {name}"));
     }
     let mut tree = Tree::default();
     tree.insert(EntryPath::new(name)?, Leaf::File(*blob));
     Snapshot::take(store, tree, |_| store.read_blob(blob))
 }
 
-fn unpack(store: &Store, blob: &Blob) -> Result<Snapshot> {
+/// A snapshot's own archive, from another store.
+pub fn import(store: &Store, archive: impl Read) -> Result<Snapshot> {
+    unpack(store, archive, false)
+}
+
+fn unpack(store: &Store, archive: impl Read, without_top: bool) -> Result<Snapshot> {
     let mut spool = Spool::new(store.scratch_file()?);
-    spool.add_archive(decompress(store.read_blob(blob)?)?)?;
+    spool.add_archive(archive)?;
     let sealed = spool.seal()?;
-    let top = match sealed.items.first_key_value() {
+    let top = match sealed.items.first_key_value().filter(|_| without_top) {
         Some((first, item))
             if item.entry.node == Node::Dir
                 && sealed.items.keys().all(|path| path.is_within(first.as_path())) =>
@@ -59,7 +66,9 @@ fn unpack(store: &Store, blob: &Blob) -> Result<Snapshot> {
             Node::File { .. } => Leaf::file(Blob::of_reader(sealed.content(item))?, item.entry.mode),
             Node::Symlink(target) => Leaf::Link(target.clone()),
             _ => {
-                return Err(Error::input(format!("{path} is a device or a pipe, which a source cannot hold")));
+                return Err(Error::input(format!(
+                    "{path} is a device or a pipe, which a source cannot hold"
+                )));
             }
         };
         tree.insert(path, leaf);

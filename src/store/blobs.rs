@@ -20,17 +20,14 @@ impl Store {
 
     /// The blob, if it is here and intact as far as can be told cheaply.
     pub fn blob(&self, digest: &Digest) -> Option<Blob> {
-        let path = self.blob_path(digest);
-        let metadata = path.metadata().ok()?;
-        if metadata.modified().ok()? != sealed_time() {
-            let file = std::fs::File::open(&path).ok()?;
-            if Blob::of_reader(&file).ok()?.digest != *digest {
-                return None;
-            }
-            if self.is_writable() {
-                // A copied store has other times. Without this it is merely slower.
-                let _ = file.set_modified(sealed_time());
-            }
+        let file = std::fs::File::open(self.blob_path(digest)).ok()?;
+        let metadata = file.metadata().ok()?;
+        if metadata.modified().ok()? != sealed_time() && Blob::of_reader(&file).ok()?.digest != *digest {
+            return None;
+        }
+        if self.is_writable() {
+            // This moves the change time, which tells `gc` of the use. Only the owner may do it.
+            let _ = file.set_modified(sealed_time());
         }
         Some(Blob { digest: *digest, size: metadata.len() })
     }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 pub use locks::{Lock, Owner};
-pub use records::Record;
+pub use records::{Record, unseal};
 
 use crate::error::{Context, Error, Result};
 use crate::event::Events;

@@ -1,0 +1,270 @@
+//! The bench section and the command line, expanded into the runs that they stand for.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, suggest};
+use crate::launch::{LOG_DIR, Launch, Limits, Mpirun};
+use crate::recipe::Name;
+use crate::recipe::bench::{Bench, Expect, Judge, Launcher, Mount, Program, Settings};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub suite: String,
+    pub bin: String,
+    pub repeat: u32,
+    pub launch: Launch,
+    pub limits: Limits,
+    /// The GPUs that it needs, at least.
+    pub gpus: u32,
+    pub optional: bool,
+    pub judge: Judge,
+    pub expect: Expect,
+    pub artifacts: Vec<String>,
+}
+
+impl Job {
+    pub fn title(&self) -> String {
+        let repeat = if self.repeat > 1 { format!(" #{}", self.repeat) } else { String::new() };
+        format!("{} / {}{repeat}", self.suite, self.bin)
+    }
+
+    /// A file name for the job at `index` in a run.
+    pub fn file_stem(&self, index: usize) -> String {
+        format!(
+            "{:02}-{}-{}",
+            index + 1,
+            Name::from_lossy(&self.suite),
+            Name::from_lossy(program_name(&self.bin))
+        )
+    }
+}
+
+/// What the command line changes.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub suites: Vec<String>,
+    pub bins: Vec<String>,
+    /// In place of the section's `args`. A suite's still follow.
+    pub args: Option<Vec<String>>,
+    pub ranks: Option<u32>,
+    pub timeout: Option<Duration>,
+    pub kill_after: Option<Duration>,
+    /// A variable with no value is passed through from the caller.
+    pub env: Vec<(String, Option<String>)>,
+    pub mounts: Vec<Mount>,
+    pub devices: Vec<String>,
+    pub workdir: Option<String>,
+    pub repeat: u32,
+    pub debug: bool,
+}
+
+impl Overrides {
+    /// Refuses a `--suite` or `--bin` that is not among `jobs`, and drops the jobs not asked for.
+    pub fn select(&self, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+        let names = |jobs: &[Job], name: fn(&Job) -> &str| {
+            Vec::from_iter(jobs.iter().map(|job| name(job).to_owned()).collect::<indexmap::IndexSet<_>>())
+        };
+        let by: [(_, _, fn(&Job) -> &str); 2] =
+            [("suite", &self.suites, |job| &job.suite), ("bin", &self.bins, |job| program_name(&job.bin))];
+        for (what, wanted, name) in by {
+            let wanted: Vec<&str> = wanted
+                .iter()
+                .map(|wanted| if what == "bin" { program_name(wanted) } else { wanted })
+                .collect();
+            let known = names(&jobs, name);
+            if let Some(unknown) = wanted.iter().find(|wanted| !known.iter().any(|known| known == *wanted)) {
+                return Err(Error::input(format!("there is no {what} `{unknown}` to run"))
+                    .help(suggest(unknown, known)));
+            }
+            jobs.retain(|job| wanted.is_empty() || wanted.contains(&name(job)));
+        }
+        Ok(jobs)
+    }
+
+    /// Applies all but `args` and `debug`, which belong to a job's making.
+    pub fn apply(&self, job: &mut Job) {
+        let launch = &mut job.launch;
+        if let (Some(mpirun), Some(ranks)) = (&mut launch.mpirun, self.ranks) {
+            // A need that grows with the ranks shrinks with them too.
+            if job.gpus % mpirun.ranks.max(1) == 0 {
+                job.gpus = (job.gpus / mpirun.ranks.max(1)).saturating_mul(ranks);
+            }
+            mpirun.ranks = ranks;
+        }
+        job.limits.timeout = self.timeout.unwrap_or(job.limits.timeout);
+        job.limits.kill_after = self.kill_after.unwrap_or(job.limits.kill_after);
+        self.apply_to(launch);
+    }
+
+    pub fn apply_to(&self, launch: &mut Launch) {
+        for (name, value) in &self.env {
+            set_variable(launch, name, value.as_deref());
+        }
+        launch.mounts.retain(|mount| !self.mounts.iter().any(|given| given.target == mount.target));
+        launch.mounts.extend(self.mounts.clone());
+        launch.devices.retain(|device| !self.devices.contains(device));
+        launch.devices.extend(self.devices.clone());
+        launch.workdir = self.workdir.clone().or(launch.workdir.take());
+    }
+
+    /// Each job `repeat` times. Whole rounds, so that a slow minute does not hit one bench alone.
+    pub fn repeated(&self, jobs: &[Job]) -> Vec<Job> {
+        (1..=self.repeat.max(1))
+            .flat_map(|repeat| jobs.iter().map(move |job| Job { repeat, ..job.clone() }))
+            .collect()
+    }
+}
+
+fn set_variable(launch: &mut Launch, name: &str, value: Option<&str>) {
+    launch.passed.retain(|passed| passed != name);
+    match value {
+        Some(value) => drop(launch.env.insert(name.to_owned(), value.replace("{LOGDIR}", LOG_DIR))),
+        None => launch.passed.push(name.to_owned()),
+    }
+}
+
+fn program_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The last value of a flag, written as `-g 2`, `-g2`, `--ngpus 2` or `--ngpus=2`.
+pub fn flag_value<'a>(argv: &'a [String], short: &str, long: &str) -> Option<&'a str> {
+    let value = |(index, word): (usize, &'a String)| match word
+        .strip_prefix(long)
+        .or_else(|| word.strip_prefix(short))?
+    {
+        "" => argv.get(index + 1).map(String::as_str),
+        attached => Some(attached.trim_start_matches('=')),
+    };
+    argv.iter().enumerate().skip(1).filter_map(value).next_back()
+}
+
+/// `argv` with the container settings of `settings`.
+pub fn launch(settings: &Settings, argv: Vec<String>, debug: bool) -> Launch {
+    let mpirun =
+        Mpirun { ranks: settings.ranks.unwrap_or(1), args: settings.mpi_args.clone().unwrap_or_default() };
+    let mut launch = Launch {
+        argv: argv.iter().map(|word| word.replace("{LOGDIR}", LOG_DIR)).collect(),
+        mpirun: (settings.launcher != Some(Launcher::None)).then_some(mpirun),
+        workdir: settings.workdir.clone(),
+        mounts: settings.mounts.clone().unwrap_or_default(),
+        devices: settings.devices.clone().unwrap_or_default(),
+        memory: settings.memory,
+        wants_gpus: settings.gpus != Some(0),
+        ..Launch::default()
+    };
+    for (name, value) in settings.env.iter().chain(settings.debug_env.iter().filter(|_| debug)) {
+        set_variable(&mut launch, name, value.as_deref());
+    }
+    launch
+}
+
+pub fn expand(bench: &Bench, overrides: &Overrides) -> Result<Vec<Job>> {
+    let defaults = Settings {
+        args: overrides.args.clone().unwrap_or_else(|| bench.defaults.args.clone()),
+        ..bench.defaults.clone()
+    };
+    let mut jobs = Vec::new();
+    for suite in &bench.suites {
+        let mut settings = suite.settings.clone().over(&defaults);
+        settings.ranks = overrides.ranks.or(settings.ranks);
+        let commands = match &settings.program {
+            Some(Program::Bins(bins)) => {
+                bins.iter().map(|bin| [std::slice::from_ref(bin), &settings.args].concat()).collect()
+            }
+            Some(Program::Command(argv)) => vec![argv.clone()],
+            None => Vec::new(),
+        };
+        jobs.extend(commands.into_iter().map(|argv| job(&suite.name, &settings, argv, overrides)));
+    }
+    Ok(overrides.repeated(&overrides.select(jobs)?))
+}
+
+fn job(suite: &str, settings: &Settings, argv: Vec<String>, overrides: &Overrides) -> Job {
+    let bin = argv.first().cloned().unwrap_or_default();
+    let name = program_name(&bin);
+    let by_name = match name {
+        _ if name.ends_with("_perf") || name.ends_with("_perf_mpi") => Judge::RcclTests,
+        _ if name.starts_with("osu_") => Judge::Osu,
+        _ => Judge::Exit,
+    };
+    let expect = settings.expect.clone().unwrap_or_default();
+    let launch =
+        Launch { watch_loader: !expect.libraries.is_empty(), ..launch(settings, argv, overrides.debug) };
+    let count =
+        |short, long| flag_value(&launch.argv, short, long).and_then(|value| value.parse().ok()).unwrap_or(1);
+    let taken =
+        launch.ranks().saturating_mul(count("-g", "--ngpus")).saturating_mul(count("-t", "--nthreads"));
+    let mut job = Job {
+        suite: suite.to_owned(),
+        repeat: 1,
+        limits: Limits {
+            timeout: settings.timeout.unwrap_or(Duration::from_secs(600)),
+            kill_after: settings.kill_after.unwrap_or(Duration::from_secs(30)),
+        },
+        gpus: settings.gpus.unwrap_or(if by_name == Judge::RcclTests { taken } else { 0 }),
+        optional: settings.optional.unwrap_or(false),
+        judge: settings.judge.unwrap_or(by_name),
+        artifacts: settings.artifacts.clone().unwrap_or_default(),
+        bin,
+        launch,
+        expect,
+    };
+    overrides.apply(&mut job);
+    job
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::matrix;
+
+    const MATRIX: &str = r#"{
+        "bench_args": "-b 8 -g 1", "base_env": ["A=base", "B=base", "C=base", "PASSED"],
+        "debug_env": ["C=debug", "FILE={LOGDIR}/x"],
+        "suites": [{"name": "one", "bins": ["all_reduce_perf", "osu_bw"], "args": "--ngpus=2 -t2", "env": ["B=suite", "C=suite"]},
+                   {"name": "bare", "bins": ["other"]}]}"#;
+
+    fn jobs(overrides: Overrides) -> Result<Vec<Job>> {
+        expand(&matrix::parse(MATRIX, &Settings::default()).unwrap(), &overrides)
+    }
+
+    #[test]
+    fn variables_go_base_then_suite_then_debug() {
+        let launch = jobs(Overrides { debug: true, ..Default::default() }).unwrap().remove(0).launch;
+        assert_eq!(
+            launch.env,
+            crate::oci::image::parse_env(["A=base", "B=suite", "C=debug", "FILE=/rocstack/logs/x"])
+        );
+        assert_eq!(launch.passed, ["PASSED"]);
+        assert_eq!(jobs(Overrides::default()).unwrap()[0].launch.env["C"], "suite");
+    }
+
+    #[test]
+    fn a_programs_name_chooses_its_judge_and_gpus() {
+        let jobs = jobs(Overrides { ranks: Some(3), ..Default::default() }).unwrap();
+        let seen: Vec<_> = jobs.iter().map(|job| (job.judge, job.gpus)).collect();
+        assert_eq!(seen, [(Judge::RcclTests, 12), (Judge::Osu, 0), (Judge::Exit, 0)]);
+    }
+
+    #[test]
+    fn args_replaces_the_sections_and_keeps_the_suites() {
+        let jobs =
+            jobs(Overrides { args: Some(vec!["-e".into(), "1K".into()]), ..Default::default() }).unwrap();
+        assert_eq!(jobs[0].launch.argv, ["all_reduce_perf", "-e", "1K", "--ngpus=2", "-t2"]);
+        assert_eq!(jobs[2].launch.argv, ["other", "-e", "1K"]);
+    }
+
+    #[test]
+    fn a_filter_that_matches_nothing_is_an_error() {
+        let error = jobs(Overrides {
+            suites: vec!["bare".into()],
+            bins: vec!["osu_bw".into()],
+            ..Default::default()
+        })
+        .unwrap_err();
+        assert!(error.message.contains("no bin `osu_bw`"));
+    }
+}

@@ -1,0 +1,296 @@
+//! From what a log holds, and how its process ended, to a verdict. A pass has to be proved.
+
+use super::job::{Job, flag_value};
+use super::log::signs::Sighting;
+use super::log::{Log, MAX_ROWS, MAX_TABLES, Sweep, Table};
+use super::{Judgement, Row, Verdict};
+use crate::host::Gpu;
+use crate::launch::Ending;
+use crate::recipe::bench::{Judge, MinBusbw};
+use crate::text::{count, duration};
+
+const NO_MPI: &str = "the processes ran as separate one-rank jobs: was the program built without MPI, or with another MPI than mpirun's?";
+
+/// A saved log: the verdict on the whole, and on each run in it.
+pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
+    // Whoever reads a log may count its processes or its GPUs.
+    let processes = |table: &Table| {
+        ranks.map(|ranks| {
+            if ranks as usize == table.ranks.len() { ranks / table.ranks_per_process.max(1) } else { ranks }
+        })
+    };
+    let runs: Vec<Judgement> = log.tables.iter().map(|table| judge_table(table, processes(table))).collect();
+    let mut whole = merge(log, &runs);
+    if runs.is_empty() {
+        whole.find(Verdict::Invalid, "the log holds no table of rccl-tests, nccl-tests or OSU");
+    }
+    if whole.verdict == Verdict::Invalid
+        && log.tables.len() > 1
+        && log.tables.iter().all(|table| table.ranks.len() <= 1 && table.kind == Judge::RcclTests)
+    {
+        whole.find(Verdict::Invalid, NO_MPI);
+    }
+    explain(&mut whole, log);
+    (whole, runs)
+}
+
+/// A job that has just run. `library_faults` says which libraries were not the expected ones.
+pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gpus: &[Gpu]) -> Judgement {
+    let ranks = job.launch.ranks();
+    let mut whole = Judgement::new(Verdict::Pass);
+    if job.judge != Judge::Exit {
+        let tables: Vec<&Table> = log.tables.iter().filter(|table| table.kind == job.judge).collect();
+        let runs: Vec<Judgement> = tables.iter().map(|table| judge_table(table, Some(ranks))).collect();
+        whole = merge(log, &runs);
+        match tables[..] {
+            [] => whole.find(Verdict::Invalid, "it printed no table"),
+            [table] if job.judge == Judge::Osu => osu_end(table, job, &mut whole),
+            [_] => {}
+            _ => {
+                whole.diagnosis.truncate(usize::from(whole.verdict > Verdict::Invalid));
+                whole.find(
+                    Verdict::Invalid,
+                    format_args!("it printed {} headers instead of one; {NO_MPI}", tables.len()),
+                );
+            }
+        }
+    }
+    if job.judge != Judge::RcclTests {
+        whole.ranks = Some(ranks);
+    }
+    judge_ending(job, log, ending, &mut whole);
+    // A rank that died early has loaded nothing, and that is not news.
+    for fault in library_faults.iter().filter(|fault| ending.status == 0 || !fault.contains("never loaded")) {
+        whole.find(Verdict::Invalid, fault);
+    }
+    if let (Verdict::Pass, Some(floor)) = (whole.verdict, &job.expect.min_busbw) {
+        judge_speed(floor, gpus, &mut whole);
+    }
+    explain(&mut whole, log);
+    whole
+}
+
+fn merge(log: &Log, runs: &[Judgement]) -> Judgement {
+    let worst = runs.iter().max_by_key(|run| run.verdict);
+    let mut whole = worst.cloned().unwrap_or_else(|| Judgement::new(Verdict::Pass));
+    if runs.len() > 1 {
+        whole.rows = runs.iter().flat_map(|run| run.rows.clone()).collect();
+        let mut numbered: Vec<_> = runs.iter().zip(1..).collect();
+        numbered.sort_by_key(|(run, _)| std::cmp::Reverse(run.verdict));
+        whole.diagnosis = numbered
+            .iter()
+            .flat_map(|(run, n)| run.diagnosis.iter().map(move |why| format!("run {n}: {why}")))
+            .take(20)
+            .collect();
+    }
+    judge_sign(&log.early_failure, &mut whole);
+    if log.too_long {
+        whole.find(
+            Verdict::Invalid,
+            format_args!("the log was read only as far as its first {MAX_ROWS} rows or {MAX_TABLES} tables"),
+        );
+    }
+    whole
+}
+
+fn judge_sign(sign: &Option<Sighting>, judgement: &mut Judgement) {
+    if let Some(Sighting { verdict: Some(verdict), line, .. }) = sign {
+        judgement.find(*verdict, format_args!("the log says: {line}"));
+    }
+}
+
+fn explain(judgement: &mut Judgement, log: &Log) {
+    let relevant = log.explanations.iter().filter(|sign| sign.always || judgement.verdict.is_bad());
+    judgement
+        .diagnosis
+        .extend(relevant.filter_map(|sign| sign.explanation.map(String::from)).collect::<Vec<_>>());
+}
+
+fn judge_table(table: &Table, processes: Option<u32>) -> Judgement {
+    let mut run =
+        Judgement { avg_busbw: table.avg_busbw, rows: table.rows.clone(), ..Judgement::new(Verdict::Pass) };
+    run.ranks = u32::try_from(table.ranks.len()).ok().filter(|ranks| *ranks > 0);
+    match (table.wrong_size, table.footer_ok) {
+        (Some(size), _) => run.find(Verdict::Wrong, format_args!("values were wrong at {size} bytes")),
+        (None, Some(false)) => run.find(Verdict::Wrong, "the footer reports values out of bounds"),
+        _ => {}
+    }
+    judge_sign(&table.failure, &mut run);
+    let gaps = if table.kind == Judge::Osu { osu_gaps(table) } else { rccl_gaps(table, processes) };
+    gaps.into_iter().for_each(|gap| run.find(Verdict::Invalid, gap));
+    if table.unchecked {
+        run.find(Verdict::Pass, "values were not checked (-c 0)");
+    }
+    run
+}
+
+/// What an rccl-tests table lacks to be a proof.
+fn rccl_gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
+    let (mut gaps, listed) = (Vec::new(), table.ranks.len());
+    if table.rows.is_empty() && table.footer_ok.is_none() {
+        let place = match table.cut_row {
+            Some(size) => format!("in its first row, of {size} bytes"),
+            None if table.has_header => "after the table's header, with no row".to_owned(),
+            None => "before the table".to_owned(),
+        };
+        return vec![format!("the output stops {place}: the run hung or was cut short")];
+    }
+    match processes.map(|processes| processes.saturating_mul(table.ranks_per_process) as usize) {
+        _ if listed == 0 => gaps.push("it lists no ranks".to_owned()),
+        Some(expected) if expected != listed => {
+            let hint = if listed == table.ranks_per_process as usize {
+                format!("; {NO_MPI}")
+            } else {
+                String::new()
+            };
+            gaps.push(format!("it lists {}, and {expected} were expected{hint}", count(listed, "rank")));
+        }
+        _ if table.ranks.last().is_some_and(|last| *last as usize != listed - 1) => {
+            gaps.push("ranks are missing from its list".to_owned())
+        }
+        _ => {}
+    }
+    match table.sweep {
+        Some(sweep) => gaps.extend(sweep_gap(sweep, &table.rows, listed as u64)),
+        None => gaps.push("the line that announces its sizes is missing".to_owned()),
+    }
+    if table.footer_ok.is_none() || table.avg_busbw.is_none() {
+        gaps.push("its footer is missing".to_owned());
+    }
+    gaps
+}
+
+/// The rows must be the whole sweep, once or several times: once for each type, operation or cycle.
+fn sweep_gap(sweep: Sweep, rows: &[Row], ranks: u64) -> Option<String> {
+    let next = |size: &u64| {
+        if sweep.by_factor { size.checked_mul(sweep.step) } else { size.checked_add(sweep.step) }
+            .filter(|next| next > size)
+    };
+    let sizes: Vec<u64> = std::iter::successors(Some(sweep.min), next)
+        .take_while(|size| *size <= sweep.max)
+        .take(MAX_ROWS + 2)
+        .collect();
+    // A size is rounded down to 16 bytes for each rank, and by alltoallv to nothing while it is small.
+    let ranks = ranks.max(1);
+    let fits = |asked: u64, printed: u64| {
+        printed <= asked && (asked - printed < 16 * ranks || printed == 0 && asked < 4 * ranks * ranks)
+    };
+    let whole_sweeps = rows.len().div_ceil(sizes.len().max(1)).max(1) * sizes.len();
+    let missing = sizes
+        .iter()
+        .cycle()
+        .take(whole_sweeps)
+        .enumerate()
+        .find(|(at, size)| !rows.get(*at).is_some_and(|row| fits(**size, row.size)));
+    match missing {
+        Some((_, size)) => {
+            Some(format!("its row for {size} bytes is missing ({} of {whole_sweeps} rows)", rows.len()))
+        }
+        None => sizes.is_empty().then(|| "it announces no sizes".to_owned()),
+    }
+}
+
+/// OSU announces no sizes and has no footer, but its sizes double.
+fn osu_gaps(table: &Table) -> Vec<String> {
+    let skipped = table.rows.windows(2).find(|pair| pair[1].size > pair[0].size.saturating_mul(2).max(4));
+    let gaps = [
+        table.rows.is_empty().then(|| "its table has no rows".to_owned()),
+        table.cut_row.map(|size| format!("its row for {size} bytes is cut short")),
+        skipped.map(|pair| format!("its row for {} bytes is missing", pair[0].size.saturating_mul(2))),
+    ];
+    gaps.into_iter().flatten().collect()
+}
+
+/// With the command at hand, the last size is known too: that of `-m [MIN:]MAX`, or at least 1 MiB.
+fn osu_end(table: &Table, job: &Job, judgement: &mut Judgement) {
+    let argv = &job.launch.argv;
+    let asked =
+        flag_value(argv, "-m", "--message-size").and_then(|range| range.rsplit(':').next()?.parse().ok());
+    let by_default = (job.bin.contains("osu_") && !job.bin.contains("_op") && !job.bin.contains("_cas"))
+        .then_some(1u64 << 20);
+    let is_limited = flag_value(argv, "-M", "--mem-limit").is_some();
+    if let (Some(last), Some(max), false) = (table.rows.last(), asked.or(by_default), is_limited)
+        && last.size > 0
+        && last.size.saturating_mul(2) <= max
+    {
+        judgement.find(Verdict::Invalid, format_args!("its table ends at {} bytes, before {max}", last.size));
+    }
+}
+
+/// Status 137 is the same for the kernel's memory killer, for SIGKILL and for `exit(137)`, so the
+/// cause comes from the engine, the clock and mpirun's own words.
+fn judge_ending(job: &Job, log: &Log, ending: &Ending, judgement: &mut Judgement) {
+    if ending.out_of_memory || ending.timed_out.is_some() {
+        // What the log says of signals is only the aftermath.
+        judgement.verdict = if judgement.verdict == Verdict::Wrong {
+            Verdict::Wrong
+        } else {
+            judgement.verdict.min(Verdict::Fail)
+        };
+    }
+    if let Some(limit) = ending.timed_out {
+        let killed = if ending.killed {
+            format!(", ignored SIGTERM for {}, and was killed", duration(job.limits.kill_after))
+        } else {
+            String::new()
+        };
+        judgement.find(
+            Verdict::Timeout,
+            format_args!(
+                "it was still running after {}{killed}; its processes are listed at the end of the log",
+                duration(limit)
+            ),
+        );
+    }
+    if ending.out_of_memory {
+        let limit = job.launch.memory.map_or("the host's memory".to_owned(), |bytes| {
+            format!("its memory limit of {}", crate::text::size(bytes))
+        });
+        judgement.find(Verdict::Oom, format_args!("the kernel killed a process for going over {limit}"));
+    }
+    if ending.status == 0 || ending.out_of_memory || ending.timed_out.is_some() {
+        return;
+    }
+    let signals = [(132, "SIGILL"), (134, "SIGABRT"), (135, "SIGBUS"), (136, "SIGFPE"), (139, "SIGSEGV")];
+    let signs = || log.tables.iter().map(|table| &table.failure).chain([&log.early_failure]).flatten();
+    let said_crash = signs().find(|sign| sign.verdict == Some(Verdict::Crash));
+    let said_exit = signs().any(|sign| sign.line.contains("non-zero status"));
+    match (signals.iter().find(|(status, _)| *status == ending.status), said_crash) {
+        (Some((_, signal)), _) if said_crash.is_some() || !said_exit => {
+            judgement.find(Verdict::Crash, format_args!("it died of {signal}"))
+        }
+        (_, Some(sign)) if job.judge == Judge::Exit && ending.status > 128 => {
+            judge_sign(&Some(sign.clone()), judgement)
+        }
+        _ => judgement.find(Verdict::Fail, format_args!("it exited with status {}", ending.status)),
+    }
+}
+
+fn judge_speed(floor: &MinBusbw, gpus: &[Gpu], judgement: &mut Judgement) {
+    let floor = match floor {
+        MinBusbw::Always(floor) => Some(*floor),
+        MinBusbw::ByTarget(floors) => {
+            gpus.iter().filter_map(|gpu| floors.get(&gpu.gfx).copied()).reduce(f64::min)
+        }
+    };
+    let largest = judgement.largest_row().map(|row| row.size);
+    let slowest = judgement
+        .rows
+        .iter()
+        .filter(|row| Some(row.size) == largest)
+        .filter_map(Row::bandwidth)
+        .reduce(f64::min);
+    match (floor, largest.zip(slowest)) {
+        (None, _) => judgement.find(Verdict::Pass, "min_busbw has no figure for this host's gfx target"),
+        (Some(_), None) => {
+            judgement.find(Verdict::Invalid, "min_busbw is expected, but no bandwidth was read")
+        }
+        (Some(floor), Some((size, bandwidth))) if bandwidth < floor => {
+            judgement.find(
+                Verdict::Slow,
+                format_args!("{bandwidth} GB/s at {size} bytes is under the expected {floor} GB/s"),
+            );
+        }
+        _ => {}
+    }
+}

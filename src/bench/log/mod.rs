@@ -1,0 +1,128 @@
+//! Reads a bench's output, line by line and in bounded memory, into the tables that it holds.
+
+mod clean;
+mod osu;
+mod rccl;
+pub mod signs;
+
+use std::collections::BTreeSet;
+
+use super::Row;
+use crate::recipe::bench::Judge;
+use clean::Cleaner;
+use signs::Sighting;
+
+/// Past these a log is not read on, and cannot pass.
+pub const MAX_ROWS: usize = 50_000;
+pub const MAX_TABLES: usize = 2_000;
+
+/// The sizes that a run announces.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sweep {
+    pub min: u64,
+    pub max: u64,
+    pub step: u64,
+    pub by_factor: bool,
+}
+
+/// The output of one run of one program.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub kind: Judge,
+    pub sweep: Option<Sweep>,
+    /// Threads times GPUs: the ranks that each process stands for.
+    pub ranks_per_process: u32,
+    pub ranks: BTreeSet<u32>,
+    pub has_header: bool,
+    pub rows: Vec<Row>,
+    /// The size of the last row that was started and never finished.
+    pub cut_row: Option<u64>,
+    /// The first size with wrong values.
+    pub wrong_size: Option<u64>,
+    /// Whether the footer says that all values were right.
+    pub footer_ok: Option<bool>,
+    pub avg_busbw: Option<f64>,
+    pub unchecked: bool,
+    /// The gravest sign of failure between its start and the next table's.
+    pub failure: Option<Sighting>,
+}
+
+impl Table {
+    fn new(kind: Judge) -> Self {
+        Self {
+            kind,
+            sweep: None,
+            ranks_per_process: 1,
+            ranks: BTreeSet::new(),
+            has_header: false,
+            rows: Vec::new(),
+            cut_row: None,
+            wrong_size: None,
+            footer_ok: None,
+            avg_busbw: None,
+            unchecked: false,
+            failure: None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Log {
+    pub tables: Vec<Table>,
+    /// The gravest sign of failure before any table.
+    pub early_failure: Option<Sighting>,
+    /// The known failures that it shows, explained.
+    pub explanations: Vec<Sighting>,
+    pub too_long: bool,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    log: Log,
+    cleaner: Cleaner,
+    rccl: rccl::Parser,
+    osu: osu::Parser,
+    /// The rows of all tables but the last.
+    earlier_rows: usize,
+}
+
+impl Reader {
+    /// `line` has no line end and no colour codes.
+    pub fn line(&mut self, line: &str) {
+        let line = self.cleaner.clean(line);
+        let log = &mut self.log;
+        for sighting in signs::find(&line) {
+            let gravest = log.tables.last_mut().map_or(&mut log.early_failure, |table| &mut table.failure);
+            if sighting.verdict > gravest.as_ref().and_then(|known| known.verdict) {
+                *gravest = Some(sighting.clone());
+            }
+            if sighting.explanation.is_some()
+                && !log.explanations.iter().any(|known| known.explanation == sighting.explanation)
+            {
+                log.explanations.push(sighting);
+            }
+        }
+        let before = log.tables.len();
+        log.too_long |= before > MAX_TABLES
+            || self.earlier_rows + log.tables.last().map_or(0, |table| table.rows.len()) > MAX_ROWS;
+        if !log.too_long {
+            self.osu.line(&line, &mut log.tables);
+            self.rccl.line(&line, &mut log.tables);
+        }
+        if log.tables.len() > before {
+            self.earlier_rows += before.checked_sub(1).map_or(0, |last| log.tables[last].rows.len());
+        }
+    }
+
+    pub fn finish(self) -> Log {
+        self.log
+    }
+}
+
+/// A number as C prints one. Unlike Rust's parser, this does not take a word such as "infinity".
+fn number(token: &str) -> Option<f64> {
+    token
+        .starts_with(|c: char| c.is_ascii_digit())
+        .then(|| token.parse().ok())?
+        .filter(|value: &f64| value.is_finite())
+}

@@ -1,0 +1,170 @@
+//! Runs jobs one after another, each in a fresh container, and tells a listener of each.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Instant;
+
+use super::job::Job;
+use super::log::Reader;
+use super::{Judgement, Run, RunEvent, Verdict, judge, libraries};
+use crate::build::stack::Stack;
+use crate::engine::Container;
+use crate::error::Result;
+use crate::launch::{self, Ending, LOADER_DIR, LOG_DIR, Site};
+use crate::text::{Lines, Tail};
+
+pub struct Runner<'a> {
+    pub site: &'a Site<'a>,
+    pub stack: &'a Stack,
+    pub out: &'a Path,
+}
+
+/// A job's output on its way to the log file, the parser and the listener.
+struct Output<'a> {
+    file: fs_err::File,
+    lines: Lines,
+    reader: Reader,
+    tail: Tail,
+    listener: &'a mut dyn FnMut(RunEvent<'_>),
+}
+
+impl Output<'_> {
+    /// With `None`, ends the last line.
+    fn take(&mut self, bytes: Option<&[u8]>) -> Result<()> {
+        let each = |line: &str| {
+            self.reader.line(line);
+            self.tail.push(line);
+            (self.listener)(RunEvent::Output(line));
+        };
+        match bytes {
+            Some(bytes) => self.lines.feed(bytes, each),
+            None => self.lines.finish(each),
+        }
+        Ok(self.file.write_all(bytes.unwrap_or_default())?)
+    }
+}
+
+impl Runner<'_> {
+    /// A bad verdict does not stop the run. An interrupt, or trouble with the engine or the disk,
+    /// does, after the job at hand has been reported.
+    pub fn run(
+        &self,
+        jobs: &[Job],
+        skips: &[Option<String>],
+        listener: &mut dyn FnMut(RunEvent<'_>),
+    ) -> Result<()> {
+        fs_err::create_dir_all(self.out.join("logs"))?;
+        for (index, (job, skip)) in jobs.iter().zip(skips).enumerate() {
+            let stem = job.file_stem(index);
+            let mut run = Run {
+                suite: job.suite.clone(),
+                bin: job.bin.clone(),
+                repeat: job.repeat,
+                log: format!("logs/{stem}.log"),
+                judgement: Judgement::new(Verdict::Skip),
+                seconds: 0.0,
+                status: None,
+                command: job.launch.command(),
+                files: Vec::new(),
+                log_tail: None,
+            };
+            let outcome = match skip {
+                Some(why) => {
+                    run.judgement.find(Verdict::Skip, why);
+                    fs_err::write(self.out.join(&run.log), format!("skipped: {why}\n")).map_err(Into::into)
+                }
+                None => {
+                    listener(RunEvent::Started(job));
+                    let started = Instant::now();
+                    let outcome = self.run_job(job, &stem, &mut run, listener);
+                    run.seconds = started.elapsed().as_secs_f64();
+                    outcome
+                }
+            };
+            if let Err(error) = &outcome {
+                run.judgement
+                    .find(if error.is_interrupt() { Verdict::Invalid } else { Verdict::Fail }, error);
+            }
+            listener(RunEvent::Finished(run));
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn run_job(
+        &self,
+        job: &Job,
+        stem: &str,
+        run: &mut Run,
+        listener: &mut dyn FnMut(RunEvent<'_>),
+    ) -> Result<()> {
+        let file = fs_err::File::create(self.out.join(&run.log))?;
+        let mut output = Output {
+            file,
+            lines: Lines::default(),
+            reader: Reader::default(),
+            tail: Tail::default(),
+            listener,
+        };
+        let container = self.site.create(&self.site.spec(&job.launch)?)?;
+        let ending = launch::supervise(&container, job.limits, |bytes| output.take(Some(bytes)));
+        output.take(None)?;
+        let Output { mut file, reader, mut tail, .. } = output;
+        let log = reader.finish();
+        let ending: Ending = ending.inspect_err(|_| {
+            run.judgement.rows = log.tables.iter().flat_map(|table| table.rows.clone()).collect();
+            run.log_tail = Some(tail.text());
+        })?;
+        if !ending.processes.is_empty() {
+            for line in ["", "rocstack: the processes at the time limit:"]
+                .into_iter()
+                .chain(ending.processes.iter().map(String::as_str))
+            {
+                writeln!(file, "{line}")?;
+                tail.push(&crate::text::printable(line));
+            }
+        }
+
+        let mut faults = Vec::new();
+        if job.launch.watch_loader {
+            let loaded = libraries::read(container.download(LOADER_DIR), &job.expect.libraries)?;
+            faults =
+                libraries::faults(&loaded, job.launch.ranks(), &job.expect.libraries, &self.stack.layers);
+        }
+        run.judgement = judge::live(job, &log, &ending, &faults, &self.site.allocation.gpus);
+        run.status = Some(ending.status);
+        run.log_tail = run.judgement.verdict.is_bad().then(|| tail.text());
+        self.collect(job, stem, &container, run)?;
+        container.remove()
+    }
+
+    fn collect(&self, job: &Job, stem: &str, container: &Container, run: &mut Run) -> Result<()> {
+        let mut files = Vec::new();
+        if job.launch.uses_log_dir() {
+            files = launch::collect(container, LOG_DIR, &self.out.join("logs").join(stem), true)?;
+        }
+        for artifact in &job.artifacts {
+            let path = Path::new(job.launch.workdir.as_deref().unwrap_or("/tmp")).join(artifact);
+            match launch::collect(
+                container,
+                &path.to_string_lossy(),
+                &self.out.join("artifacts").join(stem),
+                false,
+            ) {
+                Ok(found) if !found.is_empty() => files.extend(found),
+                Ok(_) => {
+                    run.judgement.find(Verdict::Pass, format_args!("the artifact {artifact} holds no file"))
+                }
+                Err(error) => run
+                    .judgement
+                    .find(Verdict::Pass, format_args!("the artifact {artifact} was not collected: {error}")),
+            }
+        }
+        run.files = files
+            .iter()
+            .filter_map(|file| file.strip_prefix(self.out).ok())
+            .map(|file| file.display().to_string())
+            .collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! Flags that shape a bench's container, and those that choose among benches.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::bench::job::Overrides;
+use crate::bench::matrix::variable;
+use crate::build::Session;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::host::lease::Lease;
+use crate::host::{Allocation, GpuChoice, Host};
+use crate::recipe::bench::{Mount, ranks};
+use crate::text::{parse_duration, split_words};
+
+/// A list that one flag gives whole.
+#[derive(Clone)]
+struct List<T>(Vec<T>);
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Container")]
+pub struct ContainerFlags {
+    /// The number of MPI ranks
+    #[arg(short = 'n', long, value_name = "N", value_parser = ranks)]
+    pub ranks: Option<u32>,
+    /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them
+    #[arg(long, value_name = "INDICES", value_parser = gpu_indices)]
+    gpus: Option<List<usize>>,
+    /// Set a variable for the ranks. A bare NAME is passed through
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, Option<String>)>,
+    /// Mount a folder of the engine's host
+    #[arg(long, value_name = "HOST:CONTAINER[:ro]")]
+    mount: Vec<Mount>,
+    /// Pass another device node
+    #[arg(long, value_name = "PATH")]
+    pub device: Vec<String>,
+    /// The folder to start in [default: /tmp]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<String>,
+    /// Stop a command after this long; 0 is no limit
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Add the bench's debug_env
+    #[arg(long)]
+    pub debug: bool,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Benches")]
+pub struct BenchFlags {
+    /// The folder for reports and logs [default: a new one in rocstack-out]
+    #[arg(short, long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Run only these suites
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    suite: Vec<String>,
+    /// Run only these programs
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    bin: Vec<String>,
+    /// Arguments in place of the bench's own. A suite's still follow
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, value_parser = |text: &str| split_words(text).map(List))]
+    args: Option<List<String>>,
+    /// Take the suites from one of RCCL's device-API JSON files
+    #[arg(long, value_name = "FILE")]
+    pub matrix: Option<PathBuf>,
+    /// The time between SIGTERM and SIGKILL at a timeout
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    kill_after: Option<Duration>,
+    /// Run every bench this many times
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeat: Option<u32>,
+    /// Fail where an optional suite would be skipped
+    #[arg(long)]
+    pub strict: bool,
+    /// Build the image, and print each bench's `docker run` command instead of running it
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub container: ContainerFlags,
+}
+
+fn gpu_indices(text: &str) -> Result<List<usize>, String> {
+    let mut indices = indexmap::IndexSet::new();
+    for item in text.split(',').map(str::trim).filter(|item| !matches!(*item, "" | "none")) {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let range =
+            first.parse::<u8>().ok().zip(last.parse::<u8>().ok()).filter(|(first, last)| first <= last);
+        let (first, last) =
+            range.ok_or_else(|| format!("`{item}` is not a GPU's index or a range of them"))?;
+        indices.extend((first..=last).map(usize::from));
+    }
+    Ok(List(indices.into_iter().collect()))
+}
+
+impl ContainerFlags {
+    pub fn overrides(&self) -> Overrides {
+        Overrides {
+            ranks: self.ranks,
+            timeout: self.timeout,
+            env: self.env.clone(),
+            mounts: self.mount.clone(),
+            devices: self.device.clone(),
+            workdir: self.workdir.clone(),
+            debug: self.debug,
+            ..Overrides::default()
+        }
+    }
+
+    pub fn allocate(&self, host: &Host) -> Result<Allocation> {
+        let choice = GpuChoice {
+            indices: self.gpus.clone().map(|list| list.0),
+            visible: std::env::var("ROCR_VISIBLE_DEVICES").ok(),
+        };
+        host.allocate(&choice, rustix::process::getuid().as_raw())
+    }
+}
+
+impl BenchFlags {
+    pub fn overrides(&self) -> Overrides {
+        Overrides {
+            suites: self.suite.clone(),
+            bins: self.bin.clone(),
+            args: self.args.clone().map(|list| list.0),
+            kill_after: self.kill_after,
+            repeat: self.repeat.unwrap_or(0),
+            ..self.container.overrides()
+        }
+    }
+}
+
+/// Waits until no other run is using the GPUs of `allocation`.
+pub fn lease(session: &Session, host: &Host, allocation: &Allocation, holder: &str) -> Result<Lease> {
+    let lease = host.lease(
+        &allocation.gpus,
+        &Engine::remote_endpoint().unwrap_or_default(),
+        holder,
+        &session.events,
+    )?;
+    // The last holder may have been killed with its ranks still on the GPUs.
+    session.engine()?.reap();
+    Ok(lease)
+}

@@ -1,0 +1,221 @@
+//! `rocstack bisect`
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::bench_flags::BenchFlags;
+use super::benches::Benches;
+use super::flags::RecipeFlags;
+use super::target::Target;
+use super::{Exit, Global, output, run};
+use crate::bench::job::Job;
+use crate::build::{Builder, Session};
+use crate::error::{Error, Kind, Result, suggest};
+use crate::host::Host;
+use crate::oci::Digest;
+use crate::recipe::{Name, Origin, Recipe};
+use crate::replay::bisect::{Mark, Next, Progress, next};
+use crate::report::Report;
+use crate::report::compare::{Conclusion, compare};
+use crate::source;
+use crate::store::Access;
+use crate::text::{count, printable};
+
+/// Find the first bad commit of a git source, or the first bad value of a param
+///
+/// A candidate is bad if a bench does not pass. With --repeat 3 or more, it is also bad if it is slower
+/// than the good end beyond the noise. One that does not build is skipped.
+#[derive(clap::Args)]
+pub struct Args {
+    recipe: PathBuf,
+    /// The git source or the param to vary
+    #[arg(long, value_name = "NAME")]
+    vary: String,
+    /// A revision of the source that is good
+    #[arg(long, value_name = "REV", requires = "bad", required_unless_present = "values")]
+    good: Option<String>,
+    /// A later revision that is bad
+    #[arg(long, value_name = "REV", requires = "good")]
+    bad: Option<String>,
+    /// The param's values, from a good one to a bad one
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', conflicts_with_all = ["good", "bad"])]
+    values: Vec<String>,
+    /// Forget the steps of an interrupted search
+    #[arg(long)]
+    restart: bool,
+    #[command(flatten)]
+    bench: BenchFlags,
+    #[command(flatten)]
+    flags: RecipeFlags,
+}
+
+/// A commit or a value, and what to show beside it.
+type Candidate = (String, String);
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let candidates = self.candidates(session, global)?;
+        let first = self.target(session, global, &candidates[0].0)?;
+        let (host, jobs) = (first.host(session, global)?, run::jobs(&first, &self.bench)?);
+        let benches = Benches {
+            session,
+            global,
+            flags: &self.bench,
+            host: &host,
+            name: first.name(),
+            jobs: &jobs,
+            quiet: !global.verbose,
+        };
+        let folder = benches.folder()?;
+
+        let key = self.progress_key(&candidates, &jobs, &host)?;
+        let mut progress: Progress = session.store.get(&key).filter(|_| !self.restart).unwrap_or_default();
+        if !progress.marks.is_empty() {
+            session.events.note(format_args!("carrying on after {}", count(progress.marks.len(), "step")));
+        }
+        let mut steps = Vec::new();
+        let end = loop {
+            let marks: Vec<_> =
+                candidates.iter().map(|(name, _)| progress.marks.get(name).copied()).collect();
+            let Next::Try(index) = next(&marks) else { break next(&marks) };
+            let (name, about) = &candidates[index];
+            session.events.note(format_args!("\ntrying {name} {}", printable(about)));
+            let (mark, why) = self.try_one(&benches, name, &folder, &mut progress.baseline)?;
+            session.events.note(format_args!(
+                "{name} is {}: {why}",
+                format!("{mark:?}").to_lowercase().replace("skip", "skipped")
+            ));
+            steps.push(json!({"candidate": name, "mark": mark, "why": why}));
+            progress.marks.insert(name.clone(), mark);
+            session.store.put(&key, &progress)?;
+        };
+        // Only an interrupted search is carried on: the next one may be of a mended bench.
+        session.store.put(&key, &Progress::default())?;
+
+        let suspects = match &end {
+            Next::Found(index) => &candidates[*index..=*index],
+            Next::Among(range) => &candidates[range.clone()],
+            _ => &[],
+        };
+        let (first_bad, conclusion) = match (end, suspects) {
+            (_, [(name, about)]) => (Some(name), format!("the first bad one is {name} {}", printable(about))),
+            (Next::WrongEnd(0), _) => {
+                (None, "the good end is not good, so there is nothing to search".to_owned())
+            }
+            (Next::WrongEnd(_), _) => (
+                None,
+                "the bad end is not bad; for a slowdown, add --repeat 5 or expect.min_busbw".to_owned(),
+            ),
+            _ => (
+                None,
+                format!(
+                    "some do not build, so the first bad one is any of: {}",
+                    Vec::from_iter(suspects.iter().map(|(name, _)| name.as_str())).join(", ")
+                ),
+            ),
+        };
+        let suspects = Vec::from_iter(suspects.iter().map(|(name, _)| name));
+        match global.json {
+            true => output::json(
+                &json!({"first_bad": first_bad, "suspects": suspects, "conclusion": conclusion, "steps": steps}),
+            ),
+            false => output::line(conclusion.trim_end()),
+        }?;
+        Ok(if first_bad.is_some() { Exit::SUCCESS } else { Kind::Inconclusive.into() })
+    }
+
+    /// At least two, from the good end to the bad one.
+    fn candidates(&self, session: &Session, global: &Global) -> Result<Vec<Candidate>> {
+        let candidates = match self.good.as_ref().zip(self.bad.as_ref()) {
+            None => Vec::from_iter(
+                indexmap::IndexSet::<&String>::from_iter(&self.values)
+                    .into_iter()
+                    .map(|value| (value.clone(), String::new())),
+            ),
+            Some((good, bad)) => {
+                let mut recipe = self.flags.load(session, &self.recipe, global)?;
+                let known: Vec<Name> = git_sources(&mut recipe).map(|(name, _)| name.clone()).collect();
+                let Some((_, git)) = git_sources(&mut recipe).find(|(name, _)| name.as_str() == self.vary)
+                else {
+                    return Err(Error::input(format!("no git source is named `{}`", self.vary))
+                        .help(suggest(&self.vary, known)));
+                };
+                session.downloader.require_network("the source's history")?;
+                source::history(&session.store, git, good, bad)?
+            }
+        };
+        if candidates.len() < 2 {
+            return Err(Error::new(
+                if self.values.is_empty() { Kind::Inconclusive } else { Kind::Input },
+                format!("{} is the same at both ends", self.vary),
+            ));
+        }
+        Ok(candidates)
+    }
+
+    fn target<'a>(&self, session: &'a Session, global: &Global, candidate: &str) -> Result<Target<'a>> {
+        let varied = (!self.values.is_empty()).then(|| (self.vary.clone(), candidate.to_owned()));
+        let mut recipe = self.flags.load_with(session, &self.recipe, global, varied)?;
+        for (_, git) in
+            git_sources(&mut recipe).filter(|(name, _)| self.values.is_empty() && name.as_str() == self.vary)
+        {
+            git.rev = candidate.to_owned();
+        }
+        let mut options = self.flags.options(&self.recipe);
+        // No lock can have the pins of every candidate.
+        (options.variant, options.policy) = (true, source::lock::Policy::Extend);
+        Ok(Target::Recipe(Builder::new(session, recipe, options)?.into()))
+    }
+
+    /// A search carries on only if nothing that could change a mark has changed.
+    fn progress_key(&self, candidates: &[Candidate], jobs: &[Job], host: &Host) -> Result<Digest> {
+        let invocation = self.flags.options(&std::path::absolute(&self.recipe)?).invocation;
+        Digest::of_json(&(
+            invocation,
+            Digest::of(fs_err::read(&self.recipe)?),
+            &self.vary,
+            candidates,
+            jobs,
+            &host.facts,
+        ))
+    }
+
+    /// The first candidate to be tried is the good end, and becomes the `baseline`.
+    fn try_one(
+        &self,
+        benches: &Benches<'_>,
+        candidate: &str,
+        folder: &Path,
+        baseline: &mut Option<Report>,
+    ) -> Result<(Mark, String)> {
+        let mut target = self.target(benches.session, benches.global, candidate)?;
+        // A param may change the benches too.
+        let jobs = run::jobs(&target, &self.bench)?;
+        let folder = folder.join(Name::from_lossy(candidate).as_str());
+        let outcome =
+            Benches { jobs: &jobs, ..*benches }.run(folder, &target.gfx_targets(), || target.image())?;
+        outcome.bundle(benches.session, &jobs, target.origin());
+        let report = outcome.report;
+        match outcome.error {
+            Some(error) if error.kind == Kind::Build => return Ok((Mark::Skip, error.message)),
+            Some(error) => return Err(error),
+            None if report.has_bad_run() => return Ok((Mark::Bad, report.tally())),
+            None if !report.passed() => return Ok((Mark::Skip, report.tally())),
+            None => {}
+        }
+        let comparison = compare(baseline.get_or_insert_with(|| report.clone()), &report);
+        Ok(match comparison.benches.into_iter().find(|bench| bench.conclusion == Conclusion::Regression) {
+            Some(bench) => (Mark::Bad, format!("{} is slower than at the good end", printable(&bench.name))),
+            None => (Mark::Good, report.tally()),
+        })
+    }
+}
+
+fn git_sources(recipe: &mut Recipe) -> impl Iterator<Item = (&Name, &mut crate::recipe::GitSource)> {
+    let sources = recipe.layers.values_mut().flat_map(|layer| &mut layer.sources);
+    sources.filter_map(
+        |(name, source)| if let Origin::Git(git) = &mut source.origin { Some((name, git)) } else { None },
+    )
+}

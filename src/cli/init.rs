@@ -1,0 +1,62 @@
+//! `rocstack init`
+
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, DirEntry, include_dir};
+
+use super::{Exit, Global, output};
+use crate::error::{Error, Result};
+use crate::text::{shell_words, some_of};
+
+static SHIPPED: [(&str, Dir<'_>); 2] = [
+    ("images", include_dir!("$CARGO_MANIFEST_DIR/images")),
+    ("recipes", include_dir!("$CARGO_MANIFEST_DIR/recipes")),
+];
+
+/// Write the recipes and layer files that come with rocstack into a folder
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        let mut files = Vec::new();
+        SHIPPED.iter().for_each(|(name, dir)| list(dir, &self.folder.join(name), &mut files));
+        let edited = files
+            .iter()
+            .filter(|(path, content)| std::fs::read(path).is_ok_and(|present| present != *content));
+        let edited: Vec<_> = edited.map(|(path, _)| path.display()).collect();
+        if !edited.is_empty() {
+            return Err(Error::input(format!("this would overwrite {}", some_of(&edited, 5)))
+                .help("choose another folder"));
+        }
+        for (path, content) in &files {
+            crate::store::write_atomically(path, |out| Ok(out.write_all(content)?))?;
+        }
+        let quickstart = self.folder.join("recipes/quickstart.yaml");
+        match global.json {
+            true => output::json(
+                &serde_json::json!({"files": Vec::from_iter(files.iter().map(|(path, _)| path))}),
+            ),
+            false => output::line(format_args!(
+                "wrote {} files; try: {}",
+                files.len(),
+                shell_words(["rocstack", "run", &quickstart.to_string_lossy()])
+            )),
+        }?;
+        Ok(Exit::SUCCESS)
+    }
+}
+
+fn list(dir: &'static Dir<'_>, root: &Path, files: &mut Vec<(PathBuf, &'static [u8])>) {
+    for entry in dir.entries() {
+        match entry {
+            DirEntry::Dir(dir) => list(dir, root, files),
+            // A checkout in which the recipes have been run has locks, which would rot.
+            DirEntry::File(file) if file.path().extension().is_some_and(|extension| extension == "lock") => {}
+            DirEntry::File(file) => files.push((root.join(file.path()), file.contents())),
+        }
+    }
+}

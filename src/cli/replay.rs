@@ -1,0 +1,265 @@
+//! `rocstack replay`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::bench_flags::BenchFlags;
+use super::benches::Benches;
+use super::flags::RecipeFlags;
+use super::target::{self, Target};
+use super::{Exit, Global, exec, output, run};
+use crate::bench::job::Job;
+use crate::bench::{Run, Verdict, preflight};
+use crate::build::{Image, Session};
+use crate::error::{Error, Result};
+use crate::host::{Allocation, Host};
+use crate::launch::Launch;
+use crate::recipe::GPU_TARGETS;
+use crate::replay::{self, Bundle};
+use crate::report::compare::host_differences;
+use crate::store::Access;
+use crate::text::{printable, shell_words};
+
+/// Run a recorded run again, from its replay.tar.gz alone. By default, only what failed
+#[derive(clap::Args)]
+pub struct Args {
+    /// The bundle, or the output folder that holds it
+    bundle: PathBuf,
+    /// Run every bench of the bundle
+    #[arg(long)]
+    all: bool,
+    /// Open a shell in the container of the first bench, with its command in the history
+    #[arg(long)]
+    shell: bool,
+    /// Let a rebuild give the network to the layers that ask for it
+    #[arg(long)]
+    allow_network: bool,
+    #[command(flatten)]
+    bench: BenchFlags,
+    #[command(flatten)]
+    flags: RecipeFlags,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let bundle = Bundle::open(
+            session,
+            &if self.bundle.is_dir() { self.bundle.join(replay::FILE) } else { self.bundle.clone() },
+        )?;
+        let jobs = self.jobs(&bundle)?;
+        let host = target::host(session, global, || {
+            self.image(session, &bundle, None, &mut None).map(|image| image.tag)
+        })?;
+        self.introduce(session, &bundle, &host, &jobs)?;
+
+        let mut rebuilt = None;
+        let benches = Benches {
+            session,
+            global,
+            flags: &self.bench,
+            host: &host,
+            name: &bundle.report.name,
+            jobs: &jobs,
+            quiet: false,
+        };
+        let mut image = || self.image(session, &bundle, Some(&host), &mut rebuilt);
+        if self.bench.dry_run {
+            return benches.dry_run(&image()?);
+        }
+        if let (true, Some(job)) = (self.shell, jobs.first()) {
+            return exec::in_image(session, &host, &shell(job, session), &self.bench.container, || {
+                image().map(|image| image.tag)
+            });
+        }
+        let targets = if self.flags.set.is_empty() {
+            bundle.recorded.stack.gfx_targets.clone()
+        } else {
+            Default::default()
+        };
+        let outcome = benches.run(benches.folder()?, &targets, image)?;
+        outcome.bundle(
+            session,
+            &jobs,
+            rebuilt.as_ref().map_or(replay::Origin::Bundle(&bundle), Target::origin),
+        );
+
+        let reproduced = is_reproduced(&bundle.report.runs, &outcome.report.runs);
+        let mut result = serde_json::to_value(&outcome.report)?;
+        result["reproduced"] = json!(reproduced);
+        result["same_image"] =
+            json!(outcome.image.as_ref().map(|image| image.digest == bundle.recorded.config_digest));
+        result["host_differences"] = json!(host_differences(&bundle.report.host, &host.facts));
+        outcome.print(session, global, &result)?;
+        let last_words = if reproduced { "reproduced" } else { "not reproduced" };
+        match (&outcome.error, global.json) {
+            (Some(_), _) => {}
+            (None, true) => session.events.note(last_words),
+            (None, false) => output::line(last_words)?,
+        }
+        outcome.exit()
+    }
+
+    fn jobs(&self, bundle: &Bundle<'_>) -> Result<Vec<Job>> {
+        let overrides = self.bench.overrides();
+        if overrides.args.is_some() || overrides.debug || self.bench.matrix.is_some() {
+            // These change how jobs are made, so they are made anew from the recorded bench.
+            let jobs = run::expand(&bundle.recorded.stack.bench, &self.bench)?;
+            return self.finish_jobs(bundle, jobs.into_iter().filter(|job| job.repeat == 1).collect());
+        }
+        let mut jobs: Vec<Job> = bundle.manifest.jobs.iter().filter(|job| job.repeat == 1).cloned().collect();
+        jobs.iter_mut().for_each(|job| overrides.apply(job));
+        self.finish_jobs(bundle, overrides.select(jobs)?)
+    }
+
+    fn finish_jobs(&self, bundle: &Bundle<'_>, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+        let overrides = self.bench.overrides();
+        let failed =
+            |job: &Job| {
+                bundle.report.runs.iter().any(|run| {
+                    (&run.suite, &run.bin) == (&job.suite, &job.bin) && run.judgement.verdict.is_bad()
+                })
+            };
+        if !self.all && overrides.suites.is_empty() && overrides.bins.is_empty() && jobs.iter().any(failed) {
+            jobs.retain(failed);
+            // Skipping the very bench that failed would not be a replay.
+            jobs.iter_mut().for_each(|job| job.optional = false);
+        }
+        if self.bench.matrix.is_none() {
+            let granted = |name: &String| overrides.env.iter().any(|(given, _)| given == name);
+            jobs.iter_mut().for_each(|job| job.launch.passed.retain(granted));
+        }
+        preflight::devices(jobs.iter().map(|job| &job.launch), &self.bench.container.device)?;
+        jobs.iter().try_for_each(|job| preflight::mounts(&job.launch))?;
+        Ok(overrides.repeated(&jobs))
+    }
+
+    /// Says how this machine and these flags differ from the recorded ones, and which flags would fit.
+    fn introduce(&self, session: &Session, bundle: &Bundle<'_>, host: &Host, jobs: &[Job]) -> Result<()> {
+        let note = |text: &str| session.events.note(printable(text));
+        note(&format!(
+            "replaying {} from {}: {}",
+            bundle.report.name,
+            bundle.report.started,
+            bundle.report.tally()
+        ));
+        let differences = host_differences(&bundle.report.host, &host.facts);
+        note(if differences.is_empty() {
+            "this host is like the recorded one"
+        } else {
+            "this host differs (recorded -> here):"
+        });
+        differences.iter().for_each(|difference| note(&format!("  {difference}")));
+        let fitting =
+            fitting_flags(jobs, &self.bench.container.allocate(host)?, bundle, self.flags.set.is_empty());
+        if !fitting.is_empty() {
+            note(&format!("to fit this host, add {}; it is then no longer the same run", fitting.join(" ")));
+        }
+        let overrides = self.bench.overrides();
+        if self.is_changed()
+            || overrides.ranks.is_some()
+            || overrides.args.is_some()
+            || self.bench.matrix.is_some()
+        {
+            note("with these flags, this is no longer the same run");
+        }
+        Ok(())
+    }
+
+    fn is_changed(&self) -> bool {
+        !(self.flags.set.is_empty() && self.flags.source.is_empty() && self.flags.prebuilt.is_empty())
+    }
+
+    /// The recorded image from wherever it is, or else rebuilt, in which case `rebuilt` is set.
+    fn image<'a>(
+        &self,
+        session: &'a Session,
+        bundle: &Bundle<'a>,
+        host: Option<&Host>,
+        rebuilt: &mut Option<Target<'a>>,
+    ) -> Result<Image> {
+        if !self.is_changed()
+            && let Some(image) = bundle.find_image(&self.flags.machine.registry_access())?
+        {
+            session.events.note(format_args!("the image is the recorded one: {}", image.digest));
+            return Ok(image);
+        }
+        let mut set: std::collections::BTreeMap<_, _> = self.flags.set.iter().cloned().collect();
+        if let (Some(targets), Some(host)) = (set.get_mut(GPU_TARGETS).filter(|value| *value == "auto"), host)
+        {
+            *targets = host.auto_targets()?;
+        }
+        let builder = bundle.builder(self.flags.options(&self.bundle), &set)?;
+        if let Some(step) = builder.plan.steps.iter().find(|step| step.layer.network && !self.allow_network) {
+            return Err(Error::input(format!(
+                "rebuilding {} would give its script this host's network",
+                step.name
+            ))
+            .help("allow that with --allow-network"));
+        }
+        let image = rebuilt.insert(Target::Recipe(builder.into())).image()?;
+        match bundle.recorded.config_digest {
+            recorded if recorded == image.digest => {
+                session.events.note(format_args!("the rebuilt image has the same digest: {recorded}"))
+            }
+            recorded => session
+                .events
+                .warn(format_args!("the rebuilt image has another digest: {}, not {recorded}", image.digest)),
+        }
+        Ok(image)
+    }
+}
+
+fn fitting_flags(
+    jobs: &[Job],
+    allocation: &Allocation,
+    bundle: &Bundle<'_>,
+    same_targets: bool,
+) -> Vec<String> {
+    let have = allocation.gpus.len() as u32;
+    let ranks = jobs
+        .iter()
+        .filter(|job| job.gpus > have)
+        .map(|job| have / (job.gpus / job.launch.ranks().max(1)).max(1))
+        .min();
+    let stack = &bundle.recorded.stack;
+    let lacks_code = same_targets
+        && stack.params.contains_key(GPU_TARGETS)
+        && allocation.gpus.iter().any(|gpu| !stack.gfx_targets.contains(&gpu.gfx));
+    let ranks = ranks.filter(|ranks| *ranks > 0).map(|ranks| format!("--ranks {ranks}"));
+    ranks.into_iter().chain(lacks_code.then(|| format!("--set {GPU_TARGETS}=auto"))).collect()
+}
+
+/// Each bench that ran has come to its recorded verdict: in any repeat if that was bad, else in all.
+fn is_reproduced(recorded: &[Run], now: &[Run]) -> bool {
+    let verdicts = |runs: &[Run], of: &Run| {
+        Vec::from_iter(
+            runs.iter()
+                .filter(|run| (&run.suite, &run.bin) == (&of.suite, &of.bin))
+                .map(|run| run.judgement.verdict),
+        )
+    };
+    let same = |run: &Run| match (verdicts(recorded, run), verdicts(now, run)) {
+        (then, now) if then.iter().any(|verdict| verdict.is_bad()) => {
+            now.iter().any(|verdict| verdict.is_bad() && then.contains(verdict))
+        }
+        (_, now) => !now.iter().any(|verdict| verdict.is_bad()),
+    };
+    now.iter().any(|run| run.judgement.verdict != Verdict::Skip) && now.iter().all(same)
+}
+
+/// The bench's container, with a shell in place of its command.
+fn shell(job: &Job, session: &Session) -> Launch {
+    let command = shell_words(Launch { watch_loader: false, ..job.launch.clone() }.command());
+    session.events.note(format_args!(
+        "the bench's command is one Up key away, and in $ROCSTACK_COMMAND:\n  {}",
+        printable(&command)
+    ));
+    let argv = ["bash", "-c", r#"printf '%s\n' "$ROCSTACK_COMMAND" >"$HOME/.bash_history"; exec bash"#]
+        .map(String::from)
+        .into();
+    let mut launch = Launch { argv, mpirun: None, watch_loader: false, ..job.launch.clone() };
+    launch.env.insert("ROCSTACK_COMMAND".to_owned(), command);
+    launch
+}

@@ -1,0 +1,86 @@
+//! `rocstack run`
+
+use std::path::PathBuf;
+
+use super::bench_flags::BenchFlags;
+use super::benches::Benches;
+use super::flags::RecipeFlags;
+use super::target::Target;
+use super::{Exit, Global, compare};
+use crate::bench::job::{self, Job};
+use crate::bench::{matrix, preflight};
+use crate::error::{Error, Kind, Result};
+use crate::recipe::bench::Bench;
+use crate::store::Access;
+use crate::text::shell_words;
+
+/// Build an image, or take a published one, and run its benches
+#[derive(clap::Args)]
+pub struct Args {
+    /// A recipe, a published reference or an OCI archive
+    recipe: PathBuf,
+    /// Fail on a regression from this earlier run: its folder or its bundle
+    #[arg(long, value_name = "RUN")]
+    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    bench: BenchFlags,
+    #[command(flatten)]
+    flags: RecipeFlags,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let mut target = Target::open(session, &self.recipe, &self.flags, global)?;
+        let jobs = jobs(&target, &self.bench)?;
+        let baseline = self.baseline.as_deref().map(compare::read).transpose()?;
+        let (host, name) = (target.host(session, global)?, target.name().to_owned());
+        let benches = Benches {
+            session,
+            global,
+            flags: &self.bench,
+            host: &host,
+            name: &name,
+            jobs: &jobs,
+            quiet: false,
+        };
+        if self.bench.dry_run {
+            return benches.dry_run(&target.image()?);
+        }
+        let outcome = benches.run(benches.folder()?, &target.gfx_targets(), || target.image())?;
+        let bundle = outcome.bundle(session, &jobs, target.origin());
+        outcome.print(session, global, &outcome.report)?;
+        if let Some(bundle) = bundle.filter(|_| outcome.report.has_bad_run()) {
+            session.events.note(format_args!(
+                "replay it with: {}",
+                shell_words(["rocstack", "replay", &bundle.to_string_lossy()])
+            ));
+        }
+        let Some((baseline, label)) = baseline.zip(self.baseline).filter(|_| outcome.report.passed()) else {
+            return outcome.exit();
+        };
+        let comparison = crate::report::compare::compare(&baseline, &outcome.report);
+        compare::write_page(&comparison, [&label, &outcome.folder], &outcome.folder.join("compare.html"))?;
+        session.events.note(format_args!("\nagainst the baseline:\n{comparison}"));
+        Ok(compare::exit(&comparison))
+    }
+}
+
+/// The jobs of `bench`, or of `--matrix` in its place.
+pub fn expand(bench: &Bench, flags: &BenchFlags) -> Result<Vec<Job>> {
+    let from_matrix = flags.matrix.as_ref().map(|file| matrix::read(file, &bench.defaults)).transpose()?;
+    let jobs = job::expand(from_matrix.as_ref().unwrap_or(bench), &flags.overrides())?;
+    if jobs.is_empty() {
+        return Err(Error::new(Kind::Inconclusive, "there are no suites, so nothing ran")
+            .help("add `bench.suites`, or give --matrix"));
+    }
+    Ok(jobs)
+}
+
+pub fn jobs(target: &Target<'_>, flags: &BenchFlags) -> Result<Vec<Job>> {
+    let jobs = expand(target.bench(), flags)?;
+    if let Target::Published(_) = target {
+        preflight::devices(jobs.iter().map(|job| &job.launch), &flags.container.device)?;
+    }
+    Ok(jobs)
+}

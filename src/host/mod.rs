@@ -1,0 +1,81 @@
+//! The machine that the engine runs on: its GPUs, its settings, and who is using them.
+
+pub mod doctor;
+pub mod lease;
+mod readings;
+mod select;
+mod topology;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use readings::Readings;
+pub use select::{Allocation, GpuChoice};
+pub use topology::Gpu;
+
+use crate::error::{Error, Result};
+
+/// What can make a bench behave differently on another machine. It names no machine and no user.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub gpus: Vec<Gpu>,
+    pub kernel: Option<String>,
+    /// The amdgpu module's version. The kernel's own driver has none.
+    pub driver: Option<String>,
+    /// The IOMMU options of the kernel's command line.
+    pub iommu: Option<String>,
+    pub numa_balancing: Option<bool>,
+}
+
+pub struct Host {
+    pub facts: Facts,
+    /// Where its `dev/` is, as the engine sees it.
+    root: PathBuf,
+    readings: Readings,
+}
+
+impl Host {
+    pub fn new(root: PathBuf, readings: Readings) -> Self {
+        let text = |path: &str| readings.files.get(path).map(|text| text.trim().to_owned());
+        let iommu = |line: String| {
+            Vec::from_iter(line.split_whitespace().filter(|word| word.contains("iommu"))).join(" ")
+        };
+        let facts = Facts {
+            gpus: topology::gpus(&readings.files),
+            kernel: text(readings::KERNEL),
+            driver: text(readings::DRIVER),
+            iommu: text(readings::COMMAND_LINE).map(iommu),
+            numa_balancing: text(readings::NUMA_BALANCING).map(|value| value != "0"),
+        };
+        Self { facts, root, readings }
+    }
+
+    /// Whether there are GPUs whose device nodes this process cannot see, as in a CI container.
+    pub fn lacks_device_nodes(&self) -> bool {
+        !self.facts.gpus.is_empty() && self.readings.devices.is_empty()
+    }
+
+    /// The value of `gpu_targets: auto`.
+    pub fn auto_targets(&self) -> Result<String> {
+        let targets = gfx_targets(&self.facts.gpus);
+        if targets.is_empty() {
+            return Err(Error::environment("gpu_targets is `auto`, but this host has no AMD GPU")
+                .help("name the targets, as in `--set gpu_targets=gfx90a,gfx942`"));
+        }
+        Ok(Vec::from_iter(targets).join(","))
+    }
+}
+
+pub fn gfx_targets(gpus: &[Gpu]) -> BTreeSet<&str> {
+    gpus.iter().map(|gpu| gpu.gfx.as_str()).collect()
+}
+
+/// "8 GPUs (gfx942)".
+pub fn describe(gpus: &[Gpu]) -> String {
+    match gpus.len() {
+        0 => "no GPU".to_owned(),
+        n => format!("{} ({})", crate::text::count(n, "GPU"), Vec::from_iter(gfx_targets(gpus)).join(", ")),
+    }
+}

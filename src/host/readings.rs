@@ -1,0 +1,104 @@
+//! The raw files and device nodes of a host, read directly or through its engine. No ROCm is needed.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use crate::engine::{Bind, ContainerSpec, Engine};
+use crate::error::{Context, Result};
+
+pub const TOPOLOGY: &str = "sys/class/kfd/kfd/topology/nodes";
+pub const KERNEL: &str = "proc/sys/kernel/osrelease";
+pub const DRIVER: &str = "sys/module/amdgpu/version";
+pub const COMMAND_LINE: &str = "proc/cmdline";
+pub const NUMA_BALANCING: &str = "proc/sys/kernel/numa_balancing";
+const SETTINGS: [&str; 4] = [KERNEL, DRIVER, COMMAND_LINE, NUMA_BALANCING];
+
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceNode {
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u32,
+}
+
+/// Paths are relative to the host's root.
+#[derive(Debug, Default)]
+pub struct Readings {
+    pub files: BTreeMap<String, String>,
+    pub devices: BTreeMap<String, DeviceNode>,
+}
+
+impl Readings {
+    /// What cannot be read is left out: a GPU that the device cgroup hides gives EPERM.
+    pub fn local(root: &Path) -> Self {
+        let list = |folder: &str| {
+            let entries = root.join(folder).read_dir().into_iter().flatten().flatten();
+            Vec::from_iter(entries.map(|entry| format!("{folder}/{}", entry.file_name().display())))
+        };
+        let nodes = list(TOPOLOGY);
+        let links = nodes.iter().flat_map(|node| list(&format!("{node}/io_links")));
+        let files =
+            links.chain(nodes.clone()).map(|folder| folder + "/properties").chain(SETTINGS.map(String::from));
+        let read = |path: String| {
+            let mut text = String::new();
+            std::fs::File::open(root.join(&path)).ok()?.take(1 << 20).read_to_string(&mut text).ok()?;
+            Some((path, text))
+        };
+        let stat = |path: String| {
+            let metadata = root.join(&path).metadata().ok().filter(|metadata| !metadata.is_dir())?;
+            Some((path, DeviceNode { uid: metadata.uid(), gid: metadata.gid(), mode: metadata.mode() }))
+        };
+        let devices = ["dev/kfd".to_owned()].into_iter().chain(list("dev/dri")).chain(list("dev/infiniband"));
+        Self { files: files.filter_map(read).collect(), devices: devices.filter_map(stat).collect() }
+    }
+
+    /// `image` is any image with bash.
+    pub fn through(engine: &Engine, image: &str) -> Result<Self> {
+        let script = ["bash", "-c", include_str!("probe.sh"), "probe.sh", TOPOLOGY];
+        let spec = ContainerSpec {
+            image: image.to_owned(),
+            argv: script.into_iter().chain(SETTINGS).map(String::from).collect(),
+            binds: vec![Bind { source: "/dev".into(), target: "/host/dev".into(), read_only: true }],
+            ..Default::default()
+        };
+        let mut output = Vec::new();
+        engine
+            .create(&spec)?
+            .run(|bytes| Ok(output.extend_from_slice(bytes)))
+            .context("looking at the engine's host")?;
+        Ok(Self::parse(&String::from_utf8_lossy(&output)))
+    }
+
+    fn parse(output: &str) -> Self {
+        let mut readings = Self::default();
+        for line in output.lines() {
+            match line.split(' ').collect::<Vec<_>>()[..] {
+                ["file", path, ref words @ ..] => {
+                    *readings.files.entry(path.into()).or_default() += &(words.join(" ") + "\n")
+                }
+                ["device", path, uid, gid, mode] => {
+                    if let (Ok(uid), Ok(gid), Ok(mode)) =
+                        (uid.parse(), gid.parse(), u32::from_str_radix(mode, 8))
+                    {
+                        readings.devices.insert(path.into(), DeviceNode { uid, gid, mode });
+                    }
+                }
+                _ => {}
+            }
+        }
+        readings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_probes_output_is_read() {
+        let readings = Readings::parse("file a/b x 1\nfile a/b y 2\nnoise\ndevice dev/kfd 0 110 660\n");
+        assert_eq!(readings.files["a/b"], "x 1\ny 2\n");
+        assert_eq!((readings.devices["dev/kfd"].gid, readings.devices["dev/kfd"].mode), (110, 0o660));
+    }
+}

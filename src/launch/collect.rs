@@ -1,0 +1,43 @@
+//! Copies files out of a container. Links are not made, so nothing can land outside the folder.
+
+use std::path::{Path, PathBuf};
+
+use crate::engine::Container;
+use crate::error::{Error, Result};
+use crate::oci::EntryPath;
+use crate::oci::tar::{self, Node};
+
+/// Copies the file or folder at `pattern`, or what it matches as a glob, into `folder`.
+/// A folder's contents land in `folder` itself if `flat`. Returns the files written.
+pub fn collect(container: &Container, pattern: &str, folder: &Path, flat: bool) -> Result<Vec<PathBuf>> {
+    let pattern = pattern.trim_end_matches('/');
+    let (root, glob) = match pattern.find(['*', '?', '[', '{']) {
+        Some(at) => {
+            let (root, rest) = pattern.split_at(pattern[..at].rfind('/').unwrap_or(0));
+            let glob =
+                globset::GlobBuilder::new(rest.trim_start_matches('/')).literal_separator(true).build();
+            (root, Some(glob.map_err(Error::input)?.compile_matcher()))
+        }
+        None => (pattern, None),
+    };
+    let mut written = Vec::new();
+    let mut copy = |from: &str, to: &Path| {
+        tar::read(container.download(from), |path, entry, content| {
+            let matches = |glob: &globset::GlobMatcher| {
+                path.ancestors().chain([path.clone()]).any(|path| glob.is_match(path.as_path()))
+            };
+            if matches!(entry.node, Node::File { .. }) && glob.as_ref().is_none_or(matches) {
+                let file = to.join(path.as_path());
+                fs_err::create_dir_all(file.parent().unwrap_or(to))?;
+                std::io::copy(content, &mut fs_err::File::create(&file)?)?;
+                written.push(file);
+            }
+            Ok(())
+        })
+    };
+    let name = EntryPath::new(root.rsplit('/').next().unwrap_or_default()).unwrap_or_default();
+    let inside = if flat || glob.is_some() { folder.to_owned() } else { folder.join(name.as_path()) };
+    // "FOLDER/." also follows a link to a folder, such as bazel-testlogs. It fails for a file.
+    copy(&format!("{root}/."), &inside).or_else(|_| copy(root, folder))?;
+    Ok(written)
+}

@@ -1,0 +1,108 @@
+//! The prefix layers as plain folders, for sites that run on bare metal from a shared file system.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::build::{Builder, Layers};
+use crate::error::{Context, Error, Result};
+use crate::recipe::{Layer, Prefix};
+use crate::text::{shell_words, some_of};
+
+/// Unpacks each prefix under `folder`, and writes `env.sh` beside them.
+pub fn export_prefixes(builder: &Builder<'_>, folder: &Path) -> Result<()> {
+    let layers: Vec<&Layer> = builder.plan.image.iter().map(|id| &builder.plan.steps[*id].layer).collect();
+    let prefixes: Vec<&Prefix> = layers.iter().filter_map(|layer| layer.prefix.as_ref()).collect();
+    if prefixes.is_empty() {
+        return Err(Error::input("the image has no prefix layer to export"));
+    }
+    if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::input(format!("{} is not empty", folder.display()))
+            .help("jobs may be running from it: export to a new folder"));
+    }
+    let (image, file_system) = builder.image()?;
+    let folder = std::path::absolute(folder)?;
+    let parent = folder.parent().unwrap_or(&folder);
+    fs_err::create_dir_all(parent)?;
+    let staging = tempfile::Builder::new()
+        .prefix(".rocstack-")
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o777))
+        .tempdir_in(parent)?;
+    let task = builder.session.events.task("export");
+    for layer in image.stack.layers.iter().filter(|layer| layer.prefix.is_some()) {
+        let Some(diff_id) = &layer.shipped else { continue };
+        let (store, blob) = (&builder.session.store, file_system.fetch(diff_id)?);
+        task.transfer(format_args!("unpacking {}", layer.name), Some(blob.size));
+        store
+            .suspecting(&blob, unpack(task.meter(store.read_blob(&blob)?), staging.path(), &prefixes))
+            .context(format_args!("unpacking {}", layer.name))?;
+    }
+    fs_err::write(staging.path().join("env.sh"), script(&layers, &prefixes))?;
+    fs_err::rename(staging.keep(), &folder)?;
+    task.done(format_args!("source {}", folder.join("env.sh").display()));
+    let packages: Vec<&String> = layers.iter().flat_map(|layer| &layer.packages).collect();
+    if !packages.is_empty() {
+        builder.session.events.note(format_args!(
+            "the hosts must provide the system layers themselves: {}",
+            some_of(&packages, 20)
+        ));
+    }
+    Ok(())
+}
+
+fn unpack(layer: impl std::io::Read, root: &Path, prefixes: &[&Prefix]) -> Result<()> {
+    let mut archive = tar::Archive::new(std::io::BufReader::new(layer));
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        // A folder must stay writable until its contents are in it.
+        if entry.header().entry_type().is_dir() {
+            entry.unpack_in(root)?;
+            fs_err::set_permissions(
+                root.join(&path),
+                std::os::unix::fs::PermissionsExt::from_mode(entry.header().mode()? & 0o777 | 0o700),
+            )?;
+            continue;
+        }
+        let target = entry
+            .link_name_bytes()
+            .filter(|_| entry.header().entry_type().is_symlink())
+            .map(|target| PathBuf::from(std::ffi::OsStr::from_bytes(&target)));
+        let moved = target
+            .as_ref()
+            .and_then(|target| target.strip_prefix("/").ok())
+            .filter(|target| prefixes.iter().any(|prefix| target.starts_with(prefix.path().as_path())));
+        if entry.unpack_in(root)?
+            && let Some(target) = moved
+        {
+            // An absolute link into a prefix has to follow it to its new place.
+            fs_err::remove_file(root.join(&path))?;
+            fs_err::os::unix::fs::symlink(
+                path.components().skip(1).map(|_| Path::new("..")).collect::<PathBuf>().join(target),
+                root.join(&path),
+            )?;
+        }
+    }
+    Ok(std::io::copy(&mut archive.into_inner(), &mut std::io::sink()).map(drop)?)
+}
+
+fn script(layers: &[&Layer], prefixes: &[&Prefix]) -> String {
+    let word = |value: &str| {
+        let moved = prefixes.iter().any(|prefix| Path::new(value).starts_with(prefix.to_string()));
+        format!("{}{}", if moved { "\"$ROCSTACK_ROOT\"" } else { "" }, shell_words([value]))
+    };
+    let mut lines = vec![
+        "# Source this in bash or zsh. The folder can be moved.".to_owned(),
+        r#"ROCSTACK_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]:-$0}")" && pwd)"#.to_owned(),
+        r#"export ROCM_PATH="${ROCM_PATH:-/opt/rocm}""#.to_owned(),
+    ];
+    for layer in layers {
+        lines.extend(layer.env.iter().map(|(name, value)| format!("export {name}={}", word(value))));
+        for (name, folders) in layer.paths.iter().filter(|(_, folders)| !folders.is_empty()) {
+            lines.push(format!(
+                r#"export {name}={}"${{{name}:+:${name}}}""#,
+                Vec::from_iter(folders.iter().map(|folder| word(folder))).join(":")
+            ));
+        }
+    }
+    lines.join("\n") + "\n"
+}

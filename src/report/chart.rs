@@ -1,0 +1,122 @@
+//! The geometry of a chart of something against message size. The page draws it as SVG.
+
+use serde::Serialize;
+
+use crate::text::size;
+
+/// The plot area within a view of 480 by 260.
+const LEFT: f64 = 52.0;
+const RIGHT: f64 = 456.0;
+const TOP: f64 = 12.0;
+const BOTTOM: f64 = 230.0;
+
+pub struct Series {
+    pub label: String,
+    pub points: Vec<(u64, f64)>,
+}
+
+#[derive(Serialize)]
+pub struct Chart {
+    title: &'static str,
+    x_ticks: Vec<(f64, String)>,
+    y_ticks: Vec<(f64, String)>,
+    lines: Vec<Line>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    label: String,
+    /// Each with its tooltip.
+    points: Vec<(f64, f64, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scale {
+    Linear,
+    Log,
+}
+
+/// `None` if there is nothing to draw. Sizes are always on a logarithmic axis.
+pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Option<Chart> {
+    for series in &mut series {
+        series.points.retain(|(size, value)| {
+            *size > 0 && value.is_finite() && (*value > 0.0 || scale == Scale::Linear && *value == 0.0)
+        });
+    }
+    series.retain(|series| !series.points.is_empty());
+    let points = || series.iter().flat_map(|series| &series.points);
+    let (first, last) = (
+        points().map(|point| point.0).min()?.ilog2(),
+        (points().map(|point| point.0).max()? as f64).log2().ceil() as u32,
+    );
+    let (least, most) =
+        (points().map(|point| point.1).reduce(f64::min)?, points().map(|point| point.1).reduce(f64::max)?);
+
+    let ticks = if scale == Scale::Log { decades(least, most) } else { round_steps(most) };
+    let flatten = |value: f64| if scale == Scale::Log { value.log10() } else { value };
+    let (low, high) = (flatten(*ticks.first()?), flatten(*ticks.last()?));
+    let round = |position: f64| (position * 10.0).round() / 10.0;
+    let x = |power: f64| {
+        round(LEFT + (RIGHT - LEFT) * (power - f64::from(first)) / f64::from((last - first).max(1)))
+    };
+    let y = |value: f64| round(BOTTOM - (BOTTOM - TOP) * (flatten(value) - low) / (high - low));
+
+    let powers = (first..=last.min(63)).step_by((last - first).div_ceil(6).max(1) as usize);
+    let line = |series: &Series| Line {
+        label: series.label.clone(),
+        points: series
+            .points
+            .iter()
+            .map(|(bytes, value)| {
+                (x((*bytes as f64).log2()), y(*value), format!("{}: {}", size(*bytes), short(*value)))
+            })
+            .collect(),
+    };
+    Some(Chart {
+        title,
+        x_ticks: powers.map(|power| (x(power.into()), size(1 << power))).collect(),
+        y_ticks: ticks.iter().map(|tick| (y(*tick), short(*tick))).collect(),
+        lines: series.iter().map(line).collect(),
+    })
+}
+
+/// From zero to at least `most`, in up to five steps of 1, 2 or 5 times a power of ten.
+fn round_steps(most: f64) -> Vec<f64> {
+    let most = most.clamp(0.01, 1e12);
+    let decade = 10f64.powf((most / 5.0).log10().floor());
+    let step = [1.0, 2.0, 5.0]
+        .into_iter()
+        .map(|times| times * decade)
+        .find(|step| step * 5.0 >= most)
+        .unwrap_or(10.0 * decade);
+    (0..=(most / step).ceil() as u32).map(|n| f64::from(n) * step).collect()
+}
+
+fn decades(least: f64, most: f64) -> Vec<f64> {
+    let low = least.clamp(1e-3, 1e12).log10().floor() as i32;
+    (low..=(most.min(1e13).log10().ceil() as i32).max(low + 1)).map(|power| 10f64.powi(power)).collect()
+}
+
+fn short(value: f64) -> String {
+    format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_point_lies_in_the_plot() {
+        for points in
+            [vec![(8, 0.0)], vec![(0, 1.0), (1000, 3.0), (u64::MAX, 412.5)], vec![(1024, 10.0), (1024, 10.0)]]
+        {
+            for scale in [Scale::Linear, Scale::Log] {
+                let chart = chart("", scale, vec![Series { label: String::new(), points: points.clone() }]);
+                assert_eq!(chart.is_none(), scale == Scale::Log && points.len() == 1);
+                for (x, y, _) in chart.iter().flat_map(|chart| &chart.lines[0].points) {
+                    assert!((LEFT..=RIGHT).contains(x) && (TOP..=BOTTOM).contains(y), "{x} {y}");
+                }
+            }
+        }
+    }
+}

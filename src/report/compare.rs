@@ -1,0 +1,361 @@
+//! What differed between two runs, and whether a difference in speed is more than noise.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::Report;
+use super::table::{align, cells, figure};
+use crate::bench::{Measure, Row, Run, Verdict};
+use crate::build::stack::Stack;
+use crate::host::{Facts, describe};
+use crate::text::size;
+
+/// With fewer on either side, nothing is known of the noise.
+pub const MIN_SAMPLES: usize = 3;
+
+/// In rising order of what a gate must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Conclusion {
+    Unchanged,
+    Improvement,
+    Inconclusive,
+    Regression,
+}
+
+impl Display for Conclusion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    pub conclusion: Conclusion,
+    pub stack: Vec<String>,
+    pub host: Vec<String>,
+    pub benches: Vec<BenchChange>,
+}
+
+#[derive(Serialize)]
+pub struct BenchChange {
+    pub name: String,
+    pub conclusion: Conclusion,
+    pub reason: String,
+    pub sizes: Vec<SizeChange>,
+}
+
+#[derive(Serialize)]
+pub struct SizeChange {
+    pub size: u64,
+    pub a: Sample,
+    pub b: Sample,
+    /// Of the median speed: -50 is twice the time.
+    pub change_percent: f64,
+    pub conclusion: Conclusion,
+}
+
+/// The repeats of one size, with their medians.
+#[derive(Serialize)]
+pub struct Sample {
+    pub samples: usize,
+    pub time_us: Option<f64>,
+    pub busbw: Option<f64>,
+    /// Sorted. The inverse of time where there is one, since a small size's bandwidth prints as 0.00.
+    #[serde(skip)]
+    speeds: Vec<f64>,
+}
+
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<f64> = values.filter(|value| value.is_finite()).collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+fn quantile(sorted: &[f64], fraction: f64) -> Option<f64> {
+    let at = sorted.len().checked_sub(1)? as f64 * fraction;
+    let (below, above) = (sorted.get(at.floor() as usize)?, sorted.get(at.ceil() as usize)?);
+    Some(below + (above - below) * at.fract())
+}
+
+impl Sample {
+    fn new(rows: &[&Row]) -> Self {
+        let median =
+            |value: fn(&Row) -> Option<f64>| quantile(&sorted(rows.iter().filter_map(|row| value(row))), 0.5);
+        let speeds = sorted(
+            rows.iter()
+                .filter_map(|row| row.first.time_us.map(f64::recip).or(row.bandwidth()))
+                .filter(|speed| *speed > 0.0),
+        );
+        Self {
+            samples: speeds.len(),
+            time_us: median(|row| row.first.time_us),
+            busbw: median(Row::bandwidth),
+            speeds,
+        }
+    }
+
+    pub fn median_row(&self) -> Row {
+        Row {
+            first: Measure { time_us: self.time_us, busbw: self.busbw, ..Measure::default() },
+            ..Row::default()
+        }
+    }
+
+    /// The rule of AMD's cluster validation suite: the median falls by more than a threshold for the
+    /// size, and the quartiles do not overlap. Here the threshold must separate the quartiles
+    /// themselves, which on a quiet machine is the same thing.
+    fn is_slower_than(&self, other: &Self, size: u64) -> bool {
+        let threshold = match size {
+            ..=0x10_0000 => 0.125,
+            0x10_0001..=0x400_0000 => 0.061,
+            _ => 0.03,
+        };
+        quantile(&self.speeds, 0.75)
+            .zip(quantile(&other.speeds, 0.25))
+            .is_some_and(|(upper, lower)| upper < lower * (1.0 - threshold))
+    }
+}
+
+pub fn compare(a: &Report, b: &Report) -> Comparison {
+    let (before, after) = (by_bench(a), by_bench(b));
+    let mut benches = Vec::new();
+    for (name, runs) in &after {
+        benches.extend(bench(name, before.get(name).map_or(&[], Vec::as_slice), runs));
+    }
+    let conclusion = benches.iter().map(|bench| bench.conclusion).max().unwrap_or(Conclusion::Inconclusive);
+    let stack = a.image.as_ref().zip(b.image.as_ref()).map(|(a, b)| {
+        let mut differences = stack_differences(&a.stack, &b.stack);
+        differences.extend(changed("image", a.config_digest.short(), b.config_digest.short()));
+        differences
+    });
+    // A run that was cut short cannot vouch for the benches that it never reached.
+    let conclusion = if b.error.is_some() { conclusion.max(Conclusion::Inconclusive) } else { conclusion };
+    Comparison {
+        conclusion,
+        stack: stack.unwrap_or_default(),
+        host: host_differences(&a.host, &b.host),
+        benches,
+    }
+}
+
+fn by_bench(report: &Report) -> IndexMap<String, Vec<&Run>> {
+    let mut benches: IndexMap<_, Vec<_>> = IndexMap::new();
+    for run in report.runs.iter().filter(|run| run.judgement.verdict != Verdict::Skip) {
+        benches.entry(format!("{} / {}", run.suite, run.bin)).or_default().push(run);
+    }
+    benches
+}
+
+fn by_series<'a>(runs: &[&'a Run]) -> IndexMap<&'a str, BTreeMap<u64, Vec<&'a Row>>> {
+    let mut series: IndexMap<_, BTreeMap<_, Vec<_>>> = IndexMap::new();
+    for row in runs.iter().flat_map(|run| &run.judgement.rows) {
+        series.entry(row.series.as_str()).or_default().entry(row.size).or_default().push(row);
+    }
+    series
+}
+
+/// One change for each series of the bench, or none if it passed on both sides with no figures.
+fn bench(name: &str, a: &[&Run], b: &[&Run]) -> Vec<BenchChange> {
+    let plain = |conclusion, reason: String| {
+        vec![BenchChange { name: name.to_owned(), conclusion, reason, sizes: Vec::new() }]
+    };
+    let worst = |runs: &[&Run]| {
+        runs.iter().map(|run| run.judgement.verdict).max().filter(|verdict| *verdict > Verdict::Slow)
+    };
+    let ranks = |runs: &[&Run]| runs.iter().map(|run| run.judgement.ranks).collect::<BTreeSet<_>>();
+    match (worst(a), worst(b)) {
+        _ if a.is_empty() => return plain(Conclusion::Inconclusive, "it did not run in A".into()),
+        (None, Some(now)) => {
+            return plain(Conclusion::Regression, format!("it passed in A, and its verdict in B is {now}"));
+        }
+        (Some(was), None) => {
+            return plain(Conclusion::Improvement, format!("its verdict in A was {was}, and it passes in B"));
+        }
+        (Some(was), Some(now)) => {
+            return plain(Conclusion::Inconclusive, format!("its verdicts are {was} in A and {now} in B"));
+        }
+        _ if ranks(a) != ranks(b) => {
+            return plain(Conclusion::Inconclusive, "the numbers of ranks differ".into());
+        }
+        _ => {}
+    }
+    let (before, after) = (by_series(a), by_series(b));
+    let change = |(series, sizes): (&&str, &BTreeMap<u64, Vec<&Row>>)| {
+        let shared = sizes.iter().filter_map(|(size, rows)| {
+            Some((*size, Sample::new(before.get(series)?.get(size)?), Sample::new(rows)))
+        });
+        let name = if after.len() > 1 { format!("{name} ({series})") } else { name.to_owned() };
+        // Size 0 is a collective that did nothing, unless it is all there is, as for a barrier.
+        conclude(name, shared.filter(|(size, ..)| *size > 0 || sizes.len() == 1).collect())
+    };
+    after.iter().map(change).collect()
+}
+
+fn conclude(name: String, samples: Vec<(u64, Sample, Sample)>) -> BenchChange {
+    let alone = |(size, a, b): &(u64, Sample, Sample)| match () {
+        () if a.samples.min(b.samples) < MIN_SAMPLES => Conclusion::Inconclusive,
+        () if b.is_slower_than(a, *size) => Conclusion::Regression,
+        () if a.is_slower_than(b, *size) => Conclusion::Improvement,
+        () => Conclusion::Unchanged,
+    };
+    let alone: Vec<Conclusion> = samples.iter().map(alone).collect();
+    let mut sizes = Vec::new();
+    for (at, (size, a, b)) in samples.into_iter().enumerate() {
+        // The rule's third part: an adjacent size agrees.
+        let neighbour_agrees =
+            [at.wrapping_sub(1), at + 1].iter().any(|other| alone.get(*other) == Some(&alone[at]));
+        let conclusion = match alone[at] {
+            conclusion if neighbour_agrees || conclusion == Conclusion::Inconclusive => conclusion,
+            Conclusion::Regression if alone.len() == 1 => Conclusion::Inconclusive,
+            _ => Conclusion::Unchanged,
+        };
+        let ratio = quantile(&b.speeds, 0.5).zip(quantile(&a.speeds, 0.5)).map_or(1.0, |(b, a)| b / a);
+        sizes.push(SizeChange { size, a, b, change_percent: (ratio - 1.0) * 100.0, conclusion });
+    }
+    let conclusion = sizes.iter().map(|change| change.conclusion).max().unwrap_or(Conclusion::Inconclusive);
+    let such = sizes.iter().filter(|change| change.conclusion == conclusion).count();
+    let reason = match conclusion {
+        Conclusion::Regression => format!("B is slower beyond the noise at {such} of {} sizes", sizes.len()),
+        Conclusion::Improvement => format!("B is faster beyond the noise at {such} of {} sizes", sizes.len()),
+        Conclusion::Unchanged => "no change is beyond the noise".to_owned(),
+        Conclusion::Inconclusive if sizes.is_empty() => "the two runs share no size".to_owned(),
+        Conclusion::Inconclusive if !alone.contains(&Conclusion::Inconclusive) => {
+            "its one size is slower, and no other can confirm that".to_owned()
+        }
+        Conclusion::Inconclusive => {
+            format!("the noise is not known: run both with --repeat {MIN_SAMPLES} or more")
+        }
+    };
+    BenchChange { name, conclusion, reason, sizes }
+}
+
+fn changed<T: Display + PartialEq>(what: impl Display, a: T, b: T) -> Option<String> {
+    (a != b).then(|| format!("{what}: {a} -> {b}"))
+}
+
+pub fn host_differences(a: &Facts, b: &Facts) -> Vec<String> {
+    let text = |value: &Option<String>| {
+        value.clone().filter(|value| !value.is_empty()).unwrap_or_else(|| "none".to_owned())
+    };
+    let switch = |on: Option<bool>| on.map_or("unknown", |on| if on { "on" } else { "off" });
+    let differences = [
+        changed("GPUs", describe(&a.gpus), describe(&b.gpus)),
+        changed("amdgpu driver", text(&a.driver), text(&b.driver)),
+        changed("kernel", text(&a.kernel), text(&b.kernel)),
+        changed("IOMMU options", text(&a.iommu), text(&b.iommu)),
+        changed("NUMA balancing", switch(a.numa_balancing), switch(b.numa_balancing)),
+    ];
+    differences.into_iter().flatten().collect()
+}
+
+fn stack_differences(a: &Stack, b: &Stack) -> Vec<String> {
+    let facts = |stack: &Stack| {
+        let mut facts = BTreeMap::from([("base".to_owned(), stack.base.description.clone())]);
+        facts.extend(stack.params.iter().map(|(name, value)| (format!("param {name}"), value.clone())));
+        for layer in &stack.layers {
+            facts.insert(format!("layer {}", layer.name), layer.diff_id.short());
+            facts.extend(
+                layer.sources.iter().map(|source| {
+                    (format!("source {} of {}", source.name, layer.name), source.version.clone())
+                }),
+            );
+        }
+        let packages =
+            stack.base.packages.iter().chain(stack.layers.iter().flat_map(|layer| &layer.packages));
+        facts.extend(packages.map(|package| (format!("package {}", package.name), package.version.clone())));
+        facts
+    };
+    let (a, b) = (facts(a), facts(b));
+    let value = |facts: &BTreeMap<String, String>, name| {
+        facts.get(name).cloned().unwrap_or_else(|| "none".to_owned())
+    };
+    a.keys()
+        .chain(b.keys())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .filter_map(|name| changed(name, value(&a, name), value(&b, name)))
+        .collect()
+}
+
+impl Display for Comparison {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        for (title, lines) in [("stacks", &self.stack), ("hosts", &self.host)] {
+            writeln!(f, "{title}{}", if lines.is_empty() { ": the same" } else { ":" })?;
+            lines.iter().try_for_each(|line| writeln!(f, "  {}", crate::text::printable(line)))?;
+        }
+        for bench in &self.benches {
+            writeln!(f, "\n{}: {}: {}", crate::text::printable(&bench.name), bench.conclusion, bench.reason)?;
+            let mut rows = vec![cells(["size", "A (us)", "B (us)", "A (GB/s)", "B (GB/s)", "speed"])];
+            for SizeChange { size: bytes, a, b, change_percent, conclusion } in &bench.sizes {
+                let mark = if matches!(conclusion, Conclusion::Regression | Conclusion::Improvement) {
+                    conclusion.to_string()
+                } else {
+                    String::new()
+                };
+                rows.push(cells([
+                    &size(*bytes),
+                    &figure(a.time_us),
+                    &figure(b.time_us),
+                    &figure(a.busbw),
+                    &figure(b.busbw),
+                    &format!("{change_percent:+.1}%"),
+                    &mark,
+                ]));
+            }
+            if rows.len() > 1 {
+                writeln!(f, "{}", align(&rows, 0..6))?;
+            }
+        }
+        write!(f, "\nconclusion: {}", self.conclusion)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For each size from 1 MiB up, the times of A's repeats and of B's.
+    fn conclusion(sizes: &[(&[f64], &[f64])]) -> Conclusion {
+        let sample = |times: &[f64]| {
+            let rows: Vec<Row> = times
+                .iter()
+                .map(|time| Row {
+                    first: Measure { time_us: Some(*time), ..Measure::default() },
+                    ..Row::default()
+                })
+                .collect();
+            Sample::new(&Vec::from_iter(&rows))
+        };
+        conclude(
+            String::new(),
+            sizes.iter().zip(20..).map(|((a, b), power)| (1 << power, sample(a), sample(b))).collect(),
+        )
+        .conclusion
+    }
+
+    #[test]
+    fn a_regression_needs_all_three_conditions() {
+        let (steady, slow, slightly_slow, noisy): (&[f64], &[f64], &[f64], &[f64]) = (
+            &[100.0, 100.1, 99.9],
+            &[200.0, 201.0, 199.0],
+            &[110.0, 110.1, 109.9],
+            &[90.0, 100.0, 200.0, 210.0, 220.0],
+        );
+        assert_eq!(conclusion(&[(steady, slow), (steady, slow)]), Conclusion::Regression);
+        assert_eq!(conclusion(&[(slow, steady), (slow, steady)]), Conclusion::Improvement);
+        assert_eq!(conclusion(&[(steady, slow), (steady, steady), (steady, slow)]), Conclusion::Unchanged);
+        assert_eq!(conclusion(&[(steady, noisy), (steady, noisy)]), Conclusion::Unchanged);
+        // 9% is under the threshold up to 1 MiB, and over it above.
+        assert_eq!(conclusion(&[(steady, slightly_slow); 2]), Conclusion::Unchanged);
+        assert_eq!(conclusion(&[(steady, slightly_slow); 3]), Conclusion::Regression);
+    }
+
+    #[test]
+    fn single_samples_prove_nothing() {
+        assert_eq!(conclusion(&[(&[1.0], &[9.0]), (&[1.0], &[9.0])]), Conclusion::Inconclusive);
+    }
+}

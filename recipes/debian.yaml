@@ -30,7 +30,12 @@ layers:
     use: ../images/collbench.yaml
     needs: [openmpi, rccl]
     build_needs: [toolchain]
+  tracer:
+    use: ../images/tracer.yaml
+    needs: [openmpi]
+    build_needs: [toolchain]
 image:
+  layers: [collbench, tracer]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
 bench:
   ranks: 4

@@ -13,7 +13,13 @@ layers:
   collbench:
     use: ../images/collbench.yaml
     needs: [runtime]
-    build_packages: [gcc, libopenmpi-dev, librccl-dev]
+    build_packages: &compiler [gcc, libopenmpi-dev, librccl-dev]
+  tracer:
+    use: ../images/tracer.yaml
+    needs: [runtime]
+    build_packages: *compiler
+image:
+  layers: [collbench, tracer]
 bench:
   ranks: 4
   timeout: 120s

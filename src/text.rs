@@ -51,6 +51,15 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// "rank 2", "ranks 0, 1 and 3".
+pub fn ranks_in_words(ranks: &[u32]) -> String {
+    match ranks {
+        [] | [_] => format!("rank {}", some_of(ranks, 1)),
+        [most @ .., last] if most.len() < 8 => format!("ranks {} and {last}", some_of(most, 8)),
+        _ => format!("ranks {}", some_of(ranks, 8)),
+    }
+}
+
 pub fn size(bytes: u64) -> String {
     indicatif::BinaryBytes(bytes).to_string().replace(".00", "")
 }

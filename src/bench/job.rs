@@ -58,6 +58,7 @@ pub struct Overrides {
     pub workdir: Option<String>,
     pub repeat: u32,
     pub debug: bool,
+    pub trace: bool,
 }
 
 impl Overrides {
@@ -93,6 +94,7 @@ impl Overrides {
             }
             mpirun.ranks = ranks;
         }
+        launch.trace |= self.trace;
         job.limits.timeout = self.timeout.unwrap_or(job.limits.timeout);
         job.limits.kill_after = self.kill_after.unwrap_or(job.limits.kill_after);
         self.apply_to(launch);
@@ -148,6 +150,7 @@ pub fn launch(settings: &Settings, argv: Vec<String>, debug: bool) -> Launch {
     let mut launch = Launch {
         argv: argv.iter().map(|word| word.replace("{LOGDIR}", LOG_DIR)).collect(),
         mpirun: (settings.launcher != Some(Launcher::None)).then_some(mpirun),
+        wrap: settings.wrap.clone().unwrap_or_default(),
         workdir: settings.workdir.clone(),
         mounts: settings.mounts.clone().unwrap_or_default(),
         devices: settings.devices.clone().unwrap_or_default(),

@@ -9,7 +9,7 @@ use crate::build::stack::LayerInfo;
 use crate::error::Result;
 use crate::oci::tar;
 use crate::recipe::Name;
-use crate::text::{Lines, some_of};
+use crate::text::{Lines, ranks_in_words};
 
 /// For each rank, the libraries that its processes initialised.
 pub type Loaded = BTreeMap<u32, BTreeSet<PathBuf>>;
@@ -88,9 +88,7 @@ pub fn faults(
             };
             by_fault.entry(fault).or_default().push(rank);
         }
-        faults.extend(by_fault.iter().map(|(fault, ranks)| {
-            format!("rank{} {} {fault}", if ranks.len() > 1 { "s" } else { "" }, some_of(ranks, 8))
-        }));
+        faults.extend(by_fault.iter().map(|(fault, ranks)| format!("{} {fault}", ranks_in_words(ranks))));
     }
     faults
 }

@@ -7,6 +7,7 @@ pub mod log;
 pub mod matrix;
 pub mod preflight;
 pub mod runner;
+pub mod trace;
 
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +109,8 @@ pub struct Run {
     pub status: Option<i64>,
     pub command: Vec<String>,
     pub files: Vec<String>,
+    /// Under `--trace`, what each rank spent in each function.
+    pub trace: Vec<trace::Total>,
     /// The end of the log of a run that went wrong.
     pub log_tail: Option<String>,
 }

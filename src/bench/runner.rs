@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::job::Job;
 use super::log::Reader;
-use super::{Judgement, Run, RunEvent, Verdict, judge, libraries};
+use super::{Judgement, Run, RunEvent, Verdict, judge, libraries, trace};
 use crate::build::stack::Stack;
 use crate::engine::Container;
 use crate::error::Result;
@@ -66,6 +66,7 @@ impl Runner<'_> {
                 status: None,
                 command: job.launch.command(),
                 files: Vec::new(),
+                trace: Vec::new(),
                 log_tail: None,
             };
             let outcome = match skip {
@@ -142,6 +143,22 @@ impl Runner<'_> {
         let mut files = Vec::new();
         if job.launch.uses_log_dir() {
             files = launch::collect(container, LOG_DIR, &self.out.join("logs").join(stem), true)?;
+        }
+        if job.launch.trace {
+            let (traces, timeline) =
+                (trace::read(&files)?, self.out.join("logs").join(stem).join("timeline.json"));
+            trace::write_timeline(
+                &traces,
+                &timeline,
+                jiff::Timestamp::now().as_nanosecond().try_into().unwrap_or(0),
+            )?;
+            files.push(timeline);
+            run.trace = traces.values().flat_map(|trace| trace.totals.clone()).collect();
+            if traces.is_empty() {
+                run.judgement.find(Verdict::Pass, "no rank made a call that the tracer saw");
+            } else if run.judgement.verdict >= Verdict::Fail {
+                run.judgement.diagnosis.splice(1..1, trace::blame(&traces, job.launch.ranks()));
+            }
         }
         for artifact in &job.artifacts {
             let path = Path::new(job.launch.workdir.as_deref().unwrap_or("/tmp")).join(artifact);

@@ -72,6 +72,15 @@ pub struct BenchFlags {
     /// Run every bench this many times
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: Option<u32>,
+    /// Record each rank's MPI and RCCL calls, and name the rank at fault for a hang
+    #[arg(long)]
+    trace: bool,
+    /// Trace only these calls, such as MPI_All*,ncclAllReduce
+    #[arg(long, value_name = "PATTERNS", requires = "trace")]
+    trace_permit: Option<String>,
+    /// Do not trace these calls
+    #[arg(long, value_name = "PATTERNS", requires = "trace")]
+    trace_reject: Option<String>,
     /// Fail where an optional suite would be skipped
     #[arg(long)]
     pub strict: bool,
@@ -120,13 +129,23 @@ impl ContainerFlags {
 
 impl BenchFlags {
     pub fn overrides(&self) -> Overrides {
+        let mut container = self.container.overrides();
+        let lists =
+            [("ROCSTACK_TRACE_PERMIT", &self.trace_permit), ("ROCSTACK_TRACE_REJECT", &self.trace_reject)];
+        container.env.extend(
+            lists
+                .into_iter()
+                .filter(|(_, list)| list.is_some())
+                .map(|(name, list)| (name.to_owned(), list.clone())),
+        );
         Overrides {
+            trace: self.trace,
             suites: self.suite.clone(),
             bins: self.bin.clone(),
             args: self.args.clone().map(|list| list.0),
             kill_after: self.kill_after,
             repeat: self.repeat.unwrap_or(0),
-            ..self.container.overrides()
+            ..container
         }
     }
 }

@@ -9,6 +9,7 @@ use super::bench_flags::{BenchFlags, lease};
 use super::{Exit, Global, output};
 use crate::bench::job::Job;
 use crate::bench::runner::Runner;
+use crate::bench::trace::TRACER;
 use crate::bench::{RunEvent, preflight};
 use crate::build::{Image, Session};
 use crate::error::{Error, Kind, Result};
@@ -85,6 +86,11 @@ impl Benches<'_> {
         preflight::skips(self.jobs, &allocation, targets, self.flags.strict)?;
         let image = &*built.insert(image()?);
         report.image = Some(image.into());
+        if self.jobs.iter().any(|job| job.launch.trace) && !image.config.env.contains_key(TRACER) {
+            return Err(Error::input("--trace needs the tracer in the image").help(
+                "add a layer that uses images/tracer.yaml, which `rocstack init` writes, to `image.layers`",
+            ));
+        }
         let skips = preflight::skips(self.jobs, &allocation, &image.stack.gfx_targets, self.flags.strict)?;
         let uses_gpus =
             self.jobs.iter().zip(&skips).any(|(job, skip)| skip.is_none() && job.launch.wants_gpus);

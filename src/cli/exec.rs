@@ -61,8 +61,11 @@ impl Shell {
         let launcher = Some(if ranks.is_some() { Launcher::Mpirun } else { Launcher::None });
         let defaults =
             if self.layer.is_some() { Settings::default() } else { target.bench().defaults.clone() };
-        let mut launch =
-            job::launch(&Settings { launcher, ranks, gpus: None, ..defaults }, argv, self.container.debug);
+        let mut launch = job::launch(
+            &Settings { launcher, ranks, gpus: None, wrap: None, ..defaults },
+            argv,
+            self.container.debug,
+        );
         self.container.overrides().apply_to(&mut launch);
 
         match (&self.layer, &mut target) {

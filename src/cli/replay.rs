@@ -259,7 +259,14 @@ fn shell(job: &Job, session: &Session) -> Launch {
     let argv = ["bash", "-c", r#"printf '%s\n' "$ROCSTACK_COMMAND" >"$HOME/.bash_history"; exec bash"#]
         .map(String::from)
         .into();
-    let mut launch = Launch { argv, mpirun: None, watch_loader: false, ..job.launch.clone() };
+    let mut launch = Launch {
+        argv,
+        mpirun: None,
+        watch_loader: false,
+        trace: false,
+        wrap: Vec::new(),
+        ..job.launch.clone()
+    };
     launch.env.insert("ROCSTACK_COMMAND".to_owned(), command);
     launch
 }

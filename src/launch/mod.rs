@@ -26,6 +26,7 @@ pub const LOADER_DIR: &str = "/rocstack/loader";
 
 /// What to start, on any host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Launch {
     pub argv: Vec<String>,
     /// Without this, the command runs once and with no launcher.
@@ -40,6 +41,10 @@ pub struct Launch {
     pub wants_gpus: bool,
     /// Has the dynamic loader write what each rank loads to [`LOADER_DIR`].
     pub watch_loader: bool,
+    /// Preloads the image's tracer.
+    pub trace: bool,
+    /// A profiler's argv, to go in front of each rank's.
+    pub wrap: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,7 +59,9 @@ impl Launch {
     }
 
     pub fn uses_log_dir(&self) -> bool {
-        self.env.values().chain(&self.argv).any(|text| text.contains(LOG_DIR))
+        self.trace
+            || !self.wrap.is_empty()
+            || self.env.values().chain(&self.argv).any(|text| text.contains(LOG_DIR))
     }
 
     /// Its own variables, and those passed through that the caller has.
@@ -63,8 +70,22 @@ impl Launch {
         self.env.clone().into_iter().chain(passed).collect()
     }
 
-    /// The container's whole argv.
-    pub fn command(&self) -> Vec<String> {
+    /// What each rank runs: the argv itself, unless it takes a shell that knows its rank.
+    fn rank_command(&self) -> Vec<String> {
+        const RANK: &str = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}";
+        let mut script = String::new();
+        if !self.wrap.is_empty() {
+            script +=
+                &format!("export ROCSTACK_RANK_DIR={LOG_DIR}/rank-{RANK}; mkdir -p $ROCSTACK_RANK_DIR; ");
+        }
+        if self.watch_loader {
+            script += &format!("LD_DEBUG=libs LD_DEBUG_OUTPUT={LOADER_DIR}/{RANK} ");
+        }
+        if self.trace {
+            script += &format!(
+                "ROCSTACK_TRACE_DIR={LOG_DIR} LD_PRELOAD=$ROCSTACK_TRACER${{LD_PRELOAD:+:$LD_PRELOAD}} "
+            );
+        }
         // mpirun splits at `:`, takes MCA options from anywhere, and strips quotes.
         let is_awkward = |word: &String| {
             word.is_empty()
@@ -72,16 +93,25 @@ impl Launch {
                 || word.contains('"')
                 || word.starts_with('-') && word.ends_with("mca")
         };
-        let rank = if self.watch_loader || self.mpirun.is_some() && self.argv.iter().any(is_awkward) {
-            let watch = format!(
-                "LD_DEBUG=libs LD_DEBUG_OUTPUT={LOADER_DIR}/${{OMPI_COMM_WORLD_RANK:-${{PMI_RANK:-0}}}} "
-            );
-            let script =
-                format!("{}exec {}", if self.watch_loader { &watch } else { "" }, shell_words(&self.argv));
-            vec!["bash".to_owned(), "-c".to_owned(), script]
-        } else {
-            self.argv.clone()
+        if script.is_empty() && !(self.mpirun.is_some() && self.argv.iter().any(is_awkward)) {
+            return self.argv.clone();
+        }
+        let with_folder = |word: &String| {
+            Vec::from_iter(word.split("{RANKDIR}").map(|piece| shell_words([piece])))
+                .join("$ROCSTACK_RANK_DIR")
+                + " "
         };
+        script += &format!(
+            "exec {}{}",
+            String::from_iter(self.wrap.iter().map(with_folder)),
+            shell_words(&self.argv)
+        );
+        vec!["bash".to_owned(), "-c".to_owned(), script]
+    }
+
+    /// The container's whole argv.
+    pub fn command(&self) -> Vec<String> {
+        let rank = self.rank_command();
         let Some(Mpirun { ranks, args }) = &self.mpirun else { return rank };
         let exports = self.variables().into_keys().flat_map(|name| ["-x".to_owned(), name]);
         ["mpirun".to_owned(), "-np".to_owned(), ranks.to_string()]

@@ -144,6 +144,8 @@ pub struct Bench {
     pub args: Option<List>,
     /// Arguments for mpirun itself.
     pub mpi_args: Option<List>,
+    /// A profiler to run each rank under. `{RANKDIR}` is a folder for that rank's files.
+    pub wrap: Option<List>,
     /// `mpirun` or `none`.
     pub launcher: Option<Text>,
     pub ranks: Option<Text>,

@@ -50,7 +50,7 @@ fn run_view(run: &Run) -> Value {
         "suite": run.suite, "bin": run.bin, "repeat": run.repeat, "verdict": run.judgement.verdict, "bad": run.judgement.verdict.is_bad(),
         "ranks": run.judgement.ranks, "average": run.judgement.avg_busbw, "largest": run.judgement.largest_row().and_then(Row::bandwidth),
         "seconds": run.seconds, "diagnosis": run.judgement.diagnosis, "tail": run.log_tail, "log": run.log, "files": run.files.len(),
-        "command": shell_words(&run.command), "rows": rows, "charts": charts(series),
+        "command": shell_words(&run.command), "rows": rows, "trace": run.trace, "charts": charts(series),
     })
 }
 

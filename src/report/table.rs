@@ -3,6 +3,7 @@
 use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::Report;
+use crate::bench::trace::Total;
 use crate::bench::{Judgement, Run, Verdict};
 use crate::text::{duration, printable, size};
 
@@ -72,7 +73,25 @@ pub fn summary(report: &Report, folder: &std::path::Path) -> String {
             lines => notes += &format!("\n{label} {title}:\n  {}", lines.join("\n  ")),
         }
     }
-    format!("\n{}\n{notes}\n{}; reports in {}", align(&rows, 3..7), report.tally(), folder.display())
+    let traces: String = report.runs.iter().filter(|run| !run.trace.is_empty()).map(trace).collect();
+    format!("{traces}\n{}\n{notes}\n{}; reports in {}", align(&rows, 3..7), report.tally(), folder.display())
+}
+
+fn trace(run: &Run) -> String {
+    let mut rows = vec![cells(["call", "rank", "calls", "bytes", "seconds"])];
+    let mut totals: Vec<_> = run.trace.iter().collect();
+    totals.sort_by_key(|total| &total.call);
+    let row = |total: &&Total| {
+        cells([
+            &total.call,
+            &total.rank.to_string(),
+            &total.calls.to_string(),
+            &size(total.bytes),
+            &format!("{:.3}", total.seconds),
+        ])
+    };
+    rows.extend(totals.iter().take(200).map(row));
+    format!("\ntrace of {}\n{}\n", printable(&format!("{} / {}", run.suite, run.bin)), align(&rows, 1..5))
 }
 
 /// One run's rows, verdict and diagnosis.

@@ -1,0 +1,47 @@
+# Copy to .github/workflows/, and set the repository variables REGISTRY (a host) and REPOSITORY (a
+# path in it), and the secrets REGISTRY_USER and REGISTRY_PASSWORD. The runner needs Docker and rocstack.
+name: benches
+on:
+  push:
+    branches: [main]
+  pull_request:
+permissions:
+  contents: read
+jobs:
+  benches:
+    runs-on: [self-hosted, linux]
+    env:
+      IMAGE: ${{ vars.REGISTRY }}/${{ vars.REPOSITORY }}
+      ROCSTACK_CACHE: ${{ vars.REGISTRY }}/${{ vars.REPOSITORY }}/cache
+      ROCSTACK_LOCKED: "true"
+    steps:
+      - uses: actions/checkout@v4
+      # The store and the credentials go with the job, so a pull request can leave nothing for main to trust.
+      - name: Set up
+        run: |
+          echo "ROCSTACK_HOME=$RUNNER_TEMP/rocstack" >>"$GITHUB_ENV"
+          echo "DOCKER_CONFIG=$RUNNER_TEMP/docker" >>"$GITHUB_ENV"
+      # Whoever can write the cache is trusted by all who read it, so a pull request only reads.
+      - name: Log in to write
+        if: github.event_name == 'push'
+        env:
+          REGISTRY: ${{ vars.REGISTRY }}
+          REGISTRY_USER: ${{ secrets.REGISTRY_USER }}
+          REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+        run: |
+          docker login "$REGISTRY" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
+          echo "ROCSTACK_CACHE_TO=$ROCSTACK_CACHE" >>"$GITHUB_ENV"
+      - name: Build and run
+        run: rocstack run recipes/rccl.yaml --strict --out results
+      - name: Publish the image that passed
+        if: github.event_name == 'push'
+        run: rocstack push recipes/rccl.yaml "$IMAGE:$GITHUB_SHA" --passed results
+      - name: Keep the reports and the replay bundle
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results
+          path: results
+      - name: Take this job's images off the engine
+        if: always()
+        run: rocstack gc --max-size 0

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Stands in for RCCL's run-device-api-ci.sh: the same variables, turned into rocstack's flags.
+# Further arguments go to `rocstack run`, such as: --source rccl=. --source rccl-tests=.
+set -euo pipefail
+
+recipe=${ROCSTACK_RECIPE:-$(dirname "${BASH_SOURCE[0]}")/../recipes/rccl.yaml}
+flags=(--ranks "${NP:-8}" --timeout "${BENCH_TIMEOUT:-600s}" --kill-after "${BENCH_KILL_AFTER:-30s}")
+
+[[ -z ${CONFIG-} ]] || flags+=(--matrix "$CONFIG")
+[[ -z ${BENCH_ARGS-} ]] || flags+=(--args "$BENCH_ARGS")
+[[ -z ${RCCL_BUILD_JOBS-} ]] || flags+=(--jobs "$RCCL_BUILD_JOBS")
+[[ -z ${MPI_HOME_OVERRIDE-} ]] || flags+=(--prebuilt "openmpi=$MPI_HOME_OVERRIDE")
+[[ -z ${RCCL_DEVICE_API_CACHE-} ]] || export ROCSTACK_HOME=$RCCL_DEVICE_API_CACHE/rocstack
+
+# As in RCCL's script, any value turns this on, even 0.
+if [[ -n ${RCCL_CI_DEBUG-} ]]; then
+  flags+=(--debug --out "${RCCL_CI_DEBUG_DIR:-${SLURM_SUBMIT_DIR:-$PWD}/nccl-debug}")
+fi
+
+# The recipe's checksum is that of its own version. Any other is pinned when it is first downloaded.
+if [[ -n ${OMPI_VERSION-} && $OMPI_VERSION != 5.0.9 ]]; then
+  flags+=(--set "ompi_version=$OMPI_VERSION" --set "ompi_series=${OMPI_VERSION%.*}" --set ompi_sha256=)
+fi
+
+exec "${ROCSTACK:-rocstack}" run "$recipe" "${flags[@]}" "$@"

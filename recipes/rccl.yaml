@@ -1,0 +1,102 @@
+# AMD's upstream stack: the ROCm 10 image, Open MPI 5.0.9, and RCCL and rccl-tests from rocm-systems,
+# with the suites of RCCL's device-API CI. It has never been built: its flags come from reading
+# upstream's build files.
+schema: 1
+name: rccl
+params:
+  gpu_targets: gfx942
+  repository: https://github.com/ROCm/rocm-systems
+  # The tag therock-10.0.
+  rev: 6b0e43f341195e203754e08f850e437ff2fc09f9
+  rccl_flags: ""
+  ompi_series: "5.0"
+  ompi_version: 5.0.9
+  # For another version, set this to "" and leave it to the lock.
+  ompi_sha256: dfb72762531170847af3e4a0f21d77d7b23cf36f67ce7ce9033659273677d80b
+base:
+  image: rocm/dev-ubuntu-24.04:10.0.0-full@sha256:a90cf047f615abe70fbef83c64def0a2d549ef37a39c8ea545430aba4981b374
+layers:
+  runtime:
+    packages: [libevent-core-2.1-7t64, libevent-pthreads-2.1-7t64, libhwloc15, zlib1g]
+    env:
+      ROCM_PATH: /opt/rocm
+    # The image does not tell the dynamic loader where ROCm is.
+    paths:
+      PATH: [/opt/rocm/bin]
+      LD_LIBRARY_PATH: [/opt/rocm/lib]
+      CMAKE_PREFIX_PATH: [/opt/rocm, /opt/rocm/core]
+  toolchain:
+    needs: [runtime]
+    # Without libfmt-dev, RCCL's CMake tries to clone fmt.
+    packages:
+      - cmake make g++ perl python3 pkgconf patch procps libfmt-dev
+      - zlib1g-dev libevent-dev libhwloc-dev
+  openmpi:
+    use: ../images/openmpi.yaml
+    sources:
+      openmpi:
+        url: https://download.open-mpi.org/release/open-mpi/v${{ ompi_series }}/openmpi-${{ ompi_version }}.tar.bz2
+        sha256: ${{ ompi_sha256 }}
+    build_needs: [toolchain]
+    run_needs: [runtime]
+  rccl:
+    use: ../images/rccl.yaml
+    with:
+      gpu_targets: ${{ gpu_targets }}
+      rocm_path: /opt/rocm
+      cxx: /opt/rocm/bin/amdclang++
+      folder: projects/rccl
+      cmake_flags: ${{ rccl_flags }}
+    sources:
+      rccl:
+        git: ${{ repository }}
+        rev: ${{ rev }}
+        subdirs: [projects/rccl]
+    needs: [runtime]
+    build_needs: [toolchain]
+  rccl-tests:
+    use: ../images/rccl-tests.yaml
+    with:
+      gpu_targets: ${{ gpu_targets }}
+      repository: ${{ repository }}
+      rev: ${{ rev }}
+    needs: [openmpi, rccl]
+    build_needs: [toolchain]
+  tracer:
+    use: ../images/tracer.yaml
+    needs: [openmpi]
+    build_needs: [toolchain]
+image:
+  layers: [rccl-tests, tracer]
+  exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
+bench:
+  ranks: 8
+  timeout: 600s
+  kill_after: 30s
+  args: -b 8 -e 1G -f 2 -g 1
+  env:
+    NCCL_CUMEM_ENABLE: "1"
+    HSA_FORCE_FINE_GRAIN_PCIE: "1"
+  debug_env:
+    NCCL_DEBUG: INFO
+    NCCL_DEBUG_SUBSYS: INIT,NET
+    NCCL_DEBUG_FILE: "{LOGDIR}/nccl-debug.%h.%p.log"
+  expect:
+    # The base image has an RCCL of its own.
+    libraries: {librccl.so: rccl, libmpi.so: openmpi}
+  suites:
+    - name: symmetric
+      bins: [broadcast_perf, reduce_perf, sendrecv_perf, scatter_perf, gather_perf]
+      args: -R 2
+    - {name: lsa-d1, bins: [all_reduce_perf], args: -R 2 -D 1}
+    - {name: lsa-d2, bins: [all_reduce_perf], args: -R 2 -D 2}
+    - name: gin-d3
+      bins: [alltoall_perf]
+      args: -R 2 -D 3
+      env: &gin
+        NCCL_DMABUF_ENABLE: "1"
+        NCCL_GIN_TYPE: "2"
+        NCCL_ENV_PLUGIN: none
+        HSA_NO_SCRATCH_RECLAIM: "1"
+        RCCL_ENABLE_INTRANET: "1"
+    - {name: gin-d4, bins: [alltoall_perf], args: -R 2 -D 4, env: *gin}

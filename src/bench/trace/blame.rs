@@ -1,0 +1,167 @@
+//! Names the rank at fault. All ranks must make the same collectives in the same order, so the
+//! first position at which they do not is the cause, and the odd ones out are to blame.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Call, Traces};
+use crate::text::ranks_in_words;
+
+/// For each position, each rank's call there.
+type Sequence<'a> = BTreeMap<u64, BTreeMap<u32, &'a Call>>;
+
+fn numbered(call: &Call) -> String {
+    format!("{} #{}", call.name, call.ordinal)
+}
+
+pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
+    let mut sequences: BTreeMap<u64, Sequence<'_>> = BTreeMap::new();
+    for (rank, trace) in traces {
+        for (call, (sequence, position)) in trace.calls.iter().filter_map(|call| Some((call, call.place?))) {
+            sequences.entry(sequence).or_default().entry(position).or_default().insert(*rank, call);
+        }
+    }
+    let found: Vec<String> = sequences
+        .values()
+        .filter_map(|sequence| mismatch(sequence).or_else(|| straggler(sequence, traces, ranks)))
+        .collect();
+    if found.is_empty() && traces.values().flat_map(|trace| &trace.calls).any(|call| call.end.is_none()) {
+        return vec![whereabouts(traces, 0..ranks)];
+    }
+    found
+}
+
+fn mismatch(sequence: &Sequence<'_>) -> Option<String> {
+    sequence.values().find_map(|calls| {
+        let mut camps: BTreeMap<(&str, u64), Vec<u32>> = BTreeMap::new();
+        calls.iter().for_each(|(rank, call)| camps.entry((&call.name, call.bytes)).or_default().push(*rank));
+        let mut camps: Vec<_> = camps.into_values().collect();
+        camps.sort_by_key(|ranks| (ranks.len(), std::cmp::Reverse(ranks.first().copied())));
+        let (most, others) = camps.split_last().filter(|(_, others)| !others.is_empty())?;
+        let usual = calls.get(most.first()?)?;
+        let called = |ranks: &Vec<u32>| {
+            let call = calls.get(ranks.first()?)?;
+            let sizes_differ = others
+                .iter()
+                .flatten()
+                .filter_map(|rank| calls.get(rank))
+                .any(|other| other.name == usual.name);
+            let size = if sizes_differ { format!(" with {} bytes", call.bytes) } else { String::new() };
+            Some(format!("{} called {}{size}", ranks_in_words(ranks), numbered(call)))
+        };
+        Some(format!(
+            "{} where {}",
+            Vec::from_iter(others.iter().take(4).filter_map(called)).join(", and "),
+            called(most)?
+        ))
+    })
+}
+
+fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<String> {
+    let mut reached = vec![0; ranks as usize];
+    for (position, calls) in sequence {
+        calls.keys().for_each(|rank| {
+            reached.get_mut(*rank as usize).into_iter().for_each(|reached| *reached = *position)
+        });
+    }
+    let least = *reached.iter().min()?;
+    let (_, entered) = sequence.range(least.checked_add(1)?..).next()?;
+    let late: Vec<u32> = (0..ranks).filter(|rank| reached[*rank as usize] == least).collect();
+    let (waiting, past): (Vec<u32>, Vec<u32>) = entered.keys().partition(|rank| entered[*rank].end.is_none());
+    let clause = |ranks: &[u32], one: &str, many: &str| {
+        (!ranks.is_empty())
+            .then(|| format!("{} {}", ranks_in_words(ranks), if ranks.len() == 1 { one } else { many }))
+    };
+    let clauses = [
+        Some(format!("{} never entered {}", ranks_in_words(&late), numbered(entered.values().next()?))),
+        clause(&waiting, "waits in it", "wait in it"),
+        clause(&past, "has made that call", "have made that call"),
+        Some(whereabouts(traces, late.iter().copied())),
+    ];
+    Some(Vec::from_iter(clauses.into_iter().flatten()).join("; "))
+}
+
+/// "rank 2 is in MPI_Recv #7; ranks 0 and 1 are outside any traced call".
+fn whereabouts(traces: &Traces, ranks: impl Iterator<Item = u32>) -> String {
+    let mut places: BTreeMap<String, BTreeSet<u32>> = BTreeMap::new();
+    for rank in ranks {
+        let calls = traces.get(&rank).map_or(&[][..], |trace| &trace.calls);
+        let place = match (calls.iter().rfind(|call| call.end.is_none()), calls.last()) {
+            (Some(call), _) => format!("in {}", numbered(call)),
+            (None, Some(last)) => format!("outside any traced call, after {}", numbered(last)),
+            (None, None) => "not in the trace at all".to_owned(),
+        };
+        places.entry(place).or_default().insert(rank);
+    }
+    let clause = |(place, ranks): (String, BTreeSet<u32>)| {
+        format!(
+            "{} {} {place}",
+            ranks_in_words(&Vec::from_iter(ranks.clone())),
+            if ranks.len() == 1 { "is" } else { "are" }
+        )
+    };
+    Vec::from_iter(places.into_iter().take(8).map(clause)).join("; ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::trace::RankTrace;
+
+    /// Each rank's calls as `NAME BYTES`, with a `+` on one that has not returned.
+    fn blamed(ranks: &[&[&str]]) -> Vec<String> {
+        let trace = |calls: &[&str]| {
+            let call = |(text, position): (&&str, u64)| {
+                let (name, bytes) = text.trim_end_matches('+').split_once(' ').unwrap();
+                let ordinal =
+                    calls[..position as usize].iter().filter(|earlier| earlier.starts_with(name)).count()
+                        as u64;
+                Call {
+                    name: name.into(),
+                    ordinal,
+                    place: Some((1, position)),
+                    bytes: bytes.parse().unwrap(),
+                    start: 1,
+                    end: (!text.ends_with('+')).then_some(2),
+                }
+            };
+            RankTrace { totals: Vec::new(), calls: calls.iter().zip(1..).map(call).collect() }
+        };
+        blame(&(0..).zip(ranks.iter().map(|calls| trace(calls))).collect(), ranks.len() as u32)
+    }
+
+    #[test]
+    fn the_rank_that_is_behind_is_blamed() {
+        let waiting: &[&str] = &["Sum 8", "Sum 8+"];
+        assert_eq!(
+            blamed(&[waiting, waiting, &["Sum 8"], waiting]),
+            [
+                "rank 2 never entered Sum #2; ranks 0, 1 and 3 wait in it; rank 2 is outside any traced call, after Sum #1"
+            ]
+        );
+    }
+
+    #[test]
+    fn queued_collectives_are_blamed_alike() {
+        assert!(
+            blamed(&[&["Sum 8"], &[]])[0]
+                .starts_with("rank 1 never entered Sum #1; rank 0 has made that call")
+        );
+    }
+
+    #[test]
+    fn the_odd_one_out_is_blamed() {
+        assert_eq!(
+            blamed(&[&["Cast 8+"], &["Sum 8+"], &["Sum 8+"]]),
+            ["rank 0 called Cast #1 where ranks 1 and 2 called Sum #1"]
+        );
+        assert_eq!(
+            blamed(&[&["Sum 8+"], &["Sum 4+"], &["Sum 8+"]]),
+            ["rank 1 called Sum #1 with 4 bytes where ranks 0 and 2 called Sum #1 with 8 bytes"]
+        );
+    }
+
+    #[test]
+    fn agreement_blames_nobody() {
+        assert!(blamed(&[&["Sum 8"], &["Sum 8"]]).is_empty());
+    }
+}

@@ -17,6 +17,8 @@ pub enum Kind {
     Build,
     /// The engine, a registry, the network, the disk or the GPUs.
     Environment,
+    /// A server says that it has no such file.
+    Missing,
     /// A blob in the store was damaged and has been dropped, so another try can succeed.
     Corrupt,
     /// Nothing ran, or no conclusion can be drawn.

@@ -128,6 +128,11 @@ pub fn without_credentials(text: &str) -> String {
     clean
 }
 
+/// A URL without its credentials or its query, which often holds a token.
+pub fn public_url(url: &str) -> String {
+    without_credentials(url.split('?').next().unwrap_or(url))
+}
+
 /// Another program's line, less whatever could drive a terminal or break an XML file.
 pub fn printable(line: &str) -> Cow<'_, str> {
     let unwanted = |c: char| c.is_control() && c != '\t' || matches!(c, '\u{fffe}' | '\u{ffff}');
@@ -142,6 +147,7 @@ pub fn printable(line: &str) -> Cow<'_, str> {
 #[derive(Default)]
 pub struct Lines {
     partial: Vec<u8>,
+    after_return: bool,
 }
 
 impl Lines {
@@ -149,9 +155,12 @@ impl Lines {
 
     pub fn feed(&mut self, bytes: &[u8], mut each: impl FnMut(&str)) {
         let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', bytes) {
+        for end in memchr::memchr2_iter(b'\n', b'\r', bytes) {
             self.push(&bytes[start..end]);
-            each(&printable(&String::from_utf8_lossy(&self.partial)));
+            let follows_return = std::mem::replace(&mut self.after_return, bytes[end] == b'\r');
+            if !(follows_return && self.partial.is_empty()) {
+                each(&printable(&String::from_utf8_lossy(&self.partial)));
+            }
             self.partial.clear();
             start = end + 1;
         }

@@ -30,6 +30,11 @@ impl Job {
         format!("{} / {}{repeat}", self.suite, self.bin)
     }
 
+    /// Whether `run` is the result of this bench, in any repeat.
+    pub fn made(&self, run: &super::Run) -> bool {
+        (&run.suite, &run.bin) == (&self.suite, &self.bin)
+    }
+
     /// A file name for the job at `index` in a run.
     pub fn file_stem(&self, index: usize) -> String {
         format!(
@@ -62,26 +67,16 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    pub fn is_selective(&self) -> bool {
+        !(self.suites.is_empty() && self.bins.is_empty())
+    }
+
     /// Refuses a `--suite` or `--bin` that is not among `jobs`, and drops the jobs not asked for.
-    pub fn select(&self, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
-        let names = |jobs: &[Job], name: fn(&Job) -> &str| {
-            Vec::from_iter(jobs.iter().map(|job| name(job).to_owned()).collect::<indexmap::IndexSet<_>>())
-        };
-        let by: [(_, _, fn(&Job) -> &str); 2] =
-            [("suite", &self.suites, |job| &job.suite), ("bin", &self.bins, |job| program_name(&job.bin))];
-        for (what, wanted, name) in by {
-            let wanted: Vec<&str> = wanted
-                .iter()
-                .map(|wanted| if what == "bin" { program_name(wanted) } else { wanted })
-                .collect();
-            let known = names(&jobs, name);
-            if let Some(unknown) = wanted.iter().find(|wanted| !known.iter().any(|known| known == *wanted)) {
-                return Err(Error::input(format!("there is no {what} `{unknown}` to run"))
-                    .help(suggest(unknown, known)));
-            }
-            jobs.retain(|job| wanted.is_empty() || wanted.contains(&name(job)));
-        }
-        Ok(jobs)
+    pub fn select(&self, jobs: Vec<Job>) -> Result<Vec<Job>> {
+        let jobs = only(jobs, "suite", self.suites.iter().map(String::as_str).collect(), |job| &job.suite)?;
+        only(jobs, "bin", self.bins.iter().map(|bin| program_name(bin)).collect(), |job| {
+            program_name(&job.bin)
+        })
     }
 
     /// Applies all but `args` and `debug`, which belong to a job's making.
@@ -89,7 +84,7 @@ impl Overrides {
         let launch = &mut job.launch;
         if let (Some(mpirun), Some(ranks)) = (&mut launch.mpirun, self.ranks) {
             // A need that grows with the ranks shrinks with them too.
-            if job.gpus % mpirun.ranks.max(1) == 0 {
+            if job.gpus.is_multiple_of(mpirun.ranks.max(1)) {
                 job.gpus = (job.gpus / mpirun.ranks.max(1)).saturating_mul(ranks);
             }
             mpirun.ranks = ranks;
@@ -117,6 +112,17 @@ impl Overrides {
             .flat_map(|repeat| jobs.iter().map(move |job| Job { repeat, ..job.clone() }))
             .collect()
     }
+}
+
+fn only(mut jobs: Vec<Job>, what: &str, wanted: Vec<&str>, name: fn(&Job) -> &str) -> Result<Vec<Job>> {
+    let known: indexmap::IndexSet<&str> = jobs.iter().map(name).collect();
+    if let Some(unknown) = wanted.iter().find(|wanted| !known.contains(*wanted)) {
+        return Err(
+            Error::input(format!("there is no {what} `{unknown}` to run")).help(suggest(unknown, known))
+        );
+    }
+    jobs.retain(|job| wanted.is_empty() || wanted.contains(&name(job)));
+    Ok(jobs)
 }
 
 fn set_variable(launch: &mut Launch, name: &str, value: Option<&str>) {

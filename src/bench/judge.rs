@@ -7,7 +7,7 @@ use super::{Judgement, Row, Verdict};
 use crate::host::Gpu;
 use crate::launch::Ending;
 use crate::recipe::bench::{Judge, MinBusbw};
-use crate::text::{count, duration};
+use crate::text::{count, duration, parse_size};
 
 const NO_MPI: &str = "the processes ran as separate one-rank jobs: was the program built without MPI, or with another MPI than mpirun's?";
 
@@ -24,11 +24,12 @@ pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
     if runs.is_empty() {
         whole.find(Verdict::Invalid, "the log holds no table of rccl-tests, nccl-tests or OSU");
     }
-    if whole.verdict == Verdict::Invalid
-        && log.tables.len() > 1
-        && log.tables.iter().all(|table| table.ranks.len() <= 1 && table.kind == Judge::RcclTests)
-    {
-        whole.find(Verdict::Invalid, NO_MPI);
+    let is_alone = |table: &Table| table.ranks.len() <= 1 && table.kind == Judge::RcclTests;
+    if ranks != Some(1) && log.tables.len() > 1 && log.tables.iter().all(is_alone) {
+        whole.find(Verdict::Invalid, format_args!("{NO_MPI} If they were meant to, say --ranks 1."));
+    }
+    if ranks.is_some() && log.tables.iter().any(|table| table.kind == Judge::Osu) {
+        whole.find(Verdict::Pass, "OSU does not list its ranks, so their number was not checked");
     }
     explain(&mut whole, log);
     (whole, runs)
@@ -45,12 +46,18 @@ pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gp
         match tables[..] {
             [] => whole.find(Verdict::Invalid, "it printed no table"),
             [table] if job.judge == Judge::Osu => osu_end(table, job, &mut whole),
-            [_] => {}
+            [table] => rccl_range(table, job, &mut whole),
             _ => {
+                // Where copies interleave, one's head can be cut into two tables.
+                let headers = tables
+                    .iter()
+                    .filter(|table| table.sweep.is_some() || table.kind == Judge::Osu)
+                    .count()
+                    .max(2);
                 whole.diagnosis.truncate(usize::from(whole.verdict > Verdict::Invalid));
                 whole.find(
                     Verdict::Invalid,
-                    format_args!("it printed {} headers instead of one; {NO_MPI}", tables.len()),
+                    format_args!("it printed {headers} headers instead of one; {NO_MPI}"),
                 );
             }
         }
@@ -137,6 +144,7 @@ fn rccl_gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
     }
     match processes.map(|processes| processes.saturating_mul(table.ranks_per_process) as usize) {
         _ if listed == 0 => gaps.push("it lists no ranks".to_owned()),
+        _ if table.repeats_a_rank => gaps.push(format!("it lists a rank twice; {NO_MPI}")),
         Some(expected) if expected != listed => {
             let hint = if listed == table.ranks_per_process as usize {
                 format!("; {NO_MPI}")
@@ -187,6 +195,24 @@ fn sweep_gap(sweep: Sweep, rows: &[Row], ranks: u64) -> Option<String> {
             Some(format!("its row for {size} bytes is missing ({} of {whole_sweeps} rows)", rows.len()))
         }
         None => sizes.is_empty().then(|| "it announces no sizes".to_owned()),
+    }
+}
+
+/// The sweep that has to be complete is the one announced, which a wrapper script may have changed.
+fn rccl_range(table: &Table, job: &Job, judgement: &mut Judgement) {
+    let Some(sweep) = table.sweep.filter(|_| !table.reduced) else { return };
+    let asked =
+        |short, long| flag_value(&job.launch.argv, short, long).and_then(|size| parse_size(size).ok());
+    if asked("-b", "--minbytes").is_some_and(|min| min != sweep.min)
+        || asked("-e", "--maxbytes").is_some_and(|max| max != sweep.max)
+    {
+        judgement.find(
+            Verdict::Pass,
+            format_args!(
+                "it swept from {} to {} bytes, which is not what its -b and -e ask for",
+                sweep.min, sweep.max
+            ),
+        );
     }
 }
 
@@ -251,16 +277,17 @@ fn judge_ending(job: &Job, log: &Log, ending: &Ending, judgement: &mut Judgement
     if ending.status == 0 || ending.out_of_memory || ending.timed_out.is_some() {
         return;
     }
-    let signals = [(132, "SIGILL"), (134, "SIGABRT"), (135, "SIGBUS"), (136, "SIGFPE"), (139, "SIGSEGV")];
     let signs = || log.tables.iter().map(|table| &table.failure).chain([&log.early_failure]).flatten();
-    let said_crash = signs().find(|sign| sign.verdict == Some(Verdict::Crash));
+    let said_crash = signs().any(|sign| sign.verdict == Some(Verdict::Crash));
     let said_exit = signs().any(|sign| sign.line.contains("non-zero status"));
-    match (signals.iter().find(|(status, _)| *status == ending.status), said_crash) {
-        (Some((_, signal)), _) if said_crash.is_some() || !said_exit => {
-            judgement.find(Verdict::Crash, format_args!("it died of {signal}"))
+    let faults = [(4, "SIGILL"), (6, "SIGABRT"), (7, "SIGBUS"), (8, "SIGFPE"), (11, "SIGSEGV")];
+    let signal = ending.status - 128;
+    match faults.iter().find(|(number, _)| *number == signal) {
+        Some((_, name)) if said_crash || !said_exit => {
+            judgement.find(Verdict::Crash, format_args!("it died of {name}"))
         }
-        (_, Some(sign)) if job.judge == Judge::Exit && ending.status > 128 => {
-            judge_sign(&Some(sign.clone()), judgement)
+        None if said_crash && signal > 0 => {
+            judgement.find(Verdict::Crash, format_args!("a rank died of signal {signal}"))
         }
         _ => judgement.find(Verdict::Fail, format_args!("it exited with status {}", ending.status)),
     }

@@ -70,14 +70,18 @@ pub fn faults(
 ) -> Vec<String> {
     let mut faults = Vec::new();
     for (name, layer) in expected {
-        let copies =
-            layers.iter().filter(|info| info.name == layer.as_str()).flat_map(|info| &info.libraries);
-        let copies: BTreeSet<PathBuf> = copies.map(|path| normal(path)).collect();
+        // Of the shipped layers that have a path, the last one's file is the one that is there.
+        let shipped = layers.iter().filter(|info| info.shipped.is_some());
+        let owners: BTreeMap<_, _> =
+            shipped.flat_map(|info| info.libraries.iter().map(|path| (normal(path), &info.name))).collect();
         let mut by_fault: BTreeMap<String, Vec<u32>> = BTreeMap::new();
         for rank in 0..ranks {
             let used: Vec<_> =
                 loaded.get(&rank).into_iter().flatten().filter(|path| is_named(path, name)).collect();
-            let fault = match used.iter().find(|path| !copies.contains(**path)) {
+            let fault = match used
+                .iter()
+                .find(|path| owners.get(**path).is_none_or(|owner| *owner != layer.as_str()))
+            {
                 Some(other) => {
                     format!("loaded {}, which is not the {name} of the layer {layer}", other.display())
                 }

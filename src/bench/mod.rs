@@ -108,6 +108,8 @@ pub struct Run {
     pub seconds: f64,
     pub status: Option<i64>,
     pub command: Vec<String>,
+    /// Without those that were passed through.
+    pub env: crate::oci::image::Env,
     pub files: Vec<String>,
     /// Under `--trace`, what each rank spent in each function.
     pub trace: Vec<trace::Total>,
@@ -115,9 +117,16 @@ pub struct Run {
     pub log_tail: Option<String>,
 }
 
+impl Run {
+    /// The same for all its repeats.
+    pub fn name(&self) -> String {
+        format!("{} / {}", self.suite, self.bin)
+    }
+}
+
 /// What happens in a run, for `report`.
 pub enum RunEvent<'a> {
     Started(&'a job::Job),
     Output(&'a str),
-    Finished(Run),
+    Finished(Box<Run>),
 }

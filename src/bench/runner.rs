@@ -65,6 +65,7 @@ impl Runner<'_> {
                 seconds: 0.0,
                 status: None,
                 command: job.launch.command(),
+                env: job.launch.env.clone(),
                 files: Vec::new(),
                 trace: Vec::new(),
                 log_tail: None,
@@ -86,7 +87,7 @@ impl Runner<'_> {
                 run.judgement
                     .find(if error.is_interrupt() { Verdict::Invalid } else { Verdict::Fail }, error);
             }
-            listener(RunEvent::Finished(run));
+            listener(RunEvent::Finished(run.into()));
             outcome?;
         }
         Ok(())
@@ -169,12 +170,12 @@ impl Runner<'_> {
                 false,
             ) {
                 Ok(found) if !found.is_empty() => files.extend(found),
-                Ok(_) => {
-                    run.judgement.find(Verdict::Pass, format_args!("the artifact {artifact} holds no file"))
-                }
-                Err(error) => run
+                Err(error) if !error.message.contains("status code 404") => run
                     .judgement
                     .find(Verdict::Pass, format_args!("the artifact {artifact} was not collected: {error}")),
+                _ => {
+                    run.judgement.find(Verdict::Pass, format_args!("no file matches the artifact {artifact}"))
+                }
             }
         }
         run.files = files

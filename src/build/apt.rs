@@ -1,5 +1,6 @@
 //! Packages: real apt says which files a request means, and rocstack downloads those itself.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -10,13 +11,13 @@ use super::base::PackagesPin;
 use super::container::{CONTROL, proxy_env};
 use super::{Builder, bootstrap};
 use crate::engine::{ContainerSpec, Network, Output, Volume};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
 use crate::recipe::{Base, Repository};
 use crate::rt;
-use crate::source::download::{Downloader, Unavailable};
+use crate::source::download::Downloader;
 use crate::source::lock::Ask;
 use crate::source::{ArchiveFile, SourcePackages, pin_download};
 use crate::text::{Lines, Tail, count, some_of, without_credentials};
@@ -151,7 +152,10 @@ impl Builder<'_> {
             Ok(PackagesPin { packages: parse_listing(&listing)? })
         };
         let packages = self.pins.get_or(&ask, &self.names(id), resolve)?.packages;
-        Ok(slot.get_or_init(|| packages))
+        // As the key has them, so that an edited lock cannot make one key mean two things.
+        let by_name: BTreeMap<_, _> =
+            packages.into_iter().map(|package| (package.name.clone(), package)).collect();
+        Ok(slot.get_or_init(|| by_name.into_values().collect()))
     }
 
     /// Downloads the files that the store lacks, from the repositories that `step` or the base sees.
@@ -164,10 +168,13 @@ impl Builder<'_> {
         let store = &self.session.store;
         let blobs: Vec<Blob> =
             files.iter().map(|file| Blob { digest: file.sha256, size: file.size }).collect();
+        // A base's packages run their scripts outside any container. If someone else chose them,
+        // only the mirror can vouch for them: their recipe may have put anything in the store.
+        let afresh = self.options.foreign && step.is_none();
         let missing: Vec<_> = files
             .iter()
             .zip(&blobs)
-            .filter(|(_, blob)| !store.has_blob(blob))
+            .filter(|(_, blob)| afresh || !store.has_blob(blob))
             .map(|(file, _)| file)
             .collect();
         let Some(first) = missing.first() else { return Ok(blobs) };
@@ -183,10 +190,15 @@ impl Builder<'_> {
                 &percent_encoding::CONTROLS.add(b'+').add(b' ').add(b'%').add(b'#').add(b'?');
             let path = percent_encoding::utf8_percent_encode(&file.file, ESCAPED);
             let urls: Vec<String> = roots.iter().map(|root| format!("{root}{path}")).collect();
-            match downloader.fetch(&urls, Some(&file.sha256), task) {
+            match downloader.fetch(&urls, Some(&file.sha256).filter(|_| !afresh), task) {
+                Ok(blob) if blob.digest != file.sha256 => {
+                    Err(Error::build(format!("the mirror's {} is not the one that the lock pins", file.name)))
+                }
                 Ok(_) => Ok(None),
-                Err(Unavailable { gone: true, .. }) => Ok(Some(format!("{} {}", file.name, file.version))),
-                Err(Unavailable { error, .. }) => Err(error),
+                Err(error) if error.kind == Kind::Missing => {
+                    Ok(Some(format!("{} {}", file.name, file.version)))
+                }
+                Err(error) => Err(error),
             }
         };
         let dropped: Vec<String> = rt::parallel(&missing, 8, download)?.into_iter().flatten().collect();
@@ -198,15 +210,15 @@ impl Builder<'_> {
     }
 
     fn roots(&self, step: Option<StepId>, task: &Task) -> Result<Vec<String>> {
-        let sources = self.base_sources()?;
+        let mut sources = self.base_sources()?;
         if sources.is_empty() {
-            return self.ask_apt(step, "roots", &[], task).map(|listing| roots_in(&listing));
+            sources = Vec::from_iter(self.ask_apt(step, "roots", &[], task)?.lines().map(String::from));
         }
         let extra = step
             .into_iter()
             .flat_map(|id| self.plan.repositories(id))
             .map(|repository| repository.url.as_str());
-        let base = sources.iter().filter_map(|line| line.split(' ').find(|word| word.contains("://")));
+        let base = sources.iter().filter_map(|line| line.split(' ').find(|word| word.starts_with("http")));
         Ok(roots_in(&extra.chain(base).map(|url| format!("root {url}\n")).collect::<String>()))
     }
 
@@ -275,14 +287,19 @@ impl Builder<'_> {
 
     /// Runs `apt.sh` on the file system beneath `step`, or on the base alone.
     fn ask_apt(&self, step: Option<StepId>, verb: &str, packages: &[String], task: &Task) -> Result<String> {
-        let files = self.apt_files(step, task)?;
+        let online = verb != "roots";
+        if online && self.options.isolated {
+            return Err(super::needs_network("asking apt"));
+        }
+        let files =
+            if online { self.apt_files(step, task)? } else { vec![("apt.conf".to_owned(), Vec::new())] };
         let script = ["bash", "-c", include_str!("apt.sh"), "apt.sh", verb].map(String::from);
         let container = self.session.engine()?.create(&ContainerSpec {
             image: self.load_file_system(step.map_or(&[], |id| &self.plan.steps[id].beneath), task)?,
             argv: [&script, packages].concat(),
-            env: proxy_env(),
+            env: if online { proxy_env() } else { Default::default() },
             // The mirror is one that this machine can reach, perhaps on its loopback.
-            network: Network::Host,
+            network: if online { Network::Host } else { Network::None },
             volumes: vec![Volume::scratch(CONTROL)],
             ..Default::default()
         })?;

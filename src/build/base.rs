@@ -139,7 +139,7 @@ impl Builder<'_> {
             Pin::Image(_) => Ok(None),
             Pin::Debian(packages) => {
                 let blobs = self.download_packages(packages, None, task)?;
-                bootstrap::install(store, packages, &blobs, task).map(Some)
+                bootstrap::install(store, &blobs, task).map(Some)
             }
             Pin::Rootfs(path, expected) => {
                 task.transfer(format_args!("reading {}", path.display()), Some(expected.size));

@@ -48,8 +48,8 @@ pub fn resolve(session: &Session, suite: &str, task: &Task) -> Result<Vec<Archiv
     }
 }
 
-/// Installs `packages` from a private repository that holds nothing else.
-pub fn install(store: &Store, packages: &[ArchiveFile], blobs: &[Blob], task: &Task) -> Result<Blob> {
+/// Installs these packages from a private repository that holds nothing else.
+pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     task.phase("bootstrapping with mmdebstrap");
     // Not in the store: without root, mmdebstrap reads it as another user.
     let folder = tempfile::Builder::new().prefix("rocstack-").tempdir()?;
@@ -58,18 +58,25 @@ pub fn install(store: &Store, packages: &[ArchiveFile], blobs: &[Blob], task: &T
         file.set_permissions(PermissionsExt::from_mode(0o644)).map(|()| file)
     };
     fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
-    let mut index = create("Packages")?;
+    let (mut index, mut names) = (create("Packages")?, Vec::new());
     for blob in blobs {
         let name = format!("{}.deb", blob.digest.hex());
         io::copy(&mut store.read_blob(blob)?, &mut create(&name)?)?;
-        index.write_all(&output(Command::new("dpkg-deb").arg("--field").arg(folder.path().join(&name)))?)?;
+        let fields = output(Command::new("dpkg-deb").arg("--field").arg(folder.path().join(&name)))?;
+        names.extend(
+            String::from_utf8_lossy(&fields)
+                .lines()
+                .find_map(|line| line.strip_prefix("Package: "))
+                .map(String::from),
+        );
+        index.write_all(&fields)?;
         writeln!(index, "Filename: ./{name}\nSize: {}\nSHA256: {}\n", blob.size, blob.digest.hex())?;
     }
 
     let archive = folder.path().join("root.tar");
     let mut command = Command::new("sh");
     command.args(["-c", r#"umask 022 && exec mmdebstrap "$@""#, "sh", "--variant=essential", "--format=tar"]);
-    command.args(packages.iter().map(|package| format!("--include={}", package.name)));
+    command.args(names.iter().map(|name| format!("--include={name}")));
     command
         .args(["--", ""])
         .arg(&archive)

@@ -1,6 +1,6 @@
 //! Turns what a build left in its container into a canonical layer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
 use super::container::CONTROL;
@@ -35,34 +35,58 @@ pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task
 
 /// One request for the whole root, because hard links survive only within one.
 pub fn system(store: &Store, container: &Container, task: &Task) -> Result<Blob> {
-    let (mut written, mut deleted) = (BTreeSet::new(), Vec::new());
+    let listed = |name: &str| {
+        let list = container.read_file(&format!("{CONTROL}/{name}"))?;
+        list.split(|b| *b == 0).map(EntryPath::new).collect::<Result<BTreeSet<_>>>()
+    };
+    // Whatever of `gone` the export turns out to have is struck off.
+    let (mut written, mut gone) = (listed("changed")?, listed("before")?);
     for change in container.changes()? {
         match change {
-            Change::Written(path) => drop(written.insert(path)),
-            Change::Deleted(path) => deleted.push(path),
+            Change::Written(path) => written.insert(path),
+            Change::Deleted(path) => gone.insert(path),
+        };
+    }
+    written.retain(|path| !is_the_engines(path) && !is_apt_litter(path));
+
+    let (mut spool, mut folders) = (Spool::new(store.scratch_file()?), BTreeMap::new());
+    tar::read(task.meter(container.export()), |path, entry, content| {
+        gone.remove(&path);
+        if entry.node == Node::Dir {
+            folders.insert(path.clone(), entry.clone());
+        }
+        // An engine touches these folders to mount its own files, and which ones depends on the engine.
+        let is_touched =
+            ["etc", "run", "sbin", "usr", "usr/sbin"].map(str::as_bytes).contains(&path.as_bytes());
+        if written.contains(&path) && !is_touched {
+            add(&mut spool, path, entry, content)
+        } else {
+            written.remove(&path);
+            Ok(())
+        }
+    })?;
+    let mut first_names = BTreeMap::new();
+    for numbered in listed("linked")? {
+        let inode = EntryPath::new(numbered.parts().next().unwrap_or_default())?;
+        if let Some(path) = numbered.strip_prefix(&inode).filter(|path| written.contains(path)) {
+            let first = first_names.entry(inode).or_insert_with(|| path.clone()).clone();
+            spool.add(path, Entry::new(Node::HardLink(first), 0), io::empty())?;
         }
     }
-    for path in container.read_file(&format!("{CONTROL}/changed"))?.split(|b| *b == 0) {
-        written.insert(EntryPath::new(path)?);
+    // A folder that went, or became a file, takes its contents with it.
+    gone.retain(|path| {
+        !is_the_engines(path) && (path.parent().is_root() || folders.contains_key(&path.parent()))
+    });
+    for path in &gone {
+        spool.add(
+            path.parent().join(&EntryPath::new([WHITEOUT, path.name()].concat())?),
+            Entry::file(0),
+            io::empty(),
+        )?;
     }
-    deleted.retain(|path| !is_the_engines(path));
-    // An engine touches these folders to mount its own files, and which ones depends on the engine.
-    let touched = ["etc", "run", "sbin", "usr", "usr/sbin"].map(str::as_bytes);
-    written
-        .retain(|path| !is_the_engines(path) && !is_apt_litter(path) && !touched.contains(&path.as_bytes()));
-    let folders: Vec<EntryPath> = written.iter().chain(&deleted).flat_map(EntryPath::ancestors).collect();
-    written.extend(folders);
-
-    let mut spool = Spool::new(store.scratch_file()?);
-    tar::read(task.meter(container.export()), |path, entry, content| {
-        if written.contains(&path) { add(&mut spool, path, entry, content) } else { Ok(()) }
-    })?;
-    for path in deleted {
-        let folder = path.parent();
-        // A folder that became a file takes its old contents with it.
-        if folder.is_root() || spool.get(&folder).is_some_and(|entry| entry.node == Node::Dir) {
-            let whiteout = folder.join(&EntryPath::new([WHITEOUT, path.name()].concat())?);
-            spool.add(whiteout, Entry::file(0), io::empty())?;
+    for folder in BTreeSet::from_iter(written.iter().chain(&gone).flat_map(EntryPath::ancestors)) {
+        if let Some(entry) = folders.remove(&folder) {
+            spool.add(folder, entry, io::empty())?;
         }
     }
     store.put_blob(|out| spool.seal()?.write(out))

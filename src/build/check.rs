@@ -35,17 +35,18 @@ impl Builder<'_> {
             task.phase(format_args!("running {}", count(pending.len(), "check")));
         }
         let check = |(layer, command): &(&String, &String)| {
-            self.run_check(image, layer, command)?;
+            self.run_check(image, layer, command, true)?;
             store.put(&key(command), &Passed {})
         };
         rt::parallel(&pending, self.session.jobs, check).map(drop)
     }
 
-    fn run_check(&self, image: &str, layer: &str, command: &str) -> Result<()> {
+    fn run_check(&self, image: &str, layer: &str, command: &str, pipefail: bool) -> Result<()> {
         let container = self.session.engine()?.create(&ContainerSpec {
             image: image.to_owned(),
-            // No pipefail: `tool | grep -q x` would fail whenever grep ends first.
-            argv: ["bash", "-euc", command].map(String::from).into(),
+            argv: ["bash", if pipefail { "-o" } else { "+o" }, "pipefail", "-euc", command]
+                .map(String::from)
+                .into(),
             env: mpi::container_env(),
             hostname: Some("localhost".to_owned()),
             shm_size: Some(mpi::SHARED_MEMORY),
@@ -59,6 +60,8 @@ impl Builder<'_> {
         lines.finish(|line| tail.push(line));
         let outcome = match ended.then(|| running.status()).transpose()? {
             Some(0) => return Ok(()),
+            // In `tool | grep -q x`, the tool dies of SIGPIPE whenever grep ends first.
+            Some(141) if pipefail => return self.run_check(image, layer, command, false),
             Some(status) => format!("failed with status {status}"),
             None => format!("did not end in {}", duration(TIMEOUT)),
         };

@@ -17,6 +17,9 @@ use crate::text::{Lines, Tail, duration};
 /// rocstack's own files in a container.
 pub const CONTROL: &str = "/tmp/.rocstack";
 
+/// What `enter.sh` says once the files of an incremental build are in place, whatever happens next.
+const SYNCED: &str = "rocstack: /src is up to date";
+
 /// This machine's proxy variables, for a container that has the network.
 pub fn proxy_env() -> Env {
     let names = ["http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
@@ -100,7 +103,7 @@ impl Builder<'_> {
             ..spec
         })?;
 
-        let changes = workspace.map(|workspace| workspace.begin(&sources)).transpose()?.flatten();
+        let changes = workspace.map(|workspace| workspace.begin(&sources)).transpose()?;
         container.upload("/tmp", |tar| {
             tar.dir(".rocstack", 0o755)?;
             tar.file(".rocstack/enter.sh", include_bytes!("enter.sh"))?;
@@ -120,9 +123,11 @@ impl Builder<'_> {
                 )
             })
         })?;
-        let wanted = |path: &EntryPath| changes.as_ref().is_none_or(|changes| changes.sent.contains(path));
+        let wanted = |path: &EntryPath| {
+            changes.as_ref().is_none_or(|changes| changes.is_new || changes.sent.contains(path))
+        };
         if !sources.is_empty() {
-            if let Some(changes) = &changes {
+            if let Some(changes) = changes.as_ref().filter(|changes| !changes.is_new) {
                 task.phase(format_args!(
                     "sending {}",
                     crate::text::count(changes.sent.len(), "changed file")
@@ -167,15 +172,15 @@ impl Builder<'_> {
         let (mut log, mut lines, mut tail) =
             (fs_err::File::create(&path)?, Lines::default(), Tail::default());
         let status = container.run(|bytes| {
-            // Output means that the files have been brought up to date, whatever happens next.
-            workspace.iter_mut().try_for_each(Workspace::commit)?;
+            let mut is_synced = false;
             lines.feed(bytes, |line| {
+                is_synced |= line == SYNCED;
                 tail.push(line);
                 task.output(line);
             });
+            workspace.iter_mut().filter(|_| is_synced).try_for_each(Workspace::commit)?;
             Ok(log.write_all(bytes)?)
         })?;
-        workspace.iter_mut().try_for_each(Workspace::commit)?;
         lines.finish(|line| tail.push(line));
         if status != 0 {
             let cause = if container.ran_out_of_memory()? {

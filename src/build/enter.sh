@@ -29,17 +29,22 @@ if [[ -n ${PREFIX-} ]]; then
   fi
 fi
 
+# The engine's list of changes misses some: an edit that keeps a file's size and time, and on some
+# storage drivers what was in a folder that has been made anew. Without GNU find, it has to do.
+list() { find / -xdev "${@:2}" >"$control/$1" 2>/dev/null || true; }
+[[ $mode != build || -n ${PREFIX-} ]] || list before -print0
+
 # A failed install is what someone opens a shell to look into.
 install_packages || [[ $mode == shell ]]
 
 # An incremental build: make and ninja must see the files that were sent as new.
 [[ ! -s $control/removed ]] || xargs -0 rm -rf -- <"$control/removed"
 [[ ! -s $control/sent ]] || xargs -0 touch -h -- <"$control/sent"
+[[ ! -e $control/sent ]] || echo "rocstack: /src is up to date"
 
 cd "$folder"
 [[ $mode == build && -z ${PREFIX-} ]] || exec "$@"
 "$@"
-
-# The engine's list of changes misses an edit that keeps a file's size and time. A change time
-# cannot be kept. Without GNU find, the engine's list has to do.
-find / -xdev -newercc "$control/run" -print0 >"$control/changed" 2>/dev/null || true
+list changed -newercc "$control/run" -print0
+# fuse-overlayfs forgets a hard link between two folders once the container has stopped.
+list linked -newercc "$control/run" -type f -links +1 -printf '%i%p\0'

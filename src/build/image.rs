@@ -26,6 +26,7 @@ impl Builder<'_> {
     pub fn assemble(&self) -> Result<(ImageConfig, Stack, FileSystem<'_>)> {
         self.make(&self.plan.image)?;
         self.pins.finish(self.plan.order(&self.plan.image).len() == self.plan.steps.len())?;
+        self.refuse_occupied_prefixes()?;
         let shipped = rt::parallel(&self.plan.image, self.session.jobs, |id| self.trimmed(*id))?;
         let stack = self.stack(&shipped)?;
         let names = self.plan.image.iter().map(|id| self.plan.steps[*id].name.as_str());
@@ -53,6 +54,32 @@ impl Builder<'_> {
         let image = image.inspect_err(|_| task.failed())?;
         task.done(&image.tag);
         Ok((image, file_system))
+    }
+
+    /// A build has seen that its prefix is empty in the layers beneath it, but an image may have others.
+    fn refuse_occupied_prefixes(&self) -> Result<()> {
+        let steps = || self.plan.image.iter().map(|id| (*id, &self.plan.steps[*id]));
+        for (step, prefix) in steps().filter_map(|(_, step)| Some((step, step.layer.prefix.as_ref()?))) {
+            for (id, other) in
+                steps().filter(|(id, other)| other.layer.prefix.is_none() && !step.beneath.contains(id))
+            {
+                if self
+                    .made(id)?
+                    .record
+                    .inventory
+                    .occupied
+                    .iter()
+                    .any(|place| std::path::Path::new(place).starts_with(prefix.to_string()))
+                {
+                    let message = format!(
+                        "the prefix {prefix} of {} is not empty in {}, which lies beneath it in the image",
+                        step.name, other.name
+                    );
+                    return Err(Error::build(message).at(&step.layer.site));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A layer as it ships, less what `image.exclude` matches.

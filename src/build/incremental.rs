@@ -22,7 +22,10 @@ impl Record for Held {
     const KIND: &'static str = "workspaces";
 }
 
+#[derive(Default)]
 pub struct Changes {
+    /// The volume needs everything, and nothing was built from it yet.
+    pub is_new: bool,
     pub sent: BTreeSet<EntryPath>,
     pub removed: Vec<EntryPath>,
 }
@@ -61,8 +64,8 @@ impl<'a> Workspace<'a> {
         self.held.volumes.clone() + &target.replace('/', "-")
     }
 
-    /// What has to change in the volume, or `None` if it is new and needs everything.
-    pub fn begin(&mut self, sources: &[(EntryPath, Snapshot)]) -> Result<Option<Changes>> {
+    /// What has to change in the volume.
+    pub fn begin(&mut self, sources: &[(EntryPath, Snapshot)]) -> Result<Changes> {
         let leaves = sources.iter().flat_map(|(name, snapshot)| {
             snapshot.tree.0.iter().map(|(path, leaf)| (name.join(path), Some(leaf.clone())))
         });
@@ -85,7 +88,7 @@ impl<'a> Workspace<'a> {
         held.extend(sent.iter().chain(&removed).map(|path| (path.clone(), None)));
         self.session.store.put(&self.id, &self.held)?;
         self.pending = Some(Held { volumes: self.held.volumes.clone(), files: wanted });
-        Ok((!is_new).then_some(Changes { sent, removed }))
+        Ok(if is_new { Changes { is_new, ..Changes::default() } } else { Changes { is_new, sent, removed } })
     }
 
     pub fn commit(&mut self) -> Result<()> {

@@ -17,6 +17,9 @@ pub struct Inventory {
     pub libraries: Vec<String>,
     /// The targets that its librccl has device code for. Compressed code is not seen.
     pub gfx_targets: BTreeSet<String>,
+    /// The places under `/opt` where it has files, to a depth of three.
+    #[serde(default)]
+    pub occupied: BTreeSet<String>,
 }
 
 impl Inventory {
@@ -31,6 +34,9 @@ impl Inventory {
             let entry = entry?;
             let path = format!("/{}", String::from_utf8_lossy(&entry.path_bytes()));
             let name = path.rsplit('/').next().unwrap_or_default();
+            if path.starts_with("/opt/") && !name.is_empty() && !name.starts_with(".wh.") {
+                inventory.occupied.insert(Vec::from_iter(path.split('/').take(4)).join("/"));
+            }
             if name.starts_with("librccl.so") {
                 bundled_targets(entry, &mut inventory.gfx_targets)?;
             }

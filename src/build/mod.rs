@@ -45,6 +45,10 @@ pub struct Options {
     pub sources: BTreeMap<String, PathBuf>,
     pub prebuilt: BTreeMap<String, PathBuf>,
     pub incremental: bool,
+    /// The recipe and its lock are someone else's.
+    pub foreign: bool,
+    /// No container may have this host's network.
+    pub isolated: bool,
     /// The recipe and its flags as the user gave them, for commands that errors suggest.
     pub invocation: Vec<String>,
 }
@@ -96,6 +100,9 @@ impl<'a> Builder<'a> {
                         .help("a path is relative to the file that says it"));
                 }
             }
+        }
+        if let Some(step) = plan.steps.iter().find(|step| step.layer.network && options.isolated) {
+            return Err(needs_network(&step.name));
         }
         let path = options.lock.clone().unwrap_or_else(|| recipe.path.with_extension("lock"));
         let variant = options.variant || !options.sources.is_empty() || !options.prebuilt.is_empty();
@@ -215,6 +222,11 @@ impl<'a> Builder<'a> {
             ["rocstack", "shell"].into_iter().chain(self.options.invocation.iter().map(String::as_str));
         crate::text::shell_words(words.chain(flags.iter().copied()))
     }
+}
+
+fn needs_network(what: &str) -> Error {
+    Error::input(format!("{what} would run the recipe's programs with this host's network"))
+        .help("allow that with --allow-network")
 }
 
 /// Applies `--source` and `--prebuilt`.

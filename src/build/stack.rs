@@ -12,7 +12,7 @@ use crate::oci::Digest;
 use crate::recipe::bench::Bench;
 use crate::recipe::{Base, GPU_TARGETS, Name, Origin, Prefix};
 use crate::source::{ArchiveFile, Identified, Pinned};
-use crate::text::without_credentials;
+use crate::text::public_url;
 
 pub const FORMAT: u32 = 1;
 
@@ -87,10 +87,9 @@ impl LayerInfo {
 
 impl SourceInfo {
     fn new(name: &Name, source: &Identified) -> Self {
-        // A query string often holds a token.
         let public = |url: &str| {
             let is_remote = !url.starts_with('/') && !url.starts_with("file:");
-            is_remote.then(|| without_credentials(url.split('?').next().unwrap_or(url)))
+            is_remote.then(|| public_url(url))
         };
         let (version, url, commit, sha256) = match &source.pinned {
             Pinned::Local => (format!("local {}", source.input.content.short()), None, None, None),
@@ -220,7 +219,7 @@ impl Builder<'_> {
             || value.contains('/') && host_paths.iter().any(|path| path.contains(value))
         {
             true => "(a local path)".to_owned(),
-            false if value.contains("://") => without_credentials(value.split('?').next().unwrap_or(value)),
+            false if value.contains("://") => public_url(value),
             false => value.clone(),
         };
         self.recipe.params.iter().map(|(name, value)| (name.clone(), public(value))).collect()

@@ -80,7 +80,8 @@ fn compare(store: &Store, first: &Blob, second: &Blob) -> Result<Vec<Difference>
     let index = |layer| {
         let mut files: BTreeMap<EntryPath, (Entry, Digest)> = BTreeMap::new();
         store.read_tar(layer, |path, entry, content| {
-            Ok(drop(files.insert(path, (entry, Blob::of_reader(content)?.digest))))
+            files.insert(path, (entry, Blob::of_reader(content)?.digest));
+            Ok(())
         })?;
         Ok::<_, Error>(files)
     };

@@ -1,6 +1,6 @@
 //! Flags that shape a bench's container, and those that choose among benches.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -8,8 +8,7 @@ use clap::Args;
 use crate::bench::job::Overrides;
 use crate::bench::matrix::variable;
 use crate::build::Session;
-use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::lease::Lease;
 use crate::host::{Allocation, GpuChoice, Host};
 use crate::recipe::bench::{Mount, ranks};
@@ -128,6 +127,18 @@ impl ContainerFlags {
 }
 
 impl BenchFlags {
+    /// Refuses an `--out` that would overwrite an earlier run that this one reads.
+    pub fn protect(&self, run: &Path) -> Result<()> {
+        let (out, run) =
+            (self.out.as_ref().and_then(|out| out.canonicalize().ok()), fs_err::canonicalize(run)?);
+        let overwritten = [crate::report::FILE, crate::replay::FILE];
+        match out.filter(|out| *out == run || overwritten.iter().any(|file| out.join(file) == run)) {
+            Some(out) => Err(Error::input(format!("--out would overwrite the run in {}", out.display()))
+                .help("choose another folder")),
+            None => Ok(()),
+        }
+    }
+
     pub fn overrides(&self) -> Overrides {
         let mut container = self.container.overrides();
         let lists =
@@ -152,13 +163,8 @@ impl BenchFlags {
 
 /// Waits until no other run is using the GPUs of `allocation`.
 pub fn lease(session: &Session, host: &Host, allocation: &Allocation, holder: &str) -> Result<Lease> {
-    let lease = host.lease(
-        &allocation.gpus,
-        &Engine::remote_endpoint().unwrap_or_default(),
-        holder,
-        &session.events,
-    )?;
-    // The last holder may have been killed with its ranks still on the GPUs.
-    session.engine()?.reap();
+    let engine = session.engine()?;
+    let lease = host.lease(&allocation.gpus, holder, &engine.owner()?, &session.events)?;
+    lease.abandoned.iter().try_for_each(|owner| engine.remove_things_of(owner))?;
     Ok(lease)
 }

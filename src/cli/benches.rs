@@ -51,13 +51,17 @@ impl Benches<'_> {
         targets: &BTreeSet<String>,
         image: impl FnOnce() -> Result<Image>,
     ) -> Result<Outcome> {
-        // Whatever happens next, an earlier run's files must not pass for this one's.
+        if folder.is_file() {
+            return Err(Error::input(format!("{} is a file, not a folder", folder.display())));
+        }
         fs_err::create_dir_all(&folder)?;
+        Report::clear(&folder);
         let mut report = Report {
             host: self.host.facts.clone(),
             error: Some("the run did not finish".to_owned()),
             ..Report::new(self.name)
         };
+        // Whatever happens next, an earlier run's files must not pass for this one's.
         let _ = std::fs::remove_file(folder.join(replay::FILE));
         report.write(&folder)?;
 
@@ -103,7 +107,7 @@ impl Benches<'_> {
         let mut lines = 0;
         Runner { site: &site, stack: &image.stack, out: folder }.run(self.jobs, &skips, &mut |event| {
             match event {
-                RunEvent::Finished(run) => report.runs.push(run),
+                RunEvent::Finished(run) => report.runs.push(*run),
                 RunEvent::Started(job) => {
                     lines = 0;
                     self.show(&format!(
@@ -141,7 +145,7 @@ impl Benches<'_> {
             preflight::mounts(&job.launch)?;
             let obstacle =
                 preflight::obstacle(job, &allocation, &image.stack.gfx_targets).map(|error| error.message);
-            let argv = site.spec(&job.launch)?.to_docker_run();
+            let argv = site.spec(&job.launch)?.to_docker_run(&job.launch.passed);
             if !self.global.json {
                 let note =
                     obstacle.as_ref().map(|why| format!(" (not on this host: {why})")).unwrap_or_default();
@@ -180,7 +184,10 @@ impl Benches<'_> {
 impl Outcome {
     /// Writes the replay bundle. Failing to does not change how the benches went.
     pub fn bundle(&self, session: &Session, jobs: &[Job], origin: replay::Origin<'_>) -> Option<PathBuf> {
-        let image = self.image.as_ref()?;
+        let image = self.image.as_ref();
+        if image.is_none() && self.error.as_ref().is_none_or(|error| error.kind != Kind::Build) {
+            return None;
+        }
         let written = crate::rt::uninterrupted(|| {
             replay::write(session, &self.folder, &self.report, jobs, image, origin)
         });

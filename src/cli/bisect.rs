@@ -55,6 +55,11 @@ type Candidate = (String, String);
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
+        if self.bench.dry_run {
+            return Err(Error::input(
+                "a bisection has no dry run: each step depends on the last one's result",
+            ));
+        }
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let candidates = self.candidates(session, global)?;
         let first = self.target(session, global, &candidates[0].0)?;
@@ -199,7 +204,10 @@ impl Args {
         outcome.bundle(benches.session, &jobs, target.origin());
         let report = outcome.report;
         match outcome.error {
-            Some(error) if error.kind == Kind::Build => return Ok((Mark::Skip, error.message)),
+            // A nightly that was never published cannot be built either.
+            Some(error) if matches!(error.kind, Kind::Build | Kind::Missing) => {
+                return Ok((Mark::Skip, error.message));
+            }
             Some(error) => return Err(error),
             None if report.has_bad_run() => return Ok((Mark::Bad, report.tally())),
             None if !report.passed() => return Ok((Mark::Skip, report.tally())),

@@ -159,6 +159,7 @@ impl RecipeFlags {
             prebuilt: folders(&self.prebuilt),
             incremental: self.incremental,
             invocation,
+            ..Options::default()
         }
     }
 

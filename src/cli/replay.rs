@@ -11,13 +11,13 @@ use super::target::{self, Target};
 use super::{Exit, Global, exec, output, run};
 use crate::bench::job::Job;
 use crate::bench::{Run, Verdict, preflight};
-use crate::build::{Image, Session};
-use crate::error::{Error, Result};
+use crate::build::{Image, Options, Session};
+use crate::error::{Kind, Result};
 use crate::host::{Allocation, Host};
 use crate::launch::Launch;
 use crate::recipe::GPU_TARGETS;
 use crate::replay::{self, Bundle};
-use crate::report::compare::host_differences;
+use crate::report::differences;
 use crate::store::Access;
 use crate::text::{printable, shell_words};
 
@@ -32,7 +32,7 @@ pub struct Args {
     /// Open a shell in the container of the first bench, with its command in the history
     #[arg(long)]
     shell: bool,
-    /// Let a rebuild give the network to the layers that ask for it
+    /// Let a rebuild give this host's network to the layers that ask for it, and to apt
     #[arg(long)]
     allow_network: bool,
     #[command(flatten)]
@@ -48,6 +48,7 @@ impl Args {
             session,
             &if self.bundle.is_dir() { self.bundle.join(replay::FILE) } else { self.bundle.clone() },
         )?;
+        self.bench.protect(&self.bundle)?;
         let jobs = self.jobs(&bundle)?;
         let host = target::host(session, global, || {
             self.image(session, &bundle, None, &mut None).map(|image| image.tag)
@@ -73,11 +74,7 @@ impl Args {
                 image().map(|image| image.tag)
             });
         }
-        let targets = if self.flags.set.is_empty() {
-            bundle.recorded.stack.gfx_targets.clone()
-        } else {
-            Default::default()
-        };
+        let targets = if self.flags.set.is_empty() { bundle.gfx_targets() } else { Default::default() };
         let outcome = benches.run(benches.folder()?, &targets, image)?;
         outcome.bundle(
             session,
@@ -85,27 +82,36 @@ impl Args {
             rebuilt.as_ref().map_or(replay::Origin::Bundle(&bundle), Target::origin),
         );
 
-        let reproduced = is_reproduced(&bundle.report.runs, &outcome.report.runs);
+        let failed_to_build = outcome.error.as_ref().is_some_and(|error| error.kind == Kind::Build);
+        let recorded = bundle.report.image.as_ref().map(|image| image.config_digest);
+        let reproduced = if recorded.is_some() {
+            is_reproduced(&bundle.report.runs, &outcome.report.runs)
+        } else {
+            failed_to_build
+        };
         let mut result = serde_json::to_value(&outcome.report)?;
         result["reproduced"] = json!(reproduced);
-        result["same_image"] =
-            json!(outcome.image.as_ref().map(|image| image.digest == bundle.recorded.config_digest));
-        result["host_differences"] = json!(host_differences(&bundle.report.host, &host.facts));
+        result["same_image"] = json!(outcome.image.as_ref().map(|image| Some(image.digest) == recorded));
+        result["host_differences"] = json!(differences::hosts(&bundle.report.host, &host.facts));
         outcome.print(session, global, &result)?;
         let last_words = if reproduced { "reproduced" } else { "not reproduced" };
-        match (&outcome.error, global.json) {
-            (Some(_), _) => {}
-            (None, true) => session.events.note(last_words),
-            (None, false) => output::line(last_words)?,
+        let exit = match outcome.exit() {
+            Err(error) if failed_to_build => super::exit::report(&error, false),
+            exit => exit?,
+        };
+        if global.json {
+            session.events.note(last_words)
+        } else {
+            output::line(last_words)?
         }
-        outcome.exit()
+        Ok(exit)
     }
 
     fn jobs(&self, bundle: &Bundle<'_>) -> Result<Vec<Job>> {
         let overrides = self.bench.overrides();
         if overrides.args.is_some() || overrides.debug || self.bench.matrix.is_some() {
             // These change how jobs are made, so they are made anew from the recorded bench.
-            let jobs = run::expand(&bundle.recorded.stack.bench, &self.bench)?;
+            let jobs = run::expand(&bundle.manifest.bench, &self.bench)?;
             return self.finish_jobs(bundle, jobs.into_iter().filter(|job| job.repeat == 1).collect());
         }
         let mut jobs: Vec<Job> = bundle.manifest.jobs.iter().filter(|job| job.repeat == 1).cloned().collect();
@@ -116,19 +122,11 @@ impl Args {
     fn finish_jobs(&self, bundle: &Bundle<'_>, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
         let overrides = self.bench.overrides();
         let failed =
-            |job: &Job| {
-                bundle.report.runs.iter().any(|run| {
-                    (&run.suite, &run.bin) == (&job.suite, &job.bin) && run.judgement.verdict.is_bad()
-                })
-            };
-        if !self.all && overrides.suites.is_empty() && overrides.bins.is_empty() && jobs.iter().any(failed) {
+            |job: &Job| bundle.report.runs.iter().any(|run| job.made(run) && run.judgement.verdict.is_bad());
+        if !self.all && !overrides.is_selective() && jobs.iter().any(failed) {
             jobs.retain(failed);
             // Skipping the very bench that failed would not be a replay.
             jobs.iter_mut().for_each(|job| job.optional = false);
-        }
-        if self.bench.matrix.is_none() {
-            let granted = |name: &String| overrides.env.iter().any(|(given, _)| given == name);
-            jobs.iter_mut().for_each(|job| job.launch.passed.retain(granted));
         }
         preflight::devices(jobs.iter().map(|job| &job.launch), &self.bench.container.device)?;
         jobs.iter().try_for_each(|job| preflight::mounts(&job.launch))?;
@@ -144,7 +142,7 @@ impl Args {
             bundle.report.started,
             bundle.report.tally()
         ));
-        let differences = host_differences(&bundle.report.host, &host.facts);
+        let differences = differences::hosts(&bundle.report.host, &host.facts);
         note(if differences.is_empty() {
             "this host is like the recorded one"
         } else {
@@ -190,20 +188,15 @@ impl Args {
         {
             *targets = host.auto_targets()?;
         }
-        let builder = bundle.builder(self.flags.options(&self.bundle), &set)?;
-        if let Some(step) = builder.plan.steps.iter().find(|step| step.layer.network && !self.allow_network) {
-            return Err(Error::input(format!(
-                "rebuilding {} would give its script this host's network",
-                step.name
-            ))
-            .help("allow that with --allow-network"));
-        }
+        let options = Options { isolated: !self.allow_network, ..self.flags.options(&self.bundle) };
+        let builder = bundle.builder(options, &set)?;
         let image = rebuilt.insert(Target::Recipe(builder.into())).image()?;
-        match bundle.recorded.config_digest {
-            recorded if recorded == image.digest => {
+        match bundle.report.image.as_ref().map(|image| image.config_digest) {
+            None => {}
+            Some(recorded) if recorded == image.digest => {
                 session.events.note(format_args!("the rebuilt image has the same digest: {recorded}"))
             }
-            recorded => session
+            Some(recorded) => session
                 .events
                 .warn(format_args!("the rebuilt image has another digest: {}, not {recorded}", image.digest)),
         }
@@ -223,10 +216,9 @@ fn fitting_flags(
         .filter(|job| job.gpus > have)
         .map(|job| have / (job.gpus / job.launch.ranks().max(1)).max(1))
         .min();
-    let stack = &bundle.recorded.stack;
-    let lacks_code = same_targets
-        && stack.params.contains_key(GPU_TARGETS)
-        && allocation.gpus.iter().any(|gpu| !stack.gfx_targets.contains(&gpu.gfx));
+    let can_change = same_targets
+        && bundle.report.image.as_ref().is_some_and(|image| image.stack.params.contains_key(GPU_TARGETS));
+    let lacks_code = can_change && allocation.gpus.iter().any(|gpu| !bundle.gfx_targets().contains(&gpu.gfx));
     let ranks = ranks.filter(|ranks| *ranks > 0).map(|ranks| format!("--ranks {ranks}"));
     ranks.into_iter().chain(lacks_code.then(|| format!("--set {GPU_TARGETS}=auto"))).collect()
 }

@@ -1,6 +1,6 @@
 //! `rocstack run`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::bench_flags::BenchFlags;
 use super::benches::Benches;
@@ -11,6 +11,7 @@ use crate::bench::job::{self, Job};
 use crate::bench::{matrix, preflight};
 use crate::error::{Error, Kind, Result};
 use crate::recipe::bench::Bench;
+use crate::report::Report;
 use crate::store::Access;
 use crate::text::shell_words;
 
@@ -33,7 +34,7 @@ impl Args {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let mut target = Target::open(session, &self.recipe, &self.flags, global)?;
         let jobs = jobs(&target, &self.bench)?;
-        let baseline = self.baseline.as_deref().map(compare::read).transpose()?;
+        let baseline = self.baseline.as_deref().map(|path| self.read_baseline(path, &jobs)).transpose()?;
         let (host, name) = (target.host(session, global)?, target.name().to_owned());
         let benches = Benches {
             session,
@@ -50,7 +51,7 @@ impl Args {
         let outcome = benches.run(benches.folder()?, &target.gfx_targets(), || target.image())?;
         let bundle = outcome.bundle(session, &jobs, target.origin());
         outcome.print(session, global, &outcome.report)?;
-        if let Some(bundle) = bundle.filter(|_| outcome.report.has_bad_run()) {
+        if let Some(bundle) = bundle.filter(|_| outcome.report.has_bad_run() || outcome.image.is_none()) {
             session.events.note(format_args!(
                 "replay it with: {}",
                 shell_words(["rocstack", "replay", &bundle.to_string_lossy()])
@@ -63,6 +64,16 @@ impl Args {
         compare::write_page(&comparison, [&label, &outcome.folder], &outcome.folder.join("compare.html"))?;
         session.events.note(format_args!("\nagainst the baseline:\n{comparison}"));
         Ok(compare::exit(&comparison))
+    }
+
+    /// The earlier run, less the benches that `--suite` or `--bin` leave out of this one.
+    fn read_baseline(&self, path: &Path, jobs: &[Job]) -> Result<Report> {
+        let mut baseline = compare::read(path)?;
+        self.bench.protect(path)?;
+        if self.bench.overrides().is_selective() {
+            baseline.runs.retain(|run| jobs.iter().any(|job| job.made(run)));
+        }
+        Ok(baseline)
     }
 }
 

@@ -7,7 +7,7 @@ mod running;
 mod spec;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bollard::Docker;
 use bollard::models::VolumeCreateRequest;
@@ -24,16 +24,21 @@ use crate::store::Store;
 
 /// On every container and volume: `STORE/JOB`, or `STORE` alone on a volume that outlives its job.
 const OWNER_LABEL: &str = "dev.rocstack.owner";
+/// In a job's folder: the engine that has its containers.
+const ENGINE_FILE: &str = "engine";
 
 #[derive(Clone)]
 pub struct Engine {
     docker: Docker,
     store: Arc<Store>,
+    info: Arc<OnceLock<EngineInfo>>,
     /// Such as `unix:///var/run/docker.sock`.
     pub endpoint: String,
 }
 
 pub struct EngineInfo {
+    /// Its host and data folder. Podman makes up a new `ID` for every request.
+    id: String,
     pub version: String,
     pub storage_driver: String,
     pub rootless: bool,
@@ -75,15 +80,17 @@ impl Engine {
     /// this store's dead jobs left on it.
     pub fn connect(store: Arc<Store>) -> Result<Self> {
         let (docker, endpoint) = connect::connect()?;
-        let engine = Self { docker, store, endpoint };
+        let engine = Self { docker, store, info: Arc::default(), endpoint };
         engine.reap();
         Ok(engine)
     }
 
-    /// Removes the containers and volumes of this store's dead jobs.
-    pub fn reap(&self) {
+    /// A job that used another engine is left for a job on that one.
+    fn reap(&self) {
         for dead in self.store.dead_owners() {
-            if self.remove_containers_of(&dead.name).is_err() {
+            let Ok(used) = std::fs::read_to_string(dead.folder.join(ENGINE_FILE)) else { continue };
+            let owner = format!("{}/{}", self.store.id, dead.name);
+            if !self.info().is_ok_and(|info| info.id == used) || self.remove_things_of(&owner).is_err() {
                 dead.leave_trace();
             }
         }
@@ -97,28 +104,41 @@ impl Engine {
             .filter(|endpoint| !endpoint.starts_with("unix://"))
     }
 
-    pub fn info(&self) -> Result<EngineInfo> {
+    pub fn info(&self) -> Result<&EngineInfo> {
+        if let Some(info) = self.info.get() {
+            return Ok(info);
+        }
         let info = call(self.docker.info()).context("asking the engine about itself")?;
-        Ok(EngineInfo {
+        Ok(self.info.get_or_init(|| EngineInfo {
+            id: format!("{} {}", info.name.unwrap_or_default(), info.docker_root_dir.unwrap_or_default()),
             version: info.server_version.unwrap_or_default(),
             storage_driver: info.driver.unwrap_or_default(),
             rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless")),
-        })
+        }))
     }
 
+    /// The label of this job's containers.
+    pub fn owner(&self) -> Result<String> {
+        Ok(format!("{}/{}", self.store.id, self.store.owner()?.name))
+    }
+
+    /// The labels for a new container, once it is on record where this job's containers are.
     fn labels(&self) -> Result<HashMap<String, String>> {
-        let owner = format!("{}/{}", self.store.id, self.store.owner()?.name);
-        Ok(HashMap::from([(OWNER_LABEL.to_owned(), owner)]))
+        let note = self.store.owner()?.folder.join(ENGINE_FILE);
+        if !note.exists() {
+            fs_err::write(note, &self.info()?.id)?;
+        }
+        Ok(HashMap::from([(OWNER_LABEL.to_owned(), self.owner()?)]))
     }
 
-    fn remove_containers_of(&self, job: &str) -> Result<()> {
-        let owner = format!("{}/{job}", self.store.id);
+    /// Removes the containers and volumes of a job that is dead.
+    pub fn remove_things_of(&self, owner: &str) -> Result<()> {
         let filters = filter("label", format!("{OWNER_LABEL}={owner}"));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         for id in call(self.docker.list_containers(Some(options)))?.into_iter().filter_map(|found| found.id) {
             self.remove_container(&id)?;
         }
-        self.volumes_of(&owner)?.iter().try_for_each(|name| self.remove_volume(name))
+        self.volumes_of(owner)?.iter().try_for_each(|name| self.remove_volume(name))
     }
 
     fn volumes_of(&self, owner: &str) -> Result<Vec<String>> {

@@ -54,12 +54,21 @@ impl Container {
         running.status()
     }
 
+    /// Runs the container to its end, and returns the little that it has to say.
+    pub fn output(&self) -> Result<String> {
+        let mut said = Vec::new();
+        self.run(|bytes| {
+            said.extend(bytes.iter().take((16 << 20) - said.len()));
+            Ok(())
+        })?;
+        Ok(String::from_utf8_lossy(&said).into_owned())
+    }
+
     /// Whether the kernel killed any of the container's processes for want of memory.
     pub fn ran_out_of_memory(&self) -> Result<bool> {
         let docker = &self.engine.docker;
-        let state = call(docker.inspect_container(&self.id, None::<InspectContainerOptions>))?
-            .state
-            .unwrap_or_default();
+        let container = call(docker.inspect_container(&self.id, None::<InspectContainerOptions>))?;
+        let state = container.state.unwrap_or_default();
         if state.oom_killed == Some(true) {
             return Ok(true);
         }
@@ -68,7 +77,8 @@ impl Container {
             let time: jiff::Timestamp = text?.parse().ok()?;
             (time.as_second() > 0).then(|| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond()))
         };
-        let (Some(since), Some(until)) = (time(state.started_at), time(state.finished_at)) else {
+        // Its start can be recorded after its end, if it ended at once.
+        let (Some(since), Some(until)) = (time(container.created), time(state.finished_at)) else {
             return Ok(false);
         };
         let filters = [("container", self.id.as_str()), ("event", "oom")];

@@ -26,6 +26,8 @@ pub struct ContainerSpec {
     pub volumes: Vec<Volume>,
     pub binds: Vec<Bind>,
     pub devices: Vec<Device>,
+    /// Lets it past the device cgroup for these, such as `c 226:* rw`, without giving it their nodes.
+    pub device_rules: Vec<String>,
     pub shm_size: Option<u64>,
     pub memory: Option<u64>,
     /// Bytes, or -1 for no limit.
@@ -81,10 +83,6 @@ impl ContainerSpec {
         }
     }
 
-    fn env_pairs(&self) -> impl Iterator<Item = String> {
-        self.env.iter().map(|(name, value)| format!("{name}={value}"))
-    }
-
     pub(super) fn to_api(&self, labels: HashMap<String, String>) -> ContainerCreateBody {
         let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
         let for_gpus = |setting: &str| self.gpu_access.then(|| setting.to_owned());
@@ -118,6 +116,7 @@ impl ContainerSpec {
             readonly_rootfs: Some(self.read_only),
             mounts: Some(volumes.chain(binds).collect()),
             devices: Some(devices.collect()),
+            device_cgroup_rules: Some(self.device_rules.clone()).filter(|rules| !rules.is_empty()),
             group_add: Some(self.groups.iter().map(ToString::to_string).collect()),
             shm_size: self.shm_size.map(signed),
             memory: self.memory.map(signed),
@@ -134,7 +133,7 @@ impl ContainerSpec {
             image: Some(self.image.clone()),
             entrypoint: Some(self.argv.iter().take(1).cloned().collect()),
             cmd: Some(self.argv.iter().skip(1).cloned().collect()),
-            env: Some(self.env_pairs().collect()),
+            env: Some(self.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             user: Some(self.user.clone().unwrap_or_else(|| "0:0".to_owned())),
             working_dir: self.workdir.clone(),
             hostname: self.hostname.clone(),
@@ -152,8 +151,8 @@ impl ContainerSpec {
     }
 
     /// The `docker run` command for a container like this one. Its volumes become tmpfs mounts,
-    /// which any user can write to without being prepared.
-    pub fn to_docker_run(&self) -> Vec<String> {
+    /// which any user can write to without being prepared. The values of `passed` are left to the shell.
+    pub fn to_docker_run(&self, passed: &[String]) -> Vec<String> {
         let mut argv: Vec<String> = ["docker", "run", "--rm", "--init"].map(String::from).into();
         let mut flag = |name: &str, values: Vec<String>| {
             argv.extend(values.into_iter().flat_map(|value| [name.to_owned(), value]));
@@ -182,7 +181,14 @@ impl ContainerSpec {
         );
         flag("--tmpfs", self.volumes.iter().map(|volume| format!("{}:mode=1777", volume.target)).collect());
         flag("--volume", self.binds.iter().map(bind).collect());
-        flag("--env", self.env_pairs().collect());
+        let variable = |(name, value)| {
+            if passed.contains(name) && std::env::var_os(name).is_some() {
+                name.clone()
+            } else {
+                format!("{name}={value}")
+            }
+        };
+        flag("--env", self.env.iter().map(variable).collect());
         argv.push(self.image.clone());
         argv.extend(self.argv.iter().cloned());
         argv

@@ -7,17 +7,30 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Gpu, Host};
+use crate::engine::Engine;
 use crate::error::{Context, Result};
 use crate::event::Events;
 use crate::oci::Digest;
 use crate::text::printable;
 
-pub struct Lease(#[expect(dead_code, reason = "closing the files ends the lease")] Vec<File>);
+/// Each GPU's file says who holds it, and is emptied when they let go.
+#[derive(Default)]
+pub struct Lease {
+    files: Vec<File>,
+    /// The owner labels of holders that were killed, and whose ranks may still be on the GPUs.
+    pub abandoned: Vec<String>,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.files.iter().for_each(|file| drop(file.set_len(0)));
+    }
+}
 
 impl Host {
-    /// Waits for each GPU in turn. `engine` tells this host from others, and `holder` is shown to
-    /// whoever has to wait.
-    pub fn lease(&self, gpus: &[Gpu], engine: &str, holder: &str, events: &Events) -> Result<Lease> {
+    /// Waits for each GPU in turn. `holder` is shown to whoever has to wait, and `owner` is the
+    /// label of its containers.
+    pub fn lease(&self, gpus: &[Gpu], holder: &str, owner: &str, events: &Events) -> Result<Lease> {
         // Not $TMPDIR, which CI systems set for each job.
         let folder =
             std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
@@ -28,42 +41,56 @@ impl Host {
         // Always in one order, so that two runs never wait for each other.
         let mut gpus: Vec<&Gpu> = gpus.iter().collect();
         gpus.sort_by_key(|gpu| gpu.index);
-        let take = |gpu: &Gpu| {
+        let user =
+            std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+        let remote = Engine::remote_endpoint().unwrap_or_default();
+        let mut lease = Lease::default();
+        for gpu in gpus {
             let path = folder
-                .join(Digest::of(format!("{engine} {} {}", self.root.display(), gpu.render_node)).short());
-            take(&path, holder, |other| {
+                .join(Digest::of(format!("{remote} {} {}", self.root.display(), gpu.render_node)).short());
+            let waiting = |other: &str| {
                 events.note(format_args!("waiting for GPU {}, which is leased to {other}", gpu.index))
-            })
-            .context(format_args!("leasing GPU {} with {}", gpu.index, path.display()))
-        };
-        gpus.into_iter().map(take).collect::<Result<_>>().map(Lease)
+            };
+            let (mut file, left) = take(&path, waiting).context(format_args!(
+                "leasing GPU {} with {}",
+                gpu.index,
+                path.display()
+            ))?;
+            lease.abandoned.extend(left.lines().nth(1).map(String::from));
+            let since = jiff::Timestamp::now().strftime("%F %T UTC");
+            file.set_len(0)?;
+            file.write_all(
+                format!("{} ({user}, pid {}, since {since})\n{owner}", printable(holder), std::process::id())
+                    .as_bytes(),
+            )?;
+            lease.files.push(file);
+        }
+        Ok(lease)
     }
 }
 
-fn take(path: &Path, holder: &str, waiting: impl Fn(&str)) -> Result<File> {
+/// The locked file, and what its last holder left in it.
+fn take(path: &Path, waiting: impl Fn(&str)) -> Result<(File, String)> {
     // Anyone can write to the folder, so a link there is not followed.
     let no_links = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
     let open = || File::options().read(true).append(true).create(true).custom_flags(no_links).open(path);
-    let (mut file, mut announced) = (open()?, String::new());
+    let read = || {
+        let mut bytes = Vec::new();
+        open()?.take(1000).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+    };
+    let (file, mut announced) = (open()?, String::new());
     let _ = file.set_permissions(PermissionsExt::from_mode(0o666));
     loop {
         match file.try_lock() {
-            Ok(()) => break,
+            Ok(()) => return Ok((file, read()?)),
             Err(TryLockError::Error(error)) => return Err(error.into()),
             Err(TryLockError::WouldBlock) => {
-                let mut other = String::new();
-                if open()?.take(300).read_to_string(&mut other).is_ok_and(|n| n > 0) && other != announced {
-                    waiting(&printable(&other));
-                    announced = other;
+                if let Some(other) = read()?.lines().next().filter(|other| *other != announced) {
+                    waiting(&printable(other));
+                    announced = other.to_owned();
                 }
                 crate::rt::sleep(Duration::from_millis(100))?;
             }
         }
     }
-    file.set_len(0)?;
-    let user =
-        std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
-    let since = jiff::Timestamp::now().strftime("%F %T UTC");
-    file.write_all(format!("{holder} ({user}, pid {}, since {since})", std::process::id()).as_bytes())?;
-    Ok(file)
 }

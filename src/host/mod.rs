@@ -54,7 +54,8 @@ impl Host {
 
     /// Whether there are GPUs whose device nodes this process cannot see, as in a CI container.
     pub fn lacks_device_nodes(&self) -> bool {
-        !self.facts.gpus.is_empty() && self.readings.devices.is_empty()
+        (self.readings.has_hidden_node || !self.facts.gpus.is_empty())
+            && !self.readings.devices.contains_key("dev/kfd")
     }
 
     /// The value of `gpu_targets: auto`.

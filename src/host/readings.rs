@@ -27,6 +27,8 @@ pub struct DeviceNode {
 pub struct Readings {
     pub files: BTreeMap<String, String>,
     pub devices: BTreeMap<String, DeviceNode>,
+    /// Whether the topology has a node that could not be read.
+    pub has_hidden_node: bool,
 }
 
 impl Readings {
@@ -50,7 +52,9 @@ impl Readings {
             Some((path, DeviceNode { uid: metadata.uid(), gid: metadata.gid(), mode: metadata.mode() }))
         };
         let devices = ["dev/kfd".to_owned()].into_iter().chain(list("dev/dri")).chain(list("dev/infiniband"));
-        Self { files: files.filter_map(read).collect(), devices: devices.filter_map(stat).collect() }
+        let files: BTreeMap<_, _> = files.filter_map(read).collect();
+        let has_hidden_node = nodes.iter().any(|node| !files.contains_key(&format!("{node}/properties")));
+        Self { files, devices: devices.filter_map(stat).collect(), has_hidden_node }
     }
 
     /// `image` is any image with bash.
@@ -60,14 +64,12 @@ impl Readings {
             image: image.to_owned(),
             argv: script.into_iter().chain(SETTINGS).map(String::from).collect(),
             binds: vec![Bind { source: "/dev".into(), target: "/host/dev".into(), read_only: true }],
+            user: Some("65534:65534".to_owned()),
+            // KFD shows a GPU's topology only to those whom the cgroup lets at its render node.
+            device_rules: vec!["c 226:* rw".to_owned()],
             ..Default::default()
         };
-        let mut output = Vec::new();
-        engine
-            .create(&spec)?
-            .run(|bytes| Ok(output.extend_from_slice(bytes)))
-            .context("looking at the engine's host")?;
-        Ok(Self::parse(&String::from_utf8_lossy(&output)))
+        Ok(Self::parse(&engine.create(&spec)?.output().context("looking at the engine's host")?))
     }
 
     fn parse(output: &str) -> Self {
@@ -77,7 +79,8 @@ impl Readings {
                 ["file", path, ref words @ ..] => {
                     *readings.files.entry(path.into()).or_default() += &(words.join(" ") + "\n")
                 }
-                ["device", path, uid, gid, mode] => {
+                // The image that said this may be someone else's, and these nodes are passed to its benches.
+                ["device", path, uid, gid, mode] if is_gpu_or_fabric_node(path) => {
                     if let (Ok(uid), Ok(gid), Ok(mode)) =
                         (uid.parse(), gid.parse(), u32::from_str_radix(mode, 8))
                     {
@@ -91,13 +94,24 @@ impl Readings {
     }
 }
 
+fn is_gpu_or_fabric_node(path: &str) -> bool {
+    let name = path.strip_prefix("dev/dri/").or(path.strip_prefix("dev/infiniband/"));
+    path == "dev/kfd"
+        || name.is_some_and(|name| {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn the_probes_output_is_read() {
-        let readings = Readings::parse("file a/b x 1\nfile a/b y 2\nnoise\ndevice dev/kfd 0 110 660\n");
+        let readings = Readings::parse(
+            "file a/b x 1\nfile a/b y 2\nnoise\ndevice dev/kfd 0 110 660\ndevice dev/dri/../sda 0 6 660\n",
+        );
+        assert_eq!(readings.devices.len(), 1);
         assert_eq!(readings.files["a/b"], "x 1\ny 2\n");
         assert_eq!((readings.devices["dev/kfd"].gid, readings.devices["dev/kfd"].mode), (110, 0o660));
     }

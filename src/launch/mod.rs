@@ -233,17 +233,10 @@ impl<'a> Site<'a> {
 pub fn memlock_limit(engine: &Engine, image: &str) -> Result<Option<u64>> {
     let ask = |memlock| {
         let argv = ["bash", "-c", "ulimit -Hl"].map(String::from).into();
-        let mut said = Vec::new();
-        engine
+        let said = engine
             .create(&ContainerSpec { image: image.to_owned(), argv, memlock, ..Default::default() })?
-            .run(|bytes| Ok(said.extend_from_slice(bytes)))?;
-        Ok::<_, Error>(
-            String::from_utf8_lossy(&said)
-                .trim()
-                .parse::<u64>()
-                .ok()
-                .map(|kibibytes| kibibytes.saturating_mul(1024)),
-        )
+            .output()?;
+        Ok::<_, Error>(said.trim().parse::<u64>().ok().map(|kibibytes| kibibytes.saturating_mul(1024)))
     };
     ask(Some(-1)).or_else(|error| if error.kind == Kind::Environment { ask(None) } else { Err(error) })
 }

@@ -121,6 +121,11 @@ mod tests {
         let json = config.to_json().unwrap();
         assert_eq!(ImageConfig::from_json(&json).unwrap(), config);
         let text = String::from_utf8(json).unwrap().replace(&architecture(), "ARCH");
-        insta::assert_snapshot!(text, @"");
+        let expected = concat!(
+            r#"{"architecture":"ARCH","config":{"Cmd":["bash"],"Env":["A=1=1","B=2"],"Labels":{"a":"2","z":"1"}},"#,
+            r#""created":"2024-01-01T00:00:00Z","os":"linux","rootfs":{"diff_ids":["#,
+            r#""sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"],"type":"layers"}}"#
+        );
+        assert_eq!(text, expected);
     }
 }

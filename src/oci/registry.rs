@@ -46,7 +46,11 @@ pub fn names_host(text: &str) -> bool {
 /// What `docker login` or a credential helper holds for the reference's registry.
 pub fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
     use CredentialRetrievalError::{ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured};
-    match docker_credential::get_credential(reference.resolve_registry()) {
+    // The default registry is the one with two names, and Docker files it under an old URL.
+    let server = reference.resolve_registry();
+    let server =
+        if server == reference.registry() { server.to_owned() } else { format!("https://{server}/v1/") };
+    match docker_credential::get_credential(&server) {
         Ok(credential) => Ok(Some(credential)),
         // A helper says "not found" by failing.
         Err(ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => Ok(None),

@@ -55,7 +55,7 @@ impl Spool {
         tar::read(archive, |path, entry, content| self.add(path, entry, content))
     }
 
-    pub fn get(&self, path: &EntryPath) -> Option<&Entry> {
+    fn get(&self, path: &EntryPath) -> Option<&Entry> {
         self.items.get(path).map(|item| &item.entry)
     }
 
@@ -217,6 +217,12 @@ mod tests {
         assert!(layer(&files).unwrap_err().message.contains("not a folder"));
     }
 
+    #[test]
+    fn an_endless_name_is_refused() {
+        let bytes = layer(&vec![(path("n".repeat(2 << 20)), Entry::file(0), vec![])]).unwrap();
+        assert!(tar::read(&bytes[..], |_, _, _| Ok(())).unwrap_err().message.contains("1 MiB"));
+    }
+
     /// A change here changes every image's digest: raise `plan::key::VERSION` with it.
     #[test]
     fn golden_layer() {
@@ -227,6 +233,9 @@ mod tests {
             (path("n".repeat(120)), Entry::new(Node::Symlink(vec![b't'; 120]), 0o777), vec![]),
             (path("dev/null"), Entry::new(Node::Char(1, 3), 0o666), vec![]),
         ];
-        insta::assert_snapshot!(Digest::of(layer(&files).unwrap()), @"");
+        assert_eq!(
+            Digest::of(layer(&files).unwrap()).hex(),
+            "f9add611f4dc3e29fb74dd5522dcda0001a695f07ce17c04b8cf87ae9db9f1f6"
+        );
     }
 }

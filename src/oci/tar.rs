@@ -1,5 +1,6 @@
 //! The one tar writer, and the matching reader. The writer's bytes are part of the layer format.
 
+use std::cell::Cell;
 use std::io::{self, Read, Write};
 
 use tar::{EntryType, Header};
@@ -150,15 +151,33 @@ fn pax_record(key: &str, value: &[u8]) -> Vec<u8> {
     [format!("{length} {key}=").as_bytes(), value, b"\n"].concat()
 }
 
+/// The tar crate holds a long name or an extended header in memory whole, however long it claims to be.
+const MAX_HEADER: u64 = 1 << 20;
+
+/// Reads no more than it has been allowed.
+struct Rationed<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let n = self.0.read(buffer)?;
+        let left = self.1.get().checked_sub(n as u64);
+        self.1.set(left.ok_or_else(|| Error::input("an entry's header is over the limit of 1 MiB"))?);
+        Ok(n)
+    }
+}
+
 /// Visits each entry of any tar archive but its root, in the archive's order.
 pub fn read(
     archive: impl Read,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    let mut archive = tar::Archive::new(io::BufReader::with_capacity(256 * 1024, archive));
+    let allowance = Cell::new(MAX_HEADER);
+    let mut archive =
+        tar::Archive::new(Rationed(io::BufReader::with_capacity(256 * 1024, archive), &allowance));
     for item in archive.entries()? {
         crate::rt::check_interrupt()?;
         let mut item = item?;
+        allowance.set(item.size().saturating_add(MAX_HEADER));
         let path = EntryPath::new(item.path_bytes())?;
         let link = item.link_name_bytes().unwrap_or_default().into_owned();
         let header = item.header();
@@ -192,8 +211,10 @@ pub fn read(
         if !path.is_root() {
             visit(path, entry, &mut item)?;
         }
+        io::copy(&mut item, &mut io::sink())?;
+        allowance.set(MAX_HEADER);
     }
     // Digests and checksums are compared at the end of a stream.
-    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    io::copy(&mut archive.into_inner().0, &mut io::sink())?;
     Ok(())
 }

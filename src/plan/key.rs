@@ -107,7 +107,10 @@ pub(super) mod tests {
     /// A change here empties every user's cache.
     #[test]
     fn golden_key() {
-        insta::assert_snapshot!(inputs().key().unwrap(), @"");
+        assert_eq!(
+            inputs().key().unwrap().hex(),
+            "b14cd209ae32ff53c6265d42de7c237873d9810a04d7695f5f8f8086bcbae9c4"
+        );
     }
 
     #[test]

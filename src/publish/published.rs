@@ -100,11 +100,12 @@ impl<'a> Published<'a> {
             Error::input("rocstack did not publish this image, so it has no benches")
                 .help("name it as `base.image` in a recipe")
         };
-        let stack = crate::text::versioned_json(
+        let mut stack: Stack = crate::text::versioned_json(
             manifest.annotations.get(STACK).ok_or_else(foreign)?,
             "format",
             stack::FORMAT,
         )?;
+        stack.bench.pass_nothing_through();
         let config = ImageConfig::from_json(&place.json(&manifest.config.1.digest)?)?;
         if config.digest()? != manifest.config.1.digest || config.diff_ids.len() != manifest.layers.len() {
             return Err(Error::input(

@@ -19,6 +19,16 @@ pub struct Bench {
     pub suites: Vec<Suite>,
 }
 
+impl Bench {
+    /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
+    pub fn pass_nothing_through(&mut self) {
+        for settings in self.suites.iter_mut().map(|suite| &mut suite.settings).chain([&mut self.defaults]) {
+            settings.env.retain(|_, value| value.is_some());
+            settings.debug_env.retain(|_, value| value.is_some());
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Suite {
     pub name: String,
@@ -240,8 +250,10 @@ fn expect(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -> Res
         None => None,
         Some(OneOr::One(text)) => Some(MinBusbw::Always(scope.read(text, bandwidth)?)),
         Some(OneOr::Many(map)) => {
-            let floors =
-                map.0.iter().map(|(gfx, floor)| Ok((scope.text(gfx)?, scope.read(floor, bandwidth)?)));
+            let floors = map
+                .0
+                .iter()
+                .map(|(gfx, floor)| Ok((scope.read(gfx, gfx_target)?, scope.read(floor, bandwidth)?)));
             Some(MinBusbw::ByTarget(floors.collect::<Result<_>>()?))
         }
     };
@@ -257,6 +269,14 @@ fn expect(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -> Res
         libraries.insert(scope.text(library)?, name);
     }
     Ok(Expect { min_busbw, libraries })
+}
+
+fn gfx_target(text: &str) -> Result<String, String> {
+    let target = text.to_lowercase();
+    let is_one = target.strip_prefix("gfx").is_some_and(|digits| {
+        (3..=4).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_hexdigit())
+    });
+    is_one.then_some(target).ok_or_else(|| format!("`{text}` is not a gfx target such as gfx90a"))
 }
 
 fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {

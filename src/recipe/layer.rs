@@ -38,6 +38,22 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Resu
             .error(format!("`{name}` has a prefix, so it cannot have `packages`"))
             .help("use `build_packages`, or move them to a system layer that this one needs"));
     }
+    // No shell reads these values, so a Dockerfile's `PATH: /x:$PATH` would lose the path.
+    let exports = layer.env.iter().chain(
+        layer.paths.iter().flat_map(|(name, folders)| folders.iter().map(move |folder| (name, folder))),
+    );
+    for (variable, value) in exports {
+        let words = value.split('$').skip(1).filter_map(|rest| {
+            rest.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_').next()
+        });
+        if let Some(word) = words.into_iter().find(|word| word == variable || *word == "PREFIX") {
+            return Err(site
+                .error(format!(
+                    "`{name}` has ${word} in the value of {variable}, where it would not be expanded"
+                ))
+                .help("write the folder out; `paths` puts folders in front of a variable"));
+        }
+    }
     if layer.run.is_none() && !layer.sources.is_empty() {
         return Err(site
             .error(format!("`{name}` has sources but no `run`"))

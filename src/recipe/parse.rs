@@ -1,11 +1,12 @@
 //! YAML to written types, within limits, with errors that point at the line.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_saphyr::Error as YamlError;
+use serde_saphyr::{Error as YamlError, Location};
 
 use super::SCHEMA;
 use super::values::{Text, span};
@@ -52,8 +53,22 @@ fn parse<T: DeserializeOwned>(file: &Arc<TextFile>) -> Result<T> {
         .map_err(|error| explain(file, error.original_error()))
 }
 
+/// A syntax error comes with its line and column only.
+fn place(text: &str, at: Location) -> Range<usize> {
+    if at.span().byte_offset().is_some() {
+        return span(at);
+    }
+    let line: usize =
+        text.split_inclusive('\n').take(at.line().saturating_sub(1) as usize).map(str::len).sum();
+    let start = text[line..]
+        .char_indices()
+        .nth(at.column().saturating_sub(1) as usize)
+        .map_or(text.len(), |(offset, _)| line + offset);
+    start..start
+}
+
 fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
-    let site = Site { file: file.clone(), span: error.location().map_or(0..0, span) };
+    let site = Site { file: file.clone(), span: error.location().map_or(0..0, |at| place(&file.text, at)) };
     let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(message, _)| message);
     match error {

@@ -1,6 +1,6 @@
 //! Opens a bundle. It is outside input: it may name nothing on this machine but its own files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use crate::oci::tar::{self, Node};
 use crate::oci::{Blob, Digest};
 use crate::publish::Published;
 use crate::recipe::{self, Base, Origin, Recipe};
-use crate::report::{self, ImageInfo, Report};
+use crate::report::{self, Report};
 use crate::source::tree::Snapshot;
 use crate::text::{size, versioned_json};
 
@@ -58,7 +58,6 @@ pub struct Bundle<'a> {
     folder: tempfile::TempDir,
     pub manifest: Manifest,
     pub report: Report,
-    pub recorded: ImageInfo,
 }
 
 impl<'a> Bundle<'a> {
@@ -77,18 +76,16 @@ impl<'a> Bundle<'a> {
             _ => Err(Error::input(format!("it has no {name}"))),
         };
         let parse = || {
-            let (manifest, report) =
-                (versioned_json(&text(MANIFEST)?, "format", FORMAT)?, Report::parse(&text(report::FILE)?)?);
             Ok::<_, Error>((
-                manifest,
-                report.image.clone().ok_or_else(|| Error::input("its run had no image"))?,
-                report,
+                versioned_json(&text(MANIFEST)?, "format", FORMAT)?,
+                Report::parse(&text(report::FILE)?)?,
             ))
         };
-        let (mut manifest, recorded, report): (Manifest, _, _) =
+        let (mut manifest, report): (Manifest, _) =
             parse().context(format_args!("reading the bundle {}", path.display()))?;
+        manifest.bench.pass_nothing_through();
         // Which of this machine's variables a bench sees is the user's choice, with --env NAME.
-        let passed: std::collections::BTreeSet<String> =
+        let passed: BTreeSet<String> =
             manifest.jobs.iter_mut().flat_map(|job| std::mem::take(&mut job.launch.passed)).collect();
         for name in passed {
             let name = crate::text::printable(&name);
@@ -96,7 +93,12 @@ impl<'a> Bundle<'a> {
                 "the run passed {name} through, whose value is not recorded; give it with --env {name}=VALUE"
             ));
         }
-        Ok(Self { session, folder, manifest, report, recorded })
+        Ok(Self { session, folder, manifest, report })
+    }
+
+    /// Those that the recorded image has code for.
+    pub fn gfx_targets(&self) -> BTreeSet<String> {
+        self.report.image.iter().flat_map(|image| image.stack.gfx_targets.clone()).collect()
     }
 
     fn has_recipe(&self) -> bool {
@@ -125,14 +127,18 @@ impl<'a> Bundle<'a> {
 
     /// The recorded image, if the engine, the store or a registry that it was published to has it.
     pub fn find_image(&self, access: &Access) -> Result<Option<Image>> {
-        let (session, config) = (self.session, &self.manifest.config);
+        let (session, Some(config), Some(recorded)) =
+            (self.session, &self.manifest.config, &self.report.image)
+        else {
+            return Ok(None);
+        };
         // The recorded checks passed in this very image, so they need not run again.
-        if config.digest()? == self.recorded.config_digest {
+        if config.digest()? == recorded.config_digest {
             let layers = Local { session, held: session.layers_held(config, None)? };
             if config.diff_ids.iter().skip(layers.held).all(|diff_id| session.store.blob(diff_id).is_some()) {
                 match session.load(config, &layers, &session.events.task("image")) {
                     Ok(loaded) => {
-                        return session.name(&loaded, config.clone(), self.recorded.stack.clone()).map(Some);
+                        return session.name(&loaded, config.clone(), recorded.stack.clone()).map(Some);
                     }
                     Err(_) => crate::rt::check_interrupt()?,
                 }
@@ -168,14 +174,20 @@ impl<'a> Bundle<'a> {
             options.prebuilt.entry(layer.clone()).or_insert(folder);
         }
         options.lock = Some(self.folder.path().join(LOCK));
-        options.variant = true;
+        (options.variant, options.foreign) = (true, true);
         // A working tree takes the place of the recorded edit, too.
         let sources = recipe.layers.values_mut().flat_map(|layer| &mut layer.sources);
         for (_, source) in sources.filter(|(name, _)| options.sources.contains_key(name.as_str())) {
             source.patches.retain(|patch| !patch.starts_with(self.folder.path().join(EDITS)));
         }
-        recipe.params = self.recorded.stack.params.clone().into_iter().chain(recipe.params).collect();
-        recipe.bench = self.recorded.stack.bench.clone();
+        recipe.params = self
+            .report
+            .image
+            .iter()
+            .flat_map(|image| image.stack.params.clone())
+            .chain(recipe.params)
+            .collect();
+        recipe.bench = self.manifest.bench.clone();
         Builder::new(self.session, recipe, options)
     }
 

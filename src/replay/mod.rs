@@ -12,6 +12,7 @@ pub use pack::{Origin, write};
 
 use crate::bench::job::Job;
 use crate::oci::image::ImageConfig;
+use crate::recipe::bench::Bench;
 
 pub const FILE: &str = "replay.tar.gz";
 const FORMAT: u32 = 1;
@@ -26,7 +27,9 @@ const EDITS: &str = "edits";
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
-    pub config: ImageConfig,
+    /// Absent if the build failed.
+    pub config: Option<ImageConfig>,
+    pub bench: Bench,
     /// References that the image is known to have been published under.
     pub published: Vec<String>,
     /// One for each run of the report, and for any that the run did not reach.

@@ -35,11 +35,13 @@ pub fn write(
     folder: &Path,
     report: &Report,
     jobs: &[Job],
-    image: &Image,
+    image: Option<&Image>,
     origin: Origin<'_>,
 ) -> Result<PathBuf> {
     let task = session.events.task("bundle");
-    let mut published = Pushed::references(&session.store, &image.digest);
+    let mut published =
+        image.map(|image| Pushed::references(&session.store, &image.digest)).unwrap_or_default();
+    let mut bench = image.map(|image| image.stack.bench.clone()).unwrap_or_default();
     let (mut texts, mut portable) = (Vec::new(), Portable::default());
     match origin {
         Origin::Published(reference) => published.splice(0..0, reference).for_each(drop),
@@ -48,13 +50,14 @@ pub fn write(
             portable = bundle.portable()?;
         }
         Origin::Recipe(builder) => {
-            portable = portable::recipe(builder, &task)?;
+            (portable, bench) = (portable::recipe(builder, &task)?, builder.recipe.bench.clone());
             texts = vec![(RECIPE, portable.text), (LOCK, builder.pins.used().to_text()?)];
         }
     }
     let manifest = Manifest {
         format: FORMAT,
-        config: image.config.clone(),
+        config: image.map(|image| image.config.clone()),
+        bench,
         published,
         jobs: jobs.to_vec(),
         prebuilt: portable.prebuilt,

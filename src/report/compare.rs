@@ -1,4 +1,4 @@
-//! What differed between two runs, and whether a difference in speed is more than noise.
+//! Compares two runs, and decides whether a difference in speed is more than noise.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -7,10 +7,9 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::Report;
+use super::differences::{self, changed};
 use super::table::{align, cells, figure};
 use crate::bench::{Measure, Row, Run, Verdict};
-use crate::build::stack::Stack;
-use crate::host::{Facts, describe};
 use crate::text::size;
 
 /// With fewer on either side, nothing is known of the noise.
@@ -37,6 +36,8 @@ pub struct Comparison {
     pub conclusion: Conclusion,
     pub stack: Vec<String>,
     pub host: Vec<String>,
+    /// The benches' commands and variables.
+    pub setup: Vec<String>,
     pub benches: Vec<BenchChange>,
 }
 
@@ -126,9 +127,14 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
     for (name, runs) in &after {
         benches.extend(bench(name, before.get(name).map_or(&[], Vec::as_slice), runs));
     }
+    for (name, runs) in before.iter().filter(|(name, _)| !after.contains_key(*name)) {
+        benches.extend(bench(name, runs, &[]));
+    }
+    let pairs = after.iter().filter_map(|(name, runs)| before.get(name)?.first().zip(runs.first()));
+    let setup = pairs.flat_map(|(a, b)| differences::setups(a, b)).collect();
     let conclusion = benches.iter().map(|bench| bench.conclusion).max().unwrap_or(Conclusion::Inconclusive);
     let stack = a.image.as_ref().zip(b.image.as_ref()).map(|(a, b)| {
-        let mut differences = stack_differences(&a.stack, &b.stack);
+        let mut differences = differences::stacks(&a.stack, &b.stack);
         differences.extend(changed("image", a.config_digest.short(), b.config_digest.short()));
         differences
     });
@@ -137,7 +143,8 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
     Comparison {
         conclusion,
         stack: stack.unwrap_or_default(),
-        host: host_differences(&a.host, &b.host),
+        host: differences::hosts(&a.host, &b.host),
+        setup,
         benches,
     }
 }
@@ -145,7 +152,7 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
 fn by_bench(report: &Report) -> IndexMap<String, Vec<&Run>> {
     let mut benches: IndexMap<_, Vec<_>> = IndexMap::new();
     for run in report.runs.iter().filter(|run| run.judgement.verdict != Verdict::Skip) {
-        benches.entry(format!("{} / {}", run.suite, run.bin)).or_default().push(run);
+        benches.entry(run.name()).or_default().push(run);
     }
     benches
 }
@@ -169,6 +176,7 @@ fn bench(name: &str, a: &[&Run], b: &[&Run]) -> Vec<BenchChange> {
     let ranks = |runs: &[&Run]| runs.iter().map(|run| run.judgement.ranks).collect::<BTreeSet<_>>();
     match (worst(a), worst(b)) {
         _ if a.is_empty() => return plain(Conclusion::Inconclusive, "it did not run in A".into()),
+        _ if b.is_empty() => return plain(Conclusion::Inconclusive, "it did not run in B".into()),
         (None, Some(now)) => {
             return plain(Conclusion::Regression, format!("it passed in A, and its verdict in B is {now}"));
         }
@@ -233,57 +241,9 @@ fn conclude(name: String, samples: Vec<(u64, Sample, Sample)>) -> BenchChange {
     BenchChange { name, conclusion, reason, sizes }
 }
 
-fn changed<T: Display + PartialEq>(what: impl Display, a: T, b: T) -> Option<String> {
-    (a != b).then(|| format!("{what}: {a} -> {b}"))
-}
-
-pub fn host_differences(a: &Facts, b: &Facts) -> Vec<String> {
-    let text = |value: &Option<String>| {
-        value.clone().filter(|value| !value.is_empty()).unwrap_or_else(|| "none".to_owned())
-    };
-    let switch = |on: Option<bool>| on.map_or("unknown", |on| if on { "on" } else { "off" });
-    let differences = [
-        changed("GPUs", describe(&a.gpus), describe(&b.gpus)),
-        changed("amdgpu driver", text(&a.driver), text(&b.driver)),
-        changed("kernel", text(&a.kernel), text(&b.kernel)),
-        changed("IOMMU options", text(&a.iommu), text(&b.iommu)),
-        changed("NUMA balancing", switch(a.numa_balancing), switch(b.numa_balancing)),
-    ];
-    differences.into_iter().flatten().collect()
-}
-
-fn stack_differences(a: &Stack, b: &Stack) -> Vec<String> {
-    let facts = |stack: &Stack| {
-        let mut facts = BTreeMap::from([("base".to_owned(), stack.base.description.clone())]);
-        facts.extend(stack.params.iter().map(|(name, value)| (format!("param {name}"), value.clone())));
-        for layer in &stack.layers {
-            facts.insert(format!("layer {}", layer.name), layer.diff_id.short());
-            facts.extend(
-                layer.sources.iter().map(|source| {
-                    (format!("source {} of {}", source.name, layer.name), source.version.clone())
-                }),
-            );
-        }
-        let packages =
-            stack.base.packages.iter().chain(stack.layers.iter().flat_map(|layer| &layer.packages));
-        facts.extend(packages.map(|package| (format!("package {}", package.name), package.version.clone())));
-        facts
-    };
-    let (a, b) = (facts(a), facts(b));
-    let value = |facts: &BTreeMap<String, String>, name| {
-        facts.get(name).cloned().unwrap_or_else(|| "none".to_owned())
-    };
-    a.keys()
-        .chain(b.keys())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .filter_map(|name| changed(name, value(&a, name), value(&b, name)))
-        .collect()
-}
-
 impl Display for Comparison {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        for (title, lines) in [("stacks", &self.stack), ("hosts", &self.host)] {
+        for (title, lines) in [("stacks", &self.stack), ("hosts", &self.host), ("commands", &self.setup)] {
             writeln!(f, "{title}{}", if lines.is_empty() { ": the same" } else { ":" })?;
             lines.iter().try_for_each(|line| writeln!(f, "  {}", crate::text::printable(line)))?;
         }

@@ -2,6 +2,7 @@
 
 mod chart;
 pub mod compare;
+pub mod differences;
 pub mod html;
 mod junit;
 pub mod progress;
@@ -17,7 +18,7 @@ use crate::build::Image;
 use crate::build::stack::Stack;
 use crate::error::{Context, Error, Result};
 use crate::host::Facts;
-use crate::oci::Digest;
+use crate::oci::{Digest, EntryPath};
 use crate::store::write_atomically;
 
 const FORMAT: u32 = 1;
@@ -73,6 +74,19 @@ impl Report {
 
     pub fn parse(json: &str) -> Result<Self> {
         crate::text::versioned_json(json, "format", FORMAT)
+    }
+
+    /// Removes the logs and artifacts that an earlier report in `folder` lists, and nothing else.
+    pub fn clear(folder: &Path) {
+        let runs = Self::read(folder).map(|report| report.runs).unwrap_or_default();
+        let files = runs
+            .iter()
+            .flat_map(|run| run.files.iter().chain([&run.log]))
+            .filter_map(|file| EntryPath::new(file).ok());
+        for file in files.filter(|file| file.is_within("logs") || file.is_within("artifacts")) {
+            let _ = std::fs::remove_file(folder.join(file.as_path()));
+            file.ancestors().for_each(|emptied| drop(std::fs::remove_dir(folder.join(emptied.as_path()))));
+        }
     }
 
     pub fn has_bad_run(&self) -> bool {

@@ -65,7 +65,7 @@ pub fn summary(report: &Report, folder: &std::path::Path) -> String {
         let label = verdict(run.judgement.verdict);
         rows.push([label.clone()].into_iter().chain(summary_row(run).into_iter().skip(1)).collect());
         let log = run.judgement.verdict.is_bad().then(|| format!("log: {}", folder.join(&run.log).display()));
-        let title = printable(&format!("{} / {}", run.suite, run.bin)).into_owned();
+        let title = printable(&run.name()).into_owned();
         match &run.judgement.diagnosis.iter().chain(&log).map(|line| printable(line)).collect::<Vec<_>>()[..]
         {
             [] => {}
@@ -91,7 +91,7 @@ fn trace(run: &Run) -> String {
         ])
     };
     rows.extend(totals.iter().take(200).map(row));
-    format!("\ntrace of {}\n{}\n", printable(&format!("{} / {}", run.suite, run.bin)), align(&rows, 1..5))
+    format!("\ntrace of {}\n{}\n", printable(&run.name()), align(&rows, 1..5))
 }
 
 /// One run's rows, verdict and diagnosis.

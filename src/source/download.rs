@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use reqwest::header::{ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE};
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, Url};
 
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
@@ -13,7 +13,7 @@ use crate::oci::{Blob, Digest};
 use crate::recipe::Download;
 use crate::rt::{self, Failure, stream};
 use crate::store::Store;
-use crate::text::without_credentials;
+use crate::text::{public_url, without_credentials};
 
 /// The last part of a URL's path.
 pub fn file_name(url: &str) -> String {
@@ -31,13 +31,6 @@ pub struct Downloader {
     /// By URL scheme, in place of those that the usual variables name.
     proxies: Vec<(&'static str, String)>,
     client: OnceLock<Result<Client>>,
-}
-
-/// Why no mirror gave a file.
-pub struct Unavailable {
-    pub error: Error,
-    /// Every mirror answered that it does not have it.
-    pub gone: bool,
 }
 
 impl Downloader {
@@ -61,44 +54,36 @@ impl Downloader {
         }
         task.transfer(format_args!("downloading {}", download.file_name()), None);
         let urls = [std::slice::from_ref(&download.url), &download.mirrors].concat();
-        self.fetch(&urls, sha256, task).map_err(|unavailable| unavailable.error)
+        self.fetch(&urls, sha256, task)
     }
 
-    pub fn fetch(&self, urls: &[String], sha256: Option<&Digest>, task: &Task) -> Result<Blob, Unavailable> {
+    pub fn fetch(&self, urls: &[String], sha256: Option<&Digest>, task: &Task) -> Result<Blob> {
         let name = file_name(urls.first().map_or("", String::as_str));
-        let refuse = |error| Unavailable { error, gone: false };
-        let _only_one = sha256.map(|sha256| self.store.lock(sha256, || ())).transpose().map_err(refuse)?;
+        let _only_one = sha256.map(|sha256| self.store.lock(sha256, || ())).transpose()?;
         if let Some(blob) = sha256.and_then(|sha256| self.store.blob(sha256)) {
             task.moved(blob.size);
             return Ok(blob);
         }
         if !urls.iter().all(|url| url.starts_with("file:")) {
-            self.require_network(&name).map_err(refuse)?;
+            self.require_network(&name)?;
         }
         let (mut all, mut gone) = (Error::environment(format!("cannot download {name}")), true);
         for url in urls {
-            let mut missing = false;
-            let error = match rt::retry(|| self.attempt(url, sha256, task, &mut missing)) {
+            let error = match rt::retry(|| self.attempt(url, sha256, task)) {
                 Ok(blob) => return Ok(blob),
-                Err(error) if error.is_interrupt() => return Err(refuse(error)),
+                Err(error) if error.is_interrupt() => return Err(error),
                 Err(error) => error,
             };
-            gone &= missing;
-            all.message += &without_credentials(&format!("\n{url}: {error}"));
-            if error.kind == Kind::Build || all.help.is_none() {
+            gone &= error.kind == Kind::Missing;
+            all.message += &format!("\n{}: {error}", public_url(url));
+            if error.kind == Kind::Build || error.kind != Kind::Missing && all.help.is_none() {
                 (all.kind, all.help) = (error.kind, error.help);
             }
         }
-        Err(Unavailable { error: all, gone })
+        Err(if gone { all.blame(Kind::Missing) } else { all })
     }
 
-    fn attempt(
-        &self,
-        url: &str,
-        sha256: Option<&Digest>,
-        task: &Task,
-        missing: &mut bool,
-    ) -> Result<Blob, Failure> {
+    fn attempt(&self, url: &str, sha256: Option<&Digest>, task: &Task) -> Result<Blob, Failure> {
         let url = Url::parse(url).map_err(Error::input)?;
         let mut passing = false;
         let write = |out: &mut dyn Write| {
@@ -108,7 +93,7 @@ impl Downloader {
                     .and_then(|mut file| io::copy(&mut file, &mut out))
                     .map(drop)
                     .map_err(Failure::from),
-                _ => self.copy(&url, sha256.is_some(), &mut out, missing),
+                _ => self.copy(&url, sha256.is_some(), &mut out),
             };
             copied.map_err(|failure| {
                 passing = matches!(failure, Failure::Passing(_));
@@ -129,7 +114,7 @@ impl Downloader {
     }
 
     /// Copies the whole file, asking for the rest whenever a connection breaks after some progress.
-    fn copy(&self, url: &Url, pinned: bool, out: &mut impl Write, missing: &mut bool) -> Result<(), Failure> {
+    fn copy(&self, url: &Url, pinned: bool, out: &mut impl Write) -> Result<(), Failure> {
         let (mut offset, mut version) = (0, None::<HeaderValue>);
         let mut buffer = vec![0; 256 * 1024];
         loop {
@@ -154,10 +139,8 @@ impl Downloader {
                     )));
                 }
                 408 | 416 | 429 | 500.. => return Err(Failure::Passing(answered)),
-                _ => {
-                    *missing = matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE);
-                    return Err(Failure::Final(answered));
-                }
+                404 | 410 => return Err(Failure::Final(answered.blame(Kind::Missing))),
+                _ => return Err(Failure::Final(answered)),
             }
             let (start, mut body) = (offset, stream::Reader::new(response.bytes_stream()));
             let cut = loop {

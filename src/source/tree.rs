@@ -142,6 +142,9 @@ mod tests {
         tree.insert(EntryPath::new("src/a.c").unwrap(), Leaf::file(Blob::of(b"a"), 0o600));
         tree.insert(EntryPath::new("configure").unwrap(), Leaf::file(Blob::of(b"b"), 0o700));
         tree.insert(EntryPath::new(b"l\xff").unwrap(), Leaf::Link(b"../x".to_vec()));
-        insta::assert_snapshot!(tree.content().unwrap(), @"");
+        assert_eq!(
+            tree.content().unwrap().hex(),
+            "50b59c26983be91d8816103fb4be9e52e74566f7bbf861b050c571eb8adfdf8f"
+        );
     }
 }

@@ -19,6 +19,8 @@ const START: &str = concat!(
     // `date`, a browser's copy of a GitHub page, and mpirun --timestamp-output.
     r"|\[?(?:[A-Z][a-z]{2},? +)?(?:[A-Z][a-z]{2} +[0-9]+|[0-9]+ [A-Z][a-z]{2} [0-9]{4}) [0-9:]{8}(?: [A-Z]{3})?(?: [0-9]{4})?\]? ?",
     r"|\[?[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?\]? ",
+    // docker compose, and kubectl logs --prefix.
+    r"|[\w.-]+ +\| |\[pod/[^\]]*\] ",
     // srun --label, and MPICH's -prepend-rank.
     r"| *[0-9]+:(?: |$)|\[[0-9]+\] ",
     r")+",
@@ -63,6 +65,8 @@ mod tests {
             "Mon, 01 Jan 2024 10:00:00 GMT ",
             "10:00:00  ",
             " 0: ",
+            "bench-1  | ",
+            "[pod/job/launcher] ",
         ];
         for wrapper in wrappers {
             assert_eq!(

@@ -33,6 +33,9 @@ pub struct Table {
     /// Threads times GPUs: the ranks that each process stands for.
     pub ranks_per_process: u32,
     pub ranks: BTreeSet<u32>,
+    pub repeats_a_rank: bool,
+    /// It has shortened its sweep for want of memory.
+    pub reduced: bool,
     pub has_header: bool,
     pub rows: Vec<Row>,
     /// The size of the last row that was started and never finished.
@@ -54,6 +57,8 @@ impl Table {
             sweep: None,
             ranks_per_process: 1,
             ranks: BTreeSet::new(),
+            repeats_a_rank: false,
+            reduced: false,
             has_header: false,
             rows: Vec::new(),
             cut_row: None,

@@ -37,7 +37,10 @@ impl Parser {
     fn row(&self, line: &str, table: &mut Table) {
         let cells: Vec<&str> = line.split_whitespace().take(64).collect();
         let is_cell = |cell: &&str| number(cell).is_some() || ["Pass", "Fail"].contains(cell);
-        if cells.first().and_then(|cell| number(cell)).is_none() || !cells.iter().all(is_cell) {
+        let is_no_number = |cell: &&str| cell.parse::<f64>().is_ok_and(|value| !value.is_finite());
+        if cells.first().and_then(|cell| number(cell)).is_none()
+            || !cells.iter().all(|cell| is_cell(cell) || is_no_number(cell))
+        {
             return;
         }
         let value = |name: &str| {
@@ -52,7 +55,7 @@ impl Parser {
         if cells.contains(&"Fail") {
             table.wrong_size.get_or_insert(row.size);
         }
-        if cells.len() < self.columns.len() {
+        if cells.iter().filter(|cell| is_cell(cell)).count() < self.columns.len() {
             table.cut_row = Some(row.size);
             return;
         }

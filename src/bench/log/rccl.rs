@@ -83,8 +83,15 @@ impl Parser {
         let integer = |name: &str| after(name).and_then(|word| word.parse::<u64>().ok());
         let is_start = matches!(words.first(), Some(&("nThread" | "nThreads")));
         let is_header = matches!(words.first(), Some(&("size" | "bytes"))) && words.contains(&"busbw");
-        let is_open = |table: &Table| table.kind == Judge::RcclTests && table.footer_ok.is_none();
-        if is_start || is_header && !tables.last().is_some_and(|table| is_open(table) && !table.has_header) {
+        // A run's head has up to three parts. One that it has already had, or is past, starts the next run.
+        let open = tables
+            .last()
+            .filter(|table| table.kind == Judge::RcclTests && !table.has_header && table.footer_ok.is_none());
+        let is_title = text.starts_with("Collective test starting");
+        if is_title
+            || is_start && open.is_none_or(|table| table.sweep.is_some())
+            || is_header && open.is_none()
+        {
             tables.push(Table::new(Judge::RcclTests));
             self.cells.clear();
         }
@@ -115,12 +122,13 @@ impl Parser {
                 table.has_header = true;
             }
             ["Rank", rank, ..] => {
-                table.ranks.extend(rank.parse::<u32>().ok().filter(|rank| *rank < MAX_RANKS));
+                let rank = rank.parse::<u32>().ok().filter(|rank| *rank < MAX_RANKS);
+                table.repeats_a_rank |= rank.is_some_and(|rank| !table.ranks.insert(rank));
                 self.remember_host(after("on"));
             }
             ["Reducing", "maxBytes", ..] => {
                 if let (Some(sweep), Some(max)) = (&mut table.sweep, integer("to")) {
-                    (sweep.min, sweep.max) = (sweep.min.min(max), max);
+                    (sweep.min, sweep.max, table.reduced) = (sweep.min.min(max), max, true);
                 }
             }
             ["Out", "of", "bounds", ..] if value().is_some() => {

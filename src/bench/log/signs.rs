@@ -35,7 +35,8 @@ pub struct Sighting {
 
 pub fn find(line: &str) -> Vec<Sighting> {
     let (signs, set) = &*TABLE;
-    if line.is_empty() || !set.is_match(line) {
+    // A line of a shell's `set -x` may quote anything.
+    if line.is_empty() || line.starts_with("+ ") || !set.is_match(line) {
         return Vec::new();
     }
     let line = line.trim();

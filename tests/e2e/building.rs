@@ -1,0 +1,282 @@
+//! What is rebuilt and what is not, what a build sees, and what ends up in a layer.
+
+use crate::support::{Project, fixtures, layer, list};
+
+const CHAIN: &str = r#"params: {unused: 1, version: 7.10}
+layers:
+  tools: {prefix: /opt/tools, run: "echo tools >$PREFIX/f"}
+  driver: {prefix: /opt/driver, run: "echo 1 >$PREFIX/abi"}
+  lib:
+    prefix: /opt/lib
+    build_needs: [tools]
+    run_needs: [driver]
+    sources: {lib: {path: lib}}
+    run: "test ! -e /opt/driver && grep -v '^#' code >$PREFIX/f && echo ${{ version }} >>$PREFIX/f"
+    check: ["grep 1 /opt/driver/abi"]
+  app: {prefix: /opt/app, needs: [lib], run: "cp /opt/lib/f $PREFIX/"}
+"#;
+
+fn chain() -> Project {
+    let project = Project::tiny(CHAIN);
+    project.write("lib/code", "one\n");
+    project
+}
+
+#[test]
+fn an_edit_rebuilds_only_its_dependents() {
+    let project = chain();
+    assert_eq!(project.built(""), ["driver", "tools", "lib", "app"]);
+    assert_eq!(project.inside("", "cat /opt/app/f; ls /opt"), "one\n7.10\napp\ndriver\nlib");
+    assert!(project.built("").is_empty());
+
+    project.write("lib/code", "two\n");
+    let plan = project.json("plan r.yaml");
+    assert_eq!(layer(&plan, "lib")["reasons"][0], "source lib: code changed");
+    assert!(layer(&plan, "lib")["last_build_seconds"].as_f64().unwrap() > 0.0);
+    assert_eq!(layer(&plan, "app")["reasons"][0], "waits on lib");
+    assert_eq!(layer(&plan, "tools")["status"], "cached");
+    let ran = project
+        .run("build r.yaml --json")
+        .code(0)
+        .says("building: source lib: code changed")
+        .says("beneath it: lib changed");
+    assert_eq!(crate::support::with_status(&ran.json(), "built"), ["lib", "app"]);
+
+    project.write("lib/code", "# the same bytes come out\ntwo\n");
+    assert_eq!(project.built(""), ["lib"]);
+    project.edit("r.yaml", "echo tools", "echo  tools");
+    assert_eq!(project.built(""), ["tools"]);
+    assert_eq!(project.leftovers(), [""; 0]);
+}
+
+#[test]
+fn a_change_to_what_only_ships_beside_a_layer_does_not_rebuild_it() {
+    let project = chain();
+    project.built("");
+    project.edit("r.yaml", "echo 1 >", "echo 1.1 >");
+    assert_eq!(project.built(""), ["driver", "app"]);
+    project.edit("r.yaml", "echo 1.1 >", "echo 2 >");
+    let tag = format!("rocstack-test-{}", std::process::id());
+    project
+        .run(&format!("build r.yaml --tag {tag}"))
+        .code(3)
+        .says("a check of lib failed")
+        .says("lib                  cached");
+    assert_eq!(project.sh(&format!("docker images -q {tag}")), "");
+    project.run("exec r.yaml -- true").code(3);
+}
+
+#[test]
+fn what_a_build_cannot_observe_is_not_in_its_key() {
+    let project = chain();
+    let digest = project.digest("");
+    project.sh("chmod 600 lib/code; touch -d 2001-01-01 lib/code; mv lib moved; mkdir moved/empty moved/.git; echo x >moved/.git/HEAD");
+    project.edit("r.yaml", "path: lib", "path: moved");
+    project.edit("r.yaml", "  tools:", "  # A comment.\n\n  renamed:");
+    project.edit("r.yaml", "[tools]", "[renamed]");
+    project.edit(
+        "r.yaml",
+        "prefix: /opt/app, needs: [lib]",
+        "needs: [lib], prefix: /opt/app/, check: 'true'",
+    );
+    project.write("r.yaml", format!("\u{feff}{}", project.read("r.yaml").replace('\n', "\r\n")));
+    assert!(project.built("--set unused=2 --jobs 7").is_empty());
+    assert_eq!(project.digest(""), digest);
+
+    project.sh("chmod +x moved/code");
+    assert_eq!(project.built(""), ["lib"]);
+    assert_eq!(project.built("--set version=7.1"), ["lib", "app"]);
+    project.sh("cp -p moved/code before; sleep 0.1; \"$ROCSTACK\" build r.yaml; echo eno >moved/code; touch -r before moved/code");
+    assert_eq!(project.built(""), ["lib", "app"], "an edit that keeps the size and the time");
+}
+
+#[test]
+fn a_source_that_holds_the_recipe_is_not_changed_by_running_it() {
+    let project = Project::tiny(
+        "layers: {a: {prefix: /opt/a, sources: {s: {path: .}}, run: 'ls -A >$PREFIX/f'}}\nbench: {suites: [{name: s, command: 'true', launcher: none}]}",
+    );
+    project.write(".gitignore", "*.o\n");
+    project.run("run r.yaml").code(0);
+    project.write("x.o", "");
+    assert!(project.built("").is_empty());
+}
+
+#[test]
+fn two_empty_stores_give_the_same_image() {
+    let system = "  etc: {run: 'echo $SOURCE_DATE_EPOCH $TZ $(umask) $HOSTNAME >/etc/made; rm /etc/gone'}\nimage: {layers: [etc, app]}";
+    let [one, other] = [(); 2].map(|()| chain());
+    [&one, &other].iter().for_each(|project| project.recipe(&format!("{CHAIN}{system}")));
+    let digest = other.sh(
+        r#"umask 077; chmod -R go= .; TZ=Asia/Kathmandu LANG=de_DE "$ROCSTACK" build r.yaml --json -j 1"#,
+    );
+    assert!(digest.contains(&one.digest("-j 4")));
+    assert_eq!(one.inside("", "cat /etc/made"), "1704067200 UTC 0022 rocstack");
+    assert_eq!(one.json("verify r.yaml")["reproducible"], true);
+}
+
+#[test]
+fn a_build_is_cut_off_from_the_host() {
+    let project = Project::tiny(
+        "layers: {a: {prefix: /opt/a, run: 'env >$PREFIX/env; ls /sys/class/net >$PREFIX/net'}}",
+    );
+    let project = project
+        .with_env("MPI_HOME", "/ambient")
+        .with_env("ROCM_PATH", "/ambient")
+        .with_env("https_proxy", "http://127.0.0.1:9/ambient");
+    assert!(!project.inside("", "cat /opt/a/env").contains("ambient"));
+    assert!(!project.inside("", "cat /opt/a/net").contains("eth"));
+    project.recipe("layers: {a: {prefix: /opt/a, run: 'echo >/etc/stray'}}");
+    project.run("build r.yaml").code(3).says("Read-only file system");
+    project.recipe(
+        "layers: {s: {run: 'mkdir /opt/a; echo >/opt/a/x'}, a: {prefix: /opt/a, needs: [s], run: 'true'}}",
+    );
+    project.run("build r.yaml").code(3).says("is not empty");
+    project.edit("r.yaml", "needs", "run_needs");
+    project.run("build r.yaml").code(3).says("is not empty in s");
+}
+
+#[test]
+fn a_check_fails_anywhere_in_a_pipe_but_not_for_an_early_reader() {
+    Project::tiny("layers: {a: {check: 'false | true'}}").run("build r.yaml").code(3);
+    Project::tiny("layers: {a: {check: 'yes | grep -q y'}}").run("build r.yaml").code(0);
+}
+
+#[test]
+fn a_system_layer_holds_every_change() {
+    let project = Project::tiny(
+        r#"layers:
+  a:
+    run: |
+      rm -r /etc/gone /etc/old && mkdir /etc/old && echo new >/etc/old/new
+      cp -p /etc/same-size /tmp/was && echo two >/etc/same-size && touch -r /tmp/was /etc/same-size
+      long=/usr/$(printf 'long%.0s' {1..50}) && mkdir $long && echo x >$long/$'caf\xe9'
+      cp /usr/bin/id /usr/bin/able && chown 12:34 /usr/bin/able && chmod 4711 /usr/bin/able && setcap cap_net_raw+ep /usr/bin/able
+      ln /usr/bin/able /etc/able && ln -s ../nowhere /etc/link"#,
+    );
+    let seen = project.inside("", r"ls /etc/gone /etc/old /tmp 2>&1 | grep -v 'No such'; cat /etc/same-size /usr/long*/$'caf\xe9'; [ /etc/able -ef /usr/bin/able ]; stat -c '%a %u:%g %Y' /etc/able; getcap /etc/able; stat -c %N /etc/link");
+    assert_eq!(
+        seen,
+        "/etc/old:\nnew\n\n/tmp:\ntwo\nx\n4711 12:34 1704067200\n/etc/able cap_net_raw=ep\n'/etc/link' -> '../nowhere'"
+    );
+}
+
+#[test]
+fn exports_and_excludes_shape_the_image() {
+    let project = Project::tiny(
+        r#"layers:
+  a: {prefix: /opt/a, run: "mkdir -p $PREFIX/share/doc; echo doc >$PREFIX/share/doc/x", env: {WHO: a}, paths: {SEARCH: [/opt/a]}}
+  b: {prefix: /opt/b, needs: [a], run: "echo $WHO $SEARCH $(cat /opt/a/share/doc/x) >$PREFIX/saw", env: {WHO: b}, paths: {SEARCH: [/opt/b]}}
+image: {exclude: ["/opt/*/share/doc"], env: {EXTRA: "x y"}, labels: {team: rccl}}"#,
+    );
+    assert_eq!(
+        project.inside("", "cat /opt/b/saw; echo $WHO $SEARCH $EXTRA; ls /opt/a/share"),
+        "a /opt/a doc\nb /opt/b:/opt/a x y"
+    );
+    assert_eq!(
+        project.sh(r#"docker inspect -f '{{.Config.Labels.team}}' "$("$ROCSTACK" build r.yaml)""#),
+        "rccl"
+    );
+}
+
+#[test]
+fn a_failed_layer_says_how_to_look_into_it() {
+    let project = Project::tiny(
+        "params: {n: 1}\nlayers: {a: {prefix: /opt/a, sources: {s: {path: s}}, run: 'seq 1000; echo broken ${{ n }}; exit 7'}}",
+    );
+    project.write("s/file", "source");
+    let ran = project
+        .run("build r.yaml --set n=2")
+        .code(3)
+        .says("status 7")
+        .says("broken 2")
+        .says("rocstack shell r.yaml --set n=2 --layer a");
+    let log = ran.stderr.lines().find_map(|line| line.split_once("the whole log is in ")).unwrap().1;
+    assert_eq!(
+        std::fs::read_to_string(log).unwrap().lines().filter(|line| line.parse::<u32>().is_ok()).count(),
+        1000
+    );
+    assert_eq!(
+        project.sh(r#"echo 'echo $PWD $PREFIX $(cat file)' | "$ROCSTACK" shell r.yaml --layer a"#),
+        "/src/s /opt/a source"
+    );
+    assert_eq!(project.leftovers(), [""; 0]);
+}
+
+#[test]
+fn independent_layers_build_side_by_side_within_jobs() {
+    let overlap = |jobs: u32| {
+        let script = "date +%s%N >$PREFIX/t; sleep 4; date +%s%N >>$PREFIX/t";
+        let project = Project::tiny(&format!(
+            "layers: {{a: {{prefix: /opt/a, run: '{script}'}}, b: {{prefix: /opt/b, run: '{script}'}}}}\nimage: {{layers: [a, b]}}"
+        ));
+        let times: Vec<u128> = project
+            .inside(&format!("-j {jobs}"), "cat /opt/*/t")
+            .lines()
+            .map(|time| time.parse().unwrap())
+            .collect();
+        times[0] < times[3] && times[2] < times[1]
+    };
+    assert!(overlap(2) && !overlap(1));
+}
+
+#[test]
+fn only_missing_layers_are_sent_to_the_engine() {
+    let project = chain();
+    project.built("");
+    project.edit(
+        "r.yaml",
+        "cp /opt/lib/f",
+        &format!("echo {} >$PREFIX/own; cp /opt/lib/f", project.store.display()),
+    );
+    project.run("build r.yaml").code(0).says("sending 1 of 4 layers");
+}
+
+#[test]
+fn an_image_base_is_pinned_and_never_copied() {
+    let project = Project::new();
+    let name = format!("rocstack-test-base:{}", std::process::id());
+    let import = |value: &str| {
+        project.sh(&format!("docker import -c 'ENV FROM={value}' {:?} {name}", fixtures::tiny_base()))
+    };
+    let first = import("first");
+    project.write(
+        "r.yaml",
+        format!("base: {{image: '{name}'}}\nlayers: {{a: {{prefix: /opt/a, run: 'echo $FROM >$PREFIX/f'}}}}"),
+    );
+    assert_eq!(project.inside("", "cat /opt/a/f"), "first");
+    assert_eq!(project.sh(r#"find "$ROCSTACK_HOME/blobs" -size +100k"#), "");
+    let second = import("second");
+    assert!(project.built("").is_empty());
+    project.run("lock r.yaml --update base").code(0);
+    assert_eq!(project.inside("", "cat /opt/a/f"), "second");
+    project.forget();
+    project.sh(&format!("docker rmi {name} && docker rmi {first} {second} || true"));
+}
+
+#[test]
+fn verify_names_each_difference_and_its_likely_cause() {
+    let project = Project::tiny(
+        r#"layers:
+  steady: {prefix: /opt/steady, run: "echo >$PREFIX/f"}
+  shaky:
+    prefix: /opt/shaky
+    needs: [steady]
+    run: |
+      cd $PREFIX; echo same >same; date +%T.%N >stamp; touch only-$(date +%N)
+      echo "objects in /tmp/build.$SRANDOM/obj" >where"#,
+    );
+    let result = project.run("verify r.yaml --json").code(1).json();
+    assert_eq!(
+        (&result["reproducible"], list(&layer(&result, "steady")["differing"]).len()),
+        (&false.into(), 0)
+    );
+    assert_eq!(list(&layer(&result, "shaky")["differing"]).len(), 4);
+    let ran = project
+        .run("verify r.yaml --layer shaky")
+        .code(1)
+        .says("only in the first build")
+        .says("only in the second build");
+    ran.says("/opt/shaky/stamp: content; it looks like a date")
+        .says("/opt/shaky/where: content; it looks like a path");
+    project.run("verify r.yaml --layer steady").code(0);
+}

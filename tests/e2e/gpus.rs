@@ -1,0 +1,144 @@
+//! Choosing, passing and leasing GPUs, on a host of stand-in device nodes.
+
+use crate::support::fixtures::gpu_host;
+use crate::support::{Project, ROCSTACK, Ran, list, wait_until};
+
+const LOOK: &str = r#"echo $(ls /dev/kfd /dev/dri 2>/dev/null) / $ROCSTACK_GPU_COUNT $ROCSTACK_GFX_TARGET ${ROCR_VISIBLE_DEVICES-}"#;
+
+fn on_host(rest: &str) -> Project {
+    let project = Project::tiny(rest).with_env("ROCSTACK_HOST_ROOT", "host");
+    gpu_host(&project, &[90010, 90010, 90010]);
+    project
+}
+
+#[test]
+fn only_the_chosen_render_nodes_are_passed() {
+    let project = on_host("");
+    assert_eq!(project.inside("", LOOK), "/dev/kfd /dev/dri: renderD128 renderD136 renderD144 / 3 gfx90a");
+    assert_eq!(project.inside("--gpus 2,0", LOOK), "/dev/kfd /dev/dri: renderD128 renderD144 / 2 gfx90a 1,0");
+    assert_eq!(project.inside("--gpus none", LOOK), "/ 0");
+    project.run("exec r.yaml --gpus 3 -- true").code(4).says("there is no GPU 3");
+    assert_eq!(
+        project.with_env("ROCR_VISIBLE_DEVICES", "1").inside("", LOOK),
+        "/dev/kfd /dev/dri: renderD136 / 1 gfx90a"
+    );
+}
+
+#[test]
+fn a_user_with_no_name_gets_in_through_the_nodes_groups() {
+    let project = on_host("");
+    let stranger = "setpriv --reuid 4321 --regid 4321 --groups $(stat -c %g /var/run/docker.sock)";
+    let seen = project.sh(&format!(
+        r#"as_root=$([ $UID = 0 ] || echo sudo); cp {ROCSTACK:?} {:?} .; sed -i 's,rootfs: .*,rootfs: tiny-base.tar}},' r.yaml; chmod -R a+rwX .. 2>/dev/null || true
+        $as_root chmod 660 host/dev/kfd host/dev/dri/*
+        as() {{ $as_root {stranger} env HOME=$PWD ROCSTACK_HOME=$PWD/own ROCSTACK_LEASE_DIR=$PWD/leases ./rocstack --host-root host "$@"; }}
+        as exec r.yaml -- bash -c 'id -u; id -G; echo >/dev/kfd && echo >/dev/dri/renderD136 && touch ~/f && echo opened'
+        $as_root chmod 600 host/dev/kfd; as doctor | grep -o 'no access to /dev/kfd' || true; as gc --max-size 0 >/dev/null; $as_root rm -r own leases"#,
+        crate::support::fixtures::tiny_base()
+    ));
+    assert_eq!(seen, "4321\n4321 4401 4402\nopened\nno access to /dev/kfd");
+}
+
+#[test]
+fn a_container_is_loosened_only_for_gpus() {
+    let project = on_host(
+        "bench:\n  launcher: none\n  command: [grep, -E, 'Seccomp:|CapBnd', /proc/self/status]\n  suites: [{name: with, gpus: 1}, {name: without, gpus: 0}]",
+    );
+    let commands = project.json("run r.yaml --dry-run");
+    let [with, without] = [0, 1].map(|n| commands["runs"][n]["command"].as_str().unwrap());
+    for setting in [
+        "--ipc host",
+        "--network host",
+        "--cap-add SYS_PTRACE",
+        "seccomp=unconfined",
+        "--ulimit memlock",
+        "--device",
+    ] {
+        assert!(with.contains(setting) && !without.contains(setting), "{setting}");
+    }
+    project.run("run r.yaml --out out").code(0);
+    assert_eq!(project.sh("cat out/logs/01-*"), "CapBnd:\t00000000a80c25fb\nSeccomp:\t0");
+    assert_eq!(project.sh("cat out/logs/02-*"), "CapBnd:\t00000000a80425fb\nSeccomp:\t2");
+    assert_eq!(project.sh(with), project.sh("cat out/logs/01-*"), "a printed command can be pasted");
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_the_build() {
+    let project = on_host(
+        "params: {gpu_targets: gfx942}\nlayers: {a: {prefix: /opt/a, run: 'echo ${{ gpu_targets }} >$PREFIX/f'}}\nbench: {ranks: 2, suites: [{name: s, bins: [all_reduce_perf]}]}",
+    );
+    project
+        .run("run r.yaml")
+        .code(4)
+        .says("none for this host's gfx90a")
+        .says("gpu_targets=auto")
+        .never_says("built");
+    project
+        .run("run r.yaml --set gpu_targets=auto --args '-g 2'")
+        .code(4)
+        .says("needs 4 GPUs, and has 3")
+        .never_says("built");
+    project.run("doctor r.yaml").code(4).says("renderD144").says("cannot run");
+    assert_eq!(project.inside("--set gpu_targets=auto", "cat /opt/a/f"), "gfx90a");
+    project.sh("rm -f host/dev/kfd");
+    project.run("run r.yaml --set gpu_targets=auto").code(4).says("there is no /dev/kfd");
+    project.run("build r.yaml --set gpu_targets=auto --host-root .").code(4).says("no AMD GPU");
+}
+
+#[test]
+fn doctor_names_the_kernels_settings() {
+    let project = on_host("");
+    let warned = |cmdline: &str, numa: &str| {
+        project.write("host/proc/cmdline", cmdline);
+        project.write("host/proc/sys/kernel/numa_balancing", numa);
+        let findings = project.json("doctor")["findings"].clone();
+        ["iommu", "numa"].map(|check| {
+            list(&findings).iter().any(|finding| finding["check"] == check && finding["level"] == "warning")
+        })
+    };
+    assert_eq!((warned("quiet", "1\n"), warned("quiet iommu=pt\n", "0\n")), ([true; 2], [false; 2]));
+}
+
+#[test]
+fn two_runs_never_share_a_gpu() {
+    let project = on_host("");
+    project.sh("mkdir -m 777 meet");
+    let hold = "exec r.yaml --gpus 0,1 --mount meet:/meet -- bash -c 'touch /meet/held; until [ -e /meet/go ]; do sleep 0.1; done; rm /meet/held'";
+    let first = project.spawn(hold);
+    wait_until("the first run has its GPUs", || project.path("meet/held").exists());
+    project.run("exec r.yaml --gpus 2 -- true").code(0).never_says("waiting");
+    let second =
+        project.spawn("exec r.yaml --gpus 1,2 --mount meet:/meet -- bash -c '[ ! -e /meet/held ]' 2>second");
+    wait_until("the second run waits", || {
+        std::fs::read_to_string(project.path("second"))
+            .is_ok_and(|said| said.contains(&format!("pid {}", first.id())))
+    });
+    project.write("meet/go", "");
+    for job in [first, second] {
+        Ran::from(job.wait_with_output().unwrap()).code(0);
+    }
+}
+
+#[test]
+fn the_next_holder_clears_the_gpus_of_a_killed_run_from_any_store() {
+    let (project, other) = (on_host(""), Project::tiny(""));
+    let mut killed = project.spawn("exec r.yaml -- bash -c 'echo up; sleep 600' >said");
+    wait_until("it runs", || {
+        std::fs::read_to_string(project.path("said")).is_ok_and(|said| said.contains("up"))
+    });
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    let other = other
+        .with_env("ROCSTACK_HOST_ROOT", project.path("host"))
+        .with_env("ROCSTACK_LEASE_DIR", project.path("../leases"));
+    other.run("exec r.yaml --gpus 1 -- true").code(0);
+    assert_eq!(project.leftovers(), [""; 0]);
+}
+
+#[test]
+fn a_remote_engines_host_is_read_through_it() {
+    let url = crate::support::servers::engine_over_tcp();
+    let project = Project::tiny("bench: {suites: [{name: s, launcher: none, command: ls}]}")
+        .with_env("DOCKER_HOST", url);
+    let kernel = project.sh(r#"env -u ROCSTACK_HOST_ROOT "$ROCSTACK" run r.yaml --json | grep '"kernel"'"#);
+    assert!(kernel.contains(&project.sh("uname -r")), "{kernel}");
+}

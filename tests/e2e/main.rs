@@ -1,0 +1,22 @@
+//! The rocstack binary against the real engine, apt, git, registry and mpirun. `scripts/test` installs
+//! and starts what these need; without it they fail.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod benches;
+mod bisect;
+mod building;
+mod caches;
+mod corpus;
+mod dev_loop;
+mod formats;
+mod gpus;
+mod judging;
+mod mpi;
+mod packages;
+mod publishing;
+mod recipes;
+mod replaying;
+mod sources;
+mod store;
+mod support;

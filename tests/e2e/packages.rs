@@ -1,0 +1,76 @@
+//! Real apt, against a signed repository on loopback.
+
+use crate::support::servers::Files;
+use crate::support::{Project, fixtures};
+
+/// Makes `version` of the package `greeting` the only one in `www`.
+fn publish(project: &Project, version: &str) {
+    project.sh(&format!(
+        r#"export GNUPGHOME=$PWD/gnupg; rm -rf www/pool deb; mkdir -p www/pool www/dists/stable/main/binary-all deb/{{DEBIAN,usr/share}}
+        [ -d gnupg ] || {{ mkdir -m 700 gnupg; for key in signer other; do gpg -q --batch --passphrase '' --quick-gen-key $key; gpg -a --export $key >www/$key.asc; done; }}
+        printf 'Package: greeting\nVersion: {version}\nArchitecture: all\nMaintainer: none\nDescription: test\n' >deb/DEBIAN/control
+        echo {version} >deb/usr/share/greeting; chmod -R u=rwX,go=rX deb; dpkg-deb -Zgzip --root-owner-group -b deb www/pool; cd www
+        apt-ftparchive packages pool >Packages; apt-ftparchive -o APT::FTPArchive::Release::Suite=stable release . >../Release
+        gpg --yes -u signer --clearsign -o InRelease ../Release; gpgconf --kill all"#
+    ));
+}
+
+#[test]
+fn packages_are_pinned_and_a_dropped_one_is_explained() {
+    let mut project = fixtures::quickstart();
+    // The base comes from the shared store as a cache would give it, and nothing else does.
+    project.write("r.yaml", "base: {debian: trixie}");
+    project.built("--cache-to cache");
+    project.store = project.path("../store");
+    let project = project.with_env("ROCSTACK_CACHE", "cache");
+
+    publish(&project, "1.0");
+    let server = Files::serve(project.path("www"));
+    let recipe = format!(
+        "base: {{debian: trixie}}\nlayers:\n  a:\n    packages: [greeting]\n    repositories: [{{url: '{0}', suite: ./, key: {{url: '{0}/other.asc'}}, priority: 600}}]",
+        server.url
+    );
+    project.write("r.yaml", recipe);
+    project.run("build r.yaml").code(4).says("not signed");
+    project.edit("r.yaml", "other.asc", "signer.asc");
+    let digest = project.digest("");
+    assert_eq!(
+        project.inside(
+            "--offline --locked",
+            "cat /usr/share/greeting; ls /etc/apt/sources.list.d /var/log/dpkg.log 2>/dev/null || true"
+        ),
+        "1.0\n/etc/apt/sources.list.d:"
+    );
+    assert!(!project.read("r.lock").contains("://"));
+    assert_eq!(project.json("verify r.yaml --layer a --offline")["reproducible"], true);
+
+    project.sh("cp -r www snapshot");
+    publish(&project, "2.0");
+    project.forget();
+    project
+        .run("build r.yaml")
+        .code(4)
+        .says("no longer has greeting 1.0")
+        .says("snapshot mirror")
+        .says("lock --update");
+    assert_eq!(
+        project.digest(&format!("--apt-mirror {}", Files::serve(project.path("snapshot")).url)),
+        digest
+    );
+    project.run("lock r.yaml --update a").code(0);
+    project.run("plan r.yaml").code(0).says("packages: greeting changed");
+    assert_eq!(project.inside("--locked", "cat /usr/share/greeting"), "2.0");
+}
+
+#[test]
+fn packages_need_a_base_with_apt() {
+    Project::tiny("layers: {a: {packages: [make]}}").run("build r.yaml").code(2).says("the base has no apt");
+}
+
+#[test]
+fn a_debian_source_is_its_upstream_tarball() {
+    let project = fixtures::quickstart();
+    project.write("r.yaml", "base: {debian: trixie}\nlayers: {a: {prefix: /opt/a, sources: {s: {debian: rccl}}, run: 'ls >$PREFIX/files'}}");
+    let files = project.inside("", "cat /opt/a/files");
+    assert!(files.contains("CMakeLists.txt") && !files.contains("debian"), "{files}");
+}

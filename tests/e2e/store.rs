@@ -1,0 +1,104 @@
+//! The store under concurrent jobs, damage, kills and `gc`.
+
+use rustix::process::Signal;
+
+use crate::support::{Project, Ran, layer, list, signal, wait_until, with_status};
+
+const TWO: &str = "layers:\n  a: {prefix: /opt/a, run: 'sleep 1; seq 99999 >$PREFIX/f'}\n  b: {prefix: /opt/b, needs: [a], run: 'echo $PWD >$PREFIX/f'}";
+
+#[test]
+fn concurrent_jobs_build_each_layer_once() {
+    let project = Project::tiny(TWO);
+    let jobs: Vec<_> =
+        (0..7).map(|n| project.spawn(if n == 3 { "gc" } else { "build r.yaml --json" })).collect();
+    let results = jobs.into_iter().map(|job| Ran::from(job.wait_with_output().unwrap()).code(0));
+    let mut built: Vec<_> = results
+        .filter(|ran| ran.stdout.starts_with('{'))
+        .flat_map(|ran| with_status(&ran.json(), "built"))
+        .collect();
+    built.sort();
+    assert_eq!(built, ["a", "b"]);
+}
+
+#[test]
+fn damage_is_repaired_and_never_gives_a_wrong_image() {
+    let project = Project::tiny(&TWO.replace("sleep 1", "echo $JOBS >/dev/null; echo damage >$PREFIX/own"));
+    let first = project.json("build r.yaml");
+    let blob = project.blob(&layer(&first, "a")["diff_id"]);
+    let flip = format!("printf X | dd of={blob:?} bs=1 seek=9000 conv=notrunc status=none");
+    let drop_images = r#"docker images --format '{{.Repository}}:{{.Tag}}' | grep "store-$(grep -o '[0-9a-f]\{12\}' "$ROCSTACK_HOME/store.json")" | xargs docker rmi"#;
+    let damages = [
+        format!("rm {blob:?}"),
+        flip.clone(),
+        // As a failing disk does it: with the time unchanged, and noticed only when it is read.
+        format!(
+            "touch -r {blob:?} was; {flip}; touch -r was {blob:?}; {drop_images} {}",
+            first["image"]["tag"]
+        ),
+        format!(
+            r#"sed -i 's/"size":/"size":1/' "$ROCSTACK_HOME"/records/layers/{}.json"#,
+            &layer(&first, "a")["key"].as_str().unwrap()[7..]
+        ),
+    ];
+    for damage in damages {
+        project.sh(&damage);
+        let again = project.json("build r.yaml");
+        assert_eq!(
+            (with_status(&again, "built"), &again["image"]),
+            (vec!["a".to_owned()], &first["image"]),
+            "{damage}"
+        );
+    }
+}
+
+#[test]
+fn a_stopped_build_leaves_nothing_and_a_killed_one_is_cleaned_up_later() {
+    let project = Project::tiny("layers: {a: {prefix: /opt/a, run: 'echo started; sleep 600'}}");
+    let start = || {
+        project.sh(r#"rm -rf "$ROCSTACK_HOME/logs""#);
+        let job = project.spawn("build r.yaml");
+        wait_until("the build runs", || {
+            project.sh(r#"cat "$ROCSTACK_HOME"/logs/* 2>/dev/null || true"#).ends_with("started")
+        });
+        job
+    };
+    let job = start();
+    project.run("doctor").code(0);
+    assert!(!project.leftovers().is_empty(), "a live job's container stays");
+    signal(&job, Signal::INT);
+    Ran::from(job.wait_with_output().unwrap()).code(130);
+    assert_eq!(project.leftovers(), [""; 0]);
+
+    let mut job = start();
+    job.kill().and_then(|()| job.wait()).unwrap();
+    assert!(!project.leftovers().is_empty());
+    project.run("doctor").code(0);
+    assert_eq!(project.leftovers(), [""; 0]);
+}
+
+#[test]
+fn gc_takes_the_least_recently_used_and_only_its_own() {
+    let recipe = "params: {v: old}\nlayers: {a: {prefix: /opt/a, run: 'seq 200000 >$PREFIX/gc-${{ v }}'}}";
+    let [project, neighbour] = [(); 2].map(|()| Project::tiny(recipe));
+    let tag = neighbour.json("build r.yaml")["image"]["tag"].clone();
+    ["new", "old", "new"].iter().for_each(|v| drop(project.built(&format!("--set v={v}"))));
+    assert!(list(&project.json("gc")["blobs"]).is_empty());
+
+    let budget = project.json("gc --dry-run")["kept_bytes"].as_u64().unwrap() - 1;
+    let planned = project.json(&format!("gc --max-size {budget} --dry-run"));
+    assert!(project.blob(&planned["blobs"][0]).exists());
+    assert_eq!(project.json(&format!("gc --max-size {budget}"))["blobs"], planned["blobs"]);
+    assert!(project.built("--set v=new").is_empty());
+    assert_eq!(with_status(&project.json("plan r.yaml"), "build"), ["a"]);
+
+    assert_eq!(project.json("gc --max-age 0s")["kept_bytes"], 0);
+    assert_eq!(project.sh(&format!("docker images -q {tag} | wc -l")), "1", "the neighbour's image stays");
+}
+
+#[test]
+fn a_newer_store_is_left_alone() {
+    let project = Project::tiny("");
+    project.sh(r#"mkdir "$ROCSTACK_HOME"; echo '{"format": 2, "id": "x"}' >"$ROCSTACK_HOME/store.json""#);
+    project.run("build r.yaml").code(4).says("upgrade rocstack");
+    assert_eq!(project.sh(r#"ls "$ROCSTACK_HOME""#), "store.json");
+}

@@ -55,9 +55,12 @@ pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gp
                     .count()
                     .max(2);
                 whole.diagnosis.truncate(usize::from(whole.verdict > Verdict::Invalid));
+                let are_alone = ranks > 1
+                    && tables.iter().all(|table| table.ranks.len() <= table.ranks_per_process as usize);
+                let cause = if are_alone { format!("; {NO_MPI}") } else { String::new() };
                 whole.find(
                     Verdict::Invalid,
-                    format_args!("it printed {headers} headers instead of one; {NO_MPI}"),
+                    format_args!("it printed {headers} headers instead of one{cause}"),
                 );
             }
         }

@@ -1,7 +1,7 @@
 //! One file's params, and its values with `${{ name }}` filled in.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -54,9 +54,8 @@ impl<'a> Scope<'a> {
             return Err(scope.site(name).error("a file can have at most 1000 params"));
         }
         while let Some((first, _)) = pending.first().copied() {
-            let waits = |text: &Text| {
-                pending.iter().any(|(other, _)| references(&text.value).any(|name| name == other.value))
-            };
+            let open: BTreeSet<&str> = pending.iter().map(|(name, _)| name.value.as_str()).collect();
+            let waits = |text: &Text| references(&text.value).any(|name| open.contains(name));
             let ready = |(name, default): &&(Text, Option<Text>)| {
                 given.contains_key(&name.value) || !default.as_ref().is_some_and(waits)
             };

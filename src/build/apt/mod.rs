@@ -1,0 +1,154 @@
+//! Packages: real apt says which files a request means, and rocstack pins and downloads those itself.
+
+mod ask;
+mod listing;
+mod settings;
+
+use std::collections::BTreeMap;
+
+pub use listing::parse_listing;
+pub use settings::AptSettings;
+
+use super::Builder;
+use super::base::PackagesPin;
+use crate::error::{Context, Error, Kind, Result};
+use crate::event::Task;
+use crate::oci::Blob;
+use crate::plan::StepId;
+use crate::recipe::{Base, Repository};
+use crate::rt;
+use crate::source::download::Downloader;
+use crate::source::lock::Ask;
+use crate::source::{ArchiveFile, SourcePackages, pin_download};
+use crate::text::{count, some_of, without_credentials};
+use listing::roots_in;
+
+impl Builder<'_> {
+    /// The files that a step's `packages` add to what is beneath it.
+    pub(super) fn packages(&self, id: StepId, task: &Task) -> Result<&[ArchiveFile]> {
+        let (step, slot) = (&self.plan.steps[id], &self.slots[id].packages);
+        if step.layer.packages.is_empty() {
+            return Ok(&[]);
+        }
+        if let Some(packages) = slot.get() {
+            return Ok(packages);
+        }
+        // The answer depends on what is installed already, so new pins below mean new pins here.
+        let mut installed = vec![self.base_identity()?];
+        for below in &step.beneath {
+            installed.extend(self.packages(*below, task)?.iter().map(|package| package.sha256));
+        }
+        let mut repositories = Vec::new();
+        for Repository { url, suite, components, key, priority } in self.plan.repositories(id) {
+            let key = pin_download(&self.pins, &self.session.downloader, key, &self.names(id), task)?;
+            repositories.push((without_credentials(url), suite, components, key, priority));
+        }
+        let asked = &step.layer.packages;
+        let ask = Ask::new("packages", some_of(asked, 6), &(asked, repositories, installed))?;
+        let resolve = || {
+            self.session.downloader.require_network(&format!("the package list for {}", step.name))?;
+            if step.beneath.iter().any(|id| self.made(*id).is_err()) {
+                self.make(&step.beneath)?;
+            }
+            let listing = self
+                .ask_apt(Some(id), "install", asked, task)
+                .context(format_args!("resolving the packages of {}", step.name))?;
+            Ok(PackagesPin { packages: parse_listing(&listing)? })
+        };
+        let packages = self.pins.get_or(&ask, &self.names(id), resolve)?.packages;
+        // As the key has them, so that an edited lock cannot make one key mean two things.
+        let by_name: BTreeMap<_, _> =
+            packages.into_iter().map(|package| (package.name.clone(), package)).collect();
+        Ok(slot.get_or_init(|| by_name.into_values().collect()))
+    }
+
+    /// Downloads the files that the store lacks, from the repositories that `step` or the base sees.
+    pub(super) fn download_packages(
+        &self,
+        files: &[ArchiveFile],
+        step: Option<StepId>,
+        task: &Task,
+    ) -> Result<Vec<Blob>> {
+        let store = &self.session.store;
+        let blobs: Vec<Blob> =
+            files.iter().map(|file| Blob { digest: file.sha256, size: file.size }).collect();
+        // A base's packages run their scripts outside any container. If someone else chose them,
+        // only the mirror can vouch for them: their recipe may have put anything in the store.
+        let afresh = self.options.foreign && step.is_none();
+        let missing: Vec<_> = files
+            .iter()
+            .zip(&blobs)
+            .filter(|(_, blob)| afresh || !store.has_blob(blob))
+            .map(|(file, _)| file)
+            .collect();
+        let Some(first) = missing.first() else { return Ok(blobs) };
+        self.session.downloader.require_network(&format!("the package {} {}", first.name, first.version))?;
+        let roots = self.roots(step, task)?;
+        let downloader = Downloader::new(store.clone(), false, self.session.apt.proxies());
+        task.transfer(
+            format_args!("downloading {}", count(missing.len(), "package")),
+            Some(missing.iter().map(|file| file.size).sum()),
+        );
+        let download = |file: &&ArchiveFile| {
+            const ESCAPED: &percent_encoding::AsciiSet =
+                &percent_encoding::CONTROLS.add(b'+').add(b' ').add(b'%').add(b'#').add(b'?');
+            let path = percent_encoding::utf8_percent_encode(&file.file, ESCAPED);
+            let urls: Vec<String> = roots.iter().map(|root| format!("{root}{path}")).collect();
+            match downloader.fetch(&urls, Some(&file.sha256).filter(|_| !afresh), task) {
+                Ok(blob) if blob.digest != file.sha256 => {
+                    Err(Error::build(format!("the mirror's {} is not the one that the lock pins", file.name)))
+                }
+                Ok(_) => Ok(None),
+                Err(error) if error.kind == Kind::Missing => {
+                    Ok(Some(format!("{} {}", file.name, file.version)))
+                }
+                Err(error) => Err(error),
+            }
+        };
+        let dropped: Vec<String> = rt::parallel(&missing, 8, download)?.into_iter().flatten().collect();
+        if dropped.is_empty() {
+            return Ok(blobs);
+        }
+        Err(Error::environment(format!("the mirror no longer has {}, which {} pins", some_of(&dropped, 10), self.pins.path.display()))
+            .help("keep these versions by naming a snapshot mirror with --apt-mirror, or take today's with `rocstack lock --update`"))
+    }
+
+    fn roots(&self, step: Option<StepId>, task: &Task) -> Result<Vec<String>> {
+        let mut sources = self.base_sources()?;
+        if sources.is_empty() {
+            sources = Vec::from_iter(self.ask_apt(step, "roots", &[], task)?.lines().map(String::from));
+        }
+        let extra = step
+            .into_iter()
+            .flat_map(|id| self.plan.repositories(id))
+            .map(|repository| repository.url.as_str());
+        let base = sources.iter().filter_map(|line| line.split(' ').find(|word| word.starts_with("http")));
+        Ok(roots_in(&extra.chain(base).map(|url| format!("root {url}\n")).collect::<String>()))
+    }
+}
+
+impl SourcePackages for Builder<'_> {
+    fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile> {
+        let distribution = match &self.recipe.base {
+            Base::Debian(name) | Base::Image(name) => name,
+            Base::Rootfs(_) => &self.base_identity()?.to_string(),
+        };
+        let ask = Ask::new("source package", package, &(package, distribution))?;
+        self.pins.get_or(&ask, names, || {
+            self.session.downloader.require_network(&format!("the source package {package}"))?;
+            let files = parse_listing(&self.ask_apt(None, "source", &[package.to_owned()], task)?)?;
+            // A native package has one tarball, and no ".orig" in its name.
+            let tarballs = files.into_iter().filter(|file| {
+                file.file.contains(".tar.") && !file.file.contains(".debian.") && !file.file.ends_with(".asc")
+            });
+            tarballs
+                .max_by_key(|file| file.file.contains(".orig.tar."))
+                .ok_or_else(|| Error::input(format!("the source package {package} has no upstream tarball")))
+        })
+    }
+
+    fn download(&self, file: &ArchiveFile, task: &Task) -> Result<Blob> {
+        self.download_packages(std::slice::from_ref(file), None, task)?;
+        Ok(Blob { digest: file.sha256, size: file.size })
+    }
+}

@@ -56,8 +56,9 @@ fn a_stopped_build_leaves_nothing_and_a_killed_one_is_cleaned_up_later() {
     let project = Project::tiny("layers: {a: {prefix: /opt/a, run: 'echo started; sleep 600'}}");
     let start = || {
         project.sh(r#"rm -rf "$ROCSTACK_HOME/logs""#);
-        let job = project.spawn("build r.yaml");
+        let mut job = project.spawn("build r.yaml 2>said");
         wait_until("the build runs", || {
+            assert!(job.try_wait().unwrap().is_none(), "{}", project.read("said"));
             project.sh(r#"cat "$ROCSTACK_HOME"/logs/* 2>/dev/null || true"#).ends_with("started")
         });
         job

@@ -154,7 +154,7 @@ fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
     let (a, b) = (plain(a)?, plain(b)?);
     let causes = [
         (
-            r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d(\.\d+)?|\b[12]\d{9}(\.?\d{3,9})?\b|\b20\d{6}(\d{6})?\b|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d+",
+            r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d(\.\d+)?|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d+",
             DATE,
         ),
         (
@@ -162,6 +162,8 @@ fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
             "a host name: give the build a fixed one",
         ),
         (r"(/[\w.+-]+){2,}", "a path, perhaps a temporary one: use a fixed folder such as $BUILD"),
+        // Last, since a random number in a name can look like this too.
+        (r"\b[12]\d{9}(\.?\d{3,9})?\b|\b20\d{6}(\d{6})?\b", DATE),
     ];
     let causes: Vec<_> = causes
         .iter()
@@ -193,6 +195,7 @@ mod tests {
             ("1704067200123456789\n", "1704067200123999999\n", Some("a date")),
             ("Configure host: runner-a7\n", "Configure host: runner-b2\n", Some("a host name")),
             ("dir=/tmp/tmp.Xa1b2/obj\n", "dir=/tmp/tmp.Qz9y8/obj\n", Some("a path")),
+            ("/tmp/build.1704067200/obj", "/tmp/build.1911111111/obj", Some("a path")),
             ("2024-01-01 seed 17", "2024-01-01 seed 42", None),
         ];
         for (a, b, expected) in cases {

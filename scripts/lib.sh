@@ -70,6 +70,12 @@ need_rocstack_tools() {
   need_rust
 }
 
+# Compiles a test target, and prints its path.
+test_binary() {
+  cargo test --locked --manifest-path "$root/Cargo.toml" --test "$1" --no-run --message-format json-render-diagnostics |
+    sed -n 's/.*"kind":\["test"\].*"executable":"\([^"]*\)".*/\1/p'
+}
+
 # Sets $rocstack.
 build_release() {
   say "compiling rocstack"

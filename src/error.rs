@@ -17,7 +17,7 @@ pub enum Kind {
     Build,
     /// The engine, a registry, the network, the disk or the GPUs.
     Environment,
-    /// A server says that it has no such file.
+    /// A server or a container has no such file.
     Missing,
     /// A blob in the store was damaged and has been dropped, so another try can succeed.
     Corrupt,

@@ -3,6 +3,7 @@
 #include <mpi.h>
 #include <rccl/rccl.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "collbench.h"
 
@@ -28,8 +29,10 @@ static void open_rccl(int rank, int ranks, char *device, size_t device_size) {
   MPI_Comm_free(&host);
 
   HIP(hipGetDeviceCount, &gpus);
-  if (local_rank >= gpus) fail("invalid device ordinal: rank %d needs GPU %d of %d", rank, local_rank, gpus);
-  HIP(hipSetDevice, local_rank);
+  const char *chosen = getenv("NCCL_TESTS_DEVICE");
+  int gpu = chosen ? atoi(chosen) : local_rank;
+  if (gpu >= gpus) fail("invalid device ordinal: rank %d needs GPU %d of %d", rank, gpu, gpus);
+  HIP(hipSetDevice, gpu);
   HIP(hipStreamCreate, &stream);
 
   ncclUniqueId id;
@@ -38,10 +41,10 @@ static void open_rccl(int rank, int ranks, char *device, size_t device_size) {
   RCCL(ncclCommInitRank, &communicator, ranks, id, rank);
 
   char bus[32], name[64];
-  HIP(hipDeviceGetPCIBusId, bus, sizeof bus, local_rank);
-  HIP(hipDeviceGetName, name, sizeof name, local_rank);
+  HIP(hipDeviceGetPCIBusId, bus, sizeof bus, gpu);
+  HIP(hipDeviceGetName, name, sizeof name, gpu);
   RCCL(ncclGetVersion, &version);
-  snprintf(device, device_size, "device %2d [%s] %s, RCCL %d", local_rank, bus, name, version);
+  snprintf(device, device_size, "device %2d [%s] %s, RCCL %d", gpu, bus, name, version);
 }
 
 static void close_rccl(void) {

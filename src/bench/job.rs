@@ -16,8 +16,11 @@ pub struct Job {
     pub repeat: u32,
     pub launch: Launch,
     pub limits: Limits,
-    /// The GPUs that it needs, at least.
+    /// The GPUs that it needs on each host, at least.
     pub gpus: u32,
+    /// Those that each rank takes, if `gpus` follows from that.
+    #[serde(default)]
+    pub gpus_per_rank: Option<u32>,
     pub optional: bool,
     pub judge: Judge,
     pub expect: Expect,
@@ -25,14 +28,19 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn title(&self) -> String {
-        let repeat = if self.repeat > 1 { format!(" #{}", self.repeat) } else { String::new() };
-        format!("{} / {}{repeat}", self.suite, self.bin)
+    /// A command that is no suite's, and needs no GPUs but those that its ranks are given.
+    pub fn of_command(launch: Launch) -> Self {
+        let settings = Settings { gpus: Some(0), ..Settings::default() };
+        Self { launch, ..job("", &settings, Vec::new(), &Overrides::default()) }
     }
 
-    /// Whether `run` is the result of this bench, in any repeat.
-    pub fn made(&self, run: &super::Run) -> bool {
-        (&run.suite, &run.bin) == (&self.suite, &self.bin)
+    /// The same for all its repeats, and for their runs.
+    pub fn name(&self) -> String {
+        super::name(&self.suite, &self.bin)
+    }
+
+    pub fn title(&self) -> String {
+        if self.repeat > 1 { format!("{} #{}", self.name(), self.repeat) } else { self.name() }
     }
 
     /// A file name for the job at `index` in a run.
@@ -54,6 +62,7 @@ pub struct Overrides {
     /// In place of the section's `args`. A suite's still follow.
     pub args: Option<Vec<String>>,
     pub ranks: Option<u32>,
+    pub mpi_args: Option<Vec<String>>,
     pub timeout: Option<Duration>,
     pub kill_after: Option<Duration>,
     /// A variable with no value is passed through from the caller.
@@ -98,6 +107,9 @@ impl Overrides {
     pub fn apply_to(&self, launch: &mut Launch) {
         for (name, value) in &self.env {
             set_variable(launch, name, value.as_deref());
+        }
+        if let (Some(mpirun), Some(args)) = (&mut launch.mpirun, &self.mpi_args) {
+            mpirun.args = args.clone();
         }
         launch.mounts.retain(|mount| !self.mounts.iter().any(|given| given.target == mount.target));
         launch.mounts.extend(self.mounts.clone());
@@ -151,8 +163,11 @@ pub fn flag_value<'a>(argv: &'a [String], short: &str, long: &str) -> Option<&'a
 
 /// `argv` with the container settings of `settings`.
 pub fn launch(settings: &Settings, argv: Vec<String>, debug: bool) -> Launch {
-    let mpirun =
-        Mpirun { ranks: settings.ranks.unwrap_or(1), args: settings.mpi_args.clone().unwrap_or_default() };
+    let mpirun = Mpirun {
+        ranks: settings.ranks.unwrap_or(1),
+        args: settings.mpi_args.clone().unwrap_or_default(),
+        other: if let Some(Launcher::Other(argv)) = &settings.launcher { Some(argv.clone()) } else { None },
+    };
     let mut launch = Launch {
         argv: argv.iter().map(|word| word.replace("{LOGDIR}", LOG_DIR)).collect(),
         mpirun: (settings.launcher != Some(Launcher::None)).then_some(mpirun),
@@ -204,8 +219,9 @@ fn job(suite: &str, settings: &Settings, argv: Vec<String>, overrides: &Override
         Launch { watch_loader: !expect.libraries.is_empty(), ..launch(settings, argv, overrides.debug) };
     let count =
         |short, long| flag_value(&launch.argv, short, long).and_then(|value| value.parse().ok()).unwrap_or(1);
-    let taken =
-        launch.ranks().saturating_mul(count("-g", "--ngpus")).saturating_mul(count("-t", "--nthreads"));
+    let takes_gpus = by_name == Judge::RcclTests && settings.gpus.is_none();
+    let gpus_per_rank =
+        takes_gpus.then(|| u32::saturating_mul(count("-g", "--ngpus"), count("-t", "--nthreads")));
     let mut job = Job {
         suite: suite.to_owned(),
         repeat: 1,
@@ -213,7 +229,8 @@ fn job(suite: &str, settings: &Settings, argv: Vec<String>, overrides: &Override
             timeout: settings.timeout.unwrap_or(Duration::from_secs(600)),
             kill_after: settings.kill_after.unwrap_or(Duration::from_secs(30)),
         },
-        gpus: settings.gpus.unwrap_or(if by_name == Judge::RcclTests { taken } else { 0 }),
+        gpus: settings.gpus.unwrap_or(launch.ranks().saturating_mul(gpus_per_rank.unwrap_or(0))),
+        gpus_per_rank,
         optional: settings.optional.unwrap_or(false),
         judge: settings.judge.unwrap_or(by_name),
         artifacts: settings.artifacts.clone().unwrap_or_default(),

@@ -7,9 +7,9 @@ use super::{Judgement, Row, Verdict};
 use crate::host::Gpu;
 use crate::launch::Ending;
 use crate::recipe::bench::{Judge, MinBusbw};
-use crate::text::{count, duration, parse_size};
+use crate::text::{count, duration, parse_size, some_of};
 
-const NO_MPI: &str = "the processes ran as separate one-rank jobs: was the program built without MPI, or with another MPI than mpirun's?";
+pub const NO_MPI: &str = "the processes ran as separate one-rank jobs: was the program built without MPI, or with another MPI than mpirun's?";
 
 /// A saved log: the verdict on the whole, and on each run in it.
 pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
@@ -69,6 +69,15 @@ pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gp
         whole.ranks = Some(ranks);
     }
     judge_ending(job, log, ending, &mut whole);
+    // All else that went wrong followed from these.
+    if !ending.troubles.is_empty() && !ending.out_of_memory {
+        whole.verdict = match whole.verdict {
+            verdict @ (Verdict::Wrong | Verdict::Timeout) => verdict,
+            _ => Verdict::Fail,
+        };
+    }
+    let first = usize::from(whole.verdict > Verdict::Fail);
+    whole.diagnosis.splice(first..first, ending.troubles.clone());
     // A rank that died early has loaded nothing, and that is not news.
     for fault in library_faults.iter().filter(|fault| ending.status == 0 || !fault.contains("never loaded")) {
         whole.find(Verdict::Invalid, fault);
@@ -275,9 +284,16 @@ fn judge_ending(job: &Job, log: &Log, ending: &Ending, judgement: &mut Judgement
         let limit = job.launch.memory.map_or("the host's memory".to_owned(), |bytes| {
             format!("its memory limit of {}", crate::text::size(bytes))
         });
-        judgement.find(Verdict::Oom, format_args!("the kernel killed a process for going over {limit}"));
+        let place = if ending.starved.is_empty() {
+            String::new()
+        } else {
+            format!(" on {}", some_of(&ending.starved, 16))
+        };
+        judgement
+            .find(Verdict::Oom, format_args!("the kernel killed a process{place} for going over {limit}"));
     }
-    if ending.status == 0 || ending.out_of_memory || ending.timed_out.is_some() {
+    if ending.status == 0 || ending.out_of_memory || ending.timed_out.is_some() || !ending.troubles.is_empty()
+    {
         return;
     }
     let signs = || log.tables.iter().map(|table| &table.failure).chain([&log.early_failure]).flatten();

@@ -14,9 +14,8 @@ use crate::text::{Lines, ranks_in_words};
 /// For each rank, the libraries that its processes initialised.
 pub type Loaded = BTreeMap<u32, BTreeSet<PathBuf>>;
 
-/// Reads an archive of the loader's `RANK.PID` files, keeping the libraries of `expected`.
-pub fn read(archive: impl Read, expected: &BTreeMap<String, Name>) -> Result<Loaded> {
-    let mut loaded = Loaded::new();
+/// Adds an archive of the loader's `RANK.PID` files, keeping the libraries of `expected`.
+pub fn read(archive: impl Read, expected: &BTreeMap<String, Name>, loaded: &mut Loaded) -> Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     tar::read(archive, |path, _, content| {
         let Some(rank) =
@@ -35,8 +34,7 @@ pub fn read(archive: impl Read, expected: &BTreeMap<String, Name>) -> Result<Loa
             });
         }
         Ok(())
-    })?;
-    Ok(loaded)
+    })
 }
 
 /// `librccl.so` and `librccl` both name `librccl.so.1`, and neither names `librccl-net.so`.

@@ -115,13 +115,20 @@ pub struct Run {
     pub trace: Vec<trace::Total>,
     /// The end of the log of a run that went wrong.
     pub log_tail: Option<String>,
+    /// On a cluster, where each rank ran.
+    #[serde(default)]
+    pub placement: Vec<crate::launch::placement::Seat>,
 }
 
 impl Run {
     /// The same for all its repeats.
     pub fn name(&self) -> String {
-        format!("{} / {}", self.suite, self.bin)
+        name(&self.suite, &self.bin)
     }
+}
+
+fn name(suite: &str, bin: &str) -> String {
+    format!("{suite} / {bin}")
 }
 
 /// What happens in a run, for `report`.

@@ -5,30 +5,74 @@ use std::collections::BTreeSet;
 use super::job::Job;
 use crate::error::{Error, Result};
 use crate::host::{Allocation, describe, gfx_targets};
-use crate::launch::Launch;
+use crate::launch::placement::Spread;
+use crate::launch::{Launch, Node};
 use crate::text::count;
 
-/// For each job, the reason to skip it, if there is one. `targets` are those that the stack has
-/// code for; none means that this is not known.
-pub fn skips(
+/// A job with its ranks and GPUs settled for some hosts.
+pub struct Fitted {
+    pub job: Job,
+    /// Why it cannot run there.
+    pub obstacle: Option<Error>,
+}
+
+/// `targets` are those that the stack has code for; none means that this is not known.
+pub fn fit(job: &Job, nodes: &[&Node], spread: Spread, targets: &BTreeSet<String>) -> Fitted {
+    let mut job = job.clone();
+    let nodes = if job.launch.mpirun.is_some() { nodes } else { nodes.get(..1).unwrap_or_default() };
+    let fewest = nodes.iter().map(|node| node.allocation.gpus.len()).min().unwrap_or(0);
+    // A suite that is given no GPUs cannot be sized by them.
+    let spread = Spread { gpus_per_rank: spread.gpus_per_rank.filter(|_| job.launch.wants_gpus), ..spread };
+    let per_host = match spread.fit(&mut job.launch, nodes.len() as u32, fewest as u32) {
+        Ok(per_host) => per_host,
+        Err(error) => return Fitted { job, obstacle: Some(error) },
+    };
+    let stated = if job.gpus_per_rank.is_some() { 0 } else { job.gpus };
+    let each = job.gpus_per_rank.max(job.launch.gpus_per_rank).unwrap_or(0);
+    job.gpus = stated.max(each.saturating_mul(per_host));
+    let on_node = |node: &&Node| {
+        let error = obstacle(&job, &node.allocation, targets)?;
+        let place = if node.name.is_empty() { String::new() } else { format!("on {}, ", node.name) };
+        Some(Error { message: place + &error.message, ..error })
+    };
+    let obstacle = nodes.iter().find_map(on_node).or_else(|| mixed_targets(nodes).filter(|_| job.gpus > 0));
+    Fitted { job, obstacle }
+}
+
+/// Fits each job, and leaves an obstacle only where a job is to be skipped for it.
+pub fn plan(
     jobs: &[Job],
-    allocation: &Allocation,
+    nodes: &[&Node],
+    spread: Spread,
     targets: &BTreeSet<String>,
     strict: bool,
-) -> Result<Vec<Option<String>>> {
-    let skip = |job: &Job| match obstacle(job, allocation, targets) {
-        Some(error) if job.optional && !strict => Ok(Some(error.message)),
-        Some(error) => Err(Error {
+) -> Result<Vec<Fitted>> {
+    let plan = |job: &Job| match fit(job, nodes, spread, targets) {
+        Fitted { obstacle: Some(error), .. } if strict || !job.optional => Err(Error {
             message: format!("the suite `{}` cannot run: {}", job.suite, error.message),
             ..error
         }),
-        None => mounts(&job.launch).map(|()| None),
+        fitted if fitted.obstacle.is_some() => Ok(fitted),
+        fitted => mounts(&job.launch).map(|()| fitted),
     };
-    jobs.iter().map(skip).collect()
+    jobs.iter().map(plan).collect()
 }
 
-/// Why the job cannot run on these GPUs.
-pub fn obstacle(job: &Job, allocation: &Allocation, targets: &BTreeSet<String>) -> Option<Error> {
+/// RCCL cannot join GPUs of different targets.
+pub fn mixed_targets(nodes: &[&Node]) -> Option<Error> {
+    let first = nodes.first()?;
+    let other = nodes
+        .iter()
+        .find(|node| gfx_targets(&node.allocation.gpus) != gfx_targets(&first.allocation.gpus))?;
+    let [first, other] =
+        [first, other].map(|node| format!("{} has {}", node.name, describe(&node.allocation.gpus)));
+    Some(
+        Error::environment(format!("the hosts' GPUs differ: {first}, and {other}"))
+            .help("choose hosts of one kind, or `--gpus none`"),
+    )
+}
+
+fn obstacle(job: &Job, allocation: &Allocation, targets: &BTreeSet<String>) -> Option<Error> {
     if job.gpus == 0 {
         return None;
     }

@@ -6,15 +6,18 @@ use std::time::Instant;
 
 use super::job::Job;
 use super::log::Reader;
+use super::preflight::Fitted;
 use super::{Judgement, Run, RunEvent, Verdict, judge, libraries, trace};
 use crate::build::stack::Stack;
-use crate::engine::Container;
-use crate::error::Result;
-use crate::launch::{self, Ending, LOADER_DIR, LOG_DIR, Site};
+use crate::error::{Kind, Result};
+use crate::launch::cluster::{Enclosure, FAN_OUT};
+use crate::launch::placement::seats;
+use crate::launch::{self, Finished, LOADER_DIR, LOG_DIR, Venue};
+use crate::rt;
 use crate::text::{Lines, Tail};
 
 pub struct Runner<'a> {
-    pub site: &'a Site<'a>,
+    pub venue: &'a Venue<'a>,
     pub stack: &'a Stack,
     pub out: &'a Path,
 }
@@ -47,14 +50,9 @@ impl Output<'_> {
 impl Runner<'_> {
     /// A bad verdict does not stop the run. An interrupt, or trouble with the engine or the disk,
     /// does, after the job at hand has been reported.
-    pub fn run(
-        &self,
-        jobs: &[Job],
-        skips: &[Option<String>],
-        listener: &mut dyn FnMut(RunEvent<'_>),
-    ) -> Result<()> {
+    pub fn run(&self, jobs: &[Fitted], listener: &mut dyn FnMut(RunEvent<'_>)) -> Result<()> {
         fs_err::create_dir_all(self.out.join("logs"))?;
-        for (index, (job, skip)) in jobs.iter().zip(skips).enumerate() {
+        for (index, Fitted { job, obstacle: skip }) in jobs.iter().enumerate() {
             let stem = job.file_stem(index);
             let mut run = Run {
                 suite: job.suite.clone(),
@@ -64,11 +62,12 @@ impl Runner<'_> {
                 judgement: Judgement::new(Verdict::Skip),
                 seconds: 0.0,
                 status: None,
-                command: job.launch.command(),
+                command: self.venue.command(&job.launch),
                 env: job.launch.env.clone(),
                 files: Vec::new(),
                 trace: Vec::new(),
                 log_tail: None,
+                placement: Vec::new(),
             };
             let outcome = match skip {
                 Some(why) => {
@@ -108,15 +107,15 @@ impl Runner<'_> {
             tail: Tail::default(),
             listener,
         };
-        let container = self.site.create(&self.site.spec(&job.launch)?)?;
-        let ending = launch::supervise(&container, job.limits, |bytes| output.take(Some(bytes)));
+        let finished = self.venue.run(&job.launch, job.limits, |bytes| output.take(Some(bytes)));
         output.take(None)?;
         let Output { mut file, reader, mut tail, .. } = output;
         let log = reader.finish();
-        let ending: Ending = ending.inspect_err(|_| {
+        let finished = finished.inspect_err(|_| {
             run.judgement.rows = log.tables.iter().flat_map(|table| table.rows.clone()).collect();
             run.log_tail = Some(tail.text());
         })?;
+        let (ending, nodes) = (&finished.ending, self.venue.nodes());
         if !ending.processes.is_empty() {
             for line in ["", "rocstack: the processes at the time limit:"]
                 .into_iter()
@@ -128,26 +127,42 @@ impl Runner<'_> {
         }
 
         let mut faults = Vec::new();
-        if job.launch.watch_loader {
-            let loaded = libraries::read(container.download(LOADER_DIR), &job.expect.libraries)?;
+        if job.launch.watch_loader && ending.troubles.is_empty() {
+            let mut loaded = libraries::Loaded::new();
+            for (_, container) in &finished.containers {
+                libraries::read(container.archive(LOADER_DIR)?, &job.expect.libraries, &mut loaded)?;
+            }
             faults =
                 libraries::faults(&loaded, job.launch.ranks(), &job.expect.libraries, &self.stack.layers);
         }
-        run.judgement = judge::live(job, &log, &ending, &faults, &self.site.allocation.gpus);
+        let gpus = nodes.first().map(|node| &node.allocation.gpus[..]).unwrap_or_default();
+        run.judgement = judge::live(job, &log, ending, &faults, gpus);
         run.status = Some(ending.status);
         run.log_tail = run.judgement.verdict.is_bad().then(|| tail.text());
-        self.collect(job, stem, &container, run)?;
-        container.remove()
+        if let Venue::Cluster(_) = self.venue {
+            run.placement = seats(&job.launch, &nodes, job.gpus_per_rank, &ending.roll_call);
+        }
+        self.collect(job, stem, &finished, run)?;
+        finished.release()
     }
 
-    fn collect(&self, job: &Job, stem: &str, container: &Container, run: &mut Run) -> Result<()> {
-        let mut files = Vec::new();
-        if job.launch.uses_log_dir() {
-            files = launch::collect(container, LOG_DIR, &self.out.join("logs").join(stem), true)?;
-        }
+    fn collect(&self, job: &Job, stem: &str, finished: &Finished, run: &mut Run) -> Result<()> {
+        let (logs, artifacts) = (self.out.join("logs").join(stem), self.out.join("artifacts").join(stem));
+        let from_all = |pattern: &str, folder: &Path, flat: bool| {
+            let copy = |(host, container): &(String, Box<dyn Enclosure>)| match launch::collect(
+                container.as_ref(),
+                pattern,
+                &folder.join(host),
+                flat,
+            ) {
+                Err(error) if error.kind == Kind::Missing => Ok(Vec::new()),
+                files => files,
+            };
+            rt::parallel(&finished.containers, FAN_OUT, copy).map(|files| files.concat())
+        };
+        let mut files = if job.launch.uses_log_dir() { from_all(LOG_DIR, &logs, true)? } else { Vec::new() };
         if job.launch.trace {
-            let (traces, timeline) =
-                (trace::read(&files)?, self.out.join("logs").join(stem).join("timeline.json"));
+            let (traces, timeline) = (trace::read(&files)?, logs.join("timeline.json"));
             trace::write_timeline(
                 &traces,
                 &timeline,
@@ -157,25 +172,22 @@ impl Runner<'_> {
             run.trace = traces.values().flat_map(|trace| trace.totals.clone()).collect();
             if traces.is_empty() {
                 run.judgement.find(Verdict::Pass, "no rank made a call that the tracer saw");
-            } else if run.judgement.verdict >= Verdict::Fail {
+            } else if job.launch.ranks() > 1 && traces.values().any(|trace| trace.ranks == 1) {
+                run.judgement.find(Verdict::Invalid, judge::NO_MPI);
+            } else if run.judgement.verdict >= Verdict::Fail && finished.ending.troubles.is_empty() {
                 run.judgement.diagnosis.splice(1..1, trace::blame(&traces, job.launch.ranks()));
             }
         }
         for artifact in &job.artifacts {
             let path = Path::new(job.launch.workdir.as_deref().unwrap_or("/tmp")).join(artifact);
-            match launch::collect(
-                container,
-                &path.to_string_lossy(),
-                &self.out.join("artifacts").join(stem),
-                false,
-            ) {
-                Ok(found) if !found.is_empty() => files.extend(found),
-                Err(error) if !error.message.contains("status code 404") => run
-                    .judgement
-                    .find(Verdict::Pass, format_args!("the artifact {artifact} was not collected: {error}")),
-                _ => {
+            match from_all(&path.to_string_lossy(), &artifacts, false) {
+                Ok(found) if found.is_empty() => {
                     run.judgement.find(Verdict::Pass, format_args!("no file matches the artifact {artifact}"))
                 }
+                Ok(found) => files.extend(found),
+                Err(error) => run
+                    .judgement
+                    .find(Verdict::Pass, format_args!("the artifact {artifact} was not collected: {error}")),
             }
         }
         run.files = files

@@ -243,6 +243,11 @@ pub struct FileSystem<'a> {
 }
 
 impl FileSystem<'_> {
+    /// That of an image with these layers and nothing else.
+    pub fn config(&self) -> ImageConfig {
+        ImageConfig { diff_ids: self.diff_ids.clone(), ..Default::default() }
+    }
+
     fn layer(&self, diff_id: &Digest) -> Option<&(&str, Made)> {
         self.layers.iter().find(|(_, made)| made.diff_id() == *diff_id)
     }
@@ -268,6 +273,7 @@ impl Layers for FileSystem<'_> {
         if let Some((name, made)) = self.layer(diff_id) {
             return session.materialize(made, name);
         }
+        let _only_one = session.store.lock(diff_id, || ())?;
         if let (None, Some(image)) = (session.store.blob(diff_id), self.base_image()?) {
             session.save(&image.id, &image.config.diff_ids, &session.events.task("base"))?;
         }

@@ -7,7 +7,7 @@ use super::{Builder, capture};
 use crate::engine::{Container, ContainerSpec, Network, Volume};
 use crate::error::{Context, Error, Result};
 use crate::event::Task;
-use crate::oci::image::{Env, ImageConfig, parse_env};
+use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::Entry;
 use crate::oci::{Blob, EPOCH, EntryPath};
 use crate::plan::StepId;
@@ -30,8 +30,7 @@ impl Builder<'_> {
     pub(super) fn load_file_system(&self, steps: &[StepId], task: &Task) -> Result<String> {
         let layers = steps.iter().map(|id| Ok((self.plan.steps[*id].name.as_str(), self.made(*id)?.clone())));
         let file_system = self.file_system(layers.collect::<Result<_>>()?)?;
-        let config = ImageConfig { diff_ids: file_system.diff_ids.clone(), ..Default::default() };
-        self.session.load(&config, &file_system, task)
+        self.session.load(&file_system.config(), &file_system, task)
     }
 
     fn build_env(&self, id: StepId) -> Result<Env> {

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::Session;
 use super::incremental::Held;
+use super::load::{Sandbox, Tagged};
 use super::obtain::LayerRecord;
-use super::session::Tagged;
 use crate::error::Result;
 use crate::oci::Digest;
 use crate::store::{Record, unseal};
@@ -78,7 +78,7 @@ impl Session {
                 (garbage.kept_bytes - blob.size, garbage.freed_bytes + blob.size);
         }
 
-        let mut workspaces = Vec::new();
+        let (mut workspaces, mut kept_tags) = (Vec::new(), Vec::new());
         // Pins are a user's choices rather than a cache, and the history is what explains the next rebuild.
         for kind in files(root.join("records"))
             .into_iter()
@@ -110,7 +110,8 @@ impl Session {
                 if goes {
                     garbage.files.push((file.path, text("tag", Tagged::KIND)))
                 } else {
-                    workspaces.extend(text("volumes", Held::KIND))
+                    workspaces.extend(text("volumes", Held::KIND));
+                    kept_tags.extend(text("tag", Tagged::KIND));
                 }
             }
         }
@@ -135,12 +136,11 @@ impl Session {
                             others.iter().any(|other| other.contains(&format!(":{short}")))
                         })
                 };
-                garbage.images = garbage
-                    .files
-                    .iter()
-                    .filter_map(|(_, tag)| tag.clone())
-                    .filter(|tag| !is_shared(tag))
-                    .collect();
+                // Its record may have gone in a `gc` on another of a cluster's engines.
+                let unrecorded = engine.tags(Some(&own))?.into_iter().filter(|tag| tag.starts_with(&own));
+                let tags = garbage.files.iter().filter_map(|(_, tag)| tag.clone()).chain(unrecorded);
+                let tags = tags.filter(|tag| !is_shared(tag) && !kept_tags.contains(tag));
+                garbage.images = Vec::from_iter(BTreeSet::from_iter(tags));
             }
             Err(error) => {
                 self.events.warn(format_args!("{error}; its images and volumes are left as they are"));
@@ -156,11 +156,20 @@ impl Session {
         garbage
             .volumes
             .retain(|volume| !stays(self.engine().and_then(|engine| engine.remove_volume(volume))));
+        let doomed = garbage.images.clone();
+        garbage.images.retain(|tag| !stays(self.engine().and_then(|engine| engine.untag(tag))));
         for (path, tag) in &garbage.files {
             crate::rt::check_interrupt()?;
-            match tag.as_ref().filter(|tag| garbage.images.contains(tag)) {
-                Some(tag) if stays(self.engine()?.untag(tag)) => garbage.images.retain(|image| image != tag),
-                _ => fs_err::remove_file(path)?,
+            if tag.as_ref().is_none_or(|tag| garbage.images.contains(tag) || !doomed.contains(tag)) {
+                fs_err::remove_file(path)?;
+            }
+        }
+        let records = self.store.root().join("records").join(Sandbox::KIND);
+        for File { path, .. } in files(self.store.root().join(Sandbox::KIND)) {
+            if !records.join(path.file_name().unwrap_or_default()).with_extension("json").exists() {
+                // A folder that is half gone must not pass for an image.
+                let scratch = self.store.scratch_dir()?;
+                fs_err::rename(path, scratch.path().join("root"))?;
             }
         }
         let locks = files(self.store.root().join("locks")).into_iter().map(|lock| lock.path);

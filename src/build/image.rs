@@ -4,7 +4,7 @@ use globset::GlobSet;
 
 use super::base::FileSystem;
 use super::stack::Stack;
-use super::{Builder, Made, Session};
+use super::{Builder, Destination, Layers, Made, Session};
 use crate::error::{Error, Result};
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
@@ -12,7 +12,7 @@ use crate::oci::spool::Spool;
 use crate::plan::{StepId, key};
 use crate::rt;
 
-/// An image that is on the engine and has passed its checks.
+/// An image that has passed its checks, and is where it is to run.
 #[derive(Clone)]
 pub struct Image {
     pub tag: String,
@@ -49,7 +49,7 @@ impl Builder<'_> {
         let task = self.session.events.task("image");
         let image = self.session.load(&config, &file_system, &task).and_then(|name| {
             self.check(&name, &config.digest()?, &task)?;
-            self.session.name(&name, config, stack)
+            self.session.name(&name, Image::new(config, stack)?)
         });
         let image = image.inspect_err(|_| task.failed())?;
         task.done(&image.tag);
@@ -113,9 +113,8 @@ impl Builder<'_> {
     }
 }
 
-impl Session {
-    /// Gives a loaded image the tag that people see.
-    pub fn name(&self, loaded: &str, config: ImageConfig, stack: Stack) -> Result<Image> {
+impl Image {
+    fn new(config: ImageConfig, stack: Stack) -> Result<Self> {
         let digest = config.digest()?;
         let words: Vec<String> = stack
             .name
@@ -123,13 +122,33 @@ impl Session {
             .filter(|word| !word.is_empty())
             .map(str::to_lowercase)
             .collect();
-        let tag = format!(
-            "rocstack/{}:{}",
-            if words.is_empty() { "image".to_owned() } else { words.join("-") },
-            digest.short()
-        );
-        self.engine()?.tag(loaded, &tag)?;
-        self.remember(&tag, &config)?;
-        Ok(Image { tag, digest, config, stack })
+        let name = if words.is_empty() { "image".to_owned() } else { words.join("-") };
+        Ok(Self { tag: format!("rocstack/{name}:{}", digest.short()), digest, config, stack })
+    }
+}
+
+impl Session {
+    /// Gives a loaded image the tag that people see.
+    fn name(&self, loaded: &str, image: Image) -> Result<Image> {
+        self.engine()?.tag(loaded, &image.tag)?;
+        self.remember(&image.tag, &image.config)?;
+        Ok(image)
+    }
+
+    /// Puts an image whose checks have passed on the session's engine, or else `elsewhere`.
+    pub fn deliver(
+        &self,
+        config: ImageConfig,
+        stack: Stack,
+        layers: &dyn Layers,
+        elsewhere: Option<&dyn Destination>,
+    ) -> Result<Image> {
+        let image = Image::new(config, stack)?;
+        if let Some(destination) = elsewhere {
+            return destination.receive(&image.config, layers).map(|()| image);
+        }
+        let task = self.events.task("image");
+        let loaded = self.load(&image.config, layers, &task).inspect_err(|_| task.failed())?;
+        self.name(&loaded, image).inspect(|image| task.done(&image.tag))
     }
 }

@@ -12,6 +12,7 @@ mod image;
 mod incremental;
 mod inventory;
 mod layer;
+pub mod load;
 mod obtain;
 pub mod preview;
 mod session;
@@ -25,8 +26,9 @@ use std::sync::OnceLock;
 
 pub use apt::AptSettings;
 pub use image::Image;
+pub use load::{Destination, Layers};
 pub use obtain::{Made, Status};
-pub use session::{Layers, Session};
+pub use session::Session;
 
 use crate::error::{Context, Error, Kind, Result, suggest};
 use crate::oci::registry;
@@ -212,9 +214,14 @@ impl<'a> Builder<'a> {
             .map(|digest| (reference.clone_with_digest(digest.to_string()), pin.config.diff_ids.len())))
     }
 
-    /// The base alone on the engine: enough of an image to look at the engine's host with.
-    pub fn load_base(&self) -> Result<String> {
-        self.load_file_system(&[], &self.session.events.task("base"))
+    /// The base alone, which is enough of an image to look at an engine's host with. Returns its name there.
+    pub fn load_base(&self, elsewhere: Option<&dyn Destination>) -> Result<String> {
+        let Some(destination) = elsewhere else {
+            return self.load_file_system(&[], &self.session.events.task("base"));
+        };
+        let base = self.file_system(Vec::new())?;
+        destination.receive(&base.config(), &base)?;
+        self.session.own_name(&base.config())
     }
 
     fn shell_command(&self, flags: &[&str]) -> String {

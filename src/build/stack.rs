@@ -127,12 +127,7 @@ impl Builder<'_> {
 
     pub(super) fn stack(&self, shipped: &[Made]) -> Result<Stack> {
         let bench = &self.recipe.bench;
-        let expectations = bench
-            .suites
-            .iter()
-            .map(|suite| &suite.settings)
-            .chain([&bench.defaults])
-            .filter_map(|settings| settings.expect.as_ref());
+        let expectations = bench.all_settings().filter_map(|settings| settings.expect.as_ref());
         let expected: Vec<&String> = expectations.flat_map(|expect| expect.libraries.keys()).collect();
         let is_expected = |path: &&String| {
             expected.iter().any(|name| path.rsplit('/').next().is_some_and(|file| file.starts_with(*name)))
@@ -207,13 +202,7 @@ impl Builder<'_> {
                 _ => {}
             }
         }
-        let bench = &self.recipe.bench;
-        let mounts = bench
-            .suites
-            .iter()
-            .map(|suite| &suite.settings)
-            .chain([&bench.defaults])
-            .flat_map(|settings| settings.mounts.iter().flatten());
+        let mounts = self.recipe.bench.all_settings().flat_map(|settings| settings.mounts.iter().flatten());
         mounts.filter_map(|mount| mount.source.as_deref()).for_each(add);
         let public = |value: &String| match value.starts_with("file:")
             || value.contains('/') && host_paths.iter().any(|path| path.contains(value))

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::place_flags::PlaceFlags;
 use crate::bench::job::Overrides;
 use crate::bench::matrix::variable;
-use crate::build::Session;
 use crate::error::{Error, Result};
-use crate::host::lease::Lease;
 use crate::host::{Allocation, GpuChoice, Host};
+use crate::launch::placement::Spread;
 use crate::recipe::bench::{Mount, ranks};
 use crate::text::{parse_duration, split_words};
 
@@ -45,6 +45,11 @@ pub struct ContainerFlags {
     /// Add the bench's debug_env
     #[arg(long)]
     pub debug: bool,
+    /// Arguments for mpirun itself, in place of the bench's mpi_args
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, value_parser = words)]
+    mpi_args: Option<List<String>>,
+    #[command(flatten)]
+    pub place: PlaceFlags,
 }
 
 #[derive(Args, Default)]
@@ -60,7 +65,7 @@ pub struct BenchFlags {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     bin: Vec<String>,
     /// Arguments in place of the bench's own. A suite's still follow
-    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, value_parser = |text: &str| split_words(text).map(List))]
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, value_parser = words)]
     args: Option<List<String>>,
     /// Take the suites from one of RCCL's device-API JSON files
     #[arg(long, value_name = "FILE")]
@@ -90,6 +95,10 @@ pub struct BenchFlags {
     pub container: ContainerFlags,
 }
 
+fn words(text: &str) -> Result<List<String>, String> {
+    split_words(text).map(List)
+}
+
 fn gpu_indices(text: &str) -> Result<List<usize>, String> {
     let mut indices = indexmap::IndexSet::new();
     for item in text.split(',').map(str::trim).filter(|item| !matches!(*item, "" | "none")) {
@@ -107,6 +116,7 @@ impl ContainerFlags {
     pub fn overrides(&self) -> Overrides {
         Overrides {
             ranks: self.ranks,
+            mpi_args: self.mpi_args.clone().map(|list| list.0),
             timeout: self.timeout,
             env: self.env.clone(),
             mounts: self.mount.clone(),
@@ -117,11 +127,14 @@ impl ContainerFlags {
         }
     }
 
-    pub fn allocate(&self, host: &Host) -> Result<Allocation> {
-        let choice = GpuChoice {
-            indices: self.gpus.clone().map(|list| list.0),
-            visible: std::env::var("ROCR_VISIBLE_DEVICES").ok(),
-        };
+    pub fn spread(&self) -> Spread {
+        let PlaceFlags { ranks_per_host, gpus_per_rank, only_rank, .. } = self.place;
+        Spread { ranks: self.ranks, ranks_per_host, gpus_per_rank, only_rank }
+    }
+
+    /// `visible` is the host's `ROCR_VISIBLE_DEVICES`.
+    pub fn allocate(&self, host: &Host, visible: Option<String>) -> Result<Allocation> {
+        let choice = GpuChoice { indices: self.gpus.clone().map(|list| list.0), visible };
         host.allocate(&choice, rustix::process::getuid().as_raw())
     }
 }
@@ -159,12 +172,4 @@ impl BenchFlags {
             ..container
         }
     }
-}
-
-/// Waits until no other run is using the GPUs of `allocation`.
-pub fn lease(session: &Session, host: &Host, allocation: &Allocation, holder: &str) -> Result<Lease> {
-    let engine = session.engine()?;
-    let lease = host.lease(&allocation.gpus, holder, &engine.owner()?, &session.events)?;
-    lease.abandoned.iter().try_for_each(|owner| engine.remove_things_of(owner))?;
-    Ok(lease)
 }

@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::bench_flags::{BenchFlags, lease};
+use super::bench_flags::BenchFlags;
+use super::place::Place;
 use super::{Exit, Global, output};
+use crate::bench::RunEvent;
 use crate::bench::job::Job;
+use crate::bench::preflight::{self, Fitted};
 use crate::bench::runner::Runner;
 use crate::bench::trace::TRACER;
-use crate::bench::{RunEvent, preflight};
 use crate::build::{Image, Session};
 use crate::error::{Error, Kind, Result};
-use crate::host::Host;
-use crate::launch::Site;
+use crate::launch::placement::seats;
+use crate::launch::{Node, Venue};
 use crate::recipe::Name;
 use crate::replay;
 use crate::report::{Report, table};
@@ -24,10 +26,9 @@ use crate::text::{printable, shell_words};
 const SHOWN_LINES: usize = 500;
 
 pub struct Benches<'a> {
-    pub session: &'a Session,
-    pub global: &'a Global,
+    /// Surveyed, if it can be.
+    pub place: &'a Place<'a>,
     pub flags: &'a BenchFlags,
-    pub host: &'a Host,
     pub name: &'a str,
     pub jobs: &'a [Job],
     /// Show nothing of the benches' own output.
@@ -39,6 +40,8 @@ pub struct Outcome {
     pub report: Report,
     pub folder: PathBuf,
     pub image: Option<Image>,
+    /// As they were fitted to the hosts, if it came to that.
+    jobs: Vec<Job>,
     /// What ended it early.
     pub error: Option<Error>,
 }
@@ -56,8 +59,8 @@ impl Benches<'_> {
         }
         fs_err::create_dir_all(&folder)?;
         Report::clear(&folder);
-        let mut report = Report {
-            host: self.host.facts.clone(),
+        let report = Report {
+            host: self.place.nodes().first().map(|node| node.host.facts.clone()).unwrap_or_default(),
             error: Some("the run did not finish".to_owned()),
             ..Report::new(self.name)
         };
@@ -65,48 +68,50 @@ impl Benches<'_> {
         let _ = std::fs::remove_file(folder.join(replay::FILE));
         report.write(&folder)?;
 
-        let mut built = None;
-        let error = self.attempt(&folder, targets, image, &mut built, &mut report).err();
-        report.error = error.as_ref().map(|error| {
-            [Some(&*error.message), error.output.as_deref()]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("\n")
+        let mut outcome = Outcome { report, folder, image: None, jobs: self.jobs.to_vec(), error: None };
+        outcome.error = self.attempt(targets, image, &mut outcome).err();
+        outcome.report.error = outcome.error.as_ref().map(|error| {
+            Vec::from_iter([&*error.message].into_iter().chain(error.output.as_deref())).join("\n")
         });
-        crate::rt::uninterrupted(|| report.write(&folder))?;
-        Ok(Outcome { report, folder, image: built, error })
+        crate::rt::uninterrupted(|| outcome.report.write(&outcome.folder))?;
+        Ok(outcome)
+    }
+
+    fn plan(&self, nodes: &[&Node], targets: &BTreeSet<String>) -> Result<Vec<Fitted>> {
+        preflight::plan(self.jobs, nodes, self.flags.container.spread(), targets, self.flags.strict)
     }
 
     fn attempt(
         &self,
-        folder: &Path,
         targets: &BTreeSet<String>,
         image: impl FnOnce() -> Result<Image>,
-        built: &mut Option<Image>,
-        report: &mut Report,
+        outcome: &mut Outcome,
     ) -> Result<()> {
-        let allocation = self.flags.container.allocate(self.host)?;
-        preflight::skips(self.jobs, &allocation, targets, self.flags.strict)?;
-        let image = &*built.insert(image()?);
+        let Outcome { report, folder, .. } = outcome;
+        match self.place.nodes()[..] {
+            [] => self.jobs.iter().try_for_each(|job| preflight::mounts(&job.launch))?,
+            ref nodes => drop(self.plan(nodes, targets)?),
+        }
+        let image = &*outcome.image.insert(image()?);
         report.image = Some(image.into());
         if self.jobs.iter().any(|job| job.launch.trace) && !image.config.env.contains_key(TRACER) {
             return Err(Error::input("--trace needs the tracer in the image").help(
                 "add a layer that uses images/tracer.yaml, which `rocstack init` writes, to `image.layers`",
             ));
         }
-        let skips = preflight::skips(self.jobs, &allocation, &image.stack.gfx_targets, self.flags.strict)?;
-        let uses_gpus =
-            self.jobs.iter().zip(&skips).any(|(job, skip)| skip.is_none() && job.launch.wants_gpus);
-        let _lease = uses_gpus
-            .then(|| lease(self.session, self.host, &allocation, &format!("a run of {}", self.name)))
-            .transpose()?;
+        let venue = self.place.venue(image)?;
+        let nodes = venue.nodes();
+        report.host = nodes.first().map(|node| node.host.facts.clone()).unwrap_or_default();
+        report.hosts = nodes.iter().map(|node| node.name.clone()).filter(|name| !name.is_empty()).collect();
+        let fitted = self.plan(&nodes, &image.stack.gfx_targets)?;
+        outcome.jobs = fitted.iter().map(|fitted| fitted.job.clone()).collect();
+        let uses_gpus = fitted.iter().any(|fitted| fitted.obstacle.is_none() && fitted.job.launch.wants_gpus);
+        let _leases = uses_gpus.then(|| self.place.lease(&format!("a run of {}", self.name))).transpose()?;
 
-        let site =
-            Site::new(self.session.engine()?, self.host, &allocation, &image.tag, &self.session.events);
         let mut lines = 0;
-        Runner { site: &site, stack: &image.stack, out: folder }.run(self.jobs, &skips, &mut |event| {
-            match event {
+        Runner { venue: &venue, stack: &image.stack, out: folder }.run(
+            &fitted,
+            &mut |event| match event {
                 RunEvent::Finished(run) => report.runs.push(*run),
                 RunEvent::Started(job) => {
                     lines = 0;
@@ -114,50 +119,73 @@ impl Benches<'_> {
                         "\n{}",
                         console::style(format!("==> {}", printable(&job.title()))).bold()
                     ));
+                    if self.flags.container.place.show_placement {
+                        self.show(&table::placement(&seats(&job.launch, &nodes, job.gpus_per_rank, &[])));
+                    }
                 }
                 RunEvent::Output(line) => {
+                    let Some(line) = self.flags.container.spread().shown(line) else { return };
                     lines += 1;
-                    if lines <= SHOWN_LINES || self.global.verbose {
-                        self.show(line);
+                    if lines <= SHOWN_LINES || self.place.global.verbose {
+                        self.show(&line);
                     } else if lines == SHOWN_LINES + 1 {
                         self.show("(the rest is in the log)");
                     }
                 }
-            }
-        })
+            },
+        )?;
+        venue.close(report.runs.iter().all(|run| !run.judgement.verdict.is_bad()))
     }
 
     fn show(&self, line: &str) {
-        match (self.quiet, self.global.json) {
+        match (self.quiet, self.place.global.json) {
             (true, _) => {}
-            (_, true) => self.session.events.note(line),
+            (_, true) => self.place.session.events.note(line),
             (_, false) => drop(output::line(line)),
         }
     }
 
-    /// Prints a command for each job. Too few GPUs here is no reason not to.
+    /// Prints a command for each job: on one host the container's, and on a cluster the launcher's.
+    /// Too few GPUs here is no reason not to. No Slurm job is submitted.
     pub fn dry_run(&self, image: &Image) -> Result<Exit> {
-        let allocation = self.flags.container.allocate(self.host)?;
-        let site =
-            Site::new(self.session.engine()?, self.host, &allocation, &image.tag, &self.session.events);
+        let json = self.place.global.json;
+        if let Some(sbatch) = self.place.sbatch(self.name) {
+            let printed = if json {
+                output::json(&json!({"runs": [], "sbatch": sbatch}))
+            } else {
+                output::line(shell_words(sbatch))
+            };
+            return printed.map(|()| Exit::SUCCESS);
+        }
+        let venue = self.place.venue(image)?;
         let mut commands = Vec::new();
         for job in self.jobs {
             preflight::mounts(&job.launch)?;
-            let obstacle =
-                preflight::obstacle(job, &allocation, &image.stack.gfx_targets).map(|error| error.message);
-            let argv = site.spec(&job.launch)?.to_docker_run(&job.launch.passed);
-            if !self.global.json {
+            let Fitted { job, obstacle } =
+                preflight::fit(job, &venue.nodes(), self.flags.container.spread(), &image.stack.gfx_targets);
+            let obstacle = match obstacle {
+                Some(error) if error.kind == Kind::Input && !job.optional => return Err(error),
+                obstacle => obstacle.map(|error| error.message),
+            };
+            let argv = match &venue {
+                Venue::Alone(node, site) => site.spec(node, &job.launch)?.to_docker_run(&job.launch.passed),
+                Venue::Cluster(_) => venue.command(&job.launch),
+            };
+            let placement = seats(&job.launch, &venue.nodes(), job.gpus_per_rank, &[]);
+            if !json {
                 let note =
                     obstacle.as_ref().map(|why| format!(" (not on this host: {why})")).unwrap_or_default();
-                output::line(format_args!(
-                    "# {}\n{}",
-                    printable(&(job.title() + &note)),
-                    shell_words(&argv)
-                ))?;
+                output::line(format_args!("# {}", printable(&(job.title() + &note))))?;
+                if self.flags.container.place.show_placement {
+                    table::placement(&placement)
+                        .lines()
+                        .try_for_each(|line| output::line(format_args!("# {line}")))?;
+                }
+                output::line(shell_words(&argv))?;
             }
-            commands.push(json!({"suite": job.suite, "bin": job.bin, "argv": argv, "command": shell_words(&argv), "obstacle": obstacle}));
+            commands.push(json!({"suite": job.suite, "bin": job.bin, "argv": argv, "command": shell_words(&argv), "obstacle": obstacle, "placement": placement}));
         }
-        if self.global.json {
+        if json {
             output::json(&json!({"runs": commands}))?;
         }
         Ok(Exit::SUCCESS)
@@ -183,13 +211,13 @@ impl Benches<'_> {
 
 impl Outcome {
     /// Writes the replay bundle. Failing to does not change how the benches went.
-    pub fn bundle(&self, session: &Session, jobs: &[Job], origin: replay::Origin<'_>) -> Option<PathBuf> {
+    pub fn bundle(&self, session: &Session, origin: replay::Origin<'_>) -> Option<PathBuf> {
         let image = self.image.as_ref();
         if image.is_none() && self.error.as_ref().is_none_or(|error| error.kind != Kind::Build) {
             return None;
         }
         let written = crate::rt::uninterrupted(|| {
-            replay::write(session, &self.folder, &self.report, jobs, image, origin)
+            replay::write(session, &self.folder, &self.report, &self.jobs, image, origin)
         });
         written
             .inspect_err(|error| session.events.warn(format_args!("cannot write the replay bundle: {error}")))

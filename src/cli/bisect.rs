@@ -7,12 +7,12 @@ use serde_json::json;
 use super::bench_flags::BenchFlags;
 use super::benches::Benches;
 use super::flags::RecipeFlags;
+use super::place::Place;
 use super::target::Target;
 use super::{Exit, Global, output, run};
 use crate::bench::job::Job;
-use crate::build::{Builder, Session};
+use crate::build::Builder;
 use crate::error::{Error, Kind, Result, suggest};
-use crate::host::Host;
 use crate::oci::Digest;
 use crate::recipe::{Name, Origin, Recipe};
 use crate::replay::bisect::{Mark, Next, Progress, next};
@@ -61,21 +61,16 @@ impl Args {
             ));
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let candidates = self.candidates(session, global)?;
-        let first = self.target(session, global, &candidates[0].0)?;
-        let (host, jobs) = (first.host(session, global)?, run::jobs(&first, &self.bench)?);
-        let benches = Benches {
-            session,
-            global,
-            flags: &self.bench,
-            host: &host,
-            name: first.name(),
-            jobs: &jobs,
-            quiet: !global.verbose,
-        };
+        let place = &Place::open(session, global, &self.bench.container)?;
+        let candidates = self.candidates(place)?;
+        let mut first = self.target(place, &candidates[0].0)?;
+        first.survey(place)?;
+        let jobs = run::jobs(&first, &self.bench)?;
+        let benches =
+            Benches { place, flags: &self.bench, name: first.name(), jobs: &jobs, quiet: !global.verbose };
         let folder = benches.folder()?;
 
-        let key = self.progress_key(&candidates, &jobs, &host)?;
+        let key = self.progress_key(&candidates, &jobs, place)?;
         let mut progress: Progress = session.store.get(&key).filter(|_| !self.restart).unwrap_or_default();
         if !progress.marks.is_empty() {
             session.events.note(format_args!("carrying on after {}", count(progress.marks.len(), "step")));
@@ -132,7 +127,7 @@ impl Args {
     }
 
     /// At least two, from the good end to the bad one.
-    fn candidates(&self, session: &Session, global: &Global) -> Result<Vec<Candidate>> {
+    fn candidates(&self, place: &Place<'_>) -> Result<Vec<Candidate>> {
         let candidates = match self.good.as_ref().zip(self.bad.as_ref()) {
             None => Vec::from_iter(
                 indexmap::IndexSet::<&String>::from_iter(&self.values)
@@ -140,7 +135,7 @@ impl Args {
                     .map(|value| (value.clone(), String::new())),
             ),
             Some((good, bad)) => {
-                let mut recipe = self.flags.load(session, &self.recipe, global)?;
+                let (session, mut recipe) = (place.session, self.flags.load_for(place, &self.recipe, None)?);
                 let known: Vec<Name> = git_sources(&mut recipe).map(|(name, _)| name.clone()).collect();
                 let Some((_, git)) = git_sources(&mut recipe).find(|(name, _)| name.as_str() == self.vary)
                 else {
@@ -160,9 +155,9 @@ impl Args {
         Ok(candidates)
     }
 
-    fn target<'a>(&self, session: &'a Session, global: &Global, candidate: &str) -> Result<Target<'a>> {
+    fn target<'a>(&self, place: &Place<'a>, candidate: &str) -> Result<Target<'a>> {
         let varied = (!self.values.is_empty()).then(|| (self.vary.clone(), candidate.to_owned()));
-        let mut recipe = self.flags.load_with(session, &self.recipe, global, varied)?;
+        let mut recipe = self.flags.load_for(place, &self.recipe, varied)?;
         for (_, git) in
             git_sources(&mut recipe).filter(|(name, _)| self.values.is_empty() && name.as_str() == self.vary)
         {
@@ -171,11 +166,11 @@ impl Args {
         let mut options = self.flags.options(&self.recipe);
         // No lock can have the pins of every candidate.
         (options.variant, options.policy) = (true, source::lock::Policy::Extend);
-        Ok(Target::Recipe(Builder::new(session, recipe, options)?.into()))
+        Ok(Target::Recipe(Builder::new(place.session, recipe, options)?.into()))
     }
 
     /// A search carries on only if nothing that could change a mark has changed.
-    fn progress_key(&self, candidates: &[Candidate], jobs: &[Job], host: &Host) -> Result<Digest> {
+    fn progress_key(&self, candidates: &[Candidate], jobs: &[Job], place: &Place<'_>) -> Result<Digest> {
         let invocation = self.flags.options(&std::path::absolute(&self.recipe)?).invocation;
         Digest::of_json(&(
             invocation,
@@ -183,7 +178,8 @@ impl Args {
             &self.vary,
             candidates,
             jobs,
-            &host.facts,
+            format!("{:?}", self.bench.container.spread()),
+            Vec::from_iter(place.nodes().into_iter().map(|node| (&node.name, &node.host.facts))),
         ))
     }
 
@@ -195,13 +191,13 @@ impl Args {
         folder: &Path,
         baseline: &mut Option<Report>,
     ) -> Result<(Mark, String)> {
-        let mut target = self.target(benches.session, benches.global, candidate)?;
+        let mut target = self.target(benches.place, candidate)?;
         // A param may change the benches too.
         let jobs = run::jobs(&target, &self.bench)?;
         let folder = folder.join(Name::from_lossy(candidate).as_str());
-        let outcome =
-            Benches { jobs: &jobs, ..*benches }.run(folder, &target.gfx_targets(), || target.image())?;
-        outcome.bundle(benches.session, &jobs, target.origin());
+        let outcome = Benches { jobs: &jobs, ..*benches }
+            .run(folder, &target.gfx_targets(), || target.image(benches.place.elsewhere()))?;
+        outcome.bundle(benches.place.session, target.origin());
         let report = outcome.report;
         match outcome.error {
             // A nightly that was never published cannot be built either.

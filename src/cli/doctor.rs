@@ -7,14 +7,15 @@ use serde_json::json;
 
 use super::bench_flags::BenchFlags;
 use super::flags::RecipeFlags;
-use super::target::{self, Target};
+use super::place::{self, Place};
+use super::target::Target;
 use super::{Exit, Global, output, run};
 use crate::bench::preflight;
 use crate::build::Session;
 use crate::error::{Error, Kind, Result};
 use crate::host::doctor::{self, Finding, Level};
 use crate::host::{Host, Readings};
-use crate::launch::memlock_limit;
+use crate::launch::{Node, memlock_limit};
 use crate::report::table::{align, cells};
 use crate::store::Access;
 
@@ -32,7 +33,7 @@ impl Args {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let mut findings = vec![doctor::engine(session.engine()), doctor::disk(session.store.root())];
         findings.extend(doctor::tools());
-        let host = match target::host(session, global, || any_image(session)) {
+        let host = match place::host(session, global, || any_image(session)) {
             Ok(host) => host,
             Err(error) if error.kind == Kind::Environment => {
                 findings.push(Finding::error("host", &error));
@@ -49,7 +50,9 @@ impl Args {
             ),
         });
         if let Some(recipe) = &self.recipe {
-            findings.extend(suites(&Target::open(session, recipe, &self.flags, global)?, &host)?);
+            let flags = BenchFlags::default();
+            let target = Target::open(&Place::open(session, global, &flags.container)?, recipe, &self.flags)?;
+            findings.extend(suites(&target, &host, &flags)?);
         }
 
         if global.json {
@@ -72,12 +75,20 @@ fn any_image(session: &Session) -> Result<String> {
     })
 }
 
-fn suites(target: &Target<'_>, host: &Host) -> Result<Vec<Finding>> {
-    let flags = BenchFlags::default();
-    let (allocation, targets) = (flags.container.allocate(host)?, target.gfx_targets());
-    let mut jobs = run::jobs(target, &flags)?;
+fn suites(target: &Target<'_>, host: &Host, flags: &BenchFlags) -> Result<Vec<Finding>> {
+    let allocation = flags.container.allocate(host, std::env::var("ROCR_VISIBLE_DEVICES").ok())?;
+    let (node, targets) =
+        (Node { name: String::new(), host: host.clone(), allocation }, target.gfx_targets());
+    let mut jobs = run::jobs(target, flags)?;
     jobs.dedup_by(|a, b| a.suite == b.suite);
-    let finding = |job: &crate::bench::job::Job| match preflight::obstacle(job, &allocation, &targets) {
+    let finding = |job: &crate::bench::job::Job| match preflight::fit(
+        job,
+        &[&node],
+        flags.container.spread(),
+        &targets,
+    )
+    .obstacle
+    {
         None => Finding::ok("suite", format!("`{}` can run", job.suite)),
         Some(error) if job.optional => Finding::warning(
             "suite",

@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use clap::Args;
 
+use super::bench_flags::ContainerFlags;
+use super::place::Place;
 use crate::build::cache::{Caches, Location};
-use crate::build::{AptSettings, Builder, Options, Session};
+use crate::build::{AptSettings, Builder, Destination, Options, Session};
 use crate::error::Result;
 use crate::event::Events;
 use crate::oci::registry;
@@ -164,24 +166,23 @@ impl RecipeFlags {
     }
 
     pub fn load(&self, session: &Session, recipe: &Path, global: &Global) -> Result<recipe::Recipe> {
-        self.load_with(session, recipe, global, None)
+        self.load_for(&Place::open(session, global, &ContainerFlags::default())?, recipe, None)
     }
 
-    /// With one more param set.
-    pub fn load_with(
+    /// With perhaps one more param set, and with `auto` meaning the GPUs of `place`.
+    pub fn load_for(
         &self,
-        session: &Session,
+        place: &Place<'_>,
         recipe: &Path,
-        global: &Global,
         param: Option<(String, String)>,
     ) -> Result<recipe::Recipe> {
         let set: BTreeMap<_, _> = self.set.iter().cloned().chain(param).collect();
         // A remote host is looked at from the recipe's base, which no gfx target changes.
-        let base = || {
+        let base = |elsewhere: Option<&dyn Destination>| {
             let without_targets = recipe::load(recipe, &set, &|| Ok(String::new()))?;
-            Builder::new(session, without_targets, self.options(recipe))?.load_base()
+            Builder::new(place.session, without_targets, self.options(recipe))?.load_base(elsewhere)
         };
-        recipe::load(recipe, &set, &|| super::target::host(session, global, base)?.auto_targets())
+        recipe::load(recipe, &set, &|| place.auto_targets(base))
     }
 
     pub fn builder<'a>(&self, session: &'a Session, recipe: &Path, global: &Global) -> Result<Builder<'a>> {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use super::bench_flags::ContainerFlags;
 use super::flags::RecipeFlags;
+use super::place::Place;
 use super::target::Target;
 use super::{Exit, Global, output};
 use crate::error::Result;
@@ -31,13 +33,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let session = self.flags.machine.session(global, Access::Shared)?;
-        let (config, stack, manifest) = match Target::open(&session, &self.recipe, &self.flags, global)? {
-            Target::Recipe(mut builder) => builder
-                .repairing(|builder| builder.assemble().map(|(config, stack, _)| (config, stack, None)))?,
-            Target::Published(published) => {
-                (published.config, published.stack, Some(published.manifest_digest))
-            }
-        };
+        let here = ContainerFlags::default();
+        let (config, stack, manifest) =
+            match Target::open(&Place::open(&session, global, &here)?, &self.recipe, &self.flags)? {
+                Target::Recipe(mut builder) => builder.repairing(|builder| {
+                    builder.assemble().map(|(config, stack, _)| (config, stack, None))
+                })?,
+                Target::Published(published) => {
+                    (published.config, published.stack, Some(published.manifest_digest))
+                }
+            };
         let digest = config.digest()?;
         if self.sbom {
             output::json(&sbom::spdx(&stack, &digest))?;

@@ -15,6 +15,8 @@ mod inspect;
 mod judge;
 mod lock;
 mod output;
+mod place;
+mod place_flags;
 mod plan;
 mod push;
 mod replay;

@@ -7,14 +7,14 @@ use serde_json::json;
 use super::bench_flags::BenchFlags;
 use super::benches::Benches;
 use super::flags::RecipeFlags;
-use super::target::{self, Target};
+use super::place::Place;
+use super::target::Target;
 use super::{Exit, Global, exec, output, run};
 use crate::bench::job::Job;
 use crate::bench::{Run, Verdict, preflight};
-use crate::build::{Image, Options, Session};
+use crate::build::{Destination, Image, Options, Session};
 use crate::error::{Kind, Result};
-use crate::host::{Allocation, Host};
-use crate::launch::Launch;
+use crate::launch::{Launch, Node};
 use crate::recipe::GPU_TARGETS;
 use crate::replay::{self, Bundle};
 use crate::report::differences;
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     /// Open a shell in the container of the first bench, with its command in the history
-    #[arg(long)]
+    #[arg(long, conflicts_with = "cluster")]
     shell: bool,
     /// Let a rebuild give this host's network to the layers that ask for it, and to apt
     #[arg(long)]
@@ -50,37 +50,25 @@ impl Args {
         )?;
         self.bench.protect(&self.bundle)?;
         let jobs = self.jobs(&bundle)?;
-        let host = target::host(session, global, || {
-            self.image(session, &bundle, None, &mut None).map(|image| image.tag)
+        let place = &Place::open(session, global, &self.bench.container)?;
+        place.survey(|_: Option<&dyn Destination>| {
+            session.own_name(&self.image(place, &bundle, &mut None)?.config)
         })?;
-        self.introduce(session, &bundle, &host, &jobs)?;
+        self.introduce(place, &bundle, &jobs);
 
         let mut rebuilt = None;
-        let benches = Benches {
-            session,
-            global,
-            flags: &self.bench,
-            host: &host,
-            name: &bundle.report.name,
-            jobs: &jobs,
-            quiet: false,
-        };
-        let mut image = || self.image(session, &bundle, Some(&host), &mut rebuilt);
+        let benches =
+            Benches { place, flags: &self.bench, name: &bundle.report.name, jobs: &jobs, quiet: false };
+        let mut image = || self.image(place, &bundle, &mut rebuilt);
         if self.bench.dry_run {
             return benches.dry_run(&image()?);
         }
         if let (true, Some(job)) = (self.shell, jobs.first()) {
-            return exec::in_image(session, &host, &shell(job, session), &self.bench.container, || {
-                image().map(|image| image.tag)
-            });
+            return exec::in_image(place, shell(job, session), image);
         }
         let targets = if self.flags.set.is_empty() { bundle.gfx_targets() } else { Default::default() };
         let outcome = benches.run(benches.folder()?, &targets, image)?;
-        outcome.bundle(
-            session,
-            &jobs,
-            rebuilt.as_ref().map_or(replay::Origin::Bundle(&bundle), Target::origin),
-        );
+        outcome.bundle(session, rebuilt.as_ref().map_or(replay::Origin::Bundle(&bundle), Target::origin));
 
         let failed_to_build = outcome.error.as_ref().is_some_and(|error| error.kind == Kind::Build);
         let recorded = bundle.report.image.as_ref().map(|image| image.config_digest);
@@ -92,7 +80,7 @@ impl Args {
         let mut result = serde_json::to_value(&outcome.report)?;
         result["reproduced"] = json!(reproduced);
         result["same_image"] = json!(outcome.image.as_ref().map(|image| Some(image.digest) == recorded));
-        result["host_differences"] = json!(differences::hosts(&bundle.report.host, &host.facts));
+        result["host_differences"] = json!(differences::clusters(&bundle.report, &outcome.report));
         outcome.print(session, global, &result)?;
         let last_words = if reproduced { "reproduced" } else { "not reproduced" };
         let exit = match outcome.exit() {
@@ -121,8 +109,9 @@ impl Args {
 
     fn finish_jobs(&self, bundle: &Bundle<'_>, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
         let overrides = self.bench.overrides();
-        let failed =
-            |job: &Job| bundle.report.runs.iter().any(|run| job.made(run) && run.judgement.verdict.is_bad());
+        let failed = |job: &Job| {
+            bundle.report.runs.iter().any(|run| job.name() == run.name() && run.judgement.verdict.is_bad())
+        };
         if !self.all && !overrides.is_selective() && jobs.iter().any(failed) {
             jobs.retain(failed);
             // Skipping the very bench that failed would not be a replay.
@@ -134,25 +123,32 @@ impl Args {
     }
 
     /// Says how this machine and these flags differ from the recorded ones, and which flags would fit.
-    fn introduce(&self, session: &Session, bundle: &Bundle<'_>, host: &Host, jobs: &[Job]) -> Result<()> {
-        let note = |text: &str| session.events.note(printable(text));
+    fn introduce(&self, place: &Place<'_>, bundle: &Bundle<'_>, jobs: &[Job]) {
+        let note = |text: &str| place.session.events.note(printable(text));
         note(&format!(
             "replaying {} from {}: {}",
             bundle.report.name,
             bundle.report.started,
             bundle.report.tally()
         ));
-        let differences = differences::hosts(&bundle.report.host, &host.facts);
-        note(if differences.is_empty() {
-            "this host is like the recorded one"
-        } else {
-            "this host differs (recorded -> here):"
-        });
-        differences.iter().for_each(|difference| note(&format!("  {difference}")));
-        let fitting =
-            fitting_flags(jobs, &self.bench.container.allocate(host)?, bundle, self.flags.set.is_empty());
-        if !fitting.is_empty() {
-            note(&format!("to fit this host, add {}; it is then no longer the same run", fitting.join(" ")));
+        let nodes = place.nodes();
+        if let Some(first) = nodes.first() {
+            let recorded = bundle.report.hosts.len().max(1);
+            let mut differences = Vec::from_iter(differences::changed("hosts", recorded, nodes.len()));
+            differences.extend(differences::hosts(&bundle.report.host, &first.host.facts));
+            note(if differences.is_empty() {
+                "this host is like the recorded one"
+            } else {
+                "this host differs (recorded -> here):"
+            });
+            differences.iter().for_each(|difference| note(&format!("  {difference}")));
+            let fitting = fitting_flags(jobs, &nodes, bundle, self.flags.set.is_empty());
+            if !fitting.is_empty() {
+                note(&format!(
+                    "to fit this host, add {}; it is then no longer the same run",
+                    fitting.join(" ")
+                ));
+            }
         }
         let overrides = self.bench.overrides();
         if self.is_changed()
@@ -162,7 +158,6 @@ impl Args {
         {
             note("with these flags, this is no longer the same run");
         }
-        Ok(())
     }
 
     fn is_changed(&self) -> bool {
@@ -172,25 +167,29 @@ impl Args {
     /// The recorded image from wherever it is, or else rebuilt, in which case `rebuilt` is set.
     fn image<'a>(
         &self,
-        session: &'a Session,
+        place: &Place<'a>,
         bundle: &Bundle<'a>,
-        host: Option<&Host>,
         rebuilt: &mut Option<Target<'a>>,
     ) -> Result<Image> {
+        let session = place.session;
         if !self.is_changed()
-            && let Some(image) = bundle.find_image(&self.flags.machine.registry_access())?
+            && let Some(image) =
+                bundle.find_image(&self.flags.machine.registry_access(), place.elsewhere())?
         {
             session.events.note(format_args!("the image is the recorded one: {}", image.digest));
             return Ok(image);
         }
         let mut set: std::collections::BTreeMap<_, _> = self.flags.set.iter().cloned().collect();
-        if let (Some(targets), Some(host)) = (set.get_mut(GPU_TARGETS).filter(|value| *value == "auto"), host)
-        {
-            *targets = host.auto_targets()?;
+        if let Some(targets) = set.get_mut(GPU_TARGETS).filter(|value| *value == "auto") {
+            // While a remote host has yet to be looked at, the recorded image serves for that.
+            *targets = match place.nodes()[..] {
+                [] if !self.bench.container.place.slurm => Vec::from_iter(bundle.gfx_targets()).join(","),
+                _ => place.auto_targets(|_: Option<&dyn Destination>| Ok(String::new()))?,
+            };
         }
         let options = Options { isolated: !self.allow_network, ..self.flags.options(&self.bundle) };
         let builder = bundle.builder(options, &set)?;
-        let image = rebuilt.insert(Target::Recipe(builder.into())).image()?;
+        let image = rebuilt.insert(Target::Recipe(builder.into())).image(place.elsewhere())?;
         match bundle.report.image.as_ref().map(|image| image.config_digest) {
             None => {}
             Some(recorded) if recorded == image.digest => {
@@ -204,21 +203,18 @@ impl Args {
     }
 }
 
-fn fitting_flags(
-    jobs: &[Job],
-    allocation: &Allocation,
-    bundle: &Bundle<'_>,
-    same_targets: bool,
-) -> Vec<String> {
-    let have = allocation.gpus.len() as u32;
+fn fitting_flags(jobs: &[Job], nodes: &[&Node], bundle: &Bundle<'_>, same_targets: bool) -> Vec<String> {
+    let gpus = || nodes.iter().flat_map(|node| &node.allocation.gpus);
+    let (have, recorded_hosts) = (gpus().count() as u32, bundle.report.hosts.len().max(1) as u32);
     let ranks = jobs
         .iter()
-        .filter(|job| job.gpus > have)
-        .map(|job| have / (job.gpus / job.launch.ranks().max(1)).max(1))
+        .map(|job| (job.gpus.saturating_mul(recorded_hosts), job.launch.ranks().max(1)))
+        .filter(|(needed, _)| *needed > have)
+        .map(|(needed, ranks)| have / (needed / ranks).max(1))
         .min();
     let can_change = same_targets
         && bundle.report.image.as_ref().is_some_and(|image| image.stack.params.contains_key(GPU_TARGETS));
-    let lacks_code = can_change && allocation.gpus.iter().any(|gpu| !bundle.gfx_targets().contains(&gpu.gfx));
+    let lacks_code = can_change && gpus().any(|gpu| !bundle.gfx_targets().contains(&gpu.gfx));
     let ranks = ranks.filter(|ranks| *ranks > 0).map(|ranks| format!("--ranks {ranks}"));
     ranks.into_iter().chain(lacks_code.then(|| format!("--set {GPU_TARGETS}=auto"))).collect()
 }
@@ -226,11 +222,7 @@ fn fitting_flags(
 /// Each bench that ran has come to its recorded verdict: in any repeat if that was bad, else in all.
 fn is_reproduced(recorded: &[Run], now: &[Run]) -> bool {
     let verdicts = |runs: &[Run], of: &Run| {
-        Vec::from_iter(
-            runs.iter()
-                .filter(|run| (&run.suite, &run.bin) == (&of.suite, &of.bin))
-                .map(|run| run.judgement.verdict),
-        )
+        Vec::from_iter(runs.iter().filter(|run| run.name() == of.name()).map(|run| run.judgement.verdict))
     };
     let same = |run: &Run| match (verdicts(recorded, run), verdicts(now, run)) {
         (then, now) if then.iter().any(|verdict| verdict.is_bad()) => {

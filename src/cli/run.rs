@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::bench_flags::BenchFlags;
 use super::benches::Benches;
 use super::flags::RecipeFlags;
+use super::place::Place;
 use super::target::Target;
 use super::{Exit, Global, compare};
 use crate::bench::job::{self, Job};
@@ -32,24 +33,19 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut target = Target::open(session, &self.recipe, &self.flags, global)?;
+        let place = &Place::open(session, global, &self.bench.container)?;
+        let mut target = Target::open(place, &self.recipe, &self.flags)?;
         let jobs = jobs(&target, &self.bench)?;
         let baseline = self.baseline.as_deref().map(|path| self.read_baseline(path, &jobs)).transpose()?;
-        let (host, name) = (target.host(session, global)?, target.name().to_owned());
-        let benches = Benches {
-            session,
-            global,
-            flags: &self.bench,
-            host: &host,
-            name: &name,
-            jobs: &jobs,
-            quiet: false,
-        };
+        target.survey(place)?;
+        let name = target.name().to_owned();
+        let benches = Benches { place, flags: &self.bench, name: &name, jobs: &jobs, quiet: false };
         if self.bench.dry_run {
-            return benches.dry_run(&target.image()?);
+            return benches.dry_run(&target.image(place.elsewhere())?);
         }
-        let outcome = benches.run(benches.folder()?, &target.gfx_targets(), || target.image())?;
-        let bundle = outcome.bundle(session, &jobs, target.origin());
+        let outcome =
+            benches.run(benches.folder()?, &target.gfx_targets(), || target.image(place.elsewhere()))?;
+        let bundle = outcome.bundle(session, target.origin());
         outcome.print(session, global, &outcome.report)?;
         if let Some(bundle) = bundle.filter(|_| outcome.report.has_bad_run() || outcome.image.is_none()) {
             session.events.note(format_args!(
@@ -71,7 +67,7 @@ impl Args {
         let mut baseline = compare::read(path)?;
         self.bench.protect(path)?;
         if self.bench.overrides().is_selective() {
-            baseline.runs.retain(|run| jobs.iter().any(|job| job.made(run)));
+            baseline.runs.retain(|run| jobs.iter().any(|job| job.name() == run.name()));
         }
         Ok(baseline)
     }

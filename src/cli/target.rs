@@ -1,16 +1,13 @@
-//! What a command runs in: a recipe to build, or a published image. And the host that it runs on.
+//! What a command runs in: a recipe to build, or a published image.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 use std::path::Path;
 
-use super::Global;
 use super::flags::RecipeFlags;
-use crate::build::{Builder, Image, Session};
-use crate::engine::Engine;
-use crate::error::{Context, Error, Result};
-use crate::host::{Host, Readings};
-use crate::oci::registry;
+use super::place::Place;
+use crate::build::{Builder, Destination, Image};
+use crate::error::{Error, Result};
+use crate::oci::{registry, tar};
 use crate::publish::Published;
 use crate::recipe::bench::Bench;
 use crate::replay::Origin;
@@ -21,8 +18,8 @@ pub enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn open(session: &'a Session, name: &Path, flags: &RecipeFlags, global: &Global) -> Result<Self> {
-        let text = name.to_string_lossy();
+    pub fn open(place: &Place<'a>, name: &Path, flags: &RecipeFlags) -> Result<Self> {
+        let (session, text) = (place.session, name.to_string_lossy());
         let published = if is_tar(name) {
             Published::from_archive(session, name)?
         } else if !name.exists()
@@ -32,7 +29,8 @@ impl<'a> Target<'a> {
         {
             Published::from_registry(session, &registry::parse(&text)?, &flags.machine.registry_access())?
         } else {
-            return flags.builder(session, name, global).map(|builder| Self::Recipe(builder.into()));
+            let builder = Builder::new(session, flags.load_for(place, name, None)?, flags.options(name))?;
+            return Ok(Self::Recipe(builder.into()));
         };
         if !(flags.set.is_empty() && flags.source.is_empty() && flags.prebuilt.is_empty()) {
             return Err(Error::input(format!(
@@ -71,38 +69,28 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Builds or pulls the image.
-    pub fn image(&mut self) -> Result<Image> {
+    /// Builds or pulls the image, and puts it on the session's engine or `elsewhere`.
+    pub fn image(&mut self, elsewhere: Option<&dyn Destination>) -> Result<Image> {
         match self {
-            Self::Recipe(builder) => builder.repairing(|builder| builder.image().map(|(image, _)| image)),
-            Self::Published(published) => published.image(),
+            Self::Recipe(builder) => builder.repairing(|builder| {
+                let (image, layers) = builder.image()?;
+                elsewhere
+                    .map_or(Ok(()), |destination| destination.receive(&image.config, &layers))
+                    .map(|()| image)
+            }),
+            Self::Published(published) => published.image(elsewhere),
         }
     }
 
-    pub fn host(&self, session: &Session, global: &Global) -> Result<Host> {
-        host(session, global, || match self {
-            Self::Recipe(builder) => builder.load_base(),
-            Self::Published(published) => published.image().map(|image| image.tag),
+    /// Looks at the hosts, with as little of the image as will do.
+    pub fn survey(&mut self, place: &Place<'_>) -> Result<()> {
+        place.survey(|elsewhere: Option<&dyn Destination>| match self {
+            Self::Recipe(builder) => builder.repairing(|builder| builder.load_base(elsewhere)),
+            Self::Published(published) => place.session.own_name(&published.image(elsewhere)?.config),
         })
     }
 }
 
 pub fn is_tar(path: &Path) -> bool {
-    let mut block = [0; 512];
-    path.is_file()
-        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut block)).is_ok()
-        && &block[257..262] == b"ustar"
-}
-
-/// The engine's host. `any_image` is called only if it has to be looked at through the engine.
-pub fn host(session: &Session, global: &Global, any_image: impl FnOnce() -> Result<String>) -> Result<Host> {
-    if let Some(root) = &global.host_root {
-        let root = fs_err::canonicalize(root).bad_input().context("--host-root")?;
-        return Ok(Host::new(root.clone(), Readings::local(&root)));
-    }
-    let here = Host::new("/".into(), Readings::local(Path::new("/")));
-    if Engine::remote_endpoint().is_none() && !here.lacks_device_nodes() {
-        return Ok(here);
-    }
-    Ok(Host::new("/".into(), Readings::through(session.engine()?, &any_image()?)?))
+    path.is_file() && std::fs::File::open(path).is_ok_and(tar::has_magic)
 }

@@ -7,14 +7,19 @@ use bollard::models::ChangeType;
 use bollard::query_parameters::{
     CreateContainerOptions, DownloadFromContainerOptions, RemoveContainerOptions, UploadToContainerOptions,
 };
+use futures_util::StreamExt;
 
 use super::{ContainerSpec, Engine, call, found};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::oci::{EntryPath, tar};
 use crate::rt::{self, stream};
+use crate::text::duration;
+
+/// Processes can take minutes to leave the GPU driver.
+pub(super) const REMOVAL_TIME: Duration = Duration::from_secs(300);
 
 pub struct Container {
-    pub(super) engine: Engine,
+    pub engine: Engine,
     pub(super) id: String,
     pub(super) stdin: bool,
     removed: bool,
@@ -36,7 +41,7 @@ impl Engine {
     }
 
     /// Kills and removes a container, and returns only when the engine no longer knows it.
-    pub(super) fn remove_container(&self, id: &str) -> Result<()> {
+    pub(super) fn remove_container(&self, id: &str, patience: Duration) -> Result<()> {
         let removal = async {
             let mut tries = 0;
             loop {
@@ -49,8 +54,10 @@ impl Engine {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
-        rt::finish(async { tokio::time::timeout(Duration::from_secs(300), removal).await })?
-            .unwrap_or_else(|_| Err(Error::environment("the engine did not answer in 5 minutes")))
+        rt::finish_within(patience, removal)?
+            .unwrap_or_else(|| {
+                Err(Error::environment(format!("the engine did not answer in {}", duration(patience))))
+            })
             .context(format_args!("removing the container {id:.12}"))
     }
 }
@@ -81,7 +88,14 @@ impl Container {
     /// A tar archive of `path`, whose entries start with its last part.
     pub fn download(&self, path: &str) -> impl Read + '_ {
         let options = DownloadFromContainerOptions { path: path.to_owned() };
-        stream::Reader::new(self.engine.docker.download_from_container(&self.id, Some(options)))
+        let bytes =
+            self.engine.docker.download_from_container(&self.id, Some(options)).map(|bytes| match bytes {
+                Err(bollard::errors::Error::DockerResponseServerError { status_code: 404, message }) => {
+                    Err(Error::new(Kind::Missing, message).into())
+                }
+                bytes => bytes.map_err(|error| std::io::Error::from(Error::from(error))),
+            });
+        stream::Reader::new(bytes)
     }
 
     pub fn read_file(&self, path: &str) -> Result<Vec<u8>> {
@@ -107,16 +121,12 @@ impl Container {
         changes.into_iter().flatten().map(change).collect()
     }
 
-    /// Removes the container, and says so if it could not.
-    pub fn remove(mut self) -> Result<()> {
-        self.discard()
-    }
-
-    fn discard(&mut self) -> Result<()> {
+    /// Removes the container, and says so if it could not within `patience`. A later job then does it.
+    pub fn remove(&mut self, patience: Option<Duration>) -> Result<()> {
         if std::mem::replace(&mut self.removed, true) {
             return Ok(());
         }
-        self.engine.remove_container(&self.id).inspect_err(|_| {
+        self.engine.remove_container(&self.id, patience.unwrap_or(REMOVAL_TIME)).inspect_err(|_| {
             if let Ok(owner) = self.engine.store.owner() {
                 owner.leave_trace();
             }
@@ -126,6 +136,6 @@ impl Container {
 
 impl Drop for Container {
     fn drop(&mut self) {
-        let _ = self.discard();
+        let _ = self.remove(None);
     }
 }

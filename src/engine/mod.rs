@@ -5,17 +5,22 @@ mod container;
 mod images;
 mod running;
 mod spec;
+mod ssh;
+mod streamed;
 
 use std::collections::HashMap;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bollard::Docker;
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
 
+pub use connect::{DEFAULT_SOCKET, Endpoint};
 pub use container::{Change, Container};
 pub use images::EngineImage;
-pub use running::Output;
 pub use spec::{Bind, ContainerSpec, Device, Network, Volume};
 
 use crate::error::{Context, Error, Result};
@@ -24,7 +29,7 @@ use crate::store::Store;
 
 /// On every container and volume: `STORE/JOB`, or `STORE` alone on a volume that outlives its job.
 const OWNER_LABEL: &str = "dev.rocstack.owner";
-/// In a job's folder: the engine that has its containers.
+/// In a job's folder: the engines that have its containers, one on each line.
 const ENGINE_FILE: &str = "engine";
 
 #[derive(Clone)]
@@ -32,13 +37,16 @@ pub struct Engine {
     docker: Docker,
     store: Arc<Store>,
     info: Arc<OnceLock<EngineInfo>>,
-    /// Such as `unix:///var/run/docker.sock`.
-    pub endpoint: String,
+    pub endpoint: Endpoint,
+    /// Whether the job's folder lists this engine yet.
+    is_noted: Arc<AtomicBool>,
+    _tunnel: Arc<Option<ssh::Tunnel>>,
 }
 
 pub struct EngineInfo {
     /// Its host and data folder. Podman makes up a new `ID` for every request.
-    id: String,
+    pub id: String,
+    pub hostname: String,
     pub version: String,
     pub storage_driver: String,
     pub rootless: bool,
@@ -76,32 +84,43 @@ fn filter(name: &str, value: String) -> Option<HashMap<String, Vec<String>>> {
 }
 
 impl Engine {
-    /// Connects to the engine that `DOCKER_HOST` or the Docker context names, and removes what
-    /// this store's dead jobs left on it.
-    pub fn connect(store: Arc<Store>) -> Result<Self> {
-        let (docker, endpoint) = connect::connect()?;
-        let engine = Self { docker, store, info: Arc::default(), endpoint };
+    /// Connects, and removes what this store's dead jobs left on the engine.
+    pub fn connect(store: Arc<Store>, endpoint: Endpoint) -> Result<Self> {
+        let (docker, tunnel) = endpoint.connect()?;
+        let engine = Self {
+            docker,
+            store,
+            endpoint,
+            info: Arc::default(),
+            is_noted: Arc::default(),
+            _tunnel: tunnel.into(),
+        };
         engine.reap();
         Ok(engine)
     }
 
-    /// A job that used another engine is left for a job on that one.
+    /// What a job left on other engines waits for a job that uses those.
     fn reap(&self) {
+        // Two threads of one job would hide the dead from each other.
+        static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _turn = rt::lock(&ONE_AT_A_TIME);
         for dead in self.store.dead_owners() {
-            let Ok(used) = std::fs::read_to_string(dead.folder.join(ENGINE_FILE)) else { continue };
+            let note = dead.folder.join(ENGINE_FILE);
+            let Ok(used) = std::fs::read_to_string(&note) else { continue };
             let owner = format!("{}/{}", self.store.id, dead.name);
-            if !self.info().is_ok_and(|info| info.id == used) || self.remove_things_of(&owner).is_err() {
+            let is_clean = |id: &&str| {
+                self.info().is_ok_and(|info| info.id == *id) && self.remove_things_of(&owner).is_ok()
+            };
+            let left = Vec::from_iter(used.lines().filter(|id| !is_clean(id)));
+            if !left.is_empty() {
                 dead.leave_trace();
+                let _ = std::fs::write(note, left.join("\n"));
             }
         }
     }
 
-    /// The endpoint of the chosen engine, unless that shares this machine's kernel, and so its GPUs.
-    pub fn remote_endpoint() -> Option<String> {
-        connect::endpoint()
-            .ok()
-            .map(|(endpoint, _)| endpoint)
-            .filter(|endpoint| !endpoint.starts_with("unix://"))
+    pub fn answers_within(&self, patience: Duration) -> bool {
+        matches!(rt::finish_within(patience, self.docker.ping()), Ok(Some(Ok(_))))
     }
 
     pub fn info(&self) -> Result<&EngineInfo> {
@@ -109,8 +128,10 @@ impl Engine {
             return Ok(info);
         }
         let info = call(self.docker.info()).context("asking the engine about itself")?;
+        let hostname = info.name.unwrap_or_default();
         Ok(self.info.get_or_init(|| EngineInfo {
-            id: format!("{} {}", info.name.unwrap_or_default(), info.docker_root_dir.unwrap_or_default()),
+            id: format!("{hostname} {}", info.docker_root_dir.unwrap_or_default()),
+            hostname,
             version: info.server_version.unwrap_or_default(),
             storage_driver: info.driver.unwrap_or_default(),
             rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless")),
@@ -124,9 +145,11 @@ impl Engine {
 
     /// The labels for a new container, once it is on record where this job's containers are.
     fn labels(&self) -> Result<HashMap<String, String>> {
-        let note = self.store.owner()?.folder.join(ENGINE_FILE);
-        if !note.exists() {
-            fs_err::write(note, &self.info()?.id)?;
+        if !self.is_noted.load(Ordering::Acquire) {
+            let (note, line) =
+                (self.store.owner()?.folder.join(ENGINE_FILE), format!("{}\n", self.info()?.id));
+            fs_err::OpenOptions::new().create(true).append(true).open(note)?.write_all(line.as_bytes())?;
+            self.is_noted.store(true, Ordering::Release);
         }
         Ok(HashMap::from([(OWNER_LABEL.to_owned(), self.owner()?)]))
     }
@@ -136,7 +159,7 @@ impl Engine {
         let filters = filter("label", format!("{OWNER_LABEL}={owner}"));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         for id in call(self.docker.list_containers(Some(options)))?.into_iter().filter_map(|found| found.id) {
-            self.remove_container(&id)?;
+            self.remove_container(&id, container::REMOVAL_TIME)?;
         }
         self.volumes_of(owner)?.iter().try_for_each(|name| self.remove_volume(name))
     }

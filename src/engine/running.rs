@@ -1,26 +1,24 @@
 //! A started container: its output, its input, its processes and its end.
 
 use std::pin::Pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bollard::container::LogOutput;
 use bollard::errors::Error::DockerContainerWaitError;
+use bollard::models::EventMessage;
 use bollard::query_parameters::{
     AttachContainerOptions, EventsOptions, InspectContainerOptions, KillContainerOptions,
     ResizeContainerTTYOptions, StartContainerOptions, TopOptions, WaitContainerOptions,
 };
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWrite;
 
 use super::{Container, call};
 use crate::error::{Context, Error, Result};
-use crate::rt;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Output {
-    Stdout,
-    Stderr,
-}
+use crate::rt::streamed::{Output, feed};
+use crate::rt::{self, stream};
 
 pub struct Running<'a> {
     container: &'a Container,
@@ -64,6 +62,18 @@ impl Container {
         Ok(String::from_utf8_lossy(&said).into_owned())
     }
 
+    /// A `ps` listing of the container's processes, with its heading.
+    pub fn processes(&self) -> Result<Vec<String>> {
+        let options = TopOptions { ps_args: "-o pid,stat,pcpu,rss,wchan:24,args".to_owned() };
+        let top = call(self.engine.docker.top_processes(&self.id, Some(options)))?;
+        Ok(top
+            .titles
+            .into_iter()
+            .chain(top.processes.into_iter().flatten())
+            .map(|row| row.join("  "))
+            .collect())
+    }
+
     /// Whether the kernel killed any of the container's processes for want of memory.
     pub fn ran_out_of_memory(&self) -> Result<bool> {
         let docker = &self.engine.docker;
@@ -81,13 +91,25 @@ impl Container {
         let (Some(since), Some(until)) = (time(container.created), time(state.finished_at)) else {
             return Ok(false);
         };
+        Ok(call(self.memory_kills(since, Some(until)).try_next())?.is_some())
+    }
+
+    /// The same for a container that is running or gone, and so has no end to look up to.
+    pub fn has_run_out_of_memory(&self) -> bool {
+        let mut kills = self.memory_kills("1".to_owned(), None);
+        matches!(rt::finish_within(Duration::from_secs(1), kills.next()), Ok(Some(Some(Ok(_)))))
+    }
+
+    fn memory_kills(
+        &self,
+        since: String,
+        until: Option<String>,
+    ) -> BoxStream<'_, Result<EventMessage, bollard::errors::Error>> {
         let filters = [("container", self.id.as_str()), ("event", "oom")];
         let filters = Some(
             filters.into_iter().map(|(name, value)| (name.to_owned(), vec![value.to_owned()])).collect(),
         );
-        let mut events =
-            docker.events(Some(EventsOptions { since: Some(since), until: Some(until), filters }));
-        Ok(call(events.try_next())?.is_some())
+        self.engine.docker.events(Some(EventsOptions { since: Some(since), until, filters })).boxed()
     }
 }
 
@@ -106,8 +128,10 @@ impl Running<'_> {
                 }
             })?;
             match next.map(Option::transpose).transpose().context("reading a container's output")? {
-                Some(Some(LogOutput::StdErr { message })) => sink(Output::Stderr, &message)?,
-                Some(Some(other)) => sink(Output::Stdout, &other.into_bytes())?,
+                Some(Some(output)) => {
+                    let (stream, bytes) = split(output);
+                    sink(stream, &bytes)?;
+                }
                 Some(None) => return Ok(true),
                 None => break,
             }
@@ -134,34 +158,21 @@ impl Running<'_> {
         let _ = call(self.container.engine.docker.kill_container(&self.container.id, Some(options)));
     }
 
-    /// A `ps` listing of the container's processes, with its heading.
-    pub fn processes(&self) -> Result<Vec<String>> {
-        let options = TopOptions { ps_args: "-o pid,stat,pcpu,rss,wchan:24,args".to_owned() };
-        let top = call(self.container.engine.docker.top_processes(&self.container.id, Some(options)))?;
-        Ok(top
-            .titles
-            .into_iter()
-            .chain(top.processes.into_iter().flatten())
-            .map(|row| row.join("  "))
-            .collect())
-    }
-
     pub fn resize(&self, rows: u16, columns: u16) {
         let options = ResizeContainerTTYOptions { h: rows.into(), w: columns.into() };
         let _ = call(self.container.engine.docker.resize_container_tty(&self.container.id, options));
     }
 
-    /// Feeds the container from `source`, on a thread that ends with the input or the process.
-    pub fn feed(&mut self, mut source: impl std::io::Read + Send + 'static) {
-        let Some(mut input) = self.input.take() else { return };
-        std::thread::spawn(move || {
-            let mut buffer = vec![0; 64 * 1024];
-            while let Ok(n @ 1..) = source.read(&mut buffer) {
-                if !matches!(rt::wait(input.write_all(&buffer[..n])), Ok(Ok(()))) {
-                    break;
-                }
-            }
-            let _ = rt::wait(input.shutdown());
-        });
+    pub fn feed(&mut self, input: stream::Body) -> Result<()> {
+        rt::wait(async {
+            self.input.take().into_iter().zip([input]).for_each(|(container, input)| feed(input, container))
+        })
     }
+}
+
+pub(super) fn split(output: LogOutput) -> (Output, Bytes) {
+    (
+        if matches!(output, LogOutput::StdErr { .. }) { Output::Stderr } else { Output::Stdout },
+        output.into_bytes(),
+    )
 }

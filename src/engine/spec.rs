@@ -7,11 +7,10 @@ use bollard::models::{
     ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
     MountVolumeOptions, ResourcesUlimits,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::oci::image::Env;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct ContainerSpec {
     pub image: String,
     pub argv: Vec<String>,
@@ -34,12 +33,13 @@ pub struct ContainerSpec {
     pub memlock: Option<i64>,
     /// Host IPC, `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs.
     pub gpu_access: bool,
+    /// The engine removes it when it stops, whether or not rocstack can still ask.
+    pub auto_remove: bool,
     pub stdin: bool,
     pub tty: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Network {
     #[default]
     None,
@@ -48,7 +48,7 @@ pub enum Network {
     Host,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Volume {
     /// Without a name, the volume goes with its container.
     pub name: Option<String>,
@@ -61,14 +61,14 @@ impl Volume {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Bind {
     pub source: PathBuf,
     pub target: String,
     pub read_only: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Device {
     pub source: PathBuf,
     pub target: String,
@@ -112,6 +112,7 @@ impl ContainerSpec {
         };
         let host_config = HostConfig {
             init: Some(true),
+            auto_remove: Some(self.auto_remove),
             network_mode: self.network_mode(),
             readonly_rootfs: Some(self.read_only),
             mounts: Some(volumes.chain(binds).collect()),

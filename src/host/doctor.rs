@@ -46,7 +46,7 @@ impl Finding {
 pub fn engine(engine: Result<&Engine>) -> Finding {
     match engine.and_then(|engine| Ok((engine, engine.info()?))) {
         Ok((engine, info)) => {
-            let endpoint = crate::text::without_credentials(&engine.endpoint);
+            let endpoint = crate::text::without_credentials(&engine.endpoint.address);
             Finding::ok(
                 "engine",
                 format!("version {} with {}, at {endpoint}", info.version, info.storage_driver),

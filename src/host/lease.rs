@@ -13,12 +13,10 @@ use crate::event::Events;
 use crate::oci::Digest;
 use crate::text::printable;
 
-/// Each GPU's file says who holds it, and is emptied when they let go.
+/// Each GPU's file names its holder and the label of their containers, and is emptied when they let go.
 #[derive(Default)]
 pub struct Lease {
     files: Vec<File>,
-    /// The owner labels of holders that were killed, and whose ranks may still be on the GPUs.
-    pub abandoned: Vec<String>,
 }
 
 impl Drop for Lease {
@@ -28,9 +26,16 @@ impl Drop for Lease {
 }
 
 impl Host {
-    /// Waits for each GPU in turn. `holder` is shown to whoever has to wait, and `owner` is the
-    /// label of its containers.
-    pub fn lease(&self, gpus: &[Gpu], holder: &str, owner: &str, events: &Events) -> Result<Lease> {
+    /// Waits for each GPU in turn, and then removes from `engine` whatever a killed holder left on them.
+    /// `holder` is shown to whoever has to wait. `machine` tells hosts apart, and is empty for this one.
+    pub fn lease(
+        &self,
+        gpus: &[Gpu],
+        holder: &str,
+        machine: &str,
+        engine: &Engine,
+        events: &Events,
+    ) -> Result<Lease> {
         // Not $TMPDIR, which CI systems set for each job.
         let folder =
             std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
@@ -43,11 +48,10 @@ impl Host {
         gpus.sort_by_key(|gpu| gpu.index);
         let user =
             std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
-        let remote = Engine::remote_endpoint().unwrap_or_default();
-        let mut lease = Lease::default();
+        let (owner, mut lease) = (engine.owner()?, Lease::default());
         for gpu in gpus {
             let path = folder
-                .join(Digest::of(format!("{remote} {} {}", self.root.display(), gpu.render_node)).short());
+                .join(Digest::of(format!("{machine} {} {}", self.root.display(), gpu.render_node)).short());
             let waiting = |other: &str| {
                 events.note(format_args!("waiting for GPU {}, which is leased to {other}", gpu.index))
             };
@@ -56,7 +60,7 @@ impl Host {
                 gpu.index,
                 path.display()
             ))?;
-            lease.abandoned.extend(left.lines().nth(1).map(String::from));
+            left.lines().nth(1).map_or(Ok(()), |killed| engine.remove_things_of(killed))?;
             let since = jiff::Timestamp::now().strftime("%F %T UTC");
             file.set_len(0)?;
             file.write_all(

@@ -2,12 +2,13 @@
 
 pub mod doctor;
 pub mod lease;
+pub mod network;
 mod readings;
 mod select;
 mod topology;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,7 @@ pub struct Facts {
     pub numa_balancing: Option<bool>,
 }
 
+#[derive(Clone)]
 pub struct Host {
     pub facts: Facts,
     /// Where its `dev/` is, as the engine sees it.
@@ -50,6 +52,15 @@ impl Host {
             numa_balancing: text(readings::NUMA_BALANCING).map(|value| value != "0"),
         };
         Self { facts, root, readings }
+    }
+
+    /// The host whose `sys/`, `proc/` and `dev/` are under `root`.
+    pub fn under(root: &Path) -> Self {
+        Self::new(root.to_owned(), Readings::local(root))
+    }
+
+    pub fn has_infiniband(&self) -> bool {
+        self.readings.devices.keys().any(|node| node.starts_with("dev/infiniband/"))
     }
 
     /// Whether there are GPUs whose device nodes this process cannot see, as in a CI container.

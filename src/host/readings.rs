@@ -5,7 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::engine::{Bind, ContainerSpec, Engine};
+use super::network::{self, Interface};
+use crate::engine::{Bind, ContainerSpec, Engine, Network};
 use crate::error::{Context, Result};
 
 pub const TOPOLOGY: &str = "sys/class/kfd/kfd/topology/nodes";
@@ -14,6 +15,8 @@ pub const DRIVER: &str = "sys/module/amdgpu/version";
 pub const COMMAND_LINE: &str = "proc/cmdline";
 pub const NUMA_BALANCING: &str = "proc/sys/kernel/numa_balancing";
 const SETTINGS: [&str; 4] = [KERNEL, DRIVER, COMMAND_LINE, NUMA_BALANCING];
+const ROUTES: &str = "proc/net/route";
+const ADDRESSES: &str = "proc/net/fib_trie";
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceNode {
@@ -23,12 +26,14 @@ pub struct DeviceNode {
 }
 
 /// Paths are relative to the host's root.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Readings {
     pub files: BTreeMap<String, String>,
     pub devices: BTreeMap<String, DeviceNode>,
     /// Whether the topology has a node that could not be read.
     pub has_hidden_node: bool,
+    /// `ROCR_VISIBLE_DEVICES`, as Slurm set it there.
+    pub visible: Option<String>,
 }
 
 impl Readings {
@@ -54,15 +59,21 @@ impl Readings {
         let devices = ["dev/kfd".to_owned()].into_iter().chain(list("dev/dri")).chain(list("dev/infiniband"));
         let files: BTreeMap<_, _> = files.filter_map(read).collect();
         let has_hidden_node = nodes.iter().any(|node| !files.contains_key(&format!("{node}/properties")));
-        Self { files, devices: devices.filter_map(stat).collect(), has_hidden_node }
+        Self { files, devices: devices.filter_map(stat).collect(), has_hidden_node, visible: None }
     }
 
-    /// `image` is any image with bash.
-    pub fn through(engine: &Engine, image: &str) -> Result<Self> {
-        let script = ["bash", "-c", include_str!("probe.sh"), "probe.sh", TOPOLOGY];
+    /// A command whose output is for [`Self::parse`], where the host's `dev/` is under `root`.
+    pub fn probe(root: &str) -> Vec<String> {
+        let script = ["bash", "-c", include_str!("probe.sh"), "probe.sh", root, TOPOLOGY, ROUTES, ADDRESSES];
+        script.into_iter().chain(SETTINGS).map(String::from).collect()
+    }
+
+    /// `image` is any image with bash. The host's interfaces are seen only from its own `network`.
+    pub fn through(engine: &Engine, image: &str, network: Network) -> Result<Self> {
         let spec = ContainerSpec {
             image: image.to_owned(),
-            argv: script.into_iter().chain(SETTINGS).map(String::from).collect(),
+            argv: Self::probe("/host"),
+            network,
             binds: vec![Bind { source: "/dev".into(), target: "/host/dev".into(), read_only: true }],
             user: Some("65534:65534".to_owned()),
             // KFD shows a GPU's topology only to those whom the cgroup lets at its render node.
@@ -72,7 +83,12 @@ impl Readings {
         Ok(Self::parse(&engine.create(&spec)?.output().context("looking at the engine's host")?))
     }
 
-    fn parse(output: &str) -> Self {
+    pub fn interfaces(&self) -> Vec<Interface> {
+        let text = |path| self.files.get(path).map_or("", String::as_str);
+        network::interfaces(text(ROUTES), text(ADDRESSES))
+    }
+
+    pub fn parse(output: &str) -> Self {
         let mut readings = Self::default();
         for line in output.lines() {
             match line.split(' ').collect::<Vec<_>>()[..] {
@@ -87,6 +103,7 @@ impl Readings {
                         readings.devices.insert(path.into(), DeviceNode { uid, gid, mode });
                     }
                 }
+                ["visible", list] => readings.visible = Some(list.to_owned()),
                 _ => {}
             }
         }

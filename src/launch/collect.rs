@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::engine::Container;
+use super::cluster::Enclosure;
 use crate::error::{Error, Result};
 use crate::oci::EntryPath;
 use crate::oci::tar::{self, Node};
 
 /// Copies the file or folder at `pattern`, or what it matches as a glob, into `folder`.
 /// A folder's contents land in `folder` itself if `flat`. Returns the files written.
-pub fn collect(container: &Container, pattern: &str, folder: &Path, flat: bool) -> Result<Vec<PathBuf>> {
+pub fn collect(container: &dyn Enclosure, pattern: &str, folder: &Path, flat: bool) -> Result<Vec<PathBuf>> {
     let pattern = pattern.trim_end_matches('/');
     let (root, glob) = match pattern.find(['*', '?', '[', '{']) {
         Some(at) => {
@@ -22,7 +22,7 @@ pub fn collect(container: &Container, pattern: &str, folder: &Path, flat: bool) 
     };
     let mut written = Vec::new();
     let mut copy = |from: &str, to: &Path| {
-        tar::read(container.download(from), |path, entry, content| {
+        tar::read(container.archive(from)?, |path, entry, content| {
             let matches = |glob: &globset::GlobMatcher| {
                 path.ancestors().chain([path.clone()]).any(|path| glob.is_match(path.as_path()))
             };

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-use crate::engine::{Container, ContainerSpec, Output};
+use crate::engine::{Container, ContainerSpec};
 use crate::error::Result;
+use crate::rt::stream::body_of;
+use crate::rt::streamed::{Output, Sink};
 
 /// Gives `spec` this process's input, and a terminal if this process has one.
 pub fn attach(mut spec: ContainerSpec) -> ContainerSpec {
@@ -19,17 +21,16 @@ pub fn attach(mut spec: ContainerSpec) -> ContainerSpec {
 }
 
 /// Runs the container, and returns its status, or `None` if `timeout` ran out.
-pub fn run(container: &Container, tty: bool, timeout: Option<Duration>) -> Result<Option<i64>> {
+pub fn run(
+    container: &Container,
+    tty: bool,
+    timeout: Option<Duration>,
+    sink: Sink<'_>,
+) -> Result<Option<i64>> {
     let _raw = tty.then(RawMode::enter).transpose()?;
     let mut running = container.start()?;
-    running.feed(io::stdin());
+    running.feed(body_of(io::stdin()))?;
     let (started, mut size) = (Instant::now(), None);
-    let mut relay = |stream, bytes: &[u8]| {
-        let out: &mut dyn Write =
-            if stream == Output::Stderr { &mut io::stderr() } else { &mut io::stdout() };
-        out.write_all(bytes).and_then(|()| out.flush())?;
-        Ok(())
-    };
     while timeout.is_none_or(|timeout| started.elapsed() < timeout) {
         let now =
             tcgetwinsize(io::stdout()).ok().filter(|_| tty).map(|window| (window.ws_row, window.ws_col));
@@ -37,11 +38,17 @@ pub fn run(container: &Container, tty: bool, timeout: Option<Duration>) -> Resul
             running.resize(rows, columns);
             size = now;
         }
-        if running.follow(Some(Instant::now() + Duration::from_millis(200)), &mut relay)? {
+        if running.follow(Some(Instant::now() + Duration::from_millis(200)), &mut *sink)? {
             return running.status().map(Some);
         }
     }
     Ok(None)
+}
+
+/// Writes to the stream of this process that has the same name.
+pub fn relay(stream: Output, bytes: &[u8]) -> Result<()> {
+    let out: &mut dyn Write = if stream == Output::Stderr { &mut io::stderr() } else { &mut io::stdout() };
+    Ok(out.write_all(bytes).and_then(|()| out.flush())?)
 }
 
 /// Every key, Ctrl-C included, goes to the container's terminal until this is dropped.

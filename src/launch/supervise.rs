@@ -14,6 +14,16 @@ pub struct Limits {
     pub kill_after: Duration,
 }
 
+impl Limits {
+    pub(super) fn deadline(self) -> Option<Instant> {
+        after(self.timeout).filter(|_| !self.timeout.is_zero())
+    }
+}
+
+pub(super) fn after(time: Duration) -> Option<Instant> {
+    Instant::now().checked_add(time)
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Ending {
     pub status: i64,
@@ -23,6 +33,12 @@ pub struct Ending {
     pub killed: bool,
     /// The processes at the time limit, as `ps` lists them.
     pub processes: Vec<String>,
+    /// The hosts of a cluster where the memory ran out.
+    pub starved: Vec<String>,
+    /// What befell a cluster's hosts. With any of these, `status` says nothing.
+    pub troubles: Vec<String>,
+    /// The ranks that mpirun started on each host of a cluster.
+    pub roll_call: Vec<Vec<u32>>,
 }
 
 pub fn supervise(
@@ -32,13 +48,11 @@ pub fn supervise(
 ) -> Result<Ending> {
     let mut ending = Ending::default();
     let mut running = container.start()?;
-    let after = |time: Duration| Instant::now().checked_add(time);
-    let deadline = after(limits.timeout).filter(|_| !limits.timeout.is_zero());
-    if !running.follow(deadline, |_, bytes| output(bytes))? {
+    if !running.follow(limits.deadline(), |_, bytes| output(bytes))? {
         ending.timed_out = Some(limits.timeout);
         // Evidence first: the ranks are gone a moment after the signal.
         ending.processes =
-            running.processes().unwrap_or_else(|error| vec![format!("no list of processes: {error}")]);
+            container.processes().unwrap_or_else(|error| vec![format!("no list of processes: {error}")]);
         running.signal("SIGTERM");
         if !running.follow(after(limits.kill_after), |_, bytes| output(bytes))? {
             ending.killed = true;

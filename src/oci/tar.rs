@@ -166,6 +166,12 @@ impl<R: Read> Read for Rationed<'_, R> {
     }
 }
 
+/// Whether a stream starts as a tar archive of this century does.
+pub fn has_magic(mut stream: impl Read) -> bool {
+    let mut block = [0; BLOCK as usize];
+    stream.read_exact(&mut block).is_ok() && &block[257..262] == b"ustar"
+}
+
 /// Visits each entry of any tar archive but its root, in the archive's order.
 pub fn read(
     archive: impl Read,

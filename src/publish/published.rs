@@ -5,8 +5,9 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::STACK;
+use crate::build::load::layers_held;
 use crate::build::stack::{self, Stack};
-use crate::build::{Image, Layers, Session};
+use crate::build::{Destination, Image, Layers, Session};
 use crate::error::{Context, Error, Result};
 use crate::oci::image::{ImageConfig, Manifest, described};
 use crate::oci::registry::{Access, Reference, Repository};
@@ -121,13 +122,9 @@ impl<'a> Published<'a> {
         Some(format!("{}/{}@{}", reference.registry(), reference.repository(), self.manifest_digest))
     }
 
-    /// Puts the image on the engine, fetching only the layers that neither that nor the store has.
-    pub fn image(&self) -> Result<Image> {
-        let task = self.session.events.task("image");
-        let loaded = self.session.load(&self.config, self, &task).inspect_err(|_| task.failed())?;
-        let image = self.session.name(&loaded, self.config.clone(), self.stack.clone())?;
-        task.done(&image.tag);
-        Ok(image)
+    /// Puts the image on the engine or `elsewhere`, fetching only the layers that neither that nor the store has.
+    pub fn image(&self, elsewhere: Option<&dyn Destination>) -> Result<Image> {
+        self.session.deliver(self.config.clone(), self.stack.clone(), self, elsewhere)
     }
 }
 
@@ -159,6 +156,6 @@ impl Layers for Published<'_> {
 
     /// The engine may have the base under any name.
     fn held(&self) -> Result<usize> {
-        self.session.layers_held(&self.config, None)
+        layers_held(self.session.engine()?, &self.config, None)
     }
 }

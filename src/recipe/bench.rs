@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::scope::{Scope, boolean, number};
-use super::values::{OneOr, entries};
+use super::values::{List, OneOr, entries};
 use super::{Name, written};
 use crate::error::{Result, suggest};
 use crate::text::{parse_duration, parse_size};
@@ -20,6 +20,11 @@ pub struct Bench {
 }
 
 impl Bench {
+    /// Each suite's, and the section's own.
+    pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
+        self.suites.iter().map(|suite| &suite.settings).chain([&self.defaults])
+    }
+
     /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
     pub fn pass_nothing_through(&mut self) {
         for settings in self.suites.iter_mut().map(|suite| &mut suite.settings).chain([&mut self.defaults]) {
@@ -98,12 +103,19 @@ pub enum Program {
     Command(Vec<String>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Launcher {
     Mpirun,
     None,
+    /// An argv with [`LAUNCHER_FIELDS`] in it, which the command follows.
+    #[value(skip)]
+    Other(Vec<String>),
 }
+
+/// What is filled in where a launcher's argv has one of these in braces.
+pub const LAUNCHER_FIELDS: [&str; 8] =
+    ["RANKS", "RANKS_PER_HOST", "HOSTS", "HOST_SLOTS", "HOST_COUNT", "HOST_INDEX", "FIRST_HOST", "AGENT"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -221,7 +233,7 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Re
         args: scope.words(&written.args)?.unwrap_or_default(),
         mpi_args: scope.words(&written.mpi_args)?,
         wrap: scope.words(&written.wrap)?,
-        launcher: scope.maybe(&written.launcher, choice)?,
+        launcher: launcher(scope, &written.launcher)?,
         ranks: scope.maybe(&written.ranks, ranks)?,
         timeout: scope.maybe(&written.timeout, parse_duration)?,
         kill_after: scope.maybe(&written.kill_after, parse_duration)?,
@@ -237,6 +249,29 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Re
         devices: written.devices.as_ref().map(|_| scope.each(&written.devices, absolute)).transpose()?,
         memory: scope.maybe(&written.memory, parse_size)?,
     })
+}
+
+fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher>> {
+    let (Some(argv), Some(first)) = (scope.words(written)?, written.iter().flat_map(List::items).next())
+    else {
+        return Ok(None);
+    };
+    if argv.len() < 2 {
+        return scope.read(first, choice).map(Some);
+    }
+    // `${NAME}` is a shell's.
+    let fields = argv.iter().flat_map(|word| word.split('{').zip(word.split('{').skip(1)));
+    let mut fields = fields
+        .filter(|(before, _)| !before.ends_with('$'))
+        .filter_map(|(_, rest)| Some(rest.split_once('}')?.0));
+    let is_field = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    match fields.find(|name| is_field(name) && !LAUNCHER_FIELDS.contains(name)) {
+        Some(name) => Err(scope
+            .site(first)
+            .error(format!("a launcher has no {{{name}}}"))
+            .help(suggest(name, LAUNCHER_FIELDS))),
+        None => Ok(Some(Launcher::Other(argv))),
+    }
 }
 
 fn expect(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -> Result<Expect> {

@@ -146,8 +146,8 @@ pub struct Bench {
     pub mpi_args: Option<List>,
     /// A profiler to run each rank under. `{RANKDIR}` is a folder for that rank's files.
     pub wrap: Option<List>,
-    /// `mpirun` or `none`.
-    pub launcher: Option<Text>,
+    /// `mpirun`, `none`, or another launcher's argv, with fields such as `{RANKS}` and `{HOSTS}`.
+    pub launcher: Option<List>,
     pub ranks: Option<Text>,
     /// Such as 600s or 10m.
     pub timeout: Option<Text>,
@@ -156,7 +156,7 @@ pub struct Bench {
     pub env: Option<Map<Text>>,
     /// Added under `--debug`. `{LOGDIR}` is a folder that comes back with the logs.
     pub debug_env: Option<Map<Text>>,
-    /// The GPUs needed. By default, what an rccl-tests run takes, else 0.
+    /// The GPUs needed on each host. By default, what an rccl-tests run takes, else 0.
     pub gpus: Option<Text>,
     /// With too few GPUs, skip the suite instead of failing.
     pub optional: Option<Text>,

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::portable::Portable;
 use super::{EDITS, FORMAT, LOCK, MANIFEST, Manifest, RECIPE};
-use crate::build::{Builder, Image, Layers, Options, Session};
+use crate::build::load::layers_held;
+use crate::build::{Builder, Destination, Image, Layers, Options, Session};
 use crate::error::{Context, Error, Result};
 use crate::oci::compress::decompress;
 use crate::oci::registry::{self, Access};
@@ -126,7 +127,7 @@ impl<'a> Bundle<'a> {
     }
 
     /// The recorded image, if the engine, the store or a registry that it was published to has it.
-    pub fn find_image(&self, access: &Access) -> Result<Option<Image>> {
+    pub fn find_image(&self, access: &Access, elsewhere: Option<&dyn Destination>) -> Result<Option<Image>> {
         let (session, Some(config), Some(recorded)) =
             (self.session, &self.manifest.config, &self.report.image)
         else {
@@ -134,12 +135,15 @@ impl<'a> Bundle<'a> {
         };
         // The recorded checks passed in this very image, so they need not run again.
         if config.digest()? == recorded.config_digest {
-            let layers = Local { session, held: session.layers_held(config, None)? };
-            if config.diff_ids.iter().skip(layers.held).all(|diff_id| session.store.blob(diff_id).is_some()) {
-                match session.load(config, &layers, &session.events.task("image")) {
-                    Ok(loaded) => {
-                        return session.name(&loaded, config.clone(), recorded.stack.clone()).map(Some);
-                    }
+            let held = if elsewhere.is_some() { 0 } else { layers_held(session.engine()?, config, None)? };
+            if config.diff_ids.iter().skip(held).all(|diff_id| session.store.blob(diff_id).is_some()) {
+                match session.deliver(
+                    config.clone(),
+                    recorded.stack.clone(),
+                    &Local { session, held },
+                    elsewhere,
+                ) {
+                    Ok(image) => return Ok(Some(image)),
                     Err(_) => crate::rt::check_interrupt()?,
                 }
             }
@@ -147,9 +151,9 @@ impl<'a> Bundle<'a> {
         for reference in &self.manifest.published {
             let published = registry::parse(reference)
                 .and_then(|reference| Published::from_registry(session, &reference, access));
-            match published
-                .and_then(|published| (published.config == *config).then(|| published.image()).transpose())
-            {
+            match published.and_then(|published| {
+                (published.config == *config).then(|| published.image(elsewhere)).transpose()
+            }) {
                 Ok(None) => {}
                 Err(error) if !error.is_interrupt() => session.events.warn(error),
                 found => return found,

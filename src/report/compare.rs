@@ -106,18 +106,21 @@ impl Sample {
         }
     }
 
-    /// The rule of AMD's cluster validation suite: the median falls by more than a threshold for the
-    /// size, and the quartiles do not overlap. Here the threshold must separate the quartiles
-    /// themselves, which on a quiet machine is the same thing.
-    fn is_slower_than(&self, other: &Self, size: u64) -> bool {
+    /// How close the upper quartile comes to the best repeat: 1 on a quiet machine.
+    fn steadiness(&self) -> Option<f64> {
+        Some(quantile(&self.speeds, 0.75)? / self.speeds.last()?)
+    }
+
+    /// Noise only ever slows a run, and can slow most repeats of one, so the fast ends are compared.
+    /// The thresholds are those of AMD's cluster validation suite.
+    fn is_slower_than(&self, other: &Self, size: u64, steadiness: f64) -> bool {
         let threshold = match size {
             ..=0x10_0000 => 0.125,
             0x10_0001..=0x400_0000 => 0.061,
             _ => 0.03,
         };
-        quantile(&self.speeds, 0.75)
-            .zip(quantile(&other.speeds, 0.25))
-            .is_some_and(|(upper, lower)| upper < lower * (1.0 - threshold))
+        let ends = self.speeds.last().zip(quantile(&other.speeds, 0.75));
+        ends.is_some_and(|(best, usual)| *best < usual * (1.0 - threshold) * steadiness)
     }
 }
 
@@ -143,7 +146,7 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
     Comparison {
         conclusion,
         stack: stack.unwrap_or_default(),
-        host: differences::hosts(&a.host, &b.host),
+        host: differences::clusters(a, b),
         setup,
         benches,
     }
@@ -204,16 +207,19 @@ fn bench(name: &str, a: &[&Run], b: &[&Run]) -> Vec<BenchChange> {
 }
 
 fn conclude(name: String, samples: Vec<(u64, Sample, Sample)>) -> BenchChange {
+    // A few repeats say little of one size's noise, so it is taken from all sizes, once for each side.
+    let each = sorted(samples.iter().flat_map(|(_, a, b)| [a.steadiness(), b.steadiness()]).flatten());
+    let steadiness = quantile(&each, 0.5).unwrap_or(1.0).powi(2);
     let alone = |(size, a, b): &(u64, Sample, Sample)| match () {
         () if a.samples.min(b.samples) < MIN_SAMPLES => Conclusion::Inconclusive,
-        () if b.is_slower_than(a, *size) => Conclusion::Regression,
-        () if a.is_slower_than(b, *size) => Conclusion::Improvement,
+        () if b.is_slower_than(a, *size, steadiness) => Conclusion::Regression,
+        () if a.is_slower_than(b, *size, steadiness) => Conclusion::Improvement,
         () => Conclusion::Unchanged,
     };
     let alone: Vec<Conclusion> = samples.iter().map(alone).collect();
     let mut sizes = Vec::new();
     for (at, (size, a, b)) in samples.into_iter().enumerate() {
-        // The rule's third part: an adjacent size agrees.
+        // As in AMD's rule, an adjacent size must agree.
         let neighbour_agrees =
             [at.wrapping_sub(1), at + 1].iter().any(|other| alone.get(*other) == Some(&alone[at]));
         let conclusion = match alone[at] {
@@ -298,7 +304,7 @@ mod tests {
     }
 
     #[test]
-    fn a_regression_needs_all_three_conditions() {
+    fn a_regression_is_past_the_threshold_at_two_adjacent_sizes() {
         let (steady, slow, slightly_slow, noisy): (&[f64], &[f64], &[f64], &[f64]) = (
             &[100.0, 100.1, 99.9],
             &[200.0, 201.0, 199.0],
@@ -312,6 +318,23 @@ mod tests {
         // 9% is under the threshold up to 1 MiB, and over it above.
         assert_eq!(conclusion(&[(steady, slightly_slow); 2]), Conclusion::Unchanged);
         assert_eq!(conclusion(&[(steady, slightly_slow); 3]), Conclusion::Regression);
+    }
+
+    #[test]
+    fn a_machine_with_two_speeds_neither_fakes_nor_hides_one() {
+        let (fast, mostly_slow, doubled): (&[f64], &[f64], &[f64]) = (
+            &[100.0, 103.0, 105.0, 108.0, 110.0],
+            &[104.0, 210.0, 215.0, 220.0, 230.0],
+            &[200.0, 205.0, 210.0, 420.0, 440.0],
+        );
+        assert_eq!(conclusion(&[(fast, mostly_slow); 4]), Conclusion::Unchanged);
+        assert_eq!(
+            conclusion(&[(&[100.0, 104.0, 210.0, 215.0, 220.0][..], doubled); 4]),
+            Conclusion::Regression
+        );
+        let scattered: (&[f64], &[f64]) =
+            (&[100.0, 115.0, 130.0, 145.0, 160.0], &[140.0, 160.0, 180.0, 200.0, 220.0]);
+        assert_eq!(conclusion(&[scattered; 4]), Conclusion::Unchanged);
     }
 
     #[test]

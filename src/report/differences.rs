@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
+use super::Report;
 use crate::bench::Run;
 use crate::build::stack::Stack;
 use crate::host::{Facts, describe};
@@ -25,6 +26,12 @@ pub fn hosts(a: &Facts, b: &Facts) -> Vec<String> {
         changed("NUMA balancing", switch(a.numa_balancing), switch(b.numa_balancing)),
     ];
     differences.into_iter().flatten().collect()
+}
+
+/// That of their first hosts, and in their number.
+pub fn clusters(a: &Report, b: &Report) -> Vec<String> {
+    let number = changed("hosts", a.hosts.len().max(1), b.hosts.len().max(1));
+    number.into_iter().chain(hosts(&a.host, &b.host)).collect()
 }
 
 pub fn stacks(a: &Stack, b: &Stack) -> Vec<String> {

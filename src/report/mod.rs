@@ -33,7 +33,11 @@ pub struct Report {
     pub started: String,
     /// Absent if the run ended before there was an image.
     pub image: Option<ImageInfo>,
+    /// Of a cluster, the first.
     pub host: Facts,
+    /// The names of a cluster's hosts.
+    #[serde(default)]
+    pub hosts: Vec<String>,
     pub runs: Vec<Run>,
     /// What ended the run before its last bench.
     pub error: Option<String>,
@@ -61,6 +65,7 @@ impl Report {
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             image: None,
             host: Facts::default(),
+            hosts: Vec::new(),
             runs: Vec::new(),
             error: None,
         }

@@ -5,6 +5,7 @@ use console::{Alignment, Style, measure_text_width, pad_str};
 use super::Report;
 use crate::bench::trace::Total;
 use crate::bench::{Judgement, Run, Verdict};
+use crate::launch::placement::Seat;
 use crate::text::{duration, printable, size};
 
 /// Pads cells into columns. Those in `right` are aligned to the right.
@@ -28,6 +29,14 @@ pub fn align(rows: &[Vec<String>], right: std::ops::Range<usize>) -> String {
 
 pub fn cells<const N: usize>(texts: [&str; N]) -> Vec<String> {
     texts.map(|text| printable(text).into_owned()).into()
+}
+
+pub fn placement(seats: &[Seat]) -> String {
+    let row = |Seat { host, rank, gpus }: &Seat| {
+        let gpus = Vec::from_iter(gpus.iter().map(ToString::to_string)).join(",");
+        cells([host, &rank.to_string(), if gpus.is_empty() { "none" } else { &gpus }])
+    };
+    align(&Vec::from_iter([cells(["host", "rank", "GPUs"])].into_iter().chain(seats.iter().map(row))), 1..2)
 }
 
 pub fn figure(value: Option<f64>) -> String {

@@ -3,6 +3,7 @@
 
 pub mod process;
 pub mod stream;
+pub mod streamed;
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -80,6 +81,11 @@ pub fn wait<F: Future>(future: F) -> Result<F::Output> {
 /// Waits for `future` through any interrupt: for clean-up, and for what must not be half done.
 pub fn finish<F: Future>(future: F) -> Result<F::Output> {
     Ok(runtime()?.block_on(future))
+}
+
+/// Waits for `future` through any interrupt, but no longer than `patience`.
+pub fn finish_within<F: Future>(patience: Duration, future: F) -> Result<Option<F::Output>> {
+    finish(async { tokio::time::timeout(patience, future).await.ok() })
 }
 
 pub fn sleep(time: Duration) -> Result<()> {

@@ -83,6 +83,13 @@ pub fn send<T>(
     })
 }
 
+/// What `source` gives, read on a thread that ends with it or with this process.
+pub fn body_of(mut source: impl Read + Send + 'static) -> Body {
+    let (sender, mut receiver) = mpsc::channel(4);
+    std::thread::spawn(move || io::copy(&mut source, &mut Sender(sender)));
+    futures_util::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+}
+
 /// Fails a download that goes silent for two minutes, which would otherwise hang for ever.
 pub fn unless_stalled(body: Body) -> Body {
     futures_util::stream::unfold(body, |mut body| async {

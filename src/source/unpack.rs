@@ -12,9 +12,7 @@ use crate::store::Store;
 
 /// Whether the file is a tar archive, by its first block or else by what it calls itself.
 fn is_archive(store: &Store, blob: &Blob, name: &str) -> Result<bool> {
-    let mut block = [0; 512];
-    let has_magic =
-        decompress(store.read_blob(blob)?)?.read_exact(&mut block).is_ok() && &block[257..262] == b"ustar";
+    let has_magic = tar::has_magic(decompress(store.read_blob(blob)?)?);
     let endings = [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst"];
     Ok(has_magic || endings.iter().any(|ending| name.ends_with(ending)))
 }

@@ -41,13 +41,19 @@ impl Store {
 
     /// Stores a layer that may be compressed, provided that it is the one expected.
     pub fn put_layer(&self, packed: impl Read, diff_id: &Digest) -> Result<Blob> {
-        let copy = |out: &mut dyn Write| Ok(io::copy(&mut decompress(packed)?, out).map(drop)?);
-        self.put_blob_if(copy, |blob| match blob.digest == *diff_id {
-            true => Ok(()),
-            false => Err(Error::environment(format!(
-                "the layer is corrupt: it unpacks to {}, not {diff_id}",
-                blob.digest
-            ))),
+        self.put_if_layer(packed, &[*diff_id])?.map_err(|other| {
+            Error::environment(format!("the layer is corrupt: it unpacks to {other}, not {diff_id}"))
         })
+    }
+
+    /// Stores a file that may be compressed if it is one of `diff_ids`, or says what else it is.
+    pub fn put_if_layer(&self, packed: impl Read, diff_ids: &[Digest]) -> Result<Result<Blob, Digest>> {
+        let mut other = None;
+        let copy = |out: &mut dyn Write| Ok(io::copy(&mut decompress(packed)?, out).map(drop)?);
+        let stored = self.put_blob_if(copy, |blob| {
+            other = Some(blob.digest).filter(|digest| !diff_ids.contains(digest));
+            other.map_or(Ok(()), |_| Err(Error::environment("not a layer")))
+        });
+        other.map_or(stored.map(Ok), |other| Ok(Err(other)))
     }
 }

@@ -124,7 +124,7 @@ mod tests {
                     end: (!text.ends_with('+')).then_some(2),
                 }
             };
-            RankTrace { totals: Vec::new(), calls: calls.iter().zip(1..).map(call).collect() }
+            RankTrace { ranks: 0, totals: Vec::new(), calls: calls.iter().zip(1..).map(call).collect() }
         };
         blame(&(0..).zip(ranks.iter().map(|calls| trace(calls))).collect(), ranks.len() as u32)
     }

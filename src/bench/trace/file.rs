@@ -17,7 +17,7 @@ fn words<const N: usize>(bytes: &[u8]) -> Option<[u64; N]> {
 }
 
 pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
-    let [rank, _ranks, slots, written] = words(bytes.strip_prefix(b"RSTRACE1")?)?;
+    let [rank, ranks, slots, written] = words(bytes.strip_prefix(b"RSTRACE1")?)?;
     let rank = u32::try_from(rank).ok()?;
     let (totals, ring) = bytes.get(HEADER..SIZE)?.split_at(SLOTS * ITEM);
     let total = |item: &[u8]| {
@@ -43,5 +43,5 @@ pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
         })
     };
     let calls = (written.saturating_sub(EVENTS as u64)..written).filter_map(call).collect();
-    Some((rank, RankTrace { totals, calls }))
+    Some((rank, RankTrace { ranks, totals, calls }))
 }

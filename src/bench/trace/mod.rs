@@ -42,6 +42,8 @@ pub struct Call {
 
 #[derive(Debug, Default)]
 pub struct RankTrace {
+    /// The size of the job that it took itself to be in, or 0 if it never learned that.
+    pub ranks: u64,
     pub totals: Vec<Total>,
     /// The latest, oldest first.
     calls: Vec<Call>,

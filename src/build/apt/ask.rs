@@ -4,12 +4,13 @@ use bstr::ByteSlice;
 
 use crate::build::container::{CONTROL, proxy_env};
 use crate::build::{Builder, bootstrap, needs_network};
-use crate::engine::{ContainerSpec, Network, Output, Volume};
+use crate::engine::{ContainerSpec, Network, Volume};
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::oci::Digest;
 use crate::plan::StepId;
 use crate::recipe::{Base, Repository};
+use crate::rt::streamed::Output;
 use crate::source::pin_download;
 use crate::text::{Lines, Tail, without_credentials};
 

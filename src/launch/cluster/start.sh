@@ -1,0 +1,10 @@
+#!/bin/bash
+# Runs a command where hold.sh can signal it.
+pid_file=${0%/*}/$$.pid
+(
+  echo $BASHPID >"$pid_file"
+  exec "$@"
+)
+status=$?
+rm -f "$pid_file"
+exit $status

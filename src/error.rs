@@ -19,6 +19,8 @@ pub enum Kind {
     Environment,
     /// A server or a container has no such file.
     Missing,
+    /// A disk is full, whatever was being read at the time.
+    Full,
     /// A blob in the store was damaged and has been dropped, so another try can succeed.
     Corrupt,
     /// Nothing ran, or no conclusion can be drawn.
@@ -109,10 +111,10 @@ impl Error {
         Self { site: Some(site.clone()), ..self }
     }
 
-    /// Blames someone else. An interrupt or a damaged blob stays what it is.
+    /// Blames someone else. An interrupt, a damaged blob or a full disk stays what it is.
     pub fn blame(self, kind: Kind) -> Self {
         match self.kind {
-            Kind::Interrupted | Kind::Corrupt => self,
+            Kind::Interrupted | Kind::Corrupt | Kind::Full => self,
             _ => Self { kind, ..self },
         }
     }
@@ -134,9 +136,9 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         let converted = Self::caused_by(&error);
         match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                converted.help("free some space (`rocstack gc` trims the store) and run it again")
-            }
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => converted
+                .blame(Kind::Full)
+                .help("free some space (`rocstack gc` trims the store) and run it again"),
             _ => converted,
         }
     }

@@ -90,7 +90,7 @@ impl Builder<'_> {
                     self.pins.get_or(&ask, &["base"], || self.pin_image(name, &task)).map(Pin::Image)
                 }
                 recipe::Base::Rootfs(path) => {
-                    let (_, tree) = scan::tree(&self.session.store, path, &[], scan::Keep::Files)?;
+                    let tree = scan::Scan::new(path, &[], scan::Keep::Files)?.tree(&self.session.store)?;
                     let blob = tree.0.values().find_map(crate::source::tree::Leaf::blob);
                     Ok(Pin::Rootfs(
                         path.clone(),

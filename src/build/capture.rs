@@ -7,7 +7,7 @@ use super::container::CONTROL;
 use crate::engine::{Change, Container};
 use crate::error::{Error, Result};
 use crate::event::Task;
-use crate::oci::spool::{Sealed, Spool};
+use crate::oci::spool::{InOrder, Sealed, Spool};
 use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath};
 use crate::recipe::Prefix;
@@ -22,14 +22,43 @@ pub fn nothing(store: &Store, prefix: Option<&Prefix>) -> Result<Blob> {
     store.put_blob(|out| spool.seal()?.write(out))
 }
 
+/// Docker hands a folder over in the layer's own order. What comes otherwise is asked for again, and sorted.
 pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task) -> Result<Blob> {
-    let (mut spool, above) = (Spool::new(store.scratch_file()?), prefix.path().parent());
-    tar::read(task.meter(container.download(&prefix.to_string())), |path, mut entry, content| {
-        if let Node::HardLink(target) = &mut entry.node {
-            *target = above.join(target);
-        }
-        add(&mut spool, above.join(&path), entry, content)
-    })?;
+    let read = |visit: &mut dyn FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>| {
+        let folders = Vec::from_iter(prefix.path().ancestors());
+        folders.into_iter().rev().try_for_each(|folder| visit(folder, Entry::dir(), &mut io::empty()))?;
+        let mut start = None;
+        tar::read_with_root(
+            task.meter(container.download(&prefix.to_string())),
+            |path, mut entry, content| {
+                // Docker starts each name with the folder's own. Podman does not, for a volume.
+                let start = start.get_or_insert_with(|| {
+                    if path.is_root() { prefix.path().clone() } else { prefix.path().parent() }
+                });
+                if let Node::HardLink(target) = &mut entry.node {
+                    *target = start.join(target);
+                }
+                match start.join(&path) {
+                    path if path.is_within(prefix.path().as_path()) => visit(allowed(path)?, entry, content),
+                    path => Err(Error::environment(format!("the engine gave /{path} as a part of {prefix}"))),
+                }
+            },
+        )
+    };
+    let mut is_in_order = true;
+    let streamed = store.put_blob(|out| {
+        let mut layer = InOrder::new(out);
+        read(&mut |path, entry, content| {
+            is_in_order = layer.add(path, entry, content)?;
+            is_in_order.then_some(()).ok_or_else(|| Error::environment("the entries are out of order"))
+        })?;
+        layer.finish()
+    });
+    if is_in_order {
+        return streamed;
+    }
+    let mut spool = Spool::new(store.scratch_file()?);
+    read(&mut |path, entry, content| spool.add(path, entry, content))?;
     store.put_blob(|out| spool.seal()?.write(out))
 }
 
@@ -59,7 +88,7 @@ pub fn system(store: &Store, container: &Container, task: &Task) -> Result<Blob>
         let is_touched =
             ["etc", "run", "sbin", "usr", "usr/sbin"].map(str::as_bytes).contains(&path.as_bytes());
         if written.contains(&path) && !is_touched {
-            add(&mut spool, path, entry, content)
+            spool.add(allowed(path)?, entry, content)
         } else {
             written.remove(&path);
             Ok(())
@@ -105,13 +134,13 @@ pub fn root_file_system(
     if sealed.items.is_empty() { Err(Error::input("it is empty")) } else { Ok(sealed) }
 }
 
-fn add(spool: &mut Spool, path: EntryPath, entry: Entry, content: impl Read) -> Result<()> {
+fn allowed(path: EntryPath) -> Result<EntryPath> {
     if path.name().starts_with(WHITEOUT) {
         return Err(Error::build(format!(
             "/{path} cannot be in an image, where a name that starts with .wh. means a deletion"
         )));
     }
-    spool.add(path, entry, content)
+    Ok(path)
 }
 
 /// Mount points, and files that an engine puts in every container.

@@ -22,23 +22,35 @@ impl Record for Passed {
     const KIND: &'static str = "checks";
 }
 
+fn key(image: &Digest, command: &str) -> Digest {
+    Digest::of(format!("{image} {command}"))
+}
+
 impl Builder<'_> {
-    /// Runs each check that has not yet passed in an image with this config digest.
-    pub(super) fn check(&self, image: &str, digest: &Digest, task: &Task) -> Result<()> {
-        let store = &self.session.store;
-        let key = |command: &str| Digest::of(format!("{digest} {command}"));
+    /// The checks that have not yet passed in an image with this config digest, each after its layer's name.
+    pub(super) fn pending_checks(&self, digest: &Digest) -> Vec<(&str, &str)> {
         let steps = self.plan.image.iter().map(|id| &self.plan.steps[*id]);
-        let checks = steps.flat_map(|step| step.layer.check.iter().map(move |command| (&step.name, command)));
-        let pending: Vec<_> =
-            checks.filter(|(_, command)| store.get::<Passed>(&key(command)).is_none()).collect();
-        if !pending.is_empty() {
-            task.phase(format_args!("running {}", count(pending.len(), "check")));
-        }
-        let check = |(layer, command): &(&String, &String)| {
+        let checks =
+            steps.flat_map(|step| step.layer.check.iter().map(move |command| (&*step.name, &**command)));
+        checks
+            .filter(|(_, command)| self.session.store.get::<Passed>(&key(digest, command)).is_none())
+            .collect()
+    }
+
+    pub(super) fn check(
+        &self,
+        image: &str,
+        digest: &Digest,
+        pending: &[(&str, &str)],
+        task: &Task,
+    ) -> Result<()> {
+        task.phase(format_args!("running {}", count(pending.len(), "check")));
+        let check = |(layer, command): &(&str, &str)| {
             self.run_check(image, layer, command, true)?;
-            store.put(&key(command), &Passed {})
+            self.session.store.put(&key(digest, command), &Passed {})
         };
-        rt::parallel(&pending, self.session.jobs, check).map(drop)
+        // Most checks spend their time waiting for a container.
+        rt::parallel(pending, 2 * self.session.jobs, check).map(drop)
     }
 
     fn run_check(&self, image: &str, layer: &str, command: &str, pipefail: bool) -> Result<()> {
@@ -58,7 +70,10 @@ impl Builder<'_> {
             Ok(())
         })?;
         lines.finish(|line| tail.push(line));
-        let outcome = match ended.then(|| running.status()).transpose()? {
+        let status = ended.then(|| running.status()).transpose()?;
+        drop(running);
+        self.session.discard(container);
+        let outcome = match status {
             Some(0) => return Ok(()),
             // In `tool | grep -q x`, the tool dies of SIGPIPE whenever grep ends first.
             Some(141) if pipefail => return self.run_check(image, layer, command, false),

@@ -197,10 +197,16 @@ impl Builder<'_> {
             .help(format!("the whole log is in {}\nopen its environment with: {shell}", path.display())));
         }
         task.transfer("capturing the layer", None);
-        match &step.layer.prefix {
+        let layer = match &step.layer.prefix {
             Some(prefix) => capture::prefix(store, &container, prefix, task),
             None => capture::system(store, &container, task),
+        };
+        // The next to hold a workspace may remove its volumes, which must not be in use by then.
+        if workspace.is_none() {
+            self.session.discard(container);
+        } else {
+            drop(container);
         }
-        .context(format_args!("capturing {}", step.name))
+        layer.context(format_args!("capturing {}", step.name))
     }
 }

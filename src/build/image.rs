@@ -6,13 +6,14 @@ use super::base::FileSystem;
 use super::stack::Stack;
 use super::{Builder, Destination, Layers, Made, Session};
 use crate::error::{Error, Result};
+use crate::event::Task;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::spool::Spool;
 use crate::plan::{StepId, key};
 use crate::rt;
 
-/// An image that has passed its checks, and is where it is to run.
+/// An image that has passed its checks.
 #[derive(Clone)]
 pub struct Image {
     pub tag: String,
@@ -46,14 +47,38 @@ impl Builder<'_> {
         // A missing engine should show before the first download.
         self.session.engine()?;
         let (config, stack, file_system) = self.assemble()?;
+        Ok((self.load_and_check(config, stack, &file_system)?, file_system))
+    }
+
+    /// The image for elsewhere, which the engine is given only if a check has yet to pass.
+    pub fn checked_image(&self) -> Result<(Image, FileSystem<'_>)> {
+        self.session.engine()?;
+        let (config, stack, file_system) = self.assemble()?;
+        let image = match self.pending_checks(&config.digest()?)[..] {
+            [] => Image::new(config, stack),
+            _ => self.load_and_check(config, stack, &file_system),
+        };
+        Ok((image?, file_system))
+    }
+
+    fn load_and_check(
+        &self,
+        config: ImageConfig,
+        stack: Stack,
+        file_system: &FileSystem<'_>,
+    ) -> Result<Image> {
+        let image = Image::new(config, stack)?;
+        let pending = self.pending_checks(&image.digest);
+        if pending.is_empty() {
+            return self.session.deliver(image.config, image.stack, file_system, None);
+        }
         let task = self.session.events.task("image");
-        let image = self.session.load(&config, &file_system, &task).and_then(|name| {
-            self.check(&name, &config.digest()?, &task)?;
-            self.session.name(&name, Image::new(config, stack)?)
+        let checked = self.session.load(&image.config, file_system, &task).and_then(|name| {
+            self.check(&name, &image.digest, &pending, &task)?;
+            self.session.engine()?.tag(&name, &image.tag)
         });
-        let image = image.inspect_err(|_| task.failed())?;
-        task.done(&image.tag);
-        Ok((image, file_system))
+        checked.inspect_err(|_| task.failed())?;
+        self.session.named(image, &task)
     }
 
     /// A build has seen that its prefix is empty in the layers beneath it, but an image may have others.
@@ -128,10 +153,9 @@ impl Image {
 }
 
 impl Session {
-    /// Gives a loaded image the tag that people see.
-    fn name(&self, loaded: &str, image: Image) -> Result<Image> {
-        self.engine()?.tag(loaded, &image.tag)?;
+    fn named(&self, image: Image, task: &Task) -> Result<Image> {
         self.remember(&image.tag, &image.config)?;
+        task.done(&image.tag);
         Ok(image)
     }
 
@@ -148,7 +172,10 @@ impl Session {
             return destination.receive(&image.config, layers).map(|()| image);
         }
         let task = self.events.task("image");
-        let loaded = self.load(&image.config, layers, &task).inspect_err(|_| task.failed())?;
-        self.name(&loaded, image).inspect(|image| task.done(&image.tag))
+        if !self.tag_if_loaded(&image.config, &image.tag)? {
+            let loaded = self.load(&image.config, layers, &task).inspect_err(|_| task.failed())?;
+            self.engine()?.tag(&loaded, &image.tag)?;
+        }
+        self.named(image, &task)
     }
 }

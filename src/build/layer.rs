@@ -16,7 +16,7 @@ use crate::plan::key::{Inputs, Method};
 use crate::plan::{StepId, explain};
 use crate::recipe::{Origin, Prefix};
 use crate::rt;
-use crate::source::scan::{self, Keep};
+use crate::source::scan::{Keep, Scan};
 use crate::source::tree::Snapshot;
 use crate::store::Record;
 
@@ -46,7 +46,7 @@ impl Builder<'_> {
             .collect();
         if let Some(folder) = self.options.prebuilt.get(&step.name) {
             inputs.method =
-                Method::Prebuilt(scan::snapshot(&self.session.store, folder, &[], Keep::Everything)?);
+                Method::Prebuilt(Scan::new(folder, &[], Keep::Everything)?.snapshot(&self.session.store)?);
         }
         Ok(inputs)
     }
@@ -99,9 +99,9 @@ impl Builder<'_> {
                 self.plan.steps[id].layer.sources.values().find_map(|source| match &source.origin {
                     Origin::Path { root, subdirs } => self
                         .fetcher()
-                        .local_tree(root, subdirs)
+                        .scan(root, subdirs)
+                        .and_then(|scan| scan.tree(store))
                         .ok()
-                        .map(|(_, tree)| tree)
                         .filter(|tree| tree.content().ok() == Some(*new)),
                     _ => None,
                 })

@@ -71,11 +71,33 @@ impl Session {
     /// Makes sure that the session's engine has the image, and returns its name there.
     pub fn load(&self, config: &ImageConfig, layers: &dyn Layers, task: &Task) -> Result<String> {
         let (engine, name) = (self.engine()?, self.own_name(config)?);
-        let held = || Ok(layers_held(engine, config, Some("localhost/rocstack/*"))?.max(layers.held()?));
+        let held = || {
+            let known = self.layers_loaded(engine, config)?;
+            let rest = config.diff_ids.iter().skip(known).map(|diff_id| layers.size(diff_id));
+            // Looking through an engine's images takes as long as sending this much.
+            if rest.sum::<Option<u64>>().is_some_and(|bytes| bytes < 4 << 20) {
+                return Ok(known);
+            }
+            Ok(layers_held(engine, config, Some("localhost/rocstack/*"))?.max(layers.held()?))
+        };
         self.load_once(engine, &Digest::of(&name), config, layers, held, task).map(|()| name)
     }
 
-    /// The same for another engine.
+    /// How many of the image's bottom layers are in the likest one that this store has loaded, if that is still there.
+    fn layers_loaded(&self, engine: &Engine, config: &ImageConfig) -> Result<usize> {
+        let likest =
+            self.store.all::<Tagged>().max_by_key(|tagged| shared(&config.diff_ids, &tagged.diff_ids));
+        let image = likest.map(|tagged| engine.image(&tagged.tag)).transpose()?.flatten();
+        Ok(image.map_or(0, |image| shared(&config.diff_ids, &image.config.diff_ids)))
+    }
+
+    /// Tags an image that this store has loaded before, if the engine still has it. That takes one call.
+    pub(super) fn tag_if_loaded(&self, config: &ImageConfig, tag: &str) -> Result<bool> {
+        let name = self.own_name(config)?;
+        Ok(self.store.get::<Tagged>(&Digest::of(&name)).is_some() && self.engine()?.tag(&name, tag).is_ok())
+    }
+
+    /// The same as [`Self::load`] for another engine.
     pub fn load_on(
         &self,
         engine: &Engine,
@@ -144,9 +166,12 @@ impl Session {
 
 /// How many of the image's bottom layers the engine has, in images whose names match `pattern`.
 pub fn layers_held(engine: &Engine, config: &ImageConfig, pattern: Option<&str>) -> Result<usize> {
-    let shared =
-        |other: &ImageConfig| config.diff_ids.iter().zip(&other.diff_ids).take_while(|(a, b)| a == b).count();
-    Ok(engine.images(&engine.tags(pattern)?)?.iter().map(|other| shared(&other.config)).max().unwrap_or(0))
+    let images = engine.images(&engine.tags(pattern)?)?;
+    Ok(images.iter().map(|other| shared(&config.diff_ids, &other.config.diff_ids)).max().unwrap_or(0))
+}
+
+fn shared(a: &[Digest], b: &[Digest]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
 /// Fetches the image's layers but for the first `held`, and returns what writes them as an archive.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
 
 use super::cache::Caches;
 use super::{AptSettings, Made};
-use crate::engine::{Endpoint, Engine};
+use crate::engine::{Container, Endpoint, Engine};
 use crate::error::Result;
 use crate::event::Events;
 use crate::oci::Digest;
+use crate::rt;
 use crate::source::download::Downloader;
 use crate::store::Store;
 
@@ -23,6 +25,7 @@ pub struct Session {
     pub(super) distrusted: Mutex<BTreeSet<Digest>>,
     pub(super) build_slots: tokio::sync::Semaphore,
     engine: OnceLock<Result<Engine>>,
+    removals: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Session {
@@ -34,11 +37,13 @@ impl Session {
         apt: AptSettings,
         caches: Caches,
     ) -> Self {
+        crate::engine::sweep(&store);
         Self {
             downloader: Downloader::new(store.clone(), offline, Vec::new()),
             build_slots: tokio::sync::Semaphore::new(jobs),
             distrusted: Mutex::default(),
             engine: OnceLock::new(),
+            removals: Mutex::default(),
             store,
             events,
             jobs,
@@ -55,10 +60,21 @@ impl Session {
             .map_err(Clone::clone)
     }
 
+    /// Removes a container that has ended while the job goes on. The session's end waits for that.
+    pub(super) fn discard(&self, container: Container) {
+        rt::lock(&self.removals).push(std::thread::spawn(move || drop(container)));
+    }
+
     /// Offers a layer to the caches that this job writes to.
     pub(super) fn share(&self, name: &str, made: &Made) {
         if made.shareable && self.store.has_blob(&made.record.blob) {
             self.caches.put(&made.key, &made.record, self, &self.events.task(name));
         }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        rt::lock(&self.removals).drain(..).for_each(|removal| drop(removal.join()));
     }
 }

@@ -28,7 +28,7 @@ impl From<Kind> for Exit {
         Self(match kind {
             Kind::Input => 2,
             Kind::Build => 3,
-            Kind::Environment | Kind::Missing | Kind::Corrupt => 4,
+            Kind::Environment | Kind::Missing | Kind::Corrupt | Kind::Full => 4,
             Kind::Inconclusive => 5,
             Kind::Interrupted => 130,
         })

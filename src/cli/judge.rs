@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{Exit, Global, output};
-use crate::bench::log::Reader;
+use crate::bench::log::Log;
 use crate::bench::{Judgement, Verdict, judge};
 use crate::error::{Context, Result};
 use crate::recipe::bench::ranks;
 use crate::report::table;
-use crate::text::Lines;
 
 /// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests or OSU log
 #[derive(clap::Args)]
@@ -37,14 +36,7 @@ impl Args {
         } else {
             Box::new(fs_err::File::open(&self.log).bad_input()?)
         };
-        let mut input = crate::text::decoded(input);
-        let (mut reader, mut lines, mut buffer) = (Reader::default(), Lines::default(), vec![0; 256 * 1024]);
-        while let n @ 1.. = input.read(&mut buffer).bad_input()? {
-            crate::rt::check_interrupt()?;
-            lines.feed(&buffer[..n], |line| reader.line(line));
-        }
-        lines.finish(|line| reader.line(line));
-        let (whole, runs) = judge::saved(&reader.finish(), self.ranks);
+        let (whole, runs) = judge::saved(&Log::read(input)?, self.ranks);
         let exit = Exit::success_if(whole.verdict == Verdict::Pass);
         if global.json {
             output::json(&Json { whole, runs })?;

@@ -73,10 +73,9 @@ impl<'a> Target<'a> {
     pub fn image(&mut self, elsewhere: Option<&dyn Destination>) -> Result<Image> {
         match self {
             Self::Recipe(builder) => builder.repairing(|builder| {
-                let (image, layers) = builder.image()?;
-                elsewhere
-                    .map_or(Ok(()), |destination| destination.receive(&image.config, &layers))
-                    .map(|()| image)
+                let Some(destination) = elsewhere else { return Ok(builder.image()?.0) };
+                let (image, layers) = builder.checked_image()?;
+                destination.receive(&image.config, &layers).map(|()| image)
             }),
             Self::Published(published) => published.image(elsewhere),
         }

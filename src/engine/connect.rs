@@ -76,7 +76,9 @@ impl Endpoint {
                 }
                 _ => Docker::connect_with_host(address),
             };
-            docker?.with_timeout(Duration::from_secs(30)).negotiate_version().await
+            // Asking for its version has an engine run three programs, and bollard puts none in a request.
+            let docker = docker?.with_timeout(Duration::from_secs(30));
+            docker.ping().await.map(|_| docker)
         })?;
         let docker = connected
             .context(format_args!("cannot reach the container engine at {}", without_credentials(address)))

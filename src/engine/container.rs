@@ -9,7 +9,7 @@ use bollard::query_parameters::{
 };
 use futures_util::StreamExt;
 
-use super::{ContainerSpec, Engine, call, found};
+use super::{CREATING, ContainerSpec, Engine, call, found};
 use crate::error::{Context, Error, Kind, Result};
 use crate::oci::{EntryPath, tar};
 use crate::rt::{self, stream};
@@ -35,6 +35,8 @@ impl Engine {
         rt::check_interrupt()?;
         let request =
             self.docker.create_container(None::<CreateContainerOptions>, spec.to_api(self.labels()?));
+        let _under_way =
+            tempfile::Builder::new().prefix(CREATING).tempfile_in(&self.store.owner()?.folder)?;
         // Abandoning this call would leave a container whose id nobody knows.
         let id = rt::finish(request)?.context("creating a container")?.id;
         Ok(Container { engine: self.clone(), id, stdin: spec.stdin, removed: false })
@@ -112,8 +114,14 @@ impl Container {
 
     /// How the root file system differs from the image, judged by size, time and mode.
     pub fn changes(&self) -> Result<Vec<Change>> {
-        let changes =
-            call(self.engine.docker.container_changes(&self.id)).context("listing a container's changes")?;
+        let changes = match rt::wait(self.engine.docker.container_changes(&self.id))? {
+            // Podman leaves a name that is not UTF-8 as it is, where Docker replaces those bytes.
+            Err(bollard::errors::Error::JsonDataError { contents, .. }) => {
+                serde_json::from_str(&contents).map_err(Error::from)
+            }
+            changes => changes.map_err(Error::from),
+        };
+        let changes = changes.context("listing a container's changes")?;
         let change = |change: bollard::models::FilesystemChange| {
             let path = EntryPath::new(change.path)?;
             Ok(if change.kind == ChangeType::_2 { Change::Deleted(path) } else { Change::Written(path) })

@@ -25,12 +25,14 @@ pub use spec::{Bind, ContainerSpec, Device, Network, Volume};
 
 use crate::error::{Context, Error, Result};
 use crate::rt;
-use crate::store::Store;
+use crate::store::{Owner, Store};
 
 /// On every container and volume: `STORE/JOB`, or `STORE` alone on a volume that outlives its job.
 const OWNER_LABEL: &str = "dev.rocstack.owner";
 /// In a job's folder: the engines that have its containers, one on each line.
 const ENGINE_FILE: &str = "engine";
+/// In a job's folder, while the engine is making a container. That goes on if the job is killed.
+const CREATING: &str = "creating-";
 
 #[derive(Clone)]
 pub struct Engine {
@@ -83,6 +85,25 @@ fn filter(name: &str, value: String) -> Option<HashMap<String, Vec<String>>> {
     Some(HashMap::from([(name.to_owned(), vec![value])]))
 }
 
+/// Removes the folders of dead jobs that used no engine, which needs none.
+pub fn sweep(store: &Store) {
+    store
+        .dead_owners()
+        .iter()
+        .filter(|dead| dead.folder.join(ENGINE_FILE).exists())
+        .for_each(Owner::leave_trace);
+}
+
+/// How long ago a dead job began to make a container that it did not live to see.
+fn creating_for(folder: &std::path::Path) -> Option<Duration> {
+    let marks = folder
+        .read_dir()
+        .ok()?
+        .flatten()
+        .filter(|file| file.file_name().to_string_lossy().starts_with(CREATING));
+    marks.filter_map(|mark| mark.metadata().ok()?.modified().ok()?.elapsed().ok()).min()
+}
+
 impl Engine {
     /// Connects, and removes what this store's dead jobs left on the engine.
     pub fn connect(store: Arc<Store>, endpoint: Endpoint) -> Result<Self> {
@@ -108,8 +129,12 @@ impl Engine {
             let note = dead.folder.join(ENGINE_FILE);
             let Ok(used) = std::fs::read_to_string(&note) else { continue };
             let owner = format!("{}/{}", self.store.id, dead.name);
+            let creating = creating_for(&dead.folder).unwrap_or(Duration::MAX);
             let is_clean = |id: &&str| {
-                self.info().is_ok_and(|info| info.id == *id) && self.remove_things_of(&owner).is_ok()
+                self.info().is_ok_and(|info| info.id == *id)
+                    && rt::sleep(Duration::from_secs(2).saturating_sub(creating)).is_ok()
+                    && self.remove_things_of(&owner).is_ok()
+                    && creating > Duration::from_secs(60)
             };
             let left = Vec::from_iter(used.lines().filter(|id| !is_clean(id)));
             if !left.is_empty() {

@@ -20,8 +20,8 @@ pub fn collect(container: &dyn Enclosure, pattern: &str, folder: &Path, flat: bo
         }
         None => (pattern, None),
     };
-    let mut written = Vec::new();
-    let mut copy = |from: &str, to: &Path| {
+    let copy = |from: &str, to: &Path| {
+        let mut written = Vec::new();
         tar::read(container.archive(from)?, |path, entry, content| {
             let matches = |glob: &globset::GlobMatcher| {
                 path.ancestors().chain([path.clone()]).any(|path| glob.is_match(path.as_path()))
@@ -33,11 +33,15 @@ pub fn collect(container: &dyn Enclosure, pattern: &str, folder: &Path, flat: bo
                 written.push(file);
             }
             Ok(())
-        })
+        })?;
+        Ok(written)
     };
+    // "FOLDER/." gives its contents, and also follows a link to a folder, such as bazel-testlogs.
+    let contents = format!("{root}/.");
+    if flat || glob.is_some() {
+        return copy(&contents, folder);
+    }
     let name = EntryPath::new(root.rsplit('/').next().unwrap_or_default()).unwrap_or_default();
-    let inside = if flat || glob.is_some() { folder.to_owned() } else { folder.join(name.as_path()) };
-    // "FOLDER/." also follows a link to a folder, such as bazel-testlogs. It fails for a file.
-    copy(&format!("{root}/."), &inside).or_else(|_| copy(root, folder))?;
-    Ok(written)
+    let files = copy(root, folder)?;
+    if files.is_empty() { copy(&contents, &folder.join(name.as_path())) } else { Ok(files) }
 }

@@ -119,6 +119,40 @@ impl Sealed {
     }
 }
 
+/// Gives the bytes that a [`Spool`] would, with no copy on disk, while entries come in the layer's own order.
+pub struct InOrder<W> {
+    writer: tar::Writer<W>,
+    seen: BTreeMap<EntryPath, Entry>,
+}
+
+impl<W: Write> InOrder<W> {
+    pub fn new(out: W) -> Self {
+        Self { writer: tar::Writer::new(out), seen: BTreeMap::new() }
+    }
+
+    /// Returns whether the entry could come next. If not, nothing was written.
+    pub fn add(&mut self, path: EntryPath, entry: Entry, content: impl Read) -> Result<bool> {
+        let parent = path.parent();
+        let is_placed =
+            parent.is_root() || self.seen.get(&parent).is_some_and(|folder| folder.node == Node::Dir);
+        let entry = match &entry.node {
+            Node::HardLink(first) => (self.seen.get(first))
+                .filter(|first| !matches!(first.node, Node::Dir | Node::HardLink(_)))
+                .map(|first| Entry { node: entry.node.clone(), ..first.clone() }),
+            _ => Some(entry),
+        };
+        let is_next = is_placed && self.seen.last_key_value().is_none_or(|(last, _)| *last < path);
+        let Some(entry) = entry.filter(|_| is_next) else { return Ok(false) };
+        self.writer.append(&path, &entry, content)?;
+        self.seen.insert(path, entry);
+        Ok(true)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.writer.finish()
+    }
+}
+
 struct ReadAt<'a> {
     file: &'a File,
     offset: u64,
@@ -190,6 +224,21 @@ mod tests {
             (sorted, shuffled) in files().prop_flat_map(|f| (Just(f.clone()), Just(f).prop_shuffle()))
         ) {
             prop_assert_eq!(layer(&sorted).unwrap(), layer(&shuffled).unwrap());
+        }
+
+        #[test]
+        fn entries_in_order_need_no_spool(mut files in files(), shift in 0..3usize) {
+            let first = files.first().map(|(first, ..)| Entry::new(Node::HardLink(first.clone()), 0));
+            files.extend(first.map(|link| (path("z"), link, Vec::new())));
+            let spooled = layer(&files).unwrap();
+            let mut entries = unpack(&spooled);
+            let shift = shift.min(entries.len().saturating_sub(1));
+            entries.rotate_left(shift);
+            let mut bytes = Vec::new();
+            let mut layer = InOrder::new(&mut bytes);
+            let is_taken = entries.into_iter().all(|(path, entry, content)| layer.add(path, entry, &content[..]).unwrap());
+            layer.finish().unwrap();
+            prop_assert_eq!((is_taken, bytes == spooled), (shift == 0, shift == 0));
         }
 
         #[test]

@@ -177,6 +177,16 @@ pub fn read(
     archive: impl Read,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
+    read_with_root(
+        archive,
+        |path, entry, content| if path.is_root() { Ok(()) } else { visit(path, entry, content) },
+    )
+}
+
+pub fn read_with_root(
+    archive: impl Read,
+    mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
     let allowance = Cell::new(MAX_HEADER);
     let mut archive =
         tar::Archive::new(Rationed(io::BufReader::with_capacity(256 * 1024, archive), &allowance));
@@ -214,9 +224,7 @@ pub fn read(
                 entry.capability = Some(extension.value_bytes().to_vec());
             }
         }
-        if !path.is_root() {
-            visit(path, entry, &mut item)?;
-        }
+        visit(path, entry, &mut item)?;
         io::copy(&mut item, &mut io::sink())?;
         allowance.set(MAX_HEADER);
     }

@@ -43,7 +43,7 @@ impl Package {
     /// Builds and checks the image, and compresses the layers that no registry already holds.
     pub fn new(builder: &Builder<'_>, compression: Compression, access: &Access) -> Result<Self> {
         let session = builder.session;
-        let (image, file_system) = builder.image()?;
+        let (image, file_system) = builder.checked_image()?;
         let task = session.events.task("compress");
         let (base, mut layers) = match base_layers(builder, access)? {
             Some((repository, layers)) => (Some((repository, layers.len())), layers),

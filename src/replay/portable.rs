@@ -11,7 +11,7 @@ use crate::event::Task;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
 use crate::recipe::{Base, Download, GPU_TARGETS, Name, Need, Origin};
-use crate::source::scan::{self, Keep};
+use crate::source::scan::{Keep, Scan};
 use crate::source::tree::Snapshot;
 use crate::source::{Identified, Pinned};
 use crate::text::without_credentials;
@@ -126,7 +126,7 @@ impl Writer<'_> {
             keys.retain(|_, value| ![json!(null), json!([]), json!({}), json!(false)].contains(value))
         });
         if let Some(folder) = builder.options.prebuilt.get(&step.name).filter(|_| is_built) {
-            let snapshot = Snapshot::find(store, &scan::snapshot(store, folder, &[], Keep::Everything)?);
+            let snapshot = Snapshot::find(store, &Scan::new(folder, &[], Keep::Everything)?.snapshot(store)?);
             let member = snapshot.map(|snapshot| self.attach_snapshot(&snapshot)).transpose()?;
             self.portable.prebuilt.extend(member.map(|member| (step.name.clone(), member)));
         }

@@ -4,7 +4,7 @@ mod chart;
 pub mod compare;
 pub mod differences;
 pub mod html;
-mod junit;
+pub mod junit;
 pub mod progress;
 pub mod table;
 

@@ -8,7 +8,7 @@ pub mod scan;
 pub mod tree;
 mod unpack;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,8 @@ use crate::store::Store;
 use crate::text::without_credentials;
 use download::Downloader;
 use lock::{Ask, Pins};
-use tree::{Snapshot, Tree};
+use scan::Scan;
+use tree::Snapshot;
 
 /// A file in a package archive, as a lock holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,7 +89,7 @@ impl Sources<'_> {
     pub fn identify(&self, source: &Source, names: &[&str], task: &Task) -> Result<Identified> {
         let (pinned, ask) = match &source.origin {
             Origin::Path { root, subdirs } => {
-                let content = self.snapshot_local(root, subdirs);
+                let content = self.scan(root, subdirs)?.snapshot(self.store);
                 return finish(source, Pinned::Local, content.map_err(|error| error.at(&source.site))?);
             }
             Origin::Stored(content) => return finish(source, Pinned::Local, *content),
@@ -114,18 +115,9 @@ impl Sources<'_> {
         finish(source, pinned, content)
     }
 
-    fn snapshot_local(&self, root: &Path, subdirs: &[EntryPath]) -> Result<Digest> {
-        let (folder, tree) = self.local_tree(root, subdirs)?;
-        scan::keep(self.store, &folder, tree)
-    }
-
     /// The lock is no part of a source that holds the recipe, or writing it would change the key.
-    pub fn local_tree(&self, root: &Path, subdirs: &[EntryPath]) -> Result<(PathBuf, Tree)> {
-        let (folder, mut tree) = scan::tree(self.store, root, subdirs, scan::Keep::Unignored)?;
-        if let Ok(lock) = self.pins.path.canonicalize() {
-            tree.0.retain(|path, _| Some(path.as_path()) != lock.strip_prefix(&folder).ok());
-        }
-        Ok((folder, tree))
+    pub fn scan(&self, root: &Path, subdirs: &[EntryPath]) -> Result<Scan> {
+        Ok(Scan::new(root, subdirs, scan::Keep::Unignored)?.without(&self.pins.path))
     }
 
     fn pin_commit(&self, git: &GitSource, names: &[&str], task: &Task) -> Result<String> {

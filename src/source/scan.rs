@@ -35,47 +35,133 @@ impl Record for StatCache {
     const KIND: &'static str = "stats";
 }
 
-/// Snapshots a folder or a single file.
-pub fn snapshot(store: &Store, root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Digest> {
-    let (folder, tree) = tree(store, root, subdirs, keep)?;
-    self::keep(store, &folder, tree)
+/// What a source's files came to when they had these stamps. It spares reading the [`StatCache`].
+#[derive(Serialize, Deserialize)]
+struct Unchanged {
+    stamps: Digest,
+    content: Digest,
 }
 
-/// Snapshots a tree of `folder`, unless the store has it or is read-only.
-pub fn keep(store: &Store, folder: &Path, tree: Tree) -> Result<Digest> {
-    let content = tree.content()?;
-    if store.is_writable() && Snapshot::find(store, &content).is_none() {
-        take(store, folder, tree)?;
+impl Record for Unchanged {
+    const KIND: &'static str = "unchanged";
+}
+
+/// A folder or a single file, as it is now.
+pub struct Scan {
+    /// Where the paths start from.
+    pub folder: PathBuf,
+    key: Digest,
+    found: Vec<(EntryPath, Metadata)>,
+    /// Nanoseconds since 1970, from before the first file was looked at.
+    began: i128,
+}
+
+impl Scan {
+    pub fn new(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Self> {
+        let began = jiff::Timestamp::now().as_nanosecond();
+        let name = EntryPath::new(root.file_name().unwrap_or_default().as_bytes())?;
+        let real = fs_err::canonicalize(root).bad_input()?;
+        let (folder, found) = if real.is_dir() {
+            (real.clone(), walk(&real, subdirs, keep)?)
+        } else {
+            (root.parent().unwrap_or(root).to_owned(), vec![(name, fs_err::metadata(&real).bad_input()?)])
+        };
+        let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
+        Ok(Self { folder, key, found, began })
     }
-    Ok(content)
+
+    /// Leaves out a file, if it is there.
+    pub fn without(mut self, file: &Path) -> Self {
+        if let Some(file) =
+            file.canonicalize().ok().and_then(|file| Some(file.strip_prefix(&self.folder).ok()?.to_owned()))
+        {
+            self.found.retain(|(path, _)| path.as_path() != file);
+        }
+        self
+    }
+
+    pub fn tree(&self, store: &Store) -> Result<Tree> {
+        let known = store.get::<StatCache>(&self.key).unwrap_or_default();
+        let (tree, cache) = self.hash(&known)?;
+        if store.is_writable() && cache != known {
+            store.put(&self.key, &cache)?;
+        }
+        Ok(tree)
+    }
+
+    /// Snapshots the files, unless the store has them or is read-only, and returns their content digest.
+    pub fn snapshot(&self, store: &Store) -> Result<Digest> {
+        let stamps = self.stamps();
+        let last = store.get::<Unchanged>(&self.key).filter(|last| Some(last.stamps) == stamps);
+        if let Some(last) = last.filter(|last| Snapshot::exists(store, &last.content)) {
+            return Ok(last.content);
+        }
+        let tree = self.tree(store)?;
+        let content = tree.content()?;
+        if store.is_writable() {
+            if !Snapshot::exists(store, &content) {
+                self.take(store, tree)?;
+            }
+            stamps.map_or(Ok(()), |stamps| store.put(&self.key, &Unchanged { stamps, content }))?;
+        }
+        Ok(content)
+    }
+
+    fn take(&self, store: &Store, tree: Tree) -> Result<Snapshot> {
+        Snapshot::take(store, tree, |path| fs_err::File::open(self.folder.join(path.as_path())).bad_input())
+    }
+
+    /// None if a second write could yet come within one tick of the file system's clock, and leave the same stamp.
+    fn stamp(&self, metadata: &Metadata) -> Option<Stamp> {
+        let nanos = |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
+        let changed = nanos(metadata.ctime(), metadata.ctime_nsec());
+        let tick = if metadata.ctime_nsec() == 0 { 2_000_000_000 } else { 20_000_000 };
+        (changed + tick < self.began).then(|| {
+            (metadata.len(), metadata.ino(), nanos(metadata.mtime(), metadata.mtime_nsec()), changed)
+        })
+    }
+
+    /// A digest of every name with its stamp.
+    fn stamps(&self) -> Option<Digest> {
+        let mut all = Vec::new();
+        for (path, metadata) in &self.found {
+            let (size, inode, modified, changed) = self.stamp(metadata)?;
+            all.extend_from_slice(path.as_bytes());
+            all.push(0);
+            all.extend([size.into(), inode.into(), modified, changed].map(i128::to_le_bytes).as_flattened());
+        }
+        Some(Digest::of(all))
+    }
+
+    fn hash(&self, known: &StatCache) -> Result<(Tree, StatCache)> {
+        let (mut tree, mut cache) = (Tree::default(), StatCache::default());
+        for (path, metadata) in &self.found {
+            let full = self.folder.join(path.as_path());
+            let leaf = if metadata.is_symlink() {
+                Leaf::Link(fs_err::read_link(&full).bad_input()?.into_os_string().into_vec())
+            } else if metadata.is_dir() {
+                Leaf::Dir
+            } else {
+                let stamp = self.stamp(metadata);
+                let blob = match known.0.get(path) {
+                    Some((was, digest)) if Some(*was) == stamp => {
+                        Blob { digest: *digest, size: metadata.len() }
+                    }
+                    _ => fs_err::File::open(&full).and_then(Blob::of_reader).bad_input()?,
+                };
+                cache.0.extend(stamp.map(|stamp| (path.clone(), (stamp, blob.digest))));
+                Leaf::file(blob, metadata.mode())
+            };
+            tree.insert(path.clone(), leaf);
+        }
+        Ok((tree, cache))
+    }
 }
 
 /// Snapshots a folder that is about to be deleted.
 pub fn snapshot_scratch(store: &Store, folder: &Path, keep: Keep) -> Result<Snapshot> {
-    let (tree, _) = hash(folder, walk(folder, &[], keep)?, &StatCache::default())?;
-    take(store, folder, tree)
-}
-
-fn take(store: &Store, folder: &Path, tree: Tree) -> Result<Snapshot> {
-    Snapshot::take(store, tree, |path| fs_err::File::open(folder.join(path.as_path())).bad_input())
-}
-
-/// The tree at `root`, and the folder that its paths start from.
-pub fn tree(store: &Store, root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<(PathBuf, Tree)> {
-    let name = EntryPath::new(root.file_name().unwrap_or_default().as_bytes())?;
-    let real = fs_err::canonicalize(root).bad_input()?;
-    let (folder, found) = if real.is_dir() {
-        (real.clone(), walk(&real, subdirs, keep)?)
-    } else {
-        (root.parent().unwrap_or(root).to_owned(), vec![(name, fs_err::metadata(&real).bad_input()?)])
-    };
-    let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
-    let known = store.get::<StatCache>(&key).unwrap_or_default();
-    let (tree, cache) = hash(&folder, found, &known)?;
-    if store.is_writable() && cache != known {
-        store.put(&key, &cache)?;
-    }
-    Ok((folder, tree))
+    let scan = Scan::new(folder, &[], keep)?;
+    scan.take(store, scan.hash(&StatCache::default())?.0)
 }
 
 fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath, Metadata)>> {
@@ -109,17 +195,20 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
                 .filter(|path| is_wanted(path) && path.symlink_metadata().is_ok()),
         );
     }
-    let mut found = Vec::new();
-    for path in paths {
-        let metadata = fs_err::symlink_metadata(&path).bad_input()?;
-        if metadata.is_file() || metadata.is_symlink() || metadata.is_dir() && keep == Keep::Everything {
-            found.push((
-                EntryPath::new(path.strip_prefix(root).unwrap_or(&path).as_os_str().as_bytes())?,
-                metadata,
-            ));
+    let look = |paths: &&[PathBuf]| {
+        let mut found = Vec::new();
+        for path in *paths {
+            let metadata = fs_err::symlink_metadata(path).bad_input()?;
+            if metadata.is_file() || metadata.is_symlink() || metadata.is_dir() && keep == Keep::Everything {
+                found.push((
+                    EntryPath::new(&path.as_os_str().as_bytes()[root.as_os_str().len()..])?,
+                    metadata,
+                ));
+            }
         }
-    }
-    Ok(found)
+        Ok(found)
+    };
+    Ok(crate::rt::parallel(&Vec::from_iter(paths.chunks(512)), 4, look)?.into_iter().flatten().collect())
 }
 
 /// Files that were added by force. A commit has them, so its working tree must too.
@@ -132,34 +221,4 @@ fn tracked_though_ignored(root: &Path) -> Vec<PathBuf> {
         .filter(|path| !path.is_empty())
         .map(|path| root.join(std::ffi::OsStr::from_bytes(path)))
         .collect()
-}
-
-fn hash(root: &Path, found: Vec<(EntryPath, Metadata)>, known: &StatCache) -> Result<(Tree, StatCache)> {
-    let now = jiff::Timestamp::now().as_nanosecond();
-    let (mut tree, mut cache) = (Tree::default(), StatCache::default());
-    for (path, metadata) in found {
-        let full = root.join(path.as_path());
-        let leaf = if metadata.is_symlink() {
-            Leaf::Link(fs_err::read_link(&full).bad_input()?.into_os_string().into_vec())
-        } else if metadata.is_dir() {
-            Leaf::Dir
-        } else {
-            let nanos = |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
-            let changed = nanos(metadata.ctime(), metadata.ctime_nsec());
-            let stamp =
-                (metadata.len(), metadata.ino(), nanos(metadata.mtime(), metadata.mtime_nsec()), changed);
-            let blob = match known.0.get(&path) {
-                Some((was, digest)) if *was == stamp => Blob { digest: *digest, size: metadata.len() },
-                _ => fs_err::File::open(&full).and_then(Blob::of_reader).bad_input()?,
-            };
-            // A second write within one tick of the file system's clock would leave the same stamp.
-            let tick = if metadata.ctime_nsec() == 0 { 2_000_000_000 } else { 20_000_000 };
-            if changed + tick < now {
-                cache.0.insert(path.clone(), (stamp, blob.digest));
-            }
-            Leaf::file(blob, metadata.mode())
-        };
-        tree.insert(path, leaf);
-    }
-    Ok((tree, cache))
 }

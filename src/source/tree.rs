@@ -81,7 +81,21 @@ impl Record for Snapshot {
     const KIND: &'static str = "snapshots";
 }
 
+/// A snapshot's record, read without its tree.
+#[derive(Serialize, Deserialize)]
+struct Archived {
+    archive: Blob,
+}
+
+impl Record for Archived {
+    const KIND: &'static str = Snapshot::KIND;
+}
+
 impl Snapshot {
+    pub fn exists(store: &Store, content: &Digest) -> bool {
+        store.get::<Archived>(content).is_some_and(|snapshot| store.has_blob(&snapshot.archive))
+    }
+
     pub fn find(store: &Store, content: &Digest) -> Option<Self> {
         store.get::<Self>(content).filter(|snapshot| store.has_blob(&snapshot.archive))
     }

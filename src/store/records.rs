@@ -31,6 +31,12 @@ impl Store {
         Some(record)
     }
 
+    /// Every record of a kind. This is no use of them.
+    pub fn all<R: Record>(&self) -> impl Iterator<Item = R> {
+        let files = self.root.join("records").join(R::KIND).read_dir().into_iter().flatten().flatten();
+        files.filter_map(|file| unseal(&std::fs::read(file.path()).ok()?))
+    }
+
     pub fn put<R: Record>(&self, key: &Digest, record: &R) -> Result<()> {
         let json = serde_json::to_vec(record)?;
         let mut file = self.temp_file()?;

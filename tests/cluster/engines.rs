@@ -4,7 +4,7 @@ use std::process::Child;
 
 use rustix::process::Signal;
 
-use crate::hosts::{Cut, address, all_three, docker, finish, leftovers, project, socket};
+use crate::hosts::{Cut, address, all_three, docker, finish, leftovers, project, restart_engine, socket};
 use crate::support::{Project, assert_verdicts, fixtures, list, signal, verdicts, wait_until};
 
 fn hanging(project: &Project, hosts: &str) -> Child {
@@ -199,4 +199,21 @@ fn nothing_outlives_rocstack() {
     signal(&run, Signal::KILL);
     finish(run);
     wait_until("the hosts have cleaned up after themselves", || leftovers().is_empty());
+}
+
+#[test]
+fn an_engine_that_restarts_in_a_build_gives_a_clear_failure_and_no_wrong_layer() {
+    // Told to stop, this script would claim success with half of its work done.
+    let layer = "layers: {a: {prefix: /opt/a, run: 'trap \"exit 0\" TERM; echo started; sleep 6 & wait; touch $PREFIX/whole'}}";
+    for signal in ["TERM", "KILL"] {
+        let project = Project::tiny(layer).with_env("DOCKER_HOST", socket(1));
+        let build = project.spawn("build r.yaml");
+        wait_until("the build runs", || {
+            project.sh(r#"cat "$ROCSTACK_HOME"/logs/* 2>/dev/null || true"#).contains("started")
+        });
+        restart_engine(1, signal);
+        finish(build).code(4).says("the engine");
+        project.inside("", "ls /opt/a/whole");
+        assert_eq!(leftovers(), "");
+    }
 }

@@ -25,6 +25,18 @@ pub fn docker(node: u8, arguments: &str) -> String {
     Project::new().sh(&format!("docker --host {} {arguments}", socket(node)))
 }
 
+pub fn restart_engine(node: u8, signal: &str) {
+    let (shell, daemon) = (Project::new(), format!("{}/dockerd-node{node}", setting("HOSTS")));
+    let pid = shell.sh(&format!("cat {daemon}.pid"));
+    shell.sh(&format!("kill -{signal} {pid}"));
+    wait_until("the engine has stopped", || {
+        shell.sh(&format!("ps -o stat= -p {pid} | grep -v Z || true")).is_empty()
+    });
+    shell.sh(&format!("setsid {daemon} >>{daemon}.log 2>&1 & echo $! >{daemon}.pid"));
+    let ask = format!("docker --host {} info", socket(node));
+    wait_until("the engine is back", || shell.command(&ask).output().unwrap().status.success());
+}
+
 /// The containers and volumes on all engines.
 pub fn leftovers() -> String {
     (1..=3).flat_map(|node| [docker(node, "ps --all --quiet"), docker(node, "volume ls --quiet")]).collect()

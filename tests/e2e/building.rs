@@ -232,7 +232,7 @@ fn only_missing_layers_are_sent_to_the_engine() {
 }
 
 #[test]
-fn an_image_base_is_pinned_and_never_copied() {
+fn an_image_base_is_pinned_and_not_copied_without_need() {
     let project = Project::new();
     let name = format!("rocstack-test-base:{}", std::process::id());
     let import = |value: &str| {
@@ -244,7 +244,10 @@ fn an_image_base_is_pinned_and_never_copied() {
         format!("base: {{image: '{name}'}}\nlayers: {{a: {{prefix: /opt/a, run: 'echo $FROM >$PREFIX/f'}}}}"),
     );
     assert_eq!(project.inside("", "cat /opt/a/f"), "first");
-    assert_eq!(project.sh(r#"find "$ROCSTACK_HOME/blobs" -size +100k"#), "");
+    assert_eq!(
+        project.sh(r#"find "$ROCSTACK_HOME/blobs" -size +100k | wc -l"#),
+        project.copies_of_an_image_base()
+    );
     let second = import("second");
     assert!(project.built("").is_empty());
     project.run("lock r.yaml --update base").code(0);

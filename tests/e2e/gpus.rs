@@ -27,7 +27,7 @@ fn only_the_chosen_render_nodes_are_passed() {
 #[test]
 fn a_user_with_no_name_gets_in_through_the_nodes_groups() {
     let project = on_host("");
-    let stranger = "setpriv --reuid 4321 --regid 4321 --groups $(stat -c %g /var/run/docker.sock)";
+    let stranger = "setpriv --reuid 4321 --regid 4321 --groups $(socket=${DOCKER_HOST-/var/run/docker.sock}; stat -c %g ${socket#unix://})";
     let seen = project.sh(&format!(
         r#"as_root=$([ $UID = 0 ] || echo sudo); cp {ROCSTACK:?} {:?} .; sed -i 's,rootfs: .*,rootfs: tiny-base.tar}},' r.yaml; chmod -R a+rwX .. 2>/dev/null || true
         $as_root chmod 660 host/dev/kfd host/dev/dri/*
@@ -57,8 +57,10 @@ fn a_container_is_loosened_only_for_gpus() {
         assert!(with.contains(setting) && !without.contains(setting), "{setting}");
     }
     project.run("run r.yaml --out out").code(0);
-    assert_eq!(project.sh("cat out/logs/01-*"), "CapBnd:\t00000000a80c25fb\nSeccomp:\t0");
-    assert_eq!(project.sh("cat out/logs/02-*"), "CapBnd:\t00000000a80425fb\nSeccomp:\t2");
+    let [loose, plain] = ["01", "02"].map(|n| project.sh(&format!("cut -f 2 out/logs/{n}-*")));
+    let (usual, sys_ptrace) = (u64::from_str_radix(&plain[..16], 16).unwrap(), 1 << 19);
+    assert_eq!((usual & sys_ptrace, &plain[16..]), (0, "\n2"));
+    assert_eq!(loose, format!("{:016x}\n0", usual | sys_ptrace));
     assert_eq!(project.sh(with), project.sh("cat out/logs/01-*"), "a printed command can be pasted");
 }
 

@@ -9,6 +9,7 @@ mod building;
 mod caches;
 mod corpus;
 mod dev_loop;
+mod faults;
 mod formats;
 mod gpus;
 mod judging;

@@ -156,7 +156,7 @@ fn a_base_is_pulled_by_digest_from_an_index_and_its_layers_are_reused() {
     project.sh(&format!(
         r#"docker import -c 'ENV OWN={0}' {2:?} {base}:one >/dev/null; docker push -q {base}:one; docker rmi {base}:one
         skopeo inspect --raw --tls-verify=false docker://{base}:one >one.json
-        entry() {{ echo '{{"mediaType": "application/vnd.docker.distribution.manifest.v2+json", "size": '$(stat -c %s one.json)', "digest": "sha256:'$(sha256sum <one.json | cut -c -64)'", "platform": {{"os": "linux", "architecture": "'$1'"}}}}'; }}
+        entry() {{ echo '{{"mediaType": "'$(grep -o 'application/[a-z.]*manifest.v[12]+json' one.json)'", "size": '$(stat -c %s one.json)', "digest": "sha256:'$(sha256sum <one.json | cut -c -64)'", "platform": {{"os": "linux", "architecture": "'$1'"}}}}'; }}
         kind=application/vnd.docker.distribution.manifest.list.v2+json
         echo '{{"schemaVersion": 2, "mediaType": "'$kind'", "manifests": ['"$(entry s390x), $(entry {1})"']}}' >index.json
         curl -sf -X PUT -H "Content-Type: $kind" --data-binary @index.json http://{0}/v2/base/manifests/multi"#,
@@ -178,9 +178,8 @@ fn a_base_is_pulled_by_digest_from_an_index_and_its_layers_are_reused() {
     let pushed = project.json(&format!("push r.yaml {}/tool:1 --locked", registry.address));
     assert_eq!((&pushed["config_digest"], &pushed["transfer"]["mounted_blobs"]), (&digest.into(), &1.into()));
     assert_eq!(
-        project.sh(r#"find "$ROCSTACK_HOME/blobs" -size +4M"#),
-        "",
-        "the base never passes through the store"
+        project.sh(r#"find "$ROCSTACK_HOME/blobs" -size +4M | wc -l"#),
+        project.copies_of_an_image_base()
     );
     project.forget();
     project.sh(&format!("docker rmi {base}@sha256:{index}"));

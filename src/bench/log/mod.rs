@@ -5,6 +5,10 @@ mod osu;
 mod rccl;
 pub mod signs;
 
+use std::io::Read;
+
+use crate::error::{Context, Result};
+use crate::text::{Lines, decoded};
 use std::collections::BTreeSet;
 
 use super::Row;
@@ -130,4 +134,18 @@ fn number(token: &str) -> Option<f64> {
         .starts_with(|c: char| c.is_ascii_digit())
         .then(|| token.parse().ok())?
         .filter(|value: &f64| value.is_finite())
+}
+
+impl Log {
+    /// A saved log, in any of the encodings that a shell or an editor gives it.
+    pub fn read(input: impl Read) -> Result<Self> {
+        let mut input = decoded(input);
+        let (mut reader, mut lines, mut buffer) = (Reader::default(), Lines::default(), vec![0; 256 * 1024]);
+        while let n @ 1.. = input.read(&mut buffer).bad_input()? {
+            crate::rt::check_interrupt()?;
+            lines.feed(&buffer[..n], |line| reader.line(line));
+        }
+        lines.finish(|line| reader.line(line));
+        Ok(reader.finish())
+    }
 }

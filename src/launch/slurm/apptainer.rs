@@ -183,9 +183,6 @@ impl Enclosure for Steps {
         let files = ignore::WalkBuilder::new(&outside).standard_filters(false).build().flatten();
         for file in files.filter(|file| file.file_type().is_some_and(|kind| kind.is_file())) {
             let rest = file.path().strip_prefix(&outside).unwrap_or(file.path());
-            if rest.as_os_str().is_empty() && name == "." {
-                return Err(missing());
-            }
             let entry = PathBuf::from_iter(Path::new(name).join(rest).components());
             tar.append_path_with_name(file.path(), entry).context(file.path().display())?;
         }

@@ -24,7 +24,7 @@ pub fn tiny_base() -> &'static Path {
         let archive = kept("tiny-base.tar");
         Project::new().sh(&format!(
             r#"mkdir -p usr/bin etc/old/deep opt root && mkdir -m 1777 tmp && ln -s usr/bin bin && echo one >etc/same-size && touch etc/old/deep/file etc/gone
-            for tool in bash cat chmod chown cp date env false find grep head id ln ls mkdir mkfifo mv rm seq setcap getcap sleep stat touch true xargs yes; do
+            for tool in bash cat chmod chown cp date env false find grep head id ln ls mkdir mkfifo mv rm seq setcap getcap sleep stat tail touch true xargs yes; do
               program=$(PATH=$PATH:/usr/sbin:/sbin type -P $tool) && cp -L "$program" usr/bin/
               ldd "$program" | grep -o '/[^ ]*' | xargs cp -L --parents -t .
             done

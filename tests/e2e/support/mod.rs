@@ -124,17 +124,34 @@ impl Project {
             .to_owned()
     }
 
-    /// The containers and volumes of jobs, on the engine, that carry this store's label.
-    pub fn leftovers(&self) -> Vec<String> {
+    fn store_id(&self) -> String {
         let header: Value =
             serde_json::from_slice(&fs::read(self.store.join("store.json")).unwrap()).unwrap();
+        header["id"].as_str().unwrap().to_owned()
+    }
+
+    /// The containers and volumes of jobs, on the engine, that carry this store's label.
+    pub fn leftovers(&self) -> Vec<String> {
         let format = r#"--filter label=dev.rocstack.owner --format '{{.Label "dev.rocstack.owner"}}'"#;
-        let owners = self.sh(&format!("docker ps --all {format}; docker volume ls {format}"));
-        owners
-            .lines()
-            .filter(|owner| owner.starts_with(&format!("{}/", header["id"].as_str().unwrap())))
-            .map(String::from)
-            .collect()
+        let (owners, own) =
+            (self.sh(&format!("docker ps --all {format}; docker volume ls {format}")), self.store_id() + "/");
+        owners.lines().filter(|owner| owner.starts_with(&own)).map(String::from).collect()
+    }
+
+    /// Removes from the engine, behind rocstack's back, the images that this store has loaded.
+    pub fn remove_images(&self) {
+        let own = format!("store-{}", self.store_id());
+        self.sh(&format!(
+            r#"all=$(docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}')
+            for short in $(grep -o '{own}:.\{{12\}}' <<<"$all" | cut -d : -f 2); do
+              grep -e "{own}:$short" -e "rocstack/[a-z-]*:$short$" <<<"$all"
+            done | xargs -r docker rmi"#
+        ));
+    }
+
+    /// The containerd store wants every blob of an archive, even if it has the layer from another.
+    pub fn copies_of_an_image_base(&self) -> &str {
+        if self.sh("docker info").contains("io.containerd.snapshotter") { "1" } else { "0" }
     }
 
     pub fn blob(&self, digest: &Value) -> PathBuf {

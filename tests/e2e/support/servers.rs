@@ -24,7 +24,8 @@ fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
 /// The local engine under a `tcp://` address, which rocstack must take for another machine.
 pub fn engine_over_tcp() -> String {
     let address = listen(|client| {
-        let engine = std::os::unix::net::UnixStream::connect("/var/run/docker.sock").unwrap();
+        let socket = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".to_owned());
+        let engine = std::os::unix::net::UnixStream::connect(socket.trim_start_matches("unix://")).unwrap();
         std::thread::scope(|scope| {
             scope.spawn(|| (std::io::copy(&mut &client, &mut &engine), engine.shutdown(Shutdown::Write)));
             let _ = (std::io::copy(&mut &engine, &mut &client), client.shutdown(Shutdown::Both));

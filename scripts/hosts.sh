@@ -30,7 +30,7 @@ stop_hosts() {
   for file in "$hosts"/*.pid; do [[ ! -e $file ]] || started+=("$(<"$file")"); done
   kill "${started[@]}" 2>/dev/null || true
   for _ in {1..150}; do
-    ps -o stat= -p "${started[*]:-$$}" | grep -qv Z && ((${#started[@]} > 0)) || break
+    ps -o stat= -p "${started[*]}" 2>/dev/null | grep -qv Z || break
     sleep 0.2
   done
   ip link delete "rs$$" 2>/dev/null || true

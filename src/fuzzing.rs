@@ -1,4 +1,4 @@
-//! What `fuzz/` feeds with any bytes: each parser of outside input, and all that goes on to use its result.
+//! What `.fuzz/` feeds with any bytes: each parser of outside input, and all that goes on to use its result.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
@@ -77,6 +77,7 @@ fn run(judgement: Judgement) -> Run {
         files: Vec::new(),
         trace: Vec::new(),
         log_tail: None,
+        host_trouble: false,
         placement: Vec::new(),
     }
 }
@@ -96,7 +97,7 @@ mod tests {
             [("log", super::log as fn(&[u8])), ("topology", super::topology), ("bundle", super::bundle)];
         for (name, target) in targets {
             let files =
-                std::fs::read_dir(format!("{}/fuzz/cases/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+                std::fs::read_dir(format!("{}/tests/fuzzed/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
             assert!(files.map(|file| target(&std::fs::read(file.unwrap().path()).unwrap())).count() > 0);
         }
     }

@@ -203,6 +203,7 @@ pub fn expand(bench: &Bench, overrides: &Overrides) -> Result<Vec<Job>> {
         };
         jobs.extend(commands.into_iter().map(|argv| job(&suite.name, &settings, argv, overrides)));
     }
+    jobs.iter().try_for_each(|job| job.launch.check())?;
     Ok(overrides.repeated(&overrides.select(jobs)?))
 }
 

@@ -115,6 +115,9 @@ pub struct Run {
     pub trace: Vec<trace::Total>,
     /// The end of the log of a run that went wrong.
     pub log_tail: Option<String>,
+    /// A host was lost or never joined, so the verdict says nothing of the stack.
+    #[serde(default)]
+    pub host_trouble: bool,
     /// On a cluster, where each rank ran.
     #[serde(default)]
     pub placement: Vec<crate::launch::placement::Seat>,

@@ -67,6 +67,7 @@ impl Runner<'_> {
                 files: Vec::new(),
                 trace: Vec::new(),
                 log_tail: None,
+                host_trouble: false,
                 placement: Vec::new(),
             };
             let outcome = match skip {
@@ -137,7 +138,8 @@ impl Runner<'_> {
         }
         let gpus = nodes.first().map(|node| &node.allocation.gpus[..]).unwrap_or_default();
         run.judgement = judge::live(job, &log, ending, &faults, gpus);
-        run.status = Some(ending.status);
+        (run.status, run.host_trouble) =
+            (Some(ending.status), !ending.troubles.is_empty() && !ending.out_of_memory);
         run.log_tail = run.judgement.verdict.is_bad().then(|| tail.text());
         if let Venue::Cluster(_) = self.venue {
             run.placement = seats(&job.launch, &nodes, job.gpus_per_rank, &ending.roll_call);

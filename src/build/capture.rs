@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::oci::spool::{InOrder, Sealed, Spool};
 use crate::oci::tar::{self, Entry, Node};
-use crate::oci::{Blob, EntryPath};
+use crate::oci::{Blob, EntryPath, Hashing};
 use crate::recipe::Prefix;
 use crate::store::Store;
 
@@ -62,14 +62,22 @@ pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task
     store.put_blob(|out| spool.seal()?.write(out))
 }
 
-/// One request for the whole root, because hard links survive only within one.
-pub fn system(store: &Store, container: &Container, task: &Task) -> Result<Blob> {
+/// One request for the whole root, because hard links survive only within one. `pristine` makes a
+/// container of the file system that the build began with.
+pub fn system(
+    store: &Store,
+    container: &Container,
+    pristine: impl FnOnce() -> Result<Container>,
+    task: &Task,
+) -> Result<Blob> {
     let listed = |name: &str| {
         let list = container.read_file(&format!("{CONTROL}/{name}"))?;
         list.split(|b| *b == 0).map(EntryPath::new).collect::<Result<BTreeSet<_>>>()
     };
+    let before = listed("before")?;
     // Whatever of `gone` the export turns out to have is struck off.
-    let (mut written, mut gone) = (listed("changed")?, listed("before")?);
+    let (mut written, mut gone) =
+        (listed("changed")?, BTreeSet::from_iter(before.iter().map(|line| split(line).1)));
     for change in container.changes()? {
         match change {
             Change::Written(path) => written.insert(path),
@@ -77,6 +85,16 @@ pub fn system(store: &Store, container: &Container, task: &Task) -> Result<Blob>
         };
     }
     written.retain(|path| !is_the_engines(path) && !is_apt_litter(path));
+    // Some storage drivers count a file as changed once it has been opened for writing, and its folders too.
+    let mut doubtful = BTreeSet::new();
+    for (stamp, path) in before.intersection(&listed("after")?).map(split) {
+        match stamp.first() {
+            Some(b'd') => drop(written.remove(&path)),
+            Some(b'f') if stamp.ends_with(b":1") && written.contains(&path) => drop(doubtful.insert(path)),
+            _ => {}
+        }
+    }
+    let originals = if doubtful.is_empty() { BTreeMap::new() } else { originals(&pristine()?, &doubtful)? };
 
     let (mut spool, mut folders) = (Spool::new(store.scratch_file()?), BTreeMap::new());
     tar::read(task.meter(container.export()), |path, entry, content| {
@@ -87,18 +105,27 @@ pub fn system(store: &Store, container: &Container, task: &Task) -> Result<Blob>
         // An engine touches these folders to mount its own files, and which ones depends on the engine.
         let is_touched =
             ["etc", "run", "sbin", "usr", "usr/sbin"].map(str::as_bytes).contains(&path.as_bytes());
-        if written.contains(&path) && !is_touched {
-            spool.add(allowed(path)?, entry, content)
-        } else {
-            written.remove(&path);
-            Ok(())
+        let mut is_changed = written.contains(&path) && !is_touched;
+        match originals.get(&path).filter(|(original, _)| *original == entry) {
+            Some((_, original)) => {
+                let mut content = Hashing::new(content);
+                spool.add(path.clone(), entry, &mut content)?;
+                is_changed = content.blob() != *original;
+            }
+            None if is_changed => spool.add(allowed(path.clone())?, entry, content)?,
+            None => {}
         }
+        if !is_changed {
+            written.remove(&path);
+        }
+        Ok(())
     })?;
+    spool.retain(|path| written.contains(path));
     let mut first_names = BTreeMap::new();
     for numbered in listed("linked")? {
-        let inode = EntryPath::new(numbered.parts().next().unwrap_or_default())?;
-        if let Some(path) = numbered.strip_prefix(&inode).filter(|path| written.contains(path)) {
-            let first = first_names.entry(inode).or_insert_with(|| path.clone()).clone();
+        let (inode, path) = split(&numbered);
+        if written.contains(&path) {
+            let first = first_names.entry(inode.to_vec()).or_insert_with(|| path.clone()).clone();
             spool.add(path, Entry::new(Node::HardLink(first), 0), io::empty())?;
         }
     }
@@ -119,6 +146,38 @@ pub fn system(store: &Store, container: &Container, task: &Task) -> Result<Blob>
         }
     }
     store.put_blob(|out| spool.seal()?.write(out))
+}
+
+/// A line of one of `enter.sh`'s lists: what it says of a file, and then the file's path.
+fn split(line: &EntryPath) -> (&[u8], EntryPath) {
+    let said = line.parts().next().unwrap_or_default();
+    (said, EntryPath::new(&line.as_bytes()[said.len()..]).unwrap_or_default())
+}
+
+/// `files` as they are in `container`.
+fn originals(
+    container: &Container,
+    files: &BTreeSet<EntryPath>,
+) -> Result<BTreeMap<EntryPath, (Entry, Blob)>> {
+    let mut found = BTreeMap::new();
+    let mut read = |archive: &mut dyn Read, folder: &EntryPath| {
+        tar::read(archive, |path, entry, content| {
+            let path = folder.join(&path);
+            if files.contains(&path) {
+                found.insert(path, (entry, Blob::of_reader(content)?));
+            }
+            Ok(())
+        })
+    };
+    // A request names its path in Unicode.
+    if files.len() > 100 || files.iter().any(|file| str::from_utf8(file.as_bytes()).is_err()) {
+        read(&mut container.export(), &EntryPath::default())?;
+    } else {
+        files
+            .iter()
+            .try_for_each(|file| read(&mut container.download(&format!("/{file}")), &file.parent()))?;
+    }
+    Ok(found)
 }
 
 /// A whole root file system from an archive.

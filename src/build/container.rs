@@ -199,7 +199,17 @@ impl Builder<'_> {
         task.transfer("capturing the layer", None);
         let layer = match &step.layer.prefix {
             Some(prefix) => capture::prefix(store, &container, prefix, task),
-            None => capture::system(store, &container, task),
+            None => {
+                let pristine = || {
+                    let image = self.load_file_system(&step.beneath, task)?;
+                    self.session.engine()?.create(&ContainerSpec {
+                        image,
+                        argv: vec!["bash".into()],
+                        ..Default::default()
+                    })
+                };
+                capture::system(store, &container, pristine, task)
+            }
         };
         // The next to hold a workspace may remove its volumes, which must not be in use by then.
         if workspace.is_none() {

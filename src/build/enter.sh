@@ -32,7 +32,8 @@ fi
 # The engine's list of changes misses some: an edit that keeps a file's size and time, and on some
 # storage drivers what was in a folder that has been made anew. Without GNU find, it has to do.
 list() { find / -xdev "${@:2}" >"$control/$1" 2>/dev/null || true; }
-[[ $mode != build || -n ${PREFIX-} ]] || list before -print0
+stamps() { list "$1" -type d -printf 'd%T@:%m:%U:%G%p\0' -o -printf '%y%T@:%m:%U:%G:%s:%n%p\0'; }
+[[ $mode != build || -n ${PREFIX-} ]] || stamps before
 
 # A failed install is what someone opens a shell to look into.
 install_packages || [[ $mode == shell ]]
@@ -45,6 +46,7 @@ install_packages || [[ $mode == shell ]]
 cd "$folder"
 [[ $mode == build && -z ${PREFIX-} ]] || exec "$@"
 "$@"
+stamps after
 list changed -newercc "$control/run" -print0
 # fuse-overlayfs forgets a hard link between two folders once the container has stopped.
 list linked -newercc "$control/run" -type f -links +1 -printf '%i%p\0'

@@ -51,6 +51,12 @@ fn files(folder: PathBuf) -> Vec<File> {
     folder.read_dir().into_iter().flatten().flatten().filter_map(file).collect()
 }
 
+/// Whether a public tag, which ends in the start of a digest, is that of one of these own names.
+fn names_one_of(tag: &str, own_names: &[String]) -> bool {
+    let short = tag.rsplit_once(':').map(|(_, short)| short).filter(|short| short.len() == 12);
+    short.is_some_and(|short| own_names.iter().any(|name| name.contains(&format!(":{short}"))))
+}
+
 impl Session {
     pub fn find_garbage(&self, budget: Budget) -> Result<Garbage> {
         let root = self.store.root();
@@ -130,15 +136,14 @@ impl Session {
                     .into_iter()
                     .filter(|tag| tag.contains("/store-") && !tag.starts_with(&own))
                     .collect();
-                let is_shared = |tag: &str| {
-                    !tag.starts_with(&own)
-                        && tag.rsplit_once(':').is_some_and(|(_, short)| {
-                            others.iter().any(|other| other.contains(&format!(":{short}")))
-                        })
-                };
-                // Its record may have gone in a `gc` on another of a cluster's engines.
-                let unrecorded = engine.tags(Some(&own))?.into_iter().filter(|tag| tag.starts_with(&own));
-                let tags = garbage.files.iter().filter_map(|(_, tag)| tag.clone()).chain(unrecorded);
+                let is_shared = |tag: &str| !tag.starts_with(&own) && names_one_of(tag, &others);
+                // Their records may have gone in a `gc` on another of a cluster's engines.
+                let mut unrecorded = engine.tags(Some(&own))?;
+                unrecorded.retain(|tag| tag.starts_with(&own) && !kept_tags.contains(tag));
+                let mut public = engine.tags(Some("rocstack/*"))?;
+                public.retain(|tag| tag.starts_with("rocstack/") && names_one_of(tag, &unrecorded));
+                let tags =
+                    garbage.files.iter().filter_map(|(_, tag)| tag.clone()).chain(unrecorded).chain(public);
                 let tags = tags.filter(|tag| !is_shared(tag) && !kept_tags.contains(tag));
                 garbage.images = Vec::from_iter(BTreeSet::from_iter(tags));
             }

@@ -205,6 +205,12 @@ impl Args {
                 return Ok((Mark::Skip, error.message));
             }
             Some(error) => return Err(error),
+            None if report.runs.iter().any(|run| run.host_trouble) => {
+                return Err(Error::environment(format!(
+                    "{candidate} could not be judged, for trouble with a host"
+                ))
+                .help(format!("see {}; the same command carries on", outcome.folder.display())));
+            }
             None if report.has_bad_run() => return Ok((Mark::Bad, report.tally())),
             None if !report.passed() => return Ok((Mark::Skip, report.tally())),
             None => {}

@@ -169,23 +169,18 @@ impl<'a> Place<'a> {
 
     /// Waits until no other run is using the hosts' GPUs. On Slurm, that is Slurm's job.
     pub fn lease(&self, holder: &str) -> Result<Vec<Lease>> {
-        let mut engines = match &self.way {
-            Way::Alone => {
-                let engine = self.session.engine()?;
-                vec![(if engine.endpoint.is_local() { "" } else { &engine.endpoint.address }, engine)]
-            }
-            Way::Engines(engines) => {
-                engines.hosts.iter().map(|host| (host.machine(), &host.engine)).collect()
-            }
+        let engines = match &self.way {
+            Way::Alone => vec![self.session.engine()?],
+            Way::Engines(engines) => engines.hosts.iter().map(|host| &host.engine).collect(),
             Way::Slurm(_) => Vec::new(),
-        }
-        .into_iter()
-        .zip(self.nodes())
-        .collect::<Vec<_>>();
+        };
+        let mut hosts = Vec::from_iter(
+            engines.into_iter().zip(self.nodes()).filter(|(_, node)| !node.allocation.gpus.is_empty()),
+        );
         // Always in one order, so that two runs never wait for each other.
-        engines.sort_by_key(|((machine, _), _)| *machine);
-        let leases = engines.into_iter().map(|((machine, engine), Node { host, allocation, .. })| {
-            host.lease(&allocation.gpus, holder, machine, engine, &self.session.events)
+        hosts.sort_by_key(|(engine, _)| engine.info().ok().map(|info| &info.hostname));
+        let leases = hosts.into_iter().map(|(engine, Node { host, allocation, .. })| {
+            host.lease(&allocation.gpus, holder, engine, &self.session.events)
         });
         leases.collect()
     }

@@ -6,6 +6,7 @@ use clap::Args;
 
 use crate::error::{Context, Error, Result};
 use crate::host::network::Wanted;
+use crate::launch::MAX_GPUS_PER_RANK;
 use crate::recipe::bench::ranks;
 
 const MAX_HOSTS: usize = 1024;
@@ -36,7 +37,7 @@ pub struct PlaceFlags {
     #[arg(long, value_name = "N", value_parser = ranks)]
     pub ranks_per_host: Option<u32>,
     /// Give each rank this many GPUs, and hide the others from it
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_GPUS_PER_RANK.into()))]
     pub gpus_per_rank: Option<u32>,
     /// Show only this rank's output. The log keeps all of it
     #[arg(long, value_name = "RANK")]

@@ -230,7 +230,10 @@ fn is_reproduced(recorded: &[Run], now: &[Run]) -> bool {
         }
         (_, now) => !now.iter().any(|verdict| verdict.is_bad()),
     };
-    now.iter().any(|run| run.judgement.verdict != Verdict::Skip) && now.iter().all(same)
+    let had_host_trouble = |runs: &[Run]| runs.iter().any(|run| run.host_trouble);
+    now.iter().any(|run| run.judgement.verdict != Verdict::Skip)
+        && now.iter().all(same)
+        && had_host_trouble(now) <= had_host_trouble(recorded)
 }
 
 /// The bench's container, with a shell in place of its command.

@@ -15,7 +15,7 @@ use crate::text::without_credentials;
 /// Loading or exporting a ROCm image can take this long, and Ctrl-C ends any wait.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
-pub const DEFAULT_SOCKET: &str = "unix:///var/run/docker.sock";
+const DEFAULT_SOCKET: &str = "unix:///var/run/docker.sock";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {

@@ -22,6 +22,7 @@ pub struct Container {
     pub engine: Engine,
     pub(super) id: String,
     pub(super) stdin: bool,
+    removes_itself: bool,
     removed: bool,
 }
 
@@ -39,7 +40,13 @@ impl Engine {
             tempfile::Builder::new().prefix(CREATING).tempfile_in(&self.store.owner()?.folder)?;
         // Abandoning this call would leave a container whose id nobody knows.
         let id = rt::finish(request)?.context("creating a container")?.id;
-        Ok(Container { engine: self.clone(), id, stdin: spec.stdin, removed: false })
+        Ok(Container {
+            engine: self.clone(),
+            id,
+            stdin: spec.stdin,
+            removes_itself: spec.auto_remove,
+            removed: false,
+        })
     }
 
     /// Kills and removes a container, and returns only when the engine no longer knows it.
@@ -97,7 +104,7 @@ impl Container {
                 }
                 bytes => bytes.map_err(|error| std::io::Error::from(Error::from(error))),
             });
-        stream::Reader::new(bytes)
+        stream::Reader::new(stream::unless_stalled(bytes.boxed()))
     }
 
     pub fn read_file(&self, path: &str) -> Result<Vec<u8>> {
@@ -129,21 +136,24 @@ impl Container {
         changes.into_iter().flatten().map(change).collect()
     }
 
-    /// Removes the container, and says so if it could not within `patience`. A later job then does it.
-    pub fn remove(&mut self, patience: Option<Duration>) -> Result<()> {
+    /// Removes the container, and says so if it could not. A later job then does it.
+    pub fn remove(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.removed, true) {
             return Ok(());
         }
-        self.engine.remove_container(&self.id, patience.unwrap_or(REMOVAL_TIME)).inspect_err(|_| {
-            if let Ok(owner) = self.engine.store.owner() {
-                owner.leave_trace();
-            }
-        })
+        let is_cut_off = self.removes_itself && !self.engine.answers_within(Duration::from_secs(3));
+        self.engine
+            .remove_container(&self.id, if is_cut_off { Duration::from_secs(1) } else { REMOVAL_TIME })
+            .inspect_err(|_| {
+                if let Ok(owner) = self.engine.store.owner() {
+                    owner.leave_trace();
+                }
+            })
     }
 }
 
 impl Drop for Container {
     fn drop(&mut self) {
-        let _ = self.remove(None);
+        let _ = self.remove();
     }
 }

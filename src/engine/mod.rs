@@ -18,7 +18,7 @@ use bollard::Docker;
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
 
-pub use connect::{DEFAULT_SOCKET, Endpoint};
+pub use connect::Endpoint;
 pub use container::{Change, Container};
 pub use images::EngineImage;
 pub use spec::{Bind, ContainerSpec, Device, Network, Volume};

@@ -27,15 +27,8 @@ impl Drop for Lease {
 
 impl Host {
     /// Waits for each GPU in turn, and then removes from `engine` whatever a killed holder left on them.
-    /// `holder` is shown to whoever has to wait. `machine` tells hosts apart, and is empty for this one.
-    pub fn lease(
-        &self,
-        gpus: &[Gpu],
-        holder: &str,
-        machine: &str,
-        engine: &Engine,
-        events: &Events,
-    ) -> Result<Lease> {
+    /// `holder` is shown to whoever has to wait.
+    pub fn lease(&self, gpus: &[Gpu], holder: &str, engine: &Engine, events: &Events) -> Result<Lease> {
         // Not $TMPDIR, which CI systems set for each job.
         let folder =
             std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
@@ -48,7 +41,7 @@ impl Host {
         gpus.sort_by_key(|gpu| gpu.index);
         let user =
             std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
-        let (owner, mut lease) = (engine.owner()?, Lease::default());
+        let (machine, owner, mut lease) = (&engine.info()?.hostname, engine.owner()?, Lease::default());
         for gpu in gpus {
             let path = folder
                 .join(Digest::of(format!("{machine} {} {}", self.root.display(), gpu.render_node)).short());

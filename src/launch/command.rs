@@ -3,10 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::{CONTROL_DIR, LOADER_DIR, LOG_DIR};
+use crate::error::{Error, Result};
 use crate::mpi;
 use crate::oci::image::Env;
-use crate::recipe::bench::{LAUNCHER_FIELDS, Mount};
+use crate::recipe::bench::{LAUNCHER_FIELDS, MAX_RANKS, Mount};
 use crate::text::shell_words;
+
+pub const MAX_GPUS_PER_RANK: u32 = 256;
 
 /// What to start, on any host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,6 +50,15 @@ pub struct Mpirun {
 impl Launch {
     pub fn ranks(&self) -> u32 {
         self.mpirun.as_ref().map_or(1, |mpirun| mpirun.ranks)
+    }
+
+    /// Refuses counts that no recipe or flag could have given.
+    pub fn check(&self) -> Result<()> {
+        let gpus = self.gpus_per_rank.unwrap_or(1);
+        if (1..=MAX_RANKS).contains(&self.ranks()) && (1..=MAX_GPUS_PER_RANK).contains(&gpus) {
+            return Ok(());
+        }
+        Err(Error::input(format!("a bench cannot have {} ranks of {gpus} GPUs each", self.ranks())))
     }
 
     fn other_launcher(&self) -> Option<&[String]> {

@@ -10,7 +10,7 @@ pub mod slurm;
 mod supervise;
 
 pub use collect::collect;
-pub use command::{Launch, Mpirun};
+pub use command::{Launch, MAX_GPUS_PER_RANK, Mpirun};
 pub use site::{Node, Site, memlock_limit};
 pub use supervise::{Ending, Limits};
 
@@ -46,7 +46,7 @@ pub struct Finished {
 impl Finished {
     /// Removes the containers, and says so if that fails.
     pub fn release(mut self) -> Result<()> {
-        self.containers.iter_mut().try_for_each(|(_, container)| container.release(None))
+        self.containers.iter_mut().try_for_each(|(_, container)| container.release())
     }
 }
 

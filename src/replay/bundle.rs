@@ -84,6 +84,7 @@ impl<'a> Bundle<'a> {
         };
         let (mut manifest, report): (Manifest, _) =
             parse().context(format_args!("reading the bundle {}", path.display()))?;
+        manifest.jobs.iter().try_for_each(|job| job.launch.check()).context(path.display())?;
         manifest.bench.pass_nothing_through();
         // Which of this machine's variables a bench sees is the user's choice, with --env NAME.
         let passed: BTreeSet<String> =

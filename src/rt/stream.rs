@@ -91,7 +91,7 @@ pub fn body_of(mut source: impl Read + Send + 'static) -> Body {
 }
 
 /// Fails a download that goes silent for two minutes, which would otherwise hang for ever.
-pub fn unless_stalled(body: Body) -> Body {
+pub fn unless_stalled(body: BoxStream<'_, io::Result<Bytes>>) -> BoxStream<'_, io::Result<Bytes>> {
     futures_util::stream::unfold(body, |mut body| async {
         let next = tokio::time::timeout(std::time::Duration::from_secs(120), body.next()).await;
         next.unwrap_or_else(|elapsed| Some(Err(elapsed.into()))).map(|chunk| (chunk, body))

@@ -116,7 +116,7 @@ fn every_hosts_gpus_are_checked_and_shared_out() {
 fn another_launcher_gets_the_hosts_and_has_to_use_them() {
     let project = project();
     let report = project
-        .run(&format!("--json run r.yaml {} --suite apart,each,idle --ranks 3 --out out", all_three()))
+        .run(&format!("--json run r.yaml {} --suite apart,each,hasty,idle --ranks 3 --out out", all_three()))
         .code(1)
         .json();
     assert_verdicts(
@@ -124,6 +124,7 @@ fn another_launcher_gets_the_hosts_and_has_to_use_them() {
         &[
             ("apart", "invalid", "separate one-rank jobs"),
             ("each", "pass", ""),
+            ("hasty", "fail", "left its work on node2 unfinished"),
             ("idle", "fail", "started nothing on node2, node3"),
         ],
     );
@@ -160,6 +161,16 @@ fn a_killed_container_names_its_host() {
         assert_blames(run, &format!("node{node}"), "was lost");
         assert_eq!(leftovers(), "");
     }
+}
+
+#[test]
+fn a_daemon_that_is_stopped_names_its_host() {
+    let project = project();
+    let run = hanging(&project, &all_three());
+    let stop = "bash -c 'for p in /proc/[0-9]*; do [[ $(<$p/comm) != prted ]] || kill ${p#/proc/}; done'";
+    docker(2, &format!("exec {} {stop} || true", docker(2, "ps --quiet")));
+    let diagnosis = verdicts(&finish(run).code(1).json()).remove("hang").unwrap();
+    assert!(diagnosis.contains("node2"), "{diagnosis}");
 }
 
 #[test]

@@ -79,6 +79,10 @@ pub fn project() -> Project {
     - name: each
       launcher: env PLACE={HOST_INDEX}/{HOST_COUNT}@{FIRST_HOST}x{RANKS_PER_HOST}
       command: [bash, -c, 'echo $HOSTNAME $PLACE']
+    - name: hasty
+      launcher: [bash, -c, 'for host in $(echo {HOSTS} | tr , " "); do {AGENT} $host "$@" & done; sleep 2', loop]
+      command: sleep 99
+    - {name: prying, command: "ln -s /etc out", artifacts: [out/passwd, ../../../../../../../../../etc/passwd], launcher: none}
     - {name: idle, launcher: "true {HOSTS}", command: "true"}"#;
     fixtures::mpi_project("", bench).with_env("DOCKER_CERT_PATH", setting("HOSTS") + "/certs")
 }

@@ -66,6 +66,9 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
         .code(0)
         .says("reproduced");
 
+    let pried = run(&login, "./rocstack --json run image.tar --slurm --suite prying").code(0).json();
+    assert!(list(&pried["runs"][0]["files"]).is_empty(), "an artifact is no way to the login node's files");
+
     login.write("a,b/data", "mounted");
     let exec = "./rocstack exec image.tar --slurm --slurm-arg=-N2 --mount a,b:/data:ro -e 'A=$x, \"y' --";
     run(&login, &format!("{exec} bash -c 'echo $HOSTNAME $(</data/data) $A; exit $((RANK * 7))'"))

@@ -161,6 +161,15 @@ fn a_system_layer_holds_every_change() {
 }
 
 #[test]
+fn a_file_that_was_only_opened_for_writing_is_no_change_on_any_engine() {
+    let project = Project::tiny(
+        "layers: {a: {run: ': >>/etc/old/deep/file; : <>/etc/same-size; chmod u+r /etc/gone; echo >/opt/new'}}",
+    );
+    let blob = project.blob(&layer(&project.json("build r.yaml"), "a")["diff_id"]);
+    assert_eq!(project.sh(&format!("tar --list --file {blob:?}")), "opt/\nopt/new");
+}
+
+#[test]
 fn exports_and_excludes_shape_the_image() {
     let project = Project::tiny(
         r#"layers:

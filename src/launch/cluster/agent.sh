@@ -5,7 +5,7 @@
 cd "${0%/*}" || exit
 while [[ $1 == -* ]]; do shift; done
 rm -f $$.status && mkfifo $$.status && exec 3<>$$.status || exit
-LC_ALL=C printf 'start %s %s %q\n' $$ "$1" "${*:2}" >$$.request
+LC_ALL=C printf 'start %s %s %q #end\n' $$ "$1" "${*:2}" >$$.request
 echo $$.request >said
 until read -r -t 1 status <&3; do kill -0 $PPID 2>/dev/null || exit; done
 exit "$status"

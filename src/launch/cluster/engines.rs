@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Enclosure, FAN_OUT, Runtime, SCRIPTS};
 use crate::build::{Destination, Layers, Session};
-use crate::engine::{Container, ContainerSpec, DEFAULT_SOCKET, Endpoint, Engine};
+use crate::engine::{Container, ContainerSpec, Endpoint, Engine};
 use crate::error::{Context, Error, Result};
 use crate::launch::{CONTROL_DIR, Site, short_name};
 use crate::oci::EntryPath;
@@ -20,15 +20,6 @@ pub struct Remote {
     /// As the user wrote it, after the host's own name if that is another.
     pub name: String,
     pub engine: Engine,
-}
-
-impl Remote {
-    /// The same for every job that uses the host, and empty for this one.
-    pub fn machine(&self) -> &str {
-        Some(self.engine.endpoint.address.as_str())
-            .filter(|address| *address != DEFAULT_SOCKET)
-            .unwrap_or_default()
-    }
 }
 
 pub struct Engines<'a> {
@@ -116,7 +107,7 @@ impl Enclosure for Container {
         Ok(Box::new(self.download(path)))
     }
 
-    fn release(&mut self, patience: Option<Duration>) -> Result<()> {
-        self.remove(patience)
+    fn release(&mut self) -> Result<()> {
+        self.remove()
     }
 }

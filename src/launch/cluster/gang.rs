@@ -50,7 +50,6 @@ struct Gang<'a> {
     /// Stands still while this process does, as when nobody reads its output.
     clock: Duration,
     launchers: usize,
-    asked: usize,
     /// The first that is not 0.
     status: i64,
     is_stopping: bool,
@@ -74,22 +73,14 @@ pub fn run(
         streams: SelectAll::new(),
         clock: Duration::ZERO,
         launchers: 0,
-        asked: 0,
         status: 0,
         is_stopping: false,
         sink,
     };
     let ending = gang.attend(launch, limits, input);
     let stopped = rt::uninterrupted(|| gang.stop());
-    let mut containers = Vec::new();
-    for (mut container, host) in gang.containers.into_iter().zip(gang.hosts) {
-        if host.gone.is_none() {
-            containers.push((short_name(&host.name), container));
-        } else {
-            // It removes itself once it misses its beats.
-            let _ = container.release(Some(Duration::from_secs(3)));
-        }
-    }
+    let within_reach = gang.hosts.iter().zip(gang.containers).filter(|(host, _)| host.gone.is_none());
+    let containers = within_reach.map(|(host, container)| (short_name(&host.name), container)).collect();
     let holders = Holders { _orders: gang.orders, _streams: gang.streams };
     stopped.and(ending).map(|ending| Finished { ending, containers, _holders: Some(holders) })
 }
@@ -120,6 +111,12 @@ impl Gang<'_> {
         ending.troubles = self.find_outages()?;
         // A launcher that failed of itself, as for a wrong flag, has said why nothing started.
         let has_failed = self.status != 0;
+        let has_passed = ending.troubles.is_empty() && !has_failed && self.launchers == 0;
+        if has_passed && !self.follow(after(SILENCE), Self::is_idle)? {
+            let busy = self.hosts.iter().filter(|host| host.running > 0);
+            ending.troubles =
+                busy.map(|host| format!("the launcher left its work on {} unfinished", host.name)).collect();
+        }
         if ending.troubles.is_empty() {
             ending.troubles = watch::casualties(&self.hosts, has_failed);
         }
@@ -153,6 +150,10 @@ impl Gang<'_> {
         Ok(ending)
     }
 
+    fn is_idle(&self) -> bool {
+        self.launchers == 0 && self.hosts.iter().all(|host| host.running == 0)
+    }
+
     fn is_over(&self) -> bool {
         self.launchers == 0
             || self.status != 0
@@ -168,7 +169,7 @@ impl Gang<'_> {
                 gang.hosts.iter().all(|host| host.is_synced || host.gone.is_some())
             })?;
             let is_clean = |gang: &Self| {
-                gang.launchers + gang.asked == 0
+                gang.is_idle()
                     && gang.status == 0
                     && gang.hosts.iter().all(|host| host.is_synced && host.failed.is_none())
             };
@@ -206,7 +207,7 @@ impl Gang<'_> {
         self.order_all("signal KILL");
         let is_any_lost = self.hosts.iter().any(|host| host.gone.is_some());
         let patience = if is_any_lost { Duration::from_secs(1) } else { A_FEW_BEATS };
-        self.follow(after(patience), |gang| gang.launchers + gang.asked == 0).map(drop)
+        self.follow(after(patience), |gang| gang.is_idle()).map(drop)
     }
 
     fn ask_all(&self, ask: impl Fn(&Seen, &dyn Enclosure) -> Vec<String> + Sync) -> Result<Vec<String>> {
@@ -280,7 +281,7 @@ impl Gang<'_> {
                     255
                 });
                 if let Source::Asked(asker, id) = source {
-                    self.asked -= 1;
+                    host.running -= 1;
                     host.failed =
                         host.failed.or(Some(status).filter(|status| *status != 0 && !self.is_stopping));
                     let _ = self.orders[asker].send(format!("status {id} {status}"));
@@ -294,14 +295,17 @@ impl Gang<'_> {
     }
 
     fn grant(&mut self, asker: usize, Request { id, host, command }: Request) -> Result<()> {
-        let Some(index) = self.addresses.iter().position(|address| *address == host) else {
+        let index = self.addresses.iter().position(|address| *address == host);
+        let (Some(index), Some(command)) = (index, command) else {
             let _ = self.orders[asker].send(format!("status {id} 255"));
-            return (self.sink)(
-                Output::Stderr,
-                format!("rocstack: {host} is not the address of one of the hosts\n").as_bytes(),
-            );
+            let why = if index.is_none() {
+                "is not the address of one of the hosts"
+            } else {
+                "was sent a command of over 16 KiB"
+            };
+            return (self.sink)(Output::Stderr, format!("rocstack: {host} {why}\n").as_bytes());
         };
-        self.asked += 1;
+        self.hosts[index].running += 1;
         self.start(
             index,
             Source::Asked(asker, id),

@@ -16,7 +16,8 @@ done &
 
 # A refusal proves the link as well as an answer does.
 while :; do
-  if answer=$(LC_ALL=C && exec 2>&1 && : <>"/dev/tcp/$2/9") || [[ $answer == *refused* ]]; then echo reaches >&3; fi
+  answer=$(LC_ALL=C timeout 2 bash -c ": <>/dev/tcp/$2/9 && echo refused" 2>&1)
+  [[ $answer != *refused* ]] || echo reaches >&3
   read -r -t 1 <><(:)
 done 2>/dev/null >&2 &
 

@@ -7,7 +7,6 @@ mod watch;
 
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::time::Duration;
 
 pub(super) use gang::Holders;
 
@@ -49,8 +48,8 @@ pub trait Enclosure: Send + Sync {
     ///
     /// [`Kind::Missing`]: crate::error::Kind::Missing
     fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>>;
-    /// Removes it, waiting no longer than `patience` if there is one.
-    fn release(&mut self, patience: Option<Duration>) -> Result<()>;
+    /// Removes it, and says so if it cannot.
+    fn release(&mut self) -> Result<()>;
 }
 
 pub struct Member<'a> {

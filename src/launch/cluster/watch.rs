@@ -21,6 +21,8 @@ pub struct Seen {
     pub is_used: bool,
     /// The status of such a request that failed while the launcher ran.
     pub failed: Option<i64>,
+    /// How many such requests have yet to end.
+    pub running: usize,
     pub ranks: BTreeSet<u32>,
     /// The sizes of the jobs that its ranks took themselves to be in.
     sizes: BTreeSet<u32>,
@@ -30,8 +32,8 @@ pub struct Seen {
 pub struct Request {
     pub id: u32,
     pub host: String,
-    /// Shell text, quoted as one shell word.
-    pub command: String,
+    /// Shell text, quoted as one shell word. Nothing if it was too long to arrive whole.
+    pub command: Option<String>,
 }
 
 impl Seen {
@@ -61,7 +63,7 @@ impl Seen {
                 return Some(Request {
                     id: id.parse().ok()?,
                     host: host.to_owned(),
-                    command: command.to_owned(),
+                    command: command.strip_suffix(" #end").map(String::from),
                 });
             }
             _ => {}
@@ -102,8 +104,7 @@ pub fn outages(hosts: &[Seen], since: Duration) -> Vec<String> {
 /// The hosts where what the launcher asked for died or was not found, or failed without its noticing.
 pub fn casualties(hosts: &[Seen], launcher_failed: bool) -> Vec<String> {
     let casualty = |host: &Seen| {
-        let status =
-            host.failed.filter(|status| *status >= 126 || !launcher_failed && host.ranks.is_empty())?;
+        let status = host.failed.filter(|status| *status >= 126 || !launcher_failed)?;
         Some(format!("what the launcher started on {} ended with status {status}", host.name))
     };
     hosts.iter().filter_map(casualty).collect()

@@ -4,7 +4,6 @@ use std::io::{BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use super::{Job, srun};
 use crate::build::load::{Sandbox, archive};
@@ -136,9 +135,12 @@ fn mount(Bind { source, target, read_only }: &Bind) -> String {
 }
 
 impl Steps {
+    /// Where a path of the container is here, unless `..` or a link leads it out of its folder.
     fn outside(&self, path: &Path) -> Option<PathBuf> {
         let within = self.binds.iter().filter_map(|bind| Some((bind, path.strip_prefix(&bind.target).ok()?)));
-        within.max_by_key(|(bind, _)| bind.target.len()).map(|(bind, rest)| bind.source.join(rest))
+        let (bind, rest) = within.max_by_key(|(bind, _)| bind.target.len())?;
+        let real = bind.source.join(rest).canonicalize().ok()?;
+        real.starts_with(bind.source.canonicalize().ok()?).then_some(real)
     }
 }
 
@@ -176,7 +178,7 @@ impl Enclosure for Steps {
 
     fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>> {
         let missing = || Error::new(Kind::Missing, format!("there is no {path}"));
-        let outside = self.outside(Path::new(path)).filter(|outside| outside.exists()).ok_or_else(missing)?;
+        let outside = self.outside(Path::new(path)).ok_or_else(missing)?;
         let name = path.rsplit('/').next().unwrap_or_default();
         let mut tar = tar::Builder::new(tempfile::tempfile_in(&self.folder)?);
         tar.follow_symlinks(false);
@@ -192,7 +194,7 @@ impl Enclosure for Steps {
     }
 
     /// Its steps end with their streams.
-    fn release(&mut self, _: Option<Duration>) -> Result<()> {
+    fn release(&mut self) -> Result<()> {
         Ok(())
     }
 }

@@ -105,24 +105,26 @@ impl Job {
             text(Command::new("squeue").args([
                 "--noheader",
                 "--states=all",
-                "--format=%T|%N|%r",
+                "--format=%A|%T|%N|%r",
                 "--jobs",
                 &self.id,
             ]))
         };
         let said = rt::retry(|| ask().map_err(Failure::Passing))
             .context(format_args!("asking Slurm about job {}", self.id))?;
-        let mut fields = said.splitn(3, '|').map(String::from);
+        // One task of an array has the id of the whole, and so gets the lines of all.
+        let own = said.lines().find_map(|line| line.strip_prefix(&self.id)?.strip_prefix('|'));
+        let mut fields = own.unwrap_or("unknown").splitn(3, '|').map(String::from);
         let [state, nodes, reason] = std::array::from_fn(|_| fields.next().unwrap_or_default());
         Ok(Record { state, nodes, reason })
     }
 
-    /// The record once it is other than `states`, or after a minute.
+    /// The record once it is other than `states`, or after as long as an epilog may take.
     fn record_after(&self, states: &[&str]) -> Result<Record> {
         let started = Instant::now();
         loop {
             let record = self.record()?;
-            if !states.contains(&&*record.state) || started.elapsed() > Duration::from_secs(60) {
+            if !states.contains(&&*record.state) || started.elapsed() > Duration::from_secs(600) {
                 return Ok(record);
             }
             rt::sleep(Duration::from_millis(500))?;
@@ -163,9 +165,10 @@ impl Job {
             self.cancel();
         }
         match record? {
-            record if passed && !matches!(&*record.state, "COMPLETED" | "COMPLETING") => Err(
-                Error::environment(format!("Slurm has job {} as {}, not COMPLETED", self.id, record.state)),
-            ),
+            record if passed && record.state != "COMPLETED" => Err(Error::environment(format!(
+                "Slurm has job {} as {}, not COMPLETED",
+                self.id, record.state
+            ))),
             _ => Ok(()),
         }
     }

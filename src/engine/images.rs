@@ -14,7 +14,7 @@ use super::{Engine, call, filter, found};
 use crate::error::{Context, Error, Result};
 use crate::event::Task;
 use crate::oci::image::{ImageConfig, parse_env};
-use crate::rt::stream;
+use crate::rt::{self, Failure, stream};
 
 #[derive(Clone, Debug)]
 pub struct EngineImage {
@@ -55,14 +55,16 @@ impl Engine {
             filters: pattern.and_then(|pattern| filter("reference", pattern.to_owned())),
             ..Default::default()
         };
-        let images = call(self.docker.list_images(Some(options))).context("listing images")?;
+        // The containerd store fails a listing during which an image is removed.
+        let list = || call(self.docker.list_images(Some(options.clone()))).map_err(Failure::Passing);
+        let images = rt::retry(list).context("listing images")?;
         Ok(images.into_iter().flat_map(|image| image.repo_tags).filter(|tag| !tag.starts_with('<')).collect())
     }
 
-    /// Those of `names` that the engine has.
+    /// Those of `names` that the engine has whole.
     pub fn images(&self, names: &[String]) -> Result<Vec<EngineImage>> {
-        let lookups = futures_util::stream::iter(names).map(|name| found(self.docker.inspect_image(name)));
-        let images: Vec<_> = call(lookups.buffer_unordered(8).try_collect())?;
+        let lookups = futures_util::stream::iter(names).map(|name| self.docker.inspect_image(name));
+        let images: Vec<_> = rt::wait(lookups.buffer_unordered(8).collect())?;
         images.into_iter().flatten().map(EngineImage::new).collect()
     }
 

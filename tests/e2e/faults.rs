@@ -144,28 +144,27 @@ fn a_full_disk_says_so_and_harms_nothing() {
     let (project, expected, mut random) = (three("full"), three("full").digest(""), random());
     let disk = Small(&project);
     disk.as_root("mount -t tmpfs -o size=4k none");
-    let mut failures = 0;
-    loop {
-        let ran = project.run("--json build r.yaml");
-        if ran.status == Some(0) {
-            assert_eq!(ran.json()["image"]["config_digest"], expected);
-            break;
-        }
-        ran.code(4).says("No space left on device").says("free some space");
-        failures += 1;
-        // The base needs twice its size at once. What follows is small, so the steps are too.
+    let leave_free = |kibibytes: u64| {
         let used: u64 = project.sh(r#"df --output=used "$ROCSTACK_HOME" | tail -n 1"#).parse().unwrap();
-        let room =
-            if used < 1000 { 4 << (2 * failures) } else { random.random_range(1..quick_or_full(4000, 2400)) };
-        disk.as_root(&format!("mount -o remount,size={}k", used + room));
-        if used < 1000 && room > 30_000 {
-            project.sh("sed '/^layers/,$d' r.yaml >base.yaml; $ROCSTACK build base.yaml");
-            disk.as_root(
-                "mount -o remount,size=$(($(df --output=used \"$ROCSTACK_HOME\" | tail -n 1) + 8))k",
-            );
-        }
+        disk.as_root(&format!("mount -o remount,size={}k", (used + kibibytes).max(4)));
+    };
+    let assert_full = |ran: Ran| ran.code(4).says("No space left on device").says("free some space");
+    for room in [0, 4, 12, 4000, 12_000] {
+        leave_free(room);
+        assert_full(project.run("build r.yaml"));
     }
-    assert!(failures > 7, "{failures}");
+    leave_free(100_000);
+    project.sh("sed '/^layers/,$d' r.yaml >base.yaml; $ROCSTACK build base.yaml");
+    let mut room = 0;
+    let ran = loop {
+        leave_free(room);
+        match project.run("--json build r.yaml") {
+            ran if ran.status == Some(0) && room > 0 => break ran,
+            ran => assert_full(ran),
+        };
+        room += random.random_range(4..=4 + room / quick_or_full(1, 4)) + room / quick_or_full(1, 8);
+    };
+    assert_eq!(ran.json()["image"]["config_digest"], expected);
     assert_eq!(project.inside("", "cat /opt/b/f"), "0");
     assert_eq!(project.leftovers(), [""; 0]);
 }

@@ -86,20 +86,8 @@ pub fn run(
 }
 
 impl Gang<'_> {
-    fn attend(&mut self, launch: &Launch, limits: Limits, mut input: Option<Body>) -> Result<Ending> {
-        (0..self.hosts.len()).for_each(|index| self.hold(index));
-        self.follow(after(START), |gang| {
-            gang.hosts.iter().all(|host| host.heard.is_some() || host.gone.is_some())
-        })?;
-        for host in self.hosts.iter_mut().filter(|host| host.heard.is_none()) {
-            host.gone.get_or_insert("its container did not start".to_owned());
-        }
-        if self.hosts.iter().all(|host| host.gone.is_none()) {
-            for index in 0..if launch.starts_on_each_host() { self.hosts.len() } else { 1 } {
-                self.launchers += 1;
-                self.start(index, Source::Launcher, launch.command_on(&self.addresses, index), input.take());
-            }
-        }
+    fn attend(&mut self, launch: &Launch, limits: Limits, input: Option<Body>) -> Result<Ending> {
+        self.begin(launch, input)?;
         let (roll_call, overdue) = (launch.is_under_mpirun().then(|| launch.ranks()), self.clock + START);
         let is_stuck = |gang: &Self| {
             roll_call.is_some() && gang.clock > overdue && !watch::absences(&gang.hosts, roll_call).is_empty()
@@ -108,21 +96,7 @@ impl Gang<'_> {
         if !self.follow(limits.deadline(), |gang| gang.is_over() || is_stuck(gang))? {
             ending.timed_out = Some(limits.timeout);
         }
-        ending.troubles = self.find_outages()?;
-        // A launcher that failed of itself, as for a wrong flag, has said why nothing started.
-        let has_failed = self.status != 0;
-        let has_passed = ending.troubles.is_empty() && !has_failed && self.launchers == 0;
-        if has_passed && !self.follow(after(SILENCE), Self::is_idle)? {
-            let busy = self.hosts.iter().filter(|host| host.running > 0);
-            ending.troubles =
-                busy.map(|host| format!("the launcher left its work on {} unfinished", host.name)).collect();
-        }
-        if ending.troubles.is_empty() {
-            ending.troubles = watch::casualties(&self.hosts, has_failed);
-        }
-        if ending.troubles.is_empty() && !has_failed {
-            ending.troubles = watch::absences(&self.hosts, roll_call);
-        }
+        ending.troubles = self.find_troubles(roll_call)?;
         if ending.timed_out.is_some() {
             ending.processes = self.ask_all(|host, container| {
                 let listing = container
@@ -131,7 +105,7 @@ impl Gang<'_> {
                 [vec![format!("on {}:", host.name)], listing].concat()
             })?;
         }
-        if has_failed || ending.timed_out.is_some() || !ending.troubles.is_empty() {
+        if self.status != 0 || ending.timed_out.is_some() || !ending.troubles.is_empty() {
             ending.starved = self
                 .ask_all(|host, container| Vec::from_iter(container.starved().then(|| host.name.clone())))?;
             ending.out_of_memory = !ending.starved.is_empty();
@@ -150,6 +124,24 @@ impl Gang<'_> {
         Ok(ending)
     }
 
+    /// Starts every holder and, if they all speak, the launchers.
+    fn begin(&mut self, launch: &Launch, mut input: Option<Body>) -> Result<()> {
+        (0..self.hosts.len()).for_each(|index| self.hold(index));
+        self.follow(after(START), |gang| {
+            gang.hosts.iter().all(|host| host.heard.is_some() || host.gone.is_some())
+        })?;
+        for host in self.hosts.iter_mut().filter(|host| host.heard.is_none()) {
+            host.gone.get_or_insert("its container did not start".to_owned());
+        }
+        if self.hosts.iter().all(|host| host.gone.is_none()) {
+            for index in 0..if launch.starts_on_each_host() { self.hosts.len() } else { 1 } {
+                self.launchers += 1;
+                self.start(index, Source::Launcher, launch.command_on(&self.addresses, index), input.take());
+            }
+        }
+        Ok(())
+    }
+
     fn is_idle(&self) -> bool {
         self.launchers == 0 && self.hosts.iter().all(|host| host.running == 0)
     }
@@ -158,6 +150,28 @@ impl Gang<'_> {
         self.launchers == 0
             || self.status != 0
             || !watch::outages(&self.hosts, self.clock.saturating_sub(SILENCE)).is_empty()
+    }
+
+    /// Of several kinds of trouble, only the one that would cause the others.
+    fn find_troubles(&mut self, roll_call: Option<u32>) -> Result<Vec<String>> {
+        let outages = self.find_outages()?;
+        if !outages.is_empty() {
+            return Ok(outages);
+        }
+        let has_failed = self.status != 0;
+        if !has_failed && self.launchers == 0 && !self.follow(after(SILENCE), Self::is_idle)? {
+            let busy = self.hosts.iter().filter(|host| host.running > 0);
+            return Ok(busy
+                .map(|host| format!("the launcher left its work on {} unfinished", host.name))
+                .collect());
+        }
+        let casualties = watch::casualties(&self.hosts, has_failed);
+        // A launcher that failed of itself, as for a wrong flag, has said why nothing started.
+        Ok(if casualties.is_empty() && !has_failed {
+            watch::absences(&self.hosts, roll_call)
+        } else {
+            casualties
+        })
     }
 
     /// Has every host answer once more, for mpirun can exit with 0 after losing one.

@@ -1,66 +1,17 @@
-//! Turns what a build left in its container into a canonical layer.
+//! Cuts a system layer from a container's root: what changed there, whichever engine tells it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
-use super::container::CONTROL;
+use super::{WHITEOUT, allowed};
+use crate::build::container::CONTROL;
 use crate::engine::{Change, Container};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::Task;
-use crate::oci::spool::{InOrder, Sealed, Spool};
+use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath, Hashing};
-use crate::recipe::Prefix;
 use crate::store::Store;
-
-const WHITEOUT: &[u8] = b".wh.";
-
-/// The layer of a step that does nothing.
-pub fn nothing(store: &Store, prefix: Option<&Prefix>) -> Result<Blob> {
-    let mut spool = Spool::new(store.scratch_file()?);
-    prefix.into_iter().try_for_each(|prefix| spool.add(prefix.path().clone(), Entry::dir(), io::empty()))?;
-    store.put_blob(|out| spool.seal()?.write(out))
-}
-
-/// Docker hands a folder over in the layer's own order. What comes otherwise is asked for again, and sorted.
-pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task) -> Result<Blob> {
-    let read = |visit: &mut dyn FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>| {
-        let folders = Vec::from_iter(prefix.path().ancestors());
-        folders.into_iter().rev().try_for_each(|folder| visit(folder, Entry::dir(), &mut io::empty()))?;
-        let mut start = None;
-        tar::read_with_root(
-            task.meter(container.download(&prefix.to_string())),
-            |path, mut entry, content| {
-                // Docker starts each name with the folder's own. Podman does not, for a volume.
-                let start = start.get_or_insert_with(|| {
-                    if path.is_root() { prefix.path().clone() } else { prefix.path().parent() }
-                });
-                if let Node::HardLink(target) = &mut entry.node {
-                    *target = start.join(target);
-                }
-                match start.join(&path) {
-                    path if path.is_within(prefix.path().as_path()) => visit(allowed(path)?, entry, content),
-                    path => Err(Error::environment(format!("the engine gave /{path} as a part of {prefix}"))),
-                }
-            },
-        )
-    };
-    let mut is_in_order = true;
-    let streamed = store.put_blob(|out| {
-        let mut layer = InOrder::new(out);
-        read(&mut |path, entry, content| {
-            is_in_order = layer.add(path, entry, content)?;
-            is_in_order.then_some(()).ok_or_else(|| Error::environment("the entries are out of order"))
-        })?;
-        layer.finish()
-    });
-    if is_in_order {
-        return streamed;
-    }
-    let mut spool = Spool::new(store.scratch_file()?);
-    read(&mut |path, entry, content| spool.add(path, entry, content))?;
-    store.put_blob(|out| spool.seal()?.write(out))
-}
 
 /// One request for the whole root, because hard links survive only within one. `pristine` makes a
 /// container of the file system that the build began with.
@@ -178,28 +129,6 @@ fn originals(
             .try_for_each(|file| read(&mut container.download(&format!("/{file}")), &file.parent()))?;
     }
     Ok(found)
-}
-
-/// A whole root file system from an archive.
-pub fn root_file_system(
-    store: &Store,
-    archive: impl Read,
-    unwanted: impl Fn(&EntryPath) -> bool,
-) -> Result<Sealed> {
-    let mut spool = Spool::new(store.scratch_file()?);
-    spool.add_archive(archive)?;
-    spool.retain(|path| !unwanted(path));
-    let sealed = spool.seal()?;
-    if sealed.items.is_empty() { Err(Error::input("it is empty")) } else { Ok(sealed) }
-}
-
-fn allowed(path: EntryPath) -> Result<EntryPath> {
-    if path.name().starts_with(WHITEOUT) {
-        return Err(Error::build(format!(
-            "/{path} cannot be in an image, where a name that starts with .wh. means a deletion"
-        )));
-    }
-    Ok(path)
 }
 
 /// Mount points, and files that an engine puts in every container.

@@ -6,6 +6,7 @@
 set -euo pipefail
 shopt -s nullglob dotglob
 umask 022
+[[ ${container-} != podman ]] || unset container
 control=/tmp/.rocstack
 mode=$1
 folder=$2

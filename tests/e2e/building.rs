@@ -123,7 +123,8 @@ fn a_build_is_cut_off_from_the_host() {
         .with_env("MPI_HOME", "/ambient")
         .with_env("ROCM_PATH", "/ambient")
         .with_env("https_proxy", "http://127.0.0.1:9/ambient");
-    assert!(!project.inside("", "cat /opt/a/env").contains("ambient"));
+    let env = project.inside("", "cat /opt/a/env");
+    assert!(!env.contains("ambient") && !env.contains("podman"), "{env}");
     assert!(!project.inside("", "cat /opt/a/net").contains("eth"));
     project.recipe("layers: {a: {prefix: /opt/a, run: 'echo >/etc/stray'}}");
     project.run("build r.yaml").code(3).says("Read-only file system");

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use super::{WHITEOUT, allowed};
 use crate::build::container::CONTROL;
 use crate::engine::{Change, Container};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::event::Task;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Entry, Node};
@@ -46,6 +46,8 @@ pub fn system(
         }
     }
     let originals = if doubtful.is_empty() { BTreeMap::new() } else { originals(&pristine()?, &doubtful)? };
+    // What was there at the start, but is not in the image, is a mount point of the engine's.
+    written.retain(|path| !doubtful.contains(path) || originals.contains_key(path));
 
     let (mut spool, mut folders) = (Spool::new(store.scratch_file()?), BTreeMap::new());
     tar::read(task.meter(container.export()), |path, entry, content| {
@@ -105,7 +107,7 @@ fn split(line: &EntryPath) -> (&[u8], EntryPath) {
     (said, EntryPath::new(&line.as_bytes()[said.len()..]).unwrap_or_default())
 }
 
-/// `files` as they are in `container`.
+/// Those of `files` that there are, as they are in `container`.
 fn originals(
     container: &Container,
     files: &BTreeSet<EntryPath>,
@@ -124,9 +126,10 @@ fn originals(
     if files.len() > 100 || files.iter().any(|file| str::from_utf8(file.as_bytes()).is_err()) {
         read(&mut container.export(), &EntryPath::default())?;
     } else {
-        files
-            .iter()
-            .try_for_each(|file| read(&mut container.download(&format!("/{file}")), &file.parent()))?;
+        for file in files {
+            read(&mut container.download(&format!("/{file}")), &file.parent())
+                .or_else(|error| if error.kind == Kind::Missing { Ok(()) } else { Err(error) })?;
+        }
     }
     Ok(found)
 }

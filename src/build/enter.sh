@@ -33,7 +33,7 @@ fi
 # The engine's list of changes misses some: an edit that keeps a file's size and time, and on some
 # storage drivers what was in a folder that has been made anew. Without GNU find, it has to do.
 list() { find / -xdev "${@:2}" >"$control/$1" 2>/dev/null || true; }
-stamps() { list "$1" -type d -printf 'd%T@:%m:%U:%G%p\0' -o -printf '%y%T@:%m:%U:%G:%s:%n%p\0'; }
+stamps() { list "$1" -printf '%y%n:%T@:%m:%U:%G:%s%p\0'; }
 [[ $mode != build || -n ${PREFIX-} ]] || stamps before
 
 # A failed install is what someone opens a shell to look into.

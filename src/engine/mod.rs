@@ -56,10 +56,18 @@ pub struct EngineInfo {
 
 impl From<bollard::errors::Error> for Error {
     fn from(error: bollard::errors::Error) -> Self {
-        use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
+        use bollard::errors::Error::{
+            DockerResponseServerError, DockerStreamError, HyperLegacyError, HyperResponseError,
+        };
         match error {
             DockerResponseServerError { message, .. } | DockerStreamError { error: message } => {
                 Self::environment(format!("the engine says: {}", message.trim()))
+            }
+            HyperLegacyError { .. } | HyperResponseError { .. } => {
+                let cause =
+                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
+                        .last();
+                Self::environment(format!("the engine does not answer: {}", cause.unwrap_or(&error)))
             }
             error => Self::caused_by(&error),
         }

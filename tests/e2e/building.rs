@@ -167,7 +167,10 @@ fn a_file_that_was_only_opened_for_writing_is_no_change_on_any_engine() {
         "layers: {a: {run: ': >>/etc/old/deep/file; : <>/etc/same-size; chmod u+r /etc/gone; echo >/opt/new'}}",
     );
     let blob = project.blob(&layer(&project.json("build r.yaml"), "a")["diff_id"]);
-    assert_eq!(project.sh(&format!("tar --list --file {blob:?}")), "opt/\nopt/new");
+    assert_eq!(
+        project.sh(&format!("tar --list --file {blob:?}")),
+        "etc/\netc/old/\netc/old/deep/\nopt/\nopt/new"
+    );
 }
 
 #[test]

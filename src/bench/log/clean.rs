@@ -1,13 +1,9 @@
 //! Removes what launchers and CI systems put around a program's lines.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use regex::Regex;
-
-pub struct Cleaner {
-    start: Option<Regex>,
-    tag: Option<Regex>,
-}
 
 const START: &str = concat!(
     r"^\u{feff}?",
@@ -29,19 +25,13 @@ const START: &str = concat!(
 /// mpirun tags each piece that a rank writes, so a tag can stand in the middle of a row.
 const TAG: &str = r"(?:\[[^\[\]]*\])*<std(?:out|err|diag)>:";
 
-impl Default for Cleaner {
-    fn default() -> Self {
-        Self { start: Regex::new(START).ok(), tag: Regex::new(TAG).ok() }
-    }
-}
-
-impl Cleaner {
-    pub fn clean<'a>(&self, line: &'a str) -> Cow<'a, str> {
-        let line =
-            self.start.as_ref().and_then(|start| start.find(line)).map_or(line, |start| &line[start.end()..]);
-        let line = line.trim_start_matches('\u{feff}');
-        self.tag.as_ref().map_or(line.into(), |tag| tag.replace_all(line, ""))
-    }
+pub fn clean(line: &str) -> Cow<'_, str> {
+    static PATTERNS: LazyLock<[Option<Regex>; 2]> =
+        LazyLock::new(|| [START, TAG].map(|pattern| Regex::new(pattern).ok()));
+    let [start, tag] = &*PATTERNS;
+    let line = start.as_ref().and_then(|start| start.find(line)).map_or(line, |start| &line[start.end()..]);
+    let line = line.trim_start_matches('\u{feff}');
+    tag.as_ref().map_or(line.into(), |tag| tag.replace_all(line, ""))
 }
 
 #[cfg(test)]
@@ -50,7 +40,6 @@ mod tests {
 
     #[test]
     fn wrappers_come_off() {
-        let cleaner = Cleaner::default();
         let wrappers = [
             "",
             "\u{feff}",
@@ -70,7 +59,7 @@ mod tests {
         ];
         for wrapper in wrappers {
             assert_eq!(
-                cleaner.clean(&format!("{wrapper}  1024  256  float")).trim(),
+                clean(&format!("{wrapper}  1024  256  float")).trim(),
                 "1024  256  float",
                 "{wrapper}"
             );

@@ -13,7 +13,6 @@ use std::collections::BTreeSet;
 
 use super::Row;
 use crate::recipe::bench::Judge;
-use clean::Cleaner;
 use signs::Sighting;
 
 /// Past these a log is not read on, and cannot pass.
@@ -88,7 +87,6 @@ pub struct Log {
 #[derive(Default)]
 pub struct Reader {
     log: Log,
-    cleaner: Cleaner,
     rccl: rccl::Parser,
     osu: osu::Parser,
     /// The rows of all tables but the last.
@@ -98,7 +96,7 @@ pub struct Reader {
 impl Reader {
     /// `line` has no line end and no colour codes.
     pub fn line(&mut self, line: &str) {
-        let line = self.cleaner.clean(line);
+        let line = clean::clean(line);
         let log = &mut self.log;
         for sighting in signs::find(&line) {
             let gravest = log.tables.last_mut().map_or(&mut log.early_failure, |table| &mut table.failure);

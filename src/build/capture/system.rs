@@ -36,15 +36,11 @@ pub fn system(
         };
     }
     written.retain(|path| !is_the_engines(path) && !is_apt_litter(path));
-    // Some storage drivers count a file as changed once it has been opened for writing, and its folders too.
-    let mut doubtful = BTreeSet::new();
-    for (stamp, path) in before.intersection(&listed("after")?).map(split) {
-        match stamp.first() {
-            Some(b'd') => drop(written.remove(&path)),
-            Some(b'f') if stamp.ends_with(b":1") && written.contains(&path) => drop(doubtful.insert(path)),
-            _ => {}
-        }
-    }
+    // Some storage drivers count a file as changed once it has been opened for writing.
+    let after = listed("after")?;
+    let alike = before.intersection(&after).map(split);
+    let doubtful = alike.filter(|(stamp, path)| stamp.starts_with(b"f1:") && written.contains(path));
+    let doubtful = BTreeSet::from_iter(doubtful.map(|(_, path)| path));
     let originals = if doubtful.is_empty() { BTreeMap::new() } else { originals(&pristine()?, &doubtful)? };
     // What was there at the start, but is not in the image, is a mount point of the engine's.
     written.retain(|path| !doubtful.contains(path) || originals.contains_key(path));

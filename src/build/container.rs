@@ -19,6 +19,8 @@ pub const CONTROL: &str = "/tmp/.rocstack";
 
 /// What `enter.sh` says once the files of an incremental build are in place, whatever happens next.
 const SYNCED: &str = "rocstack: /src is up to date";
+/// What it says if it has listed owners that the engine is going to forget.
+const OWNED: &str = "rocstack: not all of the prefix is root's";
 
 /// This machine's proxy variables, for a container that has the network.
 pub fn proxy_env() -> Env {
@@ -170,10 +172,12 @@ impl Builder<'_> {
             store.log_path(&format!("{}-{stamp}-{}", step.name.replace(':', "-"), store.owner()?.name))?;
         let (mut log, mut lines, mut tail) =
             (fs_err::File::create(&path)?, Lines::default(), Tail::default());
+        let mut has_owners = false;
         let status = container.run(|bytes| {
             let mut is_synced = false;
             lines.feed(bytes, |line| {
                 is_synced |= line == SYNCED;
+                has_owners |= line == OWNED;
                 tail.push(line);
                 task.output(line);
             });
@@ -198,7 +202,7 @@ impl Builder<'_> {
         }
         task.transfer("capturing the layer", None);
         let layer = match &step.layer.prefix {
-            Some(prefix) => capture::prefix(store, &container, prefix, task),
+            Some(prefix) => capture::prefix(store, &container, prefix, has_owners, task),
             None => {
                 let pristine = || {
                     let image = self.load_file_system(&step.beneath, task)?;

@@ -6,7 +6,8 @@
 set -euo pipefail
 shopt -s nullglob dotglob
 umask 022
-[[ ${container-} != podman ]] || unset container
+is_podman=
+if [[ ${container-} == podman ]]; then is_podman=1 && unset container; fi
 control=/tmp/.rocstack
 mode=$1
 folder=$2
@@ -45,8 +46,14 @@ install_packages || [[ $mode == shell ]]
 [[ ! -e $control/sent ]] || echo "rocstack: /src is up to date"
 
 cd "$folder"
-[[ $mode == build && -z ${PREFIX-} ]] || exec "$@"
+[[ $mode == build && (-z ${PREFIX-} || -n $is_podman) ]] || exec "$@"
 "$@"
+if [[ -n ${PREFIX-} ]]; then
+  # Podman hands a folder over as if all of it were root's.
+  find "$PREFIX" ! \( -uid 0 -gid 0 \) -printf '%U:%G%p\0' >"$control/owners"
+  [[ ! -s $control/owners ]] || printf '\n%s\n' "rocstack: not all of the prefix is root's"
+  exit
+fi
 stamps after
 list changed -newercc "$control/run" -print0
 # fuse-overlayfs forgets a hard link between two folders once the container has stopped.

@@ -2,10 +2,12 @@
 
 mod system;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
 pub use system::{is_apt_litter, system};
 
+use super::container::CONTROL;
 use crate::engine::Container;
 use crate::error::{Error, Result};
 use crate::event::Task;
@@ -25,7 +27,19 @@ pub fn nothing(store: &Store, prefix: Option<&Prefix>) -> Result<Blob> {
 }
 
 /// Docker hands a folder over in the layer's own order. What comes otherwise is asked for again, and sorted.
-pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task) -> Result<Blob> {
+pub fn prefix(
+    store: &Store,
+    container: &Container,
+    prefix: &Prefix,
+    has_owners: bool,
+    task: &Task,
+) -> Result<Blob> {
+    let listed = if has_owners { listed(container, "owners")? } else { BTreeSet::new() };
+    let owner = |(ids, path): (&[u8], EntryPath)| {
+        let (uid, gid) = str::from_utf8(ids).ok()?.split_once(':')?;
+        Some((path, (uid.parse().ok()?, gid.parse().ok()?)))
+    };
+    let owners: BTreeMap<EntryPath, (u64, u64)> = listed.iter().map(split).filter_map(owner).collect();
     let read = |visit: &mut dyn FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>| {
         let folders = Vec::from_iter(prefix.path().ancestors());
         folders.into_iter().rev().try_for_each(|folder| visit(folder, Entry::dir(), &mut io::empty()))?;
@@ -40,6 +54,8 @@ pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task
                 if let Node::HardLink(target) = &mut entry.node {
                     *target = start.join(target);
                 }
+                (entry.uid, entry.gid) =
+                    owners.get(&start.join(&path)).copied().unwrap_or((entry.uid, entry.gid));
                 match start.join(&path) {
                     path if path.is_within(prefix.path().as_path()) => visit(allowed(path)?, entry, content),
                     path => Err(Error::environment(format!("the engine gave /{path} as a part of {prefix}"))),
@@ -62,6 +78,17 @@ pub fn prefix(store: &Store, container: &Container, prefix: &Prefix, task: &Task
     let mut spool = Spool::new(store.scratch_file()?);
     read(&mut |path, entry, content| spool.add(path, entry, content))?;
     store.put_blob(|out| spool.seal()?.write(out))
+}
+
+/// One of the lists that `enter.sh` has made.
+fn listed(container: &Container, name: &str) -> Result<BTreeSet<EntryPath>> {
+    container.read_file(&format!("{CONTROL}/{name}"))?.split(|b| *b == 0).map(EntryPath::new).collect()
+}
+
+/// A line of such a list: what it says of a file, and then the file's path.
+fn split(line: &EntryPath) -> (&[u8], EntryPath) {
+    let said = line.parts().next().unwrap_or_default();
+    (said, EntryPath::new(&line.as_bytes()[said.len()..]).unwrap_or_default())
 }
 
 /// A whole root file system from an archive.

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
-use super::{WHITEOUT, allowed};
-use crate::build::container::CONTROL;
+use super::{WHITEOUT, allowed, listed, split};
 use crate::engine::{Change, Container};
 use crate::error::{Kind, Result};
 use crate::event::Task;
@@ -21,10 +20,7 @@ pub fn system(
     pristine: impl FnOnce() -> Result<Container>,
     task: &Task,
 ) -> Result<Blob> {
-    let listed = |name: &str| {
-        let list = container.read_file(&format!("{CONTROL}/{name}"))?;
-        list.split(|b| *b == 0).map(EntryPath::new).collect::<Result<BTreeSet<_>>>()
-    };
+    let listed = |name| listed(container, name);
     let before = listed("before")?;
     // Whatever of `gone` the export turns out to have is struck off.
     let (mut written, mut gone) =
@@ -95,12 +91,6 @@ pub fn system(
         }
     }
     store.put_blob(|out| spool.seal()?.write(out))
-}
-
-/// A line of one of `enter.sh`'s lists: what it says of a file, and then the file's path.
-fn split(line: &EntryPath) -> (&[u8], EntryPath) {
-    let said = line.parts().next().unwrap_or_default();
-    (said, EntryPath::new(&line.as_bytes()[said.len()..]).unwrap_or_default())
 }
 
 /// Those of `files` that there are, as they are in `container`.

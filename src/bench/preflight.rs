@@ -19,7 +19,7 @@ pub struct Fitted {
 /// `targets` are those that the stack has code for; none means that this is not known.
 pub fn fit(job: &Job, nodes: &[&Node], spread: Spread, targets: &BTreeSet<String>) -> Fitted {
     let mut job = job.clone();
-    let nodes = if job.launch.mpirun.is_some() { nodes } else { nodes.get(..1).unwrap_or_default() };
+    let nodes = job.launch.hosts_among(nodes);
     let fewest = nodes.iter().map(|node| node.allocation.gpus.len()).min().unwrap_or(0);
     // A suite that is given no GPUs cannot be sized by them.
     let spread = Spread { gpus_per_rank: spread.gpus_per_rank.filter(|_| job.launch.wants_gpus), ..spread };

@@ -164,9 +164,8 @@ impl Running<'_> {
     }
 
     pub fn feed(&mut self, input: stream::Body) -> Result<()> {
-        rt::wait(async {
-            self.input.take().into_iter().zip([input]).for_each(|(container, input)| feed(input, container))
-        })
+        let Some(container) = self.input.take() else { return Ok(()) };
+        rt::wait(async { feed(input, container) })
     }
 }
 

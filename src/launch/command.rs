@@ -65,6 +65,11 @@ impl Launch {
         self.mpirun.as_ref()?.other.as_deref()
     }
 
+    /// Those of `hosts` that it runs on: without a launcher, the first alone.
+    pub fn hosts_among<'a, T>(&self, hosts: &'a [T]) -> &'a [T] {
+        if self.mpirun.is_some() { hosts } else { hosts.get(..1).unwrap_or_default() }
+    }
+
     pub fn is_under_mpirun(&self) -> bool {
         self.mpirun.is_some() && self.other_launcher().is_none()
     }

@@ -104,7 +104,7 @@ pub fn seats(
     gpus_per_rank: Option<u32>,
     roll_call: &[Vec<u32>],
 ) -> Vec<Seat> {
-    let nodes = if launch.mpirun.is_some() { nodes } else { nodes.get(..1).unwrap_or_default() };
+    let nodes = launch.hosts_among(nodes);
     let per_host = launch.ranks() / (nodes.len() as u32).max(1);
     let mut seats = Vec::new();
     for (node, at) in nodes.iter().zip(0u32..) {

@@ -69,7 +69,6 @@ impl Cluster<'_> {
         self.members.iter().map(|member| member.interface.address.to_string()).collect()
     }
 
-    /// Without a launcher, the command runs on the first host alone.
     pub fn run(
         &self,
         launch: &Launch,
@@ -77,7 +76,7 @@ impl Cluster<'_> {
         input: Option<Body>,
         sink: Sink<'_>,
     ) -> Result<Finished> {
-        let members = &self.members[..if launch.mpirun.is_some() { self.members.len() } else { 1 }];
+        let members = launch.hosts_among(&self.members);
         let containers =
             rt::parallel(&Vec::from_iter(members.iter().enumerate()), FAN_OUT, |(index, member)| {
                 member.runtime.enclose(self.spec(launch, members, *index)).context(&member.node.name)

@@ -9,8 +9,7 @@ install_engines() {
   [[ -e $engines/installed ]] && return
   say "installing Docker and Podman from Debian forky in $engines"
   rm -rf --one-file-system "$engines"
-  mmdebstrap --quiet --variant=apt --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
-    --aptopt="$(apt-config dump | grep '^Acquire::Check-Valid-Until' || echo 'Acquire::Retries "3"')" \
+  bootstrap --variant=apt \
     --include=docker.io,docker-cli,docker-buildx,podman,runc,catatonit,procps,iptables,nftables,mount,ca-certificates \
     forky "$engines"
   touch "$engines/installed"

@@ -70,6 +70,13 @@ need_rocstack_tools() {
   need_rust
 }
 
+# mmdebstrap, with Debian's keys, and with the settings by which this machine's apt reaches its mirror.
+bootstrap() {
+  local options
+  mapfile -t options < <(apt-config dump --no-empty Acquire::Check-Valid-Until Acquire::http Acquire::https)
+  mmdebstrap --quiet --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "${options[@]/#/--aptopt=}" "$@"
+}
+
 # Compiles a test target, and prints its path.
 test_binary() {
   cargo test --locked --manifest-path "$root/Cargo.toml" --test "$1" --no-run --message-format json-render-diagnostics |

@@ -41,9 +41,7 @@ and_forget() {
 
 peer_base() {
   [[ -z $(docker images --quiet bench/debian) ]] || return 0
-  mmdebstrap --quiet --variant=minbase --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
-    --aptopt="$(apt-config dump | grep '^Acquire::Check-Valid-Until' || echo 'Acquire::Retries "3"')" trixie |
-    docker import - bench/debian >/dev/null
+  bootstrap --variant=minbase trixie | docker import - bench/debian >/dev/null
 }
 
 peer_quickstart() { peer_base && build --file "$root/scripts/benchmark.d/quickstart.Dockerfile" --tag bench/quickstart images; }

@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Builder;
+use super::{Builder, Image, Layers};
 use crate::engine::ContainerSpec;
 use crate::error::{Error, Result};
-use crate::event::Task;
 use crate::oci::Digest;
 use crate::store::Record;
 use crate::text::{Lines, Tail, count, duration, shell_words};
@@ -27,30 +26,26 @@ fn key(image: &Digest, command: &str) -> Digest {
 }
 
 impl Builder<'_> {
-    /// The checks that have not yet passed in an image with this config digest, each after its layer's name.
-    pub(super) fn pending_checks(&self, digest: &Digest) -> Vec<(&str, &str)> {
-        let steps = self.plan.image.iter().map(|id| &self.plan.steps[*id]);
-        let checks =
-            steps.flat_map(|step| step.layer.check.iter().map(move |command| (&*step.name, &**command)));
-        checks
-            .filter(|(_, command)| self.session.store.get::<Passed>(&key(digest, command)).is_none())
-            .collect()
-    }
-
-    pub(super) fn check(
-        &self,
-        image: &str,
-        digest: &Digest,
-        pending: &[(&str, &str)],
-        task: &Task,
-    ) -> Result<()> {
-        task.phase(format_args!("running {}", count(pending.len(), "check")));
-        let check = |(layer, command): &(&str, &str)| {
-            self.run_check(image, layer, command, true)?;
-            self.session.store.put(&key(digest, command), &Passed {})
+    /// Runs the checks that have not yet passed in this image. It is loaded only if there are any.
+    pub(super) fn check(&self, image: &Image, layers: &dyn Layers) -> Result<()> {
+        let (store, steps) = (&self.session.store, self.plan.image.iter().map(|id| &self.plan.steps[*id]));
+        let pending: Vec<_> = steps
+            .flat_map(|step| step.layer.check.iter().map(move |command| (&step.name, command)))
+            .filter(|(_, command)| store.get::<Passed>(&key(&image.digest, command)).is_none())
+            .collect();
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let task = self.session.events.task("image");
+        let run_all = |name: String| {
+            task.phase(format_args!("running {}", count(pending.len(), "check")));
+            // Most checks spend their time waiting for a container.
+            rt::parallel(&pending, 2 * self.session.jobs, |(layer, command)| {
+                self.run_check(&name, layer, command, true)?;
+                store.put(&key(&image.digest, command), &Passed {})
+            })
         };
-        // Most checks spend their time waiting for a container.
-        rt::parallel(pending, 2 * self.session.jobs, check).map(drop)
+        self.session.load(&image.config, layers, &task).and_then(run_all).map(drop).inspect_err(|_| task.failed())
     }
 
     fn run_check(&self, image: &str, layer: &str, command: &str, pipefail: bool) -> Result<()> {

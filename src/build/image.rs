@@ -6,14 +6,13 @@ use super::base::FileSystem;
 use super::stack::Stack;
 use super::{Builder, Destination, Layers, Made, Session};
 use crate::error::{Error, Result};
-use crate::event::Task;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::spool::Spool;
 use crate::plan::{StepId, key};
 use crate::rt;
 
-/// An image that has passed its checks.
+/// An image, and the tag that it gets once its checks have passed.
 #[derive(Clone)]
 pub struct Image {
     pub tag: String,
@@ -24,7 +23,7 @@ pub struct Image {
 
 impl Builder<'_> {
     /// Makes all that the image needs, and leaves the engine alone.
-    pub fn assemble(&self) -> Result<(ImageConfig, Stack, FileSystem<'_>)> {
+    pub fn assemble(&self) -> Result<(Image, FileSystem<'_>)> {
         self.make(&self.plan.image)?;
         self.pins.finish(self.plan.order(&self.plan.image).len() == self.plan.steps.len())?;
         self.refuse_occupied_prefixes()?;
@@ -40,45 +39,21 @@ impl Builder<'_> {
         };
         config.env.extend(self.recipe.image.env.clone());
         config.labels.extend(self.recipe.image.labels.clone());
-        Ok((config, stack, file_system))
+        Ok((Image::new(config, stack)?, file_system))
     }
 
-    pub fn image(&self) -> Result<(Image, FileSystem<'_>)> {
+    /// The image, checked, and put on the session's engine or else `elsewhere`.
+    pub fn image(&self, elsewhere: Option<&dyn Destination>) -> Result<Image> {
+        let (image, layers) = self.checked_image()?;
+        self.session.deliver(&image, &layers, elsewhere).map(|()| image)
+    }
+
+    /// The image, which the engine is given only if a check has yet to pass.
+    pub fn checked_image(&self) -> Result<(Image, FileSystem<'_>)> {
         // A missing engine should show before the first download.
         self.session.engine()?;
-        let (config, stack, file_system) = self.assemble()?;
-        Ok((self.load_and_check(config, stack, &file_system)?, file_system))
-    }
-
-    /// The image for elsewhere, which the engine is given only if a check has yet to pass.
-    pub fn checked_image(&self) -> Result<(Image, FileSystem<'_>)> {
-        self.session.engine()?;
-        let (config, stack, file_system) = self.assemble()?;
-        let image = match self.pending_checks(&config.digest()?)[..] {
-            [] => Image::new(config, stack),
-            _ => self.load_and_check(config, stack, &file_system),
-        };
-        Ok((image?, file_system))
-    }
-
-    fn load_and_check(
-        &self,
-        config: ImageConfig,
-        stack: Stack,
-        file_system: &FileSystem<'_>,
-    ) -> Result<Image> {
-        let image = Image::new(config, stack)?;
-        let pending = self.pending_checks(&image.digest);
-        if pending.is_empty() {
-            return self.session.deliver(image.config, image.stack, file_system, None);
-        }
-        let task = self.session.events.task("image");
-        let checked = self.session.load(&image.config, file_system, &task).and_then(|name| {
-            self.check(&name, &image.digest, &pending, &task)?;
-            self.session.engine()?.tag(&name, &image.tag)
-        });
-        checked.inspect_err(|_| task.failed())?;
-        self.session.named(image, &task)
+        let (image, layers) = self.assemble()?;
+        self.check(&image, &layers).map(|()| (image, layers))
     }
 
     /// A build has seen that its prefix is empty in the layers beneath it, but an image may have others.
@@ -139,7 +114,7 @@ impl Builder<'_> {
 }
 
 impl Image {
-    fn new(config: ImageConfig, stack: Stack) -> Result<Self> {
+    pub fn new(config: ImageConfig, stack: Stack) -> Result<Self> {
         let digest = config.digest()?;
         let words: Vec<String> = stack
             .name
@@ -153,29 +128,18 @@ impl Image {
 }
 
 impl Session {
-    fn named(&self, image: Image, task: &Task) -> Result<Image> {
-        self.remember(&image.tag, &image.config)?;
-        task.done(&image.tag);
-        Ok(image)
-    }
-
     /// Puts an image whose checks have passed on the session's engine, or else `elsewhere`.
-    pub fn deliver(
-        &self,
-        config: ImageConfig,
-        stack: Stack,
-        layers: &dyn Layers,
-        elsewhere: Option<&dyn Destination>,
-    ) -> Result<Image> {
-        let image = Image::new(config, stack)?;
+    pub fn deliver(&self, image: &Image, layers: &dyn Layers, elsewhere: Option<&dyn Destination>) -> Result<()> {
         if let Some(destination) = elsewhere {
-            return destination.receive(&image.config, layers).map(|()| image);
+            return destination.receive(&image.config, layers);
         }
         let task = self.events.task("image");
         if !self.tag_if_loaded(&image.config, &image.tag)? {
             let loaded = self.load(&image.config, layers, &task).inspect_err(|_| task.failed())?;
             self.engine()?.tag(&loaded, &image.tag)?;
         }
-        self.named(image, &task)
+        self.remember(&image.tag, &image.config)?;
+        task.done(&image.tag);
+        Ok(())
     }
 }

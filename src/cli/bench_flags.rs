@@ -10,6 +10,7 @@ use crate::bench::job::Overrides;
 use crate::bench::matrix::variable;
 use crate::error::{Error, Result};
 use crate::host::{Allocation, GpuChoice, Host};
+use crate::launch::Node;
 use crate::launch::placement::Spread;
 use crate::recipe::bench::{Mount, ranks};
 use crate::text::{parse_duration, split_words};
@@ -136,6 +137,12 @@ impl ContainerFlags {
     pub fn allocate(&self, host: &Host, visible: Option<String>) -> Result<Allocation> {
         let choice = GpuChoice { indices: self.gpus.clone().map(|list| list.0), visible };
         host.allocate(&choice, rustix::process::getuid().as_raw())
+    }
+
+    /// The one host of a run that names none.
+    pub fn lone_node(&self, host: Host) -> Result<Node> {
+        let allocation = self.allocate(&host, std::env::var("ROCR_VISIBLE_DEVICES").ok())?;
+        Ok(Node { name: String::new(), host, allocation })
     }
 }
 

@@ -31,7 +31,7 @@ impl Args {
         }
         let session = self.flags.machine.session(global, Access::Shared)?;
         let mut builder = self.flags.builder(&session, &self.recipe, global)?;
-        let mut image = builder.repairing(|builder| builder.image().map(|(image, _)| image))?;
+        let mut image = builder.repairing(|builder| builder.image(None))?;
         for tag in self.tag.iter().rev() {
             session.engine()?.tag(&image.tag, tag)?;
             image.tag = tag.clone();

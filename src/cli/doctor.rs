@@ -15,7 +15,7 @@ use crate::build::Session;
 use crate::error::{Error, Kind, Result};
 use crate::host::doctor::{self, Finding, Level};
 use crate::host::{Host, Readings};
-use crate::launch::{Node, memlock_limit};
+use crate::launch::memlock_limit;
 use crate::report::table::{align, cells};
 use crate::store::Access;
 
@@ -76,9 +76,7 @@ fn any_image(session: &Session) -> Result<String> {
 }
 
 fn suites(target: &Target<'_>, host: &Host, flags: &BenchFlags) -> Result<Vec<Finding>> {
-    let allocation = flags.container.allocate(host, std::env::var("ROCR_VISIBLE_DEVICES").ok())?;
-    let (node, targets) =
-        (Node { name: String::new(), host: host.clone(), allocation }, target.gfx_targets());
+    let (node, targets) = (flags.container.lone_node(host.clone())?, target.gfx_targets());
     let mut jobs = run::jobs(target, flags)?;
     jobs.dedup_by(|a, b| a.suite == b.suite);
     let finding = |job: &crate::bench::job::Job| match preflight::fit(

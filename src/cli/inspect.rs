@@ -37,7 +37,7 @@ impl Args {
         let (config, stack, manifest) =
             match Target::open(&Place::open(&session, global, &here)?, &self.recipe, &self.flags)? {
                 Target::Recipe(mut builder) => builder.repairing(|builder| {
-                    builder.assemble().map(|(config, stack, _)| (config, stack, None))
+                    builder.assemble().map(|(image, _)| (image.config, image.stack, None))
                 })?,
                 Target::Published(published) => {
                     (published.config, published.stack, Some(published.manifest_digest))

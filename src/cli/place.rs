@@ -68,8 +68,7 @@ impl<'a> Place<'a> {
             Way::Slurm(_) => return Ok(()),
             Way::Alone => {
                 let host = host(self.session, self.global, || any_image(None))?;
-                let allocation = self.flags.allocate(&host, std::env::var("ROCR_VISIBLE_DEVICES").ok())?;
-                (vec![Node { name: String::new(), host, allocation }], Vec::new())
+                (vec![self.flags.lone_node(host)?], Vec::new())
             }
             Way::Engines(engines) => {
                 let image = any_image(Some(engines))?;

@@ -72,7 +72,7 @@ fn refusal(run: &Path, builder: &mut Builder<'_>) -> Result<Option<String>> {
     let Some(tested) = report.image.as_ref().filter(|_| report.passed()) else {
         return Ok(Some(format!("the run in {} did not pass ({})", run.display(), report.tally())));
     };
-    let digest = builder.repairing(|builder| builder.assemble()?.0.digest())?;
+    let digest = builder.repairing(|builder| builder.assemble().map(|(image, _)| image.digest))?;
     Ok((digest != tested.config_digest).then(|| {
         format!("the benches passed in {}, but the recipe now gives {digest}", tested.config_digest)
     }))

@@ -72,11 +72,7 @@ impl<'a> Target<'a> {
     /// Builds or pulls the image, and puts it on the session's engine or `elsewhere`.
     pub fn image(&mut self, elsewhere: Option<&dyn Destination>) -> Result<Image> {
         match self {
-            Self::Recipe(builder) => builder.repairing(|builder| {
-                let Some(destination) = elsewhere else { return Ok(builder.image()?.0) };
-                let (image, layers) = builder.checked_image()?;
-                destination.receive(&image.config, &layers).map(|()| image)
-            }),
+            Self::Recipe(builder) => builder.repairing(|builder| builder.image(elsewhere)),
             Self::Published(published) => published.image(elsewhere),
         }
     }

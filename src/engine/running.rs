@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use bollard::container::LogOutput;
+use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error::DockerContainerWaitError;
 use bollard::models::EventMessage;
 use bollard::query_parameters::{
@@ -28,7 +28,12 @@ pub struct Running<'a> {
 
 impl Container {
     pub fn start(&self) -> Result<Running<'_>> {
-        let docker = &self.engine.docker;
+        let attached = rt::wait(self.attach_and_start())??;
+        Ok(Running { container: self, output: attached.output.fuse().boxed(), input: Some(attached.input) })
+    }
+
+    pub(super) fn attach_and_start(&self) -> impl Future<Output = Result<AttachContainerResults>> + use<> {
+        let (docker, id) = (self.engine.docker.clone(), self.id.clone());
         let options = AttachContainerOptions {
             stream: true,
             stdin: self.stdin,
@@ -38,11 +43,11 @@ impl Container {
             detach_keys: self.stdin.then(|| "ctrl-^,ctrl-^,ctrl-^".to_owned()),
             ..Default::default()
         };
-        let attached =
-            call(docker.attach_container(&self.id, Some(options))).context("attaching to a container")?;
-        call(docker.start_container(&self.id, None::<StartContainerOptions>))
-            .context("starting a container")?;
-        Ok(Running { container: self, output: attached.output.fuse().boxed(), input: Some(attached.input) })
+        async move {
+            let attached = docker.attach_container(&id, Some(options)).await.context("attaching to a container")?;
+            docker.start_container(&id, None::<StartContainerOptions>).await.context("starting a container")?;
+            Ok(attached)
+        }
     }
 
     /// Runs the container to its end, and returns its status.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bollard::exec::{CreateExecOptions, StartExecResults};
-use bollard::query_parameters::{AttachContainerOptions, StartContainerOptions};
 use futures_util::StreamExt;
 
 use super::Container;
@@ -15,17 +14,9 @@ use crate::rt::streamed::{Streamed, feed, streamed};
 impl Container {
     /// Starts a container that removes itself, and so leaves no exit status.
     pub fn start_streamed(&self, input: Body) -> Streamed {
-        let (docker, id) = (self.engine.docker.clone(), self.id.clone());
+        let starting = self.attach_and_start();
         streamed(async move {
-            let options = AttachContainerOptions {
-                stream: true,
-                stdin: true,
-                stdout: true,
-                stderr: true,
-                ..Default::default()
-            };
-            let attached = docker.attach_container(&id, Some(options)).await?;
-            docker.start_container(&id, None::<StartContainerOptions>).await?;
+            let attached = starting.await?;
             feed(input, attached.input);
             let end = async { Err(Error::environment("its container was stopped")) };
             Ok((attached.output.map(|output| Ok(split(output?))), end))

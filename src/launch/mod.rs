@@ -62,7 +62,7 @@ impl Venue<'_> {
     pub fn command(&self, launch: &Launch) -> Vec<String> {
         match self {
             Self::Alone(..) => launch.command(),
-            Self::Cluster(cluster) => launch.command_on(&cluster.addresses(), 0),
+            Self::Cluster(cluster) => launch.command_on(&cluster::addresses(&cluster.members), 0),
         }
     }
 

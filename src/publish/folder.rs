@@ -19,7 +19,7 @@ pub fn export_prefixes(builder: &Builder<'_>, folder: &Path) -> Result<()> {
         return Err(Error::input(format!("{} is not empty", folder.display()))
             .help("jobs may be running from it: export to a new folder"));
     }
-    let (image, file_system) = builder.image()?;
+    let (image, file_system) = builder.checked_image()?;
     let folder = std::path::absolute(folder)?;
     let parent = folder.parent().unwrap_or(&folder);
     fs_err::create_dir_all(parent)?;

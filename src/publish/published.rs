@@ -124,7 +124,8 @@ impl<'a> Published<'a> {
 
     /// Puts the image on the engine or `elsewhere`, fetching only the layers that neither that nor the store has.
     pub fn image(&self, elsewhere: Option<&dyn Destination>) -> Result<Image> {
-        self.session.deliver(self.config.clone(), self.stack.clone(), self, elsewhere)
+        let image = Image::new(self.config.clone(), self.stack.clone())?;
+        self.session.deliver(&image, self, elsewhere).map(|()| image)
     }
 }
 

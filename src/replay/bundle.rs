@@ -138,13 +138,9 @@ impl<'a> Bundle<'a> {
         if config.digest()? == recorded.config_digest {
             let held = if elsewhere.is_some() { 0 } else { layers_held(session.engine()?, config, None)? };
             if config.diff_ids.iter().skip(held).all(|diff_id| session.store.blob(diff_id).is_some()) {
-                match session.deliver(
-                    config.clone(),
-                    recorded.stack.clone(),
-                    &Local { session, held },
-                    elsewhere,
-                ) {
-                    Ok(image) => return Ok(Some(image)),
+                let image = Image::new(config.clone(), recorded.stack.clone())?;
+                match session.deliver(&image, &Local { session, held }, elsewhere) {
+                    Ok(()) => return Ok(Some(image)),
                     Err(_) => crate::rt::check_interrupt()?,
                 }
             }

@@ -65,7 +65,7 @@ pub fn run(
     sink: Sink<'_>,
 ) -> Result<Finished> {
     let mut gang = Gang {
-        addresses: members.iter().map(|member| member.interface.address.to_string()).collect(),
+        addresses: super::addresses(members),
         hosts: members.iter().map(|member| Seen::new(&member.node.name)).collect(),
         lines: members.iter().map(|_| Lines::default()).collect(),
         containers,

@@ -64,11 +64,11 @@ pub struct Cluster<'a> {
     pub job: Option<slurm::Job>,
 }
 
-impl Cluster<'_> {
-    pub fn addresses(&self) -> Vec<String> {
-        self.members.iter().map(|member| member.interface.address.to_string()).collect()
-    }
+pub(super) fn addresses(members: &[Member<'_>]) -> Vec<String> {
+    members.iter().map(|member| member.interface.address.to_string()).collect()
+}
 
+impl Cluster<'_> {
     pub fn run(
         &self,
         launch: &Launch,

@@ -126,8 +126,9 @@ END
 
 # Debian's ROCm libraries and compilers, copied into a prefix by a script that says when it is done.
 rocm_layer() {
+  [[ -z ${rocm_size-} ]] || return 0
   # shellcheck disable=SC2016 # for the build's shell
-  local script='cp -a /usr/lib/*-linux-gnu /usr/lib/llvm-* /usr/include /usr/bin $PREFIX; echo $N >$PREFIX/n; sync; date +BUILT=%s.%N'
+  local script='cp -a /usr/. $PREFIX; echo $N >$PREFIX/n; sync; date +BUILT=%s.%N'
   recipe rocm.yaml <<END
 layers:
   toolchain: {use: images/rocm-toolchain.yaml}
@@ -144,7 +145,8 @@ END
   peer_base
   { cat rocm.yaml && echo 'image: {layers: [toolchain]}'; } >toolchain.yaml
   quietly "$rocstack" build toolchain.yaml --lock rocm.lock --tag bench/toolchain
-  and_forget quietly "$rocstack" build rocm.yaml --set "n=$EPOCHREALTIME"
+  and_forget "$rocstack" build rocm.yaml --set "n=$EPOCHREALTIME" >built 2>&1
+  rocm_size=$(sed -n 's/^rocm *built, \([^(]*\) (.*/\1/p' built)
 }
 
 from_built() {
@@ -161,7 +163,7 @@ scenario_runnable() {
   }
   ours() { and_forget from_built own; }
   theirs() { and_forget from_built peer; }
-  kind=gzip versus 'A 1 GB ROCm layer, from built to runnable' "$runs" 2
+  kind=gzip versus "A ROCm layer of $rocm_size, from built to runnable" "$runs" 2
   kind=uncompressed versus 'The same, with BuildKit told not to compress' "$runs" ""
 }
 

@@ -59,10 +59,12 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     };
     fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
     let (mut index, mut names) = (create("Packages")?, Vec::new());
-    for blob in blobs {
+    let copy = |blob: &Blob| {
         let name = format!("{}.deb", blob.digest.hex());
         io::copy(&mut store.read_blob(blob)?, &mut create(&name)?)?;
-        let fields = output(Command::new("dpkg-deb").arg("--field").arg(folder.path().join(&name)))?;
+        Ok((output(Command::new("dpkg-deb").arg("--field").arg(folder.path().join(&name)))?, name))
+    };
+    for (blob, (fields, name)) in blobs.iter().zip(crate::rt::parallel(blobs, 4, copy)?) {
         names.extend(
             String::from_utf8_lossy(&fields)
                 .lines()

@@ -45,7 +45,11 @@ impl Builder<'_> {
                 store.put(&key(&image.digest, command), &Passed {})
             })
         };
-        self.session.load(&image.config, layers, &task).and_then(run_all).map(drop).inspect_err(|_| task.failed())
+        self.session
+            .load(&image.config, layers, &task)
+            .and_then(run_all)
+            .map(drop)
+            .inspect_err(|_| task.failed())
     }
 
     fn run_check(&self, image: &str, layer: &str, command: &str, pipefail: bool) -> Result<()> {

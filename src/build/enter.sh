@@ -33,9 +33,9 @@ fi
 
 # The engine's list of changes misses some: an edit that keeps a file's size and time, and on some
 # storage drivers what was in a folder that has been made anew. Without GNU find, it has to do.
-list() { find / -xdev "${@:2}" >"$control/$1" 2>/dev/null || true; }
+list() { find / -xdev "${@:2}" >"$control/$1" 2>/dev/null; }
 stamps() { list "$1" -printf '%y%n:%T@:%m:%U:%G:%s%p\0'; }
-[[ $mode != build || -n ${PREFIX-} ]] || stamps before
+[[ $mode != build || -n ${PREFIX-} ]] || stamps before || true
 
 # A failed install is what someone opens a shell to look into.
 install_packages || [[ $mode == shell ]]
@@ -54,7 +54,7 @@ if [[ -n ${PREFIX-} ]]; then
   [[ ! -s $control/owners ]] || printf '\n%s\n' "rocstack: not all of the prefix is root's"
   exit
 fi
-stamps after
-list changed -newercc "$control/run" -print0
-# fuse-overlayfs forgets a hard link between two folders once the container has stopped.
-list linked -newercc "$control/run" -type f -links +1 -printf '%i%p\0'
+stamps after && printf 'complete\0' >>"$control/after"
+list changed -newercc "$control/run" -print0 || true
+# An engine's archives keep no hard link between them, and fuse-overlayfs forgets some once the container has stopped.
+list linked -type f -links +1 -printf '%i%p\0' || true

@@ -1,16 +1,21 @@
 //! The image: its layers trimmed and stacked, loaded, checked, and only then tagged.
 
+use std::time::{Duration, Instant};
+
 use globset::GlobSet;
+use serde::{Deserialize, Serialize};
 
 use super::base::FileSystem;
 use super::stack::Stack;
 use super::{Builder, Destination, Layers, Made, Session};
 use crate::error::{Error, Result};
+use crate::event::Task;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::spool::Spool;
 use crate::plan::{StepId, key};
 use crate::rt;
+use crate::store::Record;
 
 /// An image, and the tag that it gets once its checks have passed.
 #[derive(Clone)]
@@ -19,6 +24,17 @@ pub struct Image {
     pub digest: Digest,
     pub config: ImageConfig,
     pub stack: Stack,
+}
+
+/// The image that a recipe of some name gave last.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Latest {
+    digest: Digest,
+    tag: String,
+}
+
+impl Record for Latest {
+    const KIND: &'static str = "latest";
 }
 
 impl Builder<'_> {
@@ -44,8 +60,22 @@ impl Builder<'_> {
 
     /// The image, checked, and put on the session's engine or else `elsewhere`.
     pub fn image(&self, elsewhere: Option<&dyn Destination>) -> Result<Image> {
-        let (image, layers) = self.checked_image()?;
-        self.session.deliver(&image, &layers, elsewhere).map(|()| image)
+        let (session, key, started) = (self.session, Digest::of(self.recipe.name.as_str()), Instant::now());
+        let latest = session.store.get::<Latest>(&key);
+        let likely = latest.as_ref().filter(|_| elsewhere.is_none());
+        // When nothing has changed, the one engine call takes as long as finding that out.
+        let (checked, is_there) = rt::join(
+            || self.checked_image(),
+            || likely.is_some_and(|likely| session.tag_if_loaded(&likely.digest, &likely.tag)),
+        );
+        let (image, layers) = checked?;
+        let now = Latest { digest: image.digest, tag: image.tag.clone() };
+        if latest.as_ref() != Some(&now) {
+            session.store.put(&key, &now)?;
+        } else if is_there && started.elapsed() < Duration::from_secs(1) {
+            return session.named(&image, &session.events.task("image")).map(|()| image);
+        }
+        session.deliver(&image, &layers, elsewhere).map(|()| image)
     }
 
     /// The image, which the engine is given only if a check has yet to pass.
@@ -129,15 +159,24 @@ impl Image {
 
 impl Session {
     /// Puts an image whose checks have passed on the session's engine, or else `elsewhere`.
-    pub fn deliver(&self, image: &Image, layers: &dyn Layers, elsewhere: Option<&dyn Destination>) -> Result<()> {
+    pub fn deliver(
+        &self,
+        image: &Image,
+        layers: &dyn Layers,
+        elsewhere: Option<&dyn Destination>,
+    ) -> Result<()> {
         if let Some(destination) = elsewhere {
             return destination.receive(&image.config, layers);
         }
         let task = self.events.task("image");
-        if !self.tag_if_loaded(&image.config, &image.tag)? {
+        if !self.tag_if_loaded(&image.digest, &image.tag) {
             let loaded = self.load(&image.config, layers, &task).inspect_err(|_| task.failed())?;
             self.engine()?.tag(&loaded, &image.tag)?;
         }
+        self.named(image, &task)
+    }
+
+    fn named(&self, image: &Image, task: &Task) -> Result<()> {
         self.remember(&image.tag, &image.config)?;
         task.done(&image.tag);
         Ok(())

@@ -63,14 +63,14 @@ impl Session {
         format!("localhost/rocstack/store-{}", self.store.id)
     }
 
-    /// What a loaded image is called on every engine.
-    pub fn own_name(&self, config: &ImageConfig) -> Result<String> {
-        Ok(format!("{}:{}", self.own_repository(), config.digest()?.hex()))
+    /// What the image with this config digest is called on every engine that it is loaded on.
+    pub fn own_name(&self, image: &Digest) -> String {
+        format!("{}:{}", self.own_repository(), image.hex())
     }
 
     /// Makes sure that the session's engine has the image, and returns its name there.
     pub fn load(&self, config: &ImageConfig, layers: &dyn Layers, task: &Task) -> Result<String> {
-        let (engine, name) = (self.engine()?, self.own_name(config)?);
+        let (engine, name) = (self.engine()?, self.own_name(&config.digest()?));
         let held = || {
             let known = self.layers_loaded(engine, config)?;
             let rest = config.diff_ids.iter().skip(known).map(|diff_id| layers.size(diff_id));
@@ -92,9 +92,10 @@ impl Session {
     }
 
     /// Tags an image that this store has loaded before, if the engine still has it. That takes one call.
-    pub(super) fn tag_if_loaded(&self, config: &ImageConfig, tag: &str) -> Result<bool> {
-        let name = self.own_name(config)?;
-        Ok(self.store.get::<Tagged>(&Digest::of(&name)).is_some() && self.engine()?.tag(&name, tag).is_ok())
+    pub(super) fn tag_if_loaded(&self, image: &Digest, tag: &str) -> bool {
+        let name = self.own_name(image);
+        self.store.get::<Tagged>(&Digest::of(&name)).is_some()
+            && self.engine().and_then(|engine| engine.tag(&name, tag)).is_ok()
     }
 
     /// The same as [`Self::load`] for another engine.
@@ -105,7 +106,7 @@ impl Session {
         layers: &dyn Layers,
         task: &Task,
     ) -> Result<()> {
-        let key = Digest::of(format!("{} {}", self.own_name(config)?, engine.info()?.id));
+        let key = Digest::of(format!("{} {}", self.own_name(&config.digest()?), engine.info()?.id));
         self.load_once(engine, &key, config, layers, || layers_held(engine, config, None), task)
     }
 
@@ -118,7 +119,7 @@ impl Session {
         held: impl FnOnce() -> Result<usize>,
         task: &Task,
     ) -> Result<()> {
-        let name = self.own_name(config)?;
+        let name = self.own_name(&config.digest()?);
         let is_loaded = || {
             Ok::<_, Error>(engine.image(&name)?.is_some_and(|image| image.config.diff_ids == config.diff_ids))
         };

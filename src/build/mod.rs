@@ -22,7 +22,7 @@ mod walk;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 pub use apt::AptSettings;
 pub use image::Image;
@@ -30,6 +30,7 @@ pub use load::{Destination, Layers};
 pub use obtain::{Made, Status};
 pub use session::Session;
 
+use crate::engine::JobVolume;
 use crate::error::{Context, Error, Kind, Result, suggest};
 use crate::oci::registry;
 use crate::plan::{Plan, StepId};
@@ -75,6 +76,9 @@ pub struct Builder<'a> {
     base_pin: OnceLock<Result<base::Pin>>,
     base: OnceLock<Result<base::Base>>,
     slots: Vec<Slot>,
+    default_sources: OnceLock<Result<Vec<String>>>,
+    /// Where the containers that ask apt keep its package lists for each other.
+    apt_lists: Mutex<Option<JobVolume>>,
 }
 
 impl<'a> Builder<'a> {
@@ -121,6 +125,8 @@ impl<'a> Builder<'a> {
             base_pin: OnceLock::new(),
             base: OnceLock::new(),
             slots,
+            default_sources: OnceLock::new(),
+            apt_lists: Mutex::default(),
         })
     }
 
@@ -221,7 +227,7 @@ impl<'a> Builder<'a> {
         };
         let base = self.file_system(Vec::new())?;
         destination.receive(&base.config(), &base)?;
-        self.session.own_name(&base.config())
+        Ok(self.session.own_name(&base.config().digest()?))
     }
 
     fn shell_command(&self, flags: &[&str]) -> String {

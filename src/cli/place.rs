@@ -132,7 +132,7 @@ impl<'a> Place<'a> {
                 Ok(Venue::Alone(node.into(), Site::new(session.engine()?, &image.tag, &session.events)))
             }
             Way::Engines(engines) => {
-                let name = session.own_name(&image.config)?;
+                let name = session.own_name(&image.digest);
                 let sites = engines
                     .hosts
                     .iter()

@@ -52,7 +52,7 @@ impl Args {
         let jobs = self.jobs(&bundle)?;
         let place = &Place::open(session, global, &self.bench.container)?;
         place.survey(|_: Option<&dyn Destination>| {
-            session.own_name(&self.image(place, &bundle, &mut None)?.config)
+            Ok(session.own_name(&self.image(place, &bundle, &mut None)?.digest))
         })?;
         self.introduce(place, &bundle, &jobs);
 

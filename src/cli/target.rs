@@ -81,7 +81,7 @@ impl<'a> Target<'a> {
     pub fn survey(&mut self, place: &Place<'_>) -> Result<()> {
         place.survey(|elsewhere: Option<&dyn Destination>| match self {
             Self::Recipe(builder) => builder.repairing(|builder| builder.load_base(elsewhere)),
-            Self::Published(published) => place.session.own_name(&published.image(elsewhere)?.config),
+            Self::Published(published) => Ok(place.session.own_name(&published.image(elsewhere)?.digest)),
         })
     }
 }

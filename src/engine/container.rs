@@ -9,7 +9,7 @@ use bollard::query_parameters::{
 };
 use futures_util::StreamExt;
 
-use super::{CREATING, ContainerSpec, Engine, call, found};
+use super::{ContainerSpec, Engine, call, found};
 use crate::error::{Context, Error, Kind, Result};
 use crate::oci::{EntryPath, tar};
 use crate::rt::{self, stream};
@@ -33,13 +33,9 @@ pub enum Change {
 
 impl Engine {
     pub fn create(&self, spec: &ContainerSpec) -> Result<Container> {
-        rt::check_interrupt()?;
         let request =
             self.docker.create_container(None::<CreateContainerOptions>, spec.to_api(self.labels()?));
-        let _under_way =
-            tempfile::Builder::new().prefix(CREATING).tempfile_in(&self.store.owner()?.folder)?;
-        // Abandoning this call would leave a container whose id nobody knows.
-        let id = rt::finish(request)?.context("creating a container")?.id;
+        let id = self.make(request).context("creating a container")?.id;
         Ok(Container {
             engine: self.clone(),
             id,
@@ -144,11 +140,7 @@ impl Container {
         let is_cut_off = self.removes_itself && !self.engine.answers_within(Duration::from_secs(3));
         self.engine
             .remove_container(&self.id, if is_cut_off { Duration::from_secs(1) } else { REMOVAL_TIME })
-            .inspect_err(|_| {
-                if let Ok(owner) = self.engine.store.owner() {
-                    owner.leave_trace();
-                }
-            })
+            .inspect_err(|_| self.engine.leave_trace())
     }
 }
 

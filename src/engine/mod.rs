@@ -7,6 +7,7 @@ mod running;
 mod spec;
 mod ssh;
 mod streamed;
+mod volumes;
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -15,13 +16,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bollard::Docker;
-use bollard::models::VolumeCreateRequest;
-use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions};
+use bollard::query_parameters::ListContainersOptions;
 
 pub use connect::Endpoint;
 pub use container::{Change, Container};
 pub use images::EngineImage;
 pub use spec::{Bind, ContainerSpec, Device, Network, Volume};
+pub use volumes::JobVolume;
 
 use crate::error::{Context, Error, Result};
 use crate::rt;
@@ -31,7 +32,7 @@ use crate::store::{Owner, Store};
 const OWNER_LABEL: &str = "dev.rocstack.owner";
 /// In a job's folder: the engines that have its containers, one on each line.
 const ENGINE_FILE: &str = "engine";
-/// In a job's folder, while the engine is making a container. That goes on if the job is killed.
+/// In a job's folder, while the engine is making a container or a volume. That goes on if the job is killed.
 const CREATING: &str = "creating-";
 
 #[derive(Clone)]
@@ -187,6 +188,19 @@ impl Engine {
         Ok(HashMap::from([(OWNER_LABEL.to_owned(), self.owner()?)]))
     }
 
+    /// Makes a call that makes something. Abandoning it would leave a thing whose name nobody knows.
+    fn make<T>(&self, request: impl Future<Output = Result<T, bollard::errors::Error>>) -> Result<T> {
+        rt::check_interrupt()?;
+        let _under_way =
+            tempfile::Builder::new().prefix(CREATING).tempfile_in(&self.store.owner()?.folder)?;
+        Ok(rt::finish(request)??)
+    }
+
+    /// Has a later job remove what this one could not.
+    fn leave_trace(&self) {
+        self.store.owner().into_iter().for_each(Owner::leave_trace);
+    }
+
     /// Removes the containers and volumes of a job that is dead.
     pub fn remove_things_of(&self, owner: &str) -> Result<()> {
         let filters = filter("label", format!("{OWNER_LABEL}={owner}"));
@@ -195,28 +209,5 @@ impl Engine {
             self.remove_container(&id, container::REMOVAL_TIME)?;
         }
         self.volumes_of(owner)?.iter().try_for_each(|name| self.remove_volume(name))
-    }
-
-    fn volumes_of(&self, owner: &str) -> Result<Vec<String>> {
-        let options = ListVolumesOptions { filters: filter("label", format!("{OWNER_LABEL}={owner}")) };
-        let volumes = call(self.docker.list_volumes(Some(options)))?.volumes;
-        Ok(volumes.into_iter().flatten().map(|volume| volume.name).collect())
-    }
-
-    /// The volumes that this store keeps between jobs.
-    pub fn kept_volumes(&self) -> Result<Vec<String>> {
-        self.volumes_of(&self.store.id)
-    }
-
-    pub fn keep_volume(&self, name: &str) -> Result<()> {
-        let labels = Some(HashMap::from([(OWNER_LABEL.to_owned(), self.store.id.clone())]));
-        let request = VolumeCreateRequest { name: Some(name.to_owned()), labels, ..Default::default() };
-        call(self.docker.create_volume(request)).map(drop).context("making a volume")
-    }
-
-    pub fn remove_volume(&self, name: &str) -> Result<()> {
-        call(found(self.docker.remove_volume(name, None::<RemoveVolumeOptions>)))
-            .map(drop)
-            .context(format_args!("removing the volume {name}"))
     }
 }

@@ -44,8 +44,12 @@ impl Container {
             ..Default::default()
         };
         async move {
-            let attached = docker.attach_container(&id, Some(options)).await.context("attaching to a container")?;
-            docker.start_container(&id, None::<StartContainerOptions>).await.context("starting a container")?;
+            let attached =
+                docker.attach_container(&id, Some(options)).await.context("attaching to a container")?;
+            docker
+                .start_container(&id, None::<StartContainerOptions>)
+                .await
+                .context("starting a container")?;
             Ok(attached)
         }
     }

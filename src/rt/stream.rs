@@ -1,8 +1,9 @@
 //! Bridges between async byte streams and `Read` and `Write`, a few chunks at a time.
 
 use std::io::{self, BufWriter, Read, Write};
+use std::pin::pin;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::sync::mpsc;
@@ -13,24 +14,43 @@ pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
 const CHUNK: usize = 256 * 1024;
 
-pub struct Reader<'a> {
-    stream: BoxStream<'a, Result<Bytes>>,
+/// Reads ahead on the runtime. An engine writes a few bytes at a time, and waking a thread for each costs more than they do.
+pub struct Reader {
+    chunks: mpsc::Receiver<Result<Bytes>>,
     chunk: Bytes,
 }
 
-impl<'a> Reader<'a> {
+impl Reader {
     pub fn new<E: std::error::Error + 'static>(
-        stream: impl futures_util::Stream<Item = Result<Bytes, E>> + Send + 'a,
+        stream: impl futures_util::Stream<Item = Result<Bytes, E>> + Send + 'static,
     ) -> Self {
         let stream = stream.map(|item| item.map_err(|error| Error::caused_by(&error)));
-        Self { stream: stream.fuse().boxed(), chunk: Bytes::new() }
+        let (sender, chunks) = mpsc::channel(8);
+        let gather = async move {
+            let (mut stream, mut chunk) = (pin!(stream.take_until(sender.closed())), BytesMut::new());
+            let end = loop {
+                match stream.next().await {
+                    Some(Ok(bytes)) => chunk.extend_from_slice(&bytes),
+                    end => break end,
+                }
+                if chunk.len() >= CHUNK {
+                    sender.send(Ok(chunk.split().freeze())).await?;
+                    chunk.reserve(2 * CHUNK);
+                }
+            };
+            sender.send(Ok(chunk.freeze())).await?;
+            sender.send(end.unwrap_or(Ok(Bytes::new()))).await
+        };
+        // With no runtime, the first read fails.
+        let _ = super::runtime().map(|runtime| runtime.spawn(gather));
+        Self { chunks, chunk: Bytes::new() }
     }
 }
 
-impl Read for Reader<'_> {
+impl Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() {
-            match super::wait(self.stream.next())? {
+            match super::wait(self.chunks.recv())? {
                 Some(chunk) => self.chunk = chunk?,
                 None => return Ok(0),
             }

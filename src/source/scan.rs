@@ -1,12 +1,11 @@
 //! Reads a folder of this machine into a tree, hashing only the files that may have changed.
 
 use std::collections::HashMap;
-use std::fs::Metadata;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::fs::{AtFlags, FileType, Stat, statat};
 use serde::{Deserialize, Serialize};
 
 use super::tree::{Leaf, Snapshot, Tree};
@@ -51,7 +50,7 @@ pub struct Scan {
     /// Where the paths start from.
     pub folder: PathBuf,
     key: Digest,
-    found: Vec<(EntryPath, Metadata)>,
+    found: Vec<(EntryPath, Stat)>,
     /// Nanoseconds since 1970, from before the first file was looked at.
     began: i128,
 }
@@ -64,7 +63,10 @@ impl Scan {
         let (folder, found) = if real.is_dir() {
             (real.clone(), walk(&real, subdirs, keep)?)
         } else {
-            (root.parent().unwrap_or(root).to_owned(), vec![(name, fs_err::metadata(&real).bad_input()?)])
+            (
+                root.parent().unwrap_or(root).to_owned(),
+                vec![(name, rustix::fs::stat(&real).map_err(std::io::Error::from)?)],
+            )
         };
         let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
         Ok(Self { folder, key, found, began })
@@ -112,20 +114,20 @@ impl Scan {
     }
 
     /// None if a second write could yet come within one tick of the file system's clock, and leave the same stamp.
-    fn stamp(&self, metadata: &Metadata) -> Option<Stamp> {
-        let nanos = |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
-        let changed = nanos(metadata.ctime(), metadata.ctime_nsec());
-        let tick = if metadata.ctime_nsec() == 0 { 2_000_000_000 } else { 20_000_000 };
+    fn stamp(&self, stat: &Stat) -> Option<Stamp> {
+        let nanos = |seconds, nanos| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
+        let changed = nanos(stat.st_ctime, stat.st_ctime_nsec);
+        let tick = if stat.st_ctime_nsec == 0 { 2_000_000_000 } else { 20_000_000 };
         (changed + tick < self.began).then(|| {
-            (metadata.len(), metadata.ino(), nanos(metadata.mtime(), metadata.mtime_nsec()), changed)
+            (stat.st_size.unsigned_abs(), stat.st_ino, nanos(stat.st_mtime, stat.st_mtime_nsec), changed)
         })
     }
 
     /// A digest of every name with its stamp.
     fn stamps(&self) -> Option<Digest> {
         let mut all = Vec::new();
-        for (path, metadata) in &self.found {
-            let (size, inode, modified, changed) = self.stamp(metadata)?;
+        for (path, stat) in &self.found {
+            let (size, inode, modified, changed) = self.stamp(stat)?;
             all.extend_from_slice(path.as_bytes());
             all.push(0);
             all.extend([size.into(), inode.into(), modified, changed].map(i128::to_le_bytes).as_flattened());
@@ -135,22 +137,23 @@ impl Scan {
 
     fn hash(&self, known: &StatCache) -> Result<(Tree, StatCache)> {
         let (mut tree, mut cache) = (Tree::default(), StatCache::default());
-        for (path, metadata) in &self.found {
+        for (path, stat) in &self.found {
             let full = self.folder.join(path.as_path());
-            let leaf = if metadata.is_symlink() {
+            let kind = FileType::from_raw_mode(stat.st_mode);
+            let leaf = if kind.is_symlink() {
                 Leaf::Link(fs_err::read_link(&full).bad_input()?.into_os_string().into_vec())
-            } else if metadata.is_dir() {
+            } else if kind.is_dir() {
                 Leaf::Dir
             } else {
-                let stamp = self.stamp(metadata);
+                let stamp = self.stamp(stat);
                 let blob = match known.0.get(path) {
                     Some((was, digest)) if Some(*was) == stamp => {
-                        Blob { digest: *digest, size: metadata.len() }
+                        Blob { digest: *digest, size: stat.st_size.unsigned_abs() }
                     }
                     _ => fs_err::File::open(&full).and_then(Blob::of_reader).bad_input()?,
                 };
                 cache.0.extend(stamp.map(|stamp| (path.clone(), (stamp, blob.digest))));
-                Leaf::file(blob, metadata.mode())
+                Leaf::file(blob, stat.st_mode)
             };
             tree.insert(path.clone(), leaf);
         }
@@ -164,7 +167,7 @@ pub fn snapshot_scratch(store: &Store, folder: &Path, keep: Keep) -> Result<Snap
     scan.take(store, scan.hash(&StatCache::default())?.0)
 }
 
-fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath, Metadata)>> {
+fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath, Stat)>> {
     if let Some(missing) = subdirs.iter().find(|subdir| !root.join(subdir.as_path()).exists()) {
         return Err(Error::input(format!("{} has no {missing}", root.display()))
             .help("a working tree stands in for the root of the source's repository"));
@@ -196,14 +199,20 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
         );
     }
     let look = |paths: &&[PathBuf]| {
-        let mut found = Vec::new();
+        let (mut found, mut open) = (Vec::new(), None);
         for path in *paths {
-            let metadata = fs_err::symlink_metadata(path).bad_input()?;
-            if metadata.is_file() || metadata.is_symlink() || metadata.is_dir() && keep == Keep::Everything {
-                found.push((
-                    EntryPath::new(&path.as_os_str().as_bytes()[root.as_os_str().len()..])?,
-                    metadata,
-                ));
+            // From an open folder, the kernel has only one name to look up.
+            let (parent, name) = (path.parent().unwrap_or(root), path.file_name().unwrap_or_default());
+            let folder = match open.take().filter(|(known, _)| *known == parent.as_os_str()) {
+                Some((_, folder)) => folder,
+                None => fs_err::File::open(parent).bad_input()?,
+            };
+            let stat = statat(folder.file(), name, AtFlags::SYMLINK_NOFOLLOW).map_err(std::io::Error::from);
+            let stat = stat.context(path.display()).bad_input()?;
+            open = Some((parent.as_os_str(), folder));
+            let kind = FileType::from_raw_mode(stat.st_mode);
+            if kind.is_file() || kind.is_symlink() || kind.is_dir() && keep == Keep::Everything {
+                found.push((EntryPath::new(&path.as_os_str().as_bytes()[root.as_os_str().len()..])?, stat));
             }
         }
         Ok(found)

@@ -1,8 +1,12 @@
 //! Blobs: files named by their SHA-256, verified whenever they are read.
 
 use std::io::{self, BufWriter, Read, Write};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
+
+use rustix::fs::{Advice, fadvise};
+use tempfile::NamedTempFile;
 
 use super::Store;
 use crate::error::{Error, Kind, Result};
@@ -46,13 +50,14 @@ impl Store {
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
         accept: impl FnOnce(&Blob) -> Result<()>,
     ) -> Result<Blob> {
-        let mut out = BufWriter::with_capacity(256 * 1024, Hashing::new(self.temp_file()?));
+        let mut out = BufWriter::with_capacity(256 * 1024, Hashing::new(WriteBehind(self.temp_file()?, 0)));
         write(&mut out)?;
         let hashed = out.into_inner().map_err(io::IntoInnerError::into_error)?;
         let blob = hashed.blob();
         accept(&blob)?;
-        hashed.inner.as_file().set_modified(sealed_time())?;
-        super::commit(hashed.inner, &self.blob_path(&blob.digest))?;
+        let WriteBehind(file, _) = hashed.inner;
+        file.as_file().set_modified(sealed_time())?;
+        super::commit(file, &self.blob_path(&blob.digest))?;
         Ok(blob)
     }
 
@@ -83,6 +88,26 @@ impl Store {
         visit: impl FnMut(crate::oci::EntryPath, crate::oci::tar::Entry, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
         self.suspecting(blob, crate::oci::tar::read(self.read_blob(blob)?, visit))
+    }
+}
+
+/// A file and its length. It goes to the disk as it is written, so that the sync at its end is short.
+struct WriteBehind(NamedTempFile, u64);
+
+impl Write for WriteBehind {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        const STRETCH: u64 = 8 << 20;
+        let (n, start) = (self.0.write(bytes)?, self.1 / STRETCH * STRETCH);
+        self.1 += n as u64;
+        if self.1 >= start + STRETCH {
+            // Linux starts to write these pages, and keeps them cached since they are not yet clean.
+            let _ = fadvise(&self.0, start, NonZeroU64::new(STRETCH), Advice::DontNeed);
+        }
+        Ok(n)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 

@@ -162,6 +162,35 @@ fn a_system_layer_holds_every_change() {
 }
 
 #[test]
+fn a_system_layer_is_the_same_whether_it_is_cut_from_some_folders_or_from_the_whole_root() {
+    let project = Project::tiny(
+        r#"params: {more: ''}
+layers:
+  large: {run: 'mkdir -p /srv/{large,old,moved/in}; head -c 200M /dev/zero >/srv/large/file; echo >/srv/old/file'}
+  a:
+    needs: [large]
+    run: |
+      mkdir -p /srv/{one,two,empty} /opt/$'caf\xe9' && chown 5:6 /srv/{one,empty} && chmod 2750 /srv /srv/empty
+      cp /usr/bin/id /srv/one/able && chown 12:34 /srv/one/able && chmod 4711 /srv/one/able && setcap cap_net_raw+ep /srv/one/able
+      ln /srv/one/able /srv/two/able && ln /srv/one/able /opt/caf*/ && ln -s one /srv/two/link && mkfifo /srv/two/pipe
+      rm -r /srv/old && mv /srv/moved /srv/two && ${{ more }} true"#,
+    );
+    let entries = |flags: &str| {
+        let blob = project.blob(&layer(&project.json(&format!("build r.yaml {flags}")), "a")["diff_id"]);
+        project.sh(&format!(
+            "tar --list -vv --xattrs --xattrs-include='*' --numeric-owner --file {blob:?} | grep -v ' top$'"
+        ))
+    };
+    let whole = entries("--set 'more=>/top'");
+    assert_eq!(entries(""), whole);
+    for expected in
+        ["srv/.wh.old", "srv/two/able link to opt/caf", "12/34", "security.capability", "srv/two/moved/in/"]
+    {
+        assert!(whole.contains(expected), "{expected} is not in {whole}");
+    }
+}
+
+#[test]
 fn a_file_that_was_only_opened_for_writing_is_no_change_on_any_engine() {
     let project = Project::tiny(
         "layers: {a: {run: ': >>/etc/old/deep/file; : <>/etc/same-size; chmod u+r /etc/gone; echo >/opt/new'}}",

@@ -30,7 +30,7 @@ fn packages_are_pinned_and_a_dropped_one_is_explained() {
         "base: {{debian: trixie}}\nlayers:\n  a:\n    packages: [greeting]\n    repositories: [{{url: '{0}', suite: ./, key: {{url: '{0}/other.asc'}}, priority: 600}}]",
         server.url
     );
-    project.write("r.yaml", recipe);
+    project.write("r.yaml", &recipe);
     project.run("build r.yaml").code(4).says("not signed");
     project.edit("r.yaml", "other.asc", "signer.asc");
     let digest = project.digest("");
@@ -42,6 +42,11 @@ fn packages_are_pinned_and_a_dropped_one_is_explained() {
         "1.0\n/etc/apt/sources.list.d:"
     );
     assert!(!project.read("r.lock").contains("://"));
+    // The lists that one layer has fetched do not vouch for another's key.
+    let (_, layer) = recipe.split_once("  a:").unwrap();
+    project.write("two.yaml", format!("{}\n  b:\n    needs: [a]{layer}", project.read("r.yaml")));
+    project.run("lock two.yaml").code(4).says("apt cannot read its repositories");
+    assert_eq!(project.leftovers(), [""; 0]);
     assert_eq!(project.json("verify r.yaml --layer a --offline")["reproducible"], true);
 
     project.sh("cp -r www snapshot");

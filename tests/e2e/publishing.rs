@@ -164,14 +164,16 @@ fn a_base_is_pulled_by_digest_from_an_index_and_its_layers_are_reused() {
         project.sh("dpkg --print-architecture"),
         fixtures::tiny_base()
     ));
-    let index = project.sh("sha256sum <index.json | cut -c -64");
     project.edit(
         "r.yaml",
         &format!("rootfs: {:?}", fixtures::tiny_base()),
         &format!("image: '{base}:multi'"),
     );
     let digest = project.digest("");
-    assert!(project.read("r.lock").contains(&index));
+    // Podman lists this platform's manifest beside the index, and does not say which is which.
+    let files =
+        if project.sh("docker version").contains("Podman") { "index.json one.json" } else { "index.json" };
+    let pinned = project.sh(&format!("sha256sum {files} | cut -c -64 | grep -o -f - r.lock"));
     project.forget();
     project.sh(&format!("docker rmi {base}:multi"));
 
@@ -182,7 +184,7 @@ fn a_base_is_pulled_by_digest_from_an_index_and_its_layers_are_reused() {
         project.copies_of_an_image_base()
     );
     project.forget();
-    project.sh(&format!("docker rmi {base}@sha256:{index}"));
+    project.sh(&format!("docker rmi {base}@sha256:{pinned}"));
     project.run(&format!("run {}/tool:1", registry.address)).code(0);
 }
 

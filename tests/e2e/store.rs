@@ -86,6 +86,29 @@ fn gc_takes_the_least_recently_used_and_only_its_own() {
 }
 
 #[test]
+fn an_unchanged_build_opens_no_source_and_starts_no_container_but_mends_its_tag() {
+    let project = Project::tiny(
+        "layers: {a: {prefix: /opt/a, sources: {s: {path: s}}, run: 'cp * $PREFIX', check: 'true'}}",
+    );
+    project.write("s/source.c", project.store.display().to_string());
+    // A file is taken on trust only if it is older than the clock's tick.
+    project.sh("sleep 2.1");
+    let traced = || {
+        project
+            .sh("strace -f -o calls -s 200 -e trace=open,openat,sendto,writev $ROCSTACK build r.yaml >tag");
+        ["source.c", "/containers/create"].map(|sign| project.read("calls").contains(sign))
+    };
+    assert_eq!(traced(), [true, true]);
+    assert_eq!(traced(), [false, false]);
+
+    let shows_the_source = "docker run --rm $(<tag) ls /opt/a";
+    project.sh("docker rmi $(<tag)");
+    assert_eq!((traced(), project.sh(shows_the_source).as_str()), ([false, false], "source.c"));
+    project.remove_images();
+    assert_eq!((traced(), project.sh(shows_the_source).as_str()), ([false, false], "source.c"));
+}
+
+#[test]
 fn a_newer_store_is_left_alone() {
     let project = Project::tiny("");
     project.sh(r#"mkdir "$ROCSTACK_HOME"; echo '{"format": 2, "id": "x"}' >"$ROCSTACK_HOME/store.json""#);

@@ -8,7 +8,9 @@ shopt -s nullglob
 
 command -v apt-get >/dev/null || exit 96
 cd /tmp/.rocstack
-mkdir -p sources.list.d preferences.d lists/partial cache/archives/partial
+# This outlives the container.
+kept=/tmp/.rocstack-lists
+mkdir -p sources.list.d preferences.d $kept/lists/partial cache/archives/partial
 
 if [[ -s mirrors ]]; then
   # shellcheck source=/dev/null
@@ -33,13 +35,19 @@ apt=(
   apt-get -c "$PWD/apt.conf" -o Acquire::ForceHash=SHA256 -o APT::Sandbox::User=root
   -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$PWD/sources.list.d"
   -o Dir::Etc::PreferencesParts="$PWD/preferences.d"
-  -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD/cache"
+  -o Dir::State::Lists="$kept/lists" -o Acquire::Languages=none
+  -o Dir::Cache="$PWD/cache" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache="$kept/lists.bin"
 )
 # shellcheck disable=SC2016 # apt fills this in
 "${apt[@]}" indextargets --no-release-info --format 'root $(REPO_URI)'
 [[ $1 != roots ]] || exit 0
 
-"${apt[@]}" update -q --error-on=any >&2 || exit 97
+wanted=$(cat /dev/null sources.list.d/* && "${apt[@]}" indextargets --no-release-info)
+if [[ ! -e $kept/fetched || $(<$kept/fetched) != "$wanted" ]]; then
+  rm -f $kept/fetched
+  "${apt[@]}" update -q --error-on=any >&2 || exit 97
+  echo "$wanted" >$kept/fetched
+fi
 case $1 in
   install) "${apt[@]}" install -q --yes --print-uris --no-install-recommends "${@:2}" ;;
   source) "${apt[@]}" source -q --print-uris --only-source "$2" ;;

@@ -10,7 +10,7 @@ use crate::event::Task;
 use crate::oci::Digest;
 use crate::plan::StepId;
 use crate::recipe::{Base, Repository};
-use crate::rt::streamed::Output;
+use crate::rt::{self, streamed::Output};
 use crate::source::pin_download;
 use crate::text::{Lines, Tail, without_credentials};
 
@@ -21,7 +21,9 @@ impl Builder<'_> {
             if mirror.starts_with("deb ") { mirror.clone() } else { format!("deb {mirror} {suite}") }
         };
         match (&self.recipe.base, &self.session.apt.mirrors[..]) {
-            (Base::Debian(suite), []) => bootstrap::default_sources(suite),
+            (Base::Debian(suite), []) => {
+                self.default_sources.get_or_init(|| bootstrap::default_sources(suite)).clone()
+            }
             (Base::Debian(suite), mirrors) => {
                 Ok(mirrors.iter().map(|mirror| line(mirror, &format!("{suite} main"))).collect())
             }
@@ -93,13 +95,20 @@ impl Builder<'_> {
         let files =
             if online { self.apt_files(step, task)? } else { vec![("apt.conf".to_owned(), Vec::new())] };
         let script = ["bash", "-c", include_str!("apt.sh"), "apt.sh", verb].map(String::from);
-        let container = self.session.engine()?.create(&ContainerSpec {
-            image: self.load_file_system(step.map_or(&[], |id| &self.plan.steps[id].beneath), task)?,
+        let image = self.load_file_system(step.map_or(&[], |id| &self.plan.steps[id].beneath), task)?;
+        // apt wants its lists to itself.
+        let (engine, mut lists) = (self.session.engine()?, rt::lock(&self.apt_lists));
+        let lists = match &mut *lists {
+            Some(lists) => lists,
+            none => none.insert(engine.job_volume()?),
+        };
+        let container = engine.create(&ContainerSpec {
+            image,
             argv: [&script, packages].concat(),
             env: if online { proxy_env() } else { Default::default() },
             // The mirror is one that this machine can reach, perhaps on its loopback.
             network: if online { Network::Host } else { Network::None },
-            volumes: vec![Volume::scratch(CONTROL)],
+            volumes: vec![Volume::scratch(CONTROL), lists.at("/tmp/.rocstack-lists")],
             ..Default::default()
         })?;
         task.phase("asking apt");

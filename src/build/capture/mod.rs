@@ -1,5 +1,6 @@
 //! Turns what a build left in its container into a canonical layer.
 
+mod listing;
 mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,25 +44,10 @@ pub fn prefix(
     let read = |visit: &mut dyn FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>| {
         let folders = Vec::from_iter(prefix.path().ancestors());
         folders.into_iter().rev().try_for_each(|folder| visit(folder, Entry::dir(), &mut io::empty()))?;
-        let mut start = None;
-        tar::read_with_root(
-            task.meter(container.download(&prefix.to_string())),
-            |path, mut entry, content| {
-                // Docker starts each name with the folder's own. Podman does not, for a volume.
-                let start = start.get_or_insert_with(|| {
-                    if path.is_root() { prefix.path().clone() } else { prefix.path().parent() }
-                });
-                if let Node::HardLink(target) = &mut entry.node {
-                    *target = start.join(target);
-                }
-                (entry.uid, entry.gid) =
-                    owners.get(&start.join(&path)).copied().unwrap_or((entry.uid, entry.gid));
-                match start.join(&path) {
-                    path if path.is_within(prefix.path().as_path()) => visit(allowed(path)?, entry, content),
-                    path => Err(Error::environment(format!("the engine gave /{path} as a part of {prefix}"))),
-                }
-            },
-        )
+        read_folder(container, prefix.path(), task, |path, mut entry, content| {
+            (entry.uid, entry.gid) = owners.get(&path).copied().unwrap_or((entry.uid, entry.gid));
+            visit(allowed(path)?, entry, content)
+        })
     };
     let mut is_in_order = true;
     let streamed = store.put_blob(|out| {
@@ -78,6 +64,28 @@ pub fn prefix(
     let mut spool = Spool::new(store.scratch_file()?);
     read(&mut |path, entry, content| spool.add(path, entry, content))?;
     store.put_blob(|out| spool.seal()?.write(out))
+}
+
+/// Visits a folder of a container's and all that is in it, by their paths from the root.
+fn read_folder(
+    container: &Container,
+    folder: &EntryPath,
+    task: &Task,
+    mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let mut start = None;
+    tar::read_with_root(task.meter(container.download(&format!("/{folder}"))), |path, mut entry, content| {
+        // Docker starts each name with the folder's own. Podman does not, for a volume.
+        let start =
+            start.get_or_insert_with(|| if path.is_root() { folder.clone() } else { folder.parent() });
+        if let Node::HardLink(target) = &mut entry.node {
+            *target = start.join(target);
+        }
+        match start.join(&path) {
+            path if path.is_within(folder.as_path()) => visit(path, entry, content),
+            path => Err(Error::environment(format!("the engine gave /{path} as a part of /{folder}"))),
+        }
+    })
 }
 
 /// One of the lists that `enter.sh` has made.

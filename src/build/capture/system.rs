@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
-use super::{WHITEOUT, allowed, listed, split};
+use super::listing::Listing;
+use super::{WHITEOUT, allowed, listed, read_folder, split};
 use crate::engine::{Change, Container};
 use crate::error::{Kind, Result};
 use crate::event::Task;
@@ -12,8 +13,7 @@ use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath, Hashing};
 use crate::store::Store;
 
-/// One request for the whole root, because hard links survive only within one. `pristine` makes a
-/// container of the file system that the build began with.
+/// `pristine` makes a container of the file system that the build began with.
 pub fn system(
     store: &Store,
     container: &Container,
@@ -22,7 +22,7 @@ pub fn system(
 ) -> Result<Blob> {
     let listed = |name| listed(container, name);
     let before = listed("before")?;
-    // Whatever of `gone` the export turns out to have is struck off.
+    // Whatever of `gone` the container turns out to have is struck off.
     let (mut written, mut gone) =
         (listed("changed")?, BTreeSet::from_iter(before.iter().map(|line| split(line).1)));
     for change in container.changes()? {
@@ -42,7 +42,8 @@ pub fn system(
     written.retain(|path| !doubtful.contains(path) || originals.contains_key(path));
 
     let (mut spool, mut folders) = (Spool::new(store.scratch_file()?), BTreeMap::new());
-    tar::read(task.meter(container.export()), |path, entry, content| {
+    let wanted = written.clone();
+    read_root(container, Listing::parse(&after), &wanted, task, |path, entry, content| {
         gone.remove(&path);
         if entry.node == Node::Dir {
             folders.insert(path.clone(), entry.clone());
@@ -91,6 +92,31 @@ pub fn system(
         }
     }
     store.put_blob(|out| spool.seal()?.write(out))
+}
+
+/// Visits every file of the root once. Those that are not `wanted` may come with no content.
+fn read_root(
+    container: &Container,
+    listing: Option<Listing>,
+    wanted: &BTreeSet<EntryPath>,
+    task: &Task,
+    mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let Some((cover, Listing(mut rest))) =
+        listing.and_then(|listing| Some((listing.cover(wanted)?, listing)))
+    else {
+        return tar::read(task.meter(container.export()), visit);
+    };
+    for folder in &cover {
+        read_folder(container, folder, task, |path, entry, content| match rest.remove(&path) {
+            // Podman hands a folder over as if all of it were root's.
+            Some(Entry { uid, gid, .. }) => visit(path, Entry { uid, gid, ..entry }, content),
+            None => Ok(()),
+        })?;
+    }
+    // What is wanted and did not come is a socket, which no archive holds.
+    rest.retain(|path, entry| entry.node == Node::Dir || !wanted.contains(path));
+    rest.into_iter().try_for_each(|(path, entry)| visit(path, entry, &mut io::empty()))
 }
 
 /// Those of `files` that there are, as they are in `container`.

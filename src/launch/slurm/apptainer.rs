@@ -30,7 +30,7 @@ impl Destination for Sandboxes<'_> {
         if !folder.is_dir() {
             let scratch = store.scratch_dir()?;
             let mut file = BufWriter::new(fs_err::File::create(scratch.path().join("image.tar"))?);
-            archive(self.0, &self.0.own_name(config)?, config, layers, 0, &task)?(&mut file)?;
+            archive(self.0, &self.0.own_name(&config.digest()?), config, layers, 0, &task)?(&mut file)?;
             file.flush()?;
             task.phase("converting the image");
             let mut build = Command::new("apptainer");

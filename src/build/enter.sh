@@ -49,6 +49,11 @@ cd "$folder"
 [[ $mode == build && (-z ${PREFIX-} || -n $is_podman) ]] || exec "$@"
 "$@"
 if [[ -n ${PREFIX-} ]]; then
+  for lost in "$PREFIX"/{dev,proc,sys}; do
+    [[ -e $lost || -L $lost ]] || continue
+    echo "rocstack: Podman cannot hand over $lost; give it another name, or build on Docker" >&2
+    exit 1
+  done
   # Podman hands a folder over as if all of it were root's.
   find "$PREFIX" ! \( -uid 0 -gid 0 \) -printf '%U:%G%p\0' >"$control/owners"
   [[ ! -s $control/owners ]] || printf '\n%s\n' "rocstack: not all of the prefix is root's"
@@ -57,4 +62,4 @@ fi
 stamps after && printf 'complete\0' >>"$control/after"
 list changed -newercc "$control/run" -print0 || true
 # An engine's archives keep no hard link between them, and fuse-overlayfs forgets some once the container has stopped.
-list linked -type f -links +1 -printf '%i%p\0' || true
+list linked ! -type d ! -type s -links +1 -printf '%i%p\0' || true

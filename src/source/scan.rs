@@ -65,7 +65,13 @@ impl Scan {
         } else {
             (
                 root.parent().unwrap_or(root).to_owned(),
-                vec![(name, rustix::fs::stat(&real).map_err(std::io::Error::from)?)],
+                vec![(
+                    name,
+                    rustix::fs::stat(&real)
+                        .map_err(std::io::Error::from)
+                        .context(real.display())
+                        .bad_input()?,
+                )],
             )
         };
         let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());

@@ -173,6 +173,7 @@ layers:
       mkdir -p /srv/{one,two,empty} /opt/$'caf\xe9' && chown 5:6 /srv/{one,empty} && chmod 2750 /srv /srv/empty
       cp /usr/bin/id /srv/one/able && chown 12:34 /srv/one/able && chmod 4711 /srv/one/able && setcap cap_net_raw+ep /srv/one/able
       ln /srv/one/able /srv/two/able && ln /srv/one/able /opt/caf*/ && ln -s one /srv/two/link && mkfifo /srv/two/pipe
+      ln -P /srv/two/link /srv/one/link && mkdir -p '/usr/own/[id]' && echo >'/usr/own/[id]/page'
       rm -r /srv/old && mv /srv/moved /srv/two && ${{ more }} true"#,
     );
     let entries = |flags: &str| {
@@ -183,9 +184,14 @@ layers:
     };
     let whole = entries("--set 'more=>/top'");
     assert_eq!(entries(""), whole);
-    for expected in
-        ["srv/.wh.old", "srv/two/able link to opt/caf", "12/34", "security.capability", "srv/two/moved/in/"]
-    {
+    for expected in [
+        "srv/.wh.old",
+        "srv/two/able link to opt/caf",
+        "12/34",
+        "security.capability",
+        "srv/two/moved/in/",
+        "srv/two/link link to srv/one/link",
+    ] {
         assert!(whole.contains(expected), "{expected} is not in {whole}");
     }
 }
@@ -286,10 +292,7 @@ fn an_image_base_is_pinned_and_not_copied_without_need() {
         format!("base: {{image: '{name}'}}\nlayers: {{a: {{prefix: /opt/a, run: 'echo $FROM >$PREFIX/f'}}}}"),
     );
     assert_eq!(project.inside("", "cat /opt/a/f"), "first");
-    assert_eq!(
-        project.sh(r#"find "$ROCSTACK_HOME/blobs" -size +100k | wc -l"#),
-        project.copies_of_an_image_base()
-    );
+    project.assert_base_is_not_copied_without_need();
     let second = import("second");
     assert!(project.built("").is_empty());
     project.run("lock r.yaml --update base").code(0);

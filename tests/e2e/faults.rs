@@ -199,6 +199,17 @@ fn damage_to_any_file_of_the_store_never_gives_a_wrong_image() {
 }
 
 #[test]
+fn a_name_that_an_engine_leaves_out_is_never_lost_in_silence() {
+    let project =
+        Project::tiny("layers: {a: {prefix: /opt/a, run: 'mkdir $PREFIX/sys; echo kept >$PREFIX/sys/f'}}");
+    if project.is_on_podman() {
+        project.run("build r.yaml").code(3).says("Podman cannot hand over /opt/a/sys");
+    } else {
+        assert_eq!(project.inside("", "cat /opt/a/sys/f"), "kept");
+    }
+}
+
+#[test]
 fn odd_files_come_out_of_a_prefix_as_they_went_in() {
     let size = quick_or_full(70_000_000u64, 8_700_000_000);
     let project = Project::tiny(&format!(

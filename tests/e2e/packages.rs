@@ -44,7 +44,7 @@ fn packages_are_pinned_and_a_dropped_one_is_explained() {
     assert!(!project.read("r.lock").contains("://"));
     // The lists that one layer has fetched do not vouch for another's key.
     let (_, layer) = recipe.split_once("  a:").unwrap();
-    project.write("two.yaml", format!("{}\n  b:\n    needs: [a]{layer}", project.read("r.yaml")));
+    project.write("two.yaml", format!("{}\n  b:{layer}", project.read("r.yaml")));
     project.run("lock two.yaml").code(4).says("apt cannot read its repositories");
     assert_eq!(project.leftovers(), [""; 0]);
     assert_eq!(project.json("verify r.yaml --layer a --offline")["reproducible"], true);

@@ -171,18 +171,14 @@ fn a_base_is_pulled_by_digest_from_an_index_and_its_layers_are_reused() {
     );
     let digest = project.digest("");
     // Podman lists this platform's manifest beside the index, and does not say which is which.
-    let files =
-        if project.sh("docker version").contains("Podman") { "index.json one.json" } else { "index.json" };
-    let pinned = project.sh(&format!("sha256sum {files} | cut -c -64 | grep -o -f - r.lock"));
+    let files = if project.is_on_podman() { "index.json one.json" } else { "index.json" };
+    let pinned = project.sh(&format!("sha256sum {files} | cut -c -64 | grep -m 1 -o -f - r.lock"));
     project.forget();
     project.sh(&format!("docker rmi {base}:multi"));
 
     let pushed = project.json(&format!("push r.yaml {}/tool:1 --locked", registry.address));
     assert_eq!((&pushed["config_digest"], &pushed["transfer"]["mounted_blobs"]), (&digest.into(), &1.into()));
-    assert_eq!(
-        project.sh(r#"find "$ROCSTACK_HOME/blobs" -size +4M | wc -l"#),
-        project.copies_of_an_image_base()
-    );
+    project.assert_base_is_not_copied_without_need();
     project.forget();
     project.sh(&format!("docker rmi {base}@sha256:{pinned}"));
     project.run(&format!("run {}/tool:1", registry.address)).code(0);

@@ -10,7 +10,12 @@ use crate::oci::tar::{Entry, Node};
 const ENTRY: u64 = 64 << 10;
 const REQUEST: u64 = 32 << 20;
 
-/// Of a file that is no folder, only the size, mode and owners mean anything.
+/// A request names its path in Unicode, and Podman takes it for a pattern.
+pub fn can_be_asked_for(path: &[u8]) -> bool {
+    str::from_utf8(path).is_ok_and(|path| !path.contains(['[', '\\', '*', '?']))
+}
+
+/// Without sockets, which no archive holds. Of a file that is no folder, only the size, mode and owners mean anything.
 pub struct Listing(pub BTreeMap<EntryPath, Entry>);
 
 impl Listing {
@@ -31,7 +36,7 @@ impl Listing {
         lines
             .into_iter()
             .map(split)
-            .filter(|(_, path)| !path.is_root())
+            .filter(|(stamp, path)| !path.is_root() && !stamp.starts_with(b"s"))
             .map(file)
             .collect::<Option<_>>()
             .map(Self)
@@ -63,8 +68,7 @@ impl Listing {
             let parent = open.entry(path.parent()).or_default();
             parent.weight = [own.weight, size, ENTRY].into_iter().fold(parent.weight, u64::saturating_add);
             parent.is_needed |= entry.node != Node::Dir && wanted.contains(path);
-            // A request names its path in Unicode.
-            parent.is_needed |= !own.parts.is_empty() && str::from_utf8(path.name()).is_err();
+            parent.is_needed |= !own.parts.is_empty() && !can_be_asked_for(path.name());
             parent.cost_of_parts = parent.cost_of_parts.saturating_add(own.cost_of_parts);
             parent.parts.extend(own.parts);
         }
@@ -92,20 +96,22 @@ mod tests {
 
     #[test]
     fn what_is_large_and_unchanged_is_not_asked_for() {
-        let listing =
-            listing(b"top etc/a opt/rocm/big opt/x/a opt/\xff/a usr/big usr/doc/a/a usr/doc/b/b usr/lib/a");
+        let listing = listing(
+            b"top etc/a opt/rocm/big opt/x/a opt/\xff/a opt/[x]/a usr/big usr/doc/a/a usr/doc/b/b usr/lib/a",
+        );
         let cover = |wanted| listing.cover(&paths(wanted)).map(BTreeSet::from_iter);
         assert_eq!(cover(b"etc/a opt opt/x/a"), Some(paths(b"etc opt/x")));
         assert_eq!(cover(b"usr/doc/a/a usr/doc/b/b usr/lib/a"), Some(paths(b"usr/doc usr/lib")));
         assert_eq!(cover(b"usr/big usr/lib/a"), Some(paths(b"usr")));
         assert_eq!(cover(b"opt/\xff/a"), Some(paths(b"opt")));
+        assert_eq!(cover(b"opt/[x]/a"), Some(paths(b"opt")));
         assert_eq!(cover(b"opt/rocm"), Some(BTreeSet::new()));
         assert_eq!(cover(b"top"), None);
     }
 
     #[test]
     fn a_listing_that_was_cut_short_is_not_used() {
-        let lines = &b"d2:1.5:1777:3:4:4096/a f1:1.5:644:0:0:7/a/b"[..];
+        let lines = &b"d2:1.5:1777:3:4:4096/a f1:1.5:644:0:0:7/a/b s1:1.5:755:0:0:0/a/socket"[..];
         assert!(Listing::parse(&paths(lines)).is_none());
         let Listing(files) = Listing::parse(&paths(&[lines, b" complete"].concat())).unwrap();
         let folder = Entry { mode: 0o1777, uid: 3, gid: 4, ..Entry::dir() };

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
-use super::listing::Listing;
+use super::listing::{Listing, can_be_asked_for};
 use super::{WHITEOUT, allowed, listed, read_folder, split};
 use crate::engine::{Change, Container};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Entry, Node};
@@ -114,8 +114,13 @@ fn read_root(
             None => Ok(()),
         })?;
     }
-    // What is wanted and did not come is a socket, which no archive holds.
-    rest.retain(|path, entry| entry.node == Node::Dir || !wanted.contains(path));
+    // An engine that meets an error may only log it.
+    if let Some((path, _)) =
+        rest.iter().find(|(path, entry)| entry.node != Node::Dir && wanted.contains(path))
+    {
+        return Err(Error::environment(format!("the engine did not hand over /{path}"))
+            .help("see the engine's log, and end any process that the script leaves running"));
+    }
     rest.into_iter().try_for_each(|(path, entry)| visit(path, entry, &mut io::empty()))
 }
 
@@ -134,8 +139,7 @@ fn originals(
             Ok(())
         })
     };
-    // A request names its path in Unicode.
-    if files.len() > 100 || files.iter().any(|file| str::from_utf8(file.as_bytes()).is_err()) {
+    if files.len() > 100 || !files.iter().all(|file| can_be_asked_for(file.as_bytes())) {
         read(&mut container.export(), &EntryPath::default())?;
     } else {
         for file in files {

@@ -149,9 +149,14 @@ impl Project {
         ));
     }
 
-    /// The containerd store wants every blob of an archive, even if it has the layer from another.
-    pub fn copies_of_an_image_base(&self) -> &str {
-        if self.sh("docker info").contains("io.containerd.snapshotter") { "1" } else { "0" }
+    /// The containerd store wants a layer's blob once, unless some other image has brought it.
+    pub fn assert_base_is_not_copied_without_need(&self) {
+        let copies = self.sh(r#"find "$ROCSTACK_HOME/blobs" -size +4M"#).lines().count();
+        assert!(copies <= self.sh("docker info").contains("io.containerd.snapshotter").into());
+    }
+
+    pub fn is_on_podman(&self) -> bool {
+        self.sh("docker version").contains("Podman")
     }
 
     pub fn blob(&self, digest: &Value) -> PathBuf {

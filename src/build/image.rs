@@ -70,9 +70,11 @@ impl Builder<'_> {
         );
         let (image, layers) = checked?;
         let now = Latest { digest: image.digest, tag: image.tag.clone() };
+        // After a long build, the engine may have lost the image since.
+        let is_there = is_there && started.elapsed() < Duration::from_secs(1);
         if latest.as_ref() != Some(&now) {
             session.store.put(&key, &now)?;
-        } else if is_there && started.elapsed() < Duration::from_secs(1) {
+        } else if is_there {
             return session.named(&image, &session.events.task("image")).map(|()| image);
         }
         session.deliver(&image, &layers, elsewhere).map(|()| image)

@@ -1,11 +1,12 @@
 //! Reads a folder of this machine into a tree, hashing only the files that may have changed.
 
 use std::collections::HashMap;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::fs::{AtFlags, FileType, Stat, statat};
+use rustix::fs::{AtFlags, CWD, FileType, Stat, statat};
 use serde::{Deserialize, Serialize};
 
 use super::tree::{Leaf, Snapshot, Tree};
@@ -63,16 +64,7 @@ impl Scan {
         let (folder, found) = if real.is_dir() {
             (real.clone(), walk(&real, subdirs, keep)?)
         } else {
-            (
-                root.parent().unwrap_or(root).to_owned(),
-                vec![(
-                    name,
-                    rustix::fs::stat(&real)
-                        .map_err(std::io::Error::from)
-                        .context(real.display())
-                        .bad_input()?,
-                )],
-            )
+            (root.parent().unwrap_or(root).to_owned(), vec![(name, stat_in(CWD, &real, &real)?)])
         };
         let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
         Ok(Self { folder, key, found, began })
@@ -213,8 +205,7 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
                 Some((_, folder)) => folder,
                 None => fs_err::File::open(parent).bad_input()?,
             };
-            let stat = statat(folder.file(), name, AtFlags::SYMLINK_NOFOLLOW).map_err(std::io::Error::from);
-            let stat = stat.context(path.display()).bad_input()?;
+            let stat = stat_in(folder.file(), name.as_ref(), path)?;
             open = Some((parent.as_os_str(), folder));
             let kind = FileType::from_raw_mode(stat.st_mode);
             if kind.is_file() || kind.is_symlink() || kind.is_dir() && keep == Keep::Everything {
@@ -224,6 +215,14 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
         Ok(found)
     };
     Ok(crate::rt::parallel(&Vec::from_iter(paths.chunks(512)), 4, look)?.into_iter().flatten().collect())
+}
+
+/// Looks at `name` in `folder`, without following a link. An error calls it `path`.
+fn stat_in(folder: impl AsFd, name: &Path, path: &Path) -> Result<Stat> {
+    statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
+        .map_err(std::io::Error::from)
+        .context(path.display())
+        .bad_input()
 }
 
 /// Files that were added by force. A commit has them, so its working tree must too.

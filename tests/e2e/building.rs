@@ -292,7 +292,7 @@ fn an_image_base_is_pinned_and_not_copied_without_need() {
         format!("base: {{image: '{name}'}}\nlayers: {{a: {{prefix: /opt/a, run: 'echo $FROM >$PREFIX/f'}}}}"),
     );
     assert_eq!(project.inside("", "cat /opt/a/f"), "first");
-    project.assert_base_is_not_copied_without_need();
+    project.assert_base_is_not_copied_without_need("100k");
     let second = import("second");
     assert!(project.built("").is_empty());
     project.run("lock r.yaml --update base").code(0);

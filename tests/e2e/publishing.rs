@@ -178,7 +178,7 @@ fn a_base_is_pulled_by_digest_from_an_index_and_its_layers_are_reused() {
 
     let pushed = project.json(&format!("push r.yaml {}/tool:1 --locked", registry.address));
     assert_eq!((&pushed["config_digest"], &pushed["transfer"]["mounted_blobs"]), (&digest.into(), &1.into()));
-    project.assert_base_is_not_copied_without_need();
+    project.assert_base_is_not_copied_without_need("4M");
     project.forget();
     project.sh(&format!("docker rmi {base}@sha256:{pinned}"));
     project.run(&format!("run {}/tool:1", registry.address)).code(0);

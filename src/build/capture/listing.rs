@@ -21,8 +21,9 @@ pub struct Listing(pub BTreeMap<EntryPath, Entry>);
 impl Listing {
     /// `None` unless the last line is there to say that none is missing.
     pub fn parse(lines: &BTreeSet<EntryPath>) -> Option<Self> {
-        let (last, lines): (Vec<_>, Vec<_>) = lines.iter().partition(|line| line.as_bytes() == b"complete");
-        last.first()?;
+        if !lines.iter().any(|line| line.as_bytes() == b"complete") {
+            return None;
+        }
         let file = |(stamp, path): (&[u8], EntryPath)| {
             let [kind, _, mode, uid, gid, size] = Vec::from_iter(str::from_utf8(stamp).ok()?.split(':'))[..]
             else {
@@ -34,7 +35,7 @@ impl Listing {
             Some((path, Entry { uid: uid.parse().ok()?, gid: gid.parse().ok()?, ..entry }))
         };
         lines
-            .into_iter()
+            .iter()
             .map(split)
             .filter(|(stamp, path)| !path.is_root() && !stamp.starts_with(b"s"))
             .map(file)

@@ -150,8 +150,8 @@ impl Project {
     }
 
     /// The containerd store wants a layer's blob once, unless some other image has brought it.
-    pub fn assert_base_is_not_copied_without_need(&self) {
-        let copies = self.sh(r#"find "$ROCSTACK_HOME/blobs" -size +4M"#).lines().count();
+    pub fn assert_base_is_not_copied_without_need(&self, larger_than: &str) {
+        let copies = self.sh(&format!(r#"find "$ROCSTACK_HOME/blobs" -size +{larger_than}"#)).lines().count();
         assert!(copies <= self.sh("docker info").contains("io.containerd.snapshotter").into());
     }
 

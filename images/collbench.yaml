@@ -1,4 +1,4 @@
-# collbench: checked collectives with rccl-tests' size flags and table, through MPI on host memory
+# collbench: checked collectives with rccl-tests' flags and table, through MPI on host memory
 # or through RCCL on GPUs. Its build needs mpicc, and the headers and libraries of HIP and RCCL.
 schema: 1
 prefix: /opt/collbench
@@ -10,7 +10,7 @@ run: |
   rccl=${RCCL_HOME:-$rocm}
   mpicc -std=gnu11 -O2 -Wall -Wextra -D__HIP_PLATFORM_AMD__ \
     -isystem "$rccl/include" -isystem "$rocm/include" ./*.c \
-    -L"$rccl/lib" -L"$rocm/lib" -lrccl -lamdhip64 -o "$PREFIX/bin/collbench"
+    -L"$rccl/lib" -L"$rocm/lib" -lrccl -lamdhip64 -lm -o "$PREFIX/bin/collbench"
 paths:
   PATH: [/opt/collbench/bin]
 check:

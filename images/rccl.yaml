@@ -3,7 +3,7 @@ schema: 1
 params:
   # A comma list.
   gpu_targets: gfx90a
-  # Only the all-reduce kernels: a small part of the build time.
+  # Only the kernels that sum floats in an all-reduce: a small part of the build time.
   allreduce_only: "false"
   rocm_path: /usr
   cxx: hipcc
@@ -23,7 +23,7 @@ run: |
       if grep -q BUILD_ALLREDUCE_ONLY CMakeLists.txt; then
         flags+=(-DBUILD_ALLREDUCE_ONLY=ON)
       else
-        flags+=(-DONLY_FUNCS=AllReduce)
+        flags+=("-DONLY_FUNCS=AllReduce * * Sum f32")
       fi
       ;;
     false | False | no | off | OFF | 0) ;;

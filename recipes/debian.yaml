@@ -4,6 +4,8 @@ name: debian
 params:
   gpu_targets: gfx90a
   allreduce_only: "false"
+# Its RCCL is older than MI300. For that and later GPUs, use rocm7.yaml.
+gpu_support: gfx803 gfx900 gfx906 gfx908 gfx90a gfx1030 gfx1100 gfx1101 gfx1102
 base:
   debian: trixie
 layers:
@@ -34,14 +36,19 @@ layers:
     use: ../images/tracer.yaml
     needs: [openmpi]
     build_needs: [toolchain]
+  emulator:
+    use: ../images/emulator.yaml
+    needs: [runtime]
+    build_needs: [toolchain]
 image:
-  layers: [collbench, tracer]
+  layers: [collbench, tracer, emulator]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
 bench:
   ranks: 4
   timeout: 120s
   bins: [collbench]
   args: -b 1K -e 4M -f 4 -n 5
+  emulated_args: -e 1M -n 1 -w 0
   judge: rccl-tests
   expect:
     libraries: {libmpi.so: openmpi, librccl.so: rccl}

@@ -1,7 +1,9 @@
 # ROCm's runtime, Open MPI and RCCL from Debian's packages, with collbench compiled on top.
-# It needs no registry and no GPU.
+# It needs no registry and no GPU: with --emulate, its RCCL suites run on the CPU.
 schema: 1
 name: quickstart
+# Its RCCL is older than MI300. For that and later GPUs, use rocm7.yaml.
+gpu_support: gfx803 gfx900 gfx906 gfx908 gfx90a gfx1010 gfx1030 gfx1100 gfx1101 gfx1102
 base:
   debian: trixie
 layers:
@@ -13,18 +15,23 @@ layers:
   collbench:
     use: ../images/collbench.yaml
     needs: [runtime]
-    build_packages: &compiler [gcc, libopenmpi-dev, librccl-dev]
+    build_packages: &compiler [g++, make, libopenmpi-dev, librccl-dev, librocm-smi-dev, libzstd-dev]
   tracer:
     use: ../images/tracer.yaml
     needs: [runtime]
     build_packages: *compiler
+  emulator:
+    use: ../images/emulator.yaml
+    needs: [runtime]
+    build_packages: *compiler
 image:
-  layers: [collbench, tracer]
+  layers: [collbench, tracer, emulator]
 bench:
   ranks: 4
   timeout: 120s
   bins: [collbench]
   args: -b 1K -e 4M -f 4 -n 5
+  emulated_args: -e 1M -n 1 -w 0
   judge: rccl-tests
   expect:
     libraries: {libmpi.so: runtime, librccl.so: runtime}

@@ -1,10 +1,15 @@
-# AMD's upstream stack: the ROCm 10 image, Open MPI 5.0.9, and RCCL and rccl-tests from rocm-systems,
-# with the suites of RCCL's device-API CI. It has never been built: its flags come from reading
-# upstream's build files.
+# AMD's upstream stack: its ROCm 10 tarball for MI300, Open MPI 5.0.9, and RCCL and rccl-tests from
+# rocm-systems, with the suites of RCCL's device-API CI. It has never been built: its flags come from
+# reading upstream's build files.
 schema: 1
 name: rccl
 params:
   gpu_targets: gfx942
+  # For other GPUs, set these three together: a family such as gfx950-dcgpu, gfx90a or multiarch, its
+  # targets, and its SHA-256, or "" to leave that to the lock.
+  rocm_family: gfx94X-dcgpu
+  rocm_targets: gfx942
+  rocm_sha256: a7e105c74c26ef88d12f66712a0af1a107ded0405890a8e2389254ed046e7b06
   repository: https://github.com/ROCm/rocm-systems
   # The tag therock-10.0.
   rev: 6b0e43f341195e203754e08f850e437ff2fc09f9
@@ -13,23 +18,26 @@ params:
   ompi_version: 5.0.9
   # For another version, set this to "" and leave it to the lock.
   ompi_sha256: dfb72762531170847af3e4a0f21d77d7b23cf36f67ce7ce9033659273677d80b
+# For other targets, set the params rocm_family, rocm_targets and rocm_sha256.
+gpu_support: ${{ rocm_targets }}
 base:
-  image: rocm/dev-ubuntu-24.04:10.0.0-full@sha256:a90cf047f615abe70fbef83c64def0a2d549ef37a39c8ea545430aba4981b374
+  image: ubuntu:24.04
 layers:
   runtime:
-    packages: [libevent-core-2.1-7t64, libevent-pthreads-2.1-7t64, libhwloc15, zlib1g]
-    env:
-      ROCM_PATH: /opt/rocm
-    # The image does not tell the dynamic loader where ROCm is.
-    paths:
-      PATH: [/opt/rocm/bin]
-      LD_LIBRARY_PATH: [/opt/rocm/lib]
-      CMAKE_PREFIX_PATH: [/opt/rocm, /opt/rocm/core]
+    packages:
+      - libatomic1 libdw1t64 libelf1t64 libnuma1 libunwind8
+      - libevent-core-2.1-7t64 libevent-pthreads-2.1-7t64 libhwloc15 zlib1g
+  rocm:
+    use: ../images/rocm-tarball.yaml
+    with:
+      url: https://stable.repo.amd.com/rocm/core/tarball/therock-dist-linux-${{ rocm_family }}-10.0.0.tar.gz
+      sha256: ${{ rocm_sha256 }}
+    run_needs: [runtime]
   toolchain:
     needs: [runtime]
     # Without libfmt-dev, RCCL's CMake tries to clone fmt.
     packages:
-      - cmake make g++ perl python3 pkgconf patch procps libfmt-dev
+      - cmake make g++ perl python3 python3-yaml pkgconf patch procps file libfmt-dev libdrm-dev
       - zlib1g-dev libevent-dev libhwloc-dev
   openmpi:
     use: ../images/openmpi.yaml
@@ -37,8 +45,8 @@ layers:
       openmpi:
         url: https://download.open-mpi.org/release/open-mpi/v${{ ompi_series }}/openmpi-${{ ompi_version }}.tar.bz2
         sha256: ${{ ompi_sha256 }}
-    build_needs: [toolchain]
-    run_needs: [runtime]
+    build_needs: [toolchain, rocm]
+    run_needs: [rocm]
   rccl:
     use: ../images/rccl.yaml
     with:
@@ -52,7 +60,7 @@ layers:
         git: ${{ repository }}
         rev: ${{ rev }}
         subdirs: [projects/rccl]
-    needs: [runtime]
+    needs: [rocm]
     build_needs: [toolchain]
   rccl-tests:
     use: ../images/rccl-tests.yaml
@@ -82,7 +90,7 @@ bench:
     NCCL_DEBUG_SUBSYS: INIT,NET
     NCCL_DEBUG_FILE: "{LOGDIR}/nccl-debug.%h.%p.log"
   expect:
-    # The base image has an RCCL of its own.
+    # The tarball has an RCCL of its own.
     libraries: {librccl.so: rccl, libmpi.so: openmpi}
   suites:
     - name: symmetric

@@ -12,6 +12,12 @@ fail() {
   exit 1
 }
 
+# usage: expect WHAT GOT EXPECTED
+expect() {
+  [[ $2 == "$3" ]] || fail "$1: expected '$3', got '$2'"
+  say "ok: $1"
+}
+
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
 
 # usage: need PROGRAM_OR_FILE:PACKAGE...
@@ -81,6 +87,13 @@ bootstrap() {
 test_binary() {
   cargo test --locked --manifest-path "$root/Cargo.toml" --test "$1" --no-run --message-format json-render-diagnostics |
     sed -n 's/.*"kind":\["test"\].*"executable":"\([^"]*\)".*/\1/p'
+}
+
+# Sets $rocstack, to the build that the tests share, unless $ROCSTACK names another.
+build_debug() {
+  [[ -n ${ROCSTACK-} ]] || cargo test --locked --manifest-path "$root/Cargo.toml" --test e2e --no-run
+  # shellcheck disable=SC2034 # for the calling script
+  rocstack=${ROCSTACK:-$target/debug/rocstack}
 }
 
 # Sets $rocstack.

@@ -1,12 +1,11 @@
 //! What `.fuzz/` feeds with any bytes: each parser of outside input, and all that goes on to use its result.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use crate::bench::log::Log;
 use crate::bench::{Judgement, Run, judge, preflight};
 use crate::build::cache::Caches;
-use crate::build::{AptSettings, Options, Session};
+use crate::build::{AptSettings, Cores, Options, Session};
 use crate::error::Result;
 use crate::event::Events;
 use crate::host::{GpuChoice, Host, Readings, network};
@@ -22,7 +21,7 @@ pub fn log(bytes: &[u8]) {
     for ranks in [None, Some(2)] {
         let (whole, _) = judge::saved(&log, ranks);
         table::judgement(&whole);
-        draw(&Report { runs: vec![run(whole); 3], ..Report::new("fuzz") });
+        draw(&Report { runs: vec![run(whole); 3], ..Report::new("fuzz", false) });
     }
 }
 
@@ -32,7 +31,7 @@ pub fn topology(bytes: &[u8]) {
     let _ = network::choose(&[("a", readings.interfaces())], None);
     let choice = GpuChoice { indices: None, visible: readings.visible.clone() };
     let host = Host::new("/nonexistent".into(), readings);
-    let _ = (host.findings(1), host.auto_targets(), host.allocate(&choice, 1));
+    let _ = (host.findings(1), host.allocate(&choice, 1).and_then(|allocation| allocation.auto_targets()));
 }
 
 /// A replay bundle, as far as it is read before anything runs.
@@ -41,7 +40,7 @@ pub fn bundle(bytes: &[u8]) {
         let events = Events::new(|_| ());
         let store = Store::open(&std::env::temp_dir().join("rocstack-fuzzing"), Access::Shared, &events)?;
         let caches = Caches::new(&[], &[], &Default::default(), true);
-        Ok(Session::new(Arc::new(store), events, 1, true, AptSettings::default(), caches))
+        Ok(Session::new(Arc::new(store), events, Cores::given(1), true, AptSettings::default(), caches))
     });
     let open = || {
         let session = SESSION.as_ref().map_err(Clone::clone)?;
@@ -52,7 +51,7 @@ pub fn bundle(bytes: &[u8]) {
         let host = Host::new("/nonexistent".into(), Readings::default());
         let node = Node { name: String::new(), host, allocation: Default::default() };
         for job in &bundle.manifest.jobs {
-            let fitted = preflight::fit(job, &[&node], Spread::default(), &BTreeSet::new());
+            let fitted = preflight::fit(job, &[&node], Spread::default(), &bundle.targets());
             if fitted.obstacle.is_none() {
                 seats(&fitted.job.launch, &[&node], job.gpus_per_rank, &[]);
                 fitted.job.launch.command();
@@ -70,6 +69,7 @@ fn run(judgement: Judgement) -> Run {
         repeat: 1,
         log: String::new(),
         judgement,
+        emulated: false,
         seconds: 0.0,
         status: None,
         command: Vec::new(),

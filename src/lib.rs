@@ -12,6 +12,7 @@ mod event;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod gfx;
 mod host;
 mod launch;
 mod mpi;

@@ -7,21 +7,33 @@
 
 #include "collbench.h"
 
+/* RCCL 2.28 renamed it, and warns at each call of the old name. */
+#if NCCL_VERSION_CODE < 22800
+#define ncclAlltoAll ncclAllToAll
+#endif
+
+static int my_rank, all_ranks;
 static ncclComm_t communicator;
 static hipStream_t stream;
 
-static void check_hip(hipError_t result, const char *call) {
+static void check_hip(hipError_t result, const char* call) {
   if (result != hipSuccess) fail("%s: '%s'", call, hipGetErrorString(result));
 }
 
-static void check_rccl(ncclResult_t result, const char *call) {
+static void check_rccl(ncclResult_t result, const char* call) {
   if (result != ncclSuccess) fail("%s: '%s'", call, ncclGetErrorString(result));
 }
 
 #define HIP(function, ...) check_hip(function(__VA_ARGS__), #function)
 #define RCCL(function, ...) check_rccl(function(__VA_ARGS__), #function)
 
-static void open_rccl(int rank, int ranks, char *device, size_t device_size) {
+static int has_type(enum type type) { return type < TYPES; }
+
+static int has_operation(enum operation operation) { return operation < OPERATIONS; }
+
+static void open_rccl(int rank, int ranks, char* device, size_t device_size) {
+  my_rank = rank;
+  all_ranks = ranks;
   MPI_Comm host;
   int local_rank, gpus, version;
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &host);
@@ -29,7 +41,7 @@ static void open_rccl(int rank, int ranks, char *device, size_t device_size) {
   MPI_Comm_free(&host);
 
   HIP(hipGetDeviceCount, &gpus);
-  const char *chosen = getenv("NCCL_TESTS_DEVICE");
+  const char* chosen = getenv("NCCL_TESTS_DEVICE");
   int gpu = chosen ? atoi(chosen) : local_rank;
   if (gpu >= gpus) fail("invalid device ordinal: rank %d needs GPU %d of %d", rank, gpu, gpus);
   HIP(hipSetDevice, gpu);
@@ -52,33 +64,57 @@ static void close_rccl(void) {
   HIP(hipStreamDestroy, stream);
 }
 
-static float *allocate(size_t count) {
-  void *buffer;
-  HIP(hipMalloc, &buffer, count * sizeof(float) + 1);
+static void* allocate(size_t size) {
+  void* buffer;
+  HIP(hipMalloc, &buffer, size + 1);
   return buffer;
 }
 
-static void release(float *buffer) { HIP(hipFree, buffer); }
+static void release(void* buffer) { HIP(hipFree, buffer); }
 
-static void upload(float *buffer, const float *host, size_t count) {
-  HIP(hipMemcpy, buffer, host, count * sizeof *host, hipMemcpyHostToDevice);
+static void upload(void* buffer, const void* host, size_t size) {
+  HIP(hipMemcpy, buffer, host, size, hipMemcpyHostToDevice);
 }
 
-static void download(float *host, const float *buffer, size_t count) {
-  HIP(hipMemcpy, host, buffer, count * sizeof *host, hipMemcpyDeviceToHost);
+static void download(void* host, const void* buffer, size_t size) {
+  HIP(hipMemcpy, host, buffer, size, hipMemcpyDeviceToHost);
 }
 
-static void start(enum collective collective, const float *send, float *receive, size_t count) {
-  switch (collective) {
-    case ALL_REDUCE: RCCL(ncclAllReduce, send, receive, count, ncclFloat, ncclSum, communicator, stream); break;
-    case ALL_GATHER: RCCL(ncclAllGather, send, receive, count, ncclFloat, communicator, stream); break;
-    case BROADCAST: RCCL(ncclBroadcast, send, receive, count, ncclFloat, 0, communicator, stream); break;
-    case ALL_TO_ALL: RCCL(ncclAllToAll, send, receive, count, ncclFloat, communicator, stream); break;
+static void start(struct call call, const void* send, void* receive) {
+  static const ncclDataType_t types[TYPES] = {
+      [INT8] = ncclInt8,     [UINT8] = ncclUint8,      [INT32] = ncclInt32, [UINT32] = ncclUint32,
+      [INT64] = ncclInt64,   [UINT64] = ncclUint64,    [HALF] = ncclHalf,   [FLOAT] = ncclFloat,
+      [DOUBLE] = ncclDouble, [BFLOAT16] = ncclBfloat16};
+  static const ncclRedOp_t operations[OPERATIONS] = {
+      [SUM] = ncclSum, [PRODUCT] = ncclProd, [MAXIMUM] = ncclMax, [MINIMUM] = ncclMin, [AVERAGE] = ncclAvg};
+  ncclDataType_t type = types[call.type];
+  ncclRedOp_t operation = operations[call.operation];
+  size_t count = call.count;
+  switch (call.collective) {
+    case ALL_REDUCE: RCCL(ncclAllReduce, send, receive, count, type, operation, communicator, stream); break;
+    case REDUCE_SCATTER: RCCL(ncclReduceScatter, send, receive, count, type, operation, communicator, stream); break;
+    case ALL_GATHER: RCCL(ncclAllGather, send, receive, count, type, communicator, stream); break;
+    case ALL_TO_ALL: RCCL(ncclAlltoAll, send, receive, count, type, communicator, stream); break;
+    case SEND_RECEIVE:
+      RCCL(ncclGroupStart);
+      RCCL(ncclSend, send, count, type, (my_rank + 1) % all_ranks, communicator, stream);
+      RCCL(ncclRecv, receive, count, type, (my_rank + all_ranks - 1) % all_ranks, communicator, stream);
+      RCCL(ncclGroupEnd);
+      break;
+    default: RCCL(ncclBroadcast, send, receive, count, type, 0, communicator, stream);
   }
 }
 
 static void wait_for_stream(void) { HIP(hipStreamSynchronize, stream); }
 
-const struct backend rccl_backend = {
-    .name = "rccl", .open = open_rccl, .close = close_rccl, .allocate = allocate, .release = release,
-    .upload = upload, .download = download, .start = start, .wait = wait_for_stream};
+const struct backend rccl_backend = {.name = "rccl",
+                                     .has_type = has_type,
+                                     .has_operation = has_operation,
+                                     .open = open_rccl,
+                                     .close = close_rccl,
+                                     .allocate = allocate,
+                                     .release = release,
+                                     .upload = upload,
+                                     .download = download,
+                                     .start = start,
+                                     .wait = wait_for_stream};

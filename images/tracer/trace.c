@@ -32,7 +32,7 @@ static struct file {
   struct total totals[SLOTS];
   /* The latest events. The totals count them all. */
   struct event ring[EVENTS];
-} *file;
+}* file;
 
 static pthread_mutex_t setup = PTHREAD_MUTEX_INITIALIZER;
 static char path[PATH_MAX];
@@ -43,16 +43,16 @@ static uint64_t now(void) {
   return time.tv_sec * 1000000000ULL + time.tv_nsec;
 }
 
-static int first_set(const char *const *names, int otherwise) {
+static int first_set(const char* const* names, int otherwise) {
   for (; *names; names++) {
-    const char *value = getenv(*names);
+    const char* value = getenv(*names);
     if (value) return atoi(value);
   }
   return otherwise;
 }
 
-static void name_file(char *name, int rank) {
-  const char *folder = getenv("ROCSTACK_TRACE_DIR");
+static void name_file(char* name, int rank) {
+  const char* folder = getenv("ROCSTACK_TRACE_DIR");
   snprintf(name, PATH_MAX, "%s/rank-%d.%d.trace", folder ? folder : ".", rank, getpid());
 }
 
@@ -60,14 +60,16 @@ static void name_file(char *name, int rank) {
 static void open_file(void) {
   static int tried;
   if (tried++) return;
-  static const char *const rank_names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID", "RANK", NULL};
-  static const char *const size_names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS", "WORLD_SIZE", NULL};
+  static const char* const rank_names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                                           "SLURM_PROCID",         "RANK",      NULL};
+  static const char* const size_names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS", "WORLD_SIZE", NULL};
   int rank = first_set(rank_names, 0);
   name_file(path, rank);
   int descriptor = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
   /* With its blocks allocated, a full disk cannot become a SIGBUS in the program. */
   int ready = descriptor >= 0 && posix_fallocate(descriptor, 0, sizeof *file) == 0;
-  struct file *mapped = ready ? mmap(NULL, sizeof *file, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0) : MAP_FAILED;
+  struct file* mapped =
+      ready ? mmap(NULL, sizeof *file, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0) : MAP_FAILED;
   if (descriptor >= 0) close(descriptor);
   if (mapped == MAP_FAILED) {
     fprintf(stderr, "rocstack tracer: cannot write %s, so this rank is not traced\n", path);
@@ -80,8 +82,8 @@ static void open_file(void) {
 }
 
 /* Whether a comma list of patterns matches `name`. An empty list gives `otherwise`. */
-static int listed(const char *variable, const char *name, int otherwise) {
-  const char *list = getenv(variable);
+static int listed(const char* variable, const char* name, int otherwise) {
+  const char* list = getenv(variable);
   if (!list || !*list) return otherwise;
   char *patterns = strdup(list), *rest = patterns, *pattern;
   int found = 0;
@@ -90,7 +92,7 @@ static int listed(const char *variable, const char *name, int otherwise) {
   return found;
 }
 
-static int register_call(struct call *call) {
+static int register_call(struct call* call) {
   pthread_mutex_lock(&setup);
   int slot = call->slot;
   if (slot == 0) {
@@ -104,9 +106,19 @@ static int register_call(struct call *call) {
   return slot;
 }
 
-static uint64_t add(uint64_t *counter, uint64_t amount) { return __atomic_add_fetch(counter, amount, __ATOMIC_RELAXED); }
+static uint64_t add(uint64_t* counter, uint64_t amount) {
+  return __atomic_add_fetch(counter, amount, __ATOMIC_RELAXED);
+}
 
-struct span trace_enter(struct call *call, enum sequence sequence, uint64_t bytes) {
+/* How many wrapped calls this thread is in. Those within the first are a library's own, not the program's. */
+static _Thread_local int depth;
+static _Thread_local int has_called;
+
+int trace_is_programs_thread(void) { return has_called; }
+
+struct span trace_enter(struct call* call, enum sequence sequence, uint64_t bytes) {
+  if (depth++ > 0) return (struct span){0};
+  has_called = 1;
   int slot = __atomic_load_n(&call->slot, __ATOMIC_ACQUIRE);
   if (slot == 0) slot = register_call(call);
   if (slot < 0) return (struct span){0};
@@ -118,6 +130,7 @@ struct span trace_enter(struct call *call, enum sequence sequence, uint64_t byte
 }
 
 void trace_leave(struct span span) {
+  depth--;
   if (!span.event) return;
   uint64_t end = now();
   /* Other threads may have gone round the ring meanwhile. */

@@ -11,18 +11,20 @@ enum sequence { UNORDERED, MPI_WORLD, RCCL_WORLD };
 
 /* One for each wrapper. `slot` is 0 until its first call, and negative if it is not traced. */
 struct call {
-  const char *name;
+  const char* name;
   int slot;
 };
 
 struct span {
-  struct event *event;
-  struct total *total;
+  struct event* event;
+  struct total* total;
   uint64_t start;
 };
 
-struct span trace_enter(struct call *call, enum sequence sequence, uint64_t bytes);
+struct span trace_enter(struct call* call, enum sequence sequence, uint64_t bytes);
 void trace_leave(struct span span);
+/* Whether this thread has made a wrapped call. RCCL's own threads make none. */
+int trace_is_programs_thread(void);
 void trace_set_rank(int rank, int ranks);
 int trace_ranks(void);
 void trace_flush(void);

@@ -8,7 +8,8 @@ RUN --mount=type=cache,target=/var/lib/apt/lists --mount=type=cache,target=/var/
 
 FROM runtime AS compiler
 RUN --mount=type=cache,target=/var/lib/apt/lists --mount=type=cache,target=/var/cache/apt \
-    apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io gcc libopenmpi-dev librccl-dev
+    apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io \
+      g++ make libopenmpi-dev librccl-dev librocm-smi-dev libzstd-dev
 
 FROM compiler AS tracer
 RUN --mount=source=tracer,target=/src mkdir -p /opt/tracer/lib && \
@@ -17,10 +18,15 @@ RUN --mount=source=tracer,target=/src mkdir -p /opt/tracer/lib && \
 
 FROM compiler AS collbench
 RUN --mount=source=collbench,target=/src mkdir -p /opt/collbench/bin && \
-    mpicc -std=gnu11 -O2 -Wall -Wextra -D__HIP_PLATFORM_AMD__ /src/*.c -lrccl -lamdhip64 -o /opt/collbench/bin/collbench && \
+    mpicc -std=gnu11 -O2 -Wall -Wextra -D__HIP_PLATFORM_AMD__ /src/*.c -lrccl -lamdhip64 -lm -o /opt/collbench/bin/collbench && \
     mpirun -np 2 /opt/collbench/bin/collbench all_reduce --backend mpi -b 8 -e 1K -f 4 -n 1
 
+FROM compiler AS emulator
+RUN --mount=source=emulator,target=/src mkdir /build && make -C /build -f /src/Makefile -j2 PREFIX=/opt/emulator && \
+    ! ldd /opt/emulator/lib/librocstack-emulator.so | grep 'not found'
+
 FROM runtime
+COPY --link --from=emulator /opt/emulator /opt/emulator
 COPY --link --from=tracer /opt/tracer /opt/tracer
 COPY --link --from=collbench /opt/collbench /opt/collbench
 ENV PATH=/opt/collbench/bin:$PATH

@@ -22,6 +22,12 @@ pub struct Job {
     #[serde(default)]
     pub gpus_per_rank: Option<u32>,
     pub optional: bool,
+    /// They follow its other arguments once it is emulated.
+    #[serde(default)]
+    pub emulated_args: Vec<String>,
+    /// Its suite has `emulate: false`.
+    #[serde(default)]
+    pub needs_real_gpus: bool,
     pub judge: Judge,
     pub expect: Expect,
     pub artifacts: Vec<String>,
@@ -73,6 +79,7 @@ pub struct Overrides {
     pub repeat: u32,
     pub debug: bool,
     pub trace: bool,
+    pub emulate: bool,
 }
 
 impl Overrides {
@@ -93,18 +100,25 @@ impl Overrides {
         let launch = &mut job.launch;
         if let (Some(mpirun), Some(ranks)) = (&mut launch.mpirun, self.ranks) {
             // A need that grows with the ranks shrinks with them too.
-            if job.gpus.is_multiple_of(mpirun.ranks.max(1)) {
-                job.gpus = (job.gpus / mpirun.ranks.max(1)).saturating_mul(ranks);
+            if job.gpus > 0 && job.gpus.is_multiple_of(mpirun.ranks) {
+                job.gpus_per_rank.get_or_insert(job.gpus / mpirun.ranks);
             }
+            job.gpus = job.gpus_per_rank.map_or(job.gpus, |each| each.saturating_mul(ranks));
             mpirun.ranks = ranks;
         }
         launch.trace |= self.trace;
+        if self.emulate && launch.emulated.is_none() {
+            launch.argv.extend(job.emulated_args.iter().map(|word| word.replace("{LOGDIR}", LOG_DIR)));
+        }
         job.limits.timeout = self.timeout.unwrap_or(job.limits.timeout);
         job.limits.kill_after = self.kill_after.unwrap_or(job.limits.kill_after);
         self.apply_to(launch);
     }
 
     pub fn apply_to(&self, launch: &mut Launch) {
+        if self.emulate {
+            launch.emulated.get_or_insert_default();
+        }
         for (name, value) in &self.env {
             set_variable(launch, name, value.as_deref());
         }
@@ -192,8 +206,7 @@ pub fn expand(bench: &Bench, overrides: &Overrides) -> Result<Vec<Job>> {
     };
     let mut jobs = Vec::new();
     for suite in &bench.suites {
-        let mut settings = suite.settings.clone().over(&defaults);
-        settings.ranks = overrides.ranks.or(settings.ranks);
+        let settings = suite.settings.clone().over(&defaults);
         let commands = match &settings.program {
             Some(Program::Bins(bins)) => {
                 bins.iter().map(|bin| [std::slice::from_ref(bin), &settings.args].concat()).collect()
@@ -233,6 +246,8 @@ fn job(suite: &str, settings: &Settings, argv: Vec<String>, overrides: &Override
         gpus: settings.gpus.unwrap_or(launch.ranks().saturating_mul(gpus_per_rank.unwrap_or(0))),
         gpus_per_rank,
         optional: settings.optional.unwrap_or(false),
+        emulated_args: settings.emulated_args.clone(),
+        needs_real_gpus: settings.emulate == Some(false),
         judge: settings.judge.unwrap_or(by_name),
         artifacts: settings.artifacts.clone().unwrap_or_default(),
         bin,

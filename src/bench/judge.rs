@@ -3,7 +3,7 @@
 use super::job::{Job, flag_value};
 use super::log::signs::Sighting;
 use super::log::{Log, MAX_ROWS, MAX_TABLES, Sweep, Table};
-use super::{Judgement, Row, Verdict};
+use super::{Judgement, Row, Verdict, emulation, gtest};
 use crate::host::Gpu;
 use crate::launch::Ending;
 use crate::recipe::bench::{Judge, MinBusbw};
@@ -21,8 +21,16 @@ pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
     };
     let runs: Vec<Judgement> = log.tables.iter().map(|table| judge_table(table, processes(table))).collect();
     let mut whole = merge(log, &runs);
-    if runs.is_empty() {
-        whole.find(Verdict::Invalid, "the log holds no table of rccl-tests, nccl-tests or OSU");
+    if !log.gtest.is_empty() {
+        let tests = gtest::judge(&log.gtest);
+        whole.verdict = whole.verdict.max(tests.verdict);
+        whole.diagnosis.extend(tests.diagnosis);
+        whole.tests = tests.tests;
+    } else if runs.is_empty() {
+        whole.find(
+            Verdict::Invalid,
+            "the log holds no table of rccl-tests, nccl-tests or OSU, and no results of GoogleTest",
+        );
     }
     let is_alone = |table: &Table| table.ranks.len() <= 1 && table.kind == Judge::RcclTests;
     if ranks != Some(1) && log.tables.len() > 1 && log.tables.iter().all(is_alone) {
@@ -32,6 +40,7 @@ pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
         whole.find(Verdict::Pass, "OSU does not list its ranks, so their number was not checked");
     }
     explain(&mut whole, log);
+    emulation::overrule(&mut whole, &log.emulator_lacks);
     (whole, runs)
 }
 
@@ -39,7 +48,9 @@ pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
 pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gpus: &[Gpu]) -> Judgement {
     let ranks = job.launch.ranks();
     let mut whole = Judgement::new(Verdict::Pass);
-    if job.judge != Judge::Exit {
+    if job.judge == Judge::Gtest {
+        whole = gtest::judge(&log.gtest);
+    } else if job.judge != Judge::Exit {
         let tables: Vec<&Table> = log.tables.iter().filter(|table| table.kind == job.judge).collect();
         let runs: Vec<Judgement> = tables.iter().map(|table| judge_table(table, Some(ranks))).collect();
         whole = merge(log, &runs);
@@ -82,10 +93,20 @@ pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gp
     for fault in library_faults.iter().filter(|fault| ending.status == 0 || !fault.contains("never loaded")) {
         whole.find(Verdict::Invalid, fault);
     }
-    if let (Verdict::Pass, Some(floor)) = (whole.verdict, &job.expect.min_busbw) {
-        judge_speed(floor, gpus, &mut whole);
+    let is_emulated = job.launch.emulated.is_some();
+    match (whole.verdict, &job.expect.min_busbw) {
+        (Verdict::Pass, Some(_)) if is_emulated => {
+            whole.find(Verdict::Pass, "min_busbw does not apply to an emulated run")
+        }
+        (Verdict::Pass, Some(floor)) => judge_speed(floor, gpus, &mut whole),
+        (Verdict::Timeout, _) if is_emulated => whole.find(
+            Verdict::Pass,
+            "Emulated GPUs are slow. If it was still printing, give it smaller sizes in `emulated_args`.",
+        ),
+        _ => {}
     }
     explain(&mut whole, log);
+    emulation::overrule(&mut whole, &log.emulator_lacks);
     whole
 }
 

@@ -1,5 +1,7 @@
 //! Benches: from the matrix to jobs, and from a job's output to its verdict.
 
+pub mod emulation;
+mod gtest;
 pub mod job;
 pub mod judge;
 mod libraries;
@@ -75,11 +77,34 @@ pub struct Judgement {
     pub avg_busbw: Option<f64>,
     pub rows: Vec<Row>,
     pub diagnosis: Vec<String>,
+    /// Those of a GoogleTest program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestResult>,
+    /// With any of these, the verdict says nothing of the stack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub emulator_lacks: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TestResult {
+    pub name: String,
+    pub verdict: Verdict,
+    pub seconds: f64,
+    /// The start of what a test that failed printed.
+    pub output: Option<String>,
 }
 
 impl Judgement {
     pub fn new(verdict: Verdict) -> Self {
-        Self { verdict, ranks: None, avg_busbw: None, rows: Vec::new(), diagnosis: Vec::new() }
+        Self {
+            verdict,
+            ranks: None,
+            avg_busbw: None,
+            rows: Vec::new(),
+            diagnosis: Vec::new(),
+            tests: Vec::new(),
+            emulator_lacks: Vec::new(),
+        }
     }
 
     /// Records a finding, which can only make the verdict worse.
@@ -105,6 +130,9 @@ pub struct Run {
     pub log: String,
     #[serde(flatten)]
     pub judgement: Judgement,
+    /// It ran under `--emulate`, so its rows have no times.
+    #[serde(default)]
+    pub emulated: bool,
     pub seconds: f64,
     pub status: Option<i64>,
     pub command: Vec<String>,

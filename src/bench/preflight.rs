@@ -1,10 +1,10 @@
 //! Refuses what cannot work on a host, before anything long is built or pulled.
 
-use std::collections::BTreeSet;
-
+use super::emulation;
 use super::job::Job;
 use crate::error::{Error, Result};
-use crate::host::{Allocation, describe, gfx_targets};
+use crate::gfx::{self, Targets};
+use crate::host::{Allocation, Gpu, describe, gfx_targets};
 use crate::launch::placement::Spread;
 use crate::launch::{Launch, Node};
 use crate::text::count;
@@ -16,20 +16,34 @@ pub struct Fitted {
     pub obstacle: Option<Error>,
 }
 
-/// `targets` are those that the stack has code for; none means that this is not known.
-pub fn fit(job: &Job, nodes: &[&Node], spread: Spread, targets: &BTreeSet<String>) -> Fitted {
+pub fn fit(job: &Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> Fitted {
     let mut job = job.clone();
     let nodes = job.launch.hosts_among(nodes);
-    let fewest = nodes.iter().map(|node| node.allocation.gpus.len()).min().unwrap_or(0);
+    let hosts = nodes.len() as u32;
+    let is_emulated = job.launch.emulated.is_some();
+    if is_emulated && job.needs_real_gpus {
+        return Fitted { job, obstacle: Some(Error::input("its suite has `emulate: false`")) };
+    }
+    let fewest_gpus = if is_emulated {
+        // There are as many as the ranks that it asks for can use.
+        job.launch.ranks().div_ceil(hosts.max(1)).saturating_mul(spread.gpus_per_rank.unwrap_or(1))
+    } else {
+        nodes.iter().map(|node| node.allocation.gpus.len() as u32).min().unwrap_or(0)
+    };
     // A suite that is given no GPUs cannot be sized by them.
     let spread = Spread { gpus_per_rank: spread.gpus_per_rank.filter(|_| job.launch.wants_gpus), ..spread };
-    let per_host = match spread.fit(&mut job.launch, nodes.len() as u32, fewest as u32) {
+    let per_host = match spread.fit(&mut job.launch, hosts, fewest_gpus) {
         Ok(per_host) => per_host,
         Err(error) => return Fitted { job, obstacle: Some(error) },
     };
     let stated = if job.gpus_per_rank.is_some() { 0 } else { job.gpus };
     let each = job.gpus_per_rank.max(job.launch.gpus_per_rank).unwrap_or(0);
     job.gpus = stated.max(each.saturating_mul(per_host));
+    if is_emulated {
+        let gpus = emulation::gpus_for(&job, per_host, targets);
+        let obstacle = gpus.map(|gpus| job.launch.emulated = Some(gpus)).err();
+        return Fitted { job, obstacle };
+    }
     let on_node = |node: &&Node| {
         let error = obstacle(&job, &node.allocation, targets)?;
         let place = if node.name.is_empty() { String::new() } else { format!("on {}, ", node.name) };
@@ -44,11 +58,11 @@ pub fn plan(
     jobs: &[Job],
     nodes: &[&Node],
     spread: Spread,
-    targets: &BTreeSet<String>,
+    targets: &Targets,
     strict: bool,
 ) -> Result<Vec<Fitted>> {
     let plan = |job: &Job| match fit(job, nodes, spread, targets) {
-        Fitted { obstacle: Some(error), .. } if strict || !job.optional => Err(Error {
+        Fitted { obstacle: Some(error), .. } if !may_skip(job, strict) => Err(Error {
             message: format!("the suite `{}` cannot run: {}", job.suite, error.message),
             ..error
         }),
@@ -56,6 +70,11 @@ pub fn plan(
         fitted => mounts(&job.launch).map(|()| fitted),
     };
     jobs.iter().map(plan).collect()
+}
+
+/// An emulated job never lacks GPUs, so being optional is no reason to skip it.
+pub fn may_skip(job: &Job, strict: bool) -> bool {
+    if job.launch.emulated.is_some() { job.needs_real_gpus } else { job.optional && !strict }
 }
 
 /// RCCL cannot join GPUs of different targets.
@@ -72,14 +91,14 @@ pub fn mixed_targets(nodes: &[&Node]) -> Option<Error> {
     )
 }
 
-fn obstacle(job: &Job, allocation: &Allocation, targets: &BTreeSet<String>) -> Option<Error> {
+fn obstacle(job: &Job, allocation: &Allocation, targets: &Targets) -> Option<Error> {
     if job.gpus == 0 {
         return None;
     }
     let gpus = &allocation.gpus;
     if gpus.len() < job.gpus as usize {
         let fix = if gpus.is_empty() {
-            "`rocstack doctor` shows what this host has"
+            "`rocstack doctor` shows what this host has, and --emulate runs it with no GPU"
         } else {
             "use fewer --ranks, or more --gpus"
         };
@@ -95,22 +114,39 @@ fn obstacle(job: &Job, allocation: &Allocation, targets: &BTreeSet<String>) -> O
     }
     let overridden =
         job.launch.env.keys().chain(&job.launch.passed).any(|name| name == "HSA_OVERRIDE_GFX_VERSION");
-    let missing = gfx_targets(gpus)
-        .into_iter()
-        .find(|gfx| *gfx != "unknown" && !targets.iter().any(|target| runs_on(target, gfx)))?;
-    (!targets.is_empty() && !overridden).then(|| {
-        let built = Vec::from_iter(targets.iter().map(String::as_str)).join(", ");
-        Error::environment(format!("the stack has code for {built}, but none for this host's {missing}"))
-            .help(format!("build it with `--set gpu_targets={missing}` or `--set gpu_targets=auto`"))
-    })
+    if overridden { None } else { lack_of_code(gpus, job.gpus as usize, targets) }
 }
 
-/// `gfx11-generic` covers gfx11xx, and `gfx9-4-generic` gfx94x and gfx950.
-fn runs_on(target: &str, gfx: &str) -> bool {
-    match target.strip_suffix("-generic").map(|family| family.replace('-', "")) {
-        Some(family) => gfx.starts_with(&family) || family == "gfx94" && gfx == "gfx950",
-        None => target == gfx,
+/// Why the stack cannot run on all of `gpus`, of which a job `needs` so many.
+fn lack_of_code(gpus: &[Gpu], needs: usize, targets: &Targets) -> Option<Error> {
+    let can_run = |gpu: &&Gpu| gpu.gfx == "unknown" || targets.can_run_on(&gpu.gfx);
+    let missing = &gpus.iter().find(|gpu| !can_run(gpu))?.gfx;
+    let message = if targets.supports(missing) {
+        format!(
+            "the stack has code for {}, but none for this host's {missing}",
+            gfx::in_words(&targets.built)
+        )
+    } else {
+        format!("the recipe supports {}, but not this host's {missing}", gfx::in_words(&targets.supported))
+    };
+    // RCCL joins GPUs of one target, so the way out is the largest such set that will do.
+    let of_target = |gfx: &str| gpus.iter().filter(|gpu| gpu.gfx == gfx).collect::<Vec<_>>();
+    let kinds = gfx_targets(gpus).into_iter().map(|gfx| (gfx, of_target(gfx)));
+    let (best, chosen) =
+        kinds.max_by_key(|(gfx, chosen)| (chosen.len() >= needs && targets.can_run_on(gfx), chosen.len()))?;
+    let mut steps = Vec::new();
+    if chosen.len() < gpus.len() {
+        let indices: Vec<String> = chosen.iter().map(|gpu| gpu.index.to_string()).collect();
+        steps.push(format!("use only the {best} GPUs, with `--gpus {}`", indices.join(",")));
     }
+    if !targets.can_run_on(best) {
+        steps.push(if targets.is_settable && targets.supports(best) {
+            format!("build it with `--set gpu_targets={best}` or `--set gpu_targets=auto`")
+        } else {
+            format!("choose a recipe for {best}: of those that `rocstack init` writes, rocm7.yaml is for the most GPUs")
+        });
+    }
+    Some(Error::environment(message).help(steps.join(", and ")))
 }
 
 /// A mount that came with an image or a bundle has no source until the user gives one.

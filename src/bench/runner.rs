@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::job::Job;
 use super::log::Reader;
 use super::preflight::Fitted;
-use super::{Judgement, Run, RunEvent, Verdict, judge, libraries, trace};
+use super::{Judgement, Run, RunEvent, Verdict, emulation, judge, libraries, trace};
 use crate::build::stack::Stack;
 use crate::error::{Kind, Result};
 use crate::launch::cluster::{Enclosure, FAN_OUT};
@@ -45,6 +45,19 @@ impl Output<'_> {
         }
         Ok(self.file.write_all(bytes.unwrap_or_default())?)
     }
+
+    /// Ends the log with what the emulator lacked, if the program kept that from its output.
+    fn add_hidden_lacks(&mut self, finished: &Finished) -> Result<()> {
+        for (_, container) in &finished.containers {
+            if self.reader.has_emulator_lacks() || !finished.ending.troubles.is_empty() {
+                break;
+            }
+            for line in emulation::lacks_in(container.as_ref())? {
+                self.take(Some(format!("\n{line}\n").as_bytes()))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Runner<'_> {
@@ -60,6 +73,7 @@ impl Runner<'_> {
                 repeat: job.repeat,
                 log: format!("logs/{stem}.log"),
                 judgement: Judgement::new(Verdict::Skip),
+                emulated: job.launch.emulated.is_some(),
                 seconds: 0.0,
                 status: None,
                 command: self.venue.command(&job.launch),
@@ -87,6 +101,9 @@ impl Runner<'_> {
                 run.judgement
                     .find(if error.is_interrupt() { Verdict::Invalid } else { Verdict::Fail }, error);
             }
+            if run.emulated {
+                emulation::drop_times(&mut run.judgement);
+            }
             listener(RunEvent::Finished(run.into()));
             outcome?;
         }
@@ -110,6 +127,9 @@ impl Runner<'_> {
         };
         let finished = self.venue.run(&job.launch, job.limits, |bytes| output.take(Some(bytes)));
         output.take(None)?;
+        if let (Ok(finished), Some(_)) = (&finished, job.launch.emulated_gpus()) {
+            output.add_hidden_lacks(finished)?;
+        }
         let Output { mut file, reader, mut tail, .. } = output;
         let log = reader.finish();
         let finished = finished.inspect_err(|_| {

@@ -35,6 +35,16 @@ impl Builder<'_> {
         self.session.load(&file_system.config(), &file_system, task)
     }
 
+    fn jobs_for(&self, id: StepId) -> usize {
+        let is_settled = |id: &StepId| self.slots[*id].made.get().is_some();
+        let mut pending = self.plan.order(&self.plan.image);
+        // Only `verify` builds a step that has been made, and it builds the others again too.
+        if !is_settled(&id) {
+            pending.retain(|other| !is_settled(other));
+        }
+        self.session.cores.share(&self.plan, id, &pending)
+    }
+
     fn build_env(&self, id: StepId) -> Result<Env> {
         let step = &self.plan.steps[id];
         let mut env = parse_env([
@@ -53,7 +63,7 @@ impl Builder<'_> {
         env.extend(step.layer.prefix.iter().map(|prefix| ("PREFIX".into(), prefix.to_string())));
         env.extend(parse_env([
             format!("SOURCE_DATE_EPOCH={EPOCH}"),
-            format!("JOBS={}", self.session.jobs),
+            format!("JOBS={}", self.jobs_for(id)),
             "BUILD=/build".into(),
         ]));
         Ok(env)
@@ -75,7 +85,7 @@ impl Builder<'_> {
         for (name, source) in self.sources(id)? {
             sources.push((
                 EntryPath::new(name.as_str())?,
-                self.fetcher().patched(source, task).context(format_args!("source {name}"))?,
+                self.fetcher(id).patched(source, task).context(format_args!("source {name}"))?,
             ));
         }
 

@@ -37,6 +37,11 @@ list() { find / -xdev "${@:2}" >"$control/$1" 2>/dev/null; }
 stamps() { list "$1" -printf '%y%n:%T@:%m:%U:%G:%s%p\0'; }
 [[ $mode != build || -n ${PREFIX-} ]] || stamps before || true
 
+machine_ids=(/etc/machine-id /var/lib/dbus/machine-id)
+machine_id() { [[ ! -f $1 || -L $1 ]] || echo "$(<"$1")"; }
+declare -A ids_before
+for file in "${machine_ids[@]}"; do ids_before[$file]=$(machine_id "$file"); done
+
 # A failed install is what someone opens a shell to look into.
 install_packages || [[ $mode == shell ]]
 
@@ -59,6 +64,11 @@ if [[ -n ${PREFIX-} ]]; then
   [[ ! -s $control/owners ]] || printf '\n%s\n' "rocstack: not all of the prefix is root's"
   exit
 fi
+# systemd and dbus write a random ID as they are installed. Empty, it is made anew on each machine.
+for file in "${machine_ids[@]}"; do
+  id=$(machine_id "$file")
+  [[ -z $id || $id == "${ids_before[$file]}" ]] || : >"$file"
+done
 stamps after && printf 'complete\0' >>"$control/after"
 list changed -newercc "$control/run" -print0 || true
 # An engine's archives keep no hard link between them, and fuse-overlayfs forgets some once the container has stopped.

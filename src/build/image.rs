@@ -44,16 +44,14 @@ impl Builder<'_> {
         self.pins.finish(self.plan.order(&self.plan.image).len() == self.plan.steps.len())?;
         self.refuse_occupied_prefixes()?;
         let shipped = rt::parallel(&self.plan.image, self.session.jobs, |id| self.trimmed(*id))?;
-        let stack = self.stack(&shipped)?;
+        let base = &self.base()?.config;
+        let mut env = self.plan.env(&base.env, &self.plan.image);
+        env.extend(self.recipe.image.env.clone());
+        let stack = self.stack(&shipped, &env)?;
         let names = self.plan.image.iter().map(|id| self.plan.steps[*id].name.as_str());
         let file_system = self.file_system(names.zip(shipped).collect())?;
-        let base = &self.base()?.config;
-        let mut config = ImageConfig {
-            diff_ids: file_system.diff_ids.clone(),
-            env: self.plan.env(&base.env, &self.plan.image),
-            labels: base.labels.clone(),
-        };
-        config.env.extend(self.recipe.image.env.clone());
+        let mut config =
+            ImageConfig { diff_ids: file_system.diff_ids.clone(), env, labels: base.labels.clone() };
         config.labels.extend(self.recipe.image.labels.clone());
         Ok((Image::new(config, stack)?, file_system))
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Seek};
-use std::sync::LazyLock;
+use std::path::Path;
 
-use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::device_code::{bundled_targets, kpack_target};
 use crate::error::Result;
 use crate::oci::Blob;
 use crate::store::Store;
@@ -15,7 +15,7 @@ use crate::store::Store;
 pub struct Inventory {
     /// The absolute paths of its shared libraries and of the links to them.
     pub libraries: Vec<String>,
-    /// The targets that its librccl has device code for. Compressed code is not seen.
+    /// The targets that its librccl has device code for.
     pub gfx_targets: BTreeSet<String>,
     /// The places under `/opt` where it has files, to a depth of three.
     #[serde(default)]
@@ -38,8 +38,9 @@ impl Inventory {
                 inventory.occupied.insert(Vec::from_iter(path.split('/').take(4)).join("/"));
             }
             if name.starts_with("librccl.so") {
-                bundled_targets(entry, &mut inventory.gfx_targets)?;
+                inventory.gfx_targets.extend(bundled_targets(entry)?);
             }
+            inventory.gfx_targets.extend(kpack_target(name));
             if name.starts_with("lib") && (name.ends_with(".so") || name.contains(".so.")) {
                 inventory.libraries.push(path);
             }
@@ -48,40 +49,63 @@ impl Inventory {
     }
 }
 
-/// Finds the entries of clang offload bundles, such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
-fn bundled_targets(mut library: impl Read, targets: &mut BTreeSet<String>) -> io::Result<()> {
-    static ENTRY: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"(?-u)amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?:-[0-9]+)?(?:-generic)?)[^0-9a-z-]").ok()
-    });
-    let mut window = Vec::new();
-    while library.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
-        let found = ENTRY.iter().flat_map(|entry| entry.captures_iter(&window));
-        targets.extend(found.map(|found| String::from_utf8_lossy(&found[1]).into_owned()));
-        // Keep enough for a name that lies across two windows.
-        window.drain(..window.len().saturating_sub(64));
-    }
-    Ok(())
+/// Of an image's layers, bottom first, the one whose librccl the dynamic loader finds first.
+pub fn with_loaded_librccl<'a>(layers: &[&'a Inventory], library_path: &str) -> Option<&'a Inventory> {
+    let topmost = |is_it: &dyn Fn(&Path) -> bool| {
+        layers.iter().rev().copied().find(|layer| layer.libraries.iter().any(|path| is_it(Path::new(path))))
+    };
+    let is_named = |path: &Path, start: &str| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    };
+    // A program asks for the name with a version. The other is for the linker.
+    let is_librccl = |path: &Path| is_named(path, "librccl.so.");
+    let in_folder =
+        |folder: &str| topmost(&|path| is_librccl(path) && path.parent() == Some(Path::new(folder)));
+    library_path
+        .split(':')
+        .find_map(in_folder)
+        .or_else(|| topmost(&|path| is_librccl(path) && !path.starts_with("/opt")))
+        .or_else(|| topmost(&|path| is_named(path, "librccl.so")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn targets_are_found_across_windows() {
-        let code = [
-            vec![0; (1 << 20) - 30],
-            b"hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-\0hip-amdgcn-amd-amdhsa--gfx1100\0".to_vec(),
-        ]
-        .concat();
+    fn inventory(files: &[(&str, &str)]) -> Inventory {
         let mut layer = Vec::new();
         let mut writer = crate::oci::tar::Writer::new(&mut layer);
-        writer.file("opt/r/lib/librccl.so.1.0", &code).unwrap();
-        writer.file("opt/r/lib/libother.so", b"amdgcn-amd-amdhsa--gfx803\0").unwrap();
-        writer.file("opt/r/README", b"").unwrap();
+        for (path, content) in files {
+            writer.file(path, content.as_bytes()).unwrap();
+        }
         writer.finish().unwrap();
-        let inventory = Inventory::of(io::Cursor::new(layer)).unwrap();
-        assert_eq!(Vec::from_iter(inventory.gfx_targets), ["gfx1100", "gfx90a"]);
+        Inventory::of(io::Cursor::new(layer)).unwrap()
+    }
+
+    #[test]
+    fn only_librccls_code_counts() {
+        let inventory = inventory(&[
+            ("opt/r/.kpack/blas_lib_gfx908.kpack", ""),
+            ("opt/r/.kpack/rccl_lib_gfx942.kpack", ""),
+            ("opt/r/lib/librccl.so.1.0", "amdgcn-amd-amdhsa--gfx90a\0"),
+            ("opt/r/lib/libother.so", "amdgcn-amd-amdhsa--gfx803\0"),
+            ("opt/r/README", ""),
+        ]);
+        assert_eq!(Vec::from_iter(inventory.gfx_targets), ["gfx90a", "gfx942"]);
         assert_eq!(inventory.libraries, ["/opt/r/lib/librccl.so.1.0", "/opt/r/lib/libother.so"]);
+    }
+
+    #[test]
+    fn the_librccl_that_loads_is_the_first_on_the_path() {
+        let layers = [
+            "usr/lib/librccl.so.1",
+            "usr/lib/librccl.so",
+            "opt/a/lib/librccl.so.1",
+            "opt/b/lib/librccl.so.1",
+        ]
+        .map(|path| inventory(&[(path, "")]));
+        let loaded = |path| with_loaded_librccl(&layers.each_ref(), path).unwrap().libraries[0].clone();
+        assert_eq!(loaded("/opt/c/lib:/opt/a/lib/:/opt/b/lib"), "/opt/a/lib/librccl.so.1");
+        assert_eq!(loaded(""), "/usr/lib/librccl.so.1");
     }
 }

@@ -98,7 +98,7 @@ impl Builder<'_> {
             let on_disk = || {
                 self.plan.steps[id].layer.sources.values().find_map(|source| match &source.origin {
                     Origin::Path { root, subdirs } => self
-                        .fetcher()
+                        .fetcher(id)
                         .scan(root, subdirs)
                         .and_then(|scan| scan.tree(store))
                         .ok()

@@ -7,6 +7,8 @@ pub mod cache;
 mod capture;
 mod check;
 mod container;
+mod cores;
+mod device_code;
 pub mod gc;
 mod image;
 mod incremental;
@@ -25,6 +27,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 
 pub use apt::AptSettings;
+pub use cores::Cores;
 pub use image::Image;
 pub use load::{Destination, Layers};
 pub use obtain::{Made, Status};
@@ -174,12 +177,12 @@ impl<'a> Builder<'a> {
         step.name.split(':').take(1).chain(step.layer.packages.iter().map(String::as_str)).collect()
     }
 
-    pub fn fetcher(&self) -> Sources<'_> {
+    pub fn fetcher(&self, step: StepId) -> Sources<'_> {
         Sources {
             store: &self.session.store,
             pins: &self.pins,
             downloader: &self.session.downloader,
-            packages: self,
+            packages: Box::new(apt::StepSources { builder: self, step }),
         }
     }
 
@@ -192,7 +195,7 @@ impl<'a> Builder<'a> {
         let task = self.session.events.task(&step.name);
         let mut sources = BTreeMap::new();
         for (name, source) in &step.layer.sources {
-            let identified = self.fetcher().identify(source, &[&step.name, name.as_str()], &task);
+            let identified = self.fetcher(id).identify(source, &[&step.name, name.as_str()], &task);
             sources.insert(name.clone(), identified.context(format_args!("source {name}"))?);
         }
         Ok(slot.get_or_init(|| sources))

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use super::cache::Caches;
-use super::{AptSettings, Made};
+use super::{AptSettings, Cores, Made};
 use crate::engine::{Container, Endpoint, Engine};
 use crate::error::Result;
 use crate::event::Events;
@@ -17,7 +17,9 @@ use crate::store::Store;
 pub struct Session {
     pub store: Arc<Store>,
     pub events: Events,
+    /// How many threads, or builds, work at once.
     pub jobs: usize,
+    pub(super) cores: Cores,
     pub downloader: Downloader,
     pub(super) apt: AptSettings,
     pub(super) caches: Caches,
@@ -32,7 +34,7 @@ impl Session {
     pub fn new(
         store: Arc<Store>,
         events: Events,
-        jobs: usize,
+        cores: Cores,
         offline: bool,
         apt: AptSettings,
         caches: Caches,
@@ -40,13 +42,14 @@ impl Session {
         crate::engine::sweep(&store);
         Self {
             downloader: Downloader::new(store.clone(), offline, Vec::new()),
-            build_slots: tokio::sync::Semaphore::new(jobs),
+            build_slots: tokio::sync::Semaphore::new(cores.total),
             distrusted: Mutex::default(),
             engine: OnceLock::new(),
             removals: Mutex::default(),
             store,
             events,
-            jobs,
+            jobs: cores.total,
+            cores,
             apt,
             caches,
         }

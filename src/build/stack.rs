@@ -6,9 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::base::Pin;
+use super::inventory::with_loaded_librccl;
 use super::{Builder, Made};
 use crate::error::Result;
+use crate::gfx::Targets;
 use crate::oci::Digest;
+use crate::oci::image::Env;
 use crate::recipe::bench::Bench;
 use crate::recipe::{Base, GPU_TARGETS, Name, Origin, Prefix};
 use crate::source::{ArchiveFile, Identified, Pinned};
@@ -28,7 +31,20 @@ pub struct Stack {
     pub layers: Vec<LayerInfo>,
     /// The targets that it has device code for. Empty if that is not known.
     pub gfx_targets: BTreeSet<String>,
+    /// The targets that its recipe supports. Empty if that does not say.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub gpu_support: BTreeSet<String>,
     pub bench: Bench,
+}
+
+impl Stack {
+    pub fn targets(&self) -> Targets {
+        Targets {
+            built: self.gfx_targets.clone(),
+            supported: self.gpu_support.clone(),
+            is_settable: self.params.contains_key(GPU_TARGETS),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,7 +115,7 @@ impl SourceInfo {
             Pinned::Git(git, commit) => {
                 (format!("{commit:.12}"), public(&git.url), Some(commit.clone()), None)
             }
-            Pinned::Debian(file) => (file.version.clone(), None, None, Some(file.sha256)),
+            Pinned::Debian(_, file) => (file.version.clone(), None, None, Some(file.sha256)),
         };
         Self {
             name: name.to_string(),
@@ -114,18 +130,8 @@ impl SourceInfo {
 }
 
 impl Builder<'_> {
-    /// The gfx targets that the recipe builds for, without features such as `:xnack-`.
-    pub fn declared_targets(&self) -> BTreeSet<String> {
-        let listed =
-            self.recipe.params.get(GPU_TARGETS).into_iter().flat_map(|list| list.split([',', ';', ' ']));
-        listed
-            .filter_map(|target| target.split(':').next())
-            .filter(|target| target.starts_with("gfx"))
-            .map(String::from)
-            .collect()
-    }
-
-    pub(super) fn stack(&self, shipped: &[Made]) -> Result<Stack> {
+    /// `env` is the image's.
+    pub(super) fn stack(&self, shipped: &[Made], env: &Env) -> Result<Stack> {
         let bench = &self.recipe.bench;
         let expectations = bench.all_settings().filter_map(|settings| settings.expect.as_ref());
         let expected: Vec<&String> = expectations.flat_map(|expect| expect.libraries.keys()).collect();
@@ -160,12 +166,10 @@ impl Builder<'_> {
                 libraries: made.record.inventory.libraries.iter().filter(is_expected).cloned().collect(),
             });
         }
-        // Later layers come first on the library path, so the last librccl is the one that runs.
-        let found = shipped
-            .iter()
-            .rev()
-            .map(|made| &made.record.inventory.gfx_targets)
-            .find(|targets| !targets.is_empty());
+        let inventories: Vec<_> = shipped.iter().map(|made| &made.record.inventory).collect();
+        let library_path = env.get("LD_LIBRARY_PATH").map_or("", String::as_str);
+        let found = with_loaded_librccl(&inventories, library_path).map(|layer| &layer.gfx_targets);
+        let declared = self.recipe.targets();
         let pin = self.base_pin()?;
         let description = match &self.recipe.base {
             Base::Debian(suite) => format!("debian {suite}"),
@@ -183,7 +187,8 @@ impl Builder<'_> {
                 packages: if let Pin::Debian(packages) = pin { packages.clone() } else { Vec::new() },
             },
             layers,
-            gfx_targets: found.cloned().unwrap_or_else(|| self.declared_targets()),
+            gfx_targets: found.filter(|found| !found.is_empty()).cloned().unwrap_or(declared.built),
+            gpu_support: declared.supported,
             bench: bench.clone(),
         })
     }

@@ -28,6 +28,9 @@ pub struct ContainerFlags {
     /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them
     #[arg(long, value_name = "INDICES", value_parser = gpu_indices)]
     gpus: Option<List<usize>>,
+    /// Give each rank an emulated GPU, and no real one. Values are checked, and times mean nothing
+    #[arg(long, conflicts_with = "gpus")]
+    pub emulate: bool,
     /// Set a variable for the ranks. A bare NAME is passed through
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, Option<String>)>,
@@ -124,8 +127,13 @@ impl ContainerFlags {
             devices: self.device.clone(),
             workdir: self.workdir.clone(),
             debug: self.debug,
+            emulate: self.emulate,
             ..Overrides::default()
         }
+    }
+
+    pub fn chooses_gpus(&self) -> bool {
+        self.gpus.is_some()
     }
 
     pub fn spread(&self) -> Spread {

@@ -1,6 +1,5 @@
 //! A run from its checks to its reports, as `run`, `replay` and `bisect` all do it.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -8,13 +7,14 @@ use serde_json::json;
 use super::bench_flags::BenchFlags;
 use super::place::Place;
 use super::{Exit, Global, output};
-use crate::bench::RunEvent;
 use crate::bench::job::Job;
 use crate::bench::preflight::{self, Fitted};
 use crate::bench::runner::Runner;
 use crate::bench::trace::TRACER;
+use crate::bench::{RunEvent, emulation};
 use crate::build::{Image, Session};
 use crate::error::{Error, Kind, Result};
+use crate::gfx::Targets;
 use crate::launch::placement::seats;
 use crate::launch::{Node, Venue};
 use crate::recipe::Name;
@@ -51,7 +51,7 @@ impl Benches<'_> {
     pub fn run(
         &self,
         folder: PathBuf,
-        targets: &BTreeSet<String>,
+        targets: &Targets,
         image: impl FnOnce() -> Result<Image>,
     ) -> Result<Outcome> {
         if folder.is_file() {
@@ -62,7 +62,7 @@ impl Benches<'_> {
         let report = Report {
             host: self.place.nodes().first().map(|node| node.host.facts.clone()).unwrap_or_default(),
             error: Some("the run did not finish".to_owned()),
-            ..Report::new(self.name)
+            ..Report::new(self.name, self.is_emulated())
         };
         // Whatever happens next, an earlier run's files must not pass for this one's.
         let _ = std::fs::remove_file(folder.join(replay::FILE));
@@ -77,13 +77,17 @@ impl Benches<'_> {
         Ok(outcome)
     }
 
-    fn plan(&self, nodes: &[&Node], targets: &BTreeSet<String>) -> Result<Vec<Fitted>> {
+    fn is_emulated(&self) -> bool {
+        self.flags.container.emulate
+    }
+
+    fn plan(&self, nodes: &[&Node], targets: &Targets) -> Result<Vec<Fitted>> {
         preflight::plan(self.jobs, nodes, self.flags.container.spread(), targets, self.flags.strict)
     }
 
     fn attempt(
         &self,
-        targets: &BTreeSet<String>,
+        targets: &Targets,
         image: impl FnOnce() -> Result<Image>,
         outcome: &mut Outcome,
     ) -> Result<()> {
@@ -99,13 +103,17 @@ impl Benches<'_> {
                 "add a layer that uses images/tracer.yaml, which `rocstack init` writes, to `image.layers`",
             ));
         }
+        if self.is_emulated() {
+            emulation::require_emulator(image)?;
+        }
         let venue = self.place.venue(image)?;
         let nodes = venue.nodes();
         report.host = nodes.first().map(|node| node.host.facts.clone()).unwrap_or_default();
         report.hosts = nodes.iter().map(|node| node.name.clone()).filter(|name| !name.is_empty()).collect();
-        let fitted = self.plan(&nodes, &image.stack.gfx_targets)?;
+        let fitted = self.plan(&nodes, &image.stack.targets())?;
         outcome.jobs = fitted.iter().map(|fitted| fitted.job.clone()).collect();
-        let uses_gpus = fitted.iter().any(|fitted| fitted.obstacle.is_none() && fitted.job.launch.wants_gpus);
+        let uses_gpus =
+            fitted.iter().any(|fitted| fitted.obstacle.is_none() && fitted.job.launch.wants_real_gpus());
         let _leases = uses_gpus.then(|| self.place.lease(&format!("a run of {}", self.name))).transpose()?;
 
         let mut lines = 0;
@@ -115,10 +123,9 @@ impl Benches<'_> {
                 RunEvent::Finished(run) => report.runs.push(*run),
                 RunEvent::Started(job) => {
                     lines = 0;
-                    self.show(&format!(
-                        "\n{}",
-                        console::style(format!("==> {}", printable(&job.title()))).bold()
-                    ));
+                    let emulated = if self.is_emulated() { " (emulated)" } else { "" };
+                    let title = format!("==> {}{emulated}", printable(&job.title()));
+                    self.show(&format!("\n{}", console::style(title).bold()));
                     if self.flags.container.place.show_placement {
                         self.show(&table::placement(&seats(&job.launch, &nodes, job.gpus_per_rank, &[])));
                     }
@@ -149,6 +156,9 @@ impl Benches<'_> {
     /// Too few GPUs here is no reason not to. No Slurm job is submitted.
     pub fn dry_run(&self, image: &Image) -> Result<Exit> {
         let json = self.place.global.json;
+        if self.is_emulated() {
+            emulation::require_emulator(image)?;
+        }
         if let Some(sbatch) = self.place.sbatch(self.name) {
             let printed = if json {
                 output::json(&json!({"runs": [], "sbatch": sbatch}))
@@ -162,9 +172,11 @@ impl Benches<'_> {
         for job in self.jobs {
             preflight::mounts(&job.launch)?;
             let Fitted { job, obstacle } =
-                preflight::fit(job, &venue.nodes(), self.flags.container.spread(), &image.stack.gfx_targets);
+                preflight::fit(job, &venue.nodes(), self.flags.container.spread(), &image.stack.targets());
             let obstacle = match obstacle {
-                Some(error) if error.kind == Kind::Input && !job.optional => return Err(error),
+                Some(error) if error.kind == Kind::Input && !preflight::may_skip(&job, false) => {
+                    return Err(error);
+                }
                 obstacle => obstacle.map(|error| error.message),
             };
             let argv = match &venue {

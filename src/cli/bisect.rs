@@ -20,7 +20,7 @@ use crate::report::Report;
 use crate::report::compare::{Conclusion, compare};
 use crate::source;
 use crate::store::Access;
-use crate::text::{count, printable};
+use crate::text::{count, printable, some_of};
 
 /// Find the first bad commit of a git source, or the first bad value of a param
 ///
@@ -111,7 +111,7 @@ impl Args {
             _ => (
                 None,
                 format!(
-                    "some do not build, so the first bad one is any of: {}",
+                    "some could not be judged, so the first bad one is any of: {}",
                     Vec::from_iter(suspects.iter().map(|(name, _)| name.as_str())).join(", ")
                 ),
             ),
@@ -210,6 +210,11 @@ impl Args {
                     "{candidate} could not be judged, for trouble with a host"
                 ))
                 .help(format!("see {}; the same command carries on", outcome.folder.display())));
+            }
+            None if report.is_bad_only_for_the_emulator() => {
+                let lacks: Vec<_> =
+                    report.runs.iter().flat_map(|run| &run.judgement.emulator_lacks).collect();
+                return Ok((Mark::Skip, format!("the emulator lacks {}", printable(&some_of(&lacks, 1)))));
             }
             None if report.has_bad_run() => return Ok((Mark::Bad, report.tally())),
             None if !report.passed() => return Ok((Mark::Skip, report.tally())),

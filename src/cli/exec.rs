@@ -10,10 +10,11 @@ use super::place::Place;
 use super::target::Target;
 use super::{Exit, Global, output};
 use crate::bench::job::{self, Job};
-use crate::bench::preflight;
+use crate::bench::{emulation, preflight};
 use crate::build::Image;
 use crate::engine::ContainerSpec;
 use crate::error::{Error, Result};
+use crate::gfx::Targets;
 use crate::launch::placement::seats;
 use crate::launch::{Launch, Limits, Node, Venue, interactive};
 use crate::recipe::bench::{Launcher, Settings};
@@ -21,7 +22,7 @@ use crate::report::table;
 use crate::rt::stream::body_of;
 use crate::rt::streamed::{Output, Sink};
 use crate::store::Access;
-use crate::text::{Lines, duration, some_of};
+use crate::text::{Lines, count, duration, some_of};
 
 /// Run one command in the image, set up as a bench is; under mpirun with --ranks, --hosts or --slurm
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ pub struct Shell {
     /// A recipe, a published reference or an OCI archive
     recipe: PathBuf,
     /// Use this layer's build environment instead, with its sources and its script
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["ranks", "gpus", "mount", "device", "workdir", "cluster", "ranks_per_host", "gpus_per_rank", "only_rank"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["ranks", "gpus", "emulate", "mount", "device", "workdir", "cluster", "ranks_per_host", "gpus_per_rank", "only_rank"])]
     layer: Option<String>,
     #[command(flatten)]
     container: ContainerFlags,
@@ -128,16 +129,25 @@ pub fn in_image(place: &Place<'_>, launch: Launch, image: impl FnOnce() -> Resul
     let (flags, events) = (place.flags, &place.session.events);
     preflight::mounts(&launch)?;
     if !place.nodes().is_empty() {
-        fit(&launch, &place.nodes(), flags)?;
+        fit(&launch, &place.nodes(), flags, &Targets::default())?;
     }
     let image = image()?;
+    if launch.emulated.is_some() {
+        emulation::require_emulator(&image)?;
+    }
     let venue = place.venue(&image)?;
-    let launch = fit(&launch, &venue.nodes(), flags)?;
-    for error in venue.nodes().into_iter().filter_map(|node| node.allocation.obstacle.as_ref()) {
-        events.warn(format_args!("no GPU is passed: {error}"));
+    // Real GPUs are passed whatever code the stack has, for the command may bring its own.
+    let targets = if launch.emulated.is_some() { image.stack.targets() } else { Targets::default() };
+    let launch = fit(&launch, &venue.nodes(), flags, &targets)?;
+    if let Some(gpus) = launch.emulated_gpus() {
+        events.note(format_args!("with {} on each host", count(gpus.count as usize, "emulated GPU")));
+    } else {
+        for error in venue.nodes().into_iter().filter_map(|node| node.allocation.obstacle.as_ref()) {
+            events.warn(format_args!("no GPU is passed: {error}"));
+        }
     }
     let _leases =
-        launch.wants_gpus.then(|| place.lease(&format!("a command in {}", image.tag))).transpose()?;
+        launch.wants_real_gpus().then(|| place.lease(&format!("a command in {}", image.tag))).transpose()?;
     if flags.place.show_placement {
         events.note(table::placement(&seats(&launch, &venue.nodes(), None, &[])));
     }
@@ -151,13 +161,14 @@ pub fn in_image(place: &Place<'_>, launch: Launch, image: impl FnOnce() -> Resul
 }
 
 /// Unless the flags count them, there is one rank on each host.
-fn fit(launch: &Launch, nodes: &[&Node], flags: &ContainerFlags) -> Result<Launch> {
+fn fit(launch: &Launch, nodes: &[&Node], flags: &ContainerFlags, targets: &Targets) -> Result<Launch> {
     let mut spread = flags.spread();
     if spread.ranks.or(spread.gpus_per_rank).is_none() {
         spread.ranks_per_host.get_or_insert(1);
     }
-    let fitted = preflight::fit(&Job::of_command(launch.clone()), nodes, spread, &Default::default());
-    fitted.obstacle.or_else(|| preflight::mixed_targets(nodes)).map_or(Ok(fitted.job.launch), Err)
+    let fitted = preflight::fit(&Job::of_command(launch.clone()), nodes, spread, targets);
+    let mixed = preflight::mixed_targets(nodes).filter(|_| launch.emulated.is_none());
+    fitted.obstacle.or(mixed).map_or(Ok(fitted.job.launch), Err)
 }
 
 /// The command's status, or `None` if `timeout` ran out.

@@ -9,7 +9,7 @@ use clap::Args;
 use super::bench_flags::ContainerFlags;
 use super::place::Place;
 use crate::build::cache::{Caches, Location};
-use crate::build::{AptSettings, Builder, Destination, Options, Session};
+use crate::build::{AptSettings, Builder, Cores, Destination, Options, Session};
 use crate::error::Result;
 use crate::event::Events;
 use crate::oci::registry;
@@ -41,7 +41,7 @@ impl Global {
 #[derive(Args, Default)]
 #[command(next_help_heading = "This machine")]
 pub struct Machine {
-    /// Layers to build at once, and $JOBS in each [default: the number of cores]
+    /// Cores to share between the layers that build at once [default: all, if there is 2 GiB for each]
     #[arg(short, long, value_name = "N", env = "ROCSTACK_JOBS", value_parser = clap::value_parser!(u16).range(1..))]
     jobs: Option<u16>,
     /// Fetch nothing
@@ -91,14 +91,13 @@ impl Machine {
             &self.registry_access(),
             self.offline,
         );
-        let jobs =
-            self.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, Into::into), usize::from);
+        let cores = self.jobs.map_or_else(Cores::of_this_machine, |jobs| Cores::given(jobs.into()));
         let events = global.events();
         let store = Arc::new(Store::open(&Store::default_root()?, access, &events)?);
         Ok(Session::new(
             store,
             events,
-            jobs,
+            cores,
             self.offline,
             AptSettings::new(given(&self.apt_mirror), self.apt_option.clone()),
             caches,

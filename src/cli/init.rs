@@ -43,7 +43,7 @@ impl Args {
             false => output::line(format_args!(
                 "wrote {} files; try: {}",
                 files.len(),
-                shell_words(["rocstack", "run", &quickstart.to_string_lossy()])
+                shell_words(["rocstack", "run", &quickstart.to_string_lossy(), "--emulate"])
             )),
         }?;
         Ok(Exit::SUCCESS)

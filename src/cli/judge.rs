@@ -12,7 +12,7 @@ use crate::error::{Context, Result};
 use crate::recipe::bench::ranks;
 use crate::report::table;
 
-/// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests or OSU log
+/// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests, OSU or GoogleTest log
 #[derive(clap::Args)]
 pub struct Args {
     /// The log, or - for standard input

@@ -90,7 +90,7 @@ impl<'a> Place<'a> {
             "gpu_targets is `auto`, but Slurm's nodes are not asked for until the image is built",
         )
         .help("name the targets, as in `--set gpu_targets=gfx942`");
-        self.nodes().first().ok_or(unknown)?.host.auto_targets()
+        self.nodes().first().ok_or(unknown)?.allocation.auto_targets()
     }
 
     /// With `--host-root`, a host's GPUs are read under its name there.

@@ -25,6 +25,9 @@ pub struct Push {
     /// Push only if this run, a folder or a bundle, passed in exactly this image
     #[arg(long, value_name = "RUN")]
     passed: Option<PathBuf>,
+    /// Let --passed take a run on emulated GPUs
+    #[arg(long, requires = "passed")]
+    allow_emulated: bool,
     #[command(flatten)]
     flags: RecipeFlags,
 }
@@ -38,7 +41,7 @@ impl Push {
         let session = self.flags.machine.session(global, Access::Shared)?;
         let mut builder = self.flags.builder(&session, &self.recipe, global)?;
         if let Some(run) = &self.passed
-            && let Some(refusal) = refusal(run, &mut builder)?
+            && let Some(refusal) = refusal(run, self.allow_emulated, &mut builder)?
         {
             return Ok(super::exit::report_as(
                 &Error::input(format!("not pushed: {refusal}")),
@@ -67,11 +70,17 @@ impl Push {
 }
 
 /// Why `run` does not vouch for the image that `builder` gives.
-fn refusal(run: &Path, builder: &mut Builder<'_>) -> Result<Option<String>> {
+fn refusal(run: &Path, allow_emulated: bool, builder: &mut Builder<'_>) -> Result<Option<String>> {
     let report = compare::read(run)?;
     let Some(tested) = report.image.as_ref().filter(|_| report.passed()) else {
         return Ok(Some(format!("the run in {} did not pass ({})", run.display(), report.tally())));
     };
+    if report.is_emulated() && !allow_emulated {
+        return Ok(Some(format!(
+            "the run in {} was emulated; if that is enough, add --allow-emulated",
+            run.display()
+        )));
+    }
     let digest = builder.repairing(|builder| builder.assemble().map(|(image, _)| image.digest))?;
     Ok((digest != tested.config_digest).then(|| {
         format!("the benches passed in {}, but the recipe now gives {digest}", tested.config_digest)

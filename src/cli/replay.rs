@@ -13,7 +13,7 @@ use super::{Exit, Global, exec, output, run};
 use crate::bench::job::Job;
 use crate::bench::{Run, Verdict, preflight};
 use crate::build::{Destination, Image, Options, Session};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::launch::{Launch, Node};
 use crate::recipe::GPU_TARGETS;
 use crate::replay::{self, Bundle};
@@ -42,13 +42,22 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
+    pub fn run(mut self, global: &Global) -> Result<Exit> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let bundle = Bundle::open(
             session,
             &if self.bundle.is_dir() { self.bundle.join(replay::FILE) } else { self.bundle.clone() },
         )?;
         self.bench.protect(&self.bundle)?;
+        if bundle.is_emulated() && !self.bench.container.emulate {
+            if self.bench.container.chooses_gpus() {
+                return Err(Error::input(
+                    "--gpus cannot apply: the recorded run was emulated, and so is its replay",
+                ));
+            }
+            session.events.note("the recorded run was emulated, and so is this one");
+            self.bench.container.emulate = true;
+        }
         let jobs = self.jobs(&bundle)?;
         let place = &Place::open(session, global, &self.bench.container)?;
         place.survey(|_: Option<&dyn Destination>| {
@@ -66,7 +75,7 @@ impl Args {
         if let (true, Some(job)) = (self.shell, jobs.first()) {
             return exec::in_image(place, shell(job, session), image);
         }
-        let targets = if self.flags.set.is_empty() { bundle.gfx_targets() } else { Default::default() };
+        let targets = if self.flags.set.is_empty() { bundle.targets() } else { Default::default() };
         let outcome = benches.run(benches.folder()?, &targets, image)?;
         outcome.bundle(session, rebuilt.as_ref().map_or(replay::Origin::Bundle(&bundle), Target::origin));
 
@@ -131,6 +140,7 @@ impl Args {
             bundle.report.started,
             bundle.report.tally()
         ));
+        let overrides = self.bench.overrides();
         let nodes = place.nodes();
         if let Some(first) = nodes.first() {
             let recorded = bundle.report.hosts.len().max(1);
@@ -143,15 +153,15 @@ impl Args {
             });
             differences.iter().for_each(|difference| note(&format!("  {difference}")));
             let fitting = fitting_flags(jobs, &nodes, bundle, self.flags.set.is_empty());
-            if !fitting.is_empty() {
+            if !fitting.is_empty() && !overrides.emulate {
                 note(&format!(
                     "to fit this host, add {}; it is then no longer the same run",
                     fitting.join(" ")
                 ));
             }
         }
-        let overrides = self.bench.overrides();
         if self.is_changed()
+            || overrides.emulate != bundle.is_emulated()
             || overrides.ranks.is_some()
             || overrides.args.is_some()
             || self.bench.matrix.is_some()
@@ -183,7 +193,7 @@ impl Args {
         if let Some(targets) = set.get_mut(GPU_TARGETS).filter(|value| *value == "auto") {
             // While a remote host has yet to be looked at, the recorded image serves for that.
             *targets = match place.nodes()[..] {
-                [] if !self.bench.container.place.slurm => Vec::from_iter(bundle.gfx_targets()).join(","),
+                [] if !self.bench.container.place.slurm => Vec::from_iter(bundle.targets().built).join(","),
                 _ => place.auto_targets(|_: Option<&dyn Destination>| Ok(String::new()))?,
             };
         }
@@ -212,9 +222,9 @@ fn fitting_flags(jobs: &[Job], nodes: &[&Node], bundle: &Bundle<'_>, same_target
         .filter(|(needed, _)| *needed > have)
         .map(|(needed, ranks)| have / (needed / ranks).max(1))
         .min();
-    let can_change = same_targets
-        && bundle.report.image.as_ref().is_some_and(|image| image.stack.params.contains_key(GPU_TARGETS));
-    let lacks_code = can_change && gpus().any(|gpu| !bundle.gfx_targets().contains(&gpu.gfx));
+    let targets = bundle.targets();
+    let lacks_code =
+        same_targets && targets.is_settable && gpus().any(|gpu| !targets.built.contains(&gpu.gfx));
     let ranks = ranks.filter(|ranks| *ranks > 0).map(|ranks| format!("--ranks {ranks}"));
     ranks.into_iter().chain(lacks_code.then(|| format!("--set {GPU_TARGETS}=auto"))).collect()
 }

@@ -1,12 +1,12 @@
 //! What a command runs in: a recipe to build, or a published image.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::flags::RecipeFlags;
 use super::place::Place;
 use crate::build::{Builder, Destination, Image};
 use crate::error::{Error, Result};
+use crate::gfx::Targets;
 use crate::oci::{registry, tar};
 use crate::publish::Published;
 use crate::recipe::bench::Bench;
@@ -55,10 +55,10 @@ impl<'a> Target<'a> {
     }
 
     /// The gfx targets, as far as they are known before anything is built or pulled.
-    pub fn gfx_targets(&self) -> BTreeSet<String> {
+    pub fn gfx_targets(&self) -> Targets {
         match self {
-            Self::Recipe(builder) => builder.declared_targets(),
-            Self::Published(published) => published.stack.gfx_targets.clone(),
+            Self::Recipe(builder) => builder.recipe.targets(),
+            Self::Published(published) => published.stack.targets(),
         }
     }
 

@@ -16,8 +16,6 @@ pub use readings::Readings;
 pub use select::{Allocation, GpuChoice};
 pub use topology::Gpu;
 
-use crate::error::{Error, Result};
-
 /// What can make a bench behave differently on another machine. It names no machine and no user.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
@@ -67,16 +65,6 @@ impl Host {
     pub fn lacks_device_nodes(&self) -> bool {
         (self.readings.has_hidden_node || !self.facts.gpus.is_empty())
             && !self.readings.devices.contains_key("dev/kfd")
-    }
-
-    /// The value of `gpu_targets: auto`.
-    pub fn auto_targets(&self) -> Result<String> {
-        let targets = gfx_targets(&self.facts.gpus);
-        if targets.is_empty() {
-            return Err(Error::environment("gpu_targets is `auto`, but this host has no AMD GPU")
-                .help("name the targets, as in `--set gpu_targets=gfx90a,gfx942`"));
-        }
-        Ok(Vec::from_iter(targets).join(","))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::readings::DeviceNode;
-use super::{Gpu, Host, describe};
+use super::{Gpu, Host, describe, gfx_targets};
 use crate::engine::Device;
 use crate::error::{Error, Result};
 
@@ -24,6 +24,18 @@ pub struct Allocation {
     pub groups: BTreeSet<u32>,
     /// Why the GPUs cannot be opened, if they cannot.
     pub obstacle: Option<Error>,
+}
+
+impl Allocation {
+    /// The value of `gpu_targets: auto`.
+    pub fn auto_targets(&self) -> Result<String> {
+        let targets = gfx_targets(&self.gpus);
+        if targets.is_empty() {
+            return Err(Error::environment("gpu_targets is `auto`, but this host has no AMD GPU")
+                .help("name the targets, as in `--set gpu_targets=gfx90a,gfx942`"));
+        }
+        Ok(Vec::from_iter(targets).join(","))
+    }
 }
 
 /// As the ROCm runtime reads the variable: the first entry that is wrong or repeated ends the list.

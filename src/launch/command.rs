@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CONTROL_DIR, LOADER_DIR, LOG_DIR};
+use super::{CONTROL_DIR, EMULATOR_DIR, LOADER_DIR, LOG_DIR};
 use crate::error::{Error, Result};
 use crate::mpi;
 use crate::oci::image::Env;
@@ -10,6 +10,9 @@ use crate::recipe::bench::{LAUNCHER_FIELDS, MAX_RANKS, Mount};
 use crate::text::shell_words;
 
 pub const MAX_GPUS_PER_RANK: u32 = 256;
+
+/// Holds the path of the library that puts the emulator in HIP's place, in an image that has it.
+pub const EMULATOR: &str = "ROCSTACK_EMULATOR";
 
 /// What to start, on any host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +29,8 @@ pub struct Launch {
     pub devices: Vec<String>,
     pub memory: Option<u64>,
     pub wants_gpus: bool,
+    /// With this, the GPUs that it wants are emulated.
+    pub emulated: Option<EmulatedGpus>,
     /// Has the dynamic loader write what each rank loads to [`LOADER_DIR`].
     pub watch_loader: bool,
     /// Preloads the image's tracer.
@@ -36,6 +41,13 @@ pub struct Launch {
     pub gpus_per_rank: Option<u32>,
     /// Has mpirun mark each line with its rank.
     pub tag_output: bool,
+}
+
+/// Those of each host. They are settled as the launch is fitted to its hosts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EmulatedGpus {
+    pub count: u32,
+    pub gfx: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +62,14 @@ pub struct Mpirun {
 impl Launch {
     pub fn ranks(&self) -> u32 {
         self.mpirun.as_ref().map_or(1, |mpirun| mpirun.ranks)
+    }
+
+    pub fn wants_real_gpus(&self) -> bool {
+        self.wants_gpus && self.emulated.is_none()
+    }
+
+    pub fn emulated_gpus(&self) -> Option<&EmulatedGpus> {
+        self.emulated.as_ref().filter(|_| self.wants_gpus)
     }
 
     /// Refuses counts that no recipe or flag could have given.
@@ -109,6 +129,13 @@ impl Launch {
         if !self.wrap.is_empty() {
             script +=
                 &format!("export ROCSTACK_RANK_DIR={LOG_DIR}/rank-{rank}; mkdir -p $ROCSTACK_RANK_DIR; ");
+        }
+        if self.emulated_gpus().is_some() {
+            // With an audit library, glibc sets thread-local storage aside before it knows how much is needed.
+            script += &format!(
+                "export LD_AUDIT=${EMULATOR}${{LD_AUDIT:+:$LD_AUDIT}} ROCSTACK_EMULATOR_DIR={EMULATOR_DIR} \
+                 GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384${{GLIBC_TUNABLES:+:$GLIBC_TUNABLES}}; "
+            );
         }
         if self.watch_loader {
             script += &format!("LD_DEBUG=libs LD_DEBUG_OUTPUT={LOADER_DIR}/{rank} ");

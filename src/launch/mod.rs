@@ -10,7 +10,7 @@ pub mod slurm;
 mod supervise;
 
 pub use collect::collect;
-pub use command::{Launch, MAX_GPUS_PER_RANK, Mpirun};
+pub use command::{EMULATOR, EmulatedGpus, Launch, MAX_GPUS_PER_RANK, Mpirun};
 pub use site::{Node, Site, memlock_limit};
 pub use supervise::{Ending, Limits};
 
@@ -20,6 +20,7 @@ use cluster::{Cluster, Enclosure};
 /// Folders that the ranks can write to, and that are read back afterwards.
 pub const LOG_DIR: &str = "/rocstack/logs";
 pub const LOADER_DIR: &str = "/rocstack/loader";
+pub const EMULATOR_DIR: &str = "/rocstack/emulator";
 /// The scripts through which rocstack and a cluster's launcher reach each other.
 const CONTROL_DIR: &str = "/rocstack/control";
 const INFINIBAND: &str = "/dev/infiniband";

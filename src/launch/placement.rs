@@ -109,8 +109,10 @@ pub fn seats(
     let mut seats = Vec::new();
     for (node, at) in nodes.iter().zip(0u32..) {
         let planned = Vec::from_iter(at * per_host..(at + 1) * per_host);
-        let all =
-            Vec::from_iter(node.allocation.gpus.iter().filter(|_| launch.wants_gpus).map(|gpu| gpu.index));
+        let all: Vec<usize> = match launch.emulated_gpus() {
+            Some(emulated) => (0..emulated.count as usize).collect(),
+            None => node.allocation.gpus.iter().filter(|_| launch.wants_gpus).map(|gpu| gpu.index).collect(),
+        };
         for (local, rank) in roll_call.get(at as usize).unwrap_or(&planned).iter().enumerate() {
             let gpus = match launch.gpus_per_rank.or(gpus_per_rank).map(|each| each as usize) {
                 Some(each) => all.iter().copied().skip(local * each).take(each).collect(),

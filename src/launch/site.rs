@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{INFINIBAND, LOADER_DIR, LOG_DIR, Launch};
+use super::{EMULATOR_DIR, INFINIBAND, LOADER_DIR, LOG_DIR, Launch};
 use crate::engine::{Bind, Container, ContainerSpec, Engine, Network, Volume};
 use crate::error::{Error, Kind, Result};
 use crate::event::Events;
@@ -23,7 +23,7 @@ pub struct Node {
 impl Node {
     /// What a launch needs of any container runtime here.
     pub(super) fn spec(&self, launch: &Launch) -> ContainerSpec {
-        let mut allocation = if launch.wants_gpus && self.allocation.obstacle.is_none() {
+        let mut allocation = if launch.wants_real_gpus() && self.allocation.obstacle.is_none() {
             self.allocation.clone()
         } else {
             Allocation::default()
@@ -35,6 +35,12 @@ impl Node {
         env.insert("HOME".into(), "/tmp".into());
         env.insert("ROCSTACK_GPU_COUNT".into(), allocation.gpus.len().to_string());
         env.insert("ROCSTACK_GFX_TARGET".into(), Vec::from_iter(gfx_targets(&allocation.gpus)).join(","));
+        if let Some(emulated) = launch.emulated_gpus() {
+            let gfx =
+                launch.variables().remove("ROCSTACK_EMULATED_GFX").unwrap_or_else(|| emulated.gfx.clone());
+            env.insert("ROCSTACK_GPU_COUNT".into(), emulated.count.to_string());
+            env.insert("ROCSTACK_GFX_TARGET".into(), gfx);
+        }
         // In the container, the GPUs that were passed are numbered from 0 in the host's order.
         if !allocation.gpus.is_sorted_by_key(|gpu| gpu.index) {
             let inside = allocation.gpus.iter().map(|gpu| {
@@ -51,7 +57,11 @@ impl Node {
                 read_only: mount.read_only,
             })
         };
-        let folders = [(LOG_DIR, launch.uses_log_dir()), (LOADER_DIR, launch.watch_loader)];
+        let folders = [
+            (LOG_DIR, launch.uses_log_dir()),
+            (LOADER_DIR, launch.watch_loader),
+            (EMULATOR_DIR, launch.emulated_gpus().is_some()),
+        ];
         ContainerSpec {
             argv: launch.command(),
             env,

@@ -49,6 +49,8 @@ pub type Variables = BTreeMap<String, Option<String>>;
 pub struct Settings {
     pub program: Option<Program>,
     pub args: Vec<String>,
+    pub emulated_args: Vec<String>,
+    pub emulate: Option<bool>,
     pub mpi_args: Option<Vec<String>>,
     pub wrap: Option<Vec<String>>,
     pub launcher: Option<Launcher>,
@@ -71,10 +73,16 @@ pub struct Settings {
 impl Settings {
     /// These settings on top of `below`. Arguments and variables add up; the rest replaces.
     pub fn over(self, below: &Self) -> Self {
-        let below = below.clone();
+        let mut below = below.clone();
+        // A suite's own command takes no arguments from the section.
+        if let Some(Program::Command(_)) = self.program {
+            below.emulated_args.clear();
+        }
         Self {
             program: self.program.or(below.program),
             args: [below.args, self.args].concat(),
+            emulated_args: [below.emulated_args, self.emulated_args].concat(),
+            emulate: self.emulate.or(below.emulate),
             mpi_args: self.mpi_args.or(below.mpi_args),
             wrap: self.wrap.or(below.wrap),
             launcher: self.launcher.or(below.launcher),
@@ -122,6 +130,7 @@ pub const LAUNCHER_FIELDS: [&str; 8] =
 pub enum Judge {
     RcclTests,
     Osu,
+    Gtest,
     Exit,
 }
 
@@ -231,6 +240,8 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Re
     Ok(Settings {
         program,
         args: scope.words(&written.args)?.unwrap_or_default(),
+        emulated_args: scope.words(&written.emulated_args)?.unwrap_or_default(),
+        emulate: scope.maybe(&written.emulate, boolean)?,
         mpi_args: scope.words(&written.mpi_args)?,
         wrap: scope.words(&written.wrap)?,
         launcher: launcher(scope, &written.launcher)?,
@@ -306,7 +317,7 @@ fn expect(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -> Res
     Ok(Expect { min_busbw, libraries })
 }
 
-fn gfx_target(text: &str) -> Result<String, String> {
+pub(super) fn gfx_target(text: &str) -> Result<String, String> {
     let target = text.to_lowercase();
     let is_one = target.strip_prefix("gfx").is_some_and(|digits| {
         (3..=4).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_hexdigit())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use super::model::{Layer, Need, Repository};
+use super::model::{Archive, Layer, Need, Repository};
 use super::names::env_name;
 use super::scope::{Scope, boolean, number, word};
 use super::values::{List, Text, entries};
@@ -169,11 +169,18 @@ fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<Reposi
     if components.is_empty() && !suite.ends_with('/') {
         components.push("main".to_owned());
     }
-    Ok(Repository {
-        url: scope.read(&written.url, source::url)?,
-        suite,
-        components,
-        key: source::download(scope, &written.url, &written.key.url, &written.key.sha256)?,
-        priority: scope.maybe(&written.priority, number)?,
-    })
+    let archive = match (&written.url, &written.key) {
+        (None, None) => None,
+        (Some(url), Some(key)) => Some(Archive {
+            url: scope.read(url, source::url)?,
+            key: source::download(scope, url, &key.url, &key.sha256)?,
+        }),
+        _ => {
+            return Err(scope
+                .site(&written.suite)
+                .error("a repository has both `url` and `key`, or neither")
+                .help("with neither, it is a suite of the base's own mirror"));
+        }
+    };
+    Ok(Repository { archive, suite, components, priority: scope.maybe(&written.priority, number)? })
 }

@@ -11,7 +11,7 @@ mod source;
 mod values;
 mod written;
 
-pub use model::{Base, Download, GitSource, Layer, Need, Origin, Recipe, Repository, Source};
+pub use model::{Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Repository, Source};
 pub use names::{Name, Prefix, env_name};
 pub use resolve::{GPU_TARGETS, load, load_confined};
 

@@ -1,13 +1,14 @@
 //! The recipe as resolved: params filled in, layer files merged, every value checked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
 use super::bench::Bench;
-use super::{Name, Prefix};
+use super::{GPU_TARGETS, Name, Prefix};
 use crate::error::Site;
+use crate::gfx::{self, Targets};
 use crate::oci::image::Env;
 use crate::oci::{Digest, EntryPath};
 
@@ -16,10 +17,23 @@ pub struct Recipe {
     pub name: Name,
     pub path: PathBuf,
     pub params: BTreeMap<String, String>,
+    pub gpu_support: BTreeSet<String>,
     pub base: Base,
     pub layers: IndexMap<Name, Layer>,
     pub image: Image,
     pub bench: Bench,
+}
+
+impl Recipe {
+    /// As far as they are known before anything is built.
+    pub fn targets(&self) -> Targets {
+        let listed = self.params.get(GPU_TARGETS);
+        Targets {
+            built: listed.map(|list| gfx::listed_in(list)).unwrap_or_default(),
+            supported: self.gpu_support.clone(),
+            is_settable: listed.is_some(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -78,11 +92,18 @@ pub struct Need {
 
 #[derive(Clone, Debug)]
 pub struct Repository {
-    pub url: String,
+    /// Without one, it is another suite of the base's own mirror.
+    pub archive: Option<Archive>,
     pub suite: String,
     pub components: Vec<String>,
-    pub key: Download,
     pub priority: Option<i16>,
+}
+
+/// Where a repository is, and the key that signs it.
+#[derive(Clone, Debug)]
+pub struct Archive {
+    pub url: String,
+    pub key: Download,
 }
 
 #[derive(Clone, Debug)]

@@ -1,15 +1,16 @@
 //! Loads a recipe file and resolves its top level.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use super::model::{Base, Image, Need, Recipe};
 use super::scope::{Allowance, Scope, word};
-use super::values::{entries, items};
+use super::values::{List, entries, items};
 use super::{Name, bench, layer, parse, written};
 use crate::error::{Error, Result, TextFile, suggest};
+use crate::gfx::{self, Targets};
 
 /// The param whose value `auto` stands for this host's gfx targets.
 pub const GPU_TARGETS: &str = "gpu_targets";
@@ -71,15 +72,36 @@ fn resolve(
             .extend(layers.last().map(|(name, layer)| Need { name: name.clone(), site: layer.site.clone() }));
     }
     let file_name = || Name::from_lossy(&path.file_stem().unwrap_or_default().to_string_lossy());
-    Ok(Recipe {
+    let recipe = Recipe {
         name: scope.maybe(&written.name, Name::from_str)?.unwrap_or_else(file_name),
         path: path.to_owned(),
+        gpu_support: gpu_support(&scope, &written.gpu_support)?,
         base: base(&scope, &written.base, path)?,
         bench: bench::resolve(&scope, &written.bench, &layers.keys().collect::<Vec<_>>())?,
         layers,
         image,
-        params: scope.params,
-    })
+        params: scope.params.clone(),
+    };
+    if let Some(first) = items(&written.gpu_support).first() {
+        refuse_unsupported(&recipe.targets()).map_err(|error| error.at(&scope.site(first)))?;
+    }
+    Ok(recipe)
+}
+
+/// An item may hold several targets, so that a param can.
+fn gpu_support(scope: &Scope<'_>, written: &Option<List>) -> Result<BTreeSet<String>> {
+    let split = |text: &str| {
+        let words = text.split([',', ';', ' ', '\n']).filter(|word| !word.is_empty());
+        words.map(bench::gfx_target).collect::<Result<Vec<_>, _>>()
+    };
+    Ok(scope.each(written, split)?.into_iter().flatten().collect())
+}
+
+fn refuse_unsupported(targets: &Targets) -> Result<()> {
+    let Some(target) = targets.built.iter().find(|target| !targets.supports(target)) else { return Ok(()) };
+    let supported = gfx::in_words(&targets.supported);
+    Err(Error::input(format!("{GPU_TARGETS} has {target}, but this recipe supports only {supported}"))
+        .help(format!("choose a recipe whose gpu_support has {target}, or name other targets; `auto` means those of the GPUs in --gpus")))
 }
 
 fn base(scope: &Scope<'_>, written: &written::Base, path: &Path) -> Result<Base> {

@@ -15,6 +15,8 @@ pub struct Recipe {
     pub name: Option<Text>,
     /// Values for `${{ name }}`, which `--set` replaces. One with no value must be given.
     pub params: Option<Map<Option<Text>>>,
+    /// The gfx targets that its ROCm and RCCL support. Others are refused before the build.
+    pub gpu_support: Option<List>,
     pub base: Base,
     pub layers: Option<Map<Layer>>,
     pub image: Option<Image>,
@@ -76,12 +78,13 @@ pub struct Layer {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Repository {
-    pub url: Text,
+    /// Without `url` and `key`, the suite is on the base's own mirror.
+    pub url: Option<Text>,
     /// A suite, or `./` for a flat repository.
     pub suite: Text,
     /// By default, `main`.
     pub components: Option<List>,
-    pub key: Key,
+    pub key: Option<Key>,
     /// An apt pin priority for all of its packages.
     pub priority: Option<Text>,
 }
@@ -111,7 +114,7 @@ pub struct Source {
     /// The only folders of the repository to fetch. They keep their paths.
     pub subdirs: Option<List>,
     pub submodules: Option<Text>,
-    /// A Debian source package, whose upstream tarball is used.
+    /// A Debian source package, as NAME or NAME/SUITE, whose upstream tarball is used.
     pub debian: Option<Text>,
     /// Patch files, applied in order as `git apply` does.
     pub patches: Option<List>,
@@ -142,6 +145,10 @@ pub struct Bench {
     pub command: Option<List>,
     /// Arguments for `bins`: the section's, then the suite's. A string is split as a shell would.
     pub args: Option<List>,
+    /// Arguments that follow all others under `--emulate`, such as those of a smaller sweep.
+    pub emulated_args: Option<List>,
+    /// `false` skips the suite under `--emulate`.
+    pub emulate: Option<Text>,
     /// Arguments for mpirun itself.
     pub mpi_args: Option<List>,
     /// A profiler to run each rank under. `{RANKDIR}` is a folder for that rank's files.
@@ -160,7 +167,7 @@ pub struct Bench {
     pub gpus: Option<Text>,
     /// With too few GPUs, skip the suite instead of failing.
     pub optional: Option<Text>,
-    /// `rccl-tests`, `osu` or `exit`. By default, chosen by the program's name.
+    /// `rccl-tests`, `osu`, `gtest` or `exit`. By default, chosen by the program's name.
     pub judge: Option<Text>,
     pub expect: Option<Expect>,
     /// `HOST:CONTAINER` or `HOST:CONTAINER:ro`, with HOST relative to the recipe.

@@ -9,12 +9,13 @@ use super::{EDITS, FORMAT, LOCK, MANIFEST, Manifest, RECIPE};
 use crate::build::load::layers_held;
 use crate::build::{Builder, Destination, Image, Layers, Options, Session};
 use crate::error::{Context, Error, Result};
+use crate::gfx::Targets;
 use crate::oci::compress::decompress;
 use crate::oci::registry::{self, Access};
 use crate::oci::tar::{self, Node};
 use crate::oci::{Blob, Digest};
 use crate::publish::Published;
-use crate::recipe::{self, Base, Origin, Recipe};
+use crate::recipe::{self, Archive, Base, Origin, Recipe};
 use crate::report::{self, Report};
 use crate::source::tree::Snapshot;
 use crate::text::{size, versioned_json};
@@ -98,9 +99,13 @@ impl<'a> Bundle<'a> {
         Ok(Self { session, folder, manifest, report })
     }
 
-    /// Those that the recorded image has code for.
-    pub fn gfx_targets(&self) -> BTreeSet<String> {
-        self.report.image.iter().flat_map(|image| image.stack.gfx_targets.clone()).collect()
+    /// Those of the recorded image.
+    pub fn targets(&self) -> Targets {
+        self.report.image.as_ref().map(|image| image.stack.targets()).unwrap_or_default()
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        self.manifest.jobs.iter().any(|job| job.launch.emulated.is_some())
     }
 
     fn has_recipe(&self) -> bool {
@@ -222,10 +227,9 @@ impl<'a> Bundle<'a> {
             false => Ok(()),
         };
         for layer in recipe.layers.values_mut() {
-            let keys = layer.repositories.iter().flat_map(|repository| {
-                [&repository.url, &repository.key.url].into_iter().chain(&repository.key.mirrors)
-            });
-            keys.into_iter().try_for_each(remote)?;
+            for Archive { url, key } in layer.repositories.iter().flat_map(|repository| &repository.archive) {
+                [url, &key.url].into_iter().chain(&key.mirrors).try_for_each(remote)?;
+            }
             for source in layer.sources.values_mut() {
                 source.patches.iter().try_for_each(|patch| self.own(patch).map(drop))?;
                 match &source.origin {

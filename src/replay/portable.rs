@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
-use crate::recipe::{Base, Download, GPU_TARGETS, Name, Need, Origin};
+use crate::recipe::{Archive, Base, Download, GPU_TARGETS, Name, Need, Origin};
 use crate::source::scan::{Keep, Scan};
 use crate::source::tree::Snapshot;
 use crate::source::{Identified, Pinned};
@@ -51,8 +51,11 @@ pub fn recipe(builder: &Builder<'_>, task: &Task) -> Result<Portable> {
     let params = json!(BTreeMap::from_iter(recipe.params.get_key_value(GPU_TARGETS)));
     let [name, params, base, image] = [json!(recipe.name), params, base, image].map(|value| quote(&value));
     let layers = if layers.is_empty() { " {}\n".to_owned() } else { format!("\n{}", layers.concat()) };
-    let text =
+    let mut text =
         format!("schema: 1\nname: {name}\nparams: {params}\nbase: {base}\nlayers:{layers}image: {image}\n");
+    if !recipe.gpu_support.is_empty() {
+        text += &format!("gpu_support: {}\n", json!(recipe.gpu_support));
+    }
     Ok(Portable { text, ..writer.portable })
 }
 
@@ -99,17 +102,23 @@ impl Writer<'_> {
         let layer = &step.layer;
         let mut repositories = Vec::new();
         for repository in layer.repositories.iter().filter(|_| is_built) {
-            let key = &repository.key;
-            let sha256 =
-                crate::source::pin_download(&builder.pins, &builder.session.downloader, key, &[], self.task)?;
-            // The key is found by its digest. If its address cannot be told, the repository's stands in.
-            let key_urls = Some(urls(key))
-                .filter(|urls| !urls.is_empty())
-                .unwrap_or_else(|| vec![without_credentials(&repository.url)]);
-            repositories.push(json!({
-                "url": without_credentials(&repository.url), "suite": repository.suite, "components": repository.components,
-                "priority": repository.priority, "key": {"url": key_urls, "sha256": sha256},
-            }));
+            let mut written = json!({"suite": repository.suite, "components": repository.components, "priority": repository.priority});
+            if let Some(Archive { url, key }) = &repository.archive {
+                let sha256 = crate::source::pin_download(
+                    &builder.pins,
+                    &builder.session.downloader,
+                    key,
+                    &[],
+                    self.task,
+                )?;
+                // The key is found by its digest. If its address cannot be told, the repository's stands in.
+                let key_urls = Some(urls(key))
+                    .filter(|urls| !urls.is_empty())
+                    .unwrap_or_else(|| vec![without_credentials(url)]);
+                written["url"] = json!(without_credentials(url));
+                written["key"] = json!({"url": key_urls, "sha256": sha256});
+            }
+            repositories.push(written);
         }
         let targets = builder.recipe.params.get(GPU_TARGETS).filter(|targets| targets.starts_with("gfx"));
         let open =
@@ -161,7 +170,7 @@ impl Writer<'_> {
         let mut written = match written {
             Some(written) => written,
             None => {
-                json!({"path": self.attach_snapshot(&self.builder.fetcher().snapshot(source, self.task)?)?})
+                json!({"path": self.attach_snapshot(&self.builder.fetcher(id).snapshot(source, self.task)?)?})
             }
         };
         let mut members = Vec::new();
@@ -188,14 +197,14 @@ impl Writer<'_> {
                     if git.url.starts_with("ssh:") { git.url.clone() } else { without_credentials(&git.url) };
                 Some(json!({"git": url, "rev": commit, "subdirs": subdirs, "submodules": git.submodules}))
             }
-            Pinned::Debian(file) => Some(json!({"debian": file.name})),
+            Pinned::Debian(request, _) => Some(json!({"debian": request})),
             _ => None,
         }
     }
 
     /// A `--source` tree as the source that it replaced and a patch, if that source is pinned and to be had.
     fn edit(&self, id: StepId, name: &Name, edited: &Identified) -> Option<(Value, Vec<u8>)> {
-        let (builder, fetcher) = (self.builder, self.builder.fetcher());
+        let (builder, fetcher) = (self.builder, self.builder.fetcher(id));
         let original = builder
             .replaced
             .get(&(id, name.clone()))

@@ -177,9 +177,14 @@ fn bench(name: &str, a: &[&Run], b: &[&Run]) -> Vec<BenchChange> {
         runs.iter().map(|run| run.judgement.verdict).max().filter(|verdict| *verdict > Verdict::Slow)
     };
     let ranks = |runs: &[&Run]| runs.iter().map(|run| run.judgement.ranks).collect::<BTreeSet<_>>();
+    let is_emulated = |runs: &[&Run]| runs.iter().any(|run| run.emulated);
     match (worst(a), worst(b)) {
         _ if a.is_empty() => return plain(Conclusion::Inconclusive, "it did not run in A".into()),
         _ if b.is_empty() => return plain(Conclusion::Inconclusive, "it did not run in B".into()),
+        _ if is_emulated(a) != is_emulated(b) => {
+            let side = if is_emulated(a) { "A" } else { "B" };
+            return plain(Conclusion::Inconclusive, format!("only {side} was emulated"));
+        }
         (None, Some(now)) => {
             return plain(Conclusion::Regression, format!("it passed in A, and its verdict in B is {now}"));
         }
@@ -188,6 +193,12 @@ fn bench(name: &str, a: &[&Run], b: &[&Run]) -> Vec<BenchChange> {
         }
         (Some(was), Some(now)) => {
             return plain(Conclusion::Inconclusive, format!("its verdicts are {was} in A and {now} in B"));
+        }
+        _ if is_emulated(a) => {
+            return plain(
+                Conclusion::Inconclusive,
+                "it passes in both, but emulated runs have no speed".into(),
+            );
         }
         _ if ranks(a) != ranks(b) => {
             return plain(Conclusion::Inconclusive, "the numbers of ranks differ".into());

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Report;
 use super::chart::{Chart, Scale, Series, chart};
 use super::compare::{Comparison, Sample};
+use crate::bench::emulation::CAVEAT;
 use crate::bench::{Row, Run};
 use crate::error::{Error, Result};
 use crate::host::describe;
@@ -35,6 +36,7 @@ fn charts(series: impl Fn(fn(&Row) -> Option<f64>) -> Vec<Series>) -> Vec<Chart>
 
 fn run_view(run: &Run) -> Value {
     let rows = &run.judgement.rows[..run.judgement.rows.len().min(ROWS)];
+    let tests = &run.judgement.tests[..run.judgement.tests.len().min(ROWS)];
     let series = |value: fn(&Row) -> Option<f64>| {
         let mut series: IndexMap<String, Vec<(u64, f64)>> = IndexMap::new();
         for row in rows {
@@ -50,7 +52,7 @@ fn run_view(run: &Run) -> Value {
         "suite": run.suite, "bin": run.bin, "repeat": run.repeat, "verdict": run.judgement.verdict, "bad": run.judgement.verdict.is_bad(),
         "ranks": run.judgement.ranks, "average": run.judgement.avg_busbw, "largest": run.judgement.largest_row().and_then(Row::bandwidth),
         "seconds": run.seconds, "diagnosis": run.judgement.diagnosis, "tail": run.log_tail, "log": run.log, "files": run.files.len(),
-        "command": shell_words(&run.command), "rows": rows, "trace": run.trace, "charts": charts(series),
+        "command": shell_words(&run.command), "rows": rows, "trace": run.trace, "tests": tests, "charts": charts(series),
     })
 }
 
@@ -59,7 +61,7 @@ pub fn report(report: &Report) -> Result<String> {
     let layers = layers.map(|layer| json!({"name": layer.name, "ships": layer.shipped.is_some(), "size": layer.size, "unpinned": layer.unpinned, "versions": layer.versions()}));
     let context = json!({
         "name": report.name, "started": report.started, "version": report.rocstack, "error": report.error,
-        "tally": report.tally(), "passed": report.passed(), "host": report.host, "gpus": describe(&report.host.gpus),
+        "tally": report.tally(), "passed": report.passed(), "caveat": report.is_emulated().then_some(CAVEAT), "host": report.host, "gpus": describe(&report.host.gpus),
         "image": report.image.as_ref().map(|image| json!({"tag": image.tag, "digest": image.config_digest, "base": image.stack.base.description, "params": Vec::from_iter(&image.stack.params), "targets": image.stack.gfx_targets})),
         "layers": Vec::from_iter(layers),
         "runs": Vec::from_iter(report.runs.iter().map(run_view)),

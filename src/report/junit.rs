@@ -6,13 +6,13 @@ use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
-use crate::bench::{Run, Verdict};
+use crate::bench::{Judgement, Run, Verdict};
 use crate::error::{Error, Result};
 
 pub fn render(report: &Report) -> Result<String> {
     let mut suites: IndexMap<&str, Vec<TestCase>> = IndexMap::new();
     for run in &report.runs {
-        suites.entry(&run.suite).or_default().push(case(run));
+        suites.entry(&run.suite).or_default().extend(cases(run));
     }
     // Or a run that never got to its benches would show as green.
     if let Some(error) = &report.error {
@@ -23,14 +23,35 @@ pub fn render(report: &Report) -> Result<String> {
     let mut junit = quick_junit::Report::new(&report.name);
     for (name, cases) in suites {
         let mut suite = TestSuite::new(name);
+        if report.is_emulated() {
+            suite.add_property(("emulated", "true"));
+        }
         suite.add_test_cases(cases);
         junit.add_test_suite(suite);
     }
     junit.to_string().map_err(|error| Error::caused_by(&error))
 }
 
-fn case(run: &Run) -> TestCase {
-    let (verdict, diagnosis) = (run.judgement.verdict, &run.judgement.diagnosis);
+/// A case for each of its tests, and one for the run itself unless those say all.
+fn cases(run: &Run) -> Vec<TestCase> {
+    let Judgement { verdict, diagnosis, tests, .. } = &run.judgement;
+    let mut cases = Vec::new();
+    for test in tests {
+        let why =
+            if test.verdict == Verdict::Invalid { diagnosis.as_slice() } else { test.output.as_slice() };
+        cases.push(case(run, &test.name, test.verdict, why, test.seconds));
+    }
+    if tests.iter().map(|test| test.verdict).max() != Some(*verdict) {
+        let mut case = case(run, &run.bin, *verdict, diagnosis, run.seconds);
+        if let Some(tail) = &run.log_tail {
+            case.set_system_out(tail);
+        }
+        cases.push(case);
+    }
+    cases
+}
+
+fn case(run: &Run, name: &str, verdict: Verdict, why: &[String], seconds: f64) -> TestCase {
     let mut status = match verdict {
         Verdict::Pass => TestCaseStatus::success(),
         Verdict::Skip => TestCaseStatus::skipped(),
@@ -38,13 +59,10 @@ fn case(run: &Run) -> TestCase {
     };
     status
         .set_type(verdict.to_string())
-        .set_message(diagnosis.first().cloned().unwrap_or_default())
-        .set_description(diagnosis.join("\n"));
-    let name = if run.repeat > 1 { format!("{} #{}", run.bin, run.repeat) } else { run.bin.clone() };
+        .set_message(why.first().cloned().unwrap_or_default())
+        .set_description(why.join("\n"));
+    let name = if run.repeat > 1 { format!("{name} #{}", run.repeat) } else { name.to_owned() };
     let mut case = TestCase::new(name, status);
-    case.set_classname(&run.suite).set_time(Duration::try_from_secs_f64(run.seconds).unwrap_or_default());
-    if let Some(tail) = &run.log_tail {
-        case.set_system_out(tail);
-    }
+    case.set_classname(&run.suite).set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     case
 }

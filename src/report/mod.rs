@@ -22,6 +22,8 @@ use crate::oci::{Digest, EntryPath};
 use crate::store::write_atomically;
 
 const FORMAT: u32 = 1;
+/// The same, but a rocstack that knows nothing of emulation refuses it, and cannot take it for a GPU's.
+const EMULATED_FORMAT: u32 = 2;
 pub const FILE: &str = "report.json";
 
 /// All that is known of a run. Every other report is drawn from this.
@@ -57,9 +59,9 @@ impl From<&Image> for ImageInfo {
 }
 
 impl Report {
-    pub fn new(name: &str) -> Self {
+    pub fn new(name: &str, is_emulated: bool) -> Self {
         Self {
-            format: FORMAT,
+            format: if is_emulated { EMULATED_FORMAT } else { FORMAT },
             rocstack: env!("CARGO_PKG_VERSION").to_owned(),
             name: name.to_owned(),
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
@@ -78,7 +80,7 @@ impl Report {
     }
 
     pub fn parse(json: &str) -> Result<Self> {
-        crate::text::versioned_json(json, "format", FORMAT)
+        crate::text::versioned_json(json, "format", EMULATED_FORMAT)
     }
 
     /// Removes the logs and artifacts that an earlier report in `folder` lists, and nothing else.
@@ -98,6 +100,17 @@ impl Report {
         self.runs.iter().any(|run| run.judgement.verdict.is_bad())
     }
 
+    pub fn is_emulated(&self) -> bool {
+        self.runs.iter().any(|run| run.emulated)
+    }
+
+    /// Some bench did not pass, and each such was stopped by something that the emulator lacks.
+    pub fn is_bad_only_for_the_emulator(&self) -> bool {
+        let mut bad =
+            self.runs.iter().map(|run| &run.judgement).filter(|judgement| judgement.verdict.is_bad());
+        self.has_bad_run() && bad.all(|judgement| !judgement.emulator_lacks.is_empty())
+    }
+
     /// Something passed, and the rest was skipped.
     pub fn passed(&self) -> bool {
         self.error.is_none()
@@ -111,7 +124,8 @@ impl Report {
         self.runs.iter().for_each(|run| *counts.entry(run.judgement.verdict).or_insert(0) += 1);
         let parts: Vec<String> =
             counts.iter().rev().map(|(verdict, count)| format!("{count} {verdict}")).collect();
-        if parts.is_empty() { "nothing ran".to_owned() } else { parts.join(", ") }
+        let emulated = if self.is_emulated() { " (emulated)" } else { "" };
+        if parts.is_empty() { "nothing ran".to_owned() } else { parts.join(", ") + emulated }
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {

@@ -3,6 +3,7 @@
 use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::Report;
+use crate::bench::emulation::CAVEAT;
 use crate::bench::trace::Total;
 use crate::bench::{Judgement, Run, Verdict};
 use crate::launch::placement::Seat;
@@ -82,6 +83,9 @@ pub fn summary(report: &Report, folder: &std::path::Path) -> String {
             lines => notes += &format!("\n{label} {title}:\n  {}", lines.join("\n  ")),
         }
     }
+    if report.is_emulated() {
+        notes += &format!("\n{CAVEAT}");
+    }
     let traces: String = report.runs.iter().filter(|run| !run.trace.is_empty()).map(trace).collect();
     format!("{traces}\n{}\n{notes}\n{}; reports in {}", align(&rows, 3..7), report.tally(), folder.display())
 }
@@ -127,8 +131,12 @@ pub fn judgement(judgement: &Judgement) -> String {
         .unwrap_or_default();
     let average =
         judgement.avg_busbw.map(|average| format!(", {average} GB/s on average")).unwrap_or_default();
+    let tests = match judgement.tests.len() {
+        0 => String::new(),
+        tests => format!(", {}", crate::text::count(tests, "test")),
+    };
     let diagnosis: String = judgement.diagnosis.iter().map(|line| format!("\n  {line}")).collect();
-    format!("{table}{}{ranks}{average}{diagnosis}", verdict(judgement.verdict))
+    format!("{table}{}{ranks}{tests}{average}{diagnosis}", verdict(judgement.verdict))
 }
 
 pub fn markdown(report: &Report) -> String {
@@ -151,6 +159,9 @@ pub fn markdown(report: &Report) -> String {
     page.extend(report.image.iter().map(|image| {
         format!("Image `{}` on {}.\n\n", image.config_digest, crate::host::describe(&report.host.gpus))
     }));
+    if report.is_emulated() {
+        page += &format!("{CAVEAT}\n\n");
+    }
     page += &(line(cells(HEADINGS)) + "|---|---|---|--:|--:|--:|--:|\n");
     page.extend(report.runs.iter().map(|run| line(summary_row(run))));
     page.push('\n');

@@ -135,6 +135,10 @@ impl Pins {
         matches!(self.policy, Policy::Extend | Policy::Update(_))
     }
 
+    pub fn has(&self, ask: &Ask) -> bool {
+        lock(&self.state).pins.contains_key(&ask.id)
+    }
+
     /// The answer to `ask`. A new one is saved at once, so that a later failure does not lose it.
     pub fn get_or<T: Serialize + DeserializeOwned>(
         &self,

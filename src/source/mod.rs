@@ -58,7 +58,8 @@ pub enum Pinned {
     Local,
     Url(Download, Digest),
     Git(GitSource, String),
-    Debian(ArchiveFile),
+    /// With the package as the recipe names it.
+    Debian(String, ArchiveFile),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,7 +82,7 @@ pub struct Sources<'a> {
     pub store: &'a Store,
     pub pins: &'a Pins,
     pub downloader: &'a Downloader,
-    pub packages: &'a dyn SourcePackages,
+    pub packages: Box<dyn SourcePackages + 'a>,
 }
 
 impl Sources<'_> {
@@ -101,7 +102,7 @@ impl Sources<'_> {
             Origin::Debian(package) => {
                 let file = self.packages.pin(package, names, task)?;
                 let ask = Ask::new("content", format!("{package} {}", file.version), &file.sha256)?;
-                (Pinned::Debian(file), ask)
+                (Pinned::Debian(package.clone(), file), ask)
             }
             Origin::Git(git) => {
                 let commit = self.pin_commit(git, names, task)?;
@@ -178,7 +179,7 @@ impl Sources<'_> {
             Pinned::Url(download, sha256) => {
                 (self.downloader.fetch_one(download, Some(sha256), task)?, download.file_name())
             }
-            Pinned::Debian(file) => (self.packages.download(file, task)?, download::file_name(&file.file)),
+            Pinned::Debian(_, file) => (self.packages.download(file, task)?, download::file_name(&file.file)),
         };
         task.phase(format_args!("unpacking {name}"));
         unpack::snapshot(self.store, &blob, &name)

@@ -53,6 +53,22 @@ fn a_checked_all_reduce_passes_with_6_ranks_on_3_engines() {
 }
 
 #[test]
+fn real_rccl_runs_over_two_hosts() {
+    let project = project();
+    let report =
+        project.json(&format!("run r.yaml --hosts {},node2 --suite rccl --emulate --out out", socket(1)));
+    assert_verdicts(&report, &[("rccl", "pass", "")]);
+    let placement = list(&report["runs"][0]["placement"]).iter();
+    assert_eq!(
+        Vec::from_iter(placement.map(|seat| &seat["host"].as_str().unwrap()[..5])),
+        ["node1", "node1", "node2", "node2"]
+    );
+    let log = project.read("out/logs/01-rccl-collbench.log");
+    assert!(log.contains("via NET/Socket") && log.contains("via P2P"), "{log}");
+    assert_eq!(leftovers(), "");
+}
+
+#[test]
 fn exec_is_a_launch_prefix() {
     let project = project();
     project.write(

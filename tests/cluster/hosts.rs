@@ -66,6 +66,13 @@ pub fn project() -> Project {
       command: collbench all_reduce --backend mpi -b 1K -e 64K -f 4 -n 2 -w 1
       judge: rccl-tests
       expect: {libraries: {libmpi.so: runtime}}
+    - name: rccl
+      command: collbench all_reduce --backend rccl -b 1K -e 256K -f 16 -n 1
+      judge: rccl-tests
+      env: {NCCL_DEBUG: INFO}
+      gpus: 2
+      optional: true
+      expect: {libraries: {librccl.so: runtime}}
     - {name: hang, command: faults hang, ranks: 3, kill_after: 5s}
     - {name: hog, command: faults hog, ranks: 3, memory: 300M}
     - name: files

@@ -328,3 +328,22 @@ fn verify_names_each_difference_and_its_likely_cause() {
         .says("/opt/shaky/where: content; it looks like a path");
     project.run("verify r.yaml --layer steady").code(0);
 }
+
+#[test]
+fn a_new_machine_id_is_emptied() {
+    let project = Project::tiny("layers: {a: {run: 'echo $RANDOM$RANDOM >/etc/machine-id'}}");
+    assert_eq!(project.inside("", "stat -c %s /etc/machine-id"), "0");
+    assert_eq!(project.json("verify r.yaml")["reproducible"], true);
+}
+
+#[test]
+fn layers_that_build_at_once_share_the_jobs() {
+    let layer = |name: &str, needs: &str| {
+        format!(
+            "  {name}: {{prefix: /opt/{name}, needs: [{needs}], run: 'echo $JOBS >$PREFIX/jobs; sleep 3'}}\n"
+        )
+    };
+    let project =
+        Project::tiny(&["layers:\n".to_owned(), layer("a", ""), layer("b", ""), layer("c", "a, b")].concat());
+    assert_eq!(project.inside("--jobs 6", "cat /opt/?/jobs"), "3\n3\n6");
+}

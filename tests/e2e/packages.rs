@@ -79,3 +79,24 @@ fn a_debian_source_is_its_upstream_tarball() {
     let files = project.inside("", "cat /opt/a/files");
     assert!(files.contains("CMakeLists.txt") && !files.contains("debian"), "{files}");
 }
+
+#[test]
+fn a_second_suite_of_the_mirror_needs_only_its_name() {
+    let project = fixtures::quickstart();
+    let layer = |repositories: &str, source: &str| {
+        format!(
+            "{{prefix: /opt/a, repositories: [{repositories}], sources: {{s: {{debian: {source}}}}}, run: 'true'}}"
+        )
+    };
+    let version = |layer: &str| {
+        project.write("r.yaml", format!("base: {{debian: trixie}}\nlayers: {{a: {layer}}}"));
+        project.json("inspect r.yaml")["stack"]["layers"][0]["sources"][0]["version"].clone()
+    };
+    assert!(version(&layer("{suite: bookworm}", "rccl/bookworm")).as_str().unwrap().starts_with("5.3"));
+    assert!(!project.read("r.lock").contains("://"));
+    project.write(
+        "r.yaml",
+        format!("base: {{debian: trixie}}\nlayers: {{a: {}}}", layer("{suite: a, url: 'http://a'}", "b")),
+    );
+    project.run("plan r.yaml").code(2).says("both `url` and `key`, or neither");
+}

@@ -100,12 +100,19 @@ fn the_shipped_recipes_load_from_init() {
                 .map(|layer| layer["name"].to_string().replace('"', "")),
         )
     };
-    assert_eq!(names("quickstart.yaml"), ["rocm", "runtime", "collbench", "tracer"]);
+    assert_eq!(names("quickstart.yaml"), ["rocm", "runtime", "collbench", "tracer", "emulator"]);
     assert_eq!(
         names("debian.yaml"),
-        ["rocm", "runtime", "toolchain", "openmpi", "rccl", "collbench", "tracer"]
+        ["rocm", "runtime", "toolchain", "openmpi", "rccl", "collbench", "tracer", "emulator"]
     );
-    assert_eq!(names("rccl.yaml"), ["runtime", "toolchain", "openmpi", "rccl", "rccl-tests", "tracer"]);
+    assert_eq!(
+        names("rocm7.yaml"),
+        ["rocm", "runtime", "toolchain", "openmpi", "collbench", "tracer", "emulator"]
+    );
+    assert_eq!(
+        names("rccl.yaml"),
+        ["runtime", "toolchain", "rocm", "openmpi", "rccl", "rccl-tests", "tracer"]
+    );
     assert_eq!(names("examples/netpipe.yaml"), ["rocm", "runtime", "netpipe"]);
     assert!(!project.store.exists() && project.sh("find . -name '*.lock'").is_empty(), "plan writes nothing");
 

@@ -1,6 +1,7 @@
 //! Reads a bench's output, line by line and in bounded memory, into the tables that it holds.
 
 mod clean;
+pub mod gtest;
 mod osu;
 mod rccl;
 pub mod signs;
@@ -11,7 +12,7 @@ use crate::error::{Context, Result};
 use crate::text::{Lines, decoded};
 use std::collections::BTreeSet;
 
-use super::Row;
+use super::{Row, emulation};
 use crate::recipe::bench::Judge;
 use signs::Sighting;
 
@@ -82,6 +83,9 @@ pub struct Log {
     /// The known failures that it shows, explained.
     pub explanations: Vec<Sighting>,
     pub too_long: bool,
+    pub gtest: gtest::Tests,
+    /// The first few instructions and calls that the emulator has said it lacks.
+    pub emulator_lacks: Vec<String>,
 }
 
 #[derive(Default)]
@@ -109,6 +113,13 @@ impl Reader {
                 log.explanations.push(sighting);
             }
         }
+        if let Some((_, what)) = line.split_once(emulation::LACKS) {
+            let what = what[..what.floor_char_boundary(300)].trim().to_owned();
+            if log.emulator_lacks.len() < 10 && !log.emulator_lacks.contains(&what) {
+                log.emulator_lacks.push(what);
+            }
+        }
+        log.gtest.line(&line);
         let before = log.tables.len();
         log.too_long |= before > MAX_TABLES
             || self.earlier_rows + log.tables.last().map_or(0, |table| table.rows.len()) > MAX_ROWS;
@@ -119,6 +130,10 @@ impl Reader {
         if log.tables.len() > before {
             self.earlier_rows += before.checked_sub(1).map_or(0, |last| log.tables[last].rows.len());
         }
+    }
+
+    pub fn has_emulator_lacks(&self) -> bool {
+        !self.log.emulator_lacks.is_empty()
     }
 
     pub fn finish(self) -> Log {

@@ -20,14 +20,71 @@ pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
             sequences.entry(sequence).or_default().entry(position).or_default().insert(*rank, call);
         }
     }
-    let found: Vec<String> = sequences
-        .values()
-        .filter_map(|sequence| mismatch(sequence).or_else(|| straggler(sequence, traces, ranks)))
-        .collect();
+    // RCCL's sequence first. A rank that is a call short there goes on to wait in MPI, where the others then
+    // seem to be the late ones.
+    let mut found = Vec::new();
+    let mut stragglers = Vec::new();
+    for sequence in sequences.values().rev() {
+        match mismatch(sequence) {
+            Some(mismatch) => found.push(mismatch),
+            None => stragglers.extend(straggler(sequence, traces, ranks)),
+        }
+    }
+    // Where each side waits for the other, the smaller is the odd one out.
+    stragglers.sort_by_key(|straggler| straggler.late.len());
+    let all_wait = |ranks: &[u32]| ranks.iter().all(|rank| waits_for_gpu(traces, *rank));
+    // If only ranks that wait for their GPUs are late, no collective on all ranks is missing.
+    if found.is_empty() && stragglers.iter().all(|straggler| all_wait(&straggler.late)) {
+        found.extend(short_of_sends(traces).filter(|_| (0..ranks).any(|rank| waits_for_gpu(traces, rank))));
+    }
+    for straggler in stragglers {
+        if !all_wait(&straggler.late) || straggler.late.len() < straggler.ahead.len() {
+            found.push(straggler.in_words);
+        } else if found.is_empty() {
+            found.push(format!(
+                "{} went on to {} while {}",
+                ranks_in_words(&straggler.ahead),
+                straggler.call,
+                whereabouts(traces, straggler.late.into_iter())
+            ));
+        }
+    }
     if found.is_empty() && traces.values().flat_map(|trace| &trace.calls).any(|call| call.end.is_none()) {
         return vec![whereabouts(traces, 0..ranks)];
     }
     found
+}
+
+/// Ranks that have not reached a call that others have.
+struct Straggler {
+    late: Vec<u32>,
+    ahead: Vec<u32>,
+    call: String,
+    in_words: String,
+}
+
+fn waits_for_gpu(traces: &Traces, rank: u32) -> bool {
+    let mut calls = traces.get(&rank).into_iter().flat_map(|trace| &trace.calls);
+    calls.any(|call| call.end.is_none() && call.name.starts_with("hip"))
+}
+
+/// Sends and receives have no common order. But where all other ranks have made equally many, one that has
+/// made fewer stands out.
+fn short_of_sends(traces: &Traces) -> Option<String> {
+    let mut by_count: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
+    for (rank, trace) in traces {
+        let made =
+            |name: &str| trace.calls.iter().rfind(|call| *call.name == *name).map_or(0, |call| call.ordinal);
+        by_count.entry(made("ncclSend").saturating_add(made("ncclRecv"))).or_default().push(*rank);
+    }
+    let [(fewer, short), (usual, others)] = Vec::from_iter(by_count).try_into().ok()?;
+    (short.len() <= others.len()).then(|| {
+        format!(
+            "{} made {fewer} sends and receives where {} made {usual}",
+            ranks_in_words(&short),
+            ranks_in_words(&others)
+        )
+    })
 }
 
 fn mismatch(sequence: &Sequence<'_>) -> Option<String> {
@@ -56,7 +113,7 @@ fn mismatch(sequence: &Sequence<'_>) -> Option<String> {
     })
 }
 
-fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<String> {
+fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<Straggler> {
     let mut reached = vec![0; ranks as usize];
     for (position, calls) in sequence {
         calls.keys().for_each(|rank| {
@@ -71,13 +128,15 @@ fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<Str
         (!ranks.is_empty())
             .then(|| format!("{} {}", ranks_in_words(ranks), if ranks.len() == 1 { one } else { many }))
     };
+    let call = numbered(entered.values().next()?);
     let clauses = [
-        Some(format!("{} never entered {}", ranks_in_words(&late), numbered(entered.values().next()?))),
+        Some(format!("{} never entered {call}", ranks_in_words(&late))),
         clause(&waiting, "waits in it", "wait in it"),
         clause(&past, "has made that call", "have made that call"),
         Some(whereabouts(traces, late.iter().copied())),
     ];
-    Some(Vec::from_iter(clauses.into_iter().flatten()).join("; "))
+    let in_words = clauses.into_iter().flatten().collect::<Vec<_>>().join("; ");
+    Some(Straggler { late, ahead: entered.keys().copied().collect(), call, in_words })
 }
 
 /// "rank 2 is in MPI_Recv #7; ranks 0 and 1 are outside any traced call".
@@ -110,15 +169,19 @@ mod tests {
     /// Each rank's calls as `NAME BYTES`, with a `+` on one that has not returned.
     fn blamed(ranks: &[&[&str]]) -> Vec<String> {
         let trace = |calls: &[&str]| {
-            let call = |(text, position): (&&str, u64)| {
+            let sequence = |call: &str| match call {
+                _ if call.starts_with("hip") || call.starts_with("ncclSend") => None,
+                _ if call.starts_with("nccl") => Some(2),
+                _ => Some(1),
+            };
+            let call = |(text, number): (&&str, u64)| {
                 let (name, bytes) = text.trim_end_matches('+').split_once(' ').unwrap();
-                let ordinal =
-                    calls[..position as usize].iter().filter(|earlier| earlier.starts_with(name)).count()
-                        as u64;
+                let so_far = || calls[..number as usize].iter();
+                let position = so_far().filter(|earlier| sequence(earlier) == sequence(name)).count() as u64;
                 Call {
                     name: name.into(),
-                    ordinal,
-                    place: Some((1, position)),
+                    ordinal: so_far().filter(|earlier| earlier.starts_with(name)).count() as u64,
+                    place: sequence(name).map(|sequence| (sequence, position)),
                     bytes: bytes.parse().unwrap(),
                     start: 1,
                     end: (!text.ends_with('+')).then_some(2),
@@ -158,6 +221,35 @@ mod tests {
             blamed(&[&["Sum 8+"], &["Sum 4+"], &["Sum 8+"]]),
             ["rank 1 called Sum #1 with 4 bytes where ranks 0 and 2 called Sum #1 with 8 bytes"]
         );
+    }
+
+    #[test]
+    fn a_rank_that_is_an_rccl_call_short_comes_first_and_the_waiting_are_not_blamed() {
+        let waiting: &[&str] = &["ncclSum 8", "ncclSum 8", "hipWait 0+"];
+        let short: &[&str] = &["ncclSum 8", "hipWait 0", "Barrier 0+"];
+        assert_eq!(
+            blamed(&[waiting, waiting, short]),
+            ["rank 2 never entered ncclSum #2; ranks 0 and 1 have made that call; rank 2 is in Barrier #1"]
+        );
+        assert!(
+            matches!(&blamed(&[waiting, short])[..], [only] if only.starts_with("rank 1 never entered ncclSum"))
+        );
+    }
+
+    #[test]
+    fn a_rank_that_is_an_mpi_call_short_comes_first_too() {
+        let waiting: &[&str] = &["Barrier 0+"];
+        let found = blamed(&[waiting, &["ncclSum 8", "hipWait 0+"], waiting]);
+        assert!(found[0].starts_with("rank 1 never entered Barrier #1"), "{found:?}");
+    }
+
+    #[test]
+    fn a_rank_that_is_a_send_short_comes_first() {
+        let done: &[&str] = &["ncclSend 8", "Barrier 0+"];
+        let waiting: &[&str] = &["ncclSend 8", "hipWait 0+"];
+        let found = blamed(&[done, &["Barrier 0+"], waiting]);
+        assert_eq!(found[0], "rank 1 made 0 sends and receives where ranks 0 and 2 made 1");
+        assert_eq!(blamed(&[done, waiting]), ["rank 0 went on to Barrier #1 while rank 1 is in hipWait #1"]);
     }
 
     #[test]

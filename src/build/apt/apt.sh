@@ -25,12 +25,6 @@ else
 fi
 for file in /etc/apt/preferences.d/*; do cp "$file" preferences.d/; done
 
-if [[ $1 == source ]]; then
-  for file in sources.list.d/*; do
-    sed -i 's/^deb /deb-src /; s/^Types:.*/Types: deb-src/' "$file"
-  done
-fi
-
 apt=(
   apt-get -c "$PWD/apt.conf" -o Acquire::ForceHash=SHA256 -o APT::Sandbox::User=root
   -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$PWD/sources.list.d"
@@ -39,7 +33,26 @@ apt=(
   -o Dir::Cache="$PWD/cache" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache="$kept/lists.bin"
 )
 # shellcheck disable=SC2016 # apt fills this in
-"${apt[@]}" indextargets --no-release-info --format 'root $(REPO_URI)'
+roots() { "${apt[@]}" indextargets --no-release-info --format 'root $(REPO_URI)'; }
+
+# A repository with no address is a suite of the base's first mirror.
+for file in repositories/*; do
+  line=$(<"$file")
+  if [[ $line == 'deb @MIRROR@ '* ]]; then
+    mirror=$(roots | awk '/security/ { other = $2; next } !first { first = $2 } END { print first ? first : other }')
+    [[ -n $mirror ]] || { echo "the base has no mirror for the suite ${line#* * }" >&2 && exit 97; }
+    line="deb $mirror ${line#* * }"
+  fi
+  echo "$line" >"sources.list.d/${file##*/}"
+done
+
+if [[ $1 == source ]]; then
+  for file in sources.list.d/*; do
+    sed -i 's/^deb /deb-src /; s/^Types:.*/Types: deb-src/' "$file"
+  done
+fi
+
+roots
 [[ $1 != roots ]] || exit 0
 
 wanted=$(cat /dev/null sources.list.d/* && "${apt[@]}" indextargets --no-release-info)

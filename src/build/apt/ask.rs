@@ -7,12 +7,22 @@ use crate::build::{Builder, bootstrap, needs_network};
 use crate::engine::{ContainerSpec, Network, Volume};
 use crate::error::{Error, Result};
 use crate::event::Task;
-use crate::oci::Digest;
 use crate::plan::StepId;
-use crate::recipe::{Base, Repository};
+use crate::recipe::{Archive, Base, Download, Repository};
 use crate::rt::{self, streamed::Output};
 use crate::source::pin_download;
 use crate::text::{Lines, Tail, without_credentials};
+
+/// What `apt.sh` is asked.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Question {
+    /// Where the base's repositories are.
+    Roots,
+    /// Which files some packages would add.
+    Install,
+    /// Which files a source package has.
+    Source,
+}
 
 impl Builder<'_> {
     /// The `deb` lines that stand in for the base's own, if any do.
@@ -47,55 +57,72 @@ impl Builder<'_> {
         }
         files.push(("apt.conf".to_owned(), (conf.join("\n") + "\n").into_bytes()));
         let mut seen = Vec::new();
-        for Repository { url, suite, components, key, priority } in
+        for Repository { archive, suite, components, priority } in
             step.into_iter().flat_map(|id| self.plan.repositories(id))
         {
             // apt refuses a repository that is listed twice under two key files.
-            if seen.contains(&(url, suite, components)) {
+            let identity = (archive.as_ref().map(|archive| &archive.url), suite, components);
+            if seen.contains(&identity) {
                 continue;
             }
-            seen.push((url, suite, components));
-            let (name, downloader) = (format!("extra-{}", seen.len()), &self.session.downloader);
-            let digest: Digest = pin_download(&self.pins, downloader, key, &[], task)?;
-            let key = fs_err::read(
-                self.session.store.blob_path(&downloader.fetch_one(key, Some(&digest), task)?.digest),
-            )?;
-            let key_file = format!(
-                "{}.{}",
-                digest.hex(),
-                if key.contains_str("-----BEGIN PGP") { "asc" } else { "gpg" }
-            );
-            let line =
-                format!("deb [signed-by={CONTROL}/{key_file}] {url} {suite} {}\n", components.join(" "));
-            files.extend([(key_file, key), (format!("sources.list.d/{name}.list"), line.into_bytes())]);
-            if let (Some(priority), Some(host)) =
-                (priority, reqwest::Url::parse(url).ok().as_ref().and_then(|url| url.host_str()))
-            {
-                files.push((
-                    format!("preferences.d/{name}"),
-                    format!("Package: *\nPin: origin \"{host}\"\nPin-Priority: {priority}\n").into_bytes(),
-                ));
+            seen.push(identity);
+            let (place, pin) = match archive {
+                // apt would otherwise keep away from a suite such as experimental.
+                None => ("@MIRROR@".to_owned(), Some((format!("release {suite}"), priority.unwrap_or(500)))),
+                Some(Archive { url, key }) => {
+                    let (key_file, key) = self.repository_key(key, task)?;
+                    let place = format!("[signed-by={CONTROL}/{key_file}] {url}");
+                    files.push((key_file, key));
+                    let parsed = reqwest::Url::parse(url).ok();
+                    let host = parsed.as_ref().and_then(|url| url.host_str());
+                    (place, host.map(|host| format!("origin \"{host}\"")).zip(*priority))
+                }
+            };
+            let name = format!("extra-{}", seen.len());
+            let line = format!("deb {place} {suite} {}\n", components.join(" "));
+            files.push((format!("repositories/{name}.list"), line.into_bytes()));
+            if let Some((pin, priority)) = pin {
+                let preference = format!("Package: *\nPin: {pin}\nPin-Priority: {priority}\n");
+                files.push((format!("preferences.d/{name}"), preference.into_bytes()));
             }
         }
         Ok(files)
     }
 
-    /// Runs `apt.sh` on the file system beneath `step`, or on the base alone.
+    /// A key, and the file name by which apt knows its format.
+    fn repository_key(&self, key: &Download, task: &Task) -> Result<(String, Vec<u8>)> {
+        let downloader = &self.session.downloader;
+        let digest = pin_download(&self.pins, downloader, key, &[], task)?;
+        let blob = downloader.fetch_one(key, Some(&digest), task)?;
+        let key = fs_err::read(self.session.store.blob_path(&blob.digest))?;
+        let extension = if key.contains_str("-----BEGIN PGP") { "asc" } else { "gpg" };
+        Ok((format!("{}.{extension}", digest.hex()), key))
+    }
+
+    /// Runs `apt.sh` with the repositories that `step` sees.
     pub(super) fn ask_apt(
         &self,
         step: Option<StepId>,
-        verb: &str,
+        question: Question,
         packages: &[String],
         task: &Task,
     ) -> Result<String> {
-        let online = verb != "roots";
+        let online = question != Question::Roots;
         if online && self.options.isolated {
             return Err(needs_network("asking apt"));
         }
         let files =
             if online { self.apt_files(step, task)? } else { vec![("apt.conf".to_owned(), Vec::new())] };
+        let verb = match question {
+            Question::Roots => "roots",
+            Question::Install => "install",
+            Question::Source => "source",
+        };
         let script = ["bash", "-c", include_str!("apt.sh"), "apt.sh", verb].map(String::from);
-        let image = self.load_file_system(step.map_or(&[], |id| &self.plan.steps[id].beneath), task)?;
+        // Sources are pinned before any layer is built, so those questions go to the base alone.
+        let beneath = step.map_or(&[][..], |id| &self.plan.steps[id].beneath);
+        let is_built = question != Question::Source && beneath.iter().all(|id| self.made(*id).is_ok());
+        let image = self.load_file_system(if is_built { beneath } else { &[] }, task)?;
         // apt wants its lists to itself.
         let (engine, mut lists) = (self.session.engine()?, rt::lock(&self.apt_lists));
         let lists = match &mut *lists {

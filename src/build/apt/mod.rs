@@ -3,11 +3,13 @@
 mod ask;
 mod listing;
 mod settings;
+mod sources;
 
 use std::collections::BTreeMap;
 
 pub use listing::parse_listing;
 pub use settings::AptSettings;
+pub(super) use sources::StepSources;
 
 use super::Builder;
 use super::base::PackagesPin;
@@ -15,12 +17,13 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::Blob;
 use crate::plan::StepId;
-use crate::recipe::{Base, Repository};
+use crate::recipe::{Archive, Repository};
 use crate::rt;
 use crate::source::download::Downloader;
 use crate::source::lock::Ask;
-use crate::source::{ArchiveFile, SourcePackages, pin_download};
+use crate::source::{ArchiveFile, pin_download};
 use crate::text::{count, some_of, without_credentials};
+use ask::Question;
 use listing::roots_in;
 
 impl Builder<'_> {
@@ -38,11 +41,7 @@ impl Builder<'_> {
         for below in &step.beneath {
             installed.extend(self.packages(*below, task)?.iter().map(|package| package.sha256));
         }
-        let mut repositories = Vec::new();
-        for Repository { url, suite, components, key, priority } in self.plan.repositories(id) {
-            let key = pin_download(&self.pins, &self.session.downloader, key, &self.names(id), task)?;
-            repositories.push((without_credentials(url), suite, components, key, priority));
-        }
+        let repositories = self.repository_identities(id, task)?;
         let asked = &step.layer.packages;
         let ask = Ask::new("packages", some_of(asked, 6), &(asked, repositories, installed))?;
         let resolve = || {
@@ -51,7 +50,7 @@ impl Builder<'_> {
                 self.make(&step.beneath)?;
             }
             let listing = self
-                .ask_apt(Some(id), "install", asked, task)
+                .ask_apt(Some(id), Question::Install, asked, task)
                 .context(format_args!("resolving the packages of {}", step.name))?;
             Ok(PackagesPin { packages: parse_listing(&listing)? })
         };
@@ -60,6 +59,19 @@ impl Builder<'_> {
         let by_name: BTreeMap<_, _> =
             packages.into_iter().map(|package| (package.name.clone(), package)).collect();
         Ok(slot.get_or_init(|| by_name.into_values().collect()))
+    }
+
+    /// The repositories that a step sees, as the lock tells one request from another.
+    fn repository_identities(&self, id: StepId, task: &Task) -> Result<Vec<impl serde::Serialize>> {
+        let mut identities = Vec::new();
+        for Repository { archive, suite, components, priority } in self.plan.repositories(id) {
+            let url = archive.as_ref().map(|archive| without_credentials(&archive.url));
+            let pin_key = |archive: &Archive| {
+                pin_download(&self.pins, &self.session.downloader, &archive.key, &self.names(id), task)
+            };
+            identities.push((url, suite, components, archive.as_ref().map(pin_key).transpose()?, priority));
+        }
+        Ok(identities)
     }
 
     /// Downloads the files that the store lacks, from the repositories that `step` or the base sees.
@@ -116,39 +128,14 @@ impl Builder<'_> {
     fn roots(&self, step: Option<StepId>, task: &Task) -> Result<Vec<String>> {
         let mut sources = self.base_sources()?;
         if sources.is_empty() {
-            sources = Vec::from_iter(self.ask_apt(step, "roots", &[], task)?.lines().map(String::from));
+            sources =
+                Vec::from_iter(self.ask_apt(step, Question::Roots, &[], task)?.lines().map(String::from));
         }
         let extra = step
             .into_iter()
             .flat_map(|id| self.plan.repositories(id))
-            .map(|repository| repository.url.as_str());
+            .filter_map(|repository| Some(repository.archive.as_ref()?.url.as_str()));
         let base = sources.iter().filter_map(|line| line.split(' ').find(|word| word.starts_with("http")));
         Ok(roots_in(&extra.chain(base).map(|url| format!("root {url}\n")).collect::<String>()))
-    }
-}
-
-impl SourcePackages for Builder<'_> {
-    fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile> {
-        let distribution = match &self.recipe.base {
-            Base::Debian(name) | Base::Image(name) => name,
-            Base::Rootfs(_) => &self.base_identity()?.to_string(),
-        };
-        let ask = Ask::new("source package", package, &(package, distribution))?;
-        self.pins.get_or(&ask, names, || {
-            self.session.downloader.require_network(&format!("the source package {package}"))?;
-            let files = parse_listing(&self.ask_apt(None, "source", &[package.to_owned()], task)?)?;
-            // A native package has one tarball, and no ".orig" in its name.
-            let tarballs = files.into_iter().filter(|file| {
-                file.file.contains(".tar.") && !file.file.contains(".debian.") && !file.file.ends_with(".asc")
-            });
-            tarballs
-                .max_by_key(|file| file.file.contains(".orig.tar."))
-                .ok_or_else(|| Error::input(format!("the source package {package} has no upstream tarball")))
-        })
-    }
-
-    fn download(&self, file: &ArchiveFile, task: &Task) -> Result<Blob> {
-        self.download_packages(std::slice::from_ref(file), None, task)?;
-        Ok(Blob { digest: file.sha256, size: file.size })
     }
 }

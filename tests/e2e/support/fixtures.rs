@@ -65,6 +65,8 @@ fn on_shared_store() -> Project {
 pub fn mpi_project(script: &str, bench: &str) -> Project {
     let project = quickstart();
     project.write("own/faults.c", include_str!("faults.c"));
+    project.write("own/opener.c", include_str!("opener.c"));
+    project.write("own/short.c", include_str!("short.c"));
     let quickstart = project.read("recipes/quickstart.yaml").replace("../images", "images");
     let layers = quickstart.split("image:\n").next().unwrap();
     project.write(
@@ -72,7 +74,7 @@ pub fn mpi_project(script: &str, bench: &str) -> Project {
         format!(
             r#"{layers}  own:
     prefix: /opt/own
-    needs: [runtime, collbench, tracer]
+    needs: [runtime, collbench, tracer, emulator]
     build_packages: *compiler
     sources: {{own: {{path: own}}, collbench: {{path: images/collbench}}}}
     paths: {{PATH: [/opt/own/bin]}}

@@ -1,0 +1,98 @@
+# ROCm 7 and its RCCL from Debian experimental, with UCX, the verbs libraries and an Open MPI that is
+# compiled with ROCm support. It suits MI200, MI300 and MI350. No compiler ships.
+#
+# Experimental drops old versions. To build the same image later, keep the lock and a --cache-to.
+schema: 1
+name: rocm7
+gpu_support: gfx908 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1200 gfx1201
+base:
+  debian: forky
+layers:
+  rocm:
+    use: ../images/rocm.yaml
+    with:
+      packages: libamdhip64-7 libhsa-runtime64-1 librocm-smi64-7 rocminfo
+    repositories: [{suite: experimental}]
+  runtime:
+    needs: [rocm]
+    packages:
+      - librccl1 librccl1-tests
+      - libucx0 ucx-utils ibverbs-providers ibverbs-utils librdmacm1t64
+      - libevent-core-2.1-7t64 libevent-pthreads-2.1-7t64 libhwloc15 zlib1g
+    # RCCL opens HSA by this name, which Debian leaves to the -dev package.
+    run: |
+      hsa=$(echo /usr/lib/*/libhsa-runtime64.so.1)
+      ln -s libhsa-runtime64.so.1 "${hsa%.1}"
+    paths:
+      PATH: [/usr/libexec/rocm/librccl1-tests]
+    check:
+      - dpkg-query --show --showformat '${Version}' librccl1 | grep '^7\.'
+  toolchain:
+    use: ../images/rocm-toolchain.yaml
+    needs: [runtime]
+    packages:
+      - libamdhip64-dev librccl-dev libucx-dev libibverbs-dev
+      - g++ make perl python3 pkgconf zlib1g-dev libzstd-dev libevent-dev libhwloc-dev
+  openmpi:
+    use: ../images/openmpi.yaml
+    with:
+      # Open MPI 5.0.7 calls a function that HIP 7 does not declare where it looks, and has one that GCC 16
+      # would inline into itself.
+      configure_flags: >-
+        --with-ucx CFLAGS='-Wno-error=implicit-function-declaration -fno-speculatively-call-stored-functions'
+    # Open MPI 5. The base's own source package is a prerelease of 6.
+    repositories: [{suite: trixie}]
+    sources:
+      openmpi: {debian: openmpi/trixie}
+    build_needs: [toolchain]
+    run_needs: [runtime]
+  collbench:
+    use: ../images/collbench.yaml
+    needs: [openmpi]
+    build_needs: [toolchain]
+  tracer:
+    use: ../images/tracer.yaml
+    needs: [openmpi]
+    build_needs: [toolchain]
+  emulator:
+    use: ../images/emulator.yaml
+    needs: [runtime]
+    build_needs: [toolchain]
+image:
+  layers: [collbench, tracer, emulator]
+  exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
+bench:
+  bins: [collbench]
+  args: --backend rccl -b 1K -e 1G -f 4
+  emulated_args: -e 1M -n 1 -w 0
+  judge: rccl-tests
+  expect:
+    libraries: {libmpi.so: openmpi, librccl.so: runtime}
+  suites:
+    - {name: all-reduce-2, args: all_reduce, ranks: 2, gpus: 2}
+    - {name: reduce-scatter-2, args: reduce_scatter, ranks: 2, gpus: 2}
+    - {name: all-gather-2, args: all_gather, ranks: 2, gpus: 2}
+    - {name: broadcast-2, args: broadcast, ranks: 2, gpus: 2}
+    - {name: alltoall-2, args: alltoall, ranks: 2, gpus: 2}
+    - {name: sendrecv-2, args: sendrecv, ranks: 2, gpus: 2}
+    - {name: all-reduce-3, args: all_reduce, ranks: 3, gpus: 3, optional: true}
+    - {name: reduce-scatter-3, args: reduce_scatter, ranks: 3, gpus: 3, optional: true}
+    - {name: all-gather-3, args: all_gather, ranks: 3, gpus: 3, optional: true}
+    - {name: broadcast-3, args: broadcast, ranks: 3, gpus: 3, optional: true}
+    - {name: alltoall-3, args: alltoall, ranks: 3, gpus: 3, optional: true}
+    - {name: sendrecv-3, args: sendrecv, ranks: 3, gpus: 3, optional: true}
+    - {name: all-reduce-8, args: all_reduce, ranks: 8, gpus: 8, optional: true}
+    - {name: reduce-scatter-8, args: reduce_scatter, ranks: 8, gpus: 8, optional: true}
+    - {name: all-gather-8, args: all_gather, ranks: 8, gpus: 8, optional: true}
+    - {name: broadcast-8, args: broadcast, ranks: 8, gpus: 8, optional: true}
+    - {name: alltoall-8, args: alltoall, ranks: 8, gpus: 8, optional: true}
+    - {name: sendrecv-8, args: sendrecv, ranks: 8, gpus: 8, optional: true}
+    - name: unit-tests
+      command: [rccl-UnitTests]
+      launcher: none
+      gpus: 2
+      timeout: 2h
+      judge: gtest
+      expect:
+        libraries: {librccl.so: runtime}
+      emulated_args: --gtest_filter=*.OutOfPlace

@@ -1,0 +1,80 @@
+//! gfx targets, AMD's names for the instruction sets of its GPUs, and which of them a stack can run on.
+
+use std::collections::BTreeSet;
+
+/// Those that the emulator runs, with the one that it prefers first.
+pub const EMULATED: [&str; 2] = ["gfx942", "gfx90a"];
+
+/// What is known of a stack's targets. An empty set means that nothing is.
+#[derive(Clone, Debug, Default)]
+pub struct Targets {
+    /// It has code for these.
+    pub built: BTreeSet<String>,
+    /// Its recipe's `gpu_support`.
+    pub supported: BTreeSet<String>,
+    /// Its recipe has the param `gpu_targets`.
+    pub is_settable: bool,
+}
+
+impl Targets {
+    pub fn supports(&self, gfx: &str) -> bool {
+        includes(&self.supported, gfx)
+    }
+
+    pub fn can_run_on(&self, gfx: &str) -> bool {
+        self.supports(gfx) && includes(&self.built, gfx)
+    }
+
+    /// The target that emulated GPUs have for this stack.
+    pub fn emulated(&self) -> Option<&'static str> {
+        EMULATED.into_iter().find(|gfx| self.can_run_on(gfx))
+    }
+}
+
+fn includes(targets: &BTreeSet<String>, gfx: &str) -> bool {
+    targets.is_empty() || targets.iter().any(|target| runs_on(target, gfx))
+}
+
+/// `gfx11-generic` covers gfx11xx, and `gfx9-4-generic` gfx94x and gfx950.
+fn runs_on(target: &str, gfx: &str) -> bool {
+    match target.strip_suffix("-generic").map(|family| family.replace('-', "")) {
+        Some(family) => target == gfx || gfx.starts_with(&family) || family == "gfx94" && gfx == "gfx950",
+        None => target == gfx,
+    }
+}
+
+/// The targets of a list such as `gfx90a:xnack-,gfx942`, without their features.
+pub fn listed_in(list: &str) -> BTreeSet<String> {
+    let targets = list.split([',', ';', ' ']).filter_map(|target| target.split(':').next());
+    targets.map(str::to_lowercase).filter(|target| target.starts_with("gfx")).collect()
+}
+
+/// "gfx90a, gfx942".
+pub fn in_words(targets: &BTreeSet<String>) -> String {
+    targets.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn targets(built: &str, supported: &str) -> Targets {
+        Targets { built: listed_in(built), supported: listed_in(supported), is_settable: true }
+    }
+
+    #[test]
+    fn a_gpu_needs_both_code_and_support() {
+        assert!(targets("", "").can_run_on("gfx942"));
+        assert!(targets("gfx90a:xnack-;gfx942", "gfx90a").can_run_on("gfx90a"));
+        assert!(!targets("gfx90a,gfx942", "gfx90a").can_run_on("gfx942"));
+        assert!(!targets("gfx90a", "gfx90a,gfx942").can_run_on("gfx942"));
+        assert!(targets("gfx9-4-generic", "").can_run_on("gfx950"));
+    }
+
+    #[test]
+    fn the_emulated_target_is_the_newest_that_the_stack_has() {
+        assert_eq!(targets("gfx90a,gfx942", "").emulated(), Some("gfx942"));
+        assert_eq!(targets("", "gfx908,gfx90a").emulated(), Some("gfx90a"));
+        assert_eq!(targets("gfx1100", "").emulated(), None);
+    }
+}

@@ -1,0 +1,57 @@
+# The emulator's own checks: its format, lints and warnings as a layer, and small kernels as suites.
+schema: 1
+name: emulator-tests
+base:
+  debian: trixie
+layers:
+  rocm:
+    use: ../../images/rocm.yaml
+  tools:
+    needs: [rocm]
+    packages: [hipcc, libamdhip64-dev, librocm-smi-dev, libzstd-dev, g++, make, clang-format, clang-tidy]
+  lint:
+    prefix: /opt/lint
+    build_needs: [tools]
+    sources:
+      emulator: {path: ../../images/emulator}
+      kernels: {path: kernels}
+      format: {path: ../../.clang-format}
+      tidy: {path: ../../.clang-tidy}
+    run: |
+      find . ../kernels -name '*.cpp' -o -name '*.h' -o -name '*.hip' |
+        xargs clang-format --style=file:../format/.clang-format --dry-run --Werror
+      make -C "$BUILD" -f "$PWD/Makefile" -j"$JOBS" PREFIX="$BUILD" CXXFLAGS=-Werror
+      find "$PWD" -name '*.cpp' | xargs -P "$JOBS" -n 1 sh -c 'clang-tidy --quiet --config-file=../tidy/.clang-tidy "$0" \
+        -- -std=c++20 -Wall -Wextra -D__HIP_PLATFORM_AMD__ -DEMULATOR=\"\" -I"$PWD"'
+  emulator:
+    use: ../../images/emulator.yaml
+    needs: [rocm]
+    build_needs: [tools]
+  kernels:
+    prefix: /opt/kernels
+    needs: [rocm]
+    build_needs: [tools]
+    sources:
+      kernels: {path: kernels}
+    run: |
+      mkdir "$PREFIX/bin"
+      compile() { hipcc -std=c++17 -ffp-contract=off -Wall -Werror --offload-arch=gfx90a,gfx942 "$@"; }
+      for name in arithmetic lanes runtime; do compile -O2 $name.hip -o "$PREFIX/bin/$name"; done
+      # Without optimisation, every variable is in scratch and every function is called.
+      compile -O0 lanes.hip -o "$PREFIX/bin/lanes-unoptimised"
+    paths:
+      PATH: [/opt/kernels/bin]
+image:
+  layers: [lint, emulator, kernels]
+bench:
+  launcher: none
+  gpus: 2
+  bins: [arithmetic, lanes, lanes-unoptimised, runtime]
+  suites:
+    - {name: gfx942, env: {ROCSTACK_EMULATED_GFX: gfx942}}
+    - {name: gfx90a, env: {ROCSTACK_EMULATED_GFX: gfx90a}}
+    - {name: host-pointer, command: runtime host-pointer}
+    - {name: instruction, command: runtime instruction}
+    - {name: call, command: runtime call}
+    - {name: printf, command: runtime printf}
+    - {name: hidden, command: [bash, -c, "runtime instruction 2>/dev/null; true"]}

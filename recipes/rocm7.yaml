@@ -95,4 +95,6 @@ bench:
       judge: gtest
       expect:
         libraries: {librccl.so: runtime}
-      emulated_args: --gtest_filter=*.OutOfPlace
+      env: {UT_MIN_GPUS: "2"}
+      # The emulator lacks graphs, and the other tests add little for their time.
+      emulated_args: --gtest_filter=*.OutOfPlace:*.InPlace:SendRecv.SinglePairs:GroupCall.Identical:NonBlocking.*

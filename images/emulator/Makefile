@@ -22,7 +22,7 @@ hip.o: $(sort $(wildcard $(source)runtime/*.cpp $(source)api/*.cpp))
 	printf '#include "%s"\n' $^ | $(CXX) $(flags) -O1 -c -x c++ - -o $@
 
 missing.o: hip.o
-	$(source)exports.sh $(call library,libamdhip64.so) $(call library,librocm_smi64.so) $^
+	bash $(source)exports.sh $(call library,libamdhip64.so) $(call library,librocm_smi64.so) $^
 	$(CC) -fPIC -c missing.c
 
 # Its threads outlive any dlclose.

@@ -18,6 +18,6 @@ using f16 = _Float16;
 template <class T>
 T read_at(const void* place) {
   T value;
-  std::memcpy(&value, place, sizeof value);
+  std::memcpy(static_cast<void*>(&value), place, sizeof value);
   return value;
 }

@@ -20,6 +20,9 @@ pub struct Inventory {
     /// The places under `/opt` where it has files, to a depth of three.
     #[serde(default)]
     pub occupied: BTreeSet<String>,
+    /// Whether compressed bundles and `.kpack` files were looked at. In older records they were not.
+    #[serde(default)]
+    has_read_packed_code: bool,
 }
 
 impl Inventory {
@@ -28,8 +31,12 @@ impl Inventory {
         Ok(Self::of(fs_err::File::open(store.blob_path(&layer.digest))?)?)
     }
 
+    pub fn may_lack_targets(&self) -> bool {
+        !self.has_read_packed_code && self.libraries.iter().any(|path| path.contains("/librccl.so"))
+    }
+
     fn of(layer: impl Read + Seek) -> io::Result<Self> {
-        let mut inventory = Self::default();
+        let mut inventory = Self { has_read_packed_code: true, ..Self::default() };
         for entry in tar::Archive::new(layer).entries_with_seek()? {
             let entry = entry?;
             let path = format!("/{}", String::from_utf8_lossy(&entry.path_bytes()));

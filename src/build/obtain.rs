@@ -70,7 +70,7 @@ impl Session {
         if let Some(record) =
             local.filter(|record| record.hollow && trusted || self.store.has_blob(&record.blob))
         {
-            return Ok(made(record, Status::Cached));
+            return Ok(made(self.with_targets(key, record)?, Status::Cached));
         }
         let Some(record) = trusted.then(|| self.caches.get(key, &self.events)).flatten() else {
             return Ok(None);
@@ -80,6 +80,15 @@ impl Session {
             self.store.put(key, &record)?;
         }
         Ok(made(record, Status::Pulled))
+    }
+
+    /// Takes an older record's inventory again, once, if the store has its layer.
+    fn with_targets(&self, key: &Digest, mut record: LayerRecord) -> Result<LayerRecord> {
+        if record.inventory.may_lack_targets() && self.store.is_writable() && self.store.has_blob(&record.blob) {
+            record.inventory = Inventory::take(&self.store, &record.blob)?;
+            self.store.put(key, &record)?;
+        }
+        Ok(record)
     }
 
     /// The layer, made by `make` if need be. `make` may give up by returning `None`.

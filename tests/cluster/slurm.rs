@@ -37,6 +37,14 @@ fn assert_clean(login: &Project, expected: &str) {
 }
 
 #[test]
+fn real_rccl_runs_on_emulated_gpus() {
+    let login = login();
+    let report = run(&login, "./rocstack --json run image.tar --slurm --suite rccl --emulate").code(0).json();
+    assert_verdicts(&report, &[("rccl", "pass", "")]);
+    assert_clean(&login, "COMPLETED");
+}
+
+#[test]
 fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
     let login = login();
     let bench = "./rocstack --json run image.tar --slurm --suite all-reduce,files --trace --ranks 6";

@@ -92,7 +92,7 @@ fn a_second_suite_of_the_mirror_needs_only_its_name() {
         project.write("r.yaml", format!("base: {{debian: trixie}}\nlayers: {{a: {layer}}}"));
         project.json("inspect r.yaml")["stack"]["layers"][0]["sources"][0]["version"].clone()
     };
-    assert!(version(&layer("{suite: bookworm}", "rccl/bookworm")).as_str().unwrap().starts_with("5.3"));
+    assert!(version(&layer("{suite: bookworm}", "zlib/bookworm")).as_str().unwrap().starts_with("1.2.13"));
     assert!(!project.read("r.lock").contains("://"));
     project.write(
         "r.yaml",

@@ -111,7 +111,7 @@ fn the_shipped_recipes_load_from_init() {
     );
     assert_eq!(
         names("rccl.yaml"),
-        ["runtime", "toolchain", "rocm", "openmpi", "rccl", "rccl-tests", "tracer"]
+        ["runtime", "rocm", "toolchain", "openmpi", "rccl", "rccl-tests", "tracer"]
     );
     assert_eq!(names("examples/netpipe.yaml"), ["rocm", "runtime", "netpipe"]);
     assert!(!project.store.exists() && project.sh("find . -name '*.lock'").is_empty(), "plan writes nothing");

@@ -14,15 +14,21 @@ layers:
     build_needs: [tools]
     sources:
       emulator: {path: ../../images/emulator}
+      collbench: {path: ../../images/collbench}
+      tracer: {path: ../../images/tracer}
       kernels: {path: kernels}
       format: {path: ../../.clang-format}
       tidy: {path: ../../.clang-tidy}
     run: |
-      find . ../kernels -name '*.cpp' -o -name '*.h' -o -name '*.hip' |
-        xargs clang-format --style=file:../format/.clang-format --dry-run --Werror
+      find /src -name '*.[ch]' -o -name '*.cpp' -o -name '*.hip' |
+        xargs clang-format --style=file:/src/format/.clang-format --dry-run --Werror
       make -C "$BUILD" -f "$PWD/Makefile" -j"$JOBS" PREFIX="$BUILD" CXXFLAGS=-Werror
-      find "$PWD" -name '*.cpp' | xargs -P "$JOBS" -n 1 sh -c 'clang-tidy --quiet --config-file=../tidy/.clang-tidy "$0" \
-        -- -std=c++20 -Wall -Wextra -D__HIP_PLATFORM_AMD__ -DEMULATOR=\"\" -I"$PWD"'
+      tidy=(clang-tidy --quiet --config-file=/src/tidy/.clang-tidy)
+      find "$PWD" -name '*.cpp' | xargs -P "$JOBS" -I {} "${tidy[@]}" {} \
+        -- -std=c++20 -Wall -Wextra -D__HIP_PLATFORM_AMD__ -DEMULATOR='""' -I"$PWD"
+      # The C that needs no MPI, less the checks that ask for C++'s or Annex K's ways.
+      not_for_c=-*insecureAPI*,-*isolate-declaration,-*reserved-identifier,-*macro-parentheses,-*non-const-parameter
+      "${tidy[@]}" --checks="$not_for_c" ../collbench/values.c ../tracer/{rccl,trace}.c -- -Wall -Wextra
   emulator:
     use: ../../images/emulator.yaml
     needs: [rocm]

@@ -53,13 +53,14 @@ std::vector<u8> packed_in(void* const* extra) {
 hipError_t launch(const Kernel& kernel, const Configuration& configuration, std::vector<u8> arguments) {
   if (!is_possible(kernel, configuration)) return fail(hipErrorInvalidConfiguration);
   if (!kernel.arguments.empty()) arguments.resize(kernel.arguments.back().offset + kernel.arguments.back().size);
-  const auto [groups, threads, shared_size, stream] = configuration;
+  const dim3 groups = configuration.groups;
+  const dim3 threads = configuration.threads;
   const Launch launch{.kernel = &kernel,
                       .groups = {groups.x, groups.y, groups.z},
                       .threads = {threads.x, threads.y, threads.z},
-                      .dynamic_shared_size = static_cast<u32>(shared_size),
+                      .dynamic_shared_size = static_cast<u32>(configuration.shared_size),
                       .arguments = std::move(arguments)};
-  return enqueue(stream, [launch] { execute(launch); });
+  return enqueue(configuration.stream, [launch] { execute(launch); });
 }
 
 const Module* module_from(hipModule_t handle) { return reinterpret_cast<const Module*>(handle); }

@@ -108,7 +108,7 @@ hipError_t hipStreamGetCaptureInfo_v2(hipStream_t handle, hipStreamCaptureStatus
 }
 
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
-  thread_local hipStreamCaptureMode own = hipStreamCaptureModeGlobal;
+  static thread_local hipStreamCaptureMode own = hipStreamCaptureModeGlobal;
   if (!mode) return fail(hipErrorInvalidValue);
   std::swap(own, *mode);
   return hipSuccess;

@@ -24,8 +24,8 @@ void decode_atomic(Instruction& instruction, Syntax& syntax) {
 
 // Returns the old value.
 template <class T>
-u64 change(Wave& wave, u8* place, const Formula& formula, u64 first, u64 second) {
-  const std::atomic_ref<T> value(*reinterpret_cast<T*>(place));
+u64 change(Wave& wave, void* place, const Formula& formula, u64 first, u64 second) {
+  const std::atomic_ref<T> value(*static_cast<T*>(place));
   T old = value.load();
   T changed = 0;
   do {

@@ -19,7 +19,7 @@ u32 pack(f16 low, f16 high) { return std::bit_cast<u16>(low) | u32{std::bit_cast
 
 f16 half_towards_zero(float value) {
   const f16 nearest = static_cast<f16>(value);
-  if (std::abs(float{nearest}) > std::abs(value))
+  if (std::abs(static_cast<float>(nearest)) > std::abs(value))
     return std::bit_cast<f16>(static_cast<u16>(std::bit_cast<u16>(nearest) - 1));
   return nearest;
 }
@@ -77,8 +77,8 @@ constexpr Row conversion_rows[] = {
     {"v_cvt_f64_f32", [](float a) { return static_cast<double>(a); }},
     {"v_cvt_f64_i32", [](i32 a) { return static_cast<double>(a); }},
     {"v_cvt_f64_u32", [](u32 a) { return static_cast<double>(a); }},
-    {"v_cvt_i16_f16", [](f16 a) { return to_integer<i16>(a); }},
-    {"v_cvt_u16_f16", [](f16 a) { return to_integer<u16>(a); }},
+    {"v_cvt_i16_f16", [](f16 a) { return to_integer<i16>(static_cast<double>(a)); }},
+    {"v_cvt_u16_f16", [](f16 a) { return to_integer<u16>(static_cast<double>(a)); }},
     {"v_cvt_i32_f32", [](float a) { return to_integer<i32>(a); }},
     {"v_cvt_u32_f32", [](float a) { return to_integer<u32>(a); }},
     {"v_cvt_i32_f64", [](double a) { return to_integer<i32>(a); }},

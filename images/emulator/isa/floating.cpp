@@ -49,10 +49,10 @@ double radians(double turns) { return 2 * std::numbers::pi * std::remainder(turn
 template <class T, int newer = sizeof(T) == 2 ? keeps_other_half : 0,
           class Power = std::conditional_t<sizeof(T) == 2, i16, i32>>
 constexpr Row floating_rows[] = {
-    {"v_add_#", [](T a, T b) { return T(a + b); }},
-    {"v_sub_#", [](T a, T b) { return T(a - b); }},
-    {"v_subrev_#", [](T a, T b) { return T(b - a); }},
-    {"v_mul_#", [](T a, T b) { return T(a * b); }},
+    {"v_add_#", [](T a, T b) { return a + b; }},
+    {"v_sub_#", [](T a, T b) { return a - b; }},
+    {"v_subrev_#", [](T a, T b) { return b - a; }},
+    {"v_mul_#", [](T a, T b) { return a * b; }},
     {"v_fma_# v_fmamk_# v_fmaak_#", [](T a, T b, T c) { return fused(a, b, c); }, newer},
     {"v_fmac_#", [](T a, T b, T old) { return fused(a, b, old); }, reads_destination},
     {"v_min_#", [](T a, T b) { return T(smaller(a, b)); }},
@@ -80,7 +80,7 @@ constexpr Row floating_rows[] = {
     // the original numbers, so it divides them, and the scaling that the first two are for is not needed.
     {"v_div_scale_#", [](T a, T /*divisor*/, T /*dividend*/) { return Flagged<T>{a, false}; }},
     {"v_div_fmas_#", [](T a, T b, T c) { return fused(a, b, c); }},
-    {"v_div_fixup_#", [](T /*estimate*/, T divisor, T dividend) { return T(dividend / divisor); }, newer},
+    {"v_div_fixup_#", [](T /*estimate*/, T divisor, T dividend) { return dividend / divisor; }, newer},
 };
 
 // These round the product before they add.

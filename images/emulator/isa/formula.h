@@ -47,7 +47,10 @@ struct Formula {
   std::array<Type, most_sources> sources{};
 };
 
-constexpr bool is_wide(Type type) { return type == Type::Unsigned64 || type == Type::Signed64 || type == Type::Double; }
+constexpr int bits_of(Type type) {
+  if (type == Type::Integer16 || type == Type::Half) return 16;
+  return type == Type::Unsigned64 || type == Type::Signed64 || type == Type::Double ? 64 : 32;
+}
 
 constexpr bool is_floating(Type type) { return type == Type::Half || type == Type::Float || type == Type::Double; }
 

@@ -15,7 +15,7 @@ struct Field {
   u8 bits = 32;
 
   [[nodiscard]] bool is_whole() const { return bits == 32; }
-  [[nodiscard]] u32 mask() const { return ~u32{0} >> (32 - bits) << shift; }
+  [[nodiscard]] u32 mask() const { return ((u64{1} << bits) - 1) << shift; }
 };
 
 constexpr Field low_half{.shift = 0, .bits = 16};

@@ -131,8 +131,8 @@ template <class T, int newer = sizeof(T) == 2 ? keeps_other_half : 0, int if_sig
 constexpr Row ordered_rows[] = {
     {"v_min_#", [](T a, T b) { return std::min(a, b); }},
     {"v_max_#", [](T a, T b) { return std::max(a, b); }},
-    {"v_min3_#", [](T a, T b, T c) { return std::min(std::min(a, b), c); }, newer},
-    {"v_max3_#", [](T a, T b, T c) { return std::max(std::max(a, b), c); }, newer},
+    {"v_min3_#", [](T a, T b, T c) { return std::min({a, b, c}); }, newer},
+    {"v_max3_#", [](T a, T b, T c) { return std::max({a, b, c}); }, newer},
     {"v_med3_#", [](T a, T b, T c) { return std::clamp(c, std::min(a, b), std::max(a, b)); }, newer},
     {"v_add_#:clamp", [](T a, T b) { return saturated<T>(i64{a} + b); }, if_signed},
     {"v_sub_#:clamp", [](T a, T b) { return saturated<T>(i64{a} - b); }, if_signed},

@@ -29,8 +29,7 @@ void decode_halves(Instruction& instruction, Syntax& syntax) {
   const int count = operation.formula.source_count;
   for (int index = 0; index < count; index++) {
     if (!has_lane(upper, index)) continue;
-    const Type type = operation.formula.sources[index];
-    if (type != Type::Half && type != Type::Integer16) syntax.refuse();
+    if (bits_of(operation.formula.sources[index]) != 16) syntax.refuse();
     instruction.sources[index].field = high_half;
   }
   const bool writes_upper = upper >> count != 0;

@@ -8,10 +8,6 @@
 
 namespace {
 
-bool has_narrow_halves(const Formula& formula) {
-  return formula.result == Type::Half || formula.result == Type::Integer16;
-}
-
 // One half of a source: 16 bits of its register, or one register of its pair.
 Operand half_of(Operand source, bool is_narrow, bool upper, bool negate) {
   if (is_narrow) {
@@ -33,7 +29,7 @@ void decode_packed(Instruction& instruction, Syntax& syntax) {
   const u32 upper_takes = syntax.take_bits("op_sel_hi", ~0U);
   const u32 lower_negates = syntax.take_bits("neg_lo", 0);
   const u32 upper_negates = syntax.take_bits("neg_hi", 0);
-  const bool is_narrow = has_narrow_halves(formula);
+  const bool is_narrow = bits_of(formula.result) == 16;
   for (int index = 0; index < formula.source_count; index++) {
     const Operand whole = instruction.sources[index];
     instruction.sources[index] =
@@ -49,7 +45,7 @@ void run_packed(Wave& wave, const Instruction& instruction) {
   Results upper;
   const u64 lanes = compute_vector(wave, instruction, instruction.sources, lower);
   compute_vector(wave, instruction, instruction.upper_sources, upper);
-  const bool is_narrow = has_narrow_halves(instruction.operation->formula);
+  const bool is_narrow = bits_of(instruction.operation->formula.result) == 16;
   for (const int lane : LanesOf(lanes)) {
     if (is_narrow) lower.low[lane] |= upper.low[lane] << 16;
     lower.high[lane] = upper.low[lane];

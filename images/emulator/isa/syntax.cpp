@@ -45,7 +45,7 @@ u64 constant_bits(const std::string& word, Type type) {
   if (word.find('.') != std::string::npos) {
     const double value = std::strtod(word.c_str(), nullptr);
     if (type == Type::Half) return std::bit_cast<u16>(static_cast<f16>(value));
-    return is_wide(type) ? std::bit_cast<u64>(value) : std::bit_cast<u32>(static_cast<float>(value));
+    return bits_of(type) == 64 ? std::bit_cast<u64>(value) : std::bit_cast<u32>(static_cast<float>(value));
   }
   const u64 value = std::strtoull(word.c_str(), nullptr, 0);
   // A literal is printed in hexadecimal, and has 32 bits whatever the operand has.

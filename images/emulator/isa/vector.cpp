@@ -28,8 +28,7 @@ u64 modified(u64 value, const Operand& operand, Type type) {
                                 : extract_bits(static_cast<u32>(value), shift, bits);
   }
   if (operand.from_half) value = std::bit_cast<u32>(static_cast<float>(std::bit_cast<f16>(static_cast<u16>(value))));
-  const bool is_narrow = type == Type::Half || type == Type::Integer16;
-  const u64 sign = u64{1} << (is_wide(type) ? 63 : (is_narrow ? 15 : 31));
+  const u64 sign = u64{1} << (bits_of(type) - 1);
   if (operand.absolute) value &= ~sign;
   if (operand.negate) value ^= sign;
   return value;
@@ -53,7 +52,7 @@ Column column_of(const Wave& wave, const Operand& operand, Type type, Spare& spa
   } else {
     const u64 value = modified(value_of(wave, operand), operand, type);
     spare.low.fill(static_cast<u32>(value));
-    if (is_wide(type)) spare.high.fill(value >> 32);
+    if (bits_of(type) == 64) spare.high.fill(value >> 32);
   }
   return {.low = spare.low.data(), .high = spare.high.data()};
 }

@@ -14,21 +14,6 @@ namespace {
 // Each has a PCI bus of its own.
 constexpr int most_on_host = 64;
 
-// As the runtime reads such a list: the first entry that is wrong or repeated ends it.
-std::vector<int> chosen_by(const char* variable, const std::vector<int>& all) {
-  const char* list = std::getenv(variable);
-  if (!list) return all;
-  std::vector<int> chosen;
-  while (true) {
-    char* end = nullptr;
-    const u64 number = std::strtoul(list, &end, 10);
-    if (end == list || number >= all.size() || std::ranges::count(chosen, all[number]) > 0) return chosen;
-    chosen.push_back(all[number]);
-    if (*end != ',') return chosen;
-    list = end + 1;
-  }
-}
-
 int count_on_host() {
   // rocstack sets the first. The others are for a launcher that was started by hand, in a shell.
   long count = 1;
@@ -40,10 +25,23 @@ int count_on_host() {
   return static_cast<int>(count);
 }
 
+// As HIP reads the variable: the first entry that is wrong or repeated ends the list. ROCR_VISIBLE_DEVICES is left
+// to the real GPUs, which it hides on Slurm.
 std::vector<int> find_visible() {
-  std::vector<int> all(on_host());
-  std::iota(all.begin(), all.end(), 0);
-  return chosen_by("HIP_VISIBLE_DEVICES", chosen_by("ROCR_VISIBLE_DEVICES", all));
+  std::vector<int> chosen;
+  const char* list = std::getenv("HIP_VISIBLE_DEVICES");
+  if (!list) {
+    chosen.resize(on_host());
+    std::iota(chosen.begin(), chosen.end(), 0);
+  }
+  while (list) {
+    char* end = nullptr;
+    const long index = std::strtol(list, &end, 10);
+    if (end == list || index < 0 || index >= on_host() || std::ranges::count(chosen, index) > 0) break;
+    chosen.push_back(static_cast<int>(index));
+    list = *end == ',' ? end + 1 : nullptr;
+  }
+  return chosen;
 }
 
 }  // namespace

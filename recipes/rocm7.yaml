@@ -58,6 +58,7 @@ layers:
     use: ../images/emulator.yaml
     needs: [runtime]
     build_needs: [toolchain]
+    build_packages: [librocm-smi-dev]
 image:
   layers: [collbench, tracer, emulator]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]

@@ -70,6 +70,7 @@ fn run(judgement: Judgement) -> Run {
         log: String::new(),
         judgement,
         emulated: false,
+        slower_than_baseline: false,
         seconds: 0.0,
         status: None,
         command: Vec::new(),

@@ -25,9 +25,9 @@ impl Targets {
         self.supports(gfx) && includes(&self.built, gfx)
     }
 
-    /// The target that emulated GPUs have for this stack.
-    pub fn emulated(&self) -> Option<&'static str> {
-        EMULATED.into_iter().find(|gfx| self.can_run_on(gfx))
+    /// The targets that emulated GPUs may have for this stack.
+    pub fn emulated(&self) -> Vec<&'static str> {
+        EMULATED.into_iter().filter(|gfx| self.can_run_on(gfx)).collect()
     }
 }
 
@@ -72,9 +72,9 @@ mod tests {
     }
 
     #[test]
-    fn the_emulated_target_is_the_newest_that_the_stack_has() {
-        assert_eq!(targets("gfx90a,gfx942", "").emulated(), Some("gfx942"));
-        assert_eq!(targets("", "gfx908,gfx90a").emulated(), Some("gfx90a"));
-        assert_eq!(targets("gfx1100", "").emulated(), None);
+    fn emulated_gpus_have_a_target_of_the_stack() {
+        assert_eq!(targets("gfx90a,gfx942", "").emulated(), ["gfx942", "gfx90a"]);
+        assert_eq!(targets("", "gfx908,gfx90a").emulated(), ["gfx90a"]);
+        assert_eq!(targets("gfx1100", "").emulated(), [""; 0]);
     }
 }

@@ -103,6 +103,22 @@ pub fn split_words(text: &str) -> Result<Vec<String>, String> {
     shlex::split(text).ok_or_else(|| format!("a quote is not closed in `{text}`"))
 }
 
+/// The first character outside quotes that a shell would take for an operator, such as the `&` of `&&`.
+pub fn shell_operator(text: &str) -> Option<char> {
+    let mut quote = None;
+    let mut letters = text.chars();
+    while let Some(letter) = letters.next() {
+        match (quote, letter) {
+            (Some(open), _) if letter == open => quote = None,
+            (None | Some('"'), '\\') => drop(letters.next()),
+            (None, '\'' | '"') => quote = Some(letter),
+            (None, '&' | '|' | ';' | '<' | '>') => return Some(letter),
+            _ => {}
+        }
+    }
+    None
+}
+
 /// An argv as text that a shell turns back into the same argv.
 pub fn shell_words<S: AsRef<str>>(argv: impl IntoIterator<Item = S>) -> String {
     let quote = |word: &str| {

@@ -14,6 +14,9 @@ use crate::oci::tar;
 /// How `images/emulator/runtime/stop.cpp` starts the line that names what it lacks.
 pub const LACKS: &str = "rocstack emulator: it lacks ";
 
+/// How the line of a rank on an emulated GPU names its device.
+pub const DEVICE: &str = "] Emulated gfx";
+
 /// For whoever reads a result.
 pub const CAVEAT: &str = "The GPUs were emulated on the CPU. That checks loading, set-up and values, and says nothing of speed, the driver or the hardware.";
 
@@ -27,7 +30,8 @@ pub fn require_emulator(image: &Image) -> Result<()> {
 
 /// The GPUs of a job with `ranks` ranks on each host.
 pub fn gpus_for(job: &Job, ranks: u32, targets: &Targets) -> Result<EmulatedGpus> {
-    if job.gpus > 0 && targets.emulated().is_none() {
+    let mut allowed = targets.emulated();
+    if job.gpus > 0 && allowed.is_empty() {
         let known = if targets.built.is_empty() { &targets.supported } else { &targets.built };
         let error = Error::input(format!(
             "the emulator runs {}, and the stack is for {}",
@@ -39,16 +43,17 @@ pub fn gpus_for(job: &Job, ranks: u32, targets: &Targets) -> Result<EmulatedGpus
             None => error,
         });
     }
-    Ok(EmulatedGpus {
-        count: job.gpus.max(ranks),
-        gfx: targets.emulated().unwrap_or(gfx::EMULATED[0]).to_owned(),
-    })
+    // It does not ask for the stack's GPUs, so it may bring code of its own.
+    if allowed.is_empty() {
+        allowed = gfx::EMULATED.to_vec();
+    }
+    Ok(EmulatedGpus { count: job.gpus.max(ranks), gfx: allowed.join(",") })
 }
 
-/// The lines that the emulator left in a container, which a wrapper cannot have hidden.
-pub fn lacks_in(container: &dyn Enclosure) -> Result<Vec<String>> {
+/// Why the emulator ended processes in a container. A wrapper cannot have hidden these lines.
+pub fn stops_in(container: &dyn Enclosure) -> Result<Vec<String>> {
     let mut bytes = Vec::new();
-    let read = container.archive(&format!("{EMULATOR_DIR}/lacks")).and_then(|archive| {
+    let read = container.archive(&format!("{EMULATOR_DIR}/stops")).and_then(|archive| {
         tar::read(archive, |_, _, content| Ok(content.take(64 << 10).read_to_end(&mut bytes).map(drop)?))
     });
     match read {
@@ -74,9 +79,9 @@ pub fn overrule(judgement: &mut Judgement, lacks: &[String]) {
     }
     judgement.verdict = Verdict::Invalid;
     judgement.diagnosis = lacks.iter().map(|what| format!("the emulator lacks {what}")).collect();
-    judgement
-        .diagnosis
-        .push("That is no fault of the program. Run it on a GPU, or give its suite `emulate: false`.".into());
+    judgement.diagnosis.push(
+        "That says nothing of the program. Run it on a GPU, or give its suite `emulate: false`.".into(),
+    );
     judgement.emulator_lacks = lacks.to_vec();
     for test in &mut judgement.tests {
         test.verdict = test.verdict.min(Verdict::Invalid);

@@ -21,10 +21,12 @@ pub fn judge(tests: &Tests) -> Judgement {
     }
     if let Some(gap) = gap(tests, &named(Verdict::Invalid)) {
         judgement.find(Verdict::Invalid, gap);
+    } else if tests.has_empty_run {
+        judgement.find(Verdict::Invalid, "no test ran: does its filter match any?");
     } else if tests.passed == 0 && judgement.verdict == Verdict::Pass {
-        let why =
-            if tests.ran == 0 { "no test ran: does its filter match any?" } else { "every test was skipped" };
-        judgement.find(Verdict::Invalid, why);
+        judgement.find(Verdict::Invalid, "every test was skipped");
+    } else if let (Some(line), Verdict::Pass) = (&tests.failed_assertion, judgement.verdict) {
+        judgement.find(Verdict::Invalid, format_args!("no test failed, but an assertion did: {line}"));
     }
     let skipped = named(Verdict::Skip);
     if !skipped.is_empty() {
@@ -94,6 +96,7 @@ mod tests {
     fn passed_with_no_test_is_no_pass() {
         let none = "[==========] Running 0 tests from 0 test suites.\n[==========] 0 tests from 0 test suites ran.\n";
         assert!(said(&[none, "[  PASSED  ] 0 tests.\n"]).starts_with("invalid: no test ran"));
+        assert!(said(&[START, FIRST, SECOND, END, PASSED, none]).starts_with("invalid: no test ran"));
         let skipped = [FIRST, SECOND].concat().replace("      OK", " SKIPPED");
         let listed = "[  PASSED  ] 0 tests.\n[  SKIPPED ] 2 tests, listed below:\n[  SKIPPED ] A.one\n";
         assert!(said(&[START, &skipped, END, listed]).starts_with("invalid: every test was skipped"));
@@ -118,6 +121,10 @@ mod tests {
         let run = [START, FIRST, failed, END, listed, START, FIRST, SECOND, END, PASSED];
         assert_eq!(said(&run), "fail: 1 test failed: A.two/0");
         assert_eq!(judged(&run).tests[1].output.as_deref(), Some("a.cc:7: Failure\n"));
+        assert!(
+            said(&[START, "a.cc:7: Failure\n", FIRST, SECOND, END, PASSED])
+                .starts_with("invalid: no test failed, but")
+        );
         let set_up = "[  FAILED  ] A: SetUpTestSuite or TearDownTestSuite\n";
         assert!(said(&[START, FIRST, SECOND, END, PASSED, set_up]).starts_with("fail: GoogleTest reports"));
     }

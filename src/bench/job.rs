@@ -31,6 +31,9 @@ pub struct Job {
     pub judge: Judge,
     pub expect: Expect,
     pub artifacts: Vec<String>,
+    /// The flags and keys that were given and cannot apply to it.
+    #[serde(skip)]
+    pub ignored: Vec<&'static str>,
 }
 
 impl Job {
@@ -105,6 +108,12 @@ impl Overrides {
             }
             job.gpus = job.gpus_per_rank.map_or(job.gpus, |each| each.saturating_mul(ranks));
             mpirun.ranks = ranks;
+        }
+        if self.ranks.is_some() && launch.mpirun.is_none() {
+            job.ignored.push("--ranks");
+        }
+        if self.mpi_args.is_some() && !launch.is_under_mpirun() {
+            job.ignored.push("--mpi-args");
         }
         launch.trace |= self.trace;
         if self.emulate && launch.emulated.is_none() {
@@ -214,7 +223,17 @@ pub fn expand(bench: &Bench, overrides: &Overrides) -> Result<Vec<Job>> {
             Some(Program::Command(argv)) => vec![argv.clone()],
             None => Vec::new(),
         };
-        jobs.extend(commands.into_iter().map(|argv| job(&suite.name, &settings, argv, overrides)));
+        for argv in commands {
+            let mut job = job(&suite.name, &settings, argv, overrides);
+            let own = &suite.settings;
+            let unused = [
+                ("--args", overrides.args.is_some() && matches!(settings.program, Some(Program::Command(_)))),
+                ("`ranks`", own.ranks > Some(1) && job.launch.mpirun.is_none()),
+                ("`mpi_args`", own.mpi_args.is_some() && !job.launch.is_under_mpirun()),
+            ];
+            job.ignored.extend(unused.into_iter().filter(|(_, is_unused)| *is_unused).map(|(name, _)| name));
+            jobs.push(job);
+        }
     }
     jobs.iter().try_for_each(|job| job.launch.check())?;
     Ok(overrides.repeated(&overrides.select(jobs)?))
@@ -250,6 +269,7 @@ fn job(suite: &str, settings: &Settings, argv: Vec<String>, overrides: &Override
         needs_real_gpus: settings.emulate == Some(false),
         judge: settings.judge.unwrap_or(by_name),
         artifacts: settings.artifacts.clone().unwrap_or_default(),
+        ignored: Vec::new(),
         bin,
         launch,
         expect,
@@ -289,6 +309,15 @@ mod tests {
         let jobs = jobs(Overrides { ranks: Some(3), ..Default::default() }).unwrap();
         let seen: Vec<_> = jobs.iter().map(|job| (job.judge, job.gpus)).collect();
         assert_eq!(seen, [(Judge::RcclTests, 12), (Judge::Osu, 0), (Judge::Exit, 0)]);
+    }
+
+    #[test]
+    fn ranks_scales_a_need_that_is_a_multiple_of_them() {
+        let needs = |ranks, gpus| {
+            let settings = Settings { ranks: Some(ranks), gpus: Some(gpus), ..Settings::default() };
+            job("s", &settings, vec!["x".into()], &Overrides { ranks: Some(2), ..Default::default() }).gpus
+        };
+        assert_eq!([needs(8, 8), needs(4, 8), needs(16, 8), needs(8, 0)], [2, 4, 8, 0]);
     }
 
     #[test]

@@ -13,27 +13,21 @@ pub const NO_MPI: &str = "the processes ran as separate one-rank jobs: was the p
 
 /// A saved log: the verdict on the whole, and on each run in it.
 pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
-    // Whoever reads a log may count its processes or its GPUs.
-    let processes = |table: &Table| {
-        ranks.map(|ranks| {
-            if ranks as usize == table.ranks.len() { ranks / table.ranks_per_process.max(1) } else { ranks }
-        })
-    };
-    let runs: Vec<Judgement> = log.tables.iter().map(|table| judge_table(table, processes(table))).collect();
-    let mut whole = merge(log, &runs);
-    if !log.gtest.is_empty() {
-        let tests = gtest::judge(&log.gtest);
-        whole.verdict = whole.verdict.max(tests.verdict);
-        whole.diagnosis.extend(tests.diagnosis);
-        whole.tests = tests.tests;
-    } else if runs.is_empty() {
+    let (mut whole, mut runs) = found_in(log, ranks);
+    if log.tables.is_empty() && !log.gtest.is_empty() {
+        judge_sign(&log.certain_failure, &mut whole);
+    }
+    if log.is_emulated {
+        runs.iter_mut().chain([&mut whole]).for_each(emulation::drop_times);
+        whole.find(Verdict::Pass, emulation::CAVEAT);
+    }
+    if !log.has_results() {
         whole.find(
             Verdict::Invalid,
             "the log holds no table of rccl-tests, nccl-tests or OSU, and no results of GoogleTest",
         );
     }
-    let is_alone = |table: &Table| table.ranks.len() <= 1 && table.kind == Judge::RcclTests;
-    if ranks != Some(1) && log.tables.len() > 1 && log.tables.iter().all(is_alone) {
+    if ranks != Some(1) && are_one_rank_jobs(log) {
         whole.find(Verdict::Invalid, format_args!("{NO_MPI} If they were meant to, say --ranks 1."));
     }
     if ranks.is_some() && log.tables.iter().any(|table| table.kind == Judge::Osu) {
@@ -44,42 +38,58 @@ pub fn saved(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
     (whole, runs)
 }
 
+/// The verdict on whatever results a log holds, and on each of its tables.
+fn found_in(log: &Log, ranks: Option<u32>) -> (Judgement, Vec<Judgement>) {
+    // Whoever reads a log may count its processes or its GPUs.
+    let processes = |table: &Table| {
+        ranks.map(|ranks| {
+            if ranks as usize == table.ranks.len() { ranks / table.ranks_per_process.max(1) } else { ranks }
+        })
+    };
+    let runs: Vec<Judgement> = log.tables.iter().map(|table| judge_table(table, processes(table))).collect();
+    if log.gtest.is_empty() {
+        return (merge(log, &runs), runs);
+    }
+    let mut whole = gtest::judge(&log.gtest);
+    if !runs.is_empty() {
+        let tables = merge(log, &runs);
+        whole.verdict = whole.verdict.max(tables.verdict);
+        whole.diagnosis.extend(tables.diagnosis);
+    }
+    (whole, runs)
+}
+
+fn are_one_rank_jobs(log: &Log) -> bool {
+    let is_alone = |table: &Table| table.ranks.len() <= 1 && table.kind == Judge::RcclTests;
+    log.tables.len() > 1 && log.tables.iter().all(is_alone)
+}
+
 /// A job that has just run. `library_faults` says which libraries were not the expected ones.
 pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gpus: &[Gpu]) -> Judgement {
     let ranks = job.launch.ranks();
-    let mut whole = Judgement::new(Verdict::Pass);
-    if job.judge == Judge::Gtest {
-        whole = gtest::judge(&log.gtest);
-    } else if job.judge != Judge::Exit {
-        let tables: Vec<&Table> = log.tables.iter().filter(|table| table.kind == job.judge).collect();
-        let runs: Vec<Judgement> = tables.iter().map(|table| judge_table(table, Some(ranks))).collect();
-        whole = merge(log, &runs);
-        match tables[..] {
-            [] => whole.find(Verdict::Invalid, "it printed no table"),
-            [table] if job.judge == Judge::Osu => osu_end(table, job, &mut whole),
-            [table] => rccl_range(table, job, &mut whole),
-            _ => {
-                // Where copies interleave, one's head can be cut into two tables.
-                let headers = tables
-                    .iter()
-                    .filter(|table| table.sweep.is_some() || table.kind == Judge::Osu)
-                    .count()
-                    .max(2);
-                whole.diagnosis.truncate(usize::from(whole.verdict > Verdict::Invalid));
-                let are_alone = ranks > 1
-                    && tables.iter().all(|table| table.ranks.len() <= table.ranks_per_process as usize);
-                let cause = if are_alone { format!("; {NO_MPI}") } else { String::new() };
-                whole.find(
-                    Verdict::Invalid,
-                    format_args!("it printed {headers} headers instead of one{cause}"),
-                );
-            }
-        }
+    let mut whole = match job.judge {
+        Judge::RcclTests | Judge::Osu => its_one_table(job, log),
+        Judge::Gtest => gtest::judge(&log.gtest),
+        // A pipe or a script can hide a status, but not the results that were printed.
+        Judge::Exit if log.has_results() => found_in(log, None).0,
+        Judge::Exit => Judgement::new(Verdict::Pass),
+    };
+    if job.judge == Judge::Exit && ranks > 1 && are_one_rank_jobs(log) {
+        whole.find(Verdict::Invalid, NO_MPI);
     }
     if job.judge != Judge::RcclTests {
         whole.ranks = Some(ranks);
     }
     judge_ending(job, log, ending, &mut whole);
+    if matches!(job.judge, Judge::Exit | Judge::Gtest) && log.tables.is_empty() && ending.troubles.is_empty()
+    {
+        match (&log.certain_failure, &log.early_failure) {
+            (Some(_), _) => judge_sign(&log.certain_failure, &mut whole),
+            // A program that rocstack cannot read may print such a line on purpose.
+            (None, Some(sign)) => whole.find(Verdict::Pass, format_args!("the log says: {}", sign.line)),
+            (None, None) => {}
+        }
+    }
     // All else that went wrong followed from these.
     if !ending.troubles.is_empty() && !ending.out_of_memory {
         whole.verdict = match whole.verdict {
@@ -107,6 +117,33 @@ pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gp
     }
     explain(&mut whole, log);
     emulation::overrule(&mut whole, &log.emulator_lacks);
+    whole
+}
+
+/// A bench must print one table of its judge's kind, for all of its ranks and sizes.
+fn its_one_table(job: &Job, log: &Log) -> Judgement {
+    let ranks = job.launch.ranks();
+    let tables: Vec<&Table> = log.tables.iter().filter(|table| table.kind == job.judge).collect();
+    let runs: Vec<Judgement> = tables.iter().map(|table| judge_table(table, Some(ranks))).collect();
+    let mut whole = merge(log, &runs);
+    match tables[..] {
+        [] => whole.find(Verdict::Invalid, "it printed no table"),
+        [table] if job.judge == Judge::Osu => osu_end(table, job, &mut whole),
+        [table] => rccl_range(table, job, &mut whole),
+        _ => {
+            // Where copies interleave, one's head can be cut into two tables.
+            let headers = tables
+                .iter()
+                .filter(|table| table.sweep.is_some() || table.kind == Judge::Osu)
+                .count()
+                .max(2);
+            whole.diagnosis.truncate(usize::from(whole.verdict > Verdict::Invalid));
+            let are_alone =
+                ranks > 1 && tables.iter().all(|table| table.ranks.len() <= table.ranks_per_process as usize);
+            let cause = if are_alone { format!("; {NO_MPI}") } else { String::new() };
+            whole.find(Verdict::Invalid, format_args!("it printed {headers} headers instead of one{cause}"));
+        }
+    }
     whole
 }
 
@@ -194,6 +231,14 @@ fn rccl_gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
     match table.sweep {
         Some(sweep) => gaps.extend(sweep_gap(sweep, &table.rows, listed as u64)),
         None => gaps.push("the line that announces its sizes is missing".to_owned()),
+    }
+    let lacks_figures =
+        |row: &&Row| row.size > 0 && (row.first.time_us.is_none() || row.bandwidth().is_none());
+    if let Some(row) = table.rows.iter().find(lacks_figures) {
+        gaps.push(format!("its row for {} bytes has no number for its time or bandwidth", row.size));
+    }
+    if !table.rows.is_empty() && table.rows.iter().all(|row| row.size == 0) {
+        gaps.push("every row has size 0, so no value was sent".to_owned());
     }
     if table.footer_ok.is_none() || table.avg_busbw.is_none() {
         gaps.push("its footer is missing".to_owned());
@@ -345,7 +390,8 @@ fn judge_speed(floor: &MinBusbw, gpus: &[Gpu], judgement: &mut Judgement) {
         .rows
         .iter()
         .filter(|row| Some(row.size) == largest)
-        .filter_map(Row::bandwidth)
+        .flat_map(Row::halves)
+        .filter_map(|half| half.bandwidth())
         .reduce(f64::min);
     match (floor, largest.zip(slowest)) {
         (None, _) => judgement.find(Verdict::Pass, "min_busbw has no figure for this host's gfx target"),

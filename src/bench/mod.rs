@@ -63,10 +63,21 @@ pub struct Measure {
     pub wrong: Option<f64>,
 }
 
-impl Row {
+impl Measure {
     /// The bus bandwidth, or the plain one of a bench that has no other.
     pub fn bandwidth(&self) -> Option<f64> {
-        self.first.busbw.or(self.first.algbw)
+        self.busbw.or(self.algbw)
+    }
+}
+
+impl Row {
+    /// That of its first half.
+    pub fn bandwidth(&self) -> Option<f64> {
+        self.first.bandwidth()
+    }
+
+    pub fn halves(&self) -> impl Iterator<Item = Measure> {
+        [self.first].into_iter().chain(self.in_place)
     }
 }
 
@@ -133,6 +144,9 @@ pub struct Run {
     /// It ran under `--emulate`, so its rows have no times.
     #[serde(default)]
     pub emulated: bool,
+    /// It passed, and is `slow` only for `--baseline`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slower_than_baseline: bool,
     pub seconds: f64,
     pub status: Option<i64>,
     pub command: Vec<String>,

@@ -46,13 +46,13 @@ impl Output<'_> {
         Ok(self.file.write_all(bytes.unwrap_or_default())?)
     }
 
-    /// Ends the log with what the emulator lacked, if the program kept that from its output.
-    fn add_hidden_lacks(&mut self, finished: &Finished) -> Result<()> {
+    /// Ends the log with why the emulator ended a process, if the program kept that from its output.
+    fn add_hidden_stops(&mut self, finished: &Finished) -> Result<()> {
         for (_, container) in &finished.containers {
-            if self.reader.has_emulator_lacks() || !finished.ending.troubles.is_empty() {
+            if self.reader.has_seen_gpu_stop() || !finished.ending.troubles.is_empty() {
                 break;
             }
-            for line in emulation::lacks_in(container.as_ref())? {
+            for line in emulation::stops_in(container.as_ref())? {
                 self.take(Some(format!("\n{line}\n").as_bytes()))?;
             }
         }
@@ -74,6 +74,7 @@ impl Runner<'_> {
                 log: format!("logs/{stem}.log"),
                 judgement: Judgement::new(Verdict::Skip),
                 emulated: job.launch.emulated.is_some(),
+                slower_than_baseline: false,
                 seconds: 0.0,
                 status: None,
                 command: self.venue.command(&job.launch),
@@ -128,7 +129,7 @@ impl Runner<'_> {
         let finished = self.venue.run(&job.launch, job.limits, |bytes| output.take(Some(bytes)));
         output.take(None)?;
         if let (Ok(finished), Some(_)) = (&finished, job.launch.emulated_gpus()) {
-            output.add_hidden_lacks(finished)?;
+            output.add_hidden_stops(finished)?;
         }
         let Output { mut file, reader, mut tail, .. } = output;
         let log = reader.finish();
@@ -203,13 +204,14 @@ impl Runner<'_> {
         for artifact in &job.artifacts {
             let path = Path::new(job.launch.workdir.as_deref().unwrap_or("/tmp")).join(artifact);
             match from_all(&path.to_string_lossy(), &artifacts, false) {
-                Ok(found) if found.is_empty() => {
-                    run.judgement.find(Verdict::Pass, format_args!("no file matches the artifact {artifact}"))
-                }
-                Ok(found) => files.extend(found),
-                Err(error) => run
+                Ok(found) if found.is_empty() => run
                     .judgement
-                    .find(Verdict::Pass, format_args!("the artifact {artifact} was not collected: {error}")),
+                    .find(Verdict::Pass, format_args!("warning: no file matches the artifact {artifact}")),
+                Ok(found) => files.extend(found),
+                Err(error) => run.judgement.find(
+                    Verdict::Pass,
+                    format_args!("warning: the artifact {artifact} was not collected: {error}"),
+                ),
             }
         }
         run.files = files

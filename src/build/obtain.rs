@@ -84,7 +84,10 @@ impl Session {
 
     /// Takes an older record's inventory again, once, if the store has its layer.
     fn with_targets(&self, key: &Digest, mut record: LayerRecord) -> Result<LayerRecord> {
-        if record.inventory.may_lack_targets() && self.store.is_writable() && self.store.has_blob(&record.blob) {
+        if record.inventory.may_lack_targets()
+            && self.store.is_writable()
+            && self.store.has_blob(&record.blob)
+        {
             record.inventory = Inventory::take(&self.store, &record.blob)?;
             self.store.put(key, &record)?;
         }

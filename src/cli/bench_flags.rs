@@ -1,6 +1,6 @@
 //! Flags that shape a bench's container, and those that choose among benches.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -8,7 +8,7 @@ use clap::Args;
 use super::place_flags::PlaceFlags;
 use crate::bench::job::Overrides;
 use crate::bench::matrix::variable;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::{Allocation, GpuChoice, Host};
 use crate::launch::Node;
 use crate::launch::placement::Spread;
@@ -19,7 +19,7 @@ use crate::text::{parse_duration, split_words};
 #[derive(Clone)]
 struct List<T>(Vec<T>);
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Container")]
 pub struct ContainerFlags {
     /// The number of MPI ranks
@@ -56,7 +56,7 @@ pub struct ContainerFlags {
     pub place: PlaceFlags,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Benches")]
 pub struct BenchFlags {
     /// The folder for reports and logs [default: a new one in rocstack-out]
@@ -155,18 +155,6 @@ impl ContainerFlags {
 }
 
 impl BenchFlags {
-    /// Refuses an `--out` that would overwrite an earlier run that this one reads.
-    pub fn protect(&self, run: &Path) -> Result<()> {
-        let (out, run) =
-            (self.out.as_ref().and_then(|out| out.canonicalize().ok()), fs_err::canonicalize(run)?);
-        let overwritten = [crate::report::FILE, crate::replay::FILE];
-        match out.filter(|out| *out == run || overwritten.iter().any(|file| out.join(file) == run)) {
-            Some(out) => Err(Error::input(format!("--out would overwrite the run in {}", out.display()))
-                .help("choose another folder")),
-            None => Ok(()),
-        }
-    }
-
     pub fn overrides(&self) -> Overrides {
         let mut container = self.container.overrides();
         let lists =

@@ -1,26 +1,28 @@
 //! A run from its checks to its reports, as `run`, `replay` and `bisect` all do it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 
 use super::bench_flags::BenchFlags;
 use super::place::Place;
-use super::{Exit, Global, output};
+use super::{Exit, Global, out_folder, output};
 use crate::bench::job::Job;
 use crate::bench::preflight::{self, Fitted};
 use crate::bench::runner::Runner;
 use crate::bench::trace::TRACER;
 use crate::bench::{RunEvent, emulation};
 use crate::build::{Image, Session};
+use crate::engine::ContainerSpec;
 use crate::error::{Error, Kind, Result};
 use crate::gfx::Targets;
 use crate::launch::placement::seats;
 use crate::launch::{Node, Venue};
-use crate::recipe::Name;
 use crate::replay;
-use crate::report::{Report, table};
-use crate::text::{printable, shell_words};
+use crate::report::compare::Comparison;
+use crate::report::{Report, gate, table};
+use crate::text::{printable, shell_words, some_of};
 
 /// How many lines of a bench are shown without `--verbose`. Its log has them all.
 const SHOWN_LINES: usize = 500;
@@ -31,6 +33,8 @@ pub struct Benches<'a> {
     pub flags: &'a BenchFlags,
     pub name: &'a str,
     pub jobs: &'a [Job],
+    /// An earlier run that this one may not be slower than.
+    pub baseline: Option<&'a Report>,
     /// Show nothing of the benches' own output.
     pub quiet: bool,
 }
@@ -42,7 +46,9 @@ pub struct Outcome {
     pub image: Option<Image>,
     /// As they were fitted to the hosts, if it came to that.
     jobs: Vec<Job>,
-    /// What ended it early.
+    /// With the baseline, if there is one and the benches passed.
+    pub comparison: Option<Comparison>,
+    /// What ended it early, or why it proves nothing.
     pub error: Option<Error>,
 }
 
@@ -54,27 +60,38 @@ impl Benches<'_> {
         targets: &Targets,
         image: impl FnOnce() -> Result<Image>,
     ) -> Result<Outcome> {
-        if folder.is_file() {
-            return Err(Error::input(format!("{} is a file, not a folder", folder.display())));
-        }
-        fs_err::create_dir_all(&folder)?;
-        Report::clear(&folder);
+        self.warn_of_ignored_flags();
         let report = Report {
             host: self.place.nodes().first().map(|node| node.host.facts.clone()).unwrap_or_default(),
-            error: Some("the run did not finish".to_owned()),
             ..Report::new(self.name, self.is_emulated())
         };
-        // Whatever happens next, an earlier run's files must not pass for this one's.
-        let _ = std::fs::remove_file(folder.join(replay::FILE));
-        report.write(&folder)?;
-
-        let mut outcome = Outcome { report, folder, image: None, jobs: self.jobs.to_vec(), error: None };
+        out_folder::begin(&folder, &report)?;
+        let mut outcome =
+            Outcome { report, folder, image: None, jobs: self.jobs.to_vec(), comparison: None, error: None };
         outcome.error = self.attempt(targets, image, &mut outcome).err();
         outcome.report.error = outcome.error.as_ref().map(|error| {
             Vec::from_iter([&*error.message].into_iter().chain(error.output.as_deref())).join("\n")
         });
         crate::rt::uninterrupted(|| outcome.report.write(&outcome.folder))?;
         Ok(outcome)
+    }
+
+    fn warn_of_ignored_flags(&self) {
+        let mut suites_by_flag: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
+        for job in self.jobs {
+            for flag in
+                job.ignored.iter().copied().chain(self.flags.container.spread().ignored_by(&job.launch))
+            {
+                suites_by_flag.entry(flag).or_default().insert(&job.suite);
+            }
+        }
+        for (flag, suites) in suites_by_flag {
+            let suites: Vec<_> = suites.into_iter().map(printable).collect();
+            self.place
+                .session
+                .events
+                .warn(format_args!("{flag} cannot apply to, and is ignored in: {}", some_of(&suites, 8)));
+        }
     }
 
     fn is_emulated(&self) -> bool {
@@ -141,7 +158,9 @@ impl Benches<'_> {
                 }
             },
         )?;
-        venue.close(report.runs.iter().all(|run| !run.judgement.verdict.is_bad()))
+        outcome.comparison = self.baseline.and_then(|baseline| gate::hold_against(baseline, report));
+        venue.close(!report.has_bad_run())?;
+        gate::require_proof(report, outcome.comparison.as_ref())
     }
 
     fn show(&self, line: &str) {
@@ -156,6 +175,7 @@ impl Benches<'_> {
     /// Too few GPUs here is no reason not to. No Slurm job is submitted.
     pub fn dry_run(&self, image: &Image) -> Result<Exit> {
         let json = self.place.global.json;
+        self.warn_of_ignored_flags();
         if self.is_emulated() {
             emulation::require_emulator(image)?;
         }
@@ -180,7 +200,10 @@ impl Benches<'_> {
                 obstacle => obstacle.map(|error| error.message),
             };
             let argv = match &venue {
-                Venue::Alone(node, site) => site.spec(node, &job.launch)?.to_docker_run(&job.launch.passed),
+                Venue::Alone(node, site) => {
+                    ContainerSpec { image: image.tag.clone(), ..site.spec(node, &job.launch)? }
+                        .to_docker_run(&job.launch.passed)
+                }
                 Venue::Cluster(_) => venue.command(&job.launch),
             };
             let placement = seats(&job.launch, &venue.nodes(), job.gpus_per_rank, &[]);
@@ -203,21 +226,8 @@ impl Benches<'_> {
         Ok(Exit::SUCCESS)
     }
 
-    /// `--out`, or a new folder that git, and so a path source, ignores.
     pub fn folder(&self) -> Result<PathBuf> {
-        if let Some(folder) = &self.flags.out {
-            return Ok(folder.clone());
-        }
-        let parent = Path::new("rocstack-out");
-        fs_err::create_dir_all(parent)?;
-        fs_err::write(parent.join(".gitignore"), "*\n")?;
-        let stem =
-            format!("{}-{}", Name::from_lossy(self.name), jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
-        let mut folders =
-            (1..1000).map(|n| parent.join(if n == 1 { stem.clone() } else { format!("{stem}-{n}") }));
-        folders.find(|folder| std::fs::create_dir(folder).is_ok()).ok_or_else(|| {
-            Error::environment("cannot make a folder in rocstack-out").help("name one with --out")
-        })
+        self.flags.out.clone().map_or_else(|| out_folder::new_for(self.name), Ok)
     }
 }
 
@@ -250,11 +260,6 @@ impl Outcome {
     }
 
     pub fn exit(self) -> Result<Exit> {
-        match self.error {
-            Some(error) => Err(error),
-            None if self.report.has_bad_run() => Ok(Exit::FAILURE),
-            None if self.report.passed() => Ok(Exit::SUCCESS),
-            None => Err(Error::new(Kind::Inconclusive, "nothing ran: every suite was skipped")),
-        }
+        self.error.map_or(Ok(Exit::success_if(self.report.passed())), Err)
     }
 }

@@ -66,8 +66,14 @@ impl Args {
         let mut first = self.target(place, &candidates[0].0)?;
         first.survey(place)?;
         let jobs = run::jobs(&first, &self.bench)?;
-        let benches =
-            Benches { place, flags: &self.bench, name: first.name(), jobs: &jobs, quiet: !global.verbose };
+        let benches = Benches {
+            place,
+            flags: &self.bench,
+            name: first.name(),
+            jobs: &jobs,
+            baseline: None,
+            quiet: !global.verbose,
+        };
         let folder = benches.folder()?;
 
         let key = self.progress_key(&candidates, &jobs, place)?;
@@ -101,6 +107,9 @@ impl Args {
         };
         let (first_bad, conclusion) = match (end, suspects) {
             (_, [(name, about)]) => (Some(name), format!("the first bad one is {name} {}", printable(about))),
+            (Next::WrongEnd(end), _) if progress.marks.get(&candidates[end].0) == Some(&Mark::Skip) => {
+                (None, format!("{}, at one end, could not be judged", candidates[end].0))
+            }
             (Next::WrongEnd(0), _) => {
                 (None, "the good end is not good, so there is nothing to search".to_owned())
             }
@@ -204,6 +213,7 @@ impl Args {
             Some(error) if matches!(error.kind, Kind::Build | Kind::Missing) => {
                 return Ok((Mark::Skip, error.message));
             }
+            Some(error) if error.kind == Kind::Inconclusive => return Ok((Mark::Skip, error.message)),
             Some(error) => return Err(error),
             None if report.runs.iter().any(|run| run.host_trouble) => {
                 return Err(Error::environment(format!(
@@ -217,7 +227,6 @@ impl Args {
                 return Ok((Mark::Skip, format!("the emulator lacks {}", printable(&some_of(&lacks, 1)))));
             }
             None if report.has_bad_run() => return Ok((Mark::Bad, report.tally())),
-            None if !report.passed() => return Ok((Mark::Skip, report.tally())),
             None => {}
         }
         let comparison = compare(baseline.get_or_insert_with(|| report.clone()), &report);

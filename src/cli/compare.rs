@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Exit, Global, output};
+use super::{Exit, Global, out_folder, output};
 use crate::error::{Kind, Result};
 use crate::replay;
 use crate::report::compare::{Comparison, Conclusion, compare};
@@ -25,7 +25,8 @@ impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let comparison = compare(&read(&self.a)?, &read(&self.b)?);
         if global.json { output::json(&comparison) } else { output::line(&comparison) }?;
-        if let Some(page) = self.html.clone().or_else(|| self.b.is_dir().then(|| self.b.join("compare.html")))
+        if let Some(page) =
+            self.html.clone().or_else(|| self.b.is_dir().then(|| self.b.join(out_folder::COMPARISON)))
         {
             match write_page(&comparison, [&self.a, &self.b], &page) {
                 Ok(()) => global.events().note(format_args!("both curves are in {}", page.display())),
@@ -51,7 +52,7 @@ pub fn write_page(comparison: &Comparison, [a, b]: [&Path; 2], page: &Path) -> R
     write_atomically(page, |out| Ok(out.write_all(text.as_bytes())?))
 }
 
-pub fn exit(comparison: &Comparison) -> Exit {
+fn exit(comparison: &Comparison) -> Exit {
     match comparison.conclusion {
         Conclusion::Regression => Exit::FAILURE,
         Conclusion::Inconclusive => Kind::Inconclusive.into(),

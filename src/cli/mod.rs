@@ -14,6 +14,7 @@ mod init;
 mod inspect;
 mod judge;
 mod lock;
+mod out_folder;
 mod output;
 mod place;
 mod place_flags;

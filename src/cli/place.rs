@@ -129,7 +129,9 @@ impl<'a> Place<'a> {
                     .into_iter()
                     .next()
                     .ok_or_else(|| Error::environment("the host was not looked at"))?;
-                Ok(Venue::Alone(node.into(), Site::new(session.engine()?, &image.tag, &session.events)))
+                // Not by its tag, which another store's `gc` can remove.
+                let name = session.own_name(&image.digest);
+                Ok(Venue::Alone(node.into(), Site::new(session.engine()?, &name, &session.events)))
             }
             Way::Engines(engines) => {
                 let name = session.own_name(&image.digest);

@@ -11,7 +11,7 @@ use crate::recipe::bench::ranks;
 
 const MAX_HOSTS: usize = 1024;
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Hosts and ranks")]
 #[group(skip)]
 pub struct PlaceFlags {

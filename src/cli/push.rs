@@ -6,12 +6,15 @@ use serde_json::json;
 
 use super::flags::RecipeFlags;
 use super::{Exit, Global, compare, output};
+use crate::bench::Verdict;
+use crate::bench::job::{self, Job, Overrides};
 use crate::build::Builder;
 use crate::error::{Error, Result};
 use crate::oci::compress::Compression;
 use crate::oci::registry::{self, Repository};
 use crate::publish::{self, Package};
 use crate::store::Access;
+use crate::text::some_of;
 
 /// Build an image and push it to a registry, with its SBOM and provenance
 #[derive(clap::Args)]
@@ -22,7 +25,7 @@ pub struct Push {
     /// zstd is quicker, and needs Docker 23 to pull
     #[arg(long, value_enum, default_value_t)]
     compression: Compression,
-    /// Push only if this run, a folder or a bundle, passed in exactly this image
+    /// Push only if this run, a folder or a bundle, passed every suite that is not optional, in exactly this image
     #[arg(long, value_name = "RUN")]
     passed: Option<PathBuf>,
     /// Let --passed take a run on emulated GPUs
@@ -73,13 +76,26 @@ impl Push {
 fn refusal(run: &Path, allow_emulated: bool, builder: &mut Builder<'_>) -> Result<Option<String>> {
     let report = compare::read(run)?;
     let Some(tested) = report.image.as_ref().filter(|_| report.passed()) else {
-        return Ok(Some(format!("the run in {} did not pass ({})", run.display(), report.tally())));
+        return Ok(Some(format!(
+            "the run in {} did not pass ({})",
+            run.display(),
+            report.error.clone().unwrap_or_else(|| report.tally())
+        )));
     };
     if report.is_emulated() && !allow_emulated {
         return Ok(Some(format!(
             "the run in {} was emulated; if that is enough, add --allow-emulated",
             run.display()
         )));
+    }
+    let has_passed = |job: &Job| {
+        report.runs.iter().any(|run| run.name() == job.name() && run.judgement.verdict == Verdict::Pass)
+    };
+    let jobs = job::expand(&builder.recipe.bench, &Overrides::default())?;
+    let missing: Vec<_> =
+        jobs.iter().filter(|job| !job.optional && !has_passed(job)).map(Job::name).collect();
+    if !missing.is_empty() {
+        return Ok(Some(format!("the run in {} did not run {}", run.display(), some_of(&missing, 20))));
     }
     let digest = builder.repairing(|builder| builder.assemble().map(|(image, _)| image.digest))?;
     Ok((digest != tested.config_digest).then(|| {

@@ -9,7 +9,7 @@ use super::benches::Benches;
 use super::flags::RecipeFlags;
 use super::place::Place;
 use super::target::Target;
-use super::{Exit, Global, exec, output, run};
+use super::{Exit, Global, exec, out_folder, output, run};
 use crate::bench::job::Job;
 use crate::bench::{Run, Verdict, preflight};
 use crate::build::{Destination, Image, Options, Session};
@@ -42,13 +42,21 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(mut self, global: &Global) -> Result<Exit> {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        if self.shell {
+            return self.start(global);
+        }
+        let flags = self.bench.clone();
+        let bundle = self.bundle.clone();
+        out_folder::claim(&flags, &bundle, Some(&bundle), || self.start(global))
+    }
+
+    fn start(mut self, global: &Global) -> Result<Exit> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let bundle = Bundle::open(
             session,
             &if self.bundle.is_dir() { self.bundle.join(replay::FILE) } else { self.bundle.clone() },
         )?;
-        self.bench.protect(&self.bundle)?;
         if bundle.is_emulated() && !self.bench.container.emulate {
             if self.bench.container.chooses_gpus() {
                 return Err(Error::input(
@@ -66,8 +74,14 @@ impl Args {
         self.introduce(place, &bundle, &jobs);
 
         let mut rebuilt = None;
-        let benches =
-            Benches { place, flags: &self.bench, name: &bundle.report.name, jobs: &jobs, quiet: false };
+        let benches = Benches {
+            place,
+            flags: &self.bench,
+            name: &bundle.report.name,
+            jobs: &jobs,
+            baseline: None,
+            quiet: false,
+        };
         let mut image = || self.image(place, &bundle, &mut rebuilt);
         if self.bench.dry_run {
             return benches.dry_run(&image()?);
@@ -140,6 +154,11 @@ impl Args {
             bundle.report.started,
             bundle.report.tally()
         ));
+        if bundle.report.runs.iter().any(|run| run.slower_than_baseline) {
+            note(
+                "it was slow against a baseline, which the bundle lacks: add --repeat, and `rocstack compare` the two",
+            );
+        }
         let overrides = self.bench.overrides();
         let nodes = place.nodes();
         if let Some(first) = nodes.first() {

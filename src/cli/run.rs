@@ -7,7 +7,7 @@ use super::benches::Benches;
 use super::flags::RecipeFlags;
 use super::place::Place;
 use super::target::Target;
-use super::{Exit, Global, compare};
+use super::{Exit, Global, compare, out_folder};
 use crate::bench::job::{self, Job};
 use crate::bench::{matrix, preflight};
 use crate::error::{Error, Kind, Result};
@@ -32,6 +32,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
+        out_folder::claim(&self.bench, &self.recipe, self.baseline.as_deref(), || self.start(global))
+    }
+
+    fn start(&self, global: &Global) -> Result<Exit> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let place = &Place::open(session, global, &self.bench.container)?;
         let mut target = Target::open(place, &self.recipe, &self.flags)?;
@@ -39,7 +43,14 @@ impl Args {
         let baseline = self.baseline.as_deref().map(|path| self.read_baseline(path, &jobs)).transpose()?;
         target.survey(place)?;
         let name = target.name().to_owned();
-        let benches = Benches { place, flags: &self.bench, name: &name, jobs: &jobs, quiet: false };
+        let benches = Benches {
+            place,
+            flags: &self.bench,
+            name: &name,
+            jobs: &jobs,
+            baseline: baseline.as_ref(),
+            quiet: false,
+        };
         if self.bench.dry_run {
             return benches.dry_run(&target.image(place.elsewhere())?);
         }
@@ -53,19 +64,19 @@ impl Args {
                 shell_words(["rocstack", "replay", &bundle.to_string_lossy()])
             ));
         }
-        let Some((baseline, label)) = baseline.zip(self.baseline).filter(|_| outcome.report.passed()) else {
-            return outcome.exit();
-        };
-        let comparison = crate::report::compare::compare(&baseline, &outcome.report);
-        compare::write_page(&comparison, [&label, &outcome.folder], &outcome.folder.join("compare.html"))?;
-        session.events.note(format_args!("\nagainst the baseline:\n{comparison}"));
-        Ok(compare::exit(&comparison))
+        if let (Some(comparison), Some(label)) = (&outcome.comparison, &self.baseline) {
+            let page = outcome.folder.join(out_folder::COMPARISON);
+            if let Err(error) = compare::write_page(comparison, [label, &outcome.folder], &page) {
+                session.events.warn(error);
+            }
+            session.events.note(format_args!("\nagainst the baseline:\n{comparison}"));
+        }
+        outcome.exit()
     }
 
     /// The earlier run, less the benches that `--suite` or `--bin` leave out of this one.
     fn read_baseline(&self, path: &Path, jobs: &[Job]) -> Result<Report> {
         let mut baseline = compare::read(path)?;
-        self.bench.protect(path)?;
         if self.bench.overrides().is_selective() {
             baseline.runs.retain(|run| jobs.iter().any(|job| job.name() == run.name()));
         }

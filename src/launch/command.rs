@@ -47,6 +47,7 @@ pub struct Launch {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EmulatedGpus {
     pub count: u32,
+    /// A comma list. A process gets the first for which it has code.
     pub gfx: String,
 }
 

@@ -73,6 +73,17 @@ impl Spread {
         Ok(per_host)
     }
 
+    /// Those of its flags, other than `--ranks`, that cannot apply to a launch.
+    pub fn ignored_by(self, launch: &Launch) -> impl Iterator<Item = &'static str> {
+        let has_ranks = launch.mpirun.is_some();
+        let unused = [
+            ("--ranks-per-host", self.ranks_per_host.is_some() && !has_ranks),
+            ("--only-rank", self.only_rank.is_some() && !has_ranks),
+            ("--gpus-per-rank", self.gpus_per_rank.is_some() && !(has_ranks && launch.wants_gpus)),
+        ];
+        unused.into_iter().filter(|(_, is_unused)| *is_unused).map(|(name, _)| name)
+    }
+
     /// What is to be shown of a line: the chosen rank's part, and whatever mpirun itself said.
     pub fn shown(self, line: &str) -> Option<String> {
         static TAG: LazyLock<Option<Regex>> =

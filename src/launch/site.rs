@@ -11,6 +11,8 @@ use crate::mpi;
 use crate::recipe::bench::Mount;
 use crate::text::size;
 
+const EMULATED_GFX: &str = "ROCSTACK_EMULATED_GFX";
+
 /// A host, with the GPUs that have been chosen there.
 #[derive(Clone)]
 pub struct Node {
@@ -36,10 +38,10 @@ impl Node {
         env.insert("ROCSTACK_GPU_COUNT".into(), allocation.gpus.len().to_string());
         env.insert("ROCSTACK_GFX_TARGET".into(), Vec::from_iter(gfx_targets(&allocation.gpus)).join(","));
         if let Some(emulated) = launch.emulated_gpus() {
-            let gfx =
-                launch.variables().remove("ROCSTACK_EMULATED_GFX").unwrap_or_else(|| emulated.gfx.clone());
+            let allowed = launch.variables().remove(EMULATED_GFX).unwrap_or_else(|| emulated.gfx.clone());
             env.insert("ROCSTACK_GPU_COUNT".into(), emulated.count.to_string());
-            env.insert("ROCSTACK_GFX_TARGET".into(), gfx);
+            env.insert("ROCSTACK_GFX_TARGET".into(), allowed.split(',').take(1).collect());
+            env.insert(EMULATED_GFX.into(), allowed);
         }
         // In the container, the GPUs that were passed are numbered from 0 in the host's order.
         if !allocation.gpus.is_sorted_by_key(|gpu| gpu.index) {

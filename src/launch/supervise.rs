@@ -64,6 +64,6 @@ pub fn supervise(
         }
     }
     ending.status = running.status()?;
-    ending.out_of_memory = ending.status != 0 && container.ran_out_of_memory()?;
+    ending.out_of_memory = container.ran_out_of_memory()?;
     Ok(ending)
 }

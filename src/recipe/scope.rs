@@ -140,7 +140,13 @@ impl<'a> Scope<'a> {
     pub fn words(&self, list: &Option<List>) -> Result<Option<Vec<String>>> {
         match list {
             None => Ok(None),
-            Some(List::One(text)) => self.read(text, crate::text::split_words).map(Some),
+            Some(List::One(text)) => match crate::text::shell_operator(&self.text(text)?) {
+                Some(operator) => Err(self
+                    .site(text)
+                    .error(format!("no shell reads this, so `{operator}` would be part of an argument"))
+                    .help("for a shell, write `command: [bash, -euo, pipefail, -c, \"...\"]`; for an argument, quote it")),
+                None => self.read(text, crate::text::split_words).map(Some),
+            },
             Some(list) => self.texts(list).map(Some),
         }
     }

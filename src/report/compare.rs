@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 use super::Report;
@@ -14,6 +14,13 @@ use crate::text::size;
 
 /// With fewer on either side, nothing is known of the noise.
 pub const MIN_SAMPLES: usize = 3;
+/// A size is not called unchanged if B's best repeat has less than this share of A's usual speed.
+const DOUBTFUL_BEST: f64 = 0.75;
+/// Nor if B's median has less than this share of A's. A machine with two speeds can halve a median by itself.
+const DOUBTFUL_MEDIAN: f64 = 0.4;
+
+/// On a terminal, of each kind.
+const SHOWN_DIFFERENCES: usize = 20;
 
 /// In rising order of what a gate must know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,6 +50,9 @@ pub struct Comparison {
 
 #[derive(Serialize)]
 pub struct BenchChange {
+    /// Its runs' name. `name` adds the series, where there are several.
+    #[serde(skip)]
+    pub bench: String,
     pub name: String,
     pub conclusion: Conclusion,
     pub reason: String,
@@ -65,6 +75,8 @@ pub struct Sample {
     pub samples: usize,
     pub time_us: Option<f64>,
     pub busbw: Option<f64>,
+    /// The fastest repeat's speed less the slowest's, as a share of the median.
+    pub scatter_percent: Option<f64>,
     /// Sorted. The inverse of time where there is one, since a small size's bandwidth prints as 0.00.
     #[serde(skip)]
     speeds: Vec<f64>,
@@ -83,18 +95,17 @@ fn quantile(sorted: &[f64], fraction: f64) -> Option<f64> {
 }
 
 impl Sample {
-    fn new(rows: &[&Row]) -> Self {
+    fn new(repeats: &[Measure]) -> Self {
         let median =
-            |value: fn(&Row) -> Option<f64>| quantile(&sorted(rows.iter().filter_map(|row| value(row))), 0.5);
-        let speeds = sorted(
-            rows.iter()
-                .filter_map(|row| row.first.time_us.map(f64::recip).or(row.bandwidth()))
-                .filter(|speed| *speed > 0.0),
-        );
+            |value: fn(&Measure) -> Option<f64>| quantile(&sorted(repeats.iter().filter_map(value)), 0.5);
+        let speed = |measure: &Measure| measure.time_us.map(f64::recip).or(measure.bandwidth());
+        let speeds = sorted(repeats.iter().filter_map(speed).filter(|speed| *speed > 0.0));
+        let scatter = || Some((speeds.last()? - speeds.first()?) / quantile(&speeds, 0.5)? * 100.0);
         Self {
             samples: speeds.len(),
-            time_us: median(|row| row.first.time_us),
-            busbw: median(Row::bandwidth),
+            time_us: median(|measure| measure.time_us),
+            busbw: median(Measure::bandwidth),
+            scatter_percent: scatter(),
             speeds,
         }
     }
@@ -119,8 +130,19 @@ impl Sample {
             0x10_0001..=0x400_0000 => 0.061,
             _ => 0.03,
         };
+        self.never_reaches((1.0 - threshold) * steadiness, other)
+    }
+
+    fn may_be_slower_than(&self, other: &Self) -> bool {
+        let medians = quantile(&self.speeds, 0.5).zip(quantile(&other.speeds, 0.5));
+        self.never_reaches(DOUBTFUL_BEST, other)
+            || medians.is_some_and(|(median, others)| median < others * DOUBTFUL_MEDIAN)
+    }
+
+    /// Whether its best repeat is under this share of the other's upper quartile.
+    fn never_reaches(&self, share: f64, other: &Self) -> bool {
         let ends = self.speeds.last().zip(quantile(&other.speeds, 0.75));
-        ends.is_some_and(|(best, usual)| *best < usual * (1.0 - threshold) * steadiness)
+        ends.is_some_and(|(best, usual)| *best < usual * share)
     }
 }
 
@@ -160,10 +182,25 @@ fn by_bench(report: &Report) -> IndexMap<String, Vec<&Run>> {
     benches
 }
 
-fn by_series<'a>(runs: &[&'a Run]) -> IndexMap<&'a str, BTreeMap<u64, Vec<&'a Row>>> {
-    let mut series: IndexMap<_, BTreeMap<_, Vec<_>>> = IndexMap::new();
+/// A data type and operation, and whether it is the table's in-place half.
+type Series<'a> = (&'a str, bool);
+
+/// The repeats of each size.
+type Sweep = BTreeMap<u64, Vec<Measure>>;
+
+fn by_series<'a>(runs: &[&'a Run]) -> IndexMap<Series<'a>, Sweep> {
+    let mut series: IndexMap<_, Sweep> = IndexMap::new();
     for row in runs.iter().flat_map(|run| &run.judgement.rows) {
-        series.entry(row.series.as_str()).or_default().entry(row.size).or_default().push(row);
+        for (half, is_in_place) in row.halves().zip([false, true]) {
+            if !is_in_place || half.time_us.is_some_and(|time| time > 0.0) {
+                series
+                    .entry((row.series.as_str(), is_in_place))
+                    .or_default()
+                    .entry(row.size)
+                    .or_default()
+                    .push(half);
+            }
+        }
     }
     series
 }
@@ -171,7 +208,13 @@ fn by_series<'a>(runs: &[&'a Run]) -> IndexMap<&'a str, BTreeMap<u64, Vec<&'a Ro
 /// One change for each series of the bench, or none if it passed on both sides with no figures.
 fn bench(name: &str, a: &[&Run], b: &[&Run]) -> Vec<BenchChange> {
     let plain = |conclusion, reason: String| {
-        vec![BenchChange { name: name.to_owned(), conclusion, reason, sizes: Vec::new() }]
+        vec![BenchChange {
+            bench: name.to_owned(),
+            name: name.to_owned(),
+            conclusion,
+            reason,
+            sizes: Vec::new(),
+        }]
     };
     let worst = |runs: &[&Run]| {
         runs.iter().map(|run| run.judgement.verdict).max().filter(|verdict| *verdict > Verdict::Slow)
@@ -205,16 +248,52 @@ fn bench(name: &str, a: &[&Run], b: &[&Run]) -> Vec<BenchChange> {
         }
         _ => {}
     }
-    let (before, after) = (by_series(a), by_series(b));
-    let change = |(series, sizes): (&&str, &BTreeMap<u64, Vec<&Row>>)| {
-        let shared = sizes.iter().filter_map(|(size, rows)| {
-            Some((*size, Sample::new(before.get(series)?.get(size)?), Sample::new(rows)))
-        });
-        let name = if after.len() > 1 { format!("{name} ({series})") } else { name.to_owned() };
-        // Size 0 is a collective that did nothing, unless it is all there is, as for a barrier.
-        conclude(name, shared.filter(|(size, ..)| *size > 0 || sizes.len() == 1).collect())
+    let mut changes = speeds(name, &by_series(a), &by_series(b));
+    let is_under_floor = |runs: &[&Run]| {
+        runs.iter().any(|run| run.judgement.verdict == Verdict::Slow && !run.slower_than_baseline)
     };
-    after.iter().map(change).collect()
+    if is_under_floor(b) && !is_under_floor(a) {
+        changes.splice(
+            0..0,
+            plain(Conclusion::Regression, "it passed in A, and its verdict in B is slow".into()),
+        );
+    }
+    changes
+}
+
+/// A change for each series that either side has.
+fn speeds(
+    bench: &str,
+    before: &IndexMap<Series<'_>, Sweep>,
+    after: &IndexMap<Series<'_>, Sweep>,
+) -> Vec<BenchChange> {
+    let all: IndexSet<&Series<'_>> = after.keys().chain(before.keys()).collect();
+    let are_several = all.iter().filter(|(_, is_in_place)| !is_in_place).count() > 1;
+    let none = Sweep::new();
+    let mut changes = Vec::new();
+    for key @ (series, is_in_place) in all {
+        let name = match (are_several, is_in_place) {
+            (false, false) => bench.to_owned(),
+            (false, true) => format!("{bench} (in place)"),
+            (true, false) => format!("{bench} ({series})"),
+            (true, true) => format!("{bench} ({series}, in place)"),
+        };
+        let a = before.get(key).unwrap_or(&none);
+        let b = after.get(key).unwrap_or(&none);
+        // Size 0 is a collective that did nothing, unless it is all there is, as for a barrier.
+        let sizes = a.iter().filter(|(size, _)| **size > 0 || a.len() == 1);
+        let shared = sizes
+            .clone()
+            .filter_map(|(size, then)| Some((*size, Sample::new(then), Sample::new(b.get(size)?))));
+        let mut change = BenchChange { bench: bench.to_owned(), ..conclude(name, shared.collect()) };
+        let (had, has) = (sizes.count(), change.sizes.len());
+        if 0 < has && has < had && change.conclusion < Conclusion::Inconclusive {
+            change.conclusion = Conclusion::Inconclusive;
+            change.reason = format!("B has only {has} of A's {had} sizes");
+        }
+        changes.push(change);
+    }
+    changes
 }
 
 fn conclude(name: String, samples: Vec<(u64, Sample, Sample)>) -> BenchChange {
@@ -234,6 +313,8 @@ fn conclude(name: String, samples: Vec<(u64, Sample, Sample)>) -> BenchChange {
         let neighbour_agrees =
             [at.wrapping_sub(1), at + 1].iter().any(|other| alone.get(*other) == Some(&alone[at]));
         let conclusion = match alone[at] {
+            Conclusion::Regression if neighbour_agrees => Conclusion::Regression,
+            _ if b.may_be_slower_than(&a) => Conclusion::Inconclusive,
             conclusion if neighbour_agrees || conclusion == Conclusion::Inconclusive => conclusion,
             Conclusion::Regression if alone.len() == 1 => Conclusion::Inconclusive,
             _ => Conclusion::Unchanged,
@@ -249,24 +330,37 @@ fn conclude(name: String, samples: Vec<(u64, Sample, Sample)>) -> BenchChange {
         Conclusion::Unchanged => "no change is beyond the noise".to_owned(),
         Conclusion::Inconclusive if sizes.is_empty() => "the two runs share no size".to_owned(),
         Conclusion::Inconclusive if !alone.contains(&Conclusion::Inconclusive) => {
-            "its one size is slower, and no other can confirm that".to_owned()
+            format!(
+                "B is slower at {such} of {} sizes, but the noise or the sizes beside leave a doubt",
+                sizes.len()
+            )
         }
         Conclusion::Inconclusive => {
             format!("the noise is not known: run both with --repeat {MIN_SAMPLES} or more")
         }
     };
-    BenchChange { name, conclusion, reason, sizes }
+    BenchChange { bench: String::new(), name, conclusion, reason, sizes }
+}
+
+fn percent(value: Option<f64>) -> String {
+    value.map_or("-".to_owned(), |value| format!("{value:.0}%"))
 }
 
 impl Display for Comparison {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        for (title, lines) in [("stacks", &self.stack), ("hosts", &self.host), ("commands", &self.setup)] {
-            writeln!(f, "{title}{}", if lines.is_empty() { ": the same" } else { ":" })?;
-            lines.iter().try_for_each(|line| writeln!(f, "  {}", crate::text::printable(line)))?;
-        }
+        writeln!(f, "conclusion: {}", self.conclusion)?;
         for bench in &self.benches {
             writeln!(f, "\n{}: {}: {}", crate::text::printable(&bench.name), bench.conclusion, bench.reason)?;
-            let mut rows = vec![cells(["size", "A (us)", "B (us)", "A (GB/s)", "B (GB/s)", "speed"])];
+            let mut rows = vec![cells([
+                "size",
+                "A (us)",
+                "B (us)",
+                "A (GB/s)",
+                "B (GB/s)",
+                "A scatter",
+                "B scatter",
+                "speed",
+            ])];
             for SizeChange { size: bytes, a, b, change_percent, conclusion } in &bench.sizes {
                 let mark = if matches!(conclusion, Conclusion::Regression | Conclusion::Improvement) {
                     conclusion.to_string()
@@ -279,15 +373,30 @@ impl Display for Comparison {
                     &figure(b.time_us),
                     &figure(a.busbw),
                     &figure(b.busbw),
+                    &percent(a.scatter_percent),
+                    &percent(b.scatter_percent),
                     &format!("{change_percent:+.1}%"),
                     &mark,
                 ]));
             }
             if rows.len() > 1 {
-                writeln!(f, "{}", align(&rows, 0..6))?;
+                writeln!(f, "{}", align(&rows, 0..8))?;
             }
         }
-        write!(f, "\nconclusion: {}", self.conclusion)
+        for (title, lines) in [("stacks", &self.stack), ("hosts", &self.host), ("commands", &self.setup)] {
+            write!(f, "\n{title}{}", if lines.is_empty() { ": the same" } else { ":" })?;
+            for line in lines.iter().take(SHOWN_DIFFERENCES) {
+                write!(f, "\n  {}", crate::text::printable(line))?;
+            }
+            if lines.len() > SHOWN_DIFFERENCES {
+                write!(
+                    f,
+                    "\n  and {} more, which the page and --json list",
+                    lines.len() - SHOWN_DIFFERENCES
+                )?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -298,14 +407,8 @@ mod tests {
     /// For each size from 1 MiB up, the times of A's repeats and of B's.
     fn conclusion(sizes: &[(&[f64], &[f64])]) -> Conclusion {
         let sample = |times: &[f64]| {
-            let rows: Vec<Row> = times
-                .iter()
-                .map(|time| Row {
-                    first: Measure { time_us: Some(*time), ..Measure::default() },
-                    ..Row::default()
-                })
-                .collect();
-            Sample::new(&Vec::from_iter(&rows))
+            let measure = |time: &f64| Measure { time_us: Some(*time), ..Measure::default() };
+            Sample::new(&times.iter().map(measure).collect::<Vec<_>>())
         };
         conclude(
             String::new(),
@@ -324,7 +427,7 @@ mod tests {
         );
         assert_eq!(conclusion(&[(steady, slow), (steady, slow)]), Conclusion::Regression);
         assert_eq!(conclusion(&[(slow, steady), (slow, steady)]), Conclusion::Improvement);
-        assert_eq!(conclusion(&[(steady, slow), (steady, steady), (steady, slow)]), Conclusion::Unchanged);
+        assert_eq!(conclusion(&[(steady, slow), (steady, steady), (steady, slow)]), Conclusion::Inconclusive);
         assert_eq!(conclusion(&[(steady, noisy), (steady, noisy)]), Conclusion::Unchanged);
         // 9% is under the threshold up to 1 MiB, and over it above.
         assert_eq!(conclusion(&[(steady, slightly_slow); 2]), Conclusion::Unchanged);
@@ -346,6 +449,18 @@ mod tests {
         let scattered: (&[f64], &[f64]) =
             (&[100.0, 115.0, 130.0, 145.0, 160.0], &[140.0, 160.0, 180.0, 200.0, 220.0]);
         assert_eq!(conclusion(&[scattered; 4]), Conclusion::Unchanged);
+    }
+
+    #[test]
+    fn a_large_slowdown_that_is_not_proved_is_not_unchanged() {
+        let (steady, tenfold): (&[f64], &[f64]) = (&[100.0, 100.1, 99.9], &[1000.0, 1001.0, 999.0]);
+        assert_eq!(
+            conclusion(&[(steady, steady), (steady, steady), (steady, tenfold)]),
+            Conclusion::Inconclusive
+        );
+        let scattered: (&[f64], &[f64]) =
+            (&[20.0, 100.0, 200.0, 300.0, 400.0], &[60.0, 300.0, 600.0, 900.0, 1200.0]);
+        assert_eq!(conclusion(&[scattered; 4]), Conclusion::Inconclusive);
     }
 
     #[test]

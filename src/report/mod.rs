@@ -3,6 +3,7 @@
 mod chart;
 pub mod compare;
 pub mod differences;
+pub mod gate;
 pub mod html;
 pub mod junit;
 pub mod progress;
@@ -41,7 +42,7 @@ pub struct Report {
     #[serde(default)]
     pub hosts: Vec<String>,
     pub runs: Vec<Run>,
-    /// What ended the run before its last bench.
+    /// What ended the run before its last bench, or why it proves nothing though no bench failed.
     pub error: Option<String>,
 }
 

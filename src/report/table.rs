@@ -155,7 +155,7 @@ pub fn markdown(report: &Report) -> String {
         format!("| {} |\n", Vec::from_iter(cells.iter().map(|cell| escape(cell))).join(" | "))
     };
     let mut page = format!("### rocstack: {}: {}\n\n", escape(&report.name), report.tally());
-    page.extend(report.error.iter().map(|error| format!("**Stopped:** {}\n\n", escape(error))));
+    page.extend(report.error.iter().map(|error| format!("**Not passed:** {}\n\n", escape(error))));
     page.extend(report.image.iter().map(|image| {
         format!("Image `{}` on {}.\n\n", image.config_digest, crate::host::describe(&report.host.gpus))
     }));

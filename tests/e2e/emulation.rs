@@ -44,8 +44,9 @@ fn the_quickstart_passes_with_no_suite_skipped_and_shows_no_time() {
     for file in ["out/report.html", "out/junit.xml", "summary.md"] {
         assert!(project.read(file).contains("emulated"), "{file}");
     }
-    let inside = "exec recipes/quickstart.yaml --emulate --host-root host -- bash -c 'ls /dev; echo $ROCSTACK_GFX_TARGET'";
-    project.run(inside).code(0).says("gfx90a").never_says("kfd");
+    project.run("judge out/logs/05-*.log").code(0).says("were emulated").never_says("on average");
+    let inside = "exec recipes/quickstart.yaml --emulate --host-root host -- bash -c 'ls /dev; echo $ROCSTACK_GFX_TARGET/$ROCSTACK_EMULATED_GFX.'";
+    project.run(inside).code(0).says("gfx90a/gfx90a.").never_says("kfd");
 }
 
 #[test]
@@ -66,6 +67,8 @@ fn every_collective_type_and_operation_is_right() {
         list(&report["runs"]).iter().map(|run| (list(&run["rows"]).len() / 2, &run["ranks"])).collect();
     assert_eq!(runs, [50, 5, 1, 1, 1, 1, 32, 1].map(|sweeps| (sweeps, &report["runs"][0]["ranks"])));
     assert_eq!(runs[0].1, 3);
+    let empty = "run r.yaml --suite host-sendrecv --args '-b 1 -e 2 -f 2'";
+    project.run(empty).code(1).says("every row has size 0");
     project.run("exec r.yaml -- collbench all_reduce --backend mpi -d half").code(2).says("has no type half");
     project
         .run("exec r.yaml -- collbench all_reduce --backend rccl -o xor")
@@ -215,4 +218,8 @@ fn bisect_blames_nobody_for_what_the_emulator_lacks() {
     let project = with_named_emulator(&format!("  suites: [{{name: s, command: {script}}}]"));
     let result = project.run("bisect r.yaml --emulate --vary v --values good,odd,bad --json").code(5).json();
     assert_eq!(result["suspects"], json!(["odd", "bad"]));
+    project
+        .run("bisect r.yaml --emulate --vary v --values good,odd")
+        .code(5)
+        .says("odd, at one end, could not be judged");
 }

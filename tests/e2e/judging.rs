@@ -134,3 +134,24 @@ fn osu_is_read_by_its_header() {
         2.5
     );
 }
+
+#[test]
+fn a_table_that_a_failure_follows_is_no_pass() {
+    let table = "# OSU MPI Latency Test v7.4\n# Size  Avg Latency(us)\n1 1.5\n2 1.5\n";
+    assert_judged(table, "", "pass", "");
+    for (ending, verdict) in [
+        ("Abort(15) on node 1 (rank 1 in comm 0): Fatal error in PMPI_Recv: Other MPI error", "fail"),
+        (
+            "slurmstepd: error: *** JOB 3 ON a CANCELLED AT 2026-01-01T00:00:00 DUE TO NODE FAILURE ***",
+            "fail",
+        ),
+        (
+            ":0:rocdevice.cpp :1: Callback: Queue 0x1 aborting with error : HSA_STATUS_ERROR_EXCEPTION",
+            "crash",
+        ),
+        ("The user-provided time limit for job execution has been reached:", "timeout"),
+    ] {
+        assert_judged(&format!("{table}{ending}\n"), "", verdict, "the log says");
+    }
+    assert_judged(&rccl_log(2, 10.0).replace(": 1.5", ": 1.5 FAILED"), "", "slow", "NCCL_TESTS_MIN_BW");
+}

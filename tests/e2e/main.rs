@@ -20,6 +20,7 @@ mod packages;
 mod publishing;
 mod recipes;
 mod replaying;
+mod results;
 mod sources;
 mod store;
 mod support;

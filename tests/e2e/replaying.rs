@@ -166,7 +166,7 @@ fn a_comparison_needs_repeats_and_then_gates() {
         .code(1)
         .says("-50.0%")
         .says("source s of a: local");
-    assert_eq!(project.read("page.html").matches("<polyline").count(), 4);
+    assert_eq!(project.read("page.html").matches("<polyline").count(), 8);
     assert_eq!(project.json("compare b a")["conclusion"], "improvement");
     project.run("run r.yaml --baseline a --out a").code(2).says("would overwrite");
     project.run("run r.yaml --out b --env ALGO=tree").code(0);

@@ -42,6 +42,13 @@ hipDeviceProp_t properties_of(int device) {
     properties.maxGridSize[axis] = axis == 0 ? INT32_MAX : 65536;
   }
   properties.regsPerBlock = 65536;
+  // Nothing here has these sizes, but programs divide by them.
+  properties.totalConstMem = INT32_MAX;
+  properties.memPitch = INT32_MAX;
+  properties.l2CacheSize = 4 << 20;
+  properties.memoryClockRate = 1'300'000;
+  properties.memoryBusWidth = 8192;
+  properties.textureAlignment = 256;
   properties.clockRate = devices::clock_rate;
   properties.clockInstructionRate = devices::clock_rate;
   properties.totalGlobalMem = devices::memory_size;
@@ -73,6 +80,10 @@ int attribute_of(hipDeviceAttribute_t attribute, const hipDeviceProp_t& properti
     case hipDeviceAttributeMaxGridDimY:
     case hipDeviceAttributeMaxGridDimZ: return properties.maxGridSize[1];
     case hipDeviceAttributeMaxRegistersPerBlock: return properties.regsPerBlock;
+    case hipDeviceAttributeTotalConstantMemory: return static_cast<int>(properties.totalConstMem);
+    case hipDeviceAttributeL2CacheSize: return properties.l2CacheSize;
+    case hipDeviceAttributeMemoryClockRate: return properties.memoryClockRate;
+    case hipDeviceAttributeMemoryBusWidth: return properties.memoryBusWidth;
     case hipDeviceAttributeClockRate:
     case hipDeviceAttributeClockInstructionRate:
     case hipDeviceAttributeWallClockRate: return properties.clockRate;

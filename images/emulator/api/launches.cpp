@@ -139,6 +139,15 @@ hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* groups, const void*
   return give(groups, 1);
 }
 
+hipError_t hipOccupancyMaxPotentialBlockSize(int* groups, int* threads, const void* function, size_t /*shared_size*/,
+                                             int limit) {
+  const Kernel* kernel = program::kernel(function, current_device());
+  if (!kernel) return fail(hipErrorInvalidDeviceFunction);
+  const int most = static_cast<int>(kernel->most_threads);
+  const hipError_t result = give(threads, limit > 0 ? std::min(limit, most) : most);
+  return result == hipSuccess ? give(groups, devices::compute_units) : result;
+}
+
 hipError_t hipModuleLoadData(hipModule_t* handle, const void* image) {
   if (!image) return fail(hipErrorInvalidValue);
   const Module* module = load_module(static_cast<const u8*>(image), program::target());

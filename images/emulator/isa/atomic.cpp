@@ -89,6 +89,12 @@ constexpr Atomic floating_atomics[] = {
     {{"max", [](T old, T a) { return std::fmax(old, a); }}, "max", "f"},
 };
 
+using Halves = std::array<f16, 2>;
+
+constexpr Atomic packed_atomics[] = {
+    {{"pk_add", [](Halves old, Halves a) { return Halves{old[0] + a[0], old[1] + a[1]}; }}, nullptr, nullptr},
+};
+
 void add_each(Table& table, std::span<const Atomic> atomics, u8 size, const std::string& ending) {
   for (const auto& [row, shared_name, shared_type] : atomics) {
     const auto add = [&, formula = row.formula](const std::string& name, Space space) {
@@ -112,6 +118,7 @@ void add_each(Table& table, std::span<const Atomic> atomics, u8 size, const std:
 void add_atomics(Table& table) {
   add_each(table, integer_atomics<u32>, 4, "");
   add_each(table, integer_atomics<u64>, 8, "_x2");
+  add_each(table, packed_atomics, 4, "_f16");
   add_each(table, floating_atomics<float>, 4, "_f32");
   add_each(table, floating_atomics<double>, 8, "_f64");
 }

@@ -25,8 +25,9 @@ struct Group {
 
 const Instruction* next_after(const Instruction& instruction, Wave& wave) {
   if (wave.jump) return std::exchange(wave.jump, nullptr);
-  if (!instruction.following)
+  if (!instruction.following) {
     instruction.following = instruction_at(instruction.address + instruction.size, *wave.kernel);
+  }
   return instruction.following;
 }
 
@@ -59,9 +60,8 @@ bool take_turn(Group& group) {
     goes_on = false;
     for (Wave& wave : group.waves) goes_on |= run_a_while(wave);
   }
-  return std::ranges::all_of(group.waves, has_arrived) || std::ranges::any_of(group.waves, [](const Wave& wave) {
-           return wave.has_progressed || wave.state == Wave::State::Running;
-         });
+  const auto is_at_work = [](const Wave& wave) { return wave.has_progressed || wave.state == Wave::State::Running; };
+  return std::ranges::all_of(group.waves, has_arrived) || std::ranges::any_of(group.waves, is_at_work);
 }
 
 // Every wave is waiting, most likely for another rank, which may need this core.

@@ -77,7 +77,13 @@ void release(const Block& block) {
     const std::scoped_lock lock(registry().mutex);
     registry().by_start.erase(address_of(block.start));
   }
-  if (block.kind != Kind::Registered) munmap(block.start, with_slack(block.size));
+  if (block.kind == Kind::Internal) {
+    munmap(block.start, with_slack(block.size));
+  } else if (block.kind != Kind::Registered) {
+    // The addresses stay taken, so that a kernel that still uses them faults.
+    static_cast<void>(mmap(block.start, with_slack(block.size), PROT_NONE,
+                           MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  }
   if (block.file >= 0) close(block.file);
 }
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "runtime/bundle.h"
 #include "runtime/module.h"
@@ -12,7 +13,9 @@
 namespace program {
 namespace {
 
-constexpr std::array targets = {"gfx942", "gfx90a"};
+using Targets = std::vector<std::string>;
+
+Targets emulated_targets() { return {"gfx942", "gfx90a"}; }
 
 struct Bundle {
   bool has_variables = false;
@@ -37,22 +40,31 @@ Registered& registered() {
   return *registered;
 }
 
-bool is_emulated(const u8* bundle) {
-  return std::ranges::any_of(targets, [&](const char* target) { return bundle::has_code_for(bundle, target); });
+bool has_code_for_any(const u8* bundle, const Targets& targets) {
+  return std::ranges::any_of(targets, [&](const std::string& target) { return bundle::has_code_for(bundle, target); });
+}
+
+Targets allowed_targets() {
+  const char* list = std::getenv("ROCSTACK_EMULATED_GFX");
+  if (!list || !*list) return emulated_targets();
+  Targets allowed;
+  std::istringstream items(list);
+  for (std::string target; std::getline(items, target, ',');) {
+    if (std::ranges::count(emulated_targets(), target) == 0) lacks("the gfx target " + target);
+    allowed.push_back(target);
+  }
+  return allowed;
 }
 
 std::string choose_target() {
-  if (const char* asked = std::getenv("ROCSTACK_EMULATED_GFX")) {
-    if (std::ranges::count(targets, std::string(asked)) == 0) lacks(std::string("the gfx target ") + asked);
-    return asked;
-  }
-  for (const char* target : targets) {
+  const Targets allowed = allowed_targets();
+  for (const std::string& target : allowed) {
     const auto suits = [&](const auto& entry) {
-      return bundle::has_code_for(entry.first, target) || !is_emulated(entry.first);
+      return bundle::has_code_for(entry.first, target) || !has_code_for_any(entry.first, allowed);
     };
     if (std::ranges::all_of(registered().bundles, suits)) return target;
   }
-  return targets.front();
+  return allowed.front();
 }
 
 const Module* module_of(const Named& named, int device) {
@@ -60,8 +72,11 @@ const Module* module_of(const Named& named, int device) {
   // Each device has its own variables. Without any, one copy serves all, which matters for RCCL's 200 MB.
   const Module*& module = bundle.modules[bundle.has_variables ? device : 0];
   if (!module) module = load_module(named.bundle, target());
-  if (!module && !is_emulated(named.bundle)) {
-    lacks("the gfx targets of " + named.name + ", which has code for neither gfx942 nor gfx90a");
+  if (!module && !has_code_for_any(named.bundle, emulated_targets())) {
+    lacks("the gfx targets of " + named.name + ". It runs gfx942 and gfx90a, with XNACK off");
+  }
+  if (!module && has_code_for_any(named.bundle, allowed_targets())) {
+    lacks("a change from " + target() + " to the target of " + named.name + ". Choose one with ROCSTACK_EMULATED_GFX");
   }
   return module;
 }

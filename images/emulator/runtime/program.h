@@ -15,8 +15,8 @@ void remove_bundle(const u8* bundle);
 void add_kernel(const u8* bundle, const void* handle, const char* name);
 void add_variable(const u8* bundle, const void* handle, const char* name);
 
-// The gfx target of this process's GPUs. It is settled at the first call: ROCSTACK_EMULATED_GFX, or else
-// the newest for which every bundle has code.
+// The gfx target of this process's GPUs. It is settled at the first call, as the first in ROCSTACK_EMULATED_GFX for
+// which every bundle has code.
 const std::string& target();
 
 // Null or empty if there is none, or no code for the target.

@@ -7,20 +7,26 @@
 #include <cstdio>
 #include <cstdlib>
 
-void lacks(const std::string& what) {
-  // src/bench/emulation.rs reads this line.
-  const std::string line = "rocstack emulator: it lacks " + what + "\n";
-  std::fputs(line.c_str(), stderr);
-  // A wrapper script can hide the message and the status, but not this file.
+namespace {
+
+// src/bench/emulation.rs reads these lines. A wrapper script can hide the message and the status, but not the file.
+void say(const std::string& line) {
+  std::fprintf(stderr, "%s\n", line.c_str());
   if (const char* folder = std::getenv("ROCSTACK_EMULATOR_DIR")) {
-    const std::string path = std::string(folder) + "/lacks";
-    dprintf(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), "%s", line.c_str());
+    const std::string path = std::string(folder) + "/stops";
+    dprintf(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), "%s\n", line.c_str());
   }
+}
+
+}  // namespace
+
+void lacks(const std::string& what) {
+  say("rocstack emulator: it lacks " + what);
   _exit(EX_UNAVAILABLE);
 }
 
 void gpu_fault(const std::string& what) {
-  std::fprintf(stderr, "%s (on an emulated GPU)\n", what.c_str());
+  say(what + " (on an emulated GPU)");
   std::abort();
 }
 

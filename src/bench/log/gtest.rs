@@ -19,13 +19,16 @@ pub struct Tests {
     /// How often "Running N tests" was printed, and the sum of those numbers.
     pub announcements: u64,
     pub announced: u64,
-    /// The same for "N tests ran".
+    /// How often "N tests ran" was printed.
     pub summaries: u64,
-    pub ran: u64,
     /// The sum of the summaries' "PASSED N tests".
     pub passed: u64,
     /// The first `[  FAILED  ]` that is no test's, as for a failure in setting a test suite up.
     pub other_failure: Option<String>,
+    /// The first `FILE:LINE: Failure`. A forked child can print one in a test that then passes.
+    pub failed_assertion: Option<String>,
+    /// Some summary says that no test ran.
+    pub has_empty_run: bool,
     pub is_too_long: bool,
     /// Since the last test started.
     output: String,
@@ -46,6 +49,9 @@ impl Tests {
             Regex::new(r"\[(?:==========| RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  )\] ").ok()
         });
         let Some(mark) = MARK.as_ref().and_then(|mark| mark.find(line)) else {
+            if line.trim_end().ends_with(": Failure") {
+                self.failed_assertion.get_or_insert_with(|| short(line));
+            }
             if self.output.len() < MAX_OUTPUT {
                 self.output += &line[..line.floor_char_boundary(MAX_OUTPUT)];
                 self.output.push('\n');
@@ -64,7 +70,7 @@ impl Tests {
             ("PASSED", Some(count)) => self.passed += count,
             ("==========", Some(count)) => {
                 self.summaries += 1;
-                self.ran += count;
+                self.has_empty_run |= count == 0;
             }
             ("==========", None) => {
                 self.announcements += 1;

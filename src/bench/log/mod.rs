@@ -80,10 +80,14 @@ pub struct Log {
     pub tables: Vec<Table>,
     /// The gravest sign of failure before any table.
     pub early_failure: Option<Sighting>,
+    /// The first sign that no program prints on purpose.
+    pub certain_failure: Option<Sighting>,
     /// The known failures that it shows, explained.
     pub explanations: Vec<Sighting>,
     pub too_long: bool,
     pub gtest: gtest::Tests,
+    /// It lists a rank on an emulated GPU.
+    pub is_emulated: bool,
     /// The first few instructions and calls that the emulator has said it lacks.
     pub emulator_lacks: Vec<String>,
 }
@@ -107,6 +111,9 @@ impl Reader {
             if sighting.verdict > gravest.as_ref().and_then(|known| known.verdict) {
                 *gravest = Some(sighting.clone());
             }
+            if sighting.certain {
+                log.certain_failure.get_or_insert_with(|| sighting.clone());
+            }
             if sighting.explanation.is_some()
                 && !log.explanations.iter().any(|known| known.explanation == sighting.explanation)
             {
@@ -119,6 +126,7 @@ impl Reader {
                 log.emulator_lacks.push(what);
             }
         }
+        log.is_emulated |= line.contains(emulation::DEVICE);
         log.gtest.line(&line);
         let before = log.tables.len();
         log.too_long |= before > MAX_TABLES
@@ -132,8 +140,8 @@ impl Reader {
         }
     }
 
-    pub fn has_emulator_lacks(&self) -> bool {
-        !self.log.emulator_lacks.is_empty()
+    pub fn has_seen_gpu_stop(&self) -> bool {
+        !self.log.emulator_lacks.is_empty() || self.log.certain_failure.is_some()
     }
 
     pub fn finish(self) -> Log {
@@ -150,6 +158,10 @@ fn number(token: &str) -> Option<f64> {
 }
 
 impl Log {
+    pub fn has_results(&self) -> bool {
+        !self.tables.is_empty() || !self.gtest.is_empty()
+    }
+
     /// A saved log, in any of the encodings that a shell or an editor gives it.
     pub fn read(input: impl Read) -> Result<Self> {
         let mut input = decoded(input);

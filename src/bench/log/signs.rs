@@ -17,6 +17,9 @@ struct Sign {
     /// Worth saying even of a pass.
     #[serde(default)]
     always: bool,
+    /// Its verdict holds whatever the program is, and however it exits.
+    #[serde(default)]
+    certain: bool,
 }
 
 static TABLE: LazyLock<(Vec<Sign>, RegexSet)> = LazyLock::new(|| {
@@ -31,6 +34,7 @@ pub struct Sighting {
     pub verdict: Option<Verdict>,
     pub explanation: Option<&'static str>,
     pub always: bool,
+    pub certain: bool,
 }
 
 pub fn find(line: &str) -> Vec<Sighting> {
@@ -45,6 +49,7 @@ pub fn find(line: &str) -> Vec<Sighting> {
         verdict: sign.verdict,
         explanation: sign.explanation.as_deref(),
         always: sign.always,
+        certain: sign.certain,
     };
     set.matches(line).into_iter().filter_map(|index| signs.get(index)).map(sighting).collect()
 }

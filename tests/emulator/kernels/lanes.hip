@@ -79,6 +79,7 @@ struct Totals {
   unsigned long long wide;
   float single;
   double precise;
+  f16 __attribute__((ext_vector_type(2))) halves;
 };
 
 __global__ void add_up(Totals* totals) {
@@ -96,6 +97,10 @@ __global__ void add_up(Totals* totals) {
   atomicAdd(&totals->wide, 1ULL << 33);
   atomicAdd(&totals->single, 0.5F);
   unsafeAtomicAdd(&totals->precise, 0.25);
+#ifdef __HIP_DEVICE_COMPILE__
+  using Halves = decltype(totals->halves);
+  __builtin_amdgcn_global_atomic_fadd_v2f16((__attribute__((address_space(1))) Halves*)&totals->halves, Halves{1, -2});
+#endif
   __syncthreads();
   if (threadIdx.x == 0) atomicAdd(&totals->from_shared, in_group[0]);
 }
@@ -127,6 +132,7 @@ void in_many_groups() {
   EXPECT(got.sum == 499500 && got.most == 1015 && got.least == -899 && got.bits == 0xfffff);
   EXPECT(got.wrapped == 1000 % 7 && got.first == 9 && got.from_shared == 2000);
   EXPECT(got.wide == 1000ULL << 33 && got.single == 500 && got.precise == 250);
+  EXPECT(got.halves.x == 1000 && got.halves.y == -2000);
   bool are_in_order = true;
   for (u32 number = 0; number < 24 * 105; number++) are_in_order &= numbers[number] == number + 1;
   EXPECT(are_in_order);

@@ -74,6 +74,12 @@ void go_wrong(const std::string& how) {
   Shared<float> number(1);
   hipGraph_t graph;
   if (how == "host-pointer") store<<<1, 1>>>(new int);
+  if (how == "freed") {
+    int* memory = nullptr;
+    HIP(hipMalloc(&memory, 16));
+    HIP(hipFree(memory));
+    store<<<1, 1>>>(memory);
+  }
   if (how == "printf") say_hello<<<1, 1>>>();
   if (how == "instruction") multiply_matrices<<<1, 64>>>(number.items);
   if (how == "call") HIP(hipGraphCreate(&graph, 0));
@@ -85,6 +91,10 @@ int main(int argc, char** argv) {
   int devices = 0;
   HIP(hipGetDeviceCount(&devices));
   EXPECT(devices == 2);
+  int groups = 0;
+  int threads = 0;
+  HIP(hipOccupancyMaxPotentialBlockSize(&groups, &threads, store, 0, 256));
+  EXPECT(groups > 0 && threads == 256);
   each_device_has_its_own_variables();
   streams_keep_their_order();
   mistakes_are_errors();

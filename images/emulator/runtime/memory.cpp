@@ -81,8 +81,9 @@ void release(const Block& block) {
     munmap(block.start, with_slack(block.size));
   } else if (block.kind != Kind::Registered) {
     // The addresses stay taken, so that a kernel that still uses them faults.
-    static_cast<void>(mmap(block.start, with_slack(block.size), PROT_NONE,
-                           MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    const int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    if (mmap(block.start, with_slack(block.size), PROT_NONE, flags, -1, 0) == MAP_FAILED)
+      munmap(block.start, with_slack(block.size));
   }
   if (block.file >= 0) close(block.file);
 }

@@ -73,13 +73,15 @@ void in_one_group() {
   GIVES(fibonacci(t % 8), (std::vector<u32>{0, 1, 1, 2, 3, 5, 8, 13}[t % 8]));
 }
 
+using Halves = f16 __attribute__((ext_vector_type(2)));
+
 struct Totals {
   u32 sum, most, bits, wrapped, first, from_shared;
   int least;
   unsigned long long wide;
   float single;
   double precise;
-  f16 __attribute__((ext_vector_type(2))) halves;
+  Halves halves;
 };
 
 __global__ void add_up(Totals* totals) {
@@ -98,7 +100,6 @@ __global__ void add_up(Totals* totals) {
   atomicAdd(&totals->single, 0.5F);
   unsafeAtomicAdd(&totals->precise, 0.25);
 #ifdef __HIP_DEVICE_COMPILE__
-  using Halves = decltype(totals->halves);
   __builtin_amdgcn_global_atomic_fadd_v2f16((__attribute__((address_space(1))) Halves*)&totals->halves, Halves{1, -2});
 #endif
   __syncthreads();

@@ -86,8 +86,10 @@ pub fn live(job: &Job, log: &Log, ending: &Ending, library_faults: &[String], gp
         match (&log.certain_failure, &log.early_failure) {
             (Some(_), _) => judge_sign(&log.certain_failure, &mut whole),
             // A program that rocstack cannot read may print such a line on purpose.
-            (None, Some(sign)) => whole.find(Verdict::Pass, format_args!("the log says: {}", sign.line)),
-            (None, None) => {}
+            (None, Some(sign)) if !ending.out_of_memory => {
+                whole.find(Verdict::Pass, format_args!("the log says: {}", sign.line))
+            }
+            (None, _) => {}
         }
     }
     // All else that went wrong followed from these.

@@ -111,14 +111,14 @@ fn every_hosts_gpus_are_checked_and_shared_out() {
         let root = project.path("roots");
         project.with_env("ROCSTACK_HOST_ROOT", root)
     };
-    for (node, gpus) in [(1, &[90010; 4][..]), (2, &[90010; 4]), (3, &[90402; 2])] {
+    for (node, gpus) in [(1, &[90010; 4][..]), (2, &[90010; 4]), (3, &[90008; 2])] {
         fixtures::gpu_host(&project, gpus);
         project.sh(&format!("mkdir -p roots host/dev/infiniband; mknod host/dev/infiniband/uverbs0 c 1 3; mv host roots/node{node}"));
     }
     let needs = |flags: &str| {
         project.run(&format!("run r.yaml {} --suite needs-gpus --ranks 3 {flags}", all_three()))
     };
-    needs("").code(4).says("GPUs differ").says("has 2 GPUs (gfx942)");
+    needs("").code(4).says("GPUs differ").says("has 2 GPUs (gfx908)");
     needs("--gpus-per-rank 3").code(4).says("on node3").says("needs 3 GPUs");
     let script = "'echo $RANK $HIP_VISIBLE_DEVICES /dev/infiniband/*'";
     let ran = project.run(&format!(
@@ -193,7 +193,8 @@ fn a_daemon_that_is_stopped_names_its_host() {
 fn running_out_of_memory_names_its_host() {
     let report = project().run(&format!("--json run r.yaml {} --suite hog", all_three())).code(1).json();
     assert_verdicts(&report, &[("hog", "oom", "a process on node3")]);
-    assert!(!verdicts(&report)["hog"].contains("node2"));
+    let diagnosis = &verdicts(&report)["hog"];
+    assert!(!diagnosis.contains("node2"), "{diagnosis}");
     assert_eq!(leftovers(), "");
 }
 

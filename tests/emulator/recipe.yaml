@@ -48,8 +48,8 @@ layers:
       mkdir "$PREFIX/bin"
       compile() { hipcc -std=c++17 -ffp-contract=off -Wall -Werror --offload-arch=gfx90a,gfx942 "$@"; }
       for name in arithmetic lanes runtime; do compile -O2 $name.hip -o "$PREFIX/bin/$name"; done
-      # Without optimisation, every variable is in scratch and every function is called.
-      compile -O0 lanes.hip -o "$PREFIX/bin/lanes-unoptimised"
+      # Every function is called. Not -O0, at which clang 17 reloads registers before it turns their lanes on again.
+      compile -O1 -fno-inline lanes.hip -o "$PREFIX/bin/lanes-with-calls"
     paths:
       PATH: [/opt/kernels/bin]
 image:
@@ -57,7 +57,7 @@ image:
 bench:
   launcher: none
   gpus: 2
-  bins: [arithmetic, lanes, lanes-unoptimised, runtime]
+  bins: [arithmetic, lanes, lanes-with-calls, runtime]
   suites:
     - {name: gfx942, env: {ROCSTACK_EMULATED_GFX: gfx942}}
     - {name: gfx90a, env: {ROCSTACK_EMULATED_GFX: gfx90a}}

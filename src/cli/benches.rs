@@ -70,7 +70,10 @@ impl Benches<'_> {
             Outcome { report, folder, image: None, jobs: self.jobs.to_vec(), comparison: None, error: None };
         outcome.error = self.attempt(targets, image, &mut outcome).err();
         outcome.report.error = outcome.error.as_ref().map(|error| {
-            Vec::from_iter([&*error.message].into_iter().chain(error.output.as_deref())).join("\n")
+            // The help for a failed build names files of this machine, which a report's reader does not have.
+            let help = error.help.as_deref().filter(|_| error.kind != Kind::Build);
+            let parts = [Some(&*error.message), error.output.as_deref(), help];
+            Vec::from_iter(parts.into_iter().flatten()).join("\n")
         });
         crate::rt::uninterrupted(|| outcome.report.write(&outcome.folder))?;
         Ok(outcome)

@@ -47,6 +47,8 @@ fn beside_an_integrated_gpu_the_help_leads_to_a_run() {
         Project::tiny(&format!("params: {{gpu_targets: gfx1100}}\ngpu_support: gfx90a gfx1100\n{SUITE}"));
     fixtures::gpu_host(&project, &[110000, 100306, 110000]);
     project.run("run r.yaml --host-root host").code(4).says("`--gpus 0,2`").never_says("--set");
+    let report = project.run("run r.yaml --host-root host --json").code(4).json();
+    assert!(report["error"].as_str().unwrap().contains("`--gpus 0,2`"), "{report}");
     project.run("run r.yaml --host-root host --gpus 0,2").code(0);
     project
         .run("run r.yaml --host-root host --set gpu_targets=gfx90a")

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use regex::Regex;
 
+use super::short;
 use crate::bench::{TestResult, Verdict};
 
 /// Past this many, a log is not read on, and cannot pass.
@@ -139,8 +140,4 @@ impl Tests {
 /// From `Suite.Name/0, where GetParam() = 4 (12 ms)`.
 fn name_in(text: &str) -> String {
     short(text.split([' ', ',']).next().unwrap_or_default())
-}
-
-fn short(text: &str) -> String {
-    text[..text.floor_char_boundary(300)].to_owned()
 }

@@ -121,7 +121,7 @@ impl Reader {
             }
         }
         if let Some((_, what)) = line.split_once(emulation::LACKS) {
-            let what = what[..what.floor_char_boundary(300)].trim().to_owned();
+            let what = short(what).trim().to_owned();
             if log.emulator_lacks.len() < 10 && !log.emulator_lacks.contains(&what) {
                 log.emulator_lacks.push(what);
             }
@@ -147,6 +147,11 @@ impl Reader {
     pub fn finish(self) -> Log {
         self.log
     }
+}
+
+/// As much of a log's text as a diagnosis quotes.
+fn short(text: &str) -> String {
+    text[..text.floor_char_boundary(300)].to_owned()
 }
 
 /// A number as C prints one. Unlike Rust's parser, this does not take a word such as "infinity".

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::RegexSet;
 use serde::Deserialize;
 
+use super::short;
 use crate::bench::Verdict;
 
 #[derive(Deserialize)]
@@ -45,7 +46,7 @@ pub fn find(line: &str) -> Vec<Sighting> {
     }
     let line = line.trim();
     let sighting = |sign: &'static Sign| Sighting {
-        line: line[..line.floor_char_boundary(300)].to_owned(),
+        line: short(line),
         verdict: sign.verdict,
         explanation: sign.explanation.as_deref(),
         always: sign.always,

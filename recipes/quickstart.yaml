@@ -40,5 +40,5 @@ bench:
     - {name: mpi-broadcast, args: broadcast --backend mpi, gpus: 0}
     - {name: mpi-alltoall, args: alltoall --backend mpi, gpus: 0}
     - {name: mpi-all-reduce, args: all_reduce --backend mpi, gpus: 0}
-    - {name: rccl-all-reduce, args: all_reduce --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}
-    - {name: rccl-alltoall, args: alltoall --backend rccl -e 256M, ranks: 2, gpus: 2, optional: true}
+    - {name: rccl-all-reduce, args: all_reduce --backend rccl -e 256M, ranks: 2, gpus: 2, optional: any-host}
+    - {name: rccl-alltoall, args: alltoall --backend rccl -e 256M, ranks: 2, gpus: 2, optional: any-host}

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,6 +17,10 @@ pub enum Kind {
     Build,
     /// The engine, a registry, the network, the disk or the GPUs.
     Environment,
+    /// The engine tripped over its own housekeeping, so another try can succeed.
+    Transient,
+    /// A server stopped answering.
+    Stalled,
     /// A server or a container has no such file.
     Missing,
     /// A disk is full, whatever was being read at the time.
@@ -53,14 +57,26 @@ pub struct Error {
     pub kind: Kind,
     pub message: String,
     pub help: Option<Box<str>>,
+    /// More help, with this machine's paths or the user's flags. It stays out of reports.
+    pub local_help: Option<Box<str>>,
     /// Another program's output, shown as it is below the message.
     pub output: Option<Box<str>>,
+    /// The file with all of that output.
+    pub log: Option<Box<Path>>,
     pub site: Option<Site>,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), help: None, output: None, site: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            help: None,
+            local_help: None,
+            output: None,
+            log: None,
+            site: None,
+        }
     }
 
     pub fn input(message: impl Display) -> Self {
@@ -100,6 +116,25 @@ impl Error {
 
     pub fn help(self, help: impl Display) -> Self {
         Self { help: Some(help.to_string().into()), ..self }
+    }
+
+    pub fn local_help(self, help: impl Display) -> Self {
+        Self { local_help: Some(help.to_string().into()), ..self }
+    }
+
+    pub fn log(self, log: &Path) -> Self {
+        Self { log: Some(log.into()), ..self }
+    }
+
+    /// All that there is to tell the user at this machine.
+    pub fn whole_help(&self) -> Option<String> {
+        let mut lines = Vec::new();
+        if let Some(log) = &self.log {
+            lines.push(format!("the whole log is in {}", log.display()));
+        }
+        lines.extend(self.help.as_deref().map(String::from));
+        lines.extend(self.local_help.as_deref().map(String::from));
+        (!lines.is_empty()).then(|| lines.join("\n"))
     }
 
     pub fn output(self, output: &str) -> Self {

@@ -27,14 +27,21 @@ pub fn read_file(path: &Path, limit: u64) -> Result<String> {
     Ok(text.replace("\r\n", "\n"))
 }
 
-/// JSON that a user has kept. One whose `field` is above `known` is refused as too new, not as damaged.
-pub fn versioned_json<T: serde::de::DeserializeOwned>(text: &str, field: &str, known: u32) -> Result<T> {
-    let json: serde_json::Value = serde_json::from_str(text).bad_input()?;
-    if let Some(version) = json[field].as_u64().filter(|version| *version > known.into()) {
-        return Err(Error::input(format!("it has {field} {version}, and this rocstack reads {known}"))
-            .help("upgrade rocstack"));
+/// JSON that a user has kept. One whose version is above `known` is refused as too new, not as damaged.
+pub fn versioned_json<T: serde::de::DeserializeOwned>(text: &str, known: u32) -> Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Versions {
+        format: Option<u64>,
+        version: Option<u64>,
     }
-    serde_json::from_value(json).bad_input()
+    let Versions { format, version } = serde_json::from_str(text).bad_input()?;
+    for (field, found) in [("format", format), ("version", version)] {
+        if let Some(found) = found.filter(|found| *found > known.into()) {
+            return Err(Error::input(format!("it has {field} {found}, and this rocstack reads {known}"))
+                .help("upgrade rocstack"));
+        }
+    }
+    serde_json::from_str(text).bad_input()
 }
 
 /// "a, b, c and 4 more".
@@ -147,6 +154,20 @@ pub fn without_credentials(text: &str) -> String {
 /// A URL without its credentials or its query, which often holds a token.
 pub fn public_url(url: &str) -> String {
     without_credentials(url.split('?').next().unwrap_or(url))
+}
+
+/// The URLs in a text. Each ends at a space or a quote.
+pub fn urls_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || c == '\'' || c == '"').filter(|word| word.contains("://"))
+}
+
+/// `text` with each URL in it made [public](public_url).
+pub fn without_secrets(text: &str) -> String {
+    let mut clean = text.to_owned();
+    for url in urls_in(text) {
+        clean = clean.replacen(url, &public_url(url), 1);
+    }
+    without_credentials(&clean)
 }
 
 /// Another program's line, less whatever could drive a terminal or break an XML file.

@@ -22,6 +22,9 @@ pub struct Job {
     #[serde(default)]
     pub gpus_per_rank: Option<u32>,
     pub optional: bool,
+    /// If it is optional, any obstacle skips it.
+    #[serde(default)]
+    pub any_host: bool,
     /// They follow its other arguments once it is emulated.
     #[serde(default)]
     pub emulated_args: Vec<String>,
@@ -46,6 +49,13 @@ impl Job {
     /// The same for all its repeats, and for their runs.
     pub fn name(&self) -> String {
         super::name(&self.suite, &self.bin)
+    }
+
+    /// About how many bytes of memory it takes.
+    fn weight(&self) -> usize {
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        let strings = json.iter().filter(|byte| **byte == b'"').count() / 2;
+        json.len() + 32 * strings
     }
 
     pub fn title(&self) -> String {
@@ -142,11 +152,21 @@ impl Overrides {
     }
 
     /// Each job `repeat` times. Whole rounds, so that a slow minute does not hit one bench alone.
-    pub fn repeated(&self, jobs: &[Job]) -> Vec<Job> {
-        (1..=self.repeat.max(1))
+    pub fn repeated(&self, jobs: &[Job]) -> Result<Vec<Job>> {
+        let rounds = self.repeat.max(1);
+        check_weight(jobs.iter().map(Job::weight).sum::<usize>().saturating_mul(rounds as usize))?;
+        Ok((1..=rounds)
             .flat_map(|repeat| jobs.iter().map(move |job| Job { repeat, ..job.clone() }))
-            .collect()
+            .collect())
     }
+}
+
+fn check_weight(bytes: usize) -> Result<()> {
+    if bytes <= 128 << 20 {
+        return Ok(());
+    }
+    Err(Error::input("the benches, with their arguments, variables and repeats, come to over 128 MiB")
+        .help("that is some 50,000 ordinary ones; split the run, or lower --repeat"))
 }
 
 fn only(mut jobs: Vec<Job>, what: &str, wanted: Vec<&str>, name: fn(&Job) -> &str) -> Result<Vec<Job>> {
@@ -214,17 +234,20 @@ pub fn expand(bench: &Bench, overrides: &Overrides) -> Result<Vec<Job>> {
         ..bench.defaults.clone()
     };
     let mut jobs = Vec::new();
+    let mut weight = 0;
     for suite in &bench.suites {
         let settings = suite.settings.clone().over(&defaults);
         let commands = match &settings.program {
             Some(Program::Bins(bins)) => {
-                bins.iter().map(|bin| [std::slice::from_ref(bin), &settings.args].concat()).collect()
+                bins.iter().map(|bin| (std::slice::from_ref(bin), &settings.args[..])).collect()
             }
-            Some(Program::Command(argv)) => vec![argv.clone()],
+            Some(Program::Command(argv)) => vec![(&argv[..], &[][..])],
             None => Vec::new(),
         };
-        for argv in commands {
-            let mut job = job(&suite.name, &settings, argv, overrides);
+        for (command, args) in commands {
+            let mut job = job(&suite.name, &settings, [command, args].concat(), overrides);
+            weight += job.weight();
+            check_weight(weight)?;
             let own = &suite.settings;
             let unused = [
                 ("--args", overrides.args.is_some() && matches!(settings.program, Some(Program::Command(_)))),
@@ -236,7 +259,7 @@ pub fn expand(bench: &Bench, overrides: &Overrides) -> Result<Vec<Job>> {
         }
     }
     jobs.iter().try_for_each(|job| job.launch.check())?;
-    Ok(overrides.repeated(&overrides.select(jobs)?))
+    overrides.repeated(&overrides.select(jobs)?)
 }
 
 fn job(suite: &str, settings: &Settings, argv: Vec<String>, overrides: &Overrides) -> Job {
@@ -265,6 +288,7 @@ fn job(suite: &str, settings: &Settings, argv: Vec<String>, overrides: &Override
         gpus: settings.gpus.unwrap_or(launch.ranks().saturating_mul(gpus_per_rank.unwrap_or(0))),
         gpus_per_rank,
         optional: settings.optional.unwrap_or(false),
+        any_host: settings.any_host,
         emulated_args: settings.emulated_args.clone(),
         needs_real_gpus: settings.emulate == Some(false),
         judge: settings.judge.unwrap_or(by_name),

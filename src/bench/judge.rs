@@ -409,3 +409,67 @@ fn judge_speed(floor: &MinBusbw, gpus: &[Gpu], judgement: &mut Judgement) {
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::bench::log::rccl::tests::LOG;
+    use crate::launch::{Launch, Mpirun};
+
+    fn job(judge: Judge) -> Job {
+        let mpirun = Mpirun { ranks: 2, args: Vec::new(), other: None };
+        Job { judge, ..Job::of_command(Launch { mpirun: Some(mpirun), ..Launch::default() }) }
+    }
+
+    fn verdict(job: &Job, text: &str, ending: &Ending) -> Verdict {
+        live(job, &Log::read(text.as_bytes()).unwrap(), ending, &[], &[]).verdict
+    }
+
+    #[test]
+    fn a_live_run_and_its_saved_log_get_one_verdict() {
+        let without =
+            |part: &str| LOG.lines().filter(|line| !line.contains(part)).collect::<Vec<_>>().join("\n");
+        for (text, expected) in [
+            (LOG.to_owned(), Verdict::Pass),
+            (without("nThread"), Verdict::Invalid),
+            (without("2048 512"), Verdict::Invalid),
+            (without("Out of bounds"), Verdict::Invalid),
+            (without("Rank 0"), Verdict::Invalid),
+            (LOG.replace("20.0", "nan"), Verdict::Invalid),
+            (LOG.replace("8.0 0", "8.0 1"), Verdict::Wrong),
+            (LOG.replace("0 OK", "1 FAILED") + "Segmentation fault", Verdict::Wrong),
+            (LOG.to_owned() + "Segmentation fault", Verdict::Crash),
+        ] {
+            for judge in [Judge::RcclTests, Judge::Exit] {
+                assert_eq!(verdict(&job(judge), &text, &Ending::default()), expected, "{judge:?}\n{text}");
+            }
+            assert_eq!(saved(&Log::read(text.as_bytes()).unwrap(), Some(2)).0.verdict, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_good_table_does_not_excuse_a_bad_end() {
+        let with_status = |status| Ending { status, ..Ending::default() };
+        for (ending, expected) in [
+            (with_status(1), Verdict::Fail),
+            (with_status(137), Verdict::Fail),
+            (with_status(139), Verdict::Crash),
+            (Ending { out_of_memory: true, ..with_status(0) }, Verdict::Oom),
+            (Ending { timed_out: Some(Duration::from_secs(1)), ..with_status(0) }, Verdict::Timeout),
+            (Ending { troubles: vec!["b was lost".into()], ..with_status(0) }, Verdict::Fail),
+        ] {
+            assert_eq!(verdict(&job(Judge::RcclTests), LOG, &ending), expected, "{ending:?}");
+        }
+    }
+
+    #[test]
+    fn a_floor_is_held_against_the_slower_half_of_the_largest_size() {
+        let mut job = job(Judge::RcclTests);
+        for (floor, expected) in [(6.0, Verdict::Pass), (6.1, Verdict::Slow)] {
+            job.expect.min_busbw = Some(MinBusbw::Always(floor));
+            assert_eq!(verdict(&job, LOG, &Ending::default()), expected);
+        }
+    }
+}

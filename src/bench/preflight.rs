@@ -2,7 +2,7 @@
 
 use super::emulation;
 use super::job::Job;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::gfx::{self, Targets};
 use crate::host::{Allocation, Gpu, describe, gfx_targets};
 use crate::launch::placement::Spread;
@@ -13,16 +13,61 @@ use crate::text::count;
 pub struct Fitted {
     pub job: Job,
     /// Why it cannot run there.
-    pub obstacle: Option<Error>,
+    pub obstacle: Option<Obstacle>,
+}
+
+pub struct Obstacle {
+    pub error: Error,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    TooFewGpus,
+    NotEmulated,
+    Other,
+}
+
+impl From<Error> for Obstacle {
+    fn from(error: Error) -> Self {
+        Self { error, cause: Cause::Other }
+    }
+}
+
+impl Obstacle {
+    /// Whether `job` is skipped for it, and does not fail the run.
+    pub fn skips(&self, job: &Job, strict: bool) -> bool {
+        // An emulated job never lacks GPUs, so being optional is no reason to skip it.
+        if job.launch.emulated.is_some() {
+            return self.cause == Cause::NotEmulated;
+        }
+        job.optional && !strict && (self.cause == Cause::TooFewGpus || job.any_host)
+    }
+
+    /// For the report. Where GPUs go unused, it says how to use them.
+    pub fn reason(&self) -> String {
+        match &self.error.help {
+            Some(help) if self.cause == Cause::Other => format!("{}; {help}", self.error),
+            _ => self.error.to_string(),
+        }
+    }
 }
 
 pub fn fit(job: &Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> Fitted {
     let mut job = job.clone();
+    let obstacle = settle(&mut job, nodes, spread, targets).err();
+    Fitted { job, obstacle }
+}
+
+fn settle(job: &mut Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> Result<(), Obstacle> {
     let nodes = job.launch.hosts_among(nodes);
     let hosts = nodes.len() as u32;
     let is_emulated = job.launch.emulated.is_some();
     if is_emulated && job.needs_real_gpus {
-        return Fitted { job, obstacle: Some(Error::input("its suite has `emulate: false`")) };
+        return Err(Obstacle {
+            error: Error::input("its suite has `emulate: false`"),
+            cause: Cause::NotEmulated,
+        });
     }
     let fewest_gpus = if is_emulated {
         // There are as many as the ranks that it asks for can use.
@@ -32,25 +77,29 @@ pub fn fit(job: &Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> Fit
     };
     // A suite that is given no GPUs cannot be sized by them.
     let spread = Spread { gpus_per_rank: spread.gpus_per_rank.filter(|_| job.launch.wants_gpus), ..spread };
-    let per_host = match spread.fit(&mut job.launch, hosts, fewest_gpus) {
-        Ok(per_host) => per_host,
-        Err(error) => return Fitted { job, obstacle: Some(error) },
-    };
+    let per_host = spread.fit(&mut job.launch, hosts, fewest_gpus).map_err(|error| {
+        let could_never_run = job.gpus > 0 && fewest_gpus == 0;
+        Obstacle { error, cause: if could_never_run { Cause::TooFewGpus } else { Cause::Other } }
+    })?;
     let stated = if job.gpus_per_rank.is_some() { 0 } else { job.gpus };
     let each = job.gpus_per_rank.max(job.launch.gpus_per_rank).unwrap_or(0);
     job.gpus = stated.max(each.saturating_mul(per_host));
     if is_emulated {
-        let gpus = emulation::gpus_for(&job, per_host, targets);
-        let obstacle = gpus.map(|gpus| job.launch.emulated = Some(gpus)).err();
-        return Fitted { job, obstacle };
+        job.launch.emulated = Some(emulation::gpus_for(job, per_host, targets)?);
+        return Ok(());
     }
-    let on_node = |node: &&Node| {
-        let error = obstacle(&job, &node.allocation, targets)?;
-        let place = if node.name.is_empty() { String::new() } else { format!("on {}, ", node.name) };
-        Some(Error { message: place + &error.message, ..error })
-    };
-    let obstacle = nodes.iter().find_map(on_node).or_else(|| mixed_targets(nodes).filter(|_| job.gpus > 0));
-    Fitted { job, obstacle }
+    if job.gpus == 0 {
+        return Ok(());
+    }
+    for node in nodes {
+        if let Some(mut obstacle) = obstacle(job, &node.allocation, targets) {
+            if !node.name.is_empty() {
+                obstacle.error.message = format!("on {}, {}", node.name, obstacle.error);
+            }
+            return Err(obstacle);
+        }
+    }
+    mixed_targets(nodes).map_or(Ok(()), |error| Err(error.into()))
 }
 
 /// Fits each job, and leaves an obstacle only where a job is to be skipped for it.
@@ -61,20 +110,20 @@ pub fn plan(
     targets: &Targets,
     strict: bool,
 ) -> Result<Vec<Fitted>> {
-    let plan = |job: &Job| match fit(job, nodes, spread, targets) {
-        Fitted { obstacle: Some(error), .. } if !may_skip(job, strict) => Err(Error {
-            message: format!("the suite `{}` cannot run: {}", job.suite, error.message),
-            ..error
-        }),
-        fitted if fitted.obstacle.is_some() => Ok(fitted),
-        fitted => mounts(&job.launch).map(|()| fitted),
-    };
-    jobs.iter().map(plan).collect()
-}
-
-/// An emulated job never lacks GPUs, so being optional is no reason to skip it.
-pub fn may_skip(job: &Job, strict: bool) -> bool {
-    if job.launch.emulated.is_some() { job.needs_real_gpus } else { job.optional && !strict }
+    let mut planned = Vec::new();
+    for job in jobs {
+        let fitted = fit(job, nodes, spread, targets);
+        match &fitted.obstacle {
+            None => mounts(&job.launch)?,
+            Some(obstacle) if obstacle.skips(job, strict) => {}
+            Some(obstacle) => {
+                return Err(obstacle.error.clone())
+                    .context(format_args!("the suite `{}` cannot run", job.suite));
+            }
+        }
+        planned.push(fitted);
+    }
+    Ok(planned)
 }
 
 /// RCCL cannot join GPUs of different targets.
@@ -91,10 +140,7 @@ pub fn mixed_targets(nodes: &[&Node]) -> Option<Error> {
     )
 }
 
-fn obstacle(job: &Job, allocation: &Allocation, targets: &Targets) -> Option<Error> {
-    if job.gpus == 0 {
-        return None;
-    }
+fn obstacle(job: &Job, allocation: &Allocation, targets: &Targets) -> Option<Obstacle> {
     let gpus = &allocation.gpus;
     if gpus.len() < job.gpus as usize {
         let fix = if gpus.is_empty() {
@@ -107,14 +153,15 @@ fn obstacle(job: &Job, allocation: &Allocation, targets: &Targets) -> Option<Err
             count(job.gpus as usize, "GPU"),
             describe(gpus)
         ));
-        return Some(error.help(format!("{fix}; or choose another --suite")));
+        let error = error.help(format!("{fix}; or choose another --suite"));
+        return Some(Obstacle { error, cause: Cause::TooFewGpus });
     }
-    if allocation.obstacle.is_some() {
-        return allocation.obstacle.clone();
+    if let Some(error) = &allocation.obstacle {
+        return Some(error.clone().into());
     }
     let overridden =
         job.launch.env.keys().chain(&job.launch.passed).any(|name| name == "HSA_OVERRIDE_GFX_VERSION");
-    if overridden { None } else { lack_of_code(gpus, job.gpus as usize, targets) }
+    if overridden { None } else { lack_of_code(gpus, job.gpus as usize, targets).map(Obstacle::from) }
 }
 
 /// Why the stack cannot run on all of `gpus`, of which a job `needs` so many.
@@ -166,5 +213,54 @@ pub fn devices<'a>(launches: impl IntoIterator<Item = &'a Launch>, granted: &[St
         Some(device) => Err(Error::input(format!("the bench wants the device {device}"))
             .help(format!("allow that with `--device {device}`"))),
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::{Host, Readings};
+
+    fn node(gfx: &[&str]) -> Node {
+        let gpu = |(index, gfx): (usize, &&str)| Gpu {
+            index,
+            gfx: gfx.to_string(),
+            render_node: String::new(),
+            partitions: 1,
+            xgmi_peers: Default::default(),
+            unique_id: 0,
+        };
+        let allocation =
+            Allocation { gpus: gfx.iter().enumerate().map(gpu).collect(), ..Allocation::default() };
+        Node { name: String::new(), host: Host::new("/".into(), Readings::default()), allocation }
+    }
+
+    /// For a suite that needs two GPUs, of a stack for gfx90a.
+    fn fate(node: &Node, optional: bool, any_host: bool) -> String {
+        let job = Job { gpus: 2, optional, any_host, ..Job::of_command(Launch::default()) };
+        let targets = Targets { built: gfx::listed_in("gfx90a"), ..Targets::default() };
+        match plan(&[job], &[node], Spread::default(), &targets, false) {
+            Ok(fitted) => if fitted[0].obstacle.is_some() { "skips" } else { "runs" }.to_owned(),
+            Err(error) => error.message,
+        }
+    }
+
+    #[test]
+    fn only_too_few_gpus_skips_an_optional_suite() {
+        let mut locked = node(&["gfx90a"; 2]);
+        assert_eq!(fate(&locked, false, false), "runs");
+        locked.allocation.obstacle = Some(Error::environment("no access"));
+        assert!(fate(&node(&["gfx90a"]), false, false).contains("needs 2 GPUs, and has 1"));
+        assert_eq!(fate(&node(&["gfx90a"]), true, false), "skips");
+        for (node, why) in [(node(&["gfx942"; 2]), "none for this host's gfx942"), (locked, "no access")] {
+            assert!(fate(&node, true, false).contains(why));
+            assert_eq!(fate(&node, true, true), "skips");
+        }
+    }
+
+    #[test]
+    fn hosts_must_have_gpus_of_one_kind() {
+        assert!(mixed_targets(&[&node(&["gfx90a"]), &node(&["gfx90a"; 2])]).is_none());
+        assert!(mixed_targets(&[&node(&["gfx90a"]), &node(&["gfx942"])]).is_some());
     }
 }

@@ -9,7 +9,7 @@ use super::log::Reader;
 use super::preflight::Fitted;
 use super::{Judgement, Run, RunEvent, Verdict, emulation, judge, libraries, trace};
 use crate::build::stack::Stack;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::launch::cluster::{Enclosure, FAN_OUT};
 use crate::launch::placement::seats;
 use crate::launch::{self, Finished, LOADER_DIR, LOG_DIR, Venue};
@@ -86,7 +86,8 @@ impl Runner<'_> {
                 placement: Vec::new(),
             };
             let outcome = match skip {
-                Some(why) => {
+                Some(obstacle) => {
+                    let why = &obstacle.reason();
                     run.judgement.find(Verdict::Skip, why);
                     fs_err::write(self.out.join(&run.log), format!("skipped: {why}\n")).map_err(Into::into)
                 }
@@ -171,19 +172,13 @@ impl Runner<'_> {
 
     fn collect(&self, job: &Job, stem: &str, finished: &Finished, run: &mut Run) -> Result<()> {
         let (logs, artifacts) = (self.out.join("logs").join(stem), self.out.join("artifacts").join(stem));
-        let from_all = |pattern: &str, folder: &Path, flat: bool| {
-            let copy = |(host, container): &(String, Box<dyn Enclosure>)| match launch::collect(
-                container.as_ref(),
-                pattern,
-                &folder.join(host),
-                flat,
-            ) {
-                Err(error) if error.kind == Kind::Missing => Ok(Vec::new()),
-                files => files,
+        let mut files = Vec::new();
+        if job.launch.uses_log_dir() {
+            let copy = |(host, container): &(String, Box<dyn Enclosure>)| {
+                launch::collect_folder(container.as_ref(), LOG_DIR, &logs.join(host))
             };
-            rt::parallel(&finished.containers, FAN_OUT, copy).map(|files| files.concat())
-        };
-        let mut files = if job.launch.uses_log_dir() { from_all(LOG_DIR, &logs, true)? } else { Vec::new() };
+            files = rt::parallel(&finished.containers, FAN_OUT, copy)?.concat();
+        }
         if job.launch.trace {
             let (traces, timeline) = (trace::read(&files)?, logs.join("timeline.json"));
             trace::write_timeline(
@@ -201,17 +196,26 @@ impl Runner<'_> {
                 run.judgement.diagnosis.splice(1..1, trace::blame(&traces, job.launch.ranks()));
             }
         }
-        for artifact in &job.artifacts {
-            let path = Path::new(job.launch.workdir.as_deref().unwrap_or("/tmp")).join(artifact);
-            match from_all(&path.to_string_lossy(), &artifacts, false) {
-                Ok(found) if found.is_empty() => run
-                    .judgement
-                    .find(Verdict::Pass, format_args!("warning: no file matches the artifact {artifact}")),
-                Ok(found) => files.extend(found),
-                Err(error) => run.judgement.find(
-                    Verdict::Pass,
-                    format_args!("warning: the artifact {artifact} was not collected: {error}"),
-                ),
+        if !job.artifacts.is_empty() {
+            let workdir = Path::new(job.launch.workdir.as_deref().unwrap_or("/tmp"));
+            let patterns: Vec<String> =
+                job.artifacts.iter().map(|path| workdir.join(path).display().to_string()).collect();
+            let by_host = rt::parallel(&finished.containers, FAN_OUT, |(host, container)| {
+                launch::collect_artifacts(container.as_ref(), &patterns, &artifacts.join(host))
+            })?;
+            for (index, artifact) in job.artifacts.iter().enumerate() {
+                let found: Result<Vec<_>> = by_host.iter().map(|found| found[index].clone()).collect();
+                match found.map(|found| found.concat()) {
+                    Ok(found) if found.is_empty() => run.judgement.find(
+                        Verdict::Pass,
+                        format_args!("warning: no file matches the artifact {artifact}"),
+                    ),
+                    Ok(found) => files.extend(found),
+                    Err(error) => run.judgement.find(
+                        Verdict::Pass,
+                        format_args!("warning: the artifact {artifact} was not collected: {error}"),
+                    ),
+                }
             }
         }
         run.files = files

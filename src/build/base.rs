@@ -25,6 +25,9 @@ pub enum Pin {
 #[derive(Serialize, Deserialize)]
 pub struct PackagesPin {
     pub packages: Vec<ArchiveFile>,
+    /// Its id takes in any scripts beneath it. Those of older locks do not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub covers_scripts: bool,
 }
 
 /// Enough to compute every key with no engine and no registry.
@@ -75,7 +78,7 @@ impl Builder<'_> {
                         Ask::new("base", format!("debian {suite}"), &("debian", suite, architecture()))?;
                     let resolve = || {
                         bootstrap::resolve(self.session, suite, &task)
-                            .map(|packages| PackagesPin { packages })
+                            .map(|packages| PackagesPin { packages, covers_scripts: false })
                     };
                     Ok(Pin::Debian(self.pins.get_or(&ask, &["base"], resolve)?.packages))
                 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::incremental::Workspace;
+use super::incremental::{TOKEN_FILE, Workspace};
 use super::{Builder, capture};
 use crate::engine::{Container, ContainerSpec, Network, Volume};
 use crate::error::{Context, Error, Result};
@@ -11,7 +11,6 @@ use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::Entry;
 use crate::oci::{Blob, EPOCH, EntryPath};
 use crate::plan::StepId;
-use crate::source::tree::Snapshot;
 use crate::text::{Lines, Tail, duration};
 
 /// rocstack's own files in a container.
@@ -19,6 +18,8 @@ pub const CONTROL: &str = "/tmp/.rocstack";
 
 /// What `enter.sh` says once the files of an incremental build are in place, whatever happens next.
 const SYNCED: &str = "rocstack: /src is up to date";
+/// What it says if it has listed sources that an earlier build's script wrote to or removed.
+const ALTERED: &str = "rocstack: the last build altered its sources";
 /// What it says if it has listed owners that the engine is going to forget.
 const OWNED: &str = "rocstack: not all of the prefix is root's";
 
@@ -74,7 +75,7 @@ impl Builder<'_> {
     fn prepare(
         &self,
         id: StepId,
-        workspace: Option<&mut Workspace<'_>>,
+        mut workspace: Option<&mut Workspace<'_>>,
         session: Option<ContainerSpec>,
         task: &Task,
     ) -> Result<Container> {
@@ -99,7 +100,7 @@ impl Builder<'_> {
             target: target.to_owned(),
         };
         let prefix = layer.prefix.iter().map(|prefix| Volume::scratch(&prefix.to_string()));
-        let container = self.session.engine()?.create(&ContainerSpec {
+        let spec = ContainerSpec {
             image: self.load_file_system(&step.beneath, task)?,
             argv: [&enter[..], &spec.argv].concat(),
             env: self.build_env(id)?.into_iter().chain(spec.env.clone()).collect(),
@@ -112,9 +113,20 @@ impl Builder<'_> {
                 .collect(),
             shm_size: Some(crate::mpi::SHARED_MEMORY),
             ..spec
-        })?;
+        };
+        if let Some(workspace) = &mut workspace {
+            workspace.want(&sources)?;
+        }
+        let mut container = self.session.engine()?.create(&spec)?;
+        if let Some(workspace) = &mut workspace
+            && !workspace.is_in(&container)?
+        {
+            container.remove()?;
+            workspace.reset()?;
+            container = self.session.engine()?.create(&spec)?;
+        }
 
-        let changes = workspace.map(|workspace| workspace.begin(&sources)).transpose()?;
+        let changes = workspace.map(Workspace::begin).transpose()?;
         container.upload("/tmp", |tar| {
             tar.dir(".rocstack", 0o755)?;
             tar.file(".rocstack/enter.sh", include_bytes!("enter.sh"))?;
@@ -123,7 +135,8 @@ impl Builder<'_> {
                 let list = |paths: &mut dyn Iterator<Item = &EntryPath>| {
                     paths.flat_map(|path| [b"/src/", path.as_bytes(), b"\0"].concat()).collect::<Vec<_>>()
                 };
-                tar.file(".rocstack/sent", &list(&mut changes.sent.iter()))?;
+                tar.file(".rocstack/sent", &list(&mut changes.sent.iter().filter(|_| !changes.is_new)))?;
+                tar.file(".rocstack/kept", &list(&mut changes.kept.iter()))?;
                 tar.file(".rocstack/removed", &list(&mut changes.removed.iter()))?;
             }
             debs.iter().enumerate().try_for_each(|(index, deb)| {
@@ -134,9 +147,7 @@ impl Builder<'_> {
                 )
             })
         })?;
-        let wanted = |path: &EntryPath| {
-            changes.as_ref().is_none_or(|changes| changes.is_new || changes.sent.contains(path))
-        };
+        let wanted = |path: &EntryPath| changes.as_ref().is_none_or(|changes| changes.sent.contains(path));
         if !sources.is_empty() {
             if let Some(changes) = changes.as_ref().filter(|changes| !changes.is_new) {
                 task.phase(format_args!(
@@ -145,13 +156,13 @@ impl Builder<'_> {
                 ));
             }
             container.upload("/src", |tar| {
-                sources.iter().try_for_each(|(name, Snapshot { archive, .. })| {
+                for (name, snapshot) in &sources {
                     tar.append(name, &Entry::dir(), std::io::empty())?;
-                    store.read_tar(archive, |path, entry, content| {
-                        let path = name.join(&path);
+                    snapshot.read_in(store, name, |path, entry, content| {
                         if wanted(&path) { tar.append(&path, &entry, content) } else { Ok(()) }
-                    })
-                })
+                    })?;
+                }
+                changes.as_ref().map_or(Ok(()), |changes| tar.file(TOKEN_FILE, changes.token.as_bytes()))
             })?;
         }
         Ok(container)
@@ -177,16 +188,16 @@ impl Builder<'_> {
         }
         let container = self.prepare(id, workspace.as_mut(), None, task)?;
         task.phase(if step.layer.run.is_some() { "running its script" } else { "installing packages" });
-        let stamp = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-        let path =
-            store.log_path(&format!("{}-{stamp}-{}", step.name.replace(':', "-"), store.owner()?.name))?;
+        let path = store.new_log(&step.name)?;
         let (mut log, mut lines, mut tail) =
             (fs_err::File::create(&path)?, Lines::default(), Tail::default());
         let mut has_owners = false;
+        let mut is_altered = false;
         let status = container.run(|bytes| {
             let mut is_synced = false;
             lines.feed(bytes, |line| {
                 is_synced |= line == SYNCED;
+                is_altered |= line == ALTERED;
                 has_owners |= line == OWNED;
                 tail.push(line);
                 task.output(line);
@@ -195,20 +206,26 @@ impl Builder<'_> {
             Ok(log.write_all(bytes)?)
         })?;
         lines.finish(|line| tail.push(line));
+        if is_altered && let Some(mut workspace) = workspace.take() {
+            workspace.distrust(capture::listed(&container, "altered")?);
+            drop(container);
+            return self.run_build(id, Some(workspace), task);
+        }
         if status != 0 {
             let cause = if container.ran_out_of_memory()? {
                 "ran out of memory; try fewer --jobs".to_owned()
             } else {
                 format!("exited with status {status}")
             };
-            let shell = self.shell_command(&["--layer", &step.name]);
+            let shell = self.options.command("shell", &["--layer", &step.name]);
             return Err(Error::build(format!(
                 "the build of {} {cause} after {}",
                 step.name,
                 duration(task.elapsed())
             ))
             .output(&tail.text())
-            .help(format!("the whole log is in {}\nopen its environment with: {shell}", path.display())));
+            .log(&path)
+            .local_help(format!("open its environment with: {shell}")));
         }
         task.transfer("capturing the layer", None);
         let layer = match &step.layer.prefix {

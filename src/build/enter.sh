@@ -24,6 +24,14 @@ install_packages() {
 
 # The engine fills a new volume with whatever the image has at its place.
 if [[ -n ${PREFIX-} ]]; then
+  above=$PREFIX
+  while [[ -n $above ]]; do
+    if [[ -L $above ]]; then
+      echo "rocstack: the prefix $PREFIX would replace the link $above; name the folder that it leads to" >&2
+      exit 1
+    fi
+    above=${above%/*}
+  done
   present=("$PREFIX"/*)
   if ((${#present[@]} > 0)); then
     echo "rocstack: the prefix $PREFIX is not empty in the file system beneath this layer" >&2
@@ -45,14 +53,33 @@ for file in "${machine_ids[@]}"; do ids_before[$file]=$(machine_id "$file"); don
 # A failed install is what someone opens a shell to look into.
 install_packages || [[ $mode == shell ]]
 
-# An incremental build: make and ninja must see the files that were sent as new.
-[[ ! -s $control/removed ]] || xargs -0 rm -rf -- <"$control/removed"
-[[ ! -s $control/sent ]] || xargs -0 touch -h -- <"$control/sent"
-[[ ! -e $control/sent ]] || echo "rocstack: /src is up to date"
+# An incremental build. /src/.synced has the time at which the last one began.
+if [[ -e $control/sent ]]; then
+  while read -r -d '' file; do
+    [[ -L $file || (-e $file && ! $file -nt /src/.synced) ]] || printf '%s\0' "${file#/src/}"
+  done <"$control/kept" >"$control/altered"
+  if [[ -s $control/altered ]]; then
+    echo "rocstack: the last build altered its sources"
+    exit 1
+  fi
+  [[ ! -s $control/removed ]] || xargs -0 rm -rf -- <"$control/removed"
+  # make and ninja must see the files that were sent as new.
+  [[ ! -s $control/sent ]] || xargs -0 touch -h -- <"$control/sent"
+  echo >/src/.synced
+  # File times move in ticks, and a write by the script must fall in a later one.
+  read -r -t 0.02 <><(:) || true
+  echo "rocstack: /src is up to date"
+fi
 
 cd "$folder"
 [[ $mode == build && (-z ${PREFIX-} || -n $is_podman) ]] || exec "$@"
-"$@"
+# The script may empty /tmp, so what is needed afterwards is held here.
+began=$(find "$control/run" -printf '@%C@' 2>/dev/null) || true
+: >>"$control/before"
+exec 3<"$control/before"
+"$@" 3<&-
+[[ -d $control ]] || mkdir -p "$control"
+[[ -e $control/before ]] || cat <&3 >"$control/before"
 if [[ -n ${PREFIX-} ]]; then
   for lost in "$PREFIX"/{dev,proc,sys}; do
     [[ -e $lost || -L $lost ]] || continue
@@ -70,6 +97,6 @@ for file in "${machine_ids[@]}"; do
   [[ -z $id || $id == "${ids_before[$file]}" ]] || : >"$file"
 done
 stamps after && printf 'complete\0' >>"$control/after"
-list changed -newercc "$control/run" -print0 || true
+list changed -newerct "$began" -print0 || true
 # An engine's archives keep no hard link between them, and fuse-overlayfs forgets some once the container has stopped.
 list linked ! -type d ! -type s -links +1 -printf '%i%p\0' || true

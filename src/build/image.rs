@@ -40,6 +40,7 @@ impl Record for Latest {
 impl Builder<'_> {
     /// Makes all that the image needs, and leaves the engine alone.
     pub fn assemble(&self) -> Result<(Image, FileSystem<'_>)> {
+        self.warn_of_unneeded_layers();
         self.make(&self.plan.image)?;
         self.pins.finish(self.plan.order(&self.plan.image).len() == self.plan.steps.len())?;
         self.refuse_occupied_prefixes()?;
@@ -83,6 +84,7 @@ impl Builder<'_> {
         // A missing engine should show before the first download.
         self.session.engine()?;
         let (image, layers) = self.assemble()?;
+        self.refuse_linked_prefixes(&image)?;
         self.check(&image, &layers).map(|()| (image, layers))
     }
 

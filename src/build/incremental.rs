@@ -5,22 +5,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Session;
-use crate::error::Result;
+use crate::engine::Container;
+use crate::error::{Kind, Result};
 use crate::oci::{Digest, EntryPath};
 use crate::source::tree::{Leaf, Snapshot};
 use crate::store::{Lock, Record};
 
-/// What the `/src` volume holds. `None` is a path that a build which died may or may not have changed.
+/// In the `/src` volume. It tells whether the store's record is of the volume as it is now.
+pub const TOKEN_FILE: &str = ".token";
+
+/// What the `/src` volume holds. `None` is a path that a build may or may not have changed.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Held {
     /// Both volumes' names start with this.
     pub volumes: String,
     files: BTreeMap<EntryPath, Option<Leaf>>,
+    #[serde(default)]
+    token: String,
 }
 
 impl Record for Held {
     const KIND: &'static str = "workspaces";
 }
+
+type Files = BTreeMap<EntryPath, Leaf>;
 
 #[derive(Default)]
 pub struct Changes {
@@ -28,6 +36,9 @@ pub struct Changes {
     pub is_new: bool,
     pub sent: BTreeSet<EntryPath>,
     pub removed: Vec<EntryPath>,
+    /// The files that should be there as they were sent.
+    pub kept: Vec<EntryPath>,
+    pub token: String,
 }
 
 pub struct Workspace<'a> {
@@ -35,7 +46,7 @@ pub struct Workspace<'a> {
     id: Digest,
     held: Held,
     /// What the volume will hold once the container has started.
-    pending: Option<Held>,
+    wanted: Files,
     _only_one: Lock,
 }
 
@@ -43,19 +54,14 @@ impl<'a> Workspace<'a> {
     /// `id` covers every input but the sources' content: after any other change, old objects are wrong.
     pub fn open(session: &'a Session, id: Digest) -> Result<Self> {
         let _only_one = session.store.lock(&id, || ())?;
-        let held =
-            Held { volumes: format!("rocstack-{}-{}", session.store.id, id.short()), ..Held::default() };
-        let mut workspace = Self { session, id, held, pending: None, _only_one };
-        let (engine, names) = (session.engine()?, ["/src", "/build"].map(|target| workspace.volume(target)));
-        let kept = engine.kept_volumes()?;
-        match session.store.get(&id).filter(|_| names.iter().all(|name| kept.contains(name))) {
-            Some(held) => workspace.held = held,
-            None => {
-                session.store.put(&id, &workspace.held)?;
-                names.iter().try_for_each(|name| {
-                    engine.remove_volume(name).and_then(|()| engine.keep_volume(name))
-                })?;
-            }
+        let volumes = format!("rocstack-{}-{}", session.store.id, id.short());
+        let held = Held { volumes, ..Held::default() };
+        let mut workspace = Self { session, id, held, wanted: Files::new(), _only_one };
+        let kept = session.engine()?.kept_volumes()?;
+        let has_volumes = workspace.volumes().iter().all(|name| kept.contains(name));
+        match session.store.get(&id) {
+            Some(held) if has_volumes => workspace.held = held,
+            _ => workspace.reset()?,
         }
         Ok(workspace)
     }
@@ -64,34 +70,94 @@ impl<'a> Workspace<'a> {
         self.held.volumes.clone() + &target.replace('/', "-")
     }
 
-    /// What has to change in the volume.
-    pub fn begin(&mut self, sources: &[(EntryPath, Snapshot)]) -> Result<Changes> {
-        let leaves = sources.iter().flat_map(|(name, snapshot)| {
-            snapshot.tree.0.iter().map(|(path, leaf)| (name.join(path), Some(leaf.clone())))
-        });
-        let wanted: BTreeMap<_, _> = leaves.collect();
-        let held = &mut self.held.files;
-        let is_new = held.is_empty();
-        let sent: BTreeSet<_> = wanted
-            .iter()
-            .filter(|(path, leaf)| held.get(*path) != Some(leaf))
-            .map(|(path, _)| path.clone())
-            .collect();
-        // What lay in a folder that is now a file or a link went when that was replaced.
-        let is_replaced =
-            |folder: EntryPath| wanted.get(&folder).is_some_and(|leaf| *leaf != Some(Leaf::Dir));
-        let removed: Vec<_> = held
-            .keys()
-            .filter(|path| !wanted.contains_key(*path) && !path.ancestors().any(is_replaced))
-            .cloned()
-            .collect();
-        held.extend(sent.iter().chain(&removed).map(|path| (path.clone(), None)));
-        self.session.store.put(&self.id, &self.held)?;
-        self.pending = Some(Held { volumes: self.held.volumes.clone(), files: wanted });
-        Ok(if is_new { Changes { is_new, ..Changes::default() } } else { Changes { is_new, sent, removed } })
+    fn volumes(&self) -> [String; 2] {
+        [self.volume("/src"), self.volume("/build")]
     }
 
-    pub fn commit(&mut self) -> Result<()> {
-        self.pending.take().map_or(Ok(()), |held| self.session.store.put(&self.id, &held))
+    /// Empties the volumes, which no container may be using.
+    pub fn reset(&mut self) -> Result<()> {
+        self.held.files.clear();
+        self.session.store.put(&self.id, &self.held)?;
+        let engine = self.session.engine()?;
+        for name in self.volumes() {
+            engine.remove_volume(&name)?;
+            engine.keep_volume(&name)?;
+        }
+        Ok(())
     }
+
+    /// Takes the sources of the next build, and starts afresh if make could not tell what has changed.
+    pub fn want(&mut self, sources: &[(EntryPath, Snapshot)]) -> Result<()> {
+        self.wanted.clear();
+        for (name, snapshot) in sources {
+            self.wanted.extend(snapshot.tree.0.iter().map(|(path, leaf)| (name.join(path), leaf.clone())));
+        }
+        if !self.held.files.is_empty() && changes_a_link(&self.held.files, &self.wanted) {
+            self.reset()?;
+        }
+        Ok(())
+    }
+
+    /// Whether the volume in `container` is the one on record. A store restored from a CI cache has an older record.
+    pub fn is_in(&self, container: &Container) -> Result<bool> {
+        if self.held.files.is_empty() {
+            return Ok(true);
+        }
+        match container.read_file(&format!("/src/{TOKEN_FILE}")) {
+            Err(error) if error.kind == Kind::Missing => Ok(false),
+            token => Ok(token? == self.held.token.as_bytes()),
+        }
+    }
+
+    /// Has the next build send these again.
+    pub fn distrust(&mut self, paths: impl IntoIterator<Item = EntryPath>) {
+        self.held.files.extend(paths.into_iter().map(|path| (path, None)));
+    }
+
+    /// What has to change in the volume.
+    pub fn begin(&mut self) -> Result<Changes> {
+        let mut changes = changes(&self.held.files, &self.wanted);
+        changes.token = format!("{} {}", self.session.store.owner()?.name, jiff::Timestamp::now());
+        self.held.token = changes.token.clone();
+        self.distrust(changes.sent.iter().chain(&changes.removed).cloned());
+        self.session.store.put(&self.id, &self.held)?;
+        Ok(changes)
+    }
+
+    /// Records that the volume now holds what was wanted.
+    pub fn commit(&mut self) -> Result<()> {
+        self.held.files = self.wanted.iter().map(|(path, leaf)| (path.clone(), Some(leaf.clone()))).collect();
+        self.session.store.put(&self.id, &self.held)
+    }
+}
+
+fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes {
+    let mut changes = Changes { is_new: held.is_empty(), ..Changes::default() };
+    for (path, leaf) in wanted {
+        if !is_held(held, path, leaf) {
+            changes.sent.insert(path.clone());
+        } else if *leaf != Leaf::Dir {
+            changes.kept.push(path.clone());
+        }
+    }
+    // What lay in a folder that is now a file or a link went when that was replaced.
+    let is_replaced = |folder: EntryPath| wanted.get(&folder).is_some_and(|leaf| *leaf != Leaf::Dir);
+    for path in held.keys() {
+        if !wanted.contains_key(path) && !path.ancestors().any(is_replaced) {
+            changes.removed.push(path.clone());
+        }
+    }
+    changes
+}
+
+fn is_held(held: &BTreeMap<EntryPath, Option<Leaf>>, path: &EntryPath, leaf: &Leaf) -> bool {
+    held.get(path).is_some_and(|held| held.as_ref() == Some(leaf))
+}
+
+/// make goes by the time of a link's target, so a link that leads somewhere else can look old.
+/// And a file that is sent again leaves its hard links behind.
+fn changes_a_link(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> bool {
+    let has_hard_links = wanted.values().any(|leaf| matches!(leaf, Leaf::HardLink(_)));
+    let mut sent = wanted.iter().filter(|(path, leaf)| !is_held(held, path, leaf));
+    sent.any(|(_, leaf)| has_hard_links || matches!(leaf, Leaf::Link(_)))
 }

@@ -35,15 +35,18 @@ impl Record for History {
 impl Builder<'_> {
     /// A step's inputs, but for those that come from beneath it.
     pub(super) fn own_inputs(&self, id: StepId, task: &Task) -> Result<Inputs> {
+        let mut inputs = self.inputs_but_packages(id)?;
+        for deb in self.packages(id, task)? {
+            inputs.packages.insert(deb.name.clone(), (deb.version.clone(), deb.sha256));
+        }
+        Ok(inputs)
+    }
+
+    pub(super) fn inputs_but_packages(&self, id: StepId) -> Result<Inputs> {
         let step = &self.plan.steps[id];
         let mut inputs = Inputs::of(&step.layer);
         inputs.sources =
             self.sources(id)?.iter().map(|(name, source)| (name.clone(), source.input.clone())).collect();
-        inputs.packages = self
-            .packages(id, task)?
-            .iter()
-            .map(|deb| (deb.name.clone(), (deb.version.clone(), deb.sha256)))
-            .collect();
         if let Some(folder) = self.options.prebuilt.get(&step.name) {
             inputs.method =
                 Method::Prebuilt(Scan::new(folder, &[], Keep::Everything)?.snapshot(&self.session.store)?);
@@ -182,9 +185,7 @@ impl Builder<'_> {
             .ok_or_else(|| Error::new(crate::error::Kind::Corrupt, "a snapshot has vanished"))?;
         let mut spool = Spool::new(store.scratch_file()?);
         spool.add(prefix.path().clone(), Entry::dir(), std::io::empty())?;
-        store.read_tar(&snapshot.archive, |path, entry, content| {
-            spool.add(prefix.path().join(&path), entry, content)
-        })?;
+        snapshot.read_in(store, prefix.path(), |path, entry, content| spool.add(path, entry, content))?;
         store.put_blob(|out| spool.seal()?.write(out))
     }
 }

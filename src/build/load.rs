@@ -13,6 +13,7 @@ use crate::event::Task;
 use crate::oci::image::{ImageConfig, Manifest};
 use crate::oci::tar::Node;
 use crate::oci::{self, Blob, Digest};
+use crate::rt;
 use crate::store::{Record, Store};
 
 /// Where the bytes of an image's layers are to be had.
@@ -134,14 +135,19 @@ impl Session {
         }
         let held = held()?;
         let send = |held| {
-            engine.load(archive(self, &name, config, layers, held, task)?)?;
+            rt::retry(|| Ok(engine.load(archive(self, &name, config, layers, held, task)?)?))?;
             is_loaded()?
                 .then_some(())
                 .ok_or_else(|| Error::environment("the engine took the archive, but has no such image"))
         };
         // Engines differ in which layers they let an archive leave out.
-        let sent = send(held)
-            .or_else(|error| if held > 0 && error.kind == Kind::Environment { send(0) } else { Err(error) });
+        let sent = send(held).or_else(|error| {
+            if held > 0 && matches!(error.kind, Kind::Environment | Kind::Transient) {
+                send(0)
+            } else {
+                Err(error)
+            }
+        });
         sent.context("loading an image into the engine")?;
         self.store.put(key, &Tagged { tag: name, diff_ids: config.diff_ids.clone() })
     }

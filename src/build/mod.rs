@@ -23,7 +23,7 @@ pub mod verify;
 mod walk;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
 pub use apt::AptSettings;
@@ -35,18 +35,19 @@ pub use session::Session;
 
 use crate::engine::JobVolume;
 use crate::error::{Context, Error, Kind, Result, suggest};
-use crate::oci::registry;
-use crate::plan::{Plan, StepId};
+use crate::oci::{Digest, registry};
+use crate::plan::{Plan, Step, StepId};
 use crate::recipe::{Base, Name, Origin, Recipe, Source};
-use crate::source::lock::{Pins, Policy};
+use crate::source::lock::{LockOptions, Pins, Policy};
 use crate::source::{ArchiveFile, Identified, Sources};
+use crate::text::{shell_words, some_of};
 
 /// How one job departs from the recipe.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub lock: Option<PathBuf>,
     pub policy: Policy,
-    /// Whether params were set, so that the lock must not be written.
+    /// Flags have changed the recipe, so the lock must not be written.
     pub variant: bool,
     pub sources: BTreeMap<String, PathBuf>,
     pub prebuilt: BTreeMap<String, PathBuf>,
@@ -57,6 +58,28 @@ pub struct Options {
     pub isolated: bool,
     /// The recipe and its flags as the user gave them, for commands that errors suggest.
     pub invocation: Vec<String>,
+}
+
+impl Options {
+    /// A rocstack command for the same recipe and flags.
+    fn command(&self, verb: &str, flags: &[&str]) -> String {
+        let words = ["rocstack", verb].into_iter().chain(self.invocation.iter().map(String::as_str));
+        shell_words(words.chain(flags.iter().copied()))
+    }
+
+    /// How to get the pins that `--locked` misses.
+    fn lock_remedy(&self, recipe: &Path) -> String {
+        if !self.variant || self.lock.is_some() {
+            return format!("run `{}`, or leave out --locked", self.command("lock", &[]));
+        }
+        let file = recipe.with_extension("variant.lock");
+        let flag = ["--lock", &file.to_string_lossy()];
+        format!(
+            "run `{}` and add `{}` here, or leave out --locked",
+            self.command("lock", &flag),
+            shell_words(flag)
+        )
+    }
 }
 
 /// What is known of one step so far.
@@ -76,6 +99,8 @@ pub struct Builder<'a> {
     pub options: Options,
     /// The sources that `--source` stands in for, without their patches.
     pub replaced: BTreeMap<(StepId, Name), Source>,
+    /// The layers that the recipe has and its image does not need.
+    unneeded: Vec<String>,
     base_pin: OnceLock<Result<base::Pin>>,
     base: OnceLock<Result<base::Base>>,
     slots: Vec<Slot>,
@@ -87,7 +112,7 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// Checks all that can be checked without an engine or a network.
     pub fn new(session: &'a Session, mut recipe: Recipe, options: Options) -> Result<Self> {
-        Plan::new(&recipe)?;
+        let unneeded = Plan::new(&recipe)?.unneeded();
         let mut replaced = BTreeMap::new();
         for (id, layer) in recipe.layers.values().enumerate() {
             let sources =
@@ -113,10 +138,14 @@ impl<'a> Builder<'a> {
         if let Some(step) = plan.steps.iter().find(|step| step.layer.network && options.isolated) {
             return Err(needs_network(&step.name));
         }
-        let path = options.lock.clone().unwrap_or_else(|| recipe.path.with_extension("lock"));
-        let variant = options.variant || !options.sources.is_empty() || !options.prebuilt.is_empty();
-        let pins =
-            Pins::open(session.store.clone(), session.events.clone(), path, options.policy.clone(), variant)?;
+        let lock = LockOptions {
+            path: options.lock.clone().unwrap_or_else(|| recipe.path.with_extension("lock")),
+            policy: options.policy.clone(),
+            is_variant: options.variant,
+            is_offline: session.downloader.offline,
+            remedy: options.lock_remedy(&recipe.path),
+        };
+        let pins = Pins::open(session.store.clone(), session.events.clone(), session.resolved.clone(), lock)?;
         let slots = plan.steps.iter().map(|_| Slot::default()).collect();
         Ok(Self {
             session,
@@ -125,6 +154,7 @@ impl<'a> Builder<'a> {
             pins,
             options,
             replaced,
+            unneeded,
             base_pin: OnceLock::new(),
             base: OnceLock::new(),
             slots,
@@ -233,10 +263,34 @@ impl<'a> Builder<'a> {
         Ok(self.session.own_name(&base.config().digest()?))
     }
 
-    fn shell_command(&self, flags: &[&str]) -> String {
-        let words =
-            ["rocstack", "shell"].into_iter().chain(self.options.invocation.iter().map(String::as_str));
-        crate::text::shell_words(words.chain(flags.iter().copied()))
+    fn warn_of_unneeded_layers(&self) {
+        if !self.unneeded.is_empty() && !self.options.foreign {
+            self.session.events.warn(format_args!(
+                "the image leaves out {}, which nothing needs; to ship a layer, list it in `image.layers`",
+                some_of(&self.unneeded, 10)
+            ));
+        }
+    }
+
+    /// Changes whenever anything here that decides the image or its checks does. Nothing is built.
+    pub fn fingerprint(&self) -> Result<Digest> {
+        let mut steps = Vec::new();
+        for id in self.plan.order(&self.plan.image) {
+            let Step { layer, beneath, .. } = &self.plan.steps[id];
+            let asked = (&layer.packages, format!("{:?}", layer.repositories));
+            steps.push((
+                self.inputs_but_packages(id)?,
+                asked,
+                beneath,
+                &layer.env,
+                &layer.paths,
+                &layer.check,
+            ));
+        }
+        let image = &self.recipe.image;
+        let exclude: Vec<&str> = image.exclude.iter().map(globset::Glob::glob).collect();
+        let lock = std::fs::read(&self.pins.path).ok().map(Digest::of);
+        Digest::of_json(&(self.base_pin()?.key()?, lock, steps, &self.plan.image, exclude, &image.env))
     }
 }
 

@@ -31,6 +31,7 @@ type Found = Result<Made, Vec<String>>;
 impl Builder<'_> {
     /// The forecast for the base, and then for each step that the image needs.
     pub fn preview(&self) -> Result<(Forecast, Vec<Forecast>)> {
+        self.warn_of_unneeded_layers();
         let mut base = Forecast {
             name: "base".into(),
             status: Outlook::Cached,

@@ -12,6 +12,7 @@ use crate::event::Events;
 use crate::oci::Digest;
 use crate::rt;
 use crate::source::download::Downloader;
+use crate::source::lock::Resolved;
 use crate::store::Store;
 
 pub struct Session {
@@ -21,6 +22,7 @@ pub struct Session {
     pub jobs: usize,
     pub(super) cores: Cores,
     pub downloader: Downloader,
+    pub(super) resolved: Arc<Resolved>,
     pub(super) apt: AptSettings,
     pub(super) caches: Caches,
     /// Keys whose blob turned out not to be had, and which must be built after all.
@@ -43,6 +45,7 @@ impl Session {
         Self {
             downloader: Downloader::new(store.clone(), offline, Vec::new()),
             build_slots: tokio::sync::Semaphore::new(cores.total),
+            resolved: Arc::default(),
             distrusted: Mutex::default(),
             engine: OnceLock::new(),
             removals: Mutex::default(),

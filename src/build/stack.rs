@@ -15,7 +15,7 @@ use crate::oci::image::Env;
 use crate::recipe::bench::Bench;
 use crate::recipe::{Base, GPU_TARGETS, Name, Origin, Prefix};
 use crate::source::{ArchiveFile, Identified, Pinned};
-use crate::text::public_url;
+use crate::text::{public_url, without_secrets};
 
 pub const FORMAT: u32 = 1;
 
@@ -209,13 +209,28 @@ impl Builder<'_> {
         }
         let mounts = self.recipe.bench.all_settings().flat_map(|settings| settings.mounts.iter().flatten());
         mounts.filter_map(|mount| mount.source.as_deref()).for_each(add);
-        let public = |value: &String| match value.starts_with("file:")
-            || value.contains('/') && host_paths.iter().any(|path| path.contains(value))
-        {
-            true => "(a local path)".to_owned(),
-            false if value.contains("://") => public_url(value),
-            false => value.clone(),
+        let urls = self.recipe.urls();
+        let public = |value: &String| {
+            if value.starts_with("file:")
+                || value.contains('/') && host_paths.iter().any(|path| path.contains(value))
+            {
+                "(a local path)".to_owned()
+            } else if value.contains("://") {
+                without_secrets(value)
+            } else if is_secret_of(&urls, value) {
+                "(a secret of a URL)".to_owned()
+            } else {
+                value.clone()
+            }
         };
         self.recipe.params.iter().map(|(name, value)| (name.clone(), public(value))).collect()
     }
+}
+
+/// Whether `value` is in the password or the query of some URL, and in no URL's public part.
+fn is_secret_of(urls: &[&str], value: &str) -> bool {
+    let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let value = decoded(value);
+    urls.iter().any(|url| decoded(url).contains(&value))
+        && !urls.iter().any(|url| decoded(&public_url(url)).contains(&value))
 }

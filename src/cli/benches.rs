@@ -69,12 +69,12 @@ impl Benches<'_> {
         let mut outcome =
             Outcome { report, folder, image: None, jobs: self.jobs.to_vec(), comparison: None, error: None };
         outcome.error = self.attempt(targets, image, &mut outcome).err();
-        outcome.report.error = outcome.error.as_ref().map(|error| {
-            // The help for a failed build names files of this machine, which a report's reader does not have.
-            let help = error.help.as_deref().filter(|_| error.kind != Kind::Build);
-            let parts = [Some(&*error.message), error.output.as_deref(), help];
-            Vec::from_iter(parts.into_iter().flatten()).join("\n")
-        });
+        if let Some(error) = &outcome.error {
+            outcome.report.set_error(error);
+            if let Some(log) = &error.log {
+                outcome.report.attach_build_log(log, &outcome.folder)?;
+            }
+        }
         crate::rt::uninterrupted(|| outcome.report.write(&outcome.folder))?;
         Ok(outcome)
     }
@@ -170,7 +170,7 @@ impl Benches<'_> {
         match (self.quiet, self.place.global.json) {
             (true, _) => {}
             (_, true) => self.place.session.events.note(line),
-            (_, false) => drop(output::line(line)),
+            (_, false) => output::logged_line(line),
         }
     }
 
@@ -197,10 +197,10 @@ impl Benches<'_> {
             let Fitted { job, obstacle } =
                 preflight::fit(job, &venue.nodes(), self.flags.container.spread(), &image.stack.targets());
             let obstacle = match obstacle {
-                Some(error) if error.kind == Kind::Input && !preflight::may_skip(&job, false) => {
-                    return Err(error);
+                Some(obstacle) if obstacle.error.kind == Kind::Input && !obstacle.skips(&job, false) => {
+                    return Err(obstacle.error);
                 }
-                obstacle => obstacle.map(|error| error.message),
+                obstacle => obstacle.map(|obstacle| obstacle.error.message),
             };
             let argv = match &venue {
                 Venue::Alone(node, site) => {

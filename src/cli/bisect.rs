@@ -78,6 +78,12 @@ impl Args {
 
         let key = self.progress_key(&candidates, &jobs, place)?;
         let mut progress: Progress = session.store.get(&key).filter(|_| !self.restart).unwrap_or_default();
+        let is_current =
+            |name: &String| progress.fingerprints.get(name) == Some(&self.fingerprint(place, name).ok());
+        if !progress.marks.keys().all(is_current) {
+            session.events.note("the inputs have changed since the interrupted search, so it starts again");
+            progress = Progress::default();
+        }
         if !progress.marks.is_empty() {
             session.events.note(format_args!("carrying on after {}", count(progress.marks.len(), "step")));
         }
@@ -88,6 +94,8 @@ impl Args {
             let Next::Try(index) = next(&marks) else { break next(&marks) };
             let (name, about) = &candidates[index];
             session.events.note(format_args!("\ntrying {name} {}", printable(about)));
+            // Without one, as for a source that cannot be had, the mark will hold for as long as that is so.
+            let fingerprint = self.fingerprint(place, name).ok();
             let (mark, why) = self.try_one(&benches, name, &folder, &mut progress.baseline)?;
             session.events.note(format_args!(
                 "{name} is {}: {why}",
@@ -95,6 +103,7 @@ impl Args {
             ));
             steps.push(json!({"candidate": name, "mark": mark, "why": why}));
             progress.marks.insert(name.clone(), mark);
+            progress.fingerprints.insert(name.clone(), fingerprint);
             session.store.put(&key, &progress)?;
         };
         // Only an interrupted search is carried on: the next one may be of a mended bench.
@@ -165,6 +174,10 @@ impl Args {
     }
 
     fn target<'a>(&self, place: &Place<'a>, candidate: &str) -> Result<Target<'a>> {
+        Ok(Target::Recipe(self.builder(place, candidate)?.into()))
+    }
+
+    fn builder<'a>(&self, place: &Place<'a>, candidate: &str) -> Result<Builder<'a>> {
         let varied = (!self.values.is_empty()).then(|| (self.vary.clone(), candidate.to_owned()));
         let mut recipe = self.flags.load_for(place, &self.recipe, varied)?;
         for (_, git) in
@@ -175,7 +188,12 @@ impl Args {
         let mut options = self.flags.options(&self.recipe);
         // No lock can have the pins of every candidate.
         (options.variant, options.policy) = (true, source::lock::Policy::Extend);
-        Ok(Target::Recipe(Builder::new(place.session, recipe, options)?.into()))
+        Builder::new(place.session, recipe, options)
+    }
+
+    /// Covers the layer files, local sources, patches and lock that a candidate is built from.
+    fn fingerprint(&self, place: &Place<'_>, candidate: &str) -> Result<Digest> {
+        self.builder(place, candidate)?.fingerprint()
     }
 
     /// A search carries on only if nothing that could change a mark has changed.

@@ -88,12 +88,12 @@ fn suites(target: &Target<'_>, host: &Host, flags: &BenchFlags) -> Result<Vec<Fi
     .obstacle
     {
         None => Finding::ok("suite", format!("`{}` can run", job.suite)),
-        Some(error) if job.optional => Finding::warning(
+        Some(obstacle) if obstacle.skips(job, false) => Finding::warning(
             "suite",
-            format!("`{}` will be skipped: {error}", job.suite),
-            error.help.as_deref().unwrap_or_default(),
+            format!("`{}` will be skipped: {}", job.suite, obstacle.error),
+            obstacle.error.help.as_deref().unwrap_or_default(),
         ),
-        Some(error) => Finding::error(
+        Some(preflight::Obstacle { error, .. }) => Finding::error(
             "suite",
             &Error { message: format!("`{}` cannot run: {error}", job.suite), ..error },
         ),

@@ -18,6 +18,7 @@ use crate::gfx::Targets;
 use crate::launch::placement::seats;
 use crate::launch::{Launch, Limits, Node, Venue, interactive};
 use crate::recipe::bench::{Launcher, Settings};
+use crate::replay::{self, Bundle};
 use crate::report::table;
 use crate::rt::stream::body_of;
 use crate::rt::streamed::{Output, Sink};
@@ -36,11 +37,14 @@ pub struct Exec {
 /// Open a shell in the image, set up as a bench is
 #[derive(clap::Args)]
 pub struct Shell {
-    /// A recipe, a published reference or an OCI archive
+    /// A recipe, a published reference or an OCI archive; with --layer, also a replay bundle
     recipe: PathBuf,
     /// Use this layer's build environment instead, with its sources and its script
     #[arg(long, value_name = "NAME", conflicts_with_all = ["ranks", "gpus", "emulate", "mount", "device", "workdir", "cluster", "ranks_per_host", "gpus_per_rank", "only_rank"])]
     layer: Option<String>,
+    /// Let a bundle's recipe give this host's network to the layers that ask for it, and to apt
+    #[arg(long, requires = "layer")]
+    allow_network: bool,
     #[command(flatten)]
     container: ContainerFlags,
     #[command(flatten)]
@@ -73,7 +77,20 @@ impl Shell {
     fn start(&self, argv: Vec<String>, global: &Global) -> Result<Exit> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let place = &Place::open(session, global, &self.container)?;
-        let mut target = Target::open(place, &self.recipe, &self.flags)?;
+        let bundle =
+            replay::is_bundle(&self.recipe).then(|| Bundle::open(session, &self.recipe)).transpose()?;
+        let mut target = match (&bundle, &self.layer) {
+            (None, _) => Target::open(place, &self.recipe, &self.flags)?,
+            (Some(bundle), Some(_)) => {
+                let options = self.flags.bundle_options(&self.recipe, self.allow_network);
+                Target::Recipe(bundle.builder(options, &self.flags.set.iter().cloned().collect())?.into())
+            }
+            (Some(_), None) => {
+                return Err(Error::input("this is a replay bundle").help(
+                    "open a bench's container with `rocstack replay --shell`, or a layer's with --layer",
+                ));
+            }
+        };
         let defaults =
             if self.layer.is_some() { Settings::default() } else { target.bench().defaults.clone() };
         let launcher = match &defaults.launcher {
@@ -110,7 +127,8 @@ impl Shell {
                     session.events.note("the layer's script is: bash -euo pipefail /tmp/.rocstack/run");
                 }
                 let timeout = self.container.timeout.filter(|timeout| !timeout.is_zero());
-                let status = interactive::run(&container, spec.tty, timeout, &mut interactive::relay)?;
+                let status =
+                    interactive::run(&container, spec.tty, timeout, &mut interactive::relay(timeout))?;
                 Ok(exit(status, timeout))
             }
             (None, target) => {
@@ -153,7 +171,7 @@ pub fn in_image(place: &Place<'_>, launch: Launch, image: impl FnOnce() -> Resul
     }
     let timeout = flags.timeout.filter(|timeout| !timeout.is_zero());
     let status = match flags.place.only_rank {
-        None => relay(&venue, &launch, timeout, &mut interactive::relay)?,
+        None => relay(&venue, &launch, timeout, &mut interactive::relay(timeout))?,
         Some(_) => relay_one_rank(place, |sink| relay(&venue, &launch, timeout, sink))?,
     };
     venue.close(status == Some(0))?;
@@ -168,7 +186,7 @@ fn fit(launch: &Launch, nodes: &[&Node], flags: &ContainerFlags, targets: &Targe
     }
     let fitted = preflight::fit(&Job::of_command(launch.clone()), nodes, spread, targets);
     let mixed = preflight::mixed_targets(nodes).filter(|_| launch.emulated.is_none());
-    fitted.obstacle.or(mixed).map_or(Ok(fitted.job.launch), Err)
+    fitted.obstacle.map(|obstacle| obstacle.error).or(mixed).map_or(Ok(fitted.job.launch), Err)
 }
 
 /// The command's status, or `None` if `timeout` ran out.
@@ -207,12 +225,13 @@ fn relay_one_rank(
     relay: impl FnOnce(Sink<'_>) -> Result<Option<i64>>,
 ) -> Result<Option<i64>> {
     let store = &place.session.store;
-    let path = store.log_path(&format!("exec-{}", store.owner()?.name))?;
+    let path = store.new_log("exec")?;
     place.session.events.note(format_args!("every rank's output is in {}", path.display()));
     let (mut log, mut lines) = (fs_err::File::create(path)?, [Lines::default(), Lines::default()]);
     let show = |stream: Output, line: &str| match place.flags.spread().shown(line) {
         Some(line) if stream == Output::Stderr => place.session.events.note(line),
-        line => drop(line.map(output::line)),
+        Some(line) => output::logged_line(line),
+        None => {}
     };
     let status = relay(&mut |stream, bytes| {
         lines[stream as usize].feed(bytes, |line| show(stream, line));

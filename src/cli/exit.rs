@@ -1,11 +1,12 @@
 //! Exit codes, and how an error is shown.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
 
 use crate::error::{Error, Kind, Site};
+use crate::rt::stdio;
+use crate::rt::streamed::Output;
 use crate::text::printable;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +29,12 @@ impl From<Kind> for Exit {
         Self(match kind {
             Kind::Input => 2,
             Kind::Build => 3,
-            Kind::Environment | Kind::Missing | Kind::Corrupt | Kind::Full => 4,
+            Kind::Environment
+            | Kind::Transient
+            | Kind::Stalled
+            | Kind::Missing
+            | Kind::Corrupt
+            | Kind::Full => 4,
             Kind::Inconclusive => 5,
             Kind::Interrupted => 130,
         })
@@ -48,10 +54,10 @@ pub fn report(error: &Error, json: bool) -> Exit {
 }
 
 pub fn report_as(error: &Error, exit: Exit, json: bool) -> Exit {
-    let _ = std::io::stderr().write_all(draw(error).as_bytes());
+    let _ = stdio::write(Output::Stderr, draw(error).as_bytes());
     if json && !super::output::has_printed() {
         let _ = super::output::json(
-            &serde_json::json!({"error": {"message": error.message, "help": error.help, "exit": exit.0}}),
+            &serde_json::json!({"error": {"message": error.message, "help": error.whole_help(), "exit": exit.0}}),
         );
     }
     exit
@@ -97,9 +103,8 @@ fn draw(error: &Error) -> String {
     let output: String =
         error.output.iter().flat_map(|output| output.lines()).map(|line| format!("  │ {line}\n")).collect();
     let help = error
-        .help
-        .as_deref()
-        .map(|help| format!("  help: {}\n", shorten(help).replace('\n', "\n        ")))
+        .whole_help()
+        .map(|help| format!("  help: {}\n", shorten(&help).replace('\n', "\n        ")))
         .unwrap_or_default();
     format!("{}\n{place}{output}{help}", drawn.trim_end())
 }

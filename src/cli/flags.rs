@@ -155,13 +155,22 @@ impl RecipeFlags {
         Options {
             lock: self.lock.clone(),
             policy: if self.locked { Policy::Locked } else { Policy::Extend },
-            variant: !self.set.is_empty(),
+            variant: !(self.set.is_empty() && self.source.is_empty() && self.prebuilt.is_empty()),
             sources: folders(&self.source),
             prebuilt: folders(&self.prebuilt),
             incremental: self.incremental,
             invocation,
             ..Options::default()
         }
+    }
+
+    /// For the recipe in a replay bundle.
+    pub fn bundle_options(&self, bundle: &Path, allow_network: bool) -> Options {
+        let mut options = Options { isolated: !allow_network, ..self.options(bundle) };
+        if allow_network {
+            options.invocation.push("--allow-network".to_owned());
+        }
+        options
     }
 
     pub fn load(&self, session: &Session, recipe: &Path, global: &Global) -> Result<recipe::Recipe> {

@@ -11,6 +11,7 @@ use crate::bench::{Judgement, Verdict, judge};
 use crate::error::{Context, Result};
 use crate::recipe::bench::ranks;
 use crate::report::table;
+use crate::rt::stream;
 
 /// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests, OSU or GoogleTest log
 #[derive(clap::Args)]
@@ -32,7 +33,8 @@ struct Json {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let input: Box<dyn Read> = if self.log.as_os_str() == "-" {
-            Box::new(std::io::stdin())
+            // Read on another thread, so that a silent pipe does not hold up an interrupt.
+            Box::new(stream::Reader::new(stream::body_of(std::io::stdin())))
         } else {
             Box::new(fs_err::File::open(&self.log).bad_input()?)
         };

@@ -41,7 +41,7 @@ impl Args {
             output::line(pins.path.display())?;
         } else {
             session.events.note(format_args!(
-                "the pins are in the store, and {} is unchanged; name another file with --lock",
+                "{} is unchanged, and these pins serve only --offline; to keep them, name a file with --lock",
                 pins.path.display()
             ));
         }

@@ -78,7 +78,13 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let outcome = crate::rt::catch_signals().and_then(|()| dispatch(command, &global));
-    outcome.unwrap_or_else(|error| exit::report(&error, global.json)).into()
+    let mut exit = outcome.unwrap_or_else(|error| exit::report(&error, global.json));
+    if let Err(error) = crate::rt::stdio::flush()
+        && exit == Exit::SUCCESS
+    {
+        exit = exit::report(&error, false);
+    }
+    exit.into()
 }
 
 fn dispatch(command: Command, global: &Global) -> Result<Exit> {

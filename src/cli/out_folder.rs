@@ -50,15 +50,15 @@ pub fn claim(
         protect(out, earlier)?;
     }
     let name = input.file_stem().unwrap_or_default().to_string_lossy();
-    let report = Report::new(&name, flags.container.emulate);
+    let mut report = Report::new(&name, flags.container.emulate);
     begin(out, &report)?;
     let result = command();
     if let Err(error) = &result
         && Report::read(out).is_ok_and(|written| written.error.as_deref() == Some(UNFINISHED))
     {
         // If this fails too, the reports still say that the run did not finish.
-        let _ =
-            crate::rt::uninterrupted(|| Report { error: Some(error.message.clone()), ..report }.write(out));
+        report.set_error(error);
+        let _ = crate::rt::uninterrupted(|| report.write(out));
     }
     result
 }

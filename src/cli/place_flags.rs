@@ -74,8 +74,8 @@ impl PlaceFlags {
 
 /// Hosts apart by commas, spaces or lines. An mpirun hostfile's comments and slot counts are passed over.
 fn parse(text: &str) -> Result<Vec<String>> {
-    let lines = text.lines().filter_map(|line| line.split('#').next());
-    let words = lines.flat_map(|line| line.split([',', ' ', '\t', '\r'])).filter(|word| !word.is_empty());
+    let lines = text.split(['\n', '\r']).filter_map(|line| line.split('#').next());
+    let words = lines.flat_map(|line| line.split([',', ' ', '\t'])).filter(|word| !word.is_empty());
     let host = |word: &str| match word.split_once('=') {
         Some(("slots" | "max_slots" | "max-slots", _)) => None,
         Some((name, _)) if !name.contains("://") => {
@@ -92,6 +92,7 @@ mod tests {
     fn a_hostfile_is_read_as_it_is() {
         let hosts = super::parse("# rack 1\n\na slots=8 # first\r\n ssh://me@b:2,\tunix:///c\n").unwrap();
         assert_eq!(hosts, ["a", "ssh://me@b:2", "unix:///c"]);
+        assert_eq!(super::parse("a # first\rb\r").unwrap(), ["a", "b"]);
         assert!(super::parse("a port=2").unwrap_err().message.contains("`port=2` is not a host"));
     }
 }

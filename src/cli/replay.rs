@@ -12,7 +12,7 @@ use super::target::Target;
 use super::{Exit, Global, exec, out_folder, output, run};
 use crate::bench::job::Job;
 use crate::bench::{Run, Verdict, preflight};
-use crate::build::{Destination, Image, Options, Session};
+use crate::build::{Destination, Image, Session};
 use crate::error::{Error, Kind, Result};
 use crate::launch::{Launch, Node};
 use crate::recipe::GPU_TARGETS;
@@ -53,10 +53,7 @@ impl Args {
 
     fn start(mut self, global: &Global) -> Result<Exit> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let bundle = Bundle::open(
-            session,
-            &if self.bundle.is_dir() { self.bundle.join(replay::FILE) } else { self.bundle.clone() },
-        )?;
+        let bundle = Bundle::open(session, &self.bundle)?;
         if bundle.is_emulated() && !self.bench.container.emulate {
             if self.bench.container.chooses_gpus() {
                 return Err(Error::input(
@@ -142,7 +139,7 @@ impl Args {
         }
         preflight::devices(jobs.iter().map(|job| &job.launch), &self.bench.container.device)?;
         jobs.iter().try_for_each(|job| preflight::mounts(&job.launch))?;
-        Ok(overrides.repeated(&jobs))
+        overrides.repeated(&jobs)
     }
 
     /// Says how this machine and these flags differ from the recorded ones, and which flags would fit.
@@ -216,7 +213,7 @@ impl Args {
                 _ => place.auto_targets(|_: Option<&dyn Destination>| Ok(String::new()))?,
             };
         }
-        let options = Options { isolated: !self.allow_network, ..self.flags.options(&self.bundle) };
+        let options = self.flags.bundle_options(&self.bundle, self.allow_network);
         let builder = bundle.builder(options, &set)?;
         let image = rebuilt.insert(Target::Recipe(builder.into())).image(place.elsewhere())?;
         match bundle.report.image.as_ref().map(|image| image.config_digest) {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bollard::models::ChangeType;
 use bollard::query_parameters::{
-    CreateContainerOptions, DownloadFromContainerOptions, RemoveContainerOptions, UploadToContainerOptions,
+    ContainerArchiveInfoOptions, CreateContainerOptions, DownloadFromContainerOptions,
+    RemoveContainerOptions, UploadToContainerOptions,
 };
 use futures_util::StreamExt;
 
@@ -33,9 +34,11 @@ pub enum Change {
 
 impl Engine {
     pub fn create(&self, spec: &ContainerSpec) -> Result<Container> {
-        let request =
-            self.docker.create_container(None::<CreateContainerOptions>, spec.to_api(self.labels()?));
-        let id = self.make(request).context("creating a container")?.id;
+        let create = || {
+            let settings = spec.to_api(self.labels()?);
+            Ok(self.make(self.docker.create_container(None::<CreateContainerOptions>, settings))?)
+        };
+        let id = rt::retry(create).context("creating a container")?.id;
         Ok(Container {
             engine: self.clone(),
             id,
@@ -101,6 +104,14 @@ impl Container {
                 bytes => bytes.map_err(|error| std::io::Error::from(Error::from(error))),
             });
         stream::Reader::new(stream::unless_stalled(bytes.boxed()))
+    }
+
+    /// Whether there is something at `path` that is not a folder. A link to one is not.
+    pub fn has_non_folder(&self, path: &str) -> Result<bool> {
+        const GO_MODE_DIR: u32 = 1 << 31;
+        let options = ContainerArchiveInfoOptions { path: path.to_owned() };
+        let stat = call(found(self.engine.docker.get_container_archive_info(&self.id, Some(options))))?;
+        Ok(stat.is_some_and(|stat| stat.file_mode & GO_MODE_DIR == 0))
     }
 
     pub fn read_file(&self, path: &str) -> Result<Vec<u8>> {

@@ -11,7 +11,7 @@ use docker_credential::DockerCredential;
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{Engine, call, filter, found};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::event::Task;
 use crate::oci::image::{ImageConfig, parse_env};
 use crate::rt::{self, Failure, stream};
@@ -75,7 +75,7 @@ impl Engine {
         })?;
         // The containerd store reports a failed unpack as ordinary output.
         match replies.into_iter().filter_map(|reply| reply.stream).find(|line| line.starts_with("Error")) {
-            Some(line) => Err(Error::environment(format!("the engine says: {}", line.trim()))),
+            Some(line) => Err(super::refusal(&line)),
             None => Ok(()),
         }
     }

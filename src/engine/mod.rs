@@ -24,7 +24,7 @@ pub use images::EngineImage;
 pub use spec::{Bind, ContainerSpec, Device, Network, Volume};
 pub use volumes::JobVolume;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::rt;
 use crate::store::{Owner, Store};
 
@@ -62,7 +62,7 @@ impl From<bollard::errors::Error> for Error {
         };
         match error {
             DockerResponseServerError { message, .. } | DockerStreamError { error: message } => {
-                Self::environment(format!("the engine says: {}", message.trim()))
+                refusal(&message)
             }
             HyperLegacyError { .. } | HyperResponseError { .. } => {
                 let cause =
@@ -73,6 +73,16 @@ impl From<bollard::errors::Error> for Error {
             error => Self::caused_by(&error),
         }
     }
+}
+
+/// An error in the engine's own words, which are all that its API gives.
+fn refusal(message: &str) -> Error {
+    // The containerd store can collect a layer's parent just as another job removes an image.
+    let is_race = message.contains("parent snapshot") && message.contains("does not exist");
+    Error::new(
+        if is_race { Kind::Transient } else { Kind::Environment },
+        format!("the engine says: {}", message.trim()),
+    )
 }
 
 /// Makes an API call, unless interrupted.
@@ -199,6 +209,11 @@ impl Engine {
     /// Has a later job remove what this one could not.
     fn leave_trace(&self) {
         self.store.owner().into_iter().for_each(Owner::leave_trace);
+    }
+
+    /// Whether this job has failed to remove something of its own.
+    pub fn has_leftovers(&self) -> bool {
+        self.store.owner().is_ok_and(Owner::has_leftovers)
     }
 
     /// Removes the containers and volumes of a job that is dead.

@@ -19,6 +19,7 @@ use super::{Container, call};
 use crate::error::{Context, Error, Result};
 use crate::rt::streamed::{Output, feed};
 use crate::rt::{self, stream};
+use crate::text::printable;
 
 pub struct Running<'a> {
     container: &'a Container,
@@ -61,14 +62,19 @@ impl Container {
         running.status()
     }
 
-    /// Runs the container to its end, and returns the little that it has to say.
+    /// Runs a container that must succeed, and returns the little that it prints.
     pub fn output(&self) -> Result<String> {
-        let mut said = Vec::new();
-        self.run(|bytes| {
-            said.extend(bytes.iter().take((16 << 20) - said.len()));
+        let mut bytes = Vec::new();
+        let status = self.run(|more| {
+            bytes.extend(more.iter().take((16 << 20) - bytes.len()));
             Ok(())
         })?;
-        Ok(String::from_utf8_lossy(&said).into_owned())
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        if status == 0 {
+            return Ok(text);
+        }
+        let last_line = printable(text.lines().last().unwrap_or_default());
+        Err(Error::environment(format!("its container exited with status {status}")).output(&last_line))
     }
 
     /// A `ps` listing of the container's processes, with its heading.

@@ -14,14 +14,20 @@ use crate::oci::Digest;
 use crate::text::printable;
 
 /// Each GPU's file names its holder and the label of their containers, and is emptied when they let go.
-#[derive(Default)]
 pub struct Lease {
     files: Vec<File>,
+    engine: Engine,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.files.iter().for_each(|file| drop(file.set_len(0)));
+        // A container that could not be removed may still be on the GPUs. The label leads the next holder to it.
+        if self.engine.has_leftovers() {
+            return;
+        }
+        for file in &self.files {
+            let _ = file.set_len(0);
+        }
     }
 }
 
@@ -41,7 +47,9 @@ impl Host {
         gpus.sort_by_key(|gpu| gpu.index);
         let user =
             std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
-        let (machine, owner, mut lease) = (&engine.info()?.hostname, engine.owner()?, Lease::default());
+        let machine = &engine.info()?.hostname;
+        let owner = engine.owner()?;
+        let mut lease = Lease { files: Vec::new(), engine: engine.clone() };
         for gpu in gpus {
             let path = folder
                 .join(Digest::of(format!("{machine} {} {}", self.root.display(), gpu.render_node)).short());
@@ -53,7 +61,11 @@ impl Host {
                 gpu.index,
                 path.display()
             ))?;
-            left.lines().nth(1).map_or(Ok(()), |killed| engine.remove_things_of(killed))?;
+            if let Some(earlier) = left.lines().nth(1) {
+                engine
+                    .remove_things_of(earlier)
+                    .context(format_args!("clearing GPU {} of an earlier run", gpu.index))?;
+            }
             let since = jiff::Timestamp::now().strftime("%F %T UTC");
             file.set_len(0)?;
             file.write_all(

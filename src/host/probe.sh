@@ -11,5 +11,5 @@ done 2>/dev/null
 [[ -z ${SLURM_JOB_ID-} || ! -v ROCR_VISIBLE_DEVICES ]] || echo "visible $ROCR_VISIBLE_DEVICES"
 cd "$1" || exit
 for node in dev/kfd dev/dri/* dev/infiniband/*; do
-  [[ ! -c $node ]] || stat -c 'device %n %u %g %a' "$node"
+  [[ ! -c $node ]] || stat -c 'device %n %u %g %a' "$node" || exit
 done

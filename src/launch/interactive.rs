@@ -1,6 +1,6 @@
 //! Joins a container to this process's own input and output, for `exec` and `shell`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
@@ -45,10 +45,10 @@ pub fn run(
     Ok(None)
 }
 
-/// Writes to the stream of this process that has the same name.
-pub fn relay(stream: Output, bytes: &[u8]) -> Result<()> {
-    let out: &mut dyn Write = if stream == Output::Stderr { &mut io::stderr() } else { &mut io::stdout() };
-    Ok(out.write_all(bytes).and_then(|()| out.flush())?)
+/// Writes to the stream of this process that has the same name. It waits for a slow reader until `timeout`.
+pub fn relay(timeout: Option<Duration>) -> impl FnMut(Output, &[u8]) -> Result<()> {
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    move |stream, bytes| crate::rt::stdio::relay(stream, bytes, deadline)
 }
 
 /// Every key, Ctrl-C included, goes to the container's terminal until this is dropped.

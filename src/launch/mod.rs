@@ -9,7 +9,7 @@ mod site;
 pub mod slurm;
 mod supervise;
 
-pub use collect::collect;
+pub use collect::{collect_artifacts, collect_folder};
 pub use command::{EMULATOR, EmulatedGpus, Launch, MAX_GPUS_PER_RANK, Mpirun};
 pub use site::{Node, Site, memlock_limit};
 pub use supervise::{Ending, Limits};

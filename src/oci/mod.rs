@@ -6,6 +6,7 @@ mod digest;
 pub mod image;
 mod path;
 pub mod registry;
+mod sparse;
 pub mod spool;
 pub mod tar;
 

@@ -3,7 +3,8 @@
 use std::io::{self, Read, Write};
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::TryStreamExt;
@@ -63,6 +64,7 @@ pub fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
 pub struct Repository {
     client: Client,
     auth: RegistryAuth,
+    signed_in_at: Arc<Mutex<Instant>>,
     pub reference: Reference,
 }
 
@@ -95,7 +97,12 @@ impl Repository {
             };
             let client =
                 rt::wait(async { Client::try_from(config) })?.map_err(|error| Error::caused_by(&error))?;
-            Ok::<_, Error>(Self { client, auth: auth.clone(), reference: reference.clone() })
+            Ok::<_, Error>(Self {
+                client,
+                auth: auth.clone(),
+                signed_in_at: Arc::new(Instant::now().into()),
+                reference: reference.clone(),
+            })
         };
         if access.plain_http.iter().any(|plain| plain == registry) {
             return connect(ClientProtocol::Http)?.signed_in();
@@ -114,6 +121,19 @@ impl Repository {
     async fn sign_in(&self) -> Result<Option<String>, ClientError> {
         let signing_in = self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull);
         tokio::time::timeout(Duration::from_secs(20), signing_in).await.map_err(io::Error::from)?
+    }
+
+    /// Signs in again, unless the tokens are too new to have expired. Returns whether it did.
+    fn renew_tokens(&self) -> bool {
+        if rt::lock(&self.signed_in_at).elapsed() < Duration::from_secs(2) {
+            return false;
+        }
+        for operation in [RegistryOperation::Pull, RegistryOperation::Push] {
+            let signing_in = self.client.auth(&self.reference, &self.auth, operation);
+            let _ = rt::wait(async { tokio::time::timeout(Duration::from_secs(20), signing_in).await });
+        }
+        *rt::lock(&self.signed_in_at) = Instant::now();
+        true
     }
 
     fn signed_in(self) -> Result<Self> {
@@ -222,6 +242,7 @@ impl Repository {
             let said = Error::caused_by(&error);
             let registry = self.reference.registry();
             match status(&error) {
+                Some(401 | 403) if self.renew_tokens() => Failure::Passing(said),
                 Some(401 | 403) => Failure::Final(
                     Error::environment(format!("the registry refused access ({said})"))
                         .help(format!("check the user name and password with `docker login {registry}`")),

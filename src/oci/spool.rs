@@ -25,6 +25,12 @@ pub struct Spool {
     inodes: u64,
 }
 
+impl Item {
+    pub fn inode(&self) -> u64 {
+        self.inode
+    }
+}
+
 impl Spool {
     pub fn new(scratch: File) -> Self {
         let file = BufWriter::with_capacity(256 * 1024, scratch);

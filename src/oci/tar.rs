@@ -5,8 +5,9 @@ use std::io::{self, Read, Write};
 
 use tar::{EntryType, Header};
 
+use super::sparse::Sparse;
 use super::{EPOCH, EntryPath};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 
 const BLOCK: u64 = 512;
 const CAPABILITY: &str = "SCHILY.xattr.security.capability";
@@ -154,11 +155,15 @@ fn pax_record(key: &str, value: &[u8]) -> Vec<u8> {
 /// The tar crate holds a long name or an extended header in memory whole, however long it claims to be.
 const MAX_HEADER: u64 = 1 << 20;
 
+/// Padding after an archive's end marker is a few blocks.
+const MAX_TRAILER: u64 = 256 << 20;
+
 /// Reads no more than it has been allowed.
 struct Rationed<'a, R>(R, &'a Cell<u64>);
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        crate::rt::check_interrupt()?;
         let n = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(n as u64);
         self.1.set(left.ok_or_else(|| Error::input("an entry's header is over the limit of 1 MiB"))?);
@@ -185,13 +190,28 @@ pub fn read(
 
 pub fn read_with_root(
     archive: impl Read,
+    visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    read_entries(archive, Holes::Fill, visit)
+}
+
+/// What to do with a sparse file in a pax archive.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holes {
+    Fill,
+    /// Gives its map and data as they are stored, under a made-up name. Older locks pin that.
+    LeavePacked,
+}
+
+pub fn read_entries(
+    archive: impl Read,
+    holes: Holes,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
     let allowance = Cell::new(MAX_HEADER);
     let mut archive =
         tar::Archive::new(Rationed(io::BufReader::with_capacity(256 * 1024, archive), &allowance));
     for item in archive.entries()? {
-        crate::rt::check_interrupt()?;
         let mut item = item?;
         allowance.set(item.size().saturating_add(MAX_HEADER));
         let path = EntryPath::new(item.path_bytes())?;
@@ -216,6 +236,7 @@ pub fn read_with_root(
         // Some writers leave the owner's fields blank.
         let (uid, gid) = (header.uid().unwrap_or(0), header.gid().unwrap_or(0));
         let mut entry = Entry { node, mode, uid, gid, capability: None };
+        let mut sparse = Sparse::default();
         for extension in item.pax_extensions()?.into_iter().flatten() {
             let extension = extension.map_err(|_| {
                 Error::environment(format!("{path} has a line break in an extended tar header"))
@@ -223,12 +244,22 @@ pub fn read_with_root(
             if extension.key_bytes() == CAPABILITY.as_bytes() {
                 entry.capability = Some(extension.value_bytes().to_vec());
             }
+            sparse.note(extension.key_bytes(), extension.value_bytes()).context(&path)?;
         }
-        visit(path, entry, &mut item)?;
+        match sparse.size.filter(|_| holes == Holes::Fill) {
+            Some(size) => {
+                let path = sparse.path.take().unwrap_or(path);
+                let mut content = sparse.fill(&mut item).context(&path)?;
+                visit(path, Entry { node: Node::File { size }, ..entry }, &mut content)?;
+            }
+            None => visit(path, entry, &mut item)?,
+        }
         io::copy(&mut item, &mut io::sink())?;
         allowance.set(MAX_HEADER);
     }
     // Digests and checksums are compared at the end of a stream.
-    io::copy(&mut archive.into_inner().0, &mut io::sink())?;
+    if io::copy(&mut archive.into_inner().0.take(MAX_TRAILER), &mut io::sink())? == MAX_TRAILER {
+        return Err(Error::input("it goes on for over 256 MiB after the end of its archive"));
+    }
     Ok(())
 }

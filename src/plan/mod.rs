@@ -83,6 +83,16 @@ impl Plan {
         order
     }
 
+    /// The names of the recipe's layers that neither ship nor help to build one that does.
+    pub fn unneeded(&self) -> Vec<String> {
+        let needed = self.order(&self.image);
+        let steps = self.steps.iter().enumerate();
+        steps
+            .filter(|(id, step)| !step.private && !needed.contains(id))
+            .map(|(_, step)| step.name.clone())
+            .collect()
+    }
+
     pub fn everything(&self) -> Vec<StepId> {
         self.order(&(0..self.steps.len()).collect::<Vec<_>>())
     }
@@ -100,5 +110,51 @@ impl Plan {
 
     pub fn source_names(&self) -> BTreeSet<&Name> {
         self.steps.iter().flat_map(|step| step.layer.sources.keys()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(layers: &str) -> Result<Plan> {
+        Plan::new(&crate::recipe::from_text(&format!("layers: {{{layers}}}"))?)
+    }
+
+    #[test]
+    fn system_layers_come_first_and_build_needs_do_not_ship() {
+        let plan = plan(
+            "low: {}, high: {needs: low}, tool: {prefix: /opt/t}, data: {prefix: /opt/d}, spare: {prefix: /opt/s},
+             lib: {prefix: /opt/l, run_needs: data},
+             app: {prefix: /opt/a, needs: [lib, high], build_needs: tool, build_packages: gcc}",
+        )
+        .unwrap();
+        let names =
+            |ids: &[StepId]| ids.iter().map(|id| plan.steps[*id].name.as_str()).collect::<Vec<_>>().join(" ");
+        assert_eq!(names(&plan.image), "low high data lib app");
+        assert_eq!(
+            names(&plan.steps[plan.find("app").unwrap()].beneath),
+            "low high app:packages data lib tool"
+        );
+        assert_eq!(names(&plan.steps[plan.find("lib").unwrap()].beneath), "");
+        assert_eq!(plan.unneeded(), ["spare"]);
+    }
+
+    #[test]
+    fn a_graph_that_gives_no_one_file_system_is_refused() {
+        for (layers, why) in [
+            ("a: {needs: b}, b: {needs: a}", "a -> b -> a"),
+            ("a: {needs: c}", "unknown layer `c`"),
+            ("p: {prefix: /opt/p}, a: {needs: p}", "cannot need the prefix layer"),
+            ("a: {}, b: {}, c: {needs: [a, b]}", "neither is built on the other"),
+            ("a: {prefix: /opt/a}, b: {prefix: /opt/a/b, needs: a}", "overlap"),
+            (
+                "a: {env: {X: 1}}, b: {prefix: /opt/b, env: {X: 2}}, c: {prefix: /opt/c, needs: [a, b]}",
+                "unrelated",
+            ),
+        ] {
+            let message = plan(layers).unwrap_err().message;
+            assert!(message.contains(why), "{message}");
+        }
     }
 }

@@ -63,6 +63,18 @@ fn unpack(layer: impl std::io::Read, root: &Path, prefixes: &[&Prefix]) -> Resul
             )?;
             continue;
         }
+        let kind = entry.header().entry_type();
+        if kind.is_character_special() || kind.is_block_special() {
+            return Err(Error::input(format!("/{} is a device, which a folder cannot take", path.display()))
+                .help("leave it out with `image.exclude`"));
+        }
+        // The tar crate unpacks a pipe as an empty file.
+        if kind.is_fifo() && entry.unpack_in(root)? {
+            let mode = rustix::fs::Mode::from_raw_mode(entry.header().mode()? & 0o777);
+            fs_err::remove_file(root.join(&path))?;
+            rustix::fs::mkfifoat(rustix::fs::CWD, root.join(&path), mode).map_err(std::io::Error::from)?;
+            continue;
+        }
         let target = entry
             .link_name_bytes()
             .filter(|_| entry.header().entry_type().is_symlink())
@@ -85,11 +97,29 @@ fn unpack(layer: impl std::io::Read, root: &Path, prefixes: &[&Prefix]) -> Resul
     Ok(std::io::copy(&mut archive.into_inner(), &mut std::io::sink()).map(drop)?)
 }
 
+/// `value` as a shell word, with each path into a prefix led to its new place.
+fn moved(value: &str, prefixes: &[&Prefix]) -> String {
+    let is_separator = |c: char| c.is_whitespace() || ":,;='\"".contains(c);
+    let mut word = String::new();
+    let mut written = 0;
+    for (at, _) in value.match_indices("/opt/") {
+        let path = value[at..].split(is_separator).next().unwrap_or_default();
+        // Before a path there may be an option such as -I, or the slashes of file://, but no other path.
+        let lead = value[..at].rsplit(is_separator).next().unwrap_or_default();
+        let starts_a_path = lead.chars().all(|c| c == '/') || lead.starts_with('-') && !lead.contains('/');
+        if starts_a_path && prefixes.iter().any(|prefix| Path::new(path).starts_with(prefix.to_string())) {
+            if at > written {
+                word += &shell_words([&value[written..at]]);
+            }
+            word += "\"$ROCSTACK_ROOT\"";
+            written = at;
+        }
+    }
+    word + &shell_words([&value[written..]])
+}
+
 fn script(layers: &[&Layer], prefixes: &[&Prefix]) -> String {
-    let word = |value: &str| {
-        let moved = prefixes.iter().any(|prefix| Path::new(value).starts_with(prefix.to_string()));
-        format!("{}{}", if moved { "\"$ROCSTACK_ROOT\"" } else { "" }, shell_words([value]))
-    };
+    let word = |value: &str| moved(value, prefixes);
     let mut lines = vec![
         "# Source this in bash or zsh. The folder can be moved.".to_owned(),
         r#"ROCSTACK_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]:-$0}")" && pwd)"#.to_owned(),
@@ -105,4 +135,22 @@ fn script(layers: &[&Layer], prefixes: &[&Prefix]) -> String {
         }
     }
     lines.join("\n") + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_into_a_prefix_is_moved_wherever_it_stands() {
+        let prefix = "/opt/a".parse().unwrap();
+        let moved =
+            |value| super::moved(value, &[&prefix]).replace("\"$ROCSTACK_ROOT\"", "@").replace('\'', "");
+        assert_eq!(
+            moved("-I/opt/a/include -Wl,-rpath=/opt/a:/opt/a/lib"),
+            "-I@/opt/a/include -Wl,-rpath=@/opt/a:@/opt/a/lib"
+        );
+        assert_eq!(moved("file:///opt/a/opt/a"), "file://@/opt/a/opt/a");
+        for kept in ["/opt/ab", "/usr/opt/a", "x/opt/a", "/opt/b:/opt", ""] {
+            assert_eq!(moved(kept), kept);
+        }
+    }
 }

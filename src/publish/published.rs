@@ -101,11 +101,8 @@ impl<'a> Published<'a> {
             Error::input("rocstack did not publish this image, so it has no benches")
                 .help("name it as `base.image` in a recipe")
         };
-        let mut stack: Stack = crate::text::versioned_json(
-            manifest.annotations.get(STACK).ok_or_else(foreign)?,
-            "format",
-            stack::FORMAT,
-        )?;
+        let mut stack: Stack =
+            crate::text::versioned_json(manifest.annotations.get(STACK).ok_or_else(foreign)?, stack::FORMAT)?;
         stack.bench.pass_nothing_through();
         let config = ImageConfig::from_json(&place.json(&manifest.config.1.digest)?)?;
         if config.digest()? != manifest.config.1.digest || config.diff_ids.len() != manifest.layers.len() {

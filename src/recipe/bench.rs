@@ -61,6 +61,9 @@ pub struct Settings {
     pub debug_env: Variables,
     pub gpus: Option<u32>,
     pub optional: Option<bool>,
+    /// `optional: any-host`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub any_host: bool,
     pub judge: Option<Judge>,
     pub expect: Option<Expect>,
     pub mounts: Option<Vec<Mount>>,
@@ -92,6 +95,7 @@ impl Settings {
             env: below.env.into_iter().chain(self.env).collect(),
             debug_env: below.debug_env.into_iter().chain(self.debug_env).collect(),
             gpus: self.gpus.or(below.gpus),
+            any_host: if self.optional.is_some() { self.any_host } else { below.any_host },
             optional: self.optional.or(below.optional),
             judge: self.judge.or(below.judge),
             expect: self.expect.or(below.expect),
@@ -237,6 +241,9 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Re
     };
     let variables =
         |map| scope.env(map).map(|env| env.into_iter().map(|(name, value)| (name, Some(value))).collect());
+    let optional = written.optional.as_ref().map(|text| scope.text(text)).transpose()?;
+    let any_host =
+        optional.is_some_and(|text| text.trim().replace('_', "-").eq_ignore_ascii_case("any-host"));
     Ok(Settings {
         program,
         args: scope.words(&written.args)?.unwrap_or_default(),
@@ -251,7 +258,8 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, layers: &[&Name]) -> Re
         env: variables(&written.env)?,
         debug_env: variables(&written.debug_env)?,
         gpus: scope.maybe(&written.gpus, number)?,
-        optional: scope.maybe(&written.optional, boolean)?,
+        optional: if any_host { Some(true) } else { scope.maybe(&written.optional, boolean)? },
+        any_host,
         judge: scope.maybe(&written.judge, choice)?,
         expect: written.expect.as_ref().map(|written| expect(scope, written, layers)).transpose()?,
         mounts: written.mounts.as_ref().map(|_| scope.each(&written.mounts, mount)).transpose()?,

@@ -13,6 +13,8 @@ mod written;
 
 pub use model::{Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Repository, Source};
 pub use names::{Name, Prefix, env_name};
+#[cfg(test)]
+pub use resolve::tests::from_text;
 pub use resolve::{GPU_TARGETS, load, load_confined};
 
 /// The recipe format that this rocstack reads and writes.

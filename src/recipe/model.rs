@@ -25,6 +25,26 @@ pub struct Recipe {
 }
 
 impl Recipe {
+    /// Those of its sources, its repositories and its scripts.
+    pub fn urls(&self) -> Vec<&str> {
+        let mut urls = Vec::new();
+        for layer in self.layers.values() {
+            urls.extend(layer.run.iter().flat_map(|run| crate::text::urls_in(run)));
+            for Archive { url, key } in layer.repositories.iter().flat_map(|repository| &repository.archive) {
+                urls.push(url);
+                urls.extend(key.urls());
+            }
+            for source in layer.sources.values() {
+                match &source.origin {
+                    Origin::Url(download) => urls.extend(download.urls()),
+                    Origin::Git(git) => urls.push(&git.url),
+                    Origin::Path { .. } | Origin::Debian(_) | Origin::Stored(_) => {}
+                }
+            }
+        }
+        urls
+    }
+
     /// As far as they are known before anything is built.
     pub fn targets(&self) -> Targets {
         let listed = self.params.get(GPU_TARGETS);
@@ -133,6 +153,12 @@ pub struct Download {
     /// Tried in order after `url`.
     pub mirrors: Vec<String>,
     pub sha256: Option<Digest>,
+}
+
+impl Download {
+    pub fn urls(&self) -> impl Iterator<Item = &str> {
+        [&self.url].into_iter().chain(&self.mirrors).map(String::as_str)
+    }
 }
 
 #[derive(Clone, Debug)]

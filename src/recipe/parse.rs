@@ -18,7 +18,11 @@ const MAX_NODES: usize = 100_000;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Arc<TextFile>)> {
     let text = crate::text::read_file(path, MAX_BYTES as u64)?;
-    let file = Arc::new(TextFile { path: path.to_owned(), text });
+    from_text(TextFile { path: path.to_owned(), text })
+}
+
+pub fn from_text<T: DeserializeOwned>(file: TextFile) -> Result<(T, Arc<TextFile>)> {
+    let file = Arc::new(file);
     // A newer format may have keys that would otherwise be reported as typing mistakes.
     parse(&file).map_err(|error| check_schema(&file).err().unwrap_or(error)).map(|value| (value, file))
 }

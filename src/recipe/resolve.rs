@@ -139,3 +139,48 @@ fn image(scope: &Scope<'_>, written: &written::Image) -> Result<Image> {
             .collect::<Result<_>>()?,
     })
 }
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    /// A recipe on a Debian base, with `rest`.
+    pub fn from_text(rest: &str) -> Result<Recipe> {
+        with_params(rest, &[])
+    }
+
+    fn with_params(rest: &str, set: &[(&str, &str)]) -> Result<Recipe> {
+        let file = TextFile { path: "dir/r.yaml".into(), text: format!("base: {{debian: trixie}}\n{rest}") };
+        let set = set.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        resolve(parse::from_text(file)?, &set, &|| Ok("gfx942".to_owned()))
+    }
+
+    #[test]
+    fn params_stay_text_and_may_name_each_other() {
+        let text = "params: {b: 'v${{ a }}', a: 7.10, gpu_targets: auto}\nlayers: {l: {run: '${{ b }} ${{gpu_targets}} $${{ a }}'}}";
+        let script = |set| with_params(text, set).unwrap().layers[0].run.clone().unwrap();
+        assert_eq!(script(&[]), "v7.10 gfx942 ${{ a }}");
+        assert_eq!(script(&[("a", "8"), ("gpu_targets", "gfx90a")]), "v8 gfx90a ${{ a }}");
+        assert!(with_params(text, &[("c", "")]).unwrap_err().message.contains("no param `c`"));
+    }
+
+    #[test]
+    fn the_name_is_the_files_and_the_image_is_the_last_layer() {
+        let recipe = from_text("layers: {a: {packages: 'z y, x'}, b: {}}").unwrap();
+        assert_eq!((recipe.name.as_str(), recipe.image.layers[0].name.as_str()), ("r", "b"));
+        assert_eq!(recipe.layers[0].packages, ["x", "y", "z"]);
+    }
+
+    #[test]
+    fn a_mistake_points_at_its_value() {
+        for (rest, value) in [
+            ("layers: {a: {prefix: /usr/a}}", "/usr/a"),
+            ("layers: {a: {run: 'x ${{ typo }}'}}", "${{ typo }}"),
+            ("params: {a: '${{ b }}', b: '${{ a }}'}", "a"),
+            ("bench: {suites: [{name: s, command: x, optional: perhaps}]}", "perhaps"),
+        ] {
+            let site = from_text(rest).unwrap_err().site.unwrap();
+            assert_eq!(&site.file.text[site.span], value);
+        }
+    }
+}

@@ -165,7 +165,7 @@ pub struct Bench {
     pub debug_env: Option<Map<Text>>,
     /// The GPUs needed on each host. By default, what an rccl-tests run takes, else 0.
     pub gpus: Option<Text>,
-    /// With too few GPUs, skip the suite instead of failing.
+    /// `true` skips the suite if there are too few GPUs. `any-host` skips it whatever keeps it from running.
     pub optional: Option<Text>,
     /// `rccl-tests`, `osu`, `gtest` or `exit`. By default, chosen by the program's name.
     pub judge: Option<Text>,

@@ -19,6 +19,9 @@ pub enum Mark {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
     pub marks: BTreeMap<String, Mark>,
+    /// What each was built from when it got its mark.
+    #[serde(default)]
+    pub fingerprints: BTreeMap<String, Option<crate::oci::Digest>>,
     /// The run of the good end, which the others' speed is compared with.
     pub baseline: Option<crate::report::Report>,
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::portable::Portable;
-use super::{EDITS, FORMAT, LOCK, MANIFEST, Manifest, RECIPE};
+use super::{EDITS, FILE, FORMAT, LOCK, MANIFEST, Manifest, RECIPE};
 use crate::build::load::layers_held;
 use crate::build::{Builder, Destination, Image, Layers, Options, Session};
 use crate::error::{Context, Error, Result};
@@ -43,6 +43,15 @@ fn read(path: &Path, mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<()>) 
     read.bad_input().context(format_args!("{} is not a usable replay bundle", path.display()))
 }
 
+/// Whether `path` is gzipped, as no recipe or OCI archive is, or is an output folder with a bundle.
+pub fn is_bundle(path: &Path) -> bool {
+    let mut magic = [0; 2];
+    path.join(FILE).is_file()
+        || path.is_file()
+            && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+            && magic == [0x1f, 0x8b]
+}
+
 pub fn read_report(path: &Path) -> Result<Report> {
     let mut json = String::new();
     read(path, |name, content| {
@@ -63,7 +72,9 @@ pub struct Bundle<'a> {
 }
 
 impl<'a> Bundle<'a> {
+    /// `path` is a bundle, or the output folder that holds one.
     pub fn open(session: &'a Session, path: &Path) -> Result<Self> {
+        let path = &if path.is_dir() { path.join(FILE) } else { path.to_owned() };
         let folder = session.store.scratch_dir()?;
         read(path, |name, content| {
             if !name.starts_with("logs") {
@@ -78,10 +89,7 @@ impl<'a> Bundle<'a> {
             _ => Err(Error::input(format!("it has no {name}"))),
         };
         let parse = || {
-            Ok::<_, Error>((
-                versioned_json(&text(MANIFEST)?, "format", FORMAT)?,
-                Report::parse(&text(report::FILE)?)?,
-            ))
+            Ok::<_, Error>((versioned_json(&text(MANIFEST)?, FORMAT)?, Report::parse(&text(report::FILE)?)?))
         };
         let (mut manifest, report): (Manifest, _) =
             parse().context(format_args!("reading the bundle {}", path.display()))?;

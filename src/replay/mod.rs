@@ -7,7 +7,7 @@ mod portable;
 
 use serde::{Deserialize, Serialize};
 
-pub use bundle::{Bundle, read_report};
+pub use bundle::{Bundle, is_bundle, read_report};
 pub use pack::{Origin, write};
 
 use crate::bench::job::Job;

@@ -75,12 +75,8 @@ pub fn write(
         member(out, |out| {
             let mut tar = Writer::new(out);
             texts.iter().try_for_each(|(name, text)| tar.file(name, text.as_bytes()))?;
-            let logs = report
-                .runs
-                .iter()
-                .flat_map(|run| [&run.log].into_iter().chain(&run.files))
-                .filter(|file| file.starts_with("logs/"));
-            logs.into_iter().try_for_each(|log| append_log(&mut tar, folder, log))
+            let mut logs = report.files().filter(|file| file.starts_with("logs/"));
+            logs.try_for_each(|log| append_log(&mut tar, folder, log))
         })?;
         for (name, blob) in &portable.blobs {
             if blob.size > MAX_INPUT {

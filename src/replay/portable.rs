@@ -14,7 +14,7 @@ use crate::recipe::{Archive, Base, Download, GPU_TARGETS, Name, Need, Origin};
 use crate::source::scan::{Keep, Scan};
 use crate::source::tree::Snapshot;
 use crate::source::{Identified, Pinned};
-use crate::text::without_credentials;
+use crate::text::{public_url, without_credentials};
 
 #[derive(Default)]
 pub struct Portable {
@@ -112,10 +112,9 @@ impl Writer<'_> {
                     self.task,
                 )?;
                 // The key is found by its digest. If its address cannot be told, the repository's stands in.
-                let key_urls = Some(urls(key))
-                    .filter(|urls| !urls.is_empty())
-                    .unwrap_or_else(|| vec![without_credentials(url)]);
-                written["url"] = json!(without_credentials(url));
+                let key_urls =
+                    Some(urls(key)).filter(|urls| !urls.is_empty()).unwrap_or_else(|| vec![public_url(url)]);
+                written["url"] = json!(public_url(url));
                 written["key"] = json!({"url": key_urls, "sha256": sha256});
             }
             repositories.push(written);
@@ -190,7 +189,7 @@ impl Writer<'_> {
             Pinned::Url(download, sha256) => Some(urls(download))
                 .filter(|urls| !urls.is_empty())
                 .map(|urls| json!({"url": urls, "sha256": sha256})),
-            Pinned::Git(git, commit) if !is_local(&git.url) => {
+            Pinned::Git(git, commit) if !is_local(&git.url) && !git.url.contains('?') => {
                 let subdirs = Vec::from_iter(git.subdirs.iter().map(ToString::to_string));
                 // ssh needs its user name, which is no secret.
                 let url =

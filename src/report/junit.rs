@@ -29,7 +29,9 @@ pub fn render(report: &Report) -> Result<String> {
         suite.add_test_cases(cases);
         junit.add_test_suite(suite);
     }
-    junit.to_string().map_err(|error| Error::caused_by(&error))
+    let xml = junit.to_string().map_err(|error| Error::caused_by(&error))?;
+    // XML has no way to write these two, and quick-junit removes only the control characters.
+    Ok(xml.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
 }
 
 /// A case for each of its tests, and one for the run itself unless those say all.

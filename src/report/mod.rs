@@ -44,6 +44,9 @@ pub struct Report {
     pub runs: Vec<Run>,
     /// What ended the run before its last bench, or why it proves nothing though no bench failed.
     pub error: Option<String>,
+    /// The whole output of the build or check that failed, relative to the output folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build_log: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,7 +74,27 @@ impl Report {
             hosts: Vec::new(),
             runs: Vec::new(),
             error: None,
+            build_log: None,
         }
+    }
+
+    pub fn set_error(&mut self, error: &Error) {
+        let parts = [Some(&*error.message), error.output.as_deref(), error.help.as_deref()];
+        self.error = Some(parts.into_iter().flatten().collect::<Vec<_>>().join("\n"));
+    }
+
+    pub fn attach_build_log(&mut self, log: &Path, folder: &Path) -> Result<()> {
+        const NAME: &str = "logs/00-build.log";
+        fs_err::create_dir_all(folder.join("logs"))?;
+        fs_err::copy(log, folder.join(NAME))?;
+        self.build_log = Some(NAME.to_owned());
+        Ok(())
+    }
+
+    /// Its logs and artifacts, relative to the output folder.
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        let of_runs = self.runs.iter().flat_map(|run| [&run.log].into_iter().chain(&run.files));
+        self.build_log.iter().chain(of_runs)
     }
 
     /// From a report file, or the output folder that holds one.
@@ -81,16 +104,13 @@ impl Report {
     }
 
     pub fn parse(json: &str) -> Result<Self> {
-        crate::text::versioned_json(json, "format", EMULATED_FORMAT)
+        crate::text::versioned_json(json, EMULATED_FORMAT)
     }
 
     /// Removes the logs and artifacts that an earlier report in `folder` lists, and nothing else.
     pub fn clear(folder: &Path) {
-        let runs = Self::read(folder).map(|report| report.runs).unwrap_or_default();
-        let files = runs
-            .iter()
-            .flat_map(|run| run.files.iter().chain([&run.log]))
-            .filter_map(|file| EntryPath::new(file).ok());
+        let Ok(report) = Self::read(folder) else { return };
+        let files = report.files().filter_map(|file| EntryPath::new(file).ok());
         for file in files.filter(|file| file.is_within("logs") || file.is_within("artifacts")) {
             let _ = std::fs::remove_file(folder.join(file.as_path()));
             file.ancestors().for_each(|emptied| drop(std::fs::remove_dir(folder.join(emptied.as_path()))));

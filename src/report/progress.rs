@@ -1,7 +1,7 @@
 //! Progress on standard error: a live line for each task on a terminal, and plain lines elsewhere.
 
 use std::collections::HashMap;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,8 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::event::{Event, Events, Progress};
-use crate::rt::lock;
+use crate::rt::streamed::Output;
+use crate::rt::{lock, stdio};
 use crate::text::{duration, size};
 
 /// A CI system takes a job for hung if it says nothing, and linking RCCL says nothing for hours.
@@ -47,7 +48,7 @@ pub fn events(verbose: bool) -> Events {
 impl Display {
     fn print(&self, line: impl std::fmt::Display) {
         // Nobody reading progress is no reason to stop a build.
-        let print = || drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
+        let print = || drop(stdio::offer(Output::Stderr, format!("{line}\n").as_bytes()));
         self.bars.as_ref().map_or_else(print, |bars| bars.suspend(print));
     }
 

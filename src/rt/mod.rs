@@ -1,7 +1,9 @@
 //! Waiting and stopping. rocstack is plain threaded code; this is where it meets the async clients,
 //! and every wait here ends early on an interrupt, so that destructors can clean up.
 
+mod family;
 pub mod process;
+pub mod stdio;
 pub mod stream;
 pub mod streamed;
 
@@ -14,7 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 static SHIELDS: AtomicUsize = AtomicUsize::new(0);
@@ -32,11 +34,33 @@ pub fn runtime() -> Result<&'static Runtime> {
     RUNTIME.as_ref().map_err(|error| Error::environment(format!("starting threads: {error}")))
 }
 
+/// How long a server may send nothing.
+pub fn silence_limit() -> Result<Duration> {
+    const NAME: &str = "ROCSTACK_SILENCE_LIMIT";
+    match std::env::var(NAME) {
+        Ok(text) if !text.is_empty() => {
+            crate::text::parse_duration(&text).map_err(|why| Error::input(format!("{NAME}: {why}")))
+        }
+        _ => Ok(Duration::from_secs(120)),
+    }
+}
+
+/// Whether this process was started with SIGHUP ignored, as `nohup` does.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap_or_default();
+    u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & 1 == 1)
+}
+
 /// Turns SIGINT, SIGTERM and SIGHUP into an orderly stop.
 pub fn catch_signals() -> Result<()> {
     let runtime = runtime()?;
     let _entered = runtime.enter();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
+    if !ignores_hangup() {
+        kinds.push(SignalKind::hangup());
+    }
+    for kind in kinds {
         let mut signals = signal(kind)?;
         runtime.spawn(async move {
             signals.recv().await;
@@ -142,7 +166,8 @@ pub enum Failure {
 
 impl<E: Into<Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::Final(error.into())
+        let error = error.into();
+        if error.kind == Kind::Transient { Self::Passing(error) } else { Self::Final(error) }
     }
 }
 

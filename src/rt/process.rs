@@ -1,22 +1,28 @@
 //! Runs the host's programs (git, mmdebstrap, apt-config) so that an interrupt stops them too.
 
 use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::error::{Error, Result};
-use crate::text::{Tail, printable, without_credentials};
+use super::family;
+use crate::error::{Error, Kind, Result};
+use crate::text::{Tail, duration, printable, without_secrets};
 
 /// The standard output of a program that must succeed.
 pub fn output(command: &mut Command) -> Result<Vec<u8>> {
-    run(command, kill_process)
+    run(command, None)
 }
 
-/// The same in a process group of its own, for a program that waits for its children to stop.
-/// It cannot ask for a password there.
+/// The same for a program that talks to a server. It is stopped once it has moved no byte for the silence limit.
+pub fn output_unless_stalled(command: &mut Command) -> Result<Vec<u8>> {
+    run(command, Some(super::silence_limit()?))
+}
+
+/// The same in a process group of its own, out of reach of Ctrl-C. It cannot ask for a password there.
 pub fn output_of_group(command: &mut Command) -> Result<Vec<u8>> {
     std::os::unix::process::CommandExt::process_group(command, 0);
-    run(command, kill_process_group)
+    run(command, None)
 }
 
 pub fn missing(command: &Command, error: &std::io::Error) -> Error {
@@ -24,23 +30,55 @@ pub fn missing(command: &Command, error: &std::io::Error) -> Error {
     Error::environment(format!("cannot run {program}: {error}")).help(format!("install {program}"))
 }
 
-fn run(command: &mut Command, kill: fn(Pid, Signal) -> rustix::io::Result<()>) -> Result<Vec<u8>> {
+/// Ends once a process and its descendants have read and written nothing for `limit`.
+async fn stall(pid: Option<Pid>, limit: Option<Duration>) -> Duration {
+    let (Some(pid), Some(limit)) = (pid, limit) else { return std::future::pending().await };
+    let mut last = None;
+    let mut since = Instant::now();
+    loop {
+        tokio::time::sleep((limit / 10).max(Duration::from_millis(100))).await;
+        let now = family::activity(pid);
+        if now.is_none() || now != last {
+            last = now;
+            since = Instant::now();
+        } else if since.elapsed() >= limit {
+            return limit;
+        }
+    }
+}
+
+fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>> {
     let program = command.get_program().to_string_lossy().into_owned();
     let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = super::wait(async { command.spawn() })?.map_err(|error| missing(command.as_std(), &error))?;
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     let mut ended = Box::pin(child.wait_with_output());
-    let Output { status, stdout, stderr } = super::wait(&mut ended).inspect_err(|_| {
-        if pid.is_some_and(|pid| kill(pid, Signal::TERM).is_ok()) {
-            let _ = super::finish_within(std::time::Duration::from_secs(10), &mut ended);
+    let waited = super::wait(async {
+        tokio::select! {
+            output = &mut ended => Ok(output),
+            limit = stall(pid, silence_limit) => {
+                Err(Error::new(Kind::Stalled, format!("{program} got nothing for {}", duration(limit)))
+                    .help("if the server is only slow, raise ROCSTACK_SILENCE_LIMIT"))
+            }
         }
-    })??;
+    });
+    let Output { status, stdout, stderr } = match waited.flatten() {
+        Ok(output) => output?,
+        Err(error) => {
+            // git does not pass a signal on to its helpers.
+            for member in pid.map(family::members).unwrap_or_default() {
+                let _ = kill_process(member, Signal::TERM);
+            }
+            super::finish_within(Duration::from_secs(10), ended)?;
+            return Err(error);
+        }
+    };
     if status.success() {
         return Ok(stdout);
     }
     super::check_interrupt()?;
     let mut tail = Tail::default();
     String::from_utf8_lossy(&stderr).lines().for_each(|line| tail.push(&printable(line)));
-    Err(Error::environment(format!("{program} failed ({status})")).output(&without_credentials(&tail.text())))
+    Err(Error::environment(format!("{program} failed ({status})")).output(&without_secrets(&tail.text())))
 }

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reqwest::header::{ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE};
+use reqwest::header::{CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE};
 use reqwest::{Client, Url};
 
 use crate::error::{Context, Error, Kind, Result};
@@ -25,9 +25,19 @@ pub fn file_name(url: &str) -> String {
     }
 }
 
+/// Whether `Content-Range: bytes FIRST-LAST/TOTAL` goes on from `offset`, in a file of the same `total` size.
+/// A `pinned` download may do without, for its digest will tell.
+fn resumes_at(range: Option<&HeaderValue>, offset: u64, total: &mut Option<u64>, pinned: bool) -> bool {
+    let Some(range) = range.and_then(|range| range.to_str().ok()) else { return pinned };
+    let first = range.strip_prefix("bytes ").and_then(|rest| rest.split('-').next()?.parse().ok());
+    let size = range.rsplit('/').next().and_then(|size| size.parse().ok());
+    *total = total.or(size);
+    first == Some(offset) && (size.is_none() || size == *total) && (pinned || total.is_some())
+}
+
 pub struct Downloader {
     pub store: Arc<Store>,
-    offline: bool,
+    pub offline: bool,
     /// By URL scheme, in place of those that the usual variables name.
     proxies: Vec<(&'static str, String)>,
     client: OnceLock<Result<Client>>,
@@ -116,6 +126,7 @@ impl Downloader {
     /// Copies the whole file, asking for the rest whenever a connection breaks after some progress.
     fn copy(&self, url: &Url, pinned: bool, out: &mut impl Write) -> Result<(), Failure> {
         let (mut offset, mut version) = (0, None::<HeaderValue>);
+        let mut total = None;
         let mut buffer = vec![0; 256 * 1024];
         loop {
             let mut request = self.client()?.get(url.clone());
@@ -129,11 +140,13 @@ impl Downloader {
             let answered = Error::environment(format!("the server answered {status}"));
             match status.as_u16() {
                 200 if offset == 0 => {
+                    total = response.content_length();
                     version =
                         [ETAG, LAST_MODIFIED].iter().find_map(|name| response.headers().get(name).cloned())
                 }
-                206 if offset > 0 => {}
-                200 => {
+                206 if offset > 0
+                    && resumes_at(response.headers().get(CONTENT_RANGE), offset, &mut total, pinned) => {}
+                200 | 206 => {
                     return Err(Failure::Passing(Error::environment(
                         "the download was cut short, and the server cannot resume it",
                     )));
@@ -145,6 +158,10 @@ impl Downloader {
             let (start, mut body) = (offset, stream::Reader::new(response.bytes_stream()));
             let cut = loop {
                 match body.read(&mut buffer) {
+                    // A server may cap the length of a range.
+                    Ok(0) if total.is_some_and(|total| offset != total) => {
+                        break Error::environment(format!("it ended after {offset} bytes"));
+                    }
                     Ok(0) => return Ok(()),
                     Ok(n) => offset += out.write_all(&buffer[..n]).map(|()| n as u64)?,
                     Err(error) => break Error::from(error),
@@ -163,7 +180,7 @@ impl Downloader {
             let mut builder = Client::builder()
                 .user_agent(concat!("rocstack/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(Duration::from_secs(20))
-                .read_timeout(Duration::from_secs(120));
+                .read_timeout(rt::silence_limit()?);
             for (scheme, address) in self.proxies.clone() {
                 let proxy =
                     reqwest::Proxy::custom(move |url| (url.scheme() == scheme).then(|| address.clone()));

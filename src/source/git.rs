@@ -5,14 +5,16 @@ use std::process::Command;
 
 use bstr::ByteSlice;
 
+use super::Fidelity;
 use super::scan::{self, Keep};
 use super::tree::Snapshot;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
+use crate::event::Events;
 use crate::recipe::GitSource;
-use crate::rt::process::output;
+use crate::rt::process::output_unless_stalled;
 use crate::rt::{self, Failure};
 use crate::store::Store;
-use crate::text::without_credentials;
+use crate::text::public_url;
 
 pub fn is_commit(rev: &str) -> bool {
     rev.len() == 40 && rev.bytes().all(|b| b.is_ascii_hexdigit())
@@ -32,6 +34,7 @@ pub fn command(folder: &Path) -> Command {
         "maintenance.auto=false",
     ];
     git.args(settings.iter().flat_map(|setting| ["-c", setting]));
+    git.env("GIT_ATTR_NOSYSTEM", "1");
     // A git hook that runs rocstack has these set for its own repository.
     for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"] {
         git.env_remove(name);
@@ -40,9 +43,13 @@ pub fn command(folder: &Path) -> Command {
 }
 
 /// Runs git, trying again if the network was at fault.
-pub fn run(folder: &Path, args: &[&str]) -> Result<String> {
+fn run(folder: &Path, args: &[&str]) -> Result<String> {
+    run_command(|| command(folder), args)
+}
+
+fn run_command(git: impl Fn() -> Command, args: &[&str]) -> Result<String> {
     let said = rt::retry(|| {
-        output(command(folder).args(args)).map_err(|error| {
+        output_unless_stalled(git().args(args)).map_err(|error| {
             let signs = ["unable to access", "early EOF", "RPC failed", "Connection reset", "timed out"];
             let passing =
                 error.output.as_deref().is_some_and(|said| signs.iter().any(|sign| said.contains(sign)));
@@ -54,7 +61,7 @@ pub fn run(folder: &Path, args: &[&str]) -> Result<String> {
 
 /// The commit that a tag or branch names now. As for git, a tag wins over a branch.
 pub fn resolve(source: &GitSource) -> Result<String> {
-    let (url, rev) = (without_credentials(&source.url), &source.rev);
+    let (url, rev) = (public_url(&source.url), &source.rev);
     let listing = run(Path::new("."), &["ls-remote", "--", &source.url, rev, &format!("{rev}^{{}}")])
         .context(format_args!("asking {url} for `{rev}`"))?;
     let refs: Vec<_> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
@@ -69,16 +76,36 @@ pub fn resolve(source: &GitSource) -> Result<String> {
 }
 
 /// Fetches one commit without its history, and of its files only those in `subdirs`.
-pub fn snapshot(store: &Store, source: &GitSource, commit: &str) -> Result<Snapshot> {
+pub fn snapshot(
+    store: &Store,
+    source: &GitSource,
+    commit: &str,
+    fidelity: Fidelity,
+    events: &Events,
+) -> Result<Snapshot> {
     if !is_commit(commit) {
         return Err(Error::input(format!("`{commit}` is not a commit id")));
     }
     let scratch = store.scratch_dir()?;
-    let git = |args: &[&str]| run(scratch.path(), args);
-    git(&["init", "--quiet", "--template="])?;
+    // Filters such as git-lfs are set up on some machines and not on others. Submodules get this template too.
+    let template = store.scratch_dir()?;
+    if fidelity == Fidelity::Exact {
+        fs_err::create_dir(template.path().join("info"))?;
+        fs_err::write(template.path().join("info/attributes"), "* -filter\n")?;
+    }
+    let with_template = || {
+        let mut git = command(scratch.path());
+        git.env("GIT_TEMPLATE_DIR", template.path());
+        git
+    };
+    let git = |args: &[&str]| run_command(with_template, args);
+    git(&["init", "--quiet"])?;
     git(&["remote", "add", "--", "origin", &source.url])?;
     let filter = if source.subdirs.is_empty() { "--no-filter" } else { "--filter=blob:none" };
     if let Err(refusal) = git(&["fetch", "--quiet", "--no-tags", "--depth=1", filter, "origin", commit]) {
+        if refusal.kind == Kind::Stalled {
+            return Err(refusal);
+        }
         // Some servers hand out a commit only as part of a branch's history.
         git(&["fetch", "--quiet", "--tags", filter, "origin"])?;
         git(&["cat-file", "-e", commit])
@@ -119,13 +146,28 @@ pub fn snapshot(store: &Store, source: &GitSource, commit: &str) -> Result<Snaps
         ];
         git(&update.into_iter().chain(subdirs.iter().map(String::as_str)).collect::<Vec<_>>())?;
     }
-    scan::snapshot_scratch(store, scratch.path(), Keep::Files)
+    let snapshot = scan::snapshot_scratch(store, scratch.path(), Keep::Files)?;
+    for (path, leaf) in &snapshot.tree.0 {
+        let may_be_pointer = leaf.blob().is_some_and(|blob| (100..200).contains(&blob.size));
+        if may_be_pointer && is_lfs_pointer(&fs_err::read(scratch.path().join(path.as_path()))?) {
+            events.warn(format_args!(
+                "{} has files in Git LFS, such as {path}, and the build gets their pointers; use a `path` source for them",
+                source.name()
+            ));
+            break;
+        }
+    }
+    Ok(snapshot)
+}
+
+fn is_lfs_pointer(content: &[u8]) -> bool {
+    content.starts_with(b"version ") && content.contains_str("\noid sha256:")
 }
 
 /// `good`, and then the commits up to `bad` that touch the source's `subdirs`, each with its subject.
 /// Only first parents are followed, so a merge stands for all that it brought.
 pub fn history(store: &Store, source: &GitSource, good: &str, bad: &str) -> Result<Vec<(String, String)>> {
-    let (scratch, url) = (store.scratch_dir()?, without_credentials(&source.url));
+    let (scratch, url) = (store.scratch_dir()?, public_url(&source.url));
     let git = |args: &[&str]| run(scratch.path(), args);
     git(&["clone", "--quiet", "--bare", "--template=", "--filter=blob:none", "--", &source.url, "."])
         .context(format_args!("fetching the history of {url}"))?;

@@ -28,6 +28,9 @@ pub struct Ask {
     id: Digest,
 }
 
+/// The one kind of pin whose answer never changes.
+const CONTENT: &str = "content";
+
 impl Ask {
     pub fn new(kind: &'static str, what: impl Display, request: &impl Serialize) -> Result<Self> {
         Ok(Self { kind, what: what.to_string(), id: Digest::of_json(&(kind, request))? })
@@ -63,12 +66,16 @@ impl LockFile {
 
     fn read(path: &Path) -> Result<Self> {
         let text = crate::text::read_file(path, 64 << 20)?;
-        let lock = crate::text::versioned_json(&text, "version", VERSION)
+        let lock = crate::text::versioned_json(&text, VERSION)
             .context(format_args!("reading the lock {}", path.display()));
         lock.map_err(|error| match error.help {
             Some(_) => error,
             None => error.help("restore it from version control, or delete it to pin everything anew"),
         })
+    }
+
+    fn into_map(self) -> BTreeMap<Digest, Pin> {
+        self.pins.into_iter().map(|pin| (pin.id, pin)).collect()
     }
 
     pub fn to_text(&self) -> Result<String> {
@@ -89,42 +96,57 @@ pub enum Policy {
     Preview,
 }
 
+/// Where a recipe's pins are, and what may be done about a missing one.
+pub struct LockOptions {
+    pub path: PathBuf,
+    pub policy: Policy,
+    /// The recipe has been changed by flags, so the file is read but never written.
+    pub is_variant: bool,
+    pub is_offline: bool,
+    /// What to do about a pin that `--locked` misses.
+    pub remedy: String,
+}
+
+/// What this process has resolved outside any lock. All steps of a bisection must see the same.
+#[derive(Default)]
+pub struct Resolved(Mutex<BTreeMap<Digest, Pin>>);
+
 #[derive(Default)]
 struct State {
     pins: BTreeMap<Digest, Pin>,
     used: BTreeSet<Digest>,
+    /// Resolved by this job.
     fresh: BTreeSet<Digest>,
-    /// New pins go to the store and not to the file.
-    in_store: bool,
+    /// Those that now go by another id too.
+    superseded: BTreeSet<Digest>,
+    has_changed: bool,
 }
 
 pub struct Pins {
     store: Arc<Store>,
     events: Events,
+    resolved: Arc<Resolved>,
     pub path: PathBuf,
     pub policy: Policy,
+    /// New pins go to the file. Otherwise they go to the store, for `--offline` and `plan`.
+    writes_file: bool,
+    is_offline: bool,
+    remedy: String,
     state: Mutex<State>,
 }
 
 impl Pins {
-    /// For a `variant` of the recipe, the file is read but never written.
     pub fn open(
         store: Arc<Store>,
         events: Events,
-        path: PathBuf,
-        policy: Policy,
-        variant: bool,
+        resolved: Arc<Resolved>,
+        options: LockOptions,
     ) -> Result<Self> {
-        let file = path.exists().then(|| LockFile::read(&path)).transpose()?;
+        let LockOptions { path, policy, is_variant, is_offline, remedy } = options;
         let folder = path.parent().filter(|folder| folder.is_dir()).unwrap_or(Path::new("."));
-        let in_store = variant || rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_err();
-        let pins = Self { store, events, path, policy, state: Mutex::default() };
-        let kept = (in_store && pins.policy != Policy::Locked)
-            .then(|| pins.store.get::<LockFile>(&pins.store_key()))
-            .flatten();
-        let all = kept.into_iter().chain(file).flat_map(|file| file.pins).map(|pin| (pin.id, pin));
-        *lock(&pins.state) = State { pins: all.collect(), in_store, ..State::default() };
-        Ok(pins)
+        let writes_file = !is_variant && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
+        let state = Mutex::new(State { pins: pins_in(&path)?, ..State::default() });
+        Ok(Self { store, events, resolved, path, policy, writes_file, is_offline, remedy, state })
     }
 
     fn store_key(&self) -> Digest {
@@ -139,6 +161,21 @@ impl Pins {
         lock(&self.state).pins.contains_key(&ask.id)
     }
 
+    /// The answer to `ask`, if there is one. This is no use of it.
+    pub fn peek<T: DeserializeOwned>(&self, ask: &Ask) -> Option<T> {
+        T::deserialize(&lock(&self.state).pins.get(&ask.id)?.answer).ok()
+    }
+
+    /// Lets the answer to `older`, as an older lock puts the request, stand for `ask`.
+    pub fn adopt(&self, older: &Ask, ask: &Ask) {
+        let mut state = lock(&self.state);
+        if let Some(pin) = state.pins.get(&older.id).cloned() {
+            state.pins.insert(ask.id, Pin { id: ask.id, ..pin });
+            state.superseded.insert(older.id);
+            state.has_changed = true;
+        }
+    }
+
     /// The answer to `ask`. A new one is saved at once, so that a later failure does not lose it.
     pub fn get_or<T: Serialize + DeserializeOwned>(
         &self,
@@ -149,27 +186,19 @@ impl Pins {
         if let Some(answer) = self.get(ask, names)? {
             return Ok(answer);
         }
-        let missing = format!("{} has no {} pin for {}", self.path.display(), ask.kind, ask.what);
-        match self.policy {
-            Policy::Locked => {
-                return Err(Error::input(missing).help("run `rocstack lock`, or leave out --locked"));
-            }
-            Policy::Preview => {
-                return Err(Error::new(
-                    Kind::Inconclusive,
-                    format!("no {} pin yet for {}", ask.kind, ask.what),
-                ));
-            }
-            _ => {}
+        if self.policy == Policy::Locked {
+            let message = format!("{} has no {} pin for {}", self.path.display(), ask.kind, ask.what);
+            return Err(Error::input(message).local_help(&self.remedy));
         }
-        let _only_one = self.store.lock(&ask.id, || ())?;
-        // Another job on the same recipe may have just found the answer, and both must use one.
-        if self.policy == Policy::Extend && self.path.exists() {
-            let theirs = LockFile::read(&self.path)?.pins.into_iter().filter(|pin| pin.id == ask.id);
-            lock(&self.state).pins.extend(theirs.map(|pin| (pin.id, pin)));
+        let _only_one = self.can_resolve().then(|| self.store.lock(&ask.id, || ())).transpose()?;
+        if let Some(pin) = self.found_elsewhere(ask)? {
+            lock(&self.state).pins.insert(ask.id, pin);
         }
         if let Some(answer) = self.get(ask, names)? {
             return Ok(answer);
+        }
+        if self.policy == Policy::Preview {
+            return Err(Error::new(Kind::Inconclusive, format!("no {} pin yet for {}", ask.kind, ask.what)));
         }
         let answer = resolve()?;
         let pin = Pin {
@@ -178,12 +207,44 @@ impl Pins {
             id: ask.id,
             answer: serde_json::to_value(&answer)?,
         };
+        self.save(&pin)?;
         let mut state = lock(&self.state);
         state.pins.insert(ask.id, pin);
         state.used.insert(ask.id);
         state.fresh.insert(ask.id);
-        self.save(&state)?;
+        state.has_changed = true;
         Ok(answer)
+    }
+
+    /// A pin that was not in the lock when this job began, and that it may use.
+    fn found_elsewhere(&self, ask: &Ask) -> Result<Option<Pin>> {
+        if matches!(self.policy, Policy::Update(_)) {
+            return Ok(None);
+        }
+        if self.writes_file {
+            // Another job on the same recipe may have just found the answer, and both must use one.
+            return Ok(pins_in(&self.path)?.remove(&ask.id));
+        }
+        if let Some(pin) = lock(&self.resolved.0).get(&ask.id) {
+            return Ok(Some(pin.clone()));
+        }
+        let kept = self.kept_in_store().remove(&ask.id);
+        if ask.kind == CONTENT {
+            return Ok(kept);
+        }
+        let unlocked = format!("{} has no {} pin for {}", self.path.display(), ask.kind, ask.what);
+        if self.policy == Policy::Extend && !self.is_offline {
+            self.events.note(format_args!("{unlocked}, so each run looks it up"));
+            return Ok(None);
+        }
+        if kept.is_some() {
+            self.events.note(format_args!("{unlocked}; taking what it meant last time"));
+        }
+        Ok(kept)
+    }
+
+    fn kept_in_store(&self) -> BTreeMap<Digest, Pin> {
+        self.store.get::<LockFile>(&self.store_key()).map(LockFile::into_map).unwrap_or_default()
     }
 
     fn get<T: DeserializeOwned>(&self, ask: &Ask, names: &[&str]) -> Result<Option<T>> {
@@ -205,19 +266,24 @@ impl Pins {
 
     /// Ends a pass over the recipe. If it was `complete`, the pins that nothing asked for are dropped.
     pub fn finish(&self, complete: bool) -> Result<()> {
-        let mut state = lock(&self.state);
-        if !self.can_resolve() || state.in_store {
+        if !self.can_resolve() || !self.writes_file {
             return Ok(());
         }
-        let State { pins, used, fresh, .. } = &mut *state;
-        let before = pins.len();
-        pins.retain(|id, _| !complete || used.contains(id));
-        let is_new = !fresh.is_empty() || pins.len() < before || !self.path.exists();
-        fresh.clear();
-        if is_new {
-            self.save(&state)?;
-            self.events.note(format_args!("wrote {}", self.path.display()));
+        let mut state = lock(&self.state);
+        let mut unused: BTreeSet<Digest> = state.pins.keys().copied().collect();
+        unused.retain(|id| !state.used.contains(id) && (complete || state.superseded.contains(id)));
+        if !state.has_changed && unused.is_empty() && self.path.exists() {
+            return Ok(());
         }
+        state.has_changed = false;
+        state.pins.retain(|id, _| !unused.contains(id));
+        self.update(|saved| {
+            saved.retain(|id, _| !unused.contains(id));
+            for (id, pin) in &state.pins {
+                saved.entry(*id).or_insert_with(|| pin.clone());
+            }
+        })?;
+        self.events.note(format_args!("wrote {}", self.path.display()));
         Ok(())
     }
 
@@ -228,14 +294,97 @@ impl Pins {
     }
 
     pub fn writes_file(&self) -> bool {
-        !lock(&self.state).in_store
+        self.writes_file
     }
 
-    fn save(&self, state: &State) -> Result<()> {
-        let file = LockFile::new(state.pins.values());
-        if state.in_store {
+    fn save(&self, pin: &Pin) -> Result<()> {
+        if !self.writes_file {
+            lock(&self.resolved.0).insert(pin.id, pin.clone());
+        }
+        self.update(|saved| drop(saved.insert(pin.id, pin.clone())))
+    }
+
+    /// Changes the saved pins as they are now, which keeps what other jobs have added.
+    fn update(&self, change: impl FnOnce(&mut BTreeMap<Digest, Pin>)) -> Result<()> {
+        let _only_one = self.store.lock(&self.store_key(), || ())?;
+        let mut saved = if self.writes_file { pins_in(&self.path)? } else { self.kept_in_store() };
+        change(&mut saved);
+        let file = LockFile::new(saved.values());
+        if !self.writes_file {
             return self.store.put(&self.store_key(), &file);
         }
         store::write_atomically(&self.path, |out| Ok(out.write_all(file.to_text()?.as_bytes())?))
+    }
+}
+
+fn pins_in(path: &Path) -> Result<BTreeMap<Digest, Pin>> {
+    if path.exists() { LockFile::read(path).map(LockFile::into_map) } else { Ok(BTreeMap::new()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Access;
+
+    #[derive(Serialize, Deserialize)]
+    struct Answer {
+        number: u32,
+    }
+
+    fn open(folder: &tempfile::TempDir, policy: Policy, is_variant: bool, is_offline: bool) -> Pins {
+        let events = Events::new(|_| ());
+        let store = Arc::new(Store::open(&folder.path().join("store"), Access::Shared, &events).unwrap());
+        let path = folder.path().join("r.lock");
+        let options = LockOptions { path, policy, is_variant, is_offline, remedy: String::new() };
+        Pins::open(store, events, Arc::default(), options).unwrap()
+    }
+
+    /// What `name` is taken to mean, on a day when it means `today`.
+    fn answer(pins: &Pins, name: &str, today: u32) -> Result<u32> {
+        let ask = Ask::new("commit", name, &name)?;
+        pins.get_or(&ask, &[name], || Ok(Answer { number: today })).map(|answer| answer.number)
+    }
+
+    #[test]
+    fn a_pin_holds_until_it_is_updated_or_nothing_asks_for_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let with = |policy| open(&folder, policy, false, false);
+        let both = |pins: Pins, today| ["a", "b"].map(|name| answer(&pins, name, today).unwrap());
+        assert_eq!(answer(&with(Policy::Locked), "a", 1).unwrap_err().kind, Kind::Input);
+        assert_eq!(answer(&with(Policy::Preview), "a", 1).unwrap_err().kind, Kind::Inconclusive);
+        assert_eq!(both(with(Policy::Extend), 1), [1, 1]);
+        assert_eq!(both(with(Policy::Extend), 2), [1, 1]);
+        assert_eq!(both(with(Policy::Update(Some("b".into()))), 3), [1, 3]);
+        assert_eq!(both(with(Policy::Locked), 4), [1, 3]);
+
+        let pins = with(Policy::Extend);
+        answer(&pins, "a", 5).unwrap();
+        pins.finish(true).unwrap();
+        assert_eq!(both(with(Policy::Extend), 6), [1, 6]);
+    }
+
+    #[test]
+    fn a_variant_looks_a_name_up_on_each_run_unless_it_is_offline() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(answer(&open(&folder, Policy::Extend, true, false), "a", 1).unwrap(), 1);
+        assert_eq!(answer(&open(&folder, Policy::Extend, true, false), "a", 2).unwrap(), 2);
+        assert_eq!(answer(&open(&folder, Policy::Extend, true, true), "a", 3).unwrap(), 2);
+        assert!(answer(&open(&folder, Policy::Locked, true, false), "a", 4).is_err());
+        assert!(!folder.path().join("r.lock").exists());
+    }
+
+    #[test]
+    fn jobs_that_run_at_once_lose_no_pin() {
+        for is_variant in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let names = ["a", "b", "c", "d"];
+            let jobs = names.map(|_| open(&folder, Policy::Extend, is_variant, false));
+            for (pins, name) in jobs.iter().zip(names) {
+                answer(pins, name, 1).unwrap();
+                pins.finish(true).unwrap();
+            }
+            let later = open(&folder, Policy::Extend, is_variant, true);
+            assert_eq!(names.map(|name| answer(&later, name, 2).unwrap()), [1; 4]);
+        }
     }
 }

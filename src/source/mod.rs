@@ -2,7 +2,9 @@
 
 pub mod download;
 mod git;
+mod listing;
 pub mod lock;
+mod own_output;
 mod patch;
 pub mod scan;
 pub mod tree;
@@ -62,6 +64,14 @@ pub enum Pinned {
     Debian(String, ArchiveFile),
 }
 
+/// How a remote source becomes a tree.
+#[derive(Clone, Copy, PartialEq)]
+enum Fidelity {
+    Exact,
+    /// As older locks pin it: hard links are copies, sparse files stay packed, and this machine's git filters apply.
+    Legacy,
+}
+
 #[derive(Serialize, Deserialize)]
 struct DownloadPin {
     sha256: Digest,
@@ -111,14 +121,18 @@ impl Sources<'_> {
                 (Pinned::Git(git.clone(), commit), ask)
             }
         };
-        let fetch = || Ok(ContentPin { content: self.fetch(&pinned, task)?.tree.content()? });
+        let fetch =
+            || Ok(ContentPin { content: self.fetch(&pinned, Fidelity::Exact, task)?.tree.content()? });
         let content = self.pins.get_or(&ask, &[], fetch)?.content;
         finish(source, pinned, content)
     }
 
-    /// The lock is no part of a source that holds the recipe, or writing it would change the key.
+    /// What rocstack writes is no part of a source, or each run would change the key.
     pub fn scan(&self, root: &Path, subdirs: &[EntryPath]) -> Result<Scan> {
-        Ok(Scan::new(root, subdirs, scan::Keep::Unignored)?.without(&self.pins.path))
+        Ok(Scan::new(root, subdirs, scan::Keep::Unignored)?
+            .without(&self.pins.path)
+            .without(self.store.root())
+            .without_own_output())
     }
 
     fn pin_commit(&self, git: &GitSource, names: &[&str], task: &Task) -> Result<String> {
@@ -144,12 +158,21 @@ impl Sources<'_> {
         if let Some(snapshot) = Snapshot::find(self.store, &expected) {
             return Ok(snapshot);
         }
-        let snapshot = self.fetch(&source.pinned, task)?;
-        match snapshot.tree.content()? {
-            content if content == expected => Ok(snapshot),
-            content => Err(Error::build(format!("its content is {content}, but the lock says {expected}"))
-                .help("if the lock was edited by hand, restore it or run `rocstack lock --update`")),
+        let snapshot = self.fetch(&source.pinned, Fidelity::Exact, task)?;
+        let content = snapshot.tree.content()?;
+        if content == expected {
+            return Ok(snapshot);
         }
+        let legacy = self.fetch(&source.pinned, Fidelity::Legacy, task)?;
+        if legacy.tree.content()? == expected {
+            task.events.warn(
+                "the lock pins a source without its hard links or sparse files, or through a git filter; \
+                 `rocstack lock --update` pins it as it is",
+            );
+            return Ok(legacy);
+        }
+        Err(Error::build(format!("its content is {content}, but the lock says {expected}"))
+            .help("if the lock was edited by hand, restore it or run `rocstack lock --update`"))
     }
 
     /// The source as its build gets it.
@@ -162,7 +185,7 @@ impl Sources<'_> {
         }
     }
 
-    fn fetch(&self, pinned: &Pinned, task: &Task) -> Result<Snapshot> {
+    fn fetch(&self, pinned: &Pinned, fidelity: Fidelity, task: &Task) -> Result<Snapshot> {
         let (blob, name) = match pinned {
             Pinned::Local => {
                 return Err(Error::new(
@@ -174,7 +197,8 @@ impl Sources<'_> {
                 let what = format!("{} at {commit:.12}", git.name());
                 self.downloader.require_network(&what)?;
                 task.phase(format_args!("fetching {what}"));
-                return git::snapshot(self.store, git, commit).context(format_args!("fetching {what}"));
+                return git::snapshot(self.store, git, commit, fidelity, &task.events)
+                    .context(format_args!("fetching {what}"));
             }
             Pinned::Url(download, sha256) => {
                 (self.downloader.fetch_one(download, Some(sha256), task)?, download.file_name())
@@ -182,7 +206,7 @@ impl Sources<'_> {
             Pinned::Debian(_, file) => (self.packages.download(file, task)?, download::file_name(&file.file)),
         };
         task.phase(format_args!("unpacking {name}"));
-        unpack::snapshot(self.store, &blob, &name)
+        unpack::snapshot(self.store, &blob, &name, fidelity)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Reads a folder of this machine into a tree, hashing only the files that may have changed.
 
-use std::collections::HashMap;
-use std::os::fd::AsFd;
+use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use rustix::fs::{AtFlags, CWD, FileType, Stat, statat};
+use rustix::fs::{AtFlags, FileType, Stat, statat};
 use serde::{Deserialize, Serialize};
 
+use super::listing;
+use super::own_output::OwnOutput;
 use super::tree::{Leaf, Snapshot, Tree};
 use crate::error::{Context, Error, Result};
 use crate::oci::{Blob, Digest, EntryPath};
@@ -20,7 +21,7 @@ pub enum Keep {
     Unignored,
     /// Every file of a checkout.
     Files,
-    /// Empty folders too.
+    /// Empty folders and hard links too.
     Everything,
 }
 
@@ -50,6 +51,8 @@ impl Record for Unchanged {
 pub struct Scan {
     /// Where the paths start from.
     pub folder: PathBuf,
+    is_folder: bool,
+    keep: Keep,
     key: Digest,
     found: Vec<(EntryPath, Stat)>,
     /// Nanoseconds since 1970, from before the first file was looked at.
@@ -64,18 +67,28 @@ impl Scan {
         let (folder, found) = if real.is_dir() {
             (real.clone(), walk(&real, subdirs, keep)?)
         } else {
-            (root.parent().unwrap_or(root).to_owned(), vec![(name, stat_in(CWD, &real, &real)?)])
+            let stat =
+                rustix::fs::stat(&real).map_err(std::io::Error::from).context(real.display()).bad_input()?;
+            (root.parent().unwrap_or(root).to_owned(), vec![(name, stat)])
         };
         let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
-        Ok(Self { folder, key, found, began })
+        Ok(Self { folder, is_folder: real.is_dir(), keep, key, found, began })
     }
 
-    /// Leaves out a file, if it is there.
-    pub fn without(mut self, file: &Path) -> Self {
-        if let Some(file) =
-            file.canonicalize().ok().and_then(|file| Some(file.strip_prefix(&self.folder).ok()?.to_owned()))
+    /// Leaves out a file or a folder, if it is there.
+    pub fn without(mut self, unwanted: &Path) -> Self {
+        if let Ok(unwanted) = unwanted.canonicalize()
+            && let Ok(unwanted) = unwanted.strip_prefix(&self.folder)
         {
-            self.found.retain(|(path, _)| path.as_path() != file);
+            self.found.retain(|(path, _)| !path.is_within(unwanted));
+        }
+        self
+    }
+
+    pub fn without_own_output(mut self) -> Self {
+        if self.is_folder {
+            let mut output = OwnOutput::under(&self.folder);
+            self.found.retain(|(path, _)| !output.has(path));
         }
         self
     }
@@ -123,7 +136,7 @@ impl Scan {
 
     /// A digest of every name with its stamp.
     fn stamps(&self) -> Option<Digest> {
-        let mut all = Vec::new();
+        let mut all = vec![self.keep as u8];
         for (path, stat) in &self.found {
             let (size, inode, modified, changed) = self.stamp(stat)?;
             all.extend_from_slice(path.as_bytes());
@@ -155,6 +168,12 @@ impl Scan {
             };
             tree.insert(path.clone(), leaf);
         }
+        if self.keep == Keep::Everything {
+            let linked = self.found.iter().filter(|(_, stat)| stat.st_nlink > 1);
+            let inodes: HashMap<_, _> =
+                linked.map(|(path, stat)| (path, (stat.st_dev, stat.st_ino))).collect();
+            tree.join_hard_links(|path| inodes.get(path).copied());
+        }
         Ok((tree, cache))
     }
 }
@@ -170,43 +189,28 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
         return Err(Error::input(format!("{} has no {missing}", root.display()))
             .help("a working tree stands in for the root of the source's repository"));
     }
-    let ignoring = keep == Keep::Unignored;
-    let in_repository = ignoring && root.ancestors().any(|folder| folder.join(".git").exists());
-    let wanted: Vec<PathBuf> = subdirs.iter().map(|subdir| root.join(subdir.as_path())).collect();
-    let is_wanted = move |path: &Path| {
-        wanted.is_empty() || wanted.iter().any(|dir| path.starts_with(dir) || dir.starts_with(path))
-    };
-    let mut walker = ignore::WalkBuilder::new(root);
-    // A user's global ignore file is not read: it would make the key depend on who builds.
-    walker.standard_filters(false).git_ignore(ignoring).git_exclude(ignoring);
-    walker.parents(in_repository).require_git(in_repository);
-    let enter = is_wanted.clone();
-    walker.filter_entry(move |entry| {
-        (keep == Keep::Everything || entry.file_name() != ".git") && enter(entry.path())
-    });
-
-    let mut paths = Vec::new();
-    for entry in walker.build().skip(1) {
-        paths.push(entry.map_err(|error| Error::input(error.to_string()))?.into_path());
-    }
-    if in_repository {
-        paths.extend(
-            tracked_though_ignored(root)
-                .into_iter()
-                .filter(|path| is_wanted(path) && path.symlink_metadata().is_ok()),
-        );
-    }
+    let paths = listing::list(root, subdirs, keep)?;
     let look = |paths: &&[PathBuf]| {
         let (mut found, mut open) = (Vec::new(), None);
         for path in *paths {
             // From an open folder, the kernel has only one name to look up.
             let (parent, name) = (path.parent().unwrap_or(root), path.file_name().unwrap_or_default());
             let folder = match open.take().filter(|(known, _)| *known == parent.as_os_str()) {
-                Some((_, folder)) => folder,
-                None => fs_err::File::open(parent).bad_input()?,
+                Some((_, folder)) => Ok(folder),
+                None => std::fs::File::open(parent),
             };
-            let stat = stat_in(folder.file(), name.as_ref(), path)?;
-            open = Some((parent.as_os_str(), folder));
+            let stat = folder.and_then(|folder| {
+                let stat = statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW);
+                open = Some((parent.as_os_str(), folder));
+                Ok(stat?)
+            });
+            let stat = match stat {
+                // git lists a tracked file that has been deleted.
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    continue;
+                }
+                stat => stat.context(path.display()).bad_input()?,
+            };
             let kind = FileType::from_raw_mode(stat.st_mode);
             if kind.is_file() || kind.is_symlink() || kind.is_dir() && keep == Keep::Everything {
                 found.push((EntryPath::new(&path.as_os_str().as_bytes()[root.as_os_str().len()..])?, stat));
@@ -214,25 +218,13 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
         }
         Ok(found)
     };
-    Ok(crate::rt::parallel(&Vec::from_iter(paths.chunks(512)), 4, look)?.into_iter().flatten().collect())
-}
-
-/// Looks at `name` in `folder`, without following a link. An error calls it `path`.
-fn stat_in(folder: impl AsFd, name: &Path, path: &Path) -> Result<Stat> {
-    statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
-        .map_err(std::io::Error::from)
-        .context(path.display())
-        .bad_input()
-}
-
-/// Files that were added by force. A commit has them, so its working tree must too.
-fn tracked_though_ignored(root: &Path) -> Vec<PathBuf> {
-    let mut git = Command::new("git");
-    git.arg("-C").arg(root).args(["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]);
-    let listing = crate::rt::process::output(&mut git).unwrap_or_default();
-    listing
-        .split(|b| *b == 0)
-        .filter(|path| !path.is_empty())
-        .map(|path| root.join(std::ffi::OsStr::from_bytes(path)))
-        .collect()
+    let chunks: Vec<_> = paths.chunks(512).collect();
+    let mut found = crate::rt::parallel(&chunks, 4, look)?.concat();
+    // git also lists the tracked files of a folder that has become a link.
+    let links = found.iter().filter(|(_, stat)| FileType::from_raw_mode(stat.st_mode).is_symlink());
+    let links: HashSet<EntryPath> = links.map(|(path, _)| path.clone()).collect();
+    if !links.is_empty() {
+        found.retain(|(path, _)| !path.ancestors().any(|folder| links.contains(&folder)));
+    }
+    Ok(found)
 }

@@ -20,6 +20,8 @@ pub enum Leaf {
     File(Blob),
     Executable(Blob),
     Link(#[serde(with = "hex")] Vec<u8>),
+    /// Another name of the file at this path, which comes before it.
+    HardLink(EntryPath),
 }
 
 impl Leaf {
@@ -30,7 +32,7 @@ impl Leaf {
     pub fn blob(&self) -> Option<Blob> {
         match self {
             Self::File(blob) | Self::Executable(blob) => Some(*blob),
-            Self::Dir | Self::Link(_) => None,
+            Self::Dir | Self::Link(_) | Self::HardLink(_) => None,
         }
     }
 
@@ -40,6 +42,7 @@ impl Leaf {
             Self::File(blob) => Entry::file(blob.size),
             Self::Executable(blob) => Entry { mode: 0o755, ..Entry::file(blob.size) },
             Self::Link(target) => Entry::new(Node::Symlink(target.clone()), 0o777),
+            Self::HardLink(first) => Entry::new(Node::HardLink(first.clone()), 0o644),
         }
     }
 }
@@ -57,6 +60,29 @@ impl Tree {
             self.0.insert(folder, Leaf::Dir);
         }
         self.0.insert(path, leaf);
+    }
+
+    /// Makes hard links of the files that have one inode.
+    pub fn join_hard_links<I: Ord>(&mut self, inode: impl Fn(&EntryPath) -> Option<I>) {
+        let mut first_names = BTreeMap::new();
+        for (path, leaf) in self.0.iter_mut().filter(|(_, leaf)| leaf.blob().is_some()) {
+            let Some(inode) = inode(path) else { continue };
+            let first = first_names.entry(inode).or_insert(path);
+            if *first != path {
+                *leaf = Leaf::HardLink(first.clone());
+            }
+        }
+    }
+
+    /// A leaf's tar entry. Unpacking a hard link sets its file's mode, so it has that mode.
+    fn entry(&self, leaf: &Leaf) -> Entry {
+        let mut entry = leaf.entry();
+        if let Leaf::HardLink(first) = leaf
+            && let Some(file) = self.0.get(first)
+        {
+            entry.mode = file.entry().mode;
+        }
+        entry
     }
 
     /// What goes in a key.
@@ -106,7 +132,7 @@ impl Snapshot {
             let mut writer = Writer::new(out);
             for (path, leaf) in &tree.0 {
                 let Some(expected) = leaf.blob() else {
-                    writer.append(path, &leaf.entry(), io::empty())?;
+                    writer.append(path, &tree.entry(leaf), io::empty())?;
                     continue;
                 };
                 let mut content = Hashing::new(open(path)?);
@@ -124,6 +150,21 @@ impl Snapshot {
         Ok(snapshot)
     }
 
+    /// Visits its entries as they would be in `folder`.
+    pub fn read_in(
+        &self,
+        store: &Store,
+        folder: &EntryPath,
+        mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
+        store.read_tar(&self.archive, |path, mut entry, content| {
+            if let Node::HardLink(first) = &mut entry.node {
+                *first = folder.join(first);
+            }
+            visit(folder.join(&path), entry, content)
+        })
+    }
+
     /// Writes the tree into a new, empty folder. No entry of a tree lies beneath a link, so
     /// nothing lands outside it.
     pub fn write_to(&self, store: &Store, folder: &Path) -> Result<()> {
@@ -134,6 +175,7 @@ impl Snapshot {
                 Node::Symlink(target) => {
                     fs_err::os::unix::fs::symlink(std::ffi::OsStr::from_bytes(&target), path)?
                 }
+                Node::HardLink(first) => fs_err::hard_link(folder.join(first.as_path()), path)?,
                 _ => {
                     let mut file = fs_err::File::create_new(path)?;
                     io::copy(content, &mut file)?;

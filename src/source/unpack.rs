@@ -2,11 +2,12 @@
 
 use std::io::{self, Read};
 
+use super::Fidelity;
 use super::tree::{Leaf, Snapshot, Tree};
 use crate::error::{Context, Error, Result};
 use crate::oci::compress::decompress;
 use crate::oci::spool::Spool;
-use crate::oci::tar::{self, Node};
+use crate::oci::tar::{self, Holes, Node};
 use crate::oci::{Blob, EntryPath};
 use crate::store::Store;
 
@@ -17,20 +18,35 @@ fn is_archive(store: &Store, blob: &Blob, name: &str) -> Result<bool> {
     Ok(has_magic || endings.iter().any(|ending| name.ends_with(ending)))
 }
 
-/// Refuses an archive that was cut short, or an error page in its place, before it is pinned.
+/// Refuses an empty download, an archive that was cut short, or an error page in its place, before it is pinned.
 pub fn verify(store: &Store, blob: &Blob, name: &str) -> Result<()> {
-    if !is_archive(store, blob, name)? {
-        return Ok(());
-    }
-    tar::read(decompress(store.read_blob(blob)?)?, |_, _, _| Ok(()))
-        .context(format_args!("{name} is not a usable tar archive"))
-        .inspect_err(|_| drop(std::fs::remove_file(store.blob_path(&blob.digest))))
+    let check = || {
+        if blob.size == 0 {
+            return Err(
+                Error::environment(format!("{name} is empty")).help("if it should be, give its `sha256`")
+            );
+        }
+        if !is_archive(store, blob, name)? {
+            return Ok(());
+        }
+        let mut entries = 0;
+        let read = tar::read(decompress(store.read_blob(blob)?)?, |_, _, _| {
+            entries += 1;
+            Ok(())
+        });
+        read.context(format_args!("{name} is not a usable tar archive"))?;
+        if entries == 0 {
+            return Err(Error::environment(format!("the archive {name} is empty")));
+        }
+        Ok(())
+    };
+    check().inspect_err(|_| drop(std::fs::remove_file(store.blob_path(&blob.digest))))
 }
 
-pub fn snapshot(store: &Store, blob: &Blob, name: &str) -> Result<Snapshot> {
+pub fn snapshot(store: &Store, blob: &Blob, name: &str, fidelity: Fidelity) -> Result<Snapshot> {
     if is_archive(store, blob, name)? {
         return store
-            .suspecting(blob, unpack(store, decompress(store.read_blob(blob)?)?, true))
+            .suspecting(blob, unpack(store, decompress(store.read_blob(blob)?)?, true, fidelity))
             .context(format_args!("unpacking {name}"));
     }
     let mut tree = Tree::default();
@@ -40,12 +56,19 @@ pub fn snapshot(store: &Store, blob: &Blob, name: &str) -> Result<Snapshot> {
 
 /// A snapshot's own archive, from another store.
 pub fn import(store: &Store, archive: impl Read) -> Result<Snapshot> {
-    unpack(store, archive, false)
+    unpack(store, archive, false, Fidelity::Exact)
 }
 
-fn unpack(store: &Store, archive: impl Read, without_top: bool) -> Result<Snapshot> {
+fn unpack(store: &Store, archive: impl Read, without_top: bool, fidelity: Fidelity) -> Result<Snapshot> {
     let mut spool = Spool::new(store.scratch_file()?);
-    spool.add_archive(archive)?;
+    let holes = if fidelity == Fidelity::Exact { Holes::Fill } else { Holes::LeavePacked };
+    tar::read_entries(
+        archive,
+        holes,
+        |path, entry, content| {
+            if path.is_root() { Ok(()) } else { spool.add(path, entry, content) }
+        },
+    )?;
     let sealed = spool.seal()?;
     let top = match sealed.items.first_key_value().filter(|_| without_top) {
         Some((first, item))
@@ -70,6 +93,9 @@ fn unpack(store: &Store, archive: impl Read, without_top: bool) -> Result<Snapsh
             }
         };
         tree.insert(path, leaf);
+    }
+    if fidelity == Fidelity::Exact {
+        tree.join_hard_links(|path| sealed.items.get(&top.join(path)).map(|item| item.inode()));
     }
     Snapshot::take(store, tree, |path| {
         let item = sealed.items.get(&top.join(path)).ok_or(io::Error::from(io::ErrorKind::NotFound))?;

@@ -84,6 +84,10 @@ impl Owner {
         siblings.into_iter().flatten().flatten().filter_map(dead).collect()
     }
 
+    pub fn has_leftovers(&self) -> bool {
+        self.keep.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     /// Leaves the folder behind, so that a later job removes the containers that this one could not.
     pub fn leave_trace(&self) {
         self.keep.store(true, std::sync::atomic::Ordering::Relaxed);

@@ -109,10 +109,12 @@ impl Store {
         Lock::exclusive(&self.root.join("locks").join(key.hex()), waiting)
     }
 
-    pub fn log_path(&self, name: &str) -> Result<PathBuf> {
+    /// The path for a new log.
+    pub fn new_log(&self, name: &str) -> Result<PathBuf> {
         let folder = self.root.join("logs");
         fs_err::create_dir_all(&folder)?;
-        Ok(folder.join(format!("{name}.log")))
+        let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+        Ok(folder.join(format!("{}-{time}-{}.log", name.replace(':', "-"), self.owner()?.name)))
     }
 
     /// A nameless file on the store's disk.

@@ -3,7 +3,7 @@
 mod clean;
 pub mod gtest;
 mod osu;
-mod rccl;
+pub(super) mod rccl;
 pub mod signs;
 
 use std::io::Read;

@@ -83,3 +83,46 @@ fn columns(header: &str) -> Vec<String> {
     columns.retain(|column| !column.is_empty());
     columns
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(text: &str) -> Table {
+        let mut tables = Vec::new();
+        let mut parser = Parser::default();
+        for line in text.lines() {
+            parser.line(line, &mut tables);
+        }
+        assert_eq!(tables.len(), 1);
+        tables.remove(0)
+    }
+
+    #[test]
+    fn a_heading_ends_at_its_unit() {
+        assert_eq!(
+            columns("Size Avg Latency(us) Min Latency(us) Iterations"),
+            ["size", "avglatency(us)", "minlatency(us)", "iterations"]
+        );
+    }
+
+    #[test]
+    fn figures_are_found_by_their_heading() {
+        let bandwidth = table(
+            "# OSU MPI Bandwidth Test\n# Datatype: MPI_CHAR.\n# Size  Bandwidth (MB/s)\nnoise\n8 2500.00",
+        );
+        let row = &bandwidth.rows[0];
+        assert_eq!((row.size, row.series.as_str(), row.first.algbw), (8, "MPI_CHAR", Some(2.5)));
+        let latency =
+            table("# OSU MPI Latency Test\n# Size  Avg Latency(us)  Validation\n4 1.5 Pass\n8 1.6 Fail");
+        assert_eq!((latency.rows[0].first.time_us, latency.wrong_size), (Some(1.5), Some(8)));
+    }
+
+    #[test]
+    fn a_row_without_its_figure_is_cut() {
+        for row in ["8", "8 nan"] {
+            let table = table(&format!("# OSU MPI Latency Test\n# Size Latency (us)\n4 1.5\n{row}"));
+            assert_eq!((table.rows.len(), table.cut_row), (1, Some(8)));
+        }
+    }
+}

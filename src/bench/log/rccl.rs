@@ -243,3 +243,52 @@ impl Parser {
         }
     }
 }
+
+#[cfg(test)]
+pub(in crate::bench) mod tests {
+    use super::*;
+
+    pub const LOG: &str = "\
+# nThread 1 nGpus 1 minBytes 1024 maxBytes 2048 step: 2(factor) validation: 1
+#  Rank 0 Pid 10 on node7 device 0
+#  Rank 1 Pid 11 on node7 device 1
+# size count type redop root time algbw busbw #wrong time algbw busbw #wrong
+1024 256 float sum -1 10.0 1.0 2.0 0 11.0 3.0 4.0 0
+2048 512 float sum -1 20.0 5.0 6.0 0 21.0 7.0 8.0 0
+# Out of bounds values : 0 OK
+# Avg bus bandwidth : 5
+";
+
+    fn tables(text: &str) -> Vec<Table> {
+        let mut tables = Vec::new();
+        let mut parser = Parser::default();
+        for line in text.lines() {
+            parser.line(line, &mut tables);
+        }
+        tables
+    }
+
+    #[test]
+    fn a_whole_table_is_read() {
+        let [table] = &tables(LOG)[..] else { panic!("not one table") };
+        assert_eq!(table.sweep, Some(Sweep { min: 1024, max: 2048, step: 2, by_factor: true }));
+        assert_eq!((table.ranks.len(), table.footer_ok, table.avg_busbw), (2, Some(true), Some(5.0)));
+        let row = &table.rows[1];
+        assert_eq!((row.size, row.count, row.series.as_str()), (2048, Some(512), "float sum"));
+        assert_eq!((row.first.busbw, row.in_place.unwrap().busbw), (Some(6.0), Some(8.0)));
+        assert_eq!(tables(&LOG.repeat(2)).len(), 2);
+    }
+
+    #[test]
+    fn other_output_may_cut_into_a_row() {
+        let cut =
+            LOG.replace("-1 10.0 1.0 2.0 0 ", "-1node7:10:10 [0] NCCL INFO x\n10.0 1.0 2.0 0node7:11:11 y\n");
+        assert_eq!(tables(&cut)[0].rows, tables(LOG)[0].rows);
+    }
+
+    #[test]
+    fn wrong_values_count_in_a_row_that_never_ends() {
+        let table = tables(&LOG.replace("6.0 0 21.0 7.0 8.0 0", "6.0 3")).remove(0);
+        assert_eq!((table.wrong_size, table.cut_row, table.rows.len()), (Some(2048), Some(2048), 1));
+    }
+}

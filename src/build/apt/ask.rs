@@ -1,5 +1,7 @@
 //! Runs real apt in a throw-away container on a step's file system.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use bstr::ByteSlice;
 
 use crate::build::container::{CONTROL, proxy_env};
@@ -7,6 +9,8 @@ use crate::build::{Builder, bootstrap, needs_network};
 use crate::engine::{ContainerSpec, Network, Volume};
 use crate::error::{Error, Result};
 use crate::event::Task;
+use crate::oci::tar::Entry;
+use crate::oci::{Blob, EntryPath};
 use crate::plan::StepId;
 use crate::recipe::{Archive, Base, Download, Repository};
 use crate::rt::{self, streamed::Output};
@@ -56,31 +60,35 @@ impl Builder<'_> {
             conf.push(format!("Acquire::https::CAInfo \"{CONTROL}/ca.crt\";"));
         }
         files.push(("apt.conf".to_owned(), (conf.join("\n") + "\n").into_bytes()));
-        let mut seen = Vec::new();
-        for Repository { archive, suite, components, priority } in
-            step.into_iter().flat_map(|id| self.plan.repositories(id))
+        let repositories = step.map(|id| self.plan.repositories(id)).unwrap_or_default();
+        // apt wants one list of keys wherever a repository is named.
+        let mut keys: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+        for Archive { url, key } in repositories.iter().filter_map(|repository| repository.archive.as_ref()) {
+            let (key_file, key) = self.repository_key(key, task)?;
+            keys.entry(url.trim_end_matches('/')).or_default().insert(format!("{CONTROL}/{key_file}"));
+            files.push((key_file, key));
+        }
+        let mut lines = BTreeSet::new();
+        for (index, Repository { archive, suite, components, priority }) in
+            repositories.into_iter().enumerate()
         {
-            // apt refuses a repository that is listed twice under two key files.
-            let identity = (archive.as_ref().map(|archive| &archive.url), suite, components);
-            if seen.contains(&identity) {
-                continue;
-            }
-            seen.push(identity);
             let (place, pin) = match archive {
                 // apt would otherwise keep away from a suite such as experimental.
                 None => ("@MIRROR@".to_owned(), Some((format!("release {suite}"), priority.unwrap_or(500)))),
-                Some(Archive { url, key }) => {
-                    let (key_file, key) = self.repository_key(key, task)?;
-                    let place = format!("[signed-by={CONTROL}/{key_file}] {url}");
-                    files.push((key_file, key));
+                Some(Archive { url, .. }) => {
+                    let keys: Vec<_> =
+                        keys.get(url.trim_end_matches('/')).into_iter().flatten().cloned().collect();
                     let parsed = reqwest::Url::parse(url).ok();
                     let host = parsed.as_ref().and_then(|url| url.host_str());
-                    (place, host.map(|host| format!("origin \"{host}\"")).zip(*priority))
+                    let pin = host.map(|host| format!("origin \"{host}\"")).zip(*priority);
+                    (format!("[signed-by={}] {url}", keys.join(",")), pin)
                 }
             };
-            let name = format!("extra-{}", seen.len());
+            let name = format!("extra-{index:03}");
             let line = format!("deb {place} {suite} {}\n", components.join(" "));
-            files.push((format!("repositories/{name}.list"), line.into_bytes()));
+            if lines.insert(line.clone()) {
+                files.push((format!("repositories/{name}.list"), line.into_bytes()));
+            }
             if let Some((pin, priority)) = pin {
                 let preference = format!("Package: *\nPin: {pin}\nPin-Priority: {priority}\n");
                 files.push((format!("preferences.d/{name}"), preference.into_bytes()));
@@ -97,6 +105,27 @@ impl Builder<'_> {
         let key = fs_err::read(self.session.store.blob_path(&blob.digest))?;
         let extension = if key.contains_str("-----BEGIN PGP") { "asc" } else { "gpg" };
         Ok((format!("{}.{extension}", digest.hex()), key))
+    }
+
+    /// The names of the packages installed beneath a step, and all that they and `debs` provide.
+    pub(super) fn package_names(&self, step: StepId, debs: &[Blob], task: &Task) -> Result<String> {
+        let script = r"dpkg-query -Wf '${db:Status-Status} ${Package} ${Provides}\n' | grep '^installed ' &&
+            find . -name '*.deb' -exec dpkg-deb --field {} Provides ';'";
+        let container = self.session.engine()?.create(&ContainerSpec {
+            image: self.load_file_system(&self.plan.steps[step].beneath, task)?,
+            argv: ["bash", "-c", script].map(String::from).into(),
+            workdir: Some(CONTROL.to_owned()),
+            volumes: vec![Volume::scratch(CONTROL)],
+            ..Default::default()
+        })?;
+        container.upload(CONTROL, |tar| {
+            for deb in debs {
+                let name = EntryPath::new(format!("{}.deb", deb.digest.hex()))?;
+                tar.append(&name, &Entry::file(deb.size), self.session.store.read_blob(deb)?)?;
+            }
+            Ok(())
+        })?;
+        container.output()
     }
 
     /// Runs `apt.sh` with the repositories that `step` sees.

@@ -20,11 +20,18 @@ use crate::plan::StepId;
 use crate::recipe::{Archive, Repository};
 use crate::rt;
 use crate::source::download::Downloader;
-use crate::source::lock::Ask;
+use crate::source::lock::{Ask, Policy};
 use crate::source::{ArchiveFile, pin_download};
 use crate::text::{count, some_of, without_credentials};
 use ask::Question;
 use listing::roots_in;
+
+/// The package in `NAME=VERSION`, `NAME/SUITE` or `NAME:ARCH`. `None` for a pattern or a removal.
+fn plain_name(asked: &str) -> Option<&str> {
+    let name = asked.split(['=', '/', ':']).next()?;
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+    (is_plain && !name.ends_with('-')).then_some(name)
+}
 
 impl Builder<'_> {
     /// The files that a step's `packages` add to what is beneath it.
@@ -43,7 +50,20 @@ impl Builder<'_> {
         }
         let repositories = self.repository_identities(id, task)?;
         let asked = &step.layer.packages;
-        let ask = Ask::new("packages", some_of(asked, 6), &(asked, repositories, installed))?;
+        let mut ask = Ask::new("packages", some_of(asked, 6), &(asked, &repositories, &installed))?;
+        // A script beneath can remove a package or add a repository.
+        let scripts = self.scripts_beneath(id)?;
+        if !scripts.is_empty() {
+            let without_scripts = ask;
+            ask = Ask::new("packages", some_of(asked, 6), &(asked, &repositories, &installed, scripts))?;
+            if !self.pins.has(&ask)
+                && let Some(older) = self.pins.peek::<PackagesPin>(&without_scripts)
+                && !older.covers_scripts
+                && self.is_enough(id, &older.packages, task)?
+            {
+                self.pins.adopt(&without_scripts, &ask);
+            }
+        }
         let resolve = || {
             self.session.downloader.require_network(&format!("the package list for {}", step.name))?;
             if step.beneath.iter().any(|id| self.made(*id).is_err()) {
@@ -52,13 +72,42 @@ impl Builder<'_> {
             let listing = self
                 .ask_apt(Some(id), Question::Install, asked, task)
                 .context(format_args!("resolving the packages of {}", step.name))?;
-            Ok(PackagesPin { packages: parse_listing(&listing)? })
+            Ok(PackagesPin { packages: parse_listing(&listing)?, covers_scripts: true })
         };
         let packages = self.pins.get_or(&ask, &self.names(id), resolve)?.packages;
         // As the key has them, so that an edited lock cannot make one key mean two things.
         let by_name: BTreeMap<_, _> =
             packages.into_iter().map(|package| (package.name.clone(), package)).collect();
         Ok(slot.get_or_init(|| by_name.into_values().collect()))
+    }
+
+    /// What decides the doings of each script beneath a step.
+    fn scripts_beneath(&self, id: StepId) -> Result<Vec<impl serde::Serialize>> {
+        let mut scripts = Vec::new();
+        for below in &self.plan.steps[id].beneath {
+            let step = &self.plan.steps[*below];
+            if let Some(run) = &step.layer.run {
+                let sources = self.inputs_but_packages(*below)?.sources;
+                scripts.push((run, sources, self.plan.env(&Default::default(), &step.beneath)));
+            }
+        }
+        Ok(scripts)
+    }
+
+    /// Whether `pinned`, with what is installed beneath a step, has each package that it names.
+    fn is_enough(&self, id: StepId, pinned: &[ArchiveFile], task: &Task) -> Result<bool> {
+        let step = &self.plan.steps[id];
+        let mut missing: Vec<&str> =
+            step.layer.packages.iter().filter_map(|asked| plain_name(asked)).collect();
+        missing.retain(|name| !pinned.iter().any(|package| package.name == *name));
+        if missing.is_empty() || self.pins.policy == Policy::Preview {
+            return Ok(true);
+        }
+        self.make(&step.beneath)?;
+        let debs = self.download_packages(pinned, Some(id), task)?;
+        let present = self.package_names(id, &debs, task)?;
+        missing.retain(|name| !present.split([' ', ',', '\n']).any(|word| word == *name));
+        Ok(missing.is_empty())
     }
 
     /// The repositories that a step sees, as the lock tells one request from another.

@@ -89,8 +89,13 @@ fn read_folder(
 }
 
 /// One of the lists that `enter.sh` has made.
-fn listed(container: &Container, name: &str) -> Result<BTreeSet<EntryPath>> {
-    container.read_file(&format!("{CONTROL}/{name}"))?.split(|b| *b == 0).map(EntryPath::new).collect()
+pub fn listed(container: &Container, name: &str) -> Result<BTreeSet<EntryPath>> {
+    container
+        .read_file(&format!("{CONTROL}/{name}"))?
+        .split(|b| *b == 0)
+        .filter(|line| !line.is_empty())
+        .map(EntryPath::new)
+        .collect()
 }
 
 /// A line of such a list: what it says of a file, and then the file's path.

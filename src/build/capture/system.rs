@@ -41,6 +41,9 @@ pub fn system(
     // What was there at the start, but is not in the image, is a mount point of the engine's.
     written.retain(|path| !doubtful.contains(path) || originals.contains_key(path));
 
+    let with_new_mode = mount_folders_with_new_mode(&before, &after);
+    written.extend(with_new_mode.iter().cloned());
+
     let (mut spool, mut folders) = (Spool::new(store.scratch_file()?), BTreeMap::new());
     let wanted = written.clone();
     read_root(container, Listing::parse(&after), &wanted, task, |path, entry, content| {
@@ -48,10 +51,8 @@ pub fn system(
         if entry.node == Node::Dir {
             folders.insert(path.clone(), entry.clone());
         }
-        // An engine touches these folders to mount its own files, and which ones depends on the engine.
-        let is_touched =
-            ["etc", "run", "sbin", "usr", "usr/sbin"].map(str::as_bytes).contains(&path.as_bytes());
-        let mut is_changed = written.contains(&path) && !is_touched;
+        let is_only_touched = is_mount_folder(&path) && !with_new_mode.contains(&path);
+        let mut is_changed = written.contains(&path) && !is_only_touched;
         match originals.get(&path).filter(|(original, _)| *original == entry) {
             Some((_, original)) => {
                 let mut content = Hashing::new(content);
@@ -92,6 +93,27 @@ pub fn system(
         }
     }
     store.put_blob(|out| spool.seal()?.write(out))
+}
+
+/// An engine touches these folders to mount its own files, and which ones depends on the engine.
+fn is_mount_folder(path: &EntryPath) -> bool {
+    matches!(path.as_bytes(), b"etc" | b"run" | b"sbin" | b"usr" | b"usr/sbin")
+}
+
+/// Those of them whose mode or owner differs between two listings.
+fn mount_folders_with_new_mode(
+    before: &BTreeSet<EntryPath>,
+    after: &BTreeSet<EntryPath>,
+) -> BTreeSet<EntryPath> {
+    let modes = |listing: &BTreeSet<EntryPath>| {
+        let mut modes = BTreeSet::new();
+        for (stamp, path) in listing.iter().map(split).filter(|(_, path)| is_mount_folder(path)) {
+            let mode_and_owner: Vec<&[u8]> = stamp.split(|byte| *byte == b':').skip(2).take(3).collect();
+            modes.insert((path, mode_and_owner.join(&b':')));
+        }
+        modes
+    };
+    modes(after).difference(&modes(before)).map(|(path, _)| path.clone()).collect()
 }
 
 /// Visits every file of the root once. Those that are not `wanted` may come with no content.

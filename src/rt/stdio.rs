@@ -1,0 +1,139 @@
+//! This process's standard output and error. A write never blocks: what a slow reader has not taken waits in
+//! memory, so that time limits and signals still work behind `| less` or a paused terminal.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::lock;
+use super::streamed::Output;
+use crate::error::{Context, Result};
+
+/// A pipe that polls as writable takes this much without blocking.
+const ATOMIC_WRITE: usize = 4096;
+/// With more than this waiting, [`relay`] holds its caller back.
+const RELAY_BACKLOG: usize = 1 << 20;
+/// With more than this waiting, [`offer`] drops what it is given.
+const MAX_BACKLOG: usize = 16 << 20;
+const PAUSE: Duration = Duration::from_millis(2);
+
+struct Outlet {
+    file: BorrowedFd<'static>,
+    backlog: Mutex<Backlog>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    bytes: VecDeque<u8>,
+    has_thread: bool,
+    is_dropping: bool,
+    /// Why nothing more can be written.
+    error: Option<Errno>,
+}
+
+fn outlet(stream: Output) -> &'static Outlet {
+    static OUTLETS: LazyLock<Vec<Outlet>> = LazyLock::new(|| {
+        let mut files = vec![rustix::stdio::stdout(), rustix::stdio::stderr()];
+        // After `2>&1` the two share a backlog, which keeps their lines in order.
+        files.dedup_by_key(|file| rustix::fs::fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino)));
+        files.into_iter().map(|file| Outlet { file, backlog: Mutex::default() }).collect()
+    });
+    &OUTLETS[stream as usize % OUTLETS.len()]
+}
+
+impl Outlet {
+    fn is_writable_within(&self, seconds: i64) -> bool {
+        let limit = Timespec { tv_sec: seconds, tv_nsec: 0 };
+        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&limit)).is_ok_and(|ready| ready > 0)
+    }
+
+    fn write_what_fits(&self, backlog: &mut Backlog) {
+        while !backlog.bytes.is_empty() && self.is_writable_within(0) {
+            let (bytes, _) = backlog.bytes.as_slices();
+            match rustix::io::write(self.file, &bytes[..bytes.len().min(ATOMIC_WRITE)]) {
+                Ok(written) => drop(backlog.bytes.drain(..written)),
+                Err(Errno::INTR | Errno::AGAIN) => {}
+                Err(error) => {
+                    backlog.error = Some(error);
+                    backlog.bytes.clear();
+                }
+            }
+        }
+    }
+
+    fn write_until_empty(&self) {
+        loop {
+            self.is_writable_within(1);
+            let mut backlog = lock(&self.backlog);
+            self.write_what_fits(&mut backlog);
+            if backlog.bytes.is_empty() {
+                backlog.has_thread = false;
+                return;
+            }
+        }
+    }
+
+    fn waiting(&self) -> usize {
+        lock(&self.backlog).bytes.len()
+    }
+}
+
+/// For a result, none of which may be lost.
+pub fn write(stream: Output, bytes: &[u8]) -> io::Result<()> {
+    let outlet = outlet(stream);
+    let mut backlog = lock(&outlet.backlog);
+    if backlog.error.is_none() {
+        backlog.bytes.extend(bytes);
+        outlet.write_what_fits(&mut backlog);
+    }
+    if !backlog.bytes.is_empty() && !backlog.has_thread {
+        backlog.has_thread = true;
+        std::thread::spawn(|| outlet.write_until_empty());
+    }
+    backlog.error.map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// For progress and a bench's lines, which the logs have too.
+pub fn offer(stream: Output, bytes: &[u8]) -> io::Result<()> {
+    let outlet = outlet(stream);
+    let is_full = outlet.waiting() > MAX_BACKLOG;
+    let was_full = std::mem::replace(&mut lock(&outlet.backlog).is_dropping, is_full);
+    match (is_full, was_full) {
+        (false, _) => write(stream, bytes),
+        (true, false) => write(stream, b"(rocstack dropped output here, for nobody was reading it)\n"),
+        (true, true) => Ok(()),
+    }
+}
+
+/// For a command's own output. This waits for the reader, but not past `deadline` or an interrupt.
+pub fn relay(stream: Output, bytes: &[u8], deadline: Option<Instant>) -> Result<()> {
+    while outlet(stream).waiting() > RELAY_BACKLOG
+        && deadline.is_none_or(|deadline| Instant::now() < deadline)
+    {
+        super::sleep(PAUSE)?;
+    }
+    Ok(offer(stream, bytes)?)
+}
+
+/// Waits until the readers have taken everything. After an interrupt, they get one more second.
+pub fn flush() -> Result<()> {
+    let mut interrupted_at = None;
+    while outlet(Output::Stdout).waiting() + outlet(Output::Stderr).waiting() > 0 {
+        if let Err(interrupt) = super::check_interrupt()
+            && interrupted_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(1)
+        {
+            return Err(interrupt);
+        }
+        std::thread::sleep(PAUSE);
+    }
+    match lock(&outlet(Output::Stdout).backlog).error {
+        // The reader has seen enough, as `head` does.
+        None | Some(Errno::PIPE) => Ok(()),
+        Some(error) => Err(io::Error::from(error)).context("writing to standard output"),
+    }
+}

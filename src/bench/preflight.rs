@@ -17,7 +17,7 @@ pub struct Fitted {
 }
 
 pub struct Obstacle {
-    pub error: Error,
+    pub error: Box<Error>,
     cause: Cause,
 }
 
@@ -30,7 +30,7 @@ enum Cause {
 
 impl From<Error> for Obstacle {
     fn from(error: Error) -> Self {
-        Self { error, cause: Cause::Other }
+        Self { error: error.into(), cause: Cause::Other }
     }
 }
 
@@ -65,7 +65,7 @@ fn settle(job: &mut Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> 
     let is_emulated = job.launch.emulated.is_some();
     if is_emulated && job.needs_real_gpus {
         return Err(Obstacle {
-            error: Error::input("its suite has `emulate: false`"),
+            error: Error::input("its suite has `emulate: false`").into(),
             cause: Cause::NotEmulated,
         });
     }
@@ -79,7 +79,10 @@ fn settle(job: &mut Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> 
     let spread = Spread { gpus_per_rank: spread.gpus_per_rank.filter(|_| job.launch.wants_gpus), ..spread };
     let per_host = spread.fit(&mut job.launch, hosts, fewest_gpus).map_err(|error| {
         let could_never_run = job.gpus > 0 && fewest_gpus == 0;
-        Obstacle { error, cause: if could_never_run { Cause::TooFewGpus } else { Cause::Other } }
+        Obstacle {
+            error: error.into(),
+            cause: if could_never_run { Cause::TooFewGpus } else { Cause::Other },
+        }
     })?;
     let stated = if job.gpus_per_rank.is_some() { 0 } else { job.gpus };
     let each = job.gpus_per_rank.max(job.launch.gpus_per_rank).unwrap_or(0);
@@ -117,7 +120,7 @@ pub fn plan(
             None => mounts(&job.launch)?,
             Some(obstacle) if obstacle.skips(job, strict) => {}
             Some(obstacle) => {
-                return Err(obstacle.error.clone())
+                return Err(*obstacle.error.clone())
                     .context(format_args!("the suite `{}` cannot run", job.suite));
             }
         }
@@ -154,7 +157,7 @@ fn obstacle(job: &Job, allocation: &Allocation, targets: &Targets) -> Option<Obs
             describe(gpus)
         ));
         let error = error.help(format!("{fix}; or choose another --suite"));
-        return Some(Obstacle { error, cause: Cause::TooFewGpus });
+        return Some(Obstacle { error: error.into(), cause: Cause::TooFewGpus });
     }
     if let Some(error) = &allocation.obstacle {
         return Some(error.clone().into());

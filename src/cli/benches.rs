@@ -198,7 +198,7 @@ impl Benches<'_> {
                 preflight::fit(job, &venue.nodes(), self.flags.container.spread(), &image.stack.targets());
             let obstacle = match obstacle {
                 Some(obstacle) if obstacle.error.kind == Kind::Input && !obstacle.skips(&job, false) => {
-                    return Err(obstacle.error);
+                    return Err(*obstacle.error);
                 }
                 obstacle => obstacle.map(|obstacle| obstacle.error.message),
             };

@@ -95,7 +95,7 @@ fn suites(target: &Target<'_>, host: &Host, flags: &BenchFlags) -> Result<Vec<Fi
         ),
         Some(preflight::Obstacle { error, .. }) => Finding::error(
             "suite",
-            &Error { message: format!("`{}` cannot run: {error}", job.suite), ..error },
+            &Error { message: format!("`{}` cannot run: {error}", job.suite), ..*error },
         ),
     };
     Ok(jobs.iter().map(finding).collect())

@@ -186,7 +186,7 @@ fn fit(launch: &Launch, nodes: &[&Node], flags: &ContainerFlags, targets: &Targe
     }
     let fitted = preflight::fit(&Job::of_command(launch.clone()), nodes, spread, targets);
     let mixed = preflight::mixed_targets(nodes).filter(|_| launch.emulated.is_none());
-    fitted.obstacle.map(|obstacle| obstacle.error).or(mixed).map_or(Ok(fitted.job.launch), Err)
+    fitted.obstacle.map(|obstacle| *obstacle.error).or(mixed).map_or(Ok(fitted.job.launch), Err)
 }
 
 /// The command's status, or `None` if `timeout` ran out.

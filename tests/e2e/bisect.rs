@@ -77,3 +77,25 @@ fn a_param_is_bisected_over_its_values() {
     let unsure = project.run("bisect r.yaml --vary nightly --values 7.5,7.6,7.10 --json").code(5).json();
     assert_eq!((&unsure["first_bad"], list(&unsure["suspects"]).len()), (&serde_json::Value::Null, 2));
 }
+
+#[test]
+fn an_interrupted_search_starts_again_after_any_input_has_changed() {
+    let project = Project::tiny(
+        r#"params: {n: 1}
+layers: {a: {use: layer.yaml}}
+bench:
+  mounts: ['meet:/meet']
+  suites: [{name: s, launcher: none, command: [bash, -c, '[ ${{ n }} != 2 ] || [ -e /meet/go ] || sleep 600; [ ${{ n }} -lt $(</opt/a/bad) ]']}]"#,
+    );
+    let search = "bisect r.yaml --vary n --values 1,2,3,4";
+    for edit in ["echo 4 >s/bad", "sed -i 's/cat bad/echo 4/' layer.yaml"] {
+        project.sh("mkdir -p meet s; rm -f meet/go; echo 2 >s/bad");
+        project.write("layer.yaml", "{prefix: /opt/a, sources: {s: {path: s}}, run: 'cat bad >$PREFIX/bad'}");
+        let job = project.spawn(&format!("{search} 2>said"));
+        project.wait_for("said", "trying 2");
+        signal(&job, Signal::INT);
+        Ran::from(job.wait_with_output().unwrap()).code(130);
+        project.sh(&format!("{edit}; touch meet/go; rm said"));
+        project.run(search).code(0).says("starts again").says("the first bad one is 4");
+    }
+}

@@ -138,8 +138,95 @@ fn a_build_is_cut_off_from_the_host() {
 
 #[test]
 fn a_check_fails_anywhere_in_a_pipe_but_not_for_an_early_reader() {
-    Project::tiny("layers: {a: {check: 'false | true'}}").run("build r.yaml").code(3);
-    Project::tiny("layers: {a: {check: 'yes | grep -q y'}}").run("build r.yaml").code(0);
+    let project = Project::new();
+    for (check, code) in [
+        ("false | true", 3),
+        ("false | true || true", 0),
+        ("yes | grep -q y", 0),
+        ("yes | grep -q y; false | true", 3),
+        ("yes | grep -q y; (false | true); true", 3),
+        ("yes | grep -q y; f() { false | true; }; f", 3),
+        ("! yes | grep -q y", 3),
+        ("if yes | grep -q y; then exit 1; fi", 3),
+    ] {
+        project.recipe(&format!("layers: {{a: {{check: '{check}'}}}}"));
+        assert_eq!(project.run("build r.yaml").status, Some(code), "{check}");
+    }
+}
+
+#[test]
+fn a_prefix_never_replaces_a_link() {
+    let rocm = "rocm: {run: 'mkdir /opt/rocm-7; echo hip >/opt/rocm-7/hip; ln -s rocm-7 /opt/rocm'}";
+    let project = Project::new();
+    project.write("install/f", "");
+    for (layer, flags) in [
+        ("{prefix: /opt/rocm/rccl, needs: [rocm], run: 'true'}", ""),
+        ("{prefix: /opt/rocm/rccl, run_needs: [rocm], run: 'true'}", ""),
+        ("{prefix: /opt/rocm/rccl, needs: [rocm], run: 'true'}", "--prebuilt a=install"),
+        ("{prefix: /opt/rocm, needs: [rocm]}", ""),
+    ] {
+        project.recipe(&format!("layers: {{{rocm}, a: {layer}}}"));
+        project.run(&format!("build r.yaml {flags}")).code(3).says("would replace the link");
+    }
+    project
+        .recipe(&format!("layers: {{{rocm}, a: {{prefix: /opt/rocm-7/rccl, needs: [rocm], run: 'true'}}}}"));
+    assert_eq!(project.inside("", "ls /opt/rocm/"), "hip\nrccl");
+}
+
+#[test]
+fn a_system_layer_may_empty_tmp_and_change_any_folders_mode() {
+    let project = Project::tiny(
+        "layers: {a: {run: 'chmod 750 /usr; chown 5:6 /etc; rm /etc/gone; echo a >/root/a; find /tmp -mindepth 1 -delete'}}",
+    );
+    assert_eq!(
+        project.inside("", "stat -c %a:%u:%g /usr /etc; cat /root/a; ls /etc/gone || true"),
+        "750:0:0\n755:5:6\na"
+    );
+    project.recipe("layers: {a: {run: 'chmod 1777 /etc'}}");
+    assert_eq!(project.inside("", "stat -c %a /etc"), "1777");
+}
+
+/// A change here changes every image's digest: raise `plan::key::VERSION` with it.
+#[test]
+fn golden_system_layer() {
+    let project = Project::tiny(
+        r#"layers:
+  a:
+    run: |
+      mkdir -m 750 /opt/new; echo text >/opt/new/file; chown 12:34 /opt/new/file; chmod 2755 /opt/new/file
+      ln /opt/new/file /opt/new/twin; ln -s new/file /opt/link; mkfifo /opt/pipe; rm /etc/gone; echo junk >/tmp/junk"#,
+    );
+    assert_eq!(
+        crate::support::layer(&project.json("build r.yaml"), "a")["diff_id"],
+        "sha256:e948b1b789ff05d926506ba4305b7e213e17eb3c05cde845416740dfa72df236"
+    );
+}
+
+#[test]
+fn a_layer_that_nothing_needs_is_named() {
+    let project = Project::tiny(
+        "layers: {tool: {prefix: /opt/t}, forgotten: {prefix: /opt/f}, a: {prefix: /opt/a, build_needs: [tool]}}",
+    );
+    project.write("install/f", "");
+    for command in ["plan r.yaml", "build r.yaml", "build r.yaml --prebuilt a=install"] {
+        project.run(command).code(0).says("warning: the image leaves out forgotten, which nothing needs");
+    }
+}
+
+#[test]
+fn the_engines_race_for_a_snapshot_is_tried_again() {
+    for request in ["/containers/create", "/images/load"] {
+        let has_failed = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+        let flag = has_failed.clone();
+        let engine = crate::support::servers::faulty_engine(move |line| {
+            let fails = line.contains(request) && !flag.swap(true, std::sync::atomic::Ordering::SeqCst);
+            fails.then_some("parent snapshot sha256:00 does not exist: not found")
+        });
+        let project =
+            Project::tiny("layers: {a: {prefix: /opt/a, run: 'true'}}").with_env("DOCKER_HOST", engine);
+        assert_eq!(project.built(""), ["a"]);
+        assert!(has_failed.load(std::sync::atomic::Ordering::SeqCst));
+    }
 }
 
 #[test]

@@ -52,3 +52,19 @@ fn a_prebuilt_install_must_pass_the_layers_checks() {
     assert_eq!(project.sh("ls cache/keys | wc -l"), "1", "only the base is shared");
     project.run("build r.yaml --prebuilt mip=mine").code(2);
 }
+
+#[test]
+fn an_incremental_build_follows_a_link_and_distrusts_a_restored_store() {
+    let project = Project::tiny(
+        "layers: {a: {prefix: /opt/a, sources: {s: {path: s}}, run: '[ $BUILD/l -nt l ] || cp l $BUILD; cat $BUILD/l x y >$PREFIX/f'}}",
+    );
+    let seen = || project.inside("--incremental", "echo $(cat /opt/a/f)");
+    project.sh("mkdir s; cd s; for name in a b x y; do echo $name >$name; done; ln -s a l");
+    assert_eq!(seen(), "a x y");
+    project.sh("ln -sf b s/l");
+    assert_eq!(seen(), "b x y");
+    project.sh(r#"cp -a "$ROCSTACK_HOME" saved; echo X >s/x"#);
+    assert_eq!(seen(), "b X y");
+    project.sh(r#"rm -r "$ROCSTACK_HOME"; mv saved "$ROCSTACK_HOME"; echo x >s/x; echo Y >s/y"#);
+    assert_eq!(seen(), "b x Y");
+}

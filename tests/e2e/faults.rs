@@ -5,11 +5,10 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use proptest::prelude::RngExt;
-use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::process::Signal;
 
 use crate::support::servers::Registry;
-use crate::support::{Project, Ran, signal, wait_until, with_status};
+use crate::support::{Project, Ran, random, signal, wait_until, with_status};
 
 const THREE: &str = "params: {v: 0}
 layers:
@@ -26,11 +25,6 @@ fn three(test: &str) -> Project {
 
 fn quick_or_full<T>(quick: T, full: T) -> T {
     if std::env::var("ROCSTACK_TEST_FAULTS").is_ok_and(|form| form == "full") { full } else { quick }
-}
-
-fn random() -> TestRng {
-    let seed: u64 = std::env::var("ROCSTACK_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
 }
 
 /// A job that is alive, with a container, until it is stopped.

@@ -1,6 +1,7 @@
 //! Choosing, passing and leasing GPUs, on a host of stand-in device nodes.
 
 use crate::support::fixtures::gpu_host;
+use crate::support::servers::faulty_engine;
 use crate::support::{Project, ROCSTACK, Ran, list, wait_until};
 
 const LOOK: &str = r#"echo $(ls /dev/kfd /dev/dri 2>/dev/null) / $ROCSTACK_GPU_COUNT $ROCSTACK_GFX_TARGET ${ROCR_VISIBLE_DEVICES-}"#;
@@ -143,4 +144,52 @@ fn a_remote_engines_host_is_read_through_it() {
         .with_env("DOCKER_HOST", url);
     let kernel = project.sh(r#"env -u ROCSTACK_HOST_ROOT "$ROCSTACK" run r.yaml --json | grep '"kernel"'"#);
     assert!(kernel.contains(&project.sh("uname -r")), "{kernel}");
+}
+
+#[test]
+fn only_too_few_gpus_skips_an_optional_suite() {
+    let project = on_host(
+        "params: {gpu_targets: gfx942}\nbench: {launcher: none, command: 'true', suites: [{name: cpu, gpus: 0}, {name: gpu, gpus: 2, optional: true}]}",
+    );
+    project.run("run r.yaml --gpus 0").code(0).says("1 pass, 1 skip");
+    project.run("run r.yaml").code(4).says("none for this host's gfx90a");
+    project.run("doctor r.yaml").code(4);
+    project.sh("rm -f host/dev/kfd");
+    project.run("run r.yaml --set gpu_targets=gfx90a").code(4).says("there is no /dev/kfd");
+    project.edit("r.yaml", "optional: true", "optional: any-host");
+    project.run("run r.yaml").code(0).says("1 pass, 1 skip").says("modprobe amdgpu");
+    project.run("run r.yaml --strict").code(4);
+}
+
+#[test]
+fn the_quickstart_ends_well_on_newer_gpus_and_names_their_recipe() {
+    let project = crate::support::fixtures::quickstart().with_env("ROCSTACK_HOST_ROOT", "host");
+    gpu_host(&project, &[90402; 2]);
+    project.run("run recipes/quickstart.yaml --suite mpi-broadcast,rccl-alltoall").code(0).says("rocm7.yaml");
+}
+
+#[test]
+fn the_next_holder_clears_a_container_that_could_not_be_removed() {
+    let engine = faulty_engine(|line| line.starts_with("DELETE /containers/").then_some("it is stuck"));
+    let project = on_host("").with_env("STUCK", engine);
+    project.built("");
+    project.sh(r#"DOCKER_HOST=$STUCK "$ROCSTACK" exec r.yaml --timeout 0.1s -- sleep 600 || true"#);
+    assert_ne!(project.leftovers(), [""; 0]);
+    let other = Project::tiny("")
+        .with_env("ROCSTACK_HOST_ROOT", project.path("host"))
+        .with_env("ROCSTACK_LEASE_DIR", project.path("../leases"));
+    other.run("exec r.yaml -- true").code(0);
+    assert_eq!(project.leftovers(), [""; 0]);
+}
+
+#[test]
+fn a_host_that_cannot_be_read_is_not_one_without_gpus() {
+    let project = Project::new().with_env("DOCKER_HOST", crate::support::servers::engine_over_tcp());
+    project.sh("mkdir -p root/tmp; tar -C root -cf base.tar tmp");
+    project.write(
+        "r.yaml",
+        "base: {rootfs: base.tar}\nbench: {suites: [{name: s, command: ls, gpus: 1, optional: true}]}",
+    );
+    let ran = project.command(r#"env -u ROCSTACK_HOST_ROOT "$ROCSTACK" run r.yaml"#).output().unwrap();
+    Ran::from(ran).code(4).says("looking at the engine's host");
 }

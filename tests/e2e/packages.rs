@@ -42,6 +42,18 @@ fn packages_are_pinned_and_a_dropped_one_is_explained() {
         "1.0\n/etc/apt/sources.list.d:"
     );
     assert!(!project.read("r.lock").contains("://"));
+    let with_both_keys = |first: &str, second: &str| {
+        let repository =
+            |key| format!("{{url: '{0}', suite: ./, key: {{url: '{0}/{key}.asc'}}}}", server.url);
+        let layer = format!(
+            "{{packages: [greeting], repositories: [{}, {}]}}",
+            repository(first),
+            repository(second)
+        );
+        project.write("keys.yaml", format!("base: {{debian: trixie}}\nlayers: {{a: {layer}}}"));
+        project.run("lock keys.yaml").code(0);
+    };
+    with_both_keys("other", "signer");
     // The lists that one layer has fetched do not vouch for another's key.
     let (_, layer) = recipe.split_once("  a:").unwrap();
     project.write("two.yaml", format!("{}\n  b:{layer}", project.read("r.yaml")));
@@ -99,4 +111,29 @@ fn a_second_suite_of_the_mirror_needs_only_its_name() {
         format!("base: {{debian: trixie}}\nlayers: {{a: {}}}", layer("{suite: a, url: 'http://a'}", "b")),
     );
     project.run("plan r.yaml").code(2).says("both `url` and `key`, or neither");
+}
+
+#[test]
+fn a_pin_follows_the_scripts_beneath_it() {
+    let project = fixtures::quickstart();
+    let set_script = |script: &str| {
+        let layers = format!("{{low: {{run: '{script}'}}, top: {{needs: [low], packages: [tzdata]}}}}");
+        project.write("r.yaml", format!("base: {{debian: trixie}}\nlayers: {layers}"));
+    };
+    // A lock of the first release, whose pin knows nothing of the script.
+    project.write("r.yaml", "base: {debian: trixie}\nlayers: {top: {packages: [tzdata]}}");
+    project.run("lock r.yaml").code(0);
+    let older = project.read("r.lock").replace("\"covers_scripts\": true,", "");
+    assert!(!older.contains("covers_scripts"));
+    project.write("r.lock", &older);
+    set_script("true");
+    project.run("build r.yaml --locked").code(0);
+    set_script("dpkg --purge tzdata");
+    project.run("build r.yaml --locked").code(2).says("no packages pin for tzdata");
+
+    set_script("true");
+    project.run("build r.yaml").code(0).never_says("asking apt");
+    set_script("dpkg --purge tzdata");
+    project.run("build r.yaml --locked").code(2);
+    project.inside("", "test -e /usr/share/zoneinfo/UTC");
 }

@@ -185,10 +185,16 @@ fn a_failed_build_replays_too() {
         ),
         Project::new(),
     );
-    project.write("s/build", "echo does not compile; exit 1");
+    project.write("s/build", "echo first words; seq 100; echo does not compile; exit 1");
     project.run(&format!("run r.yaml --out {:?}", elsewhere.path("ci"))).code(3).says("rocstack replay");
     drop(project);
-    assert!(elsewhere.run("replay ci").code(3).says("does not compile").stdout.ends_with("reproduced\n"));
+    let logs = elsewhere.sh("cat ci/logs/*; tar -xzOf ci/replay.tar.gz logs");
+    assert_eq!(logs.matches("first words").count(), 2);
+    let replayed = elsewhere.run("replay ci").code(3).says("does not compile");
+    assert!(replayed.stdout.ends_with("reproduced\n"));
+    let shell =
+        replayed.stderr.lines().find_map(|line| line.split_once("environment with: rocstack ")).unwrap().1;
+    elsewhere.run(&format!("{shell} <<<'cat build'")).code(0).says("seq 100");
     elsewhere.write("fix/build", "true");
     elsewhere.run("replay ci --source s=fix").code(0).says("not reproduced");
 }

@@ -14,20 +14,23 @@ fn project(suites: &str) -> Project {
     project.with_env("GITHUB_STEP_SUMMARY", "summary.md")
 }
 
+pub fn is_green(report: &Value) -> bool {
+    report["error"].is_null()
+        && list(&report["runs"]).iter().all(|run| run["verdict"] == "pass" || run["verdict"] == "skip")
+}
+
 /// Whether each of the reports in `out` says that the run passed.
-fn say_passed(project: &Project) -> [bool; 4] {
+pub fn say_passed(project: &Project) -> [bool; 4] {
     let report: Value = serde_json::from_str(&project.read("out/report.json")).unwrap();
-    let verdicts = list(&report["runs"]).iter().map(|run| &run["verdict"]);
     let summary = project.sh("touch summary.md; cat summary.md; rm summary.md");
     [
-        report["error"].is_null()
-            && verdicts.into_iter().all(|verdict| verdict == "pass" || verdict == "skip"),
+        is_green(&report),
         project.sh("xmllint --xpath 'count(//failure | //error)' out/junit.xml") == "0",
         project
             .read("out/report.html")
             .lines()
             .any(|line| line.starts_with("<h1>") && line.contains("verdict pass")),
-        summary.contains("pass") && !summary.contains("slow") && !summary.contains("Not passed"),
+        summary.contains("pass") && !summary.contains("\n- **") && !summary.contains("Not passed"),
     ]
 }
 
@@ -159,4 +162,24 @@ fn a_run_outlives_the_loss_of_its_public_tag() {
     crate::support::wait_until("the first bench runs", || project.path("logs/up").exists());
     project.sh(&format!("docker rmi {tag}; touch logs/go"));
     crate::support::Ran::from(run.wait_with_output().unwrap()).code(0);
+}
+
+#[test]
+fn artifacts_of_one_name_and_hard_links_all_come_back() {
+    let project = project(
+        r#"    - {name: s, command: [bash, -c, "mkdir a b; echo a >a/out; echo b >b/out"], artifacts: [a/out, b/*]}
+    - {name: t, command: [bash, -c, "mkdir d; echo c >d/1; ln d/1 d/2.txt; ln d/1 d/3.txt"], artifacts: [d, "d/*.txt"]}"#,
+    );
+    project.run("run r.yaml --out out").code(0);
+    assert_eq!(
+        project.sh("cd out/artifacts; grep -r . | sort | xargs"),
+        "01-s-bash/tmp/a/out:a 01-s-bash/tmp/b/out:b 02-t-bash/2.txt:c 02-t-bash/3.txt:c 02-t-bash/d/1:c 02-t-bash/d/2.txt:c 02-t-bash/d/3.txt:c"
+    );
+}
+
+#[test]
+fn any_name_leaves_junit_well_formed() {
+    let project = project("    - {name: \"a\\uffff\\ufffe\\e<\", command: [\"b\\uffff\"]}");
+    project.run("run r.yaml --out out").code(1);
+    project.sh("xmllint --noout out/junit.xml");
 }

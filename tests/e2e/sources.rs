@@ -1,8 +1,9 @@
 //! Downloads, archives, git and patches, and the lock that pins them.
 
+use std::io::Write;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::support::servers::Files;
+use crate::support::servers::{Files, listen, request_head};
 use crate::support::{Project, layer};
 
 fn set_source(project: &Project, source: &str) {
@@ -81,12 +82,120 @@ fn set_never_rewrites_the_lock() {
     project.built("");
     let lock = project.read("r.lock");
     project.built("--set file=q");
-    server.take_requests();
-    project.built("--set file=q");
-    assert!(project.read("r.lock") == lock && server.take_requests().is_empty());
-    project.run("build r.yaml --set file=q --locked").code(2);
-    project.run("lock r.yaml --set file=q --lock q.lock").code(0);
-    project.run("build r.yaml --set file=q --lock q.lock --locked").code(0);
+    project.sh("echo later >pkg-1.0/a; tar -czf www/q.tar.gz pkg-1.0");
+    assert!(files(&project, "--set file=q --offline").contains("./a:a"));
+    project.run("build r.yaml --set file=q").code(0).says("each run looks it up");
+    assert!(files(&project, "--set file=q --offline").contains("./a:later"));
+    assert_eq!(project.read("r.lock"), lock);
+
+    let refused = project.run("build r.yaml --set file=q --locked").code(2);
+    let advice: Vec<&str> = refused.stderr.split('`').skip(1).step_by(2).collect();
+    project.run(advice[0].trim_start_matches("rocstack ")).code(0);
+    project.run(&format!("build r.yaml --set file=q --locked {}", advice[1])).code(0);
+    assert_eq!(project.read("r.lock"), lock);
+}
+
+#[test]
+fn a_branch_that_the_lock_does_not_hold_is_followed() {
+    let project = monorepo();
+    set_source(&project, "{git: repo, rev: '${{ rev }}', subdirs: [projects/lib]}");
+    project.edit("r.yaml", "layers:", "params: {rev: v1}\nlayers:");
+    assert!(files(&project, "--set rev=main").contains("code:v1"));
+    project.sh("cd repo; echo v2 >projects/lib/code; git commit -qam two");
+    assert!(files(&project, "--set rev=main").contains("code:v2"));
+
+    project.sh(r#"for n in 1 2 3 4; do git -C repo branch b$n; done
+        for n in 1 2 3 4; do "$ROCSTACK" lock r.yaml --set rev=b$n & done; wait"#);
+    for n in 1..=4 {
+        project.run(&format!("lock r.yaml --set rev=b{n} --offline")).code(0);
+    }
+}
+
+#[test]
+fn a_download_that_is_empty_or_wrongly_resumed_is_never_pinned() {
+    let whole: Vec<u8> = (0..40_000u32).map(|n| (n % 251) as u8).collect();
+    let body = whole.clone();
+    let address = listen(move |mut stream| {
+        let head = request_head(&stream).join("\n").to_lowercase();
+        let asked =
+            head.split("range: bytes=").nth(1).map(|rest| rest.split('-').next().unwrap().parse().unwrap());
+        let partial = |range: std::ops::Range<usize>| {
+            (
+                format!("206 Partial\r\nContent-Range: bytes {}-{}/40000", range.start, range.end - 1),
+                range.len(),
+                range,
+            )
+        };
+        let (status, length, range) = match asked {
+            _ if head.contains("empty") => ("200 OK".to_owned(), 0, 0..0),
+            None => ("200 OK\r\nETag: \"a\"".to_owned(), 40_000, 0..10_000),
+            Some(start) if head.contains("capped") => partial(start..start + 10_000),
+            Some(_) => partial(0..40_000),
+        };
+        let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n");
+        let _ = stream.write_all(&body[range]);
+    });
+    let project = Project::new();
+    for (name, why) in [("empty.tar.gz", "is empty"), ("empty", "is empty"), ("restarted", "cannot resume")] {
+        set_source(&project, &format!("{{url: 'http://{address}/{name}'}}"));
+        project.run("lock r.yaml").code(4).says(why);
+    }
+    assert!(!project.path("r.lock").exists());
+    set_source(&project, &format!("{{url: 'http://{address}/capped'}}"));
+    project.run("lock r.yaml").code(0);
+    project.write("whole", whole);
+    assert!(project.read("r.lock").contains(&project.sh("sha256sum <whole | cut -c -64")));
+}
+
+#[test]
+fn hard_links_and_holes_survive() {
+    let project = Project::new();
+    project.sh("mkdir -p t/lib; cd t/lib; echo code >z.so.1; chmod 755 z.so.1; ln z.so.1 a.so
+        truncate -s 1M holes; echo middle >>holes; truncate -s 3M holes");
+    let look = |flags, folder| {
+        let script = format!(
+            "cd {folder}/lib; [ a.so -ef z.so.1 ]; stat -c %a:%s a.so holes; grep -abo middle holes; ls"
+        );
+        assert_eq!(project.inside(flags, &script), "755:5\n644:3145728\n1048576:middle\na.so\nholes\nz.so.1");
+    };
+    for format in ["gnu", "pax --sparse-version=0.0", "pax --sparse-version=0.1", "pax"] {
+        project.sh(&format!("rm -f r.lock; tar --format={format} -Scf t.tar t"));
+        set_source(&project, &format!("{{url: 'file://{}'}}", project.path("t.tar").display()));
+        look("", "/opt/a/s");
+    }
+    look("--prebuilt a=t", "/opt/a");
+}
+
+/// The lock's `content` pin, which is what older locks differ in.
+fn content_pin(project: &Project) -> String {
+    project.run("lock r.yaml --update").code(0);
+    project.sh(r#"grep -o '"content": "sha256:[^"]*' r.lock"#)
+}
+
+#[test]
+fn a_lock_that_pins_hard_links_as_copies_still_builds() {
+    let project = Project::new();
+    project.sh("mkdir t; echo a >t/a; ln t/a t/b; tar --hard-dereference -cf t.tar t");
+    set_source(&project, &format!("{{url: 'file://{}'}}", project.path("t.tar").display()));
+    let as_copies = content_pin(&project);
+    project.sh("tar -cf t.tar t");
+    project.edit("r.lock", &content_pin(&project), &as_copies);
+    project.forget();
+    project.run("build r.yaml --locked").code(0).says("without its hard links");
+}
+
+#[test]
+fn a_machines_git_filters_change_no_source() {
+    let project = monorepo();
+    project.sh(r#"cd repo; echo 'code filter=lfs' >.gitattributes; git add .; git commit -qm filter
+        git config -f ../config filter.lfs.smudge 'sed s/v1/smudged/'"#);
+    set_source(&project, "{git: repo}");
+    let plain = content_pin(&project);
+    let config = project.path("config");
+    let project = project.with_env("GIT_CONFIG_GLOBAL", config);
+    project.forget();
+    assert!(files(&project, "--locked").contains("code:v1"));
+    assert_eq!(content_pin(&project), plain);
 }
 
 #[test]

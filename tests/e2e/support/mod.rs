@@ -59,6 +59,14 @@ impl Project {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
+    /// Waits until a file that some job writes has `text` in it.
+    #[track_caller]
+    pub fn wait_for(&self, name: &str, text: &str) {
+        wait_until(&format!("{name} has {text:?}"), || {
+            fs::read_to_string(self.path(name)).is_ok_and(|written| written.contains(text))
+        });
+    }
+
     pub fn edit(&self, name: &str, from: &str, to: &str) {
         let text = self.read(name);
         assert!(text.contains(from), "{name} has no {from}");
@@ -277,6 +285,12 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(180), "never: {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+pub fn random() -> proptest::test_runner::TestRng {
+    use proptest::test_runner::{RngAlgorithm, TestRng};
+    let seed: u64 = std::env::var("ROCSTACK_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
 }
 
 pub fn signal(child: &Child, signal: rustix::process::Signal) {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Project, wait_until};
 
-fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
+pub fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, serve) = (listener.local_addr().unwrap().to_string(), Arc::new(serve));
     std::thread::spawn(move || {
@@ -23,15 +23,37 @@ fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
 
 /// The local engine under a `tcp://` address, which rocstack must take for another machine.
 pub fn engine_over_tcp() -> String {
-    let address = listen(|client| {
+    faulty_engine(|_| None)
+}
+
+/// The same, but a request whose first line `refuse` has a message for gets that as the engine's error.
+pub fn faulty_engine(refuse: impl Fn(&str) -> Option<&'static str> + Send + Sync + 'static) -> String {
+    let address = listen(move |client| {
         let socket = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".to_owned());
         let engine = std::os::unix::net::UnixStream::connect(socket.trim_start_matches("unix://")).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(|| (std::io::copy(&mut &client, &mut &engine), engine.shutdown(Shutdown::Write)));
-            let _ = (std::io::copy(&mut &engine, &mut &client), client.shutdown(Shutdown::Both));
+            scope.spawn(|| (std::io::copy(&mut &engine, &mut &client), client.shutdown(Shutdown::Both)));
+            let mut buffer = vec![0; 1 << 16];
+            while let Ok(length @ 1..) = (&client).read(&mut buffer) {
+                if let Some(message) = refuse(&String::from_utf8_lossy(&buffer[..length.min(100)])) {
+                    let body = format!("{{\"message\": \"{message}\"}}");
+                    let head =
+                        format!("HTTP/1.1 500 Error\r\nConnection: close\r\nContent-Length: {}", body.len());
+                    let _ = write!(&client, "{head}\r\n\r\n{body}");
+                    let _ = std::io::copy(&mut &client, &mut std::io::sink());
+                } else if (&engine).write_all(&buffer[..length]).is_err() {
+                    break;
+                }
+            }
+            let _ = engine.shutdown(Shutdown::Write);
         });
     });
     format!("tcp://{address}")
+}
+
+/// The lines of a request's head.
+pub fn request_head(stream: &TcpStream) -> Vec<String> {
+    BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect()
 }
 
 pub struct Files {
@@ -48,11 +70,7 @@ impl Files {
             (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicUsize::new(usize::MAX)));
         let (seen, limit) = (requests.clone(), cut_after.clone());
         let address = listen(move |mut stream| {
-            let head: Vec<String> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
+            let head = request_head(&stream);
             let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else { return };
             let range = head.iter().find_map(|line| {
                 line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()

@@ -29,3 +29,4 @@ mod sources;
 mod store;
 mod support;
 mod targets;
+mod tutorial;

@@ -30,6 +30,8 @@ pub enum Kind {
     /// Nothing ran, or no conclusion can be drawn.
     Inconclusive,
     Interrupted,
+    /// It was not started, for something else had failed.
+    Abandoned,
 }
 
 /// A text file that errors can point into.
@@ -41,12 +43,12 @@ pub struct TextFile {
 
 /// A span of bytes in a file that the user wrote.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct Position {
     pub file: Arc<TextFile>,
     pub span: Range<usize>,
 }
 
-impl Site {
+impl Position {
     pub fn error(&self, message: impl Display) -> Error {
         Error::input(message).at(self)
     }
@@ -63,7 +65,7 @@ pub struct Error {
     pub output: Option<Box<str>>,
     /// The file with all of that output.
     pub log: Option<Box<Path>>,
-    pub site: Option<Site>,
+    pub position: Option<Position>,
 }
 
 impl Error {
@@ -75,7 +77,7 @@ impl Error {
             local_help: None,
             output: None,
             log: None,
-            site: None,
+            position: None,
         }
     }
 
@@ -142,8 +144,8 @@ impl Error {
         Self { output: (!output.is_empty()).then(|| output.into()), ..self }
     }
 
-    pub fn at(self, site: &Site) -> Self {
-        Self { site: Some(site.clone()), ..self }
+    pub fn at(self, position: &Position) -> Self {
+        Self { position: Some(position.clone()), ..self }
     }
 
     /// Blames someone else. An interrupt, a damaged blob or a full disk stays what it is.

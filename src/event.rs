@@ -7,7 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 #[derive(Debug)]
-pub enum Event<'a> {
+pub struct Event<'a> {
+    pub at: Instant,
+    pub kind: EventKind<'a>,
+}
+
+#[derive(Debug)]
+pub enum EventKind<'a> {
     Note(&'a str),
     Warning(&'a str),
     /// Something about one layer, image or transfer. The first event with an id opens its line.
@@ -18,10 +24,24 @@ pub enum Event<'a> {
     },
 }
 
+/// The kind of work that a task is at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Waiting,
+    Resolving,
+    Fetching,
+    Unpacking,
+    /// The start of a build, with the reasons for it.
+    Building,
+    Running,
+    Sending,
+    Checking,
+}
+
 #[derive(Debug)]
 pub enum Progress<'a> {
     /// The task has moved on to something that may take a while.
-    Phase(&'a str),
+    Phase(Phase, &'a str),
     /// A phase that moves bytes, with their number where it is known.
     Transfer(&'a str, Option<u64>),
     Moved(u64),
@@ -41,12 +61,16 @@ impl Events {
         Self(Arc::new(listener))
     }
 
+    fn emit(&self, kind: EventKind<'_>) {
+        self.0(Event { at: Instant::now(), kind });
+    }
+
     pub fn note(&self, text: impl Display) {
-        self.0(Event::Note(&text.to_string()));
+        self.emit(EventKind::Note(&text.to_string()));
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.0(Event::Warning(&text.to_string()));
+        self.emit(EventKind::Warning(&text.to_string()));
     }
 
     pub fn task(&self, name: impl Display) -> Task {
@@ -66,19 +90,19 @@ pub struct Task {
 
 impl Task {
     fn emit(&self, progress: Progress<'_>) {
-        self.events.0(Event::Task { id: self.id, name: &self.name, progress });
+        self.events.emit(EventKind::Task { id: self.id, name: &self.name, progress });
     }
 
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
-    pub fn phase(&self, phase: impl Display) {
-        self.emit(Progress::Phase(&phase.to_string()));
+    pub fn phase(&self, phase: Phase, text: impl Display) {
+        self.emit(Progress::Phase(phase, &text.to_string()));
     }
 
-    pub fn transfer(&self, phase: impl Display, total: Option<u64>) {
-        self.emit(Progress::Transfer(&phase.to_string(), total));
+    pub fn transfer(&self, text: impl Display, total: Option<u64>) {
+        self.emit(Progress::Transfer(&text.to_string(), total));
     }
 
     pub fn moved(&self, bytes: u64) {

@@ -1,92 +1,83 @@
-//! What `.fuzz/` feeds with any bytes: each parser of outside input, and all that goes on to use its result.
+//! What `fuzz/` feeds with any bytes: each parser of outside input, and all that goes on to use its result.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use crate::bench::log::Log;
-use crate::bench::{Judgement, Run, judge, preflight};
-use crate::build::cache::Caches;
-use crate::build::{AptSettings, Cores, Options, Session};
+use crate::bench::output::Log;
+use crate::bench::{preflight, verdict};
+use crate::builder::{BuildOptions, MachineOptions, Session};
 use crate::error::Result;
 use crate::event::Events;
-use crate::host::{GpuChoice, Host, Readings, network};
-use crate::launch::Node;
-use crate::launch::placement::{Spread, seats};
+use crate::format::case::CaseId;
+use crate::format::report::{CaseResult, Report};
+use crate::host::select::GpuChoice;
+use crate::host::{Host, HostFiles, HostInfo, network, select};
+use crate::launch::argv;
+use crate::launch::placement::{PlacementOptions, place_ranks};
 use crate::replay::Bundle;
-use crate::report::{Report, compare, html, junit, table};
+use crate::report::compare::compare;
+use crate::report::{html, junit, markdown, terminal};
 use crate::store::{Access, Store};
 
 /// A bench's output.
 pub fn log(bytes: &[u8]) {
-    let Ok(log) = Log::read(bytes) else { return };
     for ranks in [None, Some(2)] {
-        let (whole, _) = judge::saved(&log, ranks);
-        table::judgement(&whole);
-        draw(&Report { runs: vec![run(whole); 3], ..Report::new("fuzz", false) });
+        let Ok(log) = Log::read(bytes) else { return };
+        let judgement = verdict::of_saved_log(log, ranks).whole;
+        terminal::judgement(&judgement);
+        let result = CaseResult {
+            judgement,
+            ..CaseResult::new(CaseId { suite: "suite".into(), bin: "bin".into() }, 1)
+        };
+        draw(&Report { runs: vec![result; 3], ..Report::new("fuzz", false) });
     }
 }
 
 /// A host's topology, devices and routes, as its probe prints them.
 pub fn topology(bytes: &[u8]) {
-    let readings = Readings::parse(&String::from_utf8_lossy(bytes));
-    let _ = network::choose(&[("a", readings.interfaces())], None);
-    let choice = GpuChoice { indices: None, visible: readings.visible.clone() };
-    let host = Host::new("/nonexistent".into(), readings);
-    let _ = (host.findings(1), host.allocate(&choice, 1).and_then(|allocation| allocation.auto_targets()));
+    let files = HostFiles::parse(&String::from_utf8_lossy(bytes));
+    let _ = network::choose(&[("a", files.interfaces())], None);
+    let choice = GpuChoice { indices: None, visible: files.visible.clone() };
+    let info = HostInfo::new("/nonexistent".into(), files);
+    crate::host::doctor::machine(&info, 1);
+    let _ = select::choose(&info, &choice, 1).and_then(|selection| selection.auto_targets());
 }
 
 /// A replay bundle, as far as it is read before anything runs.
 pub fn bundle(bytes: &[u8]) {
+    let _ = open_bundle(bytes);
+}
+
+fn open_bundle(bytes: &[u8]) -> Result<()> {
     static SESSION: LazyLock<Result<Session>> = LazyLock::new(|| {
         let events = Events::new(|_| ());
         let store = Store::open(&std::env::temp_dir().join("rocstack-fuzzing"), Access::Shared, &events)?;
-        let caches = Caches::new(&[], &[], &Default::default(), true);
-        Ok(Session::new(Arc::new(store), events, Cores::given(1), true, AptSettings::default(), caches))
+        Ok(Session::new(store, events, MachineOptions { is_offline: true, ..MachineOptions::default() }))
     });
-    let open = || {
-        let session = SESSION.as_ref().map_err(Clone::clone)?;
-        let folder = session.store.scratch_dir()?;
-        fs_err::write(folder.path().join("bundle"), bytes)?;
-        let bundle = Bundle::open(session, &folder.path().join("bundle"))?;
-        draw(&bundle.report);
-        let host = Host::new("/nonexistent".into(), Readings::default());
-        let node = Node { name: String::new(), host, allocation: Default::default() };
-        for job in &bundle.manifest.jobs {
-            let fitted = preflight::fit(job, &[&node], Spread::default(), &bundle.targets());
-            if fitted.obstacle.is_none() {
-                seats(&fitted.job.launch, &[&node], job.gpus_per_rank, &[]);
-                fitted.job.launch.command();
-            }
+    let session = SESSION.as_ref().map_err(Clone::clone)?;
+    let folder = session.store.scratch_dir()?;
+    fs_err::write(folder.path().join("bundle"), bytes)?;
+    let bundle = Bundle::open(session, &folder.path().join("bundle"))?;
+    draw(&bundle.report);
+    let hosts = [Host::alone(HostInfo::new("/nonexistent".into(), HostFiles::default()))];
+    for case in &bundle.manifest.cases {
+        let planned = preflight::fit(case, &hosts, PlacementOptions::default(), &bundle.targets());
+        if planned.obstacle.is_none() {
+            place_ranks(&planned.case, &hosts, &[]);
+            argv::command(&planned.case.launch, &hosts, 0);
         }
-        bundle.builder(Options::default(), &Default::default()).map(drop)
-    };
-    let _: Result<()> = open();
-}
-
-fn run(judgement: Judgement) -> Run {
-    Run {
-        suite: "suite".into(),
-        bin: "bin".into(),
-        repeat: 1,
-        log: String::new(),
-        judgement,
-        emulated: false,
-        slower_than_baseline: false,
-        seconds: 0.0,
-        status: None,
-        command: Vec::new(),
-        env: Default::default(),
-        files: Vec::new(),
-        trace: Vec::new(),
-        log_tail: None,
-        host_trouble: false,
-        placement: Vec::new(),
     }
+    bundle.builder(BuildOptions::default())?;
+    Ok(())
 }
 
 fn draw(report: &Report) {
-    let comparison = compare::compare(report, report);
-    let _ = (html::report(report), junit::render(report), html::comparison(&comparison, ["a", "b"]));
-    let _ = (table::summary(report, "out".as_ref()), table::markdown(report), comparison.to_string());
+    let comparison = compare(report, report);
+    let _ = html::report(report);
+    let _ = html::comparison(&comparison, Default::default());
+    let _ = junit::render(report);
+    terminal::summary(report, "out".as_ref());
+    terminal::comparison(&comparison);
+    markdown::render(report);
 }
 
 #[cfg(test)]

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+/// The param whose value `auto` stands for this host's gfx targets.
+pub const GPU_TARGETS: &str = "gpu_targets";
+
 /// Those that the emulator runs, with the one that it prefers first.
 pub const EMULATED: [&str; 2] = ["gfx942", "gfx90a"];
 

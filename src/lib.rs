@@ -3,26 +3,32 @@
 //! The command line is the interface that is kept stable, so [`main`] is all that is public.
 //! `docs/architecture.md` has a map of the modules.
 
+mod backend;
 mod bench;
-mod build;
+mod builder;
+mod cache;
 mod cli;
 mod engine;
 mod error;
 mod event;
+mod format;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod gfx;
 mod host;
+mod image;
 mod launch;
 mod mpi;
 mod oci;
+mod packages;
 mod plan;
 mod publish;
 mod recipe;
 mod replay;
 mod report;
 mod rt;
+mod run;
 mod source;
 mod store;
 mod text;

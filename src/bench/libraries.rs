@@ -2,33 +2,56 @@
 //! That works with any RCCL, and sees `dlopen` and `LD_PRELOAD` too.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fmt::Display;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use crate::build::stack::LayerInfo;
+use itertools::Itertools;
+
 use crate::error::Result;
+use crate::format::Name;
+use crate::format::stack::LayerInfo;
 use crate::oci::tar;
-use crate::recipe::Name;
 use crate::text::{Lines, ranks_in_words};
 
 /// For each rank, the libraries that its processes initialised.
 pub type Loaded = BTreeMap<u32, BTreeSet<PathBuf>>;
 
+/// Some ranks did not load a library from the layer that was to provide it.
+pub struct WrongLibrary {
+    name: String,
+    layer: Name,
+    /// The copy that they loaded instead, if any.
+    pub loaded: Option<PathBuf>,
+    ranks: Vec<u32>,
+}
+
+impl Display for WrongLibrary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, layer, loaded, ranks } = self;
+        let ranks = ranks_in_words(ranks);
+        match loaded {
+            Some(other) => {
+                write!(f, "{ranks} loaded {}, which is not the {name} of the layer {layer}", other.display())
+            }
+            None => write!(f, "{ranks} never loaded {name}, which the layer {layer} was to provide"),
+        }
+    }
+}
+
 /// Adds an archive of the loader's `RANK.PID` files, keeping the libraries of `expected`.
 pub fn read(archive: impl Read, expected: &BTreeMap<String, Name>, loaded: &mut Loaded) -> Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     tar::read(archive, |path, _, content| {
-        let Some(rank) =
-            String::from_utf8_lossy(path.name()).split('.').next().and_then(|rank| rank.parse().ok())
-        else {
-            return Ok(());
-        };
+        let file_name = String::from_utf8_lossy(path.name());
+        let Some(Ok(rank)) = file_name.split('.').next().map(str::parse) else { return Ok(()) };
         let mut lines = Lines::default();
         while let n @ 1.. = content.read(&mut buffer)? {
             lines.feed(&buffer[..n], |line| {
-                let library = line.split_once("calling init: ").map(|(_, path)| normal(path));
-                if let Some(library) = library.filter(|path| expected.keys().any(|name| is_named(path, name)))
-                {
+                let Some((_, library)) = line.split_once("calling init: ") else { return };
+                let library = normal(library);
+                if expected.keys().any(|name| is_named(&library, name)) {
                     loaded.entry(rank).or_default().insert(library);
                 }
             });
@@ -60,39 +83,38 @@ fn normal(path: &str) -> PathBuf {
 }
 
 /// What is wrong with the libraries that `ranks` ranks loaded.
-pub fn faults(
+pub fn check(
     loaded: &Loaded,
     ranks: u32,
     expected: &BTreeMap<String, Name>,
     layers: &[LayerInfo],
-) -> Vec<String> {
-    let mut faults = Vec::new();
-    for (name, layer) in expected {
-        // Of the shipped layers that have a path, the last one's file is the one that is there.
-        let shipped = layers.iter().filter(|info| info.shipped.is_some());
-        let owners: BTreeMap<_, _> =
-            shipped.flat_map(|info| info.libraries.iter().map(|path| (normal(path), &info.name))).collect();
-        let mut by_fault: BTreeMap<String, Vec<u32>> = BTreeMap::new();
-        for rank in 0..ranks {
-            let used: Vec<_> =
-                loaded.get(&rank).into_iter().flatten().filter(|path| is_named(path, name)).collect();
-            let fault = match used
-                .iter()
-                .find(|path| owners.get(**path).is_none_or(|owner| *owner != layer.as_str()))
-            {
-                Some(other) => {
-                    format!("loaded {}, which is not the {name} of the layer {layer}", other.display())
-                }
-                None if used.is_empty() => {
-                    format!("never loaded {name}, which the layer {layer} was to provide")
-                }
-                None => continue,
-            };
-            by_fault.entry(fault).or_default().push(rank);
-        }
-        faults.extend(by_fault.iter().map(|(fault, ranks)| format!("{} {fault}", ranks_in_words(ranks))));
+) -> Vec<WrongLibrary> {
+    // If several shipped layers have a path, the last one's file is the one that is there.
+    let mut owners = BTreeMap::new();
+    for layer in layers.iter().filter(|layer| layer.shipped.is_some()) {
+        owners.extend(layer.libraries.iter().map(|path| (normal(path), layer.name.as_str())));
     }
-    faults
+    let mut wrong = Vec::new();
+    for (name, layer) in expected {
+        let mut ranks_by_copy: BTreeMap<Option<&PathBuf>, Vec<u32>> = BTreeMap::new();
+        for rank in 0..ranks {
+            let copies =
+                loaded.get(&rank).into_iter().flatten().filter(|path| is_named(path, name)).collect_vec();
+            let foreign = copies.iter().find(|path| owners.get(**path) != Some(&layer.as_str()));
+            if foreign.is_some() || copies.is_empty() {
+                ranks_by_copy.entry(foreign.copied()).or_default().push(rank);
+            }
+        }
+        for (copy, ranks) in ranks_by_copy {
+            wrong.push(WrongLibrary {
+                name: name.clone(),
+                layer: layer.clone(),
+                loaded: copy.cloned(),
+                ranks,
+            });
+        }
+    }
+    wrong
 }
 
 #[cfg(test)]

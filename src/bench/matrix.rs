@@ -5,9 +5,9 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::error::{Context, Error, Result, suggest};
-use crate::recipe::bench::{Bench, Program, Settings, Suite, Variables};
-use crate::recipe::env_name;
-use crate::text::{read_file, split_words};
+use crate::format::bench::{Bench, Program, Settings, Suite, Variables};
+use crate::format::{env_name, read_text};
+use crate::text::split_words;
 
 #[derive(Deserialize)]
 struct Matrix {
@@ -38,7 +38,7 @@ enum Args {
 
 /// The matrix's suites in place of the recipe's. The recipe's other settings stay.
 pub fn read(path: &Path, recipe: &Settings) -> Result<Bench> {
-    parse(&read_file(path, 1 << 20)?, recipe).bad_input().context(path.display())
+    parse(&read_text(path, 1 << 20)?, recipe).bad_input().context(path.display())
 }
 
 pub fn parse(json: &str, recipe: &Settings) -> Result<Bench> {

@@ -1,17 +1,23 @@
 //! Refuses what cannot work on a host, before anything long is built or pulled.
 
+use itertools::Itertools;
+
 use super::emulation;
-use super::job::Job;
+use super::trace::TRACER;
 use crate::error::{Context, Error, Result};
+use crate::format::case::{Case, Launch};
+use crate::format::host::{Gpu, describe, gfx_targets};
 use crate::gfx::{self, Targets};
-use crate::host::{Allocation, Gpu, describe, gfx_targets};
-use crate::launch::placement::Spread;
-use crate::launch::{Launch, Node};
+use crate::host::Host;
+use crate::host::select::GpuSelection;
+use crate::image::Image;
+use crate::launch::argv::EMULATOR;
+use crate::launch::placement::PlacementOptions;
 use crate::text::count;
 
-/// A job with its ranks and GPUs settled for some hosts.
-pub struct Fitted {
-    pub job: Job,
+/// A case with its ranks and GPUs settled for some hosts.
+pub struct PlannedCase {
+    pub case: Case,
     /// Why it cannot run there.
     pub obstacle: Option<Obstacle>,
 }
@@ -30,18 +36,22 @@ enum Cause {
 
 impl From<Error> for Obstacle {
     fn from(error: Error) -> Self {
-        Self { error: error.into(), cause: Cause::Other }
+        Self::new(error, Cause::Other)
     }
 }
 
 impl Obstacle {
-    /// Whether `job` is skipped for it, and does not fail the run.
-    pub fn skips(&self, job: &Job, strict: bool) -> bool {
-        // An emulated job never lacks GPUs, so being optional is no reason to skip it.
-        if job.launch.emulated.is_some() {
+    fn new(error: Error, cause: Cause) -> Self {
+        Self { error: Box::new(error), cause }
+    }
+
+    /// Whether `case` is skipped for it, and does not fail the run.
+    pub fn skips(&self, case: &Case, strict: bool) -> bool {
+        // An emulated case never lacks GPUs, so being optional is no reason to skip it.
+        if case.launch.emulated.is_some() {
             return self.cause == Cause::NotEmulated;
         }
-        job.optional && !strict && (self.cause == Cause::TooFewGpus || job.any_host)
+        case.optional && !strict && (self.cause == Cause::TooFewGpus || case.any_host)
     }
 
     /// For the report. Where GPUs go unused, it says how to use them.
@@ -53,124 +63,131 @@ impl Obstacle {
     }
 }
 
-pub fn fit(job: &Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> Fitted {
-    let mut job = job.clone();
-    let obstacle = settle(&mut job, nodes, spread, targets).err();
-    Fitted { job, obstacle }
-}
-
-fn settle(job: &mut Job, nodes: &[&Node], spread: Spread, targets: &Targets) -> Result<(), Obstacle> {
-    let nodes = job.launch.hosts_among(nodes);
-    let hosts = nodes.len() as u32;
-    let is_emulated = job.launch.emulated.is_some();
-    if is_emulated && job.needs_real_gpus {
-        return Err(Obstacle {
-            error: Error::input("its suite has `emulate: false`").into(),
-            cause: Cause::NotEmulated,
-        });
-    }
-    let fewest_gpus = if is_emulated {
-        // There are as many as the ranks that it asks for can use.
-        job.launch.ranks().div_ceil(hosts.max(1)).saturating_mul(spread.gpus_per_rank.unwrap_or(1))
-    } else {
-        nodes.iter().map(|node| node.allocation.gpus.len() as u32).min().unwrap_or(0)
-    };
-    // A suite that is given no GPUs cannot be sized by them.
-    let spread = Spread { gpus_per_rank: spread.gpus_per_rank.filter(|_| job.launch.wants_gpus), ..spread };
-    let per_host = spread.fit(&mut job.launch, hosts, fewest_gpus).map_err(|error| {
-        let could_never_run = job.gpus > 0 && fewest_gpus == 0;
-        Obstacle {
-            error: error.into(),
-            cause: if could_never_run { Cause::TooFewGpus } else { Cause::Other },
-        }
-    })?;
-    let stated = if job.gpus_per_rank.is_some() { 0 } else { job.gpus };
-    let each = job.gpus_per_rank.max(job.launch.gpus_per_rank).unwrap_or(0);
-    job.gpus = stated.max(each.saturating_mul(per_host));
-    if is_emulated {
-        job.launch.emulated = Some(emulation::gpus_for(job, per_host, targets)?);
-        return Ok(());
-    }
-    if job.gpus == 0 {
-        return Ok(());
-    }
-    for node in nodes {
-        if let Some(mut obstacle) = obstacle(job, &node.allocation, targets) {
-            if !node.name.is_empty() {
-                obstacle.error.message = format!("on {}, {}", node.name, obstacle.error);
-            }
-            return Err(obstacle);
-        }
-    }
-    mixed_targets(nodes).map_or(Ok(()), |error| Err(error.into()))
-}
-
-/// Fits each job, and leaves an obstacle only where a job is to be skipped for it.
+/// Fits each case, and leaves an obstacle only where a case is to be skipped for it.
 pub fn plan(
-    jobs: &[Job],
-    nodes: &[&Node],
-    spread: Spread,
+    cases: &[Case],
+    hosts: &[Host],
+    options: PlacementOptions,
     targets: &Targets,
     strict: bool,
-) -> Result<Vec<Fitted>> {
-    let mut planned = Vec::new();
-    for job in jobs {
-        let fitted = fit(job, nodes, spread, targets);
-        match &fitted.obstacle {
-            None => mounts(&job.launch)?,
-            Some(obstacle) if obstacle.skips(job, strict) => {}
-            Some(obstacle) => {
-                return Err(*obstacle.error.clone())
-                    .context(format_args!("the suite `{}` cannot run", job.suite));
+) -> Result<Vec<PlannedCase>> {
+    let mut plan = Vec::new();
+    for case in cases {
+        let planned = fit(case, hosts, options, targets);
+        match planned.obstacle {
+            None => require_mounts(&case.launch)?,
+            Some(obstacle) if !obstacle.skips(case, strict) => {
+                return Err(*obstacle.error).context(format_args!("the suite `{}` cannot run", case.suite));
             }
+            Some(_) => {}
         }
-        planned.push(fitted);
+        plan.push(planned);
     }
-    Ok(planned)
+    Ok(plan)
+}
+
+pub fn fit(case: &Case, hosts: &[Host], options: PlacementOptions, targets: &Targets) -> PlannedCase {
+    let mut case = case.clone();
+    let hosts = case.launch.hosts_among(hosts);
+    let obstacle = try_fit(&mut case, hosts, options, targets).err();
+    PlannedCase { case, obstacle }
+}
+
+fn try_fit(
+    case: &mut Case,
+    hosts: &[Host],
+    options: PlacementOptions,
+    targets: &Targets,
+) -> Result<(), Obstacle> {
+    let is_emulated = case.launch.emulated.is_some();
+    if is_emulated && case.needs_real_gpus {
+        return Err(Obstacle::new(Error::input("its suite has `emulate: false`"), Cause::NotEmulated));
+    }
+    let ranks_per_host = settle_counts(case, hosts, options)?;
+    if is_emulated {
+        case.launch.emulated = Some(emulation::gpus_for(case, ranks_per_host, targets)?);
+    } else if case.gpus > 0 {
+        for host in hosts {
+            check_gpus(case, &host.selection, targets).map_err(|mut obstacle| {
+                if host.is_in_cluster() {
+                    obstacle.error.message = format!("on {}, {}", host.name, obstacle.error);
+                }
+                obstacle
+            })?;
+        }
+        require_one_kind_of_gpu(hosts)?;
+    }
+    Ok(())
+}
+
+/// Settles a case's ranks, and the GPUs that it needs on each host. Returns the ranks on each.
+fn settle_counts(case: &mut Case, hosts: &[Host], mut options: PlacementOptions) -> Result<u32, Obstacle> {
+    let host_count = hosts.len() as u32;
+    let fewest_gpus = if case.launch.emulated.is_some() {
+        // The emulator has as many as the ranks can use.
+        case.launch.ranks().div_ceil(host_count.max(1)).saturating_mul(options.gpus_per_rank.unwrap_or(1))
+    } else {
+        hosts.iter().map(|host| host.selection.gpus.len() as u32).min().unwrap_or(0)
+    };
+    if !case.launch.wants_gpus {
+        options.gpus_per_rank = None;
+    }
+    let ranks_per_host = options.fit(&mut case.launch, host_count, fewest_gpus).map_err(|error| {
+        let has_no_gpus = case.gpus > 0 && fewest_gpus == 0;
+        Obstacle::new(error, if has_no_gpus { Cause::TooFewGpus } else { Cause::Other })
+    })?;
+    let fixed_need = if case.gpus_per_rank.is_some() { 0 } else { case.gpus };
+    let need_per_rank = case.gpus_per_rank.max(case.launch.gpus_per_rank).unwrap_or(0);
+    case.gpus = fixed_need.max(need_per_rank.saturating_mul(ranks_per_host));
+    Ok(ranks_per_host)
 }
 
 /// RCCL cannot join GPUs of different targets.
-pub fn mixed_targets(nodes: &[&Node]) -> Option<Error> {
-    let first = nodes.first()?;
-    let other = nodes
-        .iter()
-        .find(|node| gfx_targets(&node.allocation.gpus) != gfx_targets(&first.allocation.gpus))?;
-    let [first, other] =
-        [first, other].map(|node| format!("{} has {}", node.name, describe(&node.allocation.gpus)));
-    Some(
-        Error::environment(format!("the hosts' GPUs differ: {first}, and {other}"))
-            .help("choose hosts of one kind, or `--gpus none`"),
-    )
+pub fn require_one_kind_of_gpu(hosts: &[Host]) -> Result<()> {
+    for (first, other) in hosts.iter().tuple_windows() {
+        if gfx_targets(&first.selection.gpus) != gfx_targets(&other.selection.gpus) {
+            let [first, other] =
+                [first, other].map(|host| format!("{} has {}", host.name, describe(&host.selection.gpus)));
+            return Err(Error::environment(format!("the hosts' GPUs differ: {first}, and {other}"))
+                .help("choose hosts of one kind, or `--gpus none`"));
+        }
+    }
+    Ok(())
 }
 
-fn obstacle(job: &Job, allocation: &Allocation, targets: &Targets) -> Option<Obstacle> {
-    let gpus = &allocation.gpus;
-    if gpus.len() < job.gpus as usize {
+fn check_gpus(case: &Case, selection: &GpuSelection, targets: &Targets) -> Result<(), Obstacle> {
+    let gpus = &selection.gpus;
+    let needed = case.gpus as usize;
+    if gpus.len() < needed {
         let fix = if gpus.is_empty() {
             "`rocstack doctor` shows what this host has, and --emulate runs it with no GPU"
         } else {
             "use fewer --ranks, or more --gpus"
         };
-        let error = Error::environment(format!(
-            "it needs {}, and has {}",
-            count(job.gpus as usize, "GPU"),
-            describe(gpus)
+        let error =
+            Error::environment(format!("it needs {}, and has {}", count(needed, "GPU"), describe(gpus)));
+        return Err(Obstacle::new(
+            error.help(format!("{fix}; or choose another --suite")),
+            Cause::TooFewGpus,
         ));
-        let error = error.help(format!("{fix}; or choose another --suite"));
-        return Some(Obstacle { error: error.into(), cause: Cause::TooFewGpus });
     }
-    if let Some(error) = &allocation.obstacle {
-        return Some(error.clone().into());
+    if let Some(error) = &selection.obstacle {
+        return Err(error.clone().into());
     }
-    let overridden =
-        job.launch.env.keys().chain(&job.launch.passed).any(|name| name == "HSA_OVERRIDE_GFX_VERSION");
-    if overridden { None } else { lack_of_code(gpus, job.gpus as usize, targets).map(Obstacle::from) }
+    let mut variables = case.launch.env.keys().chain(&case.launch.passed);
+    if !variables.any(|name| name == "HSA_OVERRIDE_GFX_VERSION") {
+        require_code(gpus, needed, targets)?;
+    }
+    Ok(())
 }
 
-/// Why the stack cannot run on all of `gpus`, of which a job `needs` so many.
-fn lack_of_code(gpus: &[Gpu], needs: usize, targets: &Targets) -> Option<Error> {
-    let can_run = |gpu: &&Gpu| gpu.gfx == "unknown" || targets.can_run_on(&gpu.gfx);
-    let missing = &gpus.iter().find(|gpu| !can_run(gpu))?.gfx;
+/// The stack must be able to run on all of `gpus`, of which a case needs so many.
+fn require_code(gpus: &[Gpu], needed: usize, targets: &Targets) -> Result<()> {
+    let Some(Gpu { gfx: missing, .. }) =
+        gpus.iter().find(|gpu| gpu.gfx != "unknown" && !targets.can_run_on(&gpu.gfx))
+    else {
+        return Ok(());
+    };
     let message = if targets.supports(missing) {
         format!(
             "the stack has code for {}, but none for this host's {missing}",
@@ -180,14 +197,13 @@ fn lack_of_code(gpus: &[Gpu], needs: usize, targets: &Targets) -> Option<Error> 
         format!("the recipe supports {}, but not this host's {missing}", gfx::in_words(&targets.supported))
     };
     // RCCL joins GPUs of one target, so the way out is the largest such set that will do.
-    let of_target = |gfx: &str| gpus.iter().filter(|gpu| gpu.gfx == gfx).collect::<Vec<_>>();
-    let kinds = gfx_targets(gpus).into_iter().map(|gfx| (gfx, of_target(gfx)));
-    let (best, chosen) =
-        kinds.max_by_key(|(gfx, chosen)| (chosen.len() >= needs && targets.can_run_on(gfx), chosen.len()))?;
+    let with_target = |gfx: &str| gpus.iter().filter(|gpu| gpu.gfx == gfx).map(|gpu| gpu.index).collect_vec();
+    let merit =
+        |gfx: &&str| (with_target(gfx).len() >= needed && targets.can_run_on(gfx), with_target(gfx).len());
+    let best = gfx_targets(gpus).into_iter().max_by_key(merit).unwrap_or(missing);
     let mut steps = Vec::new();
-    if chosen.len() < gpus.len() {
-        let indices: Vec<String> = chosen.iter().map(|gpu| gpu.index.to_string()).collect();
-        steps.push(format!("use only the {best} GPUs, with `--gpus {}`", indices.join(",")));
+    if with_target(best).len() < gpus.len() {
+        steps.push(format!("use only the {best} GPUs, with `--gpus {}`", with_target(best).iter().join(",")));
     }
     if !targets.can_run_on(best) {
         steps.push(if targets.is_settable && targets.supports(best) {
@@ -196,11 +212,11 @@ fn lack_of_code(gpus: &[Gpu], needs: usize, targets: &Targets) -> Option<Error> 
             format!("choose a recipe for {best}: of those that `rocstack init` writes, rocm7.yaml is for the most GPUs")
         });
     }
-    Some(Error::environment(message).help(steps.join(", and ")))
+    Err(Error::environment(message).help(steps.join(", and ")))
 }
 
 /// A mount that came with an image or a bundle has no source until the user gives one.
-pub fn mounts(launch: &Launch) -> Result<()> {
+pub fn require_mounts(launch: &Launch) -> Result<()> {
     match launch.mounts.iter().find(|mount| mount.source.is_none()) {
         Some(mount) => {
             Err(Error::input(format!("the bench wants a folder of this host at {}", mount.target))
@@ -210,8 +226,24 @@ pub fn mounts(launch: &Launch) -> Result<()> {
     }
 }
 
+/// Refuses an image that lacks the tools that a launch needs.
+pub fn require_tools(launch: &Launch, image: &Image) -> Result<()> {
+    let needs = [
+        (launch.trace, TRACER, "--trace", "tracer"),
+        (launch.emulated.is_some(), EMULATOR, "--emulate", "emulator"),
+    ];
+    for (is_needed, variable, flag, tool) in needs {
+        if is_needed && !image.config.env.contains_key(variable) {
+            return Err(Error::input(format!("{flag} needs the {tool} in the image")).help(format!(
+                "add a layer that uses images/{tool}.yaml, which `rocstack init` writes, to `image.layers`"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Refuses devices that someone else's image or bundle asks for and the user has not `granted`.
-pub fn devices<'a>(launches: impl IntoIterator<Item = &'a Launch>, granted: &[String]) -> Result<()> {
+pub fn require_devices<'a>(launches: impl IntoIterator<Item = &'a Launch>, granted: &[String]) -> Result<()> {
     match launches.into_iter().flat_map(|launch| &launch.devices).find(|device| !granted.contains(device)) {
         Some(device) => Err(Error::input(format!("the bench wants the device {device}"))
             .help(format!("allow that with `--device {device}`"))),
@@ -222,9 +254,10 @@ pub fn devices<'a>(launches: impl IntoIterator<Item = &'a Launch>, granted: &[St
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::{Host, Readings};
+    use crate::bench::cases;
+    use crate::host::{Host, HostFiles, HostInfo};
 
-    fn node(gfx: &[&str]) -> Node {
+    fn host(gfx: &[&str]) -> Host {
         let gpu = |(index, gfx): (usize, &&str)| Gpu {
             index,
             gfx: gfx.to_string(),
@@ -233,37 +266,37 @@ mod tests {
             xgmi_peers: Default::default(),
             unique_id: 0,
         };
-        let allocation =
-            Allocation { gpus: gfx.iter().enumerate().map(gpu).collect(), ..Allocation::default() };
-        Node { name: String::new(), host: Host::new("/".into(), Readings::default()), allocation }
+        let selection =
+            GpuSelection { gpus: gfx.iter().enumerate().map(gpu).collect(), ..GpuSelection::default() };
+        Host { selection, ..Host::alone(HostInfo::new("/".into(), HostFiles::default())) }
     }
 
     /// For a suite that needs two GPUs, of a stack for gfx90a.
-    fn fate(node: &Node, optional: bool, any_host: bool) -> String {
-        let job = Job { gpus: 2, optional, any_host, ..Job::of_command(Launch::default()) };
+    fn fate(host: &Host, optional: bool, any_host: bool) -> String {
+        let case = Case { gpus: 2, optional, any_host, ..cases::of_command(Launch::default()) };
         let targets = Targets { built: gfx::listed_in("gfx90a"), ..Targets::default() };
-        match plan(&[job], &[node], Spread::default(), &targets, false) {
-            Ok(fitted) => if fitted[0].obstacle.is_some() { "skips" } else { "runs" }.to_owned(),
+        match plan(&[case], std::slice::from_ref(host), PlacementOptions::default(), &targets, false) {
+            Ok(planned) => if planned[0].obstacle.is_some() { "skips" } else { "runs" }.to_owned(),
             Err(error) => error.message,
         }
     }
 
     #[test]
     fn only_too_few_gpus_skips_an_optional_suite() {
-        let mut locked = node(&["gfx90a"; 2]);
+        let mut locked = host(&["gfx90a"; 2]);
         assert_eq!(fate(&locked, false, false), "runs");
-        locked.allocation.obstacle = Some(Error::environment("no access"));
-        assert!(fate(&node(&["gfx90a"]), false, false).contains("needs 2 GPUs, and has 1"));
-        assert_eq!(fate(&node(&["gfx90a"]), true, false), "skips");
-        for (node, why) in [(node(&["gfx942"; 2]), "none for this host's gfx942"), (locked, "no access")] {
-            assert!(fate(&node, true, false).contains(why));
-            assert_eq!(fate(&node, true, true), "skips");
+        locked.selection.obstacle = Some(Error::environment("no access"));
+        assert!(fate(&host(&["gfx90a"]), false, false).contains("needs 2 GPUs, and has 1"));
+        assert_eq!(fate(&host(&["gfx90a"]), true, false), "skips");
+        for (host, why) in [(host(&["gfx942"; 2]), "none for this host's gfx942"), (locked, "no access")] {
+            assert!(fate(&host, true, false).contains(why));
+            assert_eq!(fate(&host, true, true), "skips");
         }
     }
 
     #[test]
     fn hosts_must_have_gpus_of_one_kind() {
-        assert!(mixed_targets(&[&node(&["gfx90a"]), &node(&["gfx90a"; 2])]).is_none());
-        assert!(mixed_targets(&[&node(&["gfx90a"]), &node(&["gfx942"])]).is_some());
+        assert!(require_one_kind_of_gpu(&[host(&["gfx90a"]), host(&["gfx90a"; 2])]).is_ok());
+        assert!(require_one_kind_of_gpu(&[host(&["gfx90a"]), host(&["gfx942"])]).is_err());
     }
 }

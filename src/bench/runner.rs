@@ -1,59 +1,71 @@
-//! Runs jobs one after another, each in a fresh container, and tells a listener of each.
+//! Runs one case in fresh containers, and judges it.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
-use super::job::Job;
-use super::log::Reader;
-use super::preflight::Fitted;
-use super::{Judgement, Run, RunEvent, Verdict, emulation, judge, libraries, trace};
-use crate::build::stack::Stack;
+use super::assessment::Assessment;
+use super::evidence::Evidence;
+use super::output::Log;
+use super::preflight::PlannedCase;
+use super::verdict::Circumstances;
+use super::{cases, emulation, verdict};
+use crate::backend::Allocation;
 use crate::error::Result;
-use crate::launch::cluster::{Enclosure, FAN_OUT};
-use crate::launch::placement::seats;
-use crate::launch::{self, Finished, LOADER_DIR, LOG_DIR, Venue};
-use crate::rt;
-use crate::text::{Lines, Tail};
+use crate::format::case::Case;
+use crate::format::judgement::Verdict;
+use crate::format::report::{CaseResult, RankPlacement};
+use crate::format::stack::Stack;
+use crate::host::Host;
+use crate::launch;
+use crate::launch::placement::place_ranks;
+use crate::launch::{Finished, Io, argv};
+use crate::rt::transcript::Transcript;
+
+/// What happens while cases run.
+pub enum CaseEvent<'a> {
+    Started(&'a Case, Vec<RankPlacement>),
+    Output(&'a str),
+}
 
 pub struct Runner<'a> {
-    pub venue: &'a Venue<'a>,
+    pub allocation: &'a dyn Allocation,
+    /// Those of the allocation's hosts that the cases run on.
+    pub hosts: &'a [Host],
     pub stack: &'a Stack,
+    /// The output folder.
     pub out: &'a Path,
 }
 
-/// A job's output on its way to the log file, the parser and the listener.
-struct Output<'a> {
-    file: fs_err::File,
-    lines: Lines,
-    reader: Reader,
-    tail: Tail,
-    listener: &'a mut dyn FnMut(RunEvent<'_>),
+/// A case's output on its way to its log file, the judges and the listener.
+struct Recorder<'a> {
+    transcript: Transcript,
+    log: Log,
+    listener: &'a mut dyn FnMut(CaseEvent<'_>),
 }
 
-impl Output<'_> {
-    /// With `None`, ends the last line.
-    fn take(&mut self, bytes: Option<&[u8]>) -> Result<()> {
-        let each = |line: &str| {
-            self.reader.line(line);
-            self.tail.push(line);
-            (self.listener)(RunEvent::Output(line));
-        };
-        match bytes {
-            Some(bytes) => self.lines.feed(bytes, each),
-            None => self.lines.finish(each),
-        }
-        Ok(self.file.write_all(bytes.unwrap_or_default())?)
+impl Recorder<'_> {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.transcript.write(bytes, |line| {
+            self.log.line(line);
+            (self.listener)(CaseEvent::Output(line));
+        })
     }
 
-    /// Ends the log with why the emulator ended a process, if the program kept that from its output.
+    fn end_last_line(&mut self) {
+        self.transcript.finish(|line| {
+            self.log.line(line);
+            (self.listener)(CaseEvent::Output(line));
+        });
+    }
+
+    /// Adds why the emulator ended a process, if the program kept that from its output.
     fn add_hidden_stops(&mut self, finished: &Finished) -> Result<()> {
-        for (_, container) in &finished.containers {
-            if self.reader.has_seen_gpu_stop() || !finished.ending.troubles.is_empty() {
+        for each in &finished.containers {
+            if self.log.symptoms.has_gpu_stop() {
                 break;
             }
-            for line in emulation::stops_in(container.as_ref())? {
-                self.take(Some(format!("\n{line}\n").as_bytes()))?;
+            for line in emulation::stops_in(each.container.as_ref())? {
+                self.write(format!("\n{line}\n").as_bytes())?;
             }
         }
         Ok(())
@@ -61,168 +73,104 @@ impl Output<'_> {
 }
 
 impl Runner<'_> {
-    /// A bad verdict does not stop the run. An interrupt, or trouble with the engine or the disk,
-    /// does, after the job at hand has been reported.
-    pub fn run(&self, jobs: &[Fitted], listener: &mut dyn FnMut(RunEvent<'_>)) -> Result<()> {
-        fs_err::create_dir_all(self.out.join("logs"))?;
-        for (index, Fitted { job, obstacle: skip }) in jobs.iter().enumerate() {
-            let stem = job.file_stem(index);
-            let mut run = Run {
-                suite: job.suite.clone(),
-                bin: job.bin.clone(),
-                repeat: job.repeat,
-                log: format!("logs/{stem}.log"),
-                judgement: Judgement::new(Verdict::Skip),
-                emulated: job.launch.emulated.is_some(),
-                slower_than_baseline: false,
-                seconds: 0.0,
-                status: None,
-                command: self.venue.command(&job.launch),
-                env: job.launch.env.clone(),
-                files: Vec::new(),
-                trace: Vec::new(),
-                log_tail: None,
-                host_trouble: false,
-                placement: Vec::new(),
-            };
-            let outcome = match skip {
-                Some(obstacle) => {
-                    let why = &obstacle.reason();
-                    run.judgement.find(Verdict::Skip, why);
-                    fs_err::write(self.out.join(&run.log), format!("skipped: {why}\n")).map_err(Into::into)
-                }
-                None => {
-                    listener(RunEvent::Started(job));
-                    let started = Instant::now();
-                    let outcome = self.run_job(job, &stem, &mut run, listener);
-                    run.seconds = started.elapsed().as_secs_f64();
-                    outcome
-                }
-            };
-            if let Err(error) = &outcome {
-                run.judgement
-                    .find(if error.is_interrupt() { Verdict::Invalid } else { Verdict::Fail }, error);
-            }
-            if run.emulated {
-                emulation::drop_times(&mut run.judgement);
-            }
-            listener(RunEvent::Finished(run.into()));
-            outcome?;
-        }
-        Ok(())
-    }
-
-    fn run_job(
+    /// Runs the case that is at `index` in its run. There is always a result. There is also an error if the run
+    /// cannot go on, as after an interrupt, or trouble with the engine or the disk.
+    pub fn run(
         &self,
-        job: &Job,
-        stem: &str,
-        run: &mut Run,
-        listener: &mut dyn FnMut(RunEvent<'_>),
-    ) -> Result<()> {
-        let file = fs_err::File::create(self.out.join(&run.log))?;
-        let mut output = Output {
-            file,
-            lines: Lines::default(),
-            reader: Reader::default(),
-            tail: Tail::default(),
-            listener,
+        index: usize,
+        planned: &PlannedCase,
+        listener: &mut dyn FnMut(CaseEvent<'_>),
+    ) -> (CaseResult, Result<()>) {
+        let case = &planned.case;
+        let stem = cases::file_stem(case, index);
+        let mut result = CaseResult {
+            log: format!("logs/{stem}.log"),
+            emulated: case.launch.emulated.is_some(),
+            command: argv::command(&case.launch, self.hosts, 0),
+            env: case.launch.env.clone(),
+            ..CaseResult::new(case.id(), case.repeat)
         };
-        let finished = self.venue.run(&job.launch, job.limits, |bytes| output.take(Some(bytes)));
-        output.take(None)?;
-        if let (Ok(finished), Some(_)) = (&finished, job.launch.emulated_gpus()) {
-            output.add_hidden_stops(finished)?;
-        }
-        let Output { mut file, reader, mut tail, .. } = output;
-        let log = reader.finish();
-        let finished = finished.inspect_err(|_| {
-            run.judgement.rows = log.tables.iter().flat_map(|table| table.rows.clone()).collect();
-            run.log_tail = Some(tail.text());
-        })?;
-        let (ending, nodes) = (&finished.ending, self.venue.nodes());
-        if !ending.processes.is_empty() {
-            for line in ["", "rocstack: the processes at the time limit:"]
-                .into_iter()
-                .chain(ending.processes.iter().map(String::as_str))
-            {
-                writeln!(file, "{line}")?;
-                tail.push(&crate::text::printable(line));
-            }
+        if let Some(obstacle) = &planned.obstacle {
+            let written = self.start_log(&result).and_then(|mut log| {
+                log.write(format!("skipped: {}\n", obstacle.reason()).as_bytes(), |_| ())
+            });
+            result.judgement.diagnosis.push(obstacle.reason());
+            return (result, written);
         }
 
-        let mut faults = Vec::new();
-        if job.launch.watch_loader && ending.troubles.is_empty() {
-            let mut loaded = libraries::Loaded::new();
-            for (_, container) in &finished.containers {
-                libraries::read(container.archive(LOADER_DIR)?, &job.expect.libraries, &mut loaded)?;
-            }
-            faults =
-                libraries::faults(&loaded, job.launch.ranks(), &job.expect.libraries, &self.stack.layers);
+        listener(CaseEvent::Started(case, place_ranks(case, self.hosts, &[])));
+        let started = Instant::now();
+        let mut assessment = Assessment::default();
+        let outcome = self.launch_and_assess(case, &stem, &mut result, &mut assessment, listener);
+        result.seconds = started.elapsed().as_secs_f64();
+        if let Err(error) = &outcome {
+            assessment.find(if error.is_interrupt() { Verdict::Invalid } else { Verdict::Fail }, error);
         }
-        let gpus = nodes.first().map(|node| &node.allocation.gpus[..]).unwrap_or_default();
-        run.judgement = judge::live(job, &log, ending, &faults, gpus);
-        (run.status, run.host_trouble) =
-            (Some(ending.status), !ending.troubles.is_empty() && !ending.out_of_memory);
-        run.log_tail = run.judgement.verdict.is_bad().then(|| tail.text());
-        if let Venue::Cluster(_) = self.venue {
-            run.placement = seats(&job.launch, &nodes, job.gpus_per_rank, &ending.roll_call);
+        if result.emulated {
+            emulation::drop_times(&mut assessment);
         }
-        self.collect(job, stem, &finished, run)?;
-        finished.release()
+        result.judgement = assessment.into_judgement();
+        if !result.verdict().is_bad() {
+            result.log_tail = None;
+        }
+        (result, outcome)
     }
 
-    fn collect(&self, job: &Job, stem: &str, finished: &Finished, run: &mut Run) -> Result<()> {
-        let (logs, artifacts) = (self.out.join("logs").join(stem), self.out.join("artifacts").join(stem));
-        let mut files = Vec::new();
-        if job.launch.uses_log_dir() {
-            let copy = |(host, container): &(String, Box<dyn Enclosure>)| {
-                launch::collect_folder(container.as_ref(), LOG_DIR, &logs.join(host))
-            };
-            files = rt::parallel(&finished.containers, FAN_OUT, copy)?.concat();
-        }
-        if job.launch.trace {
-            let (traces, timeline) = (trace::read(&files)?, logs.join("timeline.json"));
-            trace::write_timeline(
-                &traces,
-                &timeline,
-                jiff::Timestamp::now().as_nanosecond().try_into().unwrap_or(0),
-            )?;
-            files.push(timeline);
-            run.trace = traces.values().flat_map(|trace| trace.totals.clone()).collect();
-            if traces.is_empty() {
-                run.judgement.find(Verdict::Pass, "no rank made a call that the tracer saw");
-            } else if job.launch.ranks() > 1 && traces.values().any(|trace| trace.ranks == 1) {
-                run.judgement.find(Verdict::Invalid, judge::NO_MPI);
-            } else if run.judgement.verdict >= Verdict::Fail && finished.ending.troubles.is_empty() {
-                run.judgement.diagnosis.splice(1..1, trace::blame(&traces, job.launch.ranks()));
+    fn start_log(&self, result: &CaseResult) -> Result<Transcript> {
+        fs_err::create_dir_all(self.out.join("logs"))?;
+        Transcript::to_file(&self.out.join(&result.log))
+    }
+
+    fn launch_and_assess(
+        &self,
+        case: &Case,
+        stem: &str,
+        result: &mut CaseResult,
+        assessment: &mut Assessment,
+        listener: &mut dyn FnMut(CaseEvent<'_>),
+    ) -> Result<()> {
+        let mut recorder = Recorder { transcript: self.start_log(result)?, log: Log::default(), listener };
+        let launched = self.launch(case, &mut recorder);
+        result.log_tail = Some(recorder.transcript.tail());
+        let finished = match launched {
+            Ok(finished) => finished,
+            Err(error) => {
+                assessment.rows = verdict::rows_so_far(recorder.log);
+                return Err(error);
             }
+        };
+
+        let exit = &finished.exit;
+        result.status = Some(exit.status);
+        result.host_trouble = exit.has_host_trouble();
+        if self.hosts.iter().any(Host::is_in_cluster) {
+            result.placement = place_ranks(case, self.hosts, &exit.ranks_by_host);
         }
-        if !job.artifacts.is_empty() {
-            let workdir = Path::new(job.launch.workdir.as_deref().unwrap_or("/tmp"));
-            let patterns: Vec<String> =
-                job.artifacts.iter().map(|path| workdir.join(path).display().to_string()).collect();
-            let by_host = rt::parallel(&finished.containers, FAN_OUT, |(host, container)| {
-                launch::collect_artifacts(container.as_ref(), &patterns, &artifacts.join(host))
-            })?;
-            for (index, artifact) in job.artifacts.iter().enumerate() {
-                let found: Result<Vec<_>> = by_host.iter().map(|found| found[index].clone()).collect();
-                match found.map(|found| found.concat()) {
-                    Ok(found) if found.is_empty() => run.judgement.find(
-                        Verdict::Pass,
-                        format_args!("warning: no file matches the artifact {artifact}"),
-                    ),
-                    Ok(found) => files.extend(found),
-                    Err(error) => run.judgement.find(
-                        Verdict::Pass,
-                        format_args!("warning: the artifact {artifact} was not collected: {error}"),
-                    ),
-                }
-            }
-        }
-        run.files = files
-            .iter()
-            .filter_map(|file| file.strip_prefix(self.out).ok())
-            .map(|file| file.display().to_string())
-            .collect();
+        let evidence = Evidence { case, finished: &finished, out: self.out, stem };
+        let wrong_libraries = &evidence.wrong_libraries(self.stack)?;
+        let gpus = self.hosts.first().map_or(&[][..], |host| &host.selection.gpus);
+        *assessment = verdict::of_case(recorder.log, &Circumstances { case, exit, wrong_libraries, gpus });
+        evidence.collect(result, assessment)?;
+        finished.remove()?;
         Ok(())
+    }
+
+    fn launch(&self, case: &Case, recorder: &mut Recorder<'_>) -> Result<Finished> {
+        let sink = &mut |_, bytes: &[u8]| recorder.write(bytes);
+        let finished =
+            launch::run(self.allocation, self.hosts, &case.launch, case.limits, Io::output_to(sink));
+        recorder.end_last_line();
+        let finished = finished?;
+        if case.launch.emulated_gpus().is_some() && finished.exit.host_faults().is_empty() {
+            recorder.add_hidden_stops(&finished)?;
+        }
+        if !finished.exit.processes.is_empty() {
+            let listing = format!(
+                "\nrocstack: the processes at the time limit:\n{}\n",
+                finished.exit.processes.join("\n")
+            );
+            recorder.transcript.write(listing.as_bytes(), |_| ())?;
+        }
+        Ok(finished)
     }
 }

@@ -2,17 +2,25 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
-
-use super::flags::RecipeFlags;
-use super::{Exit, Global, output};
-use crate::build::{Builder, Image, Made};
+use super::exit::Code;
+use super::flags::{Global, RecipeFlags, examples};
+use super::output;
+use crate::builder::Builder;
+use crate::cache::BuiltLayer;
 use crate::error::{Error, Result};
+use crate::format::output::{BuildOutput, ImageSummary, LayerSummary};
+use crate::image::Image;
 use crate::oci::registry;
+use crate::run::target::{build_and_deliver, open_recipe};
 use crate::store::Access;
 
 /// Build a recipe's image and load it into the engine
 #[derive(clap::Args)]
+#[command(after_help = examples(&[
+    ("Build, and name the image", "rocstack build r.yaml --tag rccl:dev"),
+    ("Build a working tree in place of a source", "rocstack build r.yaml --source rccl=~/rccl --incremental"),
+    ("In CI, from the lock and a shared cache", "rocstack build r.yaml --locked --cache registry.example.org/cache"),
+]))]
 pub struct Args {
     recipe: PathBuf,
     /// Also give the image this name
@@ -23,36 +31,48 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
+    pub fn run(self, global: &Global) -> Result<Code> {
         for tag in &self.tag {
             if registry::parse(tag)?.digest().is_some() {
                 return Err(Error::input(format!("--tag {tag}: a tag cannot have a digest")));
             }
         }
-        let session = self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = self.flags.builder(&session, &self.recipe, global)?;
-        let mut image = builder.repairing(|builder| builder.image(None))?;
-        for tag in self.tag.iter().rev() {
-            session.engine()?.tag(&image.tag, tag)?;
-            image.tag = tag.clone();
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let backend = &global.this_host(session);
+        let mut builder = open_recipe(session, backend, self.flags.options(&self.recipe))?;
+        let image = build_and_deliver(&mut builder, backend)?;
+        for tag in &self.tag {
+            session.engine.get()?.tag(&image.tag, tag)?;
         }
-        if global.json { output::json(&describe(&builder, &image)?) } else { output::line(&image.tag) }?;
-        Ok(Exit::SUCCESS)
+        let tag = self.tag.first().unwrap_or(&image.tag);
+        output::result(global, &describe(&builder, &image, tag)?, tag)?;
+        Ok(Code::SUCCESS)
     }
 }
 
-/// `layers` holds the recipe's own; the base and the layers of `build_packages` stand beside it.
-pub fn describe(builder: &Builder<'_>, image: &Image) -> Result<Value> {
-    let layer = |name: &str, made: &Made| json!({"name": name, "key": made.key, "diff_id": made.diff_id(), "status": made.status, "size": made.record.blob.size, "unpinned": made.unpinned});
-    let (mut layers, mut private) = (Vec::new(), Vec::new());
-    for id in builder.plan.order(&builder.plan.image) {
-        let step = &builder.plan.steps[id];
-        if step.private { &mut private } else { &mut layers }.push(layer(&step.name, builder.made(id)?));
+fn describe(builder: &Builder, image: &Image, tag: &str) -> Result<BuildOutput> {
+    let summary = |name: &str, layer: &BuiltLayer| LayerSummary {
+        name: name.to_owned(),
+        key: layer.key,
+        diff_id: layer.diff_id(),
+        status: layer.status,
+        size: layer.record.blob.size,
+        unpinned: layer.unpinned,
+    };
+    let mut output = BuildOutput {
+        image: ImageSummary {
+            tag: tag.to_owned(),
+            config_digest: image.digest,
+            gfx_targets: image.stack.gfx_targets.clone(),
+        },
+        base: builder.layers.base.built()?.layer.as_ref().map(|layer| summary("base", layer)),
+        layers: Vec::new(),
+        build_packages: Vec::new(),
+    };
+    for id in builder.project.needed_steps() {
+        let step = builder.project.step(id);
+        let list = if step.is_private { &mut output.build_packages } else { &mut output.layers };
+        list.push(summary(&step.name, builder.layers.get(id)?));
     }
-    Ok(json!({
-        "image": {"tag": image.tag, "config_digest": image.digest, "gfx_targets": image.stack.gfx_targets},
-        "base": builder.made_base()?.map(|made| layer("base", made)),
-        "layers": layers,
-        "build_packages": private,
-    }))
+    Ok(output)
 }

@@ -2,33 +2,39 @@
 
 use std::process::ExitCode;
 
+use itertools::Itertools;
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
 
-use crate::error::{Error, Kind, Site};
+use super::output;
+use crate::error::{Error, Kind, Position};
+use crate::format::output::{ErrorDetails, ErrorOutput};
+use crate::rt::running::Channel;
 use crate::rt::stdio;
-use crate::rt::streamed::Output;
 use crate::text::printable;
 
+/// An exit code.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Exit(pub u8);
+pub struct Code(pub u8);
 
-impl Exit {
+impl Code {
     pub const SUCCESS: Self = Self(0);
     /// A bad verdict, a regression or a failed verification.
     pub const FAILURE: Self = Self(1);
     /// Of `exec --timeout`, as of timeout(1).
     pub const TIMED_OUT: Self = Self(124);
+    /// Of `exec`, as of any program whose reader has gone.
+    pub const BROKEN_PIPE: Self = Self(141);
 
     pub fn success_if(succeeded: bool) -> Self {
         if succeeded { Self::SUCCESS } else { Self::FAILURE }
     }
 }
 
-impl From<Kind> for Exit {
+impl From<Kind> for Code {
     fn from(kind: Kind) -> Self {
         Self(match kind {
             Kind::Input => 2,
-            Kind::Build => 3,
+            Kind::Build | Kind::Abandoned => 3,
             Kind::Environment
             | Kind::Transient
             | Kind::Stalled
@@ -41,55 +47,59 @@ impl From<Kind> for Exit {
     }
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
+impl From<Code> for ExitCode {
+    fn from(exit: Code) -> Self {
         exit.0.into()
     }
 }
 
-pub fn report(error: &Error, json: bool) -> Exit {
+pub fn report(error: &Error, json: bool) -> Code {
     // Ctrl-C also reaches the programs that rocstack runs, which then fail in their own ways.
     let error = &crate::rt::check_interrupt().err().unwrap_or_else(|| error.clone());
     report_as(error, error.kind.into(), json)
 }
 
-pub fn report_as(error: &Error, exit: Exit, json: bool) -> Exit {
-    let _ = stdio::write(Output::Stderr, draw(error).as_bytes());
-    if json && !super::output::has_printed() {
-        let _ = super::output::json(
-            &serde_json::json!({"error": {"message": error.message, "help": error.whole_help(), "exit": exit.0}}),
-        );
+pub fn report_as(error: &Error, code: Code, json: bool) -> Code {
+    let _ = stdio::write(Channel::Stderr, draw(error).as_bytes());
+    if json && !output::has_printed() {
+        let error = ErrorDetails { message: error.message.clone(), help: error.whole_help(), exit: code.0 };
+        let _ = output::json(&ErrorOutput { error });
     }
-    exit
+    code
 }
 
 fn draw(error: &Error) -> String {
-    let shorten = |text: &str| {
-        text.lines()
-            .map(|line| console::truncate_str(&printable(line), 1000, "…").into_owned())
-            .take(40)
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
-    let mut diagnostic = MietteDiagnostic::new(shorten(&error.message));
-    let (mut source, mut place) = (None, String::new());
-    if let Some(Site { file, span }) = &error.site {
-        let start = file.text.floor_char_boundary(span.start);
-        let line = file.text[..start].matches('\n').count() + 1;
-        // A file of one enormous line would be printed whole.
-        if file.text.lines().skip(line.saturating_sub(2)).take(3).all(|line| line.len() < 400) {
-            let end = file.text.floor_char_boundary(span.end).max(start);
-            let length = file.text[start..end].lines().next().map_or(0, str::len);
-            diagnostic = diagnostic.with_label(LabeledSpan::underline(start..start + length));
-            source = Some(NamedSource::new(
-                file.path.display().to_string(),
-                file.text.replace(|c: char| c.is_ascii_control() && !"\n\t".contains(c), "?"),
-            ));
-        } else {
-            place = format!("  at {}:{line}\n", file.path.display());
-        }
+    let mut text = draw_message(error);
+    for line in error.output.as_deref().unwrap_or_default().lines() {
+        text += &format!("  │ {line}\n");
     }
-    let report = source.into_iter().fold(Report::new(diagnostic), Report::with_source_code);
+    if let Some(help) = error.whole_help() {
+        text += &format!("  help: {}\n", shortened(&help).replace('\n', "\n        "));
+    }
+    text
+}
+
+/// The message, with the place in the user's file that it is about.
+fn draw_message(error: &Error) -> String {
+    let diagnostic = MietteDiagnostic::new(shortened(&error.message));
+    let Some(Position { file, span }) = &error.position else { return render(&Report::new(diagnostic)) };
+    let start = file.text.floor_char_boundary(span.start);
+    let line = file.text[..start].matches('\n').count() + 1;
+    // A file of one enormous line would be printed whole.
+    if file.text.lines().skip(line.saturating_sub(2)).take(3).any(|line| line.len() >= 400) {
+        return format!("{}  at {}:{line}\n", render(&Report::new(diagnostic)), file.path.display());
+    }
+    let end = file.text.floor_char_boundary(span.end).max(start);
+    let length = file.text[start..end].lines().next().map_or(0, str::len);
+    let text = file.text.replace(|c: char| c.is_ascii_control() && !"\n\t".contains(c), "?");
+    let source = NamedSource::new(file.path.display().to_string(), text);
+    render(
+        &Report::new(diagnostic.with_label(LabeledSpan::underline(start..start + length)))
+            .with_source_code(source),
+    )
+}
+
+fn render(report: &Report) -> String {
     let theme = if console::colors_enabled_stderr() {
         GraphicalTheme::unicode()
     } else {
@@ -100,11 +110,12 @@ fn draw(error: &Error) -> String {
     let _ = GraphicalReportHandler::new_themed(theme)
         .with_wrap_lines(false)
         .render_report(&mut drawn, report.as_ref());
-    let output: String =
-        error.output.iter().flat_map(|output| output.lines()).map(|line| format!("  │ {line}\n")).collect();
-    let help = error
-        .whole_help()
-        .map(|help| format!("  help: {}\n", shorten(&help).replace('\n', "\n        ")))
-        .unwrap_or_default();
-    format!("{}\n{place}{output}{help}", drawn.trim_end())
+    format!("{}\n", drawn.trim_end())
+}
+
+fn shortened(text: &str) -> String {
+    text.lines()
+        .take(40)
+        .map(|line| console::truncate_str(&printable(line), 1000, "…").into_owned())
+        .join("\n")
 }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::Args;
+use clap::builder::{StyledStr, Styles};
+use itertools::Itertools;
 
-use super::bench_flags::ContainerFlags;
-use super::place::Place;
-use crate::build::cache::{Caches, Location};
-use crate::build::{AptSettings, Builder, Cores, Destination, Options, Session};
+use crate::backend::SurveyOptions;
+use crate::backend::docker::Docker;
+use crate::builder::{BuildOptions, MachineOptions, Session};
 use crate::error::Result;
 use crate::event::Events;
-use crate::oci::registry;
-use crate::recipe;
+use crate::oci::registry::RegistryAccess;
+use crate::packages::AptSettings;
 use crate::source::lock::Policy;
 use crate::store::{Access, Store};
 
@@ -34,6 +34,15 @@ pub struct Global {
 impl Global {
     pub fn events(&self) -> Events {
         crate::report::progress::events(self.verbose)
+    }
+
+    pub fn survey_options(&self) -> SurveyOptions {
+        SurveyOptions { host_root: self.host_root.clone(), ..SurveyOptions::default() }
+    }
+
+    /// The back end of a command that only builds.
+    pub fn this_host(&self, session: &Session) -> Docker {
+        Docker::new(session, &self.survey_options())
     }
 }
 
@@ -63,7 +72,8 @@ pub struct Machine {
     )]
     apt_mirror: Vec<String>,
     /// An option for apt, on top of the Acquire:: options of this machine's apt
-    #[arg(long, value_name = "NAME=VALUE", env = "ROCSTACK_APT_OPTIONS", value_delimiter = ';', value_parser = pair, hide_env_values = true)]
+    #[arg(long, value_name = "NAME=VALUE", env = "ROCSTACK_APT_OPTIONS")]
+    #[arg(value_delimiter = ';', value_parser = pair, hide_env_values = true)]
     apt_option: Vec<(String, String)>,
     /// Reach this registry without TLS
     #[arg(long, value_name = "HOST:PORT", env = "ROCSTACK_PLAIN_HTTP", value_delimiter = ',')]
@@ -74,35 +84,26 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn registry_access(&self) -> registry::Access {
-        registry::Access { plain_http: self.plain_http.clone(), authorities: self.registry_ca.clone() }
-    }
-
     pub fn session(&self, global: &Global, access: Access) -> Result<Session> {
-        // A CI template sets these variables to nothing where it has no value.
-        let given = |values: &[String]| {
-            values.iter().filter(|value| !value.trim().is_empty()).cloned().collect::<Vec<_>>()
+        let options = MachineOptions {
+            jobs: self.jobs.map(usize::from),
+            is_offline: self.offline,
+            read_caches: not_blank(&self.cache).map(|text| text.parse()).try_collect()?,
+            write_caches: not_blank(&self.cache_to).map(|text| text.parse()).try_collect()?,
+            apt: AptSettings::new(not_blank(&self.apt_mirror).cloned().collect(), self.apt_option.clone()),
+            registries: RegistryAccess {
+                plain_http: self.plain_http.clone(),
+                authorities: self.registry_ca.clone(),
+            },
         };
-        let locations =
-            |values| given(values).iter().map(|text| text.parse()).collect::<Result<Vec<Location>>>();
-        let caches = Caches::new(
-            &locations(&self.cache)?,
-            &locations(&self.cache_to)?,
-            &self.registry_access(),
-            self.offline,
-        );
-        let cores = self.jobs.map_or_else(Cores::of_this_machine, |jobs| Cores::given(jobs.into()));
         let events = global.events();
-        let store = Arc::new(Store::open(&Store::default_root()?, access, &events)?);
-        Ok(Session::new(
-            store,
-            events,
-            cores,
-            self.offline,
-            AptSettings::new(given(&self.apt_mirror), self.apt_option.clone()),
-            caches,
-        ))
+        Ok(Session::new(Store::open(&Store::default_root()?, access, &events)?, events, options))
     }
+}
+
+/// A CI template sets a variable to nothing where it has no value.
+fn not_blank(values: &[String]) -> impl Iterator<Item = &String> {
+    values.iter().filter(|value| !value.trim().is_empty())
 }
 
 /// How a recipe is to be read.
@@ -132,70 +133,37 @@ pub struct RecipeFlags {
 }
 
 impl RecipeFlags {
-    pub fn options(&self, recipe: &Path) -> Options {
-        // A shell does not expand the tilde in `--source rccl=~/rccl`.
-        let folder = |text: &str| {
-            text.strip_prefix("~/")
-                .zip(std::env::home_dir())
-                .map_or_else(|| text.into(), |(rest, home)| home.join(rest))
-        };
-        let folders = |pairs: &[(String, String)]| {
-            pairs.iter().map(|(name, text)| (name.clone(), folder(text))).collect()
-        };
-        let mut invocation = vec![recipe.display().to_string()];
-        for (flag, pairs) in
-            [("--set", &self.set), ("--source", &self.source), ("--prebuilt", &self.prebuilt)]
-        {
-            invocation
-                .extend(pairs.iter().flat_map(|(name, value)| [flag.to_owned(), format!("{name}={value}")]));
-        }
-        invocation
-            .extend(self.lock.iter().flat_map(|lock| ["--lock".to_owned(), lock.display().to_string()]));
-        invocation.extend(self.incremental.then(|| "--incremental".to_owned()));
-        Options {
-            lock: self.lock.clone(),
-            policy: if self.locked { Policy::Locked } else { Policy::Extend },
-            variant: !(self.set.is_empty() && self.source.is_empty() && self.prebuilt.is_empty()),
+    /// `path` is the recipe, or whatever else the command was given in its place.
+    pub fn options(&self, path: &Path) -> BuildOptions {
+        let mut options = BuildOptions {
+            path: path.to_owned(),
+            set: self.set.iter().cloned().collect(),
             sources: folders(&self.source),
             prebuilt: folders(&self.prebuilt),
-            incremental: self.incremental,
-            invocation,
-            ..Options::default()
-        }
-    }
-
-    /// For the recipe in a replay bundle.
-    pub fn bundle_options(&self, bundle: &Path, allow_network: bool) -> Options {
-        let mut options = Options { isolated: !allow_network, ..self.options(bundle) };
-        if allow_network {
-            options.invocation.push("--allow-network".to_owned());
-        }
+            is_incremental: self.incremental,
+            lock: self.lock.clone(),
+            policy: if self.locked { Policy::Locked } else { Policy::Extend },
+            ..BuildOptions::default()
+        };
+        options.keeps_lock = options.changes_recipe();
         options
     }
+}
 
-    pub fn load(&self, session: &Session, recipe: &Path, global: &Global) -> Result<recipe::Recipe> {
-        self.load_for(&Place::open(session, global, &ContainerFlags::default())?, recipe, None)
-    }
+/// A shell does not expand the tilde in `--source rccl=~/rccl`, so that is done here.
+fn folders(pairs: &[(String, String)]) -> BTreeMap<String, PathBuf> {
+    let expanded = |text: &str| match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => text.into(),
+    };
+    pairs.iter().map(|(name, text)| (name.clone(), expanded(text))).collect()
+}
 
-    /// With perhaps one more param set, and with `auto` meaning the GPUs of `place`.
-    pub fn load_for(
-        &self,
-        place: &Place<'_>,
-        recipe: &Path,
-        param: Option<(String, String)>,
-    ) -> Result<recipe::Recipe> {
-        let set: BTreeMap<_, _> = self.set.iter().cloned().chain(param).collect();
-        // A remote host is looked at from the recipe's base, which no gfx target changes.
-        let base = |elsewhere: Option<&dyn Destination>| {
-            let without_targets = recipe::load(recipe, &set, &|| Ok(String::new()))?;
-            Builder::new(place.session, without_targets, self.options(recipe))?.load_base(elsewhere)
-        };
-        recipe::load(recipe, &set, &|| place.auto_targets(base))
-    }
-
-    pub fn builder<'a>(&self, session: &'a Session, recipe: &Path, global: &Global) -> Result<Builder<'a>> {
-        Builder::new(session, self.load(session, recipe, global)?, self.options(recipe))
-    }
+/// The end of a command's `--help`, from pairs of a purpose and a command.
+pub fn examples(examples: &[(&str, &str)]) -> StyledStr {
+    let heading = *Styles::default().get_header();
+    let lines = examples.iter().map(|(purpose, command)| format!("  # {purpose}\n  {command}")).join("\n");
+    format!("{heading}Examples:{heading:#}\n{lines}").into()
 }
 
 pub fn pair(text: &str) -> Result<(String, String), String> {

@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use super::flags::Machine;
-use super::{Exit, Global, output};
-use crate::build::gc::Budget;
+use gc::Budget;
+
+use super::flags::{Machine, examples};
+use super::{Code, Global, output};
+use crate::builder::Session;
+use crate::cache::gc;
 use crate::error::Result;
 use crate::store::Access;
 use crate::text::{count, parse_duration, parse_size, size};
 
 /// Trim the store, and its images and volumes on the engine, least recently used first
 #[derive(clap::Args)]
+#[command(after_help = examples(&[("See what would go to bring the store under 50 GiB", "rocstack gc --max-size 50G --dry-run")]))]
 pub struct Args {
     /// Keep no more than this in the store, such as 50G; 0 removes everything
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -24,31 +28,33 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
-        let session = Machine::default()
-            .session(global, if self.dry_run { Access::Read } else { Access::Exclusive })?;
-        let by_default = self.max_size.is_none().then_some(Duration::from_secs(30 * 86_400));
-        let mut garbage =
-            session.find_garbage(Budget { max_size: self.max_size, max_age: self.max_age.or(by_default) })?;
-        if !self.dry_run {
-            session.remove_garbage(&mut garbage)?;
+    pub fn run(self, global: &Global) -> Result<Code> {
+        let access = if self.dry_run { Access::Read } else { Access::Exclusive };
+        let Session { store, engine, events, .. } = &Machine::default().session(global, access)?;
+        let default_age = self.max_size.is_none().then_some(Duration::from_secs(30 * 86_400));
+        let garbage = gc::find(
+            store,
+            engine,
+            events,
+            Budget { max_size: self.max_size, max_age: self.max_age.or(default_age) },
+        )?;
+        let (verb, result) = if self.dry_run {
+            ("would remove", garbage.summary)
+        } else {
+            ("removed", gc::remove(store, engine, events, garbage)?)
+        };
+
+        let mut text = String::new();
+        for name in result.images.iter().chain(&result.volumes) {
+            text += &format!("{verb} {name}\n");
         }
-        if global.json {
-            output::json(&garbage)?;
-            return Ok(Exit::SUCCESS);
-        }
-        let verb = if self.dry_run { "would remove" } else { "removed" };
-        garbage
-            .images
-            .iter()
-            .chain(&garbage.volumes)
-            .try_for_each(|name| output::line(format_args!("{verb} {name}")))?;
-        output::line(format_args!(
+        text += &format!(
             "{verb} {} ({}), leaving {}",
-            count(garbage.blobs.len(), "blob"),
-            size(garbage.freed_bytes),
-            size(garbage.kept_bytes)
-        ))?;
-        Ok(Exit::SUCCESS)
+            count(result.blobs.len(), "blob"),
+            size(result.freed_bytes),
+            size(result.kept_bytes)
+        );
+        output::result(global, &result, text)?;
+        Ok(Code::SUCCESS)
     }
 }

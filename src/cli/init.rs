@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, DirEntry, include_dir};
 
-use super::{Exit, Global, output};
+use super::{Code, Global, output};
 use crate::error::{Error, Result};
+use crate::format::output::InitOutput;
 use crate::text::{shell_words, some_of};
 
 static SHIPPED: [(&str, Dir<'_>); 2] = [
@@ -21,9 +22,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
+    pub fn run(self, global: &Global) -> Result<Code> {
         let mut files = Vec::new();
-        SHIPPED.iter().for_each(|(name, dir)| list(dir, &self.folder.join(name), &mut files));
+        for (name, dir) in &SHIPPED {
+            list(dir, &self.folder.join(name), &mut files);
+        }
         let edited = files
             .iter()
             .filter(|(path, content)| std::fs::read(path).is_ok_and(|present| present != *content));
@@ -36,17 +39,10 @@ impl Args {
             crate::store::write_atomically(path, |out| Ok(out.write_all(content)?))?;
         }
         let quickstart = self.folder.join("recipes/quickstart.yaml");
-        match global.json {
-            true => output::json(
-                &serde_json::json!({"files": Vec::from_iter(files.iter().map(|(path, _)| path))}),
-            ),
-            false => output::line(format_args!(
-                "wrote {} files; try: {}",
-                files.len(),
-                shell_words(["rocstack", "run", &quickstart.to_string_lossy(), "--emulate"])
-            )),
-        }?;
-        Ok(Exit::SUCCESS)
+        let command = shell_words(["rocstack", "run", &quickstart.to_string_lossy(), "--emulate"]);
+        let result = InitOutput { files: files.into_iter().map(|(path, _)| path).collect() };
+        output::result(global, &result, format_args!("wrote {} files; try: {command}", result.files.len()))?;
+        Ok(Code::SUCCESS)
     }
 }
 

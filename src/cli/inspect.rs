@@ -2,21 +2,26 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
+use itertools::Itertools;
 
-use super::bench_flags::ContainerFlags;
-use super::flags::RecipeFlags;
-use super::place::Place;
-use super::target::Target;
-use super::{Exit, Global, output};
+use super::exit::Code;
+use super::flags::{Global, RecipeFlags, examples};
+use super::output;
+use crate::builder::assemble::assemble;
 use crate::error::Result;
+use crate::format::output::InspectOutput;
+use crate::format::stack::Stack;
+use crate::image::Image;
+use crate::oci::Digest;
 use crate::publish::sbom;
-use crate::report::table::{align, cells};
+use crate::report::table::Table;
+use crate::run::target::Target;
 use crate::store::Access;
 use crate::text::{count, size};
 
 /// Show what an image holds: layers, sizes, versions and gfx targets
 #[derive(clap::Args)]
+#[command(after_help = examples(&[("Save a published image's SBOM", "rocstack inspect registry.example.org/rccl:nightly --sbom >sbom.json")]))]
 pub struct Args {
     /// A recipe, which is built if need be, a published reference or an OCI archive
     recipe: PathBuf,
@@ -31,71 +36,60 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
-        let session = self.flags.machine.session(global, Access::Shared)?;
-        let here = ContainerFlags::default();
-        let (config, stack, manifest) =
-            match Target::open(&Place::open(&session, global, &here)?, &self.recipe, &self.flags)? {
-                Target::Recipe(mut builder) => builder.repairing(|builder| {
-                    builder.assemble().map(|(image, _)| (image.config, image.stack, None))
-                })?,
-                Target::Published(published) => {
-                    (published.config, published.stack, Some(published.manifest_digest))
-                }
+    pub fn run(self, global: &Global) -> Result<Code> {
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let (image, manifest) =
+            match Target::open(session, &global.this_host(session), self.flags.options(&self.recipe))? {
+                Target::Recipe(mut builder) => (builder.repairing(assemble)?.0, None),
+                Target::Published(published) => (published.image()?, Some(published.manifest_digest)),
             };
-        let digest = config.digest()?;
+        let Image { digest, config, stack, .. } = image;
         if self.sbom {
             output::json(&sbom::spdx(&stack, &digest))?;
         } else if self.provenance {
             output::json(&sbom::provenance(&stack, &digest, manifest.as_ref()))?;
-        } else if global.json {
-            output::json(
-                &json!({"config_digest": digest, "digest": manifest, "env": config.env, "stack": stack}),
-            )?;
         } else {
-            let list =
-                |items: Vec<&str>| if items.is_empty() { "none known".to_owned() } else { items.join(", ") };
-            let mut facts = vec![
-                cells(["name", &stack.name]),
-                cells(["config digest", &digest.to_string()]),
-                cells([
-                    "base",
-                    &format!(
-                        "{} ({})",
-                        stack.base.description,
-                        count(stack.base.packages.len(), "pinned package")
-                    ),
-                ]),
-                cells(["gfx targets", &list(stack.gfx_targets.iter().map(String::as_str).collect())]),
-                cells([
-                    "suites",
-                    &list(stack.bench.suites.iter().map(|suite| suite.name.as_str()).collect()),
-                ]),
-            ];
-            facts.extend(
-                stack.params.iter().map(|(name, value)| cells(["param", &format!("{name}={value}")])),
-            );
-            let mut layers = vec![cells(["layer", "size", "ships", "holds"])];
-            for layer in &stack.layers {
-                let ships = layer.shipped.map_or("no".to_owned(), |_| {
-                    layer.prefix.as_ref().map_or("/".to_owned(), ToString::to_string)
-                });
-                let holds: Vec<String> = layer
-                    .unpinned
-                    .iter()
-                    .map(|why| format!("UNPINNED ({why})"))
-                    .chain(layer.versions())
-                    .collect();
-                layers.push(cells([
-                    &layer.name,
-                    &size(layer.size),
-                    &ships,
-                    holds.first().map_or("", String::as_str),
-                ]));
-                layers.extend(holds.iter().skip(1).map(|version| cells(["", "", "", version])));
-            }
-            output::line(format_args!("{}\n\n{}", align(&facts, 0..0), align(&layers, 1..2)))?;
+            let text = format!("{}\n\n{}", fact_table(&stack, &digest), layer_table(&stack));
+            output::result(
+                global,
+                &InspectOutput { config_digest: digest, digest: manifest, env: config.env, stack },
+                text,
+            )?;
         }
-        Ok(Exit::SUCCESS)
+        Ok(Code::SUCCESS)
     }
+}
+
+fn fact_table(stack: &Stack, digest: &Digest) -> Table {
+    let or_none = |list: String| if list.is_empty() { "none known".to_owned() } else { list };
+    let mut table = Table::default();
+    table.row(&["name", &stack.name]);
+    table.row(&["config digest", &digest.to_string()]);
+    table.row(&[
+        "base",
+        &format!("{} ({})", stack.base.description, count(stack.base.packages.len(), "pinned package")),
+    ]);
+    table.row(&["gfx targets", &or_none(stack.gfx_targets.iter().join(", "))]);
+    table.row(&["suites", &or_none(stack.bench.suites.iter().map(|suite| &suite.name).join(", "))]);
+    for (name, value) in &stack.params {
+        table.row(&["param", &format!("{name}={value}")]);
+    }
+    table
+}
+
+fn layer_table(stack: &Stack) -> Table {
+    let mut table = Table::with_headings(&["layer", "size", "ships", "holds"]).align_right(1..2);
+    for layer in &stack.layers {
+        let ships = match (&layer.shipped, &layer.prefix) {
+            (None, _) => "no".to_owned(),
+            (Some(_), None) => "/".to_owned(),
+            (Some(_), Some(prefix)) => prefix.to_string(),
+        };
+        let mut holds = layer.versions();
+        if let Some(why) = &layer.unpinned {
+            holds.insert(0, format!("UNPINNED ({why})"));
+        }
+        table.row_with_list(&[&layer.name, &size(layer.size), &ships], &holds);
+    }
+    table
 }

@@ -2,17 +2,18 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
-
-use super::flags::RecipeFlags;
-use super::{Exit, Global, output};
-use crate::build::Builder;
+use super::flags::{RecipeFlags, examples};
+use super::{Code, Global, output};
+use crate::builder::Builder;
 use crate::error::{Error, Result};
+use crate::format::output::LockOutput;
+use crate::run::target::open_recipe;
 use crate::source::lock::Policy;
 use crate::store::Access;
 
 /// Pin the base, the packages, the downloads and the commits of a recipe
 #[derive(clap::Args)]
+#[command(after_help = examples(&[("Pin what the lock lacks", "rocstack lock r.yaml"), ("Move one source to the newest commit of its branch", "rocstack lock r.yaml --update rccl")]))]
 pub struct Args {
     recipe: PathBuf,
     /// Pin anew: everything, or only `base` or this layer, source or package
@@ -23,20 +24,23 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
+    pub fn run(self, global: &Global) -> Result<Code> {
         if self.flags.locked && self.update.is_some() {
             return Err(Error::input("--update writes the lock, which --locked forbids"));
         }
-        let session = self.flags.machine.session(global, Access::Shared)?;
+        let session = &self.flags.machine.session(global, Access::Shared)?;
         let mut options = self.flags.options(&self.recipe);
         options.policy = self.update.map_or(options.policy, Policy::Update);
         // A lock that is named outright is the one for these params.
-        options.variant &= options.lock.is_none();
-        let mut builder = Builder::new(&session, self.flags.load(&session, &self.recipe, global)?, options)?;
+        options.keeps_lock &= options.lock.is_none();
+        let mut builder = open_recipe(session, &global.this_host(session), options)?;
         builder.repairing(Builder::lock)?;
-        let pins = &builder.pins;
+        let pins = &builder.project.pins;
         if global.json {
-            output::json(&json!({"path": pins.writes_file().then_some(&pins.path), "lock": pins.used()}))?;
+            output::json(&LockOutput {
+                path: pins.writes_file().then(|| pins.path.clone()),
+                lock: pins.used(),
+            })?;
         } else if pins.writes_file() {
             output::line(pins.path.display())?;
         } else {
@@ -45,6 +49,6 @@ impl Args {
                 pins.path.display()
             ));
         }
-        Ok(Exit::SUCCESS)
+        Ok(Code::SUCCESS)
     }
 }

@@ -1,7 +1,5 @@
 //! The command line: a file for each command, with flags in and an exit code out.
 
-mod bench_flags;
-mod benches;
 mod bisect;
 mod build;
 mod compare;
@@ -10,32 +8,36 @@ mod exec;
 mod exit;
 mod flags;
 mod gc;
+mod host_flags;
 mod init;
 mod inspect;
 mod judge;
 mod lock;
-mod out_folder;
 mod output;
-mod place;
-mod place_flags;
 mod plan;
 mod push;
 mod replay;
 mod run;
-mod target;
+mod run_flags;
+mod run_output;
 mod verify;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use exit::Code;
+use flags::Global;
 
 use crate::error::Result;
-use exit::Exit;
-use flags::Global;
 
 /// Builds ROCm, Open MPI and RCCL stacks into reproducible OCI images, and runs benches in them.
 #[derive(Parser)]
 #[command(name = "rocstack", version, max_term_width = 110)]
+#[command(after_help = flags::examples(&[
+    ("Write the shipped recipes here", "rocstack init"),
+    ("Build the smallest, and run its benches with no GPU", "rocstack run recipes/quickstart.yaml --emulate"),
+    ("See a command's flags and examples", "rocstack run --help"),
+]))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -77,17 +79,17 @@ enum Command {
 /// Runs rocstack with this process's arguments.
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
-    let outcome = crate::rt::catch_signals().and_then(|()| dispatch(command, &global));
-    let mut exit = outcome.unwrap_or_else(|error| exit::report(&error, global.json));
+    let result = crate::rt::catch_signals().and_then(|()| dispatch(command, &global));
+    let mut code = result.unwrap_or_else(|error| exit::report(&error, global.json));
     if let Err(error) = crate::rt::stdio::flush()
-        && exit == Exit::SUCCESS
+        && code == Code::SUCCESS
     {
-        exit = exit::report(&error, false);
+        code = exit::report(&error, false);
     }
-    exit.into()
+    code.into()
 }
 
-fn dispatch(command: Command, global: &Global) -> Result<Exit> {
+fn dispatch(command: Command, global: &Global) -> Result<Code> {
     match command {
         Command::Init(args) => args.run(global),
         Command::Build(args) => args.run(global),
@@ -106,11 +108,11 @@ fn dispatch(command: Command, global: &Global) -> Result<Exit> {
         Command::Inspect(args) => args.run(global),
         Command::Doctor(args) => args.run(global),
         Command::Gc(args) => args.run(global),
-        Command::Schema { layer } => output::json(&crate::recipe::schema(layer)).map(|()| Exit::SUCCESS),
+        Command::Schema { layer } => output::json(&crate::recipe::schema(layer)).map(|()| Code::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rocstack", &mut script);
-            output::line(String::from_utf8_lossy(&script)).map(|()| Exit::SUCCESS)
+            output::line(String::from_utf8_lossy(&script)).map(|()| Code::SUCCESS)
         }
     }
 }

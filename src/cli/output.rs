@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
+use super::flags::Global;
 use crate::error::{Context, Result};
+use crate::rt::running::Channel;
 use crate::rt::stdio;
-use crate::rt::streamed::Output;
 
 static PRINTED: AtomicBool = AtomicBool::new(false);
 
@@ -18,18 +19,18 @@ pub fn has_printed() -> bool {
 
 pub fn line(text: impl Display) -> Result<()> {
     PRINTED.store(true, Ordering::Relaxed);
-    match stdio::write(Output::Stdout, format!("{text}\n").as_bytes()) {
+    match stdio::write(Channel::Stdout, format!("{text}\n").as_bytes()) {
         // The reader has seen enough, as `head` does.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("writing to standard output"),
     }
 }
 
-/// A line that a log has too, and that may be dropped if nobody reads.
-pub fn logged_line(text: impl Display) {
-    let _ = stdio::offer(Output::Stdout, format!("{text}\n").as_bytes());
-}
-
 pub fn json(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string_pretty(value)?)
+}
+
+/// A command's result, as JSON with `--json` and else as `text`.
+pub fn result(global: &Global, value: &impl Serialize, text: impl Display) -> Result<()> {
+    if global.json { json(value) } else { line(text) }
 }

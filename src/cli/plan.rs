@@ -3,20 +3,22 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::flags::RecipeFlags;
-use super::{Exit, Global, output};
-use crate::build::preview::Outlook;
-use crate::build::{Builder, Options};
+use super::exit::Code;
+use super::flags::{Global, RecipeFlags, examples};
+use super::output;
+use crate::builder::BuildOptions;
+use crate::builder::preview::preview;
 use crate::error::Result;
-use crate::report::table::{align, cells};
+use crate::format::output::{PlanOutput, PlannedLayer, PlannedStatus};
+use crate::report::table::Table;
+use crate::run::target::open_recipe;
 use crate::source::lock::Policy;
 use crate::store::Access;
 use crate::text::duration;
 
 /// Show what would be built or pulled, and why. Nothing is written
 #[derive(clap::Args)]
+#[command(after_help = examples(&[("See what another RCCL would rebuild", "rocstack plan r.yaml --set rccl_rev=develop")]))]
 pub struct Args {
     recipe: PathBuf,
     #[command(flatten)]
@@ -24,32 +26,39 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
-        let session = self.flags.machine.session(global, Access::Read)?;
+    pub fn run(self, global: &Global) -> Result<Code> {
+        let session = &self.flags.machine.session(global, Access::Read)?;
         let policy = if self.flags.locked { Policy::Locked } else { Policy::Preview };
-        let options = Options { policy, ..self.flags.options(&self.recipe) };
-        let (base, steps) =
-            Builder::new(&session, self.flags.load(&session, &self.recipe, global)?, options)?.preview()?;
-        if global.json {
-            let (private, layers): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.private);
-            output::json(&json!({"base": base, "layers": layers, "build_packages": private}))?;
-            return Ok(Exit::SUCCESS);
-        }
-        let mut rows = vec![cells(["layer", "status", "last build", "why"])];
-        for step in [&base].into_iter().chain(&steps) {
-            let status = match step.status {
-                Outlook::Cached => "cached",
-                Outlook::Remote => "remote",
-                Outlook::Build => "build",
+        let options = BuildOptions { policy, ..self.flags.options(&self.recipe) };
+        let builder = open_recipe(session, &global.this_host(session), options)?;
+        let (base, steps) = preview(&builder)?;
+
+        let mut table = Table::with_headings(&["layer", "status", "last build", "why"]).align_right(2..3);
+        add_row(&mut table, &base);
+        let mut result = PlanOutput { base, layers: Vec::new(), build_packages: Vec::new() };
+        for (id, layer) in steps {
+            add_row(&mut table, &layer);
+            let list = if builder.project.step(id).is_private {
+                &mut result.build_packages
+            } else {
+                &mut result.layers
             };
-            let took = step
-                .last_build_seconds
-                .map(|seconds| duration(Duration::from_secs_f64(seconds)))
-                .unwrap_or_default();
-            rows.push(cells([&step.name, status, &took, step.reasons.first().map_or("", String::as_str)]));
-            rows.extend(step.reasons.iter().skip(1).map(|reason| cells(["", "", "", reason])));
+            list.push(layer);
         }
-        output::line(align(&rows, 2..3))?;
-        Ok(Exit::SUCCESS)
+        output::result(global, &result, table)?;
+        Ok(Code::SUCCESS)
     }
+}
+
+fn add_row(table: &mut Table, layer: &PlannedLayer) {
+    let status = match layer.status {
+        PlannedStatus::Cached => "cached",
+        PlannedStatus::Remote => "remote",
+        PlannedStatus::Build => "build",
+    };
+    let took = layer
+        .last_build_seconds
+        .map(|seconds| duration(Duration::from_secs_f64(seconds)))
+        .unwrap_or_default();
+    table.row_with_list(&[&layer.name, status, &took], &layer.reasons);
 }

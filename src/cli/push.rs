@@ -1,30 +1,37 @@
 //! `rocstack push` and `rocstack export`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use serde_json::json;
+use itertools::Itertools;
 
-use super::flags::RecipeFlags;
-use super::{Exit, Global, compare, output};
-use crate::bench::Verdict;
-use crate::bench::job::{self, Job, Overrides};
-use crate::build::Builder;
+use super::exit::Code;
+use super::flags::{Global, RecipeFlags, examples};
+use super::{exit, output};
+use crate::builder::Builder;
+use crate::builder::assemble::assemble;
 use crate::error::{Error, Result};
+use crate::format::output::{ExportOutput, PushOutput};
 use crate::oci::compress::Compression;
-use crate::oci::registry::{self, Repository};
-use crate::publish::{self, Package};
+use crate::oci::registry::Repository;
+use crate::oci::{Digest, registry};
+use crate::publish;
+use crate::publish::{BaseInRegistry, Package};
+use crate::replay::read_run;
+use crate::report::gate;
+use crate::report::gate::Proof;
+use crate::run::target::open_recipe;
 use crate::store::Access;
-use crate::text::some_of;
 
 /// Build an image and push it to a registry, with its SBOM and provenance
 #[derive(clap::Args)]
+#[command(after_help = examples(&[("Publish only what tonight's run has proved", "rocstack push r.yaml registry.example.org/rccl:nightly --passed tonight")]))]
 pub struct Push {
     recipe: PathBuf,
     /// Such as registry.example.org/team/rccl:nightly
     reference: String,
     /// zstd is quicker, and needs Docker 23 to pull
     #[arg(long, value_enum, default_value_t)]
-    compression: Compression,
+    compression: CompressionFlag,
     /// Push only if this run, a folder or a bundle, passed every suite that is not optional, in exactly this image
     #[arg(long, value_name = "RUN")]
     passed: Option<PathBuf>,
@@ -35,77 +42,12 @@ pub struct Push {
     flags: RecipeFlags,
 }
 
-impl Push {
-    pub fn run(self, global: &Global) -> Result<Exit> {
-        let (reference, access) = (registry::parse(&self.reference)?, self.flags.machine.registry_access());
-        if reference.digest().is_some() {
-            return Err(Error::input("an image is pushed to a tag, not to a digest"));
-        }
-        let session = self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = self.flags.builder(&session, &self.recipe, global)?;
-        if let Some(run) = &self.passed
-            && let Some(refusal) = refusal(run, self.allow_emulated, &mut builder)?
-        {
-            return Ok(super::exit::report_as(
-                &Error::input(format!("not pushed: {refusal}")),
-                Exit::FAILURE,
-                global.json,
-            ));
-        }
-        // A wrong password should show before the build, not after it.
-        session.downloader.require_network(&self.reference)?;
-        let repository = Repository::open(&reference, &access)?;
-        repository.has_blob(&crate::oci::Digest::of(""))?;
-        let (package, pushed) = builder.repairing(|builder| {
-            let package = Package::new(builder, self.compression, &access)?;
-            publish::push(&package, &repository, &session).map(|pushed| (package, pushed))
-        })?;
-        let digest = package.digest()?;
-        let pinned = format!("{}/{}@{digest}", reference.registry(), reference.repository());
-        match global.json {
-            true => output::json(
-                &json!({"reference": pinned, "digest": digest, "config_digest": package.image().digest, "transfer": pushed}),
-            ),
-            false => output::line(pinned),
-        }?;
-        Ok(Exit::SUCCESS)
-    }
-}
-
-/// Why `run` does not vouch for the image that `builder` gives.
-fn refusal(run: &Path, allow_emulated: bool, builder: &mut Builder<'_>) -> Result<Option<String>> {
-    let report = compare::read(run)?;
-    let Some(tested) = report.image.as_ref().filter(|_| report.passed()) else {
-        return Ok(Some(format!(
-            "the run in {} did not pass ({})",
-            run.display(),
-            report.error.clone().unwrap_or_else(|| report.tally())
-        )));
-    };
-    if report.is_emulated() && !allow_emulated {
-        return Ok(Some(format!(
-            "the run in {} was emulated; if that is enough, add --allow-emulated",
-            run.display()
-        )));
-    }
-    let has_passed = |job: &Job| {
-        report.runs.iter().any(|run| run.name() == job.name() && run.judgement.verdict == Verdict::Pass)
-    };
-    let jobs = job::expand(&builder.recipe.bench, &Overrides::default())?;
-    let missing: Vec<_> =
-        jobs.iter().filter(|job| !job.optional && !has_passed(job)).map(Job::name).collect();
-    if !missing.is_empty() {
-        return Ok(Some(format!("the run in {} did not run {}", run.display(), some_of(&missing, 20))));
-    }
-    let digest = builder.repairing(|builder| builder.assemble().map(|(image, _)| image.digest))?;
-    Ok((digest != tested.config_digest).then(|| {
-        format!("the benches passed in {}, but the recipe now gives {digest}", tested.config_digest)
-    }))
-}
-
 /// Build an image and write it to an OCI archive, or its prefix layers to a folder
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("to").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("to").required(true).multiple(true), after_help = examples(&[
+    ("Carry an image to a machine with no network", "rocstack export r.yaml --oci stack.tar"),
+    ("Use the stack with no container", "rocstack export r.yaml --dir /shared/stack && source /shared/stack/env.sh"),
+]))]
 pub struct Export {
     recipe: PathBuf,
     /// An archive that `docker load`, skopeo and `rocstack run` all read
@@ -116,32 +58,104 @@ pub struct Export {
     dir: Option<PathBuf>,
     /// Of the archive's layers
     #[arg(long, value_enum, default_value_t)]
-    compression: Compression,
+    compression: CompressionFlag,
     #[command(flatten)]
     flags: RecipeFlags,
 }
 
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum CompressionFlag {
+    #[default]
+    Gzip,
+    Zstd,
+}
+
+impl Push {
+    pub fn run(self, global: &Global) -> Result<Code> {
+        let reference = registry::parse(&self.reference)?;
+        if reference.digest().is_some() {
+            return Err(Error::input("an image is pushed to a tag, not to a digest"));
+        }
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let mut builder = open_recipe(session, &global.this_host(session), self.flags.options(&self.recipe))?;
+        if let Some(refusal) = self.refusal(&mut builder)? {
+            return Ok(exit::report_as(
+                &Error::input(format!("not pushed: {refusal}")),
+                Code::FAILURE,
+                global.json,
+            ));
+        }
+        // A wrong password should show before the build, not after it.
+        session.downloader.require_network(&self.reference)?;
+        let repository = Repository::open(&reference, &session.registries)?;
+        repository.has_blob(&Digest::of(""))?;
+
+        let result = builder.repairing(|builder| {
+            let package = package(builder, self.compression)?;
+            let transfer = publish::push(&package, &repository, &session.store, &session.events)?;
+            let digest = package.digest()?;
+            let reference = format!("{}/{}@{digest}", reference.registry(), reference.repository());
+            Ok(PushOutput { reference, digest, config_digest: package.image.digest, transfer })
+        })?;
+        output::result(global, &result, &result.reference)?;
+        Ok(Code::SUCCESS)
+    }
+
+    /// Why the run of `--passed` does not vouch for the image that `builder` gives.
+    fn refusal(&self, builder: &mut Builder) -> Result<Option<String>> {
+        let Some(path) = &self.passed else { return Ok(None) };
+        let tested =
+            match gate::proved_image(&read_run(path)?, &builder.project.recipe.bench, self.allow_emulated)? {
+                Proof::Of(digest) => digest,
+                Proof::None(why) => return Ok(Some(format!("the run in {} {why}", path.display()))),
+            };
+        let digest = builder.repairing(assemble)?.0.digest;
+        Ok((digest != tested)
+            .then(|| format!("the benches passed in {tested}, but the recipe now gives {digest}")))
+    }
+}
+
 impl Export {
-    pub fn run(self, global: &Global) -> Result<Exit> {
-        let session = self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = self.flags.builder(&session, &self.recipe, global)?;
-        let mut result = json!({"oci": self.oci, "dir": self.dir});
+    pub fn run(self, global: &Global) -> Result<Code> {
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let mut builder = open_recipe(session, &global.this_host(session), self.flags.options(&self.recipe))?;
+        let mut result =
+            ExportOutput { oci: self.oci.clone(), dir: self.dir.clone(), digest: None, config_digest: None };
         if let Some(folder) = &self.dir {
-            builder.repairing(|builder| publish::export_prefixes(builder, folder))?;
+            builder.repairing(|builder| {
+                let plan = &builder.project.plan;
+                let layers = plan.image.iter().map(|id| &plan.steps[*id].layer).collect_vec();
+                publish::check_export(&layers, folder)?;
+                let (image, file_system) = builder.image()?;
+                publish::export_prefixes(session, &image, &file_system, &layers, folder)
+            })?;
         }
         if let Some(file) = &self.oci {
-            let package = builder.repairing(|builder| {
-                let package = Package::new(builder, self.compression, &self.flags.machine.registry_access())?;
-                package.export(file, &session).map(|()| package)
+            builder.repairing(|builder| {
+                let package = package(builder, self.compression)?;
+                result.digest = Some(package.digest()?);
+                result.config_digest = Some(package.image.digest);
+                package.export(file, &session.store, &session.events)
             })?;
-            (result["digest"], result["config_digest"]) =
-                (json!(package.digest()?), json!(package.image().digest));
         }
         if global.json {
-            output::json(&result)
-        } else {
-            result["digest"].as_str().map_or(Ok(()), output::line)
-        }?;
-        Ok(Exit::SUCCESS)
+            output::json(&result)?;
+        } else if let Some(digest) = result.digest {
+            output::line(digest)?;
+        }
+        Ok(Code::SUCCESS)
     }
+}
+
+fn package(builder: &Builder, compression: CompressionFlag) -> Result<Package> {
+    let (image, file_system) = builder.image()?;
+    let base = match builder.layers.base.in_registry()? {
+        Some((reference, layers)) => BaseInRegistry::find(&builder.session, &reference, layers)?,
+        None => None,
+    };
+    let compression = match compression {
+        CompressionFlag::Gzip => Compression::Gzip,
+        CompressionFlag::Zstd => Compression::Zstd,
+    };
+    Package::new(&builder.session, image, &file_system, base, compression)
 }

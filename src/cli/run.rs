@@ -1,23 +1,33 @@
 //! `rocstack run`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::bench_flags::BenchFlags;
-use super::benches::Benches;
-use super::flags::RecipeFlags;
-use super::place::Place;
-use super::target::Target;
-use super::{Exit, Global, compare, out_folder};
-use crate::bench::job::{self, Job};
-use crate::bench::{matrix, preflight};
-use crate::error::{Error, Kind, Result};
-use crate::recipe::bench::Bench;
-use crate::report::Report;
+use super::exit::Code;
+use super::flags::{Global, RecipeFlags, examples};
+use super::run_flags::BenchFlags;
+use super::run_output::{case_printer, exit_code, print_dry_run, print_outcome};
+use crate::bench::cases::CaseOptions;
+use crate::error::Result;
+use crate::format::case::Case;
+use crate::format::report::Report;
+use crate::replay::{read_run, write_bundle};
+use crate::report::files::{COMPARISON_FILE, write_comparison};
+use crate::report::terminal;
+use crate::run::Run;
+use crate::run::benches::{Benches, run_benches};
+use crate::run::dry_run::dry_run;
+use crate::run::target::Target;
 use crate::store::Access;
 use crate::text::shell_words;
 
 /// Build an image, or take a published one, and run its benches
 #[derive(clap::Args)]
+#[command(after_help = examples(&[
+    ("Run every suite on this host's GPUs", "rocstack run recipes/rocm7.yaml"),
+    ("Check RCCL's values with no GPU", "rocstack run recipes/quickstart.yaml --emulate"),
+    ("Run one suite on two hosts", "rocstack run r.yaml --suite all-reduce --hosts gpu1,gpu2 --ranks 16"),
+    ("Fail if it has become slower", "rocstack run r.yaml --repeat 5 --baseline last-night --out tonight"),
+]))]
 pub struct Args {
     /// A recipe, a published reference or an OCI archive
     recipe: PathBuf,
@@ -31,74 +41,68 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
-        out_folder::claim(&self.bench, &self.recipe, self.baseline.as_deref(), || self.start(global))
-    }
-
-    fn start(&self, global: &Global) -> Result<Exit> {
-        let session = &self.flags.machine.session(global, Access::Shared)?;
-        let place = &Place::open(session, global, &self.bench.container)?;
-        let mut target = Target::open(place, &self.recipe, &self.flags)?;
-        let jobs = jobs(&target, &self.bench)?;
-        let baseline = self.baseline.as_deref().map(|path| self.read_baseline(path, &jobs)).transpose()?;
-        target.survey(place)?;
-        let name = target.name().to_owned();
-        let benches = Benches {
-            place,
-            flags: &self.bench,
-            name: &name,
-            jobs: &jobs,
-            baseline: baseline.as_ref(),
-            quiet: false,
-        };
+    pub fn run(self, global: &Global) -> Result<Code> {
         if self.bench.dry_run {
-            return benches.dry_run(&target.image(place.elsewhere())?);
+            let plan = self.with_cases(global, |run, target, cases| dry_run(run, target, cases))?;
+            return print_dry_run(&plan, global, &self.bench.container);
         }
-        let outcome =
-            benches.run(benches.folder()?, &target.gfx_targets(), || target.image(place.elsewhere()))?;
-        let bundle = outcome.bundle(session, target.origin());
-        outcome.print(session, global, &outcome.report)?;
-        if let Some(bundle) = bundle.filter(|_| outcome.report.has_bad_run() || outcome.image.is_none()) {
-            session.events.note(format_args!(
+        let (mut outcome, bundle) =
+            self.bench.reporting_errors(&self.recipe, self.baseline.as_deref(), || {
+                self.with_cases(global, |run, target, cases| {
+                    let baseline = self.read_baseline(cases, &run.options.cases)?;
+                    let listener = &mut case_printer(global, &self.bench.container);
+                    let benches = Benches {
+                        cases,
+                        folder: self.bench.out.clone(),
+                        baseline: baseline.as_ref(),
+                        listener,
+                    };
+                    let outcome = run_benches(run, target, benches)?;
+                    let bundle = write_bundle(run.session, &outcome, (&*target).into());
+                    Ok((outcome, bundle))
+                })
+            })?;
+
+        let events = &global.events();
+        let report = outcome.report.clone();
+        print_outcome(&mut outcome, &report, events, global)?;
+        if let Some(bundle) = bundle.filter(|_| report.has_bad_case() || report.image.is_none()) {
+            events.note(format_args!(
                 "replay it with: {}",
                 shell_words(["rocstack", "replay", &bundle.to_string_lossy()])
             ));
         }
-        if let (Some(comparison), Some(label)) = (&outcome.comparison, &self.baseline) {
-            let page = outcome.folder.join(out_folder::COMPARISON);
-            if let Err(error) = compare::write_page(comparison, [label, &outcome.folder], &page) {
-                session.events.warn(error);
+        if let (Some(comparison), Some(baseline)) = (&outcome.comparison, &self.baseline) {
+            let page = outcome.folder.join(COMPARISON_FILE);
+            if let Err(error) = write_comparison(comparison, [baseline, &outcome.folder], &page) {
+                events.warn(error);
             }
-            session.events.note(format_args!("\nagainst the baseline:\n{comparison}"));
+            events.note(format_args!("\nagainst the baseline:\n{}", terminal::comparison(comparison)));
         }
-        outcome.exit()
+        exit_code(outcome)
     }
 
-    /// The earlier run, less the benches that `--suite` or `--bin` leave out of this one.
-    fn read_baseline(&self, path: &Path, jobs: &[Job]) -> Result<Report> {
-        let mut baseline = compare::read(path)?;
-        if self.bench.overrides().is_selective() {
-            baseline.runs.retain(|run| jobs.iter().any(|job| job.name() == run.name()));
+    /// Opens the session, the back end and the target, and hands them to `work` with the cases to run.
+    fn with_cases<T>(
+        &self,
+        global: &Global,
+        work: impl FnOnce(Run<'_>, &mut Target, &[Case]) -> Result<T>,
+    ) -> Result<T> {
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let backend = &*self.bench.container.backend(session, global)?;
+        let options = &self.bench.options();
+        let mut target = Target::open(session, backend, self.flags.options(&self.recipe))?;
+        let cases = target.cases(&options.cases)?;
+        work(Run { session, backend, options }, &mut target, &cases)
+    }
+
+    /// The earlier run, less the cases that `--suite` or `--bin` leave out of this one.
+    fn read_baseline(&self, cases: &[Case], options: &CaseOptions) -> Result<Option<Report>> {
+        let Some(path) = &self.baseline else { return Ok(None) };
+        let mut baseline = read_run(path)?;
+        if options.is_selective() {
+            baseline.runs.retain(|result| cases.iter().any(|case| case.id() == result.id()));
         }
-        Ok(baseline)
+        Ok(Some(baseline))
     }
-}
-
-/// The jobs of `bench`, or of `--matrix` in its place.
-pub fn expand(bench: &Bench, flags: &BenchFlags) -> Result<Vec<Job>> {
-    let from_matrix = flags.matrix.as_ref().map(|file| matrix::read(file, &bench.defaults)).transpose()?;
-    let jobs = job::expand(from_matrix.as_ref().unwrap_or(bench), &flags.overrides())?;
-    if jobs.is_empty() {
-        return Err(Error::new(Kind::Inconclusive, "there are no suites, so nothing ran")
-            .help("add `bench.suites`, or give --matrix"));
-    }
-    Ok(jobs)
-}
-
-pub fn jobs(target: &Target<'_>, flags: &BenchFlags) -> Result<Vec<Job>> {
-    let jobs = expand(target.bench(), flags)?;
-    if let Target::Published(_) = target {
-        preflight::devices(jobs.iter().map(|job| &job.launch), &flags.container.device)?;
-    }
-    Ok(jobs)
 }

@@ -2,16 +2,18 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
-
-use super::flags::RecipeFlags;
-use super::{Exit, Global, output};
+use super::flags::{RecipeFlags, examples};
+use super::{Code, Global, output};
+use crate::builder::verify::verify;
 use crate::error::{Error, Result};
+use crate::format::output::VerifyOutput;
+use crate::run::target::open_recipe;
 use crate::store::Access;
 use crate::text::{count, printable};
 
 /// Build each layer again, and name every file that comes out differently
 #[derive(clap::Args)]
+#[command(after_help = examples(&[("Check that one layer is reproducible", "rocstack verify r.yaml --layer rccl")]))]
 pub struct Args {
     recipe: PathBuf,
     /// Only this layer
@@ -22,36 +24,30 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, global: &Global) -> Result<Exit> {
+    pub fn run(self, global: &Global) -> Result<Code> {
         if self.flags.incremental || !self.flags.prebuilt.is_empty() {
             return Err(Error::input(
                 "an --incremental or --prebuilt layer cannot be built again from its recipe",
             ));
         }
-        let session = self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = self.flags.builder(&session, &self.recipe, global)?;
-        let only = self.layer.map(|name| builder.plan.find(&name)).transpose()?;
-        let (base, steps) = builder.repairing(|builder| builder.verify(only))?;
-        let reproducible = base.iter().chain(&steps).all(|layer| layer.reproducible);
-        if global.json {
-            let (private, layers): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.name.contains(':'));
-            output::json(
-                &json!({"reproducible": reproducible, "base": base, "layers": layers, "build_packages": private}),
-            )?;
-            return Ok(Exit::success_if(reproducible));
-        }
-        for layer in base.iter().chain(&steps).filter(|layer| !layer.reproducible) {
-            output::line(format_args!(
-                "{} differs in {}:",
-                layer.name,
-                count(layer.differences.len(), "file")
-            ))?;
-            for difference in &layer.differences {
-                let hint = difference.hint.map(|hint| format!("; it looks like {hint}")).unwrap_or_default();
-                output::line(format_args!("  {}: {}{hint}", printable(&difference.path), difference.how))?;
-            }
-        }
-        output::line(if reproducible { "reproducible" } else { "not reproducible" })?;
-        Ok(Exit::success_if(reproducible))
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let mut builder = open_recipe(session, &global.this_host(session), self.flags.options(&self.recipe))?;
+        let only = self.layer.map(|name| builder.project.plan.find(&name)).transpose()?;
+        let result = builder.repairing(|builder| verify(builder, only))?;
+        output::result(global, &result, in_words(&result))?;
+        Ok(Code::success_if(result.reproducible))
     }
+}
+
+fn in_words(result: &VerifyOutput) -> String {
+    let mut text = String::new();
+    let layers = result.base.iter().chain(&result.build_packages).chain(&result.layers);
+    for layer in layers.filter(|layer| !layer.reproducible) {
+        text += &format!("{} differs in {}:\n", layer.name, count(layer.differences.len(), "file"));
+        for difference in &layer.differences {
+            let hint = difference.hint.map(|hint| format!("; it looks like {hint}")).unwrap_or_default();
+            text += &format!("  {}: {}{hint}\n", printable(&difference.path), difference.how);
+        }
+    }
+    text + if result.reproducible { "reproducible" } else { "not reproducible" }
 }

@@ -19,11 +19,10 @@ use crate::text::duration;
 /// Processes can take minutes to leave the GPU driver.
 pub(super) const REMOVAL_TIME: Duration = Duration::from_secs(300);
 
-pub struct Container {
+pub struct EngineContainer {
     pub engine: Engine,
     pub(super) id: String,
-    pub(super) stdin: bool,
-    removes_itself: bool,
+    pub(super) removes_itself: bool,
     removed: bool,
 }
 
@@ -33,19 +32,13 @@ pub enum Change {
 }
 
 impl Engine {
-    pub fn create(&self, spec: &ContainerSpec) -> Result<Container> {
+    pub fn create(&self, spec: &ContainerSpec) -> Result<EngineContainer> {
         let create = || {
             let settings = spec.to_api(self.labels()?);
             Ok(self.make(self.docker.create_container(None::<CreateContainerOptions>, settings))?)
         };
         let id = rt::retry(create).context("creating a container")?.id;
-        Ok(Container {
-            engine: self.clone(),
-            id,
-            stdin: spec.stdin,
-            removes_itself: spec.auto_remove,
-            removed: false,
-        })
+        Ok(EngineContainer { engine: self.clone(), id, removes_itself: spec.auto_remove, removed: false })
     }
 
     /// Kills and removes a container, and returns only when the engine no longer knows it.
@@ -70,7 +63,7 @@ impl Engine {
     }
 }
 
-impl Container {
+impl EngineContainer {
     /// Unpacks the entries that `write` appends in `folder`.
     pub fn upload(
         &self,
@@ -155,7 +148,7 @@ impl Container {
     }
 }
 
-impl Drop for Container {
+impl Drop for EngineContainer {
     fn drop(&mut self) {
         let _ = self.remove();
     }

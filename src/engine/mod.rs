@@ -3,24 +3,24 @@
 mod connect;
 mod container;
 mod images;
+mod lazy;
 mod running;
 mod spec;
 mod ssh;
-mod streamed;
 mod volumes;
 
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bollard::Docker;
 use bollard::query_parameters::ListContainersOptions;
-
 pub use connect::Endpoint;
-pub use container::{Change, Container};
+pub use container::{Change, EngineContainer};
 pub use images::EngineImage;
+pub use lazy::LazyEngine;
 pub use spec::{Bind, ContainerSpec, Device, Network, Volume};
 pub use volumes::JobVolume;
 
@@ -105,12 +105,12 @@ fn filter(name: &str, value: String) -> Option<HashMap<String, Vec<String>>> {
 }
 
 /// Removes the folders of dead jobs that used no engine, which needs none.
-pub fn sweep(store: &Store) {
-    store
-        .dead_owners()
-        .iter()
-        .filter(|dead| dead.folder.join(ENGINE_FILE).exists())
-        .for_each(Owner::leave_trace);
+fn sweep(store: &Store) {
+    for dead in store.dead_owners() {
+        if dead.folder.join(ENGINE_FILE).exists() {
+            dead.leave_trace();
+        }
+    }
 }
 
 /// How long ago a dead job began to make a container that it did not live to see.
@@ -142,25 +142,32 @@ impl Engine {
     /// What a job left on other engines waits for a job that uses those.
     fn reap(&self) {
         // Two threads of one job would hide the dead from each other.
-        static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = rt::lock(&ONE_AT_A_TIME);
         for dead in self.store.dead_owners() {
-            let note = dead.folder.join(ENGINE_FILE);
-            let Ok(used) = std::fs::read_to_string(&note) else { continue };
-            let owner = format!("{}/{}", self.store.id, dead.name);
-            let creating = creating_for(&dead.folder).unwrap_or(Duration::MAX);
-            let is_clean = |id: &&str| {
-                self.info().is_ok_and(|info| info.id == *id)
-                    && rt::sleep(Duration::from_secs(2).saturating_sub(creating)).is_ok()
-                    && self.remove_things_of(&owner).is_ok()
-                    && creating > Duration::from_secs(60)
-            };
-            let left = Vec::from_iter(used.lines().filter(|id| !is_clean(id)));
-            if !left.is_empty() {
+            let list = dead.folder.join(ENGINE_FILE);
+            let Ok(text) = std::fs::read_to_string(&list) else { continue };
+            let mut engines: Vec<&str> = text.lines().collect();
+            if let Ok(info) = self.info()
+                && engines.contains(&info.id.as_str())
+                && self.clean_up_after(&dead).unwrap_or(false)
+            {
+                engines.retain(|id| *id != info.id);
+            }
+            if !engines.is_empty() {
                 dead.leave_trace();
-                let _ = std::fs::write(note, left.join("\n"));
+                let _ = std::fs::write(list, engines.join("\n"));
             }
         }
+    }
+
+    /// Removes a dead job's containers and volumes. Returns whether it is certain that no more will appear.
+    fn clean_up_after(&self, dead: &Owner) -> Result<bool> {
+        // The engine goes on making a container after the job that asked for it has been killed.
+        let since_last_request = creating_for(&dead.folder).unwrap_or(Duration::MAX);
+        rt::sleep(Duration::from_secs(2).saturating_sub(since_last_request))?;
+        self.remove_things_of(&format!("{}/{}", self.store.id, dead.name))?;
+        Ok(since_last_request > Duration::from_secs(60))
     }
 
     pub fn answers_within(&self, patience: Duration) -> bool {
@@ -190,8 +197,8 @@ impl Engine {
     /// The labels for a new container, once it is on record where this job's containers are.
     fn labels(&self) -> Result<HashMap<String, String>> {
         if !self.is_noted.load(Ordering::Acquire) {
-            let (note, line) =
-                (self.store.owner()?.folder.join(ENGINE_FILE), format!("{}\n", self.info()?.id));
+            let note = self.store.owner()?.folder.join(ENGINE_FILE);
+            let line = format!("{}\n", self.info()?.id);
             fs_err::OpenOptions::new().create(true).append(true).open(note)?.write_all(line.as_bytes())?;
             self.is_noted.store(true, Ordering::Release);
         }
@@ -208,7 +215,9 @@ impl Engine {
 
     /// Has a later job remove what this one could not.
     fn leave_trace(&self) {
-        self.store.owner().into_iter().for_each(Owner::leave_trace);
+        if let Ok(owner) = self.store.owner() {
+            owner.leave_trace();
+        }
     }
 
     /// Whether this job has failed to remove something of its own.
@@ -223,6 +232,9 @@ impl Engine {
         for id in call(self.docker.list_containers(Some(options)))?.into_iter().filter_map(|found| found.id) {
             self.remove_container(&id, container::REMOVAL_TIME)?;
         }
-        self.volumes_of(owner)?.iter().try_for_each(|name| self.remove_volume(name))
+        for name in self.volumes_of(owner)? {
+            self.remove_volume(&name)?;
+        }
+        Ok(())
     }
 }

@@ -1,10 +1,10 @@
-//! A started container: its output, its input, its processes and its end.
+//! A container's processes: starting them, signalling them, and how they ended.
 
-use std::pin::Pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bollard::container::{AttachContainerResults, LogOutput};
+use bollard::container::LogOutput;
 use bollard::errors::Error::DockerContainerWaitError;
+use bollard::exec::{CreateExecOptions, StartExecResults};
 use bollard::models::EventMessage;
 use bollard::query_parameters::{
     AttachContainerOptions, EventsOptions, InspectContainerOptions, KillContainerOptions,
@@ -12,60 +12,93 @@ use bollard::query_parameters::{
 };
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use tokio::io::AsyncWrite;
+use futures_util::{StreamExt, TryStreamExt};
 
-use super::{Container, call};
+use super::{EngineContainer, call};
 use crate::error::{Context, Error, Result};
-use crate::rt::streamed::{Output, feed};
-use crate::rt::{self, stream};
+use crate::rt;
+use crate::rt::running::{Channel, Process, feed};
+use crate::rt::stream::Body;
 use crate::text::printable;
 
-pub struct Running<'a> {
-    container: &'a Container,
-    output: Pin<Box<dyn Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>,
-    input: Option<Pin<Box<dyn AsyncWrite + Send>>>,
-}
-
-impl Container {
-    pub fn start(&self) -> Result<Running<'_>> {
-        let attached = rt::wait(self.attach_and_start())??;
-        Ok(Running { container: self, output: attached.output.fuse().boxed(), input: Some(attached.input) })
-    }
-
-    pub(super) fn attach_and_start(&self) -> impl Future<Output = Result<AttachContainerResults>> + use<> {
-        let (docker, id) = (self.engine.docker.clone(), self.id.clone());
+impl EngineContainer {
+    /// Its first process. A container that removes itself leaves no exit status, and so ends with an error.
+    pub fn start(&self, input: Option<Body>) -> Process {
+        let docker = self.engine.docker.clone();
+        let id = self.id.clone();
+        let removes_itself = self.removes_itself;
         let options = AttachContainerOptions {
             stream: true,
-            stdin: self.stdin,
+            stdin: input.is_some(),
             stdout: true,
             stderr: true,
             // The default, Ctrl-P Ctrl-Q, would swallow a shell's "previous command".
-            detach_keys: self.stdin.then(|| "ctrl-^,ctrl-^,ctrl-^".to_owned()),
+            detach_keys: input.is_some().then(|| "ctrl-^,ctrl-^,ctrl-^".to_owned()),
             ..Default::default()
         };
-        async move {
+        Process::new(async move {
             let attached =
                 docker.attach_container(&id, Some(options)).await.context("attaching to a container")?;
             docker
                 .start_container(&id, None::<StartContainerOptions>)
                 .await
                 .context("starting a container")?;
-            Ok(attached)
-        }
+            if let Some(input) = input {
+                feed(input, attached.input);
+            }
+            let status = async move {
+                if removes_itself {
+                    return Err(Error::environment("its container was stopped"));
+                }
+                let status = match docker.wait_container(&id, None::<WaitContainerOptions>).next().await {
+                    Some(Ok(response)) => Ok(response.status_code),
+                    Some(Err(DockerContainerWaitError { code, .. })) => Ok(code),
+                    Some(Err(error)) => Err(error.into()),
+                    None => Err(Error::environment("the engine went away")),
+                };
+                status.context("waiting for a container")
+            };
+            Ok((attached.output.map(by_channel), status))
+        })
     }
 
-    /// Runs the container to its end, and returns its status.
-    pub fn run(&self, mut output: impl FnMut(&[u8]) -> Result<()>) -> Result<i64> {
-        let mut running = self.start()?;
-        running.follow(None, |_, bytes| output(bytes))?;
-        running.status()
+    /// One more process in a running container, with its user, variables and folder.
+    pub fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process {
+        let docker = self.engine.docker.clone();
+        let id = self.id.clone();
+        Process::new(async move {
+            let options = CreateExecOptions {
+                cmd: Some(argv),
+                attach_stdin: Some(input.is_some()),
+                attach_stdout: Some(true),
+                attach_stderr: Some(true),
+                ..Default::default()
+            };
+            let exec = docker.create_exec(&id, options).await?.id;
+            let StartExecResults::Attached { output, input: stdin } = docker.start_exec(&exec, None).await?
+            else {
+                return Err(Error::environment("the engine did not attach to a process"));
+            };
+            if let Some(input) = input {
+                feed(input, stdin);
+            }
+            let status = async move {
+                loop {
+                    let process = docker.inspect_exec(&exec).await?;
+                    if let (Some(false), Some(status)) = (process.running, process.exit_code) {
+                        return Ok(status);
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            };
+            Ok((output.map(by_channel), status))
+        })
     }
 
     /// Runs a container that must succeed, and returns the little that it prints.
     pub fn output(&self) -> Result<String> {
         let mut bytes = Vec::new();
-        let status = self.run(|more| {
+        let status = self.start(None).finish(&mut |_, more| {
             bytes.extend(more.iter().take((16 << 20) - bytes.len()));
             Ok(())
         })?;
@@ -75,6 +108,17 @@ impl Container {
         }
         let last_line = printable(text.lines().last().unwrap_or_default());
         Err(Error::environment(format!("its container exited with status {status}")).output(&last_line))
+    }
+
+    /// Signals the first process. One that has just ended is no error.
+    pub fn signal(&self, signal: &str) {
+        let options = KillContainerOptions { signal: signal.to_owned() };
+        let _ = call(self.engine.docker.kill_container(&self.id, Some(options)));
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        let options = ResizeContainerTTYOptions { h: rows.into(), w: columns.into() };
+        let _ = call(self.engine.docker.resize_container_tty(&self.id, options));
     }
 
     /// A `ps` listing of the container's processes, with its heading.
@@ -91,6 +135,11 @@ impl Container {
 
     /// Whether the kernel killed any of the container's processes for want of memory.
     pub fn ran_out_of_memory(&self) -> Result<bool> {
+        if self.removes_itself {
+            // It is running or gone, and so has no end to look up to.
+            let mut kills = self.memory_kills("1".to_owned(), None);
+            return Ok(matches!(rt::finish_within(Duration::from_secs(1), kills.next())?, Some(Some(Ok(_)))));
+        }
         let docker = &self.engine.docker;
         let container = call(docker.inspect_container(&self.id, None::<InspectContainerOptions>))?;
         let state = container.state.unwrap_or_default();
@@ -109,12 +158,6 @@ impl Container {
         Ok(call(self.memory_kills(since, Some(until)).try_next())?.is_some())
     }
 
-    /// The same for a container that is running or gone, and so has no end to look up to.
-    pub fn has_run_out_of_memory(&self) -> bool {
-        let mut kills = self.memory_kills("1".to_owned(), None);
-        matches!(rt::finish_within(Duration::from_secs(1), kills.next()), Ok(Some(Some(Ok(_)))))
-    }
-
     fn memory_kills(
         &self,
         since: String,
@@ -128,65 +171,8 @@ impl Container {
     }
 }
 
-impl Running<'_> {
-    /// Hands over output until it ends, or until `deadline`. Returns whether it has ended.
-    pub fn follow(
-        &mut self,
-        deadline: Option<Instant>,
-        mut sink: impl FnMut(Output, &[u8]) -> Result<()>,
-    ) -> Result<bool> {
-        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            let next = rt::wait(async {
-                match deadline {
-                    Some(deadline) => tokio::time::timeout_at(deadline.into(), self.output.next()).await.ok(),
-                    None => Some(self.output.next().await),
-                }
-            })?;
-            match next.map(Option::transpose).transpose().context("reading a container's output")? {
-                Some(Some(output)) => {
-                    let (stream, bytes) = split(output);
-                    sink(stream, &bytes)?;
-                }
-                Some(None) => return Ok(true),
-                None => break,
-            }
-        }
-        Ok(false)
-    }
-
-    /// Waits for the container's exit status.
-    pub fn status(&self) -> Result<i64> {
-        let mut waiting =
-            self.container.engine.docker.wait_container(&self.container.id, None::<WaitContainerOptions>);
-        match rt::wait(waiting.next())? {
-            Some(Ok(response)) => Ok(response.status_code),
-            Some(Err(DockerContainerWaitError { code, .. })) => Ok(code),
-            Some(Err(error)) => Err(error.into()),
-            None => Err(Error::environment("the engine went away")),
-        }
-        .context("waiting for a container")
-    }
-
-    /// Signals the first process. One that has just ended is no error.
-    pub fn signal(&self, signal: &str) {
-        let options = KillContainerOptions { signal: signal.to_owned() };
-        let _ = call(self.container.engine.docker.kill_container(&self.container.id, Some(options)));
-    }
-
-    pub fn resize(&self, rows: u16, columns: u16) {
-        let options = ResizeContainerTTYOptions { h: rows.into(), w: columns.into() };
-        let _ = call(self.container.engine.docker.resize_container_tty(&self.container.id, options));
-    }
-
-    pub fn feed(&mut self, input: stream::Body) -> Result<()> {
-        let Some(container) = self.input.take() else { return Ok(()) };
-        rt::wait(async { feed(input, container) })
-    }
-}
-
-pub(super) fn split(output: LogOutput) -> (Output, Bytes) {
-    (
-        if matches!(output, LogOutput::StdErr { .. }) { Output::Stderr } else { Output::Stdout },
-        output.into_bytes(),
-    )
+fn by_channel(output: Result<LogOutput, bollard::errors::Error>) -> Result<(Channel, Bytes)> {
+    let output = output.context("reading a container's output")?;
+    let channel = if matches!(output, LogOutput::StdErr { .. }) { Channel::Stderr } else { Channel::Stdout };
+    Ok((channel, output.into_bytes()))
 }

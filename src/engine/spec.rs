@@ -1,6 +1,7 @@
-//! What a container is to be, and that wish in the API's terms and in the docker CLI's.
+//! Container settings, and their conversion to a Docker API request and to a `docker run` command.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use bollard::models::{
@@ -23,6 +24,8 @@ pub struct ContainerSpec {
     pub network: Network,
     pub read_only: bool,
     pub volumes: Vec<Volume>,
+    /// Executable files to put in its volumes, by path. A back end does that before it starts.
+    pub scripts: Vec<(String, &'static str)>,
     pub binds: Vec<Bind>,
     pub devices: Vec<Device>,
     /// Lets it past the device cgroup for these, such as `c 226:* rw`, without giving it their nodes.
@@ -33,7 +36,7 @@ pub struct ContainerSpec {
     pub memlock: Option<i64>,
     /// Host IPC, `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs.
     pub gpu_access: bool,
-    /// The engine removes it when it stops, whether or not rocstack can still ask.
+    /// The engine removes it when it stops, whether or not rocstack can still ask it to.
     pub auto_remove: bool,
     pub stdin: bool,
     pub tty: bool,
@@ -155,41 +158,51 @@ impl ContainerSpec {
     /// which any user can write to without being prepared. The values of `passed` are left to the shell.
     pub fn to_docker_run(&self, passed: &[String]) -> Vec<String> {
         let mut argv: Vec<String> = ["docker", "run", "--rm", "--init"].map(String::from).into();
-        let mut flag = |name: &str, values: Vec<String>| {
-            argv.extend(values.into_iter().flat_map(|value| [name.to_owned(), value]));
-        };
-        let for_gpus = |setting: &str| Vec::from_iter(self.gpu_access.then(|| setting.to_owned()));
-        let bind = |bind: &Bind| {
-            format!("{}:{}{}", bind.source.display(), bind.target, if bind.read_only { ":ro" } else { "" })
-        };
-        flag("--user", Vec::from_iter(self.user.clone()));
-        flag("--group-add", self.groups.iter().map(ToString::to_string).collect());
-        flag("--workdir", Vec::from_iter(self.workdir.clone()));
-        flag("--network", Vec::from_iter(self.network_mode()));
-        flag("--ipc", for_gpus("host"));
-        flag("--cap-add", for_gpus("SYS_PTRACE"));
-        flag("--security-opt", for_gpus("seccomp=unconfined"));
-        flag("--shm-size", self.shm_size.iter().map(ToString::to_string).collect());
-        flag("--memory", self.memory.iter().map(ToString::to_string).collect());
-        flag("--memory-swap", self.memory.iter().map(ToString::to_string).collect());
-        flag("--ulimit", self.memlock.iter().map(|limit| format!("memlock={limit}")).collect());
-        flag(
-            "--device",
-            self.devices
-                .iter()
-                .map(|device| format!("{}:{}", device.source.display(), device.target))
-                .collect(),
-        );
-        flag("--tmpfs", self.volumes.iter().map(|volume| format!("{}:mode=1777", volume.target)).collect());
-        flag("--volume", self.binds.iter().map(bind).collect());
-        let variable = |(name, value)| {
+        let mut flag = |name: &str, value: &dyn Display| argv.extend([name.to_owned(), value.to_string()]);
+        if let Some(user) = &self.user {
+            flag("--user", user);
+        }
+        for group in &self.groups {
+            flag("--group-add", group);
+        }
+        if let Some(workdir) = &self.workdir {
+            flag("--workdir", workdir);
+        }
+        if let Some(mode) = self.network_mode() {
+            flag("--network", &mode);
+        }
+        if self.gpu_access {
+            flag("--ipc", &"host");
+            flag("--cap-add", &"SYS_PTRACE");
+            flag("--security-opt", &"seccomp=unconfined");
+        }
+        if let Some(bytes) = self.shm_size {
+            flag("--shm-size", &bytes);
+        }
+        if let Some(bytes) = self.memory {
+            flag("--memory", &bytes);
+            flag("--memory-swap", &bytes);
+        }
+        if let Some(limit) = self.memlock {
+            flag("--ulimit", &format_args!("memlock={limit}"));
+        }
+        for Device { source, target } in &self.devices {
+            flag("--device", &format_args!("{}:{target}", source.display()));
+        }
+        for volume in &self.volumes {
+            flag("--tmpfs", &format_args!("{}:mode=1777", volume.target));
+        }
+        for Bind { source, target, read_only } in &self.binds {
+            let mode = if *read_only { ":ro" } else { "" };
+            flag("--volume", &format_args!("{}:{target}{mode}", source.display()));
+        }
+        for (name, value) in &self.env {
             if passed.contains(name) && std::env::var_os(name).is_some() {
-                name.clone()
+                flag("--env", name);
             } else {
-                format!("{name}={value}")
+                flag("--env", &format_args!("{name}={value}"));
             }
-        };
-        flag("--env", self.env.iter().map(variable).collect());
+        }
         argv.push(self.image.clone());
         argv.extend(self.argv.iter().cloned());
         argv

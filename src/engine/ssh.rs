@@ -8,6 +8,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use itertools::Itertools;
+
 use crate::error::{Error, Result};
 use crate::rt;
 
@@ -31,10 +33,12 @@ impl Tunnel {
         let tunnel =
             Self(tempfile::Builder::new().prefix("rocstack-ssh").permissions(private).tempdir_in("/tmp")?);
         let listener = UnixListener::bind(tunnel.socket())?;
-        let (folder, arguments) = (tunnel.0.path().to_owned(), arguments(address));
+        let folder = tunnel.0.path().to_owned();
+        let arguments = arguments(address);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (folder, arguments) = (folder.clone(), arguments.clone());
+                let folder = folder.clone();
+                let arguments = arguments.clone();
                 std::thread::spawn(move || {
                     if let Err(error) = serve(&client, &folder, &arguments) {
                         let _ = std::fs::write(folder.join("log"), error.message);
@@ -52,7 +56,7 @@ impl Tunnel {
     /// What ssh has had to say.
     pub fn log(&self) -> String {
         let log = std::fs::read(self.0.path().join("log")).unwrap_or_default();
-        Vec::from_iter(String::from_utf8_lossy(&log).lines().take(20).map(crate::text::printable)).join("\n")
+        String::from_utf8_lossy(&log).lines().take(20).map(crate::text::printable).join("\n")
     }
 }
 

@@ -6,10 +6,11 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Gpu, Host};
+use super::HostInfo;
 use crate::engine::Engine;
 use crate::error::{Context, Result};
 use crate::event::Events;
+use crate::format::host::Gpu;
 use crate::oci::Digest;
 use crate::text::printable;
 
@@ -31,51 +32,54 @@ impl Drop for Lease {
     }
 }
 
-impl Host {
-    /// Waits for each GPU in turn, and then removes from `engine` whatever a killed holder left on them.
-    /// `holder` is shown to whoever has to wait.
-    pub fn lease(&self, gpus: &[Gpu], holder: &str, engine: &Engine, events: &Events) -> Result<Lease> {
-        // Not $TMPDIR, which CI systems set for each job.
-        let folder =
-            std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
-        if !gpus.is_empty() && !folder.is_dir() {
-            fs_err::create_dir_all(&folder)?;
-            let _ = std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777));
-        }
-        // Always in one order, so that two runs never wait for each other.
-        let mut gpus: Vec<&Gpu> = gpus.iter().collect();
-        gpus.sort_by_key(|gpu| gpu.index);
-        let user =
-            std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
-        let machine = &engine.info()?.hostname;
-        let owner = engine.owner()?;
-        let mut lease = Lease { files: Vec::new(), engine: engine.clone() };
-        for gpu in gpus {
-            let path = folder
-                .join(Digest::of(format!("{machine} {} {}", self.root.display(), gpu.render_node)).short());
-            let waiting = |other: &str| {
-                events.note(format_args!("waiting for GPU {}, which is leased to {other}", gpu.index))
-            };
-            let (mut file, left) = take(&path, waiting).context(format_args!(
-                "leasing GPU {} with {}",
-                gpu.index,
-                path.display()
-            ))?;
-            if let Some(earlier) = left.lines().nth(1) {
-                engine
-                    .remove_things_of(earlier)
-                    .context(format_args!("clearing GPU {} of an earlier run", gpu.index))?;
-            }
-            let since = jiff::Timestamp::now().strftime("%F %T UTC");
-            file.set_len(0)?;
-            file.write_all(
-                format!("{} ({user}, pid {}, since {since})\n{owner}", printable(holder), std::process::id())
-                    .as_bytes(),
-            )?;
-            lease.files.push(file);
-        }
-        Ok(lease)
+/// Waits for each GPU in turn, and then removes from `engine` whatever a killed holder left on them.
+/// `holder` is shown to whoever has to wait.
+pub fn acquire(
+    host: &HostInfo,
+    gpus: &[Gpu],
+    holder: &str,
+    engine: &Engine,
+    events: &Events,
+) -> Result<Lease> {
+    // Not $TMPDIR, which CI systems set for each job.
+    let folder = std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
+    if !gpus.is_empty() && !folder.is_dir() {
+        fs_err::create_dir_all(&folder)?;
+        let _ = std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777));
     }
+    // Always in one order, so that two runs never wait for each other.
+    let mut gpus: Vec<&Gpu> = gpus.iter().collect();
+    gpus.sort_by_key(|gpu| gpu.index);
+    let user =
+        std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+    let machine = &engine.info()?.hostname;
+    let owner = engine.owner()?;
+    let mut lease = Lease { files: Vec::new(), engine: engine.clone() };
+    for gpu in gpus {
+        let path =
+            folder.join(Digest::of(format!("{machine} {} {}", host.root.display(), gpu.render_node)).short());
+        let waiting = |other: &str| {
+            events.note(format_args!("waiting for GPU {}, which is leased to {other}", gpu.index))
+        };
+        let (mut file, left) = take(&path, waiting).context(format_args!(
+            "leasing GPU {} with {}",
+            gpu.index,
+            path.display()
+        ))?;
+        if let Some(earlier) = left.lines().nth(1) {
+            engine
+                .remove_things_of(earlier)
+                .context(format_args!("clearing GPU {} of an earlier run", gpu.index))?;
+        }
+        let since = jiff::Timestamp::now().strftime("%F %T UTC");
+        file.set_len(0)?;
+        file.write_all(
+            format!("{} ({user}, pid {}, since {since})\n{owner}", printable(holder), std::process::id())
+                .as_bytes(),
+        )?;
+        lease.files.push(file);
+    }
+    Ok(lease)
 }
 
 /// The locked file, and what its last holder left in it.
@@ -87,7 +91,8 @@ fn take(path: &Path, waiting: impl Fn(&str)) -> Result<(File, String)> {
         let mut bytes = Vec::new();
         open()?.take(1000).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
     };
-    let (file, mut announced) = (open()?, String::new());
+    let file = open()?;
+    let mut announced = String::new();
     let _ = file.set_permissions(PermissionsExt::from_mode(0o666));
     loop {
         match file.try_lock() {

@@ -1,81 +1,91 @@
-//! The machine that the engine runs on: its GPUs, its settings, and who is using them.
+//! Machines that run containers: their GPUs, settings and interfaces, and who is using them.
 
 pub mod doctor;
+mod files;
 pub mod lease;
 pub mod network;
-mod readings;
-mod select;
+pub mod select;
 mod topology;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+pub use files::HostFiles;
+use itertools::Itertools;
+use network::Interface;
+use select::GpuSelection;
 
-pub use readings::Readings;
-pub use select::{Allocation, GpuChoice};
-pub use topology::Gpu;
+use crate::format::Name;
+use crate::format::host::HostSummary;
 
-/// What can make a bench behave differently on another machine. It names no machine and no user.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
-    pub gpus: Vec<Gpu>,
-    pub kernel: Option<String>,
-    /// The amdgpu module's version. The kernel's own driver has none.
-    pub driver: Option<String>,
-    /// The IOMMU options of the kernel's command line.
-    pub iommu: Option<String>,
-    pub numa_balancing: Option<bool>,
-}
+/// The folder of the RDMA devices.
+pub const INFINIBAND: &str = "/dev/infiniband";
 
+/// A machine that is part of a run.
 #[derive(Clone)]
 pub struct Host {
-    pub facts: Facts,
-    /// Where its `dev/` is, as the engine sees it.
-    root: PathBuf,
-    readings: Readings,
+    /// Its place among its back end's hosts.
+    pub id: usize,
+    /// For people. It is empty for the one host of a run that names none.
+    pub name: String,
+    pub info: HostInfo,
+    /// The GPUs that the run may use there.
+    pub selection: GpuSelection,
+    /// Its link to the other hosts. A host that stands alone has none.
+    pub interface: Option<Interface>,
 }
 
 impl Host {
-    pub fn new(root: PathBuf, readings: Readings) -> Self {
-        let text = |path: &str| readings.files.get(path).map(|text| text.trim().to_owned());
-        let iommu = |line: String| {
-            Vec::from_iter(line.split_whitespace().filter(|word| word.contains("iommu"))).join(" ")
-        };
-        let facts = Facts {
-            gpus: topology::gpus(&readings.files),
-            kernel: text(readings::KERNEL),
-            driver: text(readings::DRIVER),
-            iommu: text(readings::COMMAND_LINE).map(iommu),
-            numa_balancing: text(readings::NUMA_BALANCING).map(|value| value != "0"),
-        };
-        Self { facts, root, readings }
+    /// The one host of a run that names none, with no GPU chosen.
+    pub fn alone(info: HostInfo) -> Self {
+        Self { id: 0, name: String::new(), info, selection: GpuSelection::default(), interface: None }
     }
 
-    /// The host whose `sys/`, `proc/` and `dev/` are under `root`.
+    pub fn is_in_cluster(&self) -> bool {
+        self.interface.is_some()
+    }
+}
+
+/// The start of a host's name, which is fit for a folder.
+pub fn short_name(host: &str) -> String {
+    Name::from_lossy(host.split(' ').next().unwrap_or_default()).to_string()
+}
+
+/// What was read from a machine.
+#[derive(Clone)]
+pub struct HostInfo {
+    pub summary: HostSummary,
+    /// Where its `dev/` is, as the engine sees it.
+    root: PathBuf,
+    files: HostFiles,
+}
+
+impl HostInfo {
+    pub fn new(root: PathBuf, files: HostFiles) -> Self {
+        let text = |path: &str| files.texts.get(path).map(|text| text.trim().to_owned());
+        let iommu_options =
+            |line: String| line.split_whitespace().filter(|word| word.contains("iommu")).join(" ");
+        let summary = HostSummary {
+            gpus: topology::gpus(&files.texts),
+            kernel: text(files::KERNEL),
+            driver: text(files::DRIVER),
+            iommu: text(files::COMMAND_LINE).map(iommu_options),
+            numa_balancing: text(files::NUMA_BALANCING).map(|value| value != "0"),
+        };
+        Self { summary, root, files }
+    }
+
+    /// The machine whose `sys/`, `proc/` and `dev/` are under `root`.
     pub fn under(root: &Path) -> Self {
-        Self::new(root.to_owned(), Readings::local(root))
+        Self::new(root.to_owned(), HostFiles::local(root))
     }
 
     pub fn has_infiniband(&self) -> bool {
-        self.readings.devices.keys().any(|node| node.starts_with("dev/infiniband/"))
+        self.files.devices.keys().any(|node| node.starts_with("dev/infiniband/"))
     }
 
     /// Whether there are GPUs whose device nodes this process cannot see, as in a CI container.
     pub fn lacks_device_nodes(&self) -> bool {
-        (self.readings.has_hidden_node || !self.facts.gpus.is_empty())
-            && !self.readings.devices.contains_key("dev/kfd")
-    }
-}
-
-pub fn gfx_targets(gpus: &[Gpu]) -> BTreeSet<&str> {
-    gpus.iter().map(|gpu| gpu.gfx.as_str()).collect()
-}
-
-/// "8 GPUs (gfx942)".
-pub fn describe(gpus: &[Gpu]) -> String {
-    match gpus.len() {
-        0 => "no GPU".to_owned(),
-        n => format!("{} ({})", crate::text::count(n, "GPU"), Vec::from_iter(gfx_targets(gpus)).join(", ")),
+        let has_gpus = self.files.has_hidden_node || !self.summary.gpus.is_empty();
+        has_gpus && !self.files.devices.contains_key("dev/kfd")
     }
 }

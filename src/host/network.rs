@@ -1,39 +1,23 @@
 //! A host's IPv4 interfaces, from the kernel's tables, and the choice of one on each of several hosts.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display};
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 
+use ipnet::Ipv4Net;
+use itertools::Itertools;
+
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subnet {
-    network: u32,
-    bits: u32,
-}
-
-impl Subnet {
-    fn new(address: Ipv4Addr, bits: u32) -> Self {
-        Self { network: address.to_bits() & u32::MAX.checked_shl(32 - bits).unwrap_or(0), bits }
-    }
-
-    fn contains(self, address: Ipv4Addr) -> bool {
-        Self::new(address, self.bits) == self
-    }
-}
-
-impl Display for Subnet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", Ipv4Addr::from_bits(self.network), self.bits)
-    }
+fn subnet_of(address: Ipv4Addr, bits: u32) -> Option<Ipv4Net> {
+    Some(Ipv4Net::new(address, bits.try_into().ok()?).ok()?.trunc())
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
     pub name: String,
     pub address: Ipv4Addr,
-    pub subnet: Subnet,
+    pub subnet: Ipv4Net,
 }
 
 impl Interface {
@@ -54,14 +38,15 @@ pub fn interfaces<'a>(routes: &'a str, trie: &str) -> Vec<Interface> {
     let route = |line: &'a str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [name, to, gateway, _, _, _, _, mask, ..] => Some((
             name,
-            Subnet::new(address(to)?, address(mask)?.to_bits().count_ones()),
+            subnet_of(address(to)?, address(mask)?.to_bits().count_ones())?,
             !address(gateway)?.is_unspecified(),
         )),
         _ => None,
     };
-    let routes: Vec<(&str, Subnet, bool)> = routes.lines().filter_map(route).collect();
-    let default = routes.iter().find(|(_, subnet, _)| subnet.bits == 0).map(|(name, ..)| *name);
-    let (mut own, mut leaf) = (BTreeSet::new(), None::<Ipv4Addr>);
+    let routes: Vec<(&str, Ipv4Net, bool)> = routes.lines().filter_map(route).collect();
+    let default = routes.iter().find(|(_, subnet, _)| subnet.prefix_len() == 0).map(|(name, ..)| *name);
+    let mut own = BTreeSet::new();
+    let mut leaf = None::<Ipv4Addr>;
     for line in trie.lines().map(str::trim) {
         match line.strip_prefix("|-- ") {
             Some(address) => leaf = address.parse().ok(),
@@ -69,47 +54,47 @@ pub fn interfaces<'a>(routes: &'a str, trie: &str) -> Vec<Interface> {
         }
     }
     let interface = |address: Ipv4Addr| {
-        let direct = routes
-            .iter()
-            .filter(|(_, subnet, is_routed)| !is_routed && subnet.bits > 0 && subnet.contains(address));
+        let direct = routes.iter().filter(|(_, subnet, is_routed)| {
+            !is_routed && subnet.prefix_len() > 0 && subnet.contains(&address)
+        });
         // Some clouds give a host its address alone, and route all else.
         let (name, subnet) = direct
             .map(|(name, subnet, _)| (*name, *subnet))
-            .max_by_key(|(_, subnet)| subnet.bits)
-            .or(default.map(|name| (name, Subnet::new(address, 32))))?;
+            .max_by_key(|(_, subnet)| subnet.prefix_len())
+            .or(default.map(|name| (name, Ipv4Net::from(address))))?;
         Some(Interface { name: name.to_owned(), address, subnet })
     };
     let mut found: Vec<_> =
         own.into_iter().filter(|address| !address.is_loopback()).filter_map(interface).collect();
-    found.sort_by_key(|interface| (interface.subnet.bits == 32, Some(interface.name.as_str()) != default));
+    found.sort_by_key(|interface| {
+        (interface.subnet.prefix_len() == 32, Some(interface.name.as_str()) != default)
+    });
     found
 }
 
 /// `--iface`
 #[derive(Clone, Debug)]
-pub enum Wanted {
+pub enum InterfaceChoice {
     Name(String),
-    Subnet(Subnet),
+    Subnet(Ipv4Net),
 }
 
-impl FromStr for Wanted {
+impl FromStr for InterfaceChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let subnet = |(address, bits): (&str, &str)| {
-            Some(Subnet::new(address.parse().ok()?, bits.parse().ok().filter(|bits| *bits <= 32)?))
-        };
-        match text.trim().split_once('/') {
-            Some(parts) => {
-                subnet(parts).map(Self::Subnet).ok_or(format!("`{text}` is not a subnet such as 10.1.0.0/16"))
-            }
-            None => Ok(Self::Name(text.trim().to_owned())),
+        let text = text.trim();
+        if !text.contains('/') {
+            return Ok(Self::Name(text.to_owned()));
         }
+        let subnet: Ipv4Net =
+            text.parse().map_err(|_| format!("`{text}` is not a subnet such as 10.1.0.0/16"))?;
+        Ok(Self::Subnet(subnet.trunc()))
     }
 }
 
 /// One interface of each host: the one `wanted`, or else the one in a subnet that they all share.
-pub fn choose(hosts: &[(&str, Vec<Interface>)], wanted: Option<&Wanted>) -> Result<Vec<Interface>> {
+pub fn choose(hosts: &[(&str, Vec<Interface>)], wanted: Option<&InterfaceChoice>) -> Result<Vec<Interface>> {
     let on_each = |fits: &dyn Fn(&Interface) -> bool| {
         let chosen = hosts.iter().map(|(name, all)| {
             all.iter()
@@ -118,18 +103,17 @@ pub fn choose(hosts: &[(&str, Vec<Interface>)], wanted: Option<&Wanted>) -> Resu
                 .ok_or(format!("{name} has no such interface"))
         });
         let chosen = chosen.collect::<Result<Vec<_>, _>>()?;
-        let addresses = BTreeSet::from_iter(chosen.iter().map(|interface| interface.address));
-        if addresses.len() == chosen.len() {
+        if chosen.iter().map(|interface| interface.address).all_unique() {
             Ok(chosen)
         } else {
             Err("two hosts have the same address".to_owned())
         }
     };
     let chosen = match wanted {
-        Some(Wanted::Name(name)) => {
+        Some(InterfaceChoice::Name(name)) => {
             on_each(&|interface| interface.name == *name).map_err(|why| format!("--iface {name}: {why}"))
         }
-        Some(Wanted::Subnet(subnet)) => on_each(&|interface| subnet.contains(interface.address))
+        Some(InterfaceChoice::Subnet(subnet)) => on_each(&|interface| subnet.contains(&interface.address))
             .map_err(|why| format!("--iface {subnet}: {why}")),
         None => (hosts.iter().take(1).flat_map(|(_, all)| all))
             .find_map(|first| {
@@ -140,11 +124,11 @@ pub fn choose(hosts: &[(&str, Vec<Interface>)], wanted: Option<&Wanted>) -> Resu
     chosen.map_err(|why| {
         let listed = hosts.iter().flat_map(|(host, all)| {
             all.iter().map(move |Interface { name, address, subnet }| {
-                format!("{host}: {name} {address}/{}\n", subnet.bits)
+                format!("{host}: {name} {address}/{}\n", subnet.prefix_len())
             })
         });
         Error::environment(why)
-            .output(&String::from_iter(listed))
+            .output(&listed.collect::<String>())
             .help("give --iface an interface's name or a subnet")
     })
 }
@@ -179,9 +163,7 @@ mod tests {
     fn chosen(a: Vec<Interface>, b: Vec<Interface>, wanted: Option<&str>) -> String {
         let wanted = wanted.map(|text| text.parse().unwrap());
         match choose(&[("a", a), ("b", b)], wanted.as_ref()) {
-            Ok(both) => {
-                Vec::from_iter(both.iter().map(|one| format!("{} {}", one.name, one.address))).join(", ")
-            }
+            Ok(both) => both.iter().map(|one| format!("{} {}", one.name, one.address)).join(", "),
             Err(error) => error.message,
         }
     }
@@ -200,6 +182,6 @@ mod tests {
         assert_eq!(with("eth0"), "eth0 192.168.0.1, eth0 192.168.1.2");
         assert_eq!(with("10.0.0.7/8"), "ib0 10.9.0.1, ib1 10.9.0.2");
         assert_eq!(with("ib0"), "--iface ib0: b has no such interface");
-        assert!("10.0.0.0/33".parse::<Wanted>().is_err());
+        assert!("10.0.0.0/33".parse::<InterfaceChoice>().is_err());
     }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::readings::DeviceNode;
-use super::{Gpu, Host, describe, gfx_targets};
+use itertools::Itertools;
+
+use super::HostInfo;
+use super::files::DeviceNode;
 use crate::engine::Device;
 use crate::error::{Error, Result};
+use crate::format::host::{Gpu, describe, gfx_targets};
 
 /// What the user has said about GPUs.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +20,7 @@ pub struct GpuChoice {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Allocation {
+pub struct GpuSelection {
     /// In the order asked for.
     pub gpus: Vec<Gpu>,
     pub devices: Vec<Device>,
@@ -26,7 +29,7 @@ pub struct Allocation {
     pub obstacle: Option<Error>,
 }
 
-impl Allocation {
+impl GpuSelection {
     /// The value of `gpu_targets: auto`.
     pub fn auto_targets(&self) -> Result<String> {
         let targets = gfx_targets(&self.gpus);
@@ -34,7 +37,7 @@ impl Allocation {
             return Err(Error::environment("gpu_targets is `auto`, but this host has no AMD GPU")
                 .help("name the targets, as in `--set gpu_targets=gfx90a,gfx942`"));
         }
-        Ok(Vec::from_iter(targets).join(","))
+        Ok(targets.iter().join(","))
     }
 }
 
@@ -56,106 +59,104 @@ fn visible(gpus: &[Gpu], list: &str) -> Vec<usize> {
         .collect()
 }
 
-impl Host {
-    /// The GPUs of `choice`, for a container that runs as `uid`.
-    pub fn allocate(&self, choice: &GpuChoice, uid: u32) -> Result<Allocation> {
-        let all = &self.facts.gpus;
-        let visible = choice.visible.as_ref().map(|list| visible(all, list));
-        for index in choice.indices.iter().flatten() {
-            if *index >= all.len() {
-                return Err(Error::environment(format!(
-                    "there is no GPU {index}: this host has {}",
-                    describe(all)
-                ))
-                .help("`rocstack doctor` lists them"));
-            }
-            if visible.as_ref().is_some_and(|visible| !visible.contains(index)) {
-                return Err(Error::environment(format!("ROCR_VISIBLE_DEVICES hides GPU {index}"))
-                    .help("choose another, or unset that variable"));
-            }
+/// The GPUs of `choice`, for a container that runs as `uid`.
+pub fn choose(host: &HostInfo, choice: &GpuChoice, uid: u32) -> Result<GpuSelection> {
+    let all = &host.summary.gpus;
+    let visible = choice.visible.as_ref().map(|list| visible(all, list));
+    for index in choice.indices.iter().flatten() {
+        if *index >= all.len() {
+            return Err(Error::environment(format!(
+                "there is no GPU {index}: this host has {}",
+                describe(all)
+            ))
+            .help("`rocstack doctor` lists them"));
         }
-        let chosen = choice.indices.clone().or(visible);
-        let gpus: Vec<Gpu> = chosen.as_ref().map_or(all.clone(), |chosen| {
-            chosen.iter().filter_map(|index| all.get(*index).cloned()).collect()
-        });
-        if gpus.is_empty() && (chosen.is_some() || !self.readings.devices.contains_key("dev/kfd")) {
-            return Ok(Allocation::default());
+        if visible.as_ref().is_some_and(|visible| !visible.contains(index)) {
+            return Err(Error::environment(format!("ROCR_VISIBLE_DEVICES hides GPU {index}"))
+                .help("choose another, or unset that variable"));
         }
-        let needed: Vec<String> = ["/dev/kfd".to_owned()]
-            .into_iter()
-            .chain(gpus.iter().map(|gpu| gpu.render_node.clone()))
-            .collect();
-        let obstacle = needed.iter().find_map(|node| self.obstacle(node, uid));
-        let mut allocation = Allocation { gpus, obstacle, ..Allocation::default() };
-        if allocation.obstacle.is_none() {
-            let nodes =
-                if chosen.is_some() { needed } else { vec!["/dev/kfd".to_owned(), "/dev/dri".to_owned()] };
-            nodes.iter().for_each(|node| self.pass(node, &mut allocation));
-        }
-        Ok(allocation)
     }
+    let chosen = choice.indices.clone().or(visible);
+    let gpus: Vec<Gpu> = chosen
+        .as_ref()
+        .map_or(all.clone(), |chosen| chosen.iter().filter_map(|index| all.get(*index).cloned()).collect());
+    if gpus.is_empty() && (chosen.is_some() || !host.files.devices.contains_key("dev/kfd")) {
+        return Ok(GpuSelection::default());
+    }
+    let needed: Vec<String> =
+        ["/dev/kfd".to_owned()].into_iter().chain(gpus.iter().map(|gpu| gpu.render_node.clone())).collect();
+    let obstacle = needed.iter().find_map(|node| obstacle(host, node, uid));
+    let mut selection = GpuSelection { gpus, obstacle, ..GpuSelection::default() };
+    if selection.obstacle.is_none() {
+        let nodes =
+            if chosen.is_some() { needed } else { vec!["/dev/kfd".to_owned(), "/dev/dri".to_owned()] };
+        for node in &nodes {
+            add_device(host, node, &mut selection);
+        }
+    }
+    Ok(selection)
+}
 
-    /// Adds a device node, or the nodes in a folder, with their groups.
-    pub fn pass(&self, path: &str, allocation: &mut Allocation) {
-        let relative = std::path::Path::new(path.trim_start_matches('/'));
-        let known: Vec<_> = self
-            .readings
-            .devices
-            .iter()
-            .filter(|(node, _)| std::path::Path::new(node).starts_with(relative))
-            .collect();
-        for (node, DeviceNode { gid, .. }) in &known {
-            allocation.devices.push(Device { source: self.root.join(node), target: format!("/{node}") });
-            allocation.groups.insert(*gid);
-        }
-        if known.is_empty() && path != "/dev/dri" {
-            let source = self.root.join(relative);
-            allocation
-                .groups
-                .extend(source.metadata().map(|metadata| std::os::unix::fs::MetadataExt::gid(&metadata)));
-            allocation.devices.push(Device { source, target: path.to_owned() });
-        }
+/// Adds a device node, or the nodes in a folder, with their groups.
+pub fn add_device(host: &HostInfo, path: &str, selection: &mut GpuSelection) {
+    let relative = std::path::Path::new(path.trim_start_matches('/'));
+    let known: Vec<_> = host
+        .files
+        .devices
+        .iter()
+        .filter(|(node, _)| std::path::Path::new(node).starts_with(relative))
+        .collect();
+    for (node, DeviceNode { gid, .. }) in &known {
+        selection.devices.push(Device { source: host.root.join(node), target: format!("/{node}") });
+        selection.groups.insert(*gid);
     }
+    if known.is_empty() && path != "/dev/dri" {
+        let source = host.root.join(relative);
+        selection
+            .groups
+            .extend(source.metadata().map(|metadata| std::os::unix::fs::MetadataExt::gid(&metadata)));
+        selection.devices.push(Device { source, target: path.to_owned() });
+    }
+}
 
-    /// The container joins the node's group, so the caller need not be in it.
-    pub(super) fn obstacle(&self, path: &str, uid: u32) -> Option<Error> {
-        let Some(node) = self.readings.devices.get(path.trim_start_matches('/')) else {
-            return Some(
-                Error::environment(format!("the kernel lists GPUs, but there is no {path}"))
-                    .help("load the amdgpu driver: `sudo modprobe amdgpu`"),
-            );
-        };
-        let allowed = uid == 0 || (node.mode >> if node.uid == uid { 6 } else { 3 }) & 0o6 == 0o6;
-        (!allowed).then(|| {
-            Error::environment(format!("there is no access to {path}, whose mode is {:o}", node.mode & 0o777))
-                .help(format!("let its group read and write it: `sudo chmod g+rw {path}`, or a udev rule"))
-        })
-    }
+/// The container joins the node's group, so the caller need not be in it.
+pub(super) fn obstacle(host: &HostInfo, path: &str, uid: u32) -> Option<Error> {
+    let Some(node) = host.files.devices.get(path.trim_start_matches('/')) else {
+        return Some(
+            Error::environment(format!("the kernel lists GPUs, but there is no {path}"))
+                .help("load the amdgpu driver: `sudo modprobe amdgpu`"),
+        );
+    };
+    let allowed = uid == 0 || (node.mode >> if node.uid == uid { 6 } else { 3 }) & 0o6 == 0o6;
+    (!allowed).then(|| {
+        Error::environment(format!("there is no access to {path}, whose mode is {:o}", node.mode & 0o777))
+            .help(format!("let its group read and write it: `sudo chmod g+rw {path}`, or a udev rule"))
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::Readings;
-    use crate::host::readings::TOPOLOGY;
+    use crate::host::HostFiles;
+    use crate::host::files::TOPOLOGY;
 
-    fn host(mode: u32) -> Host {
-        let mut readings = Readings::default();
-        readings.devices.insert("dev/kfd".into(), DeviceNode { uid: 0, gid: 44, mode });
+    fn host(mode: u32) -> HostInfo {
+        let mut files = HostFiles::default();
+        files.devices.insert("dev/kfd".into(), DeviceNode { uid: 0, gid: 44, mode });
         for n in 0..3u64 {
             let properties =
                 format!("simd_count 1\ndrm_render_minor {}\nunique_id {}", 128 + n, (0xa + n) << 60);
-            readings.files.insert(format!("{TOPOLOGY}/{n}/properties"), properties);
-            readings
+            files.texts.insert(format!("{TOPOLOGY}/{n}/properties"), properties);
+            files
                 .devices
                 .insert(format!("dev/dri/renderD{}", 128 + n), DeviceNode { uid: 0, gid: 110, mode });
         }
-        Host::new("/".into(), readings)
+        HostInfo::new("/".into(), files)
     }
 
     #[test]
     fn visible_devices_are_read_as_rocm_reads_them() {
-        let gpus = host(0o660).facts.gpus;
+        let gpus = host(0o660).summary.gpus;
         for (list, expected) in [
             ("2, 0", &[2, 0][..]),
             ("", &[]),
@@ -171,15 +172,14 @@ mod tests {
     #[test]
     fn a_hidden_gpu_cannot_be_chosen() {
         let choice = GpuChoice { indices: Some(vec![0]), visible: Some("1".into()) };
-        assert!(host(0o660).allocate(&choice, 0).unwrap_err().message.contains("hides GPU 0"));
+        assert!(choose(&host(0o660), &choice, 0).unwrap_err().message.contains("hides GPU 0"));
     }
 
     #[test]
     fn a_node_that_its_group_cannot_open_is_an_obstacle() {
-        assert!(host(0o660).allocate(&GpuChoice::default(), 1000).unwrap().obstacle.is_none());
+        assert!(choose(&host(0o660), &GpuChoice::default(), 1000).unwrap().obstacle.is_none());
         assert!(
-            host(0o600)
-                .allocate(&GpuChoice::default(), 1000)
+            choose(&host(0o600), &GpuChoice::default(), 1000)
                 .unwrap()
                 .obstacle
                 .unwrap()

@@ -1,28 +1,12 @@
 //! The GPUs in the kernel's KFD topology.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
-use serde::{Deserialize, Serialize};
-
-use super::readings::TOPOLOGY;
+use super::files::TOPOLOGY;
+use crate::format::host::Gpu;
 
 /// `CRAT_IOLINK_TYPE_XGMI` in the kernel.
 const XGMI: u64 = 11;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gpu {
-    /// As ROCm numbers them: in the order of the nodes, counting GPUs only.
-    pub index: usize,
-    pub gfx: String,
-    pub render_node: String,
-    /// How many GPUs its card is partitioned into.
-    pub partitions: usize,
-    /// The indices of the GPUs that it has an XGMI link to.
-    pub xgmi_peers: BTreeSet<usize>,
-    /// Of the card. It identifies a machine, so it stays out of reports.
-    #[serde(skip)]
-    pub unique_id: u64,
-}
 
 fn properties(text: &str) -> HashMap<&str, u64> {
     let pairs = text
@@ -41,7 +25,8 @@ fn gfx(version: u64) -> String {
 }
 
 pub fn gpus(files: &BTreeMap<String, String>) -> Vec<Gpu> {
-    let (mut nodes, mut links) = (BTreeMap::new(), Vec::new());
+    let mut nodes = BTreeMap::new();
+    let mut links = Vec::new();
     for (path, text) in files {
         let Some((node, file)) =
             path.strip_prefix(TOPOLOGY).and_then(|rest| rest.trim_start_matches('/').split_once('/'))

@@ -1,15 +1,17 @@
-//! Copies files out of a container. Links are not made, so nothing can land outside the folder.
+//! Copies files out of a container. A link comes out as a copy of its file, so nothing can land outside the
+//! folder.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use super::cluster::Enclosure;
+use crate::backend::Container;
 use crate::error::{Error, Kind, Result};
 use crate::oci::EntryPath;
-use crate::oci::tar::{self, Node};
+use crate::oci::tar::{self, Entry, Node};
 
 /// Copies what is in a container's `source` folder into `folder`. Returns the files written.
-pub fn collect_folder(container: &dyn Enclosure, source: &str, folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn collect_folder(container: &dyn Container, source: &str, folder: &Path) -> Result<Vec<PathBuf>> {
     let names = copy(container, &format!("{source}/."), folder, |_| true)?;
     Ok(names.iter().map(|name| folder.join(name)).collect())
 }
@@ -17,52 +19,60 @@ pub fn collect_folder(container: &dyn Enclosure, source: &str, folder: &Path) ->
 /// Copies the files, folders and globs of `patterns` into `folder`, and returns the files written for each.
 /// They go by their own names. If two of those clash, all go by their whole paths.
 pub fn collect_artifacts(
-    container: &dyn Enclosure,
+    container: &dyn Container,
     patterns: &[String],
     folder: &Path,
 ) -> Result<Vec<Result<Vec<PathBuf>>>> {
     fs_err::create_dir_all(folder)?;
     let staging = tempfile::tempdir_in(folder)?;
-    let stage = |index: usize| staging.path().join(index.to_string());
-    let found: Vec<Result<Found>> = patterns
-        .iter()
-        .enumerate()
-        .map(|(index, pattern)| fetch(container, pattern, &stage(index)))
-        .collect();
-
-    let mut origins = BTreeMap::new();
-    let mut has_clash = false;
-    for Found { origin, names } in found.iter().flatten() {
-        for top in names.iter().filter_map(|name| name.iter().next()) {
-            has_clash |= *origins.entry(top).or_insert(origin) != origin;
-        }
+    let mut matches = Vec::new();
+    for (index, pattern) in patterns.iter().enumerate() {
+        matches.push(fetch(container, pattern, &staging.path().join(index.to_string())));
     }
-    let place = |index: usize, Found { origin, names }: &Found| {
-        let mut files = Vec::new();
-        for name in names {
-            let file = if has_clash { folder.join(origin).join(name) } else { folder.join(name) };
-            fs_err::create_dir_all(file.parent().unwrap_or(folder))?;
-            fs_err::rename(stage(index).join(name), &file)?;
-            files.push(file);
-        }
-        Ok(files)
-    };
-    let files =
-        found.iter().enumerate().map(|(index, found)| place(index, found.as_ref().map_err(Clone::clone)?));
-    let files = files.collect();
+    let has_clash = have_clashing_names(matches.iter().flatten());
+    let files = matches.into_iter().map(|found| found?.move_to(folder, has_clash)).collect();
     drop(staging);
     // This fails unless nothing was found.
     let _ = std::fs::remove_dir(folder);
     Ok(files)
 }
 
+/// The files that one pattern matches.
 struct Found {
+    /// Where they have been copied to.
+    staging: PathBuf,
     /// The container's folder that `names` start from, without its first slash.
     origin: PathBuf,
     names: Vec<PathBuf>,
 }
 
-fn fetch(container: &dyn Enclosure, pattern: &str, folder: &Path) -> Result<Found> {
+impl Found {
+    fn move_to(&self, folder: &Path, keeps_whole_paths: bool) -> Result<Vec<PathBuf>> {
+        let folder = if keeps_whole_paths { &folder.join(&self.origin) } else { folder };
+        let mut files = Vec::new();
+        for name in &self.names {
+            let file = folder.join(name);
+            fs_err::create_dir_all(file.parent().unwrap_or(folder))?;
+            fs_err::rename(self.staging.join(name), &file)?;
+            files.push(file);
+        }
+        Ok(files)
+    }
+}
+
+fn have_clashing_names<'a>(matches: impl Iterator<Item = &'a Found>) -> bool {
+    let mut origins = BTreeMap::new();
+    for Found { origin, names, .. } in matches {
+        for top in names.iter().filter_map(|name| name.iter().next()) {
+            if *origins.entry(top).or_insert(origin) != origin {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+fn fetch(container: &dyn Container, pattern: &str, folder: &Path) -> Result<Found> {
     let pattern = pattern.trim_end_matches('/');
     if let Some(at) = pattern.find(['*', '?', '[', '{']) {
         let (root, rest) = pattern.split_at(pattern[..at].rfind('/').unwrap_or(0));
@@ -71,6 +81,7 @@ fn fetch(container: &dyn Enclosure, pattern: &str, folder: &Path) -> Result<Foun
         let matches =
             |path: &EntryPath| path.as_path().ancestors().any(|path| path != "" && glob.is_match(path));
         return Ok(Found {
+            staging: folder.to_owned(),
             origin: normal(root),
             names: copy(container, &format!("{root}/."), folder, matches)?,
         });
@@ -84,7 +95,7 @@ fn fetch(container: &dyn Enclosure, pattern: &str, folder: &Path) -> Result<Foun
         let inner = copy(container, &format!("{pattern}/."), &folder.join(&name), |_| true)?;
         names = inner.iter().map(|inner| name.join(inner)).collect();
     }
-    Ok(Found { origin, names })
+    Ok(Found { staging: folder.to_owned(), origin, names })
 }
 
 /// A relative path with no `..` in it.
@@ -93,55 +104,109 @@ fn normal(path: &str) -> PathBuf {
     for part in Path::new(path).components() {
         match part {
             Component::Normal(name) => normal.push(name),
-            Component::ParentDir => drop(normal.pop()),
+            Component::ParentDir => {
+                normal.pop();
+            }
             _ => {}
         }
     }
     normal
 }
 
-/// Unpacks the wanted files of the archive of `source`, and returns their names. If there is none, there are none.
+/// Unpacks the wanted files under `source`, and returns their names. If there is no `source`, there are none.
 fn copy(
-    container: &dyn Enclosure,
+    container: &dyn Container,
     source: &str,
     folder: &Path,
     is_wanted: impl Fn(&EntryPath) -> bool,
 ) -> Result<Vec<PathBuf>> {
-    let create = |name: &EntryPath| {
-        let file = folder.join(name.as_path());
-        fs_err::create_dir_all(file.parent().unwrap_or(folder))?;
-        fs_err::File::create(file)
-    };
     let mut names = Vec::new();
     // An archive has a hard-linked file's content only under its first name.
-    let mut other_names: BTreeMap<EntryPath, Vec<EntryPath>> = BTreeMap::new();
-    let read = container.archive(source).and_then(|archive| {
-        tar::read(archive, |path, entry, content| {
-            match entry.node {
-                _ if !is_wanted(&path) => return Ok(()),
-                Node::File { .. } => drop(std::io::copy(content, &mut create(&path)?)?),
-                Node::HardLink(first) => other_names.entry(first).or_default().push(path.clone()),
-                _ => return Ok(()),
+    let mut hard_links: BTreeMap<EntryPath, Vec<PathBuf>> = BTreeMap::new();
+    let mut symlinks = Vec::new();
+    read_archive(container, source, |path, entry, content| {
+        if !is_wanted(&path) {
+            return Ok(());
+        }
+        let name = path.as_path().to_owned();
+        match entry.node {
+            Node::File { .. } => {
+                write_file(&folder.join(&name), content)?;
+                names.push(name);
             }
-            names.push(path.as_path().to_owned());
-            Ok(())
-        })
-    });
-    match read {
-        Err(error) if error.kind == Kind::Missing => return Ok(Vec::new()),
-        read => read?,
-    }
-    if !other_names.is_empty() {
-        tar::read(container.archive(source)?, |path, _, content| {
-            let Some((one, others)) = other_names.get(&path).and_then(|names| names.split_first()) else {
-                return Ok(());
-            };
-            std::io::copy(content, &mut create(one)?)?;
-            for other in others {
-                std::io::copy(&mut fs_err::File::open(folder.join(one.as_path()))?, &mut create(other)?)?;
+            Node::HardLink(first) => {
+                hard_links.entry(first).or_default().push(folder.join(&name));
+                names.push(name);
+            }
+            Node::Symlink(target) => symlinks.push((name, target)),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    if !hard_links.is_empty() {
+        read_archive(container, source, |path, _, content| {
+            if let Some([one, others @ ..]) = hard_links.get(&path).map(Vec::as_slice) {
+                write_file(one, content)?;
+                for other in others {
+                    write_file(other, &mut fs_err::File::open(one)?)?;
+                }
             }
             Ok(())
         })?;
     }
+    let archive_root = Path::new(source.rsplit_once('/').map_or("/", |(parent, _)| parent));
+    for (name, target) in symlinks {
+        if copy_linked_file(container, &archive_root.join(&name), target, &folder.join(&name))? {
+            names.push(name);
+        }
+    }
     Ok(names)
+}
+
+/// Copies the file that a link leads to. Returns false if it leads to anything else.
+fn copy_linked_file(container: &dyn Container, link: &Path, target: Vec<u8>, file: &Path) -> Result<bool> {
+    const MAX_HOPS: usize = 8;
+    let mut path = link.to_owned();
+    let mut target = target;
+    for _ in 0..MAX_HOPS {
+        path.pop();
+        path = Path::new("/").join(normal(&path.join(&*String::from_utf8_lossy(&target)).to_string_lossy()));
+        let mut archive = match container.archive(&path.to_string_lossy()) {
+            Err(error) if error.kind == Kind::Missing => return Ok(false),
+            archive => ::tar::Archive::new(archive?),
+        };
+        // Only the first entry is read, for the link may lead to a huge folder.
+        let mut entry = match archive.entries()?.next().transpose().map_err(Error::from) {
+            Ok(Some(entry)) => entry,
+            Err(error) if error.kind != Kind::Missing => return Err(error),
+            _ => return Ok(false),
+        };
+        let kind = entry.header().entry_type();
+        if kind.is_file() {
+            write_file(file, &mut entry)?;
+        }
+        match entry.link_name_bytes() {
+            Some(next) if kind.is_symlink() => target = next.into_owned(),
+            _ => return Ok(kind.is_file()),
+        }
+    }
+    Ok(false)
+}
+
+/// Visits each entry under `path`. If there is no such path, there are none.
+pub fn read_archive(
+    container: &dyn Container,
+    path: &str,
+    visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    match container.archive(path).and_then(|archive| tar::read(archive, visit)) {
+        Err(error) if error.kind == Kind::Missing => Ok(()),
+        read => read,
+    }
+}
+
+fn write_file(file: &Path, content: &mut dyn Read) -> Result<()> {
+    fs_err::create_dir_all(file.parent().unwrap_or(file))?;
+    std::io::copy(content, &mut fs_err::File::create(file)?)?;
+    Ok(())
 }

@@ -1,97 +1,123 @@
-//! Starts an argv in an image, alone or as the ranks of a job: on one engine, on several, or on Slurm.
+//! Starts a command on some of an allocation's hosts, alone or as ranks, and follows it to its end.
 
-pub mod cluster;
-mod collect;
-mod command;
-pub mod interactive;
+pub mod argv;
+mod cluster;
+pub mod collect;
 pub mod placement;
-mod site;
-pub mod slurm;
-mod supervise;
+pub mod single;
+mod spec;
+mod terminal;
 
-pub use collect::{collect_artifacts, collect_folder};
-pub use command::{EMULATOR, EmulatedGpus, Launch, MAX_GPUS_PER_RANK, Mpirun};
-pub use site::{Node, Site, memlock_limit};
-pub use supervise::{Ending, Limits};
+use std::time::Duration;
 
+pub use terminal::Io;
+
+use crate::backend::{Allocation, Container, Fault};
 use crate::error::Result;
-use cluster::{Cluster, Enclosure};
+use crate::format::case::{Launch, Limits};
+use crate::host::Host;
 
 /// Folders that the ranks can write to, and that are read back afterwards.
 pub const LOG_DIR: &str = "/rocstack/logs";
 pub const LOADER_DIR: &str = "/rocstack/loader";
 pub const EMULATOR_DIR: &str = "/rocstack/emulator";
-/// The scripts through which rocstack and a cluster's launcher reach each other.
+/// Has the scripts through which rocstack and a cluster's launcher reach each other.
 const CONTROL_DIR: &str = "/rocstack/control";
-const INFINIBAND: &str = "/dev/infiniband";
 
-/// The start of a host's name, which is fit for a folder.
-pub fn short_name(host: &str) -> String {
-    crate::recipe::Name::from_lossy(host.split(' ').next().unwrap_or_default()).to_string()
+/// How a launch ended.
+#[derive(Clone, Debug, Default)]
+pub struct Exit {
+    /// With any fault, this says nothing of the program.
+    pub status: i64,
+    pub timed_out: Option<Duration>,
+    /// It outlived SIGTERM and `kill_after`.
+    pub was_killed: bool,
+    /// The processes at the time limit, as `ps` lists them.
+    pub processes: Vec<String>,
+    pub faults: Vec<Fault>,
+    /// The ranks that mpirun started on each host of a cluster.
+    pub ranks_by_host: Vec<Vec<u32>>,
 }
 
-/// Where launches run.
-pub enum Venue<'a> {
-    Alone(Box<Node>, Site<'a>),
-    Cluster(Cluster<'a>),
+impl Exit {
+    pub fn memory_kill(&self) -> Option<&Fault> {
+        self.faults.iter().find(|fault| matches!(fault, Fault::OutOfMemory { .. }))
+    }
+
+    /// The faults other than a memory kill, which may well be the program's doing.
+    pub fn host_faults(&self) -> Vec<&Fault> {
+        self.faults.iter().filter(|fault| !matches!(fault, Fault::OutOfMemory { .. })).collect()
+    }
+
+    /// Whether a host is to blame for how it ended, so that nothing has been learnt of the stack.
+    pub fn has_host_trouble(&self) -> bool {
+        !self.faults.is_empty() && self.memory_kill().is_none()
+    }
 }
 
 /// A launch that is over, with its files still to be had.
 pub struct Finished {
-    pub ending: Ending,
-    /// Those that are within reach, each with a name for its host's folder if there are several.
-    pub containers: Vec<(String, Box<dyn Enclosure>)>,
-    _holders: Option<cluster::Holders>,
+    pub exit: Exit,
+    /// Those that can still be reached.
+    pub containers: Vec<HostContainer>,
+    _agents: Option<cluster::Agents>,
+}
+
+pub struct HostContainer {
+    /// The name of its host's folder among the results. It is empty for a host that stands alone.
+    pub folder: String,
+    pub container: Box<dyn Container>,
 }
 
 impl Finished {
-    /// Removes the containers, and says so if that fails.
-    pub fn release(mut self) -> Result<()> {
-        self.containers.iter_mut().try_for_each(|(_, container)| container.release())
+    /// Removes the containers, and reports a failure to.
+    pub fn remove(mut self) -> Result<Exit> {
+        for each in &mut self.containers {
+            each.container.remove()?;
+        }
+        Ok(self.exit)
     }
 }
 
-impl Venue<'_> {
-    pub fn nodes(&self) -> Vec<&Node> {
-        match self {
-            Self::Alone(node, _) => vec![node],
-            Self::Cluster(cluster) => cluster.members.iter().map(|member| &member.node).collect(),
-        }
-    }
-
-    /// The argv on the first host.
-    pub fn command(&self, launch: &Launch) -> Vec<String> {
-        match self {
-            Self::Alone(..) => launch.command(),
-            Self::Cluster(cluster) => launch.command_on(&cluster::addresses(&cluster.members), 0),
-        }
-    }
-
-    pub fn run(
-        &self,
-        launch: &Launch,
-        limits: Limits,
-        mut output: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<Finished> {
-        match self {
-            Self::Alone(node, site) => {
-                let container = site.create(&site.spec(node, launch)?)?;
-                let ending = supervise::supervise(&container, limits, output)?;
-                Ok(Finished {
-                    ending,
-                    containers: vec![(String::new(), Box::new(container))],
-                    _holders: None,
-                })
+/// Runs `launch` on `hosts`, which may be any of the allocation's.
+pub fn run(
+    allocation: &dyn Allocation,
+    hosts: &[Host],
+    launch: &Launch,
+    limits: Limits,
+    io: Io<'_>,
+) -> Result<Finished> {
+    let mut finished = match launch.hosts_among(hosts) {
+        [host] if !host.is_in_cluster() => {
+            let container = allocation.create(host, io.attach(spec::container_spec(host, launch)))?;
+            let exit = single::supervise(container.as_ref(), limits, io)?;
+            Finished {
+                exit,
+                containers: vec![HostContainer { folder: String::new(), container }],
+                _agents: None,
             }
-            Self::Cluster(cluster) => cluster.run(launch, limits, None, &mut |_, bytes| output(bytes)),
         }
+        hosts => cluster::run(allocation, hosts, launch, limits, io)?,
+    };
+    if let Some(fault) = allocation.fault()? {
+        finished.exit.faults.insert(0, fault);
     }
+    Ok(finished)
+}
 
-    /// Gives back the nodes of a Slurm job that rocstack submitted.
-    pub fn close(self, passed: bool) -> Result<()> {
-        match self {
-            Self::Cluster(Cluster { job: Some(job), .. }) => job.end(passed),
-            _ => Ok(()),
-        }
+/// What a dry run shows: on one host the command that starts the container, and on a cluster the launcher's.
+pub fn shell_command(allocation: &dyn Allocation, launch: &Launch) -> Result<Vec<String>> {
+    if let [host] = allocation.hosts()
+        && !host.is_in_cluster()
+        && let Some(command) =
+            allocation.shell_command(host, spec::container_spec(host, launch), &launch.passed)?
+    {
+        return Ok(command);
     }
+    Ok(argv::command(launch, allocation.hosts(), 0))
+}
+
+/// The lines of `ps` for a container, or why there are none.
+fn list_processes(container: &dyn Container) -> Vec<String> {
+    container.processes().unwrap_or_else(|error| vec![format!("no list of processes: {error}")])
 }

@@ -3,144 +3,148 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::{Deserialize, Serialize};
 
-use super::{Launch, Node};
+use super::Launch;
 use crate::error::{Error, Result};
-use crate::recipe::bench::MAX_RANKS;
+use crate::format::bench::MAX_RANKS;
+use crate::format::case::Case;
+use crate::format::report::RankPlacement;
+use crate::host::Host;
 use crate::text::count;
 
 /// What the command line says of a launch's ranks.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spread {
+pub struct PlacementOptions {
     pub ranks: Option<u32>,
     pub ranks_per_host: Option<u32>,
     pub gpus_per_rank: Option<u32>,
     pub only_rank: Option<u32>,
 }
 
-impl Spread {
-    /// Settles a launch's ranks for `hosts` hosts that have at least `gpus` GPUs, and returns those on each.
+impl PlacementOptions {
+    /// Settles a launch's ranks for `hosts` hosts that have at least `gpus` GPUs. Returns the ranks on each.
     pub fn fit(self, launch: &mut Launch, hosts: u32, gpus: u32) -> Result<u32> {
-        let is_under_mpirun = launch.is_under_mpirun();
         let Some(mpirun) = &mut launch.mpirun else { return Ok(1) };
-        let (hosts_in_words, hosts) = (count(hosts as usize, "host"), hosts.max(1));
-        let per_host = match (self.ranks, self.ranks_per_host, self.gpus_per_rank) {
-            (Some(ranks), Some(each), _) if each.saturating_mul(hosts) != ranks => {
-                return Err(Error::input(format!(
-                    "--ranks {ranks} is not --ranks-per-host {each} on {hosts_in_words}"
-                ))
-                .help("leave one of them out"));
-            }
-            (_, Some(each), _) => each,
-            // With too few GPUs for one rank, it is their lack that gets reported.
-            (None, None, Some(each)) if gpus <= each => 1,
-            (None, None, Some(each)) if gpus.is_multiple_of(each) => gpus / each,
-            (None, None, Some(each)) => {
-                return Err(Error::input(format!(
-                    "{gpus} GPUs on a host do not divide by --gpus-per-rank {each}"
-                ))
-                .help("choose fewer with --gpus, or give --ranks-per-host"));
-            }
-            _ if mpirun.ranks.is_multiple_of(hosts) => mpirun.ranks / hosts,
-            _ => {
-                let ranks = count(mpirun.ranks as usize, "rank");
-                return Err(Error::input(format!("{ranks} cannot be spread evenly over {hosts_in_words}"))
-                    .help(format!(
-                        "give --ranks {}, or --ranks-per-host",
-                        mpirun.ranks.next_multiple_of(hosts)
-                    )));
-            }
-        };
+        let hosts = hosts.max(1);
+        let per_host = self.count_per_host(mpirun.ranks, hosts, gpus)?;
         mpirun.ranks = per_host.saturating_mul(hosts);
-        match self.only_rank {
-            _ if mpirun.ranks > MAX_RANKS => {
-                return Err(Error::input(format!("that is over {MAX_RANKS} ranks")));
-            }
-            Some(rank) if rank >= mpirun.ranks => {
+        if mpirun.ranks > MAX_RANKS {
+            return Err(Error::input(format!("that is over {MAX_RANKS} ranks")));
+        }
+        if let Some(rank) = self.only_rank {
+            if rank >= mpirun.ranks {
                 return Err(Error::input(format!(
                     "--only-rank {rank}: the last rank is {}",
                     mpirun.ranks - 1
                 )));
             }
-            Some(_) if !is_under_mpirun => {
+            if !launch.is_under_mpirun() {
                 return Err(Error::input("--only-rank needs mpirun as the launcher"));
             }
-            _ => {}
         }
         launch.tag_output = self.only_rank.is_some();
         launch.gpus_per_rank = self.gpus_per_rank.or(launch.gpus_per_rank);
         Ok(per_host)
     }
 
-    /// Those of its flags, other than `--ranks`, that cannot apply to a launch.
-    pub fn ignored_by(self, launch: &Launch) -> impl Iterator<Item = &'static str> {
-        let has_ranks = launch.mpirun.is_some();
-        let unused = [
-            ("--ranks-per-host", self.ranks_per_host.is_some() && !has_ranks),
-            ("--only-rank", self.only_rank.is_some() && !has_ranks),
-            ("--gpus-per-rank", self.gpus_per_rank.is_some() && !(has_ranks && launch.wants_gpus)),
-        ];
-        unused.into_iter().filter(|(_, is_unused)| *is_unused).map(|(name, _)| name)
+    fn count_per_host(self, ranks: u32, hosts: u32, gpus: u32) -> Result<u32> {
+        let hosts_in_words = count(hosts as usize, "host");
+        match (self.ranks, self.ranks_per_host, self.gpus_per_rank) {
+            (Some(ranks), Some(each), _) if each.saturating_mul(hosts) != ranks => Err(Error::input(
+                format!("--ranks {ranks} is not --ranks-per-host {each} on {hosts_in_words}"),
+            )
+            .help("leave one of them out")),
+            (_, Some(each), _) => Ok(each),
+            // With too few GPUs for one rank, it is their lack that gets reported.
+            (None, None, Some(each)) if gpus <= each => Ok(1),
+            (None, None, Some(each)) if gpus.is_multiple_of(each) => Ok(gpus / each),
+            (None, None, Some(each)) => {
+                Err(Error::input(format!("{gpus} GPUs on a host do not divide by --gpus-per-rank {each}"))
+                    .help("choose fewer with --gpus, or give --ranks-per-host"))
+            }
+            _ if ranks.is_multiple_of(hosts) => Ok(ranks / hosts),
+            _ => Err(Error::input(format!(
+                "{} cannot be spread evenly over {hosts_in_words}",
+                count(ranks as usize, "rank")
+            ))
+            .help(format!("give --ranks {}, or --ranks-per-host", ranks.next_multiple_of(hosts)))),
+        }
     }
 
-    /// What is to be shown of a line: the chosen rank's part, and whatever mpirun itself said.
+    /// How many hosts the flags imply, if they do.
+    pub fn hosts(self) -> Option<u32> {
+        Some(self.ranks?.div_ceil(self.ranks_per_host?))
+    }
+
+    /// Those of its flags, other than `--ranks`, that cannot apply to a launch.
+    pub fn ignored_by(self, launch: &Launch) -> Vec<&'static str> {
+        let has_ranks = launch.mpirun.is_some();
+        let mut ignored = Vec::new();
+        if self.ranks_per_host.is_some() && !has_ranks {
+            ignored.push("--ranks-per-host");
+        }
+        if self.only_rank.is_some() && !has_ranks {
+            ignored.push("--only-rank");
+        }
+        if self.gpus_per_rank.is_some() && !(has_ranks && launch.wants_gpus) {
+            ignored.push("--gpus-per-rank");
+        }
+        ignored
+    }
+
+    /// What `--only-rank` shows of a line: that rank's part, and whatever mpirun itself wrote.
     pub fn shown(self, line: &str) -> Option<String> {
         static TAG: LazyLock<Option<Regex>> =
             LazyLock::new(|| Regex::new(r"\[[^\[\]]*,([0-9]+)\]<std(?:out|err|diag)>: ?").ok());
         let (Some(wanted), Some(tag)) = (self.only_rank, &*TAG) else { return Some(line.to_owned()) };
-        let owners = tag.captures_iter(line).map(|found| found[1].parse() == Ok(wanted));
-        let is_untagged = tag.find(line).is_none_or(|first| first.start() > 0);
-        let pieces = tag.split(line).zip([is_untagged].into_iter().chain(owners));
-        pieces
-            .filter(|(_, is_shown)| *is_shown)
-            .map(|(piece, _)| piece.to_owned())
-            .reduce(|all, piece| all + &piece)
+        let mut pieces = tag.split(line);
+        let mut shown = Vec::new();
+        let before_any_tag = pieces.next().unwrap_or_default();
+        if !before_any_tag.is_empty() || line.is_empty() {
+            shown.push(before_any_tag);
+        }
+        for (found, piece) in tag.captures_iter(line).zip(pieces) {
+            if found[1].parse() == Ok(wanted) {
+                shown.push(piece);
+            }
+        }
+        (!shown.is_empty()).then(|| shown.concat())
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
-    pub host: String,
-    pub rank: u32,
-    /// By their indices on the host.
-    pub gpus: Vec<usize>,
-}
-
-/// Each rank's place. Without a `roll_call`, ranks fill the hosts in order. A rank takes `gpus_per_rank`
-/// GPUs in turn or, if that is not known, may use any.
-pub fn seats(
-    launch: &Launch,
-    nodes: &[&Node],
-    gpus_per_rank: Option<u32>,
-    roll_call: &[Vec<u32>],
-) -> Vec<Seat> {
-    let nodes = launch.hosts_among(nodes);
-    let per_host = launch.ranks() / (nodes.len() as u32).max(1);
-    let mut seats = Vec::new();
-    for (node, at) in nodes.iter().zip(0u32..) {
-        let planned = Vec::from_iter(at * per_host..(at + 1) * per_host);
-        let all: Vec<usize> = match launch.emulated_gpus() {
+/// Each rank's host and GPUs. Where `ranks_by_host` does not tell, ranks fill the hosts in order.
+pub fn place_ranks(case: &Case, hosts: &[Host], ranks_by_host: &[Vec<u32>]) -> Vec<RankPlacement> {
+    let launch = &case.launch;
+    let hosts = launch.hosts_among(hosts);
+    let per_host = launch.ranks() / (hosts.len() as u32).max(1);
+    let mut placement = Vec::new();
+    for (host, index) in hosts.iter().zip(0u32..) {
+        let name = if host.is_in_cluster() { &host.name } else { "this host" };
+        let all_gpus: Vec<usize> = match launch.emulated_gpus() {
             Some(emulated) => (0..emulated.count as usize).collect(),
-            None => node.allocation.gpus.iter().filter(|_| launch.wants_gpus).map(|gpu| gpu.index).collect(),
+            None if launch.wants_gpus => host.selection.gpus.iter().map(|gpu| gpu.index).collect(),
+            None => Vec::new(),
         };
-        for (local, rank) in roll_call.get(at as usize).unwrap_or(&planned).iter().enumerate() {
-            let gpus = match launch.gpus_per_rank.or(gpus_per_rank).map(|each| each as usize) {
-                Some(each) => all.iter().copied().skip(local * each).take(each).collect(),
-                None => all.clone(),
+        let planned = (index * per_host..(index + 1) * per_host).collect();
+        for (local_rank, rank) in ranks_by_host.get(index as usize).unwrap_or(&planned).iter().enumerate() {
+            // A rank whose share is not known may use any.
+            let gpus = match launch.gpus_per_rank.or(case.gpus_per_rank) {
+                Some(each) => {
+                    all_gpus.iter().copied().skip(local_rank * each as usize).take(each as usize).collect()
+                }
+                None => all_gpus.clone(),
             };
-            let host = if node.name.is_empty() { "this host" } else { &node.name };
-            seats.push(Seat { host: host.to_owned(), rank: *rank, gpus });
+            placement.push(RankPlacement { host: name.to_owned(), rank: *rank, gpus });
         }
     }
-    seats.sort_by_key(|seat| seat.rank);
-    seats
+    placement.sort_by_key(|placed| placed.rank);
+    placement
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::launch::Mpirun;
+    use crate::format::case::Mpirun;
 
     /// For a suite of 4 ranks, on hosts with 8 GPUs.
     fn fit(
@@ -151,8 +155,11 @@ mod tests {
     ) -> String {
         let mpirun = Mpirun { ranks: ranks.unwrap_or(4), args: Vec::new(), other: None };
         let mut launch = Launch { mpirun: Some(mpirun), ..Launch::default() };
-        let fitted =
-            Spread { ranks, ranks_per_host, gpus_per_rank, only_rank: None }.fit(&mut launch, hosts, 8);
+        let fitted = PlacementOptions { ranks, ranks_per_host, gpus_per_rank, only_rank: None }.fit(
+            &mut launch,
+            hosts,
+            8,
+        );
         fitted.map_or_else(|error| error.message, |each| format!("{each} of {}", launch.ranks()))
     }
 
@@ -170,7 +177,7 @@ mod tests {
 
     #[test]
     fn one_ranks_output_keeps_mpiruns_own() {
-        let shown = |line| Spread { only_rank: Some(1), ..Spread::default() }.shown(line);
+        let shown = |line| PlacementOptions { only_rank: Some(1), ..PlacementOptions::default() }.shown(line);
         assert_eq!(shown("[1,1]<stdout>: a[1,0]<stdout>: b[j@1,1]<stderr>:c").as_deref(), Some("ac"));
         assert_eq!(shown("[1,1]<stdout>:").as_deref(), Some(""));
         assert_eq!(shown("[1,10]<stdout>: b"), None);

@@ -47,7 +47,9 @@ pub fn write<R: Read>(
     tar.dir("blobs", 0o755)?;
     tar.dir("blobs/sha256", 0o755)?;
     tar.file(&blob_path(&manifest_blob.digest), &manifest_json)?;
-    files.iter().try_for_each(|(path, content)| tar.file(path, content))?;
+    for (path, content) in files {
+        tar.file(path, content)?;
+    }
     let mut written = BTreeSet::new();
     for (_, blob) in manifest.layers.iter().skip(held) {
         if written.insert(blob.digest) {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use oci_spec::image::{
     Arch, Config, Descriptor, ImageConfiguration, ImageManifestBuilder, MediaType, Os, RootFs,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Blob, Digest, canonical_json};
@@ -18,7 +19,7 @@ pub fn architecture() -> String {
 }
 
 /// All that makes an image what it is. Its digest is the image's identity.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ImageConfig {
     pub diff_ids: Vec<Digest>,
     pub env: Env,

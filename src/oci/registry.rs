@@ -26,7 +26,7 @@ use crate::rt::{self, Failure, stream};
 
 /// How this machine reaches registries.
 #[derive(Clone, Debug, Default)]
-pub struct Access {
+pub struct RegistryAccess {
     /// Registries that speak plain HTTP, besides those on loopback.
     pub plain_http: Vec<String>,
     /// PEM files to trust besides the system's.
@@ -69,7 +69,7 @@ pub struct Repository {
 }
 
 impl Repository {
-    pub fn open(reference: &Reference, access: &Access) -> Result<Self> {
+    pub fn open(reference: &Reference, access: &RegistryAccess) -> Result<Self> {
         let registry = reference.resolve_registry();
         let auth = match credential(reference)? {
             Some(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
@@ -111,7 +111,7 @@ impl Repository {
         // As for Docker, a registry on loopback may speak either. A bad certificate stays an error.
         if is_loopback(registry)
             && let Err(error) = rt::wait(secure.sign_in())?
-            && !Error::caused_by(&error).message.contains("certificate")
+            && !is_bad_certificate(&error)
         {
             return connect(ClientProtocol::Http)?.signed_in();
         }
@@ -249,7 +249,7 @@ impl Repository {
                 ),
                 Some(408 | 429 | 500..) => Failure::Passing(said),
                 Some(_) => Failure::Final(said),
-                None if said.message.contains("certificate") => Failure::Final(
+                None if is_bad_certificate(&error) => Failure::Final(
                     said.help("name the registry's certificate authority with --registry-ca FILE"),
                 ),
                 None => Failure::Passing(
@@ -280,6 +280,20 @@ fn status(error: &ClientError) -> Option<u16> {
         }
         _ => Some(400),
     }
+}
+
+fn is_bad_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
+    if let Some(rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
+        return true;
+    }
+    let cause: Option<&(dyn std::error::Error + 'static)> =
+        match (error.downcast_ref::<io::Error>(), error.downcast_ref()) {
+            // Neither of these gives what it wraps as its source.
+            (Some(error), _) => error.get_ref().map(|inner| inner as _),
+            (_, Some(ClientError::RequestError(inner))) => Some(inner),
+            _ => error.source(),
+        };
+    cause.is_some_and(is_bad_certificate)
 }
 
 fn is_not_found(error: &ClientError) -> bool {

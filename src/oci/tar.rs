@@ -141,7 +141,9 @@ fn header(kind: EntryType, name: &[u8], size: u64) -> Header {
 }
 
 fn fill(field: &mut [u8], text: &[u8]) {
-    field.iter_mut().zip(text).for_each(|(slot, byte)| *slot = *byte);
+    for (slot, byte) in field.iter_mut().zip(text) {
+        *slot = *byte;
+    }
 }
 
 /// "LENGTH KEY=VALUE\n", where the length counts its own digits.
@@ -234,7 +236,8 @@ pub fn read_entries(
         };
         let mode = if matches!(node, Node::Symlink(_)) { 0o777 } else { header.mode()? & 0o7777 };
         // Some writers leave the owner's fields blank.
-        let (uid, gid) = (header.uid().unwrap_or(0), header.gid().unwrap_or(0));
+        let uid = header.uid().unwrap_or(0);
+        let gid = header.gid().unwrap_or(0);
         let mut entry = Entry { node, mode, uid, gid, capability: None };
         let mut sparse = Sparse::default();
         for extension in item.pax_extensions()?.into_iter().flatten() {

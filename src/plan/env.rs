@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::StepId;
 use super::graph::Graph;
-use crate::error::{Result, Site};
+use crate::error::{Position, Result};
 use crate::oci::image::Env;
 use crate::recipe::Layer;
 
@@ -23,14 +25,19 @@ pub fn merge<'a>(base: &Env, layers: impl Iterator<Item = &'a Layer>) -> Env {
                 .map(String::as_str)
                 .chain(value.split(':'))
                 .filter(|folder| !folder.is_empty());
-            *value = Vec::from_iter(all.collect::<indexmap::IndexSet<_>>()).join(":");
+            *value = all.unique().join(":");
         }
     }
     env
 }
 
 /// A layer may replace a value of one that it brings. Any other winner would be an accident of order.
-pub fn refuse_conflicts(graph: &Graph<'_>, file_system: &[StepId], settled: &Env, site: &Site) -> Result<()> {
+pub fn refuse_conflicts(
+    graph: &Graph<'_>,
+    file_system: &[StepId],
+    settled: &Env,
+    position: &Position,
+) -> Result<()> {
     let mut setters: BTreeMap<&String, Vec<(StepId, &String)>> = BTreeMap::new();
     for id in file_system {
         for (name, value) in graph.layer(*id).env.iter().filter(|(name, _)| !settled.contains_key(*name)) {
@@ -41,8 +48,9 @@ pub fn refuse_conflicts(graph: &Graph<'_>, file_system: &[StepId], settled: &Env
     }
     for (name, standing) in setters {
         if let Some([(one, a), (other, b)]) = standing.windows(2).find(|pair| pair[0].1 != pair[1].1) {
-            let (one, other) = (graph.name(*one), graph.name(*other));
-            return Err(site
+            let one = graph.name(*one);
+            let other = graph.name(*other);
+            return Err(position
                 .error(format!("`{one}` sets {name} to `{a}`, and the unrelated `{other}` sets it to `{b}`"))
                 .help("remove one, or make the layer that should win need the other"));
         }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use super::key::{Inputs, Method};
+use crate::format::key::{LayerInputs, Method};
 use crate::oci::Digest;
 
 /// How many files, packages or variables are named before the rest are counted.
 const NAMED: usize = 5;
 
 /// The layers of a file system, each with its diff ID.
-pub type Beneath = [(String, Digest)];
+pub type Parents = [(String, Digest)];
 
 /// "a changed", "b added", "c removed", and a count of any more.
 pub fn differences<K: Ord + Display, V: PartialEq>(
@@ -32,7 +32,11 @@ pub fn differences<K: Ord + Display, V: PartialEq>(
 }
 
 /// The changes in a layer's own inputs. `files` compares two source trees, if it still can.
-pub fn own(old: &Inputs, new: &Inputs, files: impl Fn(&Digest, &Digest) -> Vec<String>) -> Vec<String> {
+pub fn own(
+    old: &LayerInputs,
+    new: &LayerInputs,
+    files: impl Fn(&Digest, &Digest) -> Vec<String>,
+) -> Vec<String> {
     let plain = [
         (old.version != new.version, "the layer format changed"),
         (old.platform != new.platform, "platform changed"),
@@ -74,10 +78,10 @@ pub fn own(old: &Inputs, new: &Inputs, files: impl Fn(&Digest, &Digest) -> Vec<S
 }
 
 /// The changes in what a layer is built on.
-pub fn inherited(old: (&Inputs, &Beneath), new: (&Inputs, &Beneath)) -> Vec<String> {
+pub fn inherited(old: (&LayerInputs, &Parents), new: (&LayerInputs, &Parents)) -> Vec<String> {
     let mut reasons = Vec::new();
-    if old.0.beneath != new.0.beneath {
-        let by_name = |layers: &Beneath| layers.iter().cloned().collect::<BTreeMap<_, _>>();
+    if old.0.parents != new.0.parents {
+        let by_name = |layers: &Parents| layers.iter().cloned().collect::<BTreeMap<_, _>>();
         reasons.extend(
             differences(&by_name(old.1), &by_name(new.1)).iter().map(|what| format!("beneath it: {what}")),
         );
@@ -96,7 +100,7 @@ mod tests {
 
     #[test]
     fn each_change_is_named() {
-        let mut new = Inputs { run: None, packages: BTreeMap::new(), ..inputs() };
+        let mut new = LayerInputs { run: None, packages: BTreeMap::new(), ..inputs() };
         new.sources.values_mut().for_each(|source| source.content = Digest::of("edited"));
         assert_eq!(
             own(&inputs(), &new, |_, _| vec!["src/init.cc changed".into()]),

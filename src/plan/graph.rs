@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::StepId;
-use crate::error::{Result, Site, suggest};
-use crate::recipe::{Layer, Name, Need, Recipe};
+use crate::error::{Position, Result, suggest};
+use crate::format::Name;
+use crate::recipe::{Layer, Need, Recipe};
 
 /// Docker's classic store holds 125 layers, and a base has some of its own.
 const MAX_DEPTH: usize = 100;
@@ -45,7 +46,7 @@ impl<'a> Graph<'a> {
     fn id(&self, need: &Need) -> Result<StepId> {
         let layers = &self.recipe.layers;
         layers.get_index_of(&need.name).ok_or_else(|| {
-            need.site
+            need.position
                 .error(format!("unknown layer `{}`", need.name))
                 .help(suggest(need.name.as_str(), layers.keys()))
         })
@@ -63,7 +64,7 @@ impl<'a> Graph<'a> {
                 let cycle: Vec<_> =
                     trail[start..].iter().chain([&needed]).map(|id| self.name(*id).as_str()).collect();
                 let message = format!("layers need each other in a cycle: {}", cycle.join(" -> "));
-                return Err(need.site.error(message).help("remove one of these dependencies"));
+                return Err(need.position.error(message).help("remove one of these dependencies"));
             }
             if layer.prefix.is_none() && self.layer(needed).prefix.is_some() {
                 let message = format!(
@@ -72,7 +73,7 @@ impl<'a> Graph<'a> {
                     need.name
                 );
                 return Err(need
-                    .site
+                    .position
                     .error(message)
                     .help(format!("give `{}` a `prefix` too", self.name(id))));
             }
@@ -93,7 +94,9 @@ impl<'a> Graph<'a> {
                 order.extend(self.brings[id].iter().copied().chain([id]));
             }
             if order.len() > MAX_DEPTH {
-                return Err(need.site.error(format!("a file system can have at most {MAX_DEPTH} layers")));
+                return Err(need
+                    .position
+                    .error(format!("a file system can have at most {MAX_DEPTH} layers")));
             }
         }
         Ok(order.into_iter().collect())
@@ -103,7 +106,7 @@ impl<'a> Graph<'a> {
         let layer = self.layer(id);
         let place = format!("the build of `{}`", self.name(id));
         let stack =
-            self.stack(self.closure(layer.needs.iter().chain(&layer.build_needs))?, &place, &layer.site)?;
+            self.stack(self.closure(layer.needs.iter().chain(&layer.build_needs))?, &place, &layer.position)?;
         self.refuse_overlap(id, &stack, &place)?;
         Ok(stack)
     }
@@ -111,17 +114,18 @@ impl<'a> Graph<'a> {
     pub fn image_file_system(&self) -> Result<Vec<StepId>> {
         let roots = &self.recipe.image.layers;
         let Some(top) = roots.last() else { return Ok(Vec::new()) };
-        self.stack(self.closure(roots.iter())?, "the image", &top.site)
+        self.stack(self.closure(roots.iter())?, "the image", &top.position)
     }
 
     /// System layers along their line of descent, then prefix layers.
-    fn stack(&self, layers: Vec<StepId>, place: &str, site: &Site) -> Result<Vec<StepId>> {
+    fn stack(&self, layers: Vec<StepId>, place: &str, position: &Position) -> Result<Vec<StepId>> {
         let (mut stack, prefixes): (Vec<_>, Vec<_>) =
             layers.into_iter().partition(|id| self.layer(*id).prefix.is_none());
         for (lower, upper) in stack.iter().zip(stack.iter().skip(1)) {
             if !self.brings(*upper, *lower) {
-                let (lower, upper) = (self.name(*lower), self.name(*upper));
-                return Err(site
+                let lower = self.name(*lower);
+                let upper = self.name(*upper);
+                return Err(position
                     .error(format!("the system layers `{lower}` and `{upper}` are both in {place}, but neither is built on the other"))
                     .help(format!("add `needs: [{lower}]` to `{upper}`")));
             }
@@ -137,10 +141,11 @@ impl<'a> Graph<'a> {
         let Some(prefix) = &self.layer(id).prefix else { return Ok(()) };
         for other in others {
             if let Some(taken) = self.layer(*other).prefix.as_ref().filter(|taken| taken.overlaps(prefix)) {
-                let (name, other) = (self.name(id), self.name(*other));
+                let name = self.name(id);
+                let other = self.name(*other);
                 let message =
                     format!("the prefixes of `{name}` ({prefix}) and `{other}` ({taken}) overlap in {place}");
-                return Err(self.layer(id).site.error(message).help("give each a folder of its own"));
+                return Err(self.layer(id).position.error(message).help("give each a folder of its own"));
             }
         }
         Ok(())

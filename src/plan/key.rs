@@ -5,70 +5,32 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::error::Result;
+use crate::format::key::{LayerInputs, Method};
 use crate::oci::Digest;
 use crate::oci::image::{Env, architecture};
-use crate::recipe::{Layer, Name, Prefix};
+use crate::recipe::Layer;
 
 /// Raised when the same inputs would give other bytes: a change to the tar format, to the build
 /// container's settings or to what is captured.
 pub const VERSION: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Inputs {
-    pub version: u32,
-    pub platform: String,
-    pub prefix: Option<Prefix>,
-    pub run: Option<String>,
-    pub network: bool,
-    /// By name, each package's version and digest.
-    pub packages: BTreeMap<String, (String, Digest)>,
-    pub sources: BTreeMap<Name, SourceInput>,
-    /// The source that the build starts in.
-    pub workdir: Option<Name>,
-    pub beneath: Vec<Digest>,
-    pub env: Env,
-    pub method: Method,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SourceInput {
-    pub content: Digest,
-    pub patches: Vec<Digest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Method {
-    Clean,
-    /// On top of an earlier build's folders, which no key describes.
-    Incremental,
-    /// Copied from a folder with this content.
-    Prebuilt(Digest),
-}
-
-impl Inputs {
-    /// What the layer itself says. The caller adds what has to be looked up.
-    pub fn of(layer: &Layer) -> Self {
-        Self {
-            version: VERSION,
-            platform: format!("linux/{}", architecture()),
-            prefix: layer.prefix.clone(),
-            run: layer.run.clone(),
-            network: layer.network,
-            packages: BTreeMap::new(),
-            sources: BTreeMap::new(),
-            workdir: layer.sources.keys().next().cloned(),
-            beneath: Vec::new(),
-            env: Env::new(),
-            method: Method::Clean,
-        }
-    }
-
-    pub fn key(&self) -> Result<Digest> {
-        Digest::of_json(self)
+/// What the layer itself says. The caller adds what has to be looked up.
+pub fn inputs_of(layer: &Layer) -> LayerInputs {
+    LayerInputs {
+        version: VERSION,
+        platform: format!("linux/{}", architecture()),
+        prefix: layer.prefix.clone(),
+        run: layer.run.clone(),
+        network: layer.network,
+        packages: BTreeMap::new(),
+        sources: BTreeMap::new(),
+        workdir: layer.sources.keys().next().cloned(),
+        parents: Vec::new(),
+        env: Env::new(),
+        method: Method::Clean,
     }
 }
 
@@ -82,10 +44,12 @@ pub(super) mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::format::Name;
+    use crate::format::key::SourceInput;
 
-    pub fn inputs() -> Inputs {
+    pub fn inputs() -> LayerInputs {
         let name: Name = "rccl".parse().unwrap();
-        Inputs {
+        LayerInputs {
             version: 1,
             platform: "linux/amd64".into(),
             prefix: "/opt/rccl".parse().ok(),
@@ -98,7 +62,7 @@ pub(super) mod tests {
             )]
             .into(),
             workdir: Some(name),
-            beneath: vec![Digest::of("base"), Digest::of("rocm")],
+            parents: vec![Digest::of("base"), Digest::of("rocm")],
             env: [("PATH".into(), "/bin".into())].into(),
             method: Method::Clean,
         }
@@ -115,7 +79,7 @@ pub(super) mod tests {
 
     #[test]
     fn every_input_changes_the_key() {
-        let edits: [fn(&mut Inputs); 12] = [
+        let edits: [fn(&mut LayerInputs); 12] = [
             |i| i.version += 1,
             |i| i.platform = "linux/arm64".into(),
             |i| i.prefix = None,
@@ -125,7 +89,7 @@ pub(super) mod tests {
             |i| i.sources.values_mut().for_each(|source| source.content = Digest::of("other")),
             |i| i.sources.values_mut().for_each(|source| source.patches.clear()),
             |i| i.workdir = None,
-            |i| i.beneath.reverse(),
+            |i| i.parents.reverse(),
             |i| i.env.clear(),
             |i| i.method = Method::Incremental,
         ];
@@ -138,10 +102,10 @@ pub(super) mod tests {
     }
 
     /// Drawn from so few characters that equal and nearly equal values are common.
-    fn similar_inputs() -> impl Strategy<Value = Inputs> {
+    fn similar_inputs() -> impl Strategy<Value = LayerInputs> {
         let text = || "[a=\"\\\\\n]{0,1}";
         (prop::option::of(text()), prop::collection::btree_map(text(), text(), 0..2))
-            .prop_map(|(run, env)| Inputs { run, env, ..inputs() })
+            .prop_map(|(run, env)| LayerInputs { run, env, ..inputs() })
     }
 
     proptest! {
@@ -154,7 +118,7 @@ pub(super) mod tests {
 
         #[test]
         fn a_key_survives_the_store(inputs in similar_inputs()) {
-            let stored: Inputs = serde_json::from_slice(&serde_json::to_vec(&inputs).unwrap()).unwrap();
+            let stored: LayerInputs = serde_json::from_slice(&serde_json::to_vec(&inputs).unwrap()).unwrap();
             prop_assert_eq!(stored.key().unwrap(), inputs.key().unwrap());
         }
     }

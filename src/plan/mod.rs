@@ -8,10 +8,12 @@ pub mod key;
 
 use std::collections::BTreeSet;
 
-use crate::error::{Error, Result, suggest};
-use crate::oci::image::Env;
-use crate::recipe::{Layer, Name, Recipe, Repository};
 use graph::Graph;
+
+use crate::error::{Error, Result, suggest};
+use crate::format::Name;
+use crate::oci::image::Env;
+use crate::recipe::{AptRepository, Layer, Recipe};
 
 /// An index into [`Plan::steps`].
 pub type StepId = usize;
@@ -22,9 +24,16 @@ pub struct Step {
     pub name: String,
     pub layer: Layer,
     /// The file system of its build, bottom first, without the base.
-    pub beneath: Vec<StepId>,
+    pub parents: Vec<StepId>,
     /// Whether this holds another layer's `build_packages`, and is not in the recipe itself.
-    pub private: bool,
+    pub is_private: bool,
+}
+
+impl Step {
+    /// The recipe's layer that it belongs to.
+    pub fn layer_name(&self) -> &str {
+        self.name.split(':').next().unwrap_or_default()
+    }
 }
 
 #[derive(Debug)]
@@ -38,27 +47,28 @@ pub struct Plan {
 impl Plan {
     pub fn new(recipe: &Recipe) -> Result<Self> {
         let graph = Graph::new(recipe)?;
-        let (mut steps, mut private) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut private = Vec::new();
         for (id, (name, layer)) in recipe.layers.iter().enumerate() {
-            let mut beneath = graph.build_file_system(id)?;
-            env::refuse_conflicts(&graph, &beneath, &Env::new(), &layer.site)?;
+            let mut parents = graph.build_file_system(id)?;
+            env::refuse_conflicts(&graph, &parents, &Env::new(), &layer.position)?;
             if !layer.build_packages.is_empty() {
-                let systems = beneath.partition_point(|id| graph.layer(*id).prefix.is_none());
+                let systems = parents.partition_point(|id| graph.layer(*id).prefix.is_none());
                 let layer = Layer {
                     packages: layer.build_packages.clone(),
                     repositories: layer.repositories.clone(),
-                    ..Layer::empty(layer.site.clone())
+                    ..Layer::empty(layer.position.clone())
                 };
                 let name = format!("{name}:packages");
-                private.push(Step { name, layer, beneath: beneath[..systems].to_vec(), private: true });
-                beneath.insert(systems, recipe.layers.len() + private.len() - 1);
+                private.push(Step { name, layer, parents: parents[..systems].to_vec(), is_private: true });
+                parents.insert(systems, recipe.layers.len() + private.len() - 1);
             }
-            steps.push(Step { name: name.to_string(), layer: layer.clone(), beneath, private: false });
+            steps.push(Step { name: name.to_string(), layer: layer.clone(), parents, is_private: false });
         }
         steps.append(&mut private);
         let image = graph.image_file_system()?;
         if let Some(top) = recipe.image.layers.last() {
-            env::refuse_conflicts(&graph, &image, &recipe.image.env, &top.site)?;
+            env::refuse_conflicts(&graph, &image, &recipe.image.env, &top.position)?;
         }
         Ok(Self { steps, image })
     }
@@ -74,12 +84,17 @@ impl Plan {
     pub fn order(&self, wanted: &[StepId]) -> Vec<StepId> {
         fn visit(plan: &Plan, id: StepId, seen: &mut BTreeSet<StepId>, order: &mut Vec<StepId>) {
             if seen.insert(id) {
-                plan.steps[id].beneath.iter().for_each(|id| visit(plan, *id, seen, order));
+                for parent in &plan.steps[id].parents {
+                    visit(plan, *parent, seen, order);
+                }
                 order.push(id);
             }
         }
-        let (mut seen, mut order) = (BTreeSet::new(), Vec::new());
-        wanted.iter().for_each(|id| visit(self, *id, &mut seen, &mut order));
+        let mut seen = BTreeSet::new();
+        let mut order = Vec::new();
+        for id in wanted {
+            visit(self, *id, &mut seen, &mut order);
+        }
         order
     }
 
@@ -88,7 +103,7 @@ impl Plan {
         let needed = self.order(&self.image);
         let steps = self.steps.iter().enumerate();
         steps
-            .filter(|(id, step)| !step.private && !needed.contains(id))
+            .filter(|(id, step)| !step.is_private && !needed.contains(id))
             .map(|(_, step)| step.name.clone())
             .collect()
     }
@@ -103,8 +118,8 @@ impl Plan {
     }
 
     /// The extra apt repositories that a step sees: its own and those of the layers beneath.
-    pub fn repositories(&self, id: StepId) -> Vec<&Repository> {
-        let ids = self.steps[id].beneath.iter().chain([&id]);
+    pub fn repositories(&self, id: StepId) -> Vec<&AptRepository> {
+        let ids = self.steps[id].parents.iter().chain([&id]);
         ids.flat_map(|id| &self.steps[*id].layer.repositories).collect()
     }
 
@@ -133,10 +148,10 @@ mod tests {
             |ids: &[StepId]| ids.iter().map(|id| plan.steps[*id].name.as_str()).collect::<Vec<_>>().join(" ");
         assert_eq!(names(&plan.image), "low high data lib app");
         assert_eq!(
-            names(&plan.steps[plan.find("app").unwrap()].beneath),
+            names(&plan.steps[plan.find("app").unwrap()].parents),
             "low high app:packages data lib tool"
         );
-        assert_eq!(names(&plan.steps[plan.find("lib").unwrap()].beneath), "");
+        assert_eq!(names(&plan.steps[plan.find("lib").unwrap()].parents), "");
         assert_eq!(plan.unneeded(), ["spare"]);
     }
 

@@ -1,47 +1,62 @@
 //! The prefix layers as plain folders, for sites that run on bare metal from a shared file system.
 
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::build::{Builder, Layers};
+use itertools::Itertools;
+
+use crate::builder::Session;
 use crate::error::{Context, Error, Result};
-use crate::recipe::{Layer, Prefix};
+use crate::format::Prefix;
+use crate::image::{Image, LayerSource};
+use crate::recipe::Layer;
 use crate::text::{shell_words, some_of};
 
-/// Unpacks each prefix under `folder`, and writes `env.sh` beside them.
-pub fn export_prefixes(builder: &Builder<'_>, folder: &Path) -> Result<()> {
-    let layers: Vec<&Layer> = builder.plan.image.iter().map(|id| &builder.plan.steps[*id].layer).collect();
-    let prefixes: Vec<&Prefix> = layers.iter().filter_map(|layer| layer.prefix.as_ref()).collect();
-    if prefixes.is_empty() {
+/// Refuses what cannot be exported, before anything is built. `layers` are the image's, as the recipe has them.
+pub fn check_export(layers: &[&Layer], folder: &Path) -> Result<()> {
+    if layers.iter().all(|layer| layer.prefix.is_none()) {
         return Err(Error::input("the image has no prefix layer to export"));
     }
     if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::input(format!("{} is not empty", folder.display()))
             .help("jobs may be running from it: export to a new folder"));
     }
-    let (image, file_system) = builder.checked_image()?;
+    Ok(())
+}
+
+/// Unpacks each prefix under `folder`, and writes `env.sh` beside them.
+pub fn export_prefixes(
+    session: &Session,
+    image: &Image,
+    source: &dyn LayerSource,
+    layers: &[&Layer],
+    folder: &Path,
+) -> Result<()> {
+    let prefixes: Vec<&Prefix> = layers.iter().filter_map(|layer| layer.prefix.as_ref()).collect();
     let folder = std::path::absolute(folder)?;
     let parent = folder.parent().unwrap_or(&folder);
     fs_err::create_dir_all(parent)?;
     let staging = tempfile::Builder::new()
         .prefix(".rocstack-")
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o777))
+        .permissions(PermissionsExt::from_mode(0o777))
         .tempdir_in(parent)?;
-    let task = builder.session.events.task("export");
+    let task = session.events.task("export");
     for layer in image.stack.layers.iter().filter(|layer| layer.prefix.is_some()) {
         let Some(diff_id) = &layer.shipped else { continue };
-        let (store, blob) = (&builder.session.store, file_system.fetch(diff_id)?);
+        let blobs = &session.store.blobs;
+        let blob = source.fetch(diff_id)?;
         task.transfer(format_args!("unpacking {}", layer.name), Some(blob.size));
-        store
-            .suspecting(&blob, unpack(task.meter(store.read_blob(&blob)?), staging.path(), &prefixes))
+        blobs
+            .suspecting(&blob, unpack(task.meter(blobs.read(&blob)?), staging.path(), &prefixes))
             .context(format_args!("unpacking {}", layer.name))?;
     }
-    fs_err::write(staging.path().join("env.sh"), script(&layers, &prefixes))?;
+    fs_err::write(staging.path().join("env.sh"), script(layers, &prefixes))?;
     fs_err::rename(staging.keep(), &folder)?;
     task.done(format_args!("source {}", folder.join("env.sh").display()));
     let packages: Vec<&String> = layers.iter().flat_map(|layer| &layer.packages).collect();
     if !packages.is_empty() {
-        builder.session.events.note(format_args!(
+        session.events.note(format_args!(
             "the hosts must provide the system layers themselves: {}",
             some_of(&packages, 20)
         ));
@@ -59,7 +74,7 @@ fn unpack(layer: impl std::io::Read, root: &Path, prefixes: &[&Prefix]) -> Resul
             entry.unpack_in(root)?;
             fs_err::set_permissions(
                 root.join(&path),
-                std::os::unix::fs::PermissionsExt::from_mode(entry.header().mode()? & 0o777 | 0o700),
+                PermissionsExt::from_mode(entry.header().mode()? & 0o777 | 0o700),
             )?;
             continue;
         }
@@ -130,7 +145,7 @@ fn script(layers: &[&Layer], prefixes: &[&Prefix]) -> String {
         for (name, folders) in layer.paths.iter().filter(|(_, folders)| !folders.is_empty()) {
             lines.push(format!(
                 r#"export {name}={}"${{{name}:+:${name}}}""#,
-                Vec::from_iter(folders.iter().map(|folder| word(folder))).join(":")
+                folders.iter().map(|folder| word(folder)).join(":")
             ));
         }
     }

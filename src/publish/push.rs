@@ -1,119 +1,138 @@
 //! Pushes an image and its documents, sending only the blobs that the registry lacks.
 
-use std::collections::BTreeSet;
-
-use oci_spec::image::MediaType;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use itertools::Itertools;
+use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
 
 use super::Package;
-use crate::build::Session;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::event::{Events, Task};
+use crate::format::output::Transfer;
+use crate::format::records::PushedTo;
 use crate::oci::image::descriptor;
-use crate::oci::registry::{self, Repository};
-use crate::oci::{Blob, Digest, canonical_json};
+use crate::oci::registry::Repository;
+use crate::oci::{Blob, Digest, canonical_json, registry};
 use crate::rt;
-use crate::store::{Record, Store};
+use crate::store::Store;
 use crate::text::{count, size};
 
-#[derive(Default, Serialize)]
-pub struct Pushed {
-    pub uploaded_blobs: usize,
-    pub uploaded_bytes: u64,
-    pub mounted_blobs: usize,
-}
-
-/// The references that a blob, or an image by its config digest, has been pushed under.
-#[derive(Default, Serialize, Deserialize)]
-struct Whereabouts(BTreeSet<String>);
-
-impl Record for Whereabouts {
-    const KIND: &'static str = "pushed";
-}
-
-impl Pushed {
-    /// Where this store has published the image with this config digest.
-    pub fn references(store: &Store, config: &Digest) -> Vec<String> {
-        store.get::<Whereabouts>(config).map(|places| places.0.into_iter().collect()).unwrap_or_default()
-    }
+/// The references under which this store has pushed a blob, or the image with this config digest.
+pub fn pushed_references(store: &Store, digest: &Digest) -> Vec<String> {
+    store.records.get::<PushedTo>(digest).unwrap_or_default().0.into_iter().collect()
 }
 
 fn remember(store: &Store, digest: &Digest, reference: String) -> Result<()> {
-    let mut places = store.get::<Whereabouts>(digest).unwrap_or_default();
-    if places.0.insert(reference) { store.put(digest, &places) } else { Ok(()) }
+    let mut references = store.records.get::<PushedTo>(digest).unwrap_or_default();
+    if references.0.insert(reference) {
+        store.records.put(digest, &references)?;
+    }
+    Ok(())
 }
 
-pub fn push(package: &Package, repository: &Repository, session: &Session) -> Result<Pushed> {
-    let (store, target) = (&session.store, &repository.reference);
-    let (task, mut pushed, mut missing) =
-        (session.events.task("push"), Pushed::default(), Vec::<Blob>::new());
-    for (_, blob) in &package.manifest.layers {
-        if missing.contains(blob) || repository.has_blob(&blob.digest)? {
-            continue;
-        }
-        let known = Pushed::references(store, &blob.digest)
-            .into_iter()
-            .filter_map(|reference| registry::parse(&reference).ok());
-        let known = package.origin(blob).map(|origin| origin.reference.clone()).into_iter().chain(known);
-        let mut neighbours = known.filter(|other| {
-            other.registry() == target.registry() && other.repository() != target.repository()
-        });
-        if neighbours.any(|other| repository.mount_blob(&other, &blob.digest)) {
-            pushed.mounted_blobs += 1
-        } else {
-            missing.push(*blob)
-        }
-    }
-    (pushed.uploaded_blobs, pushed.uploaded_bytes) =
-        (missing.len(), missing.iter().map(|blob| blob.size).sum());
-    if !missing.is_empty() {
-        task.transfer(
-            format_args!("uploading {}", count(missing.len(), "layer")),
-            Some(pushed.uploaded_bytes),
-        );
-    }
-    rt::parallel(&missing, 3, |blob| repository.put_blob(blob, || package.open(blob, session, &task)))?;
-
-    let mut put = |kind: MediaType, bytes: &[u8]| {
-        let blob = Blob::of(bytes);
-        if !repository.has_blob(&blob.digest)? {
-            repository.put_blob(&blob, || Ok(bytes))?;
-            pushed.uploaded_blobs += 1;
-            pushed.uploaded_bytes += blob.size;
-        }
-        descriptor(&kind, &blob)
-    };
-    put(MediaType::ImageConfig, &package.config)?;
+pub fn push(package: &Package, repository: &Repository, store: &Store, events: &Events) -> Result<Transfer> {
+    let task = events.task("push");
+    let mut pusher = Pusher { package, repository, store, task: &task, transfer: Transfer::default() };
+    pusher.put_layers()?;
+    pusher.put_small_blob(MediaType::ImageConfig, &package.config)?;
     let manifest = package.manifest.to_json()?;
     let subject = Blob::of(&manifest);
-    let mut documents = Vec::new();
-    for (name, kind, json) in package.documents()? {
-        let mut document = put(kind.into(), &json)?;
-        document
-            .set_annotations(Some([("org.opencontainers.image.title".to_owned(), name.to_owned())].into()));
-        documents.push(document);
-    }
-    let artifact = json!({
-        "schemaVersion": 2,
-        "mediaType": MediaType::ImageManifest,
-        "artifactType": "application/spdx+json",
-        "config": put(MediaType::EmptyJSON, b"{}")?,
-        "layers": documents,
-        "subject": descriptor(&MediaType::ImageManifest, &subject)?,
-    });
+    let documents = pusher.put_documents(&subject)?;
     repository.put_manifest(&manifest)?;
     // A registry with the referrers API lists it under its subject. The tag serves all others.
-    repository
-        .tagged(format!("sha256-{}.sbom", subject.digest.hex()))
-        .put_manifest(&canonical_json(&artifact)?)?;
+    repository.tagged(format!("sha256-{}.sbom", subject.digest.hex())).put_manifest(&documents)?;
 
-    let name = format!("{}/{}", target.registry(), target.repository());
-    package.manifest.layers.iter().try_for_each(|(_, blob)| remember(store, &blob.digest, name.clone()))?;
+    let name = format!("{}/{}", repository.reference.registry(), repository.reference.repository());
+    for (_, blob) in &package.manifest.layers {
+        remember(store, &blob.digest, name.clone())?;
+    }
     remember(store, &package.image.digest, format!("{name}@{}", subject.digest))?;
+    let transfer = pusher.transfer;
     task.done(format_args!(
         "uploaded {} ({})",
-        count(pushed.uploaded_blobs, "blob"),
-        size(pushed.uploaded_bytes)
+        count(transfer.uploaded_blobs, "blob"),
+        size(transfer.uploaded_bytes)
     ));
-    Ok(pushed)
+    Ok(transfer)
+}
+
+struct Pusher<'a> {
+    package: &'a Package,
+    repository: &'a Repository,
+    store: &'a Store,
+    task: &'a Task,
+    transfer: Transfer,
+}
+
+impl Pusher<'_> {
+    fn put_layers(&mut self) -> Result<()> {
+        let mut missing = Vec::new();
+        for (_, blob) in &self.package.manifest.layers {
+            if missing.contains(blob) || self.repository.has_blob(&blob.digest)? {
+                continue;
+            }
+            if self.mount(blob) {
+                self.transfer.mounted_blobs += 1;
+            } else {
+                missing.push(*blob);
+            }
+        }
+        let bytes = missing.iter().map(|blob| blob.size).sum();
+        if !missing.is_empty() {
+            self.task.transfer(format_args!("uploading {}", count(missing.len(), "layer")), Some(bytes));
+        }
+        rt::parallel(&missing, 3, |blob| {
+            self.repository.put_blob(blob, || self.package.open(blob, self.store, self.task))
+        })?;
+        self.transfer.uploaded_blobs += missing.len();
+        self.transfer.uploaded_bytes += bytes;
+        Ok(())
+    }
+
+    /// Asks the registry to share the blob from any other of its repositories that is known to have it.
+    fn mount(&self, blob: &Blob) -> bool {
+        let target = &self.repository.reference;
+        let mut others = self
+            .package
+            .base_repository_of(blob)
+            .map(|base| base.reference.clone())
+            .into_iter()
+            .collect_vec();
+        others.extend(
+            pushed_references(self.store, &blob.digest).iter().filter_map(|name| registry::parse(name).ok()),
+        );
+        others.retain(|other| {
+            other.registry() == target.registry() && other.repository() != target.repository()
+        });
+        others.iter().any(|other| self.repository.mount_blob(other, &blob.digest))
+    }
+
+    fn put_small_blob(&mut self, kind: MediaType, bytes: &[u8]) -> Result<Descriptor> {
+        let blob = Blob::of(bytes);
+        if !self.repository.has_blob(&blob.digest)? {
+            self.repository.put_blob(&blob, || Ok(bytes))?;
+            self.transfer.uploaded_blobs += 1;
+            self.transfer.uploaded_bytes += blob.size;
+        }
+        descriptor(&kind, &blob)
+    }
+
+    /// Uploads the SBOM and the provenance, and returns the manifest that ties them to `subject`.
+    fn put_documents(&mut self, subject: &Blob) -> Result<Vec<u8>> {
+        let mut layers = Vec::new();
+        for document in self.package.documents()? {
+            let mut layer = self.put_small_blob(document.media_type.into(), &document.json)?;
+            layer.set_annotations(Some(
+                [("org.opencontainers.image.title".to_owned(), document.name.to_owned())].into(),
+            ));
+            layers.push(layer);
+        }
+        let manifest = ImageManifestBuilder::default()
+            .schema_version(2u32)
+            .media_type(MediaType::ImageManifest)
+            .artifact_type("application/spdx+json")
+            .config(self.put_small_blob(MediaType::EmptyJSON, b"{}")?)
+            .layers(layers)
+            .subject(descriptor(&MediaType::ImageManifest, subject)?)
+            .build();
+        canonical_json(&manifest.map_err(|error| Error::caused_by(&error))?)
+    }
 }

@@ -1,116 +1,168 @@
 //! A stack as an SPDX bill of materials, and as SLSA provenance. Both depend on the stack alone.
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::build::stack::Stack;
-use crate::oci::Digest;
+use crate::format::lock::ArchiveFile;
+use crate::format::sbom::{
+    BuildDefinition, BuilderId, Checksum, CreationInfo, ExternalParameters, ExternalRef, InternalParameters,
+    LayerDigests, Patches, Predicate, Provenance, Relationship, Resource, RunDetails, Spdx, SpdxPackage,
+    UnpinnedLayer,
+};
+use crate::format::stack::{SourceInfo, Stack};
 use crate::oci::image::architecture;
-use crate::source::ArchiveFile;
+use crate::oci::{Digest, EPOCH_TEXT};
 
-fn checksum(digest: &Digest) -> Value {
-    json!([{"algorithm": "SHA256", "checksumValue": digest.hex()}])
-}
+const DOCUMENT: &str = "SPDXRef-DOCUMENT";
 
-fn purl(stack: &Stack, package: &ArchiveFile) -> String {
-    const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
-    let vendor = if stack.base.description.contains("ubuntu") { "ubuntu" } else { "debian" };
-    let arch = if package.file.ends_with("_all.deb") { "all".to_owned() } else { architecture() };
-    format!(
-        "pkg:deb/{vendor}/{}@{}?arch={arch}",
-        utf8_percent_encode(&package.name, ESCAPED),
-        utf8_percent_encode(&package.version, ESCAPED)
-    )
-}
-
-/// SPDX 2.3. What was only needed to build the image is listed as such.
-pub fn spdx(stack: &Stack, config: &Digest) -> Value {
-    let (mut packages, mut relationships) = (Vec::new(), Vec::new());
-    let mut add = |mut package: Value, parent: &str, ships: bool| {
-        let id = format!("SPDXRef-{}", packages.len());
-        package["SPDXID"] = json!(id);
-        package["filesAnalyzed"] = json!(false);
-        if package["downloadLocation"].is_null() {
-            package["downloadLocation"] = json!("NOASSERTION");
-        }
-        packages.push(package);
-        let (from, kind, to) = match (parent, ships) {
-            ("SPDXRef-DOCUMENT", _) => (parent, "DESCRIBES", id.as_str()),
-            (_, true) => (parent, "CONTAINS", id.as_str()),
-            (_, false) => (id.as_str(), "BUILD_DEPENDENCY_OF", parent),
-        };
-        relationships
-            .push(json!({"spdxElementId": from, "relationshipType": kind, "relatedSpdxElement": to}));
-        id
-    };
-    let deb = |package: &ArchiveFile| {
-        let reference = json!({"referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": purl(stack, package)});
-        json!({"name": package.name, "versionInfo": package.version, "checksums": checksum(&package.sha256), "externalRefs": [reference]})
-    };
-    let image = add(
-        json!({"name": stack.name, "versionInfo": config, "primaryPackagePurpose": "CONTAINER"}),
-        "SPDXRef-DOCUMENT",
-        true,
-    );
-    let base = add(
-        json!({"name": stack.base.description, "primaryPackagePurpose": "OPERATING_SYSTEM"}),
-        &image,
-        true,
-    );
-    stack.base.packages.iter().for_each(|package| drop(add(deb(package), &base, true)));
-    for layer in &stack.layers {
-        let described = json!({"name": format!("layer {}", layer.name), "checksums": checksum(&layer.shipped.unwrap_or(layer.diff_id))});
-        let id = add(described, &image, layer.shipped.is_some());
-        layer.packages.iter().for_each(|package| drop(add(deb(package), &id, true)));
-        for source in &layer.sources {
-            let mut package = json!({"name": source.name, "versionInfo": source.commit.as_ref().unwrap_or(&source.version), "primaryPackagePurpose": "SOURCE"});
-            // As `downloadLocation`, validators take only some URLs.
-            source.url.iter().for_each(|url| package["sourceInfo"] = json!(format!("fetched from {url}")));
-            source.sha256.iter().for_each(|sha256| package["checksums"] = checksum(sha256));
-            add(package, &id, true);
-        }
-    }
-    json!({
-        "spdxVersion": "SPDX-2.3",
-        "dataLicense": "CC0-1.0",
-        "SPDXID": "SPDXRef-DOCUMENT",
-        "name": stack.name,
-        "documentNamespace": format!("urn:rocstack:sbom:{}", config.hex()),
+/// What was only needed to build the image is listed as such.
+pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
+    let mut spdx = Spdx {
+        spdx_version: "SPDX-2.3",
+        data_license: "CC0-1.0",
+        id: DOCUMENT,
+        name: stack.name.clone(),
+        document_namespace: format!("urn:rocstack:sbom:{}", config.hex()),
         // The image's own time, so that the same image has the same document.
-        "creationInfo": {"created": crate::oci::EPOCH_TEXT, "creators": [format!("Tool: rocstack-{}", stack.rocstack)]},
-        "packages": packages,
-        "relationships": relationships,
-    })
+        creation_info: CreationInfo {
+            created: EPOCH_TEXT,
+            creators: vec![format!("Tool: rocstack-{}", stack.rocstack)],
+        },
+        packages: Vec::new(),
+        relationships: Vec::new(),
+    };
+    let image = SpdxPackage {
+        version_info: Some(config.to_string()),
+        primary_package_purpose: Some("CONTAINER"),
+        ..package(&stack.name)
+    };
+    let image = add(&mut spdx, image, Link::DescribedBy(DOCUMENT));
+    let base =
+        SpdxPackage { primary_package_purpose: Some("OPERATING_SYSTEM"), ..package(&stack.base.description) };
+    let base = add(&mut spdx, base, Link::PartOf(&image));
+    for file in &stack.base.packages {
+        add(&mut spdx, deb(stack, file), Link::PartOf(&base));
+    }
+    for layer in &stack.layers {
+        let checksums = checksums(&layer.shipped.unwrap_or(layer.diff_id));
+        let link = if layer.shipped.is_some() { Link::PartOf(&image) } else { Link::UsedToBuild(&image) };
+        let id = add(&mut spdx, SpdxPackage { checksums, ..package(&format!("layer {}", layer.name)) }, link);
+        for file in &layer.packages {
+            add(&mut spdx, deb(stack, file), Link::PartOf(&id));
+        }
+        for each in &layer.sources {
+            add(&mut spdx, source(each), Link::PartOf(&id));
+        }
+    }
+    spdx
 }
 
-/// An in-toto statement about the manifest if there is one, and else about the config.
-pub fn provenance(stack: &Stack, config: &Digest, manifest: Option<&Digest>) -> Value {
-    let mut dependencies =
-        vec![json!({"name": stack.base.description, "digest": {"rocstackKey": stack.base.key.hex()}})];
-    for source in stack.layers.iter().flat_map(|layer| &layer.sources) {
-        let mut dependency = json!({"name": source.name, "digest": {"rocstackContent": source.content.hex()}, "annotations": {"patches": source.patches}});
-        source.url.iter().for_each(|url| dependency["uri"] = json!(url));
-        source.commit.iter().for_each(|commit| dependency["digest"]["gitCommit"] = json!(commit));
-        source.sha256.iter().for_each(|sha256| dependency["digest"]["sha256"] = json!(sha256.hex()));
-        dependencies.push(dependency);
+/// How a package belongs to the element with this id.
+enum Link<'a> {
+    DescribedBy(&'a str),
+    PartOf(&'a str),
+    UsedToBuild(&'a str),
+}
+
+/// Returns the package's id.
+fn add(spdx: &mut Spdx, package: SpdxPackage, link: Link<'_>) -> String {
+    let id = format!("SPDXRef-{}", spdx.packages.len());
+    spdx.packages.push(SpdxPackage { id: id.clone(), ..package });
+    let (from, relationship_type, to) = match link {
+        Link::DescribedBy(other) => (other, "DESCRIBES", id.as_str()),
+        Link::PartOf(other) => (other, "CONTAINS", id.as_str()),
+        Link::UsedToBuild(other) => (id.as_str(), "BUILD_DEPENDENCY_OF", other),
+    };
+    spdx.relationships.push(Relationship {
+        spdx_element_id: from.to_owned(),
+        relationship_type,
+        related_spdx_element: to.to_owned(),
+    });
+    id
+}
+
+fn package(name: &str) -> SpdxPackage {
+    SpdxPackage { name: name.to_owned(), download_location: "NOASSERTION", ..Default::default() }
+}
+
+fn checksums(digest: &Digest) -> Vec<Checksum> {
+    vec![Checksum { algorithm: "SHA256", checksum_value: digest.hex() }]
+}
+
+fn deb(stack: &Stack, file: &ArchiveFile) -> SpdxPackage {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
+    let vendor = if stack.base.description.contains("ubuntu") { "ubuntu" } else { "debian" };
+    let name = utf8_percent_encode(&file.name, ESCAPED);
+    let version = utf8_percent_encode(&file.version, ESCAPED);
+    let arch = if file.file.ends_with("_all.deb") { "all".to_owned() } else { architecture() };
+    let purl = ExternalRef {
+        reference_category: "PACKAGE-MANAGER",
+        reference_type: "purl",
+        reference_locator: format!("pkg:deb/{vendor}/{name}@{version}?arch={arch}"),
+    };
+    SpdxPackage {
+        version_info: Some(file.version.clone()),
+        checksums: checksums(&file.sha256),
+        external_refs: vec![purl],
+        ..package(&file.name)
     }
-    let layers = stack.layers.iter().map(|layer| json!({"name": layer.name, "key": layer.key, "diffId": layer.diff_id, "shipped": layer.shipped}));
-    let unpinned = stack
-        .layers
-        .iter()
-        .filter_map(|layer| Some(json!({"layer": layer.name, "why": layer.unpinned.as_ref()?})));
-    json!({
-        "_type": "https://in-toto.io/Statement/v1",
-        "subject": [{"name": stack.name, "digest": {"sha256": manifest.unwrap_or(config).hex()}}],
-        "predicateType": "https://slsa.dev/provenance/v1",
-        "predicate": {
-            "buildDefinition": {
-                "buildType": "urn:rocstack:build:1",
-                "externalParameters": {"recipe": stack.name, "params": stack.params},
-                "internalParameters": {"configDigest": config, "layers": Vec::from_iter(layers), "unpinned": Vec::from_iter(unpinned)},
-                "resolvedDependencies": dependencies,
-            },
-            "runDetails": {"builder": {"id": "urn:rocstack", "version": {"rocstack": stack.rocstack}}},
-        },
-    })
+}
+
+fn source(source: &SourceInfo) -> SpdxPackage {
+    SpdxPackage {
+        version_info: Some(source.commit.as_ref().unwrap_or(&source.version).clone()),
+        primary_package_purpose: Some("SOURCE"),
+        // As `downloadLocation`, validators take only some URLs.
+        source_info: source.url.as_ref().map(|url| format!("fetched from {url}")),
+        checksums: source.sha256.as_ref().map(checksums).unwrap_or_default(),
+        ..package(&source.name)
+    }
+}
+
+/// A statement about the manifest if there is one, and else about the config.
+pub fn provenance(stack: &Stack, config: &Digest, manifest: Option<&Digest>) -> Provenance {
+    let mut dependencies = vec![resource(&stack.base.description, "rocstackKey", &stack.base.key)];
+    let mut layers = Vec::new();
+    let mut unpinned = Vec::new();
+    for layer in &stack.layers {
+        dependencies.extend(layer.sources.iter().map(dependency));
+        layers.push(LayerDigests {
+            name: layer.name.clone(),
+            key: layer.key,
+            diff_id: layer.diff_id,
+            shipped: layer.shipped,
+        });
+        if let Some(why) = &layer.unpinned {
+            unpinned.push(UnpinnedLayer { layer: layer.name.clone(), why: why.clone() });
+        }
+    }
+    let build_definition = BuildDefinition {
+        build_type: "urn:rocstack:build:1",
+        external_parameters: ExternalParameters { recipe: stack.name.clone(), params: stack.params.clone() },
+        internal_parameters: InternalParameters { config_digest: *config, layers, unpinned },
+        resolved_dependencies: dependencies,
+    };
+    let builder = BuilderId { id: "urn:rocstack", version: [("rocstack", stack.rocstack.clone())].into() };
+    Provenance {
+        kind: "https://in-toto.io/Statement/v1",
+        subject: vec![resource(&stack.name, "sha256", manifest.unwrap_or(config))],
+        predicate_type: "https://slsa.dev/provenance/v1",
+        predicate: Predicate { build_definition, run_details: RunDetails { builder } },
+    }
+}
+
+fn resource(name: &str, algorithm: &'static str, digest: &Digest) -> Resource {
+    Resource { name: name.to_owned(), digest: [(algorithm, digest.hex())].into(), ..Default::default() }
+}
+
+fn dependency(source: &SourceInfo) -> Resource {
+    let mut dependency = resource(&source.name, "rocstackContent", &source.content);
+    dependency.uri = source.url.clone();
+    dependency.annotations = Some(Patches { patches: source.patches.clone() });
+    if let Some(commit) = &source.commit {
+        dependency.digest.insert("gitCommit", commit.clone());
+    }
+    if let Some(sha256) = &source.sha256 {
+        dependency.digest.insert("sha256", sha256.hex());
+    }
+    dependency
 }

@@ -3,23 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use super::model::{Archive, Layer, Need, Repository};
-use super::names::env_name;
+use super::model::{AptRepository, Archive, Layer, Need};
 use super::scope::{Scope, boolean, number, word};
 use super::values::{List, Text, entries};
-use super::{Name, Prefix, parse, source, written};
+use super::{parse, source, written};
 use crate::error::{Result, suggest};
+use crate::format::{Name, Prefix, env_name};
 
 const MAX_USES: usize = 8;
 
 pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Result<Layer> {
-    let site = scope.site(name);
+    let position = scope.position(name);
     if written.schema.is_some() || written.params.is_some() {
-        return Err(site
+        return Err(position
             .error("`schema` and `params` belong at the top of a file")
             .help("a layer file's values go in `with`"));
     }
-    let mut layer = Layer::empty(site.clone());
+    let mut layer = Layer::empty(position.clone());
     merge(scope, written, &mut layer, &mut BTreeSet::new(), 0)?;
 
     let name = &name.value;
@@ -29,12 +29,12 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Resu
         ("build_packages", layer.build_packages.is_empty()),
     ];
     if let (None, Some((key, _))) = (&layer.prefix, for_prefix_layers.iter().find(|(_, empty)| !empty)) {
-        return Err(site
+        return Err(position
             .error(format!("`{name}` is a system layer, so it cannot have `{key}`"))
             .help("give it a `prefix`, or use `needs` and `packages`"));
     }
     if layer.prefix.is_some() && !layer.packages.is_empty() {
-        return Err(site
+        return Err(position
             .error(format!("`{name}` has a prefix, so it cannot have `packages`"))
             .help("use `build_packages`, or move them to a system layer that this one needs"));
     }
@@ -47,7 +47,7 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Resu
             rest.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_').next()
         });
         if let Some(word) = words.into_iter().find(|word| word == variable || *word == "PREFIX") {
-            return Err(site
+            return Err(position
                 .error(format!(
                     "`{name}` has ${word} in the value of {variable}, where it would not be expanded"
                 ))
@@ -55,7 +55,7 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Resu
         }
     }
     if layer.run.is_none() && !layer.sources.is_empty() {
-        return Err(site
+        return Err(position
             .error(format!("`{name}` has sources but no `run`"))
             .help("sources do not ship: add a script that installs them"));
     }
@@ -114,14 +114,14 @@ fn merge(
     let Some(used) = &written.r#use else {
         return match entries(&written.with).first() {
             Some((name, _)) => {
-                Err(scope.site(name).error("`with` gives values to a layer file, but there is no `use`"))
+                Err(scope.position(name).error("`with` gives values to a layer file, but there is no `use`"))
             }
             None => Ok(()),
         };
     };
     if depth == MAX_USES {
         return Err(scope
-            .site(used)
+            .position(used)
             .error(format!("layer files use each other in a cycle, or more than {MAX_USES} deep")));
     }
     let path = source::existing(scope, used)?;
@@ -133,7 +133,7 @@ fn merge(
     for (name, value) in entries(&written.with) {
         if !declared.contains(&&name.value) {
             let message = format!("{} has no param `{}`", path.display(), name.value);
-            return Err(scope.site(name).error(message).help(suggest(&name.value, declared)));
+            return Err(scope.position(name).error(message).help(suggest(&name.value, declared)));
         }
         given.insert(name.value.clone(), scope.text(value)?);
     }
@@ -144,7 +144,7 @@ fn merge(
 pub fn needs(scope: &Scope<'_>, names: &[Text]) -> Result<Vec<Need>> {
     names
         .iter()
-        .map(|text| Ok(Need { name: scope.read(text, Name::from_str)?, site: scope.site(text) }))
+        .map(|text| Ok(Need { name: scope.read(text, Name::from_str)?, position: scope.position(text) }))
         .collect()
 }
 
@@ -163,7 +163,7 @@ fn package_names(scope: &Scope<'_>, list: &List) -> Result<Vec<String>> {
     Ok(names.into_iter().collect())
 }
 
-fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<Repository> {
+fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<AptRepository> {
     let suite = scope.read(&written.suite, word)?;
     let mut components = scope.each(&written.components, word)?;
     if components.is_empty() && !suite.ends_with('/') {
@@ -177,10 +177,10 @@ fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<Reposi
         }),
         _ => {
             return Err(scope
-                .site(&written.suite)
+                .position(&written.suite)
                 .error("a repository has both `url` and `key`, or neither")
                 .help("with neither, it is a suite of the base's own mirror"));
         }
     };
-    Ok(Repository { archive, suite, components, priority: scope.maybe(&written.priority, number)? })
+    Ok(AptRepository { archive, suite, components, priority: scope.maybe(&written.priority, number)? })
 }

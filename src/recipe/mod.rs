@@ -1,21 +1,21 @@
 //! Recipes: text, to the recipe as written, to the recipe as resolved.
 
-pub mod bench;
+mod bench;
 mod layer;
 mod model;
-mod names;
 mod parse;
 mod resolve;
 mod scope;
 mod source;
 mod values;
+mod write;
 mod written;
 
-pub use model::{Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Repository, Source};
-pub use names::{Name, Prefix, env_name};
+pub use model::{AptRepository, Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Source};
 #[cfg(test)]
 pub use resolve::tests::from_text;
-pub use resolve::{GPU_TARGETS, load, load_confined};
+pub use resolve::{LoadOptions, load, load_confined};
+pub use write::to_text;
 
 /// The recipe format that this rocstack reads and writes.
 const SCHEMA: u32 = 1;

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-use super::bench::Bench;
-use super::{GPU_TARGETS, Name, Prefix};
-use crate::error::Site;
-use crate::gfx::{self, Targets};
+use crate::error::Position;
+use crate::format::bench::Bench;
+use crate::format::{Name, Prefix};
+use crate::gfx::{self, GPU_TARGETS, Targets};
 use crate::oci::image::Env;
 use crate::oci::{Digest, EntryPath};
+use crate::text::public_url;
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -20,13 +21,22 @@ pub struct Recipe {
     pub gpu_support: BTreeSet<String>,
     pub base: Base,
     pub layers: IndexMap<Name, Layer>,
-    pub image: Image,
+    pub image: ImageSpec,
     pub bench: Bench,
 }
 
 impl Recipe {
+    /// Whether `value` is in the password or the query of one of its URLs, and in the public part of none.
+    pub fn is_url_secret(&self, value: &str) -> bool {
+        let plain = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let urls = self.urls();
+        let value = plain(value);
+        urls.iter().any(|url| plain(url).contains(&value))
+            && !urls.iter().any(|url| plain(&public_url(url)).contains(&value))
+    }
+
     /// Those of its sources, its repositories and its scripts.
-    pub fn urls(&self) -> Vec<&str> {
+    fn urls(&self) -> Vec<&str> {
         let mut urls = Vec::new();
         for layer in self.layers.values() {
             urls.extend(layer.run.iter().flat_map(|run| crate::text::urls_in(run)));
@@ -66,14 +76,14 @@ pub enum Base {
 #[derive(Clone, Debug)]
 pub struct Layer {
     /// Where the recipe names it.
-    pub site: Site,
+    pub position: Position,
     pub prefix: Option<Prefix>,
     pub needs: Vec<Need>,
     pub build_needs: Vec<Need>,
     pub run_needs: Vec<Need>,
     pub packages: Vec<String>,
     pub build_packages: Vec<String>,
-    pub repositories: Vec<Repository>,
+    pub repositories: Vec<AptRepository>,
     pub sources: IndexMap<Name, Source>,
     pub run: Option<String>,
     pub env: Env,
@@ -83,9 +93,9 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub fn empty(site: Site) -> Self {
+    pub fn empty(position: Position) -> Self {
         Self {
-            site,
+            position,
             prefix: None,
             needs: Vec::new(),
             build_needs: Vec::new(),
@@ -107,11 +117,11 @@ impl Layer {
 #[derive(Clone, Debug)]
 pub struct Need {
     pub name: Name,
-    pub site: Site,
+    pub position: Position,
 }
 
 #[derive(Clone, Debug)]
-pub struct Repository {
+pub struct AptRepository {
     /// Without one, it is another suite of the base's own mirror.
     pub archive: Option<Archive>,
     pub suite: String,
@@ -128,7 +138,7 @@ pub struct Archive {
 
 #[derive(Clone, Debug)]
 pub struct Source {
-    pub site: Site,
+    pub position: Position,
     pub origin: Origin,
     pub patches: Vec<PathBuf>,
 }
@@ -170,7 +180,7 @@ pub struct GitSource {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Image {
+pub struct ImageSpec {
     pub layers: Vec<Need>,
     pub exclude: Vec<globset::Glob>,
     pub env: Env,

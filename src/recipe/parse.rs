@@ -10,14 +10,15 @@ use serde_saphyr::{Error as YamlError, Location};
 
 use super::SCHEMA;
 use super::values::{Text, span};
-use crate::error::{Error, Result, Site, TextFile, suggest};
+use crate::error::{Error, Position, Result, TextFile, suggest};
+use crate::format::read_text;
 
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 100_000;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Arc<TextFile>)> {
-    let text = crate::text::read_file(path, MAX_BYTES as u64)?;
+    let text = read_text(path, MAX_BYTES as u64)?;
     from_text(TextFile { path: path.to_owned(), text })
 }
 
@@ -37,13 +38,13 @@ fn check_schema(file: &Arc<TextFile>) -> Result<()> {
 
 pub fn known_schema(file: &Arc<TextFile>, schema: &Option<Text>) -> Result<()> {
     let Some(text) = schema else { return Ok(()) };
-    let site = Site { file: file.clone(), span: text.span.clone() };
+    let position = Position { file: file.clone(), span: text.span.clone() };
     match text.value.parse::<u32>() {
         Ok(1..=SCHEMA) => Ok(()),
-        Ok(newer @ 1..) => Err(site
+        Ok(newer @ 1..) => Err(position
             .error(format!("this file has schema {newer}, and this rocstack reads schema {SCHEMA}"))
             .help("upgrade rocstack")),
-        _ => Err(site.error("this is not a schema number").help(format!("write `schema: {SCHEMA}`"))),
+        _ => Err(position.error("this is not a schema number").help(format!("write `schema: {SCHEMA}`"))),
     }
 }
 
@@ -72,23 +73,24 @@ fn place(text: &str, at: Location) -> Range<usize> {
 }
 
 fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
-    let site = Site { file: file.clone(), span: error.location().map_or(0..0, |at| place(&file.text, at)) };
+    let position =
+        Position { file: file.clone(), span: error.location().map_or(0..0, |at| place(&file.text, at)) };
     let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(message, _)| message);
     match error {
         YamlError::SerdeUnknownField { field, expected, .. } => {
-            site.error(format!("unknown key `{field}`")).help(suggest(field, expected))
+            position.error(format!("unknown key `{field}`")).help(suggest(field, expected))
         }
-        YamlError::DuplicateMappingKey { key, .. } => site
+        YamlError::DuplicateMappingKey { key, .. } => position
             .error(format!("the key `{}` is repeated", key.as_deref().unwrap_or_default()))
             .help("remove or rename one of the two"),
         YamlError::SerdeMissingField { field: "base", .. } => {
             Error::input(format!("{} has no `base`, so it is not a recipe", file.path.display()))
                 .help("add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`")
         }
-        YamlError::SerdeMissingField { field, .. } => site.error(format!("the key `{field}` is missing")),
+        YamlError::SerdeMissingField { field, .. } => position.error(format!("the key `{field}` is missing")),
         YamlError::NullIntoString { .. } => {
-            site.error("a value is missing").help("write \"\" for empty text")
+            position.error("a value is missing").help("write \"\" for empty text")
         }
         YamlError::Unexpected { expected, .. } => {
             let (wanted, help) = match *expected {
@@ -96,20 +98,21 @@ fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
                 text if text.contains("sequence") => ("a list", "start each item with `- `"),
                 _ => ("a single value", "quote text that holds `: ` or starts with `[` or `{`"),
             };
-            site.error(format!("expected {wanted}")).help(help)
+            position.error(format!("expected {wanted}")).help(help)
         }
         YamlError::Budget { .. }
         | YamlError::AliasReplayLimitExceeded { .. }
         | YamlError::AliasExpansionLimitExceeded { .. }
-        | YamlError::AliasReplayStackDepthExceeded { .. } => site
+        | YamlError::AliasReplayStackDepthExceeded { .. } => position
             .error("this file is too large or too deeply nested")
             .help(format!("the limits are {MAX_DEPTH} levels and {MAX_NODES} values, with aliases expanded")),
         _ => {
             let line =
                 file.text.lines().nth(error.location().map_or(0, |at| at.line().saturating_sub(1) as usize));
-            match line.is_some_and(|line| line.contains("${{")) {
-                true => site.error(said).help("inside [...] or {...}, put quotes around a value with ${{ }}"),
-                false => site.error(said),
+            if line.is_some_and(|line| line.contains("${{")) {
+                position.error(said).help("inside [...] or {...}, put quotes around a value with ${{ }}")
+            } else {
+                position.error(said)
             }
         }
     }

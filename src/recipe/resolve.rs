@@ -5,25 +5,29 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::model::{Base, Image, Need, Recipe};
+use itertools::Itertools;
+
+use super::model::{Base, ImageSpec, Need, Recipe};
 use super::scope::{Allowance, Scope, word};
 use super::values::{List, entries, items};
-use super::{Name, bench, layer, parse, written};
+use super::{bench, layer, parse, written};
 use crate::error::{Error, Result, TextFile, suggest};
-use crate::gfx::{self, Targets};
-
-/// The param whose value `auto` stands for this host's gfx targets.
-pub const GPU_TARGETS: &str = "gpu_targets";
+use crate::format::Name;
+use crate::gfx::{self, GPU_TARGETS, Targets};
 
 const MAX_LAYERS: usize = 500;
 
-/// `detect_targets` is called only if `gpu_targets` is `auto`.
-pub fn load(
-    path: &Path,
-    set: &BTreeMap<String, String>,
-    detect_targets: &dyn Fn() -> Result<String>,
-) -> Result<Recipe> {
-    resolve(parse::read(path)?, set, detect_targets)
+pub struct LoadOptions<'a> {
+    /// Values for its params.
+    pub set: &'a BTreeMap<String, String>,
+    /// The names that `judge` may have.
+    pub judges: &'a [&'a str],
+    /// Called only if `gpu_targets` is `auto`.
+    pub detect_targets: &'a dyn Fn() -> Result<String>,
+}
+
+pub fn load(path: &Path, options: &LoadOptions<'_>) -> Result<Recipe> {
+    resolve(parse::read(path)?, options)
 }
 
 /// Loads someone else's recipe, which may not read layer files.
@@ -32,14 +36,12 @@ pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Reci
     if entries(&written.layers).iter().any(|(_, layer)| layer.r#use.is_some()) {
         return Err(Error::input("it cannot `use` a layer file"));
     }
-    resolve((written, file), set, &|| Err(Error::input("name the gfx targets")))
+    let detect_targets = &|| Err(Error::input("name the gfx targets"));
+    resolve((written, file), &LoadOptions { set, judges: &[], detect_targets })
 }
 
-fn resolve(
-    (written, file): (written::Recipe, Arc<TextFile>),
-    set: &BTreeMap<String, String>,
-    detect_targets: &dyn Fn() -> Result<String>,
-) -> Result<Recipe> {
+fn resolve((written, file): (written::Recipe, Arc<TextFile>), options: &LoadOptions<'_>) -> Result<Recipe> {
+    let LoadOptions { set, judges, detect_targets } = *options;
     let path = &file.path.clone();
     parse::known_schema(&file, &written.schema)?;
     let declared: Vec<&String> = entries(&written.params).iter().map(|(name, _)| &name.value).collect();
@@ -57,19 +59,19 @@ fn resolve(
     let mut layers = indexmap::IndexMap::new();
     for (name, layer) in entries(&written.layers) {
         if layers.len() == MAX_LAYERS {
-            return Err(scope.site(name).error(format!("a recipe can have at most {MAX_LAYERS} layers")));
+            return Err(scope.position(name).error(format!("a recipe can have at most {MAX_LAYERS} layers")));
         }
         let resolved = layer::resolve(&scope, name, layer)?;
         if layers.insert(scope.read(name, Name::from_str)?, resolved).is_some() {
-            return Err(scope.site(name).error("this layer's name is repeated"));
+            return Err(scope.position(name).error("this layer's name is repeated"));
         }
     }
     let mut image =
         written.image.as_ref().map(|written| image(&scope, written)).transpose()?.unwrap_or_default();
     if image.layers.is_empty() {
-        image
-            .layers
-            .extend(layers.last().map(|(name, layer)| Need { name: name.clone(), site: layer.site.clone() }));
+        image.layers.extend(
+            layers.last().map(|(name, layer)| Need { name: name.clone(), position: layer.position.clone() }),
+        );
     }
     let file_name = || Name::from_lossy(&path.file_stem().unwrap_or_default().to_string_lossy());
     let recipe = Recipe {
@@ -77,13 +79,17 @@ fn resolve(
         path: path.to_owned(),
         gpu_support: gpu_support(&scope, &written.gpu_support)?,
         base: base(&scope, &written.base, path)?,
-        bench: bench::resolve(&scope, &written.bench, &layers.keys().collect::<Vec<_>>())?,
+        bench: bench::resolve(
+            &scope,
+            &written.bench,
+            &bench::BenchContext { layers: &layers.keys().collect_vec(), judges },
+        )?,
         layers,
         image,
         params: scope.params.clone(),
     };
     if let Some(first) = items(&written.gpu_support).first() {
-        refuse_unsupported(&recipe.targets()).map_err(|error| error.at(&scope.site(first)))?;
+        refuse_unsupported(&recipe.targets()).map_err(|error| error.at(&scope.position(first)))?;
     }
     Ok(recipe)
 }
@@ -113,13 +119,13 @@ fn base(scope: &Scope<'_>, written: &written::Base, path: &Path) -> Result<Base>
         }
         (None, None, Some(archive)) => super::source::existing(scope, archive).map(Base::Rootfs),
         (_, Some(second), None) | (_, _, Some(second)) => {
-            Err(scope.site(second).error("there are two bases").help(help))
+            Err(scope.position(second).error("there are two bases").help(help))
         }
         (None, None, None) => Err(Error::input(format!("{} has an empty `base`", path.display())).help(help)),
     }
 }
 
-fn image(scope: &Scope<'_>, written: &written::Image) -> Result<Image> {
+fn image(scope: &Scope<'_>, written: &written::Image) -> Result<ImageSpec> {
     let glob = |text: &str| {
         let absolute = text.starts_with('/') || text.starts_with("**");
         if !absolute {
@@ -129,7 +135,7 @@ fn image(scope: &Scope<'_>, written: &written::Image) -> Result<Image> {
         glob.map_err(|error| error.to_string())
     };
     let label = |(name, value)| Ok((scope.text(name)?, scope.text(value)?));
-    Ok(Image {
+    Ok(ImageSpec {
         layers: layer::needs(scope, items(&written.layers))?,
         exclude: scope.each(&written.exclude, glob)?,
         env: scope.env(&written.env)?,
@@ -150,9 +156,16 @@ pub mod tests {
     }
 
     fn with_params(rest: &str, set: &[(&str, &str)]) -> Result<Recipe> {
-        let file = TextFile { path: "dir/r.yaml".into(), text: format!("base: {{debian: trixie}}\n{rest}") };
+        from_whole_text(&format!("base: {{debian: trixie}}\n{rest}"), set)
+    }
+
+    pub fn from_whole_text(text: &str, set: &[(&str, &str)]) -> Result<Recipe> {
+        let file = TextFile { path: "dir/r.yaml".into(), text: text.to_owned() };
         let set = set.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        resolve(parse::from_text(file)?, &set, &|| Ok("gfx942".to_owned()))
+        resolve(
+            parse::from_text(file)?,
+            &LoadOptions { set: &set, judges: &[], detect_targets: &|| Ok("gfx942".to_owned()) },
+        )
     }
 
     #[test]
@@ -179,8 +192,8 @@ pub mod tests {
             ("params: {a: '${{ b }}', b: '${{ a }}'}", "a"),
             ("bench: {suites: [{name: s, command: x, optional: perhaps}]}", "perhaps"),
         ] {
-            let site = from_text(rest).unwrap_err().site.unwrap();
-            assert_eq!(&site.file.text[site.span], value);
+            let position = from_text(rest).unwrap_err().position.unwrap();
+            assert_eq!(&position.file.text[position.span], value);
         }
     }
 }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::names::env_name;
 use super::parse::MAX_BYTES;
 use super::values::{List, Map, Text, entries, items};
-use crate::error::{Error, Result, Site, TextFile, suggest};
+use crate::error::{Error, Position, Result, TextFile, suggest};
+use crate::format::env_name;
 use crate::oci::image::Env;
 
 /// How much text a recipe's values may come to, which params could otherwise double without end.
@@ -51,7 +51,7 @@ impl<'a> Scope<'a> {
         let mut scope = Self { file, params: BTreeMap::new(), allowance };
         let mut pending: Vec<_> = entries(declared).iter().collect();
         if let Some((name, _)) = pending.get(1000) {
-            return Err(scope.site(name).error("a file can have at most 1000 params"));
+            return Err(scope.position(name).error("a file can have at most 1000 params"));
         }
         while let Some((first, _)) = pending.first().copied() {
             let open: BTreeSet<&str> = pending.iter().map(|(name, _)| name.value.as_str()).collect();
@@ -60,7 +60,7 @@ impl<'a> Scope<'a> {
                 given.contains_key(&name.value) || !default.as_ref().is_some_and(waits)
             };
             let Some(index) = pending.iter().position(ready) else {
-                return Err(scope.site(first).error("these params depend on each other in a cycle"));
+                return Err(scope.position(first).error("these params depend on each other in a cycle"));
             };
             let (name, default) = pending.remove(index);
             let value = match (given.remove(&name.value), default) {
@@ -68,7 +68,7 @@ impl<'a> Scope<'a> {
                 (None, Some(default)) => scope.text(default)?,
                 (None, None) => {
                     return Err(scope
-                        .site(name)
+                        .position(name)
                         .error(format!("the param `{}` has no value", name.value))
                         .help("give it one with `--set`, or for a layer file in `with`; \"\" is the empty value"));
                 }
@@ -78,13 +78,14 @@ impl<'a> Scope<'a> {
         Ok(scope)
     }
 
-    pub fn site(&self, text: &Text) -> Site {
-        Site { file: self.file.clone(), span: text.span.clone() }
+    pub fn position(&self, text: &Text) -> Position {
+        Position { file: self.file.clone(), span: text.span.clone() }
     }
 
     pub fn text(&self, text: &Text) -> Result<String> {
-        let error = |message: &str| self.site(text).error(message);
-        let (mut filled, mut rest) = (String::new(), text.value.as_str());
+        let error = |message: &str| self.position(text).error(message);
+        let mut filled = String::new();
+        let mut rest = text.value.as_str();
         let mut push = |piece: &str| self.allowance.spend(piece.len()).map(|()| filled.push_str(piece));
         while let Some((before, after)) = rest.split_once("${{") {
             if let Some(before) = before.strip_suffix('$') {
@@ -99,11 +100,14 @@ impl<'a> Scope<'a> {
             let name = reference.trim();
             let value = self.params.get(name).ok_or_else(|| {
                 // Point at the reference itself, which in a script may be many lines down.
-                let (mut site, written) = (self.site(text), format!("${{{{{reference}}}}}"));
-                if let Some(at) = self.file.text.get(site.span.start..).and_then(|text| text.find(&written)) {
-                    site.span = site.span.start + at..site.span.start + at + written.len();
+                let mut position = self.position(text);
+                let written = format!("${{{{{reference}}}}}");
+                if let Some(at) =
+                    self.file.text.get(position.span.start..).and_then(|text| text.find(&written))
+                {
+                    position.span = position.span.start + at..position.span.start + at + written.len();
                 }
-                site.error(format!("unknown param `{name}`")).help(suggest(name, self.params.keys()))
+                position.error(format!("unknown param `{name}`")).help(suggest(name, self.params.keys()))
             })?;
             push(before).and_then(|()| push(value))?;
             rest = after;
@@ -117,7 +121,7 @@ impl<'a> Scope<'a> {
 
     /// The value as `convert` reads it, with any complaint pointing at it.
     pub fn read<T, E: Display>(&self, text: &Text, convert: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
-        convert(&self.text(text)?).map_err(|why| self.site(text).error(why))
+        convert(&self.text(text)?).map_err(|why| self.position(text).error(why))
     }
 
     pub fn maybe<T, E: Display>(
@@ -142,7 +146,7 @@ impl<'a> Scope<'a> {
             None => Ok(None),
             Some(List::One(text)) => match crate::text::shell_operator(&self.text(text)?) {
                 Some(operator) => Err(self
-                    .site(text)
+                    .position(text)
                     .error(format!("no shell reads this, so `{operator}` would be part of an argument"))
                     .help("for a shell, write `command: [bash, -euo, pipefail, -c, \"...\"]`; for an argument, quote it")),
                 None => self.read(text, crate::text::split_words).map(Some),

@@ -6,13 +6,14 @@ use std::str::FromStr;
 use super::model::{Download, GitSource, Origin, Source};
 use super::scope::{Scope, boolean, word};
 use super::values::{List, Text, items};
-use super::{Name, written};
+use super::written;
 use crate::error::Result;
+use crate::format::Name;
 use crate::oci::{Digest, EntryPath};
 use crate::text::without_credentials;
 
 pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Source) -> Result<(Name, Source)> {
-    let site = scope.site(name);
+    let position = scope.position(name);
     let misplaced = [
         ("sha256", "url", written.sha256.is_some() && written.url.is_none()),
         ("rev", "git", written.rev.is_some() && written.git.is_none()),
@@ -20,7 +21,7 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Source) -> Res
         ("subdirs", "git", written.subdirs.is_some() && written.git.is_none()),
     ];
     if let Some((key, kind, _)) = misplaced.iter().find(|(.., misplaced)| *misplaced) {
-        return Err(site.error(format!("`{key}` belongs to a `{kind}` source")));
+        return Err(position.error(format!("`{key}` belongs to a `{kind}` source")));
     }
     let origin = match (&written.path, &written.url, &written.git, &written.debian) {
         // Whether it exists is checked once `--source` has had its say.
@@ -30,11 +31,11 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Source) -> Res
         (None, Some(urls), None, None) => Origin::Url(download(scope, name, urls, &written.sha256)?),
         (None, None, Some(url), None) => Origin::Git(git(scope, url, written)?),
         (None, None, None, Some(package)) => Origin::Debian(scope.read(package, word)?),
-        _ => return Err(site.error("a source has exactly one of `path`, `url`, `git` and `debian`")),
+        _ => return Err(position.error("a source has exactly one of `path`, `url`, `git` and `debian`")),
     };
     let patches =
         items(&written.patches).iter().map(|patch| existing(scope, patch)).collect::<Result<_>>()?;
-    Ok((scope.read(name, Name::from_str)?, Source { site, origin, patches }))
+    Ok((scope.read(name, Name::from_str)?, Source { position, origin, patches }))
 }
 
 fn git(scope: &Scope<'_>, url: &Text, written: &written::Source) -> Result<GitSource> {
@@ -58,7 +59,7 @@ pub fn download(scope: &Scope<'_>, owner: &Text, urls: &List, sha256: &Option<Te
     let mut urls = urls.items().iter().map(|text| scope.read(text, url));
     let optional_digest = |text: &str| (!text.is_empty()).then(|| Digest::from_str(text)).transpose();
     Ok(Download {
-        url: urls.next().unwrap_or_else(|| Err(scope.site(owner).error("the list of URLs is empty")))?,
+        url: urls.next().unwrap_or_else(|| Err(scope.position(owner).error("the list of URLs is empty")))?,
         mirrors: urls.collect::<Result<_>>()?,
         sha256: scope.maybe(sha256, optional_digest)?.flatten(),
     })
@@ -78,7 +79,7 @@ pub fn existing(scope: &Scope<'_>, text: &Text) -> Result<PathBuf> {
         return Ok(path);
     }
     Err(scope
-        .site(text)
+        .position(text)
         .error(format!("there is no file {}", path.display()))
         .help("a path is relative to the file that says it"))
 }

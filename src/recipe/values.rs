@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use serde_saphyr::{Location, Spanned};
 
 pub fn span(location: Location) -> Range<usize> {
@@ -17,8 +17,8 @@ pub fn span(location: Location) -> Range<usize> {
     start..start + span.byte_len().unwrap_or(0) as usize
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Spanned<String>")]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Spanned<String>", into = "String")]
 pub struct Text {
     pub value: String,
     pub span: Range<usize>,
@@ -27,6 +27,12 @@ pub struct Text {
 impl From<Spanned<String>> for Text {
     fn from(spanned: Spanned<String>) -> Self {
         Self { value: spanned.value, span: span(spanned.referenced) }
+    }
+}
+
+impl From<Text> for String {
+    fn from(text: Text) -> Self {
+        text.value
     }
 }
 
@@ -68,6 +74,12 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Map<T> {
     }
 }
 
+impl<T: Serialize> Serialize for Map<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
 impl<T: JsonSchema> JsonSchema for Map<T> {
     fn inline_schema() -> bool {
         true
@@ -88,7 +100,8 @@ pub fn entries<T>(map: &Option<Map<T>>) -> &[(Text, T)] {
 }
 
 /// One scalar, or a collection `C`.
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
 pub enum OneOr<C> {
     One(Text),
     Many(C),

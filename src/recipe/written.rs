@@ -1,12 +1,14 @@
 //! The recipe as written. The doc comments here become the JSON Schema's descriptions.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::values::{List, Map, OneOr, Text};
 
 /// A rocstack recipe: a base, layers, the image made of them, and benches.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Recipe {
     /// The recipe format: 1.
@@ -24,7 +26,8 @@ pub struct Recipe {
 }
 
 /// The bottom of every file system. Give one key.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Base {
     /// A Debian suite, bootstrapped with mmdebstrap.
@@ -36,7 +39,8 @@ pub struct Base {
 }
 
 /// A layer, in a recipe or in a file of its own.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Layer {
     /// In a layer file only: the recipe format.
@@ -75,7 +79,8 @@ pub struct Layer {
     pub network: Option<Text>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Repository {
     /// Without `url` and `key`, the suite is on the base's own mirror.
@@ -90,7 +95,8 @@ pub struct Repository {
 }
 
 /// The OpenPGP key that signs a repository.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Key {
     pub url: List,
@@ -98,7 +104,8 @@ pub struct Key {
 }
 
 /// Give one of `path`, `url`, `git` and `debian`.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Source {
     /// A folder or file, relative to the file that says it.
@@ -120,7 +127,8 @@ pub struct Source {
     pub patches: Option<List>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Image {
     /// These and all that ships with them. By default, the last layer.
@@ -132,7 +140,8 @@ pub struct Image {
 }
 
 /// The bench section, or one of its suites. A suite's keys replace the section's; `env` adds up.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Bench {
     /// In the bench section only.
@@ -181,7 +190,8 @@ pub struct Bench {
     pub memory: Option<Text>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expect {
     /// GB/s at the largest size, or a map of that by gfx target.

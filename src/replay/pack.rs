@@ -1,19 +1,25 @@
 //! Writes a run's bundle. It holds no variable of the caller's, no credential, and no mount's source.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use super::portable::{self, Portable};
-use super::{Bundle, FILE, FORMAT, LOCK, MANIFEST, Manifest, RECIPE};
-use crate::bench::job::Job;
-use crate::build::{Builder, Image, Session};
+use super::portable::Portable;
+use super::{Bundle, MANIFEST, portable};
+use crate::builder::{Builder, Session};
 use crate::error::Result;
-use crate::oci::EntryPath;
+use crate::event::Task;
+use crate::format::bench::Bench;
+use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
+use crate::format::report::REPORT_FILE;
 use crate::oci::compress::Compression;
-use crate::oci::tar::{Entry, Writer};
-use crate::publish::Pushed;
-use crate::report::{self, Report};
-use crate::store::write_atomically;
+use crate::oci::tar;
+use crate::oci::tar::Entry;
+use crate::oci::{Blob, EntryPath};
+use crate::publish::pushed_references;
+use crate::rt;
+use crate::run::benches::Outcome;
+use crate::run::target::Target;
+use crate::store::{Store, packed, write_atomically};
 use crate::text::size;
 
 /// Of a longer log, the bundle has the end.
@@ -21,92 +27,127 @@ const MAX_LOG: u64 = 32 << 20;
 /// A larger local input is left out: a bundle is for attaching to a CI job.
 const MAX_INPUT: u64 = 2 << 30;
 
-pub enum Origin<'a> {
-    Recipe(&'a Builder<'a>),
+/// Where a run's image came from, and so how a replay can get it again.
+pub enum ImageOrigin<'a> {
+    Recipe(&'a Builder),
     /// With its reference, unless it came from an archive.
     Published(Option<String>),
-    Bundle(&'a Bundle<'a>),
+    Bundle(&'a Bundle),
 }
 
-/// A gzip file may be several, end to end. So a large input is compressed once, in the store, and
-/// then only copied.
-pub fn write(
-    session: &Session,
-    folder: &Path,
-    report: &Report,
-    jobs: &[Job],
-    image: Option<&Image>,
-    origin: Origin<'_>,
-) -> Result<PathBuf> {
-    let task = session.events.task("bundle");
-    let mut published =
-        image.map(|image| Pushed::references(&session.store, &image.digest)).unwrap_or_default();
-    let mut bench = image.map(|image| image.stack.bench.clone()).unwrap_or_default();
-    let (mut texts, mut portable) = (Vec::new(), Portable::default());
-    match origin {
-        Origin::Published(reference) => published.splice(0..0, reference).for_each(drop),
-        Origin::Bundle(bundle) => {
-            published.extend(bundle.manifest.published.clone());
-            portable = bundle.portable()?;
-        }
-        Origin::Recipe(builder) => {
-            (portable, bench) = (portable::recipe(builder, &task)?, builder.recipe.bench.clone());
-            texts = vec![(RECIPE, portable.text), (LOCK, builder.pins.used().to_text()?)];
+impl<'a> From<&'a Target> for ImageOrigin<'a> {
+    fn from(target: &'a Target) -> Self {
+        match target {
+            Target::Recipe(builder) => Self::Recipe(builder),
+            Target::Published(published) => Self::Published(published.reference()),
         }
     }
-    let manifest = Manifest {
-        format: FORMAT,
-        config: image.map(|image| image.config.clone()),
-        bench,
-        published,
-        jobs: jobs.to_vec(),
-        prebuilt: portable.prebuilt,
-    };
-    texts.splice(
-        0..0,
-        [
-            (MANIFEST, serde_json::to_string_pretty(&manifest)?),
-            (report::FILE, serde_json::to_string_pretty(report)?),
-        ],
-    );
+}
 
-    let path = folder.join(FILE);
+/// Returns its path, unless the run left nothing to replay. Failing to write it is only a warning, for that
+/// does not change how the benches went.
+pub fn write_bundle(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Option<PathBuf> {
+    if outcome.image.is_none() && !outcome.has_failed_to_build() {
+        return None;
+    }
+    let written = rt::uninterrupted(|| write(session, outcome, origin));
+    written
+        .inspect_err(|error| session.events.warn(format_args!("cannot write the replay bundle: {error}")))
+        .ok()
+}
+
+fn write(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Result<PathBuf> {
+    let task = session.events.task("bundle");
+    let (manifest, portable) = gather(&session.store, outcome, origin, &task)?;
+    let path = outcome.folder.join(BUNDLE_FILE);
+    // Gzip files can be joined end to end. So a large input is compressed once, in the store, and then copied.
     write_atomically(&path, |out| {
-        member(out, |out| {
-            let mut tar = Writer::new(out);
-            texts.iter().try_for_each(|(name, text)| tar.file(name, text.as_bytes()))?;
-            let mut logs = report.files().filter(|file| file.starts_with("logs/"));
-            logs.try_for_each(|log| append_log(&mut tar, folder, log))
+        gzip_member(out, |mut tar| {
+            tar.file(MANIFEST, &serde_json::to_vec_pretty(&manifest)?)?;
+            tar.file(REPORT_FILE, &serde_json::to_vec_pretty(&outcome.report)?)?;
+            for (name, text) in &portable.texts {
+                tar.file(name, text.as_bytes())?;
+            }
+            for log in outcome.report.files().filter(|file| file.starts_with("logs/")) {
+                append_log(&mut tar, &outcome.folder, log)?;
+            }
+            Ok(())
         })?;
         for (name, blob) in &portable.blobs {
-            if blob.size > MAX_INPUT {
-                session.events.warn(format_args!(
-                    "{name} ({}) is left out of the bundle, which will need the image itself",
-                    size(blob.size)
-                ));
-                continue;
-            }
-            member(out, |out| {
-                Writer::new(out).header(&EntryPath::new(name)?, &Entry::file(blob.size)).map(drop)
-            })?;
-            let packed = session.store.compressed(blob, Compression::Gzip, session.jobs, &task)?;
-            io::copy(&mut session.store.read_blob(&packed)?, out)?;
-            member(out, |out| Writer::new(out).pad(blob.size))?;
+            append_blob(session, out, name, blob, &task)?;
         }
-        member(out, |out| Writer::new(out).finish())
+        gzip_member(out, |tar| tar.finish())
     })?;
     Ok(path)
 }
 
-fn member(out: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+fn gather(
+    store: &Store,
+    outcome: &Outcome,
+    origin: ImageOrigin<'_>,
+    task: &Task,
+) -> Result<(BundleManifest, Portable)> {
+    let mut manifest = BundleManifest {
+        format: BUNDLE_FORMAT,
+        config: None,
+        bench: Bench::default(),
+        published: Vec::new(),
+        cases: outcome.cases.clone(),
+        prebuilt: Vec::new(),
+    };
+    if let Some(image) = &outcome.image {
+        manifest.config = Some(image.config.clone());
+        manifest.bench = image.stack.bench.clone();
+        manifest.published = pushed_references(store, &image.digest);
+    }
+    let portable = match origin {
+        ImageOrigin::Published(reference) => {
+            manifest.published = reference.into_iter().chain(manifest.published).collect();
+            Portable::default()
+        }
+        ImageOrigin::Bundle(bundle) => {
+            manifest.published.extend(bundle.manifest.published.clone());
+            bundle.portable()?
+        }
+        ImageOrigin::Recipe(builder) => {
+            manifest.bench = builder.project.recipe.bench.clone();
+            portable::of_recipe(builder, task)?
+        }
+    };
+    manifest.prebuilt = portable.prebuilt.clone();
+    Ok((manifest, portable))
+}
+
+/// Compresses a stretch of the tar archive by itself.
+fn gzip_member(
+    out: &mut dyn Write,
+    write: impl FnOnce(tar::Writer<&mut dyn Write>) -> Result<()>,
+) -> Result<()> {
     let mut gzip = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
-    write(&mut gzip)?;
+    write(tar::Writer::new(&mut gzip))?;
     Ok(gzip.try_finish()?)
 }
 
-fn append_log(tar: &mut Writer<impl Write>, folder: &Path, name: &str) -> Result<()> {
+fn append_log(tar: &mut tar::Writer<impl Write>, folder: &Path, name: &str) -> Result<()> {
     let mut file = fs_err::File::open(folder.join(name))?;
     let length = file.metadata()?.len();
-    io::Seek::seek(&mut file, io::SeekFrom::Start(length.saturating_sub(MAX_LOG)))?;
+    file.seek(SeekFrom::Start(length.saturating_sub(MAX_LOG)))?;
     tar.append(&EntryPath::new(name)?, &Entry::file(length.min(MAX_LOG)), file.take(MAX_LOG))
+}
+
+fn append_blob(session: &Session, out: &mut dyn Write, name: &str, blob: &Blob, task: &Task) -> Result<()> {
+    if blob.size > MAX_INPUT {
+        session.events.warn(format_args!(
+            "{name} ({}) is left out of the bundle, which will need the image itself",
+            size(blob.size)
+        ));
+        return Ok(());
+    }
+    gzip_member(out, |mut tar| {
+        tar.header(&EntryPath::new(name)?, &Entry::file(blob.size))?;
+        Ok(())
+    })?;
+    let compressed = packed::compressed(&session.store, blob, Compression::Gzip, session.cores.total, task)?;
+    io::copy(&mut session.store.blobs.read(&compressed)?, out)?;
+    gzip_member(out, |mut tar| tar.pad(blob.size))
 }

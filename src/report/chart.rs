@@ -1,5 +1,6 @@
 //! The geometry of a chart of something against message size. The page draws it as SVG.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::text::size;
@@ -45,16 +46,16 @@ pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Opti
     }
     series.retain(|series| !series.points.is_empty());
     let points = || series.iter().flat_map(|series| &series.points);
-    let (first, last) = (
-        points().map(|point| point.0).min()?.ilog2(),
-        (points().map(|point| point.0).max()? as f64).log2().ceil() as u32,
-    );
-    let (least, most) =
-        (points().map(|point| point.1).reduce(f64::min)?, points().map(|point| point.1).reduce(f64::max)?);
+    let (smallest, largest) = points().map(|(size, _)| *size).minmax().into_option()?;
+    let (least, most) = points().map(|(_, value)| *value).minmax().into_option()?;
+    // The powers of two at the ends of the axis.
+    let first = smallest.ilog2();
+    let last = (largest as f64).log2().ceil() as u32;
 
     let ticks = if scale == Scale::Log { decades(least, most) } else { round_steps(most) };
     let flatten = |value: f64| if scale == Scale::Log { value.log10() } else { value };
-    let (low, high) = (flatten(*ticks.first()?), flatten(*ticks.last()?));
+    let low = flatten(*ticks.first()?);
+    let high = flatten(*ticks.last()?);
     let round = |position: f64| (position * 10.0).round() / 10.0;
     let x = |power: f64| {
         round(LEFT + (RIGHT - LEFT) * (power - f64::from(first)) / f64::from((last - first).max(1)))

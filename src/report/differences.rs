@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use super::Report;
-use crate::bench::Run;
-use crate::build::stack::Stack;
-use crate::host::{Facts, describe};
+use crate::format::host::{HostSummary, describe};
+use crate::format::report::{CaseResult, Report};
+use crate::format::stack::Stack;
 use crate::text::shell_words;
 
 pub fn changed<T: Display + PartialEq>(what: impl Display, a: T, b: T) -> Option<String> {
     (a != b).then(|| format!("{what}: {a} -> {b}"))
 }
 
-pub fn hosts(a: &Facts, b: &Facts) -> Vec<String> {
+pub fn hosts(a: &HostSummary, b: &HostSummary) -> Vec<String> {
     let text = |value: &Option<String>| {
         value.clone().filter(|value| !value.is_empty()).unwrap_or_else(|| "none".to_owned())
     };
@@ -54,11 +53,11 @@ pub fn stacks(a: &Stack, b: &Stack) -> Vec<String> {
     between(&facts(a), &facts(b))
 }
 
-pub fn setups(a: &Run, b: &Run) -> Vec<String> {
+pub fn setups(a: &CaseResult, b: &CaseResult) -> Vec<String> {
     let differences = changed("command", shell_words(&a.command), shell_words(&b.command))
         .into_iter()
         .chain(between(&a.env, &b.env));
-    differences.map(|difference| format!("{}: {difference}", b.name())).collect()
+    differences.map(|difference| format!("{}: {difference}", b.id())).collect()
 }
 
 fn between(a: &BTreeMap<String, String>, b: &BTreeMap<String, String>) -> Vec<String> {

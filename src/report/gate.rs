@@ -1,22 +1,34 @@
 //! Settles a run's result in its report, so that every output and the exit code say the same.
 
-use super::Report;
-use super::compare::{Comparison, Conclusion, compare};
-use crate::bench::Verdict;
+use itertools::Itertools;
+use std::collections::HashSet;
+
+use super::compare::compare;
+use crate::bench::cases;
+use crate::bench::cases::CaseOptions;
 use crate::error::{Error, Kind, Result};
+use crate::format::bench::Bench;
+use crate::format::comparison::{Comparison, Conclusion};
+use crate::format::judgement::Verdict;
+use crate::format::report::Report;
+use crate::oci::Digest;
+use crate::text::some_of;
 
 /// Makes each bench `slow` that passed but is a regression from `baseline`. A run with a bad verdict has
 /// failed already, and is not compared.
 pub fn hold_against(baseline: &Report, report: &mut Report) -> Option<Comparison> {
-    if report.has_bad_run() {
+    if report.has_bad_case() {
         return None;
     }
     let comparison = compare(baseline, &Report { error: None, ..report.clone() });
     for change in comparison.benches.iter().filter(|change| change.conclusion == Conclusion::Regression) {
-        for run in report.runs.iter_mut().filter(|run| run.name() == change.bench) {
-            run.slower_than_baseline = true;
-            run.judgement
-                .find(Verdict::Slow, format_args!("a regression from the baseline: {}", change.reason));
+        for result in report.runs.iter_mut().filter(|result| result.id() == change.case) {
+            result.slower_than_baseline = true;
+            result.judgement.verdict = Verdict::Slow;
+            result
+                .judgement
+                .diagnosis
+                .insert(0, format!("a regression from the baseline: {}", change.reason));
         }
     }
     Some(comparison)
@@ -24,10 +36,10 @@ pub fn hold_against(baseline: &Report, report: &mut Report) -> Option<Comparison
 
 /// A run in which nothing failed is still no pass if nothing ran, or its comparison settles nothing.
 pub fn require_proof(report: &Report, comparison: Option<&Comparison>) -> Result<()> {
-    if report.has_bad_run() {
+    if report.has_bad_case() {
         return Ok(());
     }
-    if report.runs.iter().all(|run| run.judgement.verdict == Verdict::Skip) {
+    if report.runs.iter().all(|result| result.verdict() == Verdict::Skip) {
         return Err(Error::new(Kind::Inconclusive, "nothing ran: every suite was skipped"));
     }
     let Some(comparison) = comparison.filter(|comparison| comparison.conclusion == Conclusion::Inconclusive)
@@ -39,4 +51,47 @@ pub fn require_proof(report: &Report, comparison: Option<&Comparison>) -> Result
         None => "no bench has figures".to_owned(),
     };
     Err(Error::new(Kind::Inconclusive, format!("the comparison with the baseline is inconclusive: {why}")))
+}
+
+/// What a run proves, for `push --passed`.
+pub enum Proof {
+    /// The config digest of the image that passed.
+    Of(Digest),
+    /// Why it proves nothing, in words that follow "the run".
+    None(String),
+}
+
+/// A run proves its image only if it passed every case of `bench` that is not optional, as that case now stands.
+pub fn proved_image(report: &Report, bench: &Bench, allow_emulated: bool) -> Result<Proof> {
+    let Some(image) = report.image.as_ref().filter(|_| report.passed()) else {
+        return Ok(Proof::None(format!(
+            "did not pass ({})",
+            report.error.clone().unwrap_or_else(|| report.tally())
+        )));
+    };
+    if report.is_emulated() && !allow_emulated {
+        return Ok(Proof::None("was emulated; if that is enough, add --allow-emulated".to_owned()));
+    }
+    let options = CaseOptions::default();
+    let recorded: HashSet<Digest> =
+        cases::expand(&image.stack.bench, &options)?.iter().map(Digest::of_json).try_collect()?;
+    let mut missing = Vec::new();
+    let mut changed = Vec::new();
+    for case in cases::expand(bench, &options)?.iter().filter(|case| !case.optional) {
+        if !report.runs.iter().any(|result| result.id() == case.id() && result.verdict() == Verdict::Pass) {
+            missing.push(case.id());
+        } else if !recorded.contains(&Digest::of_json(case)?) {
+            changed.push(case.id());
+        }
+    }
+    if !missing.is_empty() {
+        return Ok(Proof::None(format!("did not run {}", some_of(&missing, 20))));
+    }
+    if !changed.is_empty() {
+        return Ok(Proof::None(format!(
+            "had other settings than the recipe now has for {}",
+            some_of(&changed, 20)
+        )));
+    }
+    Ok(Proof::Of(image.config_digest))
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::Report;
-use crate::bench::{Judgement, Run, Verdict};
 use crate::error::{Error, Result};
+use crate::format::judgement::{Judgement, Verdict};
+use crate::format::report::{CaseResult, Report};
 
 pub fn render(report: &Report) -> Result<String> {
     let mut suites: IndexMap<&str, Vec<TestCase>> = IndexMap::new();
-    for run in &report.runs {
-        suites.entry(&run.suite).or_default().extend(cases(run));
+    for result in &report.runs {
+        suites.entry(&result.suite).or_default().extend(cases(result));
     }
     // Or a run that never got to its benches would show as green.
     if let Some(error) = &report.error {
@@ -34,18 +34,18 @@ pub fn render(report: &Report) -> Result<String> {
     Ok(xml.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
 }
 
-/// A case for each of its tests, and one for the run itself unless those say all.
-fn cases(run: &Run) -> Vec<TestCase> {
-    let Judgement { verdict, diagnosis, tests, .. } = &run.judgement;
+/// A JUnit case for each of its tests, and one for the whole unless the tests already show its verdict.
+fn cases(result: &CaseResult) -> Vec<TestCase> {
+    let Judgement { verdict, diagnosis, tests, .. } = &result.judgement;
     let mut cases = Vec::new();
     for test in tests {
         let why =
             if test.verdict == Verdict::Invalid { diagnosis.as_slice() } else { test.output.as_slice() };
-        cases.push(case(run, &test.name, test.verdict, why, test.seconds));
+        cases.push(case(result, &test.name, test.verdict, why, test.seconds));
     }
     if tests.iter().map(|test| test.verdict).max() != Some(*verdict) {
-        let mut case = case(run, &run.bin, *verdict, diagnosis, run.seconds);
-        if let Some(tail) = &run.log_tail {
+        let mut case = case(result, &result.bin, *verdict, diagnosis, result.seconds);
+        if let Some(tail) = &result.log_tail {
             case.set_system_out(tail);
         }
         cases.push(case);
@@ -53,7 +53,7 @@ fn cases(run: &Run) -> Vec<TestCase> {
     cases
 }
 
-fn case(run: &Run, name: &str, verdict: Verdict, why: &[String], seconds: f64) -> TestCase {
+fn case(result: &CaseResult, name: &str, verdict: Verdict, why: &[String], seconds: f64) -> TestCase {
     let mut status = match verdict {
         Verdict::Pass => TestCaseStatus::success(),
         Verdict::Skip => TestCaseStatus::skipped(),
@@ -63,8 +63,8 @@ fn case(run: &Run, name: &str, verdict: Verdict, why: &[String], seconds: f64) -
         .set_type(verdict.to_string())
         .set_message(why.first().cloned().unwrap_or_default())
         .set_description(why.join("\n"));
-    let name = if run.repeat > 1 { format!("{name} #{}", run.repeat) } else { name.to_owned() };
+    let name = if result.repeat > 1 { format!("{name} #{}", result.repeat) } else { name.to_owned() };
     let mut case = TestCase::new(name, status);
-    case.set_classname(&run.suite).set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    case.set_classname(&result.suite).set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     case
 }

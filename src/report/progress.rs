@@ -1,6 +1,7 @@
 //! Progress on standard error: a live line for each task on a terminal, and plain lines elsewhere.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::IsTerminal;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -8,144 +9,182 @@ use std::time::{Duration, Instant};
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use crate::event::{Event, Events, Progress};
-use crate::rt::streamed::Output;
+use crate::event::{Event, EventKind, Events, Phase, Progress};
+use crate::rt;
+use crate::rt::running::Channel;
 use crate::rt::{lock, stdio};
 use crate::text::{duration, size};
 
 /// A CI system takes a job for hung if it says nothing, and linking RCCL says nothing for hours.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
+/// A task that is under way.
 struct Line {
     name: String,
-    phase: String,
+    text: String,
     started: Instant,
-    spoke: Instant,
+    last_printed: Instant,
     bar: Option<ProgressBar>,
 }
 
-pub struct Display {
+struct Printer {
+    /// Present on a terminal.
     bars: Option<MultiProgress>,
     verbose: bool,
-    lines: Mutex<HashMap<u64, Line>>,
+    lines: HashMap<u64, Line>,
 }
 
 /// With `verbose`, the builds' own output is shown too.
 pub fn events(verbose: bool) -> Events {
-    let live = std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-    let display = Arc::new(Display { bars: live.then(MultiProgress::new), verbose, lines: Mutex::default() });
-    if !live {
-        let display = Arc::downgrade(&display);
+    let is_live =
+        std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+    let printer = Arc::new(Mutex::new(Printer {
+        bars: is_live.then(MultiProgress::new),
+        verbose,
+        lines: HashMap::new(),
+    }));
+    if !is_live {
+        let printer = Arc::downgrade(&printer);
         std::thread::spawn(move || {
-            while display.upgrade().map(|display| display.heartbeat()).is_some() {
+            while let Some(printer) = printer.upgrade() {
+                lock(&printer).heartbeat();
+                drop(printer);
                 std::thread::sleep(HEARTBEAT / 12);
             }
         });
     }
-    Events::new(move |event| display.show(event))
+    Events::new(move |event| lock(&printer).show(event))
 }
 
-impl Display {
-    fn print(&self, line: impl std::fmt::Display) {
-        // Nobody reading progress is no reason to stop a build.
-        let print = || drop(stdio::offer(Output::Stderr, format!("{line}\n").as_bytes()));
-        self.bars.as_ref().map_or_else(print, |bars| bars.suspend(print));
+impl Printer {
+    fn print(&self, line: impl Display) {
+        // That nobody reads the progress is no reason to stop a build.
+        let print = || {
+            let _ = stdio::offer(Channel::Stderr, format!("{line}\n").as_bytes());
+        };
+        match &self.bars {
+            Some(bars) => bars.suspend(print),
+            None => print(),
+        }
     }
 
-    fn heartbeat(&self) {
-        for line in lock(&self.lines).values_mut().filter(|line| line.spoke.elapsed() >= HEARTBEAT) {
-            line.spoke = Instant::now();
-            self.print(format_args!(
+    fn heartbeat(&mut self) {
+        let mut reminders = Vec::new();
+        for line in self.lines.values_mut().filter(|line| line.last_printed.elapsed() >= HEARTBEAT) {
+            line.last_printed = Instant::now();
+            reminders.push(format!(
                 "{:<20} still {} ({})",
                 line.name,
-                line.phase,
+                line.text,
                 duration(line.started.elapsed())
             ));
         }
-    }
-
-    fn show(&self, event: Event<'_>) {
-        match event {
-            Event::Note(text) => self.print(text),
-            Event::Warning(text) => {
-                self.print(format_args!("{} {text}", style("warning:").yellow().bold().for_stderr()))
-            }
-            Event::Task { id, name, progress } => self.task(id, name, progress),
+        for reminder in reminders {
+            self.print(reminder);
         }
     }
 
-    fn task(&self, id: u64, name: &str, progress: Progress<'_>) {
-        let mut lines = lock(&self.lines);
-        let bar = lines.get(&id).and_then(|line| line.bar.clone());
-        let mut close = |mark: console::StyledObject<&str>, outcome: Option<(&str, Duration)>| {
-            if let (Some(bars), Some(bar)) = (&self.bars, lines.remove(&id).and_then(|line| line.bar)) {
-                bar.finish_and_clear();
-                bars.remove(&bar);
+    fn show(&mut self, Event { at, kind }: Event<'_>) {
+        let (id, name, progress) = match kind {
+            EventKind::Note(text) => return self.print(text),
+            EventKind::Warning(text) => {
+                return self.print(format_args!("{} {text}", style("warning:").yellow().bold().for_stderr()));
             }
-            if let Some((outcome, took)) = outcome {
-                let mark =
-                    if self.bars.is_some() { format!("{} ", mark.for_stderr()) } else { String::new() };
-                let took =
-                    if took.as_millis() < 100 { String::new() } else { format!(" ({})", duration(took)) };
-                self.print(format_args!("{mark}{name:<20} {outcome}{took}"));
-            }
+            EventKind::Task { id, name, progress } => (id, name, progress),
         };
         match progress {
-            Progress::Done(outcome, took) => close(style("✓").green(), Some((outcome, took))),
-            Progress::Failed(took) => close(
-                style("✗").red(),
-                Some((if crate::rt::check_interrupt().is_ok() { "failed" } else { "stopped" }, took)),
-            ),
-            Progress::Closed => close(style(""), None),
-            Progress::Phase(phase) => self.enter(&mut lines, id, name, phase, None),
-            Progress::Transfer(phase, total) => self.enter(&mut lines, id, name, phase, Some(total)),
-            Progress::Moved(bytes) => bar.iter().for_each(|bar| bar.inc(bytes)),
-            Progress::Output(text) if self.verbose => self.print(format_args!("{name} | {text}")),
-            Progress::Output(text) if !text.trim().is_empty() => {
-                bar.iter().for_each(|bar| bar.set_message(text.trim().replace('\t', " ")))
+            Progress::Phase(phase, text) => {
+                self.open(id, name, text, at);
+                self.show_phase(id, text, "");
+                // The reason for a build is worth keeping after its live line has moved on.
+                if phase == Phase::Building && self.bars.is_some() {
+                    self.print(format_args!("  {name:<20} {}", style(text).dim().for_stderr()));
+                }
             }
-            Progress::Output(_) => {}
+            Progress::Transfer(text, total) => {
+                self.open(id, name, text, at);
+                self.show_transfer(id, text, total);
+            }
+            Progress::Moved(bytes) => {
+                if let Some(bar) = self.bar(id) {
+                    bar.inc(bytes);
+                }
+            }
+            Progress::Output(text) => self.show_output(id, name, text),
+            Progress::Done(outcome, took) => {
+                self.close(id);
+                self.show_outcome(style("✓").green(), name, outcome, took);
+            }
+            Progress::Failed(took) => {
+                self.close(id);
+                let outcome = if rt::check_interrupt().is_ok() { "failed" } else { "stopped" };
+                self.show_outcome(style("✗").red(), name, outcome, took);
+            }
+            Progress::Closed => self.close(id),
         }
     }
 
-    fn enter(
-        &self,
-        lines: &mut HashMap<u64, Line>,
-        id: u64,
-        name: &str,
-        phase: &str,
-        transfer: Option<Option<u64>>,
-    ) {
-        let now = Instant::now();
-        let line = lines.entry(id).or_insert_with(|| {
+    fn bar(&self, id: u64) -> Option<&ProgressBar> {
+        self.lines.get(&id)?.bar.as_ref()
+    }
+
+    fn open(&mut self, id: u64, name: &str, text: &str, at: Instant) {
+        let line = self.lines.entry(id).or_insert_with(|| {
             let bar = self
                 .bars
                 .as_ref()
                 .map(|bars| bars.add(ProgressBar::no_length().with_prefix(name.to_owned())));
-            Line { name: name.to_owned(), phase: String::new(), started: now, spoke: now, bar }
+            Line { name: name.to_owned(), text: String::new(), started: at, last_printed: at, bar }
         });
-        (line.phase, line.spoke) = (phase.to_owned(), now);
-        let Some(bar) = &line.bar else {
-            let total = transfer.flatten().map(|total| format!(" ({})", size(total))).unwrap_or_default();
-            return self.print(format_args!("{name:<20} {phase}{total}"));
-        };
-        // The reason for a build is worth keeping after its line has moved on.
-        if phase.starts_with("building:") {
-            self.print(format_args!("  {name:<20} {}", style(phase).dim().for_stderr()));
+        line.text = text.to_owned();
+        line.last_printed = at;
+    }
+
+    fn close(&mut self, id: u64) {
+        if let (Some(bar), Some(bars)) = (self.lines.remove(&id).and_then(|line| line.bar), &self.bars) {
+            bar.finish_and_clear();
+            bars.remove(&bar);
         }
-        let detail = match transfer {
-            Some(Some(_)) => "{bar:16.cyan/dim} {bytes}/{total_bytes} ",
-            Some(None) => "{bytes} ",
-            None => "",
-        };
+    }
+
+    /// `meter` is the part of the bar's template that counts bytes.
+    fn show_phase(&self, id: u64, text: &str, meter: &str) {
+        let Some(line) = self.lines.get(&id) else { return };
+        let Some(bar) = &line.bar else { return self.print(format_args!("{:<20} {text}", line.name)) };
         let template =
-            format!("{{spinner:.cyan}} {{prefix:20.bold}} {{elapsed_precise:.dim}} {detail}{{wide_msg}}");
+            format!("{{spinner:.cyan}} {{prefix:20.bold}} {{elapsed_precise:.dim}} {meter}{{wide_msg}}");
         bar.set_style(
             ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_spinner()),
         );
         bar.set_position(0);
-        bar.set_length(transfer.flatten().unwrap_or(0));
-        bar.set_message(phase.to_owned());
+        bar.set_message(text.to_owned());
         bar.enable_steady_tick(Duration::from_millis(120));
+    }
+
+    fn show_transfer(&self, id: u64, text: &str, total: Option<u64>) {
+        match (self.bar(id), total) {
+            (Some(bar), Some(total)) => {
+                bar.set_length(total);
+                self.show_phase(id, text, "{bar:16.cyan/dim} {bytes}/{total_bytes} ");
+            }
+            (None, Some(total)) => self.show_phase(id, &format!("{text} ({})", size(total)), ""),
+            (_, None) => self.show_phase(id, text, "{bytes} "),
+        }
+    }
+
+    fn show_output(&self, id: u64, name: &str, text: &str) {
+        if self.verbose {
+            self.print(format_args!("{name} | {text}"));
+        } else if let Some(bar) = self.bar(id)
+            && !text.trim().is_empty()
+        {
+            bar.set_message(text.trim().replace('\t', " "));
+        }
+    }
+
+    fn show_outcome(&self, mark: console::StyledObject<&str>, name: &str, outcome: &str, took: Duration) {
+        let mark = if self.bars.is_some() { format!("{} ", mark.for_stderr()) } else { String::new() };
+        let took = if took.as_millis() < 100 { String::new() } else { format!(" ({})", duration(took)) };
+        self.print(format_args!("{mark}{name:<20} {outcome}{took}"));
     }
 }

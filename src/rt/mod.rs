@@ -3,20 +3,22 @@
 
 mod family;
 pub mod process;
+pub mod running;
 pub mod stdio;
 pub mod stream;
-pub mod streamed;
+pub mod transcript;
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Kind, Result};
+use crate::text::parse_duration;
 
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 static SHIELDS: AtomicUsize = AtomicUsize::new(0);
@@ -34,15 +36,19 @@ pub fn runtime() -> Result<&'static Runtime> {
     RUNTIME.as_ref().map_err(|error| Error::environment(format!("starting threads: {error}")))
 }
 
+/// A time limit that the environment variable `name` may change.
+pub fn limit(name: &str, default: Duration) -> Result<Duration> {
+    match std::env::var(name) {
+        Ok(text) if !text.is_empty() => {
+            parse_duration(&text).map_err(|why| Error::input(format!("{name}: {why}")))
+        }
+        _ => Ok(default),
+    }
+}
+
 /// How long a server may send nothing.
 pub fn silence_limit() -> Result<Duration> {
-    const NAME: &str = "ROCSTACK_SILENCE_LIMIT";
-    match std::env::var(NAME) {
-        Ok(text) if !text.is_empty() => {
-            crate::text::parse_duration(&text).map_err(|why| Error::input(format!("{NAME}: {why}")))
-        }
-        _ => Ok(Duration::from_secs(120)),
-    }
+    limit("ROCSTACK_SILENCE_LIMIT", Duration::from_secs(120))
 }
 
 /// Whether this process was started with SIGHUP ignored, as `nohup` does.
@@ -102,6 +108,20 @@ pub fn wait<F: Future>(future: F) -> Result<F::Output> {
     finish(INTERRUPT.run_until_cancelled(future))?.ok_or_else(Error::interrupted)
 }
 
+/// The same, but gives `None` once `deadline` has passed.
+pub fn wait_until<F: Future>(deadline: Option<Instant>, future: F) -> Result<Option<F::Output>> {
+    match deadline {
+        None => wait(future).map(Some),
+        Some(deadline) if Instant::now() >= deadline => Ok(None),
+        Some(deadline) => wait(async { tokio::time::timeout_at(deadline.into(), future).await.ok() }),
+    }
+}
+
+/// The deadline that is `time` from now, or none if that is too far off to tell.
+pub fn after(time: Duration) -> Option<Instant> {
+    Instant::now().checked_add(time)
+}
+
 /// Waits for `future` through any interrupt: for clean-up, and for what must not be half done.
 pub fn finish<F: Future>(future: F) -> Result<F::Output> {
     Ok(runtime()?.block_on(future))
@@ -141,20 +161,14 @@ pub fn parallel<T: Sync, U: Send>(
         }
     };
     std::thread::scope(|scope| {
-        (1..threads.min(items.len())).for_each(|_| drop(scope.spawn(worker)));
+        for _ in 1..threads.min(items.len()) {
+            scope.spawn(worker);
+        }
         worker();
     });
     let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
-}
-
-/// Does both at once, the second on another thread.
-pub fn join<A, B: Send + Default>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
-    std::thread::scope(|scope| {
-        let second = scope.spawn(second);
-        (first(), second.join().unwrap_or_default())
-    })
 }
 
 /// How an attempt failed.

@@ -79,6 +79,8 @@ fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>
     }
     super::check_interrupt()?;
     let mut tail = Tail::default();
-    String::from_utf8_lossy(&stderr).lines().for_each(|line| tail.push(&printable(line)));
+    for line in String::from_utf8_lossy(&stderr).lines() {
+        tail.push(&printable(line));
+    }
     Err(Error::environment(format!("{program} failed ({status})")).output(&without_secrets(&tail.text())))
 }

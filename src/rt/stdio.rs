@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::lock;
-use super::streamed::Output;
+use super::running::Channel;
 use crate::error::{Context, Result};
 
 /// A pipe that polls as writable takes this much without blocking.
@@ -36,14 +36,14 @@ struct Backlog {
     error: Option<Errno>,
 }
 
-fn outlet(stream: Output) -> &'static Outlet {
+fn outlet(channel: Channel) -> &'static Outlet {
     static OUTLETS: LazyLock<Vec<Outlet>> = LazyLock::new(|| {
         let mut files = vec![rustix::stdio::stdout(), rustix::stdio::stderr()];
         // After `2>&1` the two share a backlog, which keeps their lines in order.
         files.dedup_by_key(|file| rustix::fs::fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino)));
         files.into_iter().map(|file| Outlet { file, backlog: Mutex::default() }).collect()
     });
-    &OUTLETS[stream as usize % OUTLETS.len()]
+    &OUTLETS[channel as usize % OUTLETS.len()]
 }
 
 impl Outlet {
@@ -84,8 +84,8 @@ impl Outlet {
 }
 
 /// For a result, none of which may be lost.
-pub fn write(stream: Output, bytes: &[u8]) -> io::Result<()> {
-    let outlet = outlet(stream);
+pub fn write(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    let outlet = outlet(channel);
     let mut backlog = lock(&outlet.backlog);
     if backlog.error.is_none() {
         backlog.bytes.extend(bytes);
@@ -99,31 +99,36 @@ pub fn write(stream: Output, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// For progress and a bench's lines, which the logs have too.
-pub fn offer(stream: Output, bytes: &[u8]) -> io::Result<()> {
-    let outlet = outlet(stream);
+pub fn offer(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    let outlet = outlet(channel);
     let is_full = outlet.waiting() > MAX_BACKLOG;
     let was_full = std::mem::replace(&mut lock(&outlet.backlog).is_dropping, is_full);
     match (is_full, was_full) {
-        (false, _) => write(stream, bytes),
-        (true, false) => write(stream, b"(rocstack dropped output here, for nobody was reading it)\n"),
+        (false, _) => write(channel, bytes),
+        (true, false) => write(channel, b"(rocstack dropped output here, for nobody was reading it)\n"),
         (true, true) => Ok(()),
     }
 }
 
 /// For a command's own output. This waits for the reader, but not past `deadline` or an interrupt.
-pub fn relay(stream: Output, bytes: &[u8], deadline: Option<Instant>) -> Result<()> {
-    while outlet(stream).waiting() > RELAY_BACKLOG
+pub fn relay(channel: Channel, bytes: &[u8], deadline: Option<Instant>) -> Result<()> {
+    while outlet(channel).waiting() > RELAY_BACKLOG
         && deadline.is_none_or(|deadline| Instant::now() < deadline)
     {
         super::sleep(PAUSE)?;
     }
-    Ok(offer(stream, bytes)?)
+    Ok(offer(channel, bytes)?)
+}
+
+/// Whether whatever read standard output has gone, as `head` does when it has seen enough.
+pub fn has_lost_its_reader() -> bool {
+    lock(&outlet(Channel::Stdout).backlog).error == Some(Errno::PIPE)
 }
 
 /// Waits until the readers have taken everything. After an interrupt, they get one more second.
 pub fn flush() -> Result<()> {
     let mut interrupted_at = None;
-    while outlet(Output::Stdout).waiting() + outlet(Output::Stderr).waiting() > 0 {
+    while outlet(Channel::Stdout).waiting() + outlet(Channel::Stderr).waiting() > 0 {
         if let Err(interrupt) = super::check_interrupt()
             && interrupted_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(1)
         {
@@ -131,7 +136,7 @@ pub fn flush() -> Result<()> {
         }
         std::thread::sleep(PAUSE);
     }
-    match lock(&outlet(Output::Stdout).backlog).error {
+    match lock(&outlet(Channel::Stdout).backlog).error {
         // The reader has seen enough, as `head` does.
         None | Some(Errno::PIPE) => Ok(()),
         Some(error) => Err(io::Error::from(error)).context("writing to standard output"),

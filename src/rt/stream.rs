@@ -27,7 +27,8 @@ impl Reader {
         let stream = stream.map(|item| item.map_err(|error| Error::caused_by(&error)));
         let (sender, chunks) = mpsc::channel(8);
         let gather = async move {
-            let (mut stream, mut chunk) = (pin!(stream.take_until(sender.closed())), BytesMut::new());
+            let mut stream = pin!(stream.take_until(sender.closed()));
+            let mut chunk = BytesMut::new();
             let end = loop {
                 match stream.next().await {
                     Some(Ok(bytes)) => chunk.extend_from_slice(&bytes),

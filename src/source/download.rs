@@ -35,17 +35,23 @@ fn resumes_at(range: Option<&HeaderValue>, offset: u64, total: &mut Option<u64>,
     first == Some(offset) && (size.is_none() || size == *total) && (pinned || total.is_some())
 }
 
+/// By URL scheme, in place of those that the usual variables name.
+pub type Proxies = Vec<(&'static str, String)>;
+
 pub struct Downloader {
     pub store: Arc<Store>,
     pub offline: bool,
-    /// By URL scheme, in place of those that the usual variables name.
-    proxies: Vec<(&'static str, String)>,
+    proxies: Box<dyn Fn() -> Proxies + Send + Sync>,
     client: OnceLock<Result<Client>>,
 }
 
 impl Downloader {
-    pub fn new(store: Arc<Store>, offline: bool, proxies: Vec<(&'static str, String)>) -> Self {
-        Self { store, offline, proxies, client: OnceLock::new() }
+    pub fn new(
+        store: Arc<Store>,
+        offline: bool,
+        proxies: impl Fn() -> Proxies + Send + Sync + 'static,
+    ) -> Self {
+        Self { store, offline, proxies: Box::new(proxies), client: OnceLock::new() }
     }
 
     pub fn require_network(&self, what: &str) -> Result<()> {
@@ -59,10 +65,10 @@ impl Downloader {
     }
 
     pub fn fetch_one(&self, download: &Download, sha256: Option<&Digest>, task: &Task) -> Result<Blob> {
-        if let Some(blob) = sha256.and_then(|sha256| self.store.blob(sha256)) {
+        if let Some(blob) = sha256.and_then(|sha256| self.store.blobs.get(sha256)) {
             return Ok(blob);
         }
-        task.transfer(format_args!("downloading {}", download.file_name()), None);
+        task.transfer(format_args!("downloading {}", file_name(&download.url)), None);
         let urls = [std::slice::from_ref(&download.url), &download.mirrors].concat();
         self.fetch(&urls, sha256, task)
     }
@@ -70,14 +76,15 @@ impl Downloader {
     pub fn fetch(&self, urls: &[String], sha256: Option<&Digest>, task: &Task) -> Result<Blob> {
         let name = file_name(urls.first().map_or("", String::as_str));
         let _only_one = sha256.map(|sha256| self.store.lock(sha256, || ())).transpose()?;
-        if let Some(blob) = sha256.and_then(|sha256| self.store.blob(sha256)) {
+        if let Some(blob) = sha256.and_then(|sha256| self.store.blobs.get(sha256)) {
             task.moved(blob.size);
             return Ok(blob);
         }
         if !urls.iter().all(|url| url.starts_with("file:")) {
             self.require_network(&name)?;
         }
-        let (mut all, mut gone) = (Error::environment(format!("cannot download {name}")), true);
+        let mut all = Error::environment(format!("cannot download {name}"));
+        let mut gone = true;
         for url in urls {
             let error = match rt::retry(|| self.attempt(url, sha256, task)) {
                 Ok(blob) => return Ok(blob),
@@ -119,13 +126,15 @@ impl Downloader {
             _ => Ok(()),
         };
         self.store
-            .put_blob_if(write, accept)
+            .blobs
+            .put_if(write, accept)
             .map_err(|error| if passing { Failure::Passing(error) } else { Failure::Final(error) })
     }
 
     /// Copies the whole file, asking for the rest whenever a connection breaks after some progress.
     fn copy(&self, url: &Url, pinned: bool, out: &mut impl Write) -> Result<(), Failure> {
-        let (mut offset, mut version) = (0, None::<HeaderValue>);
+        let mut offset = 0;
+        let mut version = None::<HeaderValue>;
         let mut total = None;
         let mut buffer = vec![0; 256 * 1024];
         loop {
@@ -155,7 +164,8 @@ impl Downloader {
                 404 | 410 => return Err(Failure::Final(answered.blame(Kind::Missing))),
                 _ => return Err(Failure::Final(answered)),
             }
-            let (start, mut body) = (offset, stream::Reader::new(response.bytes_stream()));
+            let start = offset;
+            let mut body = stream::Reader::new(response.bytes_stream());
             let cut = loop {
                 match body.read(&mut buffer) {
                     // A server may cap the length of a range.
@@ -181,7 +191,7 @@ impl Downloader {
                 .user_agent(concat!("rocstack/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(Duration::from_secs(20))
                 .read_timeout(rt::silence_limit()?);
-            for (scheme, address) in self.proxies.clone() {
+            for (scheme, address) in (self.proxies)() {
                 let proxy =
                     reqwest::Proxy::custom(move |url| (url.scheme() == scheme).then(|| address.clone()));
                 builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));

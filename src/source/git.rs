@@ -7,9 +7,9 @@ use bstr::ByteSlice;
 
 use super::Fidelity;
 use super::scan::{self, Keep};
-use super::tree::Snapshot;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Events;
+use crate::format::tree::Snapshot;
 use crate::recipe::GitSource;
 use crate::rt::process::output_unless_stalled;
 use crate::rt::{self, Failure};
@@ -18,6 +18,13 @@ use crate::text::public_url;
 
 pub fn is_commit(rev: &str) -> bool {
     rev.len() == 40 && rev.bytes().all(|b| b.is_ascii_hexdigit())
+}
+
+/// The repository's name, for people.
+pub fn name(source: &GitSource) -> String {
+    super::download::file_name(
+        source.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/'),
+    )
 }
 
 /// git, in `folder`, without the settings that would make a checkout differ between machines.
@@ -61,7 +68,8 @@ fn run_command(git: impl Fn() -> Command, args: &[&str]) -> Result<String> {
 
 /// The commit that a tag or branch names now. As for git, a tag wins over a branch.
 pub fn resolve(source: &GitSource) -> Result<String> {
-    let (url, rev) = (public_url(&source.url), &source.rev);
+    let url = public_url(&source.url);
+    let rev = &source.rev;
     let listing = run(Path::new("."), &["ls-remote", "--", &source.url, rev, &format!("{rev}^{{}}")])
         .context(format_args!("asking {url} for `{rev}`"))?;
     let refs: Vec<_> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
@@ -152,7 +160,7 @@ pub fn snapshot(
         if may_be_pointer && is_lfs_pointer(&fs_err::read(scratch.path().join(path.as_path()))?) {
             events.warn(format_args!(
                 "{} has files in Git LFS, such as {path}, and the build gets their pointers; use a `path` source for them",
-                source.name()
+                name(source)
             ));
             break;
         }
@@ -167,7 +175,8 @@ fn is_lfs_pointer(content: &[u8]) -> bool {
 /// `good`, and then the commits up to `bad` that touch the source's `subdirs`, each with its subject.
 /// Only first parents are followed, so a merge stands for all that it brought.
 pub fn history(store: &Store, source: &GitSource, good: &str, bad: &str) -> Result<Vec<(String, String)>> {
-    let (scratch, url) = (store.scratch_dir()?, public_url(&source.url));
+    let scratch = store.scratch_dir()?;
+    let url = public_url(&source.url);
     let git = |args: &[&str]| run(scratch.path(), args);
     git(&["clone", "--quiet", "--bare", "--template=", "--filter=blob:none", "--", &source.url, "."])
         .context(format_args!("fetching the history of {url}"))?;
@@ -177,11 +186,12 @@ pub fn history(store: &Store, source: &GitSource, good: &str, bad: &str) -> Resu
             .map(|commit| commit.trim().to_owned())
             .map_err(|_| Error::input(format!("{url} has no revision `{rev}`")))
     };
-    let (good, bad) = (commit(good)?, commit(bad)?);
+    let good = commit(good)?;
+    let bad = commit(bad)?;
     git(&["merge-base", "--is-ancestor", &good, &bad])
         .map_err(|_| Error::input("the good revision is not an ancestor of the bad one"))?;
-    let (range, subdirs) =
-        (format!("{good}..{bad}"), Vec::from_iter(source.subdirs.iter().map(ToString::to_string)));
+    let range = format!("{good}..{bad}");
+    let subdirs: Vec<String> = source.subdirs.iter().map(ToString::to_string).collect();
     let list = [
         "--literal-pathspecs",
         "log",

@@ -9,19 +9,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::Events;
+use crate::format::lock::{LockFile, Pin};
 use crate::oci::Digest;
 use crate::rt::lock;
-use crate::store::{self, Record, Store};
+use crate::store::{self, Store};
 
-const VERSION: u32 = 1;
-
-pub struct Ask {
+/// Something that a recipe leaves open, such as a branch.
+#[derive(Clone)]
+pub struct PinRequest {
     kind: &'static str,
     /// For people who read the lock or an error.
     pub what: String,
@@ -31,55 +31,9 @@ pub struct Ask {
 /// The one kind of pin whose answer never changes.
 const CONTENT: &str = "content";
 
-impl Ask {
+impl PinRequest {
     pub fn new(kind: &'static str, what: impl Display, request: &impl Serialize) -> Result<Self> {
         Ok(Self { kind, what: what.to_string(), id: Digest::of_json(&(kind, request))? })
-    }
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Pin {
-    kind: String,
-    #[serde(rename = "for")]
-    what: String,
-    id: Digest,
-    #[serde(flatten)]
-    answer: Value,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct LockFile {
-    version: u32,
-    pins: Vec<Pin>,
-}
-
-impl Record for LockFile {
-    const KIND: &'static str = "pins";
-}
-
-impl LockFile {
-    fn new<'a>(pins: impl Iterator<Item = &'a Pin>) -> Self {
-        let mut pins: Vec<Pin> = pins.cloned().collect();
-        pins.sort_by(|a, b| (&a.kind, &a.what, a.id).cmp(&(&b.kind, &b.what, b.id)));
-        Self { version: VERSION, pins }
-    }
-
-    fn read(path: &Path) -> Result<Self> {
-        let text = crate::text::read_file(path, 64 << 20)?;
-        let lock = crate::text::versioned_json(&text, VERSION)
-            .context(format_args!("reading the lock {}", path.display()));
-        lock.map_err(|error| match error.help {
-            Some(_) => error,
-            None => error.help("restore it from version control, or delete it to pin everything anew"),
-        })
-    }
-
-    fn into_map(self) -> BTreeMap<Digest, Pin> {
-        self.pins.into_iter().map(|pin| (pin.id, pin)).collect()
-    }
-
-    pub fn to_text(&self) -> Result<String> {
-        Ok(serde_json::to_string_pretty(self)? + "\n")
     }
 }
 
@@ -157,82 +111,97 @@ impl Pins {
         matches!(self.policy, Policy::Extend | Policy::Update(_))
     }
 
-    pub fn has(&self, ask: &Ask) -> bool {
-        lock(&self.state).pins.contains_key(&ask.id)
+    pub fn has(&self, request: &PinRequest) -> bool {
+        lock(&self.state).pins.contains_key(&request.id)
     }
 
-    /// The answer to `ask`, if there is one. This is no use of it.
-    pub fn peek<T: DeserializeOwned>(&self, ask: &Ask) -> Option<T> {
-        T::deserialize(&lock(&self.state).pins.get(&ask.id)?.answer).ok()
+    /// Whether [`Self::get_or`] may have to look the answer up.
+    pub fn will_resolve(&self, request: &PinRequest, names: &[&str]) -> bool {
+        let state = lock(&self.state);
+        self.can_resolve()
+            && (!state.pins.contains_key(&request.id) || self.is_outdated(&state, request, names))
     }
 
-    /// Lets the answer to `older`, as an older lock puts the request, stand for `ask`.
-    pub fn adopt(&self, older: &Ask, ask: &Ask) {
+    fn is_outdated(&self, state: &State, request: &PinRequest, names: &[&str]) -> bool {
+        let Policy::Update(name) = &self.policy else { return false };
+        name.as_deref().is_none_or(|name| names.contains(&name)) && !state.fresh.contains(&request.id)
+    }
+
+    /// The answer to `request`, if there is one. This is no use of it.
+    pub fn peek<T: DeserializeOwned>(&self, request: &PinRequest) -> Option<T> {
+        T::deserialize(&lock(&self.state).pins.get(&request.id)?.answer).ok()
+    }
+
+    /// Lets the answer to `older`, as an older lock puts the request, stand for `request`.
+    pub fn adopt(&self, older: &PinRequest, request: &PinRequest) {
         let mut state = lock(&self.state);
         if let Some(pin) = state.pins.get(&older.id).cloned() {
-            state.pins.insert(ask.id, Pin { id: ask.id, ..pin });
+            state.pins.insert(request.id, Pin { id: request.id, ..pin });
             state.superseded.insert(older.id);
             state.has_changed = true;
         }
     }
 
-    /// The answer to `ask`. A new one is saved at once, so that a later failure does not lose it.
+    /// The answer to `request`. A new one is saved at once, so that a later failure does not lose it.
     pub fn get_or<T: Serialize + DeserializeOwned>(
         &self,
-        ask: &Ask,
+        request: &PinRequest,
         names: &[&str],
         resolve: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        if let Some(answer) = self.get(ask, names)? {
+        if let Some(answer) = self.get(request, names)? {
             return Ok(answer);
         }
         if self.policy == Policy::Locked {
-            let message = format!("{} has no {} pin for {}", self.path.display(), ask.kind, ask.what);
+            let message = format!("{} has no {} pin for {}", self.path.display(), request.kind, request.what);
             return Err(Error::input(message).local_help(&self.remedy));
         }
-        let _only_one = self.can_resolve().then(|| self.store.lock(&ask.id, || ())).transpose()?;
-        if let Some(pin) = self.found_elsewhere(ask)? {
-            lock(&self.state).pins.insert(ask.id, pin);
+        let _only_one = self.can_resolve().then(|| self.store.lock(&request.id, || ())).transpose()?;
+        if let Some(pin) = self.found_elsewhere(request)? {
+            lock(&self.state).pins.insert(request.id, pin);
         }
-        if let Some(answer) = self.get(ask, names)? {
+        if let Some(answer) = self.get(request, names)? {
             return Ok(answer);
         }
         if self.policy == Policy::Preview {
-            return Err(Error::new(Kind::Inconclusive, format!("no {} pin yet for {}", ask.kind, ask.what)));
+            return Err(Error::new(
+                Kind::Inconclusive,
+                format!("no {} pin yet for {}", request.kind, request.what),
+            ));
         }
         let answer = resolve()?;
         let pin = Pin {
-            kind: ask.kind.to_owned(),
-            what: ask.what.clone(),
-            id: ask.id,
+            kind: request.kind.to_owned(),
+            what: request.what.clone(),
+            id: request.id,
             answer: serde_json::to_value(&answer)?,
         };
         self.save(&pin)?;
         let mut state = lock(&self.state);
-        state.pins.insert(ask.id, pin);
-        state.used.insert(ask.id);
-        state.fresh.insert(ask.id);
+        state.pins.insert(request.id, pin);
+        state.used.insert(request.id);
+        state.fresh.insert(request.id);
         state.has_changed = true;
         Ok(answer)
     }
 
     /// A pin that was not in the lock when this job began, and that it may use.
-    fn found_elsewhere(&self, ask: &Ask) -> Result<Option<Pin>> {
+    fn found_elsewhere(&self, request: &PinRequest) -> Result<Option<Pin>> {
         if matches!(self.policy, Policy::Update(_)) {
             return Ok(None);
         }
         if self.writes_file {
             // Another job on the same recipe may have just found the answer, and both must use one.
-            return Ok(pins_in(&self.path)?.remove(&ask.id));
+            return Ok(pins_in(&self.path)?.remove(&request.id));
         }
-        if let Some(pin) = lock(&self.resolved.0).get(&ask.id) {
+        if let Some(pin) = lock(&self.resolved.0).get(&request.id) {
             return Ok(Some(pin.clone()));
         }
-        let kept = self.kept_in_store().remove(&ask.id);
-        if ask.kind == CONTENT {
+        let kept = self.kept_in_store().remove(&request.id);
+        if request.kind == CONTENT {
             return Ok(kept);
         }
-        let unlocked = format!("{} has no {} pin for {}", self.path.display(), ask.kind, ask.what);
+        let unlocked = format!("{} has no {} pin for {}", self.path.display(), request.kind, request.what);
         if self.policy == Policy::Extend && !self.is_offline {
             self.events.note(format_args!("{unlocked}, so each run looks it up"));
             return Ok(None);
@@ -244,23 +213,18 @@ impl Pins {
     }
 
     fn kept_in_store(&self) -> BTreeMap<Digest, Pin> {
-        self.store.get::<LockFile>(&self.store_key()).map(LockFile::into_map).unwrap_or_default()
+        self.store.records.get::<LockFile>(&self.store_key()).map(LockFile::into_map).unwrap_or_default()
     }
 
-    fn get<T: DeserializeOwned>(&self, ask: &Ask, names: &[&str]) -> Result<Option<T>> {
+    fn get<T: DeserializeOwned>(&self, request: &PinRequest, names: &[&str]) -> Result<Option<T>> {
         let mut state = lock(&self.state);
-        let outdated = match &self.policy {
-            Policy::Update(name) => {
-                name.as_deref().is_none_or(|name| names.contains(&name)) && !state.fresh.contains(&ask.id)
-            }
-            _ => false,
-        };
-        let Some(pin) = state.pins.get(&ask.id).filter(|_| !outdated) else { return Ok(None) };
+        let outdated = self.is_outdated(&state, request, names);
+        let Some(pin) = state.pins.get(&request.id).filter(|_| !outdated) else { return Ok(None) };
         let answer = T::deserialize(&pin.answer).map_err(|why| {
-            Error::input(format!("{}: the pin for {} is damaged: {why}", self.path.display(), ask.what))
+            Error::input(format!("{}: the pin for {} is damaged: {why}", self.path.display(), request.what))
                 .help("run `rocstack lock --update`")
         })?;
-        state.used.insert(ask.id);
+        state.used.insert(request.id);
         Ok(Some(answer))
     }
 
@@ -311,7 +275,7 @@ impl Pins {
         change(&mut saved);
         let file = LockFile::new(saved.values());
         if !self.writes_file {
-            return self.store.put(&self.store_key(), &file);
+            return self.store.records.put(&self.store_key(), &file);
         }
         store::write_atomically(&self.path, |out| Ok(out.write_all(file.to_text()?.as_bytes())?))
     }
@@ -326,7 +290,7 @@ mod tests {
     use super::*;
     use crate::store::Access;
 
-    #[derive(Serialize, Deserialize)]
+    #[derive(Serialize, serde::Deserialize)]
     struct Answer {
         number: u32,
     }
@@ -341,8 +305,8 @@ mod tests {
 
     /// What `name` is taken to mean, on a day when it means `today`.
     fn answer(pins: &Pins, name: &str, today: u32) -> Result<u32> {
-        let ask = Ask::new("commit", name, &name)?;
-        pins.get_or(&ask, &[name], || Ok(Answer { number: today })).map(|answer| answer.number)
+        let request = PinRequest::new("commit", name, &name)?;
+        pins.get_or(&request, &[name], || Ok(Answer { number: today })).map(|answer| answer.number)
     }
 
     #[test]

@@ -7,41 +7,29 @@ pub mod lock;
 mod own_output;
 mod patch;
 pub mod scan;
-pub mod tree;
+pub mod snapshot;
 mod unpack;
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
+use download::Downloader;
 pub use git::history;
+use lock::{PinRequest, Pins};
 pub use patch::difference;
+use scan::Scan;
 pub use unpack::import;
 
 use crate::error::{Context, Error, Result};
-use crate::event::Task;
+use crate::event::{Phase, Task};
+use crate::format::key::SourceInput;
+use crate::format::lock::{ArchiveFile, CommitPin, ContentPin, DownloadPin};
+use crate::format::tree::Snapshot;
 use crate::oci::{Blob, Digest, EntryPath};
-use crate::plan::key::SourceInput;
 use crate::recipe::{Download, GitSource, Origin, Source};
 use crate::store::Store;
 use crate::text::without_credentials;
-use download::Downloader;
-use lock::{Ask, Pins};
-use scan::Scan;
-use tree::Snapshot;
 
-/// A file in a package archive, as a lock holds it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ArchiveFile {
-    pub name: String,
-    pub version: String,
-    /// Its path below the root of any mirror.
-    pub file: String,
-    pub size: u64,
-    pub sha256: Digest,
-}
-
-/// Debian's source packages. Finding one takes apt, and so a container, which is `build`'s business.
+/// Debian's source packages. Finding one takes apt, and so a container, which is the builder's business.
 pub trait SourcePackages: Sync {
     fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile>;
     fn download(&self, file: &ArchiveFile, task: &Task) -> Result<Blob>;
@@ -49,14 +37,14 @@ pub trait SourcePackages: Sync {
 
 /// A source whose content is known, though it may not have been fetched.
 #[derive(Clone, Debug)]
-pub struct Identified {
+pub struct PinnedSource {
     pub input: SourceInput,
-    pub pinned: Pinned,
+    pub pinned: SourcePin,
     pub patches: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Pinned {
+pub enum SourcePin {
     Local,
     Url(Download, Digest),
     Git(GitSource, String),
@@ -72,58 +60,51 @@ enum Fidelity {
     Legacy,
 }
 
-#[derive(Serialize, Deserialize)]
-struct DownloadPin {
-    sha256: Digest,
-}
-
-#[derive(Serialize, Deserialize)]
-struct CommitPin {
-    commit: String,
-}
-
-/// With this a key is known without fetching, so a runner downloads only what it builds.
-#[derive(Serialize, Deserialize)]
-struct ContentPin {
-    content: Digest,
-}
-
-pub struct Sources<'a> {
+/// Pins and fetches sources.
+pub struct Fetcher<'a> {
     pub store: &'a Store,
     pub pins: &'a Pins,
     pub downloader: &'a Downloader,
     pub packages: Box<dyn SourcePackages + 'a>,
 }
 
-impl Sources<'_> {
+impl Fetcher<'_> {
     /// Pins a remote source, or snapshots a local one. `names` are those that `lock --update` may use.
-    pub fn identify(&self, source: &Source, names: &[&str], task: &Task) -> Result<Identified> {
-        let (pinned, ask) = match &source.origin {
+    pub fn pin(&self, source: &Source, names: &[&str], task: &Task) -> Result<PinnedSource> {
+        let (pinned, request) = match &source.origin {
             Origin::Path { root, subdirs } => {
                 let content = self.scan(root, subdirs)?.snapshot(self.store);
-                return finish(source, Pinned::Local, content.map_err(|error| error.at(&source.site))?);
+                return finish(
+                    source,
+                    SourcePin::Local,
+                    content.map_err(|error| error.at(&source.position))?,
+                );
             }
-            Origin::Stored(content) => return finish(source, Pinned::Local, *content),
+            Origin::Stored(content) => return finish(source, SourcePin::Local, *content),
             Origin::Url(download) => {
                 let sha256 = pin_download(self.pins, self.downloader, download, names, task)?;
-                let file = download.file_name();
-                (Pinned::Url(download.clone(), sha256), Ask::new("content", &file, &(sha256, &file))?)
+                let file = download::file_name(&download.url);
+                (
+                    SourcePin::Url(download.clone(), sha256),
+                    PinRequest::new("content", &file, &(sha256, &file))?,
+                )
             }
             Origin::Debian(package) => {
                 let file = self.packages.pin(package, names, task)?;
-                let ask = Ask::new("content", format!("{package} {}", file.version), &file.sha256)?;
-                (Pinned::Debian(package.clone(), file), ask)
+                let request =
+                    PinRequest::new("content", format!("{package} {}", file.version), &file.sha256)?;
+                (SourcePin::Debian(package.clone(), file), request)
             }
             Origin::Git(git) => {
                 let commit = self.pin_commit(git, names, task)?;
-                let what = format!("{} at {commit:.12}", git.name());
-                let ask = Ask::new("content", what, &(&commit, &git.subdirs, git.submodules))?;
-                (Pinned::Git(git.clone(), commit), ask)
+                let what = format!("{} at {commit:.12}", git::name(git));
+                let request = PinRequest::new("content", what, &(&commit, &git.subdirs, git.submodules))?;
+                (SourcePin::Git(git.clone(), commit), request)
             }
         };
         let fetch =
             || Ok(ContentPin { content: self.fetch(&pinned, Fidelity::Exact, task)?.tree.content()? });
-        let content = self.pins.get_or(&ask, &[], fetch)?.content;
+        let content = self.pins.get_or(&request, &[], fetch)?.content;
         finish(source, pinned, content)
     }
 
@@ -139,23 +120,23 @@ impl Sources<'_> {
         if git::is_commit(&git.rev) {
             return Ok(git.rev.to_lowercase());
         }
-        let ask = Ask::new(
+        let request = PinRequest::new(
             "commit",
-            format!("{} {}", git.name(), git.rev),
+            format!("{} {}", git::name(git), git.rev),
             &(without_credentials(&git.url), &git.rev),
         )?;
         let resolve = || {
-            self.downloader.require_network(&ask.what)?;
-            task.phase(format_args!("looking up {}", ask.what));
+            self.downloader.require_network(&request.what)?;
+            task.phase(Phase::Resolving, format_args!("looking up {}", request.what));
             git::resolve(git).map(|commit| CommitPin { commit })
         };
-        Ok(self.pins.get_or(&ask, names, resolve)?.commit)
+        Ok(self.pins.get_or(&request, names, resolve)?.commit)
     }
 
     /// The source as it was identified, before any patch.
-    pub fn snapshot(&self, source: &Identified, task: &Task) -> Result<Snapshot> {
+    pub fn snapshot(&self, source: &PinnedSource, task: &Task) -> Result<Snapshot> {
         let expected = source.input.content;
-        if let Some(snapshot) = Snapshot::find(self.store, &expected) {
+        if let Some(snapshot) = snapshot::find(self.store, &expected) {
             return Ok(snapshot);
         }
         let snapshot = self.fetch(&source.pinned, Fidelity::Exact, task)?;
@@ -176,7 +157,7 @@ impl Sources<'_> {
     }
 
     /// The source as its build gets it.
-    pub fn patched(&self, source: &Identified, task: &Task) -> Result<Snapshot> {
+    pub fn patched(&self, source: &PinnedSource, task: &Task) -> Result<Snapshot> {
         let snapshot = self.snapshot(source, task)?;
         if source.patches.is_empty() {
             Ok(snapshot)
@@ -185,27 +166,29 @@ impl Sources<'_> {
         }
     }
 
-    fn fetch(&self, pinned: &Pinned, fidelity: Fidelity, task: &Task) -> Result<Snapshot> {
+    fn fetch(&self, pinned: &SourcePin, fidelity: Fidelity, task: &Task) -> Result<Snapshot> {
         let (blob, name) = match pinned {
-            Pinned::Local => {
+            SourcePin::Local => {
                 return Err(Error::new(
                     crate::error::Kind::Corrupt,
                     "a snapshot has vanished from the store",
                 ));
             }
-            Pinned::Git(git, commit) => {
-                let what = format!("{} at {commit:.12}", git.name());
+            SourcePin::Git(git, commit) => {
+                let what = format!("{} at {commit:.12}", git::name(git));
                 self.downloader.require_network(&what)?;
-                task.phase(format_args!("fetching {what}"));
+                task.phase(Phase::Fetching, format_args!("fetching {what}"));
                 return git::snapshot(self.store, git, commit, fidelity, &task.events)
                     .context(format_args!("fetching {what}"));
             }
-            Pinned::Url(download, sha256) => {
-                (self.downloader.fetch_one(download, Some(sha256), task)?, download.file_name())
+            SourcePin::Url(download, sha256) => {
+                (self.downloader.fetch_one(download, Some(sha256), task)?, download::file_name(&download.url))
             }
-            Pinned::Debian(_, file) => (self.packages.download(file, task)?, download::file_name(&file.file)),
+            SourcePin::Debian(_, file) => {
+                (self.packages.download(file, task)?, download::file_name(&file.file))
+            }
         };
-        task.phase(format_args!("unpacking {name}"));
+        task.phase(Phase::Unpacking, format_args!("unpacking {name}"));
         unpack::snapshot(self.store, &blob, &name, fidelity)
     }
 }
@@ -221,33 +204,21 @@ pub fn pin_download(
     if let Some(sha256) = download.sha256 {
         return Ok(sha256);
     }
-    let name = download.file_name();
-    let ask = Ask::new("download", &name, &without_credentials(&download.url))?;
+    let name = download::file_name(&download.url);
+    let request = PinRequest::new("download", &name, &without_credentials(&download.url))?;
     let resolve = || {
         let blob = downloader.fetch_one(download, None, task)?;
         unpack::verify(&downloader.store, &blob, &name)?;
         Ok(DownloadPin { sha256: blob.digest })
     };
-    Ok(pins.get_or(&ask, names, resolve)?.sha256)
+    Ok(pins.get_or(&request, names, resolve)?.sha256)
 }
 
-fn finish(source: &Source, pinned: Pinned, content: Digest) -> Result<Identified> {
+fn finish(source: &Source, pinned: SourcePin, content: Digest) -> Result<PinnedSource> {
     let patches: Vec<_> = source.patches.iter().map(|path| patch::read(path)).collect::<Result<_>>()?;
-    Ok(Identified {
+    Ok(PinnedSource {
         input: SourceInput { content, patches: patches.iter().map(Digest::of).collect() },
         pinned,
         patches,
     })
-}
-
-impl Download {
-    pub fn file_name(&self) -> String {
-        download::file_name(&self.url)
-    }
-}
-
-impl GitSource {
-    pub fn name(&self) -> String {
-        download::file_name(self.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/'))
-    }
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use super::scan::{self, Keep};
-use super::tree::Snapshot;
+use super::snapshot;
 use crate::error::{Context, Error, Kind, Result};
+use crate::format::tree::Snapshot;
 use crate::store::Store;
 
 /// A patch saved with a BOM or with CRLF throughout is the same patch. One that only changes CRLF
@@ -20,9 +21,10 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 pub fn apply(store: &Store, snapshot: &Snapshot, patches: &[Vec<u8>]) -> Result<Snapshot> {
     let scratch = store.scratch_dir()?;
-    let (tree, file) = (scratch.path().join("tree"), scratch.path().join("patch"));
+    let tree = scratch.path().join("tree");
+    let file = scratch.path().join("patch");
     fs_err::create_dir(&tree)?;
-    snapshot.write_to(store, &tree)?;
+    snapshot::write_to(snapshot, store, &tree)?;
     for (index, patch) in patches.iter().enumerate() {
         fs_err::write(&file, patch)?;
         let mut git = super::git::command(&tree);
@@ -46,7 +48,7 @@ pub fn difference(store: &Store, old: &Snapshot, new: &Snapshot) -> Result<Vec<u
     let mut trees = Vec::new();
     for (name, snapshot) in [("old", old), ("new", new)] {
         fs_err::create_dir(scratch.path().join(name))?;
-        snapshot.write_to(store, &scratch.path().join(name))?;
+        snapshot::write_to(snapshot, store, &scratch.path().join(name))?;
         git(&["read-tree", "--empty"])?;
         git(&["--work-tree", name, "add", "--force", "--all"])?;
         trees.push(git(&["write-tree"])?.trim().to_str_lossy().into_owned());

@@ -6,14 +6,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Stat, statat};
-use serde::{Deserialize, Serialize};
 
-use super::listing;
 use super::own_output::OwnOutput;
-use super::tree::{Leaf, Snapshot, Tree};
+use super::{listing, snapshot};
 use crate::error::{Context, Error, Result};
+use crate::format::records::{Stamp, StatCache, Unchanged};
+use crate::format::tree::{Leaf, Snapshot, Tree};
 use crate::oci::{Blob, Digest, EntryPath};
-use crate::store::{Record, Store};
+use crate::store::Store;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Keep {
@@ -23,28 +23,6 @@ pub enum Keep {
     Files,
     /// Empty folders and hard links too.
     Everything,
-}
-
-/// Size, inode, modification time and change time. No program can set the last, so an edit that
-/// keeps the size and restores the time still shows.
-type Stamp = (u64, u64, i128, i128);
-
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-struct StatCache(HashMap<EntryPath, (Stamp, Digest)>);
-
-impl Record for StatCache {
-    const KIND: &'static str = "stats";
-}
-
-/// What a source's files came to when they had these stamps. It spares reading the [`StatCache`].
-#[derive(Serialize, Deserialize)]
-struct Unchanged {
-    stamps: Digest,
-    content: Digest,
-}
-
-impl Record for Unchanged {
-    const KIND: &'static str = "unchanged";
 }
 
 /// A folder or a single file, as it is now.
@@ -94,10 +72,10 @@ impl Scan {
     }
 
     pub fn tree(&self, store: &Store) -> Result<Tree> {
-        let known = store.get::<StatCache>(&self.key).unwrap_or_default();
+        let known = store.records.get::<StatCache>(&self.key).unwrap_or_default();
         let (tree, cache) = self.hash(&known)?;
         if store.is_writable() && cache != known {
-            store.put(&self.key, &cache)?;
+            store.records.put(&self.key, &cache)?;
         }
         Ok(tree)
     }
@@ -105,23 +83,23 @@ impl Scan {
     /// Snapshots the files, unless the store has them or is read-only, and returns their content digest.
     pub fn snapshot(&self, store: &Store) -> Result<Digest> {
         let stamps = self.stamps();
-        let last = store.get::<Unchanged>(&self.key).filter(|last| Some(last.stamps) == stamps);
-        if let Some(last) = last.filter(|last| Snapshot::exists(store, &last.content)) {
+        let last = store.records.get::<Unchanged>(&self.key).filter(|last| Some(last.stamps) == stamps);
+        if let Some(last) = last.filter(|last| snapshot::exists(store, &last.content)) {
             return Ok(last.content);
         }
         let tree = self.tree(store)?;
         let content = tree.content()?;
         if store.is_writable() {
-            if !Snapshot::exists(store, &content) {
+            if !snapshot::exists(store, &content) {
                 self.take(store, tree)?;
             }
-            stamps.map_or(Ok(()), |stamps| store.put(&self.key, &Unchanged { stamps, content }))?;
+            stamps.map_or(Ok(()), |stamps| store.records.put(&self.key, &Unchanged { stamps, content }))?;
         }
         Ok(content)
     }
 
     fn take(&self, store: &Store, tree: Tree) -> Result<Snapshot> {
-        Snapshot::take(store, tree, |path| fs_err::File::open(self.folder.join(path.as_path())).bad_input())
+        snapshot::take(store, tree, |path| fs_err::File::open(self.folder.join(path.as_path())).bad_input())
     }
 
     /// None if a second write could yet come within one tick of the file system's clock, and leave the same stamp.
@@ -147,7 +125,8 @@ impl Scan {
     }
 
     fn hash(&self, known: &StatCache) -> Result<(Tree, StatCache)> {
-        let (mut tree, mut cache) = (Tree::default(), StatCache::default());
+        let mut tree = Tree::default();
+        let mut cache = StatCache::default();
         for (path, stat) in &self.found {
             let full = self.folder.join(path.as_path());
             let kind = FileType::from_raw_mode(stat.st_mode);
@@ -191,10 +170,12 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
     }
     let paths = listing::list(root, subdirs, keep)?;
     let look = |paths: &&[PathBuf]| {
-        let (mut found, mut open) = (Vec::new(), None);
+        let mut found = Vec::new();
+        let mut open = None;
         for path in *paths {
             // From an open folder, the kernel has only one name to look up.
-            let (parent, name) = (path.parent().unwrap_or(root), path.file_name().unwrap_or_default());
+            let parent = path.parent().unwrap_or(root);
+            let name = path.file_name().unwrap_or_default();
             let folder = match open.take().filter(|(known, _)| *known == parent.as_os_str()) {
                 Some((_, folder)) => Ok(folder),
                 None => std::fs::File::open(parent),

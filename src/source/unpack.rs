@@ -2,9 +2,9 @@
 
 use std::io::{self, Read};
 
-use super::Fidelity;
-use super::tree::{Leaf, Snapshot, Tree};
+use super::{Fidelity, snapshot};
 use crate::error::{Context, Error, Result};
+use crate::format::tree::{Leaf, Snapshot, Tree};
 use crate::oci::compress::decompress;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Holes, Node};
@@ -13,7 +13,7 @@ use crate::store::Store;
 
 /// Whether the file is a tar archive, by its first block or else by what it calls itself.
 fn is_archive(store: &Store, blob: &Blob, name: &str) -> Result<bool> {
-    let has_magic = tar::has_magic(decompress(store.read_blob(blob)?)?);
+    let has_magic = tar::has_magic(decompress(store.blobs.read(blob)?)?);
     let endings = [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst"];
     Ok(has_magic || endings.iter().any(|ending| name.ends_with(ending)))
 }
@@ -30,7 +30,7 @@ pub fn verify(store: &Store, blob: &Blob, name: &str) -> Result<()> {
             return Ok(());
         }
         let mut entries = 0;
-        let read = tar::read(decompress(store.read_blob(blob)?)?, |_, _, _| {
+        let read = tar::read(decompress(store.blobs.read(blob)?)?, |_, _, _| {
             entries += 1;
             Ok(())
         });
@@ -40,18 +40,19 @@ pub fn verify(store: &Store, blob: &Blob, name: &str) -> Result<()> {
         }
         Ok(())
     };
-    check().inspect_err(|_| drop(std::fs::remove_file(store.blob_path(&blob.digest))))
+    check().inspect_err(|_| drop(std::fs::remove_file(store.blobs.path(&blob.digest))))
 }
 
 pub fn snapshot(store: &Store, blob: &Blob, name: &str, fidelity: Fidelity) -> Result<Snapshot> {
     if is_archive(store, blob, name)? {
         return store
-            .suspecting(blob, unpack(store, decompress(store.read_blob(blob)?)?, true, fidelity))
+            .blobs
+            .suspecting(blob, unpack(store, decompress(store.blobs.read(blob)?)?, true, fidelity))
             .context(format_args!("unpacking {name}"));
     }
     let mut tree = Tree::default();
     tree.insert(EntryPath::new(name)?, Leaf::File(*blob));
-    Snapshot::take(store, tree, |_| store.read_blob(blob))
+    snapshot::take(store, tree, |_| store.blobs.read(blob))
 }
 
 /// A snapshot's own archive, from another store.
@@ -97,7 +98,7 @@ fn unpack(store: &Store, archive: impl Read, without_top: bool, fidelity: Fideli
     if fidelity == Fidelity::Exact {
         tree.join_hard_links(|path| sealed.items.get(&top.join(path)).map(|item| item.inode()));
     }
-    Snapshot::take(store, tree, |path| {
+    snapshot::take(store, tree, |path| {
         let item = sealed.items.get(&top.join(path)).ok_or(io::Error::from(io::ErrorKind::NotFound))?;
         Ok(sealed.content(item))
     })

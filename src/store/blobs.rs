@@ -8,63 +8,100 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{Advice, fadvise};
 use tempfile::NamedTempFile;
 
-use super::Store;
 use crate::error::{Error, Kind, Result};
-use crate::oci::{Blob, Digest, EPOCH, Hashing};
+use crate::oci::compress::decompress;
+use crate::oci::tar::Entry;
+use crate::oci::{Blob, Digest, EPOCH, EntryPath, Hashing};
 
 /// Every blob gets this time, so any later write to it shows without reading it.
 fn sealed_time() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(EPOCH)
 }
 
-impl Store {
-    pub fn blob_path(&self, digest: &Digest) -> PathBuf {
-        self.root.join("blobs/sha256").join(digest.hex())
+/// The store's `blobs/`.
+pub struct Blobs {
+    pub(super) folder: PathBuf,
+    /// Where a file is written before it gets its name. A store that is only read has none.
+    pub(super) scratch: Option<PathBuf>,
+}
+
+impl Blobs {
+    pub fn path(&self, digest: &Digest) -> PathBuf {
+        self.folder.join(digest.hex())
     }
 
     /// The blob, if it is here and intact as far as can be told cheaply.
-    pub fn blob(&self, digest: &Digest) -> Option<Blob> {
-        let file = std::fs::File::open(self.blob_path(digest)).ok()?;
+    pub fn get(&self, digest: &Digest) -> Option<Blob> {
+        let file = std::fs::File::open(self.path(digest)).ok()?;
         let metadata = file.metadata().ok()?;
         if metadata.modified().ok()? != sealed_time() && Blob::of_reader(&file).ok()?.digest != *digest {
             return None;
         }
-        if self.is_writable() {
+        if self.scratch.is_some() {
             // This moves the change time, which tells `gc` of the use. Only the owner may do it.
             let _ = file.set_modified(sealed_time());
         }
         Some(Blob { digest: *digest, size: metadata.len() })
     }
 
-    pub fn has_blob(&self, blob: &Blob) -> bool {
-        self.blob(&blob.digest) == Some(*blob)
+    pub fn has(&self, blob: &Blob) -> bool {
+        self.get(&blob.digest) == Some(*blob)
     }
 
-    pub fn put_blob(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Blob> {
-        self.put_blob_if(write, |_| Ok(()))
+    pub fn put(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Blob> {
+        self.put_if(write, |_| Ok(()))
     }
 
     /// Keeps what `write` writes, provided that `accept` does.
-    pub fn put_blob_if(
+    pub fn put_if(
         &self,
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
         accept: impl FnOnce(&Blob) -> Result<()>,
     ) -> Result<Blob> {
-        let mut out = BufWriter::with_capacity(256 * 1024, Hashing::new(WriteBehind(self.temp_file()?, 0)));
+        let mut out = BufWriter::with_capacity(
+            256 * 1024,
+            Hashing::new(WriteBehind(
+                super::temp_file_in(self.scratch.as_deref().ok_or_else(super::read_only)?)?,
+                0,
+            )),
+        );
         write(&mut out)?;
         let hashed = out.into_inner().map_err(io::IntoInnerError::into_error)?;
         let blob = hashed.blob();
         accept(&blob)?;
         let WriteBehind(file, _) = hashed.inner;
         file.as_file().set_modified(sealed_time())?;
-        super::commit(file, &self.blob_path(&blob.digest))?;
+        super::commit(file, &self.path(&blob.digest))?;
         Ok(blob)
+    }
+
+    /// Stores a layer that may be compressed, provided that it is the one expected.
+    pub fn put_layer(&self, packed: impl Read, diff_id: &Digest) -> Result<Blob> {
+        self.put_if(unpacking(packed), |blob| {
+            if blob.digest == *diff_id {
+                return Ok(());
+            }
+            Err(Error::environment(format!(
+                "the layer is corrupt: it unpacks to {}, not {diff_id}",
+                blob.digest
+            )))
+        })
+    }
+
+    /// Stores a file that may be compressed if it is one of `diff_ids`, and passes over any other.
+    pub fn put_if_layer(&self, packed: impl Read, diff_ids: &[Digest]) -> Result<()> {
+        let mut is_other = false;
+        let stored = self.put_if(unpacking(packed), |blob| {
+            is_other = !diff_ids.contains(&blob.digest);
+            if is_other { Err(Error::environment("not a layer")) } else { Ok(()) }
+        });
+        if is_other { Ok(()) } else { stored.map(drop) }
     }
 
     /// Reads a blob. If it is damaged, it is dropped, and the read of its last bytes fails with
     /// [`Kind::Corrupt`].
-    pub fn read_blob(&self, blob: &Blob) -> Result<impl Read + use<>> {
-        let path = self.blob_path(&blob.digest);
+    pub fn read(&self, blob: &Blob) -> Result<impl Read + use<>> {
+        let path = self.path(&blob.digest);
         let file = fs_err::File::open(&path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => Error::new(Kind::Corrupt, format!("{} has vanished", path.display())),
             _ => error.into(),
@@ -76,7 +113,7 @@ impl Store {
     /// the digest does.
     pub fn suspecting<T>(&self, blob: &Blob, result: Result<T>) -> Result<T> {
         if result.is_err() {
-            io::copy(&mut self.read_blob(blob)?, &mut io::sink())?;
+            io::copy(&mut self.read(blob)?, &mut io::sink())?;
         }
         result
     }
@@ -85,9 +122,16 @@ impl Store {
     pub fn read_tar(
         &self,
         blob: &Blob,
-        visit: impl FnMut(crate::oci::EntryPath, crate::oci::tar::Entry, &mut dyn Read) -> Result<()>,
+        visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        self.suspecting(blob, crate::oci::tar::read(self.read_blob(blob)?, visit))
+        self.suspecting(blob, crate::oci::tar::read(self.read(blob)?, visit))
+    }
+}
+
+fn unpacking(packed: impl Read) -> impl FnOnce(&mut dyn Write) -> Result<()> {
+    |out| {
+        io::copy(&mut decompress(packed)?, out)?;
+        Ok(())
     }
 }
 
@@ -97,7 +141,8 @@ struct WriteBehind(NamedTempFile, u64);
 impl Write for WriteBehind {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         const STRETCH: u64 = 8 << 20;
-        let (n, start) = (self.0.write(bytes)?, self.1 / STRETCH * STRETCH);
+        let n = self.0.write(bytes)?;
+        let start = self.1 / STRETCH * STRETCH;
         self.1 += n as u64;
         if self.1 >= start + STRETCH {
             // Linux starts to write these pages, and keeps them cached since they are not yet clean.

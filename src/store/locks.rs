@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::error::{Context, Result};
 
-/// Held until dropped.
+/// WorkspaceRecord until dropped.
 pub struct Lock(#[expect(dead_code, reason = "closing the file unlocks it")] File);
 
 impl Lock {
@@ -73,7 +73,8 @@ impl Owner {
     pub(super) fn dead_siblings(&self) -> Vec<Self> {
         let siblings = self.folder.parent().and_then(|work| work.read_dir().ok());
         let dead = |entry: std::fs::DirEntry| {
-            let (name, folder) = (entry.file_name().into_string().ok()?, entry.path());
+            let name = entry.file_name().into_string().ok()?;
+            let folder = entry.path();
             if name.starts_with('.') || name == self.name {
                 return None;
             }

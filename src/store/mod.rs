@@ -5,7 +5,7 @@
 
 mod blobs;
 mod locks;
-mod packed;
+pub mod packed;
 mod records;
 
 use std::fs::File;
@@ -13,23 +13,17 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
-
+pub use blobs::Blobs;
 pub use locks::{Lock, Owner};
-pub use records::{Record, unseal};
+pub use records::{Records, unseal};
+use tempfile::NamedTempFile;
 
 use crate::error::{Context, Error, Result};
 use crate::event::Events;
+use crate::format::records::StoreHeader;
 use crate::oci::Digest;
 
 const FORMAT: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Header {
-    format: u32,
-    id: String,
-}
 
 pub enum Access {
     /// Changes nothing on disk; the store need not exist.
@@ -41,6 +35,8 @@ pub enum Access {
 
 pub struct Store {
     root: PathBuf,
+    pub blobs: Blobs,
+    pub records: Records,
     /// Marks this store's images, containers and volumes on an engine that others use too.
     pub id: String,
     owner: Option<Owner>,
@@ -59,7 +55,9 @@ impl Store {
 
     pub fn open(root: &Path, access: Access, events: &Events) -> Result<Self> {
         let root = std::path::absolute(root)?;
-        let mut store = Self { root, id: String::new(), owner: None, _gate: None };
+        let blobs = Blobs { folder: root.join("blobs/sha256"), scratch: None };
+        let records = Records { folder: root.join("records"), scratch: None };
+        let mut store = Self { root, blobs, records, id: String::new(), owner: None, _gate: None };
         let path = store.root.join("store.json");
         // A newer store must be refused before anything is written to it.
         let mut header = read_header(&path)?;
@@ -75,12 +73,14 @@ impl Store {
             if header.is_none() {
                 let id = Digest::of(format!("{} {}", owner.name, jiff::Timestamp::now())).short();
                 let mut file = temp_file_in(&owner.folder)?;
-                serde_json::to_writer(&mut file, &Header { format: FORMAT, id })?;
+                serde_json::to_writer(&mut file, &StoreHeader { format: FORMAT, id })?;
                 file.as_file().sync_all()?;
                 // Losing this race to another first job is fine: its header is read next.
                 let _ = file.persist_noclobber(&path);
                 header = read_header(&path)?;
             }
+            store.blobs.scratch = Some(owner.folder.clone());
+            store.records.scratch = Some(owner.folder.clone());
             store.owner = Some(owner);
         }
         store.id = header.map(|header| header.id).unwrap_or_default();
@@ -96,7 +96,7 @@ impl Store {
     }
 
     pub fn owner(&self) -> Result<&Owner> {
-        self.owner.as_ref().ok_or_else(|| Error::environment("the store is open for reading only"))
+        self.owner.as_ref().ok_or_else(read_only)
     }
 
     /// The jobs that died without cleaning up.
@@ -125,20 +125,20 @@ impl Store {
     pub fn scratch_dir(&self) -> Result<tempfile::TempDir> {
         Ok(tempfile::tempdir_in(&self.owner()?.folder)?)
     }
-
-    fn temp_file(&self) -> Result<NamedTempFile> {
-        temp_file_in(&self.owner()?.folder)
-    }
 }
 
-fn read_header(path: &Path) -> Result<Option<Header>> {
+fn read_only() -> Error {
+    Error::environment("the store is open for reading only")
+}
+
+fn read_header(path: &Path) -> Result<Option<StoreHeader>> {
     let bytes = match fs_err::read(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         bytes => bytes?,
     };
     let unusable = |why: String| Error::environment(format!("{} {why}", path.display()));
     let damaged = |_| unusable("is damaged".into()).help("delete that file; the cached layers stay");
-    let header: Header = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let header: StoreHeader = serde_json::from_slice(&bytes).map_err(damaged)?;
     if header.format > FORMAT {
         return Err(unusable(format!("has format {}, and this rocstack reads {FORMAT}", header.format))
             .help("upgrade rocstack, or set ROCSTACK_HOME to another folder"));

@@ -4,28 +4,29 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Store;
 use crate::error::Result;
+use crate::format::Record;
 use crate::oci::Digest;
 
-pub trait Record: Serialize + DeserializeOwned {
-    /// The folder under `records/`.
-    const KIND: &'static str;
+/// The store's `records/`.
+pub struct Records {
+    pub(super) folder: PathBuf,
+    /// Where a file is written before it gets its name. A store that is only read has none.
+    pub(super) scratch: Option<PathBuf>,
 }
 
-impl Store {
+impl Records {
     fn record_path<R: Record>(&self, key: &Digest) -> PathBuf {
-        self.root.join("records").join(R::KIND).join(format!("{}.json", key.hex()))
+        self.folder.join(R::KIND).join(format!("{}.json", key.hex()))
     }
 
     /// A record that is missing or damaged is a miss. A hit counts as a use, for `gc`.
     pub fn get<R: Record>(&self, key: &Digest) -> Option<R> {
         let path = self.record_path::<R>(key);
         let record = unseal(&std::fs::read(&path).ok()?)?;
-        if self.is_writable() {
+        if self.scratch.is_some() {
             let _ = std::fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         }
         Some(record)
@@ -33,13 +34,13 @@ impl Store {
 
     /// Every record of a kind. This is no use of them.
     pub fn all<R: Record>(&self) -> impl Iterator<Item = R> {
-        let files = self.root.join("records").join(R::KIND).read_dir().into_iter().flatten().flatten();
+        let files = self.folder.join(R::KIND).read_dir().into_iter().flatten().flatten();
         files.filter_map(|file| unseal(&std::fs::read(file.path()).ok()?))
     }
 
     pub fn put<R: Record>(&self, key: &Digest, record: &R) -> Result<()> {
         let json = serde_json::to_vec(record)?;
-        let mut file = self.temp_file()?;
+        let mut file = super::temp_file_in(self.scratch.as_deref().ok_or_else(super::read_only)?)?;
         file.write_all(&[&json[..], b"\n", &checksum_line(&json)].concat())?;
         super::commit(file, &self.record_path::<R>(key))
     }

@@ -91,7 +91,9 @@ pub fn project() -> Project {
       command: sleep 99
     - {name: prying, command: "ln -s /etc out", artifacts: [out/passwd, ../../../../../../../../../etc/passwd], launcher: none}
     - {name: idle, launcher: "true {HOSTS}", command: "true"}"#;
-    fixtures::mpi_project("", bench).with_env("DOCKER_CERT_PATH", setting("HOSTS") + "/certs")
+    fixtures::mpi_project("", bench)
+        .with_env("ROCSTACK_HOST_SILENCE_LIMIT", "8s")
+        .with_env("DOCKER_CERT_PATH", setting("HOSTS") + "/certs")
 }
 
 /// Starts the suite `hang`, and waits until it does.

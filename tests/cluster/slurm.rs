@@ -33,7 +33,7 @@ fn state(login: &Project) -> String {
 fn assert_clean(login: &Project, expected: &str) {
     wait_until("the job is over", || login.sh("squeue --noheader").is_empty());
     assert_eq!(state(login), expected);
-    assert_eq!(login.sh("pgrep --list-full --uid nobody --runstates R,S,D 'faults|prte|mpirun|srun|hold.sh' || true; ls $ROCSTACK_HOME/work"), "");
+    assert_eq!(login.sh("pgrep --list-full --uid nobody --runstates R,S,D 'faults|prte|mpirun|srun|agent.sh' || true; ls $ROCSTACK_HOME/work"), "");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What is rebuilt and what is not, what a build sees, and what ends up in a layer.
 
 use crate::support::{Project, fixtures, layer, list};
+use crate::support::{Ran, wait_until};
 
 const CHAIN: &str = r#"params: {unused: 1, version: 7.10}
 layers:
@@ -338,20 +339,13 @@ fn a_failed_layer_says_how_to_look_into_it() {
 }
 
 #[test]
-fn independent_layers_build_side_by_side_within_jobs() {
-    let overlap = |jobs: u32| {
-        let script = "date +%s%N >$PREFIX/t; sleep 4; date +%s%N >>$PREFIX/t";
-        let project = Project::tiny(&format!(
-            "layers: {{a: {{prefix: /opt/a, run: '{script}'}}, b: {{prefix: /opt/b, run: '{script}'}}}}\nimage: {{layers: [a, b]}}"
-        ));
-        let times: Vec<u128> = project
-            .inside(&format!("-j {jobs}"), "cat /opt/*/t")
-            .lines()
-            .map(|time| time.parse().unwrap())
-            .collect();
-        times[0] < times[3] && times[2] < times[1]
-    };
-    assert!(overlap(2) && !overlap(1));
+fn no_more_layers_build_at_once_than_there_are_jobs() {
+    let project = held_layers(&[("a", ""), ("b", ""), ("c", "")]);
+    let build = project.spawn("build r.yaml --jobs 1");
+    for _ in 0..3 {
+        release_builds(&project, 1);
+    }
+    Ran::from(build.wait_with_output().unwrap()).code(0);
 }
 
 #[test]
@@ -425,12 +419,41 @@ fn a_new_machine_id_is_emptied() {
 
 #[test]
 fn layers_that_build_at_once_share_the_jobs() {
-    let layer = |name: &str, needs: &str| {
-        format!(
-            "  {name}: {{prefix: /opt/{name}, needs: [{needs}], run: 'echo $JOBS >$PREFIX/jobs; sleep 3'}}\n"
-        )
-    };
-    let project =
-        Project::tiny(&["layers:\n".to_owned(), layer("a", ""), layer("b", ""), layer("c", "a, b")].concat());
-    assert_eq!(project.inside("--jobs 6", "cat /opt/?/jobs"), "3\n3\n6");
+    let project = held_layers(&[("a", ""), ("b", ""), ("c", "a, b")]);
+    let build = project.spawn("build r.yaml --jobs 6");
+    assert_eq!(release_builds(&project, 2), ["3", "3"]);
+    assert_eq!(release_builds(&project, 1), ["6"]);
+    Ran::from(build.wait_with_output().unwrap()).code(0);
+}
+
+/// Layers with these `needs`, whose builds wait for [`release_builds`].
+fn held_layers(needs: &[(&str, &str)]) -> Project {
+    let script =
+        "echo $JOBS >/tmp/jobs; until [ -e /tmp/go ]; do sleep 0.1; done; rm /tmp/jobs; touch $PREFIX/f";
+    let mut recipe = "image: {layers: [a, b, c]}\nlayers:\n".to_owned();
+    for (name, needs) in needs {
+        recipe += &format!("  {name}: {{prefix: /opt/{name}, needs: [{needs}], run: '{script}'}}\n");
+    }
+    Project::tiny(&recipe)
+}
+
+/// Waits until exactly `count` builds are held, and lets them end. Returns their `$JOBS`.
+fn release_builds(project: &Project, count: usize) -> Vec<String> {
+    let mut held = Vec::new();
+    wait_until("the builds are held", || {
+        held.clear();
+        for id in project.running_containers() {
+            let jobs =
+                project.sh(&format!("docker exec {id} bash -c '[ -e /tmp/go ] || cat /tmp/jobs' || true"));
+            if jobs.parse::<u32>().is_ok() {
+                held.push((id, jobs));
+            }
+        }
+        held.len() >= count
+    });
+    assert_eq!(held.len(), count);
+    for (id, _) in &held {
+        project.sh(&format!("docker exec {id} touch /tmp/go || true"));
+    }
+    held.into_iter().map(|(_, jobs)| jobs).collect()
 }

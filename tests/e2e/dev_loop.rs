@@ -68,3 +68,14 @@ fn an_incremental_build_follows_a_link_and_distrusts_a_restored_store() {
     project.sh(r#"rm -r "$ROCSTACK_HOME"; mv saved "$ROCSTACK_HOME"; echo x >s/x; echo Y >s/y"#);
     assert_eq!(seen(), "b x Y");
 }
+
+#[test]
+fn an_incremental_build_undoes_a_scripts_chmod_and_links() {
+    let project = Project::tiny(
+        "layers: {a: {prefix: /opt/a, sources: {s: {path: s}}, run: 'stat -c %a%F x l >$PREFIX/f; chmod +x x; ln -sf x l'}}",
+    );
+    project.sh("mkdir s; cd s; echo 1 | tee x l y");
+    project.built("--incremental");
+    project.write("s/y", "2");
+    assert_eq!(project.inside("--incremental", "cat /opt/a/f"), "644regular file\n644regular file");
+}

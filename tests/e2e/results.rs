@@ -183,3 +183,31 @@ fn any_name_leaves_junit_well_formed() {
     project.run("run r.yaml --out out").code(1);
     project.sh("xmllint --noout out/junit.xml");
 }
+
+#[test]
+fn an_artifact_that_is_a_link_comes_back_as_a_copy() {
+    let project = project(
+        r#"    - {name: s, command: [bash, -c, "mkdir d; echo a >real; ln -s ../real d/near; ln -s /tmp/real far"], artifacts: [d, far]}"#,
+    );
+    project.run("run r.yaml --out out").code(0);
+    assert_eq!(project.sh("cd out/artifacts/*; find -type l; cat d/near far"), "a\na");
+}
+
+#[test]
+fn a_pass_under_other_limits_does_not_allow_a_push() {
+    let project =
+        project("    - {name: s, command: cat /logs/table, judge: rccl-tests, expect: {min_busbw: 0.1}}");
+    project.run("run r.yaml --out out").code(0);
+    project.edit("r.yaml", "0.1}", "100}");
+    let push = format!("push r.yaml {}/stack:1 --passed out", Registry::start().address);
+    project.run(&push).code(1).says("had other settings");
+}
+
+#[test]
+fn output_that_cannot_be_written_is_in_the_report_and_a_closed_pipe_is_quiet() {
+    let project = project("    - {name: s, command: 'true'}");
+    project.run("run r.yaml --out out >/dev/full").code(4);
+    assert!(!is_green(&serde_json::from_str(&project.read("out/report.json")).unwrap()));
+    assert_eq!(project.sh(r#""$ROCSTACK" exec r.yaml -- yes 2>said | head -n 1 || echo $?"#), "y\n141");
+    assert!(!project.read("said").contains("pipe"));
+}

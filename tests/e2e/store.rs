@@ -4,11 +4,11 @@ use rustix::process::Signal;
 
 use crate::support::{Project, Ran, layer, list, signal, wait_until, with_status};
 
-const TWO: &str = "layers:\n  a: {prefix: /opt/a, run: 'sleep 1; seq 99999 >$PREFIX/f'}\n  b: {prefix: /opt/b, needs: [a], run: 'echo $PWD >$PREFIX/f'}";
+const TWO: &str = "layers:\n  a: {prefix: /opt/a, run: 'echo damage >$PREFIX/own; seq 99999 >$PREFIX/f'}\n  b: {prefix: /opt/b, needs: [a], run: 'echo $PWD >$PREFIX/f'}";
 
 #[test]
 fn damage_is_repaired_and_never_gives_a_wrong_image() {
-    let project = Project::tiny(&TWO.replace("sleep 1", "echo $JOBS >/dev/null; echo damage >$PREFIX/own"));
+    let project = Project::tiny(TWO);
     let first = project.json("build r.yaml");
     let blob = project.blob(&layer(&first, "a")["diff_id"]);
     let flip = format!("printf X | dd of={blob:?} bs=1 seek=9000 conv=notrunc status=none");
@@ -91,8 +91,9 @@ fn an_unchanged_build_opens_no_source_and_starts_no_container_but_mends_its_tag(
         "layers: {a: {prefix: /opt/a, sources: {s: {path: s}}, run: 'cp * $PREFIX', check: 'true'}}",
     );
     project.write("s/source.c", project.store.display().to_string());
-    // A file is taken on trust only if it is older than the clock's tick.
-    project.sh("sleep 2.1");
+    // A file is taken on trust only if it is older than the clock's tick, as it is after any command.
+    project.run("plan r.yaml").code(0);
+    project.run("doctor").code(0);
     let traced = || {
         project
             .sh("strace -f -o calls -s 200 -e trace=open,openat,sendto,writev $ROCSTACK build r.yaml >tag");

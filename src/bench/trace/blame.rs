@@ -1,7 +1,10 @@
 //! Names the rank at fault. All ranks must make the same collectives in the same order, so the
 //! first position at which they do not is the cause, and the odd ones out are to blame.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
 
 use super::{Call, Traces};
 use crate::text::ranks_in_words;
@@ -77,7 +80,7 @@ fn short_of_sends(traces: &Traces) -> Option<String> {
             |name: &str| trace.calls.iter().rfind(|call| *call.name == *name).map_or(0, |call| call.ordinal);
         by_count.entry(made("ncclSend").saturating_add(made("ncclRecv"))).or_default().push(*rank);
     }
-    let [(fewer, short), (usual, others)] = Vec::from_iter(by_count).try_into().ok()?;
+    let ((fewer, short), (usual, others)) = by_count.into_iter().collect_tuple()?;
     (short.len() <= others.len()).then(|| {
         format!(
             "{} made {fewer} sends and receives where {} made {usual}",
@@ -87,61 +90,59 @@ fn short_of_sends(traces: &Traces) -> Option<String> {
     })
 }
 
+/// The first position at which the ranks made different calls.
 fn mismatch(sequence: &Sequence<'_>) -> Option<String> {
-    sequence.values().find_map(|calls| {
-        let mut camps: BTreeMap<(&str, u64), Vec<u32>> = BTreeMap::new();
-        calls.iter().for_each(|(rank, call)| camps.entry((&call.name, call.bytes)).or_default().push(*rank));
-        let mut camps: Vec<_> = camps.into_values().collect();
-        camps.sort_by_key(|ranks| (ranks.len(), std::cmp::Reverse(ranks.first().copied())));
-        let (most, others) = camps.split_last().filter(|(_, others)| !others.is_empty())?;
-        let usual = calls.get(most.first()?)?;
-        let called = |ranks: &Vec<u32>| {
-            let call = calls.get(ranks.first()?)?;
-            let sizes_differ = others
-                .iter()
-                .flatten()
-                .filter_map(|rank| calls.get(rank))
-                .any(|other| other.name == usual.name);
-            let size = if sizes_differ { format!(" with {} bytes", call.bytes) } else { String::new() };
-            Some(format!("{} called {}{size}", ranks_in_words(ranks), numbered(call)))
-        };
-        Some(format!(
-            "{} where {}",
-            Vec::from_iter(others.iter().take(4).filter_map(called)).join(", and "),
-            called(most)?
-        ))
-    })
+    sequence.values().find_map(disagreement)
+}
+
+fn disagreement(calls: &BTreeMap<u32, &Call>) -> Option<String> {
+    let mut groups: BTreeMap<(&str, u64), (&Call, Vec<u32>)> = BTreeMap::new();
+    for (rank, call) in calls {
+        groups.entry((&call.name, call.bytes)).or_insert((call, Vec::new())).1.push(*rank);
+    }
+    let mut groups = groups.into_values().collect_vec();
+    groups.sort_by_key(|(_, ranks)| (ranks.len(), Reverse(ranks.first().copied())));
+    let majority = groups.pop()?;
+    if groups.is_empty() {
+        return None;
+    }
+    let do_sizes_differ = groups.iter().any(|(call, _)| call.name == majority.0.name);
+    let in_words = |(call, ranks): &(&Call, Vec<u32>)| {
+        let size = if do_sizes_differ { format!(" with {} bytes", call.bytes) } else { String::new() };
+        format!("{} called {}{size}", ranks_in_words(ranks), numbered(call))
+    };
+    Some(format!("{} where {}", groups.iter().take(4).map(in_words).join(", and "), in_words(&majority)))
 }
 
 fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<Straggler> {
     let mut reached = vec![0; ranks as usize];
     for (position, calls) in sequence {
-        calls.keys().for_each(|rank| {
-            reached.get_mut(*rank as usize).into_iter().for_each(|reached| *reached = *position)
-        });
+        for rank in calls.keys() {
+            if let Some(reached) = reached.get_mut(*rank as usize) {
+                *reached = *position;
+            }
+        }
     }
     let least = *reached.iter().min()?;
     let (_, entered) = sequence.range(least.checked_add(1)?..).next()?;
     let late: Vec<u32> = (0..ranks).filter(|rank| reached[*rank as usize] == least).collect();
     let (waiting, past): (Vec<u32>, Vec<u32>) = entered.keys().partition(|rank| entered[*rank].end.is_none());
-    let clause = |ranks: &[u32], one: &str, many: &str| {
-        (!ranks.is_empty())
-            .then(|| format!("{} {}", ranks_in_words(ranks), if ranks.len() == 1 { one } else { many }))
-    };
     let call = numbered(entered.values().next()?);
-    let clauses = [
-        Some(format!("{} never entered {call}", ranks_in_words(&late))),
-        clause(&waiting, "waits in it", "wait in it"),
-        clause(&past, "has made that call", "have made that call"),
-        Some(whereabouts(traces, late.iter().copied())),
-    ];
-    let in_words = clauses.into_iter().flatten().collect::<Vec<_>>().join("; ");
+    let mut clauses = vec![format!("{} never entered {call}", ranks_in_words(&late))];
+    if !waiting.is_empty() {
+        clauses.push(with_verb(&waiting, "waits", "wait") + " in it");
+    }
+    if !past.is_empty() {
+        clauses.push(with_verb(&past, "has", "have") + " made that call");
+    }
+    clauses.push(whereabouts(traces, late.iter().copied()));
+    let in_words = clauses.join("; ");
     Some(Straggler { late, ahead: entered.keys().copied().collect(), call, in_words })
 }
 
 /// "rank 2 is in MPI_Recv #7; ranks 0 and 1 are outside any traced call".
 fn whereabouts(traces: &Traces, ranks: impl Iterator<Item = u32>) -> String {
-    let mut places: BTreeMap<String, BTreeSet<u32>> = BTreeMap::new();
+    let mut places: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     for rank in ranks {
         let calls = traces.get(&rank).map_or(&[][..], |trace| &trace.calls);
         let place = match (calls.iter().rfind(|call| call.end.is_none()), calls.last()) {
@@ -149,16 +150,18 @@ fn whereabouts(traces: &Traces, ranks: impl Iterator<Item = u32>) -> String {
             (None, Some(last)) => format!("outside any traced call, after {}", numbered(last)),
             (None, None) => "not in the trace at all".to_owned(),
         };
-        places.entry(place).or_default().insert(rank);
+        places.entry(place).or_default().push(rank);
     }
-    let clause = |(place, ranks): (String, BTreeSet<u32>)| {
-        format!(
-            "{} {} {place}",
-            ranks_in_words(&Vec::from_iter(ranks.clone())),
-            if ranks.len() == 1 { "is" } else { "are" }
-        )
-    };
-    Vec::from_iter(places.into_iter().take(8).map(clause)).join("; ")
+    places
+        .iter()
+        .take(8)
+        .map(|(place, ranks)| format!("{} {place}", with_verb(ranks, "is", "are")))
+        .join("; ")
+}
+
+/// "rank 2 is", "ranks 0 and 1 are".
+fn with_verb(ranks: &[u32], singular: &str, plural: &str) -> String {
+    format!("{} {}", ranks_in_words(ranks), if ranks.len() == 1 { singular } else { plural })
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::{Call, RankTrace, Total};
+use super::{Call, RankTrace};
+use crate::format::report::TraceTotal;
 use crate::text::printable;
 
 const HEADER: usize = 64;
@@ -24,9 +25,9 @@ pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
         let (name, counts) = item.split_at(32);
         let [calls, bytes, nanoseconds] = words(counts)?;
         let call = printable(&String::from_utf8_lossy(name.split(|b| *b == 0).next()?)).into_owned();
-        Some(Total { rank, call, calls, bytes, seconds: nanoseconds as f64 / 1e9 })
+        Some(TraceTotal { rank, call, calls, bytes, seconds: nanoseconds as f64 / 1e9 })
     };
-    let totals: Vec<Total> =
+    let totals: Vec<TraceTotal> =
         totals.chunks(ITEM).take(usize::try_from(slots).ok()?).filter_map(total).collect();
     let names: Vec<Rc<str>> = totals.iter().map(|total| total.call.as_str().into()).collect();
     let call = |number: u64| {

@@ -4,28 +4,18 @@ mod blame;
 mod file;
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 pub use blame::blame;
 
 use crate::error::Result;
+use crate::format::report::TraceTotal;
+use crate::format::timeline::{CallDetails, ProcessName, TraceEvent};
 use crate::store::write_atomically;
 
 /// Holds the path of the tracer's library, in an image that has it.
 pub const TRACER: &str = "ROCSTACK_TRACER";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Total {
-    pub rank: u32,
-    pub call: String,
-    pub calls: u64,
-    pub bytes: u64,
-    pub seconds: f64,
-}
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -44,7 +34,7 @@ pub struct Call {
 pub struct RankTrace {
     /// The size of the job that it took itself to be in, or 0 if it never learned that.
     pub ranks: u64,
-    pub totals: Vec<Total>,
+    pub totals: Vec<TraceTotal>,
     /// The latest, oldest first.
     calls: Vec<Call>,
 }
@@ -57,33 +47,50 @@ pub fn read(files: &[PathBuf]) -> Result<Traces> {
     for path in files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "trace")) {
         let mut bytes = Vec::new();
         fs_err::File::open(path)?.take(file::SIZE as u64).read_to_end(&mut bytes)?;
-        if let Some((rank, trace)) = file::parse(&bytes).filter(|(rank, trace)| {
-            traces.get(rank).is_none_or(|known| known.calls.len() < trace.calls.len())
-        }) {
+        if let Some((rank, trace)) = file::parse(&bytes)
+            && traces.get(&rank).is_none_or(|known| known.calls.len() < trace.calls.len())
+        {
             traces.insert(rank, trace);
         }
     }
     Ok(traces)
 }
 
-/// Writes the Trace Event format, which Perfetto opens. A call that never returned ends at `now`.
-pub fn write_timeline(traces: &Traces, path: &Path, now: u64) -> Result<()> {
+/// Writes the Trace Event format, which Perfetto opens. A call that never returned ends now.
+pub fn write_timeline(traces: &Traces, path: &Path) -> Result<()> {
+    let now = u64::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(0);
     let origin = traces.values().flat_map(|trace| &trace.calls).map(|call| call.start).min().unwrap_or(0);
     let micros = |nanos: u64| nanos as f64 / 1000.0;
-    let events = traces.iter().flat_map(|(rank, trace)| {
-        // Perfetto takes process 0 for the kernel's idle task.
-        let id = u64::from(*rank) + 1;
-        let name = json!({"ph": "M", "name": "process_name", "pid": id, "tid": id, "args": {"name": format!("rank {rank}")}});
-        [name].into_iter().chain(trace.calls.iter().map(move |call| {
-            let args = json!({"bytes": call.bytes, "number": call.ordinal, "returned": call.end.is_some()});
-            let length = call.end.unwrap_or(now).saturating_sub(call.start);
-            json!({"ph": "X", "name": *call.name, "pid": id, "tid": id, "ts": micros(call.start - origin), "dur": micros(length), "args": args})
-        }))
-    });
-    write_atomically(path, |out: &mut dyn Write| {
+    write_atomically(path, |out| {
         write!(out, "{{\"traceEvents\": [")?;
-        for (index, event) in events.enumerate() {
-            write!(out, "{}\n{event}", if index == 0 { "" } else { "," })?;
+        let mut separator = "\n";
+        let mut write_event = |event: TraceEvent<'_>| -> Result<()> {
+            out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
+            Ok(serde_json::to_writer(&mut *out, &event)?)
+        };
+        for (rank, trace) in traces {
+            // Perfetto takes process 0 for the kernel's idle task.
+            let pid = u64::from(*rank) + 1;
+            write_event(TraceEvent::Metadata {
+                name: "process_name",
+                pid,
+                tid: pid,
+                args: ProcessName { name: format!("rank {rank}") },
+            })?;
+            for call in &trace.calls {
+                write_event(TraceEvent::Complete {
+                    name: &call.name,
+                    pid,
+                    tid: pid,
+                    ts: micros(call.start - origin),
+                    dur: micros(call.end.unwrap_or(now).saturating_sub(call.start)),
+                    args: CallDetails {
+                        bytes: call.bytes,
+                        number: call.ordinal,
+                        returned: call.end.is_some(),
+                    },
+                })?;
+            }
         }
         Ok(writeln!(out, "\n]}}")?)
     })

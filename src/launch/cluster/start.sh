@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs a command where hold.sh can signal it.
+# Runs a command where agent.sh can signal it.
 pid_file=${0%/*}/$$.pid
 (
   echo $BASHPID >"$pid_file"

@@ -146,6 +146,16 @@ impl Project {
         owners.lines().filter(|owner| owner.starts_with(&own)).map(String::from).collect()
     }
 
+    /// The ids of this store's containers that run.
+    pub fn running_containers(&self) -> Vec<String> {
+        if !self.store.join("store.json").exists() {
+            return Vec::new();
+        }
+        let all = self.sh(r#"docker ps --format '{{.ID}} {{.Label "dev.rocstack.owner"}}'"#);
+        let own = format!(" {}/", self.store_id());
+        all.lines().filter_map(|line| Some(line.split_once(&own)?.0.to_owned())).collect()
+    }
+
     /// Removes from the engine, behind rocstack's back, the images that this store has loaded.
     pub fn remove_images(&self) {
         let own = format!("store-{}", self.store_id());

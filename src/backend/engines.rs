@@ -1,0 +1,96 @@
+//! The back end of `--hosts`: a cluster whose hosts each have a container engine.
+
+use std::collections::HashMap;
+
+use super::engine_allocation::EngineAllocation;
+use super::survey::Surveyed;
+use super::{Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, SurveyOptions};
+use crate::builder::Session;
+use crate::engine::{Endpoint, Engine, Network};
+use crate::error::{Context, Error, Result};
+use crate::host::{Host, HostFiles, short_name};
+use crate::image::load::{Loader, own_name};
+use crate::image::{Image, LayerSource};
+use crate::oci::image::ImageConfig;
+use crate::rt;
+use crate::text::{printable, without_credentials};
+
+struct Engines {
+    session: Session,
+    options: SurveyOptions,
+    engines: Vec<NamedEngine>,
+    hosts: Surveyed,
+}
+
+struct NamedEngine {
+    /// As the user wrote it, after the host's own name if that is another.
+    name: String,
+    engine: Engine,
+}
+
+/// Connects at once, so that a host that is away shows before a long build.
+pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
+    let Some(names) = &options.engines else { return Ok(None) };
+    let mut endpoints = Vec::new();
+    for name in names {
+        endpoints.push((without_credentials(name), Endpoint::of_host(name)?));
+    }
+    let engines = rt::parallel(&endpoints, FAN_OUT, |(given, endpoint)| {
+        let engine = Engine::connect(session.store.clone(), endpoint.clone())?;
+        let own = printable(&engine.info()?.hostname);
+        let name = if *given == own { given.clone() } else { format!("{own} ({given})") };
+        Ok(NamedEngine { name, engine })
+    })?;
+    require_distinct_host_names(&engines)?;
+    Ok(Some(Box::new(Engines {
+        session: session.clone(),
+        options: options.survey.clone(),
+        engines,
+        hosts: Surveyed::default(),
+    })))
+}
+
+/// Open MPI and RCCL take ranks with one host name to share their memory.
+fn require_distinct_host_names(engines: &[NamedEngine]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for NamedEngine { name, engine } in engines {
+        if let Some(other) = seen.insert(&engine.info()?.hostname, name) {
+            return Err(Error::input(format!("{other} and {name} have the same host name"))
+                .help("list each host once, and give each a name of its own"));
+        }
+    }
+    Ok(())
+}
+
+impl Engines {
+    fn hosts(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Vec<Host>> {
+        self.hosts.get_or_read(|| {
+            let image = own_name(&self.session.store, &load_probe_image()?);
+            let machines = rt::parallel(&self.engines, FAN_OUT, |NamedEngine { name, engine }| {
+                Ok((name.clone(), HostFiles::through(engine, &image, Network::Host).context(name)?))
+            })?;
+            self.options.cluster(machines)
+        })
+    }
+}
+
+impl Backend for Engines {
+    fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>> {
+        self.hosts(load_probe_image).map(Some)
+    }
+
+    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
+        rt::parallel(&self.engines, FAN_OUT, |NamedEngine { name, engine }| {
+            let task = self.session.events.task(short_name(name));
+            let loader = Loader { store: &self.session.store, engine, task: &task };
+            loader.load_on_host(config, layers).inspect_err(|_| task.failed()).context(name)
+        })?;
+        Ok(())
+    }
+
+    fn allocate(&self, image: &Image, _: &Resources<'_>) -> Result<Box<dyn Allocation>> {
+        let hosts = self.hosts(&mut || Ok(image.digest))?;
+        let engines = self.engines.iter().map(|named| named.engine.clone()).collect();
+        Ok(Box::new(EngineAllocation::new(&self.session, image, hosts, engines)))
+    }
+}

@@ -1,0 +1,148 @@
+//! Back ends: where containers run. The rest of rocstack knows them only by these traits.
+
+pub mod docker;
+mod engine_allocation;
+mod engines;
+mod fault;
+mod slurm;
+mod survey;
+
+use std::io::Read;
+
+use docker::Docker;
+pub use fault::Fault;
+pub use survey::SurveyOptions;
+
+use crate::builder::Session;
+use crate::engine::ContainerSpec;
+use crate::error::Result;
+use crate::host::Host;
+use crate::host::lease::Lease;
+use crate::image::{Image, LayerSource};
+use crate::oci::Digest;
+use crate::oci::image::ImageConfig;
+use crate::rt::running::Process;
+use crate::rt::stream::Body;
+
+/// How many hosts are dealt with at once.
+pub const FAN_OUT: usize = 32;
+
+/// Opens a back end, if the options ask for it.
+type Opener = fn(&Session, &BackendOptions) -> Result<Option<Box<dyn Backend>>>;
+
+/// Every back end but the default one, [`docker`].
+const BACKENDS: &[Opener] = &[engines::open, slurm::open];
+
+#[derive(Clone, Default)]
+pub struct BackendOptions {
+    /// The engines of `--hosts`.
+    pub engines: Option<Vec<String>>,
+    /// With `--slurm`, the options for sbatch.
+    pub slurm: Option<Vec<String>>,
+    pub survey: SurveyOptions,
+}
+
+pub fn open(session: &Session, options: &BackendOptions) -> Result<Box<dyn Backend>> {
+    for open in BACKENDS {
+        if let Some(backend) = open(session, options)? {
+            return Ok(backend);
+        }
+    }
+    Ok(Box::new(Docker::new(session, &options.survey)))
+}
+
+/// Loads any image that has bash on the back end, and returns its config digest.
+pub type LoadProbeImage<'a> = &'a mut dyn FnMut() -> Result<Digest>;
+
+/// What a run asks of a scheduler.
+pub struct Resources<'a> {
+    /// For the scheduler's queue.
+    pub name: &'a str,
+    pub hosts: Option<u32>,
+}
+
+pub trait Backend: Sync {
+    /// Reads the hosts, once. `None` where a scheduler chooses them, for then only [`Self::allocate`] tells.
+    fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>>;
+
+    /// Puts an image where the hosts can run it.
+    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()>;
+
+    /// The same for an image that has passed its checks, and so may get its tag.
+    fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
+        self.load(&image.config, layers)
+    }
+
+    /// Holds hosts for a run of an image that has been delivered.
+    fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>>;
+
+    /// The command that [`Self::allocate`] would submit to a scheduler, if any. A dry run shows it and stops.
+    fn submit_command(&self, _need: &Resources<'_>) -> Option<Vec<String>> {
+        None
+    }
+}
+
+/// The hosts that are held for one run. A launch may use any of them, and several launches may run at once.
+pub trait Allocation: Sync {
+    fn hosts(&self) -> &[Host];
+
+    /// Waits until no other run uses the hosts' GPUs. A scheduler has seen to that already.
+    fn lease_gpus(&self, _holder: &str) -> Result<Vec<Lease>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes a container of the run's image.
+    fn create(&self, host: &Host, spec: ContainerSpec) -> Result<Box<dyn Container>>;
+
+    /// A command with which a user could start that container, if there is one. It leaves the values of the
+    /// `passed` variables to the shell.
+    fn shell_command(
+        &self,
+        _host: &Host,
+        _spec: ContainerSpec,
+        _passed: &[String],
+    ) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
+
+    /// What has gone wrong that only the back end can see.
+    fn fault(&self) -> Result<Option<Fault>> {
+        Ok(None)
+    }
+
+    /// Gives the hosts back. Dropping the allocation does so too, but cannot report an error.
+    fn release(self: Box<Self>, _has_passed: bool) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// An image that is ready to run on one host. Dropping it removes it.
+pub trait Container: Send + Sync {
+    /// Starts its first process.
+    fn start(&self, input: Option<Body>) -> Process;
+
+    /// Starts one more process beside the first.
+    fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process;
+
+    /// Signals the first process. Only a host that stands alone needs this: in a cluster, the agent does it.
+    fn signal(&self, _signal: &str) {}
+
+    /// Sets the size of its terminal. Only a host that stands alone has one.
+    fn resize(&self, _rows: u16, _columns: u16) {}
+
+    /// Its processes, as `ps` lists them.
+    fn processes(&self) -> Result<Vec<String>>;
+
+    /// Whether the kernel has killed one of its processes for want of memory.
+    fn ran_out_of_memory(&self) -> Result<bool>;
+
+    /// Whether its host can still be reached.
+    fn answers(&self) -> bool;
+
+    /// A tar archive of `path`, whose entries start with its last part. If there is no such path, the error is
+    /// of the kind `Missing`.
+    fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>>;
+
+    /// Removes it, and reports a failure to.
+    fn remove(&mut self) -> Result<()>;
+}

@@ -1,0 +1,116 @@
+//! The back end of `--slurm`: the nodes of a Slurm job, on which Apptainer runs the image.
+
+mod apptainer;
+mod job;
+mod sandbox;
+mod step;
+
+use std::sync::Arc;
+
+use apptainer::Apptainer;
+use job::Job;
+use step::JobNode;
+
+use super::{
+    Allocation, Backend, BackendOptions, Container, FAN_OUT, Fault, LoadProbeImage, Resources, SurveyOptions,
+};
+use crate::builder::Session;
+use crate::engine::ContainerSpec;
+use crate::error::{Context, Result};
+use crate::host::{Host, HostFiles};
+use crate::image::{Image, LayerSource};
+use crate::oci::image::ImageConfig;
+use crate::rt;
+use crate::store::Store;
+
+struct Slurm {
+    session: Session,
+    options: SurveyOptions,
+    sbatch_options: Vec<String>,
+}
+
+pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
+    let Some(sbatch_options) = options.slurm.clone() else { return Ok(None) };
+    Ok(Some(Box::new(Slurm { session: session.clone(), options: options.survey.clone(), sbatch_options })))
+}
+
+impl Slurm {
+    /// The job that this process is in, or else a new one.
+    fn job(&self, need: &Resources<'_>) -> Result<Job> {
+        let Some(id) = job::enclosing() else {
+            return Job::submit(
+                &self.session.store,
+                &self.session.events,
+                &job::sbatch(need, &self.sbatch_options),
+            );
+        };
+        if !self.sbatch_options.is_empty() {
+            self.session.events.warn(format_args!("--slurm-arg has no effect inside job {id}"));
+        }
+        Ok(Job::adopt(id))
+    }
+}
+
+impl Backend for Slurm {
+    fn survey(&self, _: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>> {
+        Ok(None)
+    }
+
+    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
+        sandbox::unpack(&self.session.store, config, layers, &self.session.events.task("apptainer"))
+    }
+
+    fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>> {
+        let job = self.job(need)?;
+        let nodes = job.nodes()?;
+        let machines = rt::parallel(&nodes, FAN_OUT, |node| {
+            let output = node.output(HostFiles::probe("/")).context(&node.name)?;
+            Ok((node.name.clone(), HostFiles::parse(&output)))
+        })?;
+        let hosts = self.options.cluster(machines)?;
+        Ok(Box::new(SlurmAllocation {
+            store: self.session.store.clone(),
+            image: image.config.clone(),
+            hosts,
+            nodes,
+            job,
+        }))
+    }
+
+    fn submit_command(&self, need: &Resources<'_>) -> Option<Vec<String>> {
+        job::enclosing().is_none().then(|| job::sbatch(need, &self.sbatch_options))
+    }
+}
+
+struct SlurmAllocation {
+    store: Arc<Store>,
+    image: ImageConfig,
+    hosts: Vec<Host>,
+    /// By host.
+    nodes: Vec<JobNode>,
+    job: Job,
+}
+
+impl Allocation for SlurmAllocation {
+    fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    fn create(&self, host: &Host, spec: ContainerSpec) -> Result<Box<dyn Container>> {
+        Ok(Box::new(Apptainer::create(
+            &self.store,
+            &self.image,
+            &self.nodes[host.id],
+            &host.selection.gpus,
+            spec,
+        )?))
+    }
+
+    fn fault(&self) -> Result<Option<Fault>> {
+        self.job.fault()
+    }
+
+    fn release(self: Box<Self>, has_passed: bool) -> Result<()> {
+        self.job.end(has_passed)
+    }
+}

@@ -1,0 +1,386 @@
+//! Expands the bench section and the command line into cases.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+
+use super::judges::rccl;
+use super::{judges, matrix};
+use crate::error::{Error, Result, suggest};
+use crate::format::Name;
+use crate::format::bench::{Bench, Launcher, Mount, Program, Settings, Suite};
+use crate::format::case::{Case, Launch, Limits, Mpirun};
+use crate::launch::LOG_DIR;
+use crate::text::{printable, size};
+
+const DEFAULT_LIMITS: Limits =
+    Limits { timeout: Duration::from_secs(600), kill_after: Duration::from_secs(30) };
+/// The most memory that a run's cases may take.
+const MAX_WEIGHT: usize = 128 << 20;
+
+/// What the command line changes.
+#[derive(Clone, Debug, Default)]
+pub struct CaseOptions {
+    pub suites: Vec<String>,
+    pub bins: Vec<String>,
+    /// A file whose suites take the place of the section's.
+    pub matrix: Option<PathBuf>,
+    /// In place of the section's `args`. A suite's still follow.
+    pub args: Option<Vec<String>>,
+    pub ranks: Option<u32>,
+    pub mpi_args: Option<Vec<String>>,
+    pub timeout: Option<Duration>,
+    pub kill_after: Option<Duration>,
+    /// A variable with no value is passed through from the caller.
+    pub env: Vec<(String, Option<String>)>,
+    pub mounts: Vec<Mount>,
+    pub devices: Vec<String>,
+    pub workdir: Option<String>,
+    pub repeat: u32,
+    pub debug: bool,
+    pub trace: bool,
+    pub emulate: bool,
+}
+
+impl CaseOptions {
+    pub fn is_selective(&self) -> bool {
+        !self.suites.is_empty() || !self.bins.is_empty()
+    }
+
+    /// Keeps the cases that `--suite` and `--bin` ask for, and refuses a name that no case has.
+    pub fn select(&self, mut cases: Vec<Case>) -> Result<Vec<Case>> {
+        let suites = self.suites.iter().map(String::as_str).collect_vec();
+        keep_named(&mut cases, "suite", &suites, |case| &case.suite)?;
+        let bins = self.bins.iter().map(|bin| file_name(bin)).collect_vec();
+        keep_named(&mut cases, "bin", &bins, |case| file_name(&case.bin))?;
+        Ok(cases)
+    }
+
+    /// Applies all but `matrix`, `args` and `debug`, which are used in making a case.
+    pub fn apply(&self, case: &mut Case) {
+        if let Some(ranks) = self.ranks {
+            set_ranks(case, ranks);
+        }
+        if self.mpi_args.is_some() && !case.launch.is_under_mpirun() {
+            case.ignored.push("--mpi-args");
+        }
+        if self.emulate && case.launch.emulated.is_none() {
+            case.launch.argv.extend(case.emulated_args.iter().map(|word| with_log_dir(word)));
+        }
+        case.launch.trace |= self.trace;
+        case.limits.timeout = self.timeout.unwrap_or(case.limits.timeout);
+        case.limits.kill_after = self.kill_after.unwrap_or(case.limits.kill_after);
+        self.apply_to_launch(&mut case.launch);
+    }
+
+    pub fn apply_to_launch(&self, launch: &mut Launch) {
+        if self.emulate {
+            launch.emulated.get_or_insert_default();
+        }
+        for (name, value) in &self.env {
+            set_variable(launch, name, value.as_deref());
+        }
+        if let (Some(mpirun), Some(args)) = (&mut launch.mpirun, &self.mpi_args) {
+            mpirun.args = args.clone();
+        }
+        launch.mounts.retain(|mount| self.mounts.iter().all(|given| given.target != mount.target));
+        launch.mounts.extend(self.mounts.clone());
+        launch.devices.retain(|device| !self.devices.contains(device));
+        launch.devices.extend(self.devices.clone());
+        if self.workdir.is_some() {
+            launch.workdir = self.workdir.clone();
+        }
+    }
+
+    /// Each case `repeat` times. They run in whole rounds, so that a slow minute does not hit one bench alone.
+    pub fn repeated(&self, cases: &[Case]) -> Result<Vec<Case>> {
+        let rounds = self.repeat.max(1);
+        check_weight(cases.iter().map(weight).sum::<usize>().saturating_mul(rounds as usize))?;
+        let mut repeats = Vec::new();
+        for repeat in 1..=rounds {
+            repeats.extend(cases.iter().map(|case| Case { repeat, ..case.clone() }));
+        }
+        Ok(repeats)
+    }
+}
+
+/// The cases to run, repeats included.
+pub fn expand(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
+    let mut bench = match &options.matrix {
+        Some(file) => matrix::read(file, &bench.defaults)?,
+        None => bench.clone(),
+    };
+    if let Some(args) = &options.args {
+        bench.defaults.args = args.clone();
+    }
+    let mut cases = Vec::new();
+    let mut total_weight = 0;
+    for suite in &bench.suites {
+        let settings = suite.settings.clone().over(&bench.defaults);
+        for argv in commands(&settings) {
+            let mut case = new_case(&suite.name, &settings, argv, options);
+            case.ignored.extend(ignored_settings(suite, &settings, &case.launch, options));
+            check(&case)?;
+            total_weight += weight(&case);
+            check_weight(total_weight)?;
+            cases.push(case);
+        }
+    }
+    options.repeated(&options.select(cases)?)
+}
+
+/// A command that is no suite's. It needs no GPUs but those that its ranks are given.
+pub fn of_command(launch: Launch) -> Case {
+    let settings = Settings { gpus: Some(0), ..Settings::default() };
+    Case { launch, ..new_case("", &settings, Vec::new(), &CaseOptions::default()) }
+}
+
+/// Refuses a case from an image or a bundle that no recipe could have given to this rocstack.
+pub fn check(case: &Case) -> Result<()> {
+    if !judges::names().contains(&case.judge.as_str()) {
+        return Err(Error::input(format!("this rocstack has no judge `{}`", printable(&case.judge)))
+            .help("upgrade rocstack"));
+    }
+    case.launch.check()
+}
+
+/// Names the files of the case that is at `index` in its run.
+pub fn file_stem(case: &Case, index: usize) -> String {
+    format!("{:02}-{}-{}", index + 1, Name::from_lossy(&case.suite), Name::from_lossy(file_name(&case.bin)))
+}
+
+/// `argv` with the container settings of `settings`.
+pub fn new_launch(settings: &Settings, argv: &[String], debug: bool) -> Launch {
+    let mpirun = |other| Mpirun {
+        ranks: settings.ranks.unwrap_or(1),
+        args: settings.mpi_args.clone().unwrap_or_default(),
+        other,
+    };
+    let mut launch = Launch {
+        argv: argv.iter().map(|word| with_log_dir(word)).collect(),
+        mpirun: match &settings.launcher {
+            Some(Launcher::None) => None,
+            Some(Launcher::Other(argv)) => Some(mpirun(Some(argv.clone()))),
+            Some(Launcher::Mpirun) | None => Some(mpirun(None)),
+        },
+        wrap: settings.wrap.clone().unwrap_or_default(),
+        workdir: settings.workdir.clone(),
+        mounts: settings.mounts.clone().unwrap_or_default(),
+        devices: settings.devices.clone().unwrap_or_default(),
+        memory: settings.memory,
+        wants_gpus: settings.gpus != Some(0),
+        ..Launch::default()
+    };
+    let mut env = settings.env.iter().collect_vec();
+    if debug {
+        env.extend(&settings.debug_env);
+    }
+    for (name, value) in env {
+        set_variable(&mut launch, name, value.as_deref());
+    }
+    launch
+}
+
+fn commands(settings: &Settings) -> Box<dyn Iterator<Item = Vec<String>> + '_> {
+    match &settings.program {
+        Some(Program::Bins(bins)) => {
+            Box::new(bins.iter().map(|bin| [std::slice::from_ref(bin), &settings.args].concat()))
+        }
+        Some(Program::Command(argv)) => Box::new(std::iter::once(argv.clone())),
+        None => Box::new(std::iter::empty()),
+    }
+}
+
+fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseOptions) -> Case {
+    let bin = argv.first().cloned().unwrap_or_default();
+    let expect = settings.expect.clone().unwrap_or_default();
+    let launch =
+        Launch { watch_loader: !expect.libraries.is_empty(), ..new_launch(settings, &argv, options.debug) };
+    let default_judge = judges::for_program(file_name(&bin));
+    let gpus_per_rank =
+        (default_judge == rccl::KIND.name && settings.gpus.is_none()).then(|| rccl_tests_gpus(&argv));
+    let mut case = Case {
+        suite: suite.to_owned(),
+        repeat: 1,
+        limits: Limits {
+            timeout: settings.timeout.unwrap_or(DEFAULT_LIMITS.timeout),
+            kill_after: settings.kill_after.unwrap_or(DEFAULT_LIMITS.kill_after),
+        },
+        gpus: settings.gpus.unwrap_or(launch.ranks().saturating_mul(gpus_per_rank.unwrap_or(0))),
+        gpus_per_rank,
+        optional: settings.optional.unwrap_or(false),
+        any_host: settings.any_host,
+        emulated_args: settings.emulated_args.clone(),
+        needs_real_gpus: settings.emulate == Some(false),
+        judge: settings.judge.as_deref().unwrap_or(default_judge).to_owned(),
+        artifacts: settings.artifacts.clone().unwrap_or_default(),
+        ignored: Vec::new(),
+        bin,
+        launch,
+        expect,
+    };
+    options.apply(&mut case);
+    case
+}
+
+/// The GPUs that each process of rccl-tests takes.
+fn rccl_tests_gpus(argv: &[String]) -> u32 {
+    let count = |short, long| flag_value(argv, short, long).and_then(|value| value.parse().ok()).unwrap_or(1);
+    u32::saturating_mul(count("-g", "--ngpus"), count("-t", "--nthreads"))
+}
+
+fn ignored_settings(
+    suite: &Suite,
+    settings: &Settings,
+    launch: &Launch,
+    options: &CaseOptions,
+) -> Vec<&'static str> {
+    let mut ignored = Vec::new();
+    if options.args.is_some() && matches!(settings.program, Some(Program::Command(_))) {
+        ignored.push("--args");
+    }
+    if suite.settings.ranks > Some(1) && launch.mpirun.is_none() {
+        ignored.push("`ranks`");
+    }
+    if suite.settings.mpi_args.is_some() && !launch.is_under_mpirun() {
+        ignored.push("`mpi_args`");
+    }
+    ignored
+}
+
+/// With `ranks: 8` and `gpus: 8`, two ranks need two GPUs.
+fn set_ranks(case: &mut Case, ranks: u32) {
+    let Some(mpirun) = &mut case.launch.mpirun else { return case.ignored.push("--ranks") };
+    if case.gpus > 0 && case.gpus.is_multiple_of(mpirun.ranks) {
+        case.gpus_per_rank.get_or_insert(case.gpus / mpirun.ranks);
+    }
+    if let Some(each) = case.gpus_per_rank {
+        case.gpus = each.saturating_mul(ranks);
+    }
+    mpirun.ranks = ranks;
+}
+
+fn set_variable(launch: &mut Launch, name: &str, value: Option<&str>) {
+    launch.passed.retain(|passed| passed != name);
+    if let Some(value) = value {
+        launch.env.insert(name.to_owned(), with_log_dir(value));
+    } else {
+        launch.passed.push(name.to_owned());
+    }
+}
+
+fn with_log_dir(text: &str) -> String {
+    text.replace("{LOGDIR}", LOG_DIR)
+}
+
+/// With no names `wanted`, all are kept.
+fn keep_named(cases: &mut Vec<Case>, what: &str, wanted: &[&str], name: fn(&Case) -> &str) -> Result<()> {
+    let known: IndexSet<&str> = cases.iter().map(name).collect();
+    if let Some(unknown) = wanted.iter().find(|wanted| !known.contains(*wanted)) {
+        return Err(
+            Error::input(format!("there is no {what} `{unknown}` to run")).help(suggest(unknown, known))
+        );
+    }
+    cases.retain(|case| wanted.is_empty() || wanted.contains(&name(case)));
+    Ok(())
+}
+
+/// About how many bytes of memory a case takes.
+fn weight(case: &Case) -> usize {
+    let json = serde_json::to_vec(case).unwrap_or_default();
+    let strings = json.iter().filter(|byte| **byte == b'"').count() / 2;
+    json.len() + 32 * strings
+}
+
+fn check_weight(bytes: usize) -> Result<()> {
+    if bytes <= MAX_WEIGHT {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "the benches, with their arguments, variables and repeats, come to over {}",
+        size(MAX_WEIGHT as u64)
+    ))
+    .help("that is some 50,000 ordinary ones; split the run, or lower --repeat"))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The last value of a flag, written as `-g 2`, `-g2`, `--ngpus 2` or `--ngpus=2`.
+pub fn flag_value<'a>(argv: &'a [String], short: &str, long: &str) -> Option<&'a str> {
+    let mut value = None;
+    for (index, word) in argv.iter().enumerate().skip(1) {
+        match word.strip_prefix(long).or_else(|| word.strip_prefix(short)) {
+            Some("") => value = argv.get(index + 1).map(String::as_str).or(value),
+            Some(attached) => value = Some(attached.trim_start_matches('=')),
+            None => {}
+        }
+    }
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::matrix;
+
+    const MATRIX: &str = r#"{
+        "bench_args": "-b 8 -g 1", "base_env": ["A=base", "B=base", "C=base", "PASSED"],
+        "debug_env": ["C=debug", "FILE={LOGDIR}/x"],
+        "suites": [{"name": "one", "bins": ["all_reduce_perf", "osu_bw"], "args": "--ngpus=2 -t2", "env": ["B=suite", "C=suite"]},
+                   {"name": "bare", "bins": ["other"]}]}"#;
+
+    fn cases(options: CaseOptions) -> Result<Vec<Case>> {
+        expand(&matrix::parse(MATRIX, &Settings::default()).unwrap(), &options)
+    }
+
+    #[test]
+    fn variables_go_base_then_suite_then_debug() {
+        let launch = cases(CaseOptions { debug: true, ..Default::default() }).unwrap().remove(0).launch;
+        assert_eq!(
+            launch.env,
+            crate::oci::image::parse_env(["A=base", "B=suite", "C=debug", "FILE=/rocstack/logs/x"])
+        );
+        assert_eq!(launch.passed, ["PASSED"]);
+        assert_eq!(cases(CaseOptions::default()).unwrap()[0].launch.env["C"], "suite");
+    }
+
+    #[test]
+    fn a_programs_name_chooses_its_judge_and_gpus() {
+        let cases = cases(CaseOptions { ranks: Some(3), ..Default::default() }).unwrap();
+        let seen: Vec<_> = cases.iter().map(|case| (case.judge.as_str(), case.gpus)).collect();
+        assert_eq!(seen, [("rccl-tests", 12), ("osu", 0), ("exit", 0)]);
+    }
+
+    #[test]
+    fn ranks_scales_a_need_that_is_a_multiple_of_them() {
+        let needs = |ranks, gpus| {
+            let settings = Settings { ranks: Some(ranks), gpus: Some(gpus), ..Settings::default() };
+            new_case("s", &settings, vec!["x".into()], &CaseOptions { ranks: Some(2), ..Default::default() })
+                .gpus
+        };
+        assert_eq!([needs(8, 8), needs(4, 8), needs(16, 8), needs(8, 0)], [2, 4, 8, 0]);
+    }
+
+    #[test]
+    fn args_replaces_the_sections_and_keeps_the_suites() {
+        let cases =
+            cases(CaseOptions { args: Some(vec!["-e".into(), "1K".into()]), ..Default::default() }).unwrap();
+        assert_eq!(cases[0].launch.argv, ["all_reduce_perf", "-e", "1K", "--ngpus=2", "-t2"]);
+        assert_eq!(cases[2].launch.argv, ["other", "-e", "1K"]);
+    }
+
+    #[test]
+    fn a_filter_that_matches_nothing_is_an_error() {
+        let error = cases(CaseOptions {
+            suites: vec!["bare".into()],
+            bins: vec!["osu_bw".into()],
+            ..Default::default()
+        })
+        .unwrap_err();
+        assert!(error.message.contains("no bin `osu_bw`"));
+    }
+}

@@ -1,0 +1,105 @@
+//! Brings back what a case has left in its containers: the loader's account, logs, traces and artifacts.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::assessment::Assessment;
+use super::judges::rccl::NO_MPI;
+use super::libraries::WrongLibrary;
+use super::trace::Traces;
+use super::{libraries, trace};
+use crate::backend::FAN_OUT;
+use crate::error::Result;
+use crate::format::case::Case;
+use crate::format::judgement::Verdict;
+use crate::format::report::CaseResult;
+use crate::format::stack::Stack;
+use crate::launch::collect::{collect_artifacts, collect_folder};
+use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
+use crate::rt;
+
+pub struct Evidence<'a> {
+    pub case: &'a Case,
+    pub finished: &'a Finished,
+    /// The output folder, and the name of this case's folders in it.
+    pub out: &'a Path,
+    pub stem: &'a str,
+}
+
+impl Evidence<'_> {
+    pub fn wrong_libraries(&self, stack: &Stack) -> Result<Vec<WrongLibrary>> {
+        let Case { launch, expect, .. } = self.case;
+        if !launch.watch_loader || !self.finished.exit.host_faults().is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut loaded = libraries::Loaded::new();
+        for each in &self.finished.containers {
+            libraries::read(each.container.archive(LOADER_DIR)?, &expect.libraries, &mut loaded)?;
+        }
+        Ok(libraries::check(&loaded, launch.ranks(), &expect.libraries, &stack.layers))
+    }
+
+    pub fn collect(&self, result: &mut CaseResult, assessment: &mut Assessment) -> Result<()> {
+        let logs = self.out.join("logs").join(self.stem);
+        let mut files = Vec::new();
+        if argv::uses_log_dir(&self.case.launch) {
+            let by_host = rt::parallel(&self.finished.containers, FAN_OUT, |each| {
+                collect_folder(each.container.as_ref(), LOG_DIR, &logs.join(&each.folder))
+            })?;
+            files = by_host.concat();
+        }
+        if self.case.launch.trace {
+            let traces = trace::read(&files)?;
+            let timeline = logs.join("timeline.json");
+            trace::write_timeline(&traces, &timeline)?;
+            files.push(timeline);
+            result.trace = traces.values().flat_map(|trace| trace.totals.clone()).collect();
+            self.assess_traces(&traces, assessment);
+        }
+        if !self.case.artifacts.is_empty() {
+            files.extend(self.artifacts(assessment)?);
+        }
+        let names = files.iter().filter_map(|file| file.strip_prefix(self.out).ok());
+        result.files = names.map(|name| name.display().to_string()).collect();
+        Ok(())
+    }
+
+    fn assess_traces(&self, traces: &Traces, assessment: &mut Assessment) {
+        let ranks = self.case.launch.ranks();
+        let verdict = assessment.verdict();
+        if traces.is_empty() {
+            assessment.remark("no rank made a call that the tracer saw");
+        } else if ranks > 1 && traces.values().any(|trace| trace.ranks == 1) {
+            assessment.find(Verdict::Invalid, NO_MPI);
+        } else if verdict >= Verdict::Fail && self.finished.exit.host_faults().is_empty() {
+            for blame in trace::blame(traces, ranks) {
+                assessment.find(verdict, blame);
+            }
+        }
+    }
+
+    fn artifacts(&self, assessment: &mut Assessment) -> Result<Vec<PathBuf>> {
+        let folder = self.out.join("artifacts").join(self.stem);
+        let workdir = Path::new(self.case.launch.workdir());
+        let patterns =
+            self.case.artifacts.iter().map(|path| workdir.join(path).display().to_string()).collect_vec();
+        let by_host = rt::parallel(&self.finished.containers, FAN_OUT, |each| {
+            collect_artifacts(each.container.as_ref(), &patterns, &folder.join(&each.folder))
+        })?;
+        let mut files = Vec::new();
+        for (index, artifact) in self.case.artifacts.iter().enumerate() {
+            let found: Result<Vec<PathBuf>> =
+                by_host.iter().map(|found| found[index].clone()).flatten_ok().collect();
+            match found {
+                Ok(found) if found.is_empty() => {
+                    assessment.remark(format_args!("warning: no file matches the artifact {artifact}"))
+                }
+                Ok(found) => files.extend(found),
+                Err(error) => assessment
+                    .remark(format_args!("warning: the artifact {artifact} was not collected: {error}")),
+            }
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,97 @@
+//! Makes the image: its layers built, trimmed and stacked. The engine is not given it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use globset::{Glob, GlobSet};
+
+use super::layers::BuiltLayers;
+use super::{Builder, FileSystem, Project, Session, stack};
+use crate::cache::BuiltLayer;
+use crate::error::{Error, Result};
+use crate::event::Events;
+use crate::image::Image;
+use crate::oci::EntryPath;
+use crate::oci::image::ImageConfig;
+use crate::oci::spool::Spool;
+use crate::plan::{Plan, Step, key};
+use crate::rt;
+use crate::text::some_of;
+
+pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
+    let Builder { session, project, layers, .. } = builder;
+    let Project { recipe, plan, pins, .. } = &**project;
+    warn_of_unneeded_layers(project, &session.events);
+    builder.build(&plan.image)?;
+    pins.finish(project.needed_steps().len() == plan.steps.len())?;
+    refuse_occupied_prefixes(plan, layers)?;
+
+    let shipped = rt::parallel(&plan.image, session.cores.total, |id| {
+        trimmed(session, project.step(*id), layers.get(*id)?, &recipe.image.exclude)
+    })?;
+    let base = &layers.base.built()?.config;
+    let mut env = plan.env(&base.env, &plan.image);
+    env.extend(recipe.image.env.clone());
+    let mut labels = base.labels.clone();
+    labels.extend(recipe.image.labels.clone());
+    let stack = stack::describe_stack(builder, &shipped, &env)?;
+
+    let names = plan.image.iter().map(|id| project.step(*id).name.clone());
+    let file_system = FileSystem::new(layers.base.clone(), names.zip(shipped).collect())?;
+    let config = ImageConfig { diff_ids: file_system.diff_ids.clone(), env, labels };
+    Ok((Image::new(config, stack)?, file_system))
+}
+
+pub(super) fn warn_of_unneeded_layers(project: &Project, events: &Events) {
+    if !project.unneeded.is_empty() && !project.is_foreign {
+        events.warn(format_args!(
+            "the image leaves out {}, which nothing needs; to ship a layer, list it in `image.layers`",
+            some_of(&project.unneeded, 10)
+        ));
+    }
+}
+
+/// A build has seen that its prefix is empty in its parents, but the image may have other system layers.
+fn refuse_occupied_prefixes(plan: &Plan, layers: &BuiltLayers) -> Result<()> {
+    for step in plan.image.iter().map(|id| &plan.steps[*id]) {
+        let Some(prefix) = &step.layer.prefix else { continue };
+        for id in &plan.image {
+            let other = &plan.steps[*id];
+            if other.layer.prefix.is_some() || step.parents.contains(id) {
+                continue;
+            }
+            let occupied = &layers.get(*id)?.record.inventory.occupied;
+            if occupied.iter().any(|place| Path::new(place).starts_with(prefix.to_string())) {
+                let message = format!(
+                    "the prefix {prefix} of {} is not empty in {}, which lies beneath it in the image",
+                    step.name, other.name
+                );
+                return Err(Error::build(message).at(&step.layer.position));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A layer as it ships, less what `image.exclude` matches.
+fn trimmed(session: &Session, step: &Step, whole: &BuiltLayer, exclude: &[Glob]) -> Result<BuiltLayer> {
+    if step.layer.prefix.is_none() || exclude.is_empty() {
+        return Ok(whole.clone());
+    }
+    let Session { store, cache, events, .. } = session;
+    let patterns: BTreeSet<&str> = exclude.iter().map(Glob::glob).collect();
+    let key = key::derived("exclude", &(whole.diff_id(), patterns))?;
+    let mut layer = cache.get_or_build(&key, &events.task(&step.name), || {
+        let globs = GlobSet::new(exclude).map_err(Error::input)?;
+        let is_excluded = |path: EntryPath| globs.is_match(Path::new("/").join(path.as_path()));
+        let mut spool = Spool::new(store.scratch_file()?);
+        store.blobs.read_tar(&cache.fetch(whole, &step.name)?, |path, entry, content| {
+            spool.add(path, entry, content)
+        })?;
+        spool.retain(|path| !is_excluded(path.clone()) && !path.ancestors().any(is_excluded));
+        store.blobs.put(|out| spool.seal()?.write(out))
+    })?;
+    layer.is_shareable = whole.is_shareable;
+    cache.share(&layer, &step.name);
+    Ok(layer)
+}

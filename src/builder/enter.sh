@@ -1,0 +1,104 @@
+#!/bin/bash
+# The first process of a layer's build: prepares the container, then runs a command in it.
+# Unless a step needs them, it uses no program but bash, so that any base will do.
+#
+# usage: enter.sh build|shell FOLDER COMMAND...
+set -euo pipefail
+shopt -s nullglob dotglob
+umask 022
+is_podman=
+if [[ ${container-} == podman ]]; then is_podman=1 && unset container; fi
+control=/tmp/.rocstack
+mode=$1
+folder=$2
+shift 2
+
+install_packages() {
+  local debs=("$control"/debs/*.deb)
+  ((${#debs[@]} > 0)) || return 0
+  apt-get install -q --yes --no-install-recommends --allow-downgrades \
+    -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$control/debs" \
+    -o APT::Sandbox::User=root -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io \
+    -o Dpkg::Options::=--force-confold "${debs[@]}" </dev/null
+}
+
+# The engine fills a new volume with whatever the image has at its place.
+if [[ -n ${PREFIX-} ]]; then
+  above=$PREFIX
+  while [[ -n $above ]]; do
+    if [[ -L $above ]]; then
+      echo "rocstack: the prefix $PREFIX would replace the link $above; name the folder that it leads to" >&2
+      exit 1
+    fi
+    above=${above%/*}
+  done
+  present=("$PREFIX"/*)
+  if ((${#present[@]} > 0)); then
+    echo "rocstack: the prefix $PREFIX is not empty in the file system beneath this layer" >&2
+    exit 1
+  fi
+fi
+
+# The engine's list of changes misses some: an edit that keeps a file's size and time, and on some
+# storage drivers what was in a folder that has been made anew. Without GNU find, it has to do.
+list() { find / -xdev "${@:2}" >"$control/$1" 2>/dev/null; }
+stamps() { list "$1" -printf '%y%n:%T@:%m:%U:%G:%s%p\0'; }
+[[ $mode != build || -n ${PREFIX-} ]] || stamps before || true
+
+machine_ids=(/etc/machine-id /var/lib/dbus/machine-id)
+machine_id() { [[ ! -f $1 || -L $1 ]] || echo "$(<"$1")"; }
+declare -A ids_before
+for file in "${machine_ids[@]}"; do ids_before[$file]=$(machine_id "$file"); done
+
+# A failed install is what someone opens a shell to look into.
+install_packages || [[ $mode == shell ]]
+
+# An incremental build. /src/.synced has the time at which the last one began.
+if [[ -e $control/sent ]]; then
+  declare -A touched
+  while IFS= read -r -d '' file; do touched[$file]=1; done < <(find /src -cnewer /src/.synced -print0 2>/dev/null)
+  while IFS= read -r -d '' file; do
+    [[ -z ${touched[$file]-} && (-L $file || (-e $file && ! $file -nt /src/.synced)) ]] || printf '%s\0' "${file#/src/}"
+  done <"$control/kept" >"$control/altered"
+  if [[ -s $control/altered ]]; then
+    echo "rocstack: the last build altered its sources"
+    exit 1
+  fi
+  [[ ! -s $control/removed ]] || xargs -0 rm -rf -- <"$control/removed"
+  # make and ninja must see the files that were sent as new.
+  [[ ! -s $control/sent ]] || xargs -0 touch -h -- <"$control/sent"
+  echo >/src/.synced
+  # File times move in ticks, and a write by the script must fall in a later one.
+  read -r -t 0.02 <><(:) || true
+  echo "rocstack: /src is up to date"
+fi
+
+cd "$folder"
+[[ $mode == build && (-z ${PREFIX-} || -n $is_podman) ]] || exec "$@"
+# The script may empty /tmp, so what is needed afterwards is held here.
+began=$(find "$control/run" -printf '@%C@' 2>/dev/null) || true
+: >>"$control/before"
+exec 3<"$control/before"
+"$@" 3<&-
+[[ -d $control ]] || mkdir -p "$control"
+[[ -e $control/before ]] || cat <&3 >"$control/before"
+if [[ -n ${PREFIX-} ]]; then
+  for lost in "$PREFIX"/{dev,proc,sys}; do
+    [[ -e $lost || -L $lost ]] || continue
+    echo "rocstack: Podman cannot hand over $lost; give it another name, or build on Docker" >&2
+    exit 1
+  done
+  # Podman hands a folder over as if all of it were root's.
+  find "$PREFIX" ! \( -uid 0 -gid 0 \) -printf '%U:%G%p\0' >"$control/owners"
+  [[ ! -s $control/owners ]] || printf '\n%s\n' "rocstack: not all of the prefix is root's"
+  exit
+fi
+# systemd and dbus write a random ID as they are installed. Empty, it is made anew on each machine.
+for file in "${machine_ids[@]}"; do
+  id=$(machine_id "$file")
+  [[ -z $id || $id == "${ids_before[$file]}" ]] || : >"$file"
+done
+stamps after && printf 'complete\0' >>"$control/after"
+list changed -newerct "$began" -print0 || true
+# An engine's archives keep no hard link between them, and fuse-overlayfs forgets some once the container has stopped.
+list linked ! -type d ! -type s -links +1 -printf '%i%p\0' || true

@@ -1,0 +1,163 @@
+//! `--incremental`: `/src` and `$BUILD` live on in volumes, and only changed files are sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::engine::{ContainerSpec, Engine, EngineContainer};
+use crate::error::{Kind, Result};
+use crate::format::records::WorkspaceRecord;
+use crate::format::tree::{Leaf, Snapshot};
+use crate::oci::{Digest, EntryPath};
+use crate::store::{Lock, Store};
+
+/// In the `/src` volume. It tells whether the store's record is of the volume as it is now.
+pub const TOKEN_FILE: &str = ".token";
+
+type Files = BTreeMap<EntryPath, Leaf>;
+
+#[derive(Default)]
+pub struct Changes {
+    /// The volume needs everything, and nothing was built from it yet.
+    pub is_new: bool,
+    pub sent: BTreeSet<EntryPath>,
+    pub removed: Vec<EntryPath>,
+    /// The files that should be there as they were sent.
+    pub kept: Vec<EntryPath>,
+    pub token: String,
+}
+
+pub struct Workspace<'a> {
+    store: &'a Store,
+    engine: &'a Engine,
+    id: Digest,
+    record: WorkspaceRecord,
+    /// What the volume will hold once the container has started.
+    wanted: Files,
+    _only_one: Lock,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn open(store: &'a Store, engine: &'a Engine, id: Digest) -> Result<Self> {
+        let _only_one = store.lock(&id, || ())?;
+        let volumes = format!("rocstack-{}-{}", store.id, id.short());
+        let record = WorkspaceRecord { volumes, ..WorkspaceRecord::default() };
+        let mut workspace = Self { store, engine, id, record, wanted: Files::new(), _only_one };
+        let kept = engine.kept_volumes()?;
+        let has_volumes = workspace.volumes().iter().all(|name| kept.contains(name));
+        match store.records.get(&id) {
+            Some(held) if has_volumes => workspace.record = held,
+            _ => workspace.reset()?,
+        }
+        Ok(workspace)
+    }
+
+    pub fn volume(&self, target: &str) -> String {
+        self.record.volumes.clone() + &target.replace('/', "-")
+    }
+
+    fn volumes(&self) -> [String; 2] {
+        [self.volume("/src"), self.volume("/build")]
+    }
+
+    /// Empties the volumes, which no container may be using.
+    fn reset(&mut self) -> Result<()> {
+        self.record.files.clear();
+        self.store.records.put(&self.id, &self.record)?;
+        for name in self.volumes() {
+            self.engine.remove_volume(&name)?;
+            self.engine.keep_volume(&name)?;
+        }
+        Ok(())
+    }
+
+    /// A container for a build of `sources`. The volumes start afresh wherever they cannot be trusted.
+    pub fn create_container(
+        &mut self,
+        spec: &ContainerSpec,
+        sources: &[(EntryPath, Snapshot)],
+    ) -> Result<EngineContainer> {
+        self.want(sources)?;
+        let mut container = self.engine.create(spec)?;
+        if self.is_in(&container)? {
+            return Ok(container);
+        }
+        container.remove()?;
+        self.reset()?;
+        self.engine.create(spec)
+    }
+
+    /// Takes the sources of the next build, and starts afresh if make could not tell what has changed.
+    fn want(&mut self, sources: &[(EntryPath, Snapshot)]) -> Result<()> {
+        self.wanted.clear();
+        for (name, snapshot) in sources {
+            self.wanted.extend(snapshot.tree.0.iter().map(|(path, leaf)| (name.join(path), leaf.clone())));
+        }
+        if !self.record.files.is_empty() && changes_a_link(&self.record.files, &self.wanted) {
+            self.reset()?;
+        }
+        Ok(())
+    }
+
+    /// Whether the volume in `container` is the one on record. A store restored from a CI cache has an older record.
+    fn is_in(&self, container: &EngineContainer) -> Result<bool> {
+        if self.record.files.is_empty() {
+            return Ok(true);
+        }
+        match container.read_file(&format!("/src/{TOKEN_FILE}")) {
+            Err(error) if error.kind == Kind::Missing => Ok(false),
+            token => Ok(token? == self.record.token.as_bytes()),
+        }
+    }
+
+    /// Has the next build send these again.
+    pub fn distrust(&mut self, paths: impl IntoIterator<Item = EntryPath>) {
+        self.record.files.extend(paths.into_iter().map(|path| (path, None)));
+    }
+
+    /// What has to change in the volume.
+    pub fn begin(&mut self) -> Result<Changes> {
+        let mut changes = changes(&self.record.files, &self.wanted);
+        changes.token = format!("{} {}", self.store.owner()?.name, jiff::Timestamp::now());
+        self.record.token = changes.token.clone();
+        self.distrust(changes.sent.iter().chain(&changes.removed).cloned());
+        self.store.records.put(&self.id, &self.record)?;
+        Ok(changes)
+    }
+
+    /// Records that the volume now holds what was wanted.
+    pub fn commit(&mut self) -> Result<()> {
+        self.record.files =
+            self.wanted.iter().map(|(path, leaf)| (path.clone(), Some(leaf.clone()))).collect();
+        self.store.records.put(&self.id, &self.record)
+    }
+}
+
+fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes {
+    let mut changes = Changes { is_new: held.is_empty(), ..Changes::default() };
+    for (path, leaf) in wanted {
+        if !is_held(held, path, leaf) {
+            changes.sent.insert(path.clone());
+        } else if *leaf != Leaf::Dir {
+            changes.kept.push(path.clone());
+        }
+    }
+    // What lay in a folder that is now a file or a link went when that was replaced.
+    let is_replaced = |folder: EntryPath| wanted.get(&folder).is_some_and(|leaf| *leaf != Leaf::Dir);
+    for path in held.keys() {
+        if !wanted.contains_key(path) && !path.ancestors().any(is_replaced) {
+            changes.removed.push(path.clone());
+        }
+    }
+    changes
+}
+
+fn is_held(held: &BTreeMap<EntryPath, Option<Leaf>>, path: &EntryPath, leaf: &Leaf) -> bool {
+    held.get(path).is_some_and(|held| held.as_ref() == Some(leaf))
+}
+
+/// make goes by the time of a link's target, so a link that leads somewhere else can look old.
+/// And a file that is sent again leaves its hard links behind.
+fn changes_a_link(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> bool {
+    let has_hard_links = wanted.values().any(|leaf| matches!(leaf, Leaf::HardLink(_)));
+    let mut sent = wanted.iter().filter(|(path, leaf)| !is_held(held, path, leaf));
+    sent.any(|(_, leaf)| has_hard_links || matches!(leaf, Leaf::Link(_)))
+}

@@ -1,0 +1,279 @@
+//! From a recipe to a checked image.
+//!
+//! [`Builder`] only puts the parts together. `sources` and `packages` pin a step's inputs, `step` finds or builds
+//! its layer, `schedule` does that for many steps at once, and `assemble` and `check` make the image.
+
+pub mod assemble;
+mod base;
+mod base_image;
+mod capture;
+mod check;
+mod cores;
+mod differences;
+mod execute;
+mod history;
+mod incremental;
+mod inputs;
+mod layers;
+mod packages;
+pub mod preview;
+mod project;
+mod schedule;
+mod session;
+mod sources;
+mod stack;
+mod step;
+pub mod verify;
+
+use std::sync::Arc;
+
+use base::BaseLayer;
+use check::Checker;
+pub use cores::Cores;
+use execute::Executor;
+use history::StepHistory;
+use inputs::StepInputs;
+use itertools::Itertools;
+use layers::BuiltLayers;
+pub use layers::FileSystem;
+use packages::StepPackages;
+pub use project::{BuildOptions, Foreign, Project};
+use schedule::Scheduler;
+pub use session::{MachineOptions, Session};
+use sources::StepSources;
+use step::StepBuilder;
+
+use crate::cache::BuiltLayer;
+use crate::engine::{ContainerSpec, EngineContainer};
+use crate::error::{Error, Kind, Result, suggest};
+use crate::event::Task;
+use crate::format::Name;
+use crate::image::Image;
+use crate::oci::Digest;
+use crate::packages::{Apt, PackageDownloader, PackagePins};
+use crate::plan::{Step, StepId};
+use crate::recipe::Recipe;
+use crate::rt;
+use crate::source::download::Downloader;
+use crate::source::lock::Policy;
+
+pub struct Builder {
+    pub session: Session,
+    pub project: Arc<Project>,
+    pub layers: Arc<BuiltLayers>,
+    pub sources: Arc<StepSources>,
+    packages: StepPackages,
+}
+
+impl Builder {
+    /// `foreign` is given for the recipe of a bundle.
+    pub fn open(
+        session: &Session,
+        recipe: Recipe,
+        options: BuildOptions,
+        foreign: Option<Foreign>,
+    ) -> Result<Self> {
+        Ok(Self::new(session, Arc::new(Project::new(session, recipe, options, foreign)?)))
+    }
+
+    fn new(session: &Session, project: Arc<Project>) -> Self {
+        let Session { store, engine, downloader, .. } = session;
+        let pins = &project.pins;
+        let apt = Arc::new(Apt::new(
+            store.clone(),
+            engine.clone(),
+            downloader.clone(),
+            pins.clone(),
+            session.apt.clone(),
+            &project.recipe.base,
+            project.is_isolated(),
+        ));
+        let apt_settings = session.apt.clone();
+        let package_downloader = Arc::new(PackageDownloader {
+            store: store.clone(),
+            apt: apt.clone(),
+            downloader: Downloader::new(store.clone(), downloader.offline, move || apt_settings.proxies()),
+            lock_path: pins.path.clone(),
+        });
+        let package_pins = Arc::new(PackagePins {
+            pins: pins.clone(),
+            apt,
+            downloader: downloader.clone(),
+            packages: package_downloader.clone(),
+            is_foreign: project.is_foreign,
+        });
+        let base = BaseLayer::new(session.clone(), project.clone(), package_downloader);
+        let layers = Arc::new(BuiltLayers::new(project.clone(), base));
+        let sources = Arc::new(StepSources::new(
+            project.clone(),
+            layers.clone(),
+            package_pins.clone(),
+            session.events.clone(),
+        ));
+        let packages = StepPackages::new(project.clone(), layers.clone(), sources.clone(), package_pins);
+        Self { session: session.clone(), project, layers, sources, packages }
+    }
+
+    /// Runs `work`, and again from the start whenever it trips over a damaged blob, which by then has been dropped.
+    pub fn repairing<T>(&mut self, mut work: impl FnMut(&Self) -> Result<T>) -> Result<T> {
+        let mut tries_left = 2 * self.project.plan.steps.len() + 4;
+        loop {
+            match work(self) {
+                Err(error) if error.kind == Kind::Corrupt && tries_left > 0 => {
+                    self.session.events.warn(format_args!("{error}; making it again"));
+                    tries_left -= 1;
+                    *self = Self::new(&self.session, self.project.clone());
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Builds what no cache has, and checks the image. The engine gets it only if a check has yet to pass.
+    pub fn image(&self) -> Result<(Image, FileSystem)> {
+        // A missing engine should show before the first download.
+        self.session.engine.get()?;
+        let (image, file_system) = assemble::assemble(self)?;
+        let checker = Checker { session: &self.session, plan: &self.project.plan, image: &image };
+        checker.check_prefixes(&self.layers)?;
+        checker.run_checks(&file_system)?;
+        Ok((image, file_system))
+    }
+
+    /// Finds or builds `wanted` and their parents.
+    fn build(&self, wanted: &[StepId]) -> Result<()> {
+        let mut order = self.project.plan.order(wanted);
+        order.retain(|id| !self.layers.is_settled(*id));
+
+        // A missing pin or a bad source should show now, not after an hour of compiling.
+        self.layers.base.pinned()?;
+        rt::parallel(&order, self.session.cores.total.min(4), |id| self.sources.of(*id).map(drop))?;
+        if !self.project.pins.can_resolve() {
+            let task = self.session.events.task("lock");
+            for id in &order {
+                if self.packages.needs_parents(*id, &task)? {
+                    break;
+                }
+                self.packages.of(*id, &task)?;
+            }
+        }
+        self.layers.base.built()?;
+
+        let scheduler = Scheduler::new(&self.project.plan, &self.layers, &self.session);
+        scheduler.run(&order, |id| self.get_or_build(id, &scheduler))
+    }
+
+    /// Pins every layer, and builds only the system layers that apt has to look at.
+    pub fn lock(&self) -> Result<()> {
+        if let Policy::Update(Some(name)) = &self.project.options.policy {
+            self.require_pin_name(name)?;
+        }
+        self.layers.base.pinned()?;
+        for id in self.project.plan.everything() {
+            let step = self.project.step(id);
+            let task = self.session.events.task(&step.name);
+            self.sources.of(id)?;
+            if self.packages.needs_parents(id, &task)? {
+                self.build(&step.parents)?;
+            }
+            self.packages.of(id, &task)?;
+        }
+        self.project.pins.finish(true)
+    }
+
+    fn require_pin_name(&self, name: &str) -> Result<()> {
+        let plan = &self.project.plan;
+        let mut known = vec!["base"];
+        known.extend(plan.steps.iter().flat_map(packages::pin_names));
+        known.extend(plan.source_names().into_iter().map(Name::as_str));
+        if known.contains(&name) {
+            return Ok(());
+        }
+        Err(Error::input(format!("no layer, source or package is named `{name}`")).help(suggest(name, known)))
+    }
+
+    /// A step's build container, set to run the command of `spec` in place of the script.
+    pub fn build_environment(&self, id: StepId, spec: ContainerSpec) -> Result<EngineContainer> {
+        let step = self.project.step(id);
+        self.build(&step.parents)?;
+        self.executor(id, &self.session.events.task(&step.name)).shell(spec)
+    }
+
+    /// Changes whenever anything here that decides the image or its checks does. Nothing is built.
+    pub fn fingerprint(&self) -> Result<Digest> {
+        let mut steps = Vec::new();
+        for id in self.project.needed_steps() {
+            let Step { layer, parents, .. } = self.project.step(id);
+            let packages = (&layer.packages, format!("{:?}", layer.repositories));
+            steps.push((
+                self.inputs(id).without_packages()?,
+                packages,
+                parents,
+                &layer.env,
+                &layer.paths,
+                &layer.check,
+            ));
+        }
+        let Project { recipe, plan, pins, .. } = &*self.project;
+        let exclude = recipe.image.exclude.iter().map(globset::Glob::glob).collect_vec();
+        let lock = std::fs::read(&pins.path).ok().map(Digest::of);
+        Digest::of_json(&(
+            self.layers.base.pinned()?.key()?,
+            lock,
+            steps,
+            &plan.image,
+            exclude,
+            &recipe.image.env,
+        ))
+    }
+
+    fn inputs(&self, id: StepId) -> StepInputs<'_> {
+        StepInputs {
+            id,
+            project: &self.project,
+            store: &self.session.store,
+            cache: &self.session.cache,
+            layers: &self.layers,
+            sources: &self.sources,
+            packages: &self.packages,
+        }
+    }
+
+    fn history(&self, id: StepId) -> StepHistory<'_> {
+        StepHistory { id, project: &self.project, store: &self.session.store, sources: &self.sources }
+    }
+
+    fn executor<'a>(&'a self, id: StepId, task: &'a Task) -> Executor<'a> {
+        Executor {
+            id,
+            task,
+            project: &self.project,
+            session: &self.session,
+            layers: &self.layers,
+            sources: &self.sources,
+            packages: &self.packages,
+        }
+    }
+
+    /// Finds or builds one step whose parents are there.
+    fn get_or_build(&self, id: StepId, scheduler: &Scheduler<'_>) -> Result<BuiltLayer> {
+        let task = self.session.events.task(&self.project.step(id).name);
+        let step = StepBuilder {
+            inputs: self.inputs(id),
+            history: self.history(id),
+            executor: self.executor(id, &task),
+            scheduler,
+        };
+        match step.get_or_build() {
+            Ok(layer) => {
+                layer.announce(&task);
+                Ok(layer)
+            }
+            Err(error) if error.kind == Kind::Abandoned => Err(error),
+            Err(error) => {
+                task.failed();
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! A recipe as one command wants it built: with its flags applied, its plan, and its lock.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::Session;
+use crate::error::{Context, Error, Result, suggest};
+use crate::format::Name;
+use crate::packages::network_refusal;
+use crate::plan::{Plan, Step, StepId};
+use crate::recipe::{Origin, Recipe, Source};
+use crate::source::lock::{LockOptions, Pins, Policy};
+use crate::text::{shell_words, without_secrets};
+
+/// How one command departs from the recipe.
+#[derive(Clone, Debug, Default)]
+pub struct BuildOptions {
+    /// The recipe or bundle, as the user named it.
+    pub path: PathBuf,
+    pub set: BTreeMap<String, String>,
+    pub sources: BTreeMap<String, PathBuf>,
+    pub prebuilt: BTreeMap<String, PathBuf>,
+    pub is_incremental: bool,
+    pub lock: Option<PathBuf>,
+    pub policy: Policy,
+    /// New pins are not written to the lock.
+    pub keeps_lock: bool,
+    /// Lets a bundle's recipe have this host's network.
+    pub allows_network: bool,
+}
+
+impl BuildOptions {
+    pub fn changes_recipe(&self) -> bool {
+        !(self.set.is_empty() && self.sources.is_empty() && self.prebuilt.is_empty())
+    }
+
+    /// The recipe and these options, as a command line has them.
+    pub fn arguments(&self) -> Vec<String> {
+        let mut words = vec![self.path.display().to_string()];
+        for (name, value) in &self.set {
+            words.extend(["--set".to_owned(), format!("{name}={value}")]);
+        }
+        for (flag, folders) in [("--source", &self.sources), ("--prebuilt", &self.prebuilt)] {
+            for (name, folder) in folders {
+                words.extend([flag.to_owned(), format!("{name}={}", folder.display())]);
+            }
+        }
+        if let Some(lock) = &self.lock {
+            words.extend(["--lock".to_owned(), lock.display().to_string()]);
+        }
+        if self.is_incremental {
+            words.push("--incremental".to_owned());
+        }
+        if self.allows_network {
+            words.push("--allow-network".to_owned());
+        }
+        words
+    }
+}
+
+/// What a bundle brings beside its recipe.
+pub struct Foreign {
+    pub lock: PathBuf,
+    pub prebuilt: BTreeMap<String, PathBuf>,
+}
+
+pub struct Project {
+    pub recipe: Recipe,
+    pub plan: Plan,
+    pub pins: Arc<Pins>,
+    pub options: BuildOptions,
+    /// The recipe and its lock are someone else's.
+    pub is_foreign: bool,
+    /// The sources that `--source` stands in for, without their patches.
+    pub replaced: BTreeMap<(StepId, Name), Source>,
+    /// The layers that the recipe has and its image does not need.
+    pub unneeded: Vec<String>,
+    /// The user's recipe and flags, for commands that errors suggest.
+    arguments: Vec<String>,
+}
+
+impl Project {
+    /// Checks all that can be checked without an engine or a network.
+    pub fn new(
+        session: &Session,
+        mut recipe: Recipe,
+        mut options: BuildOptions,
+        foreign: Option<Foreign>,
+    ) -> Result<Self> {
+        let arguments = arguments_without_secrets(&recipe, &options);
+        let mut lock = LockOptions {
+            path: options.lock.clone().unwrap_or_else(|| recipe.path.with_extension("lock")),
+            policy: options.policy.clone(),
+            is_variant: options.keeps_lock,
+            is_offline: session.downloader.offline,
+            remedy: lock_remedy(&options, &arguments),
+        };
+        let is_foreign = foreign.is_some();
+        if let Some(foreign) = foreign {
+            lock.path = foreign.lock;
+            lock.is_variant = true;
+            options.prebuilt = foreign.prebuilt.into_iter().chain(options.prebuilt).collect();
+        }
+
+        let unneeded = Plan::new(&recipe)?.unneeded();
+        let replaced = replace_sources(&mut recipe, &options.sources)?;
+        use_prebuilt(&mut recipe, &options.prebuilt)?;
+        let plan = Plan::new(&recipe)?;
+        require_local_sources(&plan)?;
+        let pins = Pins::open(session.store.clone(), session.events.clone(), session.resolved.clone(), lock)?;
+        let project =
+            Self { recipe, plan, pins: Arc::new(pins), options, is_foreign, replaced, unneeded, arguments };
+        if project.is_isolated()
+            && let Some(step) = project.plan.steps.iter().find(|step| step.layer.network)
+        {
+            return Err(network_refusal(&step.name));
+        }
+        Ok(project)
+    }
+
+    /// No container may have this host's network.
+    pub fn is_isolated(&self) -> bool {
+        self.is_foreign && !self.options.allows_network
+    }
+
+    pub fn step(&self, id: StepId) -> &Step {
+        &self.plan.steps[id]
+    }
+
+    /// The steps that the image needs, each after its parents.
+    pub fn needed_steps(&self) -> Vec<StepId> {
+        self.plan.order(&self.plan.image)
+    }
+
+    /// The command that opens a step's build environment.
+    pub fn shell_command(&self, id: StepId) -> String {
+        format!("rocstack shell {} --layer {}", shell_words(&self.arguments), self.step(id).name)
+    }
+}
+
+/// Errors end up in CI logs, so the commands in them leave out passwords and tokens.
+fn arguments_without_secrets(recipe: &Recipe, options: &BuildOptions) -> Vec<String> {
+    let mut options = options.clone();
+    for value in options.set.values_mut() {
+        if recipe.is_url_secret(value) || without_secrets(value) != *value {
+            *value = "...".to_owned();
+        }
+    }
+    options.arguments()
+}
+
+/// How to get the pins that `--locked` misses.
+fn lock_remedy(options: &BuildOptions, arguments: &[String]) -> String {
+    let command = format!("rocstack lock {}", shell_words(arguments));
+    if !options.keeps_lock || options.lock.is_some() {
+        return format!("run `{command}`, or leave out --locked");
+    }
+    let flag = shell_words(["--lock", &options.path.with_extension("variant.lock").to_string_lossy()]);
+    format!("run `{command} {flag}` and add `{flag}` here, or leave out --locked")
+}
+
+/// Applies `--source`, and returns the sources that were there.
+fn replace_sources(
+    recipe: &mut Recipe,
+    folders: &BTreeMap<String, PathBuf>,
+) -> Result<BTreeMap<(StepId, Name), Source>> {
+    let known = recipe.layers.values().flat_map(|layer| layer.sources.keys().cloned()).collect_vec();
+    let mut replaced = BTreeMap::new();
+    for (name, folder) in folders {
+        let Some(name) = known.iter().find(|known| known.as_str() == name) else {
+            return Err(
+                Error::input(format!("--source: no source is named `{name}`")).help(suggest(name, &known))
+            );
+        };
+        fs_err::metadata(folder).bad_input().context("--source")?;
+        for (id, layer) in recipe.layers.values_mut().enumerate() {
+            let Some(source) = layer.sources.get_mut(name) else { continue };
+            replaced.insert((id, name.clone()), Source { patches: Vec::new(), ..source.clone() });
+            let subdirs = match &source.origin {
+                Origin::Git(git) => git.subdirs.clone(),
+                _ => Vec::new(),
+            };
+            source.origin = Origin::Path { root: folder.clone(), subdirs };
+        }
+    }
+    Ok(replaced)
+}
+
+/// Applies `--prebuilt`.
+fn use_prebuilt(recipe: &mut Recipe, folders: &BTreeMap<String, PathBuf>) -> Result<()> {
+    let prefix_layers = recipe.layers.iter().filter(|(_, layer)| layer.prefix.is_some());
+    let known = prefix_layers.map(|(name, _)| name.clone()).collect_vec();
+    for (name, folder) in folders {
+        let Some(layer) = recipe.layers.get_mut(name.as_str()).filter(|layer| layer.prefix.is_some()) else {
+            return Err(Error::input(format!("--prebuilt: no prefix layer is named `{name}`"))
+                .help(suggest(name, &known)));
+        };
+        fs_err::read_dir(folder).bad_input().context("--prebuilt")?;
+        // Nothing is built, so what it needed only has to ship, in the same order.
+        layer.needs.append(&mut layer.run_needs);
+        layer.run_needs = std::mem::take(&mut layer.needs);
+        layer.build_needs.clear();
+        layer.build_packages.clear();
+        layer.sources.clear();
+        layer.run = None;
+        layer.network = false;
+    }
+    Ok(())
+}
+
+fn require_local_sources(plan: &Plan) -> Result<()> {
+    for id in plan.order(&plan.image) {
+        for (name, source) in &plan.steps[id].layer.sources {
+            if let Origin::Path { root, .. } = &source.origin
+                && !root.exists()
+            {
+                let error =
+                    source.position.error(format!("the source `{name}` is not at {}", root.display()));
+                return Err(error.help("a path is relative to the file that says it"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! The layer cache: the store first, then any shared caches. Each layer is built once across all jobs.
+
+pub mod gc;
+mod shared;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+pub use shared::{CacheLocation, SharedCaches};
+
+use crate::error::{Error, Kind, Result};
+use crate::event::{Events, Phase, Task};
+use crate::format::output::LayerStatus;
+use crate::format::records::LayerRecord;
+use crate::image::inventory;
+use crate::oci::{Blob, Digest};
+use crate::rt;
+use crate::rt::lock;
+use crate::store::Store;
+use crate::text::size;
+
+#[derive(Clone, Debug)]
+pub struct BuiltLayer {
+    pub key: Digest,
+    pub record: LayerRecord,
+    pub status: LayerStatus,
+    /// Why the recipe and lock do not determine it.
+    pub unpinned: Option<&'static str>,
+    /// Neither it nor any of its parents is incremental or prebuilt.
+    pub is_shareable: bool,
+}
+
+impl BuiltLayer {
+    fn new(key: &Digest, record: LayerRecord, status: LayerStatus) -> Self {
+        Self { key: *key, record, status, unpinned: None, is_shareable: true }
+    }
+
+    pub fn diff_id(&self) -> Digest {
+        self.record.blob.digest
+    }
+
+    /// Ends its line of progress.
+    pub fn announce(&self, task: &Task) {
+        let status = match self.status {
+            LayerStatus::Built => "built",
+            LayerStatus::Cached => "cached",
+            LayerStatus::Pulled => "pulled",
+        };
+        let unpinned = self.unpinned.map(|why| format!(", unpinned ({why})")).unwrap_or_default();
+        task.done(format_args!("{status}, {}{unpinned}", size(self.record.blob.size)));
+    }
+}
+
+pub struct LayerCache {
+    store: Arc<Store>,
+    events: Events,
+    shared: SharedCaches,
+    /// Keys whose bytes no cache turned out to have, and which must be built after all.
+    distrusted: Mutex<BTreeSet<Digest>>,
+}
+
+impl LayerCache {
+    pub fn new(store: Arc<Store>, events: Events, shared: SharedCaches) -> Self {
+        Self { store, events, shared, distrusted: Mutex::default() }
+    }
+
+    fn is_distrusted(&self, key: &Digest) -> bool {
+        lock(&self.distrusted).contains(key)
+    }
+
+    /// The layer, if the store or a shared cache has it. From the latter, only its record is fetched.
+    pub fn get(&self, key: &Digest) -> Result<Option<BuiltLayer>> {
+        let is_trusted = !self.is_distrusted(key);
+        if let Some(mut record) = self.store.records.get::<LayerRecord>(key)
+            && (record.hollow && is_trusted || self.store.blobs.has(&record.blob))
+        {
+            self.update_inventory(key, &mut record)?;
+            return Ok(Some(BuiltLayer::new(key, record, LayerStatus::Cached)));
+        }
+        if is_trusted && let Some(mut record) = self.shared.get(key, &self.events) {
+            record.hollow = true;
+            if self.store.is_writable() {
+                self.store.records.put(key, &record)?;
+            }
+            return Ok(Some(BuiltLayer::new(key, record, LayerStatus::Pulled)));
+        }
+        Ok(None)
+    }
+
+    /// Takes an older record's inventory again, once, if the store has its layer.
+    fn update_inventory(&self, key: &Digest, record: &mut LayerRecord) -> Result<()> {
+        if inventory::may_lack_targets(&record.inventory)
+            && self.store.is_writable()
+            && self.store.blobs.has(&record.blob)
+        {
+            record.inventory = inventory::take(&self.store, &record.blob)?;
+            self.store.records.put(key, record)?;
+        }
+        Ok(())
+    }
+
+    /// The layer, from `build` unless a cache has it or another job is building it.
+    pub fn get_or_build(
+        &self,
+        key: &Digest,
+        task: &Task,
+        build: impl FnOnce() -> Result<Blob>,
+    ) -> Result<BuiltLayer> {
+        if let Some(layer) = self.get(key)? {
+            return Ok(layer);
+        }
+        let mut has_waited = false;
+        let _only_one = self.store.lock(key, || {
+            has_waited = true;
+            task.phase(Phase::Waiting, "waiting for another build of the same layer");
+        })?;
+        let may_be_there_now = has_waited || self.store.records.get::<LayerRecord>(key).is_some();
+        if may_be_there_now && let Some(layer) = self.get(key)? {
+            return Ok(layer);
+        }
+        let blob = build()?;
+        let record = LayerRecord { blob, inventory: inventory::take(&self.store, &blob)?, hollow: false };
+        self.store.records.put(key, &record)?;
+        Ok(BuiltLayer::new(key, record, LayerStatus::Built))
+    }
+
+    /// Brings a layer's bytes into the store.
+    pub fn fetch(&self, layer: &BuiltLayer, name: &str) -> Result<Blob> {
+        let blob = layer.record.blob;
+        if self.store.blobs.has(&blob) {
+            return Ok(blob);
+        }
+        let _only_one = self.store.lock(&blob.digest, || ())?;
+        if self.store.blobs.has(&blob)
+            || self.shared.fetch(&layer.key, &blob, &self.store, &self.events.task(name))
+        {
+            self.store.records.put(&layer.key, &LayerRecord { hollow: false, ..layer.record.clone() })?;
+            return Ok(blob);
+        }
+        rt::check_interrupt()?;
+        lock(&self.distrusted).insert(layer.key);
+        Err(Error::new(Kind::Corrupt, format!("neither the store nor a cache has the bytes of {name}")))
+    }
+
+    /// Offers a layer to the caches of `--cache-to`.
+    pub fn share(&self, layer: &BuiltLayer, name: &str) {
+        if layer.is_shareable && self.store.blobs.has(&layer.record.blob) {
+            let replace = self.is_distrusted(&layer.key);
+            self.shared.put(&layer.key, &layer.record, replace, &self.store, &self.events.task(name));
+        }
+    }
+}

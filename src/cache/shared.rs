@@ -1,0 +1,255 @@
+//! Shared caches. Each is a folder or a registry repository that holds layers by key.
+//!
+//! An entry is an OCI manifest with the layer's record as an annotation and its bytes as the one layer.
+//! No trouble with a cache fails a build: it is a warning, and the layer is built.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use oci_spec::image::MediaType;
+
+use crate::error::{Error, Result};
+use crate::event::{Events, Task};
+use crate::format::records::LayerRecord;
+use crate::oci::compress::Compression;
+use crate::oci::image::Manifest;
+use crate::oci::registry::{self, Reference, RegistryAccess, Repository};
+use crate::oci::{Blob, Digest, archive, canonical_json};
+use crate::store::{Store, packed, write_atomically};
+
+/// In every entry's name, so that formats can live side by side.
+const FORMAT: &str = "v1";
+const RECORD: &str = "dev.rocstack.layer";
+
+#[derive(Clone, Debug)]
+pub enum CacheLocation {
+    Folder(PathBuf),
+    Registry(Reference),
+}
+
+impl std::str::FromStr for CacheLocation {
+    type Err = Error;
+
+    /// A registry must be named with its host, so that a folder's name never leads to a public one.
+    fn from_str(text: &str) -> Result<Self> {
+        if registry::names_host(text) && !std::path::Path::new(text).exists() {
+            registry::parse(text).map(Self::Registry)
+        } else {
+            Ok(Self::Folder(text.into()))
+        }
+    }
+}
+
+impl std::fmt::Display for CacheLocation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Registry(reference) => write!(f, "{}/{}", reference.registry(), reference.repository()),
+        }
+    }
+}
+
+pub struct SharedCaches {
+    read: Vec<Cache>,
+    write: Vec<Cache>,
+    /// For compressing.
+    threads: usize,
+}
+
+impl SharedCaches {
+    pub fn new(
+        read: &[CacheLocation],
+        write: &[CacheLocation],
+        access: &RegistryAccess,
+        offline: bool,
+        threads: usize,
+    ) -> Self {
+        let open = |locations: &[CacheLocation]| {
+            let reachable =
+                locations.iter().filter(|location| !offline || matches!(location, CacheLocation::Folder(_)));
+            let cache = |location: &CacheLocation| Cache {
+                location: location.clone(),
+                access: access.clone(),
+                repository: OnceLock::new(),
+                down: false.into(),
+            };
+            reachable.map(cache).collect()
+        };
+        Self { read: open(read), write: open(write), threads }
+    }
+
+    pub(super) fn get(&self, key: &Digest, events: &Events) -> Option<LayerRecord> {
+        self.read
+            .iter()
+            .find_map(|cache| cache.attempt("read", events, || cache.entry(key))?.map(|(record, _)| record))
+    }
+
+    /// Whether a cache could put the layer's bytes in the store.
+    pub(super) fn fetch(&self, key: &Digest, layer: &Blob, store: &Store, task: &Task) -> bool {
+        self.read.iter().any(|cache| {
+            let Some((_, packed)) = cache.attempt("read", &task.events, || cache.entry(key)).flatten() else {
+                return false;
+            };
+            task.transfer(format_args!("pulling from {}", cache.location), Some(packed.size));
+            let pulled = cache
+                .read_blob(&packed.digest, |reader| store.blobs.put_layer(task.meter(reader), &layer.digest));
+            // One bad blob says nothing about the others, so the cache stays in use.
+            pulled.inspect_err(|error| cache.warn("read", error, &task.events)).is_ok()
+        })
+    }
+
+    pub(super) fn put(&self, key: &Digest, record: &LayerRecord, replace: bool, store: &Store, task: &Task) {
+        for cache in &self.write {
+            cache.attempt("write to", &task.events, || {
+                if !replace && cache.entry(key)?.is_some() {
+                    return Ok(());
+                }
+                let packed = packed::compressed(store, &record.blob, Compression::Zstd, self.threads, task)?;
+                task.transfer(format_args!("storing in {}", cache.location), Some(packed.size));
+                cache.write_blob(&packed, replace, || Ok(task.meter(store.blobs.read(&packed)?)))?;
+                let config = b"{}";
+                cache.write_blob(&Blob::of(config), false, || Ok(&config[..]))?;
+                let record = canonical_json(&LayerRecord { hollow: false, ..record.clone() })?;
+                let manifest = Manifest {
+                    config: (MediaType::ImageConfig, Blob::of(config)),
+                    layers: vec![(MediaType::ImageLayerZstd, packed)],
+                    annotations: [
+                        (RECORD.to_owned(), String::from_utf8_lossy(&record).into_owned()),
+                        (format!("{RECORD}.seal"), seal(key, &record).to_string()),
+                    ]
+                    .into(),
+                };
+                cache.write_entry(key, &manifest.to_json()?)
+            });
+        }
+    }
+}
+
+/// Ties a record to its key, so that a damaged or misplaced entry is a miss.
+fn seal(key: &Digest, record: &[u8]) -> Digest {
+    Digest::of([key.hex().as_bytes(), record].concat())
+}
+
+struct Cache {
+    location: CacheLocation,
+    access: RegistryAccess,
+    repository: OnceLock<Result<Repository>>,
+    down: AtomicBool,
+}
+
+impl Cache {
+    /// After one failure the cache is left alone, or every layer would wait for it in turn.
+    fn attempt<T>(&self, verb: &str, events: &Events, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        if self.down.load(Ordering::Relaxed) {
+            return None;
+        }
+        let give_up = |error: &Error| {
+            if !self.down.swap(true, Ordering::Relaxed) {
+                self.warn(verb, error, events);
+            }
+        };
+        work().inspect_err(give_up).ok()
+    }
+
+    fn warn(&self, verb: &str, error: &Error, events: &Events) {
+        if !error.is_interrupt() {
+            events.warn(format_args!("cannot {verb} the cache {}: {error}", self.location));
+        }
+    }
+
+    fn repository(&self, reference: &Reference) -> Result<&Repository> {
+        self.repository
+            .get_or_init(|| Repository::open(reference, &self.access))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    fn entry(&self, key: &Digest) -> Result<Option<(LayerRecord, Blob)>> {
+        let json = match &self.location {
+            CacheLocation::Registry(reference) => {
+                self.repository(reference)?.tagged(entry_name(key)).manifest()?
+            }
+            CacheLocation::Folder(folder) => match fs_err::read(folder.join("keys").join(entry_name(key))) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                json => Some(json?),
+            },
+        };
+        let parse = |json: Vec<u8>| {
+            let manifest = Manifest::from_json(&json).ok()?;
+            let record = manifest.annotations.get(RECORD)?;
+            let sealed = *manifest.annotations.get(&format!("{RECORD}.seal"))?
+                == seal(key, record.as_bytes()).to_string();
+            sealed.then_some((serde_json::from_str(record).ok()?, manifest.layers.first()?.1))
+        };
+        Ok(json.and_then(parse))
+    }
+
+    fn write_entry(&self, key: &Digest, json: &[u8]) -> Result<()> {
+        match &self.location {
+            CacheLocation::Registry(reference) => {
+                self.repository(reference)?.tagged(entry_name(key)).put_manifest(json)
+            }
+            CacheLocation::Folder(folder) => {
+                write_atomically(&folder.join("keys").join(entry_name(key)), |out| Ok(out.write_all(json)?))
+            }
+        }
+    }
+
+    fn read_blob<T>(&self, digest: &Digest, mut read: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
+        match &self.location {
+            CacheLocation::Registry(reference) => self.repository(reference)?.blob(digest, read),
+            CacheLocation::Folder(folder) => {
+                read(&mut fs_err::File::open(folder.join(archive::blob_path(digest)))?)
+            }
+        }
+    }
+
+    fn write_blob<R: Read>(
+        &self,
+        blob: &Blob,
+        replace: bool,
+        open: impl Fn() -> Result<R> + Sync,
+    ) -> Result<()> {
+        match &self.location {
+            CacheLocation::Registry(reference) => {
+                let repository = self.repository(reference)?;
+                if !replace && repository.has_blob(&blob.digest)? {
+                    Ok(())
+                } else {
+                    repository.put_blob(blob, open)
+                }
+            }
+            CacheLocation::Folder(folder) => {
+                write_atomically(&folder.join(archive::blob_path(&blob.digest)), |out| {
+                    Ok(io::copy(&mut open()?, out).map(drop)?)
+                })
+            }
+        }
+    }
+}
+
+fn entry_name(key: &Digest) -> String {
+    format!("{FORMAT}-{}", key.hex())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_with_a_host_is_a_registry() {
+        for (text, is_registry) in [
+            ("localhost/c", true),
+            ("r.example.org/a/c", true),
+            ("127.0.0.1:5/c", true),
+            ("cache", false),
+            ("team/cache", false),
+            ("../a.b/c", false),
+            ("/a.b/c", false),
+        ] {
+            assert_eq!(matches!(text.parse().unwrap(), CacheLocation::Registry(_)), is_registry, "{text}");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A recipe's bench section, as a published image and a bundle carry it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Name, required};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Bench {
+    pub defaults: Settings,
+    pub suites: Vec<Suite>,
+}
+
+impl Bench {
+    /// Each suite's, and the section's own.
+    pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
+        self.suites.iter().map(|suite| &suite.settings).chain([&self.defaults])
+    }
+
+    /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
+    pub fn pass_nothing_through(&mut self) {
+        for settings in self.suites.iter_mut().map(|suite| &mut suite.settings).chain([&mut self.defaults]) {
+            settings.env.retain(|_, value| value.is_some());
+            settings.debug_env.retain(|_, value| value.is_some());
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Suite {
+    pub name: String,
+    pub settings: Settings,
+}
+
+/// One with no value, which only a matrix can have, is passed through from the caller.
+pub type Variables = BTreeMap<String, Option<String>>;
+
+/// What the section or a suite says. `None` leaves the choice to the level below.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "required")]
+    pub program: Option<Program>,
+    pub args: Vec<String>,
+    #[serde(default)]
+    pub emulated_args: Vec<String>,
+    #[serde(default)]
+    pub emulate: Option<bool>,
+    #[serde(deserialize_with = "required")]
+    pub mpi_args: Option<Vec<String>>,
+    #[serde(deserialize_with = "required")]
+    pub wrap: Option<Vec<String>>,
+    #[serde(deserialize_with = "required")]
+    pub launcher: Option<Launcher>,
+    #[serde(deserialize_with = "required")]
+    pub ranks: Option<u32>,
+    #[serde(deserialize_with = "required")]
+    pub timeout: Option<Duration>,
+    #[serde(deserialize_with = "required")]
+    pub kill_after: Option<Duration>,
+    pub env: Variables,
+    pub debug_env: Variables,
+    #[serde(deserialize_with = "required")]
+    pub gpus: Option<u32>,
+    #[serde(deserialize_with = "required")]
+    pub optional: Option<bool>,
+    /// `optional: any-host`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub any_host: bool,
+    #[serde(deserialize_with = "required")]
+    pub judge: Option<String>,
+    #[serde(deserialize_with = "required")]
+    pub expect: Option<Expect>,
+    #[serde(deserialize_with = "required")]
+    pub mounts: Option<Vec<Mount>>,
+    #[serde(deserialize_with = "required")]
+    pub workdir: Option<String>,
+    #[serde(deserialize_with = "required")]
+    pub artifacts: Option<Vec<String>>,
+    #[serde(deserialize_with = "required")]
+    pub devices: Option<Vec<String>>,
+    #[serde(deserialize_with = "required")]
+    pub memory: Option<u64>,
+}
+
+impl Settings {
+    /// These settings on top of `below`. Arguments and variables add up; the rest replaces.
+    pub fn over(self, below: &Self) -> Self {
+        let mut below = below.clone();
+        // A suite's own command takes no arguments from the section.
+        if let Some(Program::Command(_)) = self.program {
+            below.emulated_args.clear();
+        }
+        Self {
+            program: self.program.or(below.program),
+            args: [below.args, self.args].concat(),
+            emulated_args: [below.emulated_args, self.emulated_args].concat(),
+            emulate: self.emulate.or(below.emulate),
+            mpi_args: self.mpi_args.or(below.mpi_args),
+            wrap: self.wrap.or(below.wrap),
+            launcher: self.launcher.or(below.launcher),
+            ranks: self.ranks.or(below.ranks),
+            timeout: self.timeout.or(below.timeout),
+            kill_after: self.kill_after.or(below.kill_after),
+            env: below.env.into_iter().chain(self.env).collect(),
+            debug_env: below.debug_env.into_iter().chain(self.debug_env).collect(),
+            gpus: self.gpus.or(below.gpus),
+            any_host: if self.optional.is_some() { self.any_host } else { below.any_host },
+            optional: self.optional.or(below.optional),
+            judge: self.judge.or(below.judge),
+            expect: self.expect.or(below.expect),
+            mounts: self.mounts.or(below.mounts),
+            workdir: self.workdir.or(below.workdir),
+            artifacts: self.artifacts.or(below.artifacts),
+            devices: self.devices.or(below.devices),
+            memory: self.memory.or(below.memory),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Program {
+    Bins(Vec<String>),
+    Command(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Launcher {
+    Mpirun,
+    None,
+    /// An argv with [`LAUNCHER_FIELDS`] in it, which the command follows.
+    Other(Vec<String>),
+}
+
+/// What is filled in where a launcher's argv has one of these in braces.
+pub const LAUNCHER_FIELDS: [&str; 8] =
+    ["RANKS", "RANKS_PER_HOST", "HOSTS", "HOST_SLOTS", "HOST_COUNT", "HOST_INDEX", "FIRST_HOST", "AGENT"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expect {
+    #[serde(deserialize_with = "required")]
+    pub min_busbw: Option<MinBusbw>,
+    pub libraries: BTreeMap<String, Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum MinBusbw {
+    Always(f64),
+    ByTarget(BTreeMap<String, f64>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Mount {
+    /// Never serialised: whoever runs a published image chooses what it may see, with `--mount`.
+    #[serde(skip)]
+    pub source: Option<PathBuf>,
+    pub target: String,
+    pub read_only: bool,
+}
+
+impl FromStr for Mount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (paths, read_only) = match text.rsplit_once(':') {
+            Some((paths, mode @ ("ro" | "rw"))) => (paths, mode == "ro"),
+            _ => (text, false),
+        };
+        let (source, target) = paths.rsplit_once(':').unwrap_or((paths, paths));
+        if source.is_empty() || !target.starts_with('/') {
+            return Err(format!("`{text}` is not HOST:/CONTAINER or HOST:/CONTAINER:ro"));
+        }
+        Ok(Self { source: Some(source.into()), target: target.to_owned(), read_only })
+    }
+}
+
+pub const MAX_RANKS: u32 = 65_536;
+
+pub fn parse_ranks(text: &str) -> Result<u32, String> {
+    let ranks = text.trim().parse().ok().filter(|ranks| (1..=MAX_RANKS).contains(ranks));
+    ranks.ok_or_else(|| format!("`{text}` is not a number of ranks from 1 to {MAX_RANKS}"))
+}

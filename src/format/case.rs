@@ -1,0 +1,181 @@
+//! A case, as a bundle records it.
+
+use std::fmt;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::bench::{Expect, MAX_RANKS, Mount};
+use super::required;
+use crate::error::{Error, Result};
+use crate::oci::image::Env;
+
+/// Names a case. It is the same for all its repeats.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CaseId {
+    pub suite: String,
+    pub bin: String,
+}
+
+impl Display for CaseId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} / {}", self.suite, self.bin)
+    }
+}
+
+/// One command of a suite, with all that is needed to run and judge it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub suite: String,
+    pub bin: String,
+    pub repeat: u32,
+    pub launch: Launch,
+    pub limits: Limits,
+    /// The GPUs that it needs on each host, at least.
+    pub gpus: u32,
+    /// Those that each rank takes, if `gpus` follows from that.
+    #[serde(default)]
+    pub gpus_per_rank: Option<u32>,
+    pub optional: bool,
+    /// If it is optional, any obstacle skips it.
+    #[serde(default)]
+    pub any_host: bool,
+    /// They follow its other arguments once it is emulated.
+    #[serde(default)]
+    pub emulated_args: Vec<String>,
+    /// Its suite has `emulate: false`.
+    #[serde(default)]
+    pub needs_real_gpus: bool,
+    pub judge: String,
+    pub expect: Expect,
+    pub artifacts: Vec<String>,
+    /// The flags and keys that were given and cannot apply to it.
+    #[serde(skip)]
+    pub ignored: Vec<&'static str>,
+}
+
+impl Case {
+    pub fn id(&self) -> CaseId {
+        CaseId { suite: self.suite.clone(), bin: self.bin.clone() }
+    }
+
+    pub fn title(&self) -> String {
+        if self.repeat > 1 { format!("{} #{}", self.id(), self.repeat) } else { self.id().to_string() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Limits {
+    /// Zero means none, as for timeout(1).
+    pub timeout: Duration,
+    pub kill_after: Duration,
+}
+
+impl Limits {
+    /// For a launch that starts now.
+    pub fn deadline(self) -> Option<Instant> {
+        if self.timeout.is_zero() { None } else { Instant::now().checked_add(self.timeout) }
+    }
+}
+
+pub const MAX_GPUS_PER_RANK: u32 = 256;
+
+/// What to start, on any host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Launch {
+    pub argv: Vec<String>,
+    /// Without this, the command runs once and with no launcher.
+    #[serde(deserialize_with = "required")]
+    pub mpirun: Option<Mpirun>,
+    pub env: Env,
+    /// Variables whose values come from the caller's environment, and are never recorded.
+    pub passed: Vec<String>,
+    #[serde(deserialize_with = "required")]
+    pub workdir: Option<String>,
+    pub mounts: Vec<Mount>,
+    pub devices: Vec<String>,
+    #[serde(deserialize_with = "required")]
+    pub memory: Option<u64>,
+    pub wants_gpus: bool,
+    /// With this, the GPUs that it wants are emulated.
+    #[serde(default)]
+    pub emulated: Option<EmulatedGpus>,
+    /// Has the dynamic loader write what each rank loads to a file.
+    pub watch_loader: bool,
+    /// Preloads the image's tracer.
+    pub trace: bool,
+    /// A profiler's argv, to go in front of each rank's.
+    pub wrap: Vec<String>,
+    /// Each rank sees only its own GPUs, so many of them.
+    #[serde(default)]
+    pub gpus_per_rank: Option<u32>,
+    /// Has mpirun mark each line with its rank.
+    #[serde(default)]
+    pub tag_output: bool,
+}
+
+/// Those of each host. They are settled as the launch is fitted to its hosts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct EmulatedGpus {
+    pub count: u32,
+    /// A comma list. A process gets the first for which it has code.
+    pub gfx: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Mpirun {
+    pub ranks: u32,
+    pub args: Vec<String>,
+    /// Another launcher's argv, in place of mpirun and `args`.
+    #[serde(default)]
+    pub other: Option<Vec<String>>,
+}
+
+impl Launch {
+    pub fn ranks(&self) -> u32 {
+        self.mpirun.as_ref().map_or(1, |mpirun| mpirun.ranks)
+    }
+
+    pub fn workdir(&self) -> &str {
+        self.workdir.as_deref().unwrap_or("/tmp")
+    }
+
+    pub fn wants_real_gpus(&self) -> bool {
+        self.wants_gpus && self.emulated.is_none()
+    }
+
+    pub fn emulated_gpus(&self) -> Option<&EmulatedGpus> {
+        self.emulated.as_ref().filter(|_| self.wants_gpus)
+    }
+
+    /// Refuses counts that no recipe or flag could have given.
+    pub fn check(&self) -> Result<()> {
+        let gpus = self.gpus_per_rank.unwrap_or(1);
+        if (1..=MAX_RANKS).contains(&self.ranks()) && (1..=MAX_GPUS_PER_RANK).contains(&gpus) {
+            return Ok(());
+        }
+        Err(Error::input(format!("a bench cannot have {} ranks of {gpus} GPUs each", self.ranks())))
+    }
+
+    pub fn other_launcher(&self) -> Option<&[String]> {
+        self.mpirun.as_ref()?.other.as_deref()
+    }
+
+    /// Those of `hosts` that it runs on: without a launcher, the first alone.
+    pub fn hosts_among<'a, T>(&self, hosts: &'a [T]) -> &'a [T] {
+        if self.mpirun.is_some() { hosts } else { hosts.get(..1).unwrap_or_default() }
+    }
+
+    pub fn is_under_mpirun(&self) -> bool {
+        self.mpirun.is_some() && self.other_launcher().is_none()
+    }
+
+    /// A launcher that is told its host's index, as torchrun is, has to be started on each.
+    pub fn starts_on_each_host(&self) -> bool {
+        self.other_launcher().into_iter().flatten().any(|word| word.contains("{HOST_INDEX}"))
+    }
+}

@@ -1,0 +1,66 @@
+//! What `compare` finds.
+
+use std::fmt;
+use std::fmt::Display;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::case::CaseId;
+
+/// In rising order of what a gate must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Conclusion {
+    Unchanged,
+    Improvement,
+    Inconclusive,
+    Regression,
+}
+
+impl Display for Conclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Comparison {
+    pub conclusion: Conclusion,
+    pub stack: Vec<String>,
+    pub host: Vec<String>,
+    /// The benches' commands and variables.
+    pub setup: Vec<String>,
+    pub benches: Vec<BenchChange>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct BenchChange {
+    /// `name` adds the series to this, where there are several.
+    #[serde(skip)]
+    pub case: CaseId,
+    pub name: String,
+    pub conclusion: Conclusion,
+    pub reason: String,
+    pub sizes: Vec<SizeChange>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct SizeChange {
+    pub size: u64,
+    pub a: Sample,
+    pub b: Sample,
+    /// Of the median speed: -50 is twice the time.
+    pub change_percent: f64,
+    pub conclusion: Conclusion,
+}
+
+/// The repeats of one size, with their medians.
+#[derive(Serialize, JsonSchema)]
+pub struct Sample {
+    pub samples: usize,
+    pub time_us: Option<f64>,
+    pub busbw: Option<f64>,
+    /// The fastest repeat's speed less the slowest's, as a share of the median.
+    pub scatter_percent: Option<f64>,
+}

@@ -1,0 +1,48 @@
+//! What a report says of a host.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text::count;
+
+/// What can make a bench behave differently on another machine. It names no machine and no user.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostSummary {
+    pub gpus: Vec<Gpu>,
+    pub kernel: Option<String>,
+    /// The amdgpu module's version. The kernel's own driver has none.
+    pub driver: Option<String>,
+    /// The IOMMU options of the kernel's command line.
+    pub iommu: Option<String>,
+    pub numa_balancing: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Gpu {
+    /// As ROCm numbers them: in the order of the nodes, counting GPUs only.
+    pub index: usize,
+    pub gfx: String,
+    pub render_node: String,
+    /// How many GPUs its card is partitioned into.
+    pub partitions: usize,
+    /// The indices of the GPUs that it has an XGMI link to.
+    pub xgmi_peers: BTreeSet<usize>,
+    /// Of the card. It identifies a machine, so it stays out of reports.
+    #[serde(skip)]
+    pub unique_id: u64,
+}
+
+pub fn gfx_targets(gpus: &[Gpu]) -> BTreeSet<&str> {
+    gpus.iter().map(|gpu| gpu.gfx.as_str()).collect()
+}
+
+/// "8 GPUs (gfx942)".
+pub fn describe(gpus: &[Gpu]) -> String {
+    if gpus.is_empty() {
+        return "no GPU".to_owned();
+    }
+    format!("{} ({})", count(gpus.len(), "GPU"), gfx_targets(gpus).iter().join(", "))
+}

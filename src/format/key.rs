@@ -1,0 +1,55 @@
+//! The value whose digest is a layer's key.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Prefix, required};
+use crate::error::Result;
+use crate::oci::Digest;
+use crate::oci::image::Env;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LayerInputs {
+    pub version: u32,
+    pub platform: String,
+    #[serde(deserialize_with = "required")]
+    pub prefix: Option<Prefix>,
+    #[serde(deserialize_with = "required")]
+    pub run: Option<String>,
+    pub network: bool,
+    /// By name, each package's version and digest.
+    pub packages: BTreeMap<String, (String, Digest)>,
+    pub sources: BTreeMap<Name, SourceInput>,
+    /// The source that the build starts in.
+    #[serde(deserialize_with = "required")]
+    pub workdir: Option<Name>,
+    /// The diff IDs of the file system that it is built on.
+    #[serde(rename = "beneath")]
+    pub parents: Vec<Digest>,
+    pub env: Env,
+    pub method: Method,
+}
+
+impl LayerInputs {
+    pub fn key(&self) -> Result<Digest> {
+        Digest::of_json(self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SourceInput {
+    pub content: Digest,
+    pub patches: Vec<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    Clean,
+    /// On top of an earlier build's folders, which no key describes.
+    Incremental,
+    /// Copied from a folder with this content.
+    Prebuilt(Digest),
+}

@@ -1,0 +1,108 @@
+//! A recipe's lock.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Record, parse_versioned, read_text, required};
+use crate::error::{Context, Result};
+use crate::oci::Digest;
+use crate::oci::image::ImageConfig;
+
+const VERSION: u32 = 1;
+
+/// What one request was found to mean. `answer` is one of the other types here, by `kind`.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pin {
+    pub kind: String,
+    #[serde(rename = "for")]
+    pub what: String,
+    pub id: Digest,
+    #[serde(flatten)]
+    pub answer: Value,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct LockFile {
+    version: u32,
+    pins: Vec<Pin>,
+}
+
+impl Record for LockFile {
+    const KIND: &'static str = "pins";
+}
+
+impl LockFile {
+    pub fn new<'a>(pins: impl Iterator<Item = &'a Pin>) -> Self {
+        let mut pins: Vec<Pin> = pins.cloned().collect();
+        pins.sort_by(|a, b| (&a.kind, &a.what, a.id).cmp(&(&b.kind, &b.what, b.id)));
+        Self { version: VERSION, pins }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = read_text(path, 64 << 20)?;
+        let lock =
+            parse_versioned(&text, VERSION).context(format_args!("reading the lock {}", path.display()));
+        lock.map_err(|error| match error.help {
+            Some(_) => error,
+            None => error.help("restore it from version control, or delete it to pin everything anew"),
+        })
+    }
+
+    pub fn into_map(self) -> BTreeMap<Digest, Pin> {
+        self.pins.into_iter().map(|pin| (pin.id, pin)).collect()
+    }
+
+    pub fn to_text(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+}
+
+/// A file in a package archive, as a lock holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ArchiveFile {
+    pub name: String,
+    pub version: String,
+    /// Its path below the root of any mirror.
+    pub file: String,
+    pub size: u64,
+    pub sha256: Digest,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PackagesPin {
+    pub packages: Vec<ArchiveFile>,
+    /// Its id takes in any scripts beneath it. Those of older locks do not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub covers_scripts: bool,
+}
+
+/// Enough to compute every key with no engine and no registry.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ImagePin {
+    /// The digest to pull, unless the image never came from a registry.
+    #[serde(deserialize_with = "required")]
+    pub digest: Option<Digest>,
+    /// What the engine called it, to find it again once its tag has moved.
+    pub engine_id: String,
+    pub config: ImageConfig,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DownloadPin {
+    pub sha256: Digest,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct CommitPin {
+    pub commit: String,
+}
+
+/// With this a key is known without fetching, so a runner downloads only what it builds.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ContentPin {
+    pub content: Digest,
+}

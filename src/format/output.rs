@@ -1,0 +1,252 @@
+//! What each command prints with `--json`. `run` prints its report, and `compare` its comparison.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::host::Gpu;
+use super::judgement::Judgement;
+use super::lock::LockFile;
+use super::records::Mark;
+use super::report::{RankPlacement, Report};
+use super::stack::Stack;
+use crate::error::Error;
+use crate::oci::Digest;
+use crate::oci::image::Env;
+
+/// `layers` has the recipe's own. The base and the layers of `build_packages` stand beside it.
+#[derive(Serialize, JsonSchema)]
+pub struct BuildOutput {
+    pub image: ImageSummary,
+    pub base: Option<LayerSummary>,
+    pub layers: Vec<LayerSummary>,
+    pub build_packages: Vec<LayerSummary>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ImageSummary {
+    pub tag: String,
+    pub config_digest: Digest,
+    pub gfx_targets: BTreeSet<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct LayerSummary {
+    pub name: String,
+    pub key: Digest,
+    pub diff_id: Digest,
+    pub status: LayerStatus,
+    pub size: u64,
+    pub unpinned: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LayerStatus {
+    Built,
+    Cached,
+    Pulled,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct PlanOutput {
+    pub base: PlannedLayer,
+    pub layers: Vec<PlannedLayer>,
+    pub build_packages: Vec<PlannedLayer>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct PlannedLayer {
+    pub name: String,
+    pub status: PlannedStatus,
+    pub reasons: Vec<String>,
+    pub last_build_seconds: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PlannedStatus {
+    Cached,
+    Remote,
+    Build,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct VerifyOutput {
+    pub reproducible: bool,
+    pub base: Option<Verification>,
+    pub layers: Vec<Verification>,
+    pub build_packages: Vec<Verification>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Verification {
+    pub name: String,
+    pub reproducible: bool,
+    pub differing: Vec<String>,
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Difference {
+    pub path: String,
+    pub how: String,
+    pub hint: Option<&'static str>,
+}
+
+/// `path` is null where the file is not written.
+#[derive(Serialize, JsonSchema)]
+pub struct LockOutput {
+    pub path: Option<PathBuf>,
+    pub lock: LockFile,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct JudgeOutput {
+    #[serde(flatten)]
+    pub whole: Judgement,
+    pub runs: Vec<Judgement>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct DryRunOutput {
+    pub runs: Vec<PlannedCommand>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sbatch: Option<Vec<String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct PlannedCommand {
+    #[serde(skip)]
+    pub title: String,
+    pub suite: String,
+    pub bin: String,
+    pub argv: Vec<String>,
+    pub command: String,
+    pub obstacle: Option<String>,
+    pub placement: Vec<RankPlacement>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ReplayOutput {
+    #[serde(flatten)]
+    pub report: Report,
+    pub reproduced: bool,
+    pub same_image: Option<bool>,
+    pub host_differences: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct BisectOutput {
+    pub first_bad: Option<String>,
+    pub suspects: Vec<String>,
+    pub conclusion: String,
+    pub steps: Vec<BisectStep>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct BisectStep {
+    pub candidate: String,
+    pub mark: Mark,
+    pub why: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct PushOutput {
+    pub reference: String,
+    pub digest: Digest,
+    pub config_digest: Digest,
+    pub transfer: Transfer,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Transfer {
+    pub uploaded_blobs: usize,
+    pub uploaded_bytes: u64,
+    pub mounted_blobs: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ExportOutput {
+    pub oci: Option<PathBuf>,
+    pub dir: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_digest: Option<Digest>,
+}
+
+/// `digest` is the manifest's, of a published image.
+#[derive(Serialize, JsonSchema)]
+pub struct InspectOutput {
+    pub config_digest: Digest,
+    pub digest: Option<Digest>,
+    pub env: Env,
+    pub stack: Stack,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct DoctorOutput {
+    pub gpus: Vec<Gpu>,
+    pub findings: Vec<HealthCheck>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct HealthCheck {
+    pub check: &'static str,
+    pub level: Level,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl HealthCheck {
+    pub fn ok(check: &'static str, message: impl Display) -> Self {
+        Self { check, level: Level::Ok, message: message.to_string(), fix: None }
+    }
+
+    pub fn warning(check: &'static str, message: impl Display, fix: &str) -> Self {
+        Self { level: Level::Warning, fix: Some(fix.to_owned()), ..Self::ok(check, message) }
+    }
+
+    pub fn error(check: &'static str, error: &Error) -> Self {
+        Self { level: Level::Error, fix: error.help.as_deref().map(String::from), ..Self::ok(check, error) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct GcOutput {
+    pub blobs: Vec<Digest>,
+    pub images: Vec<String>,
+    pub volumes: Vec<String>,
+    pub freed_bytes: u64,
+    pub kept_bytes: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct InitOutput {
+    pub files: Vec<PathBuf>,
+}
+
+/// For a command that fails before it has a result.
+#[derive(Serialize, JsonSchema)]
+pub struct ErrorOutput {
+    pub error: ErrorDetails,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ErrorDetails {
+    pub message: String,
+    pub help: Option<String>,
+    pub exit: u8,
+}

@@ -1,0 +1,180 @@
+//! The store's records.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::fmt::Display;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Record;
+use super::key::LayerInputs;
+use super::report::Report;
+use super::tree::Leaf;
+use crate::oci::{Blob, Digest, EntryPath};
+
+/// `store.json`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct StoreHeader {
+    pub format: u32,
+    pub id: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LayerRecord {
+    /// The layer as a plain tar, so its digest is the diff ID.
+    pub blob: Blob,
+    #[serde(flatten)]
+    pub inventory: Inventory,
+    /// A cache told of this layer, and its blob has not been needed yet. That is enough for the
+    /// keys above it, and is how a runner gets by without the compilers.
+    #[serde(default)]
+    pub hollow: bool,
+}
+
+impl Record for LayerRecord {
+    const KIND: &'static str = "layers";
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Inventory {
+    /// The absolute paths of its shared libraries and of the links to them.
+    pub libraries: Vec<String>,
+    /// The targets that its librccl has device code for.
+    pub gfx_targets: BTreeSet<String>,
+    /// The places under `/opt` where it has files, to a depth of three.
+    #[serde(default)]
+    pub occupied: BTreeSet<String>,
+    /// Whether compressed bundles and `.kpack` files were looked at. In older records they were not.
+    #[serde(default)]
+    pub has_read_packed_code: bool,
+}
+
+/// The last build of a layer of this name in a recipe of this name.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct BuildHistory {
+    pub inputs: LayerInputs,
+    #[serde(rename = "beneath")]
+    pub parents: Vec<(String, Digest)>,
+    pub took: Option<Duration>,
+}
+
+impl Record for BuildHistory {
+    const KIND: &'static str = "history";
+}
+
+/// What the `/src` volume holds. `None` is a path that a build may or may not have changed.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct WorkspaceRecord {
+    /// Both volumes' names start with this.
+    pub volumes: String,
+    pub files: BTreeMap<EntryPath, Option<Leaf>>,
+    #[serde(default)]
+    pub token: String,
+}
+
+impl Record for WorkspaceRecord {
+    const KIND: &'static str = "workspaces";
+}
+
+/// A name that this store gave an image on some engine.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct TaggedImage {
+    pub tag: String,
+    pub diff_ids: Vec<Digest>,
+}
+
+impl Record for TaggedImage {
+    const KIND: &'static str = "images";
+}
+
+/// An image that has been unpacked for Apptainer, by its config digest.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Sandbox {
+    pub diff_ids: Vec<Digest>,
+}
+
+impl Record for Sandbox {
+    const KIND: &'static str = "sandboxes";
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PassedCheck {}
+
+impl Record for PassedCheck {
+    const KIND: &'static str = "checks";
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PackedLayer {
+    pub blob: Blob,
+}
+
+impl Record for PackedLayer {
+    const KIND: &'static str = "packed";
+}
+
+/// The references that a blob, or an image by its config digest, has been pushed under.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct PushedTo(pub BTreeSet<String>);
+
+impl Record for PushedTo {
+    const KIND: &'static str = "pushed";
+}
+
+/// Size, inode, modification time and change time. No program can set the last, so an edit that
+/// keeps the size and restores the time still shows.
+pub type Stamp = (u64, u64, i128, i128);
+
+#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StatCache(pub HashMap<EntryPath, (Stamp, Digest)>);
+
+impl Record for StatCache {
+    const KIND: &'static str = "stats";
+}
+
+/// What a source's files came to when they had these stamps. It spares reading the [`StatCache`].
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Unchanged {
+    pub stamps: Digest,
+    pub content: Digest,
+}
+
+impl Record for Unchanged {
+    const KIND: &'static str = "unchanged";
+}
+
+/// The candidates tried so far, by name. It is saved after each, so that a search can carry on.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct BisectProgress {
+    pub marks: BTreeMap<String, Mark>,
+    /// What each was built from when it got its mark.
+    #[serde(default)]
+    pub fingerprints: BTreeMap<String, Option<Digest>>,
+    /// The run of the good end, which the others' speed is compared with.
+    pub baseline: Option<Report>,
+}
+
+impl Record for BisectProgress {
+    const KIND: &'static str = "bisections";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mark {
+    Good,
+    Bad,
+    /// It does not build, or proves nothing.
+    Skip,
+}
+
+impl Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Good => "good",
+            Self::Bad => "bad",
+            Self::Skip => "skipped",
+        })
+    }
+}

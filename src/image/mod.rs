@@ -1,0 +1,68 @@
+//! An assembled image, and loading it into an engine.
+
+mod device_code;
+pub mod inventory;
+pub mod load;
+
+use std::io::Read;
+
+use itertools::Itertools;
+
+use crate::error::{Error, Result};
+use crate::format::report::ImageInfo;
+use crate::format::stack::Stack;
+use crate::oci::image::ImageConfig;
+use crate::oci::spool::{Sealed, Spool};
+use crate::oci::{Blob, Digest, EntryPath};
+use crate::store::Store;
+
+/// An image, and the tag that it gets once its checks have passed.
+#[derive(Clone)]
+pub struct Image {
+    pub tag: String,
+    pub digest: Digest,
+    pub config: ImageConfig,
+    pub stack: Stack,
+}
+
+impl Image {
+    pub fn new(config: ImageConfig, stack: Stack) -> Result<Self> {
+        let digest = config.digest()?;
+        let words = stack.name.split(|c: char| !c.is_ascii_alphanumeric());
+        let mut name = words.filter(|word| !word.is_empty()).join("-").to_lowercase();
+        if name.is_empty() {
+            name = "image".to_owned();
+        }
+        Ok(Self { tag: format!("rocstack/{name}:{}", digest.short()), digest, config, stack })
+    }
+
+    pub fn info(&self) -> ImageInfo {
+        ImageInfo { tag: self.tag.clone(), config_digest: self.digest, stack: self.stack.clone() }
+    }
+}
+
+/// Where the bytes of an image's layers come from: a build, a registry, an archive or the store.
+pub trait LayerSource: Sync {
+    /// The layer's size, if that is known without fetching it.
+    fn size(&self, diff_id: &Digest) -> Option<u64>;
+    /// Brings the layer into the store.
+    fn fetch(&self, diff_id: &Digest) -> Result<Blob>;
+    /// How many bottom layers the usual engine has, or can pull for itself.
+    fn on_usual_engine(&self) -> Result<usize>;
+}
+
+/// A whole root file system from an archive, as a layer.
+pub fn root_file_system(
+    store: &Store,
+    archive: impl Read,
+    is_unwanted: impl Fn(&EntryPath) -> bool,
+) -> Result<Sealed> {
+    let mut spool = Spool::new(store.scratch_file()?);
+    spool.add_archive(archive)?;
+    spool.retain(|path| !is_unwanted(path));
+    let sealed = spool.seal()?;
+    if sealed.items.is_empty() {
+        return Err(Error::input("it is empty"));
+    }
+    Ok(sealed)
+}

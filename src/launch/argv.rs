@@ -1,0 +1,198 @@
+//! The argv that starts a launch: the launcher's words, and then what each rank runs.
+
+use itertools::Itertools;
+
+use super::{CONTROL_DIR, EMULATOR_DIR, LOADER_DIR, LOG_DIR};
+use crate::format::bench::LAUNCHER_FIELDS;
+use crate::format::case::{Launch, Mpirun};
+use crate::host::Host;
+use crate::mpi;
+use crate::oci::image::Env;
+use crate::text::shell_words;
+
+/// Holds the path of the library that puts the emulator in HIP's place, in an image that has it.
+pub const EMULATOR: &str = "ROCSTACK_EMULATOR";
+
+pub fn uses_log_dir(launch: &Launch) -> bool {
+    let mut texts = launch.env.values().chain(&launch.argv);
+    launch.trace || !launch.wrap.is_empty() || texts.any(|text| text.contains(LOG_DIR))
+}
+
+/// A launch's own variables, and those passed through that the caller has.
+pub fn variables(launch: &Launch) -> Env {
+    let mut env = launch.env.clone();
+    for name in &launch.passed {
+        if let Ok(value) = std::env::var(name) {
+            env.insert(name.clone(), value);
+        }
+    }
+    env
+}
+
+/// The addresses by which a cluster's hosts reach each other. A host that stands alone has none.
+pub(super) fn addresses(hosts: &[Host]) -> Vec<String> {
+    let interfaces = hosts.iter().filter_map(|host| host.interface.as_ref());
+    interfaces.map(|interface| interface.address.to_string()).collect()
+}
+
+/// The whole argv on `hosts[index]`.
+pub fn command(launch: &Launch, hosts: &[Host], index: usize) -> Vec<String> {
+    command_at(launch, &addresses(hosts), index)
+}
+
+fn command_at(launch: &Launch, addresses: &[String], index: usize) -> Vec<String> {
+    let mut argv = match &launch.mpirun {
+        None => Vec::new(),
+        Some(Mpirun { other: Some(launcher), ranks, .. }) => {
+            other_launcher(launcher, *ranks, addresses, index)
+        }
+        Some(mpirun) => open_mpi(launch, mpirun, addresses),
+    };
+    argv.extend(rank_command(launch));
+    argv
+}
+
+fn open_mpi(launch: &Launch, Mpirun { ranks, args, .. }: &Mpirun, addresses: &[String]) -> Vec<String> {
+    let mut argv = vec!["mpirun".to_owned(), "-np".to_owned(), ranks.to_string()];
+    if !addresses.is_empty() {
+        let per_host = *ranks as usize / addresses.len();
+        // A daemon that detached could not be followed, and would end its Slurm step.
+        argv.push("--leave-session-attached".to_owned());
+        argv.extend(["--host".to_owned(), host_slots(addresses, per_host)]);
+        if !mpi::maps_ranks(args) {
+            argv.extend(["--map-by".to_owned(), format!("ppr:{per_host}:node")]);
+        }
+    }
+    if launch.tag_output {
+        argv.push("--tag-output".to_owned());
+    }
+    argv.extend_from_slice(args);
+    for name in variables(launch).into_keys() {
+        argv.extend(["-x".to_owned(), name]);
+    }
+    if !addresses.is_empty() {
+        argv.push(format!("{CONTROL_DIR}/rank.sh"));
+    }
+    argv
+}
+
+/// The recipe's own launcher, with its fields filled in.
+fn other_launcher(launcher: &[String], ranks: u32, addresses: &[String], index: usize) -> Vec<String> {
+    let (hosts, agent) = match addresses {
+        [] => (vec!["localhost".to_owned()], "/bin/false".to_owned()),
+        _ => (addresses.to_vec(), format!("{CONTROL_DIR}/rsh.sh")),
+    };
+    let per_host = ranks as usize / hosts.len();
+    let values: [String; LAUNCHER_FIELDS.len()] = [
+        ranks.to_string(),
+        per_host.to_string(),
+        hosts.join(","),
+        host_slots(&hosts, per_host),
+        hosts.len().to_string(),
+        index.to_string(),
+        hosts[0].clone(),
+        agent,
+    ];
+    let mut argv = launcher.to_vec();
+    for word in &mut argv {
+        for (field, value) in LAUNCHER_FIELDS.iter().zip(&values) {
+            *word = word.replace(&format!("{{{field}}}"), value);
+        }
+    }
+    argv
+}
+
+/// "a:8,b:8".
+fn host_slots(hosts: &[String], per_host: usize) -> String {
+    hosts.iter().map(|host| format!("{host}:{per_host}")).join(",")
+}
+
+/// What each rank runs: the program itself, or a shell that sets it up and then becomes it.
+fn rank_command(launch: &Launch) -> Vec<String> {
+    let mut script = rank_setup(launch);
+    let needs_shelter = launch.is_under_mpirun() && launch.argv.iter().any(|word| confuses_mpirun(word));
+    if script.is_empty() && !needs_shelter {
+        return launch.argv.clone();
+    }
+    script += "exec ";
+    for word in &launch.wrap {
+        script += &word.split("{RANKDIR}").map(|piece| shell_words([piece])).join("$ROCSTACK_RANK_DIR");
+        script.push(' ');
+    }
+    script += &shell_words(&launch.argv);
+    vec!["bash".to_owned(), "-c".to_owned(), script]
+}
+
+/// mpirun splits its command at `:`, takes MCA options from anywhere in it, and strips quotes.
+fn confuses_mpirun(word: &str) -> bool {
+    word.is_empty() || word == ":" || word.contains('"') || word.starts_with('-') && word.ends_with("mca")
+}
+
+/// Shell text for the variables that differ by rank, or that mpirun itself must not have.
+fn rank_setup(launch: &Launch) -> String {
+    let (rank, local_rank) = match launch.other_launcher() {
+        None => ("${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}", "OMPI_COMM_WORLD_LOCAL_RANK"),
+        Some(_) => (
+            "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${RANK:-0}}}",
+            "${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-${LOCAL_RANK:-0}}}",
+        ),
+    };
+    let mut script = String::new();
+    if let Some(count) = launch.gpus_per_rank {
+        // The other GPUs are hidden from HIP alone, so RCCL can still reach them. Without NCCL_TESTS_DEVICE,
+        // rccl-tests would choose a device by its rank.
+        let own = (0..count).map(|index| format!("$(({local_rank}*{count}+{index}))")).join(",");
+        script += &format!("export HIP_VISIBLE_DEVICES={own} NCCL_TESTS_DEVICE=0; ");
+    }
+    if !launch.wrap.is_empty() {
+        script += &format!("export ROCSTACK_RANK_DIR={LOG_DIR}/rank-{rank}; mkdir -p $ROCSTACK_RANK_DIR; ");
+    }
+    if launch.emulated_gpus().is_some() {
+        // With an audit library, glibc sets thread-local storage aside before it knows how much is needed.
+        script += &format!(
+            "export LD_AUDIT=${EMULATOR}${{LD_AUDIT:+:$LD_AUDIT}} ROCSTACK_EMULATOR_DIR={EMULATOR_DIR} \
+             GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384${{GLIBC_TUNABLES:+:$GLIBC_TUNABLES}}; "
+        );
+    }
+    if launch.watch_loader {
+        script += &format!("LD_DEBUG=libs LD_DEBUG_OUTPUT={LOADER_DIR}/{rank} ");
+    }
+    if launch.trace {
+        script += &format!(
+            "ROCSTACK_TRACE_DIR={LOG_DIR} LD_PRELOAD=$ROCSTACK_TRACER${{LD_PRELOAD:+:$LD_PRELOAD}} "
+        );
+    }
+    script
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text::split_words;
+
+    fn command(other: Option<&str>, addresses: &[String]) -> String {
+        let mpirun =
+            Mpirun { ranks: 4, args: vec!["-q".into()], other: other.map(|text| split_words(text).unwrap()) };
+        let launch = Launch {
+            argv: vec!["train".into(), "{RANKS}".into()],
+            mpirun: Some(mpirun),
+            ..Launch::default()
+        };
+        command_at(&launch, addresses, 1).join(" ")
+    }
+
+    #[test]
+    fn a_launcher_gets_the_hosts_and_the_command_does_not() {
+        let hosts = ["a", "b"].map(String::from);
+        assert_eq!(command(None, &[]), "mpirun -np 4 -q train {RANKS}");
+        assert_eq!(
+            command(None, &hosts),
+            "mpirun -np 4 --leave-session-attached --host a:2,b:2 --map-by ppr:2:node -q /rocstack/control/rank.sh train {RANKS}"
+        );
+        let every_field = LAUNCHER_FIELDS.map(|field| format!("{{{field}}}")).join(" ");
+        assert_eq!(
+            command(Some(&every_field), &hosts),
+            "4 2 a,b a:2,b:2 2 1 a /rocstack/control/rsh.sh train {RANKS}"
+        );
+    }
+}

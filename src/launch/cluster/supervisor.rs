@@ -1,0 +1,390 @@
+//! Follows a launch on all its hosts to its end: starts the daemons that the launcher asks for, and notices
+//! what is lost.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, SelectAll};
+use itertools::Itertools;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use super::faults::{self, HostState, STOPPED_ANSWERING, StartRequest};
+use crate::backend::{Container, FAN_OUT, Fault};
+use crate::error::Result;
+use crate::format::case::{Launch, Limits};
+use crate::host::{Host, short_name};
+use crate::launch::{CONTROL_DIR, Exit, Finished, HostContainer, Io, argv, list_processes};
+use crate::rt;
+use crate::rt::running::{Channel, Process, ProcessEvent};
+use crate::rt::stream::Body;
+use crate::text::Lines;
+
+/// A host that is silent for this long is lost, unless `ROCSTACK_HOST_SILENCE_LIMIT` says otherwise.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+/// Within this, a host that is well has sent a heartbeat and has reached the next host.
+const A_FEW_HEARTBEATS: Duration = Duration::from_secs(5);
+/// For containers to start, and again for mpirun's ranks.
+const START_TIME: Duration = Duration::from_secs(120);
+
+/// What a process is to the launch.
+#[derive(Clone, Copy)]
+enum Role {
+    Agent,
+    Launcher,
+    /// Started for the `rsh.sh` with this `id` on the host `requester`.
+    Daemon {
+        requester: usize,
+        id: u32,
+    },
+}
+
+/// The events of all processes, each with the index of its host.
+type AllEvents = SelectAll<BoxStream<'static, (usize, Role, ProcessEvent)>>;
+
+/// Keeps the agents running, and so their containers in being, until it is dropped.
+pub struct Agents {
+    /// By host.
+    orders: Vec<UnboundedSender<String>>,
+    events: AllEvents,
+}
+
+struct Supervisor<'a> {
+    containers: Vec<Box<dyn Container>>,
+    addresses: Vec<String>,
+    agents: Agents,
+    agent_lines: Vec<Lines>,
+    hosts: Vec<HostState>,
+    /// The time since the start, not counting any in which this process was stopped.
+    clock: Duration,
+    silence_limit: Duration,
+    running_launchers: usize,
+    /// The first status of a launcher that is not 0.
+    status: i64,
+    is_stopping: bool,
+    io: Io<'a>,
+}
+
+pub fn supervise(
+    hosts: &[Host],
+    containers: Vec<Box<dyn Container>>,
+    launch: &Launch,
+    limits: Limits,
+    io: Io<'_>,
+) -> Result<Finished> {
+    let mut supervisor = Supervisor {
+        containers,
+        addresses: argv::addresses(hosts),
+        agents: Agents { orders: Vec::new(), events: SelectAll::new() },
+        agent_lines: hosts.iter().map(|_| Lines::default()).collect(),
+        hosts: hosts.iter().map(|host| HostState::new(&host.name)).collect(),
+        clock: Duration::ZERO,
+        silence_limit: rt::limit("ROCSTACK_HOST_SILENCE_LIMIT", SILENCE_LIMIT)?.max(A_FEW_HEARTBEATS),
+        running_launchers: 0,
+        status: 0,
+        is_stopping: false,
+        io,
+    };
+    let exit = supervisor.run(hosts, launch, limits);
+    rt::uninterrupted(|| supervisor.kill_all())?;
+
+    let mut containers = Vec::new();
+    for (host, container) in supervisor.hosts.iter().zip(supervisor.containers) {
+        if !host.is_gone() {
+            containers.push(HostContainer { folder: short_name(&host.name), container });
+        }
+    }
+    Ok(Finished { exit: exit?, containers, _agents: Some(supervisor.agents) })
+}
+
+impl Supervisor<'_> {
+    fn run(&mut self, hosts: &[Host], launch: &Launch, limits: Limits) -> Result<Exit> {
+        let launchers = if launch.starts_on_each_host() { hosts.len() } else { 1 };
+        if self.start_agents()? {
+            for index in 0..launchers {
+                self.running_launchers += 1;
+                let input = self.io.input();
+                self.start(index, Role::Launcher, argv::command(launch, hosts, index), input);
+            }
+        }
+
+        // Only under mpirun does each rank report that it has started.
+        let expected_ranks = launch.is_under_mpirun().then(|| launch.ranks());
+        let ranks_due = self.clock + START_TIME;
+        let are_ranks_overdue = |this: &Self| {
+            expected_ranks.is_some()
+                && this.clock > ranks_due
+                && faults::missing_ranks(&this.hosts, expected_ranks).is_some()
+        };
+        let mut exit = Exit::default();
+        if !self.wait(limits.deadline(), |this| this.is_over() || are_ranks_overdue(this))? {
+            exit.timed_out = Some(limits.timeout);
+        }
+
+        exit.faults = self.find_faults(expected_ranks)?;
+        let patience =
+            if exit.faults.is_empty() { limits.kill_after } else { limits.kill_after.min(A_FEW_HEARTBEATS) };
+        if exit.timed_out.is_some() {
+            exit.processes = self.processes()?;
+        }
+        if self.status != 0 || exit.timed_out.is_some() || !exit.faults.is_empty() {
+            exit.faults.extend(self.memory_kill()?);
+        }
+        exit.was_killed = !self.terminate(launchers, patience)?;
+        exit.status = if exit.was_killed { 137 } else { self.status };
+        if expected_ranks.is_some() {
+            exit.ranks_by_host = self.hosts.iter().map(|host| host.ranks.iter().copied().collect()).collect();
+        }
+        Ok(exit)
+    }
+
+    /// Returns whether all have answered.
+    fn start_agents(&mut self) -> Result<bool> {
+        for index in 0..self.hosts.len() {
+            let (orders, input) = order_channel();
+            self.agents.orders.push(orders);
+            self.listen(index, Role::Agent, self.containers[index].start(Some(input)));
+        }
+        self.wait(rt::after(START_TIME), |this| {
+            this.hosts.iter().all(|host| host.last_heard.is_some() || host.is_gone())
+        })?;
+        for host in self.hosts.iter_mut().filter(|host| host.last_heard.is_none()) {
+            host.why_gone.get_or_insert("its container did not start".to_owned());
+        }
+        Ok(!self.hosts.iter().any(HostState::is_gone))
+    }
+
+    fn is_idle(&self) -> bool {
+        self.running_launchers == 0 && self.hosts.iter().all(|host| host.running_daemons == 0)
+    }
+
+    fn is_over(&self) -> bool {
+        self.running_launchers == 0 || self.status != 0 || self.has_network_fault()
+    }
+
+    fn has_network_fault(&self) -> bool {
+        !faults::network_faults(&self.hosts, self.clock.saturating_sub(self.silence_limit)).is_empty()
+    }
+
+    fn has_ended_well(&self) -> bool {
+        self.is_idle()
+            && self.status == 0
+            && self.hosts.iter().all(|host| host.is_synced && host.daemon_failure.is_none())
+    }
+
+    /// Of several kinds of fault, only the one that would cause the others.
+    fn find_faults(&mut self, expected_ranks: Option<u32>) -> Result<Vec<Fault>> {
+        let network_faults = self.find_network_faults()?;
+        if !network_faults.is_empty() {
+            return Ok(network_faults);
+        }
+        let has_failed = self.status != 0;
+        if !has_failed
+            && self.running_launchers == 0
+            && !self.wait(rt::after(self.silence_limit), Self::is_idle)?
+        {
+            let busy = self.hosts.iter().filter(|host| host.running_daemons > 0);
+            return Ok(busy.map(|host| Fault::DaemonLeft { host: host.name.clone() }).collect());
+        }
+        let mut found = faults::daemon_faults(&self.hosts, has_failed);
+        // A launcher that failed by itself, as for a wrong flag, has said why no rank started.
+        if found.is_empty() && !has_failed {
+            found.extend(faults::missing_ranks(&self.hosts, expected_ranks));
+        }
+        Ok(found)
+    }
+
+    fn find_network_faults(&mut self) -> Result<Vec<Fault>> {
+        let mut since = self.clock;
+        if self.has_network_fault() {
+            since = since.saturating_sub(A_FEW_HEARTBEATS);
+        } else {
+            self.hear_from_all(since)?;
+        }
+        for (host, container) in self.hosts.iter_mut().zip(&self.containers) {
+            // A connection that breaks looks like a container that ends.
+            if host.is_lost(since) && !(host.is_gone() && container.answers()) {
+                host.why_gone = Some(STOPPED_ANSWERING.to_owned());
+            }
+        }
+        Ok(faults::network_faults(&self.hosts, since))
+    }
+
+    /// Has every host answer once more, for mpirun can exit with 0 after losing one.
+    fn hear_from_all(&mut self, since: Duration) -> Result<()> {
+        self.order(self.hosts.len(), "sync");
+        self.wait(rt::after(self.silence_limit), |this| {
+            this.hosts.iter().all(|host| host.is_synced || host.is_gone())
+        })?;
+        self.wait(rt::after(A_FEW_HEARTBEATS), |this| {
+            this.has_ended_well() || faults::network_faults(&this.hosts, since).is_empty()
+        })?;
+        if self.has_ended_well() {
+            for host in &mut self.hosts {
+                host.forget_link();
+            }
+        }
+        Ok(())
+    }
+
+    fn processes(&self) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        for (host, listing) in self.on_each_live_host(list_processes)? {
+            lines.push(format!("on {host}:"));
+            lines.extend(listing);
+        }
+        Ok(lines)
+    }
+
+    fn memory_kill(&self) -> Result<Option<Fault>> {
+        let answers = self.on_each_live_host(|container| container.ran_out_of_memory().unwrap_or(false))?;
+        let hosts = answers.into_iter().filter(|(_, ran_out)| *ran_out).map(|(host, _)| host).collect_vec();
+        Ok((!hosts.is_empty()).then_some(Fault::OutOfMemory { hosts }))
+    }
+
+    /// Each answer, with its host's name.
+    fn on_each_live_host<T: Send>(
+        &self,
+        ask: impl Fn(&dyn Container) -> T + Sync,
+    ) -> Result<Vec<(String, T)>> {
+        let live = self.hosts.iter().zip(&self.containers).filter(|(host, _)| !host.is_gone()).collect_vec();
+        rt::parallel(&live, FAN_OUT, |(host, container)| Ok((host.name.clone(), ask(container.as_ref()))))
+    }
+
+    /// Signals the launchers, which pass that on. Returns whether they end within `patience`.
+    fn terminate(&mut self, launchers: usize, patience: Duration) -> Result<bool> {
+        self.is_stopping = true;
+        self.order(launchers, "signal TERM");
+        self.wait(rt::after(patience), |this| this.running_launchers == 0)
+    }
+
+    /// Ends all that still runs, so that the files that it leaves are final.
+    fn kill_all(&mut self) -> Result<()> {
+        self.is_stopping = true;
+        self.order(self.hosts.len(), "signal KILL");
+        let patience =
+            if self.hosts.iter().any(HostState::is_gone) { Duration::from_secs(1) } else { A_FEW_HEARTBEATS };
+        self.wait(rt::after(patience), Self::is_idle)?;
+        Ok(())
+    }
+
+    /// Sends an order to the agents of the first `hosts` hosts.
+    fn order(&self, hosts: usize, order: &str) {
+        for orders in self.agents.orders.iter().take(hosts) {
+            let _ = orders.send(order.to_owned());
+        }
+    }
+
+    fn start(&mut self, index: usize, role: Role, mut argv: Vec<String>, input: Option<Body>) {
+        self.hosts[index].is_used = true;
+        argv.insert(0, format!("{CONTROL_DIR}/start.sh"));
+        self.listen(index, role, self.containers[index].exec(argv, input));
+    }
+
+    fn listen(&mut self, index: usize, role: Role, process: Process) {
+        self.agents.events.push(process.events.map(move |event| (index, role, event)).boxed());
+    }
+
+    /// Handles events until `is_done` or `deadline`. Returns whether it is done.
+    fn wait(&mut self, deadline: Option<Instant>, is_done: impl Fn(&Self) -> bool) -> Result<bool> {
+        const TICK: Duration = Duration::from_millis(200);
+        while !is_done(self) && !self.agents.events.is_empty() {
+            let started = Instant::now();
+            if deadline.is_some_and(|deadline| started >= deadline) {
+                return Ok(false);
+            }
+            if let Some(Some((index, role, event))) =
+                rt::wait_until(rt::after(TICK), self.agents.events.next())?
+            {
+                match event {
+                    ProcessEvent::Started => {}
+                    ProcessEvent::Wrote(channel, bytes) => self.on_output(index, role, channel, &bytes)?,
+                    ProcessEvent::Exited(status) => self.on_exit(index, role, status),
+                }
+            }
+            self.clock += started.elapsed().min(TICK);
+        }
+        Ok(true)
+    }
+
+    fn on_output(&mut self, index: usize, role: Role, channel: Channel, bytes: &[u8]) -> Result<()> {
+        match role {
+            Role::Agent if channel == Channel::Stdout => {
+                let mut requests = Vec::new();
+                self.agent_lines[index]
+                    .feed(bytes, |line| requests.extend(self.hosts[index].hear(line, self.clock)));
+                for request in requests {
+                    self.start_daemon(index, request)?;
+                }
+                Ok(())
+            }
+            // These would only complain of being stopped.
+            Role::Agent | Role::Daemon { .. } if self.is_stopping => Ok(()),
+            _ => (self.io.sink)(channel, bytes),
+        }
+    }
+
+    fn on_exit(&mut self, index: usize, role: Role, status: Result<i64>) {
+        let host = &mut self.hosts[index];
+        let status = status.unwrap_or_else(|error| {
+            host.why_gone.get_or_insert(error.message);
+            255
+        });
+        match role {
+            Role::Agent => {
+                host.why_gone.get_or_insert(format!("its container ended with status {status}"));
+            }
+            Role::Launcher => {
+                self.running_launchers -= 1;
+                if self.status == 0 {
+                    self.status = status;
+                }
+            }
+            Role::Daemon { requester, id } => {
+                host.running_daemons -= 1;
+                if status != 0 && !self.is_stopping {
+                    host.daemon_failure.get_or_insert(status);
+                }
+                self.report_status(requester, id, status);
+            }
+        }
+    }
+
+    fn start_daemon(
+        &mut self,
+        requester: usize,
+        StartRequest { id, address, command }: StartRequest,
+    ) -> Result<()> {
+        let index = self.addresses.iter().position(|known| *known == address);
+        let problem = match (index, command) {
+            (None, _) => "is not the address of one of the hosts",
+            (_, None) => "was sent a command of over 16 KiB",
+            (Some(index), Some(command)) => {
+                self.hosts[index].running_daemons += 1;
+                let argv = vec!["bash".into(), "-c".into(), format!("eval {command}")];
+                self.start(index, Role::Daemon { requester, id }, argv, None);
+                return Ok(());
+            }
+        };
+        self.report_status(requester, id, 255);
+        (self.io.sink)(Channel::Stderr, format!("rocstack: {address} {problem}\n").as_bytes())
+    }
+
+    /// Lets a waiting `rsh.sh` exit.
+    fn report_status(&self, requester: usize, id: u32, status: i64) {
+        let _ = self.agents.orders[requester].send(format!("status {id} {status}"));
+    }
+}
+
+/// An agent's input: its orders, or else a heartbeat each second, until the sender is dropped.
+fn order_channel() -> (UnboundedSender<String>, Body) {
+    let (sender, receiver) = unbounded_channel::<String>();
+    let input = futures_util::stream::unfold(receiver, |mut receiver| async {
+        let line = match tokio::time::timeout(Duration::from_secs(1), receiver.recv()).await {
+            Ok(order) => order?,
+            Err(_) => "beat".to_owned(),
+        };
+        Some((Ok(Bytes::from(line + "\n")), receiver))
+    });
+    (sender, input.boxed())
+}

@@ -1,0 +1,290 @@
+//! Runs real apt in a throw-away container.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bstr::ByteSlice;
+use itertools::Itertools;
+
+use super::listing::{parse_listing, roots_in};
+use super::{AptSettings, bootstrap};
+use crate::engine::{ContainerSpec, JobVolume, LazyEngine, Network, Volume};
+use crate::error::{Error, Position, Result};
+use crate::event::{Phase, Task};
+use crate::format::lock::ArchiveFile;
+use crate::oci::image::Env;
+use crate::oci::tar::Entry;
+use crate::oci::{Blob, EntryPath};
+use crate::recipe::{AptRepository, Archive, Base, Download};
+use crate::rt::lock;
+use crate::rt::running::Channel;
+use crate::rt::transcript::Transcript;
+use crate::source::download::Downloader;
+use crate::source::lock::Pins;
+use crate::source::pin_download;
+use crate::store::Store;
+use crate::text::{Tail, without_secrets};
+
+/// Where `apt.sh` finds its files.
+const FOLDER: &str = "/tmp/.rocstack";
+
+/// This machine's proxy variables, for a container that has the network.
+pub fn proxy_env() -> Env {
+    let names = ["http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
+    names.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))).collect()
+}
+
+/// A file system for apt to look at.
+pub struct AptRoot<'a> {
+    /// Besides the base's.
+    pub repositories: Vec<&'a AptRepository>,
+    /// Puts it on the engine, and gives its name there.
+    pub load: Box<dyn Fn() -> Result<String> + Sync + 'a>,
+    /// The layer that errors point at.
+    pub position: Option<&'a Position>,
+}
+
+pub struct Apt {
+    store: Arc<Store>,
+    engine: Arc<LazyEngine>,
+    downloader: Arc<Downloader>,
+    pins: Arc<Pins>,
+    settings: Arc<AptSettings>,
+    /// Of a `debian` base.
+    suite: Option<String>,
+    /// No container may have this host's network.
+    is_isolated: bool,
+    default_sources: OnceLock<Result<Vec<String>>>,
+    /// Where its containers keep the package lists for each other.
+    lists: Mutex<Option<JobVolume>>,
+}
+
+impl Apt {
+    pub fn new(
+        store: Arc<Store>,
+        engine: Arc<LazyEngine>,
+        downloader: Arc<Downloader>,
+        pins: Arc<Pins>,
+        settings: Arc<AptSettings>,
+        base: &Base,
+        is_isolated: bool,
+    ) -> Self {
+        let suite = match base {
+            Base::Debian(suite) => Some(suite.clone()),
+            Base::Image(_) | Base::Rootfs(_) => None,
+        };
+        Self {
+            store,
+            engine,
+            downloader,
+            pins,
+            settings,
+            suite,
+            is_isolated,
+            default_sources: OnceLock::new(),
+            lists: Mutex::default(),
+        }
+    }
+
+    /// The files that installing `packages` would add.
+    pub fn files_to_install(
+        &self,
+        root: &AptRoot<'_>,
+        packages: &[String],
+        task: &Task,
+    ) -> Result<Vec<ArchiveFile>> {
+        let arguments = [&["install".to_owned()], packages].concat();
+        parse_listing(&self.ask_online(root, &arguments, task)?)
+    }
+
+    /// The files of a source package.
+    pub fn source_files(&self, root: &AptRoot<'_>, package: &str, task: &Task) -> Result<Vec<ArchiveFile>> {
+        parse_listing(&self.ask_online(root, &["source".to_owned(), package.to_owned()], task)?)
+    }
+
+    /// The URLs under which packages may be found. The base of a `debian` recipe needs no `root`.
+    pub fn mirror_urls(&self, root: Option<&AptRoot<'_>>, task: &Task) -> Result<Vec<String>> {
+        let mut lines = self.base_sources()?;
+        let mut urls = Vec::new();
+        if let Some(root) = root {
+            urls.extend(archives(root).map(|archive| archive.url.as_str()));
+            if lines.is_empty() {
+                let files = [("apt.conf".to_owned(), Vec::new())];
+                let listing = self.run_script(root, &["roots".to_owned()], &files, Network::None, task)?;
+                lines = listing.lines().map(String::from).collect();
+            }
+        }
+        urls.extend(lines.iter().filter_map(|line| line.split(' ').find(|word| word.starts_with("http"))));
+        Ok(roots_in(&urls.iter().map(|url| format!("root {url}")).join("\n")))
+    }
+
+    /// The names of the installed packages, and of all that they and `debs` provide.
+    pub fn provided_names(&self, root: &AptRoot<'_>, debs: &[Blob]) -> Result<BTreeSet<String>> {
+        let script = r"dpkg-query -Wf '${db:Status-Status} ${Package} ${Provides}\n' | grep '^installed ' &&
+            find . -name '*.deb' -exec dpkg-deb --field {} Provides ';'";
+        let container = self.engine.get()?.create(&ContainerSpec {
+            image: (root.load)()?,
+            argv: ["bash", "-c", script].map(String::from).into(),
+            workdir: Some(FOLDER.to_owned()),
+            volumes: vec![Volume::scratch(FOLDER)],
+            ..Default::default()
+        })?;
+        container.upload(FOLDER, |tar| {
+            for deb in debs {
+                let name = EntryPath::new(format!("{}.deb", deb.digest.hex()))?;
+                tar.append(&name, &Entry::file(deb.size), self.store.blobs.read(deb)?)?;
+            }
+            Ok(())
+        })?;
+        Ok(container.output()?.split([' ', ',', '\n']).map(String::from).collect())
+    }
+
+    /// The `deb` lines that stand in for the base's own, if any do.
+    fn base_sources(&self) -> Result<Vec<String>> {
+        let suite = match &self.suite {
+            Some(suite) if self.settings.mirrors.is_empty() => {
+                return self.default_sources.get_or_init(|| bootstrap::default_sources(suite)).clone();
+            }
+            Some(suite) => format!("{suite} main"),
+            None => "@SUITE@".to_owned(),
+        };
+        let line = |mirror: &String| {
+            if mirror.starts_with("deb ") { mirror.clone() } else { format!("deb {mirror} {suite}") }
+        };
+        Ok(self.settings.mirrors.iter().map(line).collect())
+    }
+
+    fn ask_online(&self, root: &AptRoot<'_>, arguments: &[String], task: &Task) -> Result<String> {
+        if self.is_isolated {
+            return Err(super::network_refusal("asking apt"));
+        }
+        let mirrors: String = self.base_sources()?.iter().map(|line| format!("{line}\n")).collect();
+        let mut files = vec![("mirrors".to_owned(), mirrors.into_bytes())];
+        let mut conf = self.settings.options().to_vec();
+        // A minimal base has no certificates, and none has those of a company's proxy.
+        let authorities =
+            std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
+        if let Ok(authorities) = std::fs::read(authorities) {
+            files.push(("ca.crt".to_owned(), authorities));
+            conf.push(format!("Acquire::https::CAInfo \"{FOLDER}/ca.crt\";"));
+        }
+        files.push(("apt.conf".to_owned(), (conf.join("\n") + "\n").into_bytes()));
+        files.extend(self.repository_files(root, task)?);
+        // The mirror is one that this machine can reach, perhaps on its loopback.
+        self.run_script(root, arguments, &files, Network::Host, task)
+    }
+
+    /// The key, source line and priority of each extra repository.
+    fn repository_files(&self, root: &AptRoot<'_>, task: &Task) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut files = Vec::new();
+        // apt wants one list of keys wherever a repository is named.
+        let mut keys: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+        for Archive { url, key } in archives(root) {
+            let (name, content) = self.key_file(key, task)?;
+            keys.entry(url.trim_end_matches('/')).or_default().insert(format!("{FOLDER}/{name}"));
+            files.push((name, content));
+        }
+        let mut lines = BTreeSet::new();
+        for (index, repository) in root.repositories.iter().enumerate() {
+            let place = match &repository.archive {
+                None => "@MIRROR@".to_owned(),
+                Some(Archive { url, .. }) => {
+                    format!(
+                        "[signed-by={}] {url}",
+                        keys.get(url.trim_end_matches('/')).into_iter().flatten().join(",")
+                    )
+                }
+            };
+            let line = format!("deb {place} {} {}\n", repository.suite, repository.components.join(" "));
+            if lines.insert(line.clone()) {
+                files.push((format!("repositories/extra-{index:03}.list"), line.into_bytes()));
+            }
+            if let Some(preference) = preference(repository) {
+                files.push((format!("preferences.d/extra-{index:03}"), preference.into_bytes()));
+            }
+        }
+        Ok(files)
+    }
+
+    /// A key, under a file name by which apt knows its format.
+    fn key_file(&self, key: &Download, task: &Task) -> Result<(String, Vec<u8>)> {
+        let digest = pin_download(&self.pins, &self.downloader, key, &[], task)?;
+        let blob = self.downloader.fetch_one(key, Some(&digest), task)?;
+        let content = fs_err::read(self.store.blobs.path(&blob.digest))?;
+        let extension = if content.contains_str("-----BEGIN PGP") { "asc" } else { "gpg" };
+        Ok((format!("{}.{extension}", digest.hex()), content))
+    }
+
+    /// Runs `apt.sh`, and returns its standard output.
+    fn run_script(
+        &self,
+        root: &AptRoot<'_>,
+        arguments: &[String],
+        files: &[(String, Vec<u8>)],
+        network: Network,
+        task: &Task,
+    ) -> Result<String> {
+        let image = (root.load)()?;
+        let engine = self.engine.get()?;
+        // apt wants its lists to itself.
+        let mut lists = lock(&self.lists);
+        let lists = match &mut *lists {
+            Some(lists) => lists,
+            none => none.insert(engine.job_volume()?),
+        };
+        let script = ["bash", "-c", include_str!("apt.sh"), "apt.sh"].map(String::from);
+        let container = engine.create(&ContainerSpec {
+            image,
+            argv: [&script, arguments].concat(),
+            env: if network == Network::Host { proxy_env() } else { Env::new() },
+            network,
+            volumes: vec![Volume::scratch(FOLDER), lists.at("/tmp/.rocstack-lists")],
+            ..Default::default()
+        })?;
+        task.phase(Phase::Resolving, "asking apt");
+        container
+            .upload(FOLDER, |tar| files.iter().try_for_each(|(name, content)| tar.file(name, content)))?;
+
+        let mut listing = Vec::new();
+        let mut transcript = Transcript::default();
+        let mut complaints = Tail::default();
+        let status = container.start(None).finish(&mut |channel, bytes| {
+            if channel == Channel::Stdout {
+                listing.extend_from_slice(bytes);
+            }
+            transcript.write(bytes, |line| {
+                if !["root ", "Get:", "Hit:"].iter().any(|start| line.starts_with(start)) {
+                    complaints.push(&without_secrets(line));
+                }
+            })
+        })?;
+        let error = match status {
+            0 => return Ok(listing.to_str_lossy().into_owned()),
+            96 | 127 => Error::input("the base has no apt, or no bash")
+                .help("`packages`, `build_packages` and `debian` sources need a Debian or Ubuntu base"),
+            97 => Error::environment("apt cannot read its repositories").help(
+                "check the mirror (--apt-mirror), apt's options (--apt-option) and each repository's key",
+            ),
+            _ => Error::input("apt cannot satisfy the request")
+                .help("check the names; a base with no apt sources of its own needs --apt-mirror"),
+        };
+        Err(Error { position: root.position.cloned(), ..error.output(&complaints.text()) })
+    }
+}
+
+fn archives<'a>(root: &AptRoot<'a>) -> impl Iterator<Item = &'a Archive> {
+    root.repositories.iter().copied().filter_map(|repository| repository.archive.as_ref())
+}
+
+/// The apt preference that gives a repository its priority.
+fn preference(repository: &AptRepository) -> Option<String> {
+    let (pin, priority) = match &repository.archive {
+        // Without one, apt would keep away from a suite such as experimental.
+        None => (format!("release {}", repository.suite), repository.priority.unwrap_or(500)),
+        Some(archive) => {
+            let url = reqwest::Url::parse(&archive.url).ok()?;
+            (format!("origin \"{}\"", url.host_str()?), repository.priority?)
+        }
+    };
+    Some(format!("Package: *\nPin: {pin}\nPin-Priority: {priority}\n"))
+}

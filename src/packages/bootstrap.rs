@@ -1,0 +1,105 @@
+//! A Debian base, with mmdebstrap: once to learn its packages, and once to install exactly those.
+
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use super::{AptSettings, listing};
+use crate::error::{Context, Error, Kind, Result};
+use crate::event::{Phase, Task};
+use crate::format::lock::ArchiveFile;
+use crate::image;
+use crate::oci::{Blob, EPOCH};
+use crate::rt::process::{output, output_of_group};
+use crate::store::Store;
+
+/// Runs `script` with an apt that mmdebstrap has set up for `suite`. Nothing is installed.
+fn with_apt(suite: &str, mirrors: &[String], options: &[String], script: &str) -> Result<String> {
+    let mut command = Command::new("mmdebstrap");
+    let answer = tempfile::NamedTempFile::new()?;
+    command.env("ROCSTACK_ANSWER", answer.path());
+    command.args(["--variant=extract", "--mode=chrootless", "--skip=update,check/chrootless"]);
+    command.args(options.iter().map(|option| format!("--aptopt={option}")));
+    command.arg(format!(
+        "--setup-hook=export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; ({script}) >\"$ROCSTACK_ANSWER\""
+    ));
+    output_of_group(command.args(["--", suite, "/dev/null"]).args(mirrors))?;
+    Ok(fs_err::read_to_string(answer.path())?)
+}
+
+/// The `sources.list` that mmdebstrap would give `suite`, which is how rocstack knows a default mirror.
+pub fn default_sources(suite: &str) -> Result<Vec<String>> {
+    let listing = with_apt(suite, &[], &[], r#"cat "$1/etc/apt/sources.list""#)?;
+    Ok(listing.lines().filter(|line| line.starts_with("deb ")).map(String::from).collect())
+}
+
+/// The packages of mmdebstrap's `minbase` variant today.
+pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Vec<ArchiveFile>> {
+    task.phase(Phase::Resolving, format_args!("resolving Debian {suite}"));
+    let script = "apt-get update -q --error-on=any >&2 && apt-get indextargets --format 'root $(REPO_URI)' && \
+                  apt-get install -qq --print-uris -o Acquire::ForceHash=SHA256 '?essential' '?priority(required)' apt";
+    let listing = with_apt(suite, &settings.mirrors, settings.options(), script)
+        .context(format_args!("resolving Debian {suite}"))?;
+    let packages = listing::parse_listing(&listing)?;
+    if packages.is_empty() {
+        Err(Error::environment(format!("apt lists no package in Debian {suite}")))
+    } else {
+        Ok(packages)
+    }
+}
+
+/// Installs these packages from a private repository that holds nothing else.
+pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
+    task.phase(Phase::Running, "bootstrapping with mmdebstrap");
+    // Not in the store: without root, mmdebstrap reads it as another user.
+    let folder = tempfile::Builder::new().prefix("rocstack-").tempdir()?;
+    let create = |name: &str| {
+        let file = fs_err::File::create(folder.path().join(name))?;
+        file.set_permissions(PermissionsExt::from_mode(0o644)).map(|()| file)
+    };
+    fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
+    let mut index = create("Packages")?;
+    let mut names = Vec::new();
+    let copy = |blob: &Blob| {
+        let name = format!("{}.deb", blob.digest.hex());
+        io::copy(&mut store.blobs.read(blob)?, &mut create(&name)?)?;
+        Ok((output(Command::new("dpkg-deb").arg("--field").arg(folder.path().join(&name)))?, name))
+    };
+    for (blob, (fields, name)) in blobs.iter().zip(crate::rt::parallel(blobs, 4, copy)?) {
+        names.extend(
+            String::from_utf8_lossy(&fields)
+                .lines()
+                .find_map(|line| line.strip_prefix("Package: "))
+                .map(String::from),
+        );
+        index.write_all(&fields)?;
+        writeln!(index, "Filename: ./{name}\nSize: {}\nSHA256: {}\n", blob.size, blob.digest.hex())?;
+    }
+
+    let archive = folder.path().join("root.tar");
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"umask 022 && exec mmdebstrap "$@""#, "sh", "--variant=essential", "--format=tar"]);
+    command.args(names.iter().map(|name| format!("--include={name}")));
+    command
+        .args(["--", ""])
+        .arg(&archive)
+        .arg(format!("deb [trusted=yes] copy://{} ./", folder.path().display()));
+    command.env_clear().envs(
+        std::env::vars_os()
+            .filter(|(name, _)| ["PATH", "TMPDIR", "HOME", "USER"].iter().any(|kept| name == kept)),
+    );
+    command.env("SOURCE_DATE_EPOCH", EPOCH.to_string()).env("TZ", "UTC").env("LC_ALL", "C.UTF-8");
+    output_of_group(&mut command)
+        .map_err(|error| error.blame(Kind::Environment))
+        .context("bootstrapping the base")?;
+
+    // These name the private repository, or are copied from this machine, or depend on its dpkg.
+    let of_this_machine = ["etc/apt/sources.list", "etc/hostname", "etc/resolv.conf", "var/lib/dpkg/arch"];
+    let unwanted = |path: &crate::oci::EntryPath| {
+        super::is_apt_litter(path)
+            || path.parent().is_within("dev")
+            || of_this_machine.iter().any(|file| path.is_within(file))
+    };
+    let spool = image::root_file_system(store, fs_err::File::open(archive)?, unwanted)?;
+    store.blobs.put(|out| spool.write(out))
+}

@@ -1,0 +1,89 @@
+//! Downloads pinned packages into the store.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::{Apt, AptRoot};
+use crate::error::{Error, Kind, Result};
+use crate::event::Task;
+use crate::format::lock::ArchiveFile;
+use crate::oci::Blob;
+use crate::rt;
+use crate::source::download::Downloader;
+use crate::store::Store;
+use crate::text::{count, some_of};
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'+').add(b' ').add(b'%').add(b'#').add(b'?');
+const AT_ONCE: usize = 8;
+
+pub struct PackageDownloader {
+    pub store: Arc<Store>,
+    pub apt: Arc<Apt>,
+    /// One that uses apt's proxies.
+    pub downloader: Downloader,
+    /// For errors.
+    pub lock_path: PathBuf,
+}
+
+impl PackageDownloader {
+    /// Downloads the files that the store lacks. The packages of a `debian` base need no `root`.
+    pub fn get(&self, files: &[ArchiveFile], root: Option<&AptRoot<'_>>, task: &Task) -> Result<Vec<Blob>> {
+        let missing = files.iter().filter(|file| !self.store.blobs.has(&blob_of(file))).collect_vec();
+        self.download(&missing, root, true, task)?;
+        Ok(files.iter().map(blob_of).collect())
+    }
+
+    /// Downloads them all, whatever the store has, so that the mirror vouches for them.
+    pub fn get_from_mirror(&self, files: &[ArchiveFile], task: &Task) -> Result<Vec<Blob>> {
+        self.download(&files.iter().collect_vec(), None, false, task)?;
+        Ok(files.iter().map(blob_of).collect())
+    }
+
+    fn download(
+        &self,
+        files: &[&ArchiveFile],
+        root: Option<&AptRoot<'_>>,
+        trusts_store: bool,
+        task: &Task,
+    ) -> Result<()> {
+        let Some(first) = files.first() else { return Ok(()) };
+        self.downloader.require_network(&format!("the package {} {}", first.name, first.version))?;
+        let mirrors = self.apt.mirror_urls(root, task)?;
+        let total = files.iter().map(|file| file.size).sum();
+        task.transfer(format_args!("downloading {}", count(files.len(), "package")), Some(total));
+        let dropped = rt::parallel(files, AT_ONCE, |file| {
+            let path = utf8_percent_encode(&file.file, ESCAPED);
+            let urls = mirrors.iter().map(|mirror| format!("{mirror}{path}")).collect_vec();
+            match self.downloader.fetch(&urls, trusts_store.then_some(&file.sha256), task) {
+                Ok(blob) if blob.digest == file.sha256 => Ok(None),
+                Ok(_) => {
+                    Err(Error::build(format!("the mirror's {} is not the one that the lock pins", file.name)))
+                }
+                Err(error) if error.kind == Kind::Missing => {
+                    Ok(Some(format!("{} {}", file.name, file.version)))
+                }
+                Err(error) => Err(error),
+            }
+        })?;
+        let dropped = dropped.into_iter().flatten().collect_vec();
+        if dropped.is_empty() {
+            return Ok(());
+        }
+        let message = format!(
+            "the mirror no longer has {}, which {} pins",
+            some_of(&dropped, 10),
+            self.lock_path.display()
+        );
+        Err(Error::environment(message).help(
+            "keep these versions by naming a snapshot mirror with --apt-mirror, \
+             or take today's with `rocstack lock --update`",
+        ))
+    }
+}
+
+fn blob_of(file: &ArchiveFile) -> Blob {
+    Blob { digest: file.sha256, size: file.size }
+}

@@ -1,0 +1,154 @@
+//! Writes a resolved recipe, without its benches, as a file that loads to the same.
+
+use std::fmt::Display;
+
+use itertools::Itertools;
+
+use super::values::{List, Map, Text};
+use super::{AptRepository, Archive, Base, Layer, Need, Origin, Recipe, Source, written};
+use crate::error::Result;
+use crate::gfx::GPU_TARGETS;
+
+/// JSON, which is YAML. Only the param `gpu_targets` stays open, so that it can be built for another GPU.
+pub fn to_text(recipe: &Recipe) -> Result<String> {
+    let targets = recipe.params.get(GPU_TARGETS);
+    let open_targets = targets.map(String::as_str).filter(|targets| targets.starts_with("gfx"));
+    let image = &recipe.image;
+    let file = written::Recipe {
+        schema: Some(text(super::SCHEMA)),
+        name: Some(text(&recipe.name)),
+        params: targets.map(|targets| Map(vec![(text(GPU_TARGETS), Some(text(targets)))])),
+        gpu_support: list(recipe.gpu_support.iter().map(text)),
+        base: base(&recipe.base),
+        layers: map(recipe.layers.iter().map(|(name, each)| (name, layer(each, open_targets)))),
+        image: Some(written::Image {
+            layers: needs(&image.layers),
+            exclude: list(image.exclude.iter().map(text)),
+            env: map(image.env.iter().map(|(name, value)| (name, text(value)))),
+            labels: map(image.labels.iter().map(|(name, value)| (name, text(value)))),
+        }),
+        bench: None,
+    };
+    Ok(serde_json::to_string_pretty(&file)? + "\n")
+}
+
+/// Params have been filled in, so whatever looks like one must stay as it is.
+fn text(value: impl Display) -> Text {
+    Text { value: value.to_string().replace("${{", "$${{"), span: 0..0 }
+}
+
+fn list(items: impl Iterator<Item = Text>) -> Option<List> {
+    let items = items.collect_vec();
+    (!items.is_empty()).then_some(List::Many(items))
+}
+
+fn map<T>(entries: impl Iterator<Item = (impl Display, T)>) -> Option<Map<T>> {
+    let entries = entries.map(|(key, value)| (text(key), value)).collect_vec();
+    (!entries.is_empty()).then_some(Map(entries))
+}
+
+fn needs(needs: &[Need]) -> Option<List> {
+    list(needs.iter().map(|need| text(&need.name)))
+}
+
+fn base(base: &Base) -> written::Base {
+    let mut file = written::Base::default();
+    match base {
+        Base::Debian(suite) => file.debian = Some(text(suite)),
+        Base::Image(name) => file.image = Some(text(name)),
+        Base::Rootfs(path) => file.rootfs = Some(text(path.display())),
+    }
+    file
+}
+
+fn layer(layer: &Layer, open_targets: Option<&str>) -> written::Layer {
+    let with_param = |value: &String| {
+        let mut text = text(value);
+        if let Some(targets) = open_targets {
+            text.value = text.value.replace(targets, "${{ gpu_targets }}");
+        }
+        text
+    };
+    let repositories = layer.repositories.iter().map(repository).collect_vec();
+    written::Layer {
+        prefix: layer.prefix.as_ref().map(text),
+        needs: needs(&layer.needs),
+        build_needs: needs(&layer.build_needs),
+        run_needs: needs(&layer.run_needs),
+        packages: list(layer.packages.iter().map(with_param)),
+        build_packages: list(layer.build_packages.iter().map(with_param)),
+        repositories: (!repositories.is_empty()).then_some(repositories),
+        sources: map(layer.sources.iter().map(|(name, each)| (name, source(each)))),
+        run: layer.run.as_ref().map(with_param),
+        env: map(layer.env.iter().map(|(name, value)| (name, with_param(value)))),
+        paths: map(layer
+            .paths
+            .iter()
+            .map(|(name, folders)| (name, List::Many(folders.iter().map(text).collect())))),
+        check: list(layer.check.iter().map(with_param)),
+        network: layer.network.then(|| text(true)),
+        ..Default::default()
+    }
+}
+
+fn repository(repository: &AptRepository) -> written::Repository {
+    let archive = repository.archive.as_ref();
+    written::Repository {
+        url: archive.map(|archive| text(&archive.url)),
+        suite: text(&repository.suite),
+        components: list(repository.components.iter().map(text)),
+        key: archive.map(|Archive { key, .. }| written::Key {
+            url: List::Many(key.urls().map(text).collect()),
+            sha256: key.sha256.map(text),
+        }),
+        priority: repository.priority.map(text),
+    }
+}
+
+fn source(source: &Source) -> written::Source {
+    let patches = list(source.patches.iter().map(|patch| text(patch.display())));
+    let mut file = written::Source { patches, ..Default::default() };
+    match &source.origin {
+        Origin::Path { root, .. } => file.path = Some(text(root.display())),
+        Origin::Url(download) => {
+            file.url = list(download.urls().map(text));
+            file.sha256 = download.sha256.map(text);
+        }
+        Origin::Git(git) => {
+            file.git = Some(text(&git.url));
+            file.rev = Some(text(&git.rev));
+            file.subdirs = list(git.subdirs.iter().map(text));
+            file.submodules = Some(text(git.submodules));
+        }
+        Origin::Debian(package) => file.debian = Some(text(package)),
+        // No recipe can name one, so the file will not load.
+        Origin::Stored(_) => {}
+    }
+    file
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recipe::resolve::tests::{from_text, from_whole_text};
+
+    #[test]
+    fn a_written_recipe_loads_to_the_same() {
+        let recipe = from_text(
+            r#"params: {gpu_targets: gfx90a, v: 1.10}
+layers:
+  a:
+    prefix: /opt/a
+    sources: {z: {git: 'ssh://h/r', subdirs: [d]}, y: {url: 'http://h/${{ v }}'}}
+    run: "cc ${{ gpu_targets }} $${{ v }}\n\"x\""
+    paths: {PATH: /opt/a}"#,
+        )
+        .unwrap();
+        let text = to_text(&recipe).unwrap();
+        let again = from_whole_text(&text, &[]).unwrap();
+        assert_eq!(to_text(&again).unwrap(), text);
+        assert_eq!(again.layers[0].sources.keys().join(" "), "z y");
+        let for_another_gpu = from_whole_text(&text, &[("gpu_targets", "gfx942")]).unwrap();
+        assert_eq!(for_another_gpu.layers[0].run.as_deref(), Some("cc gfx942 ${{ v }}\n\"x\""));
+    }
+}

@@ -1,0 +1,70 @@
+//! Keeps a bundle's recipe from reading any of this machine's files but the bundle's own.
+
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::format::tree::Snapshot;
+use crate::recipe::{Archive, Base, Origin, Recipe};
+use crate::source;
+use crate::store::Store;
+use crate::text::is_local_url;
+
+pub struct Confinement<'a> {
+    pub store: &'a Store,
+    /// Where the bundle is unpacked.
+    pub folder: &'a Path,
+}
+
+impl Confinement<'_> {
+    /// Also turns each path source into the snapshot that it is.
+    pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
+        if let Base::Rootfs(archive) = &recipe.base {
+            self.require_inside(archive)?;
+        }
+        for layer in recipe.layers.values_mut() {
+            for Archive { url, key } in layer.repositories.iter().flat_map(|repository| &repository.archive) {
+                require_remote(key.urls().chain([url.as_str()]))?;
+            }
+            for source in layer.sources.values_mut() {
+                for patch in &source.patches {
+                    self.require_inside(patch)?;
+                }
+                match &source.origin {
+                    Origin::Path { root, .. } => {
+                        source.origin = Origin::Stored(self.snapshot(root)?.tree.content()?)
+                    }
+                    Origin::Url(download) => require_remote(download.urls())?,
+                    Origin::Git(git) => require_remote([git.url.as_str()])?,
+                    Origin::Debian(_) | Origin::Stored(_) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn snapshot(&self, archive: &Path) -> Result<Snapshot> {
+        self.require_inside(archive)?;
+        source::import(self.store, fs_err::File::open(archive)?)
+    }
+
+    fn require_inside(&self, path: &Path) -> Result<()> {
+        if let (Ok(real), Ok(folder)) = (path.canonicalize(), self.folder.canonicalize())
+            && real.starts_with(folder)
+        {
+            return Ok(());
+        }
+        let name = path.strip_prefix(self.folder).unwrap_or(path);
+        Err(Error::input(format!("it names {}, which is not in the bundle", name.display())))
+    }
+}
+
+fn require_remote<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    for url in urls {
+        // git runs a program for `ext::COMMAND`. An IPv6 address has its colons in brackets.
+        let names_a_helper = url.contains("::") && !url.contains('[');
+        if is_local_url(url) || names_a_helper {
+            return Err(Error::input(format!("it names {url}, which is on this machine")));
+        }
+    }
+    Ok(())
+}

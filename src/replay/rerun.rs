@@ -1,0 +1,319 @@
+//! Runs a bundle again: which of its cases, in which image, and whether that came to the same.
+
+use itertools::Itertools;
+
+use super::{Bundle, ImageOrigin};
+use crate::backend::Backend;
+use crate::bench::cases::CaseOptions;
+use crate::bench::preflight;
+use crate::builder::{BuildOptions, Builder, Session};
+use crate::error::{Error, Result};
+use crate::event::Events;
+use crate::format::case::{Case, CaseId, Launch};
+use crate::format::judgement::Verdict;
+use crate::format::output::ReplayOutput;
+use crate::format::report::{CaseResult, Report};
+use crate::gfx::{GPU_TARGETS, Targets};
+use crate::host::Host;
+use crate::image::load::layers_held;
+use crate::image::{Image, LayerSource};
+use crate::launch::argv;
+use crate::oci::image::ImageConfig;
+use crate::oci::{Blob, Digest, registry};
+use crate::publish::Published;
+use crate::report::differences;
+use crate::rt;
+use crate::run::benches::{Outcome, cases_of};
+use crate::run::target::{auto_targets, build_and_deliver, deliver_published};
+use crate::run::{ImageSource, survey};
+use crate::text::{printable, shell_words};
+
+/// A bundle as the source of a run's image.
+pub struct Replay {
+    session: Session,
+    pub bundle: Bundle,
+    /// What the user changes in its recipe.
+    options: BuildOptions,
+    /// Present once the image has had to be built again.
+    rebuilt: Option<Builder>,
+}
+
+impl Replay {
+    /// Opens the bundle that `options.path` names.
+    pub fn open(session: &Session, options: BuildOptions) -> Result<Self> {
+        Ok(Self {
+            session: session.clone(),
+            bundle: Bundle::open(session, &options.path)?,
+            options,
+            rebuilt: None,
+        })
+    }
+
+    pub fn origin(&self) -> ImageOrigin<'_> {
+        match &self.rebuilt {
+            Some(builder) => ImageOrigin::Recipe(builder),
+            None => ImageOrigin::Bundle(&self.bundle),
+        }
+    }
+
+    /// Those that failed, unless the user wants `all` or has chosen some, or none failed.
+    pub fn cases(&self, options: &CaseOptions, all: bool) -> Result<Vec<Case>> {
+        let manifest = &self.bundle.manifest;
+        let mut cases = if options.args.is_some() || options.debug || options.matrix.is_some() {
+            // These are used in making a case, so the cases are made anew.
+            cases_of(&manifest.bench, options)?
+        } else {
+            let mut recorded = manifest.cases.clone();
+            for case in &mut recorded {
+                options.apply(case);
+            }
+            options.select(recorded)?
+        };
+        cases.retain(|case| case.repeat == 1);
+
+        let has_failed = |case: &Case| verdicts_of(&case.id(), &self.bundle.report).any(Verdict::is_bad);
+        if !all && !options.is_selective() && cases.iter().any(has_failed) {
+            cases.retain(has_failed);
+            // Skipping the very bench that failed would not be a replay.
+            for case in &mut cases {
+                case.optional = false;
+            }
+        }
+        for case in &cases {
+            preflight::require_devices([&case.launch], &options.devices)?;
+            preflight::require_mounts(&case.launch)?;
+        }
+        options.repeated(&cases)
+    }
+
+    /// Says how these hosts and options differ from the recorded ones, and which flags would fit.
+    pub fn introduce(&self, hosts: &[Host], cases: &[Case], options: &CaseOptions) {
+        let recorded = &self.bundle.report;
+        let mut lines =
+            vec![format!("replaying {} from {}: {}", recorded.name, recorded.started, recorded.tally())];
+        if recorded.runs.iter().any(|result| result.slower_than_baseline) {
+            lines.push("it was slow against a baseline, which the bundle lacks: add --repeat, and `rocstack compare` the two".into());
+        }
+        if let Some(first) = hosts.first() {
+            let mut changes = differences::hosts(&recorded.host, &first.info.summary);
+            changes.splice(0..0, differences::changed("hosts", recorded.hosts.len().max(1), hosts.len()));
+            lines.push(
+                if changes.is_empty() {
+                    "this host is like the recorded one"
+                } else {
+                    "this host differs (recorded -> here):"
+                }
+                .into(),
+            );
+            lines.extend(changes.iter().map(|change| format!("  {change}")));
+        }
+        let flags = self.flags_that_fit(hosts, cases);
+        if !flags.is_empty() && !options.emulate {
+            lines.push(format!(
+                "to fit this host, add {}; it is then no longer the same run",
+                flags.join(" ")
+            ));
+        }
+        let changes_cases = options.ranks.is_some() || options.args.is_some() || options.matrix.is_some();
+        if changes_cases || self.options.changes_recipe() || options.emulate != self.bundle.is_emulated() {
+            lines.push("with these flags, this is no longer the same run".into());
+        }
+        for line in lines {
+            self.session.events.note(printable(&line));
+        }
+    }
+
+    fn flags_that_fit(&self, hosts: &[Host], cases: &[Case]) -> Vec<String> {
+        let gpus = hosts.iter().flat_map(|host| &host.selection.gpus).collect_vec();
+        let available = gpus.len() as u32;
+        let recorded_hosts = self.bundle.report.hosts.len().max(1) as u32;
+        let ranks_that_fit = |case: &Case| {
+            let needed = case.gpus.saturating_mul(recorded_hosts);
+            let per_rank = (needed / case.launch.ranks().max(1)).max(1);
+            (needed > available).then_some(available / per_rank)
+        };
+        let mut flags = Vec::new();
+        if let Some(ranks @ 1..) = cases.iter().filter_map(ranks_that_fit).min() {
+            flags.push(format!("--ranks {ranks}"));
+        }
+        let targets = self.bundle.targets();
+        if self.options.set.is_empty()
+            && targets.is_settable
+            && gpus.iter().any(|gpu| !targets.built.contains(&gpu.gfx))
+        {
+            flags.push(format!("--set {GPU_TARGETS}=auto"));
+        }
+        flags
+    }
+
+    /// How the replay compares with the recorded run.
+    pub fn conclude(&self, outcome: &Outcome) -> ReplayOutput {
+        let recorded = &self.bundle.report;
+        let recorded_digest = recorded.image.as_ref().map(|image| image.config_digest);
+        ReplayOutput {
+            report: outcome.report.clone(),
+            reproduced: if recorded_digest.is_some() {
+                is_reproduced(recorded, &outcome.report)
+            } else {
+                outcome.has_failed_to_build()
+            },
+            same_image: outcome.image.as_ref().map(|image| Some(image.digest) == recorded_digest),
+            host_differences: differences::clusters(recorded, &outcome.report),
+        }
+    }
+
+    /// The recorded image from wherever it is, or else built again. `auto_targets` gives the value of
+    /// `--set gpu_targets=auto`.
+    fn find_or_build(
+        &mut self,
+        backend: &dyn Backend,
+        auto_targets: impl FnOnce() -> Result<String>,
+    ) -> Result<Image> {
+        let events = self.session.events.clone();
+        if !self.options.changes_recipe()
+            && let Some(image) = self.find_recorded(backend)?
+        {
+            events.note(format_args!("the image is the recorded one: {}", image.digest));
+            return Ok(image);
+        }
+        let mut options = self.options.clone();
+        if let Some(targets) = options.set.get_mut(GPU_TARGETS).filter(|value| *value == "auto") {
+            *targets = auto_targets()?;
+        }
+        let image = build_and_deliver(self.rebuilt.insert(self.bundle.builder(options)?), backend)?;
+        match self.bundle.report.image.as_ref().map(|image| image.config_digest) {
+            None => {}
+            Some(recorded) if recorded == image.digest => {
+                events.note(format_args!("the rebuilt image has the same digest: {recorded}"))
+            }
+            Some(recorded) => events
+                .warn(format_args!("the rebuilt image has another digest: {}, not {recorded}", image.digest)),
+        }
+        Ok(image)
+    }
+
+    /// Delivers the recorded image, if this machine or a registry that it was published to has it. Its checks
+    /// passed in this very image, so they need not run again.
+    fn find_recorded(&self, backend: &dyn Backend) -> Result<Option<Image>> {
+        let (Some(config), Some(recorded)) = (&self.bundle.manifest.config, &self.bundle.report.image) else {
+            return Ok(None);
+        };
+        let local = LocalLayers { session: &self.session, config };
+        if config.digest()? == recorded.config_digest && local.are_all_here() {
+            let image = Image::new(config.clone(), recorded.stack.clone())?;
+            if backend.deliver(&image, &local).is_ok() {
+                return Ok(Some(image));
+            }
+            rt::check_interrupt()?;
+        }
+        for reference in &self.bundle.manifest.published {
+            match self.pull_if_same(reference, config, backend) {
+                Ok(None) => {}
+                Err(error) if !error.is_interrupt() => self.session.events.warn(error),
+                found => return found,
+            }
+        }
+        Ok(None)
+    }
+
+    fn pull_if_same(
+        &self,
+        reference: &str,
+        config: &ImageConfig,
+        backend: &dyn Backend,
+    ) -> Result<Option<Image>> {
+        let published = Published::from_registry(&self.session, &registry::parse(reference)?)?;
+        if published.config != *config {
+            return Ok(None);
+        }
+        deliver_published(&published, backend).map(Some)
+    }
+}
+
+impl ImageSource for Replay {
+    fn name(&self) -> &str {
+        &self.bundle.report.name
+    }
+
+    fn targets(&self) -> Targets {
+        if self.options.set.is_empty() { self.bundle.targets() } else { Targets::default() }
+    }
+
+    fn deliver(&mut self, backend: &dyn Backend) -> Result<Image> {
+        let hosts = survey(backend, self)?;
+        self.find_or_build(backend, || auto_targets(hosts))
+    }
+
+    /// The hosts' targets are not known yet, so the recorded ones serve.
+    fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
+        let recorded = self.bundle.targets().built.iter().join(",");
+        Ok(self.find_or_build(backend, || Ok(recorded))?.digest)
+    }
+}
+
+/// The layers of an image that this machine's store and engine have between them.
+struct LocalLayers<'a> {
+    session: &'a Session,
+    config: &'a ImageConfig,
+}
+
+impl LocalLayers<'_> {
+    fn are_all_here(&self) -> bool {
+        let last_missing = self.config.diff_ids.iter().rposition(|diff_id| self.size(diff_id).is_none());
+        last_missing.is_none_or(|index| self.on_usual_engine().is_ok_and(|held| index < held))
+    }
+}
+
+impl LayerSource for LocalLayers<'_> {
+    fn size(&self, diff_id: &Digest) -> Option<u64> {
+        self.session.store.blobs.get(diff_id).map(|blob| blob.size)
+    }
+
+    fn fetch(&self, diff_id: &Digest) -> Result<Blob> {
+        let blob = self.session.store.blobs.get(diff_id);
+        blob.ok_or_else(|| Error::environment(format!("the store has no layer {diff_id}")))
+    }
+
+    fn on_usual_engine(&self) -> Result<usize> {
+        layers_held(self.session.engine.get()?, self.config, None)
+    }
+}
+
+fn verdicts_of(id: &CaseId, report: &Report) -> impl Iterator<Item = Verdict> {
+    report.runs.iter().filter(move |result| result.id() == *id).map(CaseResult::verdict)
+}
+
+/// Whether each case that ran has come to its recorded verdict: in any repeat if that was bad, and else in all.
+fn is_reproduced(recorded: &Report, now: &Report) -> bool {
+    let is_the_same = |id: CaseId| {
+        let bad_then = verdicts_of(&id, recorded).filter(|verdict| verdict.is_bad()).collect_vec();
+        let mut bad_now = verdicts_of(&id, now).filter(|verdict| verdict.is_bad());
+        if bad_then.is_empty() {
+            bad_now.next().is_none()
+        } else {
+            bad_now.any(|verdict| bad_then.contains(&verdict))
+        }
+    };
+    let has_anything_run = now.runs.iter().any(|result| result.verdict() != Verdict::Skip);
+    let has_new_host_trouble = now.has_host_trouble() && !recorded.has_host_trouble();
+    has_anything_run && !has_new_host_trouble && now.runs.iter().map(CaseResult::id).all(is_the_same)
+}
+
+/// A case's container with a shell in place of its command, which is put in the shell's history.
+pub fn shell_for(case: &Case, events: &Events) -> Launch {
+    let mut launch = Launch { watch_loader: false, ..case.launch.clone() };
+    let command = shell_words(argv::command(&launch, &[], 0));
+    events.note(format_args!(
+        "the bench's command is one Up key away, and in $ROCSTACK_COMMAND:\n  {}",
+        printable(&command)
+    ));
+    launch.env.insert("ROCSTACK_COMMAND".to_owned(), command);
+    let script = r#"printf '%s\n' "$ROCSTACK_COMMAND" >"$HOME/.bash_history"; exec bash"#;
+    Launch {
+        argv: ["bash", "-c", script].map(String::from).into(),
+        mpirun: None,
+        trace: false,
+        wrap: Vec::new(),
+        ..launch
+    }
+}

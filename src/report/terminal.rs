@@ -1,0 +1,186 @@
+//! Results as a terminal shows them.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+use console::style;
+use itertools::Itertools;
+
+use super::table::{Table, figure};
+use crate::bench::emulation::CAVEAT;
+use crate::format::comparison::{Comparison, Conclusion, SizeChange};
+use crate::format::judgement::{Judgement, Measure, Row, Verdict};
+use crate::format::report::{CaseResult, RankPlacement, Report, TraceTotal};
+use crate::text::{count, duration, printable, size};
+
+pub const SUMMARY_HEADINGS: [&str; 7] =
+    ["verdict", "suite", "bin", "ranks", "avg GB/s", "largest GB/s", "time"];
+/// Of each kind of difference between two runs.
+const SHOWN_DIFFERENCES: usize = 20;
+
+fn coloured(verdict: Verdict) -> impl Display {
+    match verdict {
+        Verdict::Pass => style(verdict).green(),
+        Verdict::Skip => style(verdict).yellow(),
+        _ => style(verdict).red().bold(),
+    }
+}
+
+/// A case's cells in the summary, after its verdict.
+pub fn summary_cells(result: &CaseResult) -> [String; 6] {
+    let judgement = &result.judgement;
+    let time = match judgement.verdict {
+        Verdict::Skip => "-".to_owned(),
+        _ => duration(Duration::try_from_secs_f64(result.seconds).unwrap_or_default()),
+    };
+    [
+        result.suite.clone(),
+        result.bin.clone(),
+        judgement.ranks.map_or("-".to_owned(), |ranks| ranks.to_string()),
+        figure(judgement.avg_busbw),
+        figure(judgement.largest_row().and_then(Row::bandwidth)),
+        time,
+    ]
+}
+
+/// The end of a run: a line for each case, and then what was found wrong with each.
+pub fn summary(report: &Report, folder: &Path) -> String {
+    let mut traces = String::new();
+    let mut table = Table::with_headings(&SUMMARY_HEADINGS).align_right(3..7);
+    let mut notes = String::new();
+    for result in &report.runs {
+        if !result.trace.is_empty() {
+            traces += &trace(result);
+        }
+        table.labelled_row(coloured(result.verdict()), &summary_cells(result));
+        notes += &diagnosis(result, folder);
+    }
+    if report.is_emulated() {
+        notes += &format!("\n{CAVEAT}");
+    }
+    format!("{traces}\n{table}\n{notes}\n{}; reports in {}", report.tally(), folder.display())
+}
+
+fn diagnosis(result: &CaseResult, folder: &Path) -> String {
+    let mut lines = result.judgement.diagnosis.clone();
+    if result.verdict().is_bad() {
+        lines.push(format!("log: {}", folder.join(&result.log).display()));
+    }
+    let title = format!("{} {}", coloured(result.verdict()), printable(&result.id().to_string()));
+    match &lines[..] {
+        [] => String::new(),
+        [line] => format!("\n{title}: {}", printable(line)),
+        _ => format!("\n{title}:\n  {}", lines.iter().map(|line| printable(line)).join("\n  ")),
+    }
+}
+
+fn trace(result: &CaseResult) -> String {
+    let mut table = Table::with_headings(&["call", "rank", "calls", "bytes", "seconds"]).align_right(1..5);
+    for total in result.trace.iter().sorted_by_key(|total| &total.call).take(200) {
+        let TraceTotal { rank, call, calls, bytes, seconds } = total;
+        table.row(&[
+            call.clone(),
+            rank.to_string(),
+            calls.to_string(),
+            size(*bytes),
+            format!("{seconds:.3}"),
+        ]);
+    }
+    format!("\ntrace of {}\n{table}\n", printable(&result.id().to_string()))
+}
+
+pub fn placement(ranks: &[RankPlacement]) -> String {
+    let mut table = Table::with_headings(&["host", "rank", "GPUs"]).align_right(1..2);
+    for RankPlacement { host, rank, gpus } in ranks {
+        let gpus = if gpus.is_empty() { "none".to_owned() } else { gpus.iter().join(",") };
+        table.row(&[host.clone(), rank.to_string(), gpus]);
+    }
+    table.to_string()
+}
+
+/// The rows, verdict and diagnosis of one run in a log.
+pub fn judgement(judgement: &Judgement) -> String {
+    let mut text = String::new();
+    if !judgement.rows.is_empty() {
+        text = format!("{}\n\n", rows(&judgement.rows));
+    }
+    text += &coloured(judgement.verdict).to_string();
+    if let Some(ranks) = judgement.ranks {
+        text += &format!(", {}", count(ranks as usize, "rank"));
+    }
+    if !judgement.tests.is_empty() {
+        text += &format!(", {}", count(judgement.tests.len(), "test"));
+    }
+    if let Some(average) = judgement.avg_busbw {
+        text += &format!(", {average} GB/s on average");
+    }
+    for line in &judgement.diagnosis {
+        text += &format!("\n  {line}");
+    }
+    text
+}
+
+fn rows(rows: &[Row]) -> Table {
+    let mut table = Table::with_headings(&["size", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong"])
+        .align_right(0..5);
+    for row in rows {
+        let wrong: Option<f64> = row.halves().filter_map(|half| half.wrong).sum1();
+        let Measure { time_us, algbw, busbw, .. } = row.first;
+        table.row(&[
+            size(row.size),
+            figure(time_us),
+            figure(algbw),
+            figure(busbw),
+            wrong.map_or("-".to_owned(), |wrong| wrong.to_string()),
+        ]);
+    }
+    table
+}
+
+pub fn comparison(comparison: &Comparison) -> String {
+    let mut text = format!("conclusion: {}\n", comparison.conclusion);
+    for bench in &comparison.benches {
+        text += &format!("\n{}: {}: {}\n", printable(&bench.name), bench.conclusion, bench.reason);
+        if !bench.sizes.is_empty() {
+            text += &format!("{}\n", size_changes(&bench.sizes));
+        }
+    }
+    for (title, lines) in
+        [("stacks", &comparison.stack), ("hosts", &comparison.host), ("commands", &comparison.setup)]
+    {
+        text += &format!("\n{title}:");
+        if lines.is_empty() {
+            text += " the same";
+        }
+        for line in lines.iter().take(SHOWN_DIFFERENCES) {
+            text += &format!("\n  {}", printable(line));
+        }
+        if lines.len() > SHOWN_DIFFERENCES {
+            text +=
+                &format!("\n  and {} more, which the page and --json list", lines.len() - SHOWN_DIFFERENCES);
+        }
+    }
+    text
+}
+
+fn size_changes(changes: &[SizeChange]) -> Table {
+    let percent = |value: Option<f64>| value.map_or("-".to_owned(), |value| format!("{value:.0}%"));
+    let headings = ["size", "A (us)", "B (us)", "A (GB/s)", "B (GB/s)", "A scatter", "B scatter", "speed"];
+    let mut table = Table::with_headings(&headings).align_right(0..8);
+    for SizeChange { size: bytes, a, b, change_percent, conclusion } in changes {
+        let is_change = matches!(conclusion, Conclusion::Regression | Conclusion::Improvement);
+        table.row(&[
+            size(*bytes),
+            figure(a.time_us),
+            figure(b.time_us),
+            figure(a.busbw),
+            figure(b.busbw),
+            percent(a.scatter_percent),
+            percent(b.scatter_percent),
+            format!("{change_percent:+.1}%"),
+            if is_change { conclusion.to_string() } else { String::new() },
+        ]);
+    }
+    table
+}

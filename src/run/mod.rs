@@ -1,0 +1,108 @@
+//! A run, from its options to its result. `run`, `exec`, `replay` and `bisect` all go through [`execute`].
+
+pub mod attached;
+pub mod benches;
+pub mod doctor;
+pub mod dry_run;
+pub mod out_folder;
+pub mod target;
+
+use crate::backend::{Allocation, Backend, Resources};
+use crate::bench::cases::CaseOptions;
+use crate::bench::preflight;
+use crate::bench::preflight::PlannedCase;
+use crate::builder::Session;
+use crate::error::Result;
+use crate::format::case::Case;
+use crate::gfx::Targets;
+use crate::host::Host;
+use crate::image::Image;
+use crate::launch::placement::PlacementOptions;
+use crate::oci::Digest;
+
+/// What the user has said about how cases are to run.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    pub cases: CaseOptions,
+    pub placement: PlacementOptions,
+    /// An optional suite may not be skipped.
+    pub is_strict: bool,
+}
+
+/// What every part of one run works with.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub session: &'a Session,
+    pub backend: &'a dyn Backend,
+    pub options: &'a RunOptions,
+}
+
+/// Where a run's image comes from: a recipe, a published image or a bundle.
+pub trait ImageSource {
+    fn name(&self) -> &str;
+
+    /// Its gfx targets, as far as they are known before anything is built or pulled.
+    fn targets(&self) -> Targets;
+
+    /// Builds or pulls the image, and delivers it to the back end.
+    fn deliver(&mut self, backend: &dyn Backend) -> Result<Image>;
+
+    /// Loads as little of it as will do for reading the hosts, and returns the digest of that.
+    fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
+        Ok(self.deliver(backend)?.digest)
+    }
+}
+
+/// What a run does with its image and its hosts: benches, or one attached command.
+pub trait Work {
+    fn cases(&self) -> &[Case];
+
+    /// Fits the cases to the hosts, or refuses them. It is called before the build if the hosts are known by
+    /// then, and again once they are allocated.
+    fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>>;
+
+    /// Called as soon as there is an image.
+    fn note_image(&mut self, _image: &Image) {}
+
+    /// How it is described to another run that waits for its GPUs.
+    fn description(&self, image: &Image) -> String;
+
+    /// Returns whether it has passed.
+    fn perform(&mut self, allocation: &dyn Allocation, image: &Image, plan: &[PlannedCase]) -> Result<bool>;
+}
+
+/// Checks what can be checked early, gets the image and the hosts, does the work, and gives the hosts back.
+pub fn execute(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) -> Result<()> {
+    // What cannot run should show now, and not after an hour's build.
+    if let Some(hosts) = survey(run.backend, source)? {
+        work.plan(&hosts, &source.targets())?;
+    } else {
+        for case in work.cases() {
+            preflight::require_mounts(&case.launch)?;
+        }
+    }
+
+    let image = source.deliver(run.backend)?;
+    work.note_image(&image);
+    for case in work.cases() {
+        preflight::require_tools(&case.launch, &image)?;
+    }
+
+    let allocation = run.backend.allocate(&image, &resources(run, &image))?;
+    let plan = work.plan(allocation.hosts(), &image.stack.targets())?;
+    let uses_gpus =
+        plan.iter().any(|planned| planned.obstacle.is_none() && planned.case.launch.wants_real_gpus());
+    let _leases = if uses_gpus { allocation.lease_gpus(&work.description(&image))? } else { Vec::new() };
+
+    let has_passed = work.perform(allocation.as_ref(), &image, &plan)?;
+    allocation.release(has_passed)
+}
+
+/// The back end's hosts, unless a scheduler has yet to choose them.
+pub fn survey(backend: &dyn Backend, source: &mut dyn ImageSource) -> Result<Option<Vec<Host>>> {
+    backend.survey(&mut || source.load_probe_image(backend))
+}
+
+fn resources<'a>(run: Run<'_>, image: &'a Image) -> Resources<'a> {
+    Resources { name: &image.stack.name, hosts: run.options.placement.hosts() }
+}

@@ -1,0 +1,155 @@
+//! What a command names to run in: a recipe to build, or a published image.
+
+use super::ImageSource;
+use super::benches::cases_of;
+use crate::backend::Backend;
+use crate::bench::cases::CaseOptions;
+use crate::bench::{judges, preflight};
+use crate::builder::{BuildOptions, Builder, Session};
+use crate::error::{Error, Result};
+use crate::format::bench::Bench;
+use crate::format::case::{Case, Launch};
+use crate::gfx::Targets;
+use crate::host::Host;
+use crate::image::Image;
+use crate::oci::tar;
+use crate::oci::{Digest, registry};
+use crate::publish::Published;
+use crate::recipe;
+use crate::recipe::{LoadOptions, Recipe};
+
+pub enum Target {
+    Recipe(Box<Builder>),
+    Published(Box<Published>),
+}
+
+impl Target {
+    /// Opens what `options.path` names.
+    pub fn open(session: &Session, backend: &dyn Backend, options: BuildOptions) -> Result<Self> {
+        let path = &options.path;
+        let name = path.to_string_lossy();
+        let published = if path.is_file() && std::fs::File::open(path).is_ok_and(tar::has_magic) {
+            Published::from_archive(session, path)?
+        } else if !path.exists()
+            && registry::names_host(&name)
+            && !name.ends_with(".yaml")
+            && !name.ends_with(".yml")
+        {
+            Published::from_registry(session, &registry::parse(&name)?)?
+        } else {
+            return Ok(Self::Recipe(open_recipe(session, backend, options)?.into()));
+        };
+        if options.changes_recipe() {
+            return Err(Error::input(format!(
+                "{name} is already built, so --set, --source and --prebuilt cannot change it"
+            )));
+        }
+        Ok(Self::Published(published.into()))
+    }
+
+    pub fn bench(&self) -> &Bench {
+        match self {
+            Self::Recipe(builder) => &builder.project.recipe.bench,
+            Self::Published(published) => &published.stack.bench,
+        }
+    }
+
+    pub fn cases(&self, options: &CaseOptions) -> Result<Vec<Case>> {
+        let cases = cases_of(self.bench(), options)?;
+        for case in &cases {
+            self.require_devices_granted(&case.launch, options)?;
+        }
+        Ok(cases)
+    }
+
+    /// A published image is someone else's, and gets only the devices that the user has named.
+    pub fn require_devices_granted(&self, launch: &Launch, options: &CaseOptions) -> Result<()> {
+        match self {
+            Self::Recipe(_) => Ok(()),
+            Self::Published(_) => preflight::require_devices([launch], &options.devices),
+        }
+    }
+}
+
+impl ImageSource for Target {
+    fn name(&self) -> &str {
+        match self {
+            Self::Recipe(builder) => builder.project.recipe.name.as_str(),
+            Self::Published(published) => &published.stack.name,
+        }
+    }
+
+    fn targets(&self) -> Targets {
+        match self {
+            Self::Recipe(builder) => builder.project.recipe.targets(),
+            Self::Published(published) => published.stack.targets(),
+        }
+    }
+
+    fn deliver(&mut self, backend: &dyn Backend) -> Result<Image> {
+        match self {
+            Self::Recipe(builder) => build_and_deliver(builder, backend),
+            Self::Published(published) => deliver_published(published, backend),
+        }
+    }
+
+    fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
+        match self {
+            Self::Recipe(builder) => load_base(builder, backend),
+            Self::Published(published) => Ok(deliver_published(published, backend)?.digest),
+        }
+    }
+}
+
+pub fn open_recipe(session: &Session, backend: &dyn Backend, options: BuildOptions) -> Result<Builder> {
+    Builder::open(session, load_recipe(session, backend, &options)?, options, None)
+}
+
+/// `gpu_targets: auto` stands for the GPUs of the back end's hosts.
+pub fn load_recipe(session: &Session, backend: &dyn Backend, options: &BuildOptions) -> Result<Recipe> {
+    let load = |detect_targets: &dyn Fn() -> Result<String>| {
+        recipe::load(
+            &options.path,
+            &LoadOptions { set: &options.set, judges: &judges::names(), detect_targets },
+        )
+    };
+    // A remote host is read from the recipe's base, which no gfx target changes.
+    let load_probe_image = || {
+        let without_targets = load(&|| Ok(String::new()))?;
+        load_base(&mut Builder::open(session, without_targets, options.clone(), None)?, backend)
+    };
+    load(&|| auto_targets(backend.survey(&mut &load_probe_image)?))
+}
+
+/// The gfx targets of the hosts that a survey has found.
+pub fn auto_targets(hosts: Option<Vec<Host>>) -> Result<String> {
+    let Some([first, ..]) = hosts.as_deref() else {
+        return Err(Error::input(
+            "gpu_targets is `auto`, but the scheduler is not asked for hosts until the image is built",
+        )
+        .help("name the targets, as in `--set gpu_targets=gfx942`"));
+    };
+    first.selection.auto_targets()
+}
+
+pub fn build_and_deliver(builder: &mut Builder, backend: &dyn Backend) -> Result<Image> {
+    builder.repairing(|builder| {
+        let (image, layers) = builder.image()?;
+        backend.deliver(&image, &layers)?;
+        Ok(image)
+    })
+}
+
+pub fn deliver_published(published: &Published, backend: &dyn Backend) -> Result<Image> {
+    let image = published.image()?;
+    backend.deliver(&image, published)?;
+    Ok(image)
+}
+
+fn load_base(builder: &mut Builder, backend: &dyn Backend) -> Result<Digest> {
+    builder.repairing(|builder| {
+        let base = builder.layers.file_system(&[])?;
+        backend.load(&base.config(), &base)?;
+        base.config().digest()
+    })
+}

@@ -102,7 +102,9 @@ impl Error {
     pub fn caused_by(error: &(dyn std::error::Error + 'static)) -> Self {
         let mut message = String::new();
         for cause in std::iter::successors(Some(error), |error| error.source()) {
-            let carried = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+            let carried = cause
+                .downcast_ref::<io::Error>()
+                .and_then(io::Error::get_ref);
             if let Some(ours) = carried.and_then(|inner| inner.downcast_ref::<Self>()) {
                 return ours.clone();
             }
@@ -117,15 +119,24 @@ impl Error {
     }
 
     pub fn help(self, help: impl Display) -> Self {
-        Self { help: Some(help.to_string().into()), ..self }
+        Self {
+            help: Some(help.to_string().into()),
+            ..self
+        }
     }
 
     pub fn local_help(self, help: impl Display) -> Self {
-        Self { local_help: Some(help.to_string().into()), ..self }
+        Self {
+            local_help: Some(help.to_string().into()),
+            ..self
+        }
     }
 
     pub fn log(self, log: &Path) -> Self {
-        Self { log: Some(log.into()), ..self }
+        Self {
+            log: Some(log.into()),
+            ..self
+        }
     }
 
     /// All that there is to tell the user at this machine.
@@ -141,11 +152,17 @@ impl Error {
 
     pub fn output(self, output: &str) -> Self {
         let output = output.trim_end();
-        Self { output: (!output.is_empty()).then(|| output.into()), ..self }
+        Self {
+            output: (!output.is_empty()).then(|| output.into()),
+            ..self
+        }
     }
 
     pub fn at(self, position: &Position) -> Self {
-        Self { position: Some(position.clone()), ..self }
+        Self {
+            position: Some(position.clone()),
+            ..self
+        }
     }
 
     /// Blames someone else. An interrupt, a damaged blob or a full disk stays what it is.
@@ -204,7 +221,10 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn context(self, doing: impl Display) -> Result<T> {
         self.map_err(|error| match error.into() {
             error if error.is_interrupt() => error,
-            error => Error { message: format!("{doing}: {}", error.message), ..error },
+            error => Error {
+                message: format!("{doing}: {}", error.message),
+                ..error
+            },
         })
     }
 
@@ -215,7 +235,10 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
 
 /// Help for a name that is not among `known`: the nearest one, or all of them.
 pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> String {
-    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let known: Vec<String> = known
+        .into_iter()
+        .map(|name| name.as_ref().to_owned())
+        .collect();
     let wrong: String = wrong.chars().take(100).collect::<String>().to_lowercase();
     let nearest = known
         .iter()

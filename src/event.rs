@@ -62,7 +62,10 @@ impl Events {
     }
 
     fn emit(&self, kind: EventKind<'_>) {
-        self.0(Event { at: Instant::now(), kind });
+        self.0(Event {
+            at: Instant::now(),
+            kind,
+        });
     }
 
     pub fn note(&self, text: impl Display) {
@@ -76,7 +79,12 @@ impl Events {
     pub fn task(&self, name: impl Display) -> Task {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        Task { events: self.clone(), id, name: name.to_string(), started: Instant::now() }
+        Task {
+            events: self.clone(),
+            id,
+            name: name.to_string(),
+            started: Instant::now(),
+        }
     }
 }
 
@@ -90,7 +98,11 @@ pub struct Task {
 
 impl Task {
     fn emit(&self, progress: Progress<'_>) {
-        self.events.emit(EventKind::Task { id: self.id, name: &self.name, progress });
+        self.events.emit(EventKind::Task {
+            id: self.id,
+            name: &self.name,
+            progress,
+        });
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -140,13 +152,17 @@ pub struct Metered<'a, T> {
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|n| self.task.moved(*n as u64))
+        self.inner
+            .read(buffer)
+            .inspect(|n| self.task.moved(*n as u64))
     }
 }
 
 impl<W: Write> Write for Metered<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.inner.write(bytes).inspect(|n| self.task.moved(*n as u64))
+        self.inner
+            .write(bytes)
+            .inspect(|n| self.task.moved(*n as u64))
     }
 
     fn flush(&mut self) -> io::Result<()> {

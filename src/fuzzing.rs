@@ -26,9 +26,18 @@ pub fn log(bytes: &[u8]) {
         terminal::judgement(&judgement);
         let result = CaseResult {
             judgement,
-            ..CaseResult::new(CaseId { suite: "suite".into(), bin: "bin".into() }, 1)
+            ..CaseResult::new(
+                CaseId {
+                    suite: "suite".into(),
+                    bin: "bin".into(),
+                },
+                1,
+            )
         };
-        draw(&Report { runs: vec![result; 3], ..Report::new("fuzz", false) });
+        draw(&Report {
+            runs: vec![result; 3],
+            ..Report::new("fuzz", false)
+        });
     }
 }
 
@@ -36,7 +45,10 @@ pub fn log(bytes: &[u8]) {
 pub fn topology(bytes: &[u8]) {
     let files = HostFiles::parse(&String::from_utf8_lossy(bytes));
     let _ = network::choose(&[("a", files.interfaces())], None);
-    let choice = GpuChoice { indices: None, visible: files.visible.clone() };
+    let choice = GpuChoice {
+        indices: None,
+        visible: files.visible.clone(),
+    };
     let info = HostInfo::new("/nonexistent".into(), files);
     crate::host::doctor::machine(&info, 1);
     let _ = select::choose(&info, &choice, 1).and_then(|selection| selection.auto_targets());
@@ -50,15 +62,29 @@ pub fn bundle(bytes: &[u8]) {
 fn open_bundle(bytes: &[u8]) -> Result<()> {
     static SESSION: LazyLock<Result<Session>> = LazyLock::new(|| {
         let events = Events::new(|_| ());
-        let store = Store::open(&std::env::temp_dir().join("rocstack-fuzzing"), Access::Shared, &events)?;
-        Ok(Session::new(store, events, MachineOptions { is_offline: true, ..MachineOptions::default() }))
+        let store = Store::open(
+            &std::env::temp_dir().join("rocstack-fuzzing"),
+            Access::Shared,
+            &events,
+        )?;
+        Ok(Session::new(
+            store,
+            events,
+            MachineOptions {
+                is_offline: true,
+                ..MachineOptions::default()
+            },
+        ))
     });
     let session = SESSION.as_ref().map_err(Clone::clone)?;
     let folder = session.store.scratch_dir()?;
     fs_err::write(folder.path().join("bundle"), bytes)?;
     let bundle = Bundle::open(session, &folder.path().join("bundle"))?;
     draw(&bundle.report);
-    let hosts = [Host::alone(HostInfo::new("/nonexistent".into(), HostFiles::default()))];
+    let hosts = [Host::alone(HostInfo::new(
+        "/nonexistent".into(),
+        HostFiles::default(),
+    ))];
     for case in &bundle.manifest.cases {
         let planned = preflight::fit(case, &hosts, PlacementOptions::default(), &bundle.targets());
         if planned.obstacle.is_none() {
@@ -85,12 +111,23 @@ mod tests {
     /// Each file there once made its parser panic, hang or run out of memory, or is a seed.
     #[test]
     fn what_fuzzing_has_found_stays_harmless() {
-        let targets =
-            [("log", super::log as fn(&[u8])), ("topology", super::topology), ("bundle", super::bundle)];
+        let targets = [
+            ("log", super::log as fn(&[u8])),
+            ("topology", super::topology),
+            ("bundle", super::bundle),
+        ];
         for (name, target) in targets {
-            let files =
-                std::fs::read_dir(format!("{}/tests/fuzzed/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-            assert!(files.map(|file| target(&std::fs::read(file.unwrap().path()).unwrap())).count() > 0);
+            let files = std::fs::read_dir(format!(
+                "{}/tests/fuzzed/{name}",
+                env!("CARGO_MANIFEST_DIR")
+            ))
+            .unwrap();
+            assert!(
+                files
+                    .map(|file| target(&std::fs::read(file.unwrap().path()).unwrap()))
+                    .count()
+                    > 0
+            );
         }
     }
 }

@@ -30,7 +30,10 @@ impl Targets {
 
     /// The targets that emulated GPUs may have for this stack.
     pub fn emulated(&self) -> Vec<&'static str> {
-        EMULATED.into_iter().filter(|gfx| self.can_run_on(gfx)).collect()
+        EMULATED
+            .into_iter()
+            .filter(|gfx| self.can_run_on(gfx))
+            .collect()
     }
 }
 
@@ -40,21 +43,35 @@ fn includes(targets: &BTreeSet<String>, gfx: &str) -> bool {
 
 /// `gfx11-generic` covers gfx11xx, and `gfx9-4-generic` gfx94x and gfx950.
 fn runs_on(target: &str, gfx: &str) -> bool {
-    match target.strip_suffix("-generic").map(|family| family.replace('-', "")) {
-        Some(family) => target == gfx || gfx.starts_with(&family) || family == "gfx94" && gfx == "gfx950",
+    match target
+        .strip_suffix("-generic")
+        .map(|family| family.replace('-', ""))
+    {
+        Some(family) => {
+            target == gfx || gfx.starts_with(&family) || family == "gfx94" && gfx == "gfx950"
+        }
         None => target == gfx,
     }
 }
 
 /// The targets of a list such as `gfx90a:xnack-,gfx942`, without their features.
 pub fn listed_in(list: &str) -> BTreeSet<String> {
-    let targets = list.split([',', ';', ' ']).filter_map(|target| target.split(':').next());
-    targets.map(str::to_lowercase).filter(|target| target.starts_with("gfx")).collect()
+    let targets = list
+        .split([',', ';', ' '])
+        .filter_map(|target| target.split(':').next());
+    targets
+        .map(str::to_lowercase)
+        .filter(|target| target.starts_with("gfx"))
+        .collect()
 }
 
 /// "gfx90a, gfx942".
 pub fn in_words(targets: &BTreeSet<String>) -> String {
-    targets.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
+    targets
+        .iter()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 #[cfg(test)]
@@ -62,7 +79,11 @@ mod tests {
     use super::*;
 
     fn targets(built: &str, supported: &str) -> Targets {
-        Targets { built: listed_in(built), supported: listed_in(supported), is_settable: true }
+        Targets {
+            built: listed_in(built),
+            supported: listed_in(supported),
+            is_settable: true,
+        }
     }
 
     #[test]
@@ -76,7 +97,10 @@ mod tests {
 
     #[test]
     fn emulated_gpus_have_a_target_of_the_stack() {
-        assert_eq!(targets("gfx90a,gfx942", "").emulated(), ["gfx942", "gfx90a"]);
+        assert_eq!(
+            targets("gfx90a,gfx942", "").emulated(),
+            ["gfx942", "gfx90a"]
+        );
         assert_eq!(targets("", "gfx908,gfx90a").emulated(), ["gfx90a"]);
         assert_eq!(targets("gfx1100", "").emulated(), [""; 0]);
     }

@@ -39,5 +39,10 @@ pub use cli::main;
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { cases: 128, rng_seed: RngSeed::Fixed(0x90a), failure_persistence: None, ..Config::default() }
+    Config {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(0x90a),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -29,15 +29,33 @@ pub fn cluster_env(agent: &str, subnets: &str) -> Env {
         // Under Slurm, /tmp is in the shared store.
         ("PRTE_MCA_prte_silence_shared_fs", "1"),
     ];
-    settings.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    settings
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
 }
 
 /// Whether these arguments of mpirun's say where ranks go.
 pub fn maps_ranks(args: &[String]) -> bool {
-    let options =
-        ["map-by", "N", "npernode", "pernode", "npersocket", "ppr", "bynode", "byslot", "rankfile", "rf"];
+    let options = [
+        "map-by",
+        "N",
+        "npernode",
+        "pernode",
+        "npersocket",
+        "ppr",
+        "bynode",
+        "byslot",
+        "rankfile",
+        "rf",
+    ];
     args.iter()
-        .filter_map(|arg| arg.strip_prefix('-')?.trim_start_matches('-').split('=').next())
+        .filter_map(|arg| {
+            arg.strip_prefix('-')?
+                .trim_start_matches('-')
+                .split('=')
+                .next()
+        })
         .any(|name| options.contains(&name))
 }
 

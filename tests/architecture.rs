@@ -1,6 +1,10 @@
 //! The rules of `docs/architecture.md` that the compiler does not enforce.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -21,7 +25,10 @@ fn sources() -> Vec<(String, String)> {
         if path.extension().is_some_and(|extension| extension == "rs") {
             let text = fs::read_to_string(&path).unwrap();
             let code = text.split("#[cfg(test)]\nmod tests").next().unwrap();
-            sources.push((path.strip_prefix(&folder).unwrap().display().to_string(), code.to_owned()));
+            sources.push((
+                path.strip_prefix(&folder).unwrap().display().to_string(),
+                code.to_owned(),
+            ));
         }
     }
     assert!(sources.len() > 100);
@@ -31,7 +38,9 @@ fn sources() -> Vec<(String, String)> {
 /// The modules of the manual's table, from the top.
 fn documented_modules() -> Vec<String> {
     let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
-    let table = page.lines().skip_while(|line| !line.starts_with("| module"));
+    let table = page
+        .lines()
+        .skip_while(|line| !line.starts_with("| module"));
     let mut modules = Vec::new();
     for row in table.take_while(|line| line.starts_with('|')) {
         let cell = row.split('|').nth(1).unwrap();
@@ -72,10 +81,18 @@ fn a_types_methods_are_in_one_file() {
     let methods = Regex::new(r"(?m)^impl(?:<[^>]*>)? (\w+)(?:<[^>]*>)? \{").unwrap();
     let mut elsewhere = BTreeMap::<String, Vec<String>>::new();
     for (path, code) in sources() {
-        let own: BTreeSet<String> =
-            definition.captures_iter(&code).map(|found| found[1].to_owned()).collect();
-        for found in methods.captures_iter(&code).filter(|found| !own.contains(&found[1])) {
-            elsewhere.entry(found[1].to_owned()).or_default().push(path.clone());
+        let own: BTreeSet<String> = definition
+            .captures_iter(&code)
+            .map(|found| found[1].to_owned())
+            .collect();
+        for found in methods
+            .captures_iter(&code)
+            .filter(|found| !own.contains(&found[1]))
+        {
+            elsewhere
+                .entry(found[1].to_owned())
+                .or_default()
+                .push(path.clone());
         }
     }
     // These two only wrap the engine's API, with a file for each of its parts.

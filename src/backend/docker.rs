@@ -22,7 +22,11 @@ pub struct Docker {
 
 impl Docker {
     pub fn new(session: &Session, options: &SurveyOptions) -> Self {
-        Self { session: session.clone(), options: options.clone(), hosts: Surveyed::default() }
+        Self {
+            session: session.clone(),
+            options: options.clone(),
+            hosts: Surveyed::default(),
+        }
     }
 
     /// Reads the engine's host. `probe_image` names an image with bash, and is called only if this process
@@ -42,13 +46,18 @@ impl Docker {
 
     fn hosts(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Vec<Host>> {
         self.hosts.get_or_read(|| {
-            let info = self.read_host(|| Ok(own_name(&self.session.store, &load_probe_image()?)))?;
+            let info =
+                self.read_host(|| Ok(own_name(&self.session.store, &load_probe_image()?)))?;
             Ok(vec![self.options.lone_host(info)?])
         })
     }
 
     fn loader<'a>(&'a self, task: &'a Task) -> Result<Loader<'a>> {
-        Ok(Loader { store: &self.session.store, engine: self.session.engine.get()?, task })
+        Ok(Loader {
+            store: &self.session.store,
+            engine: self.session.engine.get()?,
+            task,
+        })
     }
 }
 
@@ -58,18 +67,25 @@ impl Backend for Docker {
     }
 
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
-        self.loader(&self.session.events.task("base"))?.load(config, layers)?;
+        self.loader(&self.session.events.task("base"))?
+            .load(config, layers)?;
         Ok(())
     }
 
     fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
-        self.loader(&self.session.events.task("image"))?.load_and_tag(image, layers)
+        self.loader(&self.session.events.task("image"))?
+            .load_and_tag(image, layers)
     }
 
     fn allocate(&self, image: &Image, _: &Resources<'_>) -> Result<Box<dyn Allocation>> {
         let hosts = self.hosts(&mut || Ok(image.digest))?;
         let engines = vec![self.session.engine.get()?.clone()];
-        Ok(Box::new(EngineAllocation::new(&self.session, image, hosts, engines)))
+        Ok(Box::new(EngineAllocation::new(
+            &self.session,
+            image,
+            hosts,
+            engines,
+        )))
     }
 }
 
@@ -79,12 +95,21 @@ pub fn memlock_limit(engine: &Engine, image: &str) -> Result<Option<u64>> {
     let limit_with = |memlock| {
         let argv = ["bash", "-c", "ulimit -Hl"].map(String::from).into();
         engine
-            .create(&ContainerSpec { image: image.to_owned(), argv, memlock, ..Default::default() })?
+            .create(&ContainerSpec {
+                image: image.to_owned(),
+                argv,
+                memlock,
+                ..Default::default()
+            })?
             .output()
     };
     let limit = match limit_with(Some(-1)) {
         Err(error) if error.kind == Kind::Environment => limit_with(None)?,
         limit => limit?,
     };
-    Ok(limit.trim().parse::<u64>().ok().map(|kibibytes| kibibytes.saturating_mul(1024)))
+    Ok(limit
+        .trim()
+        .parse::<u64>()
+        .ok()
+        .map(|kibibytes| kibibytes.saturating_mul(1024)))
 }

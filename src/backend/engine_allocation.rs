@@ -42,7 +42,10 @@ impl EngineAllocation {
             hosts,
             engines: engines
                 .into_iter()
-                .map(|engine| HostEngine { engine, memlock: OnceLock::new() })
+                .map(|engine| HostEngine {
+                    engine,
+                    memlock: OnceLock::new(),
+                })
                 .collect(),
             image: own_name(&session.store, &image.digest),
             tag: image.tag.clone(),
@@ -55,16 +58,29 @@ impl EngineAllocation {
         let HostEngine { engine, memlock } = &self.engines[host.id];
         spec.image = self.image.clone();
         spec.user = Some(user_on(engine)?);
-        if spec.gpu_access || spec.devices.iter().any(|device| device.target.starts_with(INFINIBAND)) {
-            spec.memlock = Some(memlock.get_or_init(|| self.highest_memlock(engine)).clone()?);
+        if spec.gpu_access
+            || spec
+                .devices
+                .iter()
+                .any(|device| device.target.starts_with(INFINIBAND))
+        {
+            spec.memlock = Some(
+                memlock
+                    .get_or_init(|| self.highest_memlock(engine))
+                    .clone()?,
+            );
         }
         Ok(spec)
     }
 
     fn highest_memlock(&self, engine: &Engine) -> Result<i64> {
-        let Some(bytes) = memlock_limit(engine, &self.image)? else { return Ok(-1) };
-        self.events
-            .warn(format_args!("the engine refuses unlimited memlock; using its limit of {}", size(bytes)));
+        let Some(bytes) = memlock_limit(engine, &self.image)? else {
+            return Ok(-1);
+        };
+        self.events.warn(format_args!(
+            "the engine refuses unlimited memlock; using its limit of {}",
+            size(bytes)
+        ));
         Ok(i64::try_from(bytes).unwrap_or(i64::MAX))
     }
 }
@@ -86,13 +102,23 @@ impl Allocation for EngineAllocation {
     fn lease_gpus(&self, holder: &str) -> Result<Vec<Lease>> {
         // Always in the order of their names, so that two runs never wait for each other.
         let mut by_name = BTreeMap::new();
-        for host in self.hosts.iter().filter(|host| !host.selection.gpus.is_empty()) {
+        for host in self
+            .hosts
+            .iter()
+            .filter(|host| !host.selection.gpus.is_empty())
+        {
             let engine = &self.engines[host.id].engine;
             by_name.insert(&engine.info()?.hostname, (host, engine));
         }
         let mut leases = Vec::new();
         for (host, engine) in by_name.into_values() {
-            leases.push(lease::acquire(&host.info, &host.selection.gpus, holder, engine, &self.events)?);
+            leases.push(lease::acquire(
+                &host.info,
+                &host.selection.gpus,
+                holder,
+                engine,
+                &self.events,
+            )?);
         }
         Ok(leases)
     }
@@ -112,7 +138,10 @@ impl Allocation for EngineAllocation {
                     tar.dir(&volume.target, 0o1777)?;
                 }
                 for (path, text) in &spec.scripts {
-                    let entry = Entry { mode: 0o755, ..Entry::file(text.len() as u64) };
+                    let entry = Entry {
+                        mode: 0o755,
+                        ..Entry::file(text.len() as u64)
+                    };
                     tar.append(&EntryPath::new(path)?, &entry, text.as_bytes())?;
                 }
                 Ok(())
@@ -127,7 +156,10 @@ impl Allocation for EngineAllocation {
         spec: ContainerSpec,
         passed: &[String],
     ) -> Result<Option<Vec<String>>> {
-        let spec = ContainerSpec { image: self.tag.clone(), ..self.complete(host, spec)? };
+        let spec = ContainerSpec {
+            image: self.tag.clone(),
+            ..self.complete(host, spec)?
+        };
         Ok(Some(spec.to_docker_run(passed)))
     }
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use super::engine_allocation::EngineAllocation;
 use super::survey::Surveyed;
-use super::{Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, SurveyOptions};
+use super::{
+    Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, SurveyOptions,
+};
 use crate::builder::Session;
 use crate::engine::{Endpoint, Engine, Network};
 use crate::error::{Context, Error, Result};
@@ -30,7 +32,9 @@ struct NamedEngine {
 
 /// Connects at once, so that a host that is away shows before a long build.
 pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
-    let Some(names) = &options.engines else { return Ok(None) };
+    let Some(names) = &options.engines else {
+        return Ok(None);
+    };
     let mut endpoints = Vec::new();
     for name in names {
         endpoints.push((without_credentials(name), Endpoint::of_host(name)?));
@@ -38,7 +42,11 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dy
     let engines = rt::parallel(&endpoints, FAN_OUT, |(given, endpoint)| {
         let engine = Engine::connect(session.store.clone(), endpoint.clone())?;
         let own = printable(&engine.info()?.hostname);
-        let name = if *given == own { given.clone() } else { format!("{own} ({given})") };
+        let name = if *given == own {
+            given.clone()
+        } else {
+            format!("{own} ({given})")
+        };
         Ok(NamedEngine { name, engine })
     })?;
     require_distinct_host_names(&engines)?;
@@ -55,8 +63,10 @@ fn require_distinct_host_names(engines: &[NamedEngine]) -> Result<()> {
     let mut seen = HashMap::new();
     for NamedEngine { name, engine } in engines {
         if let Some(other) = seen.insert(&engine.info()?.hostname, name) {
-            return Err(Error::input(format!("{other} and {name} have the same host name"))
-                .help("list each host once, and give each a name of its own"));
+            return Err(
+                Error::input(format!("{other} and {name} have the same host name"))
+                    .help("list each host once, and give each a name of its own"),
+            );
         }
     }
     Ok(())
@@ -67,7 +77,10 @@ impl Engines {
         self.hosts.get_or_read(|| {
             let image = own_name(&self.session.store, &load_probe_image()?);
             let machines = rt::parallel(&self.engines, FAN_OUT, |NamedEngine { name, engine }| {
-                Ok((name.clone(), HostFiles::through(engine, &image, Network::Host).context(name)?))
+                Ok((
+                    name.clone(),
+                    HostFiles::through(engine, &image, Network::Host).context(name)?,
+                ))
             })?;
             self.options.cluster(machines)
         })
@@ -82,15 +95,31 @@ impl Backend for Engines {
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
         rt::parallel(&self.engines, FAN_OUT, |NamedEngine { name, engine }| {
             let task = self.session.events.task(short_name(name));
-            let loader = Loader { store: &self.session.store, engine, task: &task };
-            loader.load_on_host(config, layers).inspect_err(|_| task.failed()).context(name)
+            let loader = Loader {
+                store: &self.session.store,
+                engine,
+                task: &task,
+            };
+            loader
+                .load_on_host(config, layers)
+                .inspect_err(|_| task.failed())
+                .context(name)
         })?;
         Ok(())
     }
 
     fn allocate(&self, image: &Image, _: &Resources<'_>) -> Result<Box<dyn Allocation>> {
         let hosts = self.hosts(&mut || Ok(image.digest))?;
-        let engines = self.engines.iter().map(|named| named.engine.clone()).collect();
-        Ok(Box::new(EngineAllocation::new(&self.session, image, hosts, engines)))
+        let engines = self
+            .engines
+            .iter()
+            .map(|named| named.engine.clone())
+            .collect();
+        Ok(Box::new(EngineAllocation::new(
+            &self.session,
+            image,
+            hosts,
+            engines,
+        )))
     }
 }

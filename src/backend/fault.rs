@@ -60,19 +60,37 @@ impl Display for Fault {
             Self::HostLost { host, why } => write!(f, "{host} was lost: {why}"),
             Self::InterfaceDown { host } => write!(f, "{host} was cut off: its interface is down"),
             Self::HostCutOff { host } => {
-                write!(f, "{host} was cut off: it and the other hosts cannot reach each other")
+                write!(
+                    f,
+                    "{host} was cut off: it and the other hosts cannot reach each other"
+                )
             }
             Self::LinkDown { from, to } => write!(f, "{from} can no longer reach {to}"),
-            Self::OutOfMemory { hosts } if hosts.is_empty() => write!(f, "the kernel killed a process"),
-            Self::OutOfMemory { hosts } => write!(f, "the kernel killed a process on {}", names(hosts)),
-            Self::DaemonFailed { host, status } => {
-                write!(f, "what the launcher started on {host} ended with status {status}")
+            Self::OutOfMemory { hosts } if hosts.is_empty() => {
+                write!(f, "the kernel killed a process")
             }
-            Self::DaemonLeft { host } => write!(f, "the launcher left its work on {host} unfinished"),
-            Self::HostsUnused { hosts } => write!(f, "the launcher started nothing on {}", names(hosts)),
+            Self::OutOfMemory { hosts } => {
+                write!(f, "the kernel killed a process on {}", names(hosts))
+            }
+            Self::DaemonFailed { host, status } => {
+                write!(
+                    f,
+                    "what the launcher started on {host} ended with status {status}"
+                )
+            }
+            Self::DaemonLeft { host } => {
+                write!(f, "the launcher left its work on {host} unfinished")
+            }
+            Self::HostsUnused { hosts } => {
+                write!(f, "the launcher started nothing on {}", names(hosts))
+            }
             Self::HostsWithoutRanks { hosts } => write!(f, "no rank started on {}", names(hosts)),
             Self::RanksOutsideJob { hosts, ranks } => {
-                write!(f, "the ranks on {} came up outside the job of {ranks}", names(hosts))
+                write!(
+                    f,
+                    "the ranks on {} came up outside the job of {ranks}",
+                    names(hosts)
+                )
             }
             Self::RanksMissing { ranks } => write!(f, "{} never started", ranks_in_words(ranks)),
             Self::Scheduler(account) => f.write_str(account),

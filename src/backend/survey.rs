@@ -29,13 +29,18 @@ impl SurveyOptions {
     /// The one host of a run that names none.
     pub fn lone_host(&self, info: HostInfo) -> Result<Host> {
         let selection = self.select_gpus(&info, std::env::var("ROCR_VISIBLE_DEVICES").ok())?;
-        Ok(Host { selection, ..Host::alone(info) })
+        Ok(Host {
+            selection,
+            ..Host::alone(info)
+        })
     }
 
     /// With `--host-root`, each machine's GPUs are read under its name there.
     pub fn cluster(&self, machines: Vec<(String, HostFiles)>) -> Result<Vec<Host>> {
-        let candidates =
-            machines.iter().map(|(name, files)| (name.as_str(), files.interfaces())).collect_vec();
+        let candidates = machines
+            .iter()
+            .map(|(name, files)| (name.as_str(), files.interfaces()))
+            .collect_vec();
         let interfaces = network::choose(&candidates, self.interface.as_ref())?;
         let root = self.canonical_host_root()?;
         let mut hosts = Vec::new();
@@ -46,13 +51,22 @@ impl SurveyOptions {
                 None => HostInfo::new("/".into(), files),
             };
             let selection = self.select_gpus(&info, visible).context(&name)?;
-            hosts.push(Host { id: hosts.len(), name, info, selection, interface: Some(interface) });
+            hosts.push(Host {
+                id: hosts.len(),
+                name,
+                info,
+                selection,
+                interface: Some(interface),
+            });
         }
         Ok(hosts)
     }
 
     fn select_gpus(&self, info: &HostInfo, visible: Option<String>) -> Result<GpuSelection> {
-        let choice = GpuChoice { indices: self.gpus.clone(), visible };
+        let choice = GpuChoice {
+            indices: self.gpus.clone(),
+            visible,
+        };
         select::choose(info, &choice, rustix::process::getuid().as_raw())
     }
 }

@@ -44,15 +44,26 @@ pub struct Assessment {
 impl Assessment {
     /// The worst of its findings.
     pub fn verdict(&self) -> Verdict {
-        self.findings.iter().map(|finding| finding.verdict).fold(Verdict::Pass, Verdict::max)
+        self.findings
+            .iter()
+            .map(|finding| finding.verdict)
+            .fold(Verdict::Pass, Verdict::max)
     }
 
     pub fn find(&mut self, verdict: Verdict, text: impl Display) {
-        self.findings.push(Finding { verdict, priority: Priority::Normal, text: text.to_string() });
+        self.findings.push(Finding {
+            verdict,
+            priority: Priority::Normal,
+            text: text.to_string(),
+        });
     }
 
     pub fn find_cause(&mut self, verdict: Verdict, text: impl Display) {
-        self.findings.push(Finding { verdict, priority: Priority::Cause, text: text.to_string() });
+        self.findings.push(Finding {
+            verdict,
+            priority: Priority::Cause,
+            text: text.to_string(),
+        });
     }
 
     pub fn remark(&mut self, text: impl Display) {
@@ -80,13 +91,22 @@ impl Assessment {
 
     /// The diagnosis has the worst finding first.
     pub fn into_judgement(mut self) -> Judgement {
-        self.findings.sort_by_key(|finding| (Reverse(finding.verdict), finding.priority));
+        self.findings
+            .sort_by_key(|finding| (Reverse(finding.verdict), finding.priority));
         Judgement {
             verdict: self.verdict(),
             ranks: self.ranks,
-            avg_busbw: self.metrics.iter().find(|metric| metric.name == AVG_BUSBW).map(|metric| metric.value),
+            avg_busbw: self
+                .metrics
+                .iter()
+                .find(|metric| metric.name == AVG_BUSBW)
+                .map(|metric| metric.value),
             rows: self.rows,
-            diagnosis: self.findings.into_iter().map(|finding| finding.text).collect(),
+            diagnosis: self
+                .findings
+                .into_iter()
+                .map(|finding| finding.text)
+                .collect(),
             tests: self.tests,
             emulator_lacks: self.emulator_lacks,
         }

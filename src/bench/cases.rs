@@ -15,8 +15,10 @@ use crate::format::case::{Case, Launch, Limits, Mpirun};
 use crate::launch::LOG_DIR;
 use crate::text::{printable, size};
 
-const DEFAULT_LIMITS: Limits =
-    Limits { timeout: Duration::from_secs(600), kill_after: Duration::from_secs(30) };
+const DEFAULT_LIMITS: Limits = Limits {
+    timeout: Duration::from_secs(600),
+    kill_after: Duration::from_secs(30),
+};
 /// The most memory that a run's cases may take.
 const MAX_WEIGHT: usize = 128 << 20;
 
@@ -67,7 +69,9 @@ impl CaseOptions {
             case.ignored.push("--mpi-args");
         }
         if self.emulate && case.launch.emulated.is_none() {
-            case.launch.argv.extend(case.emulated_args.iter().map(|word| with_log_dir(word)));
+            case.launch
+                .argv
+                .extend(case.emulated_args.iter().map(|word| with_log_dir(word)));
         }
         case.launch.trace |= self.trace;
         case.limits.timeout = self.timeout.unwrap_or(case.limits.timeout);
@@ -85,9 +89,13 @@ impl CaseOptions {
         if let (Some(mpirun), Some(args)) = (&mut launch.mpirun, &self.mpi_args) {
             mpirun.args = args.clone();
         }
-        launch.mounts.retain(|mount| self.mounts.iter().all(|given| given.target != mount.target));
+        launch
+            .mounts
+            .retain(|mount| self.mounts.iter().all(|given| given.target != mount.target));
         launch.mounts.extend(self.mounts.clone());
-        launch.devices.retain(|device| !self.devices.contains(device));
+        launch
+            .devices
+            .retain(|device| !self.devices.contains(device));
         launch.devices.extend(self.devices.clone());
         if self.workdir.is_some() {
             launch.workdir = self.workdir.clone();
@@ -97,10 +105,19 @@ impl CaseOptions {
     /// Each case `repeat` times. They run in whole rounds, so that a slow minute does not hit one bench alone.
     pub fn repeated(&self, cases: &[Case]) -> Result<Vec<Case>> {
         let rounds = self.repeat.max(1);
-        check_weight(cases.iter().map(weight).sum::<usize>().saturating_mul(rounds as usize))?;
+        check_weight(
+            cases
+                .iter()
+                .map(weight)
+                .sum::<usize>()
+                .saturating_mul(rounds as usize),
+        )?;
         let mut repeats = Vec::new();
         for repeat in 1..=rounds {
-            repeats.extend(cases.iter().map(|case| Case { repeat, ..case.clone() }));
+            repeats.extend(cases.iter().map(|case| Case {
+                repeat,
+                ..case.clone()
+            }));
         }
         Ok(repeats)
     }
@@ -121,7 +138,8 @@ pub fn expand(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
         let settings = suite.settings.clone().over(&bench.defaults);
         for argv in commands(&settings) {
             let mut case = new_case(&suite.name, &settings, argv, options);
-            case.ignored.extend(ignored_settings(suite, &settings, &case.launch, options));
+            case.ignored
+                .extend(ignored_settings(suite, &settings, &case.launch, options));
             check(&case)?;
             total_weight += weight(&case);
             check_weight(total_weight)?;
@@ -133,22 +151,36 @@ pub fn expand(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
 
 /// A command that is no suite's. It needs no GPUs but those that its ranks are given.
 pub fn of_command(launch: Launch) -> Case {
-    let settings = Settings { gpus: Some(0), ..Settings::default() };
-    Case { launch, ..new_case("", &settings, Vec::new(), &CaseOptions::default()) }
+    let settings = Settings {
+        gpus: Some(0),
+        ..Settings::default()
+    };
+    Case {
+        launch,
+        ..new_case("", &settings, Vec::new(), &CaseOptions::default())
+    }
 }
 
 /// Refuses a case from an image or a bundle that no recipe could have given to this rocstack.
 pub fn check(case: &Case) -> Result<()> {
     if !judges::names().contains(&case.judge.as_str()) {
-        return Err(Error::input(format!("this rocstack has no judge `{}`", printable(&case.judge)))
-            .help("upgrade rocstack"));
+        return Err(Error::input(format!(
+            "this rocstack has no judge `{}`",
+            printable(&case.judge)
+        ))
+        .help("upgrade rocstack"));
     }
     case.launch.check()
 }
 
 /// Names the files of the case that is at `index` in its run.
 pub fn file_stem(case: &Case, index: usize) -> String {
-    format!("{:02}-{}-{}", index + 1, Name::from_lossy(&case.suite), Name::from_lossy(file_name(&case.bin)))
+    format!(
+        "{:02}-{}-{}",
+        index + 1,
+        Name::from_lossy(&case.suite),
+        Name::from_lossy(file_name(&case.bin))
+    )
 }
 
 /// `argv` with the container settings of `settings`.
@@ -185,9 +217,10 @@ pub fn new_launch(settings: &Settings, argv: &[String], debug: bool) -> Launch {
 
 fn commands(settings: &Settings) -> Box<dyn Iterator<Item = Vec<String>> + '_> {
     match &settings.program {
-        Some(Program::Bins(bins)) => {
-            Box::new(bins.iter().map(|bin| [std::slice::from_ref(bin), &settings.args].concat()))
-        }
+        Some(Program::Bins(bins)) => Box::new(
+            bins.iter()
+                .map(|bin| [std::slice::from_ref(bin), &settings.args].concat()),
+        ),
         Some(Program::Command(argv)) => Box::new(std::iter::once(argv.clone())),
         None => Box::new(std::iter::empty()),
     }
@@ -196,11 +229,13 @@ fn commands(settings: &Settings) -> Box<dyn Iterator<Item = Vec<String>> + '_> {
 fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseOptions) -> Case {
     let bin = argv.first().cloned().unwrap_or_default();
     let expect = settings.expect.clone().unwrap_or_default();
-    let launch =
-        Launch { watch_loader: !expect.libraries.is_empty(), ..new_launch(settings, &argv, options.debug) };
+    let launch = Launch {
+        watch_loader: !expect.libraries.is_empty(),
+        ..new_launch(settings, &argv, options.debug)
+    };
     let default_judge = judges::for_program(file_name(&bin));
-    let gpus_per_rank =
-        (default_judge == rccl::KIND.name && settings.gpus.is_none()).then(|| rccl_tests_gpus(&argv));
+    let gpus_per_rank = (default_judge == rccl::KIND.name && settings.gpus.is_none())
+        .then(|| rccl_tests_gpus(&argv));
     let mut case = Case {
         suite: suite.to_owned(),
         repeat: 1,
@@ -208,13 +243,19 @@ fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseO
             timeout: settings.timeout.unwrap_or(DEFAULT_LIMITS.timeout),
             kill_after: settings.kill_after.unwrap_or(DEFAULT_LIMITS.kill_after),
         },
-        gpus: settings.gpus.unwrap_or(launch.ranks().saturating_mul(gpus_per_rank.unwrap_or(0))),
+        gpus: settings
+            .gpus
+            .unwrap_or(launch.ranks().saturating_mul(gpus_per_rank.unwrap_or(0))),
         gpus_per_rank,
         optional: settings.optional.unwrap_or(false),
         any_host: settings.any_host,
         emulated_args: settings.emulated_args.clone(),
         needs_real_gpus: settings.emulate == Some(false),
-        judge: settings.judge.as_deref().unwrap_or(default_judge).to_owned(),
+        judge: settings
+            .judge
+            .as_deref()
+            .unwrap_or(default_judge)
+            .to_owned(),
         artifacts: settings.artifacts.clone().unwrap_or_default(),
         ignored: Vec::new(),
         bin,
@@ -227,7 +268,11 @@ fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseO
 
 /// The GPUs that each process of rccl-tests takes.
 fn rccl_tests_gpus(argv: &[String]) -> u32 {
-    let count = |short, long| flag_value(argv, short, long).and_then(|value| value.parse().ok()).unwrap_or(1);
+    let count = |short, long| {
+        flag_value(argv, short, long)
+            .and_then(|value| value.parse().ok())
+            .unwrap_or(1)
+    };
     u32::saturating_mul(count("-g", "--ngpus"), count("-t", "--nthreads"))
 }
 
@@ -252,7 +297,9 @@ fn ignored_settings(
 
 /// With `ranks: 8` and `gpus: 8`, two ranks need two GPUs.
 fn set_ranks(case: &mut Case, ranks: u32) {
-    let Some(mpirun) = &mut case.launch.mpirun else { return case.ignored.push("--ranks") };
+    let Some(mpirun) = &mut case.launch.mpirun else {
+        return case.ignored.push("--ranks");
+    };
     if case.gpus > 0 && case.gpus.is_multiple_of(mpirun.ranks) {
         case.gpus_per_rank.get_or_insert(case.gpus / mpirun.ranks);
     }
@@ -276,11 +323,17 @@ fn with_log_dir(text: &str) -> String {
 }
 
 /// With no names `wanted`, all are kept.
-fn keep_named(cases: &mut Vec<Case>, what: &str, wanted: &[&str], name: fn(&Case) -> &str) -> Result<()> {
+fn keep_named(
+    cases: &mut Vec<Case>,
+    what: &str,
+    wanted: &[&str],
+    name: fn(&Case) -> &str,
+) -> Result<()> {
     let known: IndexSet<&str> = cases.iter().map(name).collect();
     if let Some(unknown) = wanted.iter().find(|wanted| !known.contains(*wanted)) {
         return Err(
-            Error::input(format!("there is no {what} `{unknown}` to run")).help(suggest(unknown, known))
+            Error::input(format!("there is no {what} `{unknown}` to run"))
+                .help(suggest(unknown, known)),
         );
     }
     cases.retain(|case| wanted.is_empty() || wanted.contains(&name(case)));
@@ -334,42 +387,82 @@ mod tests {
                    {"name": "bare", "bins": ["other"]}]}"#;
 
     fn cases(options: CaseOptions) -> Result<Vec<Case>> {
-        expand(&matrix::parse(MATRIX, &Settings::default()).unwrap(), &options)
+        expand(
+            &matrix::parse(MATRIX, &Settings::default()).unwrap(),
+            &options,
+        )
     }
 
     #[test]
     fn variables_go_base_then_suite_then_debug() {
-        let launch = cases(CaseOptions { debug: true, ..Default::default() }).unwrap().remove(0).launch;
+        let launch = cases(CaseOptions {
+            debug: true,
+            ..Default::default()
+        })
+        .unwrap()
+        .remove(0)
+        .launch;
         assert_eq!(
             launch.env,
             crate::oci::image::parse_env(["A=base", "B=suite", "C=debug", "FILE=/rocstack/logs/x"])
         );
         assert_eq!(launch.passed, ["PASSED"]);
-        assert_eq!(cases(CaseOptions::default()).unwrap()[0].launch.env["C"], "suite");
+        assert_eq!(
+            cases(CaseOptions::default()).unwrap()[0].launch.env["C"],
+            "suite"
+        );
     }
 
     #[test]
     fn a_programs_name_chooses_its_judge_and_gpus() {
-        let cases = cases(CaseOptions { ranks: Some(3), ..Default::default() }).unwrap();
-        let seen: Vec<_> = cases.iter().map(|case| (case.judge.as_str(), case.gpus)).collect();
+        let cases = cases(CaseOptions {
+            ranks: Some(3),
+            ..Default::default()
+        })
+        .unwrap();
+        let seen: Vec<_> = cases
+            .iter()
+            .map(|case| (case.judge.as_str(), case.gpus))
+            .collect();
         assert_eq!(seen, [("rccl-tests", 12), ("osu", 0), ("exit", 0)]);
     }
 
     #[test]
     fn ranks_scales_a_need_that_is_a_multiple_of_them() {
         let needs = |ranks, gpus| {
-            let settings = Settings { ranks: Some(ranks), gpus: Some(gpus), ..Settings::default() };
-            new_case("s", &settings, vec!["x".into()], &CaseOptions { ranks: Some(2), ..Default::default() })
-                .gpus
+            let settings = Settings {
+                ranks: Some(ranks),
+                gpus: Some(gpus),
+                ..Settings::default()
+            };
+            new_case(
+                "s",
+                &settings,
+                vec!["x".into()],
+                &CaseOptions {
+                    ranks: Some(2),
+                    ..Default::default()
+                },
+            )
+            .gpus
         };
-        assert_eq!([needs(8, 8), needs(4, 8), needs(16, 8), needs(8, 0)], [2, 4, 8, 0]);
+        assert_eq!(
+            [needs(8, 8), needs(4, 8), needs(16, 8), needs(8, 0)],
+            [2, 4, 8, 0]
+        );
     }
 
     #[test]
     fn args_replaces_the_sections_and_keeps_the_suites() {
-        let cases =
-            cases(CaseOptions { args: Some(vec!["-e".into(), "1K".into()]), ..Default::default() }).unwrap();
-        assert_eq!(cases[0].launch.argv, ["all_reduce_perf", "-e", "1K", "--ngpus=2", "-t2"]);
+        let cases = cases(CaseOptions {
+            args: Some(vec!["-e".into(), "1K".into()]),
+            ..Default::default()
+        })
+        .unwrap();
+        assert_eq!(
+            cases[0].launch.argv,
+            ["all_reduce_perf", "-e", "1K", "--ngpus=2", "-t2"]
+        );
         assert_eq!(cases[2].launch.argv, ["other", "-e", "1K"]);
     }
 

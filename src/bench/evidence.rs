@@ -35,9 +35,18 @@ impl Evidence<'_> {
         }
         let mut loaded = libraries::Loaded::new();
         for each in &self.finished.containers {
-            libraries::read(each.container.archive(LOADER_DIR)?, &expect.libraries, &mut loaded)?;
+            libraries::read(
+                each.container.archive(LOADER_DIR)?,
+                &expect.libraries,
+                &mut loaded,
+            )?;
         }
-        Ok(libraries::check(&loaded, launch.ranks(), &expect.libraries, &stack.layers))
+        Ok(libraries::check(
+            &loaded,
+            launch.ranks(),
+            &expect.libraries,
+            &stack.layers,
+        ))
     }
 
     pub fn collect(&self, result: &mut CaseResult, assessment: &mut Assessment) -> Result<()> {
@@ -54,13 +63,18 @@ impl Evidence<'_> {
             let timeline = logs.join("timeline.json");
             trace::write_timeline(&traces, &timeline)?;
             files.push(timeline);
-            result.trace = traces.values().flat_map(|trace| trace.totals.clone()).collect();
+            result.trace = traces
+                .values()
+                .flat_map(|trace| trace.totals.clone())
+                .collect();
             self.assess_traces(&traces, assessment);
         }
         if !self.case.artifacts.is_empty() {
             files.extend(self.artifacts(assessment)?);
         }
-        let names = files.iter().filter_map(|file| file.strip_prefix(self.out).ok());
+        let names = files
+            .iter()
+            .filter_map(|file| file.strip_prefix(self.out).ok());
         result.files = names.map(|name| name.display().to_string()).collect();
         Ok(())
     }
@@ -82,22 +96,34 @@ impl Evidence<'_> {
     fn artifacts(&self, assessment: &mut Assessment) -> Result<Vec<PathBuf>> {
         let folder = self.out.join("artifacts").join(self.stem);
         let workdir = Path::new(self.case.launch.workdir());
-        let patterns =
-            self.case.artifacts.iter().map(|path| workdir.join(path).display().to_string()).collect_vec();
+        let patterns = self
+            .case
+            .artifacts
+            .iter()
+            .map(|path| workdir.join(path).display().to_string())
+            .collect_vec();
         let by_host = rt::parallel(&self.finished.containers, FAN_OUT, |each| {
-            collect_artifacts(each.container.as_ref(), &patterns, &folder.join(&each.folder))
+            collect_artifacts(
+                each.container.as_ref(),
+                &patterns,
+                &folder.join(&each.folder),
+            )
         })?;
         let mut files = Vec::new();
         for (index, artifact) in self.case.artifacts.iter().enumerate() {
-            let found: Result<Vec<PathBuf>> =
-                by_host.iter().map(|found| found[index].clone()).flatten_ok().collect();
+            let found: Result<Vec<PathBuf>> = by_host
+                .iter()
+                .map(|found| found[index].clone())
+                .flatten_ok()
+                .collect();
             match found {
-                Ok(found) if found.is_empty() => {
-                    assessment.remark(format_args!("warning: no file matches the artifact {artifact}"))
-                }
+                Ok(found) if found.is_empty() => assessment.remark(format_args!(
+                    "warning: no file matches the artifact {artifact}"
+                )),
                 Ok(found) => files.extend(found),
-                Err(error) => assessment
-                    .remark(format_args!("warning: the artifact {artifact} was not collected: {error}")),
+                Err(error) => assessment.remark(format_args!(
+                    "warning: the artifact {artifact} was not collected: {error}"
+                )),
             }
         }
         Ok(files)

@@ -29,27 +29,47 @@ pub struct WrongLibrary {
 
 impl Display for WrongLibrary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, layer, loaded, ranks } = self;
+        let Self {
+            name,
+            layer,
+            loaded,
+            ranks,
+        } = self;
         let ranks = ranks_in_words(ranks);
         match loaded {
             Some(other) => {
-                write!(f, "{ranks} loaded {}, which is not the {name} of the layer {layer}", other.display())
+                write!(
+                    f,
+                    "{ranks} loaded {}, which is not the {name} of the layer {layer}",
+                    other.display()
+                )
             }
-            None => write!(f, "{ranks} never loaded {name}, which the layer {layer} was to provide"),
+            None => write!(
+                f,
+                "{ranks} never loaded {name}, which the layer {layer} was to provide"
+            ),
         }
     }
 }
 
 /// Adds an archive of the loader's `RANK.PID` files, keeping the libraries of `expected`.
-pub fn read(archive: impl Read, expected: &BTreeMap<String, Name>, loaded: &mut Loaded) -> Result<()> {
+pub fn read(
+    archive: impl Read,
+    expected: &BTreeMap<String, Name>,
+    loaded: &mut Loaded,
+) -> Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     tar::read(archive, |path, _, content| {
         let file_name = String::from_utf8_lossy(path.name());
-        let Some(Ok(rank)) = file_name.split('.').next().map(str::parse) else { return Ok(()) };
+        let Some(Ok(rank)) = file_name.split('.').next().map(str::parse) else {
+            return Ok(());
+        };
         let mut lines = Lines::default();
         while let n @ 1.. = content.read(&mut buffer)? {
             lines.feed(&buffer[..n], |line| {
-                let Some((_, library)) = line.split_once("calling init: ") else { return };
+                let Some((_, library)) = line.split_once("calling init: ") else {
+                    return;
+                };
                 let library = normal(library);
                 if expected.keys().any(|name| is_named(&library, name)) {
                     loaded.entry(rank).or_default().insert(library);
@@ -63,7 +83,8 @@ pub fn read(archive: impl Read, expected: &BTreeMap<String, Name>, loaded: &mut 
 /// `librccl.so` and `librccl` both name `librccl.so.1`, and neither names `librccl-net.so`.
 fn is_named(path: &Path, name: &str) -> bool {
     let file = path.file_name().unwrap_or_default().to_string_lossy();
-    file.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    file.strip_prefix(name)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 /// Without `..`, and with `/lib` spelt `/usr/lib`, to which it is a link.
@@ -77,7 +98,9 @@ fn normal(path: &str) -> PathBuf {
         }
     }
     match normal.strip_prefix("/") {
-        Ok(rest) if rest.starts_with("lib") || rest.starts_with("lib64") => Path::new("/usr").join(rest),
+        Ok(rest) if rest.starts_with("lib") || rest.starts_with("lib64") => {
+            Path::new("/usr").join(rest)
+        }
         _ => normal,
     }
 }
@@ -92,17 +115,31 @@ pub fn check(
     // If several shipped layers have a path, the last one's file is the one that is there.
     let mut owners = BTreeMap::new();
     for layer in layers.iter().filter(|layer| layer.shipped.is_some()) {
-        owners.extend(layer.libraries.iter().map(|path| (normal(path), layer.name.as_str())));
+        owners.extend(
+            layer
+                .libraries
+                .iter()
+                .map(|path| (normal(path), layer.name.as_str())),
+        );
     }
     let mut wrong = Vec::new();
     for (name, layer) in expected {
         let mut ranks_by_copy: BTreeMap<Option<&PathBuf>, Vec<u32>> = BTreeMap::new();
         for rank in 0..ranks {
-            let copies =
-                loaded.get(&rank).into_iter().flatten().filter(|path| is_named(path, name)).collect_vec();
-            let foreign = copies.iter().find(|path| owners.get(**path) != Some(&layer.as_str()));
+            let copies = loaded
+                .get(&rank)
+                .into_iter()
+                .flatten()
+                .filter(|path| is_named(path, name))
+                .collect_vec();
+            let foreign = copies
+                .iter()
+                .find(|path| owners.get(**path) != Some(&layer.as_str()));
             if foreign.is_some() || copies.is_empty() {
-                ranks_by_copy.entry(foreign.copied()).or_default().push(rank);
+                ranks_by_copy
+                    .entry(foreign.copied())
+                    .or_default()
+                    .push(rank);
             }
         }
         for (copy, ranks) in ranks_by_copy {
@@ -123,8 +160,14 @@ mod tests {
 
     #[test]
     fn spellings_of_a_library_agree() {
-        assert_eq!(normal("/opt/x/bin/../lib/./librccl.so.1"), Path::new("/opt/x/lib/librccl.so.1"));
-        assert_eq!(normal("/lib/x/libmpi.so.40"), normal("/usr/lib/x/libmpi.so.40"));
+        assert_eq!(
+            normal("/opt/x/bin/../lib/./librccl.so.1"),
+            Path::new("/opt/x/lib/librccl.so.1")
+        );
+        assert_eq!(
+            normal("/lib/x/libmpi.so.40"),
+            normal("/usr/lib/x/libmpi.so.40")
+        );
         assert!(
             is_named(Path::new("/l/librccl.so.1"), "librccl")
                 && !is_named(Path::new("/l/librccl-net.so"), "librccl")

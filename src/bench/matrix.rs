@@ -38,12 +38,17 @@ enum Args {
 
 /// The matrix's suites in place of the recipe's. The recipe's other settings stay.
 pub fn read(path: &Path, recipe: &Settings) -> Result<Bench> {
-    parse(&read_text(path, 1 << 20)?, recipe).bad_input().context(path.display())
+    parse(&read_text(path, 1 << 20)?, recipe)
+        .bad_input()
+        .context(path.display())
 }
 
 pub fn parse(json: &str, recipe: &Settings) -> Result<Bench> {
     let matrix: Matrix = serde_json::from_str(json)?;
-    refuse_unknown(&matrix.rest, &["bench_args", "base_env", "debug_env", "suites"])?;
+    refuse_unknown(
+        &matrix.rest,
+        &["bench_args", "base_env", "debug_env", "suites"],
+    )?;
     let mut defaults = Settings {
         env: variables(matrix.base_env)?,
         debug_env: variables(matrix.debug_env)?,
@@ -54,9 +59,17 @@ pub fn parse(json: &str, recipe: &Settings) -> Result<Bench> {
         defaults.args = words(matrix.bench_args)?;
     }
     let mut suites = Vec::new();
-    for Entry { name, bins, args, env, rest } in matrix.suites.unwrap_or_default() {
+    for Entry {
+        name,
+        bins,
+        args,
+        env,
+        rest,
+    } in matrix.suites.unwrap_or_default()
+    {
         refuse_unknown(&rest, &["name", "bins", "args", "env"])?;
-        let bins = bins.filter(|bins| !bins.is_empty() && bins.iter().all(|bin| !bin.trim().is_empty()));
+        let bins =
+            bins.filter(|bins| !bins.is_empty() && bins.iter().all(|bin| !bin.trim().is_empty()));
         let bins = bins.ok_or_else(|| Error::input(format!("the suite `{name}` has no bins")))?;
         let settings = Settings {
             program: Some(Program::Bins(bins)),
@@ -66,7 +79,11 @@ pub fn parse(json: &str, recipe: &Settings) -> Result<Bench> {
         };
         suites.push(Suite { name, settings });
     }
-    if suites.is_empty() { Err(Error::input("there are no suites")) } else { Ok(Bench { defaults, suites }) }
+    if suites.is_empty() {
+        Err(Error::input("there are no suites"))
+    } else {
+        Ok(Bench { defaults, suites })
+    }
 }
 
 /// A misspelt key would quietly run something else. One that starts with `_` is a comment.
@@ -86,12 +103,16 @@ fn words(args: Option<Args>) -> Result<Vec<String>> {
 }
 
 fn variables(list: Option<Vec<String>>) -> Result<Variables> {
-    list.iter().flatten().map(|text| variable(text).map_err(Error::input)).collect()
+    list.iter()
+        .flatten()
+        .map(|text| variable(text).map_err(Error::input))
+        .collect()
 }
 
 /// `NAME=VALUE`, or a bare `NAME` to be passed through.
 pub fn variable(text: &str) -> Result<(String, Option<String>), String> {
-    let (name, value) =
-        text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
+    let (name, value) = text
+        .split_once('=')
+        .map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
     Ok((env_name(name.trim())?, value))
 }

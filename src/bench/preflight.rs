@@ -42,7 +42,10 @@ impl From<Error> for Obstacle {
 
 impl Obstacle {
     fn new(error: Error, cause: Cause) -> Self {
-        Self { error: Box::new(error), cause }
+        Self {
+            error: Box::new(error),
+            cause,
+        }
     }
 
     /// Whether `case` is skipped for it, and does not fail the run.
@@ -77,7 +80,8 @@ pub fn plan(
         match planned.obstacle {
             None => require_mounts(&case.launch)?,
             Some(obstacle) if !obstacle.skips(case, strict) => {
-                return Err(*obstacle.error).context(format_args!("the suite `{}` cannot run", case.suite));
+                return Err(*obstacle.error)
+                    .context(format_args!("the suite `{}` cannot run", case.suite));
             }
             Some(_) => {}
         }
@@ -86,7 +90,12 @@ pub fn plan(
     Ok(plan)
 }
 
-pub fn fit(case: &Case, hosts: &[Host], options: PlacementOptions, targets: &Targets) -> PlannedCase {
+pub fn fit(
+    case: &Case,
+    hosts: &[Host],
+    options: PlacementOptions,
+    targets: &Targets,
+) -> PlannedCase {
     let mut case = case.clone();
     let hosts = case.launch.hosts_among(hosts);
     let obstacle = try_fit(&mut case, hosts, options, targets).err();
@@ -101,7 +110,10 @@ fn try_fit(
 ) -> Result<(), Obstacle> {
     let is_emulated = case.launch.emulated.is_some();
     if is_emulated && case.needs_real_gpus {
-        return Err(Obstacle::new(Error::input("its suite has `emulate: false`"), Cause::NotEmulated));
+        return Err(Obstacle::new(
+            Error::input("its suite has `emulate: false`"),
+            Cause::NotEmulated,
+        ));
     }
     let ranks_per_host = settle_counts(case, hosts, options)?;
     if is_emulated {
@@ -121,23 +133,50 @@ fn try_fit(
 }
 
 /// Settles a case's ranks, and the GPUs that it needs on each host. Returns the ranks on each.
-fn settle_counts(case: &mut Case, hosts: &[Host], mut options: PlacementOptions) -> Result<u32, Obstacle> {
+fn settle_counts(
+    case: &mut Case,
+    hosts: &[Host],
+    mut options: PlacementOptions,
+) -> Result<u32, Obstacle> {
     let host_count = hosts.len() as u32;
     let fewest_gpus = if case.launch.emulated.is_some() {
         // The emulator has as many as the ranks can use.
-        case.launch.ranks().div_ceil(host_count.max(1)).saturating_mul(options.gpus_per_rank.unwrap_or(1))
+        case.launch
+            .ranks()
+            .div_ceil(host_count.max(1))
+            .saturating_mul(options.gpus_per_rank.unwrap_or(1))
     } else {
-        hosts.iter().map(|host| host.selection.gpus.len() as u32).min().unwrap_or(0)
+        hosts
+            .iter()
+            .map(|host| host.selection.gpus.len() as u32)
+            .min()
+            .unwrap_or(0)
     };
     if !case.launch.wants_gpus {
         options.gpus_per_rank = None;
     }
-    let ranks_per_host = options.fit(&mut case.launch, host_count, fewest_gpus).map_err(|error| {
-        let has_no_gpus = case.gpus > 0 && fewest_gpus == 0;
-        Obstacle::new(error, if has_no_gpus { Cause::TooFewGpus } else { Cause::Other })
-    })?;
-    let fixed_need = if case.gpus_per_rank.is_some() { 0 } else { case.gpus };
-    let need_per_rank = case.gpus_per_rank.max(case.launch.gpus_per_rank).unwrap_or(0);
+    let ranks_per_host = options
+        .fit(&mut case.launch, host_count, fewest_gpus)
+        .map_err(|error| {
+            let has_no_gpus = case.gpus > 0 && fewest_gpus == 0;
+            Obstacle::new(
+                error,
+                if has_no_gpus {
+                    Cause::TooFewGpus
+                } else {
+                    Cause::Other
+                },
+            )
+        })?;
+    let fixed_need = if case.gpus_per_rank.is_some() {
+        0
+    } else {
+        case.gpus
+    };
+    let need_per_rank = case
+        .gpus_per_rank
+        .max(case.launch.gpus_per_rank)
+        .unwrap_or(0);
     case.gpus = fixed_need.max(need_per_rank.saturating_mul(ranks_per_host));
     Ok(ranks_per_host)
 }
@@ -146,10 +185,12 @@ fn settle_counts(case: &mut Case, hosts: &[Host], mut options: PlacementOptions)
 pub fn require_one_kind_of_gpu(hosts: &[Host]) -> Result<()> {
     for (first, other) in hosts.iter().tuple_windows() {
         if gfx_targets(&first.selection.gpus) != gfx_targets(&other.selection.gpus) {
-            let [first, other] =
-                [first, other].map(|host| format!("{} has {}", host.name, describe(&host.selection.gpus)));
-            return Err(Error::environment(format!("the hosts' GPUs differ: {first}, and {other}"))
-                .help("choose hosts of one kind, or `--gpus none`"));
+            let [first, other] = [first, other]
+                .map(|host| format!("{} has {}", host.name, describe(&host.selection.gpus)));
+            return Err(Error::environment(format!(
+                "the hosts' GPUs differ: {first}, and {other}"
+            ))
+            .help("choose hosts of one kind, or `--gpus none`"));
         }
     }
     Ok(())
@@ -164,8 +205,11 @@ fn check_gpus(case: &Case, selection: &GpuSelection, targets: &Targets) -> Resul
         } else {
             "use fewer --ranks, or more --gpus"
         };
-        let error =
-            Error::environment(format!("it needs {}, and has {}", count(needed, "GPU"), describe(gpus)));
+        let error = Error::environment(format!(
+            "it needs {}, and has {}",
+            count(needed, "GPU"),
+            describe(gpus)
+        ));
         return Err(Obstacle::new(
             error.help(format!("{fix}; or choose another --suite")),
             Cause::TooFewGpus,
@@ -183,8 +227,9 @@ fn check_gpus(case: &Case, selection: &GpuSelection, targets: &Targets) -> Resul
 
 /// The stack must be able to run on all of `gpus`, of which a case needs so many.
 fn require_code(gpus: &[Gpu], needed: usize, targets: &Targets) -> Result<()> {
-    let Some(Gpu { gfx: missing, .. }) =
-        gpus.iter().find(|gpu| gpu.gfx != "unknown" && !targets.can_run_on(&gpu.gfx))
+    let Some(Gpu { gfx: missing, .. }) = gpus
+        .iter()
+        .find(|gpu| gpu.gfx != "unknown" && !targets.can_run_on(&gpu.gfx))
     else {
         return Ok(());
     };
@@ -194,16 +239,34 @@ fn require_code(gpus: &[Gpu], needed: usize, targets: &Targets) -> Result<()> {
             gfx::in_words(&targets.built)
         )
     } else {
-        format!("the recipe supports {}, but not this host's {missing}", gfx::in_words(&targets.supported))
+        format!(
+            "the recipe supports {}, but not this host's {missing}",
+            gfx::in_words(&targets.supported)
+        )
     };
     // RCCL joins GPUs of one target, so the way out is the largest such set that will do.
-    let with_target = |gfx: &str| gpus.iter().filter(|gpu| gpu.gfx == gfx).map(|gpu| gpu.index).collect_vec();
-    let merit =
-        |gfx: &&str| (with_target(gfx).len() >= needed && targets.can_run_on(gfx), with_target(gfx).len());
-    let best = gfx_targets(gpus).into_iter().max_by_key(merit).unwrap_or(missing);
+    let with_target = |gfx: &str| {
+        gpus.iter()
+            .filter(|gpu| gpu.gfx == gfx)
+            .map(|gpu| gpu.index)
+            .collect_vec()
+    };
+    let merit = |gfx: &&str| {
+        (
+            with_target(gfx).len() >= needed && targets.can_run_on(gfx),
+            with_target(gfx).len(),
+        )
+    };
+    let best = gfx_targets(gpus)
+        .into_iter()
+        .max_by_key(merit)
+        .unwrap_or(missing);
     let mut steps = Vec::new();
     if with_target(best).len() < gpus.len() {
-        steps.push(format!("use only the {best} GPUs, with `--gpus {}`", with_target(best).iter().join(",")));
+        steps.push(format!(
+            "use only the {best} GPUs, with `--gpus {}`",
+            with_target(best).iter().join(",")
+        ));
     }
     if !targets.can_run_on(best) {
         steps.push(if targets.is_settable && targets.supports(best) {
@@ -218,10 +281,11 @@ fn require_code(gpus: &[Gpu], needed: usize, targets: &Targets) -> Result<()> {
 /// A mount that came with an image or a bundle has no source until the user gives one.
 pub fn require_mounts(launch: &Launch) -> Result<()> {
     match launch.mounts.iter().find(|mount| mount.source.is_none()) {
-        Some(mount) => {
-            Err(Error::input(format!("the bench wants a folder of this host at {}", mount.target))
-                .help(format!("choose one with `--mount DIR:{}`", mount.target)))
-        }
+        Some(mount) => Err(Error::input(format!(
+            "the bench wants a folder of this host at {}",
+            mount.target
+        ))
+        .help(format!("choose one with `--mount DIR:{}`", mount.target))),
         None => Ok(()),
     }
 }
@@ -243,8 +307,15 @@ pub fn require_tools(launch: &Launch, image: &Image) -> Result<()> {
 }
 
 /// Refuses devices that someone else's image or bundle asks for and the user has not `granted`.
-pub fn require_devices<'a>(launches: impl IntoIterator<Item = &'a Launch>, granted: &[String]) -> Result<()> {
-    match launches.into_iter().flat_map(|launch| &launch.devices).find(|device| !granted.contains(device)) {
+pub fn require_devices<'a>(
+    launches: impl IntoIterator<Item = &'a Launch>,
+    granted: &[String],
+) -> Result<()> {
+    match launches
+        .into_iter()
+        .flat_map(|launch| &launch.devices)
+        .find(|device| !granted.contains(device))
+    {
         Some(device) => Err(Error::input(format!("the bench wants the device {device}"))
             .help(format!("allow that with `--device {device}`"))),
         None => Ok(()),
@@ -266,17 +337,41 @@ mod tests {
             xgmi_peers: Default::default(),
             unique_id: 0,
         };
-        let selection =
-            GpuSelection { gpus: gfx.iter().enumerate().map(gpu).collect(), ..GpuSelection::default() };
-        Host { selection, ..Host::alone(HostInfo::new("/".into(), HostFiles::default())) }
+        let selection = GpuSelection {
+            gpus: gfx.iter().enumerate().map(gpu).collect(),
+            ..GpuSelection::default()
+        };
+        Host {
+            selection,
+            ..Host::alone(HostInfo::new("/".into(), HostFiles::default()))
+        }
     }
 
     /// For a suite that needs two GPUs, of a stack for gfx90a.
     fn fate(host: &Host, optional: bool, any_host: bool) -> String {
-        let case = Case { gpus: 2, optional, any_host, ..cases::of_command(Launch::default()) };
-        let targets = Targets { built: gfx::listed_in("gfx90a"), ..Targets::default() };
-        match plan(&[case], std::slice::from_ref(host), PlacementOptions::default(), &targets, false) {
-            Ok(planned) => if planned[0].obstacle.is_some() { "skips" } else { "runs" }.to_owned(),
+        let case = Case {
+            gpus: 2,
+            optional,
+            any_host,
+            ..cases::of_command(Launch::default())
+        };
+        let targets = Targets {
+            built: gfx::listed_in("gfx90a"),
+            ..Targets::default()
+        };
+        match plan(
+            &[case],
+            std::slice::from_ref(host),
+            PlacementOptions::default(),
+            &targets,
+            false,
+        ) {
+            Ok(planned) => if planned[0].obstacle.is_some() {
+                "skips"
+            } else {
+                "runs"
+            }
+            .to_owned(),
             Err(error) => error.message,
         }
     }
@@ -288,7 +383,10 @@ mod tests {
         locked.selection.obstacle = Some(Error::environment("no access"));
         assert!(fate(&host(&["gfx90a"]), false, false).contains("needs 2 GPUs, and has 1"));
         assert_eq!(fate(&host(&["gfx90a"]), true, false), "skips");
-        for (host, why) in [(host(&["gfx942"; 2]), "none for this host's gfx942"), (locked, "no access")] {
+        for (host, why) in [
+            (host(&["gfx942"; 2]), "none for this host's gfx942"),
+            (locked, "no access"),
+        ] {
             assert!(fate(&host, true, false).contains(why));
             assert_eq!(fate(&host, true, true), "skips");
         }

@@ -92,7 +92,10 @@ impl Runner<'_> {
         };
         if let Some(obstacle) = &planned.obstacle {
             let written = self.start_log(&result).and_then(|mut log| {
-                log.write(format!("skipped: {}\n", obstacle.reason()).as_bytes(), |_| ())
+                log.write(
+                    format!("skipped: {}\n", obstacle.reason()).as_bytes(),
+                    |_| (),
+                )
             });
             result.judgement.diagnosis.push(obstacle.reason());
             return (result, written);
@@ -104,7 +107,14 @@ impl Runner<'_> {
         let outcome = self.launch_and_assess(case, &stem, &mut result, &mut assessment, listener);
         result.seconds = started.elapsed().as_secs_f64();
         if let Err(error) = &outcome {
-            assessment.find(if error.is_interrupt() { Verdict::Invalid } else { Verdict::Fail }, error);
+            assessment.find(
+                if error.is_interrupt() {
+                    Verdict::Invalid
+                } else {
+                    Verdict::Fail
+                },
+                error,
+            );
         }
         if result.emulated {
             emulation::drop_times(&mut assessment);
@@ -129,7 +139,11 @@ impl Runner<'_> {
         assessment: &mut Assessment,
         listener: &mut dyn FnMut(CaseEvent<'_>),
     ) -> Result<()> {
-        let mut recorder = Recorder { transcript: self.start_log(result)?, log: Log::default(), listener };
+        let mut recorder = Recorder {
+            transcript: self.start_log(result)?,
+            log: Log::default(),
+            listener,
+        };
         let launched = self.launch(case, &mut recorder);
         result.log_tail = Some(recorder.transcript.tail());
         let finished = match launched {
@@ -146,10 +160,26 @@ impl Runner<'_> {
         if self.hosts.iter().any(Host::is_in_cluster) {
             result.placement = place_ranks(case, self.hosts, &exit.ranks_by_host);
         }
-        let evidence = Evidence { case, finished: &finished, out: self.out, stem };
+        let evidence = Evidence {
+            case,
+            finished: &finished,
+            out: self.out,
+            stem,
+        };
         let wrong_libraries = &evidence.wrong_libraries(self.stack)?;
-        let gpus = self.hosts.first().map_or(&[][..], |host| &host.selection.gpus);
-        *assessment = verdict::of_case(recorder.log, &Circumstances { case, exit, wrong_libraries, gpus });
+        let gpus = self
+            .hosts
+            .first()
+            .map_or(&[][..], |host| &host.selection.gpus);
+        *assessment = verdict::of_case(
+            recorder.log,
+            &Circumstances {
+                case,
+                exit,
+                wrong_libraries,
+                gpus,
+            },
+        );
         evidence.collect(result, assessment)?;
         finished.remove()?;
         Ok(())
@@ -157,8 +187,13 @@ impl Runner<'_> {
 
     fn launch(&self, case: &Case, recorder: &mut Recorder<'_>) -> Result<Finished> {
         let sink = &mut |_, bytes: &[u8]| recorder.write(bytes);
-        let finished =
-            launch::run(self.allocation, self.hosts, &case.launch, case.limits, Io::output_to(sink));
+        let finished = launch::run(
+            self.allocation,
+            self.hosts,
+            &case.launch,
+            case.limits,
+            Io::output_to(sink),
+        );
         recorder.end_last_line();
         let finished = finished?;
         if case.launch.emulated_gpus().is_some() && finished.exit.host_faults().is_empty() {

@@ -56,7 +56,12 @@ pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
 }
 
 pub fn of_case(log: Log, circumstances: &Circumstances<'_>) -> Assessment {
-    let Circumstances { case, exit, wrong_libraries, gpus } = *circumstances;
+    let Circumstances {
+        case,
+        exit,
+        wrong_libraries,
+        gpus,
+    } = *circumstances;
     let (results, symptoms) = match case.judge.as_str() {
         // A pipe or a script can hide a status, but not the results that were printed.
         judges::EXIT => log.finish(None, Subject::Script(case)),
@@ -92,16 +97,30 @@ pub fn rows_so_far(log: Log) -> Vec<Row> {
 
 /// All runs as one. It has the rows of all, and the other figures of the worst.
 fn combine(results: &Results) -> Assessment {
-    let mut whole = results.runs.iter().max_by_key(|run| run.verdict()).cloned().unwrap_or_default();
+    let mut whole = results
+        .runs
+        .iter()
+        .max_by_key(|run| run.verdict())
+        .cloned()
+        .unwrap_or_default();
     if results.runs.len() > 1 {
-        whole.rows = results.runs.iter().flat_map(|run| run.rows.clone()).collect();
+        whole.rows = results
+            .runs
+            .iter()
+            .flat_map(|run| run.rows.clone())
+            .collect();
         whole.findings.clear();
         for (run, number) in results.runs.iter().zip(1..) {
             for finding in &run.findings {
-                whole.find(finding.verdict, format_args!("run {number}: {}", finding.text));
+                whole.find(
+                    finding.verdict,
+                    format_args!("run {number}: {}", finding.text),
+                );
             }
         }
-        whole.findings.sort_by_key(|finding| Reverse(finding.verdict));
+        whole
+            .findings
+            .sort_by_key(|finding| Reverse(finding.verdict));
         whole.findings.truncate(MAX_RUN_FINDINGS);
     }
     whole.merge(results.whole.clone());
@@ -115,7 +134,11 @@ fn count_failures(failures: &[PatternMatch], whole: &mut Assessment) {
 }
 
 /// A test, or a program that no judge knows, may print what looks like a failure on purpose.
-fn note_failures_of_unknown_program(results: &Results, symptoms: &Symptoms, whole: &mut Assessment) {
+fn note_failures_of_unknown_program(
+    results: &Results,
+    symptoms: &Symptoms,
+    whole: &mut Assessment,
+) {
     if let Some(failure) = &symptoms.certain_failure {
         failure.count_against(whole);
     } else if let Some(failure) = results.other_failures.first() {
@@ -133,9 +156,15 @@ fn assess_exit(case: &Case, exit: &Exit, symptoms: &Symptoms, whole: &mut Assess
     if let Some(limit) = exit.timed_out {
         let mut text = format!("it was still running after {}", duration(limit));
         if exit.was_killed {
-            text += &format!(", ignored SIGTERM for {}, and was killed", duration(case.limits.kill_after));
+            text += &format!(
+                ", ignored SIGTERM for {}, and was killed",
+                duration(case.limits.kill_after)
+            );
         }
-        whole.find(Verdict::Timeout, text + "; its processes are listed at the end of the log");
+        whole.find(
+            Verdict::Timeout,
+            text + "; its processes are listed at the end of the log",
+        );
     }
     if let Some(kill) = exit.memory_kill() {
         let limit = match case.launch.memory {
@@ -164,10 +193,14 @@ fn assess_status(status: i64, symptoms: &Symptoms, whole: &mut Assessment) {
         Some(name) if symptoms.has_crash || !symptoms.has_rank_exit => {
             whole.find(Verdict::Crash, format_args!("it died of {name}"))
         }
-        None if symptoms.has_crash && signal > 0 => {
-            whole.find(Verdict::Crash, format_args!("a rank died of signal {signal}"))
-        }
-        _ => whole.find(Verdict::Fail, format_args!("it exited with status {status}")),
+        None if symptoms.has_crash && signal > 0 => whole.find(
+            Verdict::Crash,
+            format_args!("a rank died of signal {signal}"),
+        ),
+        _ => whole.find(
+            Verdict::Fail,
+            format_args!("it exited with status {status}"),
+        ),
     }
 }
 
@@ -178,21 +211,27 @@ fn assess_speed(case: &Case, gpus: &[Gpu], whole: &mut Assessment) {
             "Emulated GPUs are slow. If it was still printing, give it smaller sizes in `emulated_args`.",
         );
     }
-    let (Verdict::Pass, Some(min_busbw)) = (whole.verdict(), &case.expect.min_busbw) else { return };
+    let (Verdict::Pass, Some(min_busbw)) = (whole.verdict(), &case.expect.min_busbw) else {
+        return;
+    };
     if is_emulated {
         return whole.remark("min_busbw does not apply to an emulated run");
     }
     let floor = match min_busbw {
         MinBusbw::Always(floor) => Some(*floor),
-        MinBusbw::ByTarget(floors) => {
-            gpus.iter().filter_map(|gpu| floors.get(&gpu.gfx).copied()).reduce(f64::min)
-        }
+        MinBusbw::ByTarget(floors) => gpus
+            .iter()
+            .filter_map(|gpu| floors.get(&gpu.gfx).copied())
+            .reduce(f64::min),
     };
     let Some(floor) = floor else {
         return whole.remark("min_busbw has no figure for this host's gfx target");
     };
     match slowest_at_largest_size(&whole.rows) {
-        None => whole.find(Verdict::Invalid, "min_busbw is expected, but no bandwidth was read"),
+        None => whole.find(
+            Verdict::Invalid,
+            "min_busbw is expected, but no bandwidth was read",
+        ),
         Some((size, bandwidth)) if bandwidth < floor => {
             whole.find(
                 Verdict::Slow,
@@ -206,8 +245,16 @@ fn assess_speed(case: &Case, gpus: &[Gpu], whole: &mut Assessment) {
 /// That size, and the lowest bandwidth of any series or half there.
 fn slowest_at_largest_size(rows: &[Row]) -> Option<(u64, f64)> {
     let largest = rows.iter().map(|row| row.size).max()?;
-    let halves = rows.iter().filter(|row| row.size == largest).flat_map(Row::halves);
-    Some((largest, halves.filter_map(|half| half.bandwidth()).reduce(f64::min)?))
+    let halves = rows
+        .iter()
+        .filter(|row| row.size == largest)
+        .flat_map(Row::halves);
+    Some((
+        largest,
+        halves
+            .filter_map(|half| half.bandwidth())
+            .reduce(f64::min)?,
+    ))
 }
 
 /// Adds what the known failures in the log mean.
@@ -236,17 +283,29 @@ mod tests {
     use crate::format::case::{Launch, Mpirun};
 
     fn case(judge: &str) -> Case {
-        let mpirun = Mpirun { ranks: 2, args: Vec::new(), other: None };
+        let mpirun = Mpirun {
+            ranks: 2,
+            args: Vec::new(),
+            other: None,
+        };
         Case {
             judge: judge.to_owned(),
-            ..cases::of_command(Launch { mpirun: Some(mpirun), ..Launch::default() })
+            ..cases::of_command(Launch {
+                mpirun: Some(mpirun),
+                ..Launch::default()
+            })
         }
     }
 
     fn verdict(case: &Case, text: &str, exit: &Exit) -> Verdict {
         of_case(
             Log::read(text.as_bytes()).unwrap(),
-            &Circumstances { case, exit, wrong_libraries: &[], gpus: &[] },
+            &Circumstances {
+                case,
+                exit,
+                wrong_libraries: &[],
+                gpus: &[],
+            },
         )
         .verdict()
     }
@@ -262,15 +321,27 @@ mod tests {
             (without("Rank 0"), Verdict::Invalid),
             (LOG.replace("20.0", "nan"), Verdict::Invalid),
             (LOG.replace("8.0 0", "8.0 1"), Verdict::Wrong),
-            (LOG.replace("0 OK", "1 FAILED") + "Segmentation fault", Verdict::Wrong),
+            (
+                LOG.replace("0 OK", "1 FAILED") + "Segmentation fault",
+                Verdict::Wrong,
+            ),
             (LOG.to_owned() + "Segmentation fault", Verdict::Crash),
-            (LOG.to_owned() + "# OSU MPI Latency Test\nSegmentation fault", Verdict::Crash),
+            (
+                LOG.to_owned() + "# OSU MPI Latency Test\nSegmentation fault",
+                Verdict::Crash,
+            ),
         ] {
             for judge in ["rccl-tests", "exit"] {
-                assert_eq!(verdict(&case(judge), &text, &Exit::default()), expected, "{judge}\n{text}");
+                assert_eq!(
+                    verdict(&case(judge), &text, &Exit::default()),
+                    expected,
+                    "{judge}\n{text}"
+                );
             }
             assert_eq!(
-                of_saved_log(Log::read(text.as_bytes()).unwrap(), Some(2)).whole.verdict,
+                of_saved_log(Log::read(text.as_bytes()).unwrap(), Some(2))
+                    .whole
+                    .verdict,
                 expected,
                 "{text}"
             );
@@ -279,17 +350,39 @@ mod tests {
 
     #[test]
     fn a_good_table_does_not_excuse_a_bad_end() {
-        let with_status = |status| Exit { status, ..Exit::default() };
-        let with_fault = |fault| Exit { faults: vec![fault], ..Exit::default() };
+        let with_status = |status| Exit {
+            status,
+            ..Exit::default()
+        };
+        let with_fault = |fault| Exit {
+            faults: vec![fault],
+            ..Exit::default()
+        };
         for (exit, expected) in [
             (with_status(1), Verdict::Fail),
             (with_status(137), Verdict::Fail),
             (with_status(139), Verdict::Crash),
-            (with_fault(Fault::OutOfMemory { hosts: Vec::new() }), Verdict::Oom),
-            (with_fault(Fault::HostCutOff { host: "b".into() }), Verdict::Fail),
-            (Exit { timed_out: Some(Duration::from_secs(1)), ..Exit::default() }, Verdict::Timeout),
+            (
+                with_fault(Fault::OutOfMemory { hosts: Vec::new() }),
+                Verdict::Oom,
+            ),
+            (
+                with_fault(Fault::HostCutOff { host: "b".into() }),
+                Verdict::Fail,
+            ),
+            (
+                Exit {
+                    timed_out: Some(Duration::from_secs(1)),
+                    ..Exit::default()
+                },
+                Verdict::Timeout,
+            ),
         ] {
-            assert_eq!(verdict(&case("rccl-tests"), LOG, &exit), expected, "{exit:?}");
+            assert_eq!(
+                verdict(&case("rccl-tests"), LOG, &exit),
+                expected,
+                "{exit:?}"
+            );
         }
     }
 

@@ -19,15 +19,27 @@ use crate::rt;
 use crate::text::some_of;
 
 pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
-    let Builder { session, project, layers, .. } = builder;
-    let Project { recipe, plan, pins, .. } = &**project;
+    let Builder {
+        session,
+        project,
+        layers,
+        ..
+    } = builder;
+    let Project {
+        recipe, plan, pins, ..
+    } = &**project;
     warn_of_unneeded_layers(project, &session.events);
     builder.build(&plan.image)?;
     pins.finish(project.needed_steps().len() == plan.steps.len())?;
     refuse_occupied_prefixes(plan, layers)?;
 
     let shipped = rt::parallel(&plan.image, session.cores.total, |id| {
-        trimmed(session, project.step(*id), layers.get(*id)?, &recipe.image.exclude)
+        trimmed(
+            session,
+            project.step(*id),
+            layers.get(*id)?,
+            &recipe.image.exclude,
+        )
     })?;
     let base = &layers.base.built()?.config;
     let mut env = plan.env(&base.env, &plan.image);
@@ -38,7 +50,11 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
 
     let names = plan.image.iter().map(|id| project.step(*id).name.clone());
     let file_system = FileSystem::new(layers.base.clone(), names.zip(shipped).collect())?;
-    let config = ImageConfig { diff_ids: file_system.diff_ids.clone(), env, labels };
+    let config = ImageConfig {
+        diff_ids: file_system.diff_ids.clone(),
+        env,
+        labels,
+    };
     Ok((Image::new(config, stack)?, file_system))
 }
 
@@ -54,14 +70,19 @@ pub(super) fn warn_of_unneeded_layers(project: &Project, events: &Events) {
 /// A build has seen that its prefix is empty in its parents, but the image may have other system layers.
 fn refuse_occupied_prefixes(plan: &Plan, layers: &BuiltLayers) -> Result<()> {
     for step in plan.image.iter().map(|id| &plan.steps[*id]) {
-        let Some(prefix) = &step.layer.prefix else { continue };
+        let Some(prefix) = &step.layer.prefix else {
+            continue;
+        };
         for id in &plan.image {
             let other = &plan.steps[*id];
             if other.layer.prefix.is_some() || step.parents.contains(id) {
                 continue;
             }
             let occupied = &layers.get(*id)?.record.inventory.occupied;
-            if occupied.iter().any(|place| Path::new(place).starts_with(prefix.to_string())) {
+            if occupied
+                .iter()
+                .any(|place| Path::new(place).starts_with(prefix.to_string()))
+            {
                 let message = format!(
                     "the prefix {prefix} of {} is not empty in {}, which lies beneath it in the image",
                     step.name, other.name
@@ -74,20 +95,32 @@ fn refuse_occupied_prefixes(plan: &Plan, layers: &BuiltLayers) -> Result<()> {
 }
 
 /// A layer as it ships, less what `image.exclude` matches.
-fn trimmed(session: &Session, step: &Step, whole: &BuiltLayer, exclude: &[Glob]) -> Result<BuiltLayer> {
+fn trimmed(
+    session: &Session,
+    step: &Step,
+    whole: &BuiltLayer,
+    exclude: &[Glob],
+) -> Result<BuiltLayer> {
     if step.layer.prefix.is_none() || exclude.is_empty() {
         return Ok(whole.clone());
     }
-    let Session { store, cache, events, .. } = session;
+    let Session {
+        store,
+        cache,
+        events,
+        ..
+    } = session;
     let patterns: BTreeSet<&str> = exclude.iter().map(Glob::glob).collect();
     let key = key::derived("exclude", &(whole.diff_id(), patterns))?;
     let mut layer = cache.get_or_build(&key, &events.task(&step.name), || {
         let globs = GlobSet::new(exclude).map_err(Error::input)?;
         let is_excluded = |path: EntryPath| globs.is_match(Path::new("/").join(path.as_path()));
         let mut spool = Spool::new(store.scratch_file()?);
-        store.blobs.read_tar(&cache.fetch(whole, &step.name)?, |path, entry, content| {
-            spool.add(path, entry, content)
-        })?;
+        store
+            .blobs
+            .read_tar(&cache.fetch(whole, &step.name)?, |path, entry, content| {
+                spool.add(path, entry, content)
+            })?;
         spool.retain(|path| !is_excluded(path.clone()) && !path.ancestors().any(is_excluded));
         store.blobs.put(|out| spool.seal()?.write(out))
     })?;

@@ -33,9 +33,10 @@ pub enum PinnedBase {
 impl PinnedBase {
     pub fn key(&self) -> Result<Digest> {
         match self {
-            Self::Debian(packages) => {
-                key::derived("debian", &packages.iter().map(|deb| deb.sha256).collect_vec())
-            }
+            Self::Debian(packages) => key::derived(
+                "debian",
+                &packages.iter().map(|deb| deb.sha256).collect_vec(),
+            ),
             Self::Image(_, pin) => key::derived("image", &pin.config),
             Self::Rootfs(_, archive) => key::derived("rootfs", &archive.digest),
         }
@@ -51,7 +52,10 @@ pub struct BuiltBase {
 impl From<BuiltLayer> for BuiltBase {
     fn from(layer: BuiltLayer) -> Self {
         Self {
-            config: ImageConfig { diff_ids: vec![layer.diff_id()], ..Default::default() },
+            config: ImageConfig {
+                diff_ids: vec![layer.diff_id()],
+                ..Default::default()
+            },
             layer: Some(layer),
         }
     }
@@ -67,19 +71,31 @@ pub struct BaseLayer {
 
 impl BaseLayer {
     pub fn new(session: Session, project: Arc<Project>, packages: Arc<PackageDownloader>) -> Self {
-        Self { session, project, packages, pinned: OnceLock::new(), built: OnceLock::new() }
+        Self {
+            session,
+            project,
+            packages,
+            pinned: OnceLock::new(),
+            built: OnceLock::new(),
+        }
     }
 
     pub fn pinned(&self) -> Result<&PinnedBase> {
-        self.pinned.get_or_init(|| self.pin()).as_ref().map_err(Clone::clone)
+        self.pinned
+            .get_or_init(|| self.pin())
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     fn pin(&self) -> Result<PinnedBase> {
         let task = self.session.events.task("base");
         match &self.project.recipe.base {
             Base::Debian(suite) => {
-                let request =
-                    PinRequest::new("base", format!("debian {suite}"), &("debian", suite, architecture()))?;
+                let request = PinRequest::new(
+                    "base",
+                    format!("debian {suite}"),
+                    &("debian", suite, architecture()),
+                )?;
                 let pin = self.project.pins.get_or(&request, &["base"], || {
                     self.session
                         .downloader
@@ -91,27 +107,42 @@ impl BaseLayer {
                 })?;
                 Ok(PinnedBase::Debian(pin.packages))
             }
-            Base::Image(name) => Ok(PinnedBase::Image(name.clone(), self.image(name).pin(&task)?)),
+            Base::Image(name) => Ok(PinnedBase::Image(
+                name.clone(),
+                self.image(name).pin(&task)?,
+            )),
             Base::Rootfs(path) => {
                 let tree = Scan::new(path, &[], Keep::Files)?.tree(&self.session.store)?;
                 let blob = tree.0.values().find_map(Leaf::blob);
-                let blob = blob.ok_or_else(|| Error::input(format!("{} is not a file", path.display())))?;
+                let blob =
+                    blob.ok_or_else(|| Error::input(format!("{} is not a file", path.display())))?;
                 Ok(PinnedBase::Rootfs(path.clone(), blob))
             }
         }
     }
 
     fn image<'a>(&'a self, name: &'a str) -> BaseImage<'a> {
-        let Session { engine, downloader, events, .. } = &self.session;
-        BaseImage { name, engine, downloader, events, pins: &self.project.pins }
+        let Session {
+            engine,
+            downloader,
+            events,
+            ..
+        } = &self.session;
+        BaseImage {
+            name,
+            engine,
+            downloader,
+            events,
+            pins: &self.project.pins,
+        }
     }
 
     /// What the packages above it are pinned against. Of an archive, only its files count.
     pub fn identity(&self) -> Result<Digest> {
         match self.pinned()? {
-            PinnedBase::Rootfs(..) if !self.is_built() && !self.session.store.is_writable() => {
-                Err(Error::new(Kind::Inconclusive, "the base has not been read yet"))
-            }
+            PinnedBase::Rootfs(..) if !self.is_built() && !self.session.store.is_writable() => Err(
+                Error::new(Kind::Inconclusive, "the base has not been read yet"),
+            ),
             PinnedBase::Rootfs(..) => Digest::of_json(&self.built()?.config.diff_ids),
             pinned => pinned.key(),
         }
@@ -122,14 +153,19 @@ impl BaseLayer {
     }
 
     pub fn built(&self) -> Result<&BuiltBase> {
-        self.built.get_or_init(|| self.get_or_build()).as_ref().map_err(Clone::clone)
+        self.built
+            .get_or_init(|| self.get_or_build())
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     /// The same, but only if nothing has to be built.
     pub fn cached(&self) -> Result<Option<&BuiltBase>> {
         let pinned = self.pinned()?;
         if !matches!(pinned, PinnedBase::Image(..)) {
-            let Some(layer) = self.session.cache.get(&pinned.key()?)? else { return Ok(None) };
+            let Some(layer) = self.session.cache.get(&pinned.key()?)? else {
+                return Ok(None);
+            };
             let _ = self.built.set(Ok(layer.into()));
         }
         self.built().map(Some)
@@ -138,10 +174,16 @@ impl BaseLayer {
     fn get_or_build(&self) -> Result<BuiltBase> {
         let pinned = self.pinned()?;
         if let PinnedBase::Image(_, pin) = pinned {
-            return Ok(BuiltBase { config: pin.config.clone(), layer: None });
+            return Ok(BuiltBase {
+                config: pin.config.clone(),
+                layer: None,
+            });
         }
         let task = self.session.events.task("base");
-        let layer = self.session.cache.get_or_build(&pinned.key()?, &task, || self.build(&task));
+        let layer = self
+            .session
+            .cache
+            .get_or_build(&pinned.key()?, &task, || self.build(&task));
         let layer = layer.inspect_err(|_| task.failed())?;
         layer.announce(&task);
         self.session.cache.share(&layer, "base");
@@ -162,13 +204,22 @@ impl BaseLayer {
                 bootstrap::install(store, &self.packages.get(files, None, task)?, task)
             }
             PinnedBase::Rootfs(path, expected) => {
-                task.transfer(format_args!("reading {}", path.display()), Some(expected.size));
+                task.transfer(
+                    format_args!("reading {}", path.display()),
+                    Some(expected.size),
+                );
                 let mut file = Hashing::new(task.meter(fs_err::File::open(path)?));
                 let files = image::root_file_system(store, decompress(&mut file)?, |_| false)
                     .bad_input()
-                    .context(format_args!("{} is not a usable root file system archive", path.display()))?;
+                    .context(format_args!(
+                        "{} is not a usable root file system archive",
+                        path.display()
+                    ))?;
                 if file.blob() != *expected {
-                    return Err(Error::environment(format!("{} changed while it was read", path.display())));
+                    return Err(Error::environment(format!(
+                        "{} changed while it was read",
+                        path.display()
+                    )));
                 }
                 store.blobs.put(|out| files.write(out))
             }
@@ -185,7 +236,12 @@ impl BaseLayer {
 
     /// An `image` base's exact place in its registry, and its number of layers.
     pub fn in_registry(&self) -> Result<Option<(registry::Reference, usize)>> {
-        let PinnedBase::Image(name, pin) = self.pinned()? else { return Ok(None) };
-        Ok(self.image(name).by_digest(pin)?.map(|reference| (reference, pin.config.diff_ids.len())))
+        let PinnedBase::Image(name, pin) = self.pinned()? else {
+            return Ok(None);
+        };
+        Ok(self
+            .image(name)
+            .by_digest(pin)?
+            .map(|reference| (reference, pin.config.diff_ids.len())))
     }
 }

@@ -55,7 +55,8 @@ impl BaseImage<'_> {
         // The containerd store gives a digest even to an image that no registry has.
         self.pull(self.name, task).or_else(|error| {
             rt::check_interrupt()?;
-            self.events.warn(format_args!("{error}; pinning the engine's {}", self.name));
+            self.events
+                .warn(format_args!("{error}; pinning the engine's {}", self.name));
             Ok(local)
         })
     }
@@ -66,20 +67,27 @@ impl BaseImage<'_> {
         self.downloader.require_network(name)?;
         engine.pull(&reference.whole(), registry::credential(&reference)?, task)?;
         let image = engine.image(&reference.whole())?;
-        image.ok_or_else(|| Error::environment(format!("the engine pulled {name}, but does not have it")))
+        image.ok_or_else(|| {
+            Error::environment(format!("the engine pulled {name}, but does not have it"))
+        })
     }
 
     /// `None` for an image that never came from a registry.
     pub fn by_digest(&self, pin: &ImagePin) -> Result<Option<Reference>> {
         let reference = registry::parse(self.name)?;
-        Ok(pin.digest.map(|digest| reference.clone_with_digest(digest.to_string())))
+        Ok(pin
+            .digest
+            .map(|digest| reference.clone_with_digest(digest.to_string())))
     }
 
     /// The pinned image, pulled by its digest if the engine lacks it.
     pub fn on_engine(&self, pin: &ImagePin) -> Result<EngineImage> {
         let by_digest = self.by_digest(pin)?.map(|reference| reference.whole());
         let is_pinned = |image: &EngineImage| image.config.diff_ids == pin.config.diff_ids;
-        for name in [self.name, &pin.engine_id].into_iter().chain(by_digest.as_deref()) {
+        for name in [self.name, &pin.engine_id]
+            .into_iter()
+            .chain(by_digest.as_deref())
+        {
             if let Some(image) = self.engine.get()?.image(name)?.filter(is_pinned) {
                 return Ok(image);
             }
@@ -90,8 +98,11 @@ impl BaseImage<'_> {
                 return Ok(image);
             }
         }
-        let message =
-            format!("the engine does not have the {} that {} pins", self.name, self.pins.path.display());
+        let message = format!(
+            "the engine does not have the {} that {} pins",
+            self.name,
+            self.pins.path.display()
+        );
         Err(Error::environment(message)
             .help("load that image, or take today's with `rocstack lock --update base`"))
     }
@@ -100,7 +111,14 @@ impl BaseImage<'_> {
 /// The digest in `reference`, or else the one by which the engine pulled the image from that repository.
 fn digest_to_pull(reference: &Reference, image: &EngineImage) -> Option<Digest> {
     let mut candidates = vec![reference.clone()];
-    candidates.extend(image.repo_digests.iter().filter_map(|name| registry::parse(name).ok()));
+    candidates.extend(
+        image
+            .repo_digests
+            .iter()
+            .filter_map(|name| registry::parse(name).ok()),
+    );
     candidates.retain(|other| other.repository() == reference.repository());
-    candidates.iter().find_map(|candidate| candidate.digest()?.parse().ok())
+    candidates
+        .iter()
+        .find_map(|candidate| candidate.digest()?.parse().ok())
 }

@@ -35,11 +35,18 @@ impl Checker<'_> {
     }
 
     fn has_passed(&self, command: &str) -> bool {
-        self.session.store.records.get::<PassedCheck>(&self.key(command)).is_some()
+        self.session
+            .store
+            .records
+            .get::<PassedCheck>(&self.key(command))
+            .is_some()
     }
 
     fn record_pass(&self, command: &str) -> Result<()> {
-        self.session.store.records.put(&self.key(command), &PassedCheck {})
+        self.session
+            .store
+            .records
+            .put(&self.key(command), &PassedCheck {})
     }
 
     /// Refuses a prefix that lies at or behind a link of the system layers, which its layer would replace.
@@ -89,20 +96,37 @@ impl Checker<'_> {
     pub fn run_checks(&self, layers: &dyn LayerSource) -> Result<()> {
         let mut pending = Vec::new();
         for step in self.plan.image.iter().map(|id| &self.plan.steps[*id]) {
-            let commands = step.layer.check.iter().filter(|command| !self.has_passed(command));
+            let commands = step
+                .layer
+                .check
+                .iter()
+                .filter(|command| !self.has_passed(command));
             pending.extend(commands.map(|command| (step.name.as_str(), command.as_str())));
         }
         if pending.is_empty() {
             return Ok(());
         }
         let task = self.session.events.task("image");
-        self.run_all(&pending, layers, &task).inspect_err(|_| task.failed())
+        self.run_all(&pending, layers, &task)
+            .inspect_err(|_| task.failed())
     }
 
-    fn run_all(&self, checks: &[(&str, &str)], layers: &dyn LayerSource, task: &Task) -> Result<()> {
-        let loader = Loader { store: &self.session.store, engine: self.session.engine.get()?, task };
+    fn run_all(
+        &self,
+        checks: &[(&str, &str)],
+        layers: &dyn LayerSource,
+        task: &Task,
+    ) -> Result<()> {
+        let loader = Loader {
+            store: &self.session.store,
+            engine: self.session.engine.get()?,
+            task,
+        };
         let image = loader.load(&self.image.config, layers)?;
-        task.phase(Phase::Checking, format_args!("running {}", count(checks.len(), "check")));
+        task.phase(
+            Phase::Checking,
+            format_args!("running {}", count(checks.len(), "check")),
+        );
         // Most checks spend their time waiting for a container.
         rt::parallel(checks, 2 * self.session.cores.total, |(layer, command)| {
             self.run_check(&image, layer, command)
@@ -111,7 +135,10 @@ impl Checker<'_> {
     }
 
     fn run_check(&self, image: &str, layer: &str, command: &str) -> Result<()> {
-        let log = self.session.store.new_log(&format!("{layer}-check-{}", Digest::of(command).short()))?;
+        let log = self
+            .session
+            .store
+            .new_log(&format!("{layer}-check-{}", Digest::of(command).short()))?;
         let mut transcript = Transcript::to_file(&log)?;
         let mut status = self.run_script(image, "first", command, &mut transcript)?;
         if status == Some(SIGPIPE_STATUS) {
@@ -128,10 +155,14 @@ impl Checker<'_> {
             None => format!("did not end in {}", duration(TIMEOUT)),
         };
         let look = shell_words(["docker", "run", "--rm", "-it", image]);
-        Err(Error::build(format!("a check of {layer} {outcome}: {}", command.trim()))
-            .output(&transcript.tail())
-            .log(&log)
-            .local_help(format!("the image is not tagged; look inside it with: {look}")))
+        Err(
+            Error::build(format!("a check of {layer} {outcome}: {}", command.trim()))
+                .output(&transcript.tail())
+                .log(&log)
+                .local_help(format!(
+                    "the image is not tagged; look inside it with: {look}"
+                )),
+        )
     }
 
     /// Runs one `pass` of `check.sh`. Returns its status, unless it ran out of time.
@@ -144,7 +175,16 @@ impl Checker<'_> {
     ) -> Result<Option<i64>> {
         let container = self.session.engine.get()?.create(&ContainerSpec {
             image: image.to_owned(),
-            argv: ["bash", "-c", include_str!("check.sh"), "check", pass, command].map(String::from).into(),
+            argv: [
+                "bash",
+                "-c",
+                include_str!("check.sh"),
+                "check",
+                pass,
+                command,
+            ]
+            .map(String::from)
+            .into(),
             env: mpi::container_env(),
             hostname: Some("localhost".to_owned()),
             shm_size: Some(mpi::SHARED_MEMORY),
@@ -152,7 +192,9 @@ impl Checker<'_> {
         })?;
         let status = container
             .start(None)
-            .follow(rt::after(TIMEOUT), &mut |_, bytes| transcript.write(bytes, |_| ()))?;
+            .follow(rt::after(TIMEOUT), &mut |_, bytes| {
+                transcript.write(bytes, |_| ())
+            })?;
         transcript.finish(|_| ());
         self.session.engine.discard(container);
         Ok(status)

@@ -17,30 +17,47 @@ pub struct Cores {
 impl Cores {
     /// `--jobs N`, which is taken at its word.
     pub fn given(total: usize) -> Self {
-        Self { total, most_per_build: total }
+        Self {
+            total,
+            most_per_build: total,
+        }
     }
 
     pub fn of_this_machine() -> Self {
         let system = rustix::system::sysinfo();
         let memory = u64::saturating_mul(system.totalram as _, system.mem_unit.into());
-        Self::of_machine(std::thread::available_parallelism().map_or(1, Into::into), memory)
+        Self::of_machine(
+            std::thread::available_parallelism().map_or(1, Into::into),
+            memory,
+        )
     }
 
     fn of_machine(cores: usize, memory: u64) -> Self {
         let fit = usize::try_from(memory / MEMORY_PER_JOB).unwrap_or(usize::MAX);
-        Self { total: cores.min(fit).max(1), most_per_build: MOST_PER_BUILD }
+        Self {
+            total: cores.min(fit).max(1),
+            most_per_build: MOST_PER_BUILD,
+        }
     }
 
     /// `$JOBS` for a step: an even share with the `pending` steps that can be compiling beside it.
     pub fn share(self, plan: &Plan, id: StepId, pending: &[StepId]) -> usize {
         let lies_on = |upper: StepId, lower: StepId| plan.order(&[upper]).contains(&lower);
-        let compiles =
-            |other: StepId| plan.steps[other].layer.run.as_ref().is_some_and(|run| run.contains("JOBS"));
+        let compiles = |other: StepId| {
+            plan.steps[other]
+                .layer
+                .run
+                .as_ref()
+                .is_some_and(|run| run.contains("JOBS"))
+        };
         let mut rivals = pending.to_vec();
         rivals.retain(|other| compiles(*other) && !lies_on(id, *other) && !lies_on(*other, id));
         // Of rivals that lie on one another, one builds at a time.
-        let is_lowest =
-            |rival: &&StepId| !rivals.iter().any(|other| plan.steps[**rival].parents.contains(other));
+        let is_lowest = |rival: &&StepId| {
+            !rivals
+                .iter()
+                .any(|other| plan.steps[**rival].parents.contains(other))
+        };
         let builds = 1 + rivals.iter().filter(is_lowest).count();
         (self.total / builds).clamp(1, self.most_per_build.max(1))
     }
@@ -54,21 +71,39 @@ mod tests {
     use crate::recipe::Layer;
 
     fn plan(steps: &[(&str, &[StepId])]) -> Plan {
-        let position =
-            Position { file: TextFile { path: "r.yaml".into(), text: String::new() }.into(), span: 0..0 };
+        let position = Position {
+            file: TextFile {
+                path: "r.yaml".into(),
+                text: String::new(),
+            }
+            .into(),
+            span: 0..0,
+        };
         let step = |(run, parents): &(&str, &[StepId])| Step {
             name: String::new(),
-            layer: Layer { run: Some(run.to_string()), ..Layer::empty(position.clone()) },
+            layer: Layer {
+                run: Some(run.to_string()),
+                ..Layer::empty(position.clone())
+            },
             parents: parents.to_vec(),
             is_private: false,
         };
-        Plan { steps: steps.iter().map(step).collect(), image: Vec::new() }
+        Plan {
+            steps: steps.iter().map(step).collect(),
+            image: Vec::new(),
+        }
     }
 
     #[test]
     fn builds_that_run_side_by_side_share_the_cores() {
         let make = "make -j$JOBS";
-        let plan = plan(&[(make, &[]), (make, &[]), (make, &[1]), ("cp a b", &[]), (make, &[0, 1, 2])]);
+        let plan = plan(&[
+            (make, &[]),
+            (make, &[]),
+            (make, &[1]),
+            ("cp a b", &[]),
+            (make, &[0, 1, 2]),
+        ]);
         let share = |id, pending: &[StepId]| Cores::given(8).share(&plan, id, pending);
         assert_eq!(share(0, &[0, 1, 2, 3, 4]), 4);
         assert_eq!(share(0, &[0, 3, 4]), 8);

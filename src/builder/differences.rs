@@ -41,20 +41,34 @@ pub fn compare_layers(store: &Store, first: &Blob, second: &Blob) -> Result<Vec<
             (Some(_), None) => "only in the first build".to_owned(),
             (None, _) => "only in the second build".to_owned(),
         };
-        differences.insert(path, Difference { path: format!("/{path}"), how, hint: None });
+        differences.insert(
+            path,
+            Difference {
+                path: format!("/{path}"),
+                how,
+                hint: None,
+            },
+        );
     }
 
     // The first build's files wait on disk, so that only one pair is in memory at a time.
     let scratch = store.scratch_dir()?;
     let kept = |path: &EntryPath| {
-        suspects.iter().position(|suspect| *suspect == path).map(|n| scratch.path().join(n.to_string()))
+        suspects
+            .iter()
+            .position(|suspect| *suspect == path)
+            .map(|n| scratch.path().join(n.to_string()))
     };
-    store.blobs.read_tar(first, |path, _, content| match kept(&path) {
-        Some(file) => {
-            Ok(std::io::copy(&mut content.take(HINT_BYTES), &mut fs_err::File::create(file)?).map(drop)?)
-        }
-        None => Ok(()),
-    })?;
+    store
+        .blobs
+        .read_tar(first, |path, _, content| match kept(&path) {
+            Some(file) => Ok(std::io::copy(
+                &mut content.take(HINT_BYTES),
+                &mut fs_err::File::create(file)?,
+            )
+            .map(drop)?),
+            None => Ok(()),
+        })?;
     store.blobs.read_tar(second, |path, _, content| {
         if let (Some(file), Some(found)) = (kept(&path), differences.get_mut(&path)) {
             let mut bytes = Vec::new();
@@ -124,7 +138,10 @@ fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
             r"(?i)\b(host(name)?|node|built (on|by))\b\W{1,4}[\w.-]+|\w@[\w.-]+",
             "a host name: give the build a fixed one",
         ),
-        (r"(/[\w.+-]+){2,}", "a path, perhaps a temporary one: use a fixed folder such as $BUILD"),
+        (
+            r"(/[\w.+-]+){2,}",
+            "a path, perhaps a temporary one: use a fixed folder such as $BUILD",
+        ),
         // Last, since a random number in a name can look like this too.
         (r"\b[12]\d{9}(\.?\d{3,9})?\b|\b20\d{6}(\d{6})?\b", DATE),
     ];
@@ -133,14 +150,24 @@ fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
         .filter_map(|(pattern, cause)| Some((Regex::new(&format!("(?-u){pattern}")).ok()?, *cause)))
         .collect();
     // A linker's build id comes first in a file, and differs only because something later does.
-    (0..a.len().min(b.len())).filter(|at| a[*at] != b[*at]).take(200).find_map(|at| {
-        let start = a[..at].rfind_byteset(b"\n\0").map_or(0, |end| end + 1).max(at.saturating_sub(120));
-        let around = &a[start..a.len().min(at + 120)];
-        causes
-            .iter()
-            .find(|(pattern, _)| pattern.find_iter(around).any(|found| found.range().contains(&(at - start))))
-            .map(|(_, cause)| *cause)
-    })
+    (0..a.len().min(b.len()))
+        .filter(|at| a[*at] != b[*at])
+        .take(200)
+        .find_map(|at| {
+            let start = a[..at]
+                .rfind_byteset(b"\n\0")
+                .map_or(0, |end| end + 1)
+                .max(at.saturating_sub(120));
+            let around = &a[start..a.len().min(at + 120)];
+            causes
+                .iter()
+                .find(|(pattern, _)| {
+                    pattern
+                        .find_iter(around)
+                        .any(|found| found.range().contains(&(at - start)))
+                })
+                .map(|(_, cause)| *cause)
+        })
 }
 
 #[cfg(test)]
@@ -155,10 +182,26 @@ mod tests {
                 "id=\x03\x04\0built Mon Jan  1 10:00:07 UTC 2024",
                 Some("a date"),
             ),
-            ("1704067200123456789\n", "1704067200123999999\n", Some("a date")),
-            ("Configure host: runner-a7\n", "Configure host: runner-b2\n", Some("a host name")),
-            ("dir=/tmp/tmp.Xa1b2/obj\n", "dir=/tmp/tmp.Qz9y8/obj\n", Some("a path")),
-            ("/tmp/build.1704067200/obj", "/tmp/build.1911111111/obj", Some("a path")),
+            (
+                "1704067200123456789\n",
+                "1704067200123999999\n",
+                Some("a date"),
+            ),
+            (
+                "Configure host: runner-a7\n",
+                "Configure host: runner-b2\n",
+                Some("a host name"),
+            ),
+            (
+                "dir=/tmp/tmp.Xa1b2/obj\n",
+                "dir=/tmp/tmp.Qz9y8/obj\n",
+                Some("a path"),
+            ),
+            (
+                "/tmp/build.1704067200/obj",
+                "/tmp/build.1911111111/obj",
+                Some("a path"),
+            ),
             ("2024-01-01 seed 17", "2024-01-01 seed 42", None),
         ];
         for (a, b, expected) in cases {

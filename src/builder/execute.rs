@@ -58,12 +58,24 @@ impl Executor<'_> {
         if layer.run.is_none() && self.packages.of(self.id, self.task)?.is_empty() {
             return capture::nothing(&self.session.store, layer.prefix.as_ref());
         }
-        let argv = ["bash", "-euo", "pipefail", &format!("{CONTROL}/run")].map(String::from).into();
-        let container =
-            self.prepare("build", ContainerSpec { argv, ..Default::default() }, workspace.as_mut())?;
+        let argv = ["bash", "-euo", "pipefail", &format!("{CONTROL}/run")]
+            .map(String::from)
+            .into();
+        let container = self.prepare(
+            "build",
+            ContainerSpec {
+                argv,
+                ..Default::default()
+            },
+            workspace.as_mut(),
+        )?;
         self.task.phase(
             Phase::Running,
-            if layer.run.is_some() { "running its script" } else { "installing packages" },
+            if layer.run.is_some() {
+                "running its script"
+            } else {
+                "installing packages"
+            },
         );
 
         let log = self.session.store.new_log(name)?;
@@ -90,10 +102,15 @@ impl Executor<'_> {
             return self.build(Some(workspace));
         }
         if status != 0 {
-            return Err(self.failure(&container, status)?.output(&transcript.tail()).log(&log));
+            return Err(self
+                .failure(&container, status)?
+                .output(&transcript.tail())
+                .log(&log));
         }
 
-        let blob = self.capture(&container, has_owners).context(format_args!("capturing {name}"));
+        let blob = self
+            .capture(&container, has_owners)
+            .context(format_args!("capturing {name}"));
         match workspace {
             None => self.session.engine.discard(container),
             // The next to hold the workspace may remove its volumes, which must not be in use by then.
@@ -118,7 +135,10 @@ impl Executor<'_> {
             self.step().name,
             duration(self.task.elapsed())
         ));
-        Ok(error.local_help(format!("open its environment with: {}", self.project.shell_command(self.id))))
+        Ok(error.local_help(format!(
+            "open its environment with: {}",
+            self.project.shell_command(self.id)
+        )))
     }
 
     fn capture(&self, container: &EngineContainer, has_owners: bool) -> Result<Blob> {
@@ -158,9 +178,14 @@ impl Executor<'_> {
         let spec = self.spec(mode, command, workspace.as_deref())?;
         let (container, changes) = match workspace {
             None => (self.session.engine.get()?.create(&spec)?, None),
-            Some(workspace) => (workspace.create_container(&spec, &sources)?, Some(workspace.begin()?)),
+            Some(workspace) => (
+                workspace.create_container(&spec, &sources)?,
+                Some(workspace.begin()?),
+            ),
         };
-        container.upload("/tmp", |tar| self.write_control_files(tar, &debs, changes.as_ref()))?;
+        container.upload("/tmp", |tar| {
+            self.write_control_files(tar, &debs, changes.as_ref())
+        })?;
         if !sources.is_empty() {
             if let Some(changes) = changes.as_ref().filter(|changes| !changes.is_new) {
                 self.task.phase(
@@ -168,7 +193,9 @@ impl Executor<'_> {
                     format_args!("sending {}", count(changes.sent.len(), "changed file")),
                 );
             }
-            container.upload("/src", |tar| self.write_sources(tar, &sources, changes.as_ref()))?;
+            container.upload("/src", |tar| {
+                self.write_sources(tar, &sources, changes.as_ref())
+            })?;
         }
         Ok(container)
     }
@@ -180,7 +207,11 @@ impl Executor<'_> {
         workspace: Option<&Workspace<'_>>,
     ) -> Result<ContainerSpec> {
         let Step { layer, parents, .. } = self.step();
-        let folder = layer.sources.keys().next().map_or("/build".to_owned(), |first| format!("/src/{first}"));
+        let folder = layer
+            .sources
+            .keys()
+            .next()
+            .map_or("/build".to_owned(), |first| format!("/src/{first}"));
         let enter = ["bash", &format!("{CONTROL}/enter.sh"), mode, &folder].map(String::from);
         let mut volumes = vec![Volume::scratch("/tmp")];
         for target in ["/src", "/build"] {
@@ -199,7 +230,11 @@ impl Executor<'_> {
             argv: [&enter[..], &command.argv].concat(),
             env,
             hostname: Some("rocstack".to_owned()),
-            network: if layer.network { Network::Host } else { Network::None },
+            network: if layer.network {
+                Network::Host
+            } else {
+                Network::None
+            },
             read_only: layer.prefix.is_some(),
             volumes,
             shm_size: Some(mpi::SHARED_MEMORY),
@@ -216,11 +251,23 @@ impl Executor<'_> {
             "TZ=UTC",
             "DEBIAN_FRONTEND=noninteractive",
         ]);
-        env.insert("HOME".into(), if layer.prefix.is_some() { "/tmp" } else { "/root" }.into());
+        env.insert(
+            "HOME".into(),
+            if layer.prefix.is_some() {
+                "/tmp"
+            } else {
+                "/root"
+            }
+            .into(),
+        );
         if layer.network {
             env.extend(proxy_env());
         }
-        env.extend(self.project.plan.env(&self.layers.base.built()?.config.env, parents));
+        env.extend(
+            self.project
+                .plan
+                .env(&self.layers.base.built()?.config.env, parents),
+        );
         match &layer.prefix {
             Some(prefix) => env.insert("PREFIX".into(), prefix.to_string()),
             None => env.remove("PREFIX"),
@@ -237,7 +284,9 @@ impl Executor<'_> {
         if !self.layers.is_settled(self.id) {
             pending.retain(|other| !self.layers.is_settled(*other));
         }
-        self.session.cores.share(&self.project.plan, self.id, &pending)
+        self.session
+            .cores
+            .share(&self.project.plan, self.id, &pending)
     }
 
     fn write_control_files(
@@ -248,16 +297,31 @@ impl Executor<'_> {
     ) -> Result<()> {
         tar.dir(".rocstack", 0o755)?;
         tar.file(".rocstack/enter.sh", include_bytes!("enter.sh"))?;
-        tar.file(".rocstack/run", self.step().layer.run.as_deref().unwrap_or_default().as_bytes())?;
+        tar.file(
+            ".rocstack/run",
+            self.step()
+                .layer
+                .run
+                .as_deref()
+                .unwrap_or_default()
+                .as_bytes(),
+        )?;
         if let Some(changes) = changes {
             // Nothing was built from a new volume, so no file there has to look newer.
-            tar.file(".rocstack/sent", &path_list(changes.sent.iter().filter(|_| !changes.is_new)))?;
+            tar.file(
+                ".rocstack/sent",
+                &path_list(changes.sent.iter().filter(|_| !changes.is_new)),
+            )?;
             tar.file(".rocstack/kept", &path_list(&changes.kept))?;
             tar.file(".rocstack/removed", &path_list(&changes.removed))?;
         }
         for (index, deb) in debs.iter().enumerate() {
             let path = EntryPath::new(format!(".rocstack/debs/{index:05}.deb"))?;
-            tar.append(&path, &Entry::file(deb.size), self.session.store.blobs.read(deb)?)?;
+            tar.append(
+                &path,
+                &Entry::file(deb.size),
+                self.session.store.blobs.read(deb)?,
+            )?;
         }
         Ok(())
     }
@@ -270,12 +334,17 @@ impl Executor<'_> {
     ) -> Result<()> {
         for (folder, files) in sources {
             tar.append(folder, &Entry::dir(), io::empty())?;
-            snapshot::read_in(files, &self.session.store, folder, |path, entry, content| {
-                if changes.is_none_or(|changes| changes.sent.contains(&path)) {
-                    tar.append(&path, &entry, content)?;
-                }
-                Ok(())
-            })?;
+            snapshot::read_in(
+                files,
+                &self.session.store,
+                folder,
+                |path, entry, content| {
+                    if changes.is_none_or(|changes| changes.sent.contains(&path)) {
+                        tar.append(&path, &entry, content)?;
+                    }
+                    Ok(())
+                },
+            )?;
         }
         if let Some(changes) = changes {
             tar.file(TOKEN_FILE, changes.token.as_bytes())?;
@@ -286,5 +355,8 @@ impl Executor<'_> {
 
 /// Paths under `/src`, as `xargs -0` reads them.
 fn path_list<'a>(paths: impl IntoIterator<Item = &'a EntryPath>) -> Vec<u8> {
-    paths.into_iter().flat_map(|path| [b"/src/", path.as_bytes(), b"\0"].concat()).collect()
+    paths
+        .into_iter()
+        .flat_map(|path| [b"/src/", path.as_bytes(), b"\0"].concat())
+        .collect()
 }

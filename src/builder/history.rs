@@ -22,7 +22,11 @@ pub struct StepHistory<'a> {
 
 impl StepHistory<'_> {
     fn key(&self) -> Digest {
-        Digest::of(format!("{} {}", self.project.recipe.name, self.project.step(self.id).name))
+        Digest::of(format!(
+            "{} {}",
+            self.project.recipe.name,
+            self.project.step(self.id).name
+        ))
     }
 
     pub fn last(&self) -> Option<BuildHistory> {
@@ -41,16 +45,29 @@ impl StepHistory<'_> {
             return Ok(());
         }
         let took = took.or(last.and_then(|last| last.took));
-        self.store.records.put(&self.key(), &BuildHistory { inputs, parents, took })
+        self.store.records.put(
+            &self.key(),
+            &BuildHistory {
+                inputs,
+                parents,
+                took,
+            },
+        )
     }
 
     /// Without `parents`, only the step's own inputs are compared.
     pub fn reasons(&self, inputs: &LayerInputs, parents: Option<&explain::Parents>) -> Vec<String> {
-        let Some(last) = self.last() else { return vec!["not built before".to_owned()] };
-        let mut reasons =
-            explain::own(&last.inputs, inputs, |old, new| self.changed_files(old, new).unwrap_or_default());
+        let Some(last) = self.last() else {
+            return vec!["not built before".to_owned()];
+        };
+        let mut reasons = explain::own(&last.inputs, inputs, |old, new| {
+            self.changed_files(old, new).unwrap_or_default()
+        });
         if let Some(parents) = parents {
-            reasons.extend(explain::inherited((&last.inputs, &last.parents), (inputs, parents)));
+            reasons.extend(explain::inherited(
+                (&last.inputs, &last.parents),
+                (inputs, parents),
+            ));
             if reasons.is_empty() {
                 reasons.push("its last build is no longer in the store".to_owned());
             }
@@ -60,7 +77,12 @@ impl StepHistory<'_> {
 
     /// How two source trees differ, if both can still be read.
     fn changed_files(&self, old: &Digest, new: &Digest) -> Option<Vec<String>> {
-        let stored = |content| self.store.records.get::<Snapshot>(content).map(|snapshot| snapshot.tree);
+        let stored = |content| {
+            self.store
+                .records
+                .get::<Snapshot>(content)
+                .map(|snapshot| snapshot.tree)
+        };
         let old = stored(old)?;
         let new = stored(new).or_else(|| self.local_tree(new))?;
         Some(explain::differences(&old.files(), &new.files()))
@@ -70,7 +92,13 @@ impl StepHistory<'_> {
     fn local_tree(&self, content: &Digest) -> Option<Tree> {
         for source in self.project.step(self.id).layer.sources.values() {
             if let Origin::Path { root, subdirs } = &source.origin {
-                let tree = self.sources.fetcher(self.id).scan(root, subdirs).ok()?.tree(self.store).ok()?;
+                let tree = self
+                    .sources
+                    .fetcher(self.id)
+                    .scan(root, subdirs)
+                    .ok()?
+                    .tree(self.store)
+                    .ok()?;
                 if tree.content().ok()? == *content {
                     return Some(tree);
                 }

@@ -39,8 +39,18 @@ impl<'a> Workspace<'a> {
     pub fn open(store: &'a Store, engine: &'a Engine, id: Digest) -> Result<Self> {
         let _only_one = store.lock(&id, || ())?;
         let volumes = format!("rocstack-{}-{}", store.id, id.short());
-        let record = WorkspaceRecord { volumes, ..WorkspaceRecord::default() };
-        let mut workspace = Self { store, engine, id, record, wanted: Files::new(), _only_one };
+        let record = WorkspaceRecord {
+            volumes,
+            ..WorkspaceRecord::default()
+        };
+        let mut workspace = Self {
+            store,
+            engine,
+            id,
+            record,
+            wanted: Files::new(),
+            _only_one,
+        };
         let kept = engine.kept_volumes()?;
         let has_volumes = workspace.volumes().iter().all(|name| kept.contains(name));
         match store.records.get(&id) {
@@ -89,7 +99,13 @@ impl<'a> Workspace<'a> {
     fn want(&mut self, sources: &[(EntryPath, Snapshot)]) -> Result<()> {
         self.wanted.clear();
         for (name, snapshot) in sources {
-            self.wanted.extend(snapshot.tree.0.iter().map(|(path, leaf)| (name.join(path), leaf.clone())));
+            self.wanted.extend(
+                snapshot
+                    .tree
+                    .0
+                    .iter()
+                    .map(|(path, leaf)| (name.join(path), leaf.clone())),
+            );
         }
         if !self.record.files.is_empty() && changes_a_link(&self.record.files, &self.wanted) {
             self.reset()?;
@@ -110,7 +126,9 @@ impl<'a> Workspace<'a> {
 
     /// Has the next build send these again.
     pub fn distrust(&mut self, paths: impl IntoIterator<Item = EntryPath>) {
-        self.record.files.extend(paths.into_iter().map(|path| (path, None)));
+        self.record
+            .files
+            .extend(paths.into_iter().map(|path| (path, None)));
     }
 
     /// What has to change in the volume.
@@ -125,14 +143,20 @@ impl<'a> Workspace<'a> {
 
     /// Records that the volume now holds what was wanted.
     pub fn commit(&mut self) -> Result<()> {
-        self.record.files =
-            self.wanted.iter().map(|(path, leaf)| (path.clone(), Some(leaf.clone()))).collect();
+        self.record.files = self
+            .wanted
+            .iter()
+            .map(|(path, leaf)| (path.clone(), Some(leaf.clone())))
+            .collect();
         self.store.records.put(&self.id, &self.record)
     }
 }
 
 fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes {
-    let mut changes = Changes { is_new: held.is_empty(), ..Changes::default() };
+    let mut changes = Changes {
+        is_new: held.is_empty(),
+        ..Changes::default()
+    };
     for (path, leaf) in wanted {
         if !is_held(held, path, leaf) {
             changes.sent.insert(path.clone());
@@ -141,7 +165,8 @@ fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes 
         }
     }
     // What lay in a folder that is now a file or a link went when that was replaced.
-    let is_replaced = |folder: EntryPath| wanted.get(&folder).is_some_and(|leaf| *leaf != Leaf::Dir);
+    let is_replaced =
+        |folder: EntryPath| wanted.get(&folder).is_some_and(|leaf| *leaf != Leaf::Dir);
     for path in held.keys() {
         if !wanted.contains_key(path) && !path.ancestors().any(is_replaced) {
             changes.removed.push(path.clone());
@@ -151,13 +176,18 @@ fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes 
 }
 
 fn is_held(held: &BTreeMap<EntryPath, Option<Leaf>>, path: &EntryPath, leaf: &Leaf) -> bool {
-    held.get(path).is_some_and(|held| held.as_ref() == Some(leaf))
+    held.get(path)
+        .is_some_and(|held| held.as_ref() == Some(leaf))
 }
 
 /// make goes by the time of a link's target, so a link that leads somewhere else can look old.
 /// And a file that is sent again leaves its hard links behind.
 fn changes_a_link(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> bool {
-    let has_hard_links = wanted.values().any(|leaf| matches!(leaf, Leaf::HardLink(_)));
-    let mut sent = wanted.iter().filter(|(path, leaf)| !is_held(held, path, leaf));
+    let has_hard_links = wanted
+        .values()
+        .any(|leaf| matches!(leaf, Leaf::HardLink(_)));
+    let mut sent = wanted
+        .iter()
+        .filter(|(path, leaf)| !is_held(held, path, leaf));
     sent.any(|(_, leaf)| has_hard_links || matches!(leaf, Leaf::Link(_)))
 }

@@ -30,7 +30,8 @@ impl StepInputs<'_> {
         let mut inputs = key::inputs_of(&step.layer);
         inputs.sources = self.sources.inputs(self.id)?;
         if let Some(folder) = self.project.options.prebuilt.get(&step.name) {
-            inputs.method = Method::Prebuilt(Scan::new(folder, &[], Keep::Everything)?.snapshot(self.store)?);
+            inputs.method =
+                Method::Prebuilt(Scan::new(folder, &[], Keep::Everything)?.snapshot(self.store)?);
         }
         Ok(inputs)
     }
@@ -39,7 +40,9 @@ impl StepInputs<'_> {
     pub fn own(&self, task: &Task) -> Result<LayerInputs> {
         let mut inputs = self.without_packages()?;
         for deb in self.packages.of(self.id, task)? {
-            inputs.packages.insert(deb.name.clone(), (deb.version.clone(), deb.sha256));
+            inputs
+                .packages
+                .insert(deb.name.clone(), (deb.version.clone(), deb.sha256));
         }
         Ok(inputs)
     }
@@ -49,7 +52,10 @@ impl StepInputs<'_> {
         let step = self.project.step(self.id);
         if inputs.method == Method::Clean {
             inputs.parents = self.layers.file_system(&step.parents)?.diff_ids;
-            inputs.env = self.project.plan.env(&self.layers.base.built()?.config.env, &step.parents);
+            inputs.env = self
+                .project
+                .plan
+                .env(&self.layers.base.built()?.config.env, &step.parents);
         }
         let can_be_incremental = step.layer.prefix.is_some() && !inputs.sources.is_empty();
         // A clean build of the same inputs is as quick to use as an incremental one, and is pinned.
@@ -64,10 +70,15 @@ impl StepInputs<'_> {
 
     /// The base and its parents by name, for saying which of them has changed.
     pub fn named_parents(&self) -> Result<Vec<(String, Digest)>> {
-        let mut parents =
-            vec![("base".to_owned(), Digest::of_json(&self.layers.base.built()?.config.diff_ids)?)];
+        let mut parents = vec![(
+            "base".to_owned(),
+            Digest::of_json(&self.layers.base.built()?.config.diff_ids)?,
+        )];
         for id in &self.project.step(self.id).parents {
-            parents.push((self.project.step(*id).name.clone(), self.layers.get(*id)?.diff_id()));
+            parents.push((
+                self.project.step(*id).name.clone(),
+                self.layers.get(*id)?.diff_id(),
+            ));
         }
         Ok(parents)
     }

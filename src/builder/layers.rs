@@ -24,7 +24,11 @@ pub struct BuiltLayers {
 impl BuiltLayers {
     pub fn new(project: Arc<Project>, base: BaseLayer) -> Self {
         let steps = project.plan.steps.iter().map(|_| OnceLock::new()).collect();
-        Self { project, base: Arc::new(base), steps }
+        Self {
+            project,
+            base: Arc::new(base),
+            steps,
+        }
     }
 
     pub fn get(&self, id: StepId) -> Result<&BuiltLayer> {
@@ -63,12 +67,21 @@ impl BuiltLayers {
     pub fn load(&self, steps: &[StepId], task: &Task) -> Result<String> {
         let session = &self.base.session;
         let file_system = self.file_system(steps)?;
-        Loader { store: &session.store, engine: session.engine.get()?, task }
-            .load(&file_system.config(), &file_system)
+        Loader {
+            store: &session.store,
+            engine: session.engine.get()?,
+            task,
+        }
+        .load(&file_system.config(), &file_system)
     }
 
     /// What apt sees for a step: its repositories, and the base with `parents` on it.
-    pub fn apt_root<'a>(&'a self, id: StepId, parents: &'a [StepId], task: &'a Task) -> AptRoot<'a> {
+    pub fn apt_root<'a>(
+        &'a self,
+        id: StepId,
+        parents: &'a [StepId],
+        task: &'a Task,
+    ) -> AptRoot<'a> {
         AptRoot {
             repositories: self.project.plan.repositories(id),
             load: Box::new(move || self.load(parents, task)),
@@ -93,16 +106,25 @@ impl FileSystem {
         if let Some(layer) = &built.layer {
             layers.insert(0, ("base".to_owned(), layer.clone()));
         }
-        Ok(Self { base, layers, diff_ids })
+        Ok(Self {
+            base,
+            layers,
+            diff_ids,
+        })
     }
 
     /// That of an image with these layers and nothing else.
     pub fn config(&self) -> ImageConfig {
-        ImageConfig { diff_ids: self.diff_ids.clone(), ..Default::default() }
+        ImageConfig {
+            diff_ids: self.diff_ids.clone(),
+            ..Default::default()
+        }
     }
 
     fn find(&self, diff_id: &Digest) -> Option<&(String, BuiltLayer)> {
-        self.layers.iter().find(|(_, layer)| layer.diff_id() == *diff_id)
+        self.layers
+            .iter()
+            .find(|(_, layer)| layer.diff_id() == *diff_id)
     }
 }
 
@@ -110,12 +132,24 @@ impl LayerSource for FileSystem {
     fn size(&self, diff_id: &Digest) -> Option<u64> {
         match self.find(diff_id) {
             Some((_, layer)) => Some(layer.record.blob.size),
-            None => self.base.session.store.blobs.get(diff_id).map(|blob| blob.size),
+            None => self
+                .base
+                .session
+                .store
+                .blobs
+                .get(diff_id)
+                .map(|blob| blob.size),
         }
     }
 
     fn fetch(&self, diff_id: &Digest) -> Result<Blob> {
-        let Session { store, engine, cache, events, .. } = &self.base.session;
+        let Session {
+            store,
+            engine,
+            cache,
+            events,
+            ..
+        } = &self.base.session;
         if let Some((name, layer)) = self.find(diff_id) {
             return cache.fetch(layer, name);
         }
@@ -123,13 +157,23 @@ impl LayerSource for FileSystem {
         if store.blobs.get(diff_id).is_none()
             && let Some(image) = self.base.engine_image()?
         {
-            Loader { store, engine: engine.get()?, task: &events.task("base") }.save(&image)?;
+            Loader {
+                store,
+                engine: engine.get()?,
+                task: &events.task("base"),
+            }
+            .save(&image)?;
         }
         let blob = store.blobs.get(diff_id);
-        blob.ok_or_else(|| Error::environment(format!("the engine did not give the base layer {diff_id}")))
+        blob.ok_or_else(|| {
+            Error::environment(format!("the engine did not give the base layer {diff_id}"))
+        })
     }
 
     fn on_usual_engine(&self) -> Result<usize> {
-        Ok(self.base.engine_image()?.map_or(0, |image| image.config.diff_ids.len()))
+        Ok(self
+            .base
+            .engine_image()?
+            .map_or(0, |image| image.config.diff_ids.len()))
     }
 }

@@ -73,11 +73,19 @@ impl Builder {
         options: BuildOptions,
         foreign: Option<Foreign>,
     ) -> Result<Self> {
-        Ok(Self::new(session, Arc::new(Project::new(session, recipe, options, foreign)?)))
+        Ok(Self::new(
+            session,
+            Arc::new(Project::new(session, recipe, options, foreign)?),
+        ))
     }
 
     fn new(session: &Session, project: Arc<Project>) -> Self {
-        let Session { store, engine, downloader, .. } = session;
+        let Session {
+            store,
+            engine,
+            downloader,
+            ..
+        } = session;
         let pins = &project.pins;
         let apt = Arc::new(Apt::new(
             store.clone(),
@@ -92,7 +100,9 @@ impl Builder {
         let package_downloader = Arc::new(PackageDownloader {
             store: store.clone(),
             apt: apt.clone(),
-            downloader: Downloader::new(store.clone(), downloader.offline, move || apt_settings.proxies()),
+            downloader: Downloader::new(store.clone(), downloader.offline, move || {
+                apt_settings.proxies()
+            }),
             lock_path: pins.path.clone(),
         });
         let package_pins = Arc::new(PackagePins {
@@ -110,8 +120,19 @@ impl Builder {
             package_pins.clone(),
             session.events.clone(),
         ));
-        let packages = StepPackages::new(project.clone(), layers.clone(), sources.clone(), package_pins);
-        Self { session: session.clone(), project, layers, sources, packages }
+        let packages = StepPackages::new(
+            project.clone(),
+            layers.clone(),
+            sources.clone(),
+            package_pins,
+        );
+        Self {
+            session: session.clone(),
+            project,
+            layers,
+            sources,
+            packages,
+        }
     }
 
     /// Runs `work`, and again from the start whenever it trips over a damaged blob, which by then has been dropped.
@@ -120,7 +141,9 @@ impl Builder {
         loop {
             match work(self) {
                 Err(error) if error.kind == Kind::Corrupt && tries_left > 0 => {
-                    self.session.events.warn(format_args!("{error}; making it again"));
+                    self.session
+                        .events
+                        .warn(format_args!("{error}; making it again"));
                     tries_left -= 1;
                     *self = Self::new(&self.session, self.project.clone());
                 }
@@ -134,7 +157,11 @@ impl Builder {
         // A missing engine should show before the first download.
         self.session.engine.get()?;
         let (image, file_system) = assemble::assemble(self)?;
-        let checker = Checker { session: &self.session, plan: &self.project.plan, image: &image };
+        let checker = Checker {
+            session: &self.session,
+            plan: &self.project.plan,
+            image: &image,
+        };
         checker.check_prefixes(&self.layers)?;
         checker.run_checks(&file_system)?;
         Ok((image, file_system))
@@ -147,7 +174,9 @@ impl Builder {
 
         // A missing pin or a bad source should show now, not after an hour of compiling.
         self.layers.base.pinned()?;
-        rt::parallel(&order, self.session.cores.total.min(4), |id| self.sources.of(*id).map(drop))?;
+        rt::parallel(&order, self.session.cores.total.min(4), |id| {
+            self.sources.of(*id).map(drop)
+        })?;
         if !self.project.pins.can_resolve() {
             let task = self.session.events.task("lock");
             for id in &order {
@@ -189,14 +218,18 @@ impl Builder {
         if known.contains(&name) {
             return Ok(());
         }
-        Err(Error::input(format!("no layer, source or package is named `{name}`")).help(suggest(name, known)))
+        Err(
+            Error::input(format!("no layer, source or package is named `{name}`"))
+                .help(suggest(name, known)),
+        )
     }
 
     /// A step's build container, set to run the command of `spec` in place of the script.
     pub fn build_environment(&self, id: StepId, spec: ContainerSpec) -> Result<EngineContainer> {
         let step = self.project.step(id);
         self.build(&step.parents)?;
-        self.executor(id, &self.session.events.task(&step.name)).shell(spec)
+        self.executor(id, &self.session.events.task(&step.name))
+            .shell(spec)
     }
 
     /// Changes whenever anything here that decides the image or its checks does. Nothing is built.
@@ -214,8 +247,15 @@ impl Builder {
                 &layer.check,
             ));
         }
-        let Project { recipe, plan, pins, .. } = &*self.project;
-        let exclude = recipe.image.exclude.iter().map(globset::Glob::glob).collect_vec();
+        let Project {
+            recipe, plan, pins, ..
+        } = &*self.project;
+        let exclude = recipe
+            .image
+            .exclude
+            .iter()
+            .map(globset::Glob::glob)
+            .collect_vec();
         let lock = std::fs::read(&pins.path).ok().map(Digest::of);
         Digest::of_json(&(
             self.layers.base.pinned()?.key()?,
@@ -240,7 +280,12 @@ impl Builder {
     }
 
     fn history(&self, id: StepId) -> StepHistory<'_> {
-        StepHistory { id, project: &self.project, store: &self.session.store, sources: &self.sources }
+        StepHistory {
+            id,
+            project: &self.project,
+            store: &self.session.store,
+            sources: &self.sources,
+        }
     }
 
     fn executor<'a>(&'a self, id: StepId, task: &'a Task) -> Executor<'a> {

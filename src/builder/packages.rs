@@ -36,7 +36,13 @@ impl StepPackages {
         pins: Arc<PackagePins>,
     ) -> Self {
         let by_step = project.plan.steps.iter().map(|_| OnceLock::new()).collect();
-        Self { project, layers, sources, pins, by_step }
+        Self {
+            project,
+            layers,
+            sources,
+            pins,
+            by_step,
+        }
     }
 
     /// Whether the step's parents must be built before [`Self::of`] is called.
@@ -61,8 +67,12 @@ impl StepPackages {
 
     /// Brings those files into the store.
     pub fn download(&self, id: StepId, task: &Task) -> Result<Vec<Blob>> {
-        let root = self.layers.apt_root(id, &self.project.step(id).parents, task);
-        self.pins.packages.get(self.of(id, task)?, Some(&root), task)
+        let root = self
+            .layers
+            .apt_root(id, &self.project.step(id).parents, task);
+        self.pins
+            .packages
+            .get(self.of(id, task)?, Some(&root), task)
     }
 
     fn request<'a>(&'a self, id: StepId, task: &'a Task) -> Result<PackageRequest<'a>> {
@@ -74,7 +84,11 @@ impl StepPackages {
             installed.extend(self.of(*parent_id, task)?.iter().map(|file| file.sha256));
             if let Some(run) = &parent.layer.run {
                 let env = self.project.plan.env(&Env::new(), &parent.parents);
-                scripts.push(Digest::of_json(&(run, self.sources.inputs(*parent_id)?, env))?);
+                scripts.push(Digest::of_json(&(
+                    run,
+                    self.sources.inputs(*parent_id)?,
+                    env,
+                ))?);
             }
         }
         Ok(PackageRequest {

@@ -41,26 +41,41 @@ impl Outlook {
 pub fn preview(builder: &Builder) -> Result<(PlannedLayer, Vec<(StepId, PlannedLayer)>)> {
     assemble::warn_of_unneeded_layers(&builder.project, &builder.session.events);
     let base = match builder.layers.base.cached() {
-        Ok(Some(base)) => base.layer.as_ref().map_or(Outlook::Found(PlannedStatus::Cached), Outlook::of),
+        Ok(Some(base)) => base
+            .layer
+            .as_ref()
+            .map_or(Outlook::Found(PlannedStatus::Cached), Outlook::of),
         Ok(None) => Outlook::Build(vec!["not in the store".to_owned()]),
         Err(error) => Outlook::Build(vec![missing_pin(error)?]),
     };
     let mut steps = Vec::new();
     for id in builder.project.needed_steps() {
         let took = builder.history(id).last().and_then(|last| last.took);
-        steps.push((id, look_for(builder, id)?.named(&builder.project.step(id).name, took)));
+        steps.push((
+            id,
+            look_for(builder, id)?.named(&builder.project.step(id).name, took),
+        ));
     }
     Ok((base.named("base", None), steps))
 }
 
 fn look_for(builder: &Builder, id: StepId) -> Result<Outlook> {
-    let Builder { session, project, layers, .. } = builder;
+    let Builder {
+        session,
+        project,
+        layers,
+        ..
+    } = builder;
     let step = project.step(id);
     let mut waits = Vec::new();
     if !layers.base.is_built() {
         waits.push("waits on base".to_owned());
     }
-    for parent in step.parents.iter().filter(|parent| !layers.is_built(**parent)) {
+    for parent in step
+        .parents
+        .iter()
+        .filter(|parent| !layers.is_built(**parent))
+    {
         waits.push(format!("waits on {}", project.step(*parent).name));
     }
     let own = match builder.inputs(id).own(&session.events.task(&step.name)) {
@@ -68,12 +83,16 @@ fn look_for(builder: &Builder, id: StepId) -> Result<Outlook> {
         Err(error) => return Ok(Outlook::Build([vec![missing_pin(error)?], waits].concat())),
     };
     if !waits.is_empty() {
-        return Ok(Outlook::Build([builder.history(id).reasons(&own, None), waits].concat()));
+        return Ok(Outlook::Build(
+            [builder.history(id).reasons(&own, None), waits].concat(),
+        ));
     }
     let inputs = builder.inputs(id).complete(own)?;
     let Some(layer) = session.cache.get(&inputs.key()?)? else {
         let parents = builder.inputs(id).named_parents()?;
-        return Ok(Outlook::Build(builder.history(id).reasons(&inputs, Some(&parents))));
+        return Ok(Outlook::Build(
+            builder.history(id).reasons(&inputs, Some(&parents)),
+        ));
     };
     let outlook = Outlook::of(&layer);
     layers.settle(id, Some(layer));
@@ -82,5 +101,9 @@ fn look_for(builder: &Builder, id: StepId) -> Result<Outlook> {
 
 /// A missing pin is no error here, but a reason to build.
 fn missing_pin(error: Error) -> Result<String> {
-    if error.kind == Kind::Inconclusive { Ok(error.message) } else { Err(error) }
+    if error.kind == Kind::Inconclusive {
+        Ok(error.message)
+    } else {
+        Err(error)
+    }
 }

@@ -92,7 +92,10 @@ impl Project {
     ) -> Result<Self> {
         let arguments = arguments_without_secrets(&recipe, &options);
         let mut lock = LockOptions {
-            path: options.lock.clone().unwrap_or_else(|| recipe.path.with_extension("lock")),
+            path: options
+                .lock
+                .clone()
+                .unwrap_or_else(|| recipe.path.with_extension("lock")),
             policy: options.policy.clone(),
             is_variant: options.keeps_lock,
             is_offline: session.downloader.offline,
@@ -102,7 +105,11 @@ impl Project {
         if let Some(foreign) = foreign {
             lock.path = foreign.lock;
             lock.is_variant = true;
-            options.prebuilt = foreign.prebuilt.into_iter().chain(options.prebuilt).collect();
+            options.prebuilt = foreign
+                .prebuilt
+                .into_iter()
+                .chain(options.prebuilt)
+                .collect();
         }
 
         let unneeded = Plan::new(&recipe)?.unneeded();
@@ -110,9 +117,22 @@ impl Project {
         use_prebuilt(&mut recipe, &options.prebuilt)?;
         let plan = Plan::new(&recipe)?;
         require_local_sources(&plan)?;
-        let pins = Pins::open(session.store.clone(), session.events.clone(), session.resolved.clone(), lock)?;
-        let project =
-            Self { recipe, plan, pins: Arc::new(pins), options, is_foreign, replaced, unneeded, arguments };
+        let pins = Pins::open(
+            session.store.clone(),
+            session.events.clone(),
+            session.resolved.clone(),
+            lock,
+        )?;
+        let project = Self {
+            recipe,
+            plan,
+            pins: Arc::new(pins),
+            options,
+            is_foreign,
+            replaced,
+            unneeded,
+            arguments,
+        };
         if project.is_isolated()
             && let Some(step) = project.plan.steps.iter().find(|step| step.layer.network)
         {
@@ -137,7 +157,11 @@ impl Project {
 
     /// The command that opens a step's build environment.
     pub fn shell_command(&self, id: StepId) -> String {
-        format!("rocstack shell {} --layer {}", shell_words(&self.arguments), self.step(id).name)
+        format!(
+            "rocstack shell {} --layer {}",
+            shell_words(&self.arguments),
+            self.step(id).name
+        )
     }
 }
 
@@ -158,7 +182,13 @@ fn lock_remedy(options: &BuildOptions, arguments: &[String]) -> String {
     if !options.keeps_lock || options.lock.is_some() {
         return format!("run `{command}`, or leave out --locked");
     }
-    let flag = shell_words(["--lock", &options.path.with_extension("variant.lock").to_string_lossy()]);
+    let flag = shell_words([
+        "--lock",
+        &options
+            .path
+            .with_extension("variant.lock")
+            .to_string_lossy(),
+    ]);
     format!("run `{command} {flag}` and add `{flag}` here, or leave out --locked")
 }
 
@@ -167,23 +197,39 @@ fn replace_sources(
     recipe: &mut Recipe,
     folders: &BTreeMap<String, PathBuf>,
 ) -> Result<BTreeMap<(StepId, Name), Source>> {
-    let known = recipe.layers.values().flat_map(|layer| layer.sources.keys().cloned()).collect_vec();
+    let known = recipe
+        .layers
+        .values()
+        .flat_map(|layer| layer.sources.keys().cloned())
+        .collect_vec();
     let mut replaced = BTreeMap::new();
     for (name, folder) in folders {
         let Some(name) = known.iter().find(|known| known.as_str() == name) else {
             return Err(
-                Error::input(format!("--source: no source is named `{name}`")).help(suggest(name, &known))
+                Error::input(format!("--source: no source is named `{name}`"))
+                    .help(suggest(name, &known)),
             );
         };
         fs_err::metadata(folder).bad_input().context("--source")?;
         for (id, layer) in recipe.layers.values_mut().enumerate() {
-            let Some(source) = layer.sources.get_mut(name) else { continue };
-            replaced.insert((id, name.clone()), Source { patches: Vec::new(), ..source.clone() });
+            let Some(source) = layer.sources.get_mut(name) else {
+                continue;
+            };
+            replaced.insert(
+                (id, name.clone()),
+                Source {
+                    patches: Vec::new(),
+                    ..source.clone()
+                },
+            );
             let subdirs = match &source.origin {
                 Origin::Git(git) => git.subdirs.clone(),
                 _ => Vec::new(),
             };
-            source.origin = Origin::Path { root: folder.clone(), subdirs };
+            source.origin = Origin::Path {
+                root: folder.clone(),
+                subdirs,
+            };
         }
     }
     Ok(replaced)
@@ -191,12 +237,21 @@ fn replace_sources(
 
 /// Applies `--prebuilt`.
 fn use_prebuilt(recipe: &mut Recipe, folders: &BTreeMap<String, PathBuf>) -> Result<()> {
-    let prefix_layers = recipe.layers.iter().filter(|(_, layer)| layer.prefix.is_some());
+    let prefix_layers = recipe
+        .layers
+        .iter()
+        .filter(|(_, layer)| layer.prefix.is_some());
     let known = prefix_layers.map(|(name, _)| name.clone()).collect_vec();
     for (name, folder) in folders {
-        let Some(layer) = recipe.layers.get_mut(name.as_str()).filter(|layer| layer.prefix.is_some()) else {
-            return Err(Error::input(format!("--prebuilt: no prefix layer is named `{name}`"))
-                .help(suggest(name, &known)));
+        let Some(layer) = recipe
+            .layers
+            .get_mut(name.as_str())
+            .filter(|layer| layer.prefix.is_some())
+        else {
+            return Err(
+                Error::input(format!("--prebuilt: no prefix layer is named `{name}`"))
+                    .help(suggest(name, &known)),
+            );
         };
         fs_err::read_dir(folder).bad_input().context("--prebuilt")?;
         // Nothing is built, so what it needed only has to ship, in the same order.
@@ -217,8 +272,9 @@ fn require_local_sources(plan: &Plan) -> Result<()> {
             if let Origin::Path { root, .. } = &source.origin
                 && !root.exists()
             {
-                let error =
-                    source.position.error(format!("the source `{name}` is not at {}", root.display()));
+                let error = source
+                    .position
+                    .error(format!("the source `{name}` is not at {}", root.display()));
                 return Err(error.help("a path is relative to the file that says it"));
             }
         }

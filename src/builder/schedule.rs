@@ -21,7 +21,12 @@ pub struct Scheduler<'a> {
 
 impl<'a> Scheduler<'a> {
     pub fn new(plan: &'a Plan, layers: &'a BuiltLayers, session: &'a Session) -> Self {
-        Self { plan, layers, session, first_failure: Mutex::default() }
+        Self {
+            plan,
+            layers,
+            session,
+            first_failure: Mutex::default(),
+        }
     }
 
     /// Gives each step a thread. After a failure, builds under way run to their end, so that their work is kept.
@@ -40,9 +45,16 @@ impl<'a> Scheduler<'a> {
     }
 
     fn run_step(&self, id: StepId, get_or_build: impl Fn(StepId) -> Result<BuiltLayer>) {
-        let _settle = SettleOnDrop { layers: self.layers, id };
+        let _settle = SettleOnDrop {
+            layers: self.layers,
+            id,
+        };
         let step = &self.plan.steps[id];
-        if !step.parents.iter().all(|parent| self.layers.wait_for(*parent)) {
+        if !step
+            .parents
+            .iter()
+            .all(|parent| self.layers.wait_for(*parent))
+        {
             return;
         }
         match get_or_build(id) {
@@ -59,7 +71,10 @@ impl<'a> Scheduler<'a> {
         let mut first = lock(&self.first_failure);
         if first.is_none() {
             *first = Some(error);
-        } else if !matches!(error.kind, Kind::Interrupted | Kind::Corrupt | Kind::Abandoned) {
+        } else if !matches!(
+            error.kind,
+            Kind::Interrupted | Kind::Corrupt | Kind::Abandoned
+        ) {
             self.session.events.warn(error);
         }
     }

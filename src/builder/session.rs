@@ -43,7 +43,9 @@ pub struct Session {
 impl Session {
     pub fn new(store: Store, events: Events, options: MachineOptions) -> Self {
         let store = Arc::new(store);
-        let cores = options.jobs.map_or_else(Cores::of_this_machine, Cores::given);
+        let cores = options
+            .jobs
+            .map_or_else(Cores::of_this_machine, Cores::given);
         let shared = SharedCaches::new(
             &options.read_caches,
             &options.write_caches,

@@ -34,7 +34,13 @@ impl StepSources {
         events: Events,
     ) -> Self {
         let by_step = project.plan.steps.iter().map(|_| OnceLock::new()).collect();
-        Self { project, layers, package_pins, events, by_step }
+        Self {
+            project,
+            layers,
+            package_pins,
+            events,
+            by_step,
+        }
     }
 
     pub fn of(&self, id: StepId) -> Result<&ByName> {
@@ -45,7 +51,9 @@ impl StepSources {
         let task = self.events.task(&step.name);
         let mut sources = ByName::new();
         for (name, source) in &step.layer.sources {
-            let pinned = self.fetcher(id).pin(source, &[&step.name, name.as_str()], &task);
+            let pinned = self
+                .fetcher(id)
+                .pin(source, &[&step.name, name.as_str()], &task);
             sources.insert(name.clone(), pinned.context(format_args!("source {name}"))?);
         }
         Ok(self.by_step[id].get_or_init(|| sources))
@@ -53,7 +61,11 @@ impl StepSources {
 
     /// The same, as a key has them.
     pub fn inputs(&self, id: StepId) -> Result<BTreeMap<Name, SourceInput>> {
-        Ok(self.of(id)?.iter().map(|(name, source)| (name.clone(), source.input.clone())).collect())
+        Ok(self
+            .of(id)?
+            .iter()
+            .map(|(name, source)| (name.clone(), source.input.clone()))
+            .collect())
     }
 
     pub fn fetcher(&self, id: StepId) -> Fetcher<'_> {
@@ -75,17 +87,34 @@ struct DebianSources<'a> {
 
 impl SourcePackages for DebianSources<'_> {
     fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile> {
-        let StepSources { project, layers, package_pins, .. } = self.sources;
+        let StepSources {
+            project,
+            layers,
+            package_pins,
+            ..
+        } = self.sources;
         let distribution = match &project.recipe.base {
             Base::Debian(name) | Base::Image(name) => name.clone(),
             Base::Rootfs(_) => layers.base.identity()?.to_string(),
         };
-        package_pins.pin_source(package, &distribution, &layers.apt_root(self.id, &[], task), names, task)
+        package_pins.pin_source(
+            package,
+            &distribution,
+            &layers.apt_root(self.id, &[], task),
+            names,
+            task,
+        )
     }
 
     fn download(&self, file: &ArchiveFile, task: &Task) -> Result<Blob> {
         let root = self.sources.layers.apt_root(self.id, &[], task);
-        self.sources.package_pins.packages.get(std::slice::from_ref(file), Some(&root), task)?;
-        Ok(Blob { digest: file.sha256, size: file.size })
+        self.sources
+            .package_pins
+            .packages
+            .get(std::slice::from_ref(file), Some(&root), task)?;
+        Ok(Blob {
+            digest: file.sha256,
+            size: file.size,
+        })
     }
 }

@@ -25,14 +25,22 @@ pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> R
     let Project { recipe, plan, .. } = &*builder.project;
     let mut layers = Vec::new();
     for id in builder.project.needed_steps() {
-        let in_image = plan.image.iter().position(|other| *other == id).map(|index| &shipped[index]);
+        let in_image = plan
+            .image
+            .iter()
+            .position(|other| *other == id)
+            .map(|index| &shipped[index]);
         layers.push(layer_info(builder, id, in_image)?);
     }
     let mut targets = recipe.targets();
-    let inventories = shipped.iter().map(|layer| &layer.record.inventory).collect_vec();
-    if let Some(loaded) =
-        with_loaded_librccl(&inventories, env.get("LD_LIBRARY_PATH").map_or("", String::as_str))
-        && !loaded.gfx_targets.is_empty()
+    let inventories = shipped
+        .iter()
+        .map(|layer| &layer.record.inventory)
+        .collect_vec();
+    if let Some(loaded) = with_loaded_librccl(
+        &inventories,
+        env.get("LD_LIBRARY_PATH").map_or("", String::as_str),
+    ) && !loaded.gfx_targets.is_empty()
     {
         targets.built = loaded.gfx_targets.clone();
     }
@@ -59,7 +67,11 @@ fn base_info(base: &Base, pinned: &PinnedBase) -> Result<BaseInfo> {
         PinnedBase::Debian(packages) => packages.clone(),
         _ => Vec::new(),
     };
-    Ok(BaseInfo { description, key: pinned.key()?, packages })
+    Ok(BaseInfo {
+        description,
+        key: pinned.key()?,
+        packages,
+    })
 }
 
 fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> Result<LayerInfo> {
@@ -75,16 +87,28 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
         shipped: in_image.map(BuiltLayer::diff_id),
         prefix: step.layer.prefix.clone(),
         unpinned: layer.unpinned.map(String::from),
-        packages: builder.packages.of(id, &builder.session.events.task("image"))?.to_vec(),
-        sources: builder.sources.of(id)?.iter().map(|(name, source)| source_info(name, source)).collect(),
+        packages: builder
+            .packages
+            .of(id, &builder.session.events.task("image"))?
+            .to_vec(),
+        sources: builder
+            .sources
+            .of(id)?
+            .iter()
+            .map(|(name, source)| source_info(name, source))
+            .collect(),
         libraries,
     })
 }
 
 fn is_expected_library(bench: &Bench, path: &str) -> bool {
     let file = path.rsplit('/').next().unwrap_or(path);
-    let expectations = bench.all_settings().filter_map(|settings| settings.expect.as_ref());
-    expectations.flat_map(|expect| expect.libraries.keys()).any(|name| file.starts_with(name))
+    let expectations = bench
+        .all_settings()
+        .filter_map(|settings| settings.expect.as_ref());
+    expectations
+        .flat_map(|expect| expect.libraries.keys())
+        .any(|name| file.starts_with(name))
 }
 
 fn source_info(name: &Name, source: &PinnedSource) -> SourceInfo {
@@ -122,8 +146,10 @@ fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {
     let paths = host_paths(recipe);
     let mut params = recipe.params.clone();
     for value in params.values_mut() {
-        let is_path =
-            value.contains('/') && paths.iter().any(|path| path.to_string_lossy().contains(value.as_str()));
+        let is_path = value.contains('/')
+            && paths
+                .iter()
+                .any(|path| path.to_string_lossy().contains(value.as_str()));
         if is_path || value.starts_with("file:") {
             *value = "(a local path)".to_owned();
         } else if value.contains("://") {
@@ -141,7 +167,11 @@ fn host_paths(recipe: &Recipe) -> Vec<&Path> {
     if let Base::Rootfs(path) = &recipe.base {
         paths.push(path.as_path());
     }
-    for source in recipe.layers.values().flat_map(|layer| layer.sources.values()) {
+    for source in recipe
+        .layers
+        .values()
+        .flat_map(|layer| layer.sources.values())
+    {
         paths.extend(source.patches.iter().map(PathBuf::as_path));
         match &source.origin {
             Origin::Path { root, .. } => paths.push(root),
@@ -149,7 +179,10 @@ fn host_paths(recipe: &Recipe) -> Vec<&Path> {
             _ => {}
         }
     }
-    let mounts = recipe.bench.all_settings().flat_map(|settings| settings.mounts.iter().flatten());
+    let mounts = recipe
+        .bench
+        .all_settings()
+        .flat_map(|settings| settings.mounts.iter().flatten());
     paths.extend(mounts.filter_map(|mount| mount.source.as_deref()));
     paths
 }

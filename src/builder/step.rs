@@ -30,7 +30,14 @@ pub struct StepBuilder<'a> {
 
 impl StepBuilder<'_> {
     pub fn get_or_build(&self) -> Result<BuiltLayer> {
-        let Executor { id, task, project, session, layers, .. } = self.executor;
+        let Executor {
+            id,
+            task,
+            project,
+            session,
+            layers,
+            ..
+        } = self.executor;
         let step = project.step(id);
         let inputs = self.inputs.complete(self.inputs.own(task)?)?;
         let parents = self.inputs.named_parents()?;
@@ -38,7 +45,10 @@ impl StepBuilder<'_> {
         let mut layer = session.cache.get_or_build(&inputs.key()?, task, || {
             let _turn = self.scheduler.wait_for_turn()?;
             let reasons = self.history.reasons(&inputs, Some(&parents));
-            task.phase(Phase::Building, format_args!("building: {}", reasons.join("; ")));
+            task.phase(
+                Phase::Building,
+                format_args!("building: {}", reasons.join("; ")),
+            );
             let started = Instant::now();
             let blob = self.build(&inputs)?;
             took = Some(started.elapsed());
@@ -58,12 +68,22 @@ impl StepBuilder<'_> {
     }
 
     fn build(&self, inputs: &LayerInputs) -> Result<Blob> {
-        let Executor { id, project, session, .. } = self.executor;
+        let Executor {
+            id,
+            project,
+            session,
+            ..
+        } = self.executor;
         match (inputs.method, &inputs.prefix) {
-            (Method::Prebuilt(content), Some(prefix)) => copy_prebuilt(&session.store, &content, prefix),
+            (Method::Prebuilt(content), Some(prefix)) => {
+                copy_prebuilt(&session.store, &content, prefix)
+            }
             (Method::Incremental, _) => {
                 // After a change to anything but the sources' content, old objects are wrong.
-                let rest = LayerInputs { sources: Default::default(), ..inputs.clone() };
+                let rest = LayerInputs {
+                    sources: Default::default(),
+                    ..inputs.clone()
+                };
                 let recipe = std::path::absolute(&project.recipe.path)?;
                 let identity = (
                     recipe.to_string_lossy(),
@@ -71,8 +91,11 @@ impl StepBuilder<'_> {
                     inputs.sources.keys().collect_vec(),
                     rest,
                 );
-                let workspace =
-                    Workspace::open(&session.store, session.engine.get()?, Digest::of_json(&identity)?)?;
+                let workspace = Workspace::open(
+                    &session.store,
+                    session.engine.get()?,
+                    Digest::of_json(&identity)?,
+                )?;
                 self.executor.build(Some(workspace))
             }
             _ => self.executor.build(None),
@@ -81,10 +104,12 @@ impl StepBuilder<'_> {
 }
 
 fn copy_prebuilt(store: &Store, content: &Digest, prefix: &Prefix) -> Result<Blob> {
-    let files =
-        snapshot::find(store, content).ok_or_else(|| Error::new(Kind::Corrupt, "a snapshot has vanished"))?;
+    let files = snapshot::find(store, content)
+        .ok_or_else(|| Error::new(Kind::Corrupt, "a snapshot has vanished"))?;
     let mut spool = Spool::new(store.scratch_file()?);
     spool.add(prefix.path().clone(), Entry::dir(), io::empty())?;
-    snapshot::read_in(&files, store, prefix.path(), |path, entry, content| spool.add(path, entry, content))?;
+    snapshot::read_in(&files, store, prefix.path(), |path, entry, content| {
+        spool.add(path, entry, content)
+    })?;
     store.blobs.put(|out| spool.seal()?.write(out))
 }

@@ -12,13 +12,22 @@ use crate::rt;
 
 /// Verifies one layer, or the base and every layer that the image needs.
 pub fn verify(builder: &Builder, only: Option<StepId>) -> Result<VerifyOutput> {
-    let Builder { session, project, layers, .. } = builder;
+    let Builder {
+        session,
+        project,
+        layers,
+        ..
+    } = builder;
     let steps = only.map_or_else(|| project.needed_steps(), |id| vec![id]);
     builder.build(&steps)?;
     project.pins.finish(false)?;
 
-    let mut output =
-        VerifyOutput { reproducible: true, base: None, layers: Vec::new(), build_packages: Vec::new() };
+    let mut output = VerifyOutput {
+        reproducible: true,
+        base: None,
+        layers: Vec::new(),
+        build_packages: Vec::new(),
+    };
     if let (None, Some(layer)) = (only, &layers.base.built()?.layer) {
         let base = build_again(session, "base", layer, |task| layers.base.build(task))?;
         output.reproducible &= base.reproducible;
@@ -55,6 +64,14 @@ fn build_again(
         differences = compare_layers(&session.store, &session.cache.fetch(first, name)?, &second)?;
     }
     task.done(if reproducible { "the same" } else { "differs" });
-    let differing = differences.iter().map(|difference| difference.path.clone()).collect();
-    Ok(Verification { name: name.to_owned(), reproducible, differing, differences })
+    let differing = differences
+        .iter()
+        .map(|difference| difference.path.clone())
+        .collect();
+    Ok(Verification {
+        name: name.to_owned(),
+        reproducible,
+        differing,
+        differences,
+    })
 }

@@ -11,7 +11,9 @@ use crate::event::Events;
 use crate::format::Record;
 use crate::format::lock::LockFile;
 use crate::format::output::GcOutput;
-use crate::format::records::{BuildHistory, LayerRecord, PackedLayer, Sandbox, TaggedImage, WorkspaceRecord};
+use crate::format::records::{
+    BuildHistory, LayerRecord, PackedLayer, Sandbox, TaggedImage, WorkspaceRecord,
+};
 use crate::format::tree::SnapshotArchive;
 use crate::image::load::own_repository;
 use crate::oci::{Blob, Digest};
@@ -57,11 +59,23 @@ fn files_in(folder: &Path) -> Vec<File> {
     let file = |entry: std::fs::DirEntry| {
         let metadata = entry.metadata().ok()?;
         // Each use of a blob or a record sets its time, which moves its change time.
-        let changed =
-            Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
-        Some(File { path: entry.path(), size: metadata.len(), last_use: SystemTime::UNIX_EPOCH + changed })
+        let changed = Duration::new(
+            metadata.ctime().try_into().ok()?,
+            metadata.ctime_nsec().try_into().ok()?,
+        );
+        Some(File {
+            path: entry.path(),
+            size: metadata.len(),
+            last_use: SystemTime::UNIX_EPOCH + changed,
+        })
     };
-    folder.read_dir().into_iter().flatten().flatten().filter_map(file).collect()
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(file)
+        .collect()
 }
 
 /// Which blobs stay and which go.
@@ -78,26 +92,44 @@ impl Cut {
     }
 
     fn takes_image(&self, file: &File, diff_ids: &[Digest]) -> bool {
-        self.is_old(file) || diff_ids.iter().any(|diff_id| self.removed.contains(diff_id))
+        self.is_old(file)
+            || diff_ids
+                .iter()
+                .any(|diff_id| self.removed.contains(diff_id))
     }
 }
 
-pub fn find(store: &Store, engine: &LazyEngine, events: &Events, budget: Budget) -> Result<Garbage> {
+pub fn find(
+    store: &Store,
+    engine: &LazyEngine,
+    events: &Events,
+    budget: Budget,
+) -> Result<Garbage> {
     let mut garbage = Garbage::default();
     let cut = cut_blobs(store, budget, &mut garbage.summary);
     let mut in_use = InUse::default();
     for folder in files_in(&store.root().join("records")) {
-        let kind = folder.path.file_name().unwrap_or_default().to_string_lossy();
+        let kind = folder
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
         for file in files_in(&folder.path) {
             sort_record(&kind, file, &cut, &mut garbage, &mut in_use);
         }
     }
     let logs = files_in(&store.root().join("logs"));
-    garbage.files.extend(logs.into_iter().filter(|log| cut.is_old(log)).map(|log| log.path));
+    garbage.files.extend(
+        logs.into_iter()
+            .filter(|log| cut.is_old(log))
+            .map(|log| log.path),
+    );
     match engine.get() {
         Ok(engine) => find_on_engine(store, engine, &in_use, &mut garbage)?,
         Err(error) => {
-            events.warn(format_args!("{error}; its images and volumes are left as they are"));
+            events.warn(format_args!(
+                "{error}; its images and volumes are left as they are"
+            ));
             garbage.tag_records.clear();
         }
     }
@@ -105,14 +137,30 @@ pub fn find(store: &Store, engine: &LazyEngine, events: &Events, budget: Budget)
 }
 
 fn cut_blobs(store: &Store, budget: Budget, summary: &mut GcOutput) -> Cut {
-    let max_age = if budget.max_size == Some(0) { Some(Duration::ZERO) } else { budget.max_age };
-    let time = max_age.and_then(|age| SystemTime::now().checked_sub(age)).unwrap_or(SystemTime::UNIX_EPOCH);
-    let mut cut = Cut { kept: BTreeSet::new(), removed: BTreeSet::new(), time };
+    let max_age = if budget.max_size == Some(0) {
+        Some(Duration::ZERO)
+    } else {
+        budget.max_age
+    };
+    let time = max_age
+        .and_then(|age| SystemTime::now().checked_sub(age))
+        .unwrap_or(SystemTime::UNIX_EPOCH);
+    let mut cut = Cut {
+        kept: BTreeSet::new(),
+        removed: BTreeSet::new(),
+        time,
+    };
     let mut blobs = files_in(&store.root().join("blobs/sha256"));
     blobs.sort_by_key(|blob| blob.last_use);
     summary.kept_bytes = blobs.iter().map(|blob| blob.size).sum();
     for blob in blobs {
-        let Ok(digest) = blob.path.file_name().unwrap_or_default().to_string_lossy().parse() else {
+        let Ok(digest) = blob
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .parse()
+        else {
             continue;
         };
         let fits = budget.max_size.is_none_or(|max| summary.kept_bytes <= max);
@@ -135,12 +183,17 @@ fn sort_record(kind: &str, file: File, cut: &Cut, garbage: &mut Garbage, in_use:
     let is_garbage = match kind {
         // Pins are a user's choices rather than a cache, and the history explains the next rebuild.
         LockFile::KIND | BuildHistory::KIND => Some(false),
-        LayerRecord::KIND => {
-            file.read::<LayerRecord>().filter(|layer| !layer.hollow).map(|layer| lacks(layer.blob))
-        }
+        LayerRecord::KIND => file
+            .read::<LayerRecord>()
+            .filter(|layer| !layer.hollow)
+            .map(|layer| lacks(layer.blob)),
         PackedLayer::KIND => file.read::<PackedLayer>().map(|packed| lacks(packed.blob)),
-        SnapshotArchive::KIND => file.read::<SnapshotArchive>().map(|snapshot| lacks(snapshot.archive)),
-        Sandbox::KIND => file.read::<Sandbox>().map(|sandbox| cut.takes_image(&file, &sandbox.diff_ids)),
+        SnapshotArchive::KIND => file
+            .read::<SnapshotArchive>()
+            .map(|snapshot| lacks(snapshot.archive)),
+        Sandbox::KIND => file
+            .read::<Sandbox>()
+            .map(|sandbox| cut.takes_image(&file, &sandbox.diff_ids)),
         _ => None,
     };
     if kind == TaggedImage::KIND
@@ -154,13 +207,24 @@ fn sort_record(kind: &str, file: File, cut: &Cut, garbage: &mut Garbage, in_use:
     } else if is_garbage.unwrap_or_else(|| cut.is_old(&file)) {
         garbage.files.push(file.path);
     } else if kind == WorkspaceRecord::KIND {
-        in_use.volumes.extend(file.read::<WorkspaceRecord>().map(|workspace| workspace.volumes));
+        in_use.volumes.extend(
+            file.read::<WorkspaceRecord>()
+                .map(|workspace| workspace.volumes),
+        );
     }
 }
 
-fn find_on_engine(store: &Store, engine: &Engine, in_use: &InUse, garbage: &mut Garbage) -> Result<()> {
+fn find_on_engine(
+    store: &Store,
+    engine: &Engine,
+    in_use: &InUse,
+    garbage: &mut Garbage,
+) -> Result<()> {
     garbage.summary.volumes = engine.kept_volumes()?;
-    garbage.summary.volumes.retain(|volume| !in_use.volumes.iter().any(|start| volume.starts_with(start)));
+    garbage
+        .summary
+        .volumes
+        .retain(|volume| !in_use.volumes.iter().any(|start| volume.starts_with(start)));
 
     let own = own_repository(store);
     let mut of_stores = engine.tags(Some("localhost/rocstack/*"))?;
@@ -171,7 +235,11 @@ fn find_on_engine(store: &Store, engine: &Engine, in_use: &InUse, garbage: &mut 
     let mut public = engine.tags(Some("rocstack/*"))?;
     public.retain(|tag| tag.starts_with("rocstack/") && is_public_tag_of(tag, &unused));
 
-    let mut tags: BTreeSet<String> = garbage.tag_records.iter().map(|(_, tag)| tag.clone()).collect();
+    let mut tags: BTreeSet<String> = garbage
+        .tag_records
+        .iter()
+        .map(|(_, tag)| tag.clone())
+        .collect();
     tags.extend(unused.into_iter().chain(public));
     // Two stores give one image the same public tag, which stays while either has it.
     tags.retain(|tag| !in_use.tags.contains(tag) && !is_public_tag_of(tag, &of_other_stores));
@@ -181,13 +249,27 @@ fn find_on_engine(store: &Store, engine: &Engine, in_use: &InUse, garbage: &mut 
 
 /// A public tag ends in the first 12 digits of a digest, and a store's own name in all of them.
 fn is_public_tag_of(tag: &str, own_names: &[String]) -> bool {
-    let Some((_, short)) = tag.rsplit_once(':') else { return false };
-    short.len() == 12 && own_names.iter().any(|name| name.contains(&format!(":{short}")))
+    let Some((_, short)) = tag.rsplit_once(':') else {
+        return false;
+    };
+    short.len() == 12
+        && own_names
+            .iter()
+            .any(|name| name.contains(&format!(":{short}")))
 }
 
 /// Returns what was removed. Records go before blobs, so that stopping half way leaves no record without its blob.
-pub fn remove(store: &Store, engine: &LazyEngine, events: &Events, garbage: Garbage) -> Result<GcOutput> {
-    let Garbage { mut summary, mut files, tag_records } = garbage;
+pub fn remove(
+    store: &Store,
+    engine: &LazyEngine,
+    events: &Events,
+    garbage: Garbage,
+) -> Result<GcOutput> {
+    let Garbage {
+        mut summary,
+        mut files,
+        tag_records,
+    } = garbage;
     let mut stuck = BTreeSet::new();
     for volume in &summary.volumes {
         if let Err(error) = engine.get()?.remove_volume(volume) {
@@ -203,7 +285,12 @@ pub fn remove(store: &Store, engine: &LazyEngine, events: &Events, garbage: Garb
     }
     summary.volumes.retain(|volume| !stuck.contains(volume));
     summary.images.retain(|tag| !stuck.contains(tag));
-    files.extend(tag_records.into_iter().filter(|(_, tag)| !stuck.contains(tag)).map(|(path, _)| path));
+    files.extend(
+        tag_records
+            .into_iter()
+            .filter(|(_, tag)| !stuck.contains(tag))
+            .map(|(path, _)| path),
+    );
     for file in files {
         rt::check_interrupt()?;
         fs_err::remove_file(file)?;
@@ -221,7 +308,11 @@ pub fn remove(store: &Store, engine: &LazyEngine, events: &Events, garbage: Garb
 fn remove_unrecorded_sandboxes(store: &Store) -> Result<()> {
     let records = store.root().join("records").join(Sandbox::KIND);
     for File { path, .. } in files_in(&store.root().join(Sandbox::KIND)) {
-        if !records.join(path.file_name().unwrap_or_default()).with_extension("json").exists() {
+        if !records
+            .join(path.file_name().unwrap_or_default())
+            .with_extension("json")
+            .exists()
+        {
             // It is moved away first, for a folder that is half gone must not pass for an image.
             let scratch = store.scratch_dir()?;
             fs_err::rename(path, scratch.path().join("root"))?;

@@ -32,7 +32,13 @@ pub struct BuiltLayer {
 
 impl BuiltLayer {
     fn new(key: &Digest, record: LayerRecord, status: LayerStatus) -> Self {
-        Self { key: *key, record, status, unpinned: None, is_shareable: true }
+        Self {
+            key: *key,
+            record,
+            status,
+            unpinned: None,
+            is_shareable: true,
+        }
     }
 
     pub fn diff_id(&self) -> Digest {
@@ -46,8 +52,14 @@ impl BuiltLayer {
             LayerStatus::Cached => "cached",
             LayerStatus::Pulled => "pulled",
         };
-        let unpinned = self.unpinned.map(|why| format!(", unpinned ({why})")).unwrap_or_default();
-        task.done(format_args!("{status}, {}{unpinned}", size(self.record.blob.size)));
+        let unpinned = self
+            .unpinned
+            .map(|why| format!(", unpinned ({why})"))
+            .unwrap_or_default();
+        task.done(format_args!(
+            "{status}, {}{unpinned}",
+            size(self.record.blob.size)
+        ));
     }
 }
 
@@ -61,7 +73,12 @@ pub struct LayerCache {
 
 impl LayerCache {
     pub fn new(store: Arc<Store>, events: Events, shared: SharedCaches) -> Self {
-        Self { store, events, shared, distrusted: Mutex::default() }
+        Self {
+            store,
+            events,
+            shared,
+            distrusted: Mutex::default(),
+        }
     }
 
     fn is_distrusted(&self, key: &Digest) -> bool {
@@ -112,14 +129,21 @@ impl LayerCache {
         let mut has_waited = false;
         let _only_one = self.store.lock(key, || {
             has_waited = true;
-            task.phase(Phase::Waiting, "waiting for another build of the same layer");
+            task.phase(
+                Phase::Waiting,
+                "waiting for another build of the same layer",
+            );
         })?;
         let may_be_there_now = has_waited || self.store.records.get::<LayerRecord>(key).is_some();
         if may_be_there_now && let Some(layer) = self.get(key)? {
             return Ok(layer);
         }
         let blob = build()?;
-        let record = LayerRecord { blob, inventory: inventory::take(&self.store, &blob)?, hollow: false };
+        let record = LayerRecord {
+            blob,
+            inventory: inventory::take(&self.store, &blob)?,
+            hollow: false,
+        };
         self.store.records.put(key, &record)?;
         Ok(BuiltLayer::new(key, record, LayerStatus::Built))
     }
@@ -132,21 +156,38 @@ impl LayerCache {
         }
         let _only_one = self.store.lock(&blob.digest, || ())?;
         if self.store.blobs.has(&blob)
-            || self.shared.fetch(&layer.key, &blob, &self.store, &self.events.task(name))
+            || self
+                .shared
+                .fetch(&layer.key, &blob, &self.store, &self.events.task(name))
         {
-            self.store.records.put(&layer.key, &LayerRecord { hollow: false, ..layer.record.clone() })?;
+            self.store.records.put(
+                &layer.key,
+                &LayerRecord {
+                    hollow: false,
+                    ..layer.record.clone()
+                },
+            )?;
             return Ok(blob);
         }
         rt::check_interrupt()?;
         lock(&self.distrusted).insert(layer.key);
-        Err(Error::new(Kind::Corrupt, format!("neither the store nor a cache has the bytes of {name}")))
+        Err(Error::new(
+            Kind::Corrupt,
+            format!("neither the store nor a cache has the bytes of {name}"),
+        ))
     }
 
     /// Offers a layer to the caches of `--cache-to`.
     pub fn share(&self, layer: &BuiltLayer, name: &str) {
         if layer.is_shareable && self.store.blobs.has(&layer.record.blob) {
             let replace = self.is_distrusted(&layer.key);
-            self.shared.put(&layer.key, &layer.record, replace, &self.store, &self.events.task(name));
+            self.shared.put(
+                &layer.key,
+                &layer.record,
+                replace,
+                &self.store,
+                &self.events.task(name),
+            );
         }
     }
 }

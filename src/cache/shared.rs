@@ -46,7 +46,9 @@ impl std::fmt::Display for CacheLocation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Folder(folder) => folder.display().fmt(f),
-            Self::Registry(reference) => write!(f, "{}/{}", reference.registry(), reference.repository()),
+            Self::Registry(reference) => {
+                write!(f, "{}/{}", reference.registry(), reference.repository())
+            }
         }
     }
 }
@@ -67,8 +69,9 @@ impl SharedCaches {
         threads: usize,
     ) -> Self {
         let open = |locations: &[CacheLocation]| {
-            let reachable =
-                locations.iter().filter(|location| !offline || matches!(location, CacheLocation::Folder(_)));
+            let reachable = locations
+                .iter()
+                .filter(|location| !offline || matches!(location, CacheLocation::Folder(_)));
             let cache = |location: &CacheLocation| Cache {
                 location: location.clone(),
                 access: access.clone(),
@@ -77,46 +80,80 @@ impl SharedCaches {
             };
             reachable.map(cache).collect()
         };
-        Self { read: open(read), write: open(write), threads }
+        Self {
+            read: open(read),
+            write: open(write),
+            threads,
+        }
     }
 
     pub(super) fn get(&self, key: &Digest, events: &Events) -> Option<LayerRecord> {
-        self.read
-            .iter()
-            .find_map(|cache| cache.attempt("read", events, || cache.entry(key))?.map(|(record, _)| record))
+        self.read.iter().find_map(|cache| {
+            cache
+                .attempt("read", events, || cache.entry(key))?
+                .map(|(record, _)| record)
+        })
     }
 
     /// Whether a cache could put the layer's bytes in the store.
     pub(super) fn fetch(&self, key: &Digest, layer: &Blob, store: &Store, task: &Task) -> bool {
         self.read.iter().any(|cache| {
-            let Some((_, packed)) = cache.attempt("read", &task.events, || cache.entry(key)).flatten() else {
+            let Some((_, packed)) = cache
+                .attempt("read", &task.events, || cache.entry(key))
+                .flatten()
+            else {
                 return false;
             };
-            task.transfer(format_args!("pulling from {}", cache.location), Some(packed.size));
-            let pulled = cache
-                .read_blob(&packed.digest, |reader| store.blobs.put_layer(task.meter(reader), &layer.digest));
+            task.transfer(
+                format_args!("pulling from {}", cache.location),
+                Some(packed.size),
+            );
+            let pulled = cache.read_blob(&packed.digest, |reader| {
+                store.blobs.put_layer(task.meter(reader), &layer.digest)
+            });
             // One bad blob says nothing about the others, so the cache stays in use.
-            pulled.inspect_err(|error| cache.warn("read", error, &task.events)).is_ok()
+            pulled
+                .inspect_err(|error| cache.warn("read", error, &task.events))
+                .is_ok()
         })
     }
 
-    pub(super) fn put(&self, key: &Digest, record: &LayerRecord, replace: bool, store: &Store, task: &Task) {
+    pub(super) fn put(
+        &self,
+        key: &Digest,
+        record: &LayerRecord,
+        replace: bool,
+        store: &Store,
+        task: &Task,
+    ) {
         for cache in &self.write {
             cache.attempt("write to", &task.events, || {
                 if !replace && cache.entry(key)?.is_some() {
                     return Ok(());
                 }
-                let packed = packed::compressed(store, &record.blob, Compression::Zstd, self.threads, task)?;
-                task.transfer(format_args!("storing in {}", cache.location), Some(packed.size));
-                cache.write_blob(&packed, replace, || Ok(task.meter(store.blobs.read(&packed)?)))?;
+                let packed =
+                    packed::compressed(store, &record.blob, Compression::Zstd, self.threads, task)?;
+                task.transfer(
+                    format_args!("storing in {}", cache.location),
+                    Some(packed.size),
+                );
+                cache.write_blob(&packed, replace, || {
+                    Ok(task.meter(store.blobs.read(&packed)?))
+                })?;
                 let config = b"{}";
                 cache.write_blob(&Blob::of(config), false, || Ok(&config[..]))?;
-                let record = canonical_json(&LayerRecord { hollow: false, ..record.clone() })?;
+                let record = canonical_json(&LayerRecord {
+                    hollow: false,
+                    ..record.clone()
+                })?;
                 let manifest = Manifest {
                     config: (MediaType::ImageConfig, Blob::of(config)),
                     layers: vec![(MediaType::ImageLayerZstd, packed)],
                     annotations: [
-                        (RECORD.to_owned(), String::from_utf8_lossy(&record).into_owned()),
+                        (
+                            RECORD.to_owned(),
+                            String::from_utf8_lossy(&record).into_owned(),
+                        ),
                         (format!("{RECORD}.seal"), seal(key, &record).to_string()),
                     ]
                     .into(),
@@ -141,7 +178,12 @@ struct Cache {
 
 impl Cache {
     /// After one failure the cache is left alone, or every layer would wait for it in turn.
-    fn attempt<T>(&self, verb: &str, events: &Events, work: impl FnOnce() -> Result<T>) -> Option<T> {
+    fn attempt<T>(
+        &self,
+        verb: &str,
+        events: &Events,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Option<T> {
         if self.down.load(Ordering::Relaxed) {
             return None;
         }
@@ -155,7 +197,10 @@ impl Cache {
 
     fn warn(&self, verb: &str, error: &Error, events: &Events) {
         if !error.is_interrupt() {
-            events.warn(format_args!("cannot {verb} the cache {}: {error}", self.location));
+            events.warn(format_args!(
+                "cannot {verb} the cache {}: {error}",
+                self.location
+            ));
         }
     }
 
@@ -168,41 +213,54 @@ impl Cache {
 
     fn entry(&self, key: &Digest) -> Result<Option<(LayerRecord, Blob)>> {
         let json = match &self.location {
-            CacheLocation::Registry(reference) => {
-                self.repository(reference)?.tagged(entry_name(key)).manifest()?
+            CacheLocation::Registry(reference) => self
+                .repository(reference)?
+                .tagged(entry_name(key))
+                .manifest()?,
+            CacheLocation::Folder(folder) => {
+                match fs_err::read(folder.join("keys").join(entry_name(key))) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                    json => Some(json?),
+                }
             }
-            CacheLocation::Folder(folder) => match fs_err::read(folder.join("keys").join(entry_name(key))) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                json => Some(json?),
-            },
         };
         let parse = |json: Vec<u8>| {
             let manifest = Manifest::from_json(&json).ok()?;
             let record = manifest.annotations.get(RECORD)?;
             let sealed = *manifest.annotations.get(&format!("{RECORD}.seal"))?
                 == seal(key, record.as_bytes()).to_string();
-            sealed.then_some((serde_json::from_str(record).ok()?, manifest.layers.first()?.1))
+            sealed.then_some((
+                serde_json::from_str(record).ok()?,
+                manifest.layers.first()?.1,
+            ))
         };
         Ok(json.and_then(parse))
     }
 
     fn write_entry(&self, key: &Digest, json: &[u8]) -> Result<()> {
         match &self.location {
-            CacheLocation::Registry(reference) => {
-                self.repository(reference)?.tagged(entry_name(key)).put_manifest(json)
-            }
+            CacheLocation::Registry(reference) => self
+                .repository(reference)?
+                .tagged(entry_name(key))
+                .put_manifest(json),
             CacheLocation::Folder(folder) => {
-                write_atomically(&folder.join("keys").join(entry_name(key)), |out| Ok(out.write_all(json)?))
+                write_atomically(&folder.join("keys").join(entry_name(key)), |out| {
+                    Ok(out.write_all(json)?)
+                })
             }
         }
     }
 
-    fn read_blob<T>(&self, digest: &Digest, mut read: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
+    fn read_blob<T>(
+        &self,
+        digest: &Digest,
+        mut read: impl FnMut(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
         match &self.location {
             CacheLocation::Registry(reference) => self.repository(reference)?.blob(digest, read),
-            CacheLocation::Folder(folder) => {
-                read(&mut fs_err::File::open(folder.join(archive::blob_path(digest)))?)
-            }
+            CacheLocation::Folder(folder) => read(&mut fs_err::File::open(
+                folder.join(archive::blob_path(digest)),
+            )?),
         }
     }
 
@@ -249,7 +307,11 @@ mod tests {
             ("../a.b/c", false),
             ("/a.b/c", false),
         ] {
-            assert_eq!(matches!(text.parse().unwrap(), CacheLocation::Registry(_)), is_registry, "{text}");
+            assert_eq!(
+                matches!(text.parse().unwrap(), CacheLocation::Registry(_)),
+                is_registry,
+                "{text}"
+            );
         }
     }
 }

@@ -27,7 +27,12 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     vary: String,
     /// A revision of the source that is good
-    #[arg(long, value_name = "REV", requires = "bad", required_unless_present = "values")]
+    #[arg(
+        long,
+        value_name = "REV",
+        requires = "bad",
+        required_unless_present = "values"
+    )]
     good: Option<String>,
     /// A later revision that is bad
     #[arg(long, value_name = "REV", requires = "good")]
@@ -54,11 +59,22 @@ impl Args {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let backend = &*self.bench.container.backend(session, global)?;
         let bisection = Bisection {
-            run: Run { session, backend, options: &self.bench.options() },
+            run: Run {
+                session,
+                backend,
+                options: &self.bench.options(),
+            },
             recipe: self.flags.options(&self.recipe),
             range: match (self.good, self.bad) {
-                (Some(good), Some(bad)) => Range::Commits { source: self.vary, good, bad },
-                _ => Range::Values { param: self.vary, values: self.values },
+                (Some(good), Some(bad)) => Range::Commits {
+                    source: self.vary,
+                    good,
+                    bad,
+                },
+                _ => Range::Values {
+                    param: self.vary,
+                    values: self.values,
+                },
             },
             restart: self.restart,
             out: self.bench.out.clone(),
@@ -70,6 +86,10 @@ impl Args {
             }
         })?;
         output::result(global, &result, result.conclusion.trim_end())?;
-        Ok(if result.first_bad.is_some() { Code::SUCCESS } else { Kind::Inconclusive.into() })
+        Ok(if result.first_bad.is_some() {
+            Code::SUCCESS
+        } else {
+            Kind::Inconclusive.into()
+        })
     }
 }

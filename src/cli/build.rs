@@ -34,7 +34,9 @@ impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         for tag in &self.tag {
             if registry::parse(tag)?.digest().is_some() {
-                return Err(Error::input(format!("--tag {tag}: a tag cannot have a digest")));
+                return Err(Error::input(format!(
+                    "--tag {tag}: a tag cannot have a digest"
+                )));
             }
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
@@ -65,13 +67,23 @@ fn describe(builder: &Builder, image: &Image, tag: &str) -> Result<BuildOutput> 
             config_digest: image.digest,
             gfx_targets: image.stack.gfx_targets.clone(),
         },
-        base: builder.layers.base.built()?.layer.as_ref().map(|layer| summary("base", layer)),
+        base: builder
+            .layers
+            .base
+            .built()?
+            .layer
+            .as_ref()
+            .map(|layer| summary("base", layer)),
         layers: Vec::new(),
         build_packages: Vec::new(),
     };
     for id in builder.project.needed_steps() {
         let step = builder.project.step(id);
-        let list = if step.is_private { &mut output.build_packages } else { &mut output.layers };
+        let list = if step.is_private {
+            &mut output.build_packages
+        } else {
+            &mut output.layers
+        };
         list.push(summary(&step.name, builder.layers.get(id)?));
     }
     Ok(output)

@@ -32,7 +32,9 @@ impl Args {
         let default_page = self.b.is_dir().then(|| self.b.join(COMPARISON_FILE));
         if let Some(page) = self.html.as_ref().or(default_page.as_ref()) {
             match write_comparison(&comparison, [&self.a, &self.b], page) {
-                Ok(()) => global.events().note(format_args!("both curves are in {}", page.display())),
+                Ok(()) => global
+                    .events()
+                    .note(format_args!("both curves are in {}", page.display())),
                 Err(error) if self.html.is_none() => global.events().warn(error),
                 Err(error) => return Err(error),
             }

@@ -28,7 +28,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let target = self.recipe.as_ref().map(|recipe| self.flags.options(recipe));
+        let target = self
+            .recipe
+            .as_ref()
+            .map(|recipe| self.flags.options(recipe));
         let result = examine(session, &global.survey_options(), target)?;
         let mut text = String::new();
         if !result.gpus.is_empty() {
@@ -36,14 +39,30 @@ impl Args {
         }
         text += &check_table(&result.findings).to_string();
         output::result(global, &result, text)?;
-        let has_error = result.findings.iter().any(|finding| finding.level == Level::Error);
-        Ok(if has_error { Kind::Environment.into() } else { Code::SUCCESS })
+        let has_error = result
+            .findings
+            .iter()
+            .any(|finding| finding.level == Level::Error);
+        Ok(if has_error {
+            Kind::Environment.into()
+        } else {
+            Code::SUCCESS
+        })
     }
 }
 
 fn gpu_table(gpus: &[Gpu]) -> Table {
-    let mut table = Table::with_headings(&["GPU", "gfx", "render node", "partitions", "XGMI peers"]);
-    for Gpu { index, gfx, render_node, partitions, xgmi_peers, .. } in gpus {
+    let mut table =
+        Table::with_headings(&["GPU", "gfx", "render node", "partitions", "XGMI peers"]);
+    for Gpu {
+        index,
+        gfx,
+        render_node,
+        partitions,
+        xgmi_peers,
+        ..
+    } in gpus
+    {
         table.row(&[
             &index.to_string(),
             gfx,
@@ -57,7 +76,13 @@ fn gpu_table(gpus: &[Gpu]) -> Table {
 
 fn check_table(checks: &[HealthCheck]) -> Table {
     let mut table = Table::default();
-    for HealthCheck { check, level, message, fix } in checks {
+    for HealthCheck {
+        check,
+        level,
+        message,
+        fix,
+    } in checks
+    {
         let label = match level {
             Level::Ok => style("ok").green(),
             Level::Warning => style("warning").yellow(),

@@ -94,7 +94,11 @@ impl AttachFlags {
     fn run(&self, argv: &[String], global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let backend = &*self.container.backend(session, global)?;
-        let run = Run { session, backend, options: &self.container.options() };
+        let run = Run {
+            session,
+            backend,
+            options: &self.container.options(),
+        };
         match &self.layer {
             Some(layer) => self.run_in_layer(run, layer, argv),
             None => self.run_in_image(run, argv),
@@ -107,16 +111,25 @@ impl AttachFlags {
                 .help("open a bench's container with `rocstack replay --shell`, or a layer's with --layer"));
         }
         let mut target = Target::open(run.session, run.backend, self.flags.options(&self.recipe))?;
-        let launch =
-            launch_like(&target.bench().defaults, argv, self.container.has_ranks(), &run.options.cases);
+        let launch = launch_like(
+            &target.bench().defaults,
+            argv,
+            self.container.has_ranks(),
+            &run.options.cases,
+        );
         target.require_devices_granted(&launch, &run.options.cases)?;
         attach(run, &mut target, launch, &self.container)
     }
 
     fn run_in_layer(&self, run: Run<'_>, layer: &str, argv: &[String]) -> Result<Code> {
-        let options = BuildOptions { allows_network: self.allow_network, ..self.flags.options(&self.recipe) };
+        let options = BuildOptions {
+            allows_network: self.allow_network,
+            ..self.flags.options(&self.recipe)
+        };
         // The builder needs the bundle's files for as long as it lives.
-        let bundle = is_bundle(&self.recipe).then(|| Bundle::open(run.session, &self.recipe)).transpose()?;
+        let bundle = is_bundle(&self.recipe)
+            .then(|| Bundle::open(run.session, &self.recipe))
+            .transpose()?;
         let mut builder = match &bundle {
             Some(bundle) => bundle.builder(options)?,
             None => match Target::open(run.session, run.backend, options)? {
@@ -129,7 +142,12 @@ impl AttachFlags {
             },
         };
         let launch = launch_like(&Settings::default(), argv, false, &run.options.cases);
-        code_of(attached::run_in_layer(&mut builder, layer, &launch, &run.options.cases))
+        code_of(attached::run_in_layer(
+            &mut builder,
+            layer,
+            &launch,
+            &run.options.cases,
+        ))
     }
 }
 
@@ -153,8 +171,12 @@ fn code_of(exit: Result<Exit>) -> Result<Code> {
     match exit {
         Err(_) if stdio::has_lost_its_reader() => Ok(Code::BROKEN_PIPE),
         Err(error) => Err(error),
-        Ok(Exit { timed_out: Some(limit), .. }) => {
-            let error = Error::environment(format!("the command was stopped after {}", duration(limit)));
+        Ok(Exit {
+            timed_out: Some(limit),
+            ..
+        }) => {
+            let error =
+                Error::environment(format!("the command was stopped after {}", duration(limit)));
             Ok(exit::report_as(&error, Code::TIMED_OUT, false))
         }
         Ok(Exit { status, .. }) => Ok(Code(u8::try_from(status).unwrap_or(u8::MAX))),

@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use itertools::Itertools;
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+use miette::{
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report,
+};
 
 use super::output;
 use crate::error::{Error, Kind, Position};
@@ -26,7 +28,11 @@ impl Code {
     pub const BROKEN_PIPE: Self = Self(141);
 
     pub fn success_if(succeeded: bool) -> Self {
-        if succeeded { Self::SUCCESS } else { Self::FAILURE }
+        if succeeded {
+            Self::SUCCESS
+        } else {
+            Self::FAILURE
+        }
     }
 }
 
@@ -55,14 +61,20 @@ impl From<Code> for ExitCode {
 
 pub fn report(error: &Error, json: bool) -> Code {
     // Ctrl-C also reaches the programs that rocstack runs, which then fail in their own ways.
-    let error = &crate::rt::check_interrupt().err().unwrap_or_else(|| error.clone());
+    let error = &crate::rt::check_interrupt()
+        .err()
+        .unwrap_or_else(|| error.clone());
     report_as(error, error.kind.into(), json)
 }
 
 pub fn report_as(error: &Error, code: Code, json: bool) -> Code {
     let _ = stdio::write(Channel::Stderr, draw(error).as_bytes());
     if json && !output::has_printed() {
-        let error = ErrorDetails { message: error.message.clone(), help: error.whole_help(), exit: code.0 };
+        let error = ErrorDetails {
+            message: error.message.clone(),
+            help: error.whole_help(),
+            exit: code.0,
+        };
         let _ = output::json(&ErrorOutput { error });
     }
     code
@@ -82,16 +94,30 @@ fn draw(error: &Error) -> String {
 /// The message, with the place in the user's file that it is about.
 fn draw_message(error: &Error) -> String {
     let diagnostic = MietteDiagnostic::new(shortened(&error.message));
-    let Some(Position { file, span }) = &error.position else { return render(&Report::new(diagnostic)) };
+    let Some(Position { file, span }) = &error.position else {
+        return render(&Report::new(diagnostic));
+    };
     let start = file.text.floor_char_boundary(span.start);
     let line = file.text[..start].matches('\n').count() + 1;
     // A file of one enormous line would be printed whole.
-    if file.text.lines().skip(line.saturating_sub(2)).take(3).any(|line| line.len() >= 400) {
-        return format!("{}  at {}:{line}\n", render(&Report::new(diagnostic)), file.path.display());
+    if file
+        .text
+        .lines()
+        .skip(line.saturating_sub(2))
+        .take(3)
+        .any(|line| line.len() >= 400)
+    {
+        return format!(
+            "{}  at {}:{line}\n",
+            render(&Report::new(diagnostic)),
+            file.path.display()
+        );
     }
     let end = file.text.floor_char_boundary(span.end).max(start);
     let length = file.text[start..end].lines().next().map_or(0, str::len);
-    let text = file.text.replace(|c: char| c.is_ascii_control() && !"\n\t".contains(c), "?");
+    let text = file
+        .text
+        .replace(|c: char| c.is_ascii_control() && !"\n\t".contains(c), "?");
     let source = NamedSource::new(file.path.display().to_string(), text);
     render(
         &Report::new(diagnostic.with_label(LabeledSpan::underline(start..start + length)))

@@ -37,7 +37,10 @@ impl Global {
     }
 
     pub fn survey_options(&self) -> SurveyOptions {
-        SurveyOptions { host_root: self.host_root.clone(), ..SurveyOptions::default() }
+        SurveyOptions {
+            host_root: self.host_root.clone(),
+            ..SurveyOptions::default()
+        }
     }
 
     /// The back end of a command that only builds.
@@ -57,10 +60,20 @@ pub struct Machine {
     #[arg(long, env = "ROCSTACK_OFFLINE", value_parser = clap::builder::FalseyValueParser::new())]
     offline: bool,
     /// Read layers from this registry repository or folder
-    #[arg(long, value_name = "REF", env = "ROCSTACK_CACHE", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "REF",
+        env = "ROCSTACK_CACHE",
+        value_delimiter = ','
+    )]
     cache: Vec<String>,
     /// Write each layer to this registry repository or folder
-    #[arg(long, value_name = "REF", env = "ROCSTACK_CACHE_TO", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "REF",
+        env = "ROCSTACK_CACHE_TO",
+        value_delimiter = ','
+    )]
     cache_to: Vec<String>,
     /// A mirror's URL, or a whole `deb` line, in place of the base's apt sources
     #[arg(
@@ -76,7 +89,12 @@ pub struct Machine {
     #[arg(value_delimiter = ';', value_parser = pair, hide_env_values = true)]
     apt_option: Vec<(String, String)>,
     /// Reach this registry without TLS
-    #[arg(long, value_name = "HOST:PORT", env = "ROCSTACK_PLAIN_HTTP", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        env = "ROCSTACK_PLAIN_HTTP",
+        value_delimiter = ','
+    )]
     plain_http: Vec<String>,
     /// Trust this certificate authority for registries, besides the system's
     #[arg(long, value_name = "FILE", env = "ROCSTACK_REGISTRY_CA")]
@@ -88,16 +106,27 @@ impl Machine {
         let options = MachineOptions {
             jobs: self.jobs.map(usize::from),
             is_offline: self.offline,
-            read_caches: not_blank(&self.cache).map(|text| text.parse()).try_collect()?,
-            write_caches: not_blank(&self.cache_to).map(|text| text.parse()).try_collect()?,
-            apt: AptSettings::new(not_blank(&self.apt_mirror).cloned().collect(), self.apt_option.clone()),
+            read_caches: not_blank(&self.cache)
+                .map(|text| text.parse())
+                .try_collect()?,
+            write_caches: not_blank(&self.cache_to)
+                .map(|text| text.parse())
+                .try_collect()?,
+            apt: AptSettings::new(
+                not_blank(&self.apt_mirror).cloned().collect(),
+                self.apt_option.clone(),
+            ),
             registries: RegistryAccess {
                 plain_http: self.plain_http.clone(),
                 authorities: self.registry_ca.clone(),
             },
         };
         let events = global.events();
-        Ok(Session::new(Store::open(&Store::default_root()?, access, &events)?, events, options))
+        Ok(Session::new(
+            Store::open(&Store::default_root()?, access, &events)?,
+            events,
+            options,
+        ))
     }
 }
 
@@ -142,7 +171,11 @@ impl RecipeFlags {
             prebuilt: folders(&self.prebuilt),
             is_incremental: self.incremental,
             lock: self.lock.clone(),
-            policy: if self.locked { Policy::Locked } else { Policy::Extend },
+            policy: if self.locked {
+                Policy::Locked
+            } else {
+                Policy::Extend
+            },
             ..BuildOptions::default()
         };
         options.keeps_lock = options.changes_recipe();
@@ -156,18 +189,26 @@ fn folders(pairs: &[(String, String)]) -> BTreeMap<String, PathBuf> {
         (Some(rest), Some(home)) => home.join(rest),
         _ => text.into(),
     };
-    pairs.iter().map(|(name, text)| (name.clone(), expanded(text))).collect()
+    pairs
+        .iter()
+        .map(|(name, text)| (name.clone(), expanded(text)))
+        .collect()
 }
 
 /// The end of a command's `--help`, from pairs of a purpose and a command.
 pub fn examples(examples: &[(&str, &str)]) -> StyledStr {
     let heading = *Styles::default().get_header();
-    let lines = examples.iter().map(|(purpose, command)| format!("  # {purpose}\n  {command}")).join("\n");
+    let lines = examples
+        .iter()
+        .map(|(purpose, command)| format!("  # {purpose}\n  {command}"))
+        .join("\n");
     format!("{heading}Examples:{heading:#}\n{lines}").into()
 }
 
 pub fn pair(text: &str) -> Result<(String, String), String> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }

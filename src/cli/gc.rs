@@ -29,14 +29,29 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
-        let access = if self.dry_run { Access::Read } else { Access::Exclusive };
-        let Session { store, engine, events, .. } = &Machine::default().session(global, access)?;
-        let default_age = self.max_size.is_none().then_some(Duration::from_secs(30 * 86_400));
+        let access = if self.dry_run {
+            Access::Read
+        } else {
+            Access::Exclusive
+        };
+        let Session {
+            store,
+            engine,
+            events,
+            ..
+        } = &Machine::default().session(global, access)?;
+        let default_age = self
+            .max_size
+            .is_none()
+            .then_some(Duration::from_secs(30 * 86_400));
         let garbage = gc::find(
             store,
             engine,
             events,
-            Budget { max_size: self.max_size, max_age: self.max_age.or(default_age) },
+            Budget {
+                max_size: self.max_size,
+                max_age: self.max_age.or(default_age),
+            },
         )?;
         let (verb, result) = if self.dry_run {
             ("would remove", garbage.summary)

@@ -18,7 +18,12 @@ const MAX_HOSTS: usize = 1024;
 #[group(skip)]
 pub struct HostFlags {
     /// Run on these engines: ssh://, tcp:// or unix:// endpoints, names for ssh, or a file of them
-    #[arg(long, visible_alias = "hostfile", value_name = "HOSTS", group = "cluster")]
+    #[arg(
+        long,
+        visible_alias = "hostfile",
+        value_name = "HOSTS",
+        group = "cluster"
+    )]
     hosts: Vec<String>,
     /// Run through Apptainer on this allocation's nodes, or else on those of a new job
     #[arg(long, group = "cluster")]
@@ -44,9 +49,16 @@ impl HostFlags {
 
     pub fn options(&self, global: &Global) -> Result<BackendOptions> {
         Ok(BackendOptions {
-            engines: if self.hosts.is_empty() { None } else { Some(self.engines()?) },
+            engines: if self.hosts.is_empty() {
+                None
+            } else {
+                Some(self.engines()?)
+            },
             slurm: self.slurm.then(|| self.slurm_arg.clone()),
-            survey: SurveyOptions { interface: self.iface.clone(), ..global.survey_options() },
+            survey: SurveyOptions {
+                interface: self.iface.clone(),
+                ..global.survey_options()
+            },
         })
     }
 
@@ -64,16 +76,23 @@ impl HostFlags {
         match hosts.len() {
             0 => Err(Error::input("--hosts names no host")),
             1..=MAX_HOSTS => Ok(hosts.into_iter().collect()),
-            _ => Err(Error::input(format!("--hosts names over {MAX_HOSTS} hosts"))),
+            _ => Err(Error::input(format!(
+                "--hosts names over {MAX_HOSTS} hosts"
+            ))),
         }
     }
 }
 
 /// Hosts apart by commas, spaces or lines. An mpirun hostfile's comments and slot counts are passed over.
 fn parse(text: &str) -> Result<Vec<String>> {
-    let lines = text.split(['\n', '\r']).filter_map(|line| line.split('#').next());
+    let lines = text
+        .split(['\n', '\r'])
+        .filter_map(|line| line.split('#').next());
     let mut hosts = Vec::new();
-    for word in lines.flat_map(|line| line.split([',', ' ', '\t'])).filter(|word| !word.is_empty()) {
+    for word in lines
+        .flat_map(|line| line.split([',', ' ', '\t']))
+        .filter(|word| !word.is_empty())
+    {
         match word.split_once('=') {
             Some(("slots" | "max_slots" | "max-slots", _)) => {}
             Some((name, _)) if !name.contains("://") => {
@@ -89,9 +108,15 @@ fn parse(text: &str) -> Result<Vec<String>> {
 mod tests {
     #[test]
     fn a_hostfile_is_read_as_it_is() {
-        let hosts = super::parse("# rack 1\n\na slots=8 # first\r\n ssh://me@b:2,\tunix:///c\n").unwrap();
+        let hosts =
+            super::parse("# rack 1\n\na slots=8 # first\r\n ssh://me@b:2,\tunix:///c\n").unwrap();
         assert_eq!(hosts, ["a", "ssh://me@b:2", "unix:///c"]);
         assert_eq!(super::parse("a # first\rb\r").unwrap(), ["a", "b"]);
-        assert!(super::parse("a port=2").unwrap_err().message.contains("`port=2` is not a host"));
+        assert!(
+            super::parse("a port=2")
+                .unwrap_err()
+                .message
+                .contains("`port=2` is not a host")
+        );
     }
 }

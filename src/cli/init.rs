@@ -32,16 +32,29 @@ impl Args {
             .filter(|(path, content)| std::fs::read(path).is_ok_and(|present| present != *content));
         let edited: Vec<_> = edited.map(|(path, _)| path.display()).collect();
         if !edited.is_empty() {
-            return Err(Error::input(format!("this would overwrite {}", some_of(&edited, 5)))
-                .help("choose another folder"));
+            return Err(
+                Error::input(format!("this would overwrite {}", some_of(&edited, 5)))
+                    .help("choose another folder"),
+            );
         }
         for (path, content) in &files {
             crate::store::write_atomically(path, |out| Ok(out.write_all(content)?))?;
         }
         let quickstart = self.folder.join("recipes/quickstart.yaml");
-        let command = shell_words(["rocstack", "run", &quickstart.to_string_lossy(), "--emulate"]);
-        let result = InitOutput { files: files.into_iter().map(|(path, _)| path).collect() };
-        output::result(global, &result, format_args!("wrote {} files; try: {command}", result.files.len()))?;
+        let command = shell_words([
+            "rocstack",
+            "run",
+            &quickstart.to_string_lossy(),
+            "--emulate",
+        ]);
+        let result = InitOutput {
+            files: files.into_iter().map(|(path, _)| path).collect(),
+        };
+        output::result(
+            global,
+            &result,
+            format_args!("wrote {} files; try: {command}", result.files.len()),
+        )?;
         Ok(Code::SUCCESS)
     }
 }
@@ -51,7 +64,11 @@ fn list(dir: &'static Dir<'_>, root: &Path, files: &mut Vec<(PathBuf, &'static [
         match entry {
             DirEntry::Dir(dir) => list(dir, root, files),
             // A checkout in which the recipes have been run has locks, which would rot.
-            DirEntry::File(file) if file.path().extension().is_some_and(|extension| extension == "lock") => {}
+            DirEntry::File(file)
+                if file
+                    .path()
+                    .extension()
+                    .is_some_and(|extension| extension == "lock") => {}
             DirEntry::File(file) => files.push((root.join(file.path()), file.contents())),
         }
     }

@@ -38,12 +38,20 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let (image, manifest) =
-            match Target::open(session, &global.this_host(session), self.flags.options(&self.recipe))? {
-                Target::Recipe(mut builder) => (builder.repairing(assemble)?.0, None),
-                Target::Published(published) => (published.image()?, Some(published.manifest_digest)),
-            };
-        let Image { digest, config, stack, .. } = image;
+        let (image, manifest) = match Target::open(
+            session,
+            &global.this_host(session),
+            self.flags.options(&self.recipe),
+        )? {
+            Target::Recipe(mut builder) => (builder.repairing(assemble)?.0, None),
+            Target::Published(published) => (published.image()?, Some(published.manifest_digest)),
+        };
+        let Image {
+            digest,
+            config,
+            stack,
+            ..
+        } = image;
         if self.sbom {
             output::json(&sbom::spdx(&stack, &digest))?;
         } else if self.provenance {
@@ -52,7 +60,12 @@ impl Args {
             let text = format!("{}\n\n{}", fact_table(&stack, &digest), layer_table(&stack));
             output::result(
                 global,
-                &InspectOutput { config_digest: digest, digest: manifest, env: config.env, stack },
+                &InspectOutput {
+                    config_digest: digest,
+                    digest: manifest,
+                    env: config.env,
+                    stack,
+                },
                 text,
             )?;
         }
@@ -61,16 +74,36 @@ impl Args {
 }
 
 fn fact_table(stack: &Stack, digest: &Digest) -> Table {
-    let or_none = |list: String| if list.is_empty() { "none known".to_owned() } else { list };
+    let or_none = |list: String| {
+        if list.is_empty() {
+            "none known".to_owned()
+        } else {
+            list
+        }
+    };
     let mut table = Table::default();
     table.row(&["name", &stack.name]);
     table.row(&["config digest", &digest.to_string()]);
     table.row(&[
         "base",
-        &format!("{} ({})", stack.base.description, count(stack.base.packages.len(), "pinned package")),
+        &format!(
+            "{} ({})",
+            stack.base.description,
+            count(stack.base.packages.len(), "pinned package")
+        ),
     ]);
     table.row(&["gfx targets", &or_none(stack.gfx_targets.iter().join(", "))]);
-    table.row(&["suites", &or_none(stack.bench.suites.iter().map(|suite| &suite.name).join(", "))]);
+    table.row(&[
+        "suites",
+        &or_none(
+            stack
+                .bench
+                .suites
+                .iter()
+                .map(|suite| &suite.name)
+                .join(", "),
+        ),
+    ]);
     for (name, value) in &stack.params {
         table.row(&["param", &format!("{name}={value}")]);
     }

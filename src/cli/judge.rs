@@ -47,6 +47,13 @@ fn in_words(JudgeOutput { whole, runs }: &JudgeOutput) -> String {
     for (run, number) in runs.iter().zip(1..) {
         text += &format!("run {number}\n{}\n\n", terminal::judgement(run));
     }
-    let without_figures = Judgement { diagnosis: whole.diagnosis.clone(), ..Judgement::new(whole.verdict) };
-    format!("{text}all {} runs: {}", runs.len(), terminal::judgement(&without_figures))
+    let without_figures = Judgement {
+        diagnosis: whole.diagnosis.clone(),
+        ..Judgement::new(whole.verdict)
+    };
+    format!(
+        "{text}all {} runs: {}",
+        runs.len(),
+        terminal::judgement(&without_figures)
+    )
 }

@@ -26,7 +26,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         if self.flags.locked && self.update.is_some() {
-            return Err(Error::input("--update writes the lock, which --locked forbids"));
+            return Err(Error::input(
+                "--update writes the lock, which --locked forbids",
+            ));
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let mut options = self.flags.options(&self.recipe);

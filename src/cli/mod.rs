@@ -108,7 +108,9 @@ fn dispatch(command: Command, global: &Global) -> Result<Code> {
         Command::Inspect(args) => args.run(global),
         Command::Doctor(args) => args.run(global),
         Command::Gc(args) => args.run(global),
-        Command::Schema { layer } => output::json(&crate::recipe::schema(layer)).map(|()| Code::SUCCESS),
+        Command::Schema { layer } => {
+            output::json(&crate::recipe::schema(layer)).map(|()| Code::SUCCESS)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rocstack", &mut script);

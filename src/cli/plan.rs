@@ -28,14 +28,26 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Read)?;
-        let policy = if self.flags.locked { Policy::Locked } else { Policy::Preview };
-        let options = BuildOptions { policy, ..self.flags.options(&self.recipe) };
+        let policy = if self.flags.locked {
+            Policy::Locked
+        } else {
+            Policy::Preview
+        };
+        let options = BuildOptions {
+            policy,
+            ..self.flags.options(&self.recipe)
+        };
         let builder = open_recipe(session, &global.this_host(session), options)?;
         let (base, steps) = preview(&builder)?;
 
-        let mut table = Table::with_headings(&["layer", "status", "last build", "why"]).align_right(2..3);
+        let mut table =
+            Table::with_headings(&["layer", "status", "last build", "why"]).align_right(2..3);
         add_row(&mut table, &base);
-        let mut result = PlanOutput { base, layers: Vec::new(), build_packages: Vec::new() };
+        let mut result = PlanOutput {
+            base,
+            layers: Vec::new(),
+            build_packages: Vec::new(),
+        };
         for (id, layer) in steps {
             add_row(&mut table, &layer);
             let list = if builder.project.step(id).is_private {

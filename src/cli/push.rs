@@ -77,7 +77,11 @@ impl Push {
             return Err(Error::input("an image is pushed to a tag, not to a digest"));
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = open_recipe(session, &global.this_host(session), self.flags.options(&self.recipe))?;
+        let mut builder = open_recipe(
+            session,
+            &global.this_host(session),
+            self.flags.options(&self.recipe),
+        )?;
         if let Some(refusal) = self.refusal(&mut builder)? {
             return Ok(exit::report_as(
                 &Error::input(format!("not pushed: {refusal}")),
@@ -94,8 +98,17 @@ impl Push {
             let package = package(builder, self.compression)?;
             let transfer = publish::push(&package, &repository, &session.store, &session.events)?;
             let digest = package.digest()?;
-            let reference = format!("{}/{}@{digest}", reference.registry(), reference.repository());
-            Ok(PushOutput { reference, digest, config_digest: package.image.digest, transfer })
+            let reference = format!(
+                "{}/{}@{digest}",
+                reference.registry(),
+                reference.repository()
+            );
+            Ok(PushOutput {
+                reference,
+                digest,
+                config_digest: package.image.digest,
+                transfer,
+            })
         })?;
         output::result(global, &result, &result.reference)?;
         Ok(Code::SUCCESS)
@@ -103,12 +116,17 @@ impl Push {
 
     /// Why the run of `--passed` does not vouch for the image that `builder` gives.
     fn refusal(&self, builder: &mut Builder) -> Result<Option<String>> {
-        let Some(path) = &self.passed else { return Ok(None) };
-        let tested =
-            match gate::proved_image(&read_run(path)?, &builder.project.recipe.bench, self.allow_emulated)? {
-                Proof::Of(digest) => digest,
-                Proof::None(why) => return Ok(Some(format!("the run in {} {why}", path.display()))),
-            };
+        let Some(path) = &self.passed else {
+            return Ok(None);
+        };
+        let tested = match gate::proved_image(
+            &read_run(path)?,
+            &builder.project.recipe.bench,
+            self.allow_emulated,
+        )? {
+            Proof::Of(digest) => digest,
+            Proof::None(why) => return Ok(Some(format!("the run in {} {why}", path.display()))),
+        };
         let digest = builder.repairing(assemble)?.0.digest;
         Ok((digest != tested)
             .then(|| format!("the benches passed in {tested}, but the recipe now gives {digest}")))
@@ -118,13 +136,25 @@ impl Push {
 impl Export {
     pub fn run(self, global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = open_recipe(session, &global.this_host(session), self.flags.options(&self.recipe))?;
-        let mut result =
-            ExportOutput { oci: self.oci.clone(), dir: self.dir.clone(), digest: None, config_digest: None };
+        let mut builder = open_recipe(
+            session,
+            &global.this_host(session),
+            self.flags.options(&self.recipe),
+        )?;
+        let mut result = ExportOutput {
+            oci: self.oci.clone(),
+            dir: self.dir.clone(),
+            digest: None,
+            config_digest: None,
+        };
         if let Some(folder) = &self.dir {
             builder.repairing(|builder| {
                 let plan = &builder.project.plan;
-                let layers = plan.image.iter().map(|id| &plan.steps[*id].layer).collect_vec();
+                let layers = plan
+                    .image
+                    .iter()
+                    .map(|id| &plan.steps[*id].layer)
+                    .collect_vec();
                 publish::check_export(&layers, folder)?;
                 let (image, file_system) = builder.image()?;
                 publish::export_prefixes(session, &image, &file_system, &layers, folder)

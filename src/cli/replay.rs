@@ -51,23 +51,32 @@ impl Args {
         }
         if self.shell {
             return self.with_cases(global, |run, replay, cases| {
-                let case = cases.first().ok_or_else(|| Error::input("the bundle has no bench"))?;
+                let case = cases
+                    .first()
+                    .ok_or_else(|| Error::input("the bundle has no bench"))?;
                 exec::attach(run, replay, shell_for(case, &run.session.events), container)
             });
         }
-        let (mut outcome, result) = self.bench.reporting_errors(&self.bundle, Some(&self.bundle), || {
-            self.with_cases(global, |run, replay, cases| {
-                let listener = &mut case_printer(global, container);
-                let outcome = run_benches(
-                    run,
-                    replay,
-                    Benches { cases, folder: self.bench.out.clone(), baseline: None, listener },
-                )?;
-                write_bundle(run.session, &outcome, replay.origin());
-                let result = replay.conclude(&outcome);
-                Ok((outcome, result))
-            })
-        })?;
+        let (mut outcome, result) =
+            self.bench
+                .reporting_errors(&self.bundle, Some(&self.bundle), || {
+                    self.with_cases(global, |run, replay, cases| {
+                        let listener = &mut case_printer(global, container);
+                        let outcome = run_benches(
+                            run,
+                            replay,
+                            Benches {
+                                cases,
+                                folder: self.bench.out.clone(),
+                                baseline: None,
+                                listener,
+                            },
+                        )?;
+                        write_bundle(run.session, &outcome, replay.origin());
+                        let result = replay.conclude(&outcome);
+                        Ok((outcome, result))
+                    })
+                })?;
 
         let events = &global.events();
         print_outcome(&mut outcome, &result, events, global)?;
@@ -77,7 +86,11 @@ impl Args {
         } else {
             exit_code(outcome)?
         };
-        let conclusion = if result.reproduced { "reproduced" } else { "not reproduced" };
+        let conclusion = if result.reproduced {
+            "reproduced"
+        } else {
+            "not reproduced"
+        };
         if global.json {
             events.note(conclusion);
         } else {
@@ -95,7 +108,10 @@ impl Args {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let mut replay = Replay::open(
             session,
-            BuildOptions { allows_network: self.allow_network, ..self.flags.options(&self.bundle) },
+            BuildOptions {
+                allows_network: self.allow_network,
+                ..self.flags.options(&self.bundle)
+            },
         )?;
         let mut options = self.bench.options();
         if replay.bundle.is_emulated() && !options.cases.emulate {
@@ -104,13 +120,23 @@ impl Args {
                     "--gpus cannot apply: the recorded run was emulated, and so is its replay",
                 ));
             }
-            session.events.note("the recorded run was emulated, and so is this one");
+            session
+                .events
+                .note("the recorded run was emulated, and so is this one");
             options.cases.emulate = true;
         }
         let cases = replay.cases(&options.cases, self.all)?;
         let backend = &*self.bench.container.backend(session, global)?;
         let hosts = survey(backend, &mut replay)?.unwrap_or_default();
         replay.introduce(&hosts, &cases, &options.cases);
-        work(Run { session, backend, options: &options }, &mut replay, &cases)
+        work(
+            Run {
+                session,
+                backend,
+                options: &options,
+            },
+            &mut replay,
+            &cases,
+        )
     }
 }

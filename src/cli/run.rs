@@ -47,21 +47,22 @@ impl Args {
             return print_dry_run(&plan, global, &self.bench.container);
         }
         let (mut outcome, bundle) =
-            self.bench.reporting_errors(&self.recipe, self.baseline.as_deref(), || {
-                self.with_cases(global, |run, target, cases| {
-                    let baseline = self.read_baseline(cases, &run.options.cases)?;
-                    let listener = &mut case_printer(global, &self.bench.container);
-                    let benches = Benches {
-                        cases,
-                        folder: self.bench.out.clone(),
-                        baseline: baseline.as_ref(),
-                        listener,
-                    };
-                    let outcome = run_benches(run, target, benches)?;
-                    let bundle = write_bundle(run.session, &outcome, (&*target).into());
-                    Ok((outcome, bundle))
-                })
-            })?;
+            self.bench
+                .reporting_errors(&self.recipe, self.baseline.as_deref(), || {
+                    self.with_cases(global, |run, target, cases| {
+                        let baseline = self.read_baseline(cases, &run.options.cases)?;
+                        let listener = &mut case_printer(global, &self.bench.container);
+                        let benches = Benches {
+                            cases,
+                            folder: self.bench.out.clone(),
+                            baseline: baseline.as_ref(),
+                            listener,
+                        };
+                        let outcome = run_benches(run, target, benches)?;
+                        let bundle = write_bundle(run.session, &outcome, (&*target).into());
+                        Ok((outcome, bundle))
+                    })
+                })?;
 
         let events = &global.events();
         let report = outcome.report.clone();
@@ -77,7 +78,10 @@ impl Args {
             if let Err(error) = write_comparison(comparison, [baseline, &outcome.folder], &page) {
                 events.warn(error);
             }
-            events.note(format_args!("\nagainst the baseline:\n{}", terminal::comparison(comparison)));
+            events.note(format_args!(
+                "\nagainst the baseline:\n{}",
+                terminal::comparison(comparison)
+            ));
         }
         exit_code(outcome)
     }
@@ -93,15 +97,27 @@ impl Args {
         let options = &self.bench.options();
         let mut target = Target::open(session, backend, self.flags.options(&self.recipe))?;
         let cases = target.cases(&options.cases)?;
-        work(Run { session, backend, options }, &mut target, &cases)
+        work(
+            Run {
+                session,
+                backend,
+                options,
+            },
+            &mut target,
+            &cases,
+        )
     }
 
     /// The earlier run, less the cases that `--suite` or `--bin` leave out of this one.
     fn read_baseline(&self, cases: &[Case], options: &CaseOptions) -> Result<Option<Report>> {
-        let Some(path) = &self.baseline else { return Ok(None) };
+        let Some(path) = &self.baseline else {
+            return Ok(None);
+        };
         let mut baseline = read_run(path)?;
         if options.is_selective() {
-            baseline.runs.retain(|result| cases.iter().any(|case| case.id() == result.id()));
+            baseline
+                .runs
+                .retain(|result| cases.iter().any(|case| case.id() == result.id()));
         }
         Ok(Some(baseline))
     }

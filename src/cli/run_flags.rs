@@ -126,7 +126,13 @@ pub struct BenchFlags {
 
 impl ContainerFlags {
     pub fn options(&self) -> RunOptions {
-        let RankFlags { ranks, ranks_per_host, gpus_per_rank, only_rank, .. } = self.ranks;
+        let RankFlags {
+            ranks,
+            ranks_per_host,
+            gpus_per_rank,
+            only_rank,
+            ..
+        } = self.ranks;
         let cases = CaseOptions {
             ranks,
             mpi_args: self.ranks.mpi_args.clone().map(|list| list.0),
@@ -141,7 +147,12 @@ impl ContainerFlags {
         };
         RunOptions {
             cases,
-            placement: PlacementOptions { ranks, ranks_per_host, gpus_per_rank, only_rank },
+            placement: PlacementOptions {
+                ranks,
+                ranks_per_host,
+                gpus_per_rank,
+                only_rank,
+            },
             is_strict: false,
         }
     }
@@ -158,17 +169,33 @@ impl ContainerFlags {
 
     /// Whether they ask for a command to be run as ranks.
     pub fn has_ranks(&self) -> bool {
-        let RankFlags { ranks, ranks_per_host, gpus_per_rank, only_rank, .. } = self.ranks;
-        self.hosts.is_cluster() || ranks.or(ranks_per_host).or(gpus_per_rank).or(only_rank).is_some()
+        let RankFlags {
+            ranks,
+            ranks_per_host,
+            gpus_per_rank,
+            only_rank,
+            ..
+        } = self.ranks;
+        self.hosts.is_cluster()
+            || ranks
+                .or(ranks_per_host)
+                .or(gpus_per_rank)
+                .or(only_rank)
+                .is_some()
     }
 }
 
 impl BenchFlags {
     pub fn options(&self) -> RunOptions {
-        let RunOptions { mut cases, placement, .. } = self.container.options();
-        for (name, patterns) in
-            [("ROCSTACK_TRACE_PERMIT", &self.trace_permit), ("ROCSTACK_TRACE_REJECT", &self.trace_reject)]
-        {
+        let RunOptions {
+            mut cases,
+            placement,
+            ..
+        } = self.container.options();
+        for (name, patterns) in [
+            ("ROCSTACK_TRACE_PERMIT", &self.trace_permit),
+            ("ROCSTACK_TRACE_REJECT", &self.trace_reject),
+        ] {
             if patterns.is_some() {
                 cases.env.push((name.to_owned(), patterns.clone()));
             }
@@ -183,7 +210,11 @@ impl BenchFlags {
             trace: self.trace,
             ..cases
         };
-        RunOptions { cases, placement, is_strict: self.strict }
+        RunOptions {
+            cases,
+            placement,
+            is_strict: self.strict,
+        }
     }
 
     /// Runs `command` so that `--out` tells of any failure. `input` is the recipe or bundle, and `earlier` is
@@ -197,8 +228,10 @@ impl BenchFlags {
         if let (Some(out), Some(earlier)) = (&self.out, earlier) {
             out_folder::require_apart(out, earlier)?;
         }
-        let report =
-            Report::new(&input.file_stem().unwrap_or_default().to_string_lossy(), self.container.emulate);
+        let report = Report::new(
+            &input.file_stem().unwrap_or_default().to_string_lossy(),
+            self.container.emulate,
+        );
         out_folder::reporting_errors(self.out.as_deref(), report, command)
     }
 }
@@ -209,10 +242,16 @@ fn words(text: &str) -> Result<List<String>, String> {
 
 fn gpu_indices(text: &str) -> Result<List<usize>, String> {
     let mut indices = Vec::new();
-    for item in text.split(',').map(str::trim).filter(|item| !matches!(*item, "" | "none")) {
+    for item in text
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !matches!(*item, "" | "none"))
+    {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         match (first.parse::<u8>(), last.parse::<u8>()) {
-            (Ok(first), Ok(last)) if first <= last => indices.extend(usize::from(first)..=usize::from(last)),
+            (Ok(first), Ok(last)) if first <= last => {
+                indices.extend(usize::from(first)..=usize::from(last))
+            }
             _ => return Err(format!("`{item}` is not a GPU's index or a range of them")),
         }
     }

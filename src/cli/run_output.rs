@@ -22,7 +22,11 @@ const SHOWN_LINES: usize = 500;
 
 /// A listener that shows each case's title and output.
 pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseEvent<'_>) {
-    let channel = if global.json { Channel::Stderr } else { Channel::Stdout };
+    let channel = if global.json {
+        Channel::Stderr
+    } else {
+        Channel::Stdout
+    };
     // The log has these lines too, so they may be dropped if nobody reads.
     let show = move |line: &str| {
         let _ = stdio::offer(channel, format!("{line}\n").as_bytes());
@@ -32,7 +36,11 @@ pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseE
     move |event| match event {
         CaseEvent::Started(case, ranks) => {
             shown = 0;
-            let emulated = if case.launch.emulated.is_some() { " (emulated)" } else { "" };
+            let emulated = if case.launch.emulated.is_some() {
+                " (emulated)"
+            } else {
+                ""
+            };
             let title = format!("==> {}{emulated}", printable(&case.title()));
             show(&format!("\n{}", console::style(title).bold()));
             if flags.ranks.show_placement {
@@ -40,7 +48,9 @@ pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseE
             }
         }
         CaseEvent::Output(line) => {
-            let Some(line) = placement.shown(line) else { return };
+            let Some(line) = placement.shown(line) else {
+                return;
+            };
             shown += 1;
             if shown <= SHOWN_LINES || global.verbose {
                 show(&line);
@@ -93,11 +103,18 @@ pub fn print_dry_run(plan: &DryRunOutput, global: &Global, flags: &ContainerFlag
         lines.push(shell_words(command));
     }
     for case in &plan.runs {
-        let note =
-            case.obstacle.as_ref().map(|why| format!(" (not on this host: {why})")).unwrap_or_default();
+        let note = case
+            .obstacle
+            .as_ref()
+            .map(|why| format!(" (not on this host: {why})"))
+            .unwrap_or_default();
         lines.push(format!("# {}{}", printable(&case.title), printable(&note)));
         if flags.ranks.show_placement {
-            lines.extend(terminal::placement(&case.placement).lines().map(|line| format!("# {line}")));
+            lines.extend(
+                terminal::placement(&case.placement)
+                    .lines()
+                    .map(|line| format!("# {line}")),
+            );
         }
         lines.push(case.command.clone());
     }

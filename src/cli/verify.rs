@@ -31,8 +31,15 @@ impl Args {
             ));
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = open_recipe(session, &global.this_host(session), self.flags.options(&self.recipe))?;
-        let only = self.layer.map(|name| builder.project.plan.find(&name)).transpose()?;
+        let mut builder = open_recipe(
+            session,
+            &global.this_host(session),
+            self.flags.options(&self.recipe),
+        )?;
+        let only = self
+            .layer
+            .map(|name| builder.project.plan.find(&name))
+            .transpose()?;
         let result = builder.repairing(|builder| verify(builder, only))?;
         output::result(global, &result, in_words(&result))?;
         Ok(Code::success_if(result.reproducible))
@@ -41,13 +48,32 @@ impl Args {
 
 fn in_words(result: &VerifyOutput) -> String {
     let mut text = String::new();
-    let layers = result.base.iter().chain(&result.build_packages).chain(&result.layers);
+    let layers = result
+        .base
+        .iter()
+        .chain(&result.build_packages)
+        .chain(&result.layers);
     for layer in layers.filter(|layer| !layer.reproducible) {
-        text += &format!("{} differs in {}:\n", layer.name, count(layer.differences.len(), "file"));
+        text += &format!(
+            "{} differs in {}:\n",
+            layer.name,
+            count(layer.differences.len(), "file")
+        );
         for difference in &layer.differences {
-            let hint = difference.hint.map(|hint| format!("; it looks like {hint}")).unwrap_or_default();
-            text += &format!("  {}: {}{hint}\n", printable(&difference.path), difference.how);
+            let hint = difference
+                .hint
+                .map(|hint| format!("; it looks like {hint}"))
+                .unwrap_or_default();
+            text += &format!(
+                "  {}: {}{hint}\n",
+                printable(&difference.path),
+                difference.how
+            );
         }
     }
-    text + if result.reproducible { "reproducible" } else { "not reproducible" }
+    text + if result.reproducible {
+        "reproducible"
+    } else {
+        "not reproducible"
+    }
 }

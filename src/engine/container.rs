@@ -35,10 +35,18 @@ impl Engine {
     pub fn create(&self, spec: &ContainerSpec) -> Result<EngineContainer> {
         let create = || {
             let settings = spec.to_api(self.labels()?);
-            Ok(self.make(self.docker.create_container(None::<CreateContainerOptions>, settings))?)
+            Ok(self.make(
+                self.docker
+                    .create_container(None::<CreateContainerOptions>, settings),
+            )?)
         };
         let id = rt::retry(create).context("creating a container")?.id;
-        Ok(EngineContainer { engine: self.clone(), id, removes_itself: spec.auto_remove, removed: false })
+        Ok(EngineContainer {
+            engine: self.clone(),
+            id,
+            removes_itself: spec.auto_remove,
+            removed: false,
+        })
     }
 
     /// Kills and removes a container, and returns only when the engine no longer knows it.
@@ -46,10 +54,16 @@ impl Engine {
         let removal = async {
             let mut tries = 0;
             loop {
-                let options = RemoveContainerOptions { force: true, v: true, link: false };
+                let options = RemoveContainerOptions {
+                    force: true,
+                    v: true,
+                    link: false,
+                };
                 match found(self.docker.remove_container(id, Some(options))).await {
                     // Another removal, or an archive call that was cut short, is still under way.
-                    Err(bollard::errors::Error::DockerResponseServerError { .. }) if tries < 50 => tries += 1,
+                    Err(bollard::errors::Error::DockerResponseServerError { .. }) if tries < 50 => {
+                        tries += 1
+                    }
                     outcome => return outcome.map(drop).map_err(Error::from),
                 }
                 tokio::time::sleep(Duration::from_millis(200)).await;
@@ -57,7 +71,10 @@ impl Engine {
         };
         rt::finish_within(patience, removal)?
             .unwrap_or_else(|| {
-                Err(Error::environment(format!("the engine did not answer in {}", duration(patience))))
+                Err(Error::environment(format!(
+                    "the engine did not answer in {}",
+                    duration(patience)
+                )))
             })
             .context(format_args!("removing the container {id:.12}"))
     }
@@ -75,7 +92,10 @@ impl EngineContainer {
             write(&mut writer)?;
             writer.finish()
         };
-        let options = UploadToContainerOptions { path: folder.to_owned(), ..Default::default() };
+        let options = UploadToContainerOptions {
+            path: folder.to_owned(),
+            ..Default::default()
+        };
         stream::send(archive, |body| {
             call(self.engine.docker.upload_to_container(
                 &self.id,
@@ -88,12 +108,18 @@ impl EngineContainer {
 
     /// A tar archive of `path`, whose entries start with its last part.
     pub fn download(&self, path: &str) -> impl Read + '_ {
-        let options = DownloadFromContainerOptions { path: path.to_owned() };
-        let bytes =
-            self.engine.docker.download_from_container(&self.id, Some(options)).map(|bytes| match bytes {
-                Err(bollard::errors::Error::DockerResponseServerError { status_code: 404, message }) => {
-                    Err(Error::new(Kind::Missing, message).into())
-                }
+        let options = DownloadFromContainerOptions {
+            path: path.to_owned(),
+        };
+        let bytes = self
+            .engine
+            .docker
+            .download_from_container(&self.id, Some(options))
+            .map(|bytes| match bytes {
+                Err(bollard::errors::Error::DockerResponseServerError {
+                    status_code: 404,
+                    message,
+                }) => Err(Error::new(Kind::Missing, message).into()),
                 bytes => bytes.map_err(|error| std::io::Error::from(Error::from(error))),
             });
         stream::Reader::new(stream::unless_stalled(bytes.boxed()))
@@ -102,15 +128,23 @@ impl EngineContainer {
     /// Whether there is something at `path` that is not a folder. A link to one is not.
     pub fn has_non_folder(&self, path: &str) -> Result<bool> {
         const GO_MODE_DIR: u32 = 1 << 31;
-        let options = ContainerArchiveInfoOptions { path: path.to_owned() };
-        let stat = call(found(self.engine.docker.get_container_archive_info(&self.id, Some(options))))?;
+        let options = ContainerArchiveInfoOptions {
+            path: path.to_owned(),
+        };
+        let stat = call(found(
+            self.engine
+                .docker
+                .get_container_archive_info(&self.id, Some(options)),
+        ))?;
         Ok(stat.is_some_and(|stat| stat.file_mode & GO_MODE_DIR == 0))
     }
 
     pub fn read_file(&self, path: &str) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        tar::read(self.download(path), |_, _, content| Ok(content.read_to_end(&mut bytes).map(drop)?))
-            .context(format_args!("reading {path} in a container"))?;
+        tar::read(self.download(path), |_, _, content| {
+            Ok(content.read_to_end(&mut bytes).map(drop)?)
+        })
+        .context(format_args!("reading {path} in a container"))?;
         Ok(bytes)
     }
 
@@ -131,7 +165,11 @@ impl EngineContainer {
         let changes = changes.context("listing a container's changes")?;
         let change = |change: bollard::models::FilesystemChange| {
             let path = EntryPath::new(change.path)?;
-            Ok(if change.kind == ChangeType::_2 { Change::Deleted(path) } else { Change::Written(path) })
+            Ok(if change.kind == ChangeType::_2 {
+                Change::Deleted(path)
+            } else {
+                Change::Written(path)
+            })
         };
         changes.into_iter().flatten().map(change).collect()
     }
@@ -143,7 +181,14 @@ impl EngineContainer {
         }
         let is_cut_off = self.removes_itself && !self.engine.answers_within(Duration::from_secs(3));
         self.engine
-            .remove_container(&self.id, if is_cut_off { Duration::from_secs(1) } else { REMOVAL_TIME })
+            .remove_container(
+                &self.id,
+                if is_cut_off {
+                    Duration::from_secs(1)
+                } else {
+                    REMOVAL_TIME
+                },
+            )
             .inspect_err(|_| self.engine.leave_trace())
     }
 }

@@ -28,7 +28,10 @@ pub struct EngineImage {
 impl EngineImage {
     fn new(image: bollard::models::ImageInspect) -> Result<Self> {
         let config = image.config.unwrap_or_default();
-        let layers = image.root_fs.and_then(|root| root.layers).unwrap_or_default();
+        let layers = image
+            .root_fs
+            .and_then(|root| root.layers)
+            .unwrap_or_default();
         Ok(Self {
             id: image.id.unwrap_or_default(),
             repo_digests: image.repo_digests.unwrap_or_default(),
@@ -56,9 +59,14 @@ impl Engine {
             ..Default::default()
         };
         // The containerd store fails a listing during which an image is removed.
-        let list = || call(self.docker.list_images(Some(options.clone()))).map_err(Failure::Passing);
+        let list =
+            || call(self.docker.list_images(Some(options.clone()))).map_err(Failure::Passing);
         let images = rt::retry(list).context("listing images")?;
-        Ok(images.into_iter().flat_map(|image| image.repo_tags).filter(|tag| !tag.starts_with('<')).collect())
+        Ok(images
+            .into_iter()
+            .flat_map(|image| image.repo_tags)
+            .filter(|tag| !tag.starts_with('<'))
+            .collect())
     }
 
     /// Those of `names` that the engine has whole.
@@ -69,32 +77,61 @@ impl Engine {
     }
 
     pub fn load(&self, archive: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<()> {
-        let options = ImportImageOptions { quiet: true, ..Default::default() };
+        let options = ImportImageOptions {
+            quiet: true,
+            ..Default::default()
+        };
         let replies: Vec<_> = stream::send(archive, |body| {
-            call(self.docker.import_image_stream(options, body, None).try_collect())
+            call(
+                self.docker
+                    .import_image_stream(options, body, None)
+                    .try_collect(),
+            )
         })?;
         // The containerd store reports a failed unpack as ordinary output.
-        match replies.into_iter().filter_map(|reply| reply.stream).find(|line| line.starts_with("Error")) {
+        match replies
+            .into_iter()
+            .filter_map(|reply| reply.stream)
+            .find(|line| line.starts_with("Error"))
+        {
             Some(line) => Err(super::refusal(&line)),
             None => Ok(()),
         }
     }
 
-    pub fn pull(&self, reference: &str, credential: Option<DockerCredential>, task: &Task) -> Result<()> {
+    pub fn pull(
+        &self,
+        reference: &str,
+        credential: Option<DockerCredential>,
+        task: &Task,
+    ) -> Result<()> {
         let credentials = credential.map(|credential| match credential {
-            DockerCredential::IdentityToken(token) => {
-                DockerCredentials { identitytoken: Some(token), ..Default::default() }
-            }
-            DockerCredential::UsernamePassword(username, password) => {
-                DockerCredentials { username: Some(username), password: Some(password), ..Default::default() }
-            }
+            DockerCredential::IdentityToken(token) => DockerCredentials {
+                identitytoken: Some(token),
+                ..Default::default()
+            },
+            DockerCredential::UsernamePassword(username, password) => DockerCredentials {
+                username: Some(username),
+                password: Some(password),
+                ..Default::default()
+            },
         });
-        let options = CreateImageOptions { from_image: Some(reference.to_owned()), ..Default::default() };
-        let mut replies = self.docker.create_image(Some(options), None, credentials).boxed();
+        let options = CreateImageOptions {
+            from_image: Some(reference.to_owned()),
+            ..Default::default()
+        };
+        let mut replies = self
+            .docker
+            .create_image(Some(options), None, credentials)
+            .boxed();
         let mut downloaded = HashMap::new();
         task.transfer(format_args!("pulling {reference}"), None);
-        while let Some(reply) = call(replies.try_next()).context(format_args!("pulling {reference}"))? {
-            if let (Some("Downloading"), Some(detail)) = (reply.status.as_deref(), reply.progress_detail) {
+        while let Some(reply) =
+            call(replies.try_next()).context(format_args!("pulling {reference}"))?
+        {
+            if let (Some("Downloading"), Some(detail)) =
+                (reply.status.as_deref(), reply.progress_detail)
+            {
                 let now = detail.current.unwrap_or(0).unsigned_abs();
                 task.moved(now.saturating_sub(downloaded.insert(reply.id, now).unwrap_or(0)));
             }
@@ -108,15 +145,24 @@ impl Engine {
     }
 
     pub fn tag(&self, image: &str, name: &str) -> Result<()> {
-        let (repo, tag) =
-            name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
-        let options = TagImageOptions { repo: Some(repo.to_owned()), tag: Some(tag.to_owned()) };
+        let (repo, tag) = name
+            .rsplit_once(':')
+            .filter(|(_, tag)| !tag.contains('/'))
+            .unwrap_or((name, "latest"));
+        let options = TagImageOptions {
+            repo: Some(repo.to_owned()),
+            tag: Some(tag.to_owned()),
+        };
         call(self.docker.tag_image(image, Some(options))).context(format_args!("tagging {name}"))
     }
 
     /// Removes a tag, and with the last one the image, unless a container uses it.
     pub fn untag(&self, name: &str) -> Result<()> {
-        let request = self.docker.remove_image(name, None::<RemoveImageOptions>, None);
-        call(found(request)).map(drop).context(format_args!("removing the image {name}"))
+        let request = self
+            .docker
+            .remove_image(name, None::<RemoveImageOptions>, None);
+        call(found(request))
+            .map(drop)
+            .context(format_args!("removing the image {name}"))
     }
 }

@@ -18,12 +18,19 @@ pub struct LazyEngine {
 impl LazyEngine {
     pub fn new(store: Arc<Store>) -> Self {
         super::sweep(&store);
-        Self { store, engine: OnceLock::new(), removals: Mutex::default() }
+        Self {
+            store,
+            engine: OnceLock::new(),
+            removals: Mutex::default(),
+        }
     }
 
     pub fn get(&self) -> Result<&Engine> {
         let connect = || Engine::connect(self.store.clone(), Endpoint::chosen()?);
-        self.engine.get_or_init(connect).as_ref().map_err(Clone::clone)
+        self.engine
+            .get_or_init(connect)
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     /// Removes a container that has ended, in the background. Dropping `self` waits for that.

@@ -66,9 +66,14 @@ impl From<bollard::errors::Error> for Error {
             }
             HyperLegacyError { .. } | HyperResponseError { .. } => {
                 let cause =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
-                        .last();
-                Self::environment(format!("the engine does not answer: {}", cause.unwrap_or(&error)))
+                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+                        error.source()
+                    })
+                    .last();
+                Self::environment(format!(
+                    "the engine does not answer: {}",
+                    cause.unwrap_or(&error)
+                ))
             }
             error => Self::caused_by(&error),
         }
@@ -80,7 +85,11 @@ fn refusal(message: &str) -> Error {
     // The containerd store can collect a layer's parent just as another job removes an image.
     let is_race = message.contains("parent snapshot") && message.contains("does not exist");
     Error::new(
-        if is_race { Kind::Transient } else { Kind::Environment },
+        if is_race {
+            Kind::Transient
+        } else {
+            Kind::Environment
+        },
         format!("the engine says: {}", message.trim()),
     )
 }
@@ -95,7 +104,9 @@ async fn found<T>(
     request: impl Future<Output = Result<T, bollard::errors::Error>>,
 ) -> Result<Option<T>, bollard::errors::Error> {
     match request.await {
-        Err(bollard::errors::Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        Err(bollard::errors::Error::DockerResponseServerError {
+            status_code: 404, ..
+        }) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -120,7 +131,9 @@ fn creating_for(folder: &std::path::Path) -> Option<Duration> {
         .ok()?
         .flatten()
         .filter(|file| file.file_name().to_string_lossy().starts_with(CREATING));
-    marks.filter_map(|mark| mark.metadata().ok()?.modified().ok()?.elapsed().ok()).min()
+    marks
+        .filter_map(|mark| mark.metadata().ok()?.modified().ok()?.elapsed().ok())
+        .min()
 }
 
 impl Engine {
@@ -146,7 +159,9 @@ impl Engine {
         let _turn = rt::lock(&ONE_AT_A_TIME);
         for dead in self.store.dead_owners() {
             let list = dead.folder.join(ENGINE_FILE);
-            let Ok(text) = std::fs::read_to_string(&list) else { continue };
+            let Ok(text) = std::fs::read_to_string(&list) else {
+                continue;
+            };
             let mut engines: Vec<&str> = text.lines().collect();
             if let Ok(info) = self.info()
                 && engines.contains(&info.id.as_str())
@@ -171,7 +186,10 @@ impl Engine {
     }
 
     pub fn answers_within(&self, patience: Duration) -> bool {
-        matches!(rt::finish_within(patience, self.docker.ping()), Ok(Some(Ok(_))))
+        matches!(
+            rt::finish_within(patience, self.docker.ping()),
+            Ok(Some(Ok(_)))
+        )
     }
 
     pub fn info(&self) -> Result<&EngineInfo> {
@@ -185,7 +203,11 @@ impl Engine {
             hostname,
             version: info.server_version.unwrap_or_default(),
             storage_driver: info.driver.unwrap_or_default(),
-            rootless: info.security_options.iter().flatten().any(|option| option.contains("rootless")),
+            rootless: info
+                .security_options
+                .iter()
+                .flatten()
+                .any(|option| option.contains("rootless")),
         }))
     }
 
@@ -199,17 +221,25 @@ impl Engine {
         if !self.is_noted.load(Ordering::Acquire) {
             let note = self.store.owner()?.folder.join(ENGINE_FILE);
             let line = format!("{}\n", self.info()?.id);
-            fs_err::OpenOptions::new().create(true).append(true).open(note)?.write_all(line.as_bytes())?;
+            fs_err::OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(note)?
+                .write_all(line.as_bytes())?;
             self.is_noted.store(true, Ordering::Release);
         }
         Ok(HashMap::from([(OWNER_LABEL.to_owned(), self.owner()?)]))
     }
 
     /// Makes a call that makes something. Abandoning it would leave a thing whose name nobody knows.
-    fn make<T>(&self, request: impl Future<Output = Result<T, bollard::errors::Error>>) -> Result<T> {
+    fn make<T>(
+        &self,
+        request: impl Future<Output = Result<T, bollard::errors::Error>>,
+    ) -> Result<T> {
         rt::check_interrupt()?;
-        let _under_way =
-            tempfile::Builder::new().prefix(CREATING).tempfile_in(&self.store.owner()?.folder)?;
+        let _under_way = tempfile::Builder::new()
+            .prefix(CREATING)
+            .tempfile_in(&self.store.owner()?.folder)?;
         Ok(rt::finish(request)??)
     }
 
@@ -228,8 +258,15 @@ impl Engine {
     /// Removes the containers and volumes of a job that is dead.
     pub fn remove_things_of(&self, owner: &str) -> Result<()> {
         let filters = filter("label", format!("{OWNER_LABEL}={owner}"));
-        let options = ListContainersOptions { all: true, filters, ..Default::default() };
-        for id in call(self.docker.list_containers(Some(options)))?.into_iter().filter_map(|found| found.id) {
+        let options = ListContainersOptions {
+            all: true,
+            filters,
+            ..Default::default()
+        };
+        for id in call(self.docker.list_containers(Some(options)))?
+            .into_iter()
+            .filter_map(|found| found.id)
+        {
             self.remove_container(&id, container::REMOVAL_TIME)?;
         }
         for name in self.volumes_of(owner)? {

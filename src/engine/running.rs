@@ -37,8 +37,10 @@ impl EngineContainer {
             ..Default::default()
         };
         Process::new(async move {
-            let attached =
-                docker.attach_container(&id, Some(options)).await.context("attaching to a container")?;
+            let attached = docker
+                .attach_container(&id, Some(options))
+                .await
+                .context("attaching to a container")?;
             docker
                 .start_container(&id, None::<StartContainerOptions>)
                 .await
@@ -50,7 +52,11 @@ impl EngineContainer {
                 if removes_itself {
                     return Err(Error::environment("its container was stopped"));
                 }
-                let status = match docker.wait_container(&id, None::<WaitContainerOptions>).next().await {
+                let status = match docker
+                    .wait_container(&id, None::<WaitContainerOptions>)
+                    .next()
+                    .await
+                {
                     Some(Ok(response)) => Ok(response.status_code),
                     Some(Err(DockerContainerWaitError { code, .. })) => Ok(code),
                     Some(Err(error)) => Err(error.into()),
@@ -75,7 +81,10 @@ impl EngineContainer {
                 ..Default::default()
             };
             let exec = docker.create_exec(&id, options).await?.id;
-            let StartExecResults::Attached { output, input: stdin } = docker.start_exec(&exec, None).await?
+            let StartExecResults::Attached {
+                output,
+                input: stdin,
+            } = docker.start_exec(&exec, None).await?
             else {
                 return Err(Error::environment("the engine did not attach to a process"));
             };
@@ -107,23 +116,33 @@ impl EngineContainer {
             return Ok(text);
         }
         let last_line = printable(text.lines().last().unwrap_or_default());
-        Err(Error::environment(format!("its container exited with status {status}")).output(&last_line))
+        Err(
+            Error::environment(format!("its container exited with status {status}"))
+                .output(&last_line),
+        )
     }
 
     /// Signals the first process. One that has just ended is no error.
     pub fn signal(&self, signal: &str) {
-        let options = KillContainerOptions { signal: signal.to_owned() };
+        let options = KillContainerOptions {
+            signal: signal.to_owned(),
+        };
         let _ = call(self.engine.docker.kill_container(&self.id, Some(options)));
     }
 
     pub fn resize(&self, rows: u16, columns: u16) {
-        let options = ResizeContainerTTYOptions { h: rows.into(), w: columns.into() };
+        let options = ResizeContainerTTYOptions {
+            h: rows.into(),
+            w: columns.into(),
+        };
         let _ = call(self.engine.docker.resize_container_tty(&self.id, options));
     }
 
     /// A `ps` listing of the container's processes, with its heading.
     pub fn processes(&self) -> Result<Vec<String>> {
-        let options = TopOptions { ps_args: "-o pid,stat,pcpu,rss,wchan:24,args".to_owned() };
+        let options = TopOptions {
+            ps_args: "-o pid,stat,pcpu,rss,wchan:24,args".to_owned(),
+        };
         let top = call(self.engine.docker.top_processes(&self.id, Some(options)))?;
         Ok(top
             .titles
@@ -138,7 +157,10 @@ impl EngineContainer {
         if self.removes_itself {
             // It is running or gone, and so has no end to look up to.
             let mut kills = self.memory_kills("1".to_owned(), None);
-            return Ok(matches!(rt::finish_within(Duration::from_secs(1), kills.next())?, Some(Some(Ok(_)))));
+            return Ok(matches!(
+                rt::finish_within(Duration::from_secs(1), kills.next())?,
+                Some(Some(Ok(_)))
+            ));
         }
         let docker = &self.engine.docker;
         let container = call(docker.inspect_container(&self.id, None::<InspectContainerOptions>))?;
@@ -149,7 +171,8 @@ impl EngineContainer {
         // Not every engine sets that flag when the victim was not the first process.
         let time = |text: Option<String>| {
             let time: jiff::Timestamp = text?.parse().ok()?;
-            (time.as_second() > 0).then(|| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond()))
+            (time.as_second() > 0)
+                .then(|| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond()))
         };
         // Its start can be recorded after its end, if it ended at once.
         let (Some(since), Some(until)) = (time(container.created), time(state.finished_at)) else {
@@ -165,14 +188,28 @@ impl EngineContainer {
     ) -> BoxStream<'_, Result<EventMessage, bollard::errors::Error>> {
         let filters = [("container", self.id.as_str()), ("event", "oom")];
         let filters = Some(
-            filters.into_iter().map(|(name, value)| (name.to_owned(), vec![value.to_owned()])).collect(),
+            filters
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), vec![value.to_owned()]))
+                .collect(),
         );
-        self.engine.docker.events(Some(EventsOptions { since: Some(since), until, filters })).boxed()
+        self.engine
+            .docker
+            .events(Some(EventsOptions {
+                since: Some(since),
+                until,
+                filters,
+            }))
+            .boxed()
     }
 }
 
 fn by_channel(output: Result<LogOutput, bollard::errors::Error>) -> Result<(Channel, Bytes)> {
     let output = output.context("reading a container's output")?;
-    let channel = if matches!(output, LogOutput::StdErr { .. }) { Channel::Stderr } else { Channel::Stdout };
+    let channel = if matches!(output, LogOutput::StdErr { .. }) {
+        Channel::Stderr
+    } else {
+        Channel::Stdout
+    };
     Ok((channel, output.into_bytes()))
 }

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
-    MountVolumeOptions, ResourcesUlimits,
+    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
+    MountType, MountVolumeOptions, ResourcesUlimits,
 };
 
 use crate::oci::image::Env;
@@ -60,7 +60,10 @@ pub struct Volume {
 
 impl Volume {
     pub fn scratch(target: &str) -> Self {
-        Self { name: None, target: target.to_owned() }
+        Self {
+            name: None,
+            target: target.to_owned(),
+        }
     }
 }
 
@@ -93,7 +96,10 @@ impl ContainerSpec {
             typ: Some(MountType::VOLUME),
             source: volume.name.clone(),
             target: Some(volume.target.clone()),
-            volume_options: Some(MountVolumeOptions { labels: Some(labels.clone()), ..Default::default() }),
+            volume_options: Some(MountVolumeOptions {
+                labels: Some(labels.clone()),
+                ..Default::default()
+            }),
             ..Default::default()
         });
         let binds = self.binds.iter().map(|bind| Mount {
@@ -130,14 +136,22 @@ impl ContainerSpec {
             cap_add: for_gpus("SYS_PTRACE").map(|capability| vec![capability]),
             security_opt: for_gpus("seccomp=unconfined").map(|option| vec![option]),
             // Output is attached to. A second copy of it could fill the engine's disk.
-            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("none".to_owned()),
+                config: None,
+            }),
             ..Default::default()
         };
         ContainerCreateBody {
             image: Some(self.image.clone()),
             entrypoint: Some(self.argv.iter().take(1).cloned().collect()),
             cmd: Some(self.argv.iter().skip(1).cloned().collect()),
-            env: Some(self.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            env: Some(
+                self.env
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}"))
+                    .collect(),
+            ),
             user: Some(self.user.clone().unwrap_or_else(|| "0:0".to_owned())),
             working_dir: self.workdir.clone(),
             hostname: self.hostname.clone(),
@@ -147,7 +161,10 @@ impl ContainerSpec {
             attach_stdin: Some(self.stdin),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".to_owned()]),
+                ..Default::default()
+            }),
             labels: Some(labels),
             host_config: Some(host_config),
             ..Default::default()
@@ -158,7 +175,8 @@ impl ContainerSpec {
     /// which any user can write to without being prepared. The values of `passed` are left to the shell.
     pub fn to_docker_run(&self, passed: &[String]) -> Vec<String> {
         let mut argv: Vec<String> = ["docker", "run", "--rm", "--init"].map(String::from).into();
-        let mut flag = |name: &str, value: &dyn Display| argv.extend([name.to_owned(), value.to_string()]);
+        let mut flag =
+            |name: &str, value: &dyn Display| argv.extend([name.to_owned(), value.to_string()]);
         if let Some(user) = &self.user {
             flag("--user", user);
         }
@@ -192,9 +210,17 @@ impl ContainerSpec {
         for volume in &self.volumes {
             flag("--tmpfs", &format_args!("{}:mode=1777", volume.target));
         }
-        for Bind { source, target, read_only } in &self.binds {
+        for Bind {
+            source,
+            target,
+            read_only,
+        } in &self.binds
+        {
             let mode = if *read_only { ":ro" } else { "" };
-            flag("--volume", &format_args!("{}:{target}{mode}", source.display()));
+            flag(
+                "--volume",
+                &format_args!("{}:{target}{mode}", source.display()),
+            );
         }
         for (name, value) in &self.env {
             if passed.contains(name) && std::env::var_os(name).is_some() {

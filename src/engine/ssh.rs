@@ -30,8 +30,12 @@ impl Tunnel {
     pub fn open(address: &str) -> Result<Self> {
         let private = PermissionsExt::from_mode(0o700);
         // Not $TMPDIR: a socket's path is limited to about 100 bytes.
-        let tunnel =
-            Self(tempfile::Builder::new().prefix("rocstack-ssh").permissions(private).tempdir_in("/tmp")?);
+        let tunnel = Self(
+            tempfile::Builder::new()
+                .prefix("rocstack-ssh")
+                .permissions(private)
+                .tempdir_in("/tmp")?,
+        );
         let listener = UnixListener::bind(tunnel.socket())?;
         let folder = tunnel.0.path().to_owned();
         let arguments = arguments(address);
@@ -56,26 +60,47 @@ impl Tunnel {
     /// What ssh has had to say.
     pub fn log(&self) -> String {
         let log = std::fs::read(self.0.path().join("log")).unwrap_or_default();
-        String::from_utf8_lossy(&log).lines().take(20).map(crate::text::printable).join("\n")
+        String::from_utf8_lossy(&log)
+            .lines()
+            .take(20)
+            .map(crate::text::printable)
+            .join("\n")
     }
 }
 
 fn serve(client: &UnixStream, folder: &Path, arguments: &[String]) -> Result<(), Error> {
     let mut ssh = Command::new("ssh");
-    ssh.args(OPTIONS.into_iter().flat_map(|option| ["-o", option])).arg("-S").arg(folder.join("master"));
+    ssh.args(OPTIONS.into_iter().flat_map(|option| ["-o", option]))
+        .arg("-S")
+        .arg(folder.join("master"));
     // Its own group, for containers are removed through it after Ctrl-C.
     ssh.args(arguments).process_group(0);
-    ssh.stdin(OwnedFd::from(client.try_clone()?)).stdout(OwnedFd::from(client.try_clone()?));
-    ssh.stderr(std::fs::File::options().create(true).append(true).open(folder.join("log"))?);
-    ssh.status().map_err(|error| rt::process::missing(&ssh, &error))?;
+    ssh.stdin(OwnedFd::from(client.try_clone()?))
+        .stdout(OwnedFd::from(client.try_clone()?));
+    ssh.stderr(
+        std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(folder.join("log"))?,
+    );
+    ssh.status()
+        .map_err(|error| rt::process::missing(&ssh, &error))?;
     Ok(client.shutdown(std::net::Shutdown::Both)?)
 }
 
 fn arguments(address: &str) -> Vec<String> {
     let (destination, socket) = address.split_at(address.find('/').unwrap_or(address.len()));
     let engine = (socket.len() > 1).then(|| format!("--host=unix://{socket}"));
-    let remote = ["docker"].into_iter().chain(engine.as_deref()).chain(["system", "dial-stdio"]);
-    vec!["-T".into(), "--".into(), format!("ssh://{destination}"), crate::text::shell_words(remote)]
+    let remote = ["docker"]
+        .into_iter()
+        .chain(engine.as_deref())
+        .chain(["system", "dial-stdio"]);
+    vec![
+        "-T".into(),
+        "--".into(),
+        format!("ssh://{destination}"),
+        crate::text::shell_words(remote),
+    ]
 }
 
 #[cfg(test)]
@@ -84,7 +109,12 @@ mod tests {
     fn an_address_is_never_an_option_or_a_command() {
         assert_eq!(
             super::arguments("-me@node:2/run/a b;c"),
-            ["-T", "--", "ssh://-me@node:2", "docker '--host=unix:///run/a b;c' system dial-stdio"]
+            [
+                "-T",
+                "--",
+                "ssh://-me@node:2",
+                "docker '--host=unix:///run/a b;c' system dial-stdio"
+            ]
         );
     }
 }

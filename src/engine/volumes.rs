@@ -18,14 +18,24 @@ pub struct JobVolume {
 
 impl JobVolume {
     pub fn at(&self, target: &str) -> Volume {
-        Volume { name: Some(self.name.clone()), target: target.to_owned() }
+        Volume {
+            name: Some(self.name.clone()),
+            target: target.to_owned(),
+        }
     }
 }
 
 impl Drop for JobVolume {
     fn drop(&mut self) {
-        let removal = found(self.engine.docker.remove_volume(&self.name, None::<RemoveVolumeOptions>));
-        if !matches!(rt::finish_within(Duration::from_secs(30), removal), Ok(Some(Ok(_)))) {
+        let removal = found(
+            self.engine
+                .docker
+                .remove_volume(&self.name, None::<RemoveVolumeOptions>),
+        );
+        if !matches!(
+            rt::finish_within(Duration::from_secs(30), removal),
+            Ok(Some(Ok(_)))
+        ) {
             self.engine.leave_trace();
         }
     }
@@ -33,15 +43,30 @@ impl Drop for JobVolume {
 
 impl Engine {
     pub fn job_volume(&self) -> Result<JobVolume> {
-        let request = VolumeCreateRequest { labels: Some(self.labels()?), ..Default::default() };
-        let name = self.make(self.docker.create_volume(request)).context("making a volume")?.name;
-        Ok(JobVolume { engine: self.clone(), name })
+        let request = VolumeCreateRequest {
+            labels: Some(self.labels()?),
+            ..Default::default()
+        };
+        let name = self
+            .make(self.docker.create_volume(request))
+            .context("making a volume")?
+            .name;
+        Ok(JobVolume {
+            engine: self.clone(),
+            name,
+        })
     }
 
     pub(super) fn volumes_of(&self, owner: &str) -> Result<Vec<String>> {
-        let options = ListVolumesOptions { filters: filter("label", format!("{OWNER_LABEL}={owner}")) };
+        let options = ListVolumesOptions {
+            filters: filter("label", format!("{OWNER_LABEL}={owner}")),
+        };
         let volumes = call(self.docker.list_volumes(Some(options)))?.volumes;
-        Ok(volumes.into_iter().flatten().map(|volume| volume.name).collect())
+        Ok(volumes
+            .into_iter()
+            .flatten()
+            .map(|volume| volume.name)
+            .collect())
     }
 
     /// The volumes that this store keeps between jobs.
@@ -50,14 +75,25 @@ impl Engine {
     }
 
     pub fn keep_volume(&self, name: &str) -> Result<()> {
-        let labels = Some(HashMap::from([(OWNER_LABEL.to_owned(), self.store.id.clone())]));
-        let request = VolumeCreateRequest { name: Some(name.to_owned()), labels, ..Default::default() };
-        call(self.docker.create_volume(request)).map(drop).context("making a volume")
+        let labels = Some(HashMap::from([(
+            OWNER_LABEL.to_owned(),
+            self.store.id.clone(),
+        )]));
+        let request = VolumeCreateRequest {
+            name: Some(name.to_owned()),
+            labels,
+            ..Default::default()
+        };
+        call(self.docker.create_volume(request))
+            .map(drop)
+            .context("making a volume")
     }
 
     pub fn remove_volume(&self, name: &str) -> Result<()> {
-        call(found(self.docker.remove_volume(name, None::<RemoveVolumeOptions>)))
-            .map(drop)
-            .context(format_args!("removing the volume {name}"))
+        call(found(
+            self.docker.remove_volume(name, None::<RemoveVolumeOptions>),
+        ))
+        .map(drop)
+        .context(format_args!("removing the volume {name}"))
     }
 }

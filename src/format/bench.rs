@@ -19,12 +19,20 @@ pub struct Bench {
 impl Bench {
     /// Each suite's, and the section's own.
     pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
-        self.suites.iter().map(|suite| &suite.settings).chain([&self.defaults])
+        self.suites
+            .iter()
+            .map(|suite| &suite.settings)
+            .chain([&self.defaults])
     }
 
     /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
     pub fn pass_nothing_through(&mut self) {
-        for settings in self.suites.iter_mut().map(|suite| &mut suite.settings).chain([&mut self.defaults]) {
+        for settings in self
+            .suites
+            .iter_mut()
+            .map(|suite| &mut suite.settings)
+            .chain([&mut self.defaults])
+        {
             settings.env.retain(|_, value| value.is_some());
             settings.debug_env.retain(|_, value| value.is_some());
         }
@@ -110,7 +118,11 @@ impl Settings {
             env: below.env.into_iter().chain(self.env).collect(),
             debug_env: below.debug_env.into_iter().chain(self.debug_env).collect(),
             gpus: self.gpus.or(below.gpus),
-            any_host: if self.optional.is_some() { self.any_host } else { below.any_host },
+            any_host: if self.optional.is_some() {
+                self.any_host
+            } else {
+                below.any_host
+            },
             optional: self.optional.or(below.optional),
             judge: self.judge.or(below.judge),
             expect: self.expect.or(below.expect),
@@ -140,8 +152,16 @@ pub enum Launcher {
 }
 
 /// What is filled in where a launcher's argv has one of these in braces.
-pub const LAUNCHER_FIELDS: [&str; 8] =
-    ["RANKS", "RANKS_PER_HOST", "HOSTS", "HOST_SLOTS", "HOST_COUNT", "HOST_INDEX", "FIRST_HOST", "AGENT"];
+pub const LAUNCHER_FIELDS: [&str; 8] = [
+    "RANKS",
+    "RANKS_PER_HOST",
+    "HOSTS",
+    "HOST_SLOTS",
+    "HOST_COUNT",
+    "HOST_INDEX",
+    "FIRST_HOST",
+    "AGENT",
+];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -177,15 +197,25 @@ impl FromStr for Mount {
         };
         let (source, target) = paths.rsplit_once(':').unwrap_or((paths, paths));
         if source.is_empty() || !target.starts_with('/') {
-            return Err(format!("`{text}` is not HOST:/CONTAINER or HOST:/CONTAINER:ro"));
+            return Err(format!(
+                "`{text}` is not HOST:/CONTAINER or HOST:/CONTAINER:ro"
+            ));
         }
-        Ok(Self { source: Some(source.into()), target: target.to_owned(), read_only })
+        Ok(Self {
+            source: Some(source.into()),
+            target: target.to_owned(),
+            read_only,
+        })
     }
 }
 
 pub const MAX_RANKS: u32 = 65_536;
 
 pub fn parse_ranks(text: &str) -> Result<u32, String> {
-    let ranks = text.trim().parse().ok().filter(|ranks| (1..=MAX_RANKS).contains(ranks));
+    let ranks = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|ranks| (1..=MAX_RANKS).contains(ranks));
     ranks.ok_or_else(|| format!("`{text}` is not a number of ranks from 1 to {MAX_RANKS}"))
 }

@@ -59,11 +59,18 @@ pub struct Case {
 
 impl Case {
     pub fn id(&self) -> CaseId {
-        CaseId { suite: self.suite.clone(), bin: self.bin.clone() }
+        CaseId {
+            suite: self.suite.clone(),
+            bin: self.bin.clone(),
+        }
     }
 
     pub fn title(&self) -> String {
-        if self.repeat > 1 { format!("{} #{}", self.id(), self.repeat) } else { self.id().to_string() }
+        if self.repeat > 1 {
+            format!("{} #{}", self.id(), self.repeat)
+        } else {
+            self.id().to_string()
+        }
     }
 }
 
@@ -77,7 +84,11 @@ pub struct Limits {
 impl Limits {
     /// For a launch that starts now.
     pub fn deadline(self) -> Option<Instant> {
-        if self.timeout.is_zero() { None } else { Instant::now().checked_add(self.timeout) }
+        if self.timeout.is_zero() {
+            None
+        } else {
+            Instant::now().checked_add(self.timeout)
+        }
     }
 }
 
@@ -158,7 +169,10 @@ impl Launch {
         if (1..=MAX_RANKS).contains(&self.ranks()) && (1..=MAX_GPUS_PER_RANK).contains(&gpus) {
             return Ok(());
         }
-        Err(Error::input(format!("a bench cannot have {} ranks of {gpus} GPUs each", self.ranks())))
+        Err(Error::input(format!(
+            "a bench cannot have {} ranks of {gpus} GPUs each",
+            self.ranks()
+        )))
     }
 
     pub fn other_launcher(&self) -> Option<&[String]> {
@@ -167,7 +181,11 @@ impl Launch {
 
     /// Those of `hosts` that it runs on: without a launcher, the first alone.
     pub fn hosts_among<'a, T>(&self, hosts: &'a [T]) -> &'a [T] {
-        if self.mpirun.is_some() { hosts } else { hosts.get(..1).unwrap_or_default() }
+        if self.mpirun.is_some() {
+            hosts
+        } else {
+            hosts.get(..1).unwrap_or_default()
+        }
     }
 
     pub fn is_under_mpirun(&self) -> bool {
@@ -176,6 +194,9 @@ impl Launch {
 
     /// A launcher that is told its host's index, as torchrun is, has to be started on each.
     pub fn starts_on_each_host(&self) -> bool {
-        self.other_launcher().into_iter().flatten().any(|word| word.contains("{HOST_INDEX}"))
+        self.other_launcher()
+            .into_iter()
+            .flatten()
+            .any(|word| word.contains("{HOST_INDEX}"))
     }
 }

@@ -9,10 +9,16 @@ use crate::text::{decoded, size};
 /// Reads a text file of at most `limit` bytes, with Unix line ends.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    decoded(fs_err::File::open(path).bad_input()?).take(limit + 1).read_to_end(&mut bytes).bad_input()?;
+    decoded(fs_err::File::open(path).bad_input()?)
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
+        .bad_input()?;
     let path = path.display();
     if bytes.len() as u64 > limit {
-        return Err(Error::input(format!("{path} is over the limit of {}", size(limit))));
+        return Err(Error::input(format!(
+            "{path} is over the limit of {}",
+            size(limit)
+        )));
     }
     let text = String::from_utf8(bytes)
         .map_err(|_| Error::input(format!("{path} is not UTF-8 text")).help("save it as UTF-8"))?;
@@ -29,8 +35,10 @@ pub fn parse_versioned<T: serde::de::DeserializeOwned>(text: &str, known: u32) -
     let Versions { format, version } = serde_json::from_str(text).bad_input()?;
     for (field, found) in [("format", format), ("version", version)] {
         if let Some(found) = found.filter(|found| *found > known.into()) {
-            return Err(Error::input(format!("it has {field} {found}, and this rocstack reads {known}"))
-                .help("upgrade rocstack"));
+            return Err(Error::input(format!(
+                "it has {field} {found}, and this rocstack reads {known}"
+            ))
+            .help("upgrade rocstack"));
         }
     }
     serde_json::from_str(text).bad_input()

@@ -44,5 +44,9 @@ pub fn describe(gpus: &[Gpu]) -> String {
     if gpus.is_empty() {
         return "no GPU".to_owned();
     }
-    format!("{} ({})", count(gpus.len(), "GPU"), gfx_targets(gpus).iter().join(", "))
+    format!(
+        "{} ({})",
+        count(gpus.len(), "GPU"),
+        gfx_targets(gpus).iter().join(", ")
+    )
 }

@@ -39,16 +39,21 @@ impl LockFile {
     pub fn new<'a>(pins: impl Iterator<Item = &'a Pin>) -> Self {
         let mut pins: Vec<Pin> = pins.cloned().collect();
         pins.sort_by(|a, b| (&a.kind, &a.what, a.id).cmp(&(&b.kind, &b.what, b.id)));
-        Self { version: VERSION, pins }
+        Self {
+            version: VERSION,
+            pins,
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
         let text = read_text(path, 64 << 20)?;
-        let lock =
-            parse_versioned(&text, VERSION).context(format_args!("reading the lock {}", path.display()));
+        let lock = parse_versioned(&text, VERSION)
+            .context(format_args!("reading the lock {}", path.display()));
         lock.map_err(|error| match error.help {
             Some(_) => error,
-            None => error.help("restore it from version control, or delete it to pin everything anew"),
+            None => {
+                error.help("restore it from version control, or delete it to pin everything anew")
+            }
         })
     }
 

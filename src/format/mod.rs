@@ -64,7 +64,9 @@ mod tests {
     fn drop_comments(schema: &mut Value) {
         match schema {
             Value::Object(keys) => {
-                keys.retain(|key, value| !(key == "description" && value.is_string() || key == "minimum"));
+                keys.retain(|key, value| {
+                    !(key == "description" && value.is_string() || key == "minimum")
+                });
                 keys.values_mut().for_each(drop_comments);
             }
             Value::Array(items) => items.iter_mut().for_each(drop_comments),
@@ -99,12 +101,19 @@ mod tests {
         let read = |edit: fn(&mut serde_json::Map<String, Value>) -> Option<Value>| {
             let mut settings = settings.clone();
             edit(settings.as_object_mut().unwrap());
-            serde_json::from_value::<bench::Settings>(settings).map(drop).map_err(|error| error.to_string())
+            serde_json::from_value::<bench::Settings>(settings)
+                .map(drop)
+                .map_err(|error| error.to_string())
         };
         assert_eq!(read(|_| None), Ok(()));
-        assert_eq!(read(|keys| keys.remove("expect")), Err("missing field `expect`".to_owned()));
+        assert_eq!(
+            read(|keys| keys.remove("expect")),
+            Err("missing field `expect`".to_owned())
+        );
         assert!(
-            read(|keys| keys.insert("stall_limit".into(), 1.into())).unwrap_err().contains("unknown field")
+            read(|keys| keys.insert("stall_limit".into(), 1.into()))
+                .unwrap_err()
+                .contains("unknown field")
         );
     }
 }

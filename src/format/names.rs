@@ -10,15 +10,23 @@ use serde::{Deserialize, Serialize};
 use crate::oci::EntryPath;
 
 /// The name of a recipe, layer or source: safe as a file name and as a word in a shell.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String")]
 pub struct Name(String);
 
 impl Name {
     /// The nearest name to any text.
     pub fn from_lossy(text: &str) -> Self {
-        let kept: String = text.chars().map(|c| if allowed(c) { c } else { '-' }).take(100).collect();
-        kept.trim_start_matches(['.', '-']).parse().unwrap_or_else(|_| Self("unnamed".to_owned()))
+        let kept: String = text
+            .chars()
+            .map(|c| if allowed(c) { c } else { '-' })
+            .take(100)
+            .collect();
+        kept.trim_start_matches(['.', '-'])
+            .parse()
+            .unwrap_or_else(|_| Self("unnamed".to_owned()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -34,7 +42,10 @@ impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if (1..=100).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with(['.', '-']) {
+        if (1..=100).contains(&text.len())
+            && text.chars().all(allowed)
+            && !text.starts_with(['.', '-'])
+        {
             return Ok(Self(text.to_owned()));
         }
         Err(format!(
@@ -92,7 +103,9 @@ impl FromStr for Prefix {
             .ok()
             .filter(|path| text.starts_with('/') && path.parent().is_within("opt"))
             .map(Self)
-            .ok_or_else(|| format!("the prefix `{text}` is not a folder under /opt, such as /opt/mylib"))
+            .ok_or_else(|| {
+                format!("the prefix `{text}` is not a folder under /opt, such as /opt/mylib")
+            })
     }
 }
 
@@ -121,5 +134,7 @@ pub fn env_name(text: &str) -> Result<String, String> {
     if text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(allowed) {
         return Ok(text.to_owned());
     }
-    Err(format!("`{text}` is not a variable's name: use letters, digits and `_`"))
+    Err(format!(
+        "`{text}` is not a variable's name: use letters, digits and `_`"
+    ))
 }

@@ -204,15 +204,28 @@ pub struct HealthCheck {
 
 impl HealthCheck {
     pub fn ok(check: &'static str, message: impl Display) -> Self {
-        Self { check, level: Level::Ok, message: message.to_string(), fix: None }
+        Self {
+            check,
+            level: Level::Ok,
+            message: message.to_string(),
+            fix: None,
+        }
     }
 
     pub fn warning(check: &'static str, message: impl Display, fix: &str) -> Self {
-        Self { level: Level::Warning, fix: Some(fix.to_owned()), ..Self::ok(check, message) }
+        Self {
+            level: Level::Warning,
+            fix: Some(fix.to_owned()),
+            ..Self::ok(check, message)
+        }
     }
 
     pub fn error(check: &'static str, error: &Error) -> Self {
-        Self { level: Level::Error, fix: error.help.as_deref().map(String::from), ..Self::ok(check, error) }
+        Self {
+            level: Level::Error,
+            fix: error.help.as_deref().map(String::from),
+            ..Self::ok(check, error)
+        }
     }
 }
 

@@ -71,13 +71,20 @@ impl Report {
     }
 
     pub fn set_error(&mut self, error: &Error) {
-        let parts = [Some(&*error.message), error.output.as_deref(), error.help.as_deref()];
+        let parts = [
+            Some(&*error.message),
+            error.output.as_deref(),
+            error.help.as_deref(),
+        ];
         self.error = Some(parts.into_iter().flatten().join("\n"));
     }
 
     /// Its logs and artifacts, relative to the output folder.
     pub fn files(&self) -> impl Iterator<Item = &String> {
-        let of_runs = self.runs.iter().flat_map(|case| [&case.log].into_iter().chain(&case.files));
+        let of_runs = self
+            .runs
+            .iter()
+            .flat_map(|case| [&case.log].into_iter().chain(&case.files));
         self.build_log.iter().chain(of_runs)
     }
 
@@ -95,8 +102,11 @@ impl Report {
 
     /// Some bench did not pass, and each such was stopped by something that the emulator lacks.
     pub fn is_bad_only_for_the_emulator(&self) -> bool {
-        let mut bad =
-            self.runs.iter().map(|case| &case.judgement).filter(|judgement| judgement.verdict.is_bad());
+        let mut bad = self
+            .runs
+            .iter()
+            .map(|case| &case.judgement)
+            .filter(|judgement| judgement.verdict.is_bad());
         self.has_bad_case() && bad.all(|judgement| !judgement.emulator_lacks.is_empty())
     }
 
@@ -110,10 +120,22 @@ impl Report {
     /// "4 pass, 2 skip".
     pub fn tally(&self) -> String {
         let counts = self.runs.iter().counts_by(CaseResult::verdict);
-        let parts: Vec<String> =
-            counts.iter().sorted().rev().map(|(verdict, count)| format!("{count} {verdict}")).collect();
-        let emulated = if self.is_emulated() { " (emulated)" } else { "" };
-        if parts.is_empty() { "nothing ran".to_owned() } else { parts.join(", ") + emulated }
+        let parts: Vec<String> = counts
+            .iter()
+            .sorted()
+            .rev()
+            .map(|(verdict, count)| format!("{count} {verdict}"))
+            .collect();
+        let emulated = if self.is_emulated() {
+            " (emulated)"
+        } else {
+            ""
+        };
+        if parts.is_empty() {
+            "nothing ran".to_owned()
+        } else {
+            parts.join(", ") + emulated
+        }
     }
 }
 
@@ -178,7 +200,10 @@ impl CaseResult {
     }
 
     pub fn id(&self) -> CaseId {
-        CaseId { suite: self.suite.clone(), bin: self.bin.clone() }
+        CaseId {
+            suite: self.suite.clone(),
+            bin: self.bin.clone(),
+        }
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -35,7 +35,10 @@ pub struct Stack {
 impl Stack {
     /// The name of the layer that the image has under this diff ID.
     pub fn layer_name(&self, diff_id: &Digest) -> &str {
-        let layer = self.layers.iter().find(|layer| layer.shipped == Some(*diff_id));
+        let layer = self
+            .layers
+            .iter()
+            .find(|layer| layer.shipped == Some(*diff_id));
         layer.map_or("base", |layer| &layer.name)
     }
 
@@ -81,7 +84,10 @@ impl LayerInfo {
         let is_notable = |package: &&ArchiveFile| {
             self.packages.len() <= 4 || notable.iter().any(|word| package.name.contains(word))
         };
-        let sources = self.sources.iter().map(|source| format!("{} {}", source.name, source.version));
+        let sources = self
+            .sources
+            .iter()
+            .map(|source| format!("{} {}", source.name, source.version));
         sources
             .chain(
                 self.packages

@@ -8,10 +8,22 @@ use serde::Serialize;
 pub enum TraceEvent<'a> {
     /// Gives a process its name.
     #[serde(rename = "M")]
-    Metadata { name: &'a str, pid: u64, tid: u64, args: ProcessName },
+    Metadata {
+        name: &'a str,
+        pid: u64,
+        tid: u64,
+        args: ProcessName,
+    },
     /// Times are in microseconds.
     #[serde(rename = "X")]
-    Complete { name: &'a str, pid: u64, tid: u64, ts: f64, dur: f64, args: CallDetails },
+    Complete {
+        name: &'a str,
+        pid: u64,
+        tid: u64,
+        ts: f64,
+        dur: f64,
+        args: CallDetails,
+    },
 }
 
 #[derive(Serialize, JsonSchema)]

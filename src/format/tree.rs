@@ -27,7 +27,11 @@ pub enum Leaf {
 
 impl Leaf {
     pub fn file(blob: Blob, mode: u32) -> Self {
-        if mode & 0o100 == 0 { Self::File(blob) } else { Self::Executable(blob) }
+        if mode & 0o100 == 0 {
+            Self::File(blob)
+        } else {
+            Self::Executable(blob)
+        }
     }
 
     pub fn blob(&self) -> Option<Blob> {
@@ -41,7 +45,10 @@ impl Leaf {
         match self {
             Self::Dir => Entry::dir(),
             Self::File(blob) => Entry::file(blob.size),
-            Self::Executable(blob) => Entry { mode: 0o755, ..Entry::file(blob.size) },
+            Self::Executable(blob) => Entry {
+                mode: 0o755,
+                ..Entry::file(blob.size)
+            },
             Self::Link(target) => Entry::new(Node::Symlink(target.clone()), 0o777),
             Self::HardLink(first) => Entry::new(Node::HardLink(first.clone()), 0o644),
         }
@@ -93,7 +100,10 @@ impl Tree {
 
     /// Everything but the folders.
     pub fn files(&self) -> BTreeMap<&EntryPath, &Leaf> {
-        self.0.iter().filter(|(_, leaf)| **leaf != Leaf::Dir).collect()
+        self.0
+            .iter()
+            .filter(|(_, leaf)| **leaf != Leaf::Dir)
+            .collect()
     }
 }
 
@@ -126,9 +136,18 @@ mod tests {
     #[test]
     fn golden_content() {
         let mut tree = Tree::default();
-        tree.insert(EntryPath::new("src/a.c").unwrap(), Leaf::file(Blob::of(b"a"), 0o600));
-        tree.insert(EntryPath::new("configure").unwrap(), Leaf::file(Blob::of(b"b"), 0o700));
-        tree.insert(EntryPath::new(b"l\xff").unwrap(), Leaf::Link(b"../x".to_vec()));
+        tree.insert(
+            EntryPath::new("src/a.c").unwrap(),
+            Leaf::file(Blob::of(b"a"), 0o600),
+        );
+        tree.insert(
+            EntryPath::new("configure").unwrap(),
+            Leaf::file(Blob::of(b"b"), 0o700),
+        );
+        tree.insert(
+            EntryPath::new(b"l\xff").unwrap(),
+            Leaf::Link(b"../x".to_vec()),
+        );
         assert_eq!(
             tree.content().unwrap().hex(),
             "50b59c26983be91d8816103fb4be9e52e74566f7bbf861b050c571eb8adfdf8f"

@@ -18,7 +18,10 @@ pub fn engine(engine: Result<&Engine>) -> HealthCheck {
             let endpoint = crate::text::without_credentials(&engine.endpoint.address);
             HealthCheck::ok(
                 "engine",
-                format!("version {} with {}, at {endpoint}", info.version, info.storage_driver),
+                format!(
+                    "version {} with {}, at {endpoint}",
+                    info.version, info.storage_driver
+                ),
             )
         }
         Err(error) => HealthCheck::error("engine", &error),
@@ -32,7 +35,11 @@ pub fn disk(store: &Path) -> HealthCheck {
         .map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
     let message = format!("{} free for the store at {}", size(free), store.display());
     if free < ENOUGH_DISK {
-        HealthCheck::warning("disk", message, "run `rocstack gc`, or point ROCSTACK_HOME at a larger disk")
+        HealthCheck::warning(
+            "disk",
+            message,
+            "run `rocstack gc`, or point ROCSTACK_HOME at a larger disk",
+        )
     } else {
         HealthCheck::ok("disk", message)
     }
@@ -40,8 +47,12 @@ pub fn disk(store: &Path) -> HealthCheck {
 
 pub fn tools() -> Vec<HealthCheck> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let missing = |tool: &str| !std::env::split_paths(&path).any(|folder| folder.join(tool).is_file());
-    let needed = [("mmdebstrap", "a `debian` base"), ("git", "git sources and patches")];
+    let missing =
+        |tool: &str| !std::env::split_paths(&path).any(|folder| folder.join(tool).is_file());
+    let needed = [
+        ("mmdebstrap", "a `debian` base"),
+        ("git", "git sources and patches"),
+    ];
     let finding = |(tool, purpose)| {
         HealthCheck::warning(
             "tools",
@@ -49,7 +60,11 @@ pub fn tools() -> Vec<HealthCheck> {
             &format!("install {tool}"),
         )
     };
-    needed.into_iter().filter(|(tool, _)| missing(tool)).map(finding).collect()
+    needed
+        .into_iter()
+        .filter(|(tool, _)| missing(tool))
+        .map(finding)
+        .collect()
 }
 
 /// `limit` is in bytes, and `None` if there is none.
@@ -58,7 +73,10 @@ pub fn memlock(limit: Option<u64>, whose: &str) -> HealthCheck {
         None => HealthCheck::ok("memlock", format!("{whose} can lock unlimited memory")),
         Some(bytes) => HealthCheck::warning(
             "memlock",
-            format!("{whose} can lock only {} of memory, which is too little for RDMA", size(bytes)),
+            format!(
+                "{whose} can lock only {} of memory, which is too little for RDMA",
+                size(bytes)
+            ),
             "start the engine with LimitMEMLOCK=infinity",
         ),
     }
@@ -78,10 +96,17 @@ fn gpus(host: &HostInfo, uid: u32) -> Vec<HealthCheck> {
     let gpus = &host.summary.gpus;
     if gpus.is_empty() {
         let fix = "builds work without one; for GPU suites, load the amdgpu driver";
-        return vec![HealthCheck::warning("gpus", "the kernel lists no AMD GPU", fix)];
+        return vec![HealthCheck::warning(
+            "gpus",
+            "the kernel lists no AMD GPU",
+            fix,
+        )];
     }
     let mut checks = vec![HealthCheck::ok("gpus", describe(gpus))];
-    for node in ["/dev/kfd"].into_iter().chain(gpus.iter().map(|gpu| gpu.render_node.as_str())) {
+    for node in ["/dev/kfd"]
+        .into_iter()
+        .chain(gpus.iter().map(|gpu| gpu.render_node.as_str()))
+    {
         if let Some(error) = select::obstacle(host, node, uid) {
             checks.push(HealthCheck::error("devices", &error));
         }
@@ -90,7 +115,13 @@ fn gpus(host: &HostInfo, uid: u32) -> Vec<HealthCheck> {
 }
 
 fn iommu(options: &str, has_gpus: bool) -> HealthCheck {
-    let harmless = ["iommu=pt", "iommu=off", "amd_iommu=off", "intel_iommu=off", "iommu.passthrough=1"];
+    let harmless = [
+        "iommu=pt",
+        "iommu=off",
+        "amd_iommu=off",
+        "intel_iommu=off",
+        "iommu.passthrough=1",
+    ];
     if options.split(' ').any(|option| harmless.contains(&option)) {
         HealthCheck::ok("iommu", format!("the IOMMU does not translate ({options})"))
     } else if has_gpus {

@@ -43,31 +43,75 @@ impl HostFiles {
     pub fn local(root: &Path) -> Self {
         let list = |folder: &str| {
             let entries = root.join(folder).read_dir().into_iter().flatten().flatten();
-            entries.map(|entry| format!("{folder}/{}", entry.file_name().display())).collect_vec()
+            entries
+                .map(|entry| format!("{folder}/{}", entry.file_name().display()))
+                .collect_vec()
         };
         let nodes = list(TOPOLOGY);
-        let links = nodes.iter().flat_map(|node| list(&format!("{node}/io_links")));
-        let files =
-            links.chain(nodes.clone()).map(|folder| folder + "/properties").chain(SETTINGS.map(String::from));
+        let links = nodes
+            .iter()
+            .flat_map(|node| list(&format!("{node}/io_links")));
+        let files = links
+            .chain(nodes.clone())
+            .map(|folder| folder + "/properties")
+            .chain(SETTINGS.map(String::from));
         let read = |path: String| {
             let mut text = String::new();
-            std::fs::File::open(root.join(&path)).ok()?.take(1 << 20).read_to_string(&mut text).ok()?;
+            std::fs::File::open(root.join(&path))
+                .ok()?
+                .take(1 << 20)
+                .read_to_string(&mut text)
+                .ok()?;
             Some((path, text))
         };
         let stat = |path: String| {
-            let metadata = root.join(&path).metadata().ok().filter(|metadata| !metadata.is_dir())?;
-            Some((path, DeviceNode { uid: metadata.uid(), gid: metadata.gid(), mode: metadata.mode() }))
+            let metadata = root
+                .join(&path)
+                .metadata()
+                .ok()
+                .filter(|metadata| !metadata.is_dir())?;
+            Some((
+                path,
+                DeviceNode {
+                    uid: metadata.uid(),
+                    gid: metadata.gid(),
+                    mode: metadata.mode(),
+                },
+            ))
         };
-        let devices = ["dev/kfd".to_owned()].into_iter().chain(list("dev/dri")).chain(list("dev/infiniband"));
+        let devices = ["dev/kfd".to_owned()]
+            .into_iter()
+            .chain(list("dev/dri"))
+            .chain(list("dev/infiniband"));
         let files: BTreeMap<_, _> = files.filter_map(read).collect();
-        let has_hidden_node = nodes.iter().any(|node| !files.contains_key(&format!("{node}/properties")));
-        Self { texts: files, devices: devices.filter_map(stat).collect(), has_hidden_node, visible: None }
+        let has_hidden_node = nodes
+            .iter()
+            .any(|node| !files.contains_key(&format!("{node}/properties")));
+        Self {
+            texts: files,
+            devices: devices.filter_map(stat).collect(),
+            has_hidden_node,
+            visible: None,
+        }
     }
 
     /// A command whose output is for [`Self::parse`], where the host's `dev/` is under `root`.
     pub fn probe(root: &str) -> Vec<String> {
-        let script = ["bash", "-c", include_str!("probe.sh"), "probe.sh", root, TOPOLOGY, ROUTES, ADDRESSES];
-        script.into_iter().chain(SETTINGS).map(String::from).collect()
+        let script = [
+            "bash",
+            "-c",
+            include_str!("probe.sh"),
+            "probe.sh",
+            root,
+            TOPOLOGY,
+            ROUTES,
+            ADDRESSES,
+        ];
+        script
+            .into_iter()
+            .chain(SETTINGS)
+            .map(String::from)
+            .collect()
     }
 
     /// `image` is any image with bash. The host's interfaces are seen only from its own `network`.
@@ -76,13 +120,22 @@ impl HostFiles {
             image: image.to_owned(),
             argv: Self::probe("/host"),
             network,
-            binds: vec![Bind { source: "/dev".into(), target: "/host/dev".into(), read_only: true }],
+            binds: vec![Bind {
+                source: "/dev".into(),
+                target: "/host/dev".into(),
+                read_only: true,
+            }],
             user: Some("65534:65534".to_owned()),
             // KFD shows a GPU's topology only to those whom the cgroup lets at its render node.
             device_rules: vec!["c 226:* rw".to_owned()],
             ..Default::default()
         };
-        Ok(Self::parse(&engine.create(&spec)?.output().context("looking at the engine's host")?))
+        Ok(Self::parse(
+            &engine
+                .create(&spec)?
+                .output()
+                .context("looking at the engine's host")?,
+        ))
     }
 
     pub fn interfaces(&self) -> Vec<Interface> {
@@ -102,7 +155,9 @@ impl HostFiles {
                     if let (Ok(uid), Ok(gid), Ok(mode)) =
                         (uid.parse(), gid.parse(), u32::from_str_radix(mode, 8))
                     {
-                        files.devices.insert(path.into(), DeviceNode { uid, gid, mode });
+                        files
+                            .devices
+                            .insert(path.into(), DeviceNode { uid, gid, mode });
                     }
                 }
                 ["visible", list] => files.visible = Some(list.to_owned()),
@@ -114,7 +169,9 @@ impl HostFiles {
 }
 
 fn is_gpu_or_fabric_node(path: &str) -> bool {
-    let name = path.strip_prefix("dev/dri/").or(path.strip_prefix("dev/infiniband/"));
+    let name = path
+        .strip_prefix("dev/dri/")
+        .or(path.strip_prefix("dev/infiniband/"));
     path == "dev/kfd"
         || name.is_some_and(|name| {
             !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -132,6 +189,9 @@ mod tests {
         );
         assert_eq!(files.devices.len(), 1);
         assert_eq!(files.texts["a/b"], "x 1\ny 2\n");
-        assert_eq!((files.devices["dev/kfd"].gid, files.devices["dev/kfd"].mode), (110, 0o660));
+        assert_eq!(
+            (files.devices["dev/kfd"].gid, files.devices["dev/kfd"].mode),
+            (110, 0o660)
+        );
     }
 }

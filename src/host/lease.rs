@@ -42,7 +42,8 @@ pub fn acquire(
     events: &Events,
 ) -> Result<Lease> {
     // Not $TMPDIR, which CI systems set for each job.
-    let folder = std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
+    let folder =
+        std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
     if !gpus.is_empty() && !folder.is_dir() {
         fs_err::create_dir_all(&folder)?;
         let _ = std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777));
@@ -50,16 +51,28 @@ pub fn acquire(
     // Always in one order, so that two runs never wait for each other.
     let mut gpus: Vec<&Gpu> = gpus.iter().collect();
     gpus.sort_by_key(|gpu| gpu.index);
-    let user =
-        std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+    let user = std::env::var("USER")
+        .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
     let machine = &engine.info()?.hostname;
     let owner = engine.owner()?;
-    let mut lease = Lease { files: Vec::new(), engine: engine.clone() };
+    let mut lease = Lease {
+        files: Vec::new(),
+        engine: engine.clone(),
+    };
     for gpu in gpus {
-        let path =
-            folder.join(Digest::of(format!("{machine} {} {}", host.root.display(), gpu.render_node)).short());
+        let path = folder.join(
+            Digest::of(format!(
+                "{machine} {} {}",
+                host.root.display(),
+                gpu.render_node
+            ))
+            .short(),
+        );
         let waiting = |other: &str| {
-            events.note(format_args!("waiting for GPU {}, which is leased to {other}", gpu.index))
+            events.note(format_args!(
+                "waiting for GPU {}, which is leased to {other}",
+                gpu.index
+            ))
         };
         let (mut file, left) = take(&path, waiting).context(format_args!(
             "leasing GPU {} with {}",
@@ -74,8 +87,12 @@ pub fn acquire(
         let since = jiff::Timestamp::now().strftime("%F %T UTC");
         file.set_len(0)?;
         file.write_all(
-            format!("{} ({user}, pid {}, since {since})\n{owner}", printable(holder), std::process::id())
-                .as_bytes(),
+            format!(
+                "{} ({user}, pid {}, since {since})\n{owner}",
+                printable(holder),
+                std::process::id()
+            )
+            .as_bytes(),
         )?;
         lease.files.push(file);
     }
@@ -86,10 +103,20 @@ pub fn acquire(
 fn take(path: &Path, waiting: impl Fn(&str)) -> Result<(File, String)> {
     // Anyone can write to the folder, so a link there is not followed.
     let no_links = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
-    let open = || File::options().read(true).append(true).create(true).custom_flags(no_links).open(path);
+    let open = || {
+        File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .custom_flags(no_links)
+            .open(path)
+    };
     let read = || {
         let mut bytes = Vec::new();
-        open()?.take(1000).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+        open()?
+            .take(1000)
+            .read_to_end(&mut bytes)
+            .map(|_| String::from_utf8_lossy(&bytes).into_owned())
     };
     let file = open()?;
     let mut announced = String::new();

@@ -37,7 +37,13 @@ pub struct Host {
 impl Host {
     /// The one host of a run that names none, with no GPU chosen.
     pub fn alone(info: HostInfo) -> Self {
-        Self { id: 0, name: String::new(), info, selection: GpuSelection::default(), interface: None }
+        Self {
+            id: 0,
+            name: String::new(),
+            info,
+            selection: GpuSelection::default(),
+            interface: None,
+        }
     }
 
     pub fn is_in_cluster(&self) -> bool {
@@ -62,8 +68,11 @@ pub struct HostInfo {
 impl HostInfo {
     pub fn new(root: PathBuf, files: HostFiles) -> Self {
         let text = |path: &str| files.texts.get(path).map(|text| text.trim().to_owned());
-        let iommu_options =
-            |line: String| line.split_whitespace().filter(|word| word.contains("iommu")).join(" ");
+        let iommu_options = |line: String| {
+            line.split_whitespace()
+                .filter(|word| word.contains("iommu"))
+                .join(" ")
+        };
         let summary = HostSummary {
             gpus: topology::gpus(&files.texts),
             kernel: text(files::KERNEL),
@@ -71,7 +80,11 @@ impl HostInfo {
             iommu: text(files::COMMAND_LINE).map(iommu_options),
             numa_balancing: text(files::NUMA_BALANCING).map(|value| value != "0"),
         };
-        Self { summary, root, files }
+        Self {
+            summary,
+            root,
+            files,
+        }
     }
 
     /// The machine whose `sys/`, `proc/` and `dev/` are under `root`.
@@ -80,7 +93,10 @@ impl HostInfo {
     }
 
     pub fn has_infiniband(&self) -> bool {
-        self.files.devices.keys().any(|node| node.starts_with("dev/infiniband/"))
+        self.files
+            .devices
+            .keys()
+            .any(|node| node.starts_with("dev/infiniband/"))
     }
 
     /// Whether there are GPUs whose device nodes this process cannot see, as in a CI container.

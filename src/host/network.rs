@@ -23,9 +23,11 @@ pub struct Interface {
 impl Interface {
     fn is_container_bridge(&self) -> bool {
         let of_docker = |id: &str| id.len() == 12 && id.chars().all(|c| c.is_ascii_hexdigit());
-        ["docker", "podman", "cni", "virbr", "lxcbr", "lxdbr", "flannel"]
-            .iter()
-            .any(|start| self.name.starts_with(start))
+        [
+            "docker", "podman", "cni", "virbr", "lxcbr", "lxdbr", "flannel",
+        ]
+        .iter()
+        .any(|start| self.name.starts_with(start))
             || self.name.strip_prefix("br-").is_some_and(of_docker)
     }
 }
@@ -33,8 +35,11 @@ impl Interface {
 /// From `/proc/net/route` and `/proc/net/fib_trie`, for an image need not have `ip`. The interface of the
 /// default route comes first.
 pub fn interfaces<'a>(routes: &'a str, trie: &str) -> Vec<Interface> {
-    let address =
-        |hex: &str| u32::from_str_radix(hex, 16).ok().map(|bits| Ipv4Addr::from(bits.to_ne_bytes()));
+    let address = |hex: &str| {
+        u32::from_str_radix(hex, 16)
+            .ok()
+            .map(|bits| Ipv4Addr::from(bits.to_ne_bytes()))
+    };
     let route = |line: &'a str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [name, to, gateway, _, _, _, _, mask, ..] => Some((
             name,
@@ -44,7 +49,10 @@ pub fn interfaces<'a>(routes: &'a str, trie: &str) -> Vec<Interface> {
         _ => None,
     };
     let routes: Vec<(&str, Ipv4Net, bool)> = routes.lines().filter_map(route).collect();
-    let default = routes.iter().find(|(_, subnet, _)| subnet.prefix_len() == 0).map(|(name, ..)| *name);
+    let default = routes
+        .iter()
+        .find(|(_, subnet, _)| subnet.prefix_len() == 0)
+        .map(|(name, ..)| *name);
     let mut own = BTreeSet::new();
     let mut leaf = None::<Ipv4Addr>;
     for line in trie.lines().map(str::trim) {
@@ -62,12 +70,22 @@ pub fn interfaces<'a>(routes: &'a str, trie: &str) -> Vec<Interface> {
             .map(|(name, subnet, _)| (*name, *subnet))
             .max_by_key(|(_, subnet)| subnet.prefix_len())
             .or(default.map(|name| (name, Ipv4Net::from(address))))?;
-        Some(Interface { name: name.to_owned(), address, subnet })
+        Some(Interface {
+            name: name.to_owned(),
+            address,
+            subnet,
+        })
     };
-    let mut found: Vec<_> =
-        own.into_iter().filter(|address| !address.is_loopback()).filter_map(interface).collect();
+    let mut found: Vec<_> = own
+        .into_iter()
+        .filter(|address| !address.is_loopback())
+        .filter_map(interface)
+        .collect();
     found.sort_by_key(|interface| {
-        (interface.subnet.prefix_len() == 32, Some(interface.name.as_str()) != default)
+        (
+            interface.subnet.prefix_len() == 32,
+            Some(interface.name.as_str()) != default,
+        )
     });
     found
 }
@@ -87,14 +105,18 @@ impl FromStr for InterfaceChoice {
         if !text.contains('/') {
             return Ok(Self::Name(text.to_owned()));
         }
-        let subnet: Ipv4Net =
-            text.parse().map_err(|_| format!("`{text}` is not a subnet such as 10.1.0.0/16"))?;
+        let subnet: Ipv4Net = text
+            .parse()
+            .map_err(|_| format!("`{text}` is not a subnet such as 10.1.0.0/16"))?;
         Ok(Self::Subnet(subnet.trunc()))
     }
 }
 
 /// One interface of each host: the one `wanted`, or else the one in a subnet that they all share.
-pub fn choose(hosts: &[(&str, Vec<Interface>)], wanted: Option<&InterfaceChoice>) -> Result<Vec<Interface>> {
+pub fn choose(
+    hosts: &[(&str, Vec<Interface>)],
+    wanted: Option<&InterfaceChoice>,
+) -> Result<Vec<Interface>> {
     let on_each = |fits: &dyn Fn(&Interface) -> bool| {
         let chosen = hosts.iter().map(|(name, all)| {
             all.iter()
@@ -103,18 +125,23 @@ pub fn choose(hosts: &[(&str, Vec<Interface>)], wanted: Option<&InterfaceChoice>
                 .ok_or(format!("{name} has no such interface"))
         });
         let chosen = chosen.collect::<Result<Vec<_>, _>>()?;
-        if chosen.iter().map(|interface| interface.address).all_unique() {
+        if chosen
+            .iter()
+            .map(|interface| interface.address)
+            .all_unique()
+        {
             Ok(chosen)
         } else {
             Err("two hosts have the same address".to_owned())
         }
     };
     let chosen = match wanted {
-        Some(InterfaceChoice::Name(name)) => {
-            on_each(&|interface| interface.name == *name).map_err(|why| format!("--iface {name}: {why}"))
+        Some(InterfaceChoice::Name(name)) => on_each(&|interface| interface.name == *name)
+            .map_err(|why| format!("--iface {name}: {why}")),
+        Some(InterfaceChoice::Subnet(subnet)) => {
+            on_each(&|interface| subnet.contains(&interface.address))
+                .map_err(|why| format!("--iface {subnet}: {why}"))
         }
-        Some(InterfaceChoice::Subnet(subnet)) => on_each(&|interface| subnet.contains(&interface.address))
-            .map_err(|why| format!("--iface {subnet}: {why}")),
         None => (hosts.iter().take(1).flat_map(|(_, all)| all))
             .find_map(|first| {
                 on_each(&|other| other.subnet == first.subnet && !other.is_container_bridge()).ok()
@@ -123,9 +150,15 @@ pub fn choose(hosts: &[(&str, Vec<Interface>)], wanted: Option<&InterfaceChoice>
     };
     chosen.map_err(|why| {
         let listed = hosts.iter().flat_map(|(host, all)| {
-            all.iter().map(move |Interface { name, address, subnet }| {
-                format!("{host}: {name} {address}/{}\n", subnet.prefix_len())
-            })
+            all.iter().map(
+                move |Interface {
+                          name,
+                          address,
+                          subnet,
+                      }| {
+                    format!("{host}: {name} {address}/{}\n", subnet.prefix_len())
+                },
+            )
         });
         Error::environment(why)
             .output(&listed.collect::<String>())
@@ -141,7 +174,12 @@ mod tests {
     fn host(number: u8, lan: u8, ib: &str) -> Vec<Interface> {
         let hex = |address: [u8; 4]| format!("{:08X}", u32::from_ne_bytes(address));
         let route = |name, to, gateway, mask| {
-            format!("{name}\t{}\t{}\t0001\t0\t0\t0\t{}\t0\n", hex(to), hex(gateway), hex(mask))
+            format!(
+                "{name}\t{}\t{}\t0001\t0\t0\t0\t{}\t0\n",
+                hex(to),
+                hex(gateway),
+                hex(mask)
+            )
         };
         let routes = [
             "Iface\tDestination\tGateway\tFlags\tRefCnt\tUse\tMetric\tMask\n".to_owned(),
@@ -150,7 +188,12 @@ mod tests {
             route("docker0", [172, 17, 0, 0], [0; 4], [255, 255, 0, 0]),
             route("eth0", [192, 168, lan, 0], [0; 4], [255, 255, 255, 0]),
         ];
-        let own = [[127, 0, 0, 1], [172, 17, 0, number], [10, 9, 0, number], [192, 168, lan, number]];
+        let own = [
+            [127, 0, 0, 1],
+            [172, 17, 0, number],
+            [10, 9, 0, number],
+            [192, 168, lan, number],
+        ];
         let trie = own.map(|own| {
             format!(
                 "  |-- {}\n     /32 host LOCAL\n  |-- 10.9.255.255\n     /32 link BROADCAST\n",
@@ -163,16 +206,27 @@ mod tests {
     fn chosen(a: Vec<Interface>, b: Vec<Interface>, wanted: Option<&str>) -> String {
         let wanted = wanted.map(|text| text.parse().unwrap());
         match choose(&[("a", a), ("b", b)], wanted.as_ref()) {
-            Ok(both) => both.iter().map(|one| format!("{} {}", one.name, one.address)).join(", "),
+            Ok(both) => both
+                .iter()
+                .map(|one| format!("{} {}", one.name, one.address))
+                .join(", "),
             Err(error) => error.message,
         }
     }
 
     #[test]
     fn the_default_is_a_shared_subnet_and_never_a_bridge() {
-        assert_eq!(chosen(host(1, 0, "ib0"), host(2, 0, "ib0"), None), "eth0 192.168.0.1, eth0 192.168.0.2");
-        assert_eq!(chosen(host(1, 0, "ib0"), host(2, 1, "ib1"), None), "ib0 10.9.0.1, ib1 10.9.0.2");
-        assert!(chosen(host(1, 0, "virbr0"), host(2, 1, "virbr0"), None).contains("share no subnet"));
+        assert_eq!(
+            chosen(host(1, 0, "ib0"), host(2, 0, "ib0"), None),
+            "eth0 192.168.0.1, eth0 192.168.0.2"
+        );
+        assert_eq!(
+            chosen(host(1, 0, "ib0"), host(2, 1, "ib1"), None),
+            "ib0 10.9.0.1, ib1 10.9.0.2"
+        );
+        assert!(
+            chosen(host(1, 0, "virbr0"), host(2, 1, "virbr0"), None).contains("share no subnet")
+        );
         assert!(chosen(host(1, 0, "ib0"), host(1, 0, "ib0"), None).contains("share no subnet"));
     }
 

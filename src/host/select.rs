@@ -34,8 +34,10 @@ impl GpuSelection {
     pub fn auto_targets(&self) -> Result<String> {
         let targets = gfx_targets(&self.gpus);
         if targets.is_empty() {
-            return Err(Error::environment("gpu_targets is `auto`, but this host has no AMD GPU")
-                .help("name the targets, as in `--set gpu_targets=gfx90a,gfx942`"));
+            return Err(
+                Error::environment("gpu_targets is `auto`, but this host has no AMD GPU")
+                    .help("name the targets, as in `--set gpu_targets=gfx90a,gfx942`"),
+            );
         }
         Ok(targets.iter().join(","))
     }
@@ -45,10 +47,14 @@ impl GpuSelection {
 fn visible(gpus: &[Gpu], list: &str) -> Vec<usize> {
     let find = |entry: &str| match entry.strip_prefix("gpu-") {
         Some(start) => {
-            let matches = gpus
-                .iter()
-                .filter(|gpu| gpu.unique_id != 0 && format!("{:016x}", gpu.unique_id).starts_with(start));
-            if let [only] = matches.collect::<Vec<_>>()[..] { Some(only.index) } else { None }
+            let matches = gpus.iter().filter(|gpu| {
+                gpu.unique_id != 0 && format!("{:016x}", gpu.unique_id).starts_with(start)
+            });
+            if let [only] = matches.collect::<Vec<_>>()[..] {
+                Some(only.index)
+            } else {
+                None
+            }
         }
         None => entry.parse().ok().filter(|index| *index < gpus.len()),
     };
@@ -71,25 +77,42 @@ pub fn choose(host: &HostInfo, choice: &GpuChoice, uid: u32) -> Result<GpuSelect
             ))
             .help("`rocstack doctor` lists them"));
         }
-        if visible.as_ref().is_some_and(|visible| !visible.contains(index)) {
-            return Err(Error::environment(format!("ROCR_VISIBLE_DEVICES hides GPU {index}"))
-                .help("choose another, or unset that variable"));
+        if visible
+            .as_ref()
+            .is_some_and(|visible| !visible.contains(index))
+        {
+            return Err(
+                Error::environment(format!("ROCR_VISIBLE_DEVICES hides GPU {index}"))
+                    .help("choose another, or unset that variable"),
+            );
         }
     }
     let chosen = choice.indices.clone().or(visible);
-    let gpus: Vec<Gpu> = chosen
-        .as_ref()
-        .map_or(all.clone(), |chosen| chosen.iter().filter_map(|index| all.get(*index).cloned()).collect());
+    let gpus: Vec<Gpu> = chosen.as_ref().map_or(all.clone(), |chosen| {
+        chosen
+            .iter()
+            .filter_map(|index| all.get(*index).cloned())
+            .collect()
+    });
     if gpus.is_empty() && (chosen.is_some() || !host.files.devices.contains_key("dev/kfd")) {
         return Ok(GpuSelection::default());
     }
-    let needed: Vec<String> =
-        ["/dev/kfd".to_owned()].into_iter().chain(gpus.iter().map(|gpu| gpu.render_node.clone())).collect();
+    let needed: Vec<String> = ["/dev/kfd".to_owned()]
+        .into_iter()
+        .chain(gpus.iter().map(|gpu| gpu.render_node.clone()))
+        .collect();
     let obstacle = needed.iter().find_map(|node| obstacle(host, node, uid));
-    let mut selection = GpuSelection { gpus, obstacle, ..GpuSelection::default() };
+    let mut selection = GpuSelection {
+        gpus,
+        obstacle,
+        ..GpuSelection::default()
+    };
     if selection.obstacle.is_none() {
-        let nodes =
-            if chosen.is_some() { needed } else { vec!["/dev/kfd".to_owned(), "/dev/dri".to_owned()] };
+        let nodes = if chosen.is_some() {
+            needed
+        } else {
+            vec!["/dev/kfd".to_owned(), "/dev/dri".to_owned()]
+        };
         for node in &nodes {
             add_device(host, node, &mut selection);
         }
@@ -107,15 +130,23 @@ pub fn add_device(host: &HostInfo, path: &str, selection: &mut GpuSelection) {
         .filter(|(node, _)| std::path::Path::new(node).starts_with(relative))
         .collect();
     for (node, DeviceNode { gid, .. }) in &known {
-        selection.devices.push(Device { source: host.root.join(node), target: format!("/{node}") });
+        selection.devices.push(Device {
+            source: host.root.join(node),
+            target: format!("/{node}"),
+        });
         selection.groups.insert(*gid);
     }
     if known.is_empty() && path != "/dev/dri" {
         let source = host.root.join(relative);
-        selection
-            .groups
-            .extend(source.metadata().map(|metadata| std::os::unix::fs::MetadataExt::gid(&metadata)));
-        selection.devices.push(Device { source, target: path.to_owned() });
+        selection.groups.extend(
+            source
+                .metadata()
+                .map(|metadata| std::os::unix::fs::MetadataExt::gid(&metadata)),
+        );
+        selection.devices.push(Device {
+            source,
+            target: path.to_owned(),
+        });
     }
 }
 
@@ -129,8 +160,13 @@ pub(super) fn obstacle(host: &HostInfo, path: &str, uid: u32) -> Option<Error> {
     };
     let allowed = uid == 0 || (node.mode >> if node.uid == uid { 6 } else { 3 }) & 0o6 == 0o6;
     (!allowed).then(|| {
-        Error::environment(format!("there is no access to {path}, whose mode is {:o}", node.mode & 0o777))
-            .help(format!("let its group read and write it: `sudo chmod g+rw {path}`, or a udev rule"))
+        Error::environment(format!(
+            "there is no access to {path}, whose mode is {:o}",
+            node.mode & 0o777
+        ))
+        .help(format!(
+            "let its group read and write it: `sudo chmod g+rw {path}`, or a udev rule"
+        ))
     })
 }
 
@@ -142,14 +178,31 @@ mod tests {
 
     fn host(mode: u32) -> HostInfo {
         let mut files = HostFiles::default();
-        files.devices.insert("dev/kfd".into(), DeviceNode { uid: 0, gid: 44, mode });
+        files.devices.insert(
+            "dev/kfd".into(),
+            DeviceNode {
+                uid: 0,
+                gid: 44,
+                mode,
+            },
+        );
         for n in 0..3u64 {
-            let properties =
-                format!("simd_count 1\ndrm_render_minor {}\nunique_id {}", 128 + n, (0xa + n) << 60);
-            files.texts.insert(format!("{TOPOLOGY}/{n}/properties"), properties);
+            let properties = format!(
+                "simd_count 1\ndrm_render_minor {}\nunique_id {}",
+                128 + n,
+                (0xa + n) << 60
+            );
             files
-                .devices
-                .insert(format!("dev/dri/renderD{}", 128 + n), DeviceNode { uid: 0, gid: 110, mode });
+                .texts
+                .insert(format!("{TOPOLOGY}/{n}/properties"), properties);
+            files.devices.insert(
+                format!("dev/dri/renderD{}", 128 + n),
+                DeviceNode {
+                    uid: 0,
+                    gid: 110,
+                    mode,
+                },
+            );
         }
         HostInfo::new("/".into(), files)
     }
@@ -171,13 +224,26 @@ mod tests {
 
     #[test]
     fn a_hidden_gpu_cannot_be_chosen() {
-        let choice = GpuChoice { indices: Some(vec![0]), visible: Some("1".into()) };
-        assert!(choose(&host(0o660), &choice, 0).unwrap_err().message.contains("hides GPU 0"));
+        let choice = GpuChoice {
+            indices: Some(vec![0]),
+            visible: Some("1".into()),
+        };
+        assert!(
+            choose(&host(0o660), &choice, 0)
+                .unwrap_err()
+                .message
+                .contains("hides GPU 0")
+        );
     }
 
     #[test]
     fn a_node_that_its_group_cannot_open_is_an_obstacle() {
-        assert!(choose(&host(0o660), &GpuChoice::default(), 1000).unwrap().obstacle.is_none());
+        assert!(
+            choose(&host(0o660), &GpuChoice::default(), 1000)
+                .unwrap()
+                .obstacle
+                .is_none()
+        );
         assert!(
             choose(&host(0o600), &GpuChoice::default(), 1000)
                 .unwrap()

@@ -13,14 +13,21 @@ fn properties(text: &str) -> HashMap<&str, u64> {
         .trim_start_matches('\u{feff}')
         .lines()
         .filter_map(|line| line.trim().split_once(char::is_whitespace));
-    pairs.filter_map(|(name, value)| Some((name, value.trim().parse().ok()?))).collect()
+    pairs
+        .filter_map(|(name, value)| Some((name, value.trim().parse().ok()?)))
+        .collect()
 }
 
 /// 90010 is gfx90a: the last two numbers are written in hex.
 fn gfx(version: u64) -> String {
     match version {
         0 => "unknown".to_owned(),
-        _ => format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100),
+        _ => format!(
+            "gfx{}{:x}{:x}",
+            version / 10_000,
+            version / 100 % 100,
+            version % 100
+        ),
     }
 }
 
@@ -28,12 +35,15 @@ pub fn gpus(files: &BTreeMap<String, String>) -> Vec<Gpu> {
     let mut nodes = BTreeMap::new();
     let mut links = Vec::new();
     for (path, text) in files {
-        let Some((node, file)) =
-            path.strip_prefix(TOPOLOGY).and_then(|rest| rest.trim_start_matches('/').split_once('/'))
+        let Some((node, file)) = path
+            .strip_prefix(TOPOLOGY)
+            .and_then(|rest| rest.trim_start_matches('/').split_once('/'))
         else {
             continue;
         };
-        let (Ok(node), values) = (node.parse::<u64>(), properties(text)) else { continue };
+        let (Ok(node), values) = (node.parse::<u64>(), properties(text)) else {
+            continue;
+        };
         if file == "properties" && values.get("simd_count").is_some_and(|count| *count > 0) {
             nodes.insert(node, values);
         } else if values.get("type") == Some(&XGMI) {
@@ -44,8 +54,9 @@ pub fn gpus(files: &BTreeMap<String, String>) -> Vec<Gpu> {
     let gpu = |(index, (node, values)): (usize, (&u64, &HashMap<&str, u64>))| {
         let value = |name| values.get(name).copied().unwrap_or(0);
         let unique_id = value("unique_id");
-        let siblings =
-            nodes.values().filter(|other| unique_id != 0 && other.get("unique_id") == Some(&unique_id));
+        let siblings = nodes
+            .values()
+            .filter(|other| unique_id != 0 && other.get("unique_id") == Some(&unique_id));
         Gpu {
             index,
             gfx: gfx(value("gfx_target_version")),
@@ -68,7 +79,10 @@ mod tests {
 
     #[test]
     fn gfx_targets_have_hex_digits() {
-        assert_eq!([90010, 90402, 110000, 120001].map(gfx), ["gfx90a", "gfx942", "gfx1100", "gfx1201"]);
+        assert_eq!(
+            [90010, 90402, 110000, 120001].map(gfx),
+            ["gfx90a", "gfx942", "gfx1100", "gfx1201"]
+        );
     }
 
     #[test]
@@ -84,14 +98,33 @@ mod tests {
             ("10/properties", node(136)),
             ("2/properties", node(128)),
             ("2/io_links/0/properties", "type 2\nnode_to 0\n".to_owned()),
-            ("2/io_links/1/properties", "type 11\nnode_to 10\n".to_owned()),
+            (
+                "2/io_links/1/properties",
+                "type 11\nnode_to 10\n".to_owned(),
+            ),
         ];
-        let gpus =
-            gpus(&files.into_iter().map(|(path, text)| (format!("{TOPOLOGY}/{path}"), text)).collect());
+        let gpus = gpus(
+            &files
+                .into_iter()
+                .map(|(path, text)| (format!("{TOPOLOGY}/{path}"), text))
+                .collect(),
+        );
         let seen: Vec<_> = gpus
             .iter()
-            .map(|gpu| (gpu.render_node.as_str(), gpu.partitions, Vec::from_iter(gpu.xgmi_peers.clone())))
+            .map(|gpu| {
+                (
+                    gpu.render_node.as_str(),
+                    gpu.partitions,
+                    Vec::from_iter(gpu.xgmi_peers.clone()),
+                )
+            })
             .collect();
-        assert_eq!(seen, [("/dev/dri/renderD128", 2, vec![1]), ("/dev/dri/renderD136", 2, vec![])]);
+        assert_eq!(
+            seen,
+            [
+                ("/dev/dri/renderD128", 2, vec![1]),
+                ("/dev/dri/renderD136", 2, vec![])
+            ]
+        );
     }
 }

@@ -30,20 +30,27 @@ pub fn bundled_targets(mut library: impl Read) -> io::Result<BTreeSet<String>> {
 /// An entry is named like `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
 fn entries(bytes: &[u8]) -> Vec<String> {
     static ENTRY: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"(?-u)amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?:-[0-9]+)?(?:-generic)?)[^0-9a-z-]").ok()
+        Regex::new(r"(?-u)amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?:-[0-9]+)?(?:-generic)?)[^0-9a-z-]")
+            .ok()
     });
     let found = ENTRY.iter().flat_map(|entry| entry.captures_iter(bytes));
-    found.map(|found| String::from_utf8_lossy(&found[1]).into_owned()).collect()
+    found
+        .map(|found| String::from_utf8_lossy(&found[1]).into_owned())
+        .collect()
 }
 
 /// As much of the start of a compressed bundle as can be read. Its magic may be there by chance.
 fn unpacked_head(bundle: &[u8]) -> Vec<u8> {
     let mut head = Vec::new();
-    let [_, _, _, _, version @ 1..=3, 0, method, 0, ..] = *bundle else { return head };
+    let [_, _, _, _, version @ 1..=3, 0, method, 0, ..] = *bundle else {
+        return head;
+    };
     let header_size = [20, 24, 32][usize::from(version - 1)];
     let packed = bundle.get(header_size..).unwrap_or_default();
     let _ = match method {
-        0 => flate2::read::ZlibDecoder::new(packed).take(BUNDLE_HEAD).read_to_end(&mut head),
+        0 => flate2::read::ZlibDecoder::new(packed)
+            .take(BUNDLE_HEAD)
+            .read_to_end(&mut head),
         _ => zstd::Decoder::with_buffer(packed).and_then(|mut decoder| {
             decoder.window_log_max(31)?;
             decoder.take(BUNDLE_HEAD).read_to_end(&mut head)
@@ -55,7 +62,13 @@ fn unpacked_head(bundle: &[u8]) -> Vec<u8> {
 /// The target of a file such as `rccl_lib_gfx90a:xnack+.kpack`, where AMD's builds keep librccl's code.
 pub fn kpack_target(file_name: &str) -> Option<String> {
     let (library, target) = file_name.strip_suffix(".kpack")?.rsplit_once('_')?;
-    let target = target.split(':').next()?.split("-xnack").next()?.split("-sramecc").next()?;
+    let target = target
+        .split(':')
+        .next()?
+        .split("-xnack")
+        .next()?
+        .split("-sramecc")
+        .next()?;
     (library == "rccl_lib" && target.starts_with("gfx")).then(|| target.to_owned())
 }
 
@@ -65,10 +78,14 @@ mod tests {
 
     use super::*;
 
-    const ENTRIES: &[u8] = b"hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-\0hip-amdgcn-amd-amdhsa--gfx1100\0";
+    const ENTRIES: &[u8] =
+        b"hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-\0hip-amdgcn-amd-amdhsa--gfx1100\0";
 
     fn targets_after(padding: u64, bundle: &[u8]) -> Vec<String> {
-        bundled_targets(io::repeat(0).take(padding).chain(bundle)).unwrap().into_iter().collect()
+        bundled_targets(io::repeat(0).take(padding).chain(bundle))
+            .unwrap()
+            .into_iter()
+            .collect()
     }
 
     #[test]
@@ -93,18 +110,29 @@ mod tests {
 
     #[test]
     fn a_magic_that_is_no_bundle_is_passed_over() {
-        for bytes in
-            [&b"CCOB"[..], b"CCOB\x03\0\x01\0", b"CCOB\x09\0\x01\0 and some text that follows the header"]
-        {
+        for bytes in [
+            &b"CCOB"[..],
+            b"CCOB\x03\0\x01\0",
+            b"CCOB\x09\0\x01\0 and some text that follows the header",
+        ] {
             assert_eq!(targets_after(7, bytes), [""; 0]);
         }
     }
 
     #[test]
     fn a_kpack_is_named_for_its_library_and_target() {
-        assert_eq!(kpack_target("rccl_lib_gfx942.kpack").as_deref(), Some("gfx942"));
-        assert_eq!(kpack_target("rccl_lib_gfx90a:xnack+.kpack").as_deref(), Some("gfx90a"));
-        assert_eq!(kpack_target("rccl_lib_gfx942-xnack+.kpack").as_deref(), Some("gfx942"));
+        assert_eq!(
+            kpack_target("rccl_lib_gfx942.kpack").as_deref(),
+            Some("gfx942")
+        );
+        assert_eq!(
+            kpack_target("rccl_lib_gfx90a:xnack+.kpack").as_deref(),
+            Some("gfx90a")
+        );
+        assert_eq!(
+            kpack_target("rccl_lib_gfx942-xnack+.kpack").as_deref(),
+            Some("gfx942")
+        );
         assert_eq!(kpack_target("blas_lib_gfx942.kpack"), None);
     }
 }

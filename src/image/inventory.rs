@@ -17,11 +17,18 @@ pub fn take(store: &Store, layer: &Blob) -> Result<Inventory> {
 }
 
 pub fn may_lack_targets(inventory: &Inventory) -> bool {
-    !inventory.has_read_packed_code && inventory.libraries.iter().any(|path| path.contains("/librccl.so"))
+    !inventory.has_read_packed_code
+        && inventory
+            .libraries
+            .iter()
+            .any(|path| path.contains("/librccl.so"))
 }
 
 fn read(layer: impl Read + Seek) -> io::Result<Inventory> {
-    let mut inventory = Inventory { has_read_packed_code: true, ..Inventory::default() };
+    let mut inventory = Inventory {
+        has_read_packed_code: true,
+        ..Inventory::default()
+    };
     for entry in tar::Archive::new(layer).entries_with_seek()? {
         let entry = entry?;
         let path = format!("/{}", String::from_utf8_lossy(&entry.path_bytes()));
@@ -41,17 +48,26 @@ fn read(layer: impl Read + Seek) -> io::Result<Inventory> {
 }
 
 /// Of an image's layers, bottom first, the one whose librccl the dynamic loader finds first.
-pub fn with_loaded_librccl<'a>(layers: &[&'a Inventory], library_path: &str) -> Option<&'a Inventory> {
+pub fn with_loaded_librccl<'a>(
+    layers: &[&'a Inventory],
+    library_path: &str,
+) -> Option<&'a Inventory> {
     let topmost = |is_it: &dyn Fn(&Path) -> bool| {
-        layers.iter().rev().copied().find(|layer| layer.libraries.iter().any(|path| is_it(Path::new(path))))
+        layers
+            .iter()
+            .rev()
+            .copied()
+            .find(|layer| layer.libraries.iter().any(|path| is_it(Path::new(path))))
     };
     let is_named = |path: &Path, start: &str| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
     };
     // A program asks for the name with a version. The other is for the linker.
     let is_librccl = |path: &Path| is_named(path, "librccl.so.");
-    let in_folder =
-        |folder: &str| topmost(&|path| is_librccl(path) && path.parent() == Some(Path::new(folder)));
+    let in_folder = |folder: &str| {
+        topmost(&|path| is_librccl(path) && path.parent() == Some(Path::new(folder)))
+    };
     library_path
         .split(':')
         .find_map(in_folder)
@@ -83,7 +99,10 @@ mod tests {
             ("opt/r/README", ""),
         ]);
         assert_eq!(Vec::from_iter(inventory.gfx_targets), ["gfx90a", "gfx942"]);
-        assert_eq!(inventory.libraries, ["/opt/r/lib/librccl.so.1.0", "/opt/r/lib/libother.so"]);
+        assert_eq!(
+            inventory.libraries,
+            ["/opt/r/lib/librccl.so.1.0", "/opt/r/lib/libother.so"]
+        );
     }
 
     #[test]
@@ -95,8 +114,16 @@ mod tests {
             "opt/b/lib/librccl.so.1",
         ]
         .map(|path| inventory(&[(path, "")]));
-        let loaded = |path| with_loaded_librccl(&layers.each_ref(), path).unwrap().libraries[0].clone();
-        assert_eq!(loaded("/opt/c/lib:/opt/a/lib/:/opt/b/lib"), "/opt/a/lib/librccl.so.1");
+        let loaded = |path| {
+            with_loaded_librccl(&layers.each_ref(), path)
+                .unwrap()
+                .libraries[0]
+                .clone()
+        };
+        assert_eq!(
+            loaded("/opt/c/lib:/opt/a/lib/:/opt/b/lib"),
+            "/opt/a/lib/librccl.so.1"
+        );
         assert_eq!(loaded(""), "/usr/lib/librccl.so.1");
     }
 }

@@ -44,8 +44,12 @@ impl Loader<'_> {
         let name = own_name(self.store, &config.digest()?);
         let count_held = || {
             let known = self.layers_in_closest_image(config)?;
-            let rest: Option<u64> =
-                config.diff_ids.iter().skip(known).map(|diff_id| layers.size(diff_id)).sum();
+            let rest: Option<u64> = config
+                .diff_ids
+                .iter()
+                .skip(known)
+                .map(|diff_id| layers.size(diff_id))
+                .sum();
             if rest.is_some_and(|bytes| bytes < QUICK_TO_SEND) {
                 return Ok(known);
             }
@@ -60,23 +64,33 @@ impl Loader<'_> {
     pub fn load_on_host(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
         let name = own_name(self.store, &config.digest()?);
         let key = Digest::of(format!("{name} {}", self.engine.info()?.id));
-        self.load_once(&key, config, layers, || layers_held(self.engine, config, None))
+        self.load_once(&key, config, layers, || {
+            layers_held(self.engine, config, None)
+        })
     }
 
     /// Loads an image whose checks have passed into the usual engine, and gives it its tag.
     pub fn load_and_tag(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
         let name = own_name(self.store, &image.digest);
-        let was_loaded = self.store.records.get::<TaggedImage>(&Digest::of(&name)).is_some();
+        let was_loaded = self
+            .store
+            .records
+            .get::<TaggedImage>(&Digest::of(&name))
+            .is_some();
         // If the engine still has it, this one call is all that it takes.
         if !was_loaded || self.engine.tag(&name, &image.tag).is_err() {
-            self.load(&image.config, layers).inspect_err(|_| self.task.failed())?;
+            self.load(&image.config, layers)
+                .inspect_err(|_| self.task.failed())?;
             self.engine.tag(&name, &image.tag)?;
         }
         let key = Digest::of(&image.tag);
         if self.store.records.get::<TaggedImage>(&key).is_none() {
             self.store.records.put(
                 &key,
-                &TaggedImage { tag: image.tag.clone(), diff_ids: image.config.diff_ids.clone() },
+                &TaggedImage {
+                    tag: image.tag.clone(),
+                    diff_ids: image.config.diff_ids.clone(),
+                },
             )?;
         }
         self.task.done(&image.tag);
@@ -86,7 +100,8 @@ impl Loader<'_> {
     /// How many bottom layers it shares with the closest image that this store has loaded, if that is still there.
     fn layers_in_closest_image(&self, config: &ImageConfig) -> Result<usize> {
         let loaded = self.store.records.all::<TaggedImage>();
-        let Some(closest) = loaded.max_by_key(|other| shared(&config.diff_ids, &other.diff_ids)) else {
+        let Some(closest) = loaded.max_by_key(|other| shared(&config.diff_ids, &other.diff_ids))
+        else {
             return Ok(0);
         };
         let image = self.engine.image(&closest.tag)?;
@@ -117,7 +132,13 @@ impl Loader<'_> {
         };
         sent.context("loading an image into the engine")?;
         let tag = own_name(self.store, &config.digest()?);
-        self.store.records.put(key, &TaggedImage { tag, diff_ids: config.diff_ids.clone() })
+        self.store.records.put(
+            key,
+            &TaggedImage {
+                tag,
+                diff_ids: config.diff_ids.clone(),
+            },
+        )
     }
 
     /// The record is written after a load has succeeded. An image with only a tag may be half unpacked.
@@ -126,26 +147,40 @@ impl Loader<'_> {
     }
 
     fn engine_has(&self, config: &ImageConfig) -> Result<bool> {
-        let image = self.engine.image(&own_name(self.store, &config.digest()?))?;
+        let image = self
+            .engine
+            .image(&own_name(self.store, &config.digest()?))?;
         Ok(image.is_some_and(|image| image.config.diff_ids == config.diff_ids))
     }
 
     fn send(&self, config: &ImageConfig, layers: &dyn LayerSource, held: usize) -> Result<()> {
-        rt::retry(|| Ok(self.engine.load(archive_of(self.store, config, layers, held, self.task)?)?))?;
+        rt::retry(|| {
+            Ok(self
+                .engine
+                .load(archive_of(self.store, config, layers, held, self.task)?)?)
+        })?;
         if !self.engine_has(config)? {
-            return Err(Error::environment("the engine took the archive, but has no such image"));
+            return Err(Error::environment(
+                "the engine took the archive, but has no such image",
+            ));
         }
         Ok(())
     }
 
     /// Copies the layers of one of the engine's images into the store.
     pub fn save(&self, image: &EngineImage) -> Result<()> {
-        self.task.transfer("copying the base image from the engine", None);
-        let saved =
-            tar::read(self.task.meter(self.engine.save(&image.id)), |_, entry, content| match entry.node {
-                Node::File { .. } => self.store.blobs.put_if_layer(content, &image.config.diff_ids),
+        self.task
+            .transfer("copying the base image from the engine", None);
+        let saved = tar::read(
+            self.task.meter(self.engine.save(&image.id)),
+            |_, entry, content| match entry.node {
+                Node::File { .. } => self
+                    .store
+                    .blobs
+                    .put_if_layer(content, &image.config.diff_ids),
                 _ => Ok(()),
-            });
+            },
+        );
         saved.context(format_args!("saving {}", image.id))
     }
 }
@@ -153,7 +188,11 @@ impl Loader<'_> {
 /// How many of the image's bottom layers the engine has, in images whose names match `pattern`.
 pub fn layers_held(engine: &Engine, config: &ImageConfig, pattern: Option<&str>) -> Result<usize> {
     let images = engine.images(&engine.tags(pattern)?)?;
-    Ok(images.iter().map(|other| shared(&config.diff_ids, &other.config.diff_ids)).max().unwrap_or(0))
+    Ok(images
+        .iter()
+        .map(|other| shared(&config.diff_ids, &other.config.diff_ids))
+        .max()
+        .unwrap_or(0))
 }
 
 fn shared(a: &[Digest], b: &[Digest]) -> usize {
@@ -171,27 +210,41 @@ pub fn archive_of(
     let mut blobs = Vec::new();
     for (index, diff_id) in config.diff_ids.iter().enumerate() {
         if index < held {
-            blobs.push(Blob { digest: *diff_id, size: layers.size(diff_id).unwrap_or(0) });
+            blobs.push(Blob {
+                digest: *diff_id,
+                size: layers.size(diff_id).unwrap_or(0),
+            });
         } else {
             blobs.push(layers.fetch(diff_id)?);
         }
     }
     if held < blobs.len() {
         let total = blobs.iter().skip(held).map(|blob| blob.size).sum();
-        task.transfer(format_args!("sending {} of {} layers", blobs.len() - held, blobs.len()), Some(total));
+        task.transfer(
+            format_args!("sending {} of {} layers", blobs.len() - held, blobs.len()),
+            Some(total),
+        );
     }
     let name = own_name(store, &config.digest()?);
     let json = config.to_json()?;
     let manifest = Manifest {
         config: (MediaType::ImageConfig, Blob::of(&json)),
-        layers: blobs.into_iter().map(|blob| (MediaType::ImageLayer, blob)).collect(),
+        layers: blobs
+            .into_iter()
+            .map(|blob| (MediaType::ImageLayer, blob))
+            .collect(),
         annotations: Default::default(),
     };
     let config_path = archive::blob_path(&manifest.config.1.digest);
     Ok(move |out: &mut dyn Write| {
-        archive::write(out, &name, &manifest, &[(&config_path, &json)], held, |blob| {
-            Ok(task.meter(store.blobs.read(blob)?))
-        })
+        archive::write(
+            out,
+            &name,
+            &manifest,
+            &[(&config_path, &json)],
+            held,
+            |blob| Ok(task.meter(store.blobs.read(blob)?)),
+        )
     })
 }
 

@@ -29,15 +29,27 @@ impl Image {
     pub fn new(config: ImageConfig, stack: Stack) -> Result<Self> {
         let digest = config.digest()?;
         let words = stack.name.split(|c: char| !c.is_ascii_alphanumeric());
-        let mut name = words.filter(|word| !word.is_empty()).join("-").to_lowercase();
+        let mut name = words
+            .filter(|word| !word.is_empty())
+            .join("-")
+            .to_lowercase();
         if name.is_empty() {
             name = "image".to_owned();
         }
-        Ok(Self { tag: format!("rocstack/{name}:{}", digest.short()), digest, config, stack })
+        Ok(Self {
+            tag: format!("rocstack/{name}:{}", digest.short()),
+            digest,
+            config,
+            stack,
+        })
     }
 
     pub fn info(&self) -> ImageInfo {
-        ImageInfo { tag: self.tag.clone(), config_digest: self.digest, stack: self.stack.clone() }
+        ImageInfo {
+            tag: self.tag.clone(),
+            config_digest: self.digest,
+            stack: self.stack.clone(),
+        }
     }
 }
 

@@ -32,7 +32,9 @@ pub fn variables(launch: &Launch) -> Env {
 /// The addresses by which a cluster's hosts reach each other. A host that stands alone has none.
 pub(super) fn addresses(hosts: &[Host]) -> Vec<String> {
     let interfaces = hosts.iter().filter_map(|host| host.interface.as_ref());
-    interfaces.map(|interface| interface.address.to_string()).collect()
+    interfaces
+        .map(|interface| interface.address.to_string())
+        .collect()
 }
 
 /// The whole argv on `hosts[index]`.
@@ -43,16 +45,22 @@ pub fn command(launch: &Launch, hosts: &[Host], index: usize) -> Vec<String> {
 fn command_at(launch: &Launch, addresses: &[String], index: usize) -> Vec<String> {
     let mut argv = match &launch.mpirun {
         None => Vec::new(),
-        Some(Mpirun { other: Some(launcher), ranks, .. }) => {
-            other_launcher(launcher, *ranks, addresses, index)
-        }
+        Some(Mpirun {
+            other: Some(launcher),
+            ranks,
+            ..
+        }) => other_launcher(launcher, *ranks, addresses, index),
         Some(mpirun) => open_mpi(launch, mpirun, addresses),
     };
     argv.extend(rank_command(launch));
     argv
 }
 
-fn open_mpi(launch: &Launch, Mpirun { ranks, args, .. }: &Mpirun, addresses: &[String]) -> Vec<String> {
+fn open_mpi(
+    launch: &Launch,
+    Mpirun { ranks, args, .. }: &Mpirun,
+    addresses: &[String],
+) -> Vec<String> {
     let mut argv = vec!["mpirun".to_owned(), "-np".to_owned(), ranks.to_string()];
     if !addresses.is_empty() {
         let per_host = *ranks as usize / addresses.len();
@@ -77,7 +85,12 @@ fn open_mpi(launch: &Launch, Mpirun { ranks, args, .. }: &Mpirun, addresses: &[S
 }
 
 /// The recipe's own launcher, with its fields filled in.
-fn other_launcher(launcher: &[String], ranks: u32, addresses: &[String], index: usize) -> Vec<String> {
+fn other_launcher(
+    launcher: &[String],
+    ranks: u32,
+    addresses: &[String],
+    index: usize,
+) -> Vec<String> {
     let (hosts, agent) = match addresses {
         [] => (vec!["localhost".to_owned()], "/bin/false".to_owned()),
         _ => (addresses.to_vec(), format!("{CONTROL_DIR}/rsh.sh")),
@@ -104,19 +117,26 @@ fn other_launcher(launcher: &[String], ranks: u32, addresses: &[String], index: 
 
 /// "a:8,b:8".
 fn host_slots(hosts: &[String], per_host: usize) -> String {
-    hosts.iter().map(|host| format!("{host}:{per_host}")).join(",")
+    hosts
+        .iter()
+        .map(|host| format!("{host}:{per_host}"))
+        .join(",")
 }
 
 /// What each rank runs: the program itself, or a shell that sets it up and then becomes it.
 fn rank_command(launch: &Launch) -> Vec<String> {
     let mut script = rank_setup(launch);
-    let needs_shelter = launch.is_under_mpirun() && launch.argv.iter().any(|word| confuses_mpirun(word));
+    let needs_shelter =
+        launch.is_under_mpirun() && launch.argv.iter().any(|word| confuses_mpirun(word));
     if script.is_empty() && !needs_shelter {
         return launch.argv.clone();
     }
     script += "exec ";
     for word in &launch.wrap {
-        script += &word.split("{RANKDIR}").map(|piece| shell_words([piece])).join("$ROCSTACK_RANK_DIR");
+        script += &word
+            .split("{RANKDIR}")
+            .map(|piece| shell_words([piece]))
+            .join("$ROCSTACK_RANK_DIR");
         script.push(' ');
     }
     script += &shell_words(&launch.argv);
@@ -125,13 +145,19 @@ fn rank_command(launch: &Launch) -> Vec<String> {
 
 /// mpirun splits its command at `:`, takes MCA options from anywhere in it, and strips quotes.
 fn confuses_mpirun(word: &str) -> bool {
-    word.is_empty() || word == ":" || word.contains('"') || word.starts_with('-') && word.ends_with("mca")
+    word.is_empty()
+        || word == ":"
+        || word.contains('"')
+        || word.starts_with('-') && word.ends_with("mca")
 }
 
 /// Shell text for the variables that differ by rank, or that mpirun itself must not have.
 fn rank_setup(launch: &Launch) -> String {
     let (rank, local_rank) = match launch.other_launcher() {
-        None => ("${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}", "OMPI_COMM_WORLD_LOCAL_RANK"),
+        None => (
+            "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}",
+            "OMPI_COMM_WORLD_LOCAL_RANK",
+        ),
         Some(_) => (
             "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${RANK:-0}}}",
             "${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-${LOCAL_RANK:-0}}}",
@@ -141,11 +167,15 @@ fn rank_setup(launch: &Launch) -> String {
     if let Some(count) = launch.gpus_per_rank {
         // The other GPUs are hidden from HIP alone, so RCCL can still reach them. Without NCCL_TESTS_DEVICE,
         // rccl-tests would choose a device by its rank.
-        let own = (0..count).map(|index| format!("$(({local_rank}*{count}+{index}))")).join(",");
+        let own = (0..count)
+            .map(|index| format!("$(({local_rank}*{count}+{index}))"))
+            .join(",");
         script += &format!("export HIP_VISIBLE_DEVICES={own} NCCL_TESTS_DEVICE=0; ");
     }
     if !launch.wrap.is_empty() {
-        script += &format!("export ROCSTACK_RANK_DIR={LOG_DIR}/rank-{rank}; mkdir -p $ROCSTACK_RANK_DIR; ");
+        script += &format!(
+            "export ROCSTACK_RANK_DIR={LOG_DIR}/rank-{rank}; mkdir -p $ROCSTACK_RANK_DIR; "
+        );
     }
     if launch.emulated_gpus().is_some() {
         // With an audit library, glibc sets thread-local storage aside before it knows how much is needed.
@@ -171,8 +201,11 @@ mod tests {
     use crate::text::split_words;
 
     fn command(other: Option<&str>, addresses: &[String]) -> String {
-        let mpirun =
-            Mpirun { ranks: 4, args: vec!["-q".into()], other: other.map(|text| split_words(text).unwrap()) };
+        let mpirun = Mpirun {
+            ranks: 4,
+            args: vec!["-q".into()],
+            other: other.map(|text| split_words(text).unwrap()),
+        };
         let launch = Launch {
             argv: vec!["train".into(), "{RANKS}".into()],
             mpirun: Some(mpirun),
@@ -189,7 +222,9 @@ mod tests {
             command(None, &hosts),
             "mpirun -np 4 --leave-session-attached --host a:2,b:2 --map-by ppr:2:node -q /rocstack/control/rank.sh train {RANKS}"
         );
-        let every_field = LAUNCHER_FIELDS.map(|field| format!("{{{field}}}")).join(" ");
+        let every_field = LAUNCHER_FIELDS
+            .map(|field| format!("{{{field}}}"))
+            .join(" ");
         assert_eq!(
             command(Some(&every_field), &hosts),
             "4 2 a,b a:2,b:2 2 1 a /rocstack/control/rsh.sh train {RANKS}"

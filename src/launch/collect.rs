@@ -11,7 +11,11 @@ use crate::oci::EntryPath;
 use crate::oci::tar::{self, Entry, Node};
 
 /// Copies what is in a container's `source` folder into `folder`. Returns the files written.
-pub fn collect_folder(container: &dyn Container, source: &str, folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn collect_folder(
+    container: &dyn Container,
+    source: &str,
+    folder: &Path,
+) -> Result<Vec<PathBuf>> {
     let names = copy(container, &format!("{source}/."), folder, |_| true)?;
     Ok(names.iter().map(|name| folder.join(name)).collect())
 }
@@ -27,10 +31,17 @@ pub fn collect_artifacts(
     let staging = tempfile::tempdir_in(folder)?;
     let mut matches = Vec::new();
     for (index, pattern) in patterns.iter().enumerate() {
-        matches.push(fetch(container, pattern, &staging.path().join(index.to_string())));
+        matches.push(fetch(
+            container,
+            pattern,
+            &staging.path().join(index.to_string()),
+        ));
     }
     let has_clash = have_clashing_names(matches.iter().flatten());
-    let files = matches.into_iter().map(|found| found?.move_to(folder, has_clash)).collect();
+    let files = matches
+        .into_iter()
+        .map(|found| found?.move_to(folder, has_clash))
+        .collect();
     drop(staging);
     // This fails unless nothing was found.
     let _ = std::fs::remove_dir(folder);
@@ -48,7 +59,11 @@ struct Found {
 
 impl Found {
     fn move_to(&self, folder: &Path, keeps_whole_paths: bool) -> Result<Vec<PathBuf>> {
-        let folder = if keeps_whole_paths { &folder.join(&self.origin) } else { folder };
+        let folder = if keeps_whole_paths {
+            &folder.join(&self.origin)
+        } else {
+            folder
+        };
         let mut files = Vec::new();
         for name in &self.names {
             let file = folder.join(name);
@@ -76,10 +91,15 @@ fn fetch(container: &dyn Container, pattern: &str, folder: &Path) -> Result<Foun
     let pattern = pattern.trim_end_matches('/');
     if let Some(at) = pattern.find(['*', '?', '[', '{']) {
         let (root, rest) = pattern.split_at(pattern[..at].rfind('/').unwrap_or(0));
-        let glob = globset::GlobBuilder::new(rest.trim_start_matches('/')).literal_separator(true).build();
+        let glob = globset::GlobBuilder::new(rest.trim_start_matches('/'))
+            .literal_separator(true)
+            .build();
         let glob = glob.map_err(Error::input)?.compile_matcher();
-        let matches =
-            |path: &EntryPath| path.as_path().ancestors().any(|path| path != "" && glob.is_match(path));
+        let matches = |path: &EntryPath| {
+            path.as_path()
+                .ancestors()
+                .any(|path| path != "" && glob.is_match(path))
+        };
         return Ok(Found {
             staging: folder.to_owned(),
             origin: normal(root),
@@ -92,10 +112,19 @@ fn fetch(container: &dyn Container, pattern: &str, folder: &Path) -> Result<Foun
     origin.pop();
     if names.is_empty() {
         // "LINK/." follows a link to a folder, such as bazel-testlogs.
-        let inner = copy(container, &format!("{pattern}/."), &folder.join(&name), |_| true)?;
+        let inner = copy(
+            container,
+            &format!("{pattern}/."),
+            &folder.join(&name),
+            |_| true,
+        )?;
         names = inner.iter().map(|inner| name.join(inner)).collect();
     }
-    Ok(Found { staging: folder.to_owned(), origin, names })
+    Ok(Found {
+        staging: folder.to_owned(),
+        origin,
+        names,
+    })
 }
 
 /// A relative path with no `..` in it.
@@ -135,7 +164,10 @@ fn copy(
                 names.push(name);
             }
             Node::HardLink(first) => {
-                hard_links.entry(first).or_default().push(folder.join(&name));
+                hard_links
+                    .entry(first)
+                    .or_default()
+                    .push(folder.join(&name));
                 names.push(name);
             }
             Node::Symlink(target) => symlinks.push((name, target)),
@@ -156,7 +188,12 @@ fn copy(
     }
     let archive_root = Path::new(source.rsplit_once('/').map_or("/", |(parent, _)| parent));
     for (name, target) in symlinks {
-        if copy_linked_file(container, &archive_root.join(&name), target, &folder.join(&name))? {
+        if copy_linked_file(
+            container,
+            &archive_root.join(&name),
+            target,
+            &folder.join(&name),
+        )? {
             names.push(name);
         }
     }
@@ -164,13 +201,22 @@ fn copy(
 }
 
 /// Copies the file that a link leads to. Returns false if it leads to anything else.
-fn copy_linked_file(container: &dyn Container, link: &Path, target: Vec<u8>, file: &Path) -> Result<bool> {
+fn copy_linked_file(
+    container: &dyn Container,
+    link: &Path,
+    target: Vec<u8>,
+    file: &Path,
+) -> Result<bool> {
     const MAX_HOPS: usize = 8;
     let mut path = link.to_owned();
     let mut target = target;
     for _ in 0..MAX_HOPS {
         path.pop();
-        path = Path::new("/").join(normal(&path.join(&*String::from_utf8_lossy(&target)).to_string_lossy()));
+        path = Path::new("/").join(normal(
+            &path
+                .join(&*String::from_utf8_lossy(&target))
+                .to_string_lossy(),
+        ));
         let mut archive = match container.archive(&path.to_string_lossy()) {
             Err(error) if error.kind == Kind::Missing => return Ok(false),
             archive => ::tar::Archive::new(archive?),
@@ -199,7 +245,10 @@ pub fn read_archive(
     path: &str,
     visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    match container.archive(path).and_then(|archive| tar::read(archive, visit)) {
+    match container
+        .archive(path)
+        .and_then(|archive| tar::read(archive, visit))
+    {
         Err(error) if error.kind == Kind::Missing => Ok(()),
         read => read,
     }

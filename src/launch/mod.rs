@@ -41,12 +41,17 @@ pub struct Exit {
 
 impl Exit {
     pub fn memory_kill(&self) -> Option<&Fault> {
-        self.faults.iter().find(|fault| matches!(fault, Fault::OutOfMemory { .. }))
+        self.faults
+            .iter()
+            .find(|fault| matches!(fault, Fault::OutOfMemory { .. }))
     }
 
     /// The faults other than a memory kill, which may well be the program's doing.
     pub fn host_faults(&self) -> Vec<&Fault> {
-        self.faults.iter().filter(|fault| !matches!(fault, Fault::OutOfMemory { .. })).collect()
+        self.faults
+            .iter()
+            .filter(|fault| !matches!(fault, Fault::OutOfMemory { .. }))
+            .collect()
     }
 
     /// Whether a host is to blame for how it ended, so that nothing has been learnt of the stack.
@@ -89,11 +94,15 @@ pub fn run(
 ) -> Result<Finished> {
     let mut finished = match launch.hosts_among(hosts) {
         [host] if !host.is_in_cluster() => {
-            let container = allocation.create(host, io.attach(spec::container_spec(host, launch)))?;
+            let container =
+                allocation.create(host, io.attach(spec::container_spec(host, launch)))?;
             let exit = single::supervise(container.as_ref(), limits, io)?;
             Finished {
                 exit,
-                containers: vec![HostContainer { folder: String::new(), container }],
+                containers: vec![HostContainer {
+                    folder: String::new(),
+                    container,
+                }],
                 _agents: None,
             }
         }
@@ -119,5 +128,7 @@ pub fn shell_command(allocation: &dyn Allocation, launch: &Launch) -> Result<Vec
 
 /// The lines of `ps` for a container, or why there are none.
 fn list_processes(container: &dyn Container) -> Vec<String> {
-    container.processes().unwrap_or_else(|error| vec![format!("no list of processes: {error}")])
+    container
+        .processes()
+        .unwrap_or_else(|error| vec![format!("no list of processes: {error}")])
 }

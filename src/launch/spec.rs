@@ -28,7 +28,11 @@ pub fn container_spec(host: &Host, launch: &Launch) -> ContainerSpec {
         env: env(launch, &selection.gpus),
         groups: selection.groups.into_iter().collect(),
         workdir: Some(launch.workdir().to_owned()),
-        network: if gpu_access { Network::Host } else { Network::Bridge },
+        network: if gpu_access {
+            Network::Host
+        } else {
+            Network::Bridge
+        },
         volumes: volumes(launch),
         binds: launch.mounts.iter().filter_map(bind).collect(),
         devices: selection.devices,
@@ -47,16 +51,25 @@ fn env(launch: &Launch, gpus: &[Gpu]) -> Env {
     if let Some(emulated) = launch.emulated_gpus() {
         let allowed = own.get(EMULATED_GFX).unwrap_or(&emulated.gfx);
         env.insert("ROCSTACK_GPU_COUNT".into(), emulated.count.to_string());
-        env.insert("ROCSTACK_GFX_TARGET".into(), allowed.split(',').take(1).collect());
+        env.insert(
+            "ROCSTACK_GFX_TARGET".into(),
+            allowed.split(',').take(1).collect(),
+        );
         env.insert(EMULATED_GFX.into(), allowed.clone());
     } else {
         env.insert("ROCSTACK_GPU_COUNT".into(), gpus.len().to_string());
-        env.insert("ROCSTACK_GFX_TARGET".into(), gfx_targets(gpus).iter().join(","));
+        env.insert(
+            "ROCSTACK_GFX_TARGET".into(),
+            gfx_targets(gpus).iter().join(","),
+        );
     }
     // In the container, the GPUs that were passed are numbered from 0 in the host's order.
     if !gpus.is_sorted_by_key(|gpu| gpu.index) {
         let index_inside = |gpu: &Gpu| gpus.iter().filter(|other| other.index < gpu.index).count();
-        env.insert("ROCR_VISIBLE_DEVICES".into(), gpus.iter().map(index_inside).join(","));
+        env.insert(
+            "ROCR_VISIBLE_DEVICES".into(),
+            gpus.iter().map(index_inside).join(","),
+        );
     }
     env.extend(own);
     env
@@ -78,5 +91,9 @@ fn volumes(launch: &Launch) -> Vec<Volume> {
 
 fn bind(mount: &Mount) -> Option<Bind> {
     let source = std::path::absolute(mount.source.as_ref()?).ok()?;
-    Some(Bind { source, target: mount.target.clone(), read_only: mount.read_only })
+    Some(Bind {
+        source,
+        target: mount.target.clone(),
+        read_only: mount.read_only,
+    })
 }

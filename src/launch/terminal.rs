@@ -21,17 +21,27 @@ pub struct Io<'a> {
 impl<'a> Io<'a> {
     /// With no input.
     pub fn output_to(sink: Sink<'a>) -> Self {
-        Self { sink, reads_stdin: false, has_terminal: false }
+        Self {
+            sink,
+            reads_stdin: false,
+            has_terminal: false,
+        }
     }
 
     /// With this process's input.
     pub fn piped(sink: Sink<'a>) -> Self {
-        Self { reads_stdin: true, ..Self::output_to(sink) }
+        Self {
+            reads_stdin: true,
+            ..Self::output_to(sink)
+        }
     }
 
     /// The same, and with a terminal if this process has one.
     pub fn interactive(sink: Sink<'a>) -> Self {
-        Self { has_terminal: io::stdin().is_terminal() && io::stdout().is_terminal(), ..Self::piped(sink) }
+        Self {
+            has_terminal: io::stdin().is_terminal() && io::stdout().is_terminal(),
+            ..Self::piped(sink)
+        }
     }
 
     /// Prepares a container for this input and terminal.
@@ -61,7 +71,10 @@ impl Terminal {
         let mut raw = original_mode.clone();
         raw.make_raw();
         tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self { original_mode, size: None })
+        Ok(Self {
+            original_mode,
+            size: None,
+        })
     }
 
     /// As [`Process::follow`], and keeps the container's terminal at the size of this one.

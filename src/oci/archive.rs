@@ -30,10 +30,15 @@ pub fn write<R: Read>(
     let mut entry = descriptor(&MediaType::ImageManifest, &manifest_blob)?;
     entry.set_annotations(Some(HashMap::from([
         ("io.containerd.image.name".to_owned(), name.to_owned()),
-        ("org.opencontainers.image.ref.name".to_owned(), name.to_owned()),
+        (
+            "org.opencontainers.image.ref.name".to_owned(),
+            name.to_owned(),
+        ),
     ])));
     let mut index = ImageIndex::default();
-    index.set_media_type(Some(MediaType::ImageIndex)).set_manifests(vec![entry]);
+    index
+        .set_media_type(Some(MediaType::ImageIndex))
+        .set_manifests(vec![entry]);
     let docker_manifest = json!([{
         "Config": blob_path(&manifest.config.1.digest),
         "RepoTags": [name],
@@ -53,7 +58,11 @@ pub fn write<R: Read>(
     let mut written = BTreeSet::new();
     for (_, blob) in manifest.layers.iter().skip(held) {
         if written.insert(blob.digest) {
-            tar.append(&EntryPath::new(blob_path(&blob.digest))?, &Entry::file(blob.size), open(blob)?)?;
+            tar.append(
+                &EntryPath::new(blob_path(&blob.digest))?,
+                &Entry::file(blob.size),
+                open(blob)?,
+            )?;
         }
     }
     tar.finish()

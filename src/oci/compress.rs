@@ -31,7 +31,10 @@ impl Compression {
                 let mut encoder = zstd::Encoder::new(out, 3)?;
                 // Zero workers is another algorithm with other bytes; one and more agree.
                 encoder.multithread(threads.clamp(1, 16) as u32)?;
-                io::copy(&mut io::BufReader::with_capacity(BLOCK as usize, &mut input), &mut encoder)?;
+                io::copy(
+                    &mut io::BufReader::with_capacity(BLOCK as usize, &mut input),
+                    &mut encoder,
+                )?;
                 encoder.finish()?;
                 Ok(())
             }
@@ -63,7 +66,14 @@ fn gzip(mut input: impl Read, mut out: impl Write, threads: usize) -> Result<()>
         }
     }
     let last_block = [3, 0];
-    Ok(out.write_all(&[&last_block[..], &crc.sum().to_le_bytes(), &crc.amount().to_le_bytes()].concat())?)
+    Ok(out.write_all(
+        &[
+            &last_block[..],
+            &crc.sum().to_le_bytes(),
+            &crc.amount().to_le_bytes(),
+        ]
+        .concat(),
+    )?)
 }
 
 fn deflate(block: &[u8]) -> Result<Vec<u8>> {
@@ -98,11 +108,14 @@ mod tests {
 
     #[test]
     fn bytes_do_not_depend_on_the_thread_count() {
-        let noise = (0..40_000u32).flat_map(|n| hex::decode(Digest::of(n.to_le_bytes()).hex()).unwrap());
+        let noise =
+            (0..40_000u32).flat_map(|n| hex::decode(Digest::of(n.to_le_bytes()).hex()).unwrap());
         let long = [noise.collect(), b"layer ".repeat(2 << 20)].concat();
-        for (compression, input) in
-            [(Compression::Gzip, &long), (Compression::Zstd, &long), (Compression::Gzip, &vec![])]
-        {
+        for (compression, input) in [
+            (Compression::Gzip, &long),
+            (Compression::Zstd, &long),
+            (Compression::Gzip, &vec![]),
+        ] {
             let [one, five] = [1, 5].map(|threads| {
                 let mut out = Vec::new();
                 compression.compress(&input[..], &mut out, threads).unwrap();
@@ -110,7 +123,10 @@ mod tests {
             });
             assert!(one == five);
             let mut back = Vec::new();
-            decompress(&one[..]).unwrap().read_to_end(&mut back).unwrap();
+            decompress(&one[..])
+                .unwrap()
+                .read_to_end(&mut back)
+                .unwrap();
             assert!(back == *input);
         }
     }

@@ -80,7 +80,10 @@ pub struct Blob {
 
 impl Blob {
     pub fn of(bytes: &[u8]) -> Self {
-        Self { digest: Digest::of(bytes), size: bytes.len() as u64 }
+        Self {
+            digest: Digest::of(bytes),
+            size: bytes.len() as u64,
+        }
     }
 
     pub fn of_reader(mut reader: impl Read) -> io::Result<Self> {
@@ -107,12 +110,19 @@ pub struct Hashing<T> {
 
 impl<T> Hashing<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, hasher: Sha256::new(), size: 0 }
+        Self {
+            inner,
+            hasher: Sha256::new(),
+            size: 0,
+        }
     }
 
     /// What has passed so far.
     pub fn blob(&self) -> Blob {
-        Blob { digest: Digest(self.hasher.clone().finalize().into()), size: self.size }
+        Blob {
+            digest: Digest(self.hasher.clone().finalize().into()),
+            size: self.size,
+        }
     }
 
     fn update(&mut self, bytes: &[u8]) {

@@ -29,7 +29,12 @@ pub struct ImageConfig {
 impl ImageConfig {
     pub fn to_json(&self) -> Result<Vec<u8>> {
         let mut config = Config::default();
-        config.set_env(Some(self.env.iter().map(|(name, value)| format!("{name}={value}")).collect()));
+        config.set_env(Some(
+            self.env
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect(),
+        ));
         config.set_cmd(Some(vec!["bash".to_owned()]));
         if !self.labels.is_empty() {
             config.set_labels(Some(self.labels.clone().into_iter().collect()));
@@ -39,7 +44,10 @@ impl ImageConfig {
         let mut image = ImageConfiguration::default();
         image.set_created(Some(super::EPOCH_TEXT.to_owned()));
         image.set_architecture(Arch::default()).set_os(Os::Linux);
-        image.set_config(Some(config)).set_rootfs(rootfs).set_history(None);
+        image
+            .set_config(Some(config))
+            .set_rootfs(rootfs)
+            .set_history(None);
         canonical_json(&image)
     }
 
@@ -47,7 +55,12 @@ impl ImageConfig {
         let image: ImageConfiguration = serde_json::from_slice(json)?;
         let config = image.config().clone().unwrap_or_default();
         Ok(Self {
-            diff_ids: image.rootfs().diff_ids().iter().map(|id| id.parse()).collect::<Result<_>>()?,
+            diff_ids: image
+                .rootfs()
+                .diff_ids()
+                .iter()
+                .map(|id| id.parse())
+                .collect::<Result<_>>()?,
             env: parse_env(config.env().iter().flatten()),
             labels: config.labels().clone().into_iter().flatten().collect(),
         })
@@ -59,8 +72,14 @@ impl ImageConfig {
 }
 
 pub fn parse_env(pairs: impl IntoIterator<Item = impl AsRef<str>>) -> Env {
-    let split = |pair: &str| pair.split_once('=').map(|(name, value)| (name.into(), value.into()));
-    pairs.into_iter().filter_map(|pair| split(pair.as_ref())).collect()
+    let split = |pair: &str| {
+        pair.split_once('=')
+            .map(|(name, value)| (name.into(), value.into()))
+    };
+    pairs
+        .into_iter()
+        .filter_map(|pair| split(pair.as_ref()))
+        .collect()
 }
 
 /// An image manifest, or an artifact in the shape of one.
@@ -73,7 +92,11 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn to_json(&self) -> Result<Vec<u8>> {
-        let layers: Result<Vec<_>> = self.layers.iter().map(|(kind, blob)| descriptor(kind, blob)).collect();
+        let layers: Result<Vec<_>> = self
+            .layers
+            .iter()
+            .map(|(kind, blob)| descriptor(kind, blob))
+            .collect();
         let mut manifest = ImageManifestBuilder::default()
             .schema_version(2u32)
             .media_type(MediaType::ImageManifest)
@@ -91,19 +114,35 @@ impl Manifest {
         let manifest: oci_spec::image::ImageManifest = serde_json::from_slice(json)?;
         Ok(Self {
             config: described(manifest.config())?,
-            layers: manifest.layers().iter().map(described).collect::<Result<_>>()?,
-            annotations: manifest.annotations().clone().into_iter().flatten().collect(),
+            layers: manifest
+                .layers()
+                .iter()
+                .map(described)
+                .collect::<Result<_>>()?,
+            annotations: manifest
+                .annotations()
+                .clone()
+                .into_iter()
+                .flatten()
+                .collect(),
         })
     }
 }
 
 pub fn descriptor(kind: &MediaType, blob: &Blob) -> Result<Descriptor> {
     let digest = blob.digest.to_string().parse::<oci_spec::image::Digest>();
-    Ok(Descriptor::new(kind.clone(), blob.size, digest.map_err(|error| Error::caused_by(&error))?))
+    Ok(Descriptor::new(
+        kind.clone(),
+        blob.size,
+        digest.map_err(|error| Error::caused_by(&error))?,
+    ))
 }
 
 pub fn described(descriptor: &Descriptor) -> Result<(MediaType, Blob)> {
-    let blob = Blob { digest: descriptor.digest().as_ref().parse()?, size: descriptor.size() };
+    let blob = Blob {
+        digest: descriptor.digest().as_ref().parse()?,
+        size: descriptor.size(),
+    };
     Ok((descriptor.media_type().clone(), blob))
 }
 
@@ -121,7 +160,9 @@ mod tests {
         };
         let json = config.to_json().unwrap();
         assert_eq!(ImageConfig::from_json(&json).unwrap(), config);
-        let text = String::from_utf8(json).unwrap().replace(&architecture(), "ARCH");
+        let text = String::from_utf8(json)
+            .unwrap()
+            .replace(&architecture(), "ARCH");
         let expected = concat!(
             r#"{"architecture":"ARCH","config":{"Cmd":["bash"],"Env":["A=1=1","B=2"],"Labels":{"a":"2","z":"1"}},"#,
             r#""created":"2024-01-01T00:00:00Z","os":"linux","rootfs":{"diff_ids":["#,

@@ -21,8 +21,10 @@ pub struct EntryPath(Vec<u8>);
 impl EntryPath {
     pub fn new(path: impl AsRef<[u8]>) -> Result<Self> {
         let path = path.as_ref();
-        let parts: Vec<&[u8]> =
-            path.split(|b| *b == b'/').filter(|part| !matches!(*part, b"" | b".")).collect();
+        let parts: Vec<&[u8]> = path
+            .split(|b| *b == b'/')
+            .filter(|part| !matches!(*part, b"" | b"."))
+            .collect();
         if parts.contains(&&b".."[..]) || path.contains(&0) {
             let path = String::from_utf8_lossy(path);
             return Err(Error::input(format!("the path {path:?} leaves its folder")));
@@ -61,7 +63,12 @@ impl EntryPath {
     }
 
     pub fn join(&self, rest: &Self) -> Self {
-        Self(self.parts().chain(rest.parts()).collect::<Vec<_>>().join(&b'/'))
+        Self(
+            self.parts()
+                .chain(rest.parts())
+                .collect::<Vec<_>>()
+                .join(&b'/'),
+        )
     }
 
     pub fn strip_prefix(&self, folder: &Self) -> Option<Self> {
@@ -78,7 +85,10 @@ impl EntryPath {
 impl Ord for EntryPath {
     fn cmp(&self, other: &Self) -> Ordering {
         let slash_first = |b: &u8| if *b == b'/' { 0 } else { *b };
-        self.0.iter().map(slash_first).cmp(other.0.iter().map(slash_first))
+        self.0
+            .iter()
+            .map(slash_first)
+            .cmp(other.0.iter().map(slash_first))
     }
 }
 
@@ -132,6 +142,9 @@ mod tests {
     #[test]
     fn any_bytes_survive_json() {
         let odd = path(b"caf\xe9/100%41\n");
-        assert_eq!(serde_json::from_str::<EntryPath>(&serde_json::to_string(&odd).unwrap()).unwrap(), odd);
+        assert_eq!(
+            serde_json::from_str::<EntryPath>(&serde_json::to_string(&odd).unwrap()).unwrap(),
+            odd
+        );
     }
 }

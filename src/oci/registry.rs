@@ -35,28 +35,39 @@ pub struct RegistryAccess {
 
 pub fn parse(text: &str) -> Result<Reference> {
     let text = text.strip_prefix("docker://").unwrap_or(text);
-    text.parse().map_err(|why| Error::input(format!("`{text}` is not an image reference: {why}")))
+    text.parse()
+        .map_err(|why| Error::input(format!("`{text}` is not an image reference: {why}")))
 }
 
 /// Whether `text` starts with a registry's host, as no ordinary path does.
 pub fn names_host(text: &str) -> bool {
-    text.split_once('/')
-        .is_some_and(|(host, _)| host == "localhost" || !host.starts_with('.') && host.contains(['.', ':']))
+    text.split_once('/').is_some_and(|(host, _)| {
+        host == "localhost" || !host.starts_with('.') && host.contains(['.', ':'])
+    })
 }
 
 /// What `docker login` or a credential helper holds for the reference's registry.
 pub fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
-    use CredentialRetrievalError::{ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured};
+    use CredentialRetrievalError::{
+        ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured,
+    };
     // The default registry is the one with two names, and Docker files it under an old URL.
     let server = reference.resolve_registry();
-    let server =
-        if server == reference.registry() { server.to_owned() } else { format!("https://{server}/v1/") };
+    let server = if server == reference.registry() {
+        server.to_owned()
+    } else {
+        format!("https://{server}/v1/")
+    };
     match docker_credential::get_credential(&server) {
         Ok(credential) => Ok(Some(credential)),
         // A helper says "not found" by failing.
-        Err(ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => Ok(None),
-        Err(error) => Err(Error::caused_by(&error))
-            .context(format_args!("getting credentials for {}", reference.registry())),
+        Err(ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => {
+            Ok(None)
+        }
+        Err(error) => Err(Error::caused_by(&error)).context(format_args!(
+            "getting credentials for {}",
+            reference.registry()
+        )),
     }
 }
 
@@ -72,7 +83,9 @@ impl Repository {
     pub fn open(reference: &Reference, access: &RegistryAccess) -> Result<Self> {
         let registry = reference.resolve_registry();
         let auth = match credential(reference)? {
-            Some(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
+            Some(DockerCredential::UsernamePassword(user, password)) => {
+                RegistryAuth::Basic(user, password)
+            }
             // The registries that issue these take them as a password under this user name.
             Some(DockerCredential::IdentityToken(token)) => {
                 RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".into(), token)
@@ -80,10 +93,15 @@ impl Repository {
             None => RegistryAuth::Anonymous,
         };
         let docker_authority = PathBuf::from(format!("/etc/docker/certs.d/{registry}/ca.crt"));
-        let authorities =
-            access.authorities.iter().chain(Some(&docker_authority).filter(|path| path.exists()));
+        let authorities = access
+            .authorities
+            .iter()
+            .chain(Some(&docker_authority).filter(|path| path.exists()));
         let certificate = |path| {
-            Ok(Certificate { encoding: CertificateEncoding::Pem, data: fs_err::read(path).bad_input()? })
+            Ok(Certificate {
+                encoding: CertificateEncoding::Pem,
+                data: fs_err::read(path).bad_input()?,
+            })
         };
         let certificates = authorities.map(certificate).collect::<Result<Vec<_>>>()?;
         let connect = |protocol| {
@@ -95,8 +113,8 @@ impl Repository {
                 connect_timeout: Some(Duration::from_secs(15)),
                 ..Default::default()
             };
-            let client =
-                rt::wait(async { Client::try_from(config) })?.map_err(|error| Error::caused_by(&error))?;
+            let client = rt::wait(async { Client::try_from(config) })?
+                .map_err(|error| Error::caused_by(&error))?;
             Ok::<_, Error>(Self {
                 client,
                 auth: auth.clone(),
@@ -119,8 +137,12 @@ impl Repository {
     }
 
     async fn sign_in(&self) -> Result<Option<String>, ClientError> {
-        let signing_in = self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull);
-        tokio::time::timeout(Duration::from_secs(20), signing_in).await.map_err(io::Error::from)?
+        let signing_in = self
+            .client
+            .auth(&self.reference, &self.auth, RegistryOperation::Pull);
+        tokio::time::timeout(Duration::from_secs(20), signing_in)
+            .await
+            .map_err(io::Error::from)?
     }
 
     /// Signs in again, unless the tokens are too new to have expired. Returns whether it did.
@@ -130,7 +152,8 @@ impl Repository {
         }
         for operation in [RegistryOperation::Pull, RegistryOperation::Push] {
             let signing_in = self.client.auth(&self.reference, &self.auth, operation);
-            let _ = rt::wait(async { tokio::time::timeout(Duration::from_secs(20), signing_in).await });
+            let _ =
+                rt::wait(async { tokio::time::timeout(Duration::from_secs(20), signing_in).await });
         }
         *rt::lock(&self.signed_in_at) = Instant::now();
         true
@@ -144,13 +167,22 @@ impl Repository {
 
     /// The same repository under another tag.
     pub fn tagged(&self, tag: String) -> Self {
-        let reference =
-            Reference::with_tag(self.reference.registry().into(), self.reference.repository().into(), tag);
-        Self { reference, ..self.clone() }
+        let reference = Reference::with_tag(
+            self.reference.registry().into(),
+            self.reference.repository().into(),
+            tag,
+        );
+        Self {
+            reference,
+            ..self.clone()
+        }
     }
 
     pub fn pinned(&self, digest: &Digest) -> Self {
-        Self { reference: self.reference.clone_with_digest(digest.to_string()), ..self.clone() }
+        Self {
+            reference: self.reference.clone_with_digest(digest.to_string()),
+            ..self.clone()
+        }
     }
 
     pub fn manifest(&self) -> Result<Option<Vec<u8>>> {
@@ -161,8 +193,13 @@ impl Repository {
             IMAGE_MANIFEST_LIST_MEDIA_TYPE,
         ];
         let request = || async {
-            let pulling = self.client.pull_manifest_raw(&self.reference, &self.auth, &accepted);
-            match tokio::time::timeout(Duration::from_secs(60), pulling).await.map_err(io::Error::from)? {
+            let pulling = self
+                .client
+                .pull_manifest_raw(&self.reference, &self.auth, &accepted);
+            match tokio::time::timeout(Duration::from_secs(60), pulling)
+                .await
+                .map_err(io::Error::from)?
+            {
                 Err(error) if is_not_found(&error) => Ok(None),
                 other => other.map(|(bytes, _)| Some(bytes.to_vec())),
             }
@@ -173,14 +210,16 @@ impl Repository {
     /// The image's manifest and its digest. Of a multi-platform image, this platform's.
     pub fn image_manifest(&self) -> Result<(Manifest, Digest)> {
         let fetch = |from: &Self| {
-            from.manifest()?
-                .ok_or_else(|| Error::environment(format!("the registry has no {}", from.reference)))
+            from.manifest()?.ok_or_else(|| {
+                Error::environment(format!("the registry has no {}", from.reference))
+            })
         };
         let mut json = fetch(self)?;
         if let Ok(index) = serde_json::from_slice::<OciImageIndex>(&json) {
             let digest = oci_client::client::current_platform_resolver(&index.manifests);
-            let digest = digest
-                .ok_or_else(|| Error::input(format!("{} has no image for this platform", self.reference)))?;
+            let digest = digest.ok_or_else(|| {
+                Error::input(format!("{} has no image for this platform", self.reference))
+            })?;
             json = fetch(&self.pinned(&digest.parse()?))?;
         }
         Ok((
@@ -191,9 +230,14 @@ impl Repository {
 
     pub fn put_manifest(&self, json: &[u8]) -> Result<()> {
         let kind = HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
-        rt::retry(|| self.call(self.client.push_manifest_raw(&self.reference, json.to_vec(), kind.clone())))
-            .map(drop)
-            .context(format_args!("writing {}", self.reference))
+        rt::retry(|| {
+            self.call(
+                self.client
+                    .push_manifest_raw(&self.reference, json.to_vec(), kind.clone()),
+            )
+        })
+        .map(drop)
+        .context(format_args!("writing {}", self.reference))
     }
 
     pub fn has_blob(&self, digest: &Digest) -> Result<bool> {
@@ -204,17 +248,30 @@ impl Repository {
 
     /// Asks the registry to share a blob of another of its repositories. Not all will.
     pub fn mount_blob(&self, from: &Reference, digest: &Digest) -> bool {
-        self.call(self.client.mount_blob(&self.reference, from, &digest.to_string())).is_ok()
+        self.call(
+            self.client
+                .mount_blob(&self.reference, from, &digest.to_string()),
+        )
+        .is_ok()
     }
 
     /// Uploads a blob, calling `open` for each attempt.
-    pub fn put_blob<R: Read>(&self, blob: &Blob, open: impl Fn() -> Result<R> + Sync) -> Result<()> {
+    pub fn put_blob<R: Read>(
+        &self,
+        blob: &Blob,
+        open: impl Fn() -> Result<R> + Sync,
+    ) -> Result<()> {
         let digest = blob.digest.to_string();
         rt::retry(|| {
             let write = |out: &mut dyn Write| Ok(io::copy(&mut open()?, out).map(drop)?);
             let sent = stream::send(write, |body| {
                 let body = body.map_err(ClientError::from);
-                Ok(self.call(self.client.push_blob_stream(&self.reference, body, &digest, Some(blob.size))))
+                Ok(self.call(self.client.push_blob_stream(
+                    &self.reference,
+                    body,
+                    &digest,
+                    Some(blob.size),
+                )))
             });
             sent?.map(drop)
         })
@@ -224,17 +281,20 @@ impl Repository {
     /// The last read fails if the digest is wrong.
     pub fn open_blob(&self, digest: &Digest) -> Result<impl Read + use<>> {
         let name = digest.to_string();
-        let response = rt::retry(|| self.call(self.client.pull_blob_stream(&self.reference, name.as_str())))?;
+        let response =
+            rt::retry(|| self.call(self.client.pull_blob_stream(&self.reference, name.as_str())))?;
         Ok(stream::Reader::new(stream::unless_stalled(response.stream)))
     }
 
     /// Downloads a blob, calling `read` for each attempt.
-    pub fn blob<T>(&self, digest: &Digest, mut read: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
-        rt::retry(|| read(&mut self.open_blob(digest)?).map_err(Failure::Passing)).context(format_args!(
-            "downloading blob {} of {}",
-            digest.short(),
-            self.reference
-        ))
+    pub fn blob<T>(
+        &self,
+        digest: &Digest,
+        mut read: impl FnMut(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        rt::retry(|| read(&mut self.open_blob(digest)?).map_err(Failure::Passing)).context(
+            format_args!("downloading blob {} of {}", digest.short(), self.reference),
+        )
     }
 
     fn call<T>(&self, request: impl Future<Output = Result<T, ClientError>>) -> Result<T, Failure> {
@@ -244,17 +304,18 @@ impl Repository {
             match status(&error) {
                 Some(401 | 403) if self.renew_tokens() => Failure::Passing(said),
                 Some(401 | 403) => Failure::Final(
-                    Error::environment(format!("the registry refused access ({said})"))
-                        .help(format!("check the user name and password with `docker login {registry}`")),
+                    Error::environment(format!("the registry refused access ({said})")).help(
+                        format!("check the user name and password with `docker login {registry}`"),
+                    ),
                 ),
                 Some(408 | 429 | 500..) => Failure::Passing(said),
                 Some(_) => Failure::Final(said),
                 None if is_bad_certificate(&error) => Failure::Final(
                     said.help("name the registry's certificate authority with --registry-ca FILE"),
                 ),
-                None => Failure::Passing(
-                    said.help(format!("if it speaks plain HTTP, add --plain-http {registry}")),
-                ),
+                None => Failure::Passing(said.help(format!(
+                    "if it speaks plain HTTP, add --plain-http {registry}"
+                ))),
             }
         })
     }
@@ -270,9 +331,11 @@ fn status(error: &ClientError) -> Option<u16> {
         ClientError::ImageManifestNotFoundError(_) => Some(404),
         ClientError::RegistryError { envelope, .. } => {
             Some(match envelope.errors.first().map(|error| &error.code) {
-                Some(OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound) => {
-                    404
-                }
+                Some(
+                    OciErrorCode::ManifestUnknown
+                    | OciErrorCode::NameUnknown
+                    | OciErrorCode::NotFound,
+                ) => 404,
                 Some(OciErrorCode::Denied | OciErrorCode::Unauthorized) => 403,
                 Some(OciErrorCode::Toomanyrequests) => 429,
                 _ => 400,
@@ -302,8 +365,15 @@ fn is_not_found(error: &ClientError) -> bool {
 
 fn is_loopback(registry: &str) -> bool {
     let url = reqwest::Url::parse(&format!("http://{registry}")).ok();
-    let host = url.as_ref().and_then(|url| url.host_str()).unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    let host = url
+        .as_ref()
+        .and_then(|url| url.host_str())
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
+    host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 #[cfg(test)]

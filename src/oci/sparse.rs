@@ -51,13 +51,24 @@ impl Sparse {
         let mut stretches = VecDeque::new();
         let mut end = 0;
         for &[offset, length] in self.map.as_chunks().0 {
-            stretches
-                .push_back(Stretch { is_hole: true, left: offset.checked_sub(end).ok_or_else(damaged)? });
-            stretches.push_back(Stretch { is_hole: false, left: length });
+            stretches.push_back(Stretch {
+                is_hole: true,
+                left: offset.checked_sub(end).ok_or_else(damaged)?,
+            });
+            stretches.push_back(Stretch {
+                is_hole: false,
+                left: length,
+            });
             end = offset.checked_add(length).ok_or_else(damaged)?;
         }
-        let last_hole = self.size.and_then(|size| size.checked_sub(end)).ok_or_else(damaged)?;
-        stretches.push_back(Stretch { is_hole: true, left: last_hole });
+        let last_hole = self
+            .size
+            .and_then(|size| size.checked_sub(end))
+            .ok_or_else(damaged)?;
+        stretches.push_back(Stretch {
+            is_hole: true,
+            left: last_hole,
+        });
         Ok(Filled { data, stretches })
     }
 }
@@ -101,10 +112,16 @@ struct Filled<R> {
 impl<R: Read> Read for Filled<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         crate::rt::check_interrupt()?;
-        while self.stretches.front().is_some_and(|stretch| stretch.left == 0) {
+        while self
+            .stretches
+            .front()
+            .is_some_and(|stretch| stretch.left == 0)
+        {
             self.stretches.pop_front();
         }
-        let Some(stretch) = self.stretches.front_mut() else { return Ok(0) };
+        let Some(stretch) = self.stretches.front_mut() else {
+            return Ok(0);
+        };
         let count = if stretch.is_hole {
             io::repeat(0).take(stretch.left).read(buffer)?
         } else {

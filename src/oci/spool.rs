@@ -34,7 +34,12 @@ impl Item {
 impl Spool {
     pub fn new(scratch: File) -> Self {
         let file = BufWriter::with_capacity(256 * 1024, scratch);
-        Self { items: BTreeMap::new(), file, length: 0, inodes: 0 }
+        Self {
+            items: BTreeMap::new(),
+            file,
+            length: 0,
+            inodes: 0,
+        }
     }
 
     /// Adds an entry. As in unpacking, a later one replaces an earlier one of the same path.
@@ -42,15 +47,23 @@ impl Spool {
         self.inodes += 1;
         let item = match &entry.node {
             Node::HardLink(target) => self.items.get(target).cloned().ok_or_else(|| {
-                Error::input(format!("{path} is a hard link to {target}, which is not before it"))
+                Error::input(format!(
+                    "{path} is a hard link to {target}, which is not before it"
+                ))
             })?,
-            _ => Item { entry, offset: self.length, inode: self.inodes },
+            _ => Item {
+                entry,
+                offset: self.length,
+                inode: self.inodes,
+            },
         };
         if let (Node::File { size }, true) = (&item.entry.node, item.inode == self.inodes) {
             let copied = io::copy(&mut content, &mut self.file)?;
             self.length += copied;
             if copied != *size {
-                return Err(Error::environment(format!("{path} has {copied} of its {size} bytes")));
+                return Err(Error::environment(format!(
+                    "{path} has {copied} of its {size} bytes"
+                )));
             }
         }
         self.items.insert(path, item);
@@ -58,7 +71,9 @@ impl Spool {
     }
 
     pub fn add_archive(&mut self, archive: impl Read) -> Result<()> {
-        tar::read(archive, |path, entry, content| self.add(path, entry, content))
+        tar::read(archive, |path, entry, content| {
+            self.add(path, entry, content)
+        })
     }
 
     fn get(&self, path: &EntryPath) -> Option<&Entry> {
@@ -76,7 +91,9 @@ impl Spool {
         for path in self.items.keys() {
             for folder in path.ancestors() {
                 match self.get(&folder) {
-                    Some(Entry { node: Node::Dir, .. }) => break,
+                    Some(Entry {
+                        node: Node::Dir, ..
+                    }) => break,
                     Some(_) => {
                         return Err(Error::input(format!(
                             "{path} lies beneath {folder}, which is not a folder"
@@ -89,8 +106,14 @@ impl Spool {
         for folder in missing {
             self.add(folder, Entry::dir(), io::empty())?;
         }
-        let file = self.file.into_inner().map_err(io::IntoInnerError::into_error)?;
-        Ok(Sealed { items: self.items, file })
+        let file = self
+            .file
+            .into_inner()
+            .map_err(io::IntoInnerError::into_error)?;
+        Ok(Sealed {
+            items: self.items,
+            file,
+        })
     }
 }
 
@@ -101,8 +124,16 @@ pub struct Sealed {
 
 impl Sealed {
     pub fn content(&self, item: &Item) -> impl Read + '_ {
-        let size = if let Node::File { size } = item.entry.node { size } else { 0 };
-        ReadAt { file: &self.file, offset: item.offset }.take(size)
+        let size = if let Node::File { size } = item.entry.node {
+            size
+        } else {
+            0
+        };
+        ReadAt {
+            file: &self.file,
+            offset: item.offset,
+        }
+        .take(size)
     }
 
     /// Writes the entries sorted. Of a hard-linked file's names, the first holds the content.
@@ -113,7 +144,14 @@ impl Sealed {
             match first_names.entry(item.inode) {
                 hash_map::Entry::Occupied(first) if item.entry.node != Node::Dir => {
                     let node = Node::HardLink(EntryPath::clone(*first.get()));
-                    writer.append(path, &Entry { node, ..item.entry.clone() }, io::empty())?;
+                    writer.append(
+                        path,
+                        &Entry {
+                            node,
+                            ..item.entry.clone()
+                        },
+                        io::empty(),
+                    )?;
                 }
                 first => {
                     first.or_insert(path);
@@ -133,22 +171,37 @@ pub struct InOrder<W> {
 
 impl<W: Write> InOrder<W> {
     pub fn new(out: W) -> Self {
-        Self { writer: tar::Writer::new(out), seen: BTreeMap::new() }
+        Self {
+            writer: tar::Writer::new(out),
+            seen: BTreeMap::new(),
+        }
     }
 
     /// Returns whether the entry could come next. If not, nothing was written.
     pub fn add(&mut self, path: EntryPath, entry: Entry, content: impl Read) -> Result<bool> {
         let parent = path.parent();
-        let is_placed =
-            parent.is_root() || self.seen.get(&parent).is_some_and(|folder| folder.node == Node::Dir);
+        let is_placed = parent.is_root()
+            || self
+                .seen
+                .get(&parent)
+                .is_some_and(|folder| folder.node == Node::Dir);
         let entry = match &entry.node {
             Node::HardLink(first) => (self.seen.get(first))
                 .filter(|first| !matches!(first.node, Node::Dir | Node::HardLink(_)))
-                .map(|first| Entry { node: entry.node.clone(), ..first.clone() }),
+                .map(|first| Entry {
+                    node: entry.node.clone(),
+                    ..first.clone()
+                }),
             _ => Some(entry),
         };
-        let is_next = is_placed && self.seen.last_key_value().is_none_or(|(last, _)| *last < path);
-        let Some(entry) = entry.filter(|_| is_next) else { return Ok(false) };
+        let is_next = is_placed
+            && self
+                .seen
+                .last_key_value()
+                .is_none_or(|(last, _)| *last < path);
+        let Some(entry) = entry.filter(|_| is_next) else {
+            return Ok(false);
+        };
         self.writer.append(&path, &entry, content)?;
         self.seen.insert(path, entry);
         Ok(true)
@@ -166,7 +219,9 @@ struct ReadAt<'a> {
 
 impl Read for ReadAt<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.offset).inspect(|n| self.offset += *n as u64)
+        self.file
+            .read_at(buffer, self.offset)
+            .inspect(|n| self.offset += *n as u64)
     }
 }
 
@@ -209,15 +264,31 @@ mod tests {
     fn files() -> impl Strategy<Value = Files> {
         let name = prop::collection::vec(48u8.., 1..130);
         let content = prop::collection::vec(any::<u8>(), 0..1100);
-        let details = (content, 0u32..0o7777, 0u64..1 << 32, prop::option::of(name.clone()));
+        let details = (
+            content,
+            0u32..0o7777,
+            0u64..1 << 32,
+            prop::option::of(name.clone()),
+        );
         prop::collection::btree_map(name, details, 0..12).prop_map(|files| {
-            let file = |(name, (content, mode, uid, link)): (Vec<u8>, (Vec<u8>, _, _, Option<_>))| {
-                let path = path([&b"d/"[..], &name[..1], b"/", &name].concat());
-                match link {
-                    Some(target) => (path, Entry::new(Node::Symlink(target), 0o777), Vec::new()),
-                    None => (path, Entry { mode, uid, ..Entry::file(content.len() as u64) }, content),
-                }
-            };
+            let file =
+                |(name, (content, mode, uid, link)): (Vec<u8>, (Vec<u8>, _, _, Option<_>))| {
+                    let path = path([&b"d/"[..], &name[..1], b"/", &name].concat());
+                    match link {
+                        Some(target) => {
+                            (path, Entry::new(Node::Symlink(target), 0o777), Vec::new())
+                        }
+                        None => (
+                            path,
+                            Entry {
+                                mode,
+                                uid,
+                                ..Entry::file(content.len() as u64)
+                            },
+                            content,
+                        ),
+                    }
+                };
             files.into_iter().map(file).collect()
         })
     }
@@ -260,33 +331,64 @@ mod tests {
     #[test]
     fn the_first_name_of_a_hard_link_holds_the_content() {
         let link = |to| Entry::new(Node::HardLink(path(to)), 0o644);
-        let one = vec![(path("z"), Entry::file(1), vec![7]), (path("a"), link("z"), vec![])];
-        let other = vec![(path("a"), Entry::file(1), vec![7]), (path("z"), link("a"), vec![])];
+        let one = vec![
+            (path("z"), Entry::file(1), vec![7]),
+            (path("a"), link("z"), vec![]),
+        ];
+        let other = vec![
+            (path("a"), Entry::file(1), vec![7]),
+            (path("z"), link("a"), vec![]),
+        ];
         assert_eq!(unpack(&layer(&one).unwrap()), other);
     }
 
     #[test]
     fn nothing_lies_beneath_a_link() {
         let link = Entry::new(Node::Symlink(b"/etc".to_vec()), 0o777);
-        let files = vec![(path("l"), link, vec![]), (path("l/x/passwd"), Entry::file(0), vec![])];
+        let files = vec![
+            (path("l"), link, vec![]),
+            (path("l/x/passwd"), Entry::file(0), vec![]),
+        ];
         assert!(layer(&files).unwrap_err().message.contains("not a folder"));
     }
 
     #[test]
     fn an_endless_name_is_refused() {
         let bytes = layer(&vec![(path("n".repeat(2 << 20)), Entry::file(0), vec![])]).unwrap();
-        assert!(tar::read(&bytes[..], |_, _, _| Ok(())).unwrap_err().message.contains("1 MiB"));
+        assert!(
+            tar::read(&bytes[..], |_, _, _| Ok(()))
+                .unwrap_err()
+                .message
+                .contains("1 MiB")
+        );
     }
 
     /// A change here changes every image's digest: raise `plan::key::VERSION` with it.
     #[test]
     fn golden_layer() {
-        let ping = Entry { mode: 0o4755, uid: 7, capability: Some(vec![1, 0, 0, 2]), ..Entry::file(2) };
+        let ping = Entry {
+            mode: 0o4755,
+            uid: 7,
+            capability: Some(vec![1, 0, 0, 2]),
+            ..Entry::file(2)
+        };
         let files = vec![
             (path("opt/x/ping"), ping, b"hi".to_vec()),
-            (path("opt/x/pong"), Entry::new(Node::HardLink(path("opt/x/ping")), 0), vec![]),
-            (path("n".repeat(120)), Entry::new(Node::Symlink(vec![b't'; 120]), 0o777), vec![]),
-            (path("dev/null"), Entry::new(Node::Char(1, 3), 0o666), vec![]),
+            (
+                path("opt/x/pong"),
+                Entry::new(Node::HardLink(path("opt/x/ping")), 0),
+                vec![],
+            ),
+            (
+                path("n".repeat(120)),
+                Entry::new(Node::Symlink(vec![b't'; 120]), 0o777),
+                vec![],
+            ),
+            (
+                path("dev/null"),
+                Entry::new(Node::Char(1, 3), 0o666),
+                vec![],
+            ),
         ];
         assert_eq!(
             Digest::of(layer(&files).unwrap()).hex(),

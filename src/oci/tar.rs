@@ -37,7 +37,13 @@ pub struct Entry {
 impl Entry {
     /// Owned by root.
     pub fn new(node: Node, mode: u32) -> Self {
-        Self { node, mode, uid: 0, gid: 0, capability: None }
+        Self {
+            node,
+            mode,
+            uid: 0,
+            gid: 0,
+            capability: None,
+        }
     }
 
     pub fn dir() -> Self {
@@ -59,9 +65,12 @@ impl<W: Write> Writer<W> {
     /// Appends an entry. `content` is read for a file only, and must hold at least its size.
     pub fn append(&mut self, path: &EntryPath, entry: &Entry, content: impl Read) -> Result<()> {
         let size = self.header(path, entry)?;
-        let mut content = io::BufReader::with_capacity(size.min(256 * 1024) as usize, content.take(size));
+        let mut content =
+            io::BufReader::with_capacity(size.min(256 * 1024) as usize, content.take(size));
         if io::copy(&mut content, &mut self.0)? < size {
-            return Err(Error::environment(format!("{path} ended before its {size} bytes")));
+            return Err(Error::environment(format!(
+                "{path} ended before its {size} bytes"
+            )));
         }
         self.pad(size)
     }
@@ -84,7 +93,10 @@ impl<W: Write> Writer<W> {
         if let Some(capability) = &entry.capability {
             self.extension(EntryType::XHeader, &pax_record(CAPABILITY, capability))?;
         }
-        for (kind, text) in [(EntryType::GNULongName, &name[..]), (EntryType::GNULongLink, link)] {
+        for (kind, text) in [
+            (EntryType::GNULongName, &name[..]),
+            (EntryType::GNULongLink, link),
+        ] {
             if text.len() > 100 {
                 self.extension(kind, &[text, b"\0"].concat())?;
             }
@@ -101,15 +113,25 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn pad(&mut self, size: u64) -> Result<()> {
-        Ok(self.0.write_all(&[0; BLOCK as usize][..(size.wrapping_neg() % BLOCK) as usize])?)
+        Ok(self
+            .0
+            .write_all(&[0; BLOCK as usize][..(size.wrapping_neg() % BLOCK) as usize])?)
     }
 
     pub fn file(&mut self, path: &str, content: &[u8]) -> Result<()> {
-        self.append(&EntryPath::new(path)?, &Entry::file(content.len() as u64), content)
+        self.append(
+            &EntryPath::new(path)?,
+            &Entry::file(content.len() as u64),
+            content,
+        )
     }
 
     pub fn dir(&mut self, path: &str, mode: u32) -> Result<()> {
-        self.append(&EntryPath::new(path)?, &Entry::new(Node::Dir, mode), io::empty())
+        self.append(
+            &EntryPath::new(path)?,
+            &Entry::new(Node::Dir, mode),
+            io::empty(),
+        )
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -168,7 +190,8 @@ impl<R: Read> Read for Rationed<'_, R> {
         crate::rt::check_interrupt()?;
         let n = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(n as u64);
-        self.1.set(left.ok_or_else(|| Error::input("an entry's header is over the limit of 1 MiB"))?);
+        self.1
+            .set(left.ok_or_else(|| Error::input("an entry's header is over the limit of 1 MiB"))?);
         Ok(n)
     }
 }
@@ -184,10 +207,13 @@ pub fn read(
     archive: impl Read,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    read_with_root(
-        archive,
-        |path, entry, content| if path.is_root() { Ok(()) } else { visit(path, entry, content) },
-    )
+    read_with_root(archive, |path, entry, content| {
+        if path.is_root() {
+            Ok(())
+        } else {
+            visit(path, entry, content)
+        }
+    })
 }
 
 pub fn read_with_root(
@@ -211,8 +237,10 @@ pub fn read_entries(
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
     let allowance = Cell::new(MAX_HEADER);
-    let mut archive =
-        tar::Archive::new(Rationed(io::BufReader::with_capacity(256 * 1024, archive), &allowance));
+    let mut archive = tar::Archive::new(Rationed(
+        io::BufReader::with_capacity(256 * 1024, archive),
+        &allowance,
+    ));
     for item in archive.entries()? {
         let mut item = item?;
         allowance.set(item.size().saturating_add(MAX_HEADER));
@@ -220,7 +248,10 @@ pub fn read_entries(
         let link = item.link_name_bytes().unwrap_or_default().into_owned();
         let header = item.header();
         let device = || -> io::Result<_> {
-            Ok((header.device_major()?.unwrap_or(0), header.device_minor()?.unwrap_or(0)))
+            Ok((
+                header.device_major()?.unwrap_or(0),
+                header.device_minor()?.unwrap_or(0),
+            ))
         };
         let node = match header.entry_type() {
             EntryType::XGlobalHeader => continue,
@@ -234,11 +265,21 @@ pub fn read_entries(
             EntryType::Fifo => Node::Fifo,
             _ => Node::File { size: item.size() },
         };
-        let mode = if matches!(node, Node::Symlink(_)) { 0o777 } else { header.mode()? & 0o7777 };
+        let mode = if matches!(node, Node::Symlink(_)) {
+            0o777
+        } else {
+            header.mode()? & 0o7777
+        };
         // Some writers leave the owner's fields blank.
         let uid = header.uid().unwrap_or(0);
         let gid = header.gid().unwrap_or(0);
-        let mut entry = Entry { node, mode, uid, gid, capability: None };
+        let mut entry = Entry {
+            node,
+            mode,
+            uid,
+            gid,
+            capability: None,
+        };
         let mut sparse = Sparse::default();
         for extension in item.pax_extensions()?.into_iter().flatten() {
             let extension = extension.map_err(|_| {
@@ -247,13 +288,22 @@ pub fn read_entries(
             if extension.key_bytes() == CAPABILITY.as_bytes() {
                 entry.capability = Some(extension.value_bytes().to_vec());
             }
-            sparse.note(extension.key_bytes(), extension.value_bytes()).context(&path)?;
+            sparse
+                .note(extension.key_bytes(), extension.value_bytes())
+                .context(&path)?;
         }
         match sparse.size.filter(|_| holes == Holes::Fill) {
             Some(size) => {
                 let path = sparse.path.take().unwrap_or(path);
                 let mut content = sparse.fill(&mut item).context(&path)?;
-                visit(path, Entry { node: Node::File { size }, ..entry }, &mut content)?;
+                visit(
+                    path,
+                    Entry {
+                        node: Node::File { size },
+                        ..entry
+                    },
+                    &mut content,
+                )?;
             }
             None => visit(path, entry, &mut item)?,
         }
@@ -261,8 +311,14 @@ pub fn read_entries(
         allowance.set(MAX_HEADER);
     }
     // Digests and checksums are compared at the end of a stream.
-    if io::copy(&mut archive.into_inner().0.take(MAX_TRAILER), &mut io::sink())? == MAX_TRAILER {
-        return Err(Error::input("it goes on for over 256 MiB after the end of its archive"));
+    if io::copy(
+        &mut archive.into_inner().0.take(MAX_TRAILER),
+        &mut io::sink(),
+    )? == MAX_TRAILER
+    {
+        return Err(Error::input(
+            "it goes on for over 256 MiB after the end of its archive",
+        ));
     }
     Ok(())
 }

@@ -30,8 +30,18 @@ const FOLDER: &str = "/tmp/.rocstack";
 
 /// This machine's proxy variables, for a container that has the network.
 pub fn proxy_env() -> Env {
-    let names = ["http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
-    names.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))).collect()
+    let names = [
+        "http_proxy",
+        "https_proxy",
+        "no_proxy",
+        "HTTP_PROXY",
+        "HTTPS_PROXY",
+        "NO_PROXY",
+    ];
+    names
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)))
+        .collect()
 }
 
 /// A file system for apt to look at.
@@ -98,7 +108,12 @@ impl Apt {
     }
 
     /// The files of a source package.
-    pub fn source_files(&self, root: &AptRoot<'_>, package: &str, task: &Task) -> Result<Vec<ArchiveFile>> {
+    pub fn source_files(
+        &self,
+        root: &AptRoot<'_>,
+        package: &str,
+        task: &Task,
+    ) -> Result<Vec<ArchiveFile>> {
         parse_listing(&self.ask_online(root, &["source".to_owned(), package.to_owned()], task)?)
     }
 
@@ -110,12 +125,19 @@ impl Apt {
             urls.extend(archives(root).map(|archive| archive.url.as_str()));
             if lines.is_empty() {
                 let files = [("apt.conf".to_owned(), Vec::new())];
-                let listing = self.run_script(root, &["roots".to_owned()], &files, Network::None, task)?;
+                let listing =
+                    self.run_script(root, &["roots".to_owned()], &files, Network::None, task)?;
                 lines = listing.lines().map(String::from).collect();
             }
         }
-        urls.extend(lines.iter().filter_map(|line| line.split(' ').find(|word| word.starts_with("http"))));
-        Ok(roots_in(&urls.iter().map(|url| format!("root {url}")).join("\n")))
+        urls.extend(
+            lines
+                .iter()
+                .filter_map(|line| line.split(' ').find(|word| word.starts_with("http"))),
+        );
+        Ok(roots_in(
+            &urls.iter().map(|url| format!("root {url}")).join("\n"),
+        ))
     }
 
     /// The names of the installed packages, and of all that they and `debs` provide.
@@ -136,20 +158,31 @@ impl Apt {
             }
             Ok(())
         })?;
-        Ok(container.output()?.split([' ', ',', '\n']).map(String::from).collect())
+        Ok(container
+            .output()?
+            .split([' ', ',', '\n'])
+            .map(String::from)
+            .collect())
     }
 
     /// The `deb` lines that stand in for the base's own, if any do.
     fn base_sources(&self) -> Result<Vec<String>> {
         let suite = match &self.suite {
             Some(suite) if self.settings.mirrors.is_empty() => {
-                return self.default_sources.get_or_init(|| bootstrap::default_sources(suite)).clone();
+                return self
+                    .default_sources
+                    .get_or_init(|| bootstrap::default_sources(suite))
+                    .clone();
             }
             Some(suite) => format!("{suite} main"),
             None => "@SUITE@".to_owned(),
         };
         let line = |mirror: &String| {
-            if mirror.starts_with("deb ") { mirror.clone() } else { format!("deb {mirror} {suite}") }
+            if mirror.starts_with("deb ") {
+                mirror.clone()
+            } else {
+                format!("deb {mirror} {suite}")
+            }
         };
         Ok(self.settings.mirrors.iter().map(line).collect())
     }
@@ -158,12 +191,16 @@ impl Apt {
         if self.is_isolated {
             return Err(super::network_refusal("asking apt"));
         }
-        let mirrors: String = self.base_sources()?.iter().map(|line| format!("{line}\n")).collect();
+        let mirrors: String = self
+            .base_sources()?
+            .iter()
+            .map(|line| format!("{line}\n"))
+            .collect();
         let mut files = vec![("mirrors".to_owned(), mirrors.into_bytes())];
         let mut conf = self.settings.options().to_vec();
         // A minimal base has no certificates, and none has those of a company's proxy.
-        let authorities =
-            std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
+        let authorities = std::env::var_os("SSL_CERT_FILE")
+            .unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
         if let Ok(authorities) = std::fs::read(authorities) {
             files.push(("ca.crt".to_owned(), authorities));
             conf.push(format!("Acquire::https::CAInfo \"{FOLDER}/ca.crt\";"));
@@ -181,7 +218,9 @@ impl Apt {
         let mut keys: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for Archive { url, key } in archives(root) {
             let (name, content) = self.key_file(key, task)?;
-            keys.entry(url.trim_end_matches('/')).or_default().insert(format!("{FOLDER}/{name}"));
+            keys.entry(url.trim_end_matches('/'))
+                .or_default()
+                .insert(format!("{FOLDER}/{name}"));
             files.push((name, content));
         }
         let mut lines = BTreeSet::new();
@@ -191,16 +230,29 @@ impl Apt {
                 Some(Archive { url, .. }) => {
                     format!(
                         "[signed-by={}] {url}",
-                        keys.get(url.trim_end_matches('/')).into_iter().flatten().join(",")
+                        keys.get(url.trim_end_matches('/'))
+                            .into_iter()
+                            .flatten()
+                            .join(",")
                     )
                 }
             };
-            let line = format!("deb {place} {} {}\n", repository.suite, repository.components.join(" "));
+            let line = format!(
+                "deb {place} {} {}\n",
+                repository.suite,
+                repository.components.join(" ")
+            );
             if lines.insert(line.clone()) {
-                files.push((format!("repositories/extra-{index:03}.list"), line.into_bytes()));
+                files.push((
+                    format!("repositories/extra-{index:03}.list"),
+                    line.into_bytes(),
+                ));
             }
             if let Some(preference) = preference(repository) {
-                files.push((format!("preferences.d/extra-{index:03}"), preference.into_bytes()));
+                files.push((
+                    format!("preferences.d/extra-{index:03}"),
+                    preference.into_bytes(),
+                ));
             }
         }
         Ok(files)
@@ -211,7 +263,11 @@ impl Apt {
         let digest = pin_download(&self.pins, &self.downloader, key, &[], task)?;
         let blob = self.downloader.fetch_one(key, Some(&digest), task)?;
         let content = fs_err::read(self.store.blobs.path(&blob.digest))?;
-        let extension = if content.contains_str("-----BEGIN PGP") { "asc" } else { "gpg" };
+        let extension = if content.contains_str("-----BEGIN PGP") {
+            "asc"
+        } else {
+            "gpg"
+        };
         Ok((format!("{}.{extension}", digest.hex()), content))
     }
 
@@ -236,14 +292,21 @@ impl Apt {
         let container = engine.create(&ContainerSpec {
             image,
             argv: [&script, arguments].concat(),
-            env: if network == Network::Host { proxy_env() } else { Env::new() },
+            env: if network == Network::Host {
+                proxy_env()
+            } else {
+                Env::new()
+            },
             network,
             volumes: vec![Volume::scratch(FOLDER), lists.at("/tmp/.rocstack-lists")],
             ..Default::default()
         })?;
         task.phase(Phase::Resolving, "asking apt");
-        container
-            .upload(FOLDER, |tar| files.iter().try_for_each(|(name, content)| tar.file(name, content)))?;
+        container.upload(FOLDER, |tar| {
+            files
+                .iter()
+                .try_for_each(|(name, content)| tar.file(name, content))
+        })?;
 
         let mut listing = Vec::new();
         let mut transcript = Transcript::default();
@@ -253,7 +316,10 @@ impl Apt {
                 listing.extend_from_slice(bytes);
             }
             transcript.write(bytes, |line| {
-                if !["root ", "Get:", "Hit:"].iter().any(|start| line.starts_with(start)) {
+                if !["root ", "Get:", "Hit:"]
+                    .iter()
+                    .any(|start| line.starts_with(start))
+                {
                     complaints.push(&without_secrets(line));
                 }
             })
@@ -268,23 +334,37 @@ impl Apt {
             _ => Error::input("apt cannot satisfy the request")
                 .help("check the names; a base with no apt sources of its own needs --apt-mirror"),
         };
-        Err(Error { position: root.position.cloned(), ..error.output(&complaints.text()) })
+        Err(Error {
+            position: root.position.cloned(),
+            ..error.output(&complaints.text())
+        })
     }
 }
 
 fn archives<'a>(root: &AptRoot<'a>) -> impl Iterator<Item = &'a Archive> {
-    root.repositories.iter().copied().filter_map(|repository| repository.archive.as_ref())
+    root.repositories
+        .iter()
+        .copied()
+        .filter_map(|repository| repository.archive.as_ref())
 }
 
 /// The apt preference that gives a repository its priority.
 fn preference(repository: &AptRepository) -> Option<String> {
     let (pin, priority) = match &repository.archive {
         // Without one, apt would keep away from a suite such as experimental.
-        None => (format!("release {}", repository.suite), repository.priority.unwrap_or(500)),
+        None => (
+            format!("release {}", repository.suite),
+            repository.priority.unwrap_or(500),
+        ),
         Some(archive) => {
             let url = reqwest::Url::parse(&archive.url).ok()?;
-            (format!("origin \"{}\"", url.host_str()?), repository.priority?)
+            (
+                format!("origin \"{}\"", url.host_str()?),
+                repository.priority?,
+            )
         }
     };
-    Some(format!("Package: *\nPin: {pin}\nPin-Priority: {priority}\n"))
+    Some(format!(
+        "Package: *\nPin: {pin}\nPin-Priority: {priority}\n"
+    ))
 }

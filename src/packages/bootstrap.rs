@@ -18,7 +18,11 @@ fn with_apt(suite: &str, mirrors: &[String], options: &[String], script: &str) -
     let mut command = Command::new("mmdebstrap");
     let answer = tempfile::NamedTempFile::new()?;
     command.env("ROCSTACK_ANSWER", answer.path());
-    command.args(["--variant=extract", "--mode=chrootless", "--skip=update,check/chrootless"]);
+    command.args([
+        "--variant=extract",
+        "--mode=chrootless",
+        "--skip=update,check/chrootless",
+    ]);
     command.args(options.iter().map(|option| format!("--aptopt={option}")));
     command.arg(format!(
         "--setup-hook=export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; ({script}) >\"$ROCSTACK_ANSWER\""
@@ -30,7 +34,11 @@ fn with_apt(suite: &str, mirrors: &[String], options: &[String], script: &str) -
 /// The `sources.list` that mmdebstrap would give `suite`, which is how rocstack knows a default mirror.
 pub fn default_sources(suite: &str) -> Result<Vec<String>> {
     let listing = with_apt(suite, &[], &[], r#"cat "$1/etc/apt/sources.list""#)?;
-    Ok(listing.lines().filter(|line| line.starts_with("deb ")).map(String::from).collect())
+    Ok(listing
+        .lines()
+        .filter(|line| line.starts_with("deb "))
+        .map(String::from)
+        .collect())
 }
 
 /// The packages of mmdebstrap's `minbase` variant today.
@@ -42,7 +50,9 @@ pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Vec<A
         .context(format_args!("resolving Debian {suite}"))?;
     let packages = listing::parse_listing(&listing)?;
     if packages.is_empty() {
-        Err(Error::environment(format!("apt lists no package in Debian {suite}")))
+        Err(Error::environment(format!(
+            "apt lists no package in Debian {suite}"
+        )))
     } else {
         Ok(packages)
     }
@@ -55,7 +65,8 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     let folder = tempfile::Builder::new().prefix("rocstack-").tempdir()?;
     let create = |name: &str| {
         let file = fs_err::File::create(folder.path().join(name))?;
-        file.set_permissions(PermissionsExt::from_mode(0o644)).map(|()| file)
+        file.set_permissions(PermissionsExt::from_mode(0o644))
+            .map(|()| file)
     };
     fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
     let mut index = create("Packages")?;
@@ -63,7 +74,14 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     let copy = |blob: &Blob| {
         let name = format!("{}.deb", blob.digest.hex());
         io::copy(&mut store.blobs.read(blob)?, &mut create(&name)?)?;
-        Ok((output(Command::new("dpkg-deb").arg("--field").arg(folder.path().join(&name)))?, name))
+        Ok((
+            output(
+                Command::new("dpkg-deb")
+                    .arg("--field")
+                    .arg(folder.path().join(&name)),
+            )?,
+            name,
+        ))
     };
     for (blob, (fields, name)) in blobs.iter().zip(crate::rt::parallel(blobs, 4, copy)?) {
         names.extend(
@@ -73,28 +91,50 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
                 .map(String::from),
         );
         index.write_all(&fields)?;
-        writeln!(index, "Filename: ./{name}\nSize: {}\nSHA256: {}\n", blob.size, blob.digest.hex())?;
+        writeln!(
+            index,
+            "Filename: ./{name}\nSize: {}\nSHA256: {}\n",
+            blob.size,
+            blob.digest.hex()
+        )?;
     }
 
     let archive = folder.path().join("root.tar");
     let mut command = Command::new("sh");
-    command.args(["-c", r#"umask 022 && exec mmdebstrap "$@""#, "sh", "--variant=essential", "--format=tar"]);
+    command.args([
+        "-c",
+        r#"umask 022 && exec mmdebstrap "$@""#,
+        "sh",
+        "--variant=essential",
+        "--format=tar",
+    ]);
     command.args(names.iter().map(|name| format!("--include={name}")));
+    command.args(["--", ""]).arg(&archive).arg(format!(
+        "deb [trusted=yes] copy://{} ./",
+        folder.path().display()
+    ));
     command
-        .args(["--", ""])
-        .arg(&archive)
-        .arg(format!("deb [trusted=yes] copy://{} ./", folder.path().display()));
-    command.env_clear().envs(
-        std::env::vars_os()
-            .filter(|(name, _)| ["PATH", "TMPDIR", "HOME", "USER"].iter().any(|kept| name == kept)),
-    );
-    command.env("SOURCE_DATE_EPOCH", EPOCH.to_string()).env("TZ", "UTC").env("LC_ALL", "C.UTF-8");
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| {
+            ["PATH", "TMPDIR", "HOME", "USER"]
+                .iter()
+                .any(|kept| name == kept)
+        }));
+    command
+        .env("SOURCE_DATE_EPOCH", EPOCH.to_string())
+        .env("TZ", "UTC")
+        .env("LC_ALL", "C.UTF-8");
     output_of_group(&mut command)
         .map_err(|error| error.blame(Kind::Environment))
         .context("bootstrapping the base")?;
 
     // These name the private repository, or are copied from this machine, or depend on its dpkg.
-    let of_this_machine = ["etc/apt/sources.list", "etc/hostname", "etc/resolv.conf", "var/lib/dpkg/arch"];
+    let of_this_machine = [
+        "etc/apt/sources.list",
+        "etc/hostname",
+        "etc/resolv.conf",
+        "var/lib/dpkg/arch",
+    ];
     let unwanted = |path: &crate::oci::EntryPath| {
         super::is_apt_litter(path)
             || path.parent().is_within("dev")

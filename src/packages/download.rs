@@ -30,8 +30,16 @@ pub struct PackageDownloader {
 
 impl PackageDownloader {
     /// Downloads the files that the store lacks. The packages of a `debian` base need no `root`.
-    pub fn get(&self, files: &[ArchiveFile], root: Option<&AptRoot<'_>>, task: &Task) -> Result<Vec<Blob>> {
-        let missing = files.iter().filter(|file| !self.store.blobs.has(&blob_of(file))).collect_vec();
+    pub fn get(
+        &self,
+        files: &[ArchiveFile],
+        root: Option<&AptRoot<'_>>,
+        task: &Task,
+    ) -> Result<Vec<Blob>> {
+        let missing = files
+            .iter()
+            .filter(|file| !self.store.blobs.has(&blob_of(file)))
+            .collect_vec();
         self.download(&missing, root, true, task)?;
         Ok(files.iter().map(blob_of).collect())
     }
@@ -49,19 +57,32 @@ impl PackageDownloader {
         trusts_store: bool,
         task: &Task,
     ) -> Result<()> {
-        let Some(first) = files.first() else { return Ok(()) };
-        self.downloader.require_network(&format!("the package {} {}", first.name, first.version))?;
+        let Some(first) = files.first() else {
+            return Ok(());
+        };
+        self.downloader
+            .require_network(&format!("the package {} {}", first.name, first.version))?;
         let mirrors = self.apt.mirror_urls(root, task)?;
         let total = files.iter().map(|file| file.size).sum();
-        task.transfer(format_args!("downloading {}", count(files.len(), "package")), Some(total));
+        task.transfer(
+            format_args!("downloading {}", count(files.len(), "package")),
+            Some(total),
+        );
         let dropped = rt::parallel(files, AT_ONCE, |file| {
             let path = utf8_percent_encode(&file.file, ESCAPED);
-            let urls = mirrors.iter().map(|mirror| format!("{mirror}{path}")).collect_vec();
-            match self.downloader.fetch(&urls, trusts_store.then_some(&file.sha256), task) {
+            let urls = mirrors
+                .iter()
+                .map(|mirror| format!("{mirror}{path}"))
+                .collect_vec();
+            match self
+                .downloader
+                .fetch(&urls, trusts_store.then_some(&file.sha256), task)
+            {
                 Ok(blob) if blob.digest == file.sha256 => Ok(None),
-                Ok(_) => {
-                    Err(Error::build(format!("the mirror's {} is not the one that the lock pins", file.name)))
-                }
+                Ok(_) => Err(Error::build(format!(
+                    "the mirror's {} is not the one that the lock pins",
+                    file.name
+                ))),
                 Err(error) if error.kind == Kind::Missing => {
                     Ok(Some(format!("{} {}", file.name, file.version)))
                 }
@@ -85,5 +106,8 @@ impl PackageDownloader {
 }
 
 fn blob_of(file: &ArchiveFile) -> Blob {
-    Blob { digest: file.sha256, size: file.size }
+    Blob {
+        digest: file.sha256,
+        size: file.size,
+    }
 }

@@ -8,19 +8,33 @@ use crate::format::lock::ArchiveFile;
 use crate::text::without_credentials;
 
 pub fn roots_in(listing: &str) -> Vec<String> {
-    let roots = listing.lines().filter_map(|line| line.strip_prefix("root "));
-    roots.map(|root| format!("{}/", root.trim_end_matches('/'))).unique().collect()
+    let roots = listing
+        .lines()
+        .filter_map(|line| line.strip_prefix("root "));
+    roots
+        .map(|root| format!("{}/", root.trim_end_matches('/')))
+        .unique()
+        .collect()
 }
 
 /// The files in a listing of `root URL` lines and `'URL' NAME_VERSION… SIZE SHA256:…` lines.
 pub fn parse_listing(listing: &str) -> Result<Vec<ArchiveFile>> {
-    let plain = |url: &str| percent_decode_str(&without_credentials(url)).decode_utf8_lossy().into_owned();
+    let plain = |url: &str| {
+        percent_decode_str(&without_credentials(url))
+            .decode_utf8_lossy()
+            .into_owned()
+    };
     let roots: Vec<String> = roots_in(listing).iter().map(|root| plain(root)).collect();
     let parse = |line: &str| {
-        let [url, local_name, size, sha256] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let [url, local_name, size, sha256] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let url = plain(url.trim_matches('\''));
         let local_name = plain(local_name);
-        let file = roots.iter().filter_map(|root| url.strip_prefix(root)).min_by_key(|file| file.len())?;
+        let file = roots
+            .iter()
+            .filter_map(|root| url.strip_prefix(root))
+            .min_by_key(|file| file.len())?;
         let (name, rest) = local_name.split_once('_')?;
         let version = ["_", ".orig", ".tar", ".dsc"]
             .iter()
@@ -34,7 +48,10 @@ pub fn parse_listing(listing: &str) -> Result<Vec<ArchiveFile>> {
         })
     };
     let unreadable = |line| {
-        Error::environment(format!("apt gave no SHA-256 or repository for {}", without_credentials(line)))
+        Error::environment(format!(
+            "apt gave no SHA-256 or repository for {}",
+            without_credentials(line)
+        ))
     };
     let mut files = listing
         .lines()
@@ -59,11 +76,16 @@ mod tests {
              'http://me:secret@mirror.example/debian/pool/r/rccl_5.4.3.orig.tar.gz' rccl_5.4.3.orig.tar.gz 9 SHA256:{sha}\n"
         );
         let files = parse_listing(&listing).unwrap();
-        let seen: Vec<_> =
-            files.iter().map(|file| format!("{} {} {}", file.name, file.version, file.file)).collect();
+        let seen: Vec<_> = files
+            .iter()
+            .map(|file| format!("{} {} {}", file.name, file.version, file.file))
+            .collect();
         assert_eq!(
             seen,
-            ["g++ 4:14~1 pool/g/g++_14~1_amd64.deb", "rccl 5.4.3 pool/r/rccl_5.4.3.orig.tar.gz"]
+            [
+                "g++ 4:14~1 pool/g/g++_14~1_amd64.deb",
+                "rccl 5.4.3 pool/r/rccl_5.4.3.orig.tar.gz"
+            ]
         );
     }
 }

@@ -17,17 +17,27 @@ use crate::oci::EntryPath;
 
 /// For someone else's recipe, which gets this host's network only if the user says so.
 pub fn network_refusal(what: &str) -> Error {
-    Error::input(format!("{what} would run the recipe's programs with this host's network"))
-        .help("allow that with --allow-network")
+    Error::input(format!(
+        "{what} would run the recipe's programs with this host's network"
+    ))
+    .help("allow that with --allow-network")
 }
 
 /// Logs, caches and backups that differ between two installs of the same packages, or name the mirror.
 pub fn is_apt_litter(path: &EntryPath) -> bool {
-    let files = ["var/cache/ldconfig/aux-cache", "var/log/dpkg.log", "var/log/alternatives.log"];
+    let files = [
+        "var/cache/ldconfig/aux-cache",
+        "var/log/dpkg.log",
+        "var/log/alternatives.log",
+    ];
     let contents_of = ["var/cache/apt", "var/lib/apt/lists", "var/log/apt"];
     path.is_within("var")
         && (files.iter().any(|file| path.is_within(file))
-            || contents_of.iter().any(|folder| path.parent().is_within(folder))
+            || contents_of
+                .iter()
+                .any(|folder| path.parent().is_within(folder))
             || path.name().ends_with(b"-old")
-                && ["var/lib/dpkg", "var/cache/debconf"].iter().any(|folder| path.is_within(folder)))
+                && ["var/lib/dpkg", "var/cache/debconf"]
+                    .iter()
+                    .any(|folder| path.is_within(folder)))
 }

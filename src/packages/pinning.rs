@@ -41,14 +41,26 @@ pub struct PackagePins {
 impl PackagePins {
     /// The request as the lock knows it, and as older locks did, which ignore scripts.
     fn lock_requests(&self, request: &PackageRequest<'_>, task: &Task) -> Result<[PinRequest; 2]> {
-        let PackageRequest { packages, installed, scripts, .. } = request;
+        let PackageRequest {
+            packages,
+            installed,
+            scripts,
+            ..
+        } = request;
         let repositories = self.repository_identities(&request.root, &request.names, task)?;
         let what = some_of(packages, 6);
         let older = PinRequest::new("packages", &what, &(packages, &repositories, installed))?;
         if scripts.is_empty() {
             return Ok([older.clone(), older]);
         }
-        Ok([PinRequest::new("packages", &what, &(packages, &repositories, installed, scripts))?, older])
+        Ok([
+            PinRequest::new(
+                "packages",
+                &what,
+                &(packages, &repositories, installed, scripts),
+            )?,
+            older,
+        ])
     }
 
     /// An older lock's pin, if there is no newer one.
@@ -56,7 +68,10 @@ impl PackagePins {
         if self.pins.has(current) {
             return None;
         }
-        self.pins.peek::<PackagesPin>(older).filter(|pin| !pin.covers_scripts).map(|pin| pin.packages)
+        self.pins
+            .peek::<PackagesPin>(older)
+            .filter(|pin| !pin.covers_scripts)
+            .map(|pin| pin.packages)
     }
 
     /// Whether [`Self::pin`] will look at the layer's parents, which must then have been built.
@@ -78,21 +93,39 @@ impl PackagePins {
             self.pins.adopt(older, current);
         }
         let resolve = || {
-            self.downloader.require_network(&format!("the package list for {}", request.layer))?;
-            let packages = self.apt.files_to_install(&request.root, request.packages, task);
-            let packages = packages.context(format_args!("resolving the packages of {}", request.layer))?;
-            Ok(PackagesPin { packages, covers_scripts: true })
+            self.downloader
+                .require_network(&format!("the package list for {}", request.layer))?;
+            let packages = self
+                .apt
+                .files_to_install(&request.root, request.packages, task);
+            let packages =
+                packages.context(format_args!("resolving the packages of {}", request.layer))?;
+            Ok(PackagesPin {
+                packages,
+                covers_scripts: true,
+            })
         };
         let files = self.pins.get_or(current, &request.names, resolve)?.packages;
         // One file for each name, as the key has them, so that an edited lock cannot make a key mean two things.
-        let by_name: BTreeMap<_, _> = files.into_iter().map(|file| (file.name.clone(), file)).collect();
+        let by_name: BTreeMap<_, _> = files
+            .into_iter()
+            .map(|file| (file.name.clone(), file))
+            .collect();
         Ok(by_name.into_values().collect())
     }
 
     /// Whether `files`, with what the parents have installed, give each package that is asked for.
-    fn is_enough(&self, request: &PackageRequest<'_>, files: &[ArchiveFile], task: &Task) -> Result<bool> {
+    fn is_enough(
+        &self,
+        request: &PackageRequest<'_>,
+        files: &[ArchiveFile],
+        task: &Task,
+    ) -> Result<bool> {
         let missing = not_among(request.packages, files);
-        if missing.is_empty() || self.pins.policy == Policy::Preview || !self.packages.store.is_writable() {
+        if missing.is_empty()
+            || self.pins.policy == Policy::Preview
+            || !self.packages.store.is_writable()
+        {
             return Ok(true);
         }
         let debs = self.packages.get(files, Some(&request.root), task)?;
@@ -112,10 +145,16 @@ impl PackagePins {
         let mut request = PinRequest::new("source package", package, &(package, distribution))?;
         if !root.repositories.is_empty() {
             let repositories = self.repository_identities(root, names, task)?;
-            let with_repositories =
-                PinRequest::new("source package", package, &(package, distribution, repositories))?;
+            let with_repositories = PinRequest::new(
+                "source package",
+                package,
+                &(package, distribution, repositories),
+            )?;
             // Older locks pin a source without its repositories, all of which then had a `url`.
-            let is_older = root.repositories.iter().all(|repository| repository.archive.is_some())
+            let is_older = root
+                .repositories
+                .iter()
+                .all(|repository| repository.archive.is_some())
                 && self.pins.has(&request)
                 && !self.pins.has(&with_repositories);
             let must_follow_lock = self.pins.policy == Policy::Locked || self.is_foreign;
@@ -124,9 +163,13 @@ impl PackagePins {
             }
         }
         self.pins.get_or(&request, names, || {
-            self.downloader.require_network(&format!("the source package {package}"))?;
-            upstream_tarball(self.apt.source_files(root, package, task)?)
-                .ok_or_else(|| Error::input(format!("the source package {package} has no upstream tarball")))
+            self.downloader
+                .require_network(&format!("the source package {package}"))?;
+            upstream_tarball(self.apt.source_files(root, package, task)?).ok_or_else(|| {
+                Error::input(format!(
+                    "the source package {package} has no upstream tarball"
+                ))
+            })
         })
     }
 
@@ -138,12 +181,24 @@ impl PackagePins {
         task: &Task,
     ) -> Result<Vec<impl Serialize + use<'a>>> {
         let mut identities = Vec::new();
-        for AptRepository { archive, suite, components, priority } in root.repositories.iter().copied() {
+        for AptRepository {
+            archive,
+            suite,
+            components,
+            priority,
+        } in root.repositories.iter().copied()
+        {
             let mut url = None;
             let mut key = None;
             if let Some(archive) = archive {
                 url = Some(without_credentials(&archive.url));
-                key = Some(pin_download(&self.pins, &self.downloader, &archive.key, names, task)?);
+                key = Some(pin_download(
+                    &self.pins,
+                    &self.downloader,
+                    &archive.key,
+                    names,
+                    task,
+                )?);
             }
             identities.push((url, suite, components, key, priority));
         }
@@ -156,7 +211,9 @@ fn upstream_tarball(mut files: Vec<ArchiveFile>) -> Option<ArchiveFile> {
     files.retain(|ArchiveFile { file, .. }| {
         file.contains(".tar.") && !file.contains(".debian.") && !file.ends_with(".asc")
     });
-    files.into_iter().max_by_key(|file| file.file.contains(".orig.tar."))
+    files
+        .into_iter()
+        .max_by_key(|file| file.file.contains(".orig.tar."))
 }
 
 /// The names in `packages` that none of `files` has. Patterns and removals are passed over.
@@ -165,8 +222,10 @@ fn not_among<'a>(packages: &'a [String], files: &[ArchiveFile]) -> Vec<&'a str> 
     for package in packages {
         // From NAME=VERSION, NAME/SUITE or NAME:ARCH.
         let name = package.split(['=', '/', ':']).next().unwrap_or_default();
-        let is_plain =
-            name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c)) && !name.ends_with('-');
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+            && !name.ends_with('-');
         if is_plain && !files.iter().any(|file| file.name == name) {
             missing.push(name);
         }

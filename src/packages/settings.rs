@@ -18,15 +18,22 @@ pub struct AptSettings {
 
 impl AptSettings {
     pub fn new(mirrors: Vec<String>, given: Vec<(String, String)>) -> Self {
-        Self { mirrors, given, options: OnceLock::new() }
+        Self {
+            mirrors,
+            given,
+            options: OnceLock::new(),
+        }
     }
 
     /// Lines of `apt.conf`: the `Acquire::` options of this machine's apt, then those given.
     pub fn options(&self) -> &[String] {
         self.options.get_or_init(|| {
-            let dump =
-                rt::process::output(Command::new("apt-config").args(["dump", "--no-empty", "Acquire"]))
-                    .unwrap_or_default();
+            let dump = rt::process::output(Command::new("apt-config").args([
+                "dump",
+                "--no-empty",
+                "Acquire",
+            ]))
+            .unwrap_or_default();
             // These describe that apt's own version and files, not the network.
             let local = [
                 "IndexTargets",
@@ -45,7 +52,11 @@ impl AptSettings {
                 .map(String::from)
                 .collect::<Vec<_>>();
             host.into_iter()
-                .chain(self.given.iter().map(|(name, value)| format!("{name} \"{value}\";")))
+                .chain(
+                    self.given
+                        .iter()
+                        .map(|(name, value)| format!("{name} \"{value}\";")),
+                )
                 .collect()
         })
     }
@@ -58,8 +69,11 @@ impl AptSettings {
                 .iter()
                 .filter_map(|line| line.split_once(' '))
                 .filter(|(key, _)| key.eq_ignore_ascii_case(&name));
-            Some((scheme, values.next_back()?.1.trim_matches(['"', ';']).to_owned()))
-                .filter(|(_, address)| address.contains("://"))
+            Some((
+                scheme,
+                values.next_back()?.1.trim_matches(['"', ';']).to_owned(),
+            ))
+            .filter(|(_, address)| address.contains("://"))
         };
         ["http", "https"].into_iter().filter_map(proxy).collect()
     }

@@ -14,7 +14,8 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 
 pub fn merge<'a>(base: &Env, layers: impl Iterator<Item = &'a Layer>) -> Env {
     let mut env = base.clone();
-    env.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
+    env.entry("PATH".to_owned())
+        .or_insert_with(|| DEFAULT_PATH.to_owned());
     for layer in layers {
         env.extend(layer.env.clone());
         for (name, folders) in &layer.paths {
@@ -40,18 +41,27 @@ pub fn refuse_conflicts(
 ) -> Result<()> {
     let mut setters: BTreeMap<&String, Vec<(StepId, &String)>> = BTreeMap::new();
     for id in file_system {
-        for (name, value) in graph.layer(*id).env.iter().filter(|(name, _)| !settled.contains_key(*name)) {
+        for (name, value) in graph
+            .layer(*id)
+            .env
+            .iter()
+            .filter(|(name, _)| !settled.contains_key(*name))
+        {
             let standing = setters.entry(name).or_default();
             standing.retain(|(earlier, _)| !graph.brings(*id, *earlier));
             standing.push((*id, value));
         }
     }
     for (name, standing) in setters {
-        if let Some([(one, a), (other, b)]) = standing.windows(2).find(|pair| pair[0].1 != pair[1].1) {
+        if let Some([(one, a), (other, b)]) =
+            standing.windows(2).find(|pair| pair[0].1 != pair[1].1)
+        {
             let one = graph.name(*one);
             let other = graph.name(*other);
             return Err(position
-                .error(format!("`{one}` sets {name} to `{a}`, and the unrelated `{other}` sets it to `{b}`"))
+                .error(format!(
+                    "`{one}` sets {name} to `{a}`, and the unrelated `{other}` sets it to `{b}`"
+                ))
                 .help("remove one, or make the layer that should win need the other"));
         }
     }

@@ -43,16 +43,29 @@ pub fn own(
         (old.prefix != new.prefix, "prefix changed"),
         (old.run != new.run, "run changed"),
         (old.network != new.network, "network changed"),
-        (old.workdir != new.workdir && old.sources.keys().eq(new.sources.keys()), "the first source changed"),
-        (old.method != Method::Clean && new.method == Method::Clean, "the last build was not a clean one"),
+        (
+            old.workdir != new.workdir && old.sources.keys().eq(new.sources.keys()),
+            "the first source changed",
+        ),
+        (
+            old.method != Method::Clean && new.method == Method::Clean,
+            "the last build was not a clean one",
+        ),
         (
             old.method != new.method && matches!(new.method, Method::Prebuilt(_)),
             "the prebuilt folder changed",
         ),
     ];
-    let mut reasons: Vec<String> =
-        plain.iter().filter(|(differs, _)| *differs).map(|(_, why)| why.to_string()).collect();
-    reasons.extend(differences(&old.packages, &new.packages).iter().map(|what| format!("packages: {what}")));
+    let mut reasons: Vec<String> = plain
+        .iter()
+        .filter(|(differs, _)| *differs)
+        .map(|(_, why)| why.to_string())
+        .collect();
+    reasons.extend(
+        differences(&old.packages, &new.packages)
+            .iter()
+            .map(|what| format!("packages: {what}")),
+    );
     reasons.extend(
         old.sources
             .keys()
@@ -83,13 +96,19 @@ pub fn inherited(old: (&LayerInputs, &Parents), new: (&LayerInputs, &Parents)) -
     if old.0.parents != new.0.parents {
         let by_name = |layers: &Parents| layers.iter().cloned().collect::<BTreeMap<_, _>>();
         reasons.extend(
-            differences(&by_name(old.1), &by_name(new.1)).iter().map(|what| format!("beneath it: {what}")),
+            differences(&by_name(old.1), &by_name(new.1))
+                .iter()
+                .map(|what| format!("beneath it: {what}")),
         );
         if reasons.is_empty() {
             reasons.push("the layers beneath it changed order".to_owned());
         }
     }
-    reasons.extend(differences(&old.0.env, &new.0.env).iter().map(|what| format!("env: {what}")));
+    reasons.extend(
+        differences(&old.0.env, &new.0.env)
+            .iter()
+            .map(|what| format!("env: {what}")),
+    );
     reasons
 }
 
@@ -100,17 +119,30 @@ mod tests {
 
     #[test]
     fn each_change_is_named() {
-        let mut new = LayerInputs { run: None, packages: BTreeMap::new(), ..inputs() };
-        new.sources.values_mut().for_each(|source| source.content = Digest::of("edited"));
+        let mut new = LayerInputs {
+            run: None,
+            packages: BTreeMap::new(),
+            ..inputs()
+        };
+        new.sources
+            .values_mut()
+            .for_each(|source| source.content = Digest::of("edited"));
         assert_eq!(
             own(&inputs(), &new, |_, _| vec!["src/init.cc changed".into()]),
-            ["run changed", "packages: gcc removed", "source rccl: src/init.cc changed"]
+            [
+                "run changed",
+                "packages: gcc removed",
+                "source rccl: src/init.cc changed"
+            ]
         );
     }
 
     #[test]
     fn a_long_list_is_counted() {
         let many: BTreeMap<_, _> = (0..9).map(|n| (n, ())).collect();
-        assert_eq!(differences(&BTreeMap::new(), &many)[4..], ["4 added", "and 4 more"]);
+        assert_eq!(
+            differences(&BTreeMap::new(), &many)[4..],
+            ["4 added", "and 4 more"]
+        );
     }
 }

@@ -52,19 +52,35 @@ impl<'a> Graph<'a> {
         })
     }
 
-    fn visit(&mut self, id: StepId, trail: &mut Vec<StepId>, done: &mut BTreeSet<StepId>) -> Result<()> {
+    fn visit(
+        &mut self,
+        id: StepId,
+        trail: &mut Vec<StepId>,
+        done: &mut BTreeSet<StepId>,
+    ) -> Result<()> {
         if done.contains(&id) {
             return Ok(());
         }
         let layer = self.layer(id);
         trail.push(id);
-        for need in layer.needs.iter().chain(&layer.build_needs).chain(&layer.run_needs) {
+        for need in layer
+            .needs
+            .iter()
+            .chain(&layer.build_needs)
+            .chain(&layer.run_needs)
+        {
             let needed = self.id(need)?;
             if let Some(start) = trail.iter().position(|id| *id == needed) {
-                let cycle: Vec<_> =
-                    trail[start..].iter().chain([&needed]).map(|id| self.name(*id).as_str()).collect();
+                let cycle: Vec<_> = trail[start..]
+                    .iter()
+                    .chain([&needed])
+                    .map(|id| self.name(*id).as_str())
+                    .collect();
                 let message = format!("layers need each other in a cycle: {}", cycle.join(" -> "));
-                return Err(need.position.error(message).help("remove one of these dependencies"));
+                return Err(need
+                    .position
+                    .error(message)
+                    .help("remove one of these dependencies"));
             }
             if layer.prefix.is_none() && self.layer(needed).prefix.is_some() {
                 let message = format!(
@@ -105,22 +121,28 @@ impl<'a> Graph<'a> {
     pub fn build_file_system(&self, id: StepId) -> Result<Vec<StepId>> {
         let layer = self.layer(id);
         let place = format!("the build of `{}`", self.name(id));
-        let stack =
-            self.stack(self.closure(layer.needs.iter().chain(&layer.build_needs))?, &place, &layer.position)?;
+        let stack = self.stack(
+            self.closure(layer.needs.iter().chain(&layer.build_needs))?,
+            &place,
+            &layer.position,
+        )?;
         self.refuse_overlap(id, &stack, &place)?;
         Ok(stack)
     }
 
     pub fn image_file_system(&self) -> Result<Vec<StepId>> {
         let roots = &self.recipe.image.layers;
-        let Some(top) = roots.last() else { return Ok(Vec::new()) };
+        let Some(top) = roots.last() else {
+            return Ok(Vec::new());
+        };
         self.stack(self.closure(roots.iter())?, "the image", &top.position)
     }
 
     /// System layers along their line of descent, then prefix layers.
     fn stack(&self, layers: Vec<StepId>, place: &str, position: &Position) -> Result<Vec<StepId>> {
-        let (mut stack, prefixes): (Vec<_>, Vec<_>) =
-            layers.into_iter().partition(|id| self.layer(*id).prefix.is_none());
+        let (mut stack, prefixes): (Vec<_>, Vec<_>) = layers
+            .into_iter()
+            .partition(|id| self.layer(*id).prefix.is_none());
         for (lower, upper) in stack.iter().zip(stack.iter().skip(1)) {
             if !self.brings(*upper, *lower) {
                 let lower = self.name(*lower);
@@ -138,14 +160,26 @@ impl<'a> Graph<'a> {
     }
 
     fn refuse_overlap(&self, id: StepId, others: &[StepId], place: &str) -> Result<()> {
-        let Some(prefix) = &self.layer(id).prefix else { return Ok(()) };
+        let Some(prefix) = &self.layer(id).prefix else {
+            return Ok(());
+        };
         for other in others {
-            if let Some(taken) = self.layer(*other).prefix.as_ref().filter(|taken| taken.overlaps(prefix)) {
+            if let Some(taken) = self
+                .layer(*other)
+                .prefix
+                .as_ref()
+                .filter(|taken| taken.overlaps(prefix))
+            {
                 let name = self.name(id);
                 let other = self.name(*other);
-                let message =
-                    format!("the prefixes of `{name}` ({prefix}) and `{other}` ({taken}) overlap in {place}");
-                return Err(self.layer(id).position.error(message).help("give each a folder of its own"));
+                let message = format!(
+                    "the prefixes of `{name}` ({prefix}) and `{other}` ({taken}) overlap in {place}"
+                );
+                return Err(self
+                    .layer(id)
+                    .position
+                    .error(message)
+                    .help("give each a folder of its own"));
             }
         }
         Ok(())

@@ -58,7 +58,10 @@ pub(super) mod tests {
             packages: [("gcc".into(), ("14".into(), Digest::of("gcc")))].into(),
             sources: [(
                 name.clone(),
-                SourceInput { content: Digest::of("tree"), patches: vec![Digest::of("fix")] },
+                SourceInput {
+                    content: Digest::of("tree"),
+                    patches: vec![Digest::of("fix")],
+                },
             )]
             .into(),
             workdir: Some(name),
@@ -85,9 +88,21 @@ pub(super) mod tests {
             |i| i.prefix = None,
             |i| i.run = Some("make ".into()),
             |i| i.network = true,
-            |i| i.packages.values_mut().for_each(|(_, digest)| *digest = Digest::of("other")),
-            |i| i.sources.values_mut().for_each(|source| source.content = Digest::of("other")),
-            |i| i.sources.values_mut().for_each(|source| source.patches.clear()),
+            |i| {
+                i.packages
+                    .values_mut()
+                    .for_each(|(_, digest)| *digest = Digest::of("other"))
+            },
+            |i| {
+                i.sources
+                    .values_mut()
+                    .for_each(|source| source.content = Digest::of("other"))
+            },
+            |i| {
+                i.sources
+                    .values_mut()
+                    .for_each(|source| source.patches.clear())
+            },
             |i| i.workdir = None,
             |i| i.parents.reverse(),
             |i| i.env.clear(),
@@ -104,8 +119,15 @@ pub(super) mod tests {
     /// Drawn from so few characters that equal and nearly equal values are common.
     fn similar_inputs() -> impl Strategy<Value = LayerInputs> {
         let text = || "[a=\"\\\\\n]{0,1}";
-        (prop::option::of(text()), prop::collection::btree_map(text(), text(), 0..2))
-            .prop_map(|(run, env)| LayerInputs { run, env, ..inputs() })
+        (
+            prop::option::of(text()),
+            prop::collection::btree_map(text(), text(), 0..2),
+        )
+            .prop_map(|(run, env)| LayerInputs {
+                run,
+                env,
+                ..inputs()
+            })
     }
 
     proptest! {

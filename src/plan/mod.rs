@@ -60,10 +60,20 @@ impl Plan {
                     ..Layer::empty(layer.position.clone())
                 };
                 let name = format!("{name}:packages");
-                private.push(Step { name, layer, parents: parents[..systems].to_vec(), is_private: true });
+                private.push(Step {
+                    name,
+                    layer,
+                    parents: parents[..systems].to_vec(),
+                    is_private: true,
+                });
                 parents.insert(systems, recipe.layers.len() + private.len() - 1);
             }
-            steps.push(Step { name: name.to_string(), layer: layer.clone(), parents, is_private: false });
+            steps.push(Step {
+                name: name.to_string(),
+                layer: layer.clone(),
+                parents,
+                is_private: false,
+            });
         }
         steps.append(&mut private);
         let image = graph.image_file_system()?;
@@ -75,9 +85,9 @@ impl Plan {
 
     pub fn find(&self, name: &str) -> Result<StepId> {
         let names = || self.steps.iter().map(|step| &step.name);
-        names()
-            .position(|known| known == name)
-            .ok_or_else(|| Error::input(format!("unknown layer `{name}`")).help(suggest(name, names())))
+        names().position(|known| known == name).ok_or_else(|| {
+            Error::input(format!("unknown layer `{name}`")).help(suggest(name, names()))
+        })
     }
 
     /// `wanted` and all that their builds need, each after what lies beneath it.
@@ -120,11 +130,15 @@ impl Plan {
     /// The extra apt repositories that a step sees: its own and those of the layers beneath.
     pub fn repositories(&self, id: StepId) -> Vec<&AptRepository> {
         let ids = self.steps[id].parents.iter().chain([&id]);
-        ids.flat_map(|id| &self.steps[*id].layer.repositories).collect()
+        ids.flat_map(|id| &self.steps[*id].layer.repositories)
+            .collect()
     }
 
     pub fn source_names(&self) -> BTreeSet<&Name> {
-        self.steps.iter().flat_map(|step| step.layer.sources.keys()).collect()
+        self.steps
+            .iter()
+            .flat_map(|step| step.layer.sources.keys())
+            .collect()
     }
 }
 
@@ -144,8 +158,12 @@ mod tests {
              app: {prefix: /opt/a, needs: [lib, high], build_needs: tool, build_packages: gcc}",
         )
         .unwrap();
-        let names =
-            |ids: &[StepId]| ids.iter().map(|id| plan.steps[*id].name.as_str()).collect::<Vec<_>>().join(" ");
+        let names = |ids: &[StepId]| {
+            ids.iter()
+                .map(|id| plan.steps[*id].name.as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
         assert_eq!(names(&plan.image), "low high data lib app");
         assert_eq!(
             names(&plan.steps[plan.find("app").unwrap()].parents),
@@ -160,9 +178,18 @@ mod tests {
         for (layers, why) in [
             ("a: {needs: b}, b: {needs: a}", "a -> b -> a"),
             ("a: {needs: c}", "unknown layer `c`"),
-            ("p: {prefix: /opt/p}, a: {needs: p}", "cannot need the prefix layer"),
-            ("a: {}, b: {}, c: {needs: [a, b]}", "neither is built on the other"),
-            ("a: {prefix: /opt/a}, b: {prefix: /opt/a/b, needs: a}", "overlap"),
+            (
+                "p: {prefix: /opt/p}, a: {needs: p}",
+                "cannot need the prefix layer",
+            ),
+            (
+                "a: {}, b: {}, c: {needs: [a, b]}",
+                "neither is built on the other",
+            ),
+            (
+                "a: {prefix: /opt/a}, b: {prefix: /opt/a/b, needs: a}",
+                "overlap",
+            ),
             (
                 "a: {env: {X: 1}}, b: {prefix: /opt/b, env: {X: 2}}, c: {prefix: /opt/c, needs: [a, b]}",
                 "unrelated",

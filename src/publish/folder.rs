@@ -18,7 +18,10 @@ pub fn check_export(layers: &[&Layer], folder: &Path) -> Result<()> {
     if layers.iter().all(|layer| layer.prefix.is_none()) {
         return Err(Error::input("the image has no prefix layer to export"));
     }
-    if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+    if folder
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_some())
+    {
         return Err(Error::input(format!("{} is not empty", folder.display()))
             .help("jobs may be running from it: export to a new folder"));
     }
@@ -33,7 +36,10 @@ pub fn export_prefixes(
     layers: &[&Layer],
     folder: &Path,
 ) -> Result<()> {
-    let prefixes: Vec<&Prefix> = layers.iter().filter_map(|layer| layer.prefix.as_ref()).collect();
+    let prefixes: Vec<&Prefix> = layers
+        .iter()
+        .filter_map(|layer| layer.prefix.as_ref())
+        .collect();
     let folder = std::path::absolute(folder)?;
     let parent = folder.parent().unwrap_or(&folder);
     fs_err::create_dir_all(parent)?;
@@ -42,13 +48,23 @@ pub fn export_prefixes(
         .permissions(PermissionsExt::from_mode(0o777))
         .tempdir_in(parent)?;
     let task = session.events.task("export");
-    for layer in image.stack.layers.iter().filter(|layer| layer.prefix.is_some()) {
-        let Some(diff_id) = &layer.shipped else { continue };
+    for layer in image
+        .stack
+        .layers
+        .iter()
+        .filter(|layer| layer.prefix.is_some())
+    {
+        let Some(diff_id) = &layer.shipped else {
+            continue;
+        };
         let blobs = &session.store.blobs;
         let blob = source.fetch(diff_id)?;
         task.transfer(format_args!("unpacking {}", layer.name), Some(blob.size));
         blobs
-            .suspecting(&blob, unpack(task.meter(blobs.read(&blob)?), staging.path(), &prefixes))
+            .suspecting(
+                &blob,
+                unpack(task.meter(blobs.read(&blob)?), staging.path(), &prefixes),
+            )
             .context(format_args!("unpacking {}", layer.name))?;
     }
     fs_err::write(staging.path().join("env.sh"), script(layers, &prefixes))?;
@@ -80,14 +96,18 @@ fn unpack(layer: impl std::io::Read, root: &Path, prefixes: &[&Prefix]) -> Resul
         }
         let kind = entry.header().entry_type();
         if kind.is_character_special() || kind.is_block_special() {
-            return Err(Error::input(format!("/{} is a device, which a folder cannot take", path.display()))
-                .help("leave it out with `image.exclude`"));
+            return Err(Error::input(format!(
+                "/{} is a device, which a folder cannot take",
+                path.display()
+            ))
+            .help("leave it out with `image.exclude`"));
         }
         // The tar crate unpacks a pipe as an empty file.
         if kind.is_fifo() && entry.unpack_in(root)? {
             let mode = rustix::fs::Mode::from_raw_mode(entry.header().mode()? & 0o777);
             fs_err::remove_file(root.join(&path))?;
-            rustix::fs::mkfifoat(rustix::fs::CWD, root.join(&path), mode).map_err(std::io::Error::from)?;
+            rustix::fs::mkfifoat(rustix::fs::CWD, root.join(&path), mode)
+                .map_err(std::io::Error::from)?;
             continue;
         }
         let target = entry
@@ -97,14 +117,22 @@ fn unpack(layer: impl std::io::Read, root: &Path, prefixes: &[&Prefix]) -> Resul
         let moved = target
             .as_ref()
             .and_then(|target| target.strip_prefix("/").ok())
-            .filter(|target| prefixes.iter().any(|prefix| target.starts_with(prefix.path().as_path())));
+            .filter(|target| {
+                prefixes
+                    .iter()
+                    .any(|prefix| target.starts_with(prefix.path().as_path()))
+            });
         if entry.unpack_in(root)?
             && let Some(target) = moved
         {
             // An absolute link into a prefix has to follow it to its new place.
             fs_err::remove_file(root.join(&path))?;
             fs_err::os::unix::fs::symlink(
-                path.components().skip(1).map(|_| Path::new("..")).collect::<PathBuf>().join(target),
+                path.components()
+                    .skip(1)
+                    .map(|_| Path::new(".."))
+                    .collect::<PathBuf>()
+                    .join(target),
                 root.join(&path),
             )?;
         }
@@ -121,8 +149,13 @@ fn moved(value: &str, prefixes: &[&Prefix]) -> String {
         let path = value[at..].split(is_separator).next().unwrap_or_default();
         // Before a path there may be an option such as -I, or the slashes of file://, but no other path.
         let lead = value[..at].rsplit(is_separator).next().unwrap_or_default();
-        let starts_a_path = lead.chars().all(|c| c == '/') || lead.starts_with('-') && !lead.contains('/');
-        if starts_a_path && prefixes.iter().any(|prefix| Path::new(path).starts_with(prefix.to_string())) {
+        let starts_a_path =
+            lead.chars().all(|c| c == '/') || lead.starts_with('-') && !lead.contains('/');
+        if starts_a_path
+            && prefixes
+                .iter()
+                .any(|prefix| Path::new(path).starts_with(prefix.to_string()))
+        {
             if at > written {
                 word += &shell_words([&value[written..at]]);
             }
@@ -141,8 +174,17 @@ fn script(layers: &[&Layer], prefixes: &[&Prefix]) -> String {
         r#"export ROCM_PATH="${ROCM_PATH:-/opt/rocm}""#.to_owned(),
     ];
     for layer in layers {
-        lines.extend(layer.env.iter().map(|(name, value)| format!("export {name}={}", word(value))));
-        for (name, folders) in layer.paths.iter().filter(|(_, folders)| !folders.is_empty()) {
+        lines.extend(
+            layer
+                .env
+                .iter()
+                .map(|(name, value)| format!("export {name}={}", word(value))),
+        );
+        for (name, folders) in layer
+            .paths
+            .iter()
+            .filter(|(_, folders)| !folders.is_empty())
+        {
             lines.push(format!(
                 r#"export {name}={}"${{{name}:+:${name}}}""#,
                 folders.iter().map(|folder| word(folder)).join(":")
@@ -157,8 +199,11 @@ mod tests {
     #[test]
     fn a_path_into_a_prefix_is_moved_wherever_it_stands() {
         let prefix = "/opt/a".parse().unwrap();
-        let moved =
-            |value| super::moved(value, &[&prefix]).replace("\"$ROCSTACK_ROOT\"", "@").replace('\'', "");
+        let moved = |value| {
+            super::moved(value, &[&prefix])
+                .replace("\"$ROCSTACK_ROOT\"", "@")
+                .replace('\'', "")
+        };
         assert_eq!(
             moved("-I/opt/a/include -Wl,-rpath=/opt/a:/opt/a/lib"),
             "-I@/opt/a/include -Wl,-rpath=@/opt/a:@/opt/a/lib"

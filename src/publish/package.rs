@@ -35,14 +35,18 @@ impl BaseInRegistry {
             Ok(base) => Ok((base.layers.len() == count).then_some(base)),
             Err(error) => {
                 rt::check_interrupt()?;
-                session.events.warn(format_args!("{error}; taking the base's layers from the engine"));
+                session.events.warn(format_args!(
+                    "{error}; taking the base's layers from the engine"
+                ));
                 Ok(None)
             }
         }
     }
 
     fn read(session: &Session, reference: &Reference) -> Result<Self> {
-        session.downloader.require_network("the base image's manifest")?;
+        session
+            .downloader
+            .require_network("the base image's manifest")?;
         let repository = Repository::open(reference, &session.registries)?;
         let (Manifest { mut layers, .. }, _) = repository.image_manifest()?;
         for (kind, _) in &mut layers {
@@ -79,7 +83,10 @@ impl Package {
         compression: Compression,
     ) -> Result<Self> {
         let task = session.events.task("compress");
-        let mut layers = base.as_ref().map(|base| base.layers.clone()).unwrap_or_default();
+        let mut layers = base
+            .as_ref()
+            .map(|base| base.layers.clone())
+            .unwrap_or_default();
         for diff_id in image.config.diff_ids.iter().skip(layers.len()) {
             let blob = packed::compressed(
                 &session.store,
@@ -101,15 +108,26 @@ impl Package {
         }
         let config = image.config.to_json()?;
         let annotations = [
-            (STACK.to_owned(), String::from_utf8_lossy(&canonical_json(&image.stack)?).into_owned()),
-            ("org.opencontainers.image.title".to_owned(), image.stack.name.clone()),
+            (
+                STACK.to_owned(),
+                String::from_utf8_lossy(&canonical_json(&image.stack)?).into_owned(),
+            ),
+            (
+                "org.opencontainers.image.title".to_owned(),
+                image.stack.name.clone(),
+            ),
         ];
         let manifest = Manifest {
             config: (MediaType::ImageConfig, Blob::of(&config)),
             layers,
             annotations: annotations.into(),
         };
-        Ok(Self { image, config, manifest, base })
+        Ok(Self {
+            image,
+            config,
+            manifest,
+            base,
+        })
     }
 
     pub fn digest(&self) -> Result<Digest> {
@@ -119,10 +137,18 @@ impl Package {
     /// The base image's repository, if `blob` is one of its layers.
     pub(super) fn base_repository_of(&self, blob: &Blob) -> Option<&Repository> {
         let base = self.base.as_ref()?;
-        base.layers.iter().any(|(_, layer)| layer == blob).then_some(&base.repository)
+        base.layers
+            .iter()
+            .any(|(_, layer)| layer == blob)
+            .then_some(&base.repository)
     }
 
-    pub(super) fn open<'a>(&self, blob: &Blob, store: &Store, task: &'a Task) -> Result<impl Read + use<'a>> {
+    pub(super) fn open<'a>(
+        &self,
+        blob: &Blob,
+        store: &Store,
+        task: &'a Task,
+    ) -> Result<impl Read + use<'a>> {
         let reader: Box<dyn Read> = match self.base_repository_of(blob) {
             Some(repository) => Box::new(repository.open_blob(&blob.digest)?),
             None => Box::new(store.blobs.read(blob)?),
@@ -135,7 +161,11 @@ impl Package {
         let spdx = canonical_json(&sbom::spdx(stack, digest))?;
         let provenance = canonical_json(&sbom::provenance(stack, digest, Some(&self.digest()?)))?;
         Ok([
-            Document { name: "sbom.spdx.json", media_type: "application/spdx+json", json: spdx },
+            Document {
+                name: "sbom.spdx.json",
+                media_type: "application/spdx+json",
+                json: spdx,
+            },
             Document {
                 name: "provenance.json",
                 media_type: "application/vnd.in-toto+json",
@@ -151,8 +181,10 @@ impl Package {
         task.transfer(format_args!("writing {}", path.display()), Some(total));
         let documents = self.documents()?;
         let config_path = archive::blob_path(&self.manifest.config.1.digest);
-        let mut files: Vec<(&str, &[u8])> =
-            documents.iter().map(|document| (document.name, &document.json[..])).collect();
+        let mut files: Vec<(&str, &[u8])> = documents
+            .iter()
+            .map(|document| (document.name, &document.json[..]))
+            .collect();
         files.push((&config_path, &self.config));
         write_atomically(path, |out| {
             archive::write(out, &self.image.tag, &self.manifest, &files, 0, |blob| {

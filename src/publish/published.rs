@@ -26,12 +26,16 @@ enum Storage {
 }
 
 impl Storage {
-    fn read<T>(&self, digest: &Digest, mut read: impl FnMut(&mut dyn Read) -> Result<T>) -> Result<T> {
+    fn read<T>(
+        &self,
+        digest: &Digest,
+        mut read: impl FnMut(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
         match self {
             Self::Registry(repository) => repository.blob(digest, read),
-            Self::Archive(path, _) => {
-                read(&mut self.member(&archive::blob_path(digest))?).bad_input().context(path.display())
-            }
+            Self::Archive(path, _) => read(&mut self.member(&archive::blob_path(digest))?)
+                .bad_input()
+                .context(path.display()),
         }
     }
 
@@ -89,32 +93,54 @@ impl Published {
                 );
             }
             let storage = Storage::Archive(path.to_owned(), files);
-            let index: oci_spec::image::ImageIndex = serde_json::from_reader(std::io::BufReader::new(
-                storage.member("index.json")?.take(MAX_JSON),
-            ))?;
-            let (_, first) =
-                described(index.manifests().first().ok_or_else(|| Error::input("it holds no image"))?)?;
+            let index: oci_spec::image::ImageIndex = serde_json::from_reader(
+                std::io::BufReader::new(storage.member("index.json")?.take(MAX_JSON)),
+            )?;
+            let (_, first) = described(
+                index
+                    .manifests()
+                    .first()
+                    .ok_or_else(|| Error::input("it holds no image"))?,
+            )?;
             let manifest = Manifest::from_json(&storage.json(&first.digest)?)?;
             Self::new(session, storage, manifest, first.digest)
         };
-        open().bad_input().context(format_args!("reading the OCI archive {}", path.display()))
+        open()
+            .bad_input()
+            .context(format_args!("reading the OCI archive {}", path.display()))
     }
 
-    fn new(session: &Session, storage: Storage, manifest: Manifest, manifest_digest: Digest) -> Result<Self> {
+    fn new(
+        session: &Session,
+        storage: Storage,
+        manifest: Manifest,
+        manifest_digest: Digest,
+    ) -> Result<Self> {
         let foreign = || {
             Error::input("rocstack did not publish this image, so it has no benches")
                 .help("name it as `base.image` in a recipe")
         };
-        let mut stack: Stack =
-            parse_versioned(manifest.annotations.get(STACK).ok_or_else(foreign)?, STACK_FORMAT)?;
+        let mut stack: Stack = parse_versioned(
+            manifest.annotations.get(STACK).ok_or_else(foreign)?,
+            STACK_FORMAT,
+        )?;
         stack.bench.pass_nothing_through();
         let config = ImageConfig::from_json(&storage.json(&manifest.config.1.digest)?)?;
-        if config.digest()? != manifest.config.1.digest || config.diff_ids.len() != manifest.layers.len() {
+        if config.digest()? != manifest.config.1.digest
+            || config.diff_ids.len() != manifest.layers.len()
+        {
             return Err(Error::input(
                 "the image was changed after rocstack published it, or is for another architecture",
             ));
         }
-        Ok(Self { session: session.clone(), storage, manifest, manifest_digest, config, stack })
+        Ok(Self {
+            session: session.clone(),
+            storage,
+            manifest,
+            manifest_digest,
+            config,
+            stack,
+        })
     }
 
     pub fn image(&self) -> Result<Image> {
@@ -123,8 +149,15 @@ impl Published {
 
     /// The reference that names exactly this image, if it is in a registry.
     pub fn reference(&self) -> Option<String> {
-        let Storage::Registry(Repository { reference, .. }) = &self.storage else { return None };
-        Some(format!("{}/{}@{}", reference.registry(), reference.repository(), self.manifest_digest))
+        let Storage::Registry(Repository { reference, .. }) = &self.storage else {
+            return None;
+        };
+        Some(format!(
+            "{}/{}@{}",
+            reference.registry(),
+            reference.repository(),
+            self.manifest_digest
+        ))
     }
 }
 
@@ -143,9 +176,14 @@ impl LayerSource for Published {
         let (_, (_, packed)) = layers
             .find(|(id, _)| *id == diff_id)
             .ok_or_else(|| Error::input(format!("the image has no layer {diff_id}")))?;
-        let task = self.session.events.task(printable(self.stack.layer_name(diff_id)));
+        let task = self
+            .session
+            .events
+            .task(printable(self.stack.layer_name(diff_id)));
         task.transfer("pulling", Some(packed.size));
-        self.storage.read(&packed.digest, |reader| store.blobs.put_layer(task.meter(reader), diff_id))
+        self.storage.read(&packed.digest, |reader| {
+            store.blobs.put_layer(task.meter(reader), diff_id)
+        })
     }
 
     /// The engine may have the base under any name.

@@ -17,7 +17,13 @@ use crate::text::{count, size};
 
 /// The references under which this store has pushed a blob, or the image with this config digest.
 pub fn pushed_references(store: &Store, digest: &Digest) -> Vec<String> {
-    store.records.get::<PushedTo>(digest).unwrap_or_default().0.into_iter().collect()
+    store
+        .records
+        .get::<PushedTo>(digest)
+        .unwrap_or_default()
+        .0
+        .into_iter()
+        .collect()
 }
 
 fn remember(store: &Store, digest: &Digest, reference: String) -> Result<()> {
@@ -28,9 +34,20 @@ fn remember(store: &Store, digest: &Digest, reference: String) -> Result<()> {
     Ok(())
 }
 
-pub fn push(package: &Package, repository: &Repository, store: &Store, events: &Events) -> Result<Transfer> {
+pub fn push(
+    package: &Package,
+    repository: &Repository,
+    store: &Store,
+    events: &Events,
+) -> Result<Transfer> {
     let task = events.task("push");
-    let mut pusher = Pusher { package, repository, store, task: &task, transfer: Transfer::default() };
+    let mut pusher = Pusher {
+        package,
+        repository,
+        store,
+        task: &task,
+        transfer: Transfer::default(),
+    };
     pusher.put_layers()?;
     pusher.put_small_blob(MediaType::ImageConfig, &package.config)?;
     let manifest = package.manifest.to_json()?;
@@ -38,13 +55,23 @@ pub fn push(package: &Package, repository: &Repository, store: &Store, events: &
     let documents = pusher.put_documents(&subject)?;
     repository.put_manifest(&manifest)?;
     // A registry with the referrers API lists it under its subject. The tag serves all others.
-    repository.tagged(format!("sha256-{}.sbom", subject.digest.hex())).put_manifest(&documents)?;
+    repository
+        .tagged(format!("sha256-{}.sbom", subject.digest.hex()))
+        .put_manifest(&documents)?;
 
-    let name = format!("{}/{}", repository.reference.registry(), repository.reference.repository());
+    let name = format!(
+        "{}/{}",
+        repository.reference.registry(),
+        repository.reference.repository()
+    );
     for (_, blob) in &package.manifest.layers {
         remember(store, &blob.digest, name.clone())?;
     }
-    remember(store, &package.image.digest, format!("{name}@{}", subject.digest))?;
+    remember(
+        store,
+        &package.image.digest,
+        format!("{name}@{}", subject.digest),
+    )?;
     let transfer = pusher.transfer;
     task.done(format_args!(
         "uploaded {} ({})",
@@ -77,10 +104,14 @@ impl Pusher<'_> {
         }
         let bytes = missing.iter().map(|blob| blob.size).sum();
         if !missing.is_empty() {
-            self.task.transfer(format_args!("uploading {}", count(missing.len(), "layer")), Some(bytes));
+            self.task.transfer(
+                format_args!("uploading {}", count(missing.len(), "layer")),
+                Some(bytes),
+            );
         }
         rt::parallel(&missing, 3, |blob| {
-            self.repository.put_blob(blob, || self.package.open(blob, self.store, self.task))
+            self.repository
+                .put_blob(blob, || self.package.open(blob, self.store, self.task))
         })?;
         self.transfer.uploaded_blobs += missing.len();
         self.transfer.uploaded_bytes += bytes;
@@ -97,12 +128,16 @@ impl Pusher<'_> {
             .into_iter()
             .collect_vec();
         others.extend(
-            pushed_references(self.store, &blob.digest).iter().filter_map(|name| registry::parse(name).ok()),
+            pushed_references(self.store, &blob.digest)
+                .iter()
+                .filter_map(|name| registry::parse(name).ok()),
         );
         others.retain(|other| {
             other.registry() == target.registry() && other.repository() != target.repository()
         });
-        others.iter().any(|other| self.repository.mount_blob(other, &blob.digest))
+        others
+            .iter()
+            .any(|other| self.repository.mount_blob(other, &blob.digest))
     }
 
     fn put_small_blob(&mut self, kind: MediaType, bytes: &[u8]) -> Result<Descriptor> {
@@ -121,7 +156,11 @@ impl Pusher<'_> {
         for document in self.package.documents()? {
             let mut layer = self.put_small_blob(document.media_type.into(), &document.json)?;
             layer.set_annotations(Some(
-                [("org.opencontainers.image.title".to_owned(), document.name.to_owned())].into(),
+                [(
+                    "org.opencontainers.image.title".to_owned(),
+                    document.name.to_owned(),
+                )]
+                .into(),
             ));
             layers.push(layer);
         }

@@ -4,9 +4,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::format::lock::ArchiveFile;
 use crate::format::sbom::{
-    BuildDefinition, BuilderId, Checksum, CreationInfo, ExternalParameters, ExternalRef, InternalParameters,
-    LayerDigests, Patches, Predicate, Provenance, Relationship, Resource, RunDetails, Spdx, SpdxPackage,
-    UnpinnedLayer,
+    BuildDefinition, BuilderId, Checksum, CreationInfo, ExternalParameters, ExternalRef,
+    InternalParameters, LayerDigests, Patches, Predicate, Provenance, Relationship, Resource,
+    RunDetails, Spdx, SpdxPackage, UnpinnedLayer,
 };
 use crate::format::stack::{SourceInfo, Stack};
 use crate::oci::image::architecture;
@@ -36,16 +36,29 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
         ..package(&stack.name)
     };
     let image = add(&mut spdx, image, Link::DescribedBy(DOCUMENT));
-    let base =
-        SpdxPackage { primary_package_purpose: Some("OPERATING_SYSTEM"), ..package(&stack.base.description) };
+    let base = SpdxPackage {
+        primary_package_purpose: Some("OPERATING_SYSTEM"),
+        ..package(&stack.base.description)
+    };
     let base = add(&mut spdx, base, Link::PartOf(&image));
     for file in &stack.base.packages {
         add(&mut spdx, deb(stack, file), Link::PartOf(&base));
     }
     for layer in &stack.layers {
         let checksums = checksums(&layer.shipped.unwrap_or(layer.diff_id));
-        let link = if layer.shipped.is_some() { Link::PartOf(&image) } else { Link::UsedToBuild(&image) };
-        let id = add(&mut spdx, SpdxPackage { checksums, ..package(&format!("layer {}", layer.name)) }, link);
+        let link = if layer.shipped.is_some() {
+            Link::PartOf(&image)
+        } else {
+            Link::UsedToBuild(&image)
+        };
+        let id = add(
+            &mut spdx,
+            SpdxPackage {
+                checksums,
+                ..package(&format!("layer {}", layer.name))
+            },
+            link,
+        );
         for file in &layer.packages {
             add(&mut spdx, deb(stack, file), Link::PartOf(&id));
         }
@@ -66,7 +79,10 @@ enum Link<'a> {
 /// Returns the package's id.
 fn add(spdx: &mut Spdx, package: SpdxPackage, link: Link<'_>) -> String {
     let id = format!("SPDXRef-{}", spdx.packages.len());
-    spdx.packages.push(SpdxPackage { id: id.clone(), ..package });
+    spdx.packages.push(SpdxPackage {
+        id: id.clone(),
+        ..package
+    });
     let (from, relationship_type, to) = match link {
         Link::DescribedBy(other) => (other, "DESCRIBES", id.as_str()),
         Link::PartOf(other) => (other, "CONTAINS", id.as_str()),
@@ -81,19 +97,34 @@ fn add(spdx: &mut Spdx, package: SpdxPackage, link: Link<'_>) -> String {
 }
 
 fn package(name: &str) -> SpdxPackage {
-    SpdxPackage { name: name.to_owned(), download_location: "NOASSERTION", ..Default::default() }
+    SpdxPackage {
+        name: name.to_owned(),
+        download_location: "NOASSERTION",
+        ..Default::default()
+    }
 }
 
 fn checksums(digest: &Digest) -> Vec<Checksum> {
-    vec![Checksum { algorithm: "SHA256", checksum_value: digest.hex() }]
+    vec![Checksum {
+        algorithm: "SHA256",
+        checksum_value: digest.hex(),
+    }]
 }
 
 fn deb(stack: &Stack, file: &ArchiveFile) -> SpdxPackage {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
-    let vendor = if stack.base.description.contains("ubuntu") { "ubuntu" } else { "debian" };
+    let vendor = if stack.base.description.contains("ubuntu") {
+        "ubuntu"
+    } else {
+        "debian"
+    };
     let name = utf8_percent_encode(&file.name, ESCAPED);
     let version = utf8_percent_encode(&file.version, ESCAPED);
-    let arch = if file.file.ends_with("_all.deb") { "all".to_owned() } else { architecture() };
+    let arch = if file.file.ends_with("_all.deb") {
+        "all".to_owned()
+    } else {
+        architecture()
+    };
     let purl = ExternalRef {
         reference_category: "PACKAGE-MANAGER",
         reference_type: "purl",
@@ -120,7 +151,11 @@ fn source(source: &SourceInfo) -> SpdxPackage {
 
 /// A statement about the manifest if there is one, and else about the config.
 pub fn provenance(stack: &Stack, config: &Digest, manifest: Option<&Digest>) -> Provenance {
-    let mut dependencies = vec![resource(&stack.base.description, "rocstackKey", &stack.base.key)];
+    let mut dependencies = vec![resource(
+        &stack.base.description,
+        "rocstackKey",
+        &stack.base.key,
+    )];
     let mut layers = Vec::new();
     let mut unpinned = Vec::new();
     for layer in &stack.layers {
@@ -132,32 +167,54 @@ pub fn provenance(stack: &Stack, config: &Digest, manifest: Option<&Digest>) -> 
             shipped: layer.shipped,
         });
         if let Some(why) = &layer.unpinned {
-            unpinned.push(UnpinnedLayer { layer: layer.name.clone(), why: why.clone() });
+            unpinned.push(UnpinnedLayer {
+                layer: layer.name.clone(),
+                why: why.clone(),
+            });
         }
     }
     let build_definition = BuildDefinition {
         build_type: "urn:rocstack:build:1",
-        external_parameters: ExternalParameters { recipe: stack.name.clone(), params: stack.params.clone() },
-        internal_parameters: InternalParameters { config_digest: *config, layers, unpinned },
+        external_parameters: ExternalParameters {
+            recipe: stack.name.clone(),
+            params: stack.params.clone(),
+        },
+        internal_parameters: InternalParameters {
+            config_digest: *config,
+            layers,
+            unpinned,
+        },
         resolved_dependencies: dependencies,
     };
-    let builder = BuilderId { id: "urn:rocstack", version: [("rocstack", stack.rocstack.clone())].into() };
+    let builder = BuilderId {
+        id: "urn:rocstack",
+        version: [("rocstack", stack.rocstack.clone())].into(),
+    };
     Provenance {
         kind: "https://in-toto.io/Statement/v1",
         subject: vec![resource(&stack.name, "sha256", manifest.unwrap_or(config))],
         predicate_type: "https://slsa.dev/provenance/v1",
-        predicate: Predicate { build_definition, run_details: RunDetails { builder } },
+        predicate: Predicate {
+            build_definition,
+            run_details: RunDetails { builder },
+        },
     }
 }
 
 fn resource(name: &str, algorithm: &'static str, digest: &Digest) -> Resource {
-    Resource { name: name.to_owned(), digest: [(algorithm, digest.hex())].into(), ..Default::default() }
+    Resource {
+        name: name.to_owned(),
+        digest: [(algorithm, digest.hex())].into(),
+        ..Default::default()
+    }
 }
 
 fn dependency(source: &SourceInfo) -> Resource {
     let mut dependency = resource(&source.name, "rocstackContent", &source.content);
     dependency.uri = source.url.clone();
-    dependency.annotations = Some(Patches { patches: source.patches.clone() });
+    dependency.annotations = Some(Patches {
+        patches: source.patches.clone(),
+    });
     if let Some(commit) = &source.commit {
         dependency.digest.insert("gitCommit", commit.clone());
     }

@@ -25,18 +25,31 @@ pub(super) fn resolve(
     written: &Option<written::Bench>,
     context: &BenchContext<'_>,
 ) -> Result<Bench> {
-    let Some(written) = written else { return Ok(Bench::default()) };
+    let Some(written) = written else {
+        return Ok(Bench::default());
+    };
     if let Some(name) = &written.name {
         return Err(scope
             .position(name)
             .error("`name` belongs to a suite")
             .help("list suites under `suites`"));
     }
-    let mut bench = Bench { defaults: settings(scope, written, context)?, suites: Vec::new() };
+    let mut bench = Bench {
+        defaults: settings(scope, written, context)?,
+        suites: Vec::new(),
+    };
     for (index, suite) in written.suites.iter().flatten().enumerate() {
         let Some(name) = &suite.name else {
-            let error = crate::error::Error::input(format!("suite {} of the bench has no `name`", index + 1));
-            let program = suite.bins.iter().chain(&suite.command).flat_map(|list| list.items()).next();
+            let error = crate::error::Error::input(format!(
+                "suite {} of the bench has no `name`",
+                index + 1
+            ));
+            let program = suite
+                .bins
+                .iter()
+                .chain(&suite.command)
+                .flat_map(|list| list.items())
+                .next();
             return Err(program.map_or(error.clone(), |text| error.at(&scope.position(text))));
         };
         let position = scope.position(name);
@@ -48,7 +61,11 @@ pub(super) fn resolve(
         if bench.suites.iter().any(|other| other.name == name) {
             return Err(position.error(format!("two suites are named `{name}`")));
         }
-        match settings.program.as_ref().or(bench.defaults.program.as_ref()) {
+        match settings
+            .program
+            .as_ref()
+            .or(bench.defaults.program.as_ref())
+        {
             Some(Program::Bins(words) | Program::Command(words)) if !words.is_empty() => {}
             _ => {
                 return Err(position
@@ -57,18 +74,27 @@ pub(super) fn resolve(
             }
         }
         if matches!(settings.program, Some(Program::Command(_))) && !settings.args.is_empty() {
-            return Err(position.error("`args` is for `bins` only").help("add them to `command`"));
+            return Err(position
+                .error("`args` is for `bins` only")
+                .help("add them to `command`"));
         }
         bench.suites.push(Suite { name, settings });
     }
     Ok(bench)
 }
 
-fn settings(scope: &Scope<'_>, written: &written::Bench, context: &BenchContext<'_>) -> Result<Settings> {
+fn settings(
+    scope: &Scope<'_>,
+    written: &written::Bench,
+    context: &BenchContext<'_>,
+) -> Result<Settings> {
     let program = match (scope.words(&written.bins)?, scope.words(&written.command)?) {
         (Some(_), Some(_)) => {
             let error = crate::error::Error::input("`bins` and `command` exclude each other");
-            return Err(written.name.as_ref().map_or(error.clone(), |name| error.at(&scope.position(name))));
+            return Err(written
+                .name
+                .as_ref()
+                .map_or(error.clone(), |name| error.at(&scope.position(name))));
         }
         (bins, command) => bins.map(Program::Bins).or(command.map(Program::Command)),
     };
@@ -79,13 +105,27 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, context: &BenchContext<
         })
     };
     let absolute = |text: &str| {
-        text.starts_with('/').then(|| text.to_owned()).ok_or(format!("`{text}` is not an absolute path"))
+        text.starts_with('/')
+            .then(|| text.to_owned())
+            .ok_or(format!("`{text}` is not an absolute path"))
     };
-    let variables =
-        |map| scope.env(map).map(|env| env.into_iter().map(|(name, value)| (name, Some(value))).collect());
-    let optional = written.optional.as_ref().map(|text| scope.text(text)).transpose()?;
-    let any_host =
-        optional.is_some_and(|text| text.trim().replace('_', "-").eq_ignore_ascii_case("any-host"));
+    let variables = |map| {
+        scope.env(map).map(|env| {
+            env.into_iter()
+                .map(|(name, value)| (name, Some(value)))
+                .collect()
+        })
+    };
+    let optional = written
+        .optional
+        .as_ref()
+        .map(|text| scope.text(text))
+        .transpose()?;
+    let any_host = optional.is_some_and(|text| {
+        text.trim()
+            .replace('_', "-")
+            .eq_ignore_ascii_case("any-host")
+    });
     Ok(Settings {
         program,
         args: scope.words(&written.args)?.unwrap_or_default(),
@@ -100,33 +140,62 @@ fn settings(scope: &Scope<'_>, written: &written::Bench, context: &BenchContext<
         env: variables(&written.env)?,
         debug_env: variables(&written.debug_env)?,
         gpus: scope.maybe(&written.gpus, number)?,
-        optional: if any_host { Some(true) } else { scope.maybe(&written.optional, boolean)? },
+        optional: if any_host {
+            Some(true)
+        } else {
+            scope.maybe(&written.optional, boolean)?
+        },
         any_host,
         judge: scope.maybe(&written.judge, |text| one_of(text, context.judges))?,
-        expect: written.expect.as_ref().map(|written| expect(scope, written, context)).transpose()?,
-        mounts: written.mounts.as_ref().map(|_| scope.each(&written.mounts, mount)).transpose()?,
+        expect: written
+            .expect
+            .as_ref()
+            .map(|written| expect(scope, written, context))
+            .transpose()?,
+        mounts: written
+            .mounts
+            .as_ref()
+            .map(|_| scope.each(&written.mounts, mount))
+            .transpose()?,
         workdir: scope.maybe(&written.workdir, absolute)?,
-        artifacts: written.artifacts.as_ref().map(|list| scope.texts(list)).transpose()?,
-        devices: written.devices.as_ref().map(|_| scope.each(&written.devices, absolute)).transpose()?,
+        artifacts: written
+            .artifacts
+            .as_ref()
+            .map(|list| scope.texts(list))
+            .transpose()?,
+        devices: written
+            .devices
+            .as_ref()
+            .map(|_| scope.each(&written.devices, absolute))
+            .transpose()?,
         memory: scope.maybe(&written.memory, parse_size)?,
     })
 }
 
 fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher>> {
-    let (Some(argv), Some(first)) = (scope.words(written)?, written.iter().flat_map(List::items).next())
-    else {
+    let (Some(argv), Some(first)) = (
+        scope.words(written)?,
+        written.iter().flat_map(List::items).next(),
+    ) else {
         return Ok(None);
     };
     if argv.len() < 2 {
         let name = scope.read(first, |text| one_of(text, &["mpirun", "none"]))?;
-        return Ok(Some(if name == "none" { Launcher::None } else { Launcher::Mpirun }));
+        return Ok(Some(if name == "none" {
+            Launcher::None
+        } else {
+            Launcher::Mpirun
+        }));
     }
     // `${NAME}` is a shell's.
-    let fields = argv.iter().flat_map(|word| word.split('{').zip(word.split('{').skip(1)));
+    let fields = argv
+        .iter()
+        .flat_map(|word| word.split('{').zip(word.split('{').skip(1)));
     let mut fields = fields
         .filter(|(before, _)| !before.ends_with('$'))
         .filter_map(|(_, rest)| Some(rest.split_once('}')?.0));
-    let is_field = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    let is_field =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
     match fields.find(|name| is_field(name) && !LAUNCHER_FIELDS.contains(name)) {
         Some(name) => Err(scope
             .position(first)
@@ -136,7 +205,11 @@ fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher
     }
 }
 
-fn expect(scope: &Scope<'_>, written: &written::Expect, context: &BenchContext<'_>) -> Result<Expect> {
+fn expect(
+    scope: &Scope<'_>,
+    written: &written::Expect,
+    context: &BenchContext<'_>,
+) -> Result<Expect> {
     let bandwidth = |text: &str| {
         number::<f64>(text)
             .ok()
@@ -147,10 +220,9 @@ fn expect(scope: &Scope<'_>, written: &written::Expect, context: &BenchContext<'
         None => None,
         Some(OneOr::One(text)) => Some(MinBusbw::Always(scope.read(text, bandwidth)?)),
         Some(OneOr::Many(map)) => {
-            let floors = map
-                .0
-                .iter()
-                .map(|(gfx, floor)| Ok((scope.read(gfx, gfx_target)?, scope.read(floor, bandwidth)?)));
+            let floors = map.0.iter().map(|(gfx, floor)| {
+                Ok((scope.read(gfx, gfx_target)?, scope.read(floor, bandwidth)?))
+            });
             Some(MinBusbw::ByTarget(floors.collect::<Result<_>>()?))
         }
     };
@@ -165,7 +237,10 @@ fn expect(scope: &Scope<'_>, written: &written::Expect, context: &BenchContext<'
         }
         libraries.insert(scope.text(library)?, name);
     }
-    Ok(Expect { min_busbw, libraries })
+    Ok(Expect {
+        min_busbw,
+        libraries,
+    })
 }
 
 pub(super) fn gfx_target(text: &str) -> Result<String, String> {
@@ -173,7 +248,9 @@ pub(super) fn gfx_target(text: &str) -> Result<String, String> {
     let is_one = target.strip_prefix("gfx").is_some_and(|digits| {
         (3..=4).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_hexdigit())
     });
-    is_one.then_some(target).ok_or_else(|| format!("`{text}` is not a gfx target such as gfx90a"))
+    is_one
+        .then_some(target)
+        .ok_or_else(|| format!("`{text}` is not a gfx target such as gfx90a"))
 }
 
 fn one_of(text: &str, known: &[&str]) -> Result<String, String> {

@@ -28,25 +28,40 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Resu
         ("run_needs", layer.run_needs.is_empty()),
         ("build_packages", layer.build_packages.is_empty()),
     ];
-    if let (None, Some((key, _))) = (&layer.prefix, for_prefix_layers.iter().find(|(_, empty)| !empty)) {
+    if let (None, Some((key, _))) = (
+        &layer.prefix,
+        for_prefix_layers.iter().find(|(_, empty)| !empty),
+    ) {
         return Err(position
-            .error(format!("`{name}` is a system layer, so it cannot have `{key}`"))
+            .error(format!(
+                "`{name}` is a system layer, so it cannot have `{key}`"
+            ))
             .help("give it a `prefix`, or use `needs` and `packages`"));
     }
     if layer.prefix.is_some() && !layer.packages.is_empty() {
         return Err(position
-            .error(format!("`{name}` has a prefix, so it cannot have `packages`"))
+            .error(format!(
+                "`{name}` has a prefix, so it cannot have `packages`"
+            ))
             .help("use `build_packages`, or move them to a system layer that this one needs"));
     }
     // No shell reads these values, so a Dockerfile's `PATH: /x:$PATH` would lose the path.
     let exports = layer.env.iter().chain(
-        layer.paths.iter().flat_map(|(name, folders)| folders.iter().map(move |folder| (name, folder))),
+        layer
+            .paths
+            .iter()
+            .flat_map(|(name, folders)| folders.iter().map(move |folder| (name, folder))),
     );
     for (variable, value) in exports {
         let words = value.split('$').skip(1).filter_map(|rest| {
-            rest.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_').next()
+            rest.trim_start_matches('{')
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .next()
         });
-        if let Some(word) = words.into_iter().find(|word| word == variable || *word == "PREFIX") {
+        if let Some(word) = words
+            .into_iter()
+            .find(|word| word == variable || *word == "PREFIX")
+        {
             return Err(position
                 .error(format!(
                     "`{name}` has ${word} in the value of {variable}, where it would not be expanded"
@@ -88,7 +103,10 @@ fn merge(
     take!(build_packages, package_names(scope, build_packages)?);
     take!(
         repositories,
-        repositories.iter().map(|written| repository(scope, written)).collect::<Result<_>>()?
+        repositories
+            .iter()
+            .map(|written| repository(scope, written))
+            .collect::<Result<_>>()?
     );
     take!(
         sources,
@@ -113,38 +131,55 @@ fn merge(
 
     let Some(used) = &written.r#use else {
         return match entries(&written.with).first() {
-            Some((name, _)) => {
-                Err(scope.position(name).error("`with` gives values to a layer file, but there is no `use`"))
-            }
+            Some((name, _)) => Err(scope
+                .position(name)
+                .error("`with` gives values to a layer file, but there is no `use`")),
             None => Ok(()),
         };
     };
     if depth == MAX_USES {
-        return Err(scope
-            .position(used)
-            .error(format!("layer files use each other in a cycle, or more than {MAX_USES} deep")));
+        return Err(scope.position(used).error(format!(
+            "layer files use each other in a cycle, or more than {MAX_USES} deep"
+        )));
     }
     let path = source::existing(scope, used)?;
     let (inner, file): (written::Layer, _) = parse::read(&path)?;
     parse::known_schema(&file, &inner.schema)?;
     scope.allowance.spend(file.text.len())?;
-    let declared: Vec<&String> = entries(&inner.params).iter().map(|(name, _)| &name.value).collect();
+    let declared: Vec<&String> = entries(&inner.params)
+        .iter()
+        .map(|(name, _)| &name.value)
+        .collect();
     let mut given = BTreeMap::new();
     for (name, value) in entries(&written.with) {
         if !declared.contains(&&name.value) {
             let message = format!("{} has no param `{}`", path.display(), name.value);
-            return Err(scope.position(name).error(message).help(suggest(&name.value, declared)));
+            return Err(scope
+                .position(name)
+                .error(message)
+                .help(suggest(&name.value, declared)));
         }
         given.insert(name.value.clone(), scope.text(value)?);
     }
-    let inner_scope = Scope::new(file, &inner.params, given, &|_, value| Ok(value), scope.allowance)?;
+    let inner_scope = Scope::new(
+        file,
+        &inner.params,
+        given,
+        &|_, value| Ok(value),
+        scope.allowance,
+    )?;
     merge(&inner_scope, &inner, layer, taken, depth + 1)
 }
 
 pub fn needs(scope: &Scope<'_>, names: &[Text]) -> Result<Vec<Need>> {
     names
         .iter()
-        .map(|text| Ok(Need { name: scope.read(text, Name::from_str)?, position: scope.position(text) }))
+        .map(|text| {
+            Ok(Need {
+                name: scope.read(text, Name::from_str)?,
+                position: scope.position(text),
+            })
+        })
         .collect()
 }
 
@@ -182,5 +217,10 @@ fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<AptRep
                 .help("with neither, it is a suite of the base's own mirror"));
         }
     };
-    Ok(AptRepository { archive, suite, components, priority: scope.maybe(&written.priority, number)? })
+    Ok(AptRepository {
+        archive,
+        suite,
+        components,
+        priority: scope.maybe(&written.priority, number)?,
+    })
 }

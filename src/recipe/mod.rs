@@ -11,7 +11,9 @@ mod values;
 mod write;
 mod written;
 
-pub use model::{AptRepository, Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Source};
+pub use model::{
+    AptRepository, Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Source,
+};
 #[cfg(test)]
 pub use resolve::tests::from_text;
 pub use resolve::{LoadOptions, load, load_confined};
@@ -22,5 +24,9 @@ const SCHEMA: u32 = 1;
 
 /// The JSON Schema of a recipe, or of a layer file.
 pub fn schema(layer_file: bool) -> schemars::Schema {
-    if layer_file { schemars::schema_for!(written::Layer) } else { schemars::schema_for!(written::Recipe) }
+    if layer_file {
+        schemars::schema_for!(written::Layer)
+    } else {
+        schemars::schema_for!(written::Recipe)
+    }
 }

@@ -28,11 +28,17 @@ pub struct Recipe {
 impl Recipe {
     /// Whether `value` is in the password or the query of one of its URLs, and in the public part of none.
     pub fn is_url_secret(&self, value: &str) -> bool {
-        let plain = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let plain = |text: &str| {
+            percent_encoding::percent_decode_str(text)
+                .decode_utf8_lossy()
+                .into_owned()
+        };
         let urls = self.urls();
         let value = plain(value);
         urls.iter().any(|url| plain(url).contains(&value))
-            && !urls.iter().any(|url| plain(&public_url(url)).contains(&value))
+            && !urls
+                .iter()
+                .any(|url| plain(&public_url(url)).contains(&value))
     }
 
     /// Those of its sources, its repositories and its scripts.
@@ -40,7 +46,11 @@ impl Recipe {
         let mut urls = Vec::new();
         for layer in self.layers.values() {
             urls.extend(layer.run.iter().flat_map(|run| crate::text::urls_in(run)));
-            for Archive { url, key } in layer.repositories.iter().flat_map(|repository| &repository.archive) {
+            for Archive { url, key } in layer
+                .repositories
+                .iter()
+                .flat_map(|repository| &repository.archive)
+            {
                 urls.push(url);
                 urls.extend(key.urls());
             }
@@ -167,7 +177,10 @@ pub struct Download {
 
 impl Download {
     pub fn urls(&self) -> impl Iterator<Item = &str> {
-        [&self.url].into_iter().chain(&self.mirrors).map(String::as_str)
+        [&self.url]
+            .into_iter()
+            .chain(&self.mirrors)
+            .map(String::as_str)
     }
 }
 

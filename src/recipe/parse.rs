@@ -19,13 +19,18 @@ const MAX_NODES: usize = 100_000;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<(T, Arc<TextFile>)> {
     let text = read_text(path, MAX_BYTES as u64)?;
-    from_text(TextFile { path: path.to_owned(), text })
+    from_text(TextFile {
+        path: path.to_owned(),
+        text,
+    })
 }
 
 pub fn from_text<T: DeserializeOwned>(file: TextFile) -> Result<(T, Arc<TextFile>)> {
     let file = Arc::new(file);
     // A newer format may have keys that would otherwise be reported as typing mistakes.
-    parse(&file).map_err(|error| check_schema(&file).err().unwrap_or(error)).map(|value| (value, file))
+    parse(&file)
+        .map_err(|error| check_schema(&file).err().unwrap_or(error))
+        .map(|value| (value, file))
 }
 
 fn check_schema(file: &Arc<TextFile>) -> Result<()> {
@@ -38,13 +43,20 @@ fn check_schema(file: &Arc<TextFile>) -> Result<()> {
 
 pub fn known_schema(file: &Arc<TextFile>, schema: &Option<Text>) -> Result<()> {
     let Some(text) = schema else { return Ok(()) };
-    let position = Position { file: file.clone(), span: text.span.clone() };
+    let position = Position {
+        file: file.clone(),
+        span: text.span.clone(),
+    };
     match text.value.parse::<u32>() {
         Ok(1..=SCHEMA) => Ok(()),
         Ok(newer @ 1..) => Err(position
-            .error(format!("this file has schema {newer}, and this rocstack reads schema {SCHEMA}"))
+            .error(format!(
+                "this file has schema {newer}, and this rocstack reads schema {SCHEMA}"
+            ))
             .help("upgrade rocstack")),
-        _ => Err(position.error("this is not a schema number").help(format!("write `schema: {SCHEMA}`"))),
+        _ => Err(position
+            .error("this is not a schema number")
+            .help(format!("write `schema: {SCHEMA}`"))),
     }
 }
 
@@ -63,8 +75,11 @@ fn place(text: &str, at: Location) -> Range<usize> {
     if at.span().byte_offset().is_some() {
         return span(at);
     }
-    let line: usize =
-        text.split_inclusive('\n').take(at.line().saturating_sub(1) as usize).map(str::len).sum();
+    let line: usize = text
+        .split_inclusive('\n')
+        .take(at.line().saturating_sub(1) as usize)
+        .map(str::len)
+        .sum();
     let start = text[line..]
         .char_indices()
         .nth(at.column().saturating_sub(1) as usize)
@@ -73,30 +88,47 @@ fn place(text: &str, at: Location) -> Range<usize> {
 }
 
 fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
-    let position =
-        Position { file: file.clone(), span: error.location().map_or(0..0, |at| place(&file.text, at)) };
+    let position = Position {
+        file: file.clone(),
+        span: error.location().map_or(0..0, |at| place(&file.text, at)),
+    };
     let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(message, _)| message);
+    let said = said
+        .rsplit_once(" at line ")
+        .map_or(said.as_str(), |(message, _)| message);
     match error {
-        YamlError::SerdeUnknownField { field, expected, .. } => {
-            position.error(format!("unknown key `{field}`")).help(suggest(field, expected))
-        }
+        YamlError::SerdeUnknownField {
+            field, expected, ..
+        } => position
+            .error(format!("unknown key `{field}`"))
+            .help(suggest(field, expected)),
         YamlError::DuplicateMappingKey { key, .. } => position
-            .error(format!("the key `{}` is repeated", key.as_deref().unwrap_or_default()))
+            .error(format!(
+                "the key `{}` is repeated",
+                key.as_deref().unwrap_or_default()
+            ))
             .help("remove or rename one of the two"),
-        YamlError::SerdeMissingField { field: "base", .. } => {
-            Error::input(format!("{} has no `base`, so it is not a recipe", file.path.display()))
-                .help("add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`")
+        YamlError::SerdeMissingField { field: "base", .. } => Error::input(format!(
+            "{} has no `base`, so it is not a recipe",
+            file.path.display()
+        ))
+        .help(
+            "add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`",
+        ),
+        YamlError::SerdeMissingField { field, .. } => {
+            position.error(format!("the key `{field}` is missing"))
         }
-        YamlError::SerdeMissingField { field, .. } => position.error(format!("the key `{field}` is missing")),
-        YamlError::NullIntoString { .. } => {
-            position.error("a value is missing").help("write \"\" for empty text")
-        }
+        YamlError::NullIntoString { .. } => position
+            .error("a value is missing")
+            .help("write \"\" for empty text"),
         YamlError::Unexpected { expected, .. } => {
             let (wanted, help) = match *expected {
                 text if text.contains("mapping") => ("a mapping", "write `key: value` lines here"),
                 text if text.contains("sequence") => ("a list", "start each item with `- `"),
-                _ => ("a single value", "quote text that holds `: ` or starts with `[` or `{`"),
+                _ => (
+                    "a single value",
+                    "quote text that holds `: ` or starts with `[` or `{`",
+                ),
             };
             position.error(format!("expected {wanted}")).help(help)
         }
@@ -105,12 +137,19 @@ fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
         | YamlError::AliasExpansionLimitExceeded { .. }
         | YamlError::AliasReplayStackDepthExceeded { .. } => position
             .error("this file is too large or too deeply nested")
-            .help(format!("the limits are {MAX_DEPTH} levels and {MAX_NODES} values, with aliases expanded")),
+            .help(format!(
+                "the limits are {MAX_DEPTH} levels and {MAX_NODES} values, with aliases expanded"
+            )),
         _ => {
-            let line =
-                file.text.lines().nth(error.location().map_or(0, |at| at.line().saturating_sub(1) as usize));
+            let line = file.text.lines().nth(
+                error
+                    .location()
+                    .map_or(0, |at| at.line().saturating_sub(1) as usize),
+            );
             if line.is_some_and(|line| line.contains("${{")) {
-                position.error(said).help("inside [...] or {...}, put quotes around a value with ${{ }}")
+                position
+                    .error(said)
+                    .help("inside [...] or {...}, put quotes around a value with ${{ }}")
             } else {
                 position.error(said)
             }

@@ -26,7 +26,9 @@ impl Allowance {
     pub fn spend(&self, bytes: usize) -> Result<()> {
         let left = self.0.get().checked_sub(bytes);
         self.0.set(left.ok_or_else(|| {
-            Error::input("the recipe comes to over 16 MiB with its params and layer files filled in")
+            Error::input(
+                "the recipe comes to over 16 MiB with its params and layer files filled in",
+            )
         })?);
         Ok(())
     }
@@ -48,19 +50,30 @@ impl<'a> Scope<'a> {
         settle: &dyn Fn(&str, String) -> Result<String>,
         allowance: &'a Allowance,
     ) -> Result<Self> {
-        let mut scope = Self { file, params: BTreeMap::new(), allowance };
+        let mut scope = Self {
+            file,
+            params: BTreeMap::new(),
+            allowance,
+        };
         let mut pending: Vec<_> = entries(declared).iter().collect();
         if let Some((name, _)) = pending.get(1000) {
-            return Err(scope.position(name).error("a file can have at most 1000 params"));
+            return Err(scope
+                .position(name)
+                .error("a file can have at most 1000 params"));
         }
         while let Some((first, _)) = pending.first().copied() {
-            let open: BTreeSet<&str> = pending.iter().map(|(name, _)| name.value.as_str()).collect();
+            let open: BTreeSet<&str> = pending
+                .iter()
+                .map(|(name, _)| name.value.as_str())
+                .collect();
             let waits = |text: &Text| references(&text.value).any(|name| open.contains(name));
             let ready = |(name, default): &&(Text, Option<Text>)| {
                 given.contains_key(&name.value) || !default.as_ref().is_some_and(waits)
             };
             let Some(index) = pending.iter().position(ready) else {
-                return Err(scope.position(first).error("these params depend on each other in a cycle"));
+                return Err(scope
+                    .position(first)
+                    .error("these params depend on each other in a cycle"));
             };
             let (name, default) = pending.remove(index);
             let value = match (given.remove(&name.value), default) {
@@ -73,20 +86,29 @@ impl<'a> Scope<'a> {
                         .help("give it one with `--set`, or for a layer file in `with`; \"\" is the empty value"));
                 }
             };
-            scope.params.insert(name.value.clone(), settle(&name.value, value)?);
+            scope
+                .params
+                .insert(name.value.clone(), settle(&name.value, value)?);
         }
         Ok(scope)
     }
 
     pub fn position(&self, text: &Text) -> Position {
-        Position { file: self.file.clone(), span: text.span.clone() }
+        Position {
+            file: self.file.clone(),
+            span: text.span.clone(),
+        }
     }
 
     pub fn text(&self, text: &Text) -> Result<String> {
         let error = |message: &str| self.position(text).error(message);
         let mut filled = String::new();
         let mut rest = text.value.as_str();
-        let mut push = |piece: &str| self.allowance.spend(piece.len()).map(|()| filled.push_str(piece));
+        let mut push = |piece: &str| {
+            self.allowance
+                .spend(piece.len())
+                .map(|()| filled.push_str(piece))
+        };
         while let Some((before, after)) = rest.split_once("${{") {
             if let Some(before) = before.strip_suffix('$') {
                 push(before).and_then(|()| push("${{"))?;
@@ -94,7 +116,8 @@ impl<'a> Scope<'a> {
                 continue;
             }
             let unclosed = || {
-                error("`${{` is not closed").help("write `${{ name }}`, or `$${{` for those three characters")
+                error("`${{` is not closed")
+                    .help("write `${{ name }}`, or `$${{` for those three characters")
             };
             let (reference, after) = after.split_once("}}").ok_or_else(unclosed)?;
             let name = reference.trim();
@@ -102,12 +125,18 @@ impl<'a> Scope<'a> {
                 // Point at the reference itself, which in a script may be many lines down.
                 let mut position = self.position(text);
                 let written = format!("${{{{{reference}}}}}");
-                if let Some(at) =
-                    self.file.text.get(position.span.start..).and_then(|text| text.find(&written))
+                if let Some(at) = self
+                    .file
+                    .text
+                    .get(position.span.start..)
+                    .and_then(|text| text.find(&written))
                 {
-                    position.span = position.span.start + at..position.span.start + at + written.len();
+                    position.span =
+                        position.span.start + at..position.span.start + at + written.len();
                 }
-                position.error(format!("unknown param `{name}`")).help(suggest(name, self.params.keys()))
+                position
+                    .error(format!("unknown param `{name}`"))
+                    .help(suggest(name, self.params.keys()))
             })?;
             push(before).and_then(|()| push(value))?;
             rest = after;
@@ -120,7 +149,11 @@ impl<'a> Scope<'a> {
     }
 
     /// The value as `convert` reads it, with any complaint pointing at it.
-    pub fn read<T, E: Display>(&self, text: &Text, convert: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
+    pub fn read<T, E: Display>(
+        &self,
+        text: &Text,
+        convert: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<T> {
         convert(&self.text(text)?).map_err(|why| self.position(text).error(why))
     }
 
@@ -129,7 +162,9 @@ impl<'a> Scope<'a> {
         text: &Option<Text>,
         convert: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<Option<T>> {
-        text.as_ref().map(|text| self.read(text, convert)).transpose()
+        text.as_ref()
+            .map(|text| self.read(text, convert))
+            .transpose()
     }
 
     pub fn each<T, E: Display>(
@@ -137,7 +172,10 @@ impl<'a> Scope<'a> {
         list: &Option<List>,
         convert: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Vec<T>> {
-        items(list).iter().map(|text| self.read(text, &convert)).collect()
+        items(list)
+            .iter()
+            .map(|text| self.read(text, &convert))
+            .collect()
     }
 
     /// A list of words, or one string split as a shell would.
@@ -160,7 +198,10 @@ impl<'a> Scope<'a> {
     }
 
     pub fn env_of(&self, entries: &[(Text, Text)]) -> Result<Env> {
-        entries.iter().map(|(name, value)| Ok((self.read(name, env_name)?, self.text(value)?))).collect()
+        entries
+            .iter()
+            .map(|(name, value)| Ok((self.read(name, env_name)?, self.text(value)?)))
+            .collect()
     }
 
     pub fn texts(&self, list: &List) -> Result<Vec<String>> {
@@ -169,12 +210,19 @@ impl<'a> Scope<'a> {
 
     /// A path relative to this file.
     pub fn path(&self, relative: &str) -> PathBuf {
-        self.file.path.parent().unwrap_or(Path::new("")).join(relative)
+        self.file
+            .path
+            .parent()
+            .unwrap_or(Path::new(""))
+            .join(relative)
     }
 }
 
 fn references(text: &str) -> impl Iterator<Item = &str> {
-    text.split("${{").skip(1).filter_map(|rest| rest.split_once("}}")).map(|(name, _)| name.trim())
+    text.split("${{")
+        .skip(1)
+        .filter_map(|rest| rest.split_once("}}"))
+        .map(|(name, _)| name.trim())
 }
 
 pub fn boolean(text: &str) -> Result<bool, String> {
@@ -186,7 +234,9 @@ pub fn boolean(text: &str) -> Result<bool, String> {
 }
 
 pub fn number<T: FromStr>(text: &str) -> Result<T, String> {
-    text.trim().parse().map_err(|_| format!("`{text}` is not a number that fits here"))
+    text.trim()
+        .parse()
+        .map_err(|_| format!("`{text}` is not a number that fits here"))
 }
 
 /// One word that no program could take for an option.
@@ -195,7 +245,9 @@ pub fn word(text: &str) -> Result<String, String> {
         || text.starts_with('-')
         || text.contains(|c: char| c.is_whitespace() || c.is_control())
     {
-        return Err(format!("`{text}` must be one word that does not start with `-`"));
+        return Err(format!(
+            "`{text}` must be one word that does not start with `-`"
+        ));
     }
     Ok(text.to_owned())
 }

@@ -12,30 +12,62 @@ use crate::format::Name;
 use crate::oci::{Digest, EntryPath};
 use crate::text::without_credentials;
 
-pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Source) -> Result<(Name, Source)> {
+pub fn resolve(
+    scope: &Scope<'_>,
+    name: &Text,
+    written: &written::Source,
+) -> Result<(Name, Source)> {
     let position = scope.position(name);
     let misplaced = [
-        ("sha256", "url", written.sha256.is_some() && written.url.is_none()),
+        (
+            "sha256",
+            "url",
+            written.sha256.is_some() && written.url.is_none(),
+        ),
         ("rev", "git", written.rev.is_some() && written.git.is_none()),
-        ("submodules", "git", written.submodules.is_some() && written.git.is_none()),
-        ("subdirs", "git", written.subdirs.is_some() && written.git.is_none()),
+        (
+            "submodules",
+            "git",
+            written.submodules.is_some() && written.git.is_none(),
+        ),
+        (
+            "subdirs",
+            "git",
+            written.subdirs.is_some() && written.git.is_none(),
+        ),
     ];
     if let Some((key, kind, _)) = misplaced.iter().find(|(.., misplaced)| *misplaced) {
         return Err(position.error(format!("`{key}` belongs to a `{kind}` source")));
     }
     let origin = match (&written.path, &written.url, &written.git, &written.debian) {
         // Whether it exists is checked once `--source` has had its say.
-        (Some(path), None, None, None) => {
-            Origin::Path { root: scope.path(&scope.text(path)?), subdirs: Vec::new() }
+        (Some(path), None, None, None) => Origin::Path {
+            root: scope.path(&scope.text(path)?),
+            subdirs: Vec::new(),
+        },
+        (None, Some(urls), None, None) => {
+            Origin::Url(download(scope, name, urls, &written.sha256)?)
         }
-        (None, Some(urls), None, None) => Origin::Url(download(scope, name, urls, &written.sha256)?),
         (None, None, Some(url), None) => Origin::Git(git(scope, url, written)?),
         (None, None, None, Some(package)) => Origin::Debian(scope.read(package, word)?),
-        _ => return Err(position.error("a source has exactly one of `path`, `url`, `git` and `debian`")),
+        _ => {
+            return Err(
+                position.error("a source has exactly one of `path`, `url`, `git` and `debian`")
+            );
+        }
     };
-    let patches =
-        items(&written.patches).iter().map(|patch| existing(scope, patch)).collect::<Result<_>>()?;
-    Ok((scope.read(name, Name::from_str)?, Source { position, origin, patches }))
+    let patches = items(&written.patches)
+        .iter()
+        .map(|patch| existing(scope, patch))
+        .collect::<Result<_>>()?;
+    Ok((
+        scope.read(name, Name::from_str)?,
+        Source {
+            position,
+            origin,
+            patches,
+        },
+    ))
 }
 
 fn git(scope: &Scope<'_>, url: &Text, written: &written::Source) -> Result<GitSource> {
@@ -45,21 +77,41 @@ fn git(scope: &Scope<'_>, url: &Text, written: &written::Source) -> Result<GitSo
     subdirs.retain(|subdir| !subdir.is_root());
     let url = scope.text(url)?;
     // As for git, a colon before the first slash means another machine.
-    let is_remote = url.split('/').next().is_some_and(|start| start.contains(':'));
+    let is_remote = url
+        .split('/')
+        .next()
+        .is_some_and(|start| start.contains(':'));
     Ok(GitSource {
-        url: if is_remote { url } else { std::path::absolute(scope.path(&url))?.display().to_string() },
-        rev: scope.maybe(&written.rev, word)?.unwrap_or_else(|| "HEAD".to_owned()),
+        url: if is_remote {
+            url
+        } else {
+            std::path::absolute(scope.path(&url))?.display().to_string()
+        },
+        rev: scope
+            .maybe(&written.rev, word)?
+            .unwrap_or_else(|| "HEAD".to_owned()),
         subdirs,
         submodules: scope.maybe(&written.submodules, boolean)?.unwrap_or(false),
     })
 }
 
 /// `owner` is what an empty list of URLs is blamed on.
-pub fn download(scope: &Scope<'_>, owner: &Text, urls: &List, sha256: &Option<Text>) -> Result<Download> {
+pub fn download(
+    scope: &Scope<'_>,
+    owner: &Text,
+    urls: &List,
+    sha256: &Option<Text>,
+) -> Result<Download> {
     let mut urls = urls.items().iter().map(|text| scope.read(text, url));
-    let optional_digest = |text: &str| (!text.is_empty()).then(|| Digest::from_str(text)).transpose();
+    let optional_digest = |text: &str| {
+        (!text.is_empty())
+            .then(|| Digest::from_str(text))
+            .transpose()
+    };
     Ok(Download {
-        url: urls.next().unwrap_or_else(|| Err(scope.position(owner).error("the list of URLs is empty")))?,
+        url: urls
+            .next()
+            .unwrap_or_else(|| Err(scope.position(owner).error("the list of URLs is empty")))?,
         mirrors: urls.collect::<Result<_>>()?,
         sha256: scope.maybe(sha256, optional_digest)?.flatten(),
     })
@@ -68,7 +120,10 @@ pub fn download(scope: &Scope<'_>, owner: &Text, urls: &List, sha256: &Option<Te
 pub fn url(text: &str) -> Result<String, String> {
     match reqwest::Url::parse(text.trim()) {
         Ok(url) if matches!(url.scheme(), "http" | "https" | "file") => Ok(url.into()),
-        _ => Err(format!("`{}` is not an http, https or file URL", without_credentials(text))),
+        _ => Err(format!(
+            "`{}` is not an http, https or file URL",
+            without_credentials(text)
+        )),
     }
 }
 

@@ -26,7 +26,10 @@ pub struct Text {
 
 impl From<Spanned<String>> for Text {
     fn from(spanned: Spanned<String>) -> Self {
-        Self { value: spanned.value, span: span(spanned.referenced) }
+        Self {
+            value: spanned.value,
+            span: span(spanned.referenced),
+        }
     }
 }
 
@@ -66,7 +69,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Map<T> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Map<T>, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Map)
+                std::iter::from_fn(|| map.next_entry().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(Map)
             }
         }
 
@@ -109,9 +114,16 @@ pub enum OneOr<C> {
 
 impl<'de, C: Deserialize<'de>> Deserialize<'de> for OneOr<C> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Spanned { value: Unplaced(value), referenced, .. } = Spanned::deserialize(deserializer)?;
+        let Spanned {
+            value: Unplaced(value),
+            referenced,
+            ..
+        } = Spanned::deserialize(deserializer)?;
         Ok(match value {
-            Err(value) => Self::One(Text { value, span: span(referenced) }),
+            Err(value) => Self::One(Text {
+                value,
+                span: span(referenced),
+            }),
             Ok(many) => Self::Many(many),
         })
     }

@@ -12,7 +12,9 @@ use crate::gfx::GPU_TARGETS;
 /// JSON, which is YAML. Only the param `gpu_targets` stays open, so that it can be built for another GPU.
 pub fn to_text(recipe: &Recipe) -> Result<String> {
     let targets = recipe.params.get(GPU_TARGETS);
-    let open_targets = targets.map(String::as_str).filter(|targets| targets.starts_with("gfx"));
+    let open_targets = targets
+        .map(String::as_str)
+        .filter(|targets| targets.starts_with("gfx"));
     let image = &recipe.image;
     let file = written::Recipe {
         schema: Some(text(super::SCHEMA)),
@@ -20,7 +22,10 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
         params: targets.map(|targets| Map(vec![(text(GPU_TARGETS), Some(text(targets)))])),
         gpu_support: list(recipe.gpu_support.iter().map(text)),
         base: base(&recipe.base),
-        layers: map(recipe.layers.iter().map(|(name, each)| (name, layer(each, open_targets)))),
+        layers: map(recipe
+            .layers
+            .iter()
+            .map(|(name, each)| (name, layer(each, open_targets)))),
         image: Some(written::Image {
             layers: needs(&image.layers),
             exclude: list(image.exclude.iter().map(text)),
@@ -34,7 +39,10 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
 
 /// Params have been filled in, so whatever looks like one must stay as it is.
 fn text(value: impl Display) -> Text {
-    Text { value: value.to_string().replace("${{", "$${{"), span: 0..0 }
+    Text {
+        value: value.to_string().replace("${{", "$${{"),
+        span: 0..0,
+    }
 }
 
 fn list(items: impl Iterator<Item = Text>) -> Option<List> {
@@ -78,9 +86,15 @@ fn layer(layer: &Layer, open_targets: Option<&str>) -> written::Layer {
         packages: list(layer.packages.iter().map(with_param)),
         build_packages: list(layer.build_packages.iter().map(with_param)),
         repositories: (!repositories.is_empty()).then_some(repositories),
-        sources: map(layer.sources.iter().map(|(name, each)| (name, source(each)))),
+        sources: map(layer
+            .sources
+            .iter()
+            .map(|(name, each)| (name, source(each)))),
         run: layer.run.as_ref().map(with_param),
-        env: map(layer.env.iter().map(|(name, value)| (name, with_param(value)))),
+        env: map(layer
+            .env
+            .iter()
+            .map(|(name, value)| (name, with_param(value)))),
         paths: map(layer
             .paths
             .iter()
@@ -107,7 +121,10 @@ fn repository(repository: &AptRepository) -> written::Repository {
 
 fn source(source: &Source) -> written::Source {
     let patches = list(source.patches.iter().map(|patch| text(patch.display())));
-    let mut file = written::Source { patches, ..Default::default() };
+    let mut file = written::Source {
+        patches,
+        ..Default::default()
+    };
     match &source.origin {
         Origin::Path { root, .. } => file.path = Some(text(root.display())),
         Origin::Url(download) => {
@@ -149,6 +166,9 @@ layers:
         assert_eq!(to_text(&again).unwrap(), text);
         assert_eq!(again.layers[0].sources.keys().join(" "), "z y");
         let for_another_gpu = from_whole_text(&text, &[("gpu_targets", "gfx942")]).unwrap();
-        assert_eq!(for_another_gpu.layers[0].run.as_deref(), Some("cc gfx942 ${{ v }}\n\"x\""));
+        assert_eq!(
+            for_another_gpu.layers[0].run.as_deref(),
+            Some("cc gfx942 ${{ v }}\n\"x\"")
+        );
     }
 }

@@ -26,27 +26,40 @@ const MAX_UNPACKED: u64 = 32 << 30;
 const MAX_JSON: u64 = 1 << 30;
 
 /// Visits the files of a bundle. One with a link or a device in it is refused.
-fn read_files(path: &Path, mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<()>) -> Result<()> {
+fn read_files(
+    path: &Path,
+    mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
     let mut total = 0u64;
     let archive = decompress(fs_err::File::open(path).bad_input()?)?;
     let read = tar::read(archive, |name, entry, content| match entry.node {
         Node::File { size: bytes } => {
             total = total.saturating_add(bytes);
             if total > MAX_UNPACKED {
-                return Err(Error::input(format!("it unpacks to over {}", size(MAX_UNPACKED))));
+                return Err(Error::input(format!(
+                    "it unpacks to over {}",
+                    size(MAX_UNPACKED)
+                )));
             }
             visit(name.as_path(), content)
         }
         Node::Dir => Ok(()),
         _ => Err(Error::input(format!("{name} is not a plain file"))),
     });
-    read.bad_input().context(format_args!("{} is not a usable replay bundle", path.display()))
+    read.bad_input().context(format_args!(
+        "{} is not a usable replay bundle",
+        path.display()
+    ))
 }
 
 /// Whether `path` is gzipped, as no recipe or OCI archive is, or is an output folder with a bundle.
 pub fn is_bundle(path: &Path) -> bool {
     let mut magic = [0; 2];
-    if path.is_file() && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() {
+    if path.is_file()
+        && std::fs::File::open(path)
+            .and_then(|mut file| file.read_exact(&mut magic))
+            .is_ok()
+    {
         return magic == [0x1f, 0x8b];
     }
     path.join(BUNDLE_FILE).is_file()
@@ -54,7 +67,11 @@ pub fn is_bundle(path: &Path) -> bool {
 
 /// The report in an output folder, a report file or a bundle.
 pub fn read_run(path: &Path) -> Result<Report> {
-    if path.is_dir() || path.extension().is_some_and(|extension| extension == "json") {
+    if path.is_dir()
+        || path
+            .extension()
+            .is_some_and(|extension| extension == "json")
+    {
         return read_report(path);
     }
     let mut json = String::new();
@@ -78,7 +95,11 @@ pub struct Bundle {
 impl Bundle {
     /// `path` is a bundle, or the output folder that holds one.
     pub fn open(session: &Session, path: &Path) -> Result<Self> {
-        let path = &if path.is_dir() { path.join(BUNDLE_FILE) } else { path.to_owned() };
+        let path = &if path.is_dir() {
+            path.join(BUNDLE_FILE)
+        } else {
+            path.to_owned()
+        };
         let folder = session.store.scratch_dir()?;
         read_files(path, |name, content| {
             if !name.starts_with("logs") {
@@ -88,8 +109,8 @@ impl Bundle {
             }
             Ok(())
         })?;
-        let (mut manifest, report) =
-            read_index(folder.path()).context(format_args!("reading the bundle {}", path.display()))?;
+        let (mut manifest, report) = read_index(folder.path())
+            .context(format_args!("reading the bundle {}", path.display()))?;
 
         // Which of this machine's variables a bench sees is the user's choice, with --env NAME.
         manifest.bench.pass_nothing_through();
@@ -104,24 +125,48 @@ impl Bundle {
                 "the run passed {name} through, whose value is not recorded; give it with --env {name}=VALUE"
             ));
         }
-        Ok(Self { session: session.clone(), folder, manifest, report })
+        Ok(Self {
+            session: session.clone(),
+            folder,
+            manifest,
+            report,
+        })
     }
 
     /// Those of the recorded image.
     pub fn targets(&self) -> Targets {
-        self.report.image.as_ref().map(|image| image.stack.targets()).unwrap_or_default()
+        self.report
+            .image
+            .as_ref()
+            .map(|image| image.stack.targets())
+            .unwrap_or_default()
     }
 
     pub fn is_emulated(&self) -> bool {
-        self.manifest.cases.iter().any(|case| case.launch.emulated.is_some())
+        self.manifest
+            .cases
+            .iter()
+            .any(|case| case.launch.emulated.is_some())
     }
 
     /// Its recipe and lock with their files, for the bundle of a replay.
     pub(super) fn portable(&self) -> Result<Portable> {
         let root = self.folder.path();
-        let mut portable = Portable { prebuilt: self.manifest.prebuilt.clone(), ..Portable::default() };
-        for file in ignore::WalkBuilder::new(root).standard_filters(false).hidden(true).build().flatten() {
-            let name = file.path().strip_prefix(root).unwrap_or(file.path()).to_string_lossy();
+        let mut portable = Portable {
+            prebuilt: self.manifest.prebuilt.clone(),
+            ..Portable::default()
+        };
+        for file in ignore::WalkBuilder::new(root)
+            .standard_filters(false)
+            .hidden(true)
+            .build()
+            .flatten()
+        {
+            let name = file
+                .path()
+                .strip_prefix(root)
+                .unwrap_or(file.path())
+                .to_string_lossy();
             if file.path().is_file() && name != MANIFEST && name != REPORT_FILE {
                 let blob = self.session.store.blobs.put(|out| {
                     std::io::copy(&mut fs_err::File::open(file.path())?, out)?;
@@ -140,28 +185,52 @@ impl Bundle {
             return Err(Error::environment("the run used a published image, which cannot be found, and the bundle has no recipe to rebuild it from")
                 .help("run that image once on this machine, and replay again"));
         }
-        let confinement = Confinement { store: &self.session.store, folder: root };
-        let mut recipe =
-            recipe::load_confined(&root.join(RECIPE), &options.set).context("the bundle's recipe")?;
-        confinement.apply(&mut recipe).context("the bundle's recipe")?;
+        let confinement = Confinement {
+            store: &self.session.store,
+            folder: root,
+        };
+        let mut recipe = recipe::load_confined(&root.join(RECIPE), &options.set)
+            .context("the bundle's recipe")?;
+        confinement
+            .apply(&mut recipe)
+            .context("the bundle's recipe")?;
 
         // A working tree takes the place of the recorded edit too.
-        for (name, source) in recipe.layers.values_mut().flat_map(|layer| &mut layer.sources) {
+        for (name, source) in recipe
+            .layers
+            .values_mut()
+            .flat_map(|layer| &mut layer.sources)
+        {
             if options.sources.contains_key(name.as_str()) {
-                source.patches.retain(|patch| !patch.starts_with(root.join(EDITS)));
+                source
+                    .patches
+                    .retain(|patch| !patch.starts_with(root.join(EDITS)));
             }
         }
         if let Some(image) = &self.report.image {
-            recipe.params = image.stack.params.clone().into_iter().chain(recipe.params).collect();
+            recipe.params = image
+                .stack
+                .params
+                .clone()
+                .into_iter()
+                .chain(recipe.params)
+                .collect();
         }
         recipe.bench = self.manifest.bench.clone();
 
-        let mut foreign = Foreign { lock: root.join(LOCK), prebuilt: BTreeMap::new() };
+        let mut foreign = Foreign {
+            lock: root.join(LOCK),
+            prebuilt: BTreeMap::new(),
+        };
         for (index, (layer, member)) in self.manifest.prebuilt.iter().enumerate() {
             let folder = root.join(format!(".prebuilt-{index}"));
             if !folder.exists() {
                 fs_err::create_dir(&folder)?;
-                snapshot::write_to(&confinement.snapshot(&root.join(member))?, &self.session.store, &folder)?;
+                snapshot::write_to(
+                    &confinement.snapshot(&root.join(member))?,
+                    &self.session.store,
+                    &folder,
+                )?;
             }
             foreign.prebuilt.insert(layer.clone(), folder);
         }
@@ -174,5 +243,8 @@ fn read_index(folder: &Path) -> Result<(BundleManifest, Report)> {
         file if file.is_file() => read_text(&file, MAX_JSON),
         _ => Err(Error::input(format!("it has no {name}"))),
     };
-    Ok((parse_versioned(&text(MANIFEST)?, BUNDLE_FORMAT)?, Report::parse(&text(REPORT_FILE)?)?))
+    Ok((
+        parse_versioned(&text(MANIFEST)?, BUNDLE_FORMAT)?,
+        Report::parse(&text(REPORT_FILE)?)?,
+    ))
 }

@@ -22,7 +22,11 @@ impl Confinement<'_> {
             self.require_inside(archive)?;
         }
         for layer in recipe.layers.values_mut() {
-            for Archive { url, key } in layer.repositories.iter().flat_map(|repository| &repository.archive) {
+            for Archive { url, key } in layer
+                .repositories
+                .iter()
+                .flat_map(|repository| &repository.archive)
+            {
                 require_remote(key.urls().chain([url.as_str()]))?;
             }
             for source in layer.sources.values_mut() {
@@ -54,7 +58,10 @@ impl Confinement<'_> {
             return Ok(());
         }
         let name = path.strip_prefix(self.folder).unwrap_or(path);
-        Err(Error::input(format!("it names {}, which is not in the bundle", name.display())))
+        Err(Error::input(format!(
+            "it names {}, which is not in the bundle",
+            name.display()
+        )))
     }
 }
 
@@ -63,7 +70,9 @@ fn require_remote<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<()> {
         // git runs a program for `ext::COMMAND`. An IPv6 address has its colons in brackets.
         let names_a_helper = url.contains("::") && !url.contains('[');
         if is_local_url(url) || names_a_helper {
-            return Err(Error::input(format!("it names {url}, which is on this machine")));
+            return Err(Error::input(format!(
+                "it names {url}, which is on this machine"
+            )));
         }
     }
     Ok(())

@@ -46,13 +46,21 @@ impl<'a> From<&'a Target> for ImageOrigin<'a> {
 
 /// Returns its path, unless the run left nothing to replay. Failing to write it is only a warning, for that
 /// does not change how the benches went.
-pub fn write_bundle(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Option<PathBuf> {
+pub fn write_bundle(
+    session: &Session,
+    outcome: &Outcome,
+    origin: ImageOrigin<'_>,
+) -> Option<PathBuf> {
     if outcome.image.is_none() && !outcome.has_failed_to_build() {
         return None;
     }
     let written = rt::uninterrupted(|| write(session, outcome, origin));
     written
-        .inspect_err(|error| session.events.warn(format_args!("cannot write the replay bundle: {error}")))
+        .inspect_err(|error| {
+            session
+                .events
+                .warn(format_args!("cannot write the replay bundle: {error}"))
+        })
         .ok()
 }
 
@@ -68,7 +76,11 @@ fn write(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Resul
             for (name, text) in &portable.texts {
                 tar.file(name, text.as_bytes())?;
             }
-            for log in outcome.report.files().filter(|file| file.starts_with("logs/")) {
+            for log in outcome
+                .report
+                .files()
+                .filter(|file| file.starts_with("logs/"))
+            {
                 append_log(&mut tar, &outcome.folder, log)?;
             }
             Ok(())
@@ -132,10 +144,20 @@ fn append_log(tar: &mut tar::Writer<impl Write>, folder: &Path, name: &str) -> R
     let mut file = fs_err::File::open(folder.join(name))?;
     let length = file.metadata()?.len();
     file.seek(SeekFrom::Start(length.saturating_sub(MAX_LOG)))?;
-    tar.append(&EntryPath::new(name)?, &Entry::file(length.min(MAX_LOG)), file.take(MAX_LOG))
+    tar.append(
+        &EntryPath::new(name)?,
+        &Entry::file(length.min(MAX_LOG)),
+        file.take(MAX_LOG),
+    )
 }
 
-fn append_blob(session: &Session, out: &mut dyn Write, name: &str, blob: &Blob, task: &Task) -> Result<()> {
+fn append_blob(
+    session: &Session,
+    out: &mut dyn Write,
+    name: &str,
+    blob: &Blob,
+    task: &Task,
+) -> Result<()> {
     if blob.size > MAX_INPUT {
         session.events.warn(format_args!(
             "{name} ({}) is left out of the bundle, which will need the image itself",
@@ -147,7 +169,13 @@ fn append_blob(session: &Session, out: &mut dyn Write, name: &str, blob: &Blob, 
         tar.header(&EntryPath::new(name)?, &Entry::file(blob.size))?;
         Ok(())
     })?;
-    let compressed = packed::compressed(&session.store, blob, Compression::Gzip, session.cores.total, task)?;
+    let compressed = packed::compressed(
+        &session.store,
+        blob,
+        Compression::Gzip,
+        session.cores.total,
+        task,
+    )?;
     io::copy(&mut session.store.blobs.read(&compressed)?, out)?;
     gzip_member(out, |mut tar| tar.pad(blob.size))
 }

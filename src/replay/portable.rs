@@ -30,8 +30,12 @@ pub struct Portable {
 }
 
 pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
-    let mut rewriter =
-        Rewriter { builder, store: &builder.session.store, task, portable: Portable::default() };
+    let mut rewriter = Rewriter {
+        builder,
+        store: &builder.session.store,
+        task,
+        portable: Portable::default(),
+    };
     let mut recipe = builder.project.recipe.clone();
     if let Base::Rootfs(path) = &mut recipe.base {
         *path = rewriter.attach_base()?;
@@ -46,8 +50,14 @@ pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
             layer.repositories.clear();
         }
     }
-    let texts = vec![(RECIPE, recipe::to_text(&recipe)?), (LOCK, builder.project.pins.used().to_text()?)];
-    Ok(Portable { texts, ..rewriter.portable })
+    let texts = vec![
+        (RECIPE, recipe::to_text(&recipe)?),
+        (LOCK, builder.project.pins.used().to_text()?),
+    ];
+    Ok(Portable {
+        texts,
+        ..rewriter.portable
+    })
 }
 
 struct Rewriter<'a> {
@@ -65,25 +75,42 @@ impl Rewriter<'_> {
 
     fn attach_base(&mut self) -> Result<PathBuf> {
         let base = self.builder.layers.file_system(&[])?;
-        let layer = base.diff_ids.first().ok_or_else(|| Error::build("the base has no layer"))?;
+        let layer = base
+            .diff_ids
+            .first()
+            .ok_or_else(|| Error::build("the base has no layer"))?;
         Ok(self.attach("base.tar".to_owned(), base.fetch(layer)?))
     }
 
     fn attach_snapshot(&mut self, snapshot: &Snapshot) -> Result<PathBuf> {
-        Ok(self.attach(format!("sources/{}.tar", snapshot.tree.content()?.short()), snapshot.archive))
+        Ok(self.attach(
+            format!("sources/{}.tar", snapshot.tree.content()?.short()),
+            snapshot.archive,
+        ))
     }
 
     fn attach_patch(&mut self, folder: &str, source: &Name, patch: &[u8]) -> Result<PathBuf> {
         let blob = self.store.blobs.put(|out| Ok(out.write_all(patch)?))?;
-        Ok(self.attach(format!("{folder}/{source}-{}.patch", blob.digest.short()), blob))
+        Ok(self.attach(
+            format!("{folder}/{source}-{}.patch", blob.digest.short()),
+            blob,
+        ))
     }
 
     fn rewrite_layer(&mut self, id: StepId, layer: &mut Layer) -> Result<()> {
-        let Builder { session, project, sources, .. } = self.builder;
-        for Archive { url, key } in
-            layer.repositories.iter_mut().flat_map(|repository| &mut repository.archive)
+        let Builder {
+            session,
+            project,
+            sources,
+            ..
+        } = self.builder;
+        for Archive { url, key } in layer
+            .repositories
+            .iter_mut()
+            .flat_map(|repository| &mut repository.archive)
         {
-            let sha256 = source::pin_download(&project.pins, &session.downloader, key, &[], self.task)?;
+            let sha256 =
+                source::pin_download(&project.pins, &session.downloader, key, &[], self.task)?;
             *url = public_url(url);
             // The key is found by its digest. If its address is a secret, the repository's stands in.
             *key = public_download(key, sha256).unwrap_or(Download {
@@ -97,7 +124,9 @@ impl Rewriter<'_> {
             let content = Scan::new(folder, &[], Keep::Everything)?.snapshot(self.store)?;
             if let Some(snapshot) = snapshot::find(self.store, &content) {
                 let member = self.attach_snapshot(&snapshot)?;
-                self.portable.prebuilt.push((name.clone(), member.display().to_string()));
+                self.portable
+                    .prebuilt
+                    .push((name.clone(), member.display().to_string()));
             }
         }
         for (name, pinned) in sources.of(id)? {
@@ -124,11 +153,20 @@ impl Rewriter<'_> {
         } else if let Some(origin) = public_origin(pinned) {
             source.origin = origin;
         } else {
-            let snapshot = self.builder.sources.fetcher(id).snapshot(pinned, self.task)?;
-            source.origin = Origin::Path { root: self.attach_snapshot(&snapshot)?, subdirs: Vec::new() };
+            let snapshot = self
+                .builder
+                .sources
+                .fetcher(id)
+                .snapshot(pinned, self.task)?;
+            source.origin = Origin::Path {
+                root: self.attach_snapshot(&snapshot)?,
+                subdirs: Vec::new(),
+            };
         }
         for patch in &pinned.patches {
-            source.patches.push(self.attach_patch("patches", name, patch)?);
+            source
+                .patches
+                .push(self.attach_patch("patches", name, patch)?);
         }
         Ok(())
     }
@@ -154,9 +192,16 @@ fn public_origin(source: &PinnedSource) -> Option<Origin> {
         SourcePin::Url(download, sha256) => public_download(download, *sha256).map(Origin::Url),
         SourcePin::Git(git, commit) if is_public(&git.url) => {
             // ssh needs its user name, which is no secret.
-            let url =
-                if git.url.starts_with("ssh:") { git.url.clone() } else { without_credentials(&git.url) };
-            Some(Origin::Git(GitSource { url, rev: commit.clone(), ..git.clone() }))
+            let url = if git.url.starts_with("ssh:") {
+                git.url.clone()
+            } else {
+                without_credentials(&git.url)
+            };
+            Some(Origin::Git(GitSource {
+                url,
+                rev: commit.clone(),
+                ..git.clone()
+            }))
         }
         SourcePin::Debian(package, _) => Some(Origin::Debian(package.clone())),
         SourcePin::Git(..) | SourcePin::Local => None,
@@ -164,8 +209,15 @@ fn public_origin(source: &PinnedSource) -> Option<Origin> {
 }
 
 fn public_download(download: &Download, sha256: Digest) -> Option<Download> {
-    let mut urls = download.urls().filter(|url| is_public(url)).map(without_credentials);
-    Some(Download { url: urls.next()?, mirrors: urls.collect(), sha256: Some(sha256) })
+    let mut urls = download
+        .urls()
+        .filter(|url| is_public(url))
+        .map(without_credentials);
+    Some(Download {
+        url: urls.next()?,
+        mirrors: urls.collect(),
+        sha256: Some(sha256),
+    })
 }
 
 /// A query string often holds a token.

@@ -71,7 +71,8 @@ impl Replay {
         };
         cases.retain(|case| case.repeat == 1);
 
-        let has_failed = |case: &Case| verdicts_of(&case.id(), &self.bundle.report).any(Verdict::is_bad);
+        let has_failed =
+            |case: &Case| verdicts_of(&case.id(), &self.bundle.report).any(Verdict::is_bad);
         if !all && !options.is_selective() && cases.iter().any(has_failed) {
             cases.retain(has_failed);
             // Skipping the very bench that failed would not be a replay.
@@ -89,14 +90,25 @@ impl Replay {
     /// Says how these hosts and options differ from the recorded ones, and which flags would fit.
     pub fn introduce(&self, hosts: &[Host], cases: &[Case], options: &CaseOptions) {
         let recorded = &self.bundle.report;
-        let mut lines =
-            vec![format!("replaying {} from {}: {}", recorded.name, recorded.started, recorded.tally())];
-        if recorded.runs.iter().any(|result| result.slower_than_baseline) {
+        let mut lines = vec![format!(
+            "replaying {} from {}: {}",
+            recorded.name,
+            recorded.started,
+            recorded.tally()
+        )];
+        if recorded
+            .runs
+            .iter()
+            .any(|result| result.slower_than_baseline)
+        {
             lines.push("it was slow against a baseline, which the bundle lacks: add --repeat, and `rocstack compare` the two".into());
         }
         if let Some(first) = hosts.first() {
             let mut changes = differences::hosts(&recorded.host, &first.info.summary);
-            changes.splice(0..0, differences::changed("hosts", recorded.hosts.len().max(1), hosts.len()));
+            changes.splice(
+                0..0,
+                differences::changed("hosts", recorded.hosts.len().max(1), hosts.len()),
+            );
             lines.push(
                 if changes.is_empty() {
                     "this host is like the recorded one"
@@ -114,8 +126,12 @@ impl Replay {
                 flags.join(" ")
             ));
         }
-        let changes_cases = options.ranks.is_some() || options.args.is_some() || options.matrix.is_some();
-        if changes_cases || self.options.changes_recipe() || options.emulate != self.bundle.is_emulated() {
+        let changes_cases =
+            options.ranks.is_some() || options.args.is_some() || options.matrix.is_some();
+        if changes_cases
+            || self.options.changes_recipe()
+            || options.emulate != self.bundle.is_emulated()
+        {
             lines.push("with these flags, this is no longer the same run".into());
         }
         for line in lines {
@@ -124,7 +140,10 @@ impl Replay {
     }
 
     fn flags_that_fit(&self, hosts: &[Host], cases: &[Case]) -> Vec<String> {
-        let gpus = hosts.iter().flat_map(|host| &host.selection.gpus).collect_vec();
+        let gpus = hosts
+            .iter()
+            .flat_map(|host| &host.selection.gpus)
+            .collect_vec();
         let available = gpus.len() as u32;
         let recorded_hosts = self.bundle.report.hosts.len().max(1) as u32;
         let ranks_that_fit = |case: &Case| {
@@ -157,7 +176,10 @@ impl Replay {
             } else {
                 outcome.has_failed_to_build()
             },
-            same_image: outcome.image.as_ref().map(|image| Some(image.digest) == recorded_digest),
+            same_image: outcome
+                .image
+                .as_ref()
+                .map(|image| Some(image.digest) == recorded_digest),
             host_differences: differences::clusters(recorded, &outcome.report),
         }
     }
@@ -173,21 +195,36 @@ impl Replay {
         if !self.options.changes_recipe()
             && let Some(image) = self.find_recorded(backend)?
         {
-            events.note(format_args!("the image is the recorded one: {}", image.digest));
+            events.note(format_args!(
+                "the image is the recorded one: {}",
+                image.digest
+            ));
             return Ok(image);
         }
         let mut options = self.options.clone();
-        if let Some(targets) = options.set.get_mut(GPU_TARGETS).filter(|value| *value == "auto") {
+        if let Some(targets) = options
+            .set
+            .get_mut(GPU_TARGETS)
+            .filter(|value| *value == "auto")
+        {
             *targets = auto_targets()?;
         }
         let image = build_and_deliver(self.rebuilt.insert(self.bundle.builder(options)?), backend)?;
-        match self.bundle.report.image.as_ref().map(|image| image.config_digest) {
+        match self
+            .bundle
+            .report
+            .image
+            .as_ref()
+            .map(|image| image.config_digest)
+        {
             None => {}
-            Some(recorded) if recorded == image.digest => {
-                events.note(format_args!("the rebuilt image has the same digest: {recorded}"))
-            }
-            Some(recorded) => events
-                .warn(format_args!("the rebuilt image has another digest: {}, not {recorded}", image.digest)),
+            Some(recorded) if recorded == image.digest => events.note(format_args!(
+                "the rebuilt image has the same digest: {recorded}"
+            )),
+            Some(recorded) => events.warn(format_args!(
+                "the rebuilt image has another digest: {}, not {recorded}",
+                image.digest
+            )),
         }
         Ok(image)
     }
@@ -195,10 +232,15 @@ impl Replay {
     /// Delivers the recorded image, if this machine or a registry that it was published to has it. Its checks
     /// passed in this very image, so they need not run again.
     fn find_recorded(&self, backend: &dyn Backend) -> Result<Option<Image>> {
-        let (Some(config), Some(recorded)) = (&self.bundle.manifest.config, &self.bundle.report.image) else {
+        let (Some(config), Some(recorded)) =
+            (&self.bundle.manifest.config, &self.bundle.report.image)
+        else {
             return Ok(None);
         };
-        let local = LocalLayers { session: &self.session, config };
+        let local = LocalLayers {
+            session: &self.session,
+            config,
+        };
         if config.digest()? == recorded.config_digest && local.are_all_here() {
             let image = Image::new(config.clone(), recorded.stack.clone())?;
             if backend.deliver(&image, &local).is_ok() {
@@ -236,7 +278,11 @@ impl ImageSource for Replay {
     }
 
     fn targets(&self) -> Targets {
-        if self.options.set.is_empty() { self.bundle.targets() } else { Targets::default() }
+        if self.options.set.is_empty() {
+            self.bundle.targets()
+        } else {
+            Targets::default()
+        }
     }
 
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image> {
@@ -259,7 +305,11 @@ struct LocalLayers<'a> {
 
 impl LocalLayers<'_> {
     fn are_all_here(&self) -> bool {
-        let last_missing = self.config.diff_ids.iter().rposition(|diff_id| self.size(diff_id).is_none());
+        let last_missing = self
+            .config
+            .diff_ids
+            .iter()
+            .rposition(|diff_id| self.size(diff_id).is_none());
         last_missing.is_none_or(|index| self.on_usual_engine().is_ok_and(|held| index < held))
     }
 }
@@ -280,13 +330,19 @@ impl LayerSource for LocalLayers<'_> {
 }
 
 fn verdicts_of(id: &CaseId, report: &Report) -> impl Iterator<Item = Verdict> {
-    report.runs.iter().filter(move |result| result.id() == *id).map(CaseResult::verdict)
+    report
+        .runs
+        .iter()
+        .filter(move |result| result.id() == *id)
+        .map(CaseResult::verdict)
 }
 
 /// Whether each case that ran has come to its recorded verdict: in any repeat if that was bad, and else in all.
 fn is_reproduced(recorded: &Report, now: &Report) -> bool {
     let is_the_same = |id: CaseId| {
-        let bad_then = verdicts_of(&id, recorded).filter(|verdict| verdict.is_bad()).collect_vec();
+        let bad_then = verdicts_of(&id, recorded)
+            .filter(|verdict| verdict.is_bad())
+            .collect_vec();
         let mut bad_now = verdicts_of(&id, now).filter(|verdict| verdict.is_bad());
         if bad_then.is_empty() {
             bad_now.next().is_none()
@@ -294,14 +350,22 @@ fn is_reproduced(recorded: &Report, now: &Report) -> bool {
             bad_now.any(|verdict| bad_then.contains(&verdict))
         }
     };
-    let has_anything_run = now.runs.iter().any(|result| result.verdict() != Verdict::Skip);
+    let has_anything_run = now
+        .runs
+        .iter()
+        .any(|result| result.verdict() != Verdict::Skip);
     let has_new_host_trouble = now.has_host_trouble() && !recorded.has_host_trouble();
-    has_anything_run && !has_new_host_trouble && now.runs.iter().map(CaseResult::id).all(is_the_same)
+    has_anything_run
+        && !has_new_host_trouble
+        && now.runs.iter().map(CaseResult::id).all(is_the_same)
 }
 
 /// A case's container with a shell in place of its command, which is put in the shell's history.
 pub fn shell_for(case: &Case, events: &Events) -> Launch {
-    let mut launch = Launch { watch_loader: false, ..case.launch.clone() };
+    let mut launch = Launch {
+        watch_loader: false,
+        ..case.launch.clone()
+    };
     let command = shell_words(argv::command(&launch, &[], 0));
     events.note(format_args!(
         "the bench's command is one Up key away, and in $ROCSTACK_COMMAND:\n  {}",

@@ -41,7 +41,9 @@ pub enum Scale {
 pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Option<Chart> {
     for series in &mut series {
         series.points.retain(|(size, value)| {
-            *size > 0 && value.is_finite() && (*value > 0.0 || scale == Scale::Linear && *value == 0.0)
+            *size > 0
+                && value.is_finite()
+                && (*value > 0.0 || scale == Scale::Linear && *value == 0.0)
         });
     }
     series.retain(|series| !series.points.is_empty());
@@ -52,8 +54,18 @@ pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Opti
     let first = smallest.ilog2();
     let last = (largest as f64).log2().ceil() as u32;
 
-    let ticks = if scale == Scale::Log { decades(least, most) } else { round_steps(most) };
-    let flatten = |value: f64| if scale == Scale::Log { value.log10() } else { value };
+    let ticks = if scale == Scale::Log {
+        decades(least, most)
+    } else {
+        round_steps(most)
+    };
+    let flatten = |value: f64| {
+        if scale == Scale::Log {
+            value.log10()
+        } else {
+            value
+        }
+    };
     let low = flatten(*ticks.first()?);
     let high = flatten(*ticks.last()?);
     let round = |position: f64| (position * 10.0).round() / 10.0;
@@ -69,13 +81,19 @@ pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Opti
             .points
             .iter()
             .map(|(bytes, value)| {
-                (x((*bytes as f64).log2()), y(*value), format!("{}: {}", size(*bytes), short(*value)))
+                (
+                    x((*bytes as f64).log2()),
+                    y(*value),
+                    format!("{}: {}", size(*bytes), short(*value)),
+                )
             })
             .collect(),
     };
     Some(Chart {
         title,
-        x_ticks: powers.map(|power| (x(power.into()), size(1 << power))).collect(),
+        x_ticks: powers
+            .map(|power| (x(power.into()), size(1 << power)))
+            .collect(),
         y_ticks: ticks.iter().map(|tick| (y(*tick), short(*tick))).collect(),
         lines: series.iter().map(line).collect(),
     })
@@ -90,16 +108,23 @@ fn round_steps(most: f64) -> Vec<f64> {
         .map(|times| times * decade)
         .find(|step| step * 5.0 >= most)
         .unwrap_or(10.0 * decade);
-    (0..=(most / step).ceil() as u32).map(|n| f64::from(n) * step).collect()
+    (0..=(most / step).ceil() as u32)
+        .map(|n| f64::from(n) * step)
+        .collect()
 }
 
 fn decades(least: f64, most: f64) -> Vec<f64> {
     let low = least.clamp(1e-3, 1e12).log10().floor() as i32;
-    (low..=(most.min(1e13).log10().ceil() as i32).max(low + 1)).map(|power| 10f64.powi(power)).collect()
+    (low..=(most.min(1e13).log10().ceil() as i32).max(low + 1))
+        .map(|power| 10f64.powi(power))
+        .collect()
 }
 
 fn short(value: f64) -> String {
-    format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').to_owned()
+    format!("{value:.3}")
+        .trim_end_matches('0')
+        .trim_end_matches('.')
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -108,14 +133,26 @@ mod tests {
 
     #[test]
     fn every_point_lies_in_the_plot() {
-        for points in
-            [vec![(8, 0.0)], vec![(0, 1.0), (1000, 3.0), (u64::MAX, 412.5)], vec![(1024, 10.0), (1024, 10.0)]]
-        {
+        for points in [
+            vec![(8, 0.0)],
+            vec![(0, 1.0), (1000, 3.0), (u64::MAX, 412.5)],
+            vec![(1024, 10.0), (1024, 10.0)],
+        ] {
             for scale in [Scale::Linear, Scale::Log] {
-                let chart = chart("", scale, vec![Series { label: String::new(), points: points.clone() }]);
+                let chart = chart(
+                    "",
+                    scale,
+                    vec![Series {
+                        label: String::new(),
+                        points: points.clone(),
+                    }],
+                );
                 assert_eq!(chart.is_none(), scale == Scale::Log && points.len() == 1);
                 for (x, y, _) in chart.iter().flat_map(|chart| &chart.lines[0].points) {
-                    assert!((LEFT..=RIGHT).contains(x) && (TOP..=BOTTOM).contains(y), "{x} {y}");
+                    assert!(
+                        (LEFT..=RIGHT).contains(x) && (TOP..=BOTTOM).contains(y),
+                        "{x} {y}"
+                    );
                 }
             }
         }

@@ -25,8 +25,11 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
             setup.extend(differences::setups(a, b));
         }
     }
-    let mut conclusion =
-        benches.iter().map(|bench| bench.conclusion).max().unwrap_or(Conclusion::Inconclusive);
+    let mut conclusion = benches
+        .iter()
+        .map(|bench| bench.conclusion)
+        .max()
+        .unwrap_or(Conclusion::Inconclusive);
     // A run that was cut short cannot vouch for the benches that it never reached.
     if b.error.is_some() {
         conclusion = conclusion.max(Conclusion::Inconclusive);
@@ -34,15 +37,29 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
     let mut stack = Vec::new();
     if let (Some(a), Some(b)) = (&a.image, &b.image) {
         stack = differences::stacks(&a.stack, &b.stack);
-        stack.extend(differences::changed("image", a.config_digest.short(), b.config_digest.short()));
+        stack.extend(differences::changed(
+            "image",
+            a.config_digest.short(),
+            b.config_digest.short(),
+        ));
     }
-    Comparison { conclusion, stack, host: differences::clusters(a, b), setup, benches }
+    Comparison {
+        conclusion,
+        stack,
+        host: differences::clusters(a, b),
+        setup,
+        benches,
+    }
 }
 
 /// The repeats of each case that ran.
 fn by_case(report: &Report) -> IndexMap<CaseId, Vec<&CaseResult>> {
     let mut cases: IndexMap<_, Vec<_>> = IndexMap::new();
-    for result in report.runs.iter().filter(|result| result.verdict() != Verdict::Skip) {
+    for result in report
+        .runs
+        .iter()
+        .filter(|result| result.verdict() != Verdict::Skip)
+    {
         cases.entry(result.id()).or_default().push(result);
     }
     cases
@@ -61,7 +78,9 @@ fn compare_case(id: &CaseId, a: &[&CaseResult], b: &[&CaseResult]) -> Vec<BenchC
         return vec![without_sizes(conclusion, reason)];
     }
     let is_under_floor = |results: &[&CaseResult]| {
-        results.iter().any(|result| result.verdict() == Verdict::Slow && !result.slower_than_baseline)
+        results
+            .iter()
+            .any(|result| result.verdict() == Verdict::Slow && !result.slower_than_baseline)
     };
     let mut changes = Vec::new();
     if is_under_floor(b) && !is_under_floor(a) {
@@ -79,26 +98,47 @@ fn settled_without_speeds(a: &[&CaseResult], b: &[&CaseResult]) -> Option<(Concl
     let inconclusive = |reason: &str| Some((Conclusion::Inconclusive, reason.to_owned()));
     let is_emulated = |results: &[&CaseResult]| results.iter().any(|result| result.emulated);
     let failure = |results: &[&CaseResult]| {
-        results.iter().map(|result| result.verdict()).max().filter(|verdict| *verdict > Verdict::Slow)
+        results
+            .iter()
+            .map(|result| result.verdict())
+            .max()
+            .filter(|verdict| *verdict > Verdict::Slow)
     };
     let ranks = |results: &[&CaseResult]| {
-        results.iter().map(|result| result.judgement.ranks).collect::<BTreeSet<_>>()
+        results
+            .iter()
+            .map(|result| result.judgement.ranks)
+            .collect::<BTreeSet<_>>()
     };
     if a.is_empty() || b.is_empty() {
-        return inconclusive(if a.is_empty() { "it did not run in A" } else { "it did not run in B" });
+        return inconclusive(if a.is_empty() {
+            "it did not run in A"
+        } else {
+            "it did not run in B"
+        });
     }
     if is_emulated(a) != is_emulated(b) {
-        return inconclusive(if is_emulated(a) { "only A was emulated" } else { "only B was emulated" });
+        return inconclusive(if is_emulated(a) {
+            "only A was emulated"
+        } else {
+            "only B was emulated"
+        });
     }
     match (failure(a), failure(b)) {
-        (None, Some(now)) => {
-            Some((Conclusion::Regression, format!("it passed in A, and its verdict in B is {now}")))
+        (None, Some(now)) => Some((
+            Conclusion::Regression,
+            format!("it passed in A, and its verdict in B is {now}"),
+        )),
+        (Some(was), None) => Some((
+            Conclusion::Improvement,
+            format!("its verdict in A was {was}, and it passes in B"),
+        )),
+        (Some(was), Some(now)) => {
+            inconclusive(&format!("its verdicts are {was} in A and {now} in B"))
         }
-        (Some(was), None) => {
-            Some((Conclusion::Improvement, format!("its verdict in A was {was}, and it passes in B")))
+        (None, None) if is_emulated(a) => {
+            inconclusive("it passes in both, but emulated runs have no speed")
         }
-        (Some(was), Some(now)) => inconclusive(&format!("its verdicts are {was} in A and {now} in B")),
-        (None, None) if is_emulated(a) => inconclusive("it passes in both, but emulated runs have no speed"),
         (None, None) if ranks(a) != ranks(b) => inconclusive("the numbers of ranks differ"),
         (None, None) => None,
     }
@@ -119,7 +159,10 @@ fn by_series<'a>(results: &[&'a CaseResult]) -> IndexMap<Series<'a>, Sweep> {
     for row in results.iter().flat_map(|result| &result.judgement.rows) {
         let mut add = |is_in_place, half| {
             sweeps
-                .entry(Series { name: &row.series, is_in_place })
+                .entry(Series {
+                    name: &row.series,
+                    is_in_place,
+                })
                 .or_default()
                 .entry(row.size)
                 .or_default()
@@ -162,17 +205,29 @@ fn compare_speeds(
 
 fn compare_sweeps(id: &CaseId, name: String, a: &Sweep, b: &Sweep) -> BenchChange {
     // Size 0 is a collective that did nothing, unless it is all there is, as for a barrier.
-    let in_a = a.iter().filter(|(size, _)| **size > 0 || a.len() == 1).collect_vec();
+    let in_a = a
+        .iter()
+        .filter(|(size, _)| **size > 0 || a.len() == 1)
+        .collect_vec();
     let mut shared = Vec::new();
     for (size, measures) in &in_a {
         if let Some(others) = b.get(size) {
-            shared.push(SizeRepeats { size: **size, a: Repeats::new(measures), b: Repeats::new(others) });
+            shared.push(SizeRepeats {
+                size: **size,
+                a: Repeats::new(measures),
+                b: Repeats::new(others),
+            });
         }
     }
     let mut change = conclude(id, name, shared);
-    if (1..in_a.len()).contains(&change.sizes.len()) && change.conclusion < Conclusion::Inconclusive {
+    if (1..in_a.len()).contains(&change.sizes.len()) && change.conclusion < Conclusion::Inconclusive
+    {
         change.conclusion = Conclusion::Inconclusive;
-        change.reason = format!("B has only {} of A's {} sizes", change.sizes.len(), in_a.len());
+        change.reason = format!(
+            "B has only {} of A's {} sizes",
+            change.sizes.len(),
+            in_a.len()
+        );
     }
     change
 }

@@ -14,7 +14,10 @@ pub fn changed<T: Display + PartialEq>(what: impl Display, a: T, b: T) -> Option
 
 pub fn hosts(a: &HostSummary, b: &HostSummary) -> Vec<String> {
     let text = |value: &Option<String>| {
-        value.clone().filter(|value| !value.is_empty()).unwrap_or_else(|| "none".to_owned())
+        value
+            .clone()
+            .filter(|value| !value.is_empty())
+            .unwrap_or_else(|| "none".to_owned())
     };
     let switch = |on: Option<bool>| on.map_or("unknown", |on| if on { "on" } else { "off" });
     let differences = [
@@ -22,7 +25,11 @@ pub fn hosts(a: &HostSummary, b: &HostSummary) -> Vec<String> {
         changed("amdgpu driver", text(&a.driver), text(&b.driver)),
         changed("kernel", text(&a.kernel), text(&b.kernel)),
         changed("IOMMU options", text(&a.iommu), text(&b.iommu)),
-        changed("NUMA balancing", switch(a.numa_balancing), switch(b.numa_balancing)),
+        changed(
+            "NUMA balancing",
+            switch(a.numa_balancing),
+            switch(b.numa_balancing),
+        ),
     ];
     differences.into_iter().flatten().collect()
 }
@@ -36,18 +43,29 @@ pub fn clusters(a: &Report, b: &Report) -> Vec<String> {
 pub fn stacks(a: &Stack, b: &Stack) -> Vec<String> {
     let facts = |stack: &Stack| {
         let mut facts = BTreeMap::from([("base".to_owned(), stack.base.description.clone())]);
-        facts.extend(stack.params.iter().map(|(name, value)| (format!("param {name}"), value.clone())));
+        facts.extend(
+            stack
+                .params
+                .iter()
+                .map(|(name, value)| (format!("param {name}"), value.clone())),
+        );
         for layer in &stack.layers {
             facts.insert(format!("layer {}", layer.name), layer.diff_id.short());
-            facts.extend(
-                layer.sources.iter().map(|source| {
-                    (format!("source {} of {}", source.name, layer.name), source.version.clone())
-                }),
-            );
+            facts.extend(layer.sources.iter().map(|source| {
+                (
+                    format!("source {} of {}", source.name, layer.name),
+                    source.version.clone(),
+                )
+            }));
         }
-        let packages =
-            stack.base.packages.iter().chain(stack.layers.iter().flat_map(|layer| &layer.packages));
-        facts.extend(packages.map(|package| (format!("package {}", package.name), package.version.clone())));
+        let packages = stack
+            .base
+            .packages
+            .iter()
+            .chain(stack.layers.iter().flat_map(|layer| &layer.packages));
+        facts.extend(
+            packages.map(|package| (format!("package {}", package.name), package.version.clone())),
+        );
         facts
     };
     between(&facts(a), &facts(b))
@@ -57,12 +75,17 @@ pub fn setups(a: &CaseResult, b: &CaseResult) -> Vec<String> {
     let differences = changed("command", shell_words(&a.command), shell_words(&b.command))
         .into_iter()
         .chain(between(&a.env, &b.env));
-    differences.map(|difference| format!("{}: {difference}", b.id())).collect()
+    differences
+        .map(|difference| format!("{}: {difference}", b.id()))
+        .collect()
 }
 
 fn between(a: &BTreeMap<String, String>, b: &BTreeMap<String, String>) -> Vec<String> {
     let value = |facts: &BTreeMap<String, String>, name| {
-        facts.get(name).cloned().unwrap_or_else(|| "none".to_owned())
+        facts
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| "none".to_owned())
     };
     a.keys()
         .chain(b.keys())

@@ -20,15 +20,29 @@ pub fn hold_against(baseline: &Report, report: &mut Report) -> Option<Comparison
     if report.has_bad_case() {
         return None;
     }
-    let comparison = compare(baseline, &Report { error: None, ..report.clone() });
-    for change in comparison.benches.iter().filter(|change| change.conclusion == Conclusion::Regression) {
-        for result in report.runs.iter_mut().filter(|result| result.id() == change.case) {
+    let comparison = compare(
+        baseline,
+        &Report {
+            error: None,
+            ..report.clone()
+        },
+    );
+    for change in comparison
+        .benches
+        .iter()
+        .filter(|change| change.conclusion == Conclusion::Regression)
+    {
+        for result in report
+            .runs
+            .iter_mut()
+            .filter(|result| result.id() == change.case)
+        {
             result.slower_than_baseline = true;
             result.judgement.verdict = Verdict::Slow;
-            result
-                .judgement
-                .diagnosis
-                .insert(0, format!("a regression from the baseline: {}", change.reason));
+            result.judgement.diagnosis.insert(
+                0,
+                format!("a regression from the baseline: {}", change.reason),
+            );
         }
     }
     Some(comparison)
@@ -39,18 +53,33 @@ pub fn require_proof(report: &Report, comparison: Option<&Comparison>) -> Result
     if report.has_bad_case() {
         return Ok(());
     }
-    if report.runs.iter().all(|result| result.verdict() == Verdict::Skip) {
-        return Err(Error::new(Kind::Inconclusive, "nothing ran: every suite was skipped"));
+    if report
+        .runs
+        .iter()
+        .all(|result| result.verdict() == Verdict::Skip)
+    {
+        return Err(Error::new(
+            Kind::Inconclusive,
+            "nothing ran: every suite was skipped",
+        ));
     }
-    let Some(comparison) = comparison.filter(|comparison| comparison.conclusion == Conclusion::Inconclusive)
+    let Some(comparison) =
+        comparison.filter(|comparison| comparison.conclusion == Conclusion::Inconclusive)
     else {
         return Ok(());
     };
-    let why = match comparison.benches.iter().find(|change| change.conclusion == Conclusion::Inconclusive) {
+    let why = match comparison
+        .benches
+        .iter()
+        .find(|change| change.conclusion == Conclusion::Inconclusive)
+    {
         Some(change) => format!("{}: {}", change.name, change.reason),
         None => "no bench has figures".to_owned(),
     };
-    Err(Error::new(Kind::Inconclusive, format!("the comparison with the baseline is inconclusive: {why}")))
+    Err(Error::new(
+        Kind::Inconclusive,
+        format!("the comparison with the baseline is inconclusive: {why}"),
+    ))
 }
 
 /// What a run proves, for `push --passed`.
@@ -70,22 +99,36 @@ pub fn proved_image(report: &Report, bench: &Bench, allow_emulated: bool) -> Res
         )));
     };
     if report.is_emulated() && !allow_emulated {
-        return Ok(Proof::None("was emulated; if that is enough, add --allow-emulated".to_owned()));
+        return Ok(Proof::None(
+            "was emulated; if that is enough, add --allow-emulated".to_owned(),
+        ));
     }
     let options = CaseOptions::default();
-    let recorded: HashSet<Digest> =
-        cases::expand(&image.stack.bench, &options)?.iter().map(Digest::of_json).try_collect()?;
+    let recorded: HashSet<Digest> = cases::expand(&image.stack.bench, &options)?
+        .iter()
+        .map(Digest::of_json)
+        .try_collect()?;
     let mut missing = Vec::new();
     let mut changed = Vec::new();
-    for case in cases::expand(bench, &options)?.iter().filter(|case| !case.optional) {
-        if !report.runs.iter().any(|result| result.id() == case.id() && result.verdict() == Verdict::Pass) {
+    for case in cases::expand(bench, &options)?
+        .iter()
+        .filter(|case| !case.optional)
+    {
+        if !report
+            .runs
+            .iter()
+            .any(|result| result.id() == case.id() && result.verdict() == Verdict::Pass)
+        {
             missing.push(case.id());
         } else if !recorded.contains(&Digest::of_json(case)?) {
             changed.push(case.id());
         }
     }
     if !missing.is_empty() {
-        return Ok(Proof::None(format!("did not run {}", some_of(&missing, 20))));
+        return Ok(Proof::None(format!(
+            "did not run {}",
+            some_of(&missing, 20)
+        )));
     }
     if !changed.is_empty() {
         return Ok(Proof::None(format!(

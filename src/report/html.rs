@@ -93,9 +93,15 @@ fn case_view(result: &CaseResult) -> CaseView<'_> {
     let rows = &judgement.rows[..judgement.rows.len().min(ROWS)];
     let mut curves = Curves::new();
     for row in rows {
-        curves.entry(row.series.clone()).or_default().push((row.size, row.first));
+        curves
+            .entry(row.series.clone())
+            .or_default()
+            .push((row.size, row.first));
         if let Some(half) = row.in_place {
-            curves.entry(format!("{} in place", row.series)).or_default().push((row.size, half));
+            curves
+                .entry(format!("{} in place", row.series))
+                .or_default()
+                .push((row.size, half));
         }
     }
     CaseView {
@@ -120,13 +126,24 @@ fn case_view(result: &CaseResult) -> CaseView<'_> {
 }
 
 pub fn comparison(comparison: &Comparison, labels: [String; 2]) -> Result<String> {
-    let mut page = ComparisonPage { comparison, charts: Vec::new(), labels };
+    let mut page = ComparisonPage {
+        comparison,
+        charts: Vec::new(),
+        labels,
+    };
     for bench in &comparison.benches {
         let mut curves = Curves::new();
         for change in bench.sizes.iter().take(ROWS) {
             for (label, sample) in [("A", &change.a), ("B", &change.b)] {
-                let medians = Measure { time_us: sample.time_us, busbw: sample.busbw, ..Measure::default() };
-                curves.entry(label.to_owned()).or_default().push((change.size, medians));
+                let medians = Measure {
+                    time_us: sample.time_us,
+                    busbw: sample.busbw,
+                    ..Measure::default()
+                };
+                curves
+                    .entry(label.to_owned())
+                    .or_default()
+                    .push((change.size, medians));
             }
         }
         page.charts.push(charts(&curves));
@@ -141,14 +158,27 @@ fn charts(curves: &Curves) -> Vec<Chart> {
     let series = |value: fn(&Measure) -> Option<f64>| {
         let mut series = Vec::new();
         for (label, measures) in curves.iter().take(MAX_SERIES) {
-            let points =
-                measures.iter().filter_map(|(size, measure)| Some((*size, value(measure)?))).collect();
-            series.push(Series { label: label.clone(), points });
+            let points = measures
+                .iter()
+                .filter_map(|(size, measure)| Some((*size, value(measure)?)))
+                .collect();
+            series.push(Series {
+                label: label.clone(),
+                points,
+            });
         }
         series
     };
-    let bandwidth = chart("Bandwidth (GB/s)", Scale::Linear, series(Measure::bandwidth));
-    let latency = chart("Latency (µs)", Scale::Log, series(|measure| measure.time_us));
+    let bandwidth = chart(
+        "Bandwidth (GB/s)",
+        Scale::Linear,
+        series(Measure::bandwidth),
+    );
+    let latency = chart(
+        "Latency (µs)",
+        Scale::Log,
+        series(|measure| measure.time_us),
+    );
     [bandwidth, latency].into_iter().flatten().collect()
 }
 

@@ -12,13 +12,19 @@ use crate::format::report::{CaseResult, Report};
 pub fn render(report: &Report) -> Result<String> {
     let mut suites: IndexMap<&str, Vec<TestCase>> = IndexMap::new();
     for result in &report.runs {
-        suites.entry(&result.suite).or_default().extend(cases(result));
+        suites
+            .entry(&result.suite)
+            .or_default()
+            .extend(cases(result));
     }
     // Or a run that never got to its benches would show as green.
     if let Some(error) = &report.error {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         status.set_message(error);
-        suites.entry("rocstack").or_default().push(TestCase::new("run", status));
+        suites
+            .entry("rocstack")
+            .or_default()
+            .push(TestCase::new("run", status));
     }
     let mut junit = quick_junit::Report::new(&report.name);
     for (name, cases) in suites {
@@ -29,18 +35,28 @@ pub fn render(report: &Report) -> Result<String> {
         suite.add_test_cases(cases);
         junit.add_test_suite(suite);
     }
-    let xml = junit.to_string().map_err(|error| Error::caused_by(&error))?;
+    let xml = junit
+        .to_string()
+        .map_err(|error| Error::caused_by(&error))?;
     // XML has no way to write these two, and quick-junit removes only the control characters.
     Ok(xml.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
 }
 
 /// A JUnit case for each of its tests, and one for the whole unless the tests already show its verdict.
 fn cases(result: &CaseResult) -> Vec<TestCase> {
-    let Judgement { verdict, diagnosis, tests, .. } = &result.judgement;
+    let Judgement {
+        verdict,
+        diagnosis,
+        tests,
+        ..
+    } = &result.judgement;
     let mut cases = Vec::new();
     for test in tests {
-        let why =
-            if test.verdict == Verdict::Invalid { diagnosis.as_slice() } else { test.output.as_slice() };
+        let why = if test.verdict == Verdict::Invalid {
+            diagnosis.as_slice()
+        } else {
+            test.output.as_slice()
+        };
         cases.push(case(result, &test.name, test.verdict, why, test.seconds));
     }
     if tests.iter().map(|test| test.verdict).max() != Some(*verdict) {
@@ -53,7 +69,13 @@ fn cases(result: &CaseResult) -> Vec<TestCase> {
     cases
 }
 
-fn case(result: &CaseResult, name: &str, verdict: Verdict, why: &[String], seconds: f64) -> TestCase {
+fn case(
+    result: &CaseResult,
+    name: &str,
+    verdict: Verdict,
+    why: &[String],
+    seconds: f64,
+) -> TestCase {
     let mut status = match verdict {
         Verdict::Pass => TestCaseStatus::success(),
         Verdict::Skip => TestCaseStatus::skipped(),
@@ -63,8 +85,13 @@ fn case(result: &CaseResult, name: &str, verdict: Verdict, why: &[String], secon
         .set_type(verdict.to_string())
         .set_message(why.first().cloned().unwrap_or_default())
         .set_description(why.join("\n"));
-    let name = if result.repeat > 1 { format!("{name} #{}", result.repeat) } else { name.to_owned() };
+    let name = if result.repeat > 1 {
+        format!("{name} #{}", result.repeat)
+    } else {
+        name.to_owned()
+    };
     let mut case = TestCase::new(name, status);
-    case.set_classname(&result.suite).set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    case.set_classname(&result.suite)
+        .set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     case
 }

@@ -9,26 +9,44 @@ use crate::format::report::Report;
 use crate::text::printable;
 
 pub fn render(report: &Report) -> String {
-    let mut page = format!("### rocstack: {}: {}\n\n", escape(&report.name), report.tally());
+    let mut page = format!(
+        "### rocstack: {}: {}\n\n",
+        escape(&report.name),
+        report.tally()
+    );
     if let Some(error) = &report.error {
         page += &format!("**Not passed:** {}\n\n", escape(error));
     }
     if let Some(image) = &report.image {
-        page += &format!("Image `{}` on {}.\n\n", image.config_digest, describe(&report.host.gpus));
+        page += &format!(
+            "Image `{}` on {}.\n\n",
+            image.config_digest,
+            describe(&report.host.gpus)
+        );
     }
     if report.is_emulated() {
         page += &format!("{CAVEAT}\n\n");
     }
-    page += &format!("| {} |\n|---|---|---|--:|--:|--:|--:|\n", SUMMARY_HEADINGS.join(" | "));
+    page += &format!(
+        "| {} |\n|---|---|---|--:|--:|--:|--:|\n",
+        SUMMARY_HEADINGS.join(" | ")
+    );
     for result in &report.runs {
         page += &format!(
             "| {} | {} |\n",
             result.verdict(),
-            summary_cells(result).iter().map(|cell| escape(cell)).join(" | ")
+            summary_cells(result)
+                .iter()
+                .map(|cell| escape(cell))
+                .join(" | ")
         );
     }
     page.push('\n');
-    for result in report.runs.iter().filter(|result| result.verdict().is_bad()) {
+    for result in report
+        .runs
+        .iter()
+        .filter(|result| result.verdict().is_bad())
+    {
         page += &format!(
             "- **{}**: {}\n",
             escape(&result.id().to_string()),

@@ -36,8 +36,8 @@ struct Printer {
 
 /// With `verbose`, the builds' own output is shown too.
 pub fn events(verbose: bool) -> Events {
-    let is_live =
-        std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+    let is_live = std::io::stderr().is_terminal()
+        && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
     let printer = Arc::new(Mutex::new(Printer {
         bars: is_live.then(MultiProgress::new),
         verbose,
@@ -70,7 +70,11 @@ impl Printer {
 
     fn heartbeat(&mut self) {
         let mut reminders = Vec::new();
-        for line in self.lines.values_mut().filter(|line| line.last_printed.elapsed() >= HEARTBEAT) {
+        for line in self
+            .lines
+            .values_mut()
+            .filter(|line| line.last_printed.elapsed() >= HEARTBEAT)
+        {
             line.last_printed = Instant::now();
             reminders.push(format!(
                 "{:<20} still {} ({})",
@@ -88,7 +92,10 @@ impl Printer {
         let (id, name, progress) = match kind {
             EventKind::Note(text) => return self.print(text),
             EventKind::Warning(text) => {
-                return self.print(format_args!("{} {text}", style("warning:").yellow().bold().for_stderr()));
+                return self.print(format_args!(
+                    "{} {text}",
+                    style("warning:").yellow().bold().for_stderr()
+                ));
             }
             EventKind::Task { id, name, progress } => (id, name, progress),
         };
@@ -98,7 +105,10 @@ impl Printer {
                 self.show_phase(id, text, "");
                 // The reason for a build is worth keeping after its live line has moved on.
                 if phase == Phase::Building && self.bars.is_some() {
-                    self.print(format_args!("  {name:<20} {}", style(text).dim().for_stderr()));
+                    self.print(format_args!(
+                        "  {name:<20} {}",
+                        style(text).dim().for_stderr()
+                    ));
                 }
             }
             Progress::Transfer(text, total) => {
@@ -117,7 +127,11 @@ impl Printer {
             }
             Progress::Failed(took) => {
                 self.close(id);
-                let outcome = if rt::check_interrupt().is_ok() { "failed" } else { "stopped" };
+                let outcome = if rt::check_interrupt().is_ok() {
+                    "failed"
+                } else {
+                    "stopped"
+                };
                 self.show_outcome(style("✗").red(), name, outcome, took);
             }
             Progress::Closed => self.close(id),
@@ -134,14 +148,22 @@ impl Printer {
                 .bars
                 .as_ref()
                 .map(|bars| bars.add(ProgressBar::no_length().with_prefix(name.to_owned())));
-            Line { name: name.to_owned(), text: String::new(), started: at, last_printed: at, bar }
+            Line {
+                name: name.to_owned(),
+                text: String::new(),
+                started: at,
+                last_printed: at,
+                bar,
+            }
         });
         line.text = text.to_owned();
         line.last_printed = at;
     }
 
     fn close(&mut self, id: u64) {
-        if let (Some(bar), Some(bars)) = (self.lines.remove(&id).and_then(|line| line.bar), &self.bars) {
+        if let (Some(bar), Some(bars)) =
+            (self.lines.remove(&id).and_then(|line| line.bar), &self.bars)
+        {
             bar.finish_and_clear();
             bars.remove(&bar);
         }
@@ -149,12 +171,18 @@ impl Printer {
 
     /// `meter` is the part of the bar's template that counts bytes.
     fn show_phase(&self, id: u64, text: &str, meter: &str) {
-        let Some(line) = self.lines.get(&id) else { return };
-        let Some(bar) = &line.bar else { return self.print(format_args!("{:<20} {text}", line.name)) };
-        let template =
-            format!("{{spinner:.cyan}} {{prefix:20.bold}} {{elapsed_precise:.dim}} {meter}{{wide_msg}}");
+        let Some(line) = self.lines.get(&id) else {
+            return;
+        };
+        let Some(bar) = &line.bar else {
+            return self.print(format_args!("{:<20} {text}", line.name));
+        };
+        let template = format!(
+            "{{spinner:.cyan}} {{prefix:20.bold}} {{elapsed_precise:.dim}} {meter}{{wide_msg}}"
+        );
         bar.set_style(
-            ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_spinner()),
+            ProgressStyle::with_template(&template)
+                .unwrap_or_else(|_| ProgressStyle::default_spinner()),
         );
         bar.set_position(0);
         bar.set_message(text.to_owned());
@@ -182,9 +210,23 @@ impl Printer {
         }
     }
 
-    fn show_outcome(&self, mark: console::StyledObject<&str>, name: &str, outcome: &str, took: Duration) {
-        let mark = if self.bars.is_some() { format!("{} ", mark.for_stderr()) } else { String::new() };
-        let took = if took.as_millis() < 100 { String::new() } else { format!(" ({})", duration(took)) };
+    fn show_outcome(
+        &self,
+        mark: console::StyledObject<&str>,
+        name: &str,
+        outcome: &str,
+        took: Duration,
+    ) {
+        let mark = if self.bars.is_some() {
+            format!("{} ", mark.for_stderr())
+        } else {
+            String::new()
+        };
+        let took = if took.as_millis() < 100 {
+            String::new()
+        } else {
+            format!(" ({})", duration(took))
+        };
         self.print(format_args!("{mark}{name:<20} {outcome}{took}"));
     }
 }

@@ -18,7 +18,12 @@ struct Sorted(Vec<f64>);
 
 impl Sorted {
     fn new(values: impl Iterator<Item = f64>) -> Self {
-        Self(values.filter(|value| value.is_finite()).sorted_by(f64::total_cmp).collect())
+        Self(
+            values
+                .filter(|value| value.is_finite())
+                .sorted_by(f64::total_cmp)
+                .collect(),
+        )
     }
 
     fn quantile(&self, fraction: f64) -> Option<f64> {
@@ -42,7 +47,12 @@ pub struct Repeats {
 impl Repeats {
     pub fn new(measures: &[Measure]) -> Self {
         let speed = |measure: &Measure| measure.time_us.map(f64::recip).or(measure.bandwidth());
-        let speeds = Sorted::new(measures.iter().filter_map(speed).filter(|speed| *speed > 0.0));
+        let speeds = Sorted::new(
+            measures
+                .iter()
+                .filter_map(speed)
+                .filter(|speed| *speed > 0.0),
+        );
         let scatter = || Some((speeds.0.last()? - speeds.0.first()?) / speeds.median()? * 100.0);
         let sample = Sample {
             samples: speeds.0.len(),
@@ -115,16 +125,25 @@ impl SizeRepeats {
 /// What has become of one series, whose `sizes` are in rising order.
 pub fn conclude(case: &CaseId, name: String, sizes: Vec<SizeRepeats>) -> BenchChange {
     // A few repeats say little of one size's noise, so it is taken from all sizes. It counts once for each run.
-    let each =
-        Sorted::new(sizes.iter().flat_map(|size| [size.a.steadiness(), size.b.steadiness()]).flatten());
+    let each = Sorted::new(
+        sizes
+            .iter()
+            .flat_map(|size| [size.a.steadiness(), size.b.steadiness()])
+            .flatten(),
+    );
     let steadiness = each.median().unwrap_or(1.0).powi(2);
-    let alone = sizes.iter().map(|size| size.conclusion(steadiness)).collect_vec();
+    let alone = sizes
+        .iter()
+        .map(|size| size.conclusion(steadiness))
+        .collect_vec();
 
     let mut changes = Vec::new();
     for (index, SizeRepeats { size, a, b }) in sizes.into_iter().enumerate() {
         // As in AMD's rule, an adjacent size must agree.
         let neighbours = [index.wrapping_sub(1), index + 1];
-        let is_confirmed = neighbours.iter().any(|other| alone.get(*other) == Some(&alone[index]));
+        let is_confirmed = neighbours
+            .iter()
+            .any(|other| alone.get(*other) == Some(&alone[index]));
         let conclusion = match alone[index] {
             Conclusion::Regression if is_confirmed => Conclusion::Regression,
             _ if b.may_be_slower_than(&a) => Conclusion::Inconclusive,
@@ -134,11 +153,24 @@ pub fn conclude(case: &CaseId, name: String, sizes: Vec<SizeRepeats>) -> BenchCh
             _ => Conclusion::Unchanged,
         };
         let change_percent = (b.speed_relative_to(&a) - 1.0) * 100.0;
-        changes.push(SizeChange { size, a: a.sample, b: b.sample, change_percent, conclusion });
+        changes.push(SizeChange {
+            size,
+            a: a.sample,
+            b: b.sample,
+            change_percent,
+            conclusion,
+        });
     }
 
-    let conclusion = changes.iter().map(|change| change.conclusion).max().unwrap_or(Conclusion::Inconclusive);
-    let such = changes.iter().filter(|change| change.conclusion == conclusion).count();
+    let conclusion = changes
+        .iter()
+        .map(|change| change.conclusion)
+        .max()
+        .unwrap_or(Conclusion::Inconclusive);
+    let such = changes
+        .iter()
+        .filter(|change| change.conclusion == conclusion)
+        .count();
     let share = format!("{such} of {} sizes", changes.len());
     let reason = match conclusion {
         Conclusion::Regression => format!("B is slower beyond the noise at {share}"),
@@ -152,7 +184,13 @@ pub fn conclude(case: &CaseId, name: String, sizes: Vec<SizeRepeats>) -> BenchCh
             format!("B is slower at {share}, but the noise or the sizes beside leave a doubt")
         }
     };
-    BenchChange { case: case.clone(), name, conclusion, reason, sizes: changes }
+    BenchChange {
+        case: case.clone(),
+        name,
+        conclusion,
+        reason,
+        sizes: changes,
+    }
 }
 
 #[cfg(test)]
@@ -162,7 +200,10 @@ mod tests {
     /// For each size from 1 MiB up, the times of A's repeats and of B's.
     fn conclusion(sizes: &[(&[f64], &[f64])]) -> Conclusion {
         let sample = |times: &[f64]| {
-            let measure = |time: &f64| Measure { time_us: Some(*time), ..Measure::default() };
+            let measure = |time: &f64| Measure {
+                time_us: Some(*time),
+                ..Measure::default()
+            };
             Repeats::new(&times.iter().map(measure).collect_vec())
         };
         let sizes = sizes.iter().zip(20..).map(|((a, b), power)| SizeRepeats {
@@ -170,8 +211,15 @@ mod tests {
             a: sample(a),
             b: sample(b),
         });
-        conclude(&CaseId { suite: String::new(), bin: String::new() }, String::new(), sizes.collect())
-            .conclusion
+        conclude(
+            &CaseId {
+                suite: String::new(),
+                bin: String::new(),
+            },
+            String::new(),
+            sizes.collect(),
+        )
+        .conclusion
     }
 
     #[test]
@@ -182,13 +230,31 @@ mod tests {
             &[110.0, 110.1, 109.9],
             &[90.0, 100.0, 200.0, 210.0, 220.0],
         );
-        assert_eq!(conclusion(&[(steady, slow), (steady, slow)]), Conclusion::Regression);
-        assert_eq!(conclusion(&[(slow, steady), (slow, steady)]), Conclusion::Improvement);
-        assert_eq!(conclusion(&[(steady, slow), (steady, steady), (steady, slow)]), Conclusion::Inconclusive);
-        assert_eq!(conclusion(&[(steady, noisy), (steady, noisy)]), Conclusion::Unchanged);
+        assert_eq!(
+            conclusion(&[(steady, slow), (steady, slow)]),
+            Conclusion::Regression
+        );
+        assert_eq!(
+            conclusion(&[(slow, steady), (slow, steady)]),
+            Conclusion::Improvement
+        );
+        assert_eq!(
+            conclusion(&[(steady, slow), (steady, steady), (steady, slow)]),
+            Conclusion::Inconclusive
+        );
+        assert_eq!(
+            conclusion(&[(steady, noisy), (steady, noisy)]),
+            Conclusion::Unchanged
+        );
         // 9% is under the threshold up to 1 MiB, and over it above.
-        assert_eq!(conclusion(&[(steady, slightly_slow); 2]), Conclusion::Unchanged);
-        assert_eq!(conclusion(&[(steady, slightly_slow); 3]), Conclusion::Regression);
+        assert_eq!(
+            conclusion(&[(steady, slightly_slow); 2]),
+            Conclusion::Unchanged
+        );
+        assert_eq!(
+            conclusion(&[(steady, slightly_slow); 3]),
+            Conclusion::Regression
+        );
     }
 
     #[test]
@@ -203,8 +269,10 @@ mod tests {
             conclusion(&[(&[100.0, 104.0, 210.0, 215.0, 220.0][..], doubled); 4]),
             Conclusion::Regression
         );
-        let scattered: (&[f64], &[f64]) =
-            (&[100.0, 115.0, 130.0, 145.0, 160.0], &[140.0, 160.0, 180.0, 200.0, 220.0]);
+        let scattered: (&[f64], &[f64]) = (
+            &[100.0, 115.0, 130.0, 145.0, 160.0],
+            &[140.0, 160.0, 180.0, 200.0, 220.0],
+        );
         assert_eq!(conclusion(&[scattered; 4]), Conclusion::Unchanged);
     }
 
@@ -215,13 +283,18 @@ mod tests {
             conclusion(&[(steady, steady), (steady, steady), (steady, tenfold)]),
             Conclusion::Inconclusive
         );
-        let scattered: (&[f64], &[f64]) =
-            (&[20.0, 100.0, 200.0, 300.0, 400.0], &[60.0, 300.0, 600.0, 900.0, 1200.0]);
+        let scattered: (&[f64], &[f64]) = (
+            &[20.0, 100.0, 200.0, 300.0, 400.0],
+            &[60.0, 300.0, 600.0, 900.0, 1200.0],
+        );
         assert_eq!(conclusion(&[scattered; 4]), Conclusion::Inconclusive);
     }
 
     #[test]
     fn single_samples_prove_nothing() {
-        assert_eq!(conclusion(&[(&[1.0], &[9.0]), (&[1.0], &[9.0])]), Conclusion::Inconclusive);
+        assert_eq!(
+            conclusion(&[(&[1.0], &[9.0]), (&[1.0], &[9.0])]),
+            Conclusion::Inconclusive
+        );
     }
 }

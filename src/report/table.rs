@@ -24,12 +24,20 @@ impl Table {
     }
 
     pub fn align_right(self, columns: Range<usize>) -> Self {
-        Self { right_aligned: columns, ..self }
+        Self {
+            right_aligned: columns,
+            ..self
+        }
     }
 
     /// The cells may hold anybody's text.
     pub fn row(&mut self, cells: &[impl AsRef<str>]) {
-        self.rows.push(cells.iter().map(|cell| printable(cell.as_ref()).into_owned()).collect());
+        self.rows.push(
+            cells
+                .iter()
+                .map(|cell| printable(cell.as_ref()).into_owned())
+                .collect(),
+        );
     }
 
     /// A row whose last cell has a line for each item of `list`.

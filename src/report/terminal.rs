@@ -14,8 +14,15 @@ use crate::format::judgement::{Judgement, Measure, Row, Verdict};
 use crate::format::report::{CaseResult, RankPlacement, Report, TraceTotal};
 use crate::text::{count, duration, printable, size};
 
-pub const SUMMARY_HEADINGS: [&str; 7] =
-    ["verdict", "suite", "bin", "ranks", "avg GB/s", "largest GB/s", "time"];
+pub const SUMMARY_HEADINGS: [&str; 7] = [
+    "verdict",
+    "suite",
+    "bin",
+    "ranks",
+    "avg GB/s",
+    "largest GB/s",
+    "time",
+];
 /// Of each kind of difference between two runs.
 const SHOWN_DIFFERENCES: usize = 20;
 
@@ -37,7 +44,9 @@ pub fn summary_cells(result: &CaseResult) -> [String; 6] {
     [
         result.suite.clone(),
         result.bin.clone(),
-        judgement.ranks.map_or("-".to_owned(), |ranks| ranks.to_string()),
+        judgement
+            .ranks
+            .map_or("-".to_owned(), |ranks| ranks.to_string()),
         figure(judgement.avg_busbw),
         figure(judgement.largest_row().and_then(Row::bandwidth)),
         time,
@@ -59,7 +68,11 @@ pub fn summary(report: &Report, folder: &Path) -> String {
     if report.is_emulated() {
         notes += &format!("\n{CAVEAT}");
     }
-    format!("{traces}\n{table}\n{notes}\n{}; reports in {}", report.tally(), folder.display())
+    format!(
+        "{traces}\n{table}\n{notes}\n{}; reports in {}",
+        report.tally(),
+        folder.display()
+    )
 }
 
 fn diagnosis(result: &CaseResult, folder: &Path) -> String {
@@ -67,18 +80,37 @@ fn diagnosis(result: &CaseResult, folder: &Path) -> String {
     if result.verdict().is_bad() {
         lines.push(format!("log: {}", folder.join(&result.log).display()));
     }
-    let title = format!("{} {}", coloured(result.verdict()), printable(&result.id().to_string()));
+    let title = format!(
+        "{} {}",
+        coloured(result.verdict()),
+        printable(&result.id().to_string())
+    );
     match &lines[..] {
         [] => String::new(),
         [line] => format!("\n{title}: {}", printable(line)),
-        _ => format!("\n{title}:\n  {}", lines.iter().map(|line| printable(line)).join("\n  ")),
+        _ => format!(
+            "\n{title}:\n  {}",
+            lines.iter().map(|line| printable(line)).join("\n  ")
+        ),
     }
 }
 
 fn trace(result: &CaseResult) -> String {
-    let mut table = Table::with_headings(&["call", "rank", "calls", "bytes", "seconds"]).align_right(1..5);
-    for total in result.trace.iter().sorted_by_key(|total| &total.call).take(200) {
-        let TraceTotal { rank, call, calls, bytes, seconds } = total;
+    let mut table =
+        Table::with_headings(&["call", "rank", "calls", "bytes", "seconds"]).align_right(1..5);
+    for total in result
+        .trace
+        .iter()
+        .sorted_by_key(|total| &total.call)
+        .take(200)
+    {
+        let TraceTotal {
+            rank,
+            call,
+            calls,
+            bytes,
+            seconds,
+        } = total;
         table.row(&[
             call.clone(),
             rank.to_string(),
@@ -87,13 +119,20 @@ fn trace(result: &CaseResult) -> String {
             format!("{seconds:.3}"),
         ]);
     }
-    format!("\ntrace of {}\n{table}\n", printable(&result.id().to_string()))
+    format!(
+        "\ntrace of {}\n{table}\n",
+        printable(&result.id().to_string())
+    )
 }
 
 pub fn placement(ranks: &[RankPlacement]) -> String {
     let mut table = Table::with_headings(&["host", "rank", "GPUs"]).align_right(1..2);
     for RankPlacement { host, rank, gpus } in ranks {
-        let gpus = if gpus.is_empty() { "none".to_owned() } else { gpus.iter().join(",") };
+        let gpus = if gpus.is_empty() {
+            "none".to_owned()
+        } else {
+            gpus.iter().join(",")
+        };
         table.row(&[host.clone(), rank.to_string(), gpus]);
     }
     table.to_string()
@@ -122,11 +161,17 @@ pub fn judgement(judgement: &Judgement) -> String {
 }
 
 fn rows(rows: &[Row]) -> Table {
-    let mut table = Table::with_headings(&["size", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong"])
-        .align_right(0..5);
+    let mut table =
+        Table::with_headings(&["size", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong"])
+            .align_right(0..5);
     for row in rows {
         let wrong: Option<f64> = row.halves().filter_map(|half| half.wrong).sum1();
-        let Measure { time_us, algbw, busbw, .. } = row.first;
+        let Measure {
+            time_us,
+            algbw,
+            busbw,
+            ..
+        } = row.first;
         table.row(&[
             size(row.size),
             figure(time_us),
@@ -141,14 +186,21 @@ fn rows(rows: &[Row]) -> Table {
 pub fn comparison(comparison: &Comparison) -> String {
     let mut text = format!("conclusion: {}\n", comparison.conclusion);
     for bench in &comparison.benches {
-        text += &format!("\n{}: {}: {}\n", printable(&bench.name), bench.conclusion, bench.reason);
+        text += &format!(
+            "\n{}: {}: {}\n",
+            printable(&bench.name),
+            bench.conclusion,
+            bench.reason
+        );
         if !bench.sizes.is_empty() {
             text += &format!("{}\n", size_changes(&bench.sizes));
         }
     }
-    for (title, lines) in
-        [("stacks", &comparison.stack), ("hosts", &comparison.host), ("commands", &comparison.setup)]
-    {
+    for (title, lines) in [
+        ("stacks", &comparison.stack),
+        ("hosts", &comparison.host),
+        ("commands", &comparison.setup),
+    ] {
         text += &format!("\n{title}:");
         if lines.is_empty() {
             text += " the same";
@@ -157,8 +209,10 @@ pub fn comparison(comparison: &Comparison) -> String {
             text += &format!("\n  {}", printable(line));
         }
         if lines.len() > SHOWN_DIFFERENCES {
-            text +=
-                &format!("\n  and {} more, which the page and --json list", lines.len() - SHOWN_DIFFERENCES);
+            text += &format!(
+                "\n  and {} more, which the page and --json list",
+                lines.len() - SHOWN_DIFFERENCES
+            );
         }
     }
     text
@@ -166,9 +220,25 @@ pub fn comparison(comparison: &Comparison) -> String {
 
 fn size_changes(changes: &[SizeChange]) -> Table {
     let percent = |value: Option<f64>| value.map_or("-".to_owned(), |value| format!("{value:.0}%"));
-    let headings = ["size", "A (us)", "B (us)", "A (GB/s)", "B (GB/s)", "A scatter", "B scatter", "speed"];
+    let headings = [
+        "size",
+        "A (us)",
+        "B (us)",
+        "A (GB/s)",
+        "B (GB/s)",
+        "A scatter",
+        "B scatter",
+        "speed",
+    ];
     let mut table = Table::with_headings(&headings).align_right(0..8);
-    for SizeChange { size: bytes, a, b, change_percent, conclusion } in changes {
+    for SizeChange {
+        size: bytes,
+        a,
+        b,
+        change_percent,
+        conclusion,
+    } in changes
+    {
         let is_change = matches!(conclusion, Conclusion::Regression | Conclusion::Improvement);
         table.row(&[
             size(*bytes),
@@ -179,7 +249,11 @@ fn size_changes(changes: &[SizeChange]) -> Table {
             percent(a.scatter_percent),
             percent(b.scatter_percent),
             format!("{change_percent:+.1}%"),
-            if is_change { conclusion.to_string() } else { String::new() },
+            if is_change {
+                conclusion.to_string()
+            } else {
+                String::new()
+            },
         ]);
     }
     table

@@ -11,7 +11,12 @@ pub fn members(root: Pid) -> Vec<Pid> {
     let mut members = vec![root];
     let mut next = 0;
     while let Some(member) = members.get(next).copied() {
-        members.extend(parents.iter().filter(|(_, parent)| *parent == member).map(|(pid, _)| *pid));
+        members.extend(
+            parents
+                .iter()
+                .filter(|(_, parent)| *parent == member)
+                .map(|(pid, _)| *pid),
+        );
         next += 1;
     }
     members
@@ -21,12 +26,16 @@ pub fn members(root: Pid) -> Vec<Pid> {
 fn pid_and_parent(stat: &str) -> Option<(Pid, Pid)> {
     let pid = stat.split(' ').next()?;
     let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
-    Some((Pid::from_raw(pid.parse().ok()?)?, Pid::from_raw(parent.parse().ok()?)?))
+    Some((
+        Pid::from_raw(pid.parse().ok()?)?,
+        Pid::from_raw(parent.parse().ok()?)?,
+    ))
 }
 
 /// Their counts of bytes read and written, which stand still while all of them wait. `None` if the kernel keeps none.
 pub fn activity(root: Pid) -> Option<String> {
-    let counts = |pid: Pid| std::fs::read_to_string(format!("/proc/{}/io", pid.as_raw_nonzero())).ok();
+    let counts =
+        |pid: Pid| std::fs::read_to_string(format!("/proc/{}/io", pid.as_raw_nonzero())).ok();
     counts(root)?;
     Some(members(root).into_iter().filter_map(counts).collect())
 }

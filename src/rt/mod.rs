@@ -31,9 +31,14 @@ pub fn runtime() -> Result<&'static Runtime> {
             reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        Builder::new_multi_thread().worker_threads(2).enable_all().build()
+        Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()
     });
-    RUNTIME.as_ref().map_err(|error| Error::environment(format!("starting threads: {error}")))
+    RUNTIME
+        .as_ref()
+        .map_err(|error| Error::environment(format!("starting threads: {error}")))
 }
 
 /// A time limit that the environment variable `name` may change.
@@ -54,7 +59,10 @@ pub fn silence_limit() -> Result<Duration> {
 /// Whether this process was started with SIGHUP ignored, as `nohup` does.
 fn ignores_hangup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| line.strip_prefix("SigIgn:"))
+        .unwrap_or_default();
     u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & 1 == 1)
 }
 
@@ -113,7 +121,9 @@ pub fn wait_until<F: Future>(deadline: Option<Instant>, future: F) -> Result<Opt
     match deadline {
         None => wait(future).map(Some),
         Some(deadline) if Instant::now() >= deadline => Ok(None),
-        Some(deadline) => wait(async { tokio::time::timeout_at(deadline.into(), future).await.ok() }),
+        Some(deadline) => {
+            wait(async { tokio::time::timeout_at(deadline.into(), future).await.ok() })
+        }
     }
 }
 
@@ -181,7 +191,11 @@ pub enum Failure {
 impl<E: Into<Error>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error = error.into();
-        if error.kind == Kind::Transient { Self::Passing(error) } else { Self::Final(error) }
+        if error.kind == Kind::Transient {
+            Self::Passing(error)
+        } else {
+            Self::Final(error)
+        }
     }
 }
 

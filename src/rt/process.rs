@@ -32,7 +32,9 @@ pub fn missing(command: &Command, error: &std::io::Error) -> Error {
 
 /// Ends once a process and its descendants have read and written nothing for `limit`.
 async fn stall(pid: Option<Pid>, limit: Option<Duration>) -> Duration {
-    let (Some(pid), Some(limit)) = (pid, limit) else { return std::future::pending().await };
+    let (Some(pid), Some(limit)) = (pid, limit) else {
+        return std::future::pending().await;
+    };
     let mut last = None;
     let mut since = Instant::now();
     loop {
@@ -50,8 +52,12 @@ async fn stall(pid: Option<Pid>, limit: Option<Duration>) -> Duration {
 fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>> {
     let program = command.get_program().to_string_lossy().into_owned();
     let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let child = super::wait(async { command.spawn() })?.map_err(|error| missing(command.as_std(), &error))?;
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let child = super::wait(async { command.spawn() })?
+        .map_err(|error| missing(command.as_std(), &error))?;
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     let mut ended = Box::pin(child.wait_with_output());
     let waited = super::wait(async {
@@ -63,7 +69,11 @@ fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>
             }
         }
     });
-    let Output { status, stdout, stderr } = match waited.flatten() {
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = match waited.flatten() {
         Ok(output) => output?,
         Err(error) => {
             // git does not pass a signal on to its helpers.
@@ -82,5 +92,6 @@ fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>
     for line in String::from_utf8_lossy(&stderr).lines() {
         tail.push(&printable(line));
     }
-    Err(Error::environment(format!("{program} failed ({status})")).output(&without_secrets(&tail.text())))
+    Err(Error::environment(format!("{program} failed ({status})"))
+        .output(&without_secrets(&tail.text())))
 }

@@ -44,15 +44,20 @@ impl Process {
         let events = stream::once(start).map_ok(|(output, status)| {
             let output = output.map_ok(|(channel, bytes)| ProcessEvent::Wrote(channel, bytes));
             let exit = stream::once(status).map(|status| Ok(ProcessEvent::Exited(status)));
-            stream::iter([Ok(ProcessEvent::Started)]).chain(output).chain(exit)
+            stream::iter([Ok(ProcessEvent::Started)])
+                .chain(output)
+                .chain(exit)
         });
-        let events =
-            events.try_flatten().map(|event| event.unwrap_or_else(|error| ProcessEvent::Exited(Err(error))));
+        let events = events
+            .try_flatten()
+            .map(|event| event.unwrap_or_else(|error| ProcessEvent::Exited(Err(error))));
         let until_exit = events.scan(false, |has_exited, event| {
             let is_over = std::mem::replace(has_exited, matches!(event, ProcessEvent::Exited(_)));
             std::future::ready((!is_over).then_some(event))
         });
-        Self { events: until_exit.boxed() }
+        Self {
+            events: until_exit.boxed(),
+        }
     }
 
     /// Starts it now, so that a time limit can count from here.
@@ -77,7 +82,8 @@ impl Process {
 
     /// The same with no deadline.
     pub fn finish(mut self, sink: Sink<'_>) -> Result<i64> {
-        self.follow(None, sink)?.ok_or_else(|| Error::environment("the process is gone"))
+        self.follow(None, sink)?
+            .ok_or_else(|| Error::environment("the process is gone"))
     }
 }
 
@@ -97,7 +103,11 @@ struct Child(tokio::process::Child);
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if let Some(pid) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(pid) = self
+            .0
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
             let _ = kill_process(pid, Signal::TERM);
         }
     }
@@ -105,15 +115,31 @@ impl Drop for Child {
 
 /// A program of this machine, out of reach of Ctrl-C. Dropping the stream stops it.
 pub fn spawn(command: Command, input: Option<Body>) -> Process {
-    fn read(pipe: Option<impl AsyncRead>, channel: Channel) -> impl Stream<Item = Result<(Channel, Bytes)>> {
-        stream::iter(pipe).flat_map(ReaderStream::new).map(move |bytes| Ok((channel, bytes?)))
+    fn read(
+        pipe: Option<impl AsyncRead>,
+        channel: Channel,
+    ) -> impl Stream<Item = Result<(Channel, Bytes)>> {
+        stream::iter(pipe)
+            .flat_map(ReaderStream::new)
+            .map(move |bytes| Ok((channel, bytes?)))
     }
     Process::new(async move {
         let mut command = tokio::process::Command::from(command);
-        let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
-        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut child =
-            Child(command.spawn().map_err(|error| super::process::missing(command.as_std(), &error))?);
+        let stdin = if input.is_some() {
+            Stdio::piped()
+        } else {
+            Stdio::null()
+        };
+        command
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        let mut child = Child(
+            command
+                .spawn()
+                .map_err(|error| super::process::missing(command.as_std(), &error))?,
+        );
         if let Some((input, stdin)) = input.zip(child.0.stdin.take()) {
             feed(input, stdin);
         }
@@ -123,7 +149,10 @@ pub fn spawn(command: Command, input: Option<Body>) -> Process {
         );
         Ok((output, async move {
             let status = child.0.wait().await?;
-            status.code().map(i64::from).ok_or_else(|| Error::environment(status))
+            status
+                .code()
+                .map(i64::from)
+                .ok_or_else(|| Error::environment(status))
         }))
     })
 }

@@ -40,16 +40,30 @@ fn outlet(channel: Channel) -> &'static Outlet {
     static OUTLETS: LazyLock<Vec<Outlet>> = LazyLock::new(|| {
         let mut files = vec![rustix::stdio::stdout(), rustix::stdio::stderr()];
         // After `2>&1` the two share a backlog, which keeps their lines in order.
-        files.dedup_by_key(|file| rustix::fs::fstat(file).ok().map(|stat| (stat.st_dev, stat.st_ino)));
-        files.into_iter().map(|file| Outlet { file, backlog: Mutex::default() }).collect()
+        files.dedup_by_key(|file| {
+            rustix::fs::fstat(file)
+                .ok()
+                .map(|stat| (stat.st_dev, stat.st_ino))
+        });
+        files
+            .into_iter()
+            .map(|file| Outlet {
+                file,
+                backlog: Mutex::default(),
+            })
+            .collect()
     });
     &OUTLETS[channel as usize % OUTLETS.len()]
 }
 
 impl Outlet {
     fn is_writable_within(&self, seconds: i64) -> bool {
-        let limit = Timespec { tv_sec: seconds, tv_nsec: 0 };
-        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&limit)).is_ok_and(|ready| ready > 0)
+        let limit = Timespec {
+            tv_sec: seconds,
+            tv_nsec: 0,
+        };
+        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&limit))
+            .is_ok_and(|ready| ready > 0)
     }
 
     fn write_what_fits(&self, backlog: &mut Backlog) {
@@ -105,7 +119,10 @@ pub fn offer(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     let was_full = std::mem::replace(&mut lock(&outlet.backlog).is_dropping, is_full);
     match (is_full, was_full) {
         (false, _) => write(channel, bytes),
-        (true, false) => write(channel, b"(rocstack dropped output here, for nobody was reading it)\n"),
+        (true, false) => write(
+            channel,
+            b"(rocstack dropped output here, for nobody was reading it)\n",
+        ),
         (true, true) => Ok(()),
     }
 }

@@ -44,7 +44,10 @@ impl Reader {
         };
         // With no runtime, the first read fails.
         let _ = super::runtime().map(|runtime| runtime.spawn(gather));
-        Self { chunks, chunk: Bytes::new() }
+        Self {
+            chunks,
+            chunk: Bytes::new(),
+        }
     }
 }
 
@@ -68,7 +71,8 @@ impl Write for Sender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let n = bytes.len().min(CHUNK);
         let sent = super::wait(self.0.send(Ok(Bytes::copy_from_slice(&bytes[..n]))))?;
-        sent.map(|()| n).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        sent.map(|()| n)
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -115,7 +119,8 @@ pub fn body_of(mut source: impl Read + Send + 'static) -> Body {
 pub fn unless_stalled(body: BoxStream<'_, io::Result<Bytes>>) -> BoxStream<'_, io::Result<Bytes>> {
     futures_util::stream::unfold(body, |mut body| async {
         let next = tokio::time::timeout(std::time::Duration::from_secs(120), body.next()).await;
-        next.unwrap_or_else(|elapsed| Some(Err(elapsed.into()))).map(|chunk| (chunk, body))
+        next.unwrap_or_else(|elapsed| Some(Err(elapsed.into())))
+            .map(|chunk| (chunk, body))
     })
     .boxed()
 }

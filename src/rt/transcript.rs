@@ -15,7 +15,10 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn to_file(path: &Path) -> Result<Self> {
-        Ok(Self { file: Some(fs_err::File::create(path)?), ..Self::default() })
+        Ok(Self {
+            file: Some(fs_err::File::create(path)?),
+            ..Self::default()
+        })
     }
 
     /// Calls `each_line` for each line that `bytes` completes.

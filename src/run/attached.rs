@@ -29,7 +29,12 @@ use crate::text::{Lines, count};
 const KILL_AFTER: Duration = Duration::from_secs(10);
 
 /// A command with the variables, mounts and devices of a bench section.
-pub fn launch_like(defaults: &Settings, argv: &[String], has_ranks: bool, options: &CaseOptions) -> Launch {
+pub fn launch_like(
+    defaults: &Settings,
+    argv: &[String],
+    has_ranks: bool,
+    options: &CaseOptions,
+) -> Launch {
     let launcher = match &defaults.launcher {
         _ if !has_ranks => Launcher::None,
         Some(other @ Launcher::Other(_)) => other.clone(),
@@ -54,7 +59,12 @@ pub fn run_attached(
     launch: Launch,
     on_start: &dyn Fn(&[RankPlacement]),
 ) -> Result<Exit> {
-    let mut work = Attached { run, case: [cases::of_command(launch)], on_start, exit: Exit::default() };
+    let mut work = Attached {
+        run,
+        case: [cases::of_command(launch)],
+        on_start,
+        exit: Exit::default(),
+    };
     execute(run, source, &mut work)?;
     Ok(work.exit)
 }
@@ -78,13 +88,19 @@ pub fn run_in_layer(
     });
     let container = builder.repairing(|builder| builder.build_environment(id, spec.clone()))?;
     if spec.tty {
-        builder.session.events.note("the layer's script is: bash -euo pipefail /tmp/.rocstack/run");
+        builder
+            .session
+            .events
+            .note("the layer's script is: bash -euo pipefail /tmp/.rocstack/run");
     }
     single::supervise(&container, limits, io)
 }
 
 fn limits(options: &CaseOptions) -> Limits {
-    Limits { timeout: options.timeout.unwrap_or_default(), kill_after: KILL_AFTER }
+    Limits {
+        timeout: options.timeout.unwrap_or_default(),
+        kill_after: KILL_AFTER,
+    }
 }
 
 struct Attached<'a> {
@@ -108,7 +124,11 @@ impl Work for Attached<'_> {
         }
         let is_emulated = case.launch.emulated.is_some();
         // Real GPUs are passed whatever code the stack has, for the command may bring its own.
-        let targets = if is_emulated { targets } else { &Targets::default() };
+        let targets = if is_emulated {
+            targets
+        } else {
+            &Targets::default()
+        };
         let planned = preflight::fit(case, hosts, placement, targets);
         if let Some(obstacle) = planned.obstacle {
             return Err(*obstacle.error);
@@ -123,7 +143,12 @@ impl Work for Attached<'_> {
         format!("a command in {}", image.tag)
     }
 
-    fn perform(&mut self, allocation: &dyn Allocation, _: &Image, plan: &[PlannedCase]) -> Result<bool> {
+    fn perform(
+        &mut self,
+        allocation: &dyn Allocation,
+        _: &Image,
+        plan: &[PlannedCase],
+    ) -> Result<bool> {
         for PlannedCase { case, .. } in plan {
             self.describe_gpus(&case.launch, allocation.hosts());
             (self.on_start)(&place_ranks(case, allocation.hosts(), &[]));
@@ -144,10 +169,15 @@ impl Attached<'_> {
     fn describe_gpus(&self, launch: &Launch, hosts: &[Host]) {
         let events = &self.run.session.events;
         if let Some(gpus) = launch.emulated_gpus() {
-            return events
-                .note(format_args!("with {} on each host", count(gpus.count as usize, "emulated GPU")));
+            return events.note(format_args!(
+                "with {} on each host",
+                count(gpus.count as usize, "emulated GPU")
+            ));
         }
-        for error in hosts.iter().filter_map(|host| host.selection.obstacle.as_ref()) {
+        for error in hosts
+            .iter()
+            .filter_map(|host| host.selection.obstacle.as_ref())
+        {
             events.warn(format_args!("no GPU is passed: {error}"));
         }
     }
@@ -156,14 +186,25 @@ impl Attached<'_> {
         let limits = limits(&self.run.options.cases);
         let mut relay = Relay::new(limits);
         let sink = &mut |channel, bytes: &[u8]| relay.write(channel, bytes);
-        launch::run(allocation, allocation.hosts(), launch, limits, Io::interactive(sink))?.remove()
+        launch::run(
+            allocation,
+            allocation.hosts(),
+            launch,
+            limits,
+            Io::interactive(sink),
+        )?
+        .remove()
     }
 
     /// Shows the lines of `--only-rank`, and keeps all in a log.
     fn relay_one_rank(&self, allocation: &dyn Allocation, launch: &Launch) -> Result<Exit> {
-        let Run { session, options, .. } = self.run;
+        let Run {
+            session, options, ..
+        } = self.run;
         let path = session.store.new_log("exec")?;
-        session.events.note(format_args!("every rank's output is in {}", path.display()));
+        session
+            .events
+            .note(format_args!("every rank's output is in {}", path.display()));
         let mut log = fs_err::File::create(path)?;
         let mut lines = [Lines::default(), Lines::default()];
         let show = |channel, line: &str| {
@@ -175,8 +216,13 @@ impl Attached<'_> {
             lines[channel as usize].feed(bytes, |line| show(channel, line));
             Ok(log.write_all(bytes)?)
         };
-        let finished =
-            launch::run(allocation, allocation.hosts(), launch, limits(&options.cases), Io::piped(sink));
+        let finished = launch::run(
+            allocation,
+            allocation.hosts(),
+            launch,
+            limits(&options.cases),
+            Io::piped(sink),
+        );
         for channel in [Channel::Stdout, Channel::Stderr] {
             lines[channel as usize].finish(|line| show(channel, line));
         }
@@ -185,11 +231,19 @@ impl Attached<'_> {
 }
 
 fn require_no_faults(exit: &Exit) -> Result<()> {
-    let mut lines = exit.host_faults().iter().map(ToString::to_string).collect_vec();
+    let mut lines = exit
+        .host_faults()
+        .iter()
+        .map(ToString::to_string)
+        .collect_vec();
     if let Some(kill) = exit.memory_kill() {
         lines.insert(0, format!("{kill} for memory"));
     }
-    if lines.is_empty() { Ok(()) } else { Err(Error::environment(lines.join("\n"))) }
+    if lines.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::environment(lines.join("\n")))
+    }
 }
 
 /// Copies a command's output to this process's. It waits for a slow reader, but not past the time limit.
@@ -201,10 +255,17 @@ struct Relay {
 
 impl Relay {
     fn new(limits: Limits) -> Self {
-        Self { limits, deadline: None }
+        Self {
+            limits,
+            deadline: None,
+        }
     }
 
     fn write(&mut self, channel: Channel, bytes: &[u8]) -> Result<()> {
-        stdio::relay(channel, bytes, *self.deadline.get_or_insert_with(|| self.limits.deadline()))
+        stdio::relay(
+            channel,
+            bytes,
+            *self.deadline.get_or_insert_with(|| self.limits.deadline()),
+        )
     }
 }

@@ -48,7 +48,9 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn has_failed_to_build(&self) -> bool {
-        self.error.as_ref().is_some_and(|error| error.kind == Kind::Build)
+        self.error
+            .as_ref()
+            .is_some_and(|error| error.kind == Kind::Build)
     }
 
     /// Puts an error in the reports, unless they have one.
@@ -70,7 +72,11 @@ impl Outcome {
 }
 
 /// An error is returned only if the reports cannot be begun or written. Any other is in the outcome.
-pub fn run_benches(run: Run<'_>, source: &mut dyn ImageSource, benches: Benches<'_>) -> Result<Outcome> {
+pub fn run_benches(
+    run: Run<'_>,
+    source: &mut dyn ImageSource,
+    benches: Benches<'_>,
+) -> Result<Outcome> {
     // A mistake in --gpus or --iface should not leave an output folder behind.
     survey(run.backend, source)?;
     warn_of_ignored_flags(run, benches.cases);
@@ -81,13 +87,24 @@ pub fn run_benches(run: Run<'_>, source: &mut dyn ImageSource, benches: Benches<
     };
     out_folder::begin(&folder, &report)?;
 
-    let outcome =
-        Outcome { report, folder, image: None, cases: benches.cases.to_vec(), comparison: None, error: None };
-    let mut work = BenchWork { options: run.options, benches, outcome };
+    let outcome = Outcome {
+        report,
+        folder,
+        image: None,
+        cases: benches.cases.to_vec(),
+        comparison: None,
+        error: None,
+    };
+    let mut work = BenchWork {
+        options: run.options,
+        benches,
+        outcome,
+    };
     let executed = execute(run, source, &mut work);
 
     let mut outcome = work.outcome;
-    match executed.and_then(|()| gate::require_proof(&outcome.report, outcome.comparison.as_ref())) {
+    match executed.and_then(|()| gate::require_proof(&outcome.report, outcome.comparison.as_ref()))
+    {
         Ok(()) => outcome.write_reports()?,
         Err(error) => outcome.fail(error)?,
     }
@@ -107,10 +124,22 @@ impl Work for BenchWork<'_, '_> {
 
     fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>> {
         let report = &mut self.outcome.report;
-        report.host = hosts.first().map(|host| host.info.summary.clone()).unwrap_or_default();
-        report.hosts =
-            hosts.iter().filter(|host| host.is_in_cluster()).map(|host| host.name.clone()).collect();
-        preflight::plan(self.benches.cases, hosts, self.options.placement, targets, self.options.is_strict)
+        report.host = hosts
+            .first()
+            .map(|host| host.info.summary.clone())
+            .unwrap_or_default();
+        report.hosts = hosts
+            .iter()
+            .filter(|host| host.is_in_cluster())
+            .map(|host| host.name.clone())
+            .collect();
+        preflight::plan(
+            self.benches.cases,
+            hosts,
+            self.options.placement,
+            targets,
+            self.options.is_strict,
+        )
     }
 
     fn note_image(&mut self, image: &Image) {
@@ -123,10 +152,26 @@ impl Work for BenchWork<'_, '_> {
     }
 
     /// A bad verdict does not stop the run.
-    fn perform(&mut self, allocation: &dyn Allocation, image: &Image, plan: &[PlannedCase]) -> Result<bool> {
-        let Outcome { report, folder, cases, comparison, .. } = &mut self.outcome;
+    fn perform(
+        &mut self,
+        allocation: &dyn Allocation,
+        image: &Image,
+        plan: &[PlannedCase],
+    ) -> Result<bool> {
+        let Outcome {
+            report,
+            folder,
+            cases,
+            comparison,
+            ..
+        } = &mut self.outcome;
         *cases = plan.iter().map(|planned| planned.case.clone()).collect();
-        let runner = Runner { allocation, hosts: allocation.hosts(), stack: &image.stack, out: folder };
+        let runner = Runner {
+            allocation,
+            hosts: allocation.hosts(),
+            stack: &image.stack,
+            out: folder,
+        };
         for (index, planned) in plan.iter().enumerate() {
             let (result, can_go_on) = runner.run(index, planned, self.benches.listener);
             report.runs.push(result);
@@ -142,15 +187,21 @@ impl Work for BenchWork<'_, '_> {
 pub(super) fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
     let mut suites_by_flag: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
     for case in cases {
-        for flag in [case.ignored.clone(), run.options.placement.ignored_by(&case.launch)].concat() {
+        for flag in [
+            case.ignored.clone(),
+            run.options.placement.ignored_by(&case.launch),
+        ]
+        .concat()
+        {
             suites_by_flag.entry(flag).or_default().insert(&case.suite);
         }
     }
     for (flag, suites) in suites_by_flag {
         let suites = suites.into_iter().map(printable).collect_vec();
-        run.session
-            .events
-            .warn(format_args!("{flag} cannot apply to, and is ignored in: {}", some_of(&suites, 8)));
+        run.session.events.warn(format_args!(
+            "{flag} cannot apply to, and is ignored in: {}",
+            some_of(&suites, 8)
+        ));
     }
 }
 
@@ -158,8 +209,10 @@ pub(super) fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
 pub fn cases_of(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
     let cases = cases::expand(bench, options)?;
     if cases.is_empty() {
-        return Err(Error::new(Kind::Inconclusive, "there are no suites, so nothing ran")
-            .help("add `bench.suites`, or give --matrix"));
+        return Err(
+            Error::new(Kind::Inconclusive, "there are no suites, so nothing ran")
+                .help("add `bench.suites`, or give --matrix"),
+        );
     }
     Ok(cases)
 }

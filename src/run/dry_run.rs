@@ -21,16 +21,25 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
     }
     let need = resources(run, &image);
     if let Some(command) = run.backend.submit_command(&need) {
-        return Ok(DryRunOutput { runs: Vec::new(), sbatch: Some(command) });
+        return Ok(DryRunOutput {
+            runs: Vec::new(),
+            sbatch: Some(command),
+        });
     }
     let allocation = run.backend.allocate(&image, &need)?;
     let mut output = DryRunOutput::default();
     for case in cases {
         preflight::require_mounts(&case.launch)?;
-        let PlannedCase { case, obstacle } =
-            preflight::fit(case, allocation.hosts(), run.options.placement, &image.stack.targets());
+        let PlannedCase { case, obstacle } = preflight::fit(
+            case,
+            allocation.hosts(),
+            run.options.placement,
+            &image.stack.targets(),
+        );
         let obstacle = match obstacle {
-            Some(obstacle) if obstacle.error.kind == Kind::Input && !obstacle.skips(&case, false) => {
+            Some(obstacle)
+                if obstacle.error.kind == Kind::Input && !obstacle.skips(&case, false) =>
+            {
                 return Err(*obstacle.error);
             }
             obstacle => obstacle.map(|obstacle| obstacle.error.message),

@@ -68,7 +68,12 @@ pub trait Work {
     fn description(&self, image: &Image) -> String;
 
     /// Returns whether it has passed.
-    fn perform(&mut self, allocation: &dyn Allocation, image: &Image, plan: &[PlannedCase]) -> Result<bool>;
+    fn perform(
+        &mut self,
+        allocation: &dyn Allocation,
+        image: &Image,
+        plan: &[PlannedCase],
+    ) -> Result<bool>;
 }
 
 /// Checks what can be checked early, gets the image and the hosts, does the work, and gives the hosts back.
@@ -90,9 +95,14 @@ pub fn execute(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) 
 
     let allocation = run.backend.allocate(&image, &resources(run, &image))?;
     let plan = work.plan(allocation.hosts(), &image.stack.targets())?;
-    let uses_gpus =
-        plan.iter().any(|planned| planned.obstacle.is_none() && planned.case.launch.wants_real_gpus());
-    let _leases = if uses_gpus { allocation.lease_gpus(&work.description(&image))? } else { Vec::new() };
+    let uses_gpus = plan
+        .iter()
+        .any(|planned| planned.obstacle.is_none() && planned.case.launch.wants_real_gpus());
+    let _leases = if uses_gpus {
+        allocation.lease_gpus(&work.description(&image))?
+    } else {
+        Vec::new()
+    };
 
     let has_passed = work.perform(allocation.as_ref(), &image, &plan)?;
     allocation.release(has_passed)
@@ -104,5 +114,8 @@ pub fn survey(backend: &dyn Backend, source: &mut dyn ImageSource) -> Result<Opt
 }
 
 fn resources<'a>(run: Run<'_>, image: &'a Image) -> Resources<'a> {
-    Resources { name: &image.stack.name, hosts: run.options.placement.hosts() }
+    Resources {
+        name: &image.stack.name,
+        hosts: run.options.placement.hosts(),
+    }
 }

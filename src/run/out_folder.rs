@@ -15,9 +15,17 @@ pub fn create_for(name: &str) -> Result<PathBuf> {
     let parent = Path::new("rocstack-out");
     fs_err::create_dir_all(parent)?;
     fs_err::write(parent.join(".gitignore"), "*\n")?;
-    let stem = format!("{}-{}", Name::from_lossy(name), jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
+    let stem = format!(
+        "{}-{}",
+        Name::from_lossy(name),
+        jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S")
+    );
     for number in 1..1000 {
-        let folder = parent.join(if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
+        let folder = parent.join(if number == 1 {
+            stem.clone()
+        } else {
+            format!("{stem}-{number}")
+        });
         if std::fs::create_dir(&folder).is_ok() {
             return Ok(folder);
         }
@@ -28,11 +36,20 @@ pub fn create_for(name: &str) -> Result<PathBuf> {
 /// Replaces an earlier run's files with reports that say that this one did not finish. Other files stay.
 pub fn begin(folder: &Path, report: &Report) -> Result<()> {
     if folder.is_file() {
-        return Err(Error::input(format!("{} is a file, not a folder", folder.display())));
+        return Err(Error::input(format!(
+            "{} is a file, not a folder",
+            folder.display()
+        )));
     }
     fs_err::create_dir_all(folder)?;
     remove_earlier_run(folder);
-    write_report(&Report { error: Some("the run did not finish".to_owned()), ..report.clone() }, folder)
+    write_report(
+        &Report {
+            error: Some("the run did not finish".to_owned()),
+            ..report.clone()
+        },
+        folder,
+    )
 }
 
 /// Removes the logs and artifacts that an earlier report in `folder` lists, with its bundle and comparison.
@@ -40,7 +57,9 @@ fn remove_earlier_run(folder: &Path) {
     for file in [BUNDLE_FILE, COMPARISON_FILE] {
         let _ = std::fs::remove_file(folder.join(file));
     }
-    let Ok(report) = read_report(folder) else { return };
+    let Ok(report) = read_report(folder) else {
+        return;
+    };
     for file in report.files().filter_map(|file| EntryPath::new(file).ok()) {
         if file.is_within("logs") || file.is_within("artifacts") {
             let _ = std::fs::remove_file(folder.join(file.as_path()));
@@ -77,10 +96,15 @@ pub fn reporting_errors<T>(
 
 /// Refuses an `--out` that holds the `earlier` run, which this one is to read.
 pub fn require_apart(out: &Path, earlier: &Path) -> Result<()> {
-    let (Ok(out), Ok(earlier)) = (out.canonicalize(), earlier.canonicalize()) else { return Ok(()) };
+    let (Ok(out), Ok(earlier)) = (out.canonicalize(), earlier.canonicalize()) else {
+        return Ok(());
+    };
     if earlier == out || earlier == out.join(REPORT_FILE) || earlier == out.join(BUNDLE_FILE) {
-        return Err(Error::input(format!("--out would overwrite the run in {}", out.display()))
-            .help("choose another folder"));
+        return Err(Error::input(format!(
+            "--out would overwrite the run in {}",
+            out.display()
+        ))
+        .help("choose another folder"));
     }
     Ok(())
 }

@@ -101,22 +101,42 @@ impl ImageSource for Target {
     }
 }
 
-pub fn open_recipe(session: &Session, backend: &dyn Backend, options: BuildOptions) -> Result<Builder> {
-    Builder::open(session, load_recipe(session, backend, &options)?, options, None)
+pub fn open_recipe(
+    session: &Session,
+    backend: &dyn Backend,
+    options: BuildOptions,
+) -> Result<Builder> {
+    Builder::open(
+        session,
+        load_recipe(session, backend, &options)?,
+        options,
+        None,
+    )
 }
 
 /// `gpu_targets: auto` stands for the GPUs of the back end's hosts.
-pub fn load_recipe(session: &Session, backend: &dyn Backend, options: &BuildOptions) -> Result<Recipe> {
+pub fn load_recipe(
+    session: &Session,
+    backend: &dyn Backend,
+    options: &BuildOptions,
+) -> Result<Recipe> {
     let load = |detect_targets: &dyn Fn() -> Result<String>| {
         recipe::load(
             &options.path,
-            &LoadOptions { set: &options.set, judges: &judges::names(), detect_targets },
+            &LoadOptions {
+                set: &options.set,
+                judges: &judges::names(),
+                detect_targets,
+            },
         )
     };
     // A remote host is read from the recipe's base, which no gfx target changes.
     let load_probe_image = || {
         let without_targets = load(&|| Ok(String::new()))?;
-        load_base(&mut Builder::open(session, without_targets, options.clone(), None)?, backend)
+        load_base(
+            &mut Builder::open(session, without_targets, options.clone(), None)?,
+            backend,
+        )
     };
     load(&|| auto_targets(backend.survey(&mut &load_probe_image)?))
 }

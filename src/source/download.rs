@@ -18,8 +18,15 @@ use crate::text::{public_url, without_credentials};
 /// The last part of a URL's path.
 pub fn file_name(url: &str) -> String {
     let url = without_credentials(url);
-    let last = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-    match percent_encoding::percent_decode_str(last).decode_utf8_lossy().replace(['/', '\0'], "_") {
+    let last = url
+        .split(['?', '#'])
+        .next()
+        .and_then(|path| path.rsplit('/').next())
+        .unwrap_or_default();
+    match percent_encoding::percent_decode_str(last)
+        .decode_utf8_lossy()
+        .replace(['/', '\0'], "_")
+    {
         name if matches!(name.as_str(), "" | "." | "..") => "download".to_owned(),
         name => name,
     }
@@ -27,9 +34,18 @@ pub fn file_name(url: &str) -> String {
 
 /// Whether `Content-Range: bytes FIRST-LAST/TOTAL` goes on from `offset`, in a file of the same `total` size.
 /// A `pinned` download may do without, for its digest will tell.
-fn resumes_at(range: Option<&HeaderValue>, offset: u64, total: &mut Option<u64>, pinned: bool) -> bool {
-    let Some(range) = range.and_then(|range| range.to_str().ok()) else { return pinned };
-    let first = range.strip_prefix("bytes ").and_then(|rest| rest.split('-').next()?.parse().ok());
+fn resumes_at(
+    range: Option<&HeaderValue>,
+    offset: u64,
+    total: &mut Option<u64>,
+    pinned: bool,
+) -> bool {
+    let Some(range) = range.and_then(|range| range.to_str().ok()) else {
+        return pinned;
+    };
+    let first = range
+        .strip_prefix("bytes ")
+        .and_then(|rest| rest.split('-').next()?.parse().ok());
     let size = range.rsplit('/').next().and_then(|size| size.parse().ok());
     *total = total.or(size);
     first == Some(offset) && (size.is_none() || size == *total) && (pinned || total.is_some())
@@ -51,7 +67,12 @@ impl Downloader {
         offline: bool,
         proxies: impl Fn() -> Proxies + Send + Sync + 'static,
     ) -> Self {
-        Self { store, offline, proxies: Box::new(proxies), client: OnceLock::new() }
+        Self {
+            store,
+            offline,
+            proxies: Box::new(proxies),
+            client: OnceLock::new(),
+        }
     }
 
     pub fn require_network(&self, what: &str) -> Result<()> {
@@ -64,18 +85,28 @@ impl Downloader {
         Ok(())
     }
 
-    pub fn fetch_one(&self, download: &Download, sha256: Option<&Digest>, task: &Task) -> Result<Blob> {
+    pub fn fetch_one(
+        &self,
+        download: &Download,
+        sha256: Option<&Digest>,
+        task: &Task,
+    ) -> Result<Blob> {
         if let Some(blob) = sha256.and_then(|sha256| self.store.blobs.get(sha256)) {
             return Ok(blob);
         }
-        task.transfer(format_args!("downloading {}", file_name(&download.url)), None);
+        task.transfer(
+            format_args!("downloading {}", file_name(&download.url)),
+            None,
+        );
         let urls = [std::slice::from_ref(&download.url), &download.mirrors].concat();
         self.fetch(&urls, sha256, task)
     }
 
     pub fn fetch(&self, urls: &[String], sha256: Option<&Digest>, task: &Task) -> Result<Blob> {
         let name = file_name(urls.first().map_or("", String::as_str));
-        let _only_one = sha256.map(|sha256| self.store.lock(sha256, || ())).transpose()?;
+        let _only_one = sha256
+            .map(|sha256| self.store.lock(sha256, || ()))
+            .transpose()?;
         if let Some(blob) = sha256.and_then(|sha256| self.store.blobs.get(sha256)) {
             task.moved(blob.size);
             return Ok(blob);
@@ -119,16 +150,23 @@ impl Downloader {
             })
         };
         let accept = |blob: &Blob| match sha256 {
-            Some(expected) if *expected != blob.digest => {
-                Err(Error::build(format!("its SHA-256 is {}, not {}", blob.digest.hex(), expected.hex()))
-                    .help("if the file has really changed, correct `sha256` or run `rocstack lock --update`"))
-            }
+            Some(expected) if *expected != blob.digest => Err(Error::build(format!(
+                "its SHA-256 is {}, not {}",
+                blob.digest.hex(),
+                expected.hex()
+            ))
+            .help(
+                "if the file has really changed, correct `sha256` or run `rocstack lock --update`",
+            )),
             _ => Ok(()),
         };
-        self.store
-            .blobs
-            .put_if(write, accept)
-            .map_err(|error| if passing { Failure::Passing(error) } else { Failure::Final(error) })
+        self.store.blobs.put_if(write, accept).map_err(|error| {
+            if passing {
+                Failure::Passing(error)
+            } else {
+                Failure::Final(error)
+            }
+        })
     }
 
     /// Copies the whole file, asking for the rest whenever a connection breaks after some progress.
@@ -141,7 +179,9 @@ impl Downloader {
             let mut request = self.client()?.get(url.clone());
             if offset > 0 {
                 request = request.header(RANGE, format!("bytes={offset}-"));
-                request = version.iter().fold(request, |request, version| request.header(IF_RANGE, version));
+                request = version.iter().fold(request, |request, version| {
+                    request.header(IF_RANGE, version)
+                });
             }
             let response = rt::wait(async { request.send().await })?
                 .map_err(|error| Failure::Passing(Error::caused_by(&error.without_url())))?;
@@ -150,11 +190,17 @@ impl Downloader {
             match status.as_u16() {
                 200 if offset == 0 => {
                     total = response.content_length();
-                    version =
-                        [ETAG, LAST_MODIFIED].iter().find_map(|name| response.headers().get(name).cloned())
+                    version = [ETAG, LAST_MODIFIED]
+                        .iter()
+                        .find_map(|name| response.headers().get(name).cloned())
                 }
                 206 if offset > 0
-                    && resumes_at(response.headers().get(CONTENT_RANGE), offset, &mut total, pinned) => {}
+                    && resumes_at(
+                        response.headers().get(CONTENT_RANGE),
+                        offset,
+                        &mut total,
+                        pinned,
+                    ) => {}
                 200 | 206 => {
                     return Err(Failure::Passing(Error::environment(
                         "the download was cut short, and the server cannot resume it",
@@ -179,7 +225,9 @@ impl Downloader {
             };
             // With neither a digest nor a version, halves of two different files could be joined.
             if offset == start || !pinned && version.is_none() {
-                return Err(cut).context("the download was cut short").map_err(Failure::Passing);
+                return Err(cut)
+                    .context("the download was cut short")
+                    .map_err(Failure::Passing);
             }
         }
     }
@@ -192,12 +240,16 @@ impl Downloader {
                 .connect_timeout(Duration::from_secs(20))
                 .read_timeout(rt::silence_limit()?);
             for (scheme, address) in (self.proxies)() {
-                let proxy =
-                    reqwest::Proxy::custom(move |url| (url.scheme() == scheme).then(|| address.clone()));
+                let proxy = reqwest::Proxy::custom(move |url| {
+                    (url.scheme() == scheme).then(|| address.clone())
+                });
                 builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
             }
             builder.build().map_err(|error| Error::caused_by(&error))
         };
-        self.client.get_or_init(build).as_ref().map_err(Clone::clone)
+        self.client
+            .get_or_init(build)
+            .as_ref()
+            .map_err(Clone::clone)
     }
 }

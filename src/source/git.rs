@@ -23,7 +23,11 @@ pub fn is_commit(rev: &str) -> bool {
 /// The repository's name, for people.
 pub fn name(source: &GitSource) -> String {
     super::download::file_name(
-        source.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/'),
+        source
+            .url
+            .trim_end_matches('/')
+            .trim_end_matches(".git")
+            .trim_end_matches('/'),
     )
 }
 
@@ -43,7 +47,12 @@ pub fn command(folder: &Path) -> Command {
     git.args(settings.iter().flat_map(|setting| ["-c", setting]));
     git.env("GIT_ATTR_NOSYSTEM", "1");
     // A git hook that runs rocstack has these set for its own repository.
-    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"] {
+    for name in [
+        "GIT_DIR",
+        "GIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_OBJECT_DIRECTORY",
+    ] {
         git.env_remove(name);
     }
     git
@@ -57,10 +66,22 @@ fn run(folder: &Path, args: &[&str]) -> Result<String> {
 fn run_command(git: impl Fn() -> Command, args: &[&str]) -> Result<String> {
     let said = rt::retry(|| {
         output_unless_stalled(git().args(args)).map_err(|error| {
-            let signs = ["unable to access", "early EOF", "RPC failed", "Connection reset", "timed out"];
-            let passing =
-                error.output.as_deref().is_some_and(|said| signs.iter().any(|sign| said.contains(sign)));
-            if passing { Failure::Passing(error) } else { Failure::Final(error) }
+            let signs = [
+                "unable to access",
+                "early EOF",
+                "RPC failed",
+                "Connection reset",
+                "timed out",
+            ];
+            let passing = error
+                .output
+                .as_deref()
+                .is_some_and(|said| signs.iter().any(|sign| said.contains(sign)));
+            if passing {
+                Failure::Passing(error)
+            } else {
+                Failure::Final(error)
+            }
         })
     })?;
     Ok(said.to_str_lossy().into_owned())
@@ -70,17 +91,26 @@ fn run_command(git: impl Fn() -> Command, args: &[&str]) -> Result<String> {
 pub fn resolve(source: &GitSource) -> Result<String> {
     let url = public_url(&source.url);
     let rev = &source.rev;
-    let listing = run(Path::new("."), &["ls-remote", "--", &source.url, rev, &format!("{rev}^{{}}")])
-        .context(format_args!("asking {url} for `{rev}`"))?;
-    let refs: Vec<_> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
+    let listing = run(
+        Path::new("."),
+        &["ls-remote", "--", &source.url, rev, &format!("{rev}^{{}}")],
+    )
+    .context(format_args!("asking {url} for `{rev}`"))?;
+    let refs: Vec<_> = listing
+        .lines()
+        .filter_map(|line| line.split_once('\t'))
+        .collect();
     let spellings = ["", "refs/", "refs/tags/", "refs/heads/"]
         .into_iter()
         .flat_map(|start| [format!("{start}{rev}^{{}}"), format!("{start}{rev}")]);
     let mut commits = spellings.filter_map(|name| refs.iter().find(|(_, listed)| *listed == name));
-    commits.next().map(|(commit, _)| (*commit).to_owned()).ok_or_else(|| {
-        Error::input(format!("{url} has no tag or branch `{rev}`"))
-            .help("a commit must be written with all 40 digits")
-    })
+    commits
+        .next()
+        .map(|(commit, _)| (*commit).to_owned())
+        .ok_or_else(|| {
+            Error::input(format!("{url} has no tag or branch `{rev}`"))
+                .help("a commit must be written with all 40 digits")
+        })
 }
 
 /// Fetches one commit without its history, and of its files only those in `subdirs`.
@@ -109,21 +139,42 @@ pub fn snapshot(
     let git = |args: &[&str]| run_command(with_template, args);
     git(&["init", "--quiet"])?;
     git(&["remote", "add", "--", "origin", &source.url])?;
-    let filter = if source.subdirs.is_empty() { "--no-filter" } else { "--filter=blob:none" };
-    if let Err(refusal) = git(&["fetch", "--quiet", "--no-tags", "--depth=1", filter, "origin", commit]) {
+    let filter = if source.subdirs.is_empty() {
+        "--no-filter"
+    } else {
+        "--filter=blob:none"
+    };
+    if let Err(refusal) = git(&[
+        "fetch",
+        "--quiet",
+        "--no-tags",
+        "--depth=1",
+        filter,
+        "origin",
+        commit,
+    ]) {
         if refusal.kind == Kind::Stalled {
             return Err(refusal);
         }
         // Some servers hand out a commit only as part of a branch's history.
         git(&["fetch", "--quiet", "--tags", filter, "origin"])?;
         git(&["cat-file", "-e", commit])
-            .map_err(|_| Error { message: "the repository has no such commit".into(), ..refusal })
+            .map_err(|_| Error {
+                message: "the repository has no such commit".into(),
+                ..refusal
+            })
             .bad_input()?;
     }
     let subdirs: Vec<String> = source.subdirs.iter().map(ToString::to_string).collect();
     if !subdirs.is_empty() {
         // Not cone mode, which would bring every file of the folders above as well.
-        let escape = |c: char| if "*?[\\ ".contains(c) { format!("\\{c}") } else { c.to_string() };
+        let escape = |c: char| {
+            if "*?[\\ ".contains(c) {
+                format!("\\{c}")
+            } else {
+                c.to_string()
+            }
+        };
         let patterns: String = subdirs
             .iter()
             .map(|subdir| format!("/{}\n", subdir.chars().map(escape).collect::<String>()))
@@ -134,12 +185,12 @@ pub fn snapshot(
         git(&["config", "core.sparseCheckoutCone", "false"])?;
     }
     git(&["checkout", "--quiet", "--detach", commit])?;
-    if let Some(missing) =
-        subdirs.iter().find(|subdir| scratch.path().join(subdir).symlink_metadata().is_err())
+    if let Some(missing) = subdirs
+        .iter()
+        .find(|subdir| scratch.path().join(subdir).symlink_metadata().is_err())
     {
-        return Err(
-            Error::input(format!("that commit has no {missing}")).help("check the source's `subdirs`")
-        );
+        return Err(Error::input(format!("that commit has no {missing}"))
+            .help("check the source's `subdirs`"));
     }
     if source.submodules {
         let update = [
@@ -152,11 +203,16 @@ pub fn snapshot(
             "--depth=1",
             "--",
         ];
-        git(&update.into_iter().chain(subdirs.iter().map(String::as_str)).collect::<Vec<_>>())?;
+        git(&update
+            .into_iter()
+            .chain(subdirs.iter().map(String::as_str))
+            .collect::<Vec<_>>())?;
     }
     let snapshot = scan::snapshot_scratch(store, scratch.path(), Keep::Files)?;
     for (path, leaf) in &snapshot.tree.0 {
-        let may_be_pointer = leaf.blob().is_some_and(|blob| (100..200).contains(&blob.size));
+        let may_be_pointer = leaf
+            .blob()
+            .is_some_and(|blob| (100..200).contains(&blob.size));
         if may_be_pointer && is_lfs_pointer(&fs_err::read(scratch.path().join(path.as_path()))?) {
             events.warn(format_args!(
                 "{} has files in Git LFS, such as {path}, and the build gets their pointers; use a `path` source for them",
@@ -174,14 +230,33 @@ fn is_lfs_pointer(content: &[u8]) -> bool {
 
 /// `good`, and then the commits up to `bad` that touch the source's `subdirs`, each with its subject.
 /// Only first parents are followed, so a merge stands for all that it brought.
-pub fn history(store: &Store, source: &GitSource, good: &str, bad: &str) -> Result<Vec<(String, String)>> {
+pub fn history(
+    store: &Store,
+    source: &GitSource,
+    good: &str,
+    bad: &str,
+) -> Result<Vec<(String, String)>> {
     let scratch = store.scratch_dir()?;
     let url = public_url(&source.url);
     let git = |args: &[&str]| run(scratch.path(), args);
-    git(&["clone", "--quiet", "--bare", "--template=", "--filter=blob:none", "--", &source.url, "."])
-        .context(format_args!("fetching the history of {url}"))?;
+    git(&[
+        "clone",
+        "--quiet",
+        "--bare",
+        "--template=",
+        "--filter=blob:none",
+        "--",
+        &source.url,
+        ".",
+    ])
+    .context(format_args!("fetching the history of {url}"))?;
     let commit = |rev: &str| {
-        let found = git(&["rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")]);
+        let found = git(&[
+            "rev-parse",
+            "--verify",
+            "--end-of-options",
+            &format!("{rev}^{{commit}}"),
+        ]);
         found
             .map(|commit| commit.trim().to_owned())
             .map_err(|_| Error::input(format!("{url} has no revision `{rev}`")))
@@ -203,10 +278,16 @@ pub fn history(store: &Store, source: &GitSource, good: &str, bad: &str) -> Resu
         &range,
         "--",
     ];
-    let later = git(&list.into_iter().chain(subdirs.iter().map(String::as_str)).collect::<Vec<_>>())?;
+    let later = git(&list
+        .into_iter()
+        .chain(subdirs.iter().map(String::as_str))
+        .collect::<Vec<_>>())?;
     let later = later
         .lines()
         .filter_map(|line| line.split_once(' '))
         .map(|(commit, subject)| (commit.to_owned(), subject.to_owned()));
-    Ok([(good.clone(), String::new())].into_iter().chain(later).collect())
+    Ok([(good.clone(), String::new())]
+        .into_iter()
+        .chain(later)
+        .collect())
 }

@@ -15,7 +15,10 @@ use crate::rt::process;
 
 /// Absolute paths under `root`, of which some may be folders or be gone.
 pub fn list(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<PathBuf>> {
-    let mut starts: Vec<PathBuf> = subdirs.iter().map(|subdir| root.join(subdir.as_path())).collect();
+    let mut starts: Vec<PathBuf> = subdirs
+        .iter()
+        .map(|subdir| root.join(subdir.as_path()))
+        .collect();
     if starts.is_empty() {
         starts.push(root.to_owned());
     }
@@ -35,7 +38,8 @@ pub fn list(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<PathBu
 }
 
 fn is_folder(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_dir())
 }
 
 fn is_repository(folder: &Path) -> bool {
@@ -44,12 +48,19 @@ fn is_repository(folder: &Path) -> bool {
 
 fn walker(folder: &Path) -> WalkBuilder {
     let mut walker = WalkBuilder::new(folder);
-    walker.standard_filters(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+    walker
+        .standard_filters(false)
+        .require_git(false)
+        .filter_entry(|entry| entry.file_name() != ".git");
     walker
 }
 
 fn paths_of(walker: &WalkBuilder) -> Result<Vec<PathBuf>> {
-    walker.build().skip(1).map(|entry| Ok(entry.map_err(Error::input)?.into_path())).collect()
+    walker
+        .build()
+        .skip(1)
+        .map(|entry| Ok(entry.map_err(Error::input)?.into_path()))
+        .collect()
 }
 
 fn everything(folder: &Path, keep: Keep) -> Result<Vec<PathBuf>> {
@@ -85,7 +96,8 @@ fn outside_repository(root: &Path, start: &Path) -> Result<Vec<PathBuf>> {
 fn in_repository(folder: &Path) -> Result<Vec<PathBuf>> {
     let paths = known_to_git(folder)?;
     let is_placeholder = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_bytes().starts_with(b".git") || name == ".keep")
+        path.file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(b".git") || name == ".keep")
     };
     // The recipe names this folder, so a rule from above that covers all of it does not count.
     if paths.iter().all(is_placeholder) && !is_repository(folder) {
@@ -97,18 +109,30 @@ fn in_repository(folder: &Path) -> Result<Vec<PathBuf>> {
 /// What `git add --all` would commit, here and in each repository within.
 fn known_to_git(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut git = git::command(folder);
-    git.args(["ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"]);
+    git.args([
+        "ls-files",
+        "-z",
+        "-t",
+        "--stage",
+        "--others",
+        "--exclude-standard",
+    ]);
     let listing = match process::output(&mut git) {
         Ok(listing) => listing,
         Err(error) => return without_git(folder, error),
     };
     let mut paths = Vec::new();
     for line in listing.split(|byte| *byte == 0) {
-        let Some((name, is_nested)) = parse_line(line) else { continue };
+        let Some((name, is_nested)) = parse_line(line) else {
+            continue;
+        };
         let path = folder.join(OsStr::from_bytes(name));
         if is_nested && path != folder && is_folder(&path) {
-            let nested =
-                if is_repository(&path) { known_to_git(&path) } else { outside_repository(&path, &path) };
+            let nested = if is_repository(&path) {
+                known_to_git(&path)
+            } else {
+                outside_repository(&path, &path)
+            };
             paths.extend(nested?);
         } else if path != folder {
             paths.push(path);
@@ -120,7 +144,11 @@ fn known_to_git(folder: &Path) -> Result<Vec<PathBuf>> {
 /// The name in `? NAME` or `H MODE OBJECT STAGE\tNAME`, and whether it is another repository.
 fn parse_line(line: &[u8]) -> Option<(&[u8], bool)> {
     if let Some(untracked) = line.strip_prefix(b"? ") {
-        return Some(untracked.strip_suffix(b"/").map_or((untracked, false), |name| (name, true)));
+        return Some(
+            untracked
+                .strip_suffix(b"/")
+                .map_or((untracked, false), |name| (name, true)),
+        );
     }
     let tab = memchr::memchr(b'\t', line)?;
     Some((&line[tab + 1..], line.get(2..)?.starts_with(b"160000 ")))
@@ -130,12 +158,18 @@ fn parse_line(line: &[u8]) -> Option<(&[u8], bool)> {
 fn without_git(folder: &Path, refusal: Error) -> Result<Vec<PathBuf>> {
     crate::rt::check_interrupt()?;
     let mut ignoring = walker(folder);
-    ignoring.git_ignore(true).git_exclude(true).git_global(true).parents(true);
+    ignoring
+        .git_ignore(true)
+        .git_exclude(true)
+        .git_global(true)
+        .parents(true);
     let unignored = paths_of(&ignoring)?;
     if unignored.len() == paths_of(&walker(folder))?.len() {
         return Ok(unignored);
     }
-    let message =
-        format!("cannot tell which of the ignored files in {} git tracks: {refusal}", folder.display());
+    let message = format!(
+        "cannot tell which of the ignored files in {} git tracks: {refusal}",
+        folder.display()
+    );
     Err(Error { message, ..refusal })
 }

@@ -33,7 +33,11 @@ const CONTENT: &str = "content";
 
 impl PinRequest {
     pub fn new(kind: &'static str, what: impl Display, request: &impl Serialize) -> Result<Self> {
-        Ok(Self { kind, what: what.to_string(), id: Digest::of_json(&(kind, request))? })
+        Ok(Self {
+            kind,
+            what: what.to_string(),
+            id: Digest::of_json(&(kind, request))?,
+        })
     }
 }
 
@@ -96,15 +100,43 @@ impl Pins {
         resolved: Arc<Resolved>,
         options: LockOptions,
     ) -> Result<Self> {
-        let LockOptions { path, policy, is_variant, is_offline, remedy } = options;
-        let folder = path.parent().filter(|folder| folder.is_dir()).unwrap_or(Path::new("."));
-        let writes_file = !is_variant && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
-        let state = Mutex::new(State { pins: pins_in(&path)?, ..State::default() });
-        Ok(Self { store, events, resolved, path, policy, writes_file, is_offline, remedy, state })
+        let LockOptions {
+            path,
+            policy,
+            is_variant,
+            is_offline,
+            remedy,
+        } = options;
+        let folder = path
+            .parent()
+            .filter(|folder| folder.is_dir())
+            .unwrap_or(Path::new("."));
+        let writes_file =
+            !is_variant && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
+        let state = Mutex::new(State {
+            pins: pins_in(&path)?,
+            ..State::default()
+        });
+        Ok(Self {
+            store,
+            events,
+            resolved,
+            path,
+            policy,
+            writes_file,
+            is_offline,
+            remedy,
+            state,
+        })
     }
 
     fn store_key(&self) -> Digest {
-        Digest::of(std::path::absolute(&self.path).unwrap_or_default().as_os_str().as_bytes())
+        Digest::of(
+            std::path::absolute(&self.path)
+                .unwrap_or_default()
+                .as_os_str()
+                .as_bytes(),
+        )
     }
 
     pub fn can_resolve(&self) -> bool {
@@ -123,8 +155,11 @@ impl Pins {
     }
 
     fn is_outdated(&self, state: &State, request: &PinRequest, names: &[&str]) -> bool {
-        let Policy::Update(name) = &self.policy else { return false };
-        name.as_deref().is_none_or(|name| names.contains(&name)) && !state.fresh.contains(&request.id)
+        let Policy::Update(name) = &self.policy else {
+            return false;
+        };
+        name.as_deref().is_none_or(|name| names.contains(&name))
+            && !state.fresh.contains(&request.id)
     }
 
     /// The answer to `request`, if there is one. This is no use of it.
@@ -136,7 +171,13 @@ impl Pins {
     pub fn adopt(&self, older: &PinRequest, request: &PinRequest) {
         let mut state = lock(&self.state);
         if let Some(pin) = state.pins.get(&older.id).cloned() {
-            state.pins.insert(request.id, Pin { id: request.id, ..pin });
+            state.pins.insert(
+                request.id,
+                Pin {
+                    id: request.id,
+                    ..pin
+                },
+            );
             state.superseded.insert(older.id);
             state.has_changed = true;
         }
@@ -153,10 +194,18 @@ impl Pins {
             return Ok(answer);
         }
         if self.policy == Policy::Locked {
-            let message = format!("{} has no {} pin for {}", self.path.display(), request.kind, request.what);
+            let message = format!(
+                "{} has no {} pin for {}",
+                self.path.display(),
+                request.kind,
+                request.what
+            );
             return Err(Error::input(message).local_help(&self.remedy));
         }
-        let _only_one = self.can_resolve().then(|| self.store.lock(&request.id, || ())).transpose()?;
+        let _only_one = self
+            .can_resolve()
+            .then(|| self.store.lock(&request.id, || ()))
+            .transpose()?;
         if let Some(pin) = self.found_elsewhere(request)? {
             lock(&self.state).pins.insert(request.id, pin);
         }
@@ -201,28 +250,45 @@ impl Pins {
         if request.kind == CONTENT {
             return Ok(kept);
         }
-        let unlocked = format!("{} has no {} pin for {}", self.path.display(), request.kind, request.what);
+        let unlocked = format!(
+            "{} has no {} pin for {}",
+            self.path.display(),
+            request.kind,
+            request.what
+        );
         if self.policy == Policy::Extend && !self.is_offline {
-            self.events.note(format_args!("{unlocked}, so each run looks it up"));
+            self.events
+                .note(format_args!("{unlocked}, so each run looks it up"));
             return Ok(None);
         }
         if kept.is_some() {
-            self.events.note(format_args!("{unlocked}; taking what it meant last time"));
+            self.events
+                .note(format_args!("{unlocked}; taking what it meant last time"));
         }
         Ok(kept)
     }
 
     fn kept_in_store(&self) -> BTreeMap<Digest, Pin> {
-        self.store.records.get::<LockFile>(&self.store_key()).map(LockFile::into_map).unwrap_or_default()
+        self.store
+            .records
+            .get::<LockFile>(&self.store_key())
+            .map(LockFile::into_map)
+            .unwrap_or_default()
     }
 
     fn get<T: DeserializeOwned>(&self, request: &PinRequest, names: &[&str]) -> Result<Option<T>> {
         let mut state = lock(&self.state);
         let outdated = self.is_outdated(&state, request, names);
-        let Some(pin) = state.pins.get(&request.id).filter(|_| !outdated) else { return Ok(None) };
+        let Some(pin) = state.pins.get(&request.id).filter(|_| !outdated) else {
+            return Ok(None);
+        };
         let answer = T::deserialize(&pin.answer).map_err(|why| {
-            Error::input(format!("{}: the pin for {} is damaged: {why}", self.path.display(), request.what))
-                .help("run `rocstack lock --update`")
+            Error::input(format!(
+                "{}: the pin for {} is damaged: {why}",
+                self.path.display(),
+                request.what
+            ))
+            .help("run `rocstack lock --update`")
         })?;
         state.used.insert(request.id);
         Ok(Some(answer))
@@ -247,7 +313,8 @@ impl Pins {
                 saved.entry(*id).or_insert_with(|| pin.clone());
             }
         })?;
-        self.events.note(format_args!("wrote {}", self.path.display()));
+        self.events
+            .note(format_args!("wrote {}", self.path.display()));
         Ok(())
     }
 
@@ -271,18 +338,28 @@ impl Pins {
     /// Changes the saved pins as they are now, which keeps what other jobs have added.
     fn update(&self, change: impl FnOnce(&mut BTreeMap<Digest, Pin>)) -> Result<()> {
         let _only_one = self.store.lock(&self.store_key(), || ())?;
-        let mut saved = if self.writes_file { pins_in(&self.path)? } else { self.kept_in_store() };
+        let mut saved = if self.writes_file {
+            pins_in(&self.path)?
+        } else {
+            self.kept_in_store()
+        };
         change(&mut saved);
         let file = LockFile::new(saved.values());
         if !self.writes_file {
             return self.store.records.put(&self.store_key(), &file);
         }
-        store::write_atomically(&self.path, |out| Ok(out.write_all(file.to_text()?.as_bytes())?))
+        store::write_atomically(&self.path, |out| {
+            Ok(out.write_all(file.to_text()?.as_bytes())?)
+        })
     }
 }
 
 fn pins_in(path: &Path) -> Result<BTreeMap<Digest, Pin>> {
-    if path.exists() { LockFile::read(path).map(LockFile::into_map) } else { Ok(BTreeMap::new()) }
+    if path.exists() {
+        LockFile::read(path).map(LockFile::into_map)
+    } else {
+        Ok(BTreeMap::new())
+    }
 }
 
 #[cfg(test)]
@@ -295,18 +372,31 @@ mod tests {
         number: u32,
     }
 
-    fn open(folder: &tempfile::TempDir, policy: Policy, is_variant: bool, is_offline: bool) -> Pins {
+    fn open(
+        folder: &tempfile::TempDir,
+        policy: Policy,
+        is_variant: bool,
+        is_offline: bool,
+    ) -> Pins {
         let events = Events::new(|_| ());
-        let store = Arc::new(Store::open(&folder.path().join("store"), Access::Shared, &events).unwrap());
+        let store =
+            Arc::new(Store::open(&folder.path().join("store"), Access::Shared, &events).unwrap());
         let path = folder.path().join("r.lock");
-        let options = LockOptions { path, policy, is_variant, is_offline, remedy: String::new() };
+        let options = LockOptions {
+            path,
+            policy,
+            is_variant,
+            is_offline,
+            remedy: String::new(),
+        };
         Pins::open(store, events, Arc::default(), options).unwrap()
     }
 
     /// What `name` is taken to mean, on a day when it means `today`.
     fn answer(pins: &Pins, name: &str, today: u32) -> Result<u32> {
         let request = PinRequest::new("commit", name, &name)?;
-        pins.get_or(&request, &[name], || Ok(Answer { number: today })).map(|answer| answer.number)
+        pins.get_or(&request, &[name], || Ok(Answer { number: today }))
+            .map(|answer| answer.number)
     }
 
     #[test]
@@ -314,8 +404,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let with = |policy| open(&folder, policy, false, false);
         let both = |pins: Pins, today| ["a", "b"].map(|name| answer(&pins, name, today).unwrap());
-        assert_eq!(answer(&with(Policy::Locked), "a", 1).unwrap_err().kind, Kind::Input);
-        assert_eq!(answer(&with(Policy::Preview), "a", 1).unwrap_err().kind, Kind::Inconclusive);
+        assert_eq!(
+            answer(&with(Policy::Locked), "a", 1).unwrap_err().kind,
+            Kind::Input
+        );
+        assert_eq!(
+            answer(&with(Policy::Preview), "a", 1).unwrap_err().kind,
+            Kind::Inconclusive
+        );
         assert_eq!(both(with(Policy::Extend), 1), [1, 1]);
         assert_eq!(both(with(Policy::Extend), 2), [1, 1]);
         assert_eq!(both(with(Policy::Update(Some("b".into()))), 3), [1, 3]);
@@ -330,9 +426,18 @@ mod tests {
     #[test]
     fn a_variant_looks_a_name_up_on_each_run_unless_it_is_offline() {
         let folder = tempfile::tempdir().unwrap();
-        assert_eq!(answer(&open(&folder, Policy::Extend, true, false), "a", 1).unwrap(), 1);
-        assert_eq!(answer(&open(&folder, Policy::Extend, true, false), "a", 2).unwrap(), 2);
-        assert_eq!(answer(&open(&folder, Policy::Extend, true, true), "a", 3).unwrap(), 2);
+        assert_eq!(
+            answer(&open(&folder, Policy::Extend, true, false), "a", 1).unwrap(),
+            1
+        );
+        assert_eq!(
+            answer(&open(&folder, Policy::Extend, true, false), "a", 2).unwrap(),
+            2
+        );
+        assert_eq!(
+            answer(&open(&folder, Policy::Extend, true, true), "a", 3).unwrap(),
+            2
+        );
         assert!(answer(&open(&folder, Policy::Locked, true, false), "a", 4).is_err());
         assert!(!folder.path().join("r.lock").exists());
     }

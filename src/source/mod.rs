@@ -91,19 +91,26 @@ impl Fetcher<'_> {
             }
             Origin::Debian(package) => {
                 let file = self.packages.pin(package, names, task)?;
-                let request =
-                    PinRequest::new("content", format!("{package} {}", file.version), &file.sha256)?;
+                let request = PinRequest::new(
+                    "content",
+                    format!("{package} {}", file.version),
+                    &file.sha256,
+                )?;
                 (SourcePin::Debian(package.clone(), file), request)
             }
             Origin::Git(git) => {
                 let commit = self.pin_commit(git, names, task)?;
                 let what = format!("{} at {commit:.12}", git::name(git));
-                let request = PinRequest::new("content", what, &(&commit, &git.subdirs, git.submodules))?;
+                let request =
+                    PinRequest::new("content", what, &(&commit, &git.subdirs, git.submodules))?;
                 (SourcePin::Git(git.clone(), commit), request)
             }
         };
-        let fetch =
-            || Ok(ContentPin { content: self.fetch(&pinned, Fidelity::Exact, task)?.tree.content()? });
+        let fetch = || {
+            Ok(ContentPin {
+                content: self.fetch(&pinned, Fidelity::Exact, task)?.tree.content()?,
+            })
+        };
         let content = self.pins.get_or(&request, &[], fetch)?.content;
         finish(source, pinned, content)
     }
@@ -127,7 +134,10 @@ impl Fetcher<'_> {
         )?;
         let resolve = || {
             self.downloader.require_network(&request.what)?;
-            task.phase(Phase::Resolving, format_args!("looking up {}", request.what));
+            task.phase(
+                Phase::Resolving,
+                format_args!("looking up {}", request.what),
+            );
             git::resolve(git).map(|commit| CommitPin { commit })
         };
         Ok(self.pins.get_or(&request, names, resolve)?.commit)
@@ -152,8 +162,10 @@ impl Fetcher<'_> {
             );
             return Ok(legacy);
         }
-        Err(Error::build(format!("its content is {content}, but the lock says {expected}"))
-            .help("if the lock was edited by hand, restore it or run `rocstack lock --update`"))
+        Err(Error::build(format!(
+            "its content is {content}, but the lock says {expected}"
+        ))
+        .help("if the lock was edited by hand, restore it or run `rocstack lock --update`"))
     }
 
     /// The source as its build gets it.
@@ -181,12 +193,14 @@ impl Fetcher<'_> {
                 return git::snapshot(self.store, git, commit, fidelity, &task.events)
                     .context(format_args!("fetching {what}"));
             }
-            SourcePin::Url(download, sha256) => {
-                (self.downloader.fetch_one(download, Some(sha256), task)?, download::file_name(&download.url))
-            }
-            SourcePin::Debian(_, file) => {
-                (self.packages.download(file, task)?, download::file_name(&file.file))
-            }
+            SourcePin::Url(download, sha256) => (
+                self.downloader.fetch_one(download, Some(sha256), task)?,
+                download::file_name(&download.url),
+            ),
+            SourcePin::Debian(_, file) => (
+                self.packages.download(file, task)?,
+                download::file_name(&file.file),
+            ),
         };
         task.phase(Phase::Unpacking, format_args!("unpacking {name}"));
         unpack::snapshot(self.store, &blob, &name, fidelity)
@@ -209,15 +223,24 @@ pub fn pin_download(
     let resolve = || {
         let blob = downloader.fetch_one(download, None, task)?;
         unpack::verify(&downloader.store, &blob, &name)?;
-        Ok(DownloadPin { sha256: blob.digest })
+        Ok(DownloadPin {
+            sha256: blob.digest,
+        })
     };
     Ok(pins.get_or(&request, names, resolve)?.sha256)
 }
 
 fn finish(source: &Source, pinned: SourcePin, content: Digest) -> Result<PinnedSource> {
-    let patches: Vec<_> = source.patches.iter().map(|path| patch::read(path)).collect::<Result<_>>()?;
+    let patches: Vec<_> = source
+        .patches
+        .iter()
+        .map(|path| patch::read(path))
+        .collect::<Result<_>>()?;
     Ok(PinnedSource {
-        input: SourceInput { content, patches: patches.iter().map(Digest::of).collect() },
+        input: SourceInput {
+            content,
+            patches: patches.iter().map(Digest::of).collect(),
+        },
         pinned,
         patches,
     })

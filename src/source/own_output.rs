@@ -23,23 +23,29 @@ pub struct OwnOutput {
 
 impl OwnOutput {
     pub fn under(root: &Path) -> Self {
-        Self { root: root.to_owned(), known: HashMap::new() }
+        Self {
+            root: root.to_owned(),
+            known: HashMap::new(),
+        }
     }
 
     pub fn has(&mut self, path: &EntryPath) -> bool {
         let parts: Vec<&[u8]> = path.parts().collect();
         for depth in 0..parts.len() {
             let kind = match parts[depth..] {
-                [b"report.json" | b"report.html" | b"junit.xml" | b"compare.html" | b"replay.tar.gz"] => {
-                    Kind::Reports
-                }
+                [
+                    b"report.json" | b"report.html" | b"junit.xml" | b"compare.html"
+                    | b"replay.tar.gz",
+                ] => Kind::Reports,
                 [b"logs" | b"artifacts", [b'0'..=b'9', b'0'..=b'9', ..], ..] => Kind::Reports,
                 [b"keys", _] | [b"blobs", b"sha256", _] => Kind::Cache,
                 // An export that is the whole source was asked for by name.
                 [b"env.sh"] | [b"opt", _, ..] if depth > 0 => Kind::Prefixes,
                 _ => continue,
             };
-            let folder = self.root.join(path.as_path().iter().take(depth).collect::<PathBuf>());
+            let folder = self
+                .root
+                .join(path.as_path().iter().take(depth).collect::<PathBuf>());
             if *self
                 .known
                 .entry((folder, kind))
@@ -57,7 +63,12 @@ fn is_of_kind(folder: &Path, kind: Kind) -> bool {
         Kind::Reports => head(&folder.join("report.json"), 40).contains_str("\n  \"rocstack\": "),
         Kind::Prefixes => head(&folder.join("env.sh"), 100).contains_str("\nROCSTACK_ROOT="),
         Kind::Cache => {
-            let mut entries = folder.join("keys").read_dir().into_iter().flatten().flatten();
+            let mut entries = folder
+                .join("keys")
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten();
             entries.any(|entry| head(&entry.path(), 100).contains_str("dev.rocstack.layer"))
         }
     }

@@ -45,12 +45,21 @@ impl Scan {
         let (folder, found) = if real.is_dir() {
             (real.clone(), walk(&real, subdirs, keep)?)
         } else {
-            let stat =
-                rustix::fs::stat(&real).map_err(std::io::Error::from).context(real.display()).bad_input()?;
+            let stat = rustix::fs::stat(&real)
+                .map_err(std::io::Error::from)
+                .context(real.display())
+                .bad_input()?;
             (root.parent().unwrap_or(root).to_owned(), vec![(name, stat)])
         };
         let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
-        Ok(Self { folder, is_folder: real.is_dir(), keep, key, found, began })
+        Ok(Self {
+            folder,
+            is_folder: real.is_dir(),
+            keep,
+            key,
+            found,
+            began,
+        })
     }
 
     /// Leaves out a file or a folder, if it is there.
@@ -72,7 +81,10 @@ impl Scan {
     }
 
     pub fn tree(&self, store: &Store) -> Result<Tree> {
-        let known = store.records.get::<StatCache>(&self.key).unwrap_or_default();
+        let known = store
+            .records
+            .get::<StatCache>(&self.key)
+            .unwrap_or_default();
         let (tree, cache) = self.hash(&known)?;
         if store.is_writable() && cache != known {
             store.records.put(&self.key, &cache)?;
@@ -83,7 +95,10 @@ impl Scan {
     /// Snapshots the files, unless the store has them or is read-only, and returns their content digest.
     pub fn snapshot(&self, store: &Store) -> Result<Digest> {
         let stamps = self.stamps();
-        let last = store.records.get::<Unchanged>(&self.key).filter(|last| Some(last.stamps) == stamps);
+        let last = store
+            .records
+            .get::<Unchanged>(&self.key)
+            .filter(|last| Some(last.stamps) == stamps);
         if let Some(last) = last.filter(|last| snapshot::exists(store, &last.content)) {
             return Ok(last.content);
         }
@@ -93,22 +108,35 @@ impl Scan {
             if !snapshot::exists(store, &content) {
                 self.take(store, tree)?;
             }
-            stamps.map_or(Ok(()), |stamps| store.records.put(&self.key, &Unchanged { stamps, content }))?;
+            stamps.map_or(Ok(()), |stamps| {
+                store.records.put(&self.key, &Unchanged { stamps, content })
+            })?;
         }
         Ok(content)
     }
 
     fn take(&self, store: &Store, tree: Tree) -> Result<Snapshot> {
-        snapshot::take(store, tree, |path| fs_err::File::open(self.folder.join(path.as_path())).bad_input())
+        snapshot::take(store, tree, |path| {
+            fs_err::File::open(self.folder.join(path.as_path())).bad_input()
+        })
     }
 
     /// None if a second write could yet come within one tick of the file system's clock, and leave the same stamp.
     fn stamp(&self, stat: &Stat) -> Option<Stamp> {
         let nanos = |seconds, nanos| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
         let changed = nanos(stat.st_ctime, stat.st_ctime_nsec);
-        let tick = if stat.st_ctime_nsec == 0 { 2_000_000_000 } else { 20_000_000 };
+        let tick = if stat.st_ctime_nsec == 0 {
+            2_000_000_000
+        } else {
+            20_000_000
+        };
         (changed + tick < self.began).then(|| {
-            (stat.st_size.unsigned_abs(), stat.st_ino, nanos(stat.st_mtime, stat.st_mtime_nsec), changed)
+            (
+                stat.st_size.unsigned_abs(),
+                stat.st_ino,
+                nanos(stat.st_mtime, stat.st_mtime_nsec),
+                changed,
+            )
         })
     }
 
@@ -119,7 +147,11 @@ impl Scan {
             let (size, inode, modified, changed) = self.stamp(stat)?;
             all.extend_from_slice(path.as_bytes());
             all.push(0);
-            all.extend([size.into(), inode.into(), modified, changed].map(i128::to_le_bytes).as_flattened());
+            all.extend(
+                [size.into(), inode.into(), modified, changed]
+                    .map(i128::to_le_bytes)
+                    .as_flattened(),
+            );
         }
         Some(Digest::of(all))
     }
@@ -131,26 +163,37 @@ impl Scan {
             let full = self.folder.join(path.as_path());
             let kind = FileType::from_raw_mode(stat.st_mode);
             let leaf = if kind.is_symlink() {
-                Leaf::Link(fs_err::read_link(&full).bad_input()?.into_os_string().into_vec())
+                Leaf::Link(
+                    fs_err::read_link(&full)
+                        .bad_input()?
+                        .into_os_string()
+                        .into_vec(),
+                )
             } else if kind.is_dir() {
                 Leaf::Dir
             } else {
                 let stamp = self.stamp(stat);
                 let blob = match known.0.get(path) {
-                    Some((was, digest)) if Some(*was) == stamp => {
-                        Blob { digest: *digest, size: stat.st_size.unsigned_abs() }
-                    }
-                    _ => fs_err::File::open(&full).and_then(Blob::of_reader).bad_input()?,
+                    Some((was, digest)) if Some(*was) == stamp => Blob {
+                        digest: *digest,
+                        size: stat.st_size.unsigned_abs(),
+                    },
+                    _ => fs_err::File::open(&full)
+                        .and_then(Blob::of_reader)
+                        .bad_input()?,
                 };
-                cache.0.extend(stamp.map(|stamp| (path.clone(), (stamp, blob.digest))));
+                cache
+                    .0
+                    .extend(stamp.map(|stamp| (path.clone(), (stamp, blob.digest))));
                 Leaf::file(blob, stat.st_mode)
             };
             tree.insert(path.clone(), leaf);
         }
         if self.keep == Keep::Everything {
             let linked = self.found.iter().filter(|(_, stat)| stat.st_nlink > 1);
-            let inodes: HashMap<_, _> =
-                linked.map(|(path, stat)| (path, (stat.st_dev, stat.st_ino))).collect();
+            let inodes: HashMap<_, _> = linked
+                .map(|(path, stat)| (path, (stat.st_dev, stat.st_ino)))
+                .collect();
             tree.join_hard_links(|path| inodes.get(path).copied());
         }
         Ok((tree, cache))
@@ -164,7 +207,10 @@ pub fn snapshot_scratch(store: &Store, folder: &Path, keep: Keep) -> Result<Snap
 }
 
 fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath, Stat)>> {
-    if let Some(missing) = subdirs.iter().find(|subdir| !root.join(subdir.as_path()).exists()) {
+    if let Some(missing) = subdirs
+        .iter()
+        .find(|subdir| !root.join(subdir.as_path()).exists())
+    {
         return Err(Error::input(format!("{} has no {missing}", root.display()))
             .help("a working tree stands in for the root of the source's repository"));
     }
@@ -176,7 +222,10 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
             // From an open folder, the kernel has only one name to look up.
             let parent = path.parent().unwrap_or(root);
             let name = path.file_name().unwrap_or_default();
-            let folder = match open.take().filter(|(known, _)| *known == parent.as_os_str()) {
+            let folder = match open
+                .take()
+                .filter(|(known, _)| *known == parent.as_os_str())
+            {
                 Some((_, folder)) => Ok(folder),
                 None => std::fs::File::open(parent),
             };
@@ -187,14 +236,19 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
             });
             let stat = match stat {
                 // git lists a tracked file that has been deleted.
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+                {
                     continue;
                 }
                 stat => stat.context(path.display()).bad_input()?,
             };
             let kind = FileType::from_raw_mode(stat.st_mode);
             if kind.is_file() || kind.is_symlink() || kind.is_dir() && keep == Keep::Everything {
-                found.push((EntryPath::new(&path.as_os_str().as_bytes()[root.as_os_str().len()..])?, stat));
+                found.push((
+                    EntryPath::new(&path.as_os_str().as_bytes()[root.as_os_str().len()..])?,
+                    stat,
+                ));
             }
         }
         Ok(found)
@@ -202,7 +256,9 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
     let chunks: Vec<_> = paths.chunks(512).collect();
     let mut found = crate::rt::parallel(&chunks, 4, look)?.concat();
     // git also lists the tracked files of a folder that has become a link.
-    let links = found.iter().filter(|(_, stat)| FileType::from_raw_mode(stat.st_mode).is_symlink());
+    let links = found
+        .iter()
+        .filter(|(_, stat)| FileType::from_raw_mode(stat.st_mode).is_symlink());
     let links: HashSet<EntryPath> = links.map(|(path, _)| path.clone()).collect();
     if !links.is_empty() {
         found.retain(|(path, _)| !path.ancestors().any(|folder| links.contains(&folder)));

@@ -14,15 +14,25 @@ use crate::oci::{Digest, Hashing};
 use crate::store::Store;
 
 pub fn exists(store: &Store, content: &Digest) -> bool {
-    store.records.get::<SnapshotArchive>(content).is_some_and(|snapshot| store.blobs.has(&snapshot.archive))
+    store
+        .records
+        .get::<SnapshotArchive>(content)
+        .is_some_and(|snapshot| store.blobs.has(&snapshot.archive))
 }
 
 pub fn find(store: &Store, content: &Digest) -> Option<Snapshot> {
-    store.records.get::<Snapshot>(content).filter(|snapshot| store.blobs.has(&snapshot.archive))
+    store
+        .records
+        .get::<Snapshot>(content)
+        .filter(|snapshot| store.blobs.has(&snapshot.archive))
 }
 
 /// Copies `tree` into the store, making sure that each file is still the one that was hashed.
-pub fn take<R: Read>(store: &Store, tree: Tree, open: impl Fn(&EntryPath) -> Result<R>) -> Result<Snapshot> {
+pub fn take<R: Read>(
+    store: &Store,
+    tree: Tree,
+    open: impl Fn(&EntryPath) -> Result<R>,
+) -> Result<Snapshot> {
     let archive = store.blobs.put(|out| {
         let mut writer = Writer::new(out);
         for (path, leaf) in &tree.0 {
@@ -34,7 +44,8 @@ pub fn take<R: Read>(store: &Store, tree: Tree, open: impl Fn(&EntryPath) -> Res
             writer.append(path, &leaf.entry(), &mut content)?;
             if content.blob() != expected {
                 return Err(
-                    Error::environment(format!("{path} changed while it was read")).help("run it again")
+                    Error::environment(format!("{path} changed while it was read"))
+                        .help("run it again"),
                 );
             }
         }
@@ -52,31 +63,35 @@ pub fn read_in(
     folder: &EntryPath,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    store.blobs.read_tar(&snapshot.archive, |path, mut entry, content| {
-        if let Node::HardLink(first) = &mut entry.node {
-            *first = folder.join(first);
-        }
-        visit(folder.join(&path), entry, content)
-    })
+    store
+        .blobs
+        .read_tar(&snapshot.archive, |path, mut entry, content| {
+            if let Node::HardLink(first) = &mut entry.node {
+                *first = folder.join(first);
+            }
+            visit(folder.join(&path), entry, content)
+        })
 }
 
 /// Writes the tree into a new, empty folder. No entry of a tree lies beneath a link, so
 /// nothing lands outside it.
 pub fn write_to(snapshot: &Snapshot, store: &Store, folder: &Path) -> Result<()> {
-    store.blobs.read_tar(&snapshot.archive, |path, entry, content| {
-        let path = folder.join(path.as_path());
-        match entry.node {
-            Node::Dir => fs_err::create_dir(path)?,
-            Node::Symlink(target) => {
-                fs_err::os::unix::fs::symlink(std::ffi::OsStr::from_bytes(&target), path)?
+    store
+        .blobs
+        .read_tar(&snapshot.archive, |path, entry, content| {
+            let path = folder.join(path.as_path());
+            match entry.node {
+                Node::Dir => fs_err::create_dir(path)?,
+                Node::Symlink(target) => {
+                    fs_err::os::unix::fs::symlink(std::ffi::OsStr::from_bytes(&target), path)?
+                }
+                Node::HardLink(first) => fs_err::hard_link(folder.join(first.as_path()), path)?,
+                _ => {
+                    let mut file = fs_err::File::create_new(path)?;
+                    io::copy(content, &mut file)?;
+                    file.set_permissions(PermissionsExt::from_mode(entry.mode))?;
+                }
             }
-            Node::HardLink(first) => fs_err::hard_link(folder.join(first.as_path()), path)?,
-            _ => {
-                let mut file = fs_err::File::create_new(path)?;
-                io::copy(content, &mut file)?;
-                file.set_permissions(PermissionsExt::from_mode(entry.mode))?;
-            }
-        }
-        Ok(())
-    })
+            Ok(())
+        })
 }

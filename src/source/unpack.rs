@@ -14,7 +14,9 @@ use crate::store::Store;
 /// Whether the file is a tar archive, by its first block or else by what it calls itself.
 fn is_archive(store: &Store, blob: &Blob, name: &str) -> Result<bool> {
     let has_magic = tar::has_magic(decompress(store.blobs.read(blob)?)?);
-    let endings = [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst"];
+    let endings = [
+        ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst",
+    ];
     Ok(has_magic || endings.iter().any(|ending| name.ends_with(ending)))
 }
 
@@ -22,9 +24,8 @@ fn is_archive(store: &Store, blob: &Blob, name: &str) -> Result<bool> {
 pub fn verify(store: &Store, blob: &Blob, name: &str) -> Result<()> {
     let check = || {
         if blob.size == 0 {
-            return Err(
-                Error::environment(format!("{name} is empty")).help("if it should be, give its `sha256`")
-            );
+            return Err(Error::environment(format!("{name} is empty"))
+                .help("if it should be, give its `sha256`"));
         }
         if !is_archive(store, blob, name)? {
             return Ok(());
@@ -47,7 +48,10 @@ pub fn snapshot(store: &Store, blob: &Blob, name: &str, fidelity: Fidelity) -> R
     if is_archive(store, blob, name)? {
         return store
             .blobs
-            .suspecting(blob, unpack(store, decompress(store.blobs.read(blob)?)?, true, fidelity))
+            .suspecting(
+                blob,
+                unpack(store, decompress(store.blobs.read(blob)?)?, true, fidelity),
+            )
             .context(format_args!("unpacking {name}"));
     }
     let mut tree = Tree::default();
@@ -60,21 +64,33 @@ pub fn import(store: &Store, archive: impl Read) -> Result<Snapshot> {
     unpack(store, archive, false, Fidelity::Exact)
 }
 
-fn unpack(store: &Store, archive: impl Read, without_top: bool, fidelity: Fidelity) -> Result<Snapshot> {
+fn unpack(
+    store: &Store,
+    archive: impl Read,
+    without_top: bool,
+    fidelity: Fidelity,
+) -> Result<Snapshot> {
     let mut spool = Spool::new(store.scratch_file()?);
-    let holes = if fidelity == Fidelity::Exact { Holes::Fill } else { Holes::LeavePacked };
-    tar::read_entries(
-        archive,
-        holes,
-        |path, entry, content| {
-            if path.is_root() { Ok(()) } else { spool.add(path, entry, content) }
-        },
-    )?;
+    let holes = if fidelity == Fidelity::Exact {
+        Holes::Fill
+    } else {
+        Holes::LeavePacked
+    };
+    tar::read_entries(archive, holes, |path, entry, content| {
+        if path.is_root() {
+            Ok(())
+        } else {
+            spool.add(path, entry, content)
+        }
+    })?;
     let sealed = spool.seal()?;
     let top = match sealed.items.first_key_value().filter(|_| without_top) {
         Some((first, item))
             if item.entry.node == Node::Dir
-                && sealed.items.keys().all(|path| path.is_within(first.as_path())) =>
+                && sealed
+                    .items
+                    .keys()
+                    .all(|path| path.is_within(first.as_path())) =>
         {
             first.clone()
         }
@@ -82,10 +98,14 @@ fn unpack(store: &Store, archive: impl Read, without_top: bool, fidelity: Fideli
     };
     let mut tree = Tree::default();
     for (path, item) in &sealed.items {
-        let Some(path) = path.strip_prefix(&top).filter(|path| !path.is_root()) else { continue };
+        let Some(path) = path.strip_prefix(&top).filter(|path| !path.is_root()) else {
+            continue;
+        };
         let leaf = match &item.entry.node {
             Node::Dir => Leaf::Dir,
-            Node::File { .. } => Leaf::file(Blob::of_reader(sealed.content(item))?, item.entry.mode),
+            Node::File { .. } => {
+                Leaf::file(Blob::of_reader(sealed.content(item))?, item.entry.mode)
+            }
             Node::Symlink(target) => Leaf::Link(target.clone()),
             _ => {
                 return Err(Error::input(format!(
@@ -99,7 +119,10 @@ fn unpack(store: &Store, archive: impl Read, without_top: bool, fidelity: Fideli
         tree.join_hard_links(|path| sealed.items.get(&top.join(path)).map(|item| item.inode()));
     }
     snapshot::take(store, tree, |path| {
-        let item = sealed.items.get(&top.join(path)).ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+        let item = sealed
+            .items
+            .get(&top.join(path))
+            .ok_or(io::Error::from(io::ErrorKind::NotFound))?;
         Ok(sealed.content(item))
     })
 }

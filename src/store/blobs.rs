@@ -34,14 +34,19 @@ impl Blobs {
     pub fn get(&self, digest: &Digest) -> Option<Blob> {
         let file = std::fs::File::open(self.path(digest)).ok()?;
         let metadata = file.metadata().ok()?;
-        if metadata.modified().ok()? != sealed_time() && Blob::of_reader(&file).ok()?.digest != *digest {
+        if metadata.modified().ok()? != sealed_time()
+            && Blob::of_reader(&file).ok()?.digest != *digest
+        {
             return None;
         }
         if self.scratch.is_some() {
             // This moves the change time, which tells `gc` of the use. Only the owner may do it.
             let _ = file.set_modified(sealed_time());
         }
-        Some(Blob { digest: *digest, size: metadata.len() })
+        Some(Blob {
+            digest: *digest,
+            size: metadata.len(),
+        })
     }
 
     pub fn has(&self, blob: &Blob) -> bool {
@@ -93,7 +98,11 @@ impl Blobs {
         let mut is_other = false;
         let stored = self.put_if(unpacking(packed), |blob| {
             is_other = !diff_ids.contains(&blob.digest);
-            if is_other { Err(Error::environment("not a layer")) } else { Ok(()) }
+            if is_other {
+                Err(Error::environment("not a layer"))
+            } else {
+                Ok(())
+            }
         });
         if is_other { Ok(()) } else { stored.map(drop) }
     }
@@ -103,10 +112,17 @@ impl Blobs {
     pub fn read(&self, blob: &Blob) -> Result<impl Read + use<>> {
         let path = self.path(&blob.digest);
         let file = fs_err::File::open(&path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Error::new(Kind::Corrupt, format!("{} has vanished", path.display())),
+            io::ErrorKind::NotFound => {
+                Error::new(Kind::Corrupt, format!("{} has vanished", path.display()))
+            }
             _ => error.into(),
         })?;
-        Ok(Verified { reader: Hashing::new(file), expected: *blob, left: blob.size, path })
+        Ok(Verified {
+            reader: Hashing::new(file),
+            expected: *blob,
+            left: blob.size,
+            path,
+        })
     }
 
     /// `result`, unless it failed because `blob` is damaged: a parser meets a flipped byte before
@@ -170,7 +186,11 @@ impl Read for Verified {
         let at_end = self.left == 0 || n == 0 && !buffer.is_empty();
         if at_end && self.reader.blob() != self.expected {
             let _ = std::fs::remove_file(&self.path);
-            return Err(Error::new(Kind::Corrupt, format!("{} was damaged", self.path.display())).into());
+            return Err(Error::new(
+                Kind::Corrupt,
+                format!("{} was damaged", self.path.display()),
+            )
+            .into());
         }
         Ok(n)
     }

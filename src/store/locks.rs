@@ -28,8 +28,12 @@ impl Lock {
             fs_err::create_dir_all(folder)?;
         }
         // NFS wants the file open for reading to share it and for writing to hold it alone.
-        let (file, _) =
-            fs_err::OpenOptions::new().read(true).append(true).create(true).open(path)?.into_parts();
+        let (file, _) = fs_err::OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)?
+            .into_parts();
         let mut waiting = Some(waiting);
         loop {
             match attempt(&file) {
@@ -62,12 +66,25 @@ impl Owner {
     pub(super) fn register(work: &Path) -> Result<Self> {
         fs_err::create_dir_all(work)?;
         // It gets its real name only when locked, or another job could take it for dead.
-        let unnamed = tempfile::Builder::new().prefix(".").rand_bytes(12).tempdir_in(work)?.keep();
+        let unnamed = tempfile::Builder::new()
+            .prefix(".")
+            .rand_bytes(12)
+            .tempdir_in(work)?
+            .keep();
         let alive = Lock::exclusive(&unnamed.join("alive"), || ())?;
-        let name = unnamed.file_name().unwrap_or_default().to_string_lossy().replace('.', "");
+        let name = unnamed
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .replace('.', "");
         let folder = work.join(&name);
         fs_err::rename(&unnamed, &folder)?;
-        Ok(Self { name, folder, _alive: alive, keep: false.into() })
+        Ok(Self {
+            name,
+            folder,
+            _alive: alive,
+            keep: false.into(),
+        })
     }
 
     pub(super) fn dead_siblings(&self) -> Vec<Self> {
@@ -78,11 +95,24 @@ impl Owner {
             if name.starts_with('.') || name == self.name {
                 return None;
             }
-            let file = File::options().append(true).open(folder.join("alive")).ok()?;
+            let file = File::options()
+                .append(true)
+                .open(folder.join("alive"))
+                .ok()?;
             file.try_lock().ok()?;
-            Some(Self { name, folder, _alive: Lock(file), keep: false.into() })
+            Some(Self {
+                name,
+                folder,
+                _alive: Lock(file),
+                keep: false.into(),
+            })
         };
-        siblings.into_iter().flatten().flatten().filter_map(dead).collect()
+        siblings
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(dead)
+            .collect()
     }
 
     pub fn has_leftovers(&self) -> bool {

@@ -46,7 +46,11 @@ pub struct Store {
 impl Store {
     /// `$ROCSTACK_HOME`, or `rocstack` in the XDG cache directory.
     pub fn default_root() -> Result<PathBuf> {
-        let var = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let var = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
         var("ROCSTACK_HOME")
             .or_else(|| Some(var("XDG_CACHE_HOME")?.join("rocstack")))
             .or_else(|| Some(std::env::home_dir()?.join(".cache/rocstack")))
@@ -55,18 +59,31 @@ impl Store {
 
     pub fn open(root: &Path, access: Access, events: &Events) -> Result<Self> {
         let root = std::path::absolute(root)?;
-        let blobs = Blobs { folder: root.join("blobs/sha256"), scratch: None };
-        let records = Records { folder: root.join("records"), scratch: None };
-        let mut store = Self { root, blobs, records, id: String::new(), owner: None, _gate: None };
+        let blobs = Blobs {
+            folder: root.join("blobs/sha256"),
+            scratch: None,
+        };
+        let records = Records {
+            folder: root.join("records"),
+            scratch: None,
+        };
+        let mut store = Self {
+            root,
+            blobs,
+            records,
+            id: String::new(),
+            owner: None,
+            _gate: None,
+        };
         let path = store.root.join("store.json");
         // A newer store must be refused before anything is written to it.
         let mut header = read_header(&path)?;
         if !matches!(access, Access::Read) {
             let gate = store.root.join("gate.lock");
             store._gate = Some(match access {
-                Access::Exclusive => {
-                    Lock::exclusive(&gate, || events.note("waiting for this store's running jobs"))
-                }
+                Access::Exclusive => Lock::exclusive(&gate, || {
+                    events.note("waiting for this store's running jobs")
+                }),
                 _ => Lock::shared(&gate, || events.note("waiting for `rocstack gc`")),
             }?);
             let owner = Owner::register(&store.root.join("work"))?;
@@ -101,7 +118,10 @@ impl Store {
 
     /// The jobs that died without cleaning up.
     pub fn dead_owners(&self) -> Vec<Owner> {
-        self.owner.as_ref().map(Owner::dead_siblings).unwrap_or_default()
+        self.owner
+            .as_ref()
+            .map(Owner::dead_siblings)
+            .unwrap_or_default()
     }
 
     /// Waits until no other job is making `key`. Look for the result again once it is held.
@@ -114,7 +134,11 @@ impl Store {
         let folder = self.root.join("logs");
         fs_err::create_dir_all(&folder)?;
         let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-        Ok(folder.join(format!("{}-{time}-{}.log", name.replace(':', "-"), self.owner()?.name)))
+        Ok(folder.join(format!(
+            "{}-{time}-{}.log",
+            name.replace(':', "-"),
+            self.owner()?.name
+        )))
     }
 
     /// A nameless file on the store's disk.
@@ -137,18 +161,24 @@ fn read_header(path: &Path) -> Result<Option<StoreHeader>> {
         bytes => bytes?,
     };
     let unusable = |why: String| Error::environment(format!("{} {why}", path.display()));
-    let damaged = |_| unusable("is damaged".into()).help("delete that file; the cached layers stay");
+    let damaged =
+        |_| unusable("is damaged".into()).help("delete that file; the cached layers stay");
     let header: StoreHeader = serde_json::from_slice(&bytes).map_err(damaged)?;
     if header.format > FORMAT {
-        return Err(unusable(format!("has format {}, and this rocstack reads {FORMAT}", header.format))
-            .help("upgrade rocstack, or set ROCSTACK_HOME to another folder"));
+        return Err(unusable(format!(
+            "has format {}, and this rocstack reads {FORMAT}",
+            header.format
+        ))
+        .help("upgrade rocstack, or set ROCSTACK_HOME to another folder"));
     }
     Ok(Some(header))
 }
 
 /// A file to be renamed into place. It gets the usual mode, so that a group can share a store.
 pub fn temp_file_in(folder: &Path) -> Result<NamedTempFile> {
-    Ok(tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?)
+    Ok(tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o666))
+        .tempfile_in(folder)?)
 }
 
 /// Syncs `file` and gives it its name.
@@ -164,7 +194,10 @@ pub fn commit(file: NamedTempFile, path: &Path) -> Result<()> {
 }
 
 /// Writes any file so that readers see the old content or the whole of the new.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
     fs_err::create_dir_all(folder)?;

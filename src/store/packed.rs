@@ -22,8 +22,9 @@ pub fn compressed(
         return Ok(blob);
     }
     task.transfer("compressing", Some(layer.size));
-    let blob =
-        store.blobs.put(|out| compression.compress(task.meter(store.blobs.read(layer)?), out, threads))?;
+    let blob = store
+        .blobs
+        .put(|out| compression.compress(task.meter(store.blobs.read(layer)?), out, threads))?;
     store.records.put(&key, &PackedLayer { blob })?;
     Ok(blob)
 }

@@ -19,7 +19,9 @@ pub struct Records {
 
 impl Records {
     fn record_path<R: Record>(&self, key: &Digest) -> PathBuf {
-        self.folder.join(R::KIND).join(format!("{}.json", key.hex()))
+        self.folder
+            .join(R::KIND)
+            .join(format!("{}.json", key.hex()))
     }
 
     /// A record that is missing or damaged is a miss. A hit counts as a use, for `gc`.
@@ -27,14 +29,21 @@ impl Records {
         let path = self.record_path::<R>(key);
         let record = unseal(&std::fs::read(&path).ok()?)?;
         if self.scratch.is_some() {
-            let _ = std::fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+            let _ =
+                std::fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         }
         Some(record)
     }
 
     /// Every record of a kind. This is no use of them.
     pub fn all<R: Record>(&self) -> impl Iterator<Item = R> {
-        let files = self.folder.join(R::KIND).read_dir().into_iter().flatten().flatten();
+        let files = self
+            .folder
+            .join(R::KIND)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
         files.filter_map(|file| unseal(&std::fs::read(file.path()).ok()?))
     }
 

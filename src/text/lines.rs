@@ -6,7 +6,9 @@ use std::io::Read;
 
 /// UTF-8, from a stream that may start with the BOM of UTF-8 or UTF-16.
 pub fn decoded(input: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(input)
+    encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .build(input)
 }
 
 /// Another program's line, less whatever could drive a terminal or break an XML file.
@@ -52,7 +54,8 @@ impl Lines {
 
     fn push(&mut self, bytes: &[u8]) {
         let room = Self::LONGEST - self.partial.len();
-        self.partial.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        self.partial
+            .extend_from_slice(&bytes[..bytes.len().min(room)]);
     }
 }
 
@@ -62,14 +65,23 @@ pub struct Tail(VecDeque<String>);
 
 impl Tail {
     pub fn push(&mut self, line: &str) {
-        let mut slot = if self.0.len() == 30 { self.0.pop_front() } else { None }.unwrap_or_default();
+        let mut slot = if self.0.len() == 30 {
+            self.0.pop_front()
+        } else {
+            None
+        }
+        .unwrap_or_default();
         slot.clear();
         slot.push_str(&line[..line.floor_char_boundary(400)]);
         self.0.push_back(slot);
     }
 
     pub fn text(&self) -> String {
-        self.0.iter().map(String::as_str).collect::<Vec<_>>().join("\n")
+        self.0
+            .iter()
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
@@ -81,7 +93,12 @@ mod tests {
     fn lines_are_bounded_and_clean() {
         let mut lines = Lines::default();
         let mut seen = Vec::new();
-        for chunk in [&b"\x1b[31mre"[..], b"d\x1b[0m\r\n", &[b'x'; 40_000], b"\nend"] {
+        for chunk in [
+            &b"\x1b[31mre"[..],
+            b"d\x1b[0m\r\n",
+            &[b'x'; 40_000],
+            b"\nend",
+        ] {
             lines.feed(chunk, |line| seen.push(line.to_owned()));
         }
         lines.finish(|line| seen.push(line.to_owned()));

@@ -31,7 +31,10 @@ pub fn shell_words<S: AsRef<str>>(argv: impl IntoIterator<Item = S>) -> String {
             format!("'{}'", word.replace('\'', r"'\''"))
         }
     };
-    argv.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+    argv.into_iter()
+        .map(|word| quote(word.as_ref()))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[cfg(test)]

@@ -24,7 +24,8 @@ pub fn is_local_url(url: &str) -> bool {
 
 /// The URLs in a text. Each ends at a space or a quote.
 pub fn urls_in(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || c == '\'' || c == '"').filter(|word| word.contains("://"))
+    text.split(|c: char| c.is_whitespace() || c == '\'' || c == '"')
+        .filter(|word| word.contains("://"))
 }
 
 /// `text` with each URL in it made [public](public_url).

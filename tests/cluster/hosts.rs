@@ -26,20 +26,36 @@ pub fn docker(node: u8, arguments: &str) -> String {
 }
 
 pub fn restart_engine(node: u8, signal: &str) {
-    let (shell, daemon) = (Project::new(), format!("{}/dockerd-node{node}", setting("HOSTS")));
+    let (shell, daemon) = (
+        Project::new(),
+        format!("{}/dockerd-node{node}", setting("HOSTS")),
+    );
     let pid = shell.sh(&format!("cat {daemon}.pid"));
     shell.sh(&format!("kill -{signal} {pid}"));
     wait_until("the engine has stopped", || {
-        shell.sh(&format!("ps -o stat= -p {pid} | grep -v Z || true")).is_empty()
+        shell
+            .sh(&format!("ps -o stat= -p {pid} | grep -v Z || true"))
+            .is_empty()
     });
-    shell.sh(&format!("setsid {daemon} >>{daemon}.log 2>&1 & echo $! >{daemon}.pid"));
+    shell.sh(&format!(
+        "setsid {daemon} >>{daemon}.log 2>&1 & echo $! >{daemon}.pid"
+    ));
     let ask = format!("docker --host {} info", socket(node));
-    wait_until("the engine is back", || shell.command(&ask).output().unwrap().status.success());
+    wait_until("the engine is back", || {
+        shell.command(&ask).output().unwrap().status.success()
+    });
 }
 
 /// The containers and volumes on all engines.
 pub fn leftovers() -> String {
-    (1..=3).flat_map(|node| [docker(node, "ps --all --quiet"), docker(node, "volume ls --quiet")]).collect()
+    (1..=3)
+        .flat_map(|node| {
+            [
+                docker(node, "ps --all --quiet"),
+                docker(node, "volume ls --quiet"),
+            ]
+        })
+        .collect()
 }
 
 /// A host's port on the switch, which drops all that comes to it until this is dropped.
@@ -47,14 +63,21 @@ pub struct Cut(u8);
 
 impl Cut {
     pub fn off(node: u8) -> Self {
-        Project::new().sh(&format!("ip -n {} link set node{node} nomaster", setting("SWITCH")));
+        Project::new().sh(&format!(
+            "ip -n {} link set node{node} nomaster",
+            setting("SWITCH")
+        ));
         Self(node)
     }
 }
 
 impl Drop for Cut {
     fn drop(&mut self) {
-        Project::new().sh(&format!("ip -n {} link set node{} master switch", setting("SWITCH"), self.0));
+        Project::new().sh(&format!(
+            "ip -n {} link set node{} master switch",
+            setting("SWITCH"),
+            self.0
+        ));
     }
 }
 
@@ -100,7 +123,9 @@ pub fn project() -> Project {
 pub fn hanging(project: &Project, out: &str, start: impl FnOnce(&str) -> Child) -> Child {
     let run = start(&format!("--json --suite hang --out {out}"));
     let log = project.path(out).join("logs/01-hang-faults.log");
-    wait_until("the bench hangs", || std::fs::read_to_string(&log).is_ok_and(|log| log.contains("hanging")));
+    wait_until("the bench hangs", || {
+        std::fs::read_to_string(&log).is_ok_and(|log| log.contains("hanging"))
+    });
     run
 }
 

@@ -10,14 +10,22 @@ use crate::support::{Project, Ran, assert_verdicts, list, signal, wait_until};
 /// A folder that is `nobody`'s, with rocstack and `image.tar`.
 fn login() -> Project {
     let (built, login) = (hosts::project(), Project::new());
-    built.run(&format!("export r.yaml --oci {:?}", login.path("image.tar"))).code(0);
+    built
+        .run(&format!(
+            "export r.yaml --oci {:?}",
+            login.path("image.tar")
+        ))
+        .code(0);
     login.sh("cp $ROCSTACK rocstack; chmod 755 ..; chown -R nobody ..");
     login.with_env("DOCKER_HOST", "unix:///nonexistent")
 }
 
 fn start(login: &Project, command: &str) -> Child {
     let nobody = "env HOME=$PWD USER=nobody APPTAINER_CONFIGDIR=$PWD/config setpriv --reuid nobody --regid nogroup --clear-groups";
-    login.command(&format!("exec {nobody} {command}")).spawn().unwrap()
+    login
+        .command(&format!("exec {nobody} {command}"))
+        .spawn()
+        .unwrap()
 }
 
 fn run(login: &Project, command: &str) -> Ran {
@@ -31,7 +39,9 @@ fn state(login: &Project) -> String {
 
 #[track_caller]
 fn assert_clean(login: &Project, expected: &str) {
-    wait_until("the job is over", || login.sh("squeue --noheader").is_empty());
+    wait_until("the job is over", || {
+        login.sh("squeue --noheader").is_empty()
+    });
     assert_eq!(state(login), expected);
     assert_eq!(login.sh("pgrep --list-full --uid nobody --runstates R,S,D 'faults|prte|mpirun|srun|agent.sh' || true; ls $ROCSTACK_HOME/work"), "");
 }
@@ -39,7 +49,12 @@ fn assert_clean(login: &Project, expected: &str) {
 #[test]
 fn real_rccl_runs_on_emulated_gpus() {
     let login = login();
-    let report = run(&login, "./rocstack --json run image.tar --slurm --suite rccl --emulate").code(0).json();
+    let report = run(
+        &login,
+        "./rocstack --json run image.tar --slurm --suite rccl --emulate",
+    )
+    .code(0)
+    .json();
     assert_verdicts(&report, &[("rccl", "pass", "")]);
     assert_clean(&login, "COMPLETED");
 }
@@ -47,45 +62,90 @@ fn real_rccl_runs_on_emulated_gpus() {
 #[test]
 fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
     let login = login();
-    let bench = "./rocstack --json run image.tar --slurm --suite all-reduce,files --trace --ranks 6";
+    let bench =
+        "./rocstack --json run image.tar --slurm --suite all-reduce,files --trace --ranks 6";
     let passes = |ran: Ran, out: &str| {
         let report = ran.code(0).json();
-        assert_verdicts(&report, &[("all-reduce", "pass", ""), ("files", "pass", "")]);
+        assert_verdicts(
+            &report,
+            &[("all-reduce", "pass", ""), ("files", "pass", "")],
+        );
         assert_eq!(report["hosts"], serde_json::json!(["node1", "node2"]));
         assert_eq!(report["runs"][0]["ranks"], 6);
-        assert!(
-            (0..6).all(|rank| list(&report["runs"][0]["trace"]).iter().any(|total| total["rank"] == rank))
+        assert!((0..6).all(|rank| {
+            list(&report["runs"][0]["trace"])
+                .iter()
+                .any(|total| total["rank"] == rank)
+        }));
+        assert_eq!(
+            login.read(&format!("{out}/logs/02-files-bash/node2/rank-5")),
+            "5\n"
         );
-        assert_eq!(login.read(&format!("{out}/logs/02-files-bash/node2/rank-5")), "5\n");
-        assert_eq!(login.read(&format!("{out}/artifacts/02-files-bash/node2/made.txt")), "node2\n");
+        assert_eq!(
+            login.read(&format!("{out}/artifacts/02-files-bash/node2/made.txt")),
+            "node2\n"
+        );
         assert_clean(&login, "COMPLETED");
     };
     passes(
-        run(&login, &format!("{bench} --slurm-arg --nodes=2 --out submitted")).says("converted"),
+        run(
+            &login,
+            &format!("{bench} --slurm-arg --nodes=2 --out submitted"),
+        )
+        .says("converted"),
         "submitted",
     );
     passes(
-        run(&login, &format!("salloc --nodes 2 --ntasks 6 {bench} --out inside")).never_says("converted"),
+        run(
+            &login,
+            &format!("salloc --nodes 2 --ntasks 6 {bench} --out inside"),
+        )
+        .never_says("converted"),
         "inside",
     );
-    run(&login, &format!("sbatch --wait --nodes 2 --wrap '{bench} --out batch'")).code(0);
-    assert_eq!(login.read("batch/artifacts/02-files-bash/node2/made.txt"), "node2\n");
-    run(&login, "./rocstack replay submitted --suite all-reduce --slurm --ranks 2 --ranks-per-host 1")
-        .code(0)
-        .says("reproduced");
+    run(
+        &login,
+        &format!("sbatch --wait --nodes 2 --wrap '{bench} --out batch'"),
+    )
+    .code(0);
+    assert_eq!(
+        login.read("batch/artifacts/02-files-bash/node2/made.txt"),
+        "node2\n"
+    );
+    run(
+        &login,
+        "./rocstack replay submitted --suite all-reduce --slurm --ranks 2 --ranks-per-host 1",
+    )
+    .code(0)
+    .says("reproduced");
 
-    let pried = run(&login, "./rocstack --json run image.tar --slurm --suite prying").code(0).json();
-    assert!(list(&pried["runs"][0]["files"]).is_empty(), "an artifact is no way to the login node's files");
+    let pried = run(
+        &login,
+        "./rocstack --json run image.tar --slurm --suite prying",
+    )
+    .code(0)
+    .json();
+    assert!(
+        list(&pried["runs"][0]["files"]).is_empty(),
+        "an artifact is no way to the login node's files"
+    );
 
     login.write("a,b/data", "mounted");
-    let exec = "./rocstack exec image.tar --slurm --slurm-arg=-N2 --mount a,b:/data:ro -e 'A=$x, \"y' --";
-    run(&login, &format!("{exec} bash -c 'echo $HOSTNAME $(</data/data) $A; exit $((RANK * 7))'"))
-        .code(7)
-        .says("node2 mounted $x, \"y");
+    let exec =
+        "./rocstack exec image.tar --slurm --slurm-arg=-N2 --mount a,b:/data:ro -e 'A=$x, \"y' --";
+    run(
+        &login,
+        &format!("{exec} bash -c 'echo $HOSTNAME $(</data/data) $A; exit $((RANK * 7))'"),
+    )
+    .code(7)
+    .says("node2 mounted $x, \"y");
     assert_clean(&login, "FAILED");
-    run(&login, "./rocstack run image.tar --slurm --slurm-arg=--partition=none")
-        .code(4)
-        .says("invalid partition");
+    run(
+        &login,
+        "./rocstack run image.tar --slurm --slurm-arg=--partition=none",
+    )
+    .code(4)
+    .says("invalid partition");
 
     run(&login, "./rocstack gc --max-size 0").code(0);
     assert_eq!(login.sh("ls $ROCSTACK_HOME/sandboxes"), "");
@@ -95,12 +155,18 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
 fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     let login = login();
     let bench = |flags: &str| {
-        start(&login, &format!("./rocstack run image.tar --slurm --slurm-arg=-N2 --ranks 4 {flags}"))
+        start(
+            &login,
+            &format!("./rocstack run image.tar --slurm --slurm-arg=-N2 --ranks 4 {flags}"),
+        )
     };
 
     let cancelled = hanging(&login, "cancelled", bench);
     login.sh("scancel --user nobody");
-    assert_verdicts(&finish(cancelled).code(1).json(), &[("hang", "fail", "on node[1-2] as CANCELLED")]);
+    assert_verdicts(
+        &finish(cancelled).code(1).json(),
+        &[("hang", "fail", "on node[1-2] as CANCELLED")],
+    );
     assert_clean(&login, "CANCELLED");
 
     let interrupted = hanging(&login, "interrupted", bench);
@@ -108,8 +174,13 @@ fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     finish(interrupted).code(130);
     assert_clean(&login, "CANCELLED");
 
-    let timed_out = finish(bench("--json --suite hang --trace --timeout 15s")).code(1).json();
-    assert_verdicts(&timed_out, &[("hang", "timeout", "rank 2 never entered MPI_Allreduce #4")]);
+    let timed_out = finish(bench("--json --suite hang --trace --timeout 15s"))
+        .code(1)
+        .json();
+    assert_verdicts(
+        &timed_out,
+        &[("hang", "timeout", "rank 2 never entered MPI_Allreduce #4")],
+    );
     assert_clean(&login, "FAILED");
 
     let queued = bench("--slurm-arg=--hold");
@@ -123,7 +194,9 @@ fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     finish(killed);
     // A later job removes the dead one's folder, which the batch script takes for its end.
     wait_until("the ranks are gone", || {
-        login.sh("pgrep --uid nobody --runstates R,S,D faults || true").is_empty()
+        login
+            .sh("pgrep --uid nobody --runstates R,S,D faults || true")
+            .is_empty()
     });
     run(&login, "./rocstack gc").code(0);
     assert_clean(&login, "FAILED");

@@ -31,18 +31,29 @@ bench: {suites: [{name: s, launcher: none, judge: rccl-tests, command: cat /opt/
 const SEARCH: &str = "bisect r.yaml --vary lib --good c0 --bad main --json";
 
 fn builds(ran: &Ran, layer: &str) -> usize {
-    ran.stderr.lines().filter(|line| line.starts_with(layer) && line.contains(" built, ")).count()
+    ran.stderr
+        .lines()
+        .filter(|line| line.starts_with(layer) && line.contains(" built, "))
+        .count()
 }
 
 #[test]
 fn a_planted_wrong_result_and_a_planted_slowdown_are_found_in_8_builds() {
-    for (first_bad, log, flags) in
-        [(41, rccl_log(1, 10.0).replace("0 OK", "1 FAILED"), ""), (23, rccl_log(1, 20.0), "--repeat 3")]
-    {
+    for (first_bad, log, flags) in [
+        (41, rccl_log(1, 10.0).replace("0 OK", "1 FAILED"), ""),
+        (23, rccl_log(1, 20.0), "--repeat 3"),
+    ] {
         let project = history(first_bad, &log, "");
         let ran = project.run(&format!("{SEARCH} {flags}")).code(0);
-        assert_eq!(ran.json()["first_bad"], project.sh(&format!("git -C repo rev-parse c{first_bad}")));
-        assert!(builds(&ran, "lib ") <= 8 && builds(&ran, "slow-to-build") == 1, "{}", ran.stderr);
+        assert_eq!(
+            ran.json()["first_bad"],
+            project.sh(&format!("git -C repo rev-parse c{first_bad}"))
+        );
+        assert!(
+            builds(&ran, "lib ") <= 8 && builds(&ran, "slow-to-build") == 1,
+            "{}",
+            ran.stderr
+        );
         assert!(!project.path("r.lock").exists());
     }
 }
@@ -58,11 +69,21 @@ fn a_search_steps_round_broken_builds_and_carries_on_after_an_interrupt() {
     Ran::from(job.wait_with_output().unwrap()).code(130);
     let result = project.run(SEARCH).code(0).says("carrying on after").json();
     let good_end = project.sh("git -C repo rev-parse c0");
-    assert!(list(&result["steps"]).iter().all(|step| step["candidate"] != good_end));
+    assert!(
+        list(&result["steps"])
+            .iter()
+            .all(|step| step["candidate"] != good_end)
+    );
     assert_eq!(result["first_bad"], project.sh("git -C repo rev-parse c10"));
 
-    project.run("bisect r.yaml --vary lib --good c1 --bad c5").code(5).says("the bad end is not bad");
-    project.run("bisect r.yaml --vary lib --good c5 --bad c1").code(2).says("not an ancestor");
+    project
+        .run("bisect r.yaml --vary lib --good c1 --bad c5")
+        .code(5)
+        .says("the bad end is not bad");
+    project
+        .run("bisect r.yaml --vary lib --good c5 --bad c1")
+        .code(2)
+        .says("not an ancestor");
 }
 
 #[test]
@@ -74,8 +95,14 @@ fn a_param_is_bisected_over_its_values() {
         project.json("bisect r.yaml --vary nightly --values 7.7,7.8,7.9,7.10,7.11")["first_bad"],
         "7.10"
     );
-    let unsure = project.run("bisect r.yaml --vary nightly --values 7.5,7.6,7.10 --json").code(5).json();
-    assert_eq!((&unsure["first_bad"], list(&unsure["suspects"]).len()), (&serde_json::Value::Null, 2));
+    let unsure = project
+        .run("bisect r.yaml --vary nightly --values 7.5,7.6,7.10 --json")
+        .code(5)
+        .json();
+    assert_eq!(
+        (&unsure["first_bad"], list(&unsure["suspects"]).len()),
+        (&serde_json::Value::Null, 2)
+    );
 }
 
 #[test]
@@ -90,12 +117,19 @@ bench:
     let search = "bisect r.yaml --vary n --values 1,2,3,4";
     for edit in ["echo 4 >s/bad", "sed -i 's/cat bad/echo 4/' layer.yaml"] {
         project.sh("mkdir -p meet s; rm -f meet/go; echo 2 >s/bad");
-        project.write("layer.yaml", "{prefix: /opt/a, sources: {s: {path: s}}, run: 'cat bad >$PREFIX/bad'}");
+        project.write(
+            "layer.yaml",
+            "{prefix: /opt/a, sources: {s: {path: s}}, run: 'cat bad >$PREFIX/bad'}",
+        );
         let job = project.spawn(&format!("{search} 2>said"));
         project.wait_for("said", "trying 2");
         signal(&job, Signal::INT);
         Ran::from(job.wait_with_output().unwrap()).code(130);
         project.sh(&format!("{edit}; touch meet/go; rm said"));
-        project.run(search).code(0).says("starts again").says("the first bad one is 4");
+        project
+            .run(search)
+            .code(0)
+            .says("starts again")
+            .says("the first bad one is 4");
     }
 }

@@ -27,12 +27,18 @@ fn chain() -> Project {
 fn an_edit_rebuilds_only_its_dependents() {
     let project = chain();
     assert_eq!(project.built(""), ["driver", "tools", "lib", "app"]);
-    assert_eq!(project.inside("", "cat /opt/app/f; ls /opt"), "one\n7.10\napp\ndriver\nlib");
+    assert_eq!(
+        project.inside("", "cat /opt/app/f; ls /opt"),
+        "one\n7.10\napp\ndriver\nlib"
+    );
     assert!(project.built("").is_empty());
 
     project.write("lib/code", "two\n");
     let plan = project.json("plan r.yaml");
-    assert_eq!(layer(&plan, "lib")["reasons"][0], "source lib: code changed");
+    assert_eq!(
+        layer(&plan, "lib")["reasons"][0],
+        "source lib: code changed"
+    );
     assert!(layer(&plan, "lib")["last_build_seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(layer(&plan, "app")["reasons"][0], "waits on lib");
     assert_eq!(layer(&plan, "tools")["status"], "cached");
@@ -41,7 +47,10 @@ fn an_edit_rebuilds_only_its_dependents() {
         .code(0)
         .says("building: source lib: code changed")
         .says("beneath it: lib changed");
-    assert_eq!(crate::support::with_status(&ran.json(), "built"), ["lib", "app"]);
+    assert_eq!(
+        crate::support::with_status(&ran.json(), "built"),
+        ["lib", "app"]
+    );
 
     project.write("lib/code", "# the same bytes come out\ntwo\n");
     assert_eq!(project.built(""), ["lib"]);
@@ -80,7 +89,10 @@ fn what_a_build_cannot_observe_is_not_in_its_key() {
         "prefix: /opt/app, needs: [lib]",
         "needs: [lib], prefix: /opt/app/, check: 'true'",
     );
-    project.write("r.yaml", format!("\u{feff}{}", project.read("r.yaml").replace('\n', "\r\n")));
+    project.write(
+        "r.yaml",
+        format!("\u{feff}{}", project.read("r.yaml").replace('\n', "\r\n")),
+    );
     assert!(project.built("--set unused=2 --jobs 7").is_empty());
     assert_eq!(project.digest(""), digest);
 
@@ -88,7 +100,11 @@ fn what_a_build_cannot_observe_is_not_in_its_key() {
     assert_eq!(project.built(""), ["lib"]);
     assert_eq!(project.built("--set version=7.1"), ["lib", "app"]);
     project.sh("cp -p moved/code before; sleep 0.1; \"$ROCSTACK\" build r.yaml; echo eno >moved/code; touch -r before moved/code");
-    assert_eq!(project.built(""), ["lib", "app"], "an edit that keeps the size and the time");
+    assert_eq!(
+        project.built(""),
+        ["lib", "app"],
+        "an edit that keeps the size and the time"
+    );
 }
 
 #[test]
@@ -106,12 +122,17 @@ fn a_source_that_holds_the_recipe_is_not_changed_by_running_it() {
 fn two_empty_stores_give_the_same_image() {
     let system = "  etc: {run: 'echo $SOURCE_DATE_EPOCH $TZ $(umask) $HOSTNAME >/etc/made; rm /etc/gone'}\nimage: {layers: [etc, app]}";
     let [one, other] = [(); 2].map(|()| chain());
-    [&one, &other].iter().for_each(|project| project.recipe(&format!("{CHAIN}{system}")));
+    [&one, &other]
+        .iter()
+        .for_each(|project| project.recipe(&format!("{CHAIN}{system}")));
     let digest = other.sh(
         r#"umask 077; chmod -R go= .; TZ=Asia/Kathmandu LANG=de_DE "$ROCSTACK" build r.yaml --json -j 1"#,
     );
     assert!(digest.contains(&one.digest("-j 4")));
-    assert_eq!(one.inside("", "cat /etc/made"), "1704067200 UTC 0022 rocstack");
+    assert_eq!(
+        one.inside("", "cat /etc/made"),
+        "1704067200 UTC 0022 rocstack"
+    );
     assert_eq!(one.json("verify r.yaml")["reproducible"], true);
 }
 
@@ -128,13 +149,19 @@ fn a_build_is_cut_off_from_the_host() {
     assert!(!env.contains("ambient") && !env.contains("podman"), "{env}");
     assert!(!project.inside("", "cat /opt/a/net").contains("eth"));
     project.recipe("layers: {a: {prefix: /opt/a, run: 'echo >/etc/stray'}}");
-    project.run("build r.yaml").code(3).says("Read-only file system");
+    project
+        .run("build r.yaml")
+        .code(3)
+        .says("Read-only file system");
     project.recipe(
         "layers: {s: {run: 'mkdir /opt/a; echo >/opt/a/x'}, a: {prefix: /opt/a, needs: [s], run: 'true'}}",
     );
     project.run("build r.yaml").code(3).says("is not empty");
     project.edit("r.yaml", "needs", "run_needs");
-    project.run("build r.yaml").code(3).says("is not empty in s");
+    project
+        .run("build r.yaml")
+        .code(3)
+        .says("is not empty in s");
 }
 
 #[test]
@@ -157,20 +184,31 @@ fn a_check_fails_anywhere_in_a_pipe_but_not_for_an_early_reader() {
 
 #[test]
 fn a_prefix_never_replaces_a_link() {
-    let rocm = "rocm: {run: 'mkdir /opt/rocm-7; echo hip >/opt/rocm-7/hip; ln -s rocm-7 /opt/rocm'}";
+    let rocm =
+        "rocm: {run: 'mkdir /opt/rocm-7; echo hip >/opt/rocm-7/hip; ln -s rocm-7 /opt/rocm'}";
     let project = Project::new();
     project.write("install/f", "");
     for (layer, flags) in [
         ("{prefix: /opt/rocm/rccl, needs: [rocm], run: 'true'}", ""),
-        ("{prefix: /opt/rocm/rccl, run_needs: [rocm], run: 'true'}", ""),
-        ("{prefix: /opt/rocm/rccl, needs: [rocm], run: 'true'}", "--prebuilt a=install"),
+        (
+            "{prefix: /opt/rocm/rccl, run_needs: [rocm], run: 'true'}",
+            "",
+        ),
+        (
+            "{prefix: /opt/rocm/rccl, needs: [rocm], run: 'true'}",
+            "--prebuilt a=install",
+        ),
         ("{prefix: /opt/rocm, needs: [rocm]}", ""),
     ] {
         project.recipe(&format!("layers: {{{rocm}, a: {layer}}}"));
-        project.run(&format!("build r.yaml {flags}")).code(3).says("would replace the link");
+        project
+            .run(&format!("build r.yaml {flags}"))
+            .code(3)
+            .says("would replace the link");
     }
-    project
-        .recipe(&format!("layers: {{{rocm}, a: {{prefix: /opt/rocm-7/rccl, needs: [rocm], run: 'true'}}}}"));
+    project.recipe(&format!(
+        "layers: {{{rocm}, a: {{prefix: /opt/rocm-7/rccl, needs: [rocm], run: 'true'}}}}"
+    ));
     assert_eq!(project.inside("", "ls /opt/rocm/"), "hip\nrccl");
 }
 
@@ -180,7 +218,10 @@ fn a_system_layer_may_empty_tmp_and_change_any_folders_mode() {
         "layers: {a: {run: 'chmod 750 /usr; chown 5:6 /etc; rm /etc/gone; echo a >/root/a; find /tmp -mindepth 1 -delete'}}",
     );
     assert_eq!(
-        project.inside("", "stat -c %a:%u:%g /usr /etc; cat /root/a; ls /etc/gone || true"),
+        project.inside(
+            "",
+            "stat -c %a:%u:%g /usr /etc; cat /root/a; ls /etc/gone || true"
+        ),
         "750:0:0\n755:5:6\na"
     );
     project.recipe("layers: {a: {run: 'chmod 1777 /etc'}}");
@@ -209,8 +250,15 @@ fn a_layer_that_nothing_needs_is_named() {
         "layers: {tool: {prefix: /opt/t}, forgotten: {prefix: /opt/f}, a: {prefix: /opt/a, build_needs: [tool]}}",
     );
     project.write("install/f", "");
-    for command in ["plan r.yaml", "build r.yaml", "build r.yaml --prebuilt a=install"] {
-        project.run(command).code(0).says("warning: the image leaves out forgotten, which nothing needs");
+    for command in [
+        "plan r.yaml",
+        "build r.yaml",
+        "build r.yaml --prebuilt a=install",
+    ] {
+        project
+            .run(command)
+            .code(0)
+            .says("warning: the image leaves out forgotten, which nothing needs");
     }
 }
 
@@ -220,11 +268,12 @@ fn the_engines_race_for_a_snapshot_is_tried_again() {
         let has_failed = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
         let flag = has_failed.clone();
         let engine = crate::support::servers::faulty_engine(move |line| {
-            let fails = line.contains(request) && !flag.swap(true, std::sync::atomic::Ordering::SeqCst);
+            let fails =
+                line.contains(request) && !flag.swap(true, std::sync::atomic::Ordering::SeqCst);
             fails.then_some("parent snapshot sha256:00 does not exist: not found")
         });
-        let project =
-            Project::tiny("layers: {a: {prefix: /opt/a, run: 'true'}}").with_env("DOCKER_HOST", engine);
+        let project = Project::tiny("layers: {a: {prefix: /opt/a, run: 'true'}}")
+            .with_env("DOCKER_HOST", engine);
         assert_eq!(project.built(""), ["a"]);
         assert!(has_failed.load(std::sync::atomic::Ordering::SeqCst));
     }
@@ -265,7 +314,8 @@ layers:
       rm -r /srv/old && mv /srv/moved /srv/two && ${{ more }} true"#,
     );
     let entries = |flags: &str| {
-        let blob = project.blob(&layer(&project.json(&format!("build r.yaml {flags}")), "a")["diff_id"]);
+        let blob =
+            project.blob(&layer(&project.json(&format!("build r.yaml {flags}")), "a")["diff_id"]);
         project.sh(&format!(
             "tar --list -vv --xattrs --xattrs-include='*' --numeric-owner --file {blob:?} | grep -v ' top$'"
         ))
@@ -305,7 +355,10 @@ fn exports_and_excludes_shape_the_image() {
 image: {exclude: ["/opt/*/share/doc"], env: {EXTRA: "x y"}, labels: {team: rccl}}"#,
     );
     assert_eq!(
-        project.inside("", "cat /opt/b/saw; echo $WHO $SEARCH $EXTRA; ls /opt/a/share"),
+        project.inside(
+            "",
+            "cat /opt/b/saw; echo $WHO $SEARCH $EXTRA; ls /opt/a/share"
+        ),
         "a /opt/a doc\nb /opt/b:/opt/a x y"
     );
     assert_eq!(
@@ -326,9 +379,18 @@ fn a_failed_layer_says_how_to_look_into_it() {
         .says("status 7")
         .says("broken 2")
         .says("rocstack shell r.yaml --set n=2 --layer a");
-    let log = ran.stderr.lines().find_map(|line| line.split_once("the whole log is in ")).unwrap().1;
+    let log = ran
+        .stderr
+        .lines()
+        .find_map(|line| line.split_once("the whole log is in "))
+        .unwrap()
+        .1;
     assert_eq!(
-        std::fs::read_to_string(log).unwrap().lines().filter(|line| line.parse::<u32>().is_ok()).count(),
+        std::fs::read_to_string(log)
+            .unwrap()
+            .lines()
+            .filter(|line| line.parse::<u32>().is_ok())
+            .count(),
         1000
     );
     assert_eq!(
@@ -355,9 +417,15 @@ fn only_missing_layers_are_sent_to_the_engine() {
     project.edit(
         "r.yaml",
         "cp /opt/lib/f",
-        &format!("echo {} >$PREFIX/own; cp /opt/lib/f", project.store.display()),
+        &format!(
+            "echo {} >$PREFIX/own; cp /opt/lib/f",
+            project.store.display()
+        ),
     );
-    project.run("build r.yaml").code(0).says("sending 1 of 4 layers");
+    project
+        .run("build r.yaml")
+        .code(0)
+        .says("sending 1 of 4 layers");
 }
 
 #[test]
@@ -365,7 +433,10 @@ fn an_image_base_is_pinned_and_not_copied_without_need() {
     let project = Project::new();
     let name = format!("rocstack-test-base:{}", std::process::id());
     let import = |value: &str| {
-        project.sh(&format!("docker import -c 'ENV FROM={value}' {:?} {name}", fixtures::tiny_base()))
+        project.sh(&format!(
+            "docker import -c 'ENV FROM={value}' {:?} {name}",
+            fixtures::tiny_base()
+        ))
     };
     let first = import("first");
     project.write(
@@ -379,7 +450,9 @@ fn an_image_base_is_pinned_and_not_copied_without_need() {
     project.run("lock r.yaml --update base").code(0);
     assert_eq!(project.inside("", "cat /opt/a/f"), "second");
     project.forget();
-    project.sh(&format!("docker rmi {name} && docker rmi {first} {second} || true"));
+    project.sh(&format!(
+        "docker rmi {name} && docker rmi {first} {second} || true"
+    ));
 }
 
 #[test]
@@ -396,7 +469,10 @@ fn verify_names_each_difference_and_its_likely_cause() {
     );
     let result = project.run("verify r.yaml --json").code(1).json();
     assert_eq!(
-        (&result["reproducible"], list(&layer(&result, "steady")["differing"]).len()),
+        (
+            &result["reproducible"],
+            list(&layer(&result, "steady")["differing"]).len()
+        ),
         (&false.into(), 0)
     );
     assert_eq!(list(&layer(&result, "shaky")["differing"]).len(), 4);
@@ -428,11 +504,11 @@ fn layers_that_build_at_once_share_the_jobs() {
 
 /// Layers with these `needs`, whose builds wait for [`release_builds`].
 fn held_layers(needs: &[(&str, &str)]) -> Project {
-    let script =
-        "echo $JOBS >/tmp/jobs; until [ -e /tmp/go ]; do sleep 0.1; done; rm /tmp/jobs; touch $PREFIX/f";
+    let script = "echo $JOBS >/tmp/jobs; until [ -e /tmp/go ]; do sleep 0.1; done; rm /tmp/jobs; touch $PREFIX/f";
     let mut recipe = "image: {layers: [a, b, c]}\nlayers:\n".to_owned();
     for (name, needs) in needs {
-        recipe += &format!("  {name}: {{prefix: /opt/{name}, needs: [{needs}], run: '{script}'}}\n");
+        recipe +=
+            &format!("  {name}: {{prefix: /opt/{name}, needs: [{needs}], run: '{script}'}}\n");
     }
     Project::tiny(&recipe)
 }
@@ -443,8 +519,9 @@ fn release_builds(project: &Project, count: usize) -> Vec<String> {
     wait_until("the builds are held", || {
         held.clear();
         for id in project.running_containers() {
-            let jobs =
-                project.sh(&format!("docker exec {id} bash -c '[ -e /tmp/go ] || cat /tmp/jobs' || true"));
+            let jobs = project.sh(&format!(
+                "docker exec {id} bash -c '[ -e /tmp/go ] || cat /tmp/jobs' || true"
+            ));
             if jobs.parse::<u32>().is_ok() {
                 held.push((id, jobs));
             }

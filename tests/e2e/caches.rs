@@ -21,14 +21,22 @@ fn stack() -> (Project, Files) {
 #[test]
 fn a_runner_pulls_only_what_the_image_needs() {
     let registry = Registry::start();
-    for cache in ["cache".to_owned(), format!("{}/team/cache", registry.address)] {
+    for cache in [
+        "cache".to_owned(),
+        format!("{}/team/cache", registry.address),
+    ] {
         let (project, server) = stack();
         project.edit("r.yaml", "\"true\"", "\"false\"");
-        project.run(&format!("build r.yaml --cache-to {cache}")).code(3);
+        project
+            .run(&format!("build r.yaml --cache-to {cache}"))
+            .code(3);
         project.edit("r.yaml", "\"false\"", "\"true\"");
         project.forget();
         assert_eq!(
-            with_status(&project.json(&format!("plan r.yaml --cache {cache}")), "remote"),
+            with_status(
+                &project.json(&format!("plan r.yaml --cache {cache}")),
+                "remote"
+            ),
             ["compiler", "lib"],
             "a later failure loses nothing"
         );
@@ -38,7 +46,9 @@ fn a_runner_pulls_only_what_the_image_needs() {
         assert_eq!(with_status(&pulled, "pulled"), ["compiler", "lib"]);
         assert!(
             server.take_requests().is_empty()
-                && !project.blob(&layer(&pulled, "compiler")["diff_id"]).exists()
+                && !project
+                    .blob(&layer(&pulled, "compiler")["diff_id"])
+                    .exists()
         );
         assert!(project.built("").is_empty());
 
@@ -69,7 +79,9 @@ fn trouble_with_a_cache_is_only_a_warning() {
     project.forget();
     project.write("file", "");
     let ran = project
-        .run(&format!("build r.yaml --json --cache {cache} --cache-to file/cache"))
+        .run(&format!(
+            "build r.yaml --json --cache {cache} --cache-to file/cache"
+        ))
         .code(0)
         .says("cannot write to the cache")
         .says(&digest);

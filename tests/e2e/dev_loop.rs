@@ -15,25 +15,43 @@ fn an_incremental_build_sees_only_changed_files_as_new() {
     );
     project.sh("mkdir s; for f in a b c; do echo $f >s/$f.c; done");
     let compiled = || {
-        project
-            .inside("--incremental --cache-to cache", "echo $(cat /opt/a/compiled) / $(cat /opt/a/sources)")
+        project.inside(
+            "--incremental --cache-to cache",
+            "echo $(cat /opt/a/compiled) / $(cat /opt/a/sources)",
+        )
     };
     assert_eq!(compiled(), "a.c b.c c.c / a.c b.c c.c");
     project.sh("echo B >s/b.c; rm s/c.c");
     assert_eq!(compiled(), "b.c / a.c b.c");
     project.write("s/a.c", "error");
-    project.run("build r.yaml --incremental").code(3).says("sending 1 changed file");
+    project
+        .run("build r.yaml --incremental")
+        .code(3)
+        .says("sending 1 changed file");
     project.write("s/a.c", "mended");
     assert_eq!(compiled(), "a.c / a.c b.c");
 
-    assert_eq!(layer(&project.json("build r.yaml --incremental"), "a")["unpinned"], "incremental");
-    assert_eq!(project.sh("ls cache/keys | wc -l"), "1", "only the base is shared");
+    assert_eq!(
+        layer(&project.json("build r.yaml --incremental"), "a")["unpinned"],
+        "incremental"
+    );
+    assert_eq!(
+        project.sh("ls cache/keys | wc -l"),
+        "1",
+        "only the base is shared"
+    );
     assert_eq!(
         project.inside("", "echo $(cat /opt/a/compiled)"),
         "a.c b.c",
         "a clean build takes nothing from it"
     );
-    assert_eq!(project.json("gc --max-size 0")["volumes"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        project.json("gc --max-size 0")["volumes"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 #[test]
@@ -45,11 +63,24 @@ fn a_prebuilt_install_must_pass_the_layers_checks() {
   app: {prefix: /opt/app, needs: [mpi], run: "info >$PREFIX/f"}"#,
     );
     project.sh("mkdir -p mine/bin; printf '#!/bin/bash\necho plain' >mine/bin/info; chmod +x mine/bin/info");
-    project.run("build r.yaml --prebuilt mpi=mine").code(3).says("a check of mpi failed");
+    project
+        .run("build r.yaml --prebuilt mpi=mine")
+        .code(3)
+        .says("a check of mpi failed");
     project.edit("mine/bin/info", "plain", "rocm");
-    project.run("build r.yaml --prebuilt mpi=mine --cache-to cache").code(0).says("unpinned (prebuilt)");
-    assert_eq!(project.inside("--prebuilt mpi=mine", "cat /opt/app/f"), "rocm");
-    assert_eq!(project.sh("ls cache/keys | wc -l"), "1", "only the base is shared");
+    project
+        .run("build r.yaml --prebuilt mpi=mine --cache-to cache")
+        .code(0)
+        .says("unpinned (prebuilt)");
+    assert_eq!(
+        project.inside("--prebuilt mpi=mine", "cat /opt/app/f"),
+        "rocm"
+    );
+    assert_eq!(
+        project.sh("ls cache/keys | wc -l"),
+        "1",
+        "only the base is shared"
+    );
     project.run("build r.yaml --prebuilt mip=mine").code(2);
 }
 
@@ -77,5 +108,8 @@ fn an_incremental_build_undoes_a_scripts_chmod_and_links() {
     project.sh("mkdir s; cd s; echo 1 | tee x l y");
     project.built("--incremental");
     project.write("s/y", "2");
-    assert_eq!(project.inside("--incremental", "cat /opt/a/f"), "644regular file\n644regular file");
+    assert_eq!(
+        project.inside("--incremental", "cat /opt/a/f"),
+        "644regular file\n644regular file"
+    );
 }

@@ -25,7 +25,10 @@ fn the_quickstart_passes_with_no_suite_skipped_and_shows_no_time() {
     let ran = project
         .run("run recipes/quickstart.yaml --emulate --strict --json --out out --host-root host")
         .code(0);
-    let report = ran.says("6 pass (emulated)").says("Emulated gfx90a, RCCL").json();
+    let report = ran
+        .says("6 pass (emulated)")
+        .says("Emulated gfx90a, RCCL")
+        .json();
     for run in list(&report["runs"]) {
         assert_eq!(
             (&run["verdict"], &run["emulated"], &run["avg_busbw"]),
@@ -34,7 +37,10 @@ fn the_quickstart_passes_with_no_suite_skipped_and_shows_no_time() {
         assert_eq!(list(&run["rows"]).len(), 6);
         for row in list(&run["rows"]) {
             assert!(
-                row["wrong"] == 0.0 && ["time_us", "algbw", "busbw"].iter().all(|key| row[key].is_null()),
+                row["wrong"] == 0.0
+                    && ["time_us", "algbw", "busbw"]
+                        .iter()
+                        .all(|key| row[key].is_null()),
                 "{row}"
             );
         }
@@ -44,9 +50,17 @@ fn the_quickstart_passes_with_no_suite_skipped_and_shows_no_time() {
     for file in ["out/report.html", "out/junit.xml", "summary.md"] {
         assert!(project.read(file).contains("emulated"), "{file}");
     }
-    project.run("judge out/logs/05-*.log").code(0).says("were emulated").never_says("on average");
+    project
+        .run("judge out/logs/05-*.log")
+        .code(0)
+        .says("were emulated")
+        .never_says("on average");
     let inside = "exec recipes/quickstart.yaml --emulate --host-root host -- bash -c 'ls /dev; echo $ROCSTACK_GFX_TARGET/$ROCSTACK_EMULATED_GFX.'";
-    project.run(inside).code(0).says("gfx90a/gfx90a.").never_says("kfd");
+    project
+        .run(inside)
+        .code(0)
+        .says("gfx90a/gfx90a.")
+        .never_says("kfd");
 }
 
 #[test]
@@ -63,13 +77,21 @@ fn every_collective_type_and_operation_is_right() {
     - {name: host-sendrecv, args: sendrecv --backend mpi, gpus: 0}",
     );
     let report = project.json("run r.yaml --emulate --ranks 3");
-    let runs: Vec<_> =
-        list(&report["runs"]).iter().map(|run| (list(&run["rows"]).len() / 2, &run["ranks"])).collect();
-    assert_eq!(runs, [50, 5, 1, 1, 1, 1, 32, 1].map(|sweeps| (sweeps, &report["runs"][0]["ranks"])));
+    let runs: Vec<_> = list(&report["runs"])
+        .iter()
+        .map(|run| (list(&run["rows"]).len() / 2, &run["ranks"]))
+        .collect();
+    assert_eq!(
+        runs,
+        [50, 5, 1, 1, 1, 1, 32, 1].map(|sweeps| (sweeps, &report["runs"][0]["ranks"]))
+    );
     assert_eq!(runs[0].1, 3);
     let empty = "run r.yaml --suite host-sendrecv --args '-b 1 -e 2 -f 2'";
     project.run(empty).code(1).says("every row has size 0");
-    project.run("exec r.yaml -- collbench all_reduce --backend mpi -d half").code(2).says("has no type half");
+    project
+        .run("exec r.yaml -- collbench all_reduce --backend mpi -d half")
+        .code(2)
+        .says("has no type half");
     project
         .run("exec r.yaml -- collbench all_reduce --backend rccl -o xor")
         .code(2)
@@ -87,12 +109,19 @@ const SWAPPER: &str = r#"echo '#include <dlfcn.h>
 fn a_wrong_value_of_any_type_is_wrong_and_replays() {
     let suite = r#"    - {name: swapped, args: all_reduce -d all -o all -e 1K, ranks: 2, env: {LD_PRELOAD: /opt/own/lib/swap.so, SWAP: "0"}}"#;
     let project = rccl_project(SWAPPER, suite);
-    let report = project.run("run r.yaml --emulate --json --out out").code(1).json();
+    let report = project
+        .run("run r.yaml --emulate --json --out out")
+        .code(1)
+        .json();
     assert_verdicts(&report, &[("swapped", "wrong", "at 1024 bytes")]);
     let rows = list(&report["runs"][0]["rows"]);
     assert!(rows.len() == 100 && rows.iter().all(|row| row["wrong"].as_f64() > Some(0.0)));
 
-    let again = project.run("replay out --json").code(1).says("the recorded run was emulated").json();
+    let again = project
+        .run("replay out --json")
+        .code(1)
+        .says("the recorded run was emulated")
+        .json();
     assert_eq!(
         (&again["reproduced"], &again["runs"][0]["command"]),
         (&json!(true), &report["runs"][0]["command"])
@@ -106,7 +135,10 @@ fn an_rccl_hang_names_the_rank_that_is_a_call_short() {
         "  timeout: 25s\n  suites:\n    - {name: sum, command: short}\n    - {name: send, command: short send}",
     );
     project.edit("r.yaml", "  timeout: 100s\n", "");
-    let report = project.run("run r.yaml --emulate --trace --ranks 3 --json").code(1).json();
+    let report = project
+        .run("run r.yaml --emulate --trace --ranks 3 --json")
+        .code(1)
+        .json();
     let blamed = |run: usize| report["runs"][run]["diagnosis"][1].as_str().unwrap();
     assert_verdicts(&report, &[("sum", "timeout", ""), ("send", "timeout", "")]);
     assert!(
@@ -114,11 +146,17 @@ fn an_rccl_hang_names_the_rank_that_is_a_call_short() {
         "{}",
         blamed(0)
     );
-    assert_eq!(blamed(1), "rank 2 made 5 sends and receives where ranks 0 and 1 made 6");
+    assert_eq!(
+        blamed(1),
+        "rank 2 made 5 sends and receives where ranks 0 and 1 made 6"
+    );
     // RCCL makes its all-to-all of sends and receives, which are not the program's.
-    let totals = list(&report["runs"][0]["trace"]).iter().filter(|total| total["rank"] == 0);
-    let totals: Vec<_> =
-        totals.map(|total| format!("{} {}", total["call"].as_str().unwrap(), total["calls"])).collect();
+    let totals = list(&report["runs"][0]["trace"])
+        .iter()
+        .filter(|total| total["rank"] == 0);
+    let totals: Vec<_> = totals
+        .map(|total| format!("{} {}", total["call"].as_str().unwrap(), total["calls"]))
+        .collect();
     assert_eq!(
         totals,
         [
@@ -138,13 +176,18 @@ fn a_program_that_opens_the_runtime_sees_a_device_for_each_rank() {
     let devices = |flags: &str, runtime: &str| project.inside(flags, &format!("opener {runtime}"));
     assert_eq!(devices("", "libamdhip64.so.5"), "0 devices");
     assert_eq!(devices("--emulate", "libamdhip64.so.5"), "1 devices");
-    assert_eq!(devices("--emulate --ranks 3", "/usr/lib/*/libamdhip64.so.5.*"), ["3 devices"; 3].join("\n"));
+    assert_eq!(
+        devices("--emulate --ranks 3", "/usr/lib/*/libamdhip64.so.5.*"),
+        ["3 devices"; 3].join("\n")
+    );
     assert_eq!(
         devices("--emulate --ranks 2 --gpus-per-rank 4", "libamdhip64.so.5"),
         ["4 devices"; 2].join("\n")
     );
     // What the image lacks is not found, as it would not be on a GPU.
-    project.run("exec r.yaml --emulate -- opener libamdhip64.so.99").code(2);
+    project
+        .run("exec r.yaml --emulate -- opener libamdhip64.so.99")
+        .code(2);
 }
 
 /// Its emulator is only a name, which is enough for benches that make no HIP call.
@@ -163,12 +206,25 @@ fn no_emulated_time_reaches_a_gate() {
     );
     let real = project.run("run r.yaml --json --out slow").code(1).json();
     assert_eq!(
-        (&real["runs"][0]["verdict"], &real["runs"][0]["emulated"], &real["format"]),
+        (
+            &real["runs"][0]["verdict"],
+            &real["runs"][0]["emulated"],
+            &real["format"]
+        ),
         (&json!("slow"), &json!(false), &json!(1))
     );
-    project.run("run r.yaml --emulate --repeat 3 --out a").code(0).says("min_busbw does not apply");
-    project.run("run r.yaml --emulate --repeat 3 --baseline a").code(5).says("emulated runs have no speed");
-    project.run("compare slow a").code(5).says("only B was emulated");
+    project
+        .run("run r.yaml --emulate --repeat 3 --out a")
+        .code(0)
+        .says("min_busbw does not apply");
+    project
+        .run("run r.yaml --emulate --repeat 3 --baseline a")
+        .code(5)
+        .says("emulated runs have no speed");
+    project
+        .run("compare slow a")
+        .code(5)
+        .says("only B was emulated");
 
     let registry = Registry::start();
     let push = format!("push r.yaml {}/stack:1 --passed a", registry.address);
@@ -195,20 +251,42 @@ fn emulated_args_come_last_and_a_suite_can_refuse() {
     assert_verdicts(&report, &[("real", "skip", "`emulate: false`")]);
     assert_eq!(project.sh("cat out/logs/0[12]-*.log"), "a b c d\nown e");
     project.run("run r.yaml --emulate --suite real").code(5);
-    project.run("run r.yaml --suite real").code(4).says("--emulate");
+    project
+        .run("run r.yaml --suite real")
+        .code(4)
+        .says("--emulate");
 
-    project.run("run r.yaml --suite bins --out real").code(0).never_says("emulated");
-    project.run("replay real --emulate --out replayed").code(0).says("no longer the same run");
-    assert_eq!(project.sh("cat real/logs/*.log replayed/logs/*.log"), "a b\na b c d");
+    project
+        .run("run r.yaml --suite bins --out real")
+        .code(0)
+        .never_says("emulated");
+    project
+        .run("replay real --emulate --out replayed")
+        .code(0)
+        .says("no longer the same run");
+    assert_eq!(
+        project.sh("cat real/logs/*.log replayed/logs/*.log"),
+        "a b\na b c d"
+    );
 }
 
 #[test]
 fn emulation_is_refused_without_the_emulator_or_code_that_it_runs() {
-    let suite = "bench: {launcher: none, suites: [{name: s, command: 'true', gpus: 1, optional: true}]}";
+    let suite =
+        "bench: {launcher: none, suites: [{name: s, command: 'true', gpus: 1, optional: true}]}";
     let project = Project::tiny(&format!("params: {{gpu_targets: gfx90a}}\n{suite}"));
-    project.run("run r.yaml --emulate").code(2).says("images/emulator.yaml");
-    project.run("exec r.yaml --emulate -- true").code(2).says("images/emulator.yaml");
-    project.run("run r.yaml --emulate --set gpu_targets=gfx1100").code(2).says("--set gpu_targets=gfx942");
+    project
+        .run("run r.yaml --emulate")
+        .code(2)
+        .says("images/emulator.yaml");
+    project
+        .run("exec r.yaml --emulate -- true")
+        .code(2)
+        .says("images/emulator.yaml");
+    project
+        .run("run r.yaml --emulate --set gpu_targets=gfx1100")
+        .code(2)
+        .says("--set gpu_targets=gfx942");
     project.run("run r.yaml --emulate --gpus 0").code(2);
 }
 
@@ -216,7 +294,10 @@ fn emulation_is_refused_without_the_emulator_or_code_that_it_runs() {
 fn bisect_blames_nobody_for_what_the_emulator_lacks() {
     let script = r#"[bash, -c, 'case $V in good) ;; odd) echo "rocstack emulator: it lacks the call x"; exit 69;; *) exit 1;; esac']"#;
     let project = with_named_emulator(&format!("  suites: [{{name: s, command: {script}}}]"));
-    let result = project.run("bisect r.yaml --emulate --vary v --values good,odd,bad --json").code(5).json();
+    let result = project
+        .run("bisect r.yaml --emulate --vary v --values good,odd,bad --json")
+        .code(5)
+        .json();
     assert_eq!(result["suspects"], json!(["odd", "bad"]));
     project
         .run("bisect r.yaml --emulate --vary v --values good,odd")

@@ -24,7 +24,11 @@ fn three(test: &str) -> Project {
 }
 
 fn quick_or_full<T>(quick: T, full: T) -> T {
-    if std::env::var("ROCSTACK_TEST_FAULTS").is_ok_and(|form| form == "full") { full } else { quick }
+    if std::env::var("ROCSTACK_TEST_FAULTS").is_ok_and(|form| form == "full") {
+        full
+    } else {
+        quick
+    }
 }
 
 /// A job that is alive, with a container, until it is stopped.
@@ -41,7 +45,10 @@ impl Alive {
     }
 
     fn stop(mut self) {
-        assert!(self.0.try_wait().unwrap().is_none(), "a live job lost its container");
+        assert!(
+            self.0.try_wait().unwrap().is_none(),
+            "a live job lost its container"
+        );
         signal(&self.0, Signal::TERM);
         assert_eq!(self.0.wait().unwrap().code(), Some(130));
     }
@@ -59,7 +66,10 @@ fn after_a_kill_at_any_moment_the_next_job_is_right_and_cleans_up() {
             break;
         }
         let v = round % 2;
-        let (build, image) = (format!("build r.yaml --set v={v}"), format!("{}/r{round}", registry.address));
+        let (build, image) = (
+            format!("build r.yaml --set v={v}"),
+            format!("{}/r{round}", registry.address),
+        );
         let push = format!("push r.yaml --set v={v} {image}");
         let (before, victim) = match round % 3 {
             0 => ("gc --max-size 0", build.as_str()),
@@ -77,11 +87,19 @@ fn after_a_kill_at_any_moment_the_next_job_is_right_and_cleans_up() {
         job.kill().unwrap();
         // The moments stretch until one comes too late, so they cover a whole job on any machine.
         let is_killed = job.wait().unwrap().code().is_none();
-        usual[round % 3] = if is_killed { usual[round % 3].mul_f64(1.05) } else { started.elapsed() };
+        usual[round % 3] = if is_killed {
+            usual[round % 3].mul_f64(1.05)
+        } else {
+            started.elapsed()
+        };
         kills += usize::from(is_killed);
 
         let case = format!("round {round}, {victim}");
-        assert_eq!(project.digest(&format!("--set v={v}")), digests[v], "{case}");
+        assert_eq!(
+            project.digest(&format!("--set v={v}")),
+            digests[v],
+            "{case}"
+        );
         assert_eq!(project.leftovers().len(), own_job.iter().count(), "{case}");
         assert_eq!(
             project.inside(&format!("--set v={v}"), "cat /opt/b/f /opt/a/source"),
@@ -90,7 +108,9 @@ fn after_a_kill_at_any_moment_the_next_job_is_right_and_cleans_up() {
         );
         if let Some(job) = own_job {
             assert_eq!(project.json(&push)["config_digest"], digests[v], "{case}");
-            project.sh(&format!("skopeo copy --quiet --src-tls-verify=false docker://{image} dir:pulled"));
+            project.sh(&format!(
+                "skopeo copy --quiet --src-tls-verify=false docker://{image} dir:pulled"
+            ));
             job.stop();
         }
     }
@@ -109,7 +129,9 @@ fn sixteen_jobs_on_one_store_build_each_layer_once() {
         })
     };
     let jobs: Vec<_> = (0..16).map(start).collect();
-    let results = jobs.into_iter().map(|job| Ran::from(job.wait_with_output().unwrap()).code(0));
+    let results = jobs
+        .into_iter()
+        .map(|job| Ran::from(job.wait_with_output().unwrap()).code(0));
     let mut built: Vec<_> = results
         .filter(|ran| ran.stdout.starts_with('{'))
         .flat_map(|ran| with_status(&ran.json(), "built"))
@@ -139,10 +161,20 @@ fn a_full_disk_says_so_and_harms_nothing() {
     let disk = Small(&project);
     disk.as_root("mount -t tmpfs -o size=4k none");
     let leave_free = |kibibytes: u64| {
-        let used: u64 = project.sh(r#"df --output=used "$ROCSTACK_HOME" | tail -n 1"#).parse().unwrap();
-        disk.as_root(&format!("mount -o remount,size={}k", (used + kibibytes).max(4)));
+        let used: u64 = project
+            .sh(r#"df --output=used "$ROCSTACK_HOME" | tail -n 1"#)
+            .parse()
+            .unwrap();
+        disk.as_root(&format!(
+            "mount -o remount,size={}k",
+            (used + kibibytes).max(4)
+        ));
     };
-    let assert_full = |ran: Ran| ran.code(4).says("No space left on device").says("free some space");
+    let assert_full = |ran: Ran| {
+        ran.code(4)
+            .says("No space left on device")
+            .says("free some space")
+    };
     for room in [0, 4, 12, 4000, 12_000] {
         leave_free(room);
         assert_full(project.run("build r.yaml"));
@@ -156,7 +188,8 @@ fn a_full_disk_says_so_and_harms_nothing() {
             ran if ran.status == Some(0) && room > 0 => break ran,
             ran => assert_full(ran),
         };
-        room += random.random_range(4..=4 + room / quick_or_full(1, 4)) + room / quick_or_full(1, 8);
+        room +=
+            random.random_range(4..=4 + room / quick_or_full(1, 4)) + room / quick_or_full(1, 8);
     };
     assert_eq!(ran.json()["image"]["config_digest"], expected);
     assert_eq!(project.inside("", "cat /opt/b/f"), "0");
@@ -174,12 +207,17 @@ fn damage_to_any_file_of_the_store_never_gives_a_wrong_image() {
         if random.random() {
             std::fs::remove_file(file).unwrap();
         } else {
-            let (mut bytes, time) =
-                (std::fs::read(file).unwrap(), std::fs::metadata(file).unwrap().modified().unwrap());
+            let (mut bytes, time) = (
+                std::fs::read(file).unwrap(),
+                std::fs::metadata(file).unwrap().modified().unwrap(),
+            );
             let at = random.random_range(0..bytes.len());
             bytes[at] ^= 1 << random.random_range(0..8);
             std::fs::write(file, bytes).unwrap();
-            std::fs::File::open(file).unwrap().set_modified(time).unwrap();
+            std::fs::File::open(file)
+                .unwrap()
+                .set_modified(time)
+                .unwrap();
         }
         // With the engine's images gone, every layer has to be read.
         project.remove_images();
@@ -194,10 +232,14 @@ fn damage_to_any_file_of_the_store_never_gives_a_wrong_image() {
 
 #[test]
 fn a_name_that_an_engine_leaves_out_is_never_lost_in_silence() {
-    let project =
-        Project::tiny("layers: {a: {prefix: /opt/a, run: 'mkdir $PREFIX/sys; echo kept >$PREFIX/sys/f'}}");
+    let project = Project::tiny(
+        "layers: {a: {prefix: /opt/a, run: 'mkdir $PREFIX/sys; echo kept >$PREFIX/sys/f'}}",
+    );
     if project.is_on_podman() {
-        project.run("build r.yaml").code(3).says("Podman cannot hand over /opt/a/sys");
+        project
+            .run("build r.yaml")
+            .code(3)
+            .says("Podman cannot hand over /opt/a/sys");
     } else {
         assert_eq!(project.inside("", "cat /opt/a/sys/f"), "kept");
     }
@@ -218,5 +260,8 @@ fn odd_files_come_out_of_a_prefix_as_they_went_in() {
     ));
     let script = r"cd /opt/deep/odd; cat link/$'caf\xe9'; [ Z -ef link/caf* -a Z -ef a.b/second -a -p pipe -a -d empty ]
         stat -c '%a %u:%g' able; getcap able; stat -c %s big; tail -c 4 big";
-    assert_eq!(project.inside("", script), format!("x\n6711 12:34\nable cap_net_raw=ep\n{}\nend", size + 4));
+    assert_eq!(
+        project.inside("", script),
+        format!("x\n6711 12:34\nable cap_net_raw=ep\n{}\nend", size + 4)
+    );
 }

@@ -5,21 +5,32 @@ use crate::support::{Project, checkout, layer};
 
 #[test]
 fn every_recorded_format_opens() {
-    let recordings = Project::new().sh(&format!("ls {:?}/*.tar.gz", checkout().join("tests/formats")));
+    let recordings = Project::new().sh(&format!(
+        "ls {:?}/*.tar.gz",
+        checkout().join("tests/formats")
+    ));
     for recording in recordings.lines() {
         let project = Project::new();
         project.sh(&format!("tar -xzf {recording:?}"));
-        let status =
-            |flags: &str| layer(&project.json(&format!("plan r.yaml {flags}")), "a")["status"].clone();
+        let status = |flags: &str| {
+            layer(&project.json(&format!("plan r.yaml {flags}")), "a")["status"].clone()
+        };
         assert_eq!([status(""), status("--cache cache")], ["build", "remote"]);
         project.run("plan locked.yaml --locked").code(0);
-        assert_eq!(project.json("inspect image.tar")["stack"]["bench"]["defaults"]["ranks"], 2);
+        assert_eq!(
+            project.json("inspect image.tar")["stack"]["bench"]["defaults"]["ranks"],
+            2
+        );
         project
             .run("compare out out/replay.tar.gz")
             .code(5)
             .says("stacks: the same")
             .says("its verdicts are fail in A and fail in B");
-        project.run("replay out").code(1).says("the rebuilt image has the same digest").says("\nreproduced");
+        project
+            .run("replay out")
+            .code(1)
+            .says("the rebuilt image has the same digest")
+            .says("\nreproduced");
         project.forget();
         project.sh(r#"mv store "$ROCSTACK_HOME""#);
         assert_eq!(status(""), "cached");

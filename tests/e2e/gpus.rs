@@ -15,12 +15,23 @@ fn on_host(rest: &str) -> Project {
 #[test]
 fn only_the_chosen_render_nodes_are_passed() {
     let project = on_host("");
-    assert_eq!(project.inside("", LOOK), "/dev/kfd /dev/dri: renderD128 renderD136 renderD144 / 3 gfx90a");
-    assert_eq!(project.inside("--gpus 2,0", LOOK), "/dev/kfd /dev/dri: renderD128 renderD144 / 2 gfx90a 1,0");
-    assert_eq!(project.inside("--gpus none", LOOK), "/ 0");
-    project.run("exec r.yaml --gpus 3 -- true").code(4).says("there is no GPU 3");
     assert_eq!(
-        project.with_env("ROCR_VISIBLE_DEVICES", "1").inside("", LOOK),
+        project.inside("", LOOK),
+        "/dev/kfd /dev/dri: renderD128 renderD136 renderD144 / 3 gfx90a"
+    );
+    assert_eq!(
+        project.inside("--gpus 2,0", LOOK),
+        "/dev/kfd /dev/dri: renderD128 renderD144 / 2 gfx90a 1,0"
+    );
+    assert_eq!(project.inside("--gpus none", LOOK), "/ 0");
+    project
+        .run("exec r.yaml --gpus 3 -- true")
+        .code(4)
+        .says("there is no GPU 3");
+    assert_eq!(
+        project
+            .with_env("ROCR_VISIBLE_DEVICES", "1")
+            .inside("", LOOK),
         "/dev/kfd /dev/dri: renderD136 / 1 gfx90a"
     );
 }
@@ -55,14 +66,21 @@ fn a_container_is_loosened_only_for_gpus() {
         "--ulimit memlock",
         "--device",
     ] {
-        assert!(with.contains(setting) && !without.contains(setting), "{setting}");
+        assert!(
+            with.contains(setting) && !without.contains(setting),
+            "{setting}"
+        );
     }
     project.run("run r.yaml --out out").code(0);
     let [loose, plain] = ["01", "02"].map(|n| project.sh(&format!("cut -f 2 out/logs/{n}-*")));
     let (usual, sys_ptrace) = (u64::from_str_radix(&plain[..16], 16).unwrap(), 1 << 19);
     assert_eq!((usual & sys_ptrace, &plain[16..]), (0, "\n2"));
     assert_eq!(loose, format!("{:016x}\n0", usual | sys_ptrace));
-    assert_eq!(project.sh(with), project.sh("cat out/logs/01-*"), "a printed command can be pasted");
+    assert_eq!(
+        project.sh(with),
+        project.sh("cat out/logs/01-*"),
+        "a printed command can be pasted"
+    );
 }
 
 #[test]
@@ -81,11 +99,24 @@ fn what_cannot_work_is_refused_before_the_build() {
         .code(4)
         .says("needs 4 GPUs, and has 3")
         .never_says("built");
-    project.run("doctor r.yaml").code(4).says("renderD144").says("cannot run");
-    assert_eq!(project.inside("--set gpu_targets=auto", "cat /opt/a/f"), "gfx90a");
+    project
+        .run("doctor r.yaml")
+        .code(4)
+        .says("renderD144")
+        .says("cannot run");
+    assert_eq!(
+        project.inside("--set gpu_targets=auto", "cat /opt/a/f"),
+        "gfx90a"
+    );
     project.sh("rm -f host/dev/kfd");
-    project.run("run r.yaml --set gpu_targets=auto").code(4).says("there is no /dev/kfd");
-    project.run("build r.yaml --set gpu_targets=auto --host-root .").code(4).says("no AMD GPU");
+    project
+        .run("run r.yaml --set gpu_targets=auto")
+        .code(4)
+        .says("there is no /dev/kfd");
+    project
+        .run("build r.yaml --set gpu_targets=auto --host-root .")
+        .code(4)
+        .says("no AMD GPU");
 }
 
 #[test]
@@ -96,10 +127,15 @@ fn doctor_names_the_kernels_settings() {
         project.write("host/proc/sys/kernel/numa_balancing", numa);
         let findings = project.json("doctor")["findings"].clone();
         ["iommu", "numa"].map(|check| {
-            list(&findings).iter().any(|finding| finding["check"] == check && finding["level"] == "warning")
+            list(&findings)
+                .iter()
+                .any(|finding| finding["check"] == check && finding["level"] == "warning")
         })
     };
-    assert_eq!((warned("quiet", "1\n"), warned("quiet iommu=pt\n", "0\n")), ([true; 2], [false; 2]));
+    assert_eq!(
+        (warned("quiet", "1\n"), warned("quiet iommu=pt\n", "0\n")),
+        ([true; 2], [false; 2])
+    );
 }
 
 #[test]
@@ -108,10 +144,16 @@ fn two_runs_never_share_a_gpu() {
     project.sh("mkdir -m 777 meet");
     let hold = "exec r.yaml --gpus 0,1 --mount meet:/meet -- bash -c 'touch /meet/held; until [ -e /meet/go ]; do sleep 0.1; done; rm /meet/held'";
     let first = project.spawn(hold);
-    wait_until("the first run has its GPUs", || project.path("meet/held").exists());
-    project.run("exec r.yaml --gpus 2 -- true").code(0).never_says("waiting");
-    let second =
-        project.spawn("exec r.yaml --gpus 1,2 --mount meet:/meet -- bash -c '[ ! -e /meet/held ]' 2>second");
+    wait_until("the first run has its GPUs", || {
+        project.path("meet/held").exists()
+    });
+    project
+        .run("exec r.yaml --gpus 2 -- true")
+        .code(0)
+        .never_says("waiting");
+    let second = project.spawn(
+        "exec r.yaml --gpus 1,2 --mount meet:/meet -- bash -c '[ ! -e /meet/held ]' 2>second",
+    );
     wait_until("the second run waits", || {
         std::fs::read_to_string(project.path("second"))
             .is_ok_and(|said| said.contains(&format!("pid {}", first.id())))
@@ -142,7 +184,8 @@ fn a_remote_engines_host_is_read_through_it() {
     let url = crate::support::servers::engine_over_tcp();
     let project = Project::tiny("bench: {suites: [{name: s, launcher: none, command: ls}]}")
         .with_env("DOCKER_HOST", url);
-    let kernel = project.sh(r#"env -u ROCSTACK_HOST_ROOT "$ROCSTACK" run r.yaml --json | grep '"kernel"'"#);
+    let kernel =
+        project.sh(r#"env -u ROCSTACK_HOST_ROOT "$ROCSTACK" run r.yaml --json | grep '"kernel"'"#);
     assert!(kernel.contains(&project.sh("uname -r")), "{kernel}");
 }
 
@@ -151,13 +194,26 @@ fn only_too_few_gpus_skips_an_optional_suite() {
     let project = on_host(
         "params: {gpu_targets: gfx942}\nbench: {launcher: none, command: 'true', suites: [{name: cpu, gpus: 0}, {name: gpu, gpus: 2, optional: true}]}",
     );
-    project.run("run r.yaml --gpus 0").code(0).says("1 pass, 1 skip");
-    project.run("run r.yaml").code(4).says("none for this host's gfx90a");
+    project
+        .run("run r.yaml --gpus 0")
+        .code(0)
+        .says("1 pass, 1 skip");
+    project
+        .run("run r.yaml")
+        .code(4)
+        .says("none for this host's gfx90a");
     project.run("doctor r.yaml").code(4);
     project.sh("rm -f host/dev/kfd");
-    project.run("run r.yaml --set gpu_targets=gfx90a").code(4).says("there is no /dev/kfd");
+    project
+        .run("run r.yaml --set gpu_targets=gfx90a")
+        .code(4)
+        .says("there is no /dev/kfd");
     project.edit("r.yaml", "optional: true", "optional: any-host");
-    project.run("run r.yaml").code(0).says("1 pass, 1 skip").says("modprobe amdgpu");
+    project
+        .run("run r.yaml")
+        .code(0)
+        .says("1 pass, 1 skip")
+        .says("modprobe amdgpu");
     project.run("run r.yaml --strict").code(4);
 }
 
@@ -165,12 +221,18 @@ fn only_too_few_gpus_skips_an_optional_suite() {
 fn the_quickstart_ends_well_on_newer_gpus_and_names_their_recipe() {
     let project = crate::support::fixtures::quickstart().with_env("ROCSTACK_HOST_ROOT", "host");
     gpu_host(&project, &[90402; 2]);
-    project.run("run recipes/quickstart.yaml --suite mpi-broadcast,rccl-alltoall").code(0).says("rocm7.yaml");
+    project
+        .run("run recipes/quickstart.yaml --suite mpi-broadcast,rccl-alltoall")
+        .code(0)
+        .says("rocm7.yaml");
 }
 
 #[test]
 fn the_next_holder_clears_a_container_that_could_not_be_removed() {
-    let engine = faulty_engine(|line| line.starts_with("DELETE /containers/").then_some("it is stuck"));
+    let engine = faulty_engine(|line| {
+        line.starts_with("DELETE /containers/")
+            .then_some("it is stuck")
+    });
     let project = on_host("").with_env("STUCK", engine);
     project.built("");
     project.sh(r#"DOCKER_HOST=$STUCK "$ROCSTACK" exec r.yaml --timeout 0.1s -- sleep 600 || true"#);
@@ -184,12 +246,16 @@ fn the_next_holder_clears_a_container_that_could_not_be_removed() {
 
 #[test]
 fn a_host_that_cannot_be_read_is_not_one_without_gpus() {
-    let project = Project::new().with_env("DOCKER_HOST", crate::support::servers::engine_over_tcp());
+    let project =
+        Project::new().with_env("DOCKER_HOST", crate::support::servers::engine_over_tcp());
     project.sh("mkdir -p root/tmp; tar -C root -cf base.tar tmp");
     project.write(
         "r.yaml",
         "base: {rootfs: base.tar}\nbench: {suites: [{name: s, command: ls, gpus: 1, optional: true}]}",
     );
-    let ran = project.command(r#"env -u ROCSTACK_HOST_ROOT "$ROCSTACK" run r.yaml"#).output().unwrap();
+    let ran = project
+        .command(r#"env -u ROCSTACK_HOST_ROOT "$ROCSTACK" run r.yaml"#)
+        .output()
+        .unwrap();
     Ran::from(ran).code(4).says("looking at the engine's host");
 }

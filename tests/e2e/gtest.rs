@@ -49,13 +49,29 @@ bench:
             ("hidden", "fail", "1 test failed: Bad.Fails"),
         ],
     );
-    let names = |path: &str| project.sh(&format!("xmllint --xpath '{path}/@name' out/junit.xml | xargs"));
-    assert_eq!(names(r#"//testsuite[@name="good"]/testcase"#), "name=Good.One name=Good.Two name=Idle.Skips");
-    assert_eq!(names(r#"//testsuite[@name="hidden"]/testcase[contains(failure, "<a>")]"#), "name=Bad.Fails");
+    let names = |path: &str| {
+        project.sh(&format!(
+            "xmllint --xpath '{path}/@name' out/junit.xml | xargs"
+        ))
+    };
+    assert_eq!(
+        names(r#"//testsuite[@name="good"]/testcase"#),
+        "name=Good.One name=Good.Two name=Idle.Skips"
+    );
+    assert_eq!(
+        names(r#"//testsuite[@name="hidden"]/testcase[contains(failure, "<a>")]"#),
+        "name=Bad.Fails"
+    );
     assert_eq!(
         names("//testsuite[@failures > 0]"),
         "name=none name=skipped name=listed name=early name=hidden"
     );
-    project.run("judge out/logs/01-*.log").code(0).says("3 tests");
-    project.run("judge out/logs/03-*.log").code(1).says("no test ran");
+    project
+        .run("judge out/logs/01-*.log")
+        .code(0)
+        .says("3 tests");
+    project
+        .run("judge out/logs/03-*.log")
+        .code(1)
+        .says("no test ran");
 }

@@ -21,7 +21,9 @@ fn time_limits_and_signals_work_while_nobody_reads() {
     signal(&run, Signal::TERM);
     wait_until("the run ends", || run.try_wait().unwrap().is_some());
 
-    let mut exec = project.spawn(&format!("exec r.yaml --timeout 1s -- bash -c '{FLOOD}' 2>said"));
+    let mut exec = project.spawn(&format!(
+        "exec r.yaml --timeout 1s -- bash -c '{FLOOD}' 2>said"
+    ));
     project.wait_for("said", "was stopped after");
     signal(&exec, Signal::TERM);
     wait_until("the command ends", || exec.try_wait().unwrap().is_some());
@@ -31,7 +33,8 @@ fn time_limits_and_signals_work_while_nobody_reads() {
 #[test]
 fn a_slow_reader_loses_nothing() {
     let project = Project::tiny("");
-    let lines = project.sh(r#""$ROCSTACK" exec r.yaml -- seq 4000000 | { read -r first; sleep 1; cksum; }"#);
+    let lines = project
+        .sh(r#""$ROCSTACK" exec r.yaml -- seq 4000000 | { read -r first; sleep 1; cksum; }"#);
     assert_eq!(lines, project.sh("seq 2 4000000 | cksum"));
 }
 
@@ -55,7 +58,9 @@ fn a_stalled_git_is_stopped_with_its_helpers() {
     let helpers = || project.sh(&format!("pgrep -cf '[/]{address}/x.git' || true"));
     let set_source = |scheme: &str, rev: &str| {
         let source = format!("{{git: '{scheme}://{address}/x.git', rev: '{rev}'}}");
-        project.recipe(&format!("layers: {{a: {{sources: {{s: {source}}}, run: 'true'}}}}"));
+        project.recipe(&format!(
+            "layers: {{a: {{sources: {{s: {source}}}, run: 'true'}}}}"
+        ));
     };
     set_source("http", "main");
     let job = project.spawn("lock r.yaml");
@@ -66,7 +71,10 @@ fn a_stalled_git_is_stopped_with_its_helpers() {
 
     for (scheme, rev) in [("http", "main"), ("git", &"a".repeat(40))] {
         set_source(scheme, rev);
-        let ran = project.command(r#"ROCSTACK_SILENCE_LIMIT=1s "$ROCSTACK" lock r.yaml"#).output().unwrap();
+        let ran = project
+            .command(r#"ROCSTACK_SILENCE_LIMIT=1s "$ROCSTACK" lock r.yaml"#)
+            .output()
+            .unwrap();
         Ran::from(ran).code(4).says("git got nothing for 1.0s");
         assert_eq!(helpers(), "0");
     }
@@ -75,8 +83,15 @@ fn a_stalled_git_is_stopped_with_its_helpers() {
 #[test]
 fn endless_input_is_refused_or_can_be_interrupted() {
     let project = Project::new();
-    project.run("replay /dev/zero").code(2).says("after the end of its archive");
-    let mut judge = project.command(r#"exec "$ROCSTACK" judge -"#).stdin(Stdio::piped()).spawn().unwrap();
+    project
+        .run("replay /dev/zero")
+        .code(2)
+        .says("after the end of its archive");
+    let mut judge = project
+        .command(r#"exec "$ROCSTACK" judge -"#)
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
     // More than a pipe holds, so that rocstack has begun to read.
     std::io::Write::write_all(judge.stdin.as_mut().unwrap(), &[b'\n'; 1 << 17]).unwrap();
     signal(&judge, Signal::TERM);
@@ -88,14 +103,29 @@ fn inputs_that_would_fill_the_memory_are_refused() {
     let project = Project::new();
     let limited = |arguments: &str| {
         Ran::from(
-            project.command(&format!(r#"ulimit -v 2000000; "$ROCSTACK" {arguments}"#)).output().unwrap(),
+            project
+                .command(&format!(r#"ulimit -v 2000000; "$ROCSTACK" {arguments}"#))
+                .output()
+                .unwrap(),
         )
     };
     let words = "w ".repeat(10_000);
-    project.recipe(&format!("bench: {{suites: [{{name: s, bins: {words}, args: {words}}}]}}"));
+    project.recipe(&format!(
+        "bench: {{suites: [{{name: s, bins: {words}, args: {words}}}]}}"
+    ));
     limited("run r.yaml").code(2).says("over 128 MiB");
-    project.recipe(&format!("bench: {{suites: [{{name: s, bins: {}}}]}}", "w ".repeat(500)));
-    limited("run r.yaml --repeat 1000").code(2).says("over 128 MiB");
-    project.write("big.json", format!(r#"{{"format": 1, "x": [{}0]}}"#, "0,".repeat(40_000_000)));
-    limited("compare big.json big.json").code(2).says("missing field");
+    project.recipe(&format!(
+        "bench: {{suites: [{{name: s, bins: {}}}]}}",
+        "w ".repeat(500)
+    ));
+    limited("run r.yaml --repeat 1000")
+        .code(2)
+        .says("over 128 MiB");
+    project.write(
+        "big.json",
+        format!(r#"{{"format": 1, "x": [{}0]}}"#, "0,".repeat(40_000_000)),
+    );
+    limited("compare big.json big.json")
+        .code(2)
+        .says("missing field");
 }

@@ -20,14 +20,29 @@ bench: {{suites: [{{name: s, launcher: none, command: ls}}]}}"#,
         server.url
     ));
     let flags = "r.yaml --set 'token=hunter2 +/'";
-    let report = project.run(&format!("run {flags} --out out --json")).code(0).json();
+    let report = project
+        .run(&format!("run {flags} --out out --json"))
+        .code(0)
+        .json();
     assert_eq!(report["image"]["stack"]["params"]["file"], "f");
-    project.run(&format!("export {flags} --oci image.tar")).code(0);
-    project.run(&format!("run {flags} --locked --out refused")).code(2);
-    project.run(&format!("run {flags} --set file=gone --out failed")).code(4);
+    project
+        .run(&format!("export {flags} --oci image.tar"))
+        .code(0);
+    project
+        .run(&format!("run {flags} --locked --out refused"))
+        .code(2);
+    project
+        .run(&format!("run {flags} --set file=gone --out failed"))
+        .code(4);
     project.edit("r.yaml", "cp -a . $PREFIX/s", "exit 1");
-    project.run(&format!("build {flags}")).code(3).says("rocstack shell").never_says("hunter2");
-    let found = project.sh("mkdir all; tar -C all -xf image.tar; tar -C all -xzf out/replay.tar.gz
-        find all out refused failed -type f -exec gzip -dcf {} + | grep -ac hunter2 || true");
+    project
+        .run(&format!("build {flags}"))
+        .code(3)
+        .says("rocstack shell")
+        .never_says("hunter2");
+    let found = project.sh(
+        "mkdir all; tar -C all -xf image.tar; tar -C all -xzf out/replay.tar.gz
+        find all out refused failed -type f -exec gzip -dcf {} + | grep -ac hunter2 || true",
+    );
     assert_eq!(found, "0");
 }

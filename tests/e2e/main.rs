@@ -1,7 +1,12 @@
 //! The rocstack binary against the real engine, apt, git, registry and mpirun. `scripts/test` installs
 //! and starts what these need; without it they fail.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
 
 mod benches;
 mod bisect;

@@ -12,15 +12,30 @@ pub const STAND_INS: &str = r#"printf '%s\n' '#!/bin/bash' '[ -z "$NCCL_DEBUG_FI
 #[test]
 fn the_quickstart_passes_on_four_ranks_and_skips_its_gpu_suites() {
     let project = fixtures::quickstart();
-    let report =
-        project.run("run recipes/quickstart.yaml --json --locked").code(0).says("back end: mpi").json();
+    let report = project
+        .run("run recipes/quickstart.yaml --json --locked")
+        .code(0)
+        .says("back end: mpi")
+        .json();
     let runs: Vec<_> = list(&report["runs"])
         .iter()
-        .map(|run| format!("{} {} {}", run["verdict"], run["ranks"], list(&run["rows"]).len()))
+        .map(|run| {
+            format!(
+                "{} {} {}",
+                run["verdict"],
+                run["ranks"],
+                list(&run["rows"]).len()
+            )
+        })
         .collect();
-    assert_eq!(runs, [vec![r#""pass" 4 7"#; 4], vec![r#""skip" null 0"#; 2]].concat());
+    assert_eq!(
+        runs,
+        [vec![r#""pass" 4 7"#; 4], vec![r#""skip" null 0"#; 2]].concat()
+    );
     assert!(list(&report["image"]["stack"]["gfx_targets"]).contains(&"gfx90a".into()));
-    project.run("exec recipes/quickstart.yaml -- bash -c '! type gcc'").code(0);
+    project
+        .run("exec recipes/quickstart.yaml -- bash -c '! type gcc'")
+        .code(0);
     // Stand-in nodes are no GPUs, and the RCCL back end must say so rather than use MPI.
     fixtures::gpu_host(&project, &[90010; 2]);
     let report = project
@@ -56,19 +71,33 @@ fn false_greens_are_not_passes() {
         &[
             ("right", "pass", ""),
             ("own-library", "pass", ""),
-            ("wrong-library", "invalid", "ranks 0, 1, 2 and 3 loaded /usr/lib/"),
-            ("shadowed-library", "invalid", "loaded /opt/own/lib/librccl.so.1"),
+            (
+                "wrong-library",
+                "invalid",
+                "ranks 0, 1, 2 and 3 loaded /usr/lib/",
+            ),
+            (
+                "shadowed-library",
+                "invalid",
+                "loaded /opt/own/lib/librccl.so.1",
+            ),
             ("unknown-flag", "invalid", "did not know a flag"),
             ("no-mpi", "invalid", "4 headers instead of one"),
             ("lossy", "wrong", "at 512 bytes"),
         ],
     );
-    assert!(list(&report["runs"])[..6].iter().all(|run| run["status"] == 0));
+    assert!(
+        list(&report["runs"])[..6]
+            .iter()
+            .all(|run| run["status"] == 0)
+    );
 }
 
 /// Whether any process still has this marker among its arguments.
 fn lingers(project: &crate::support::Project, marker: &str) -> bool {
-    !project.sh(&format!("pgrep -f 'faults [a-z0-9]* {marker}$' || true")).is_empty()
+    !project
+        .sh(&format!("pgrep -f 'faults [a-z0-9]* {marker}$' || true"))
+        .is_empty()
 }
 
 #[test]
@@ -100,7 +129,10 @@ fn each_way_to_die_is_told_apart() {
 
 #[test]
 fn ctrl_c_leaves_no_rank() {
-    let project = mpi_project("", "  suites: [{name: s, command: faults stubborn interrupted}]");
+    let project = mpi_project(
+        "",
+        "  suites: [{name: s, command: faults stubborn interrupted}]",
+    );
     let job = project.spawn("run r.yaml --out out");
     wait_until("a rank hangs", || {
         std::fs::read_to_string(project.path("out/logs/01-s-faults.log"))
@@ -127,7 +159,10 @@ fn arguments_and_values_reach_the_ranks_intact() {
     project.run("run r.yaml --out out").code(0);
     let expected = "[a b][it's][$HOME][-x][*][][:][\"q\"][--mca][a][b]a \"b\" 'c' $d;e";
     assert_eq!(project.sh("cat out/logs/*.log"), expected);
-    assert_eq!(project.sh(r#""$ROCSTACK" run r.yaml --dry-run >pasted; bash pasted"#), expected);
+    assert_eq!(
+        project.sh(r#""$ROCSTACK" run r.yaml --dry-run >pasted; bash pasted"#),
+        expected
+    );
     assert_eq!(
         project
             .sh(r#""$ROCSTACK" exec r.yaml --ranks 5 -- printenv OMPI_COMM_WORLD_RANK | sort | tr -d '\n'"#),
@@ -144,17 +179,27 @@ fn the_drop_in_script_runs_a_matrix() {
     let script = checkout().join("ci/rccl-device-api.sh");
     let variables = "ROCSTACK_RECIPE=r.yaml CONFIG=m.json NP=2 BENCH_ARGS='-e 1G' RCCL_CI_DEBUG=0 RCCL_CI_DEBUG_DIR=debug PASSED=ambient-value";
     project.sh(&format!("{variables} {script:?} --host-root host"));
-    assert_eq!(project.sh("cat debug/logs/*/debug.*.log"), ["suite ambient-value -e 1G -R 2"; 2].join("\n"));
-    assert!(!project.sh("tar -xzOf debug/replay.tar.gz bundle.json report.json").contains("ambient-value"));
-    let flags = project
-        .sh(&format!("ROCSTACK=echo OMPI_VERSION=5.1.0 MPI_HOME_OVERRIDE=/mpi RCCL_BUILD_JOBS=3 {script:?}"));
+    assert_eq!(
+        project.sh("cat debug/logs/*/debug.*.log"),
+        ["suite ambient-value -e 1G -R 2"; 2].join("\n")
+    );
+    assert!(
+        !project
+            .sh("tar -xzOf debug/replay.tar.gz bundle.json report.json")
+            .contains("ambient-value")
+    );
+    let flags = project.sh(&format!(
+        "ROCSTACK=echo OMPI_VERSION=5.1.0 MPI_HOME_OVERRIDE=/mpi RCCL_BUILD_JOBS=3 {script:?}"
+    ));
     assert!(flags.ends_with("--ranks 8 --timeout 600s --kill-after 30s --jobs 3 --prebuilt openmpi=/mpi --set ompi_version=5.1.0 --set ompi_series=5.1 --set ompi_sha256="), "{flags}");
 }
 
 #[test]
 fn netpipe_runs_as_a_suite() {
     let project = fixtures::quickstart();
-    project.run("run recipes/examples/netpipe.yaml --lock r.lock --out out").code(0);
+    project
+        .run("run recipes/examples/netpipe.yaml --lock r.lock --out out")
+        .code(0);
     assert!(project.sh("cat out/artifacts/*/np.out").contains("65536"));
 }
 
@@ -168,11 +213,19 @@ fn the_trace_blames_the_right_rank() {
     - {name: killed, command: faults sigkill}
     - {name: rccl, command: faults rccl, wrap: [bash, -c, 'echo $OMPI_COMM_WORLD_RANK >"$0"; exec "$@"', "{RANKDIR}/pro file"]}"#,
     );
-    let report = project.run("run r.yaml --trace --json --out out").code(1).says("RCCL said").json();
+    let report = project
+        .run("run r.yaml --trace --json --out out")
+        .code(1)
+        .says("RCCL said")
+        .json();
     assert_verdicts(
         &report,
         &[
-            ("hang", "timeout", "rank 2 never entered MPI_Allreduce #4; ranks 0, 1 and 3 wait in it"),
+            (
+                "hang",
+                "timeout",
+                "rank 2 never entered MPI_Allreduce #4; ranks 0, 1 and 3 wait in it",
+            ),
             ("killed", "crash", "rank 2 never entered MPI_Allreduce #4"),
             ("rccl", "pass", ""),
         ],
@@ -182,24 +235,42 @@ fn the_trace_blames_the_right_rank() {
             .contains("rank 2 called MPI_Bcast #1 where ranks 0, 1 and 3 called MPI_Allreduce #4")
     );
     let totals = |report: &serde_json::Value, run: usize| {
-        let of_rank = list(&report["runs"][run]["trace"]).iter().filter(|total| total["rank"] == 2);
+        let of_rank = list(&report["runs"][run]["trace"])
+            .iter()
+            .filter(|total| total["rank"] == 2);
         Vec::from_iter(of_rank.map(|total| {
-            format!("{} {} {}", total["call"].as_str().unwrap(), total["calls"], total["bytes"])
+            format!(
+                "{} {} {}",
+                total["call"].as_str().unwrap(),
+                total["calls"],
+                total["bytes"]
+            )
         }))
     };
     assert_eq!(
         totals(&report, 3),
-        ["MPI_Init 1 0", "MPI_Allreduce 5 40", "ncclAllReduce 1 400", "MPI_Finalize 1 0"]
+        [
+            "MPI_Init 1 0",
+            "MPI_Allreduce 5 40",
+            "ncclAllReduce 1 400",
+            "MPI_Finalize 1 0"
+        ]
     );
-    assert_eq!(project.sh("cat out/logs/04-*/rank-?/'pro file' | tr -d '\n'"), "0123");
+    assert_eq!(
+        project.sh("cat out/logs/04-*/rank-?/'pro file' | tr -d '\n'"),
+        "0123"
+    );
     let timeline: serde_json::Value =
         serde_json::from_str(&project.read("out/logs/01-hang-faults/timeline.json")).unwrap();
     assert_eq!(
-        list(&timeline["traceEvents"]).iter().filter(|event| event["args"]["returned"] == false).count(),
+        list(&timeline["traceEvents"])
+            .iter()
+            .filter(|event| event["args"]["returned"] == false)
+            .count(),
         3
     );
 
-    let filtered =
-        project.json("run r.yaml --suite rccl --trace --trace-permit '*Allreduce' --trace-reject 'nccl*'");
+    let filtered = project
+        .json("run r.yaml --suite rccl --trace --trace-permit '*Allreduce' --trace-reject 'nccl*'");
     assert_eq!(totals(&filtered, 0), ["MPI_Allreduce 5 40"]);
 }

@@ -43,23 +43,39 @@ fn packages_are_pinned_and_a_dropped_one_is_explained() {
     );
     assert!(!project.read("r.lock").contains("://"));
     let with_both_keys = |first: &str, second: &str| {
-        let repository =
-            |key| format!("{{url: '{0}', suite: ./, key: {{url: '{0}/{key}.asc'}}}}", server.url);
+        let repository = |key| {
+            format!(
+                "{{url: '{0}', suite: ./, key: {{url: '{0}/{key}.asc'}}}}",
+                server.url
+            )
+        };
         let layer = format!(
             "{{packages: [greeting], repositories: [{}, {}]}}",
             repository(first),
             repository(second)
         );
-        project.write("keys.yaml", format!("base: {{debian: trixie}}\nlayers: {{a: {layer}}}"));
+        project.write(
+            "keys.yaml",
+            format!("base: {{debian: trixie}}\nlayers: {{a: {layer}}}"),
+        );
         project.run("lock keys.yaml").code(0);
     };
     with_both_keys("other", "signer");
     // The lists that one layer has fetched do not vouch for another's key.
     let (_, layer) = recipe.split_once("  a:").unwrap();
-    project.write("two.yaml", format!("{}\n  b:{layer}", project.read("r.yaml")));
-    project.run("lock two.yaml").code(4).says("apt cannot read its repositories");
+    project.write(
+        "two.yaml",
+        format!("{}\n  b:{layer}", project.read("r.yaml")),
+    );
+    project
+        .run("lock two.yaml")
+        .code(4)
+        .says("apt cannot read its repositories");
     assert_eq!(project.leftovers(), [""; 0]);
-    assert_eq!(project.json("verify r.yaml --layer a --offline")["reproducible"], true);
+    assert_eq!(
+        project.json("verify r.yaml --layer a --offline")["reproducible"],
+        true
+    );
 
     project.sh("cp -r www snapshot");
     publish(&project, "2.0");
@@ -71,17 +87,26 @@ fn packages_are_pinned_and_a_dropped_one_is_explained() {
         .says("snapshot mirror")
         .says("lock --update");
     assert_eq!(
-        project.digest(&format!("--apt-mirror {}", Files::serve(project.path("snapshot")).url)),
+        project.digest(&format!(
+            "--apt-mirror {}",
+            Files::serve(project.path("snapshot")).url
+        )),
         digest
     );
     project.run("lock r.yaml --update a").code(0);
-    project.run("plan r.yaml").code(0).says("packages: greeting changed");
+    project
+        .run("plan r.yaml")
+        .code(0)
+        .says("packages: greeting changed");
     assert_eq!(project.inside("--locked", "cat /usr/share/greeting"), "2.0");
 }
 
 #[test]
 fn packages_need_a_base_with_apt() {
-    Project::tiny("layers: {a: {packages: [make]}}").run("build r.yaml").code(2).says("the base has no apt");
+    Project::tiny("layers: {a: {packages: [make]}}")
+        .run("build r.yaml")
+        .code(2)
+        .says("the base has no apt");
 }
 
 #[test]
@@ -89,7 +114,10 @@ fn a_debian_source_is_its_upstream_tarball() {
     let project = fixtures::quickstart();
     project.write("r.yaml", "base: {debian: trixie}\nlayers: {a: {prefix: /opt/a, sources: {s: {debian: rccl}}, run: 'ls >$PREFIX/files'}}");
     let files = project.inside("", "cat /opt/a/files");
-    assert!(files.contains("CMakeLists.txt") && !files.contains("debian"), "{files}");
+    assert!(
+        files.contains("CMakeLists.txt") && !files.contains("debian"),
+        "{files}"
+    );
 }
 
 #[test]
@@ -101,35 +129,61 @@ fn a_second_suite_of_the_mirror_needs_only_its_name() {
         )
     };
     let version = |layer: &str| {
-        project.write("r.yaml", format!("base: {{debian: trixie}}\nlayers: {{a: {layer}}}"));
+        project.write(
+            "r.yaml",
+            format!("base: {{debian: trixie}}\nlayers: {{a: {layer}}}"),
+        );
         project.json("inspect r.yaml")["stack"]["layers"][0]["sources"][0]["version"].clone()
     };
-    assert!(version(&layer("{suite: bookworm}", "zlib/bookworm")).as_str().unwrap().starts_with("1.2.13"));
+    assert!(
+        version(&layer("{suite: bookworm}", "zlib/bookworm"))
+            .as_str()
+            .unwrap()
+            .starts_with("1.2.13")
+    );
     assert!(!project.read("r.lock").contains("://"));
     project.write(
         "r.yaml",
-        format!("base: {{debian: trixie}}\nlayers: {{a: {}}}", layer("{suite: a, url: 'http://a'}", "b")),
+        format!(
+            "base: {{debian: trixie}}\nlayers: {{a: {}}}",
+            layer("{suite: a, url: 'http://a'}", "b")
+        ),
     );
-    project.run("plan r.yaml").code(2).says("both `url` and `key`, or neither");
+    project
+        .run("plan r.yaml")
+        .code(2)
+        .says("both `url` and `key`, or neither");
 }
 
 #[test]
 fn a_pin_follows_the_scripts_beneath_it() {
     let project = fixtures::quickstart();
     let set_script = |script: &str| {
-        let layers = format!("{{low: {{run: '{script}'}}, top: {{needs: [low], packages: [tzdata]}}}}");
-        project.write("r.yaml", format!("base: {{debian: trixie}}\nlayers: {layers}"));
+        let layers =
+            format!("{{low: {{run: '{script}'}}, top: {{needs: [low], packages: [tzdata]}}}}");
+        project.write(
+            "r.yaml",
+            format!("base: {{debian: trixie}}\nlayers: {layers}"),
+        );
     };
     // A lock of the first release, whose pin knows nothing of the script.
-    project.write("r.yaml", "base: {debian: trixie}\nlayers: {top: {packages: [tzdata]}}");
+    project.write(
+        "r.yaml",
+        "base: {debian: trixie}\nlayers: {top: {packages: [tzdata]}}",
+    );
     project.run("lock r.yaml").code(0);
-    let older = project.read("r.lock").replace("\"covers_scripts\": true,", "");
+    let older = project
+        .read("r.lock")
+        .replace("\"covers_scripts\": true,", "");
     assert!(!older.contains("covers_scripts"));
     project.write("r.lock", &older);
     set_script("true");
     project.run("build r.yaml --locked").code(0);
     set_script("dpkg --purge tzdata");
-    project.run("build r.yaml --locked").code(2).says("no packages pin for tzdata");
+    project
+        .run("build r.yaml --locked")
+        .code(2)
+        .says("no packages pin for tzdata");
 
     set_script("true");
     project.run("build r.yaml").code(0).never_says("asking apt");

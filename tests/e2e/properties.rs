@@ -50,7 +50,8 @@ fn after_any_edits_the_files_are_those_of_a_clean_build() {
     let project = Project::tiny(RECIPE);
     project.sh("mkdir s; cd s; echo one >one.h; echo two >two.h; echo a >a.c; ln -s one.h b.c; touch notes");
     let layer = |project: &Project, flags: &str| {
-        crate::support::layer(&project.json(&format!("build r.yaml {flags}")), "app")["diff_id"].clone()
+        crate::support::layer(&project.json(&format!("build r.yaml {flags}")), "app")["diff_id"]
+            .clone()
     };
     layer(&project, "--incremental");
     let mut edits = Vec::new();
@@ -61,8 +62,15 @@ fn after_any_edits_the_files_are_those_of_a_clean_build() {
         }
         let clean = Project::new();
         clean.sh(&format!("cp -a {:?}/. .", project.path("")));
-        let flags = pick(&mut random, &["--incremental", "--incremental", "--incremental", ""]);
-        assert_eq!(layer(&project, flags), layer(&clean, ""), "{flags} after {edits:#?}");
+        let flags = pick(
+            &mut random,
+            &["--incremental", "--incremental", "--incremental", ""],
+        );
+        assert_eq!(
+            layer(&project, flags),
+            layer(&clean, ""),
+            "{flags} after {edits:#?}"
+        );
     }
 }
 
@@ -74,9 +82,15 @@ fn all_outputs_of_any_run_agree_with_its_exit_code() {
     project.write("logs/slow", rccl_log(1, 100.0));
     project.write("logs/wrong", rccl_log(1, 10.0).replace("0 OK", "1 FAILED"));
     let set_suites = |layer: &str, suites: &[&str]| {
-        let suites: Vec<_> =
-            suites.iter().enumerate().map(|(n, keys)| format!("{{name: s{n}, {keys}}}")).collect();
-        let bench = format!("{{launcher: none, mounts: ['logs:/logs'], suites: [{}]}}", suites.join(", "));
+        let suites: Vec<_> = suites
+            .iter()
+            .enumerate()
+            .map(|(n, keys)| format!("{{name: s{n}, {keys}}}"))
+            .collect();
+        let bench = format!(
+            "{{launcher: none, mounts: ['logs:/logs'], suites: [{}]}}",
+            suites.join(", ")
+        );
         project.recipe(&format!("layers: {{a: {{{layer}}}}}\nbench: {bench}"));
     };
     set_suites("", &["command: cat /logs/fast"]);
@@ -95,11 +109,23 @@ fn all_outputs_of_any_run_agree_with_its_exit_code() {
     ];
     let mut codes = std::collections::BTreeSet::new();
     for _ in 0..24 {
-        let layer = pick(&mut random, &["", "", "", "", "", "", "run: 'false'", "check: 'false'"]);
-        let chosen: Vec<&str> = (0..random.random_range(1..3)).map(|_| pick(&mut random, &suites)).collect();
+        let layer = pick(
+            &mut random,
+            &["", "", "", "", "", "", "run: 'false'", "check: 'false'"],
+        );
+        let chosen: Vec<&str> = (0..random.random_range(1..3))
+            .map(|_| pick(&mut random, &suites))
+            .collect();
         let flags = pick(
             &mut random,
-            &["", "", "--strict", "--suite s1", "--baseline before", "--baseline before --repeat 3"],
+            &[
+                "",
+                "",
+                "--strict",
+                "--suite s1",
+                "--baseline before",
+                "--baseline before --repeat 3",
+            ],
         );
         set_suites(layer, &chosen);
         project.sh("rm -f summary.md");
@@ -110,5 +136,8 @@ fn all_outputs_of_any_run_agree_with_its_exit_code() {
         assert_eq!(crate::results::is_green(&ran.json()), passed, "{case}");
         codes.extend(ran.status);
     }
-    assert!(codes.len() >= 4 && codes.contains(&0), "too few kinds of result: {codes:?}");
+    assert!(
+        codes.len() >= 4 && codes.contains(&0),
+        "too few kinds of result: {codes:?}"
+    );
 }

@@ -41,12 +41,16 @@ fn a_failure_replays_from_its_bundle_alone() {
     let (server, elsewhere) = (Project::new(), Project::new());
     let (project, _files) = broken_by_an_edit(&server);
     project
-        .run(&format!("run r.yaml --source s=work --env AMBIENT --out {:?}", elsewhere.path("ci")))
+        .run(&format!(
+            "run r.yaml --source s=work --env AMBIENT --out {:?}",
+            elsewhere.path("ci")
+        ))
         .code(1);
-    let texts =
-        elsewhere.sh("mkdir x; tar -C x -xzf ci/replay.tar.gz; rm x/base.tar; cat x/*.json x/recipe.*");
+    let texts = elsewhere
+        .sh("mkdir x; tar -C x -xzf ci/replay.tar.gz; rm x/base.tar; cat x/*.json x/recipe.*");
     assert!(
-        elsewhere.sh("cat x/edits/*").contains("+exit 9") && elsewhere.sh("find x -size +500k").is_empty(),
+        elsewhere.sh("cat x/edits/*").contains("+exit 9")
+            && elsewhere.sh("find x -size +500k").is_empty(),
         "the edit is a difference"
     );
     assert!(!texts.contains("secret") && !texts.contains(project.path("").to_str().unwrap()));
@@ -57,7 +61,10 @@ fn a_failure_replays_from_its_bundle_alone() {
         .code(1)
         .says("the rebuilt image has the same digest")
         .json();
-    assert_eq!((&result["reproduced"], list(&result["runs"]).len()), (&true.into(), 1));
+    assert_eq!(
+        (&result["reproduced"], list(&result["runs"]).len()),
+        (&true.into(), 1)
+    );
     assert_verdicts(&result, &[("broken", "fail", "status 9")]);
     assert!(
         elsewhere
@@ -103,14 +110,22 @@ fn a_replay_takes_a_published_image_and_names_the_ranks_that_fit() {
         registry.address
     ));
     gpu_host(&project, &[90010; 4]);
-    project.run(&format!("push r.yaml {}/a:1", registry.address)).code(0);
     project
-        .run(&format!("run r.yaml --host-root host --out {:?}", elsewhere.path("ci")))
+        .run(&format!("push r.yaml {}/a:1", registry.address))
+        .code(0);
+    project
+        .run(&format!(
+            "run r.yaml --host-root host --out {:?}",
+            elsewhere.path("ci")
+        ))
         .code(1)
         .says("no mpirun");
     drop(project);
     gpu_host(&elsewhere, &[90010; 2]);
-    elsewhere.run("replay ci --host-root host").code(4).says("add --ranks 2");
+    elsewhere
+        .run("replay ci --host-root host")
+        .code(4)
+        .says("add --ranks 2");
     elsewhere
         .run("replay ci --host-root host --ranks 2")
         .code(1)
@@ -126,28 +141,55 @@ fn a_bundle_is_granted_nothing_of_this_host() {
     project.write("s/f", project.store.display().to_string());
     project.run("run r.yaml --out ci --host-root /").code(1);
     project.run("replay ci").code(2).says("--device /dev/zero");
-    project.run("replay ci --device /dev/zero").code(2).says("--mount DIR:/data");
+    project
+        .run("replay ci --device /dev/zero")
+        .code(2)
+        .says("--mount DIR:/data");
     let granted = "--device /dev/zero --mount s:/data --host-root /";
     project.run(&format!("replay ci {granted}")).code(1);
 
     project.forget();
     let forgeries = [
-        (r#"sed -i "s,sources/[^\"]*,$PWD/../s," recipe.yaml"#, "not in the bundle"),
-        (r#"sed -i 's,"path":"[^"]*","url":"file:///etc/hostname",' recipe.yaml"#, "on this machine"),
-        (r#"sed -i 's,"prefix","network":true\,"prefix",' recipe.yaml"#, "--allow-network"),
-        (r#"sed -i 's,"prefix","build_packages":["x"]\,"prefix",' recipe.yaml"#, "--allow-network"),
-        (r#"sed -i 's,"format": 1,"format": 2,' bundle.json"#, "upgrade rocstack"),
+        (
+            r#"sed -i "s,sources/[^\"]*,$PWD/../s," recipe.yaml"#,
+            "not in the bundle",
+        ),
+        (
+            r#"sed -i 's,"path":"[^"]*","url":"file:///etc/hostname",' recipe.yaml"#,
+            "on this machine",
+        ),
+        (
+            r#"sed -i 's,"prefix","network":true\,"prefix",' recipe.yaml"#,
+            "--allow-network",
+        ),
+        (
+            r#"sed -i 's,"prefix","build_packages":["x"]\,"prefix",' recipe.yaml"#,
+            "--allow-network",
+        ),
+        (
+            r#"sed -i 's,"format": 1,"format": 2,' bundle.json"#,
+            "upgrade rocstack",
+        ),
         ("ln -s /etc link", "not a plain file"),
     ];
     for (forgery, why) in forgeries {
         project.sh(&format!(
             "rm -rf x; mkdir x; cd x; tar -xzf ../ci/replay.tar.gz; {forgery}; tar -czf ../forged.tar.gz ."
         ));
-        project.run(&format!("replay forged.tar.gz {granted}")).code(2).says(why);
+        project
+            .run(&format!("replay forged.tar.gz {granted}"))
+            .code(2)
+            .says(why);
     }
     project.sh("tar -C x -czPf forged.tar.gz --transform 's,^,../../,' bundle.json; head -c 3000 ci/replay.tar.gz >cut.tar.gz");
-    project.run("replay forged.tar.gz").code(2).says("leaves its folder");
-    project.run("replay cut.tar.gz").code(2).says("not a usable replay bundle");
+    project
+        .run("replay forged.tar.gz")
+        .code(2)
+        .says("leaves its folder");
+    project
+        .run("replay cut.tar.gz")
+        .code(2)
+        .says("not a usable replay bundle");
 }
 
 #[test]
@@ -159,8 +201,14 @@ fn a_comparison_needs_repeats_and_then_gates() {
     project.run("run r.yaml --repeat 3 --out a").code(0);
     project.run("run r.yaml --repeat 3 --baseline a").code(0);
     project.write("log", rccl_log(1, 20.0));
-    project.run("run r.yaml --out once --baseline a").code(5).says("--repeat 3");
-    project.run("run r.yaml --repeat 3 --out b --baseline a/replay.tar.gz").code(1).says("regression");
+    project
+        .run("run r.yaml --out once --baseline a")
+        .code(5)
+        .says("--repeat 3");
+    project
+        .run("run r.yaml --repeat 3 --out b --baseline a/replay.tar.gz")
+        .code(1)
+        .says("regression");
     project
         .run("compare a/replay.tar.gz b --html page.html")
         .code(1)
@@ -168,12 +216,24 @@ fn a_comparison_needs_repeats_and_then_gates() {
         .says("source s of a: local");
     assert_eq!(project.read("page.html").matches("<polyline").count(), 8);
     assert_eq!(project.json("compare b a")["conclusion"], "improvement");
-    project.run("run r.yaml --baseline a --out a").code(2).says("would overwrite");
+    project
+        .run("run r.yaml --baseline a --out a")
+        .code(2)
+        .says("would overwrite");
     project.run("run r.yaml --out b --env ALGO=tree").code(0);
-    assert_eq!(project.sh("ls b/logs"), "01-s-cat.log", "the earlier run's logs are gone");
-    project.run("compare a b").says("s / cat: ALGO: none -> tree");
+    assert_eq!(
+        project.sh("ls b/logs"),
+        "01-s-cat.log",
+        "the earlier run's logs are gone"
+    );
+    project
+        .run("compare a b")
+        .says("s / cat: ALGO: none -> tree");
     project.edit("r.yaml", "name: s,", "name: renamed,");
-    project.run("run r.yaml --repeat 3 --baseline a").code(5).says("did not run in B");
+    project
+        .run("run r.yaml --repeat 3 --baseline a")
+        .code(5)
+        .says("did not run in B");
     project.run("compare a nowhere").code(2);
 }
 
@@ -185,16 +245,32 @@ fn a_failed_build_replays_too() {
         ),
         Project::new(),
     );
-    project.write("s/build", "echo first words; seq 100; echo does not compile; exit 1");
-    project.run(&format!("run r.yaml --out {:?}", elsewhere.path("ci"))).code(3).says("rocstack replay");
+    project.write(
+        "s/build",
+        "echo first words; seq 100; echo does not compile; exit 1",
+    );
+    project
+        .run(&format!("run r.yaml --out {:?}", elsewhere.path("ci")))
+        .code(3)
+        .says("rocstack replay");
     drop(project);
     let logs = elsewhere.sh("cat ci/logs/*; tar -xzOf ci/replay.tar.gz logs");
     assert_eq!(logs.matches("first words").count(), 2);
     let replayed = elsewhere.run("replay ci").code(3).says("does not compile");
     assert!(replayed.stdout.ends_with("reproduced\n"));
-    let shell =
-        replayed.stderr.lines().find_map(|line| line.split_once("environment with: rocstack ")).unwrap().1;
-    elsewhere.run(&format!("{shell} <<<'cat build'")).code(0).says("seq 100");
+    let shell = replayed
+        .stderr
+        .lines()
+        .find_map(|line| line.split_once("environment with: rocstack "))
+        .unwrap()
+        .1;
+    elsewhere
+        .run(&format!("{shell} <<<'cat build'"))
+        .code(0)
+        .says("seq 100");
     elsewhere.write("fix/build", "true");
-    elsewhere.run("replay ci --source s=fix").code(0).says("not reproduced");
+    elsewhere
+        .run("replay ci --source s=fix")
+        .code(0)
+        .says("not reproduced");
 }

@@ -38,7 +38,10 @@ fn every_packing_of_a_tree_has_one_key() {
     set_source(&project, "{path: pkg-1.0}");
     assert_eq!(files(&project, ""), "./a:a ./sub/b:b");
     for name in ["p.tar.gz", "p.tar.bz2", "p.tar.xz", "p.tar.zst", "flat"] {
-        set_source(&project, &format!("{{url: ['{0}/missing/{name}', '{0}/{name}']}}", server.url));
+        set_source(
+            &project,
+            &format!("{{url: ['{0}/missing/{name}', '{0}/{name}']}}", server.url),
+        );
         assert!(project.built("").is_empty(), "{name}");
     }
     set_source(&project, &format!("{{url: '{}/notes.txt'}}", server.url));
@@ -48,9 +51,21 @@ fn every_packing_of_a_tree_has_one_key() {
 #[test]
 fn the_lock_holds_a_download_until_it_is_updated() {
     let (project, server) = served();
-    set_source(&project, &format!("{{url: '{}/p.tar.gz'}}", server.url.replace("://", "://me:secret@")));
-    project.run("build r.yaml --locked").code(2).says("rocstack lock");
-    project.run("build r.yaml --offline").code(4).says("--offline");
+    set_source(
+        &project,
+        &format!(
+            "{{url: '{}/p.tar.gz'}}",
+            server.url.replace("://", "://me:secret@")
+        ),
+    );
+    project
+        .run("build r.yaml --locked")
+        .code(2)
+        .says("rocstack lock");
+    project
+        .run("build r.yaml --offline")
+        .code(4)
+        .says("--offline");
     project.built("");
     let lock = project.read("r.lock");
     assert!(
@@ -64,7 +79,11 @@ fn the_lock_holds_a_download_until_it_is_updated() {
     server.take_requests();
     assert!(project.built("--locked --offline").is_empty() && server.take_requests().is_empty());
     project.forget();
-    project.run("build r.yaml").code(3).says("its SHA-256 is").never_says("secret");
+    project
+        .run("build r.yaml")
+        .code(3)
+        .says("its SHA-256 is")
+        .never_says("secret");
     project.run("lock r.yaml --update nothing").code(2);
     project.run("lock r.yaml --update s").code(0);
     assert!(files(&project, "--locked").contains("changed"));
@@ -77,28 +96,41 @@ fn the_lock_holds_a_download_until_it_is_updated() {
 fn set_never_rewrites_the_lock() {
     let (project, server) = served();
     project.sh("cp www/p.tar.gz www/q.tar.gz");
-    set_source(&project, &format!("{{url: '{}/${{{{ file }}}}.tar.gz'}}", server.url));
+    set_source(
+        &project,
+        &format!("{{url: '{}/${{{{ file }}}}.tar.gz'}}", server.url),
+    );
     project.edit("r.yaml", "layers:", "params: {file: p}\nlayers:");
     project.built("");
     let lock = project.read("r.lock");
     project.built("--set file=q");
     project.sh("echo later >pkg-1.0/a; tar -czf www/q.tar.gz pkg-1.0");
     assert!(files(&project, "--set file=q --offline").contains("./a:a"));
-    project.run("build r.yaml --set file=q").code(0).says("each run looks it up");
+    project
+        .run("build r.yaml --set file=q")
+        .code(0)
+        .says("each run looks it up");
     assert!(files(&project, "--set file=q --offline").contains("./a:later"));
     assert_eq!(project.read("r.lock"), lock);
 
     let refused = project.run("build r.yaml --set file=q --locked").code(2);
     let advice: Vec<&str> = refused.stderr.split('`').skip(1).step_by(2).collect();
-    project.run(advice[0].trim_start_matches("rocstack ")).code(0);
-    project.run(&format!("build r.yaml --set file=q --locked {}", advice[1])).code(0);
+    project
+        .run(advice[0].trim_start_matches("rocstack "))
+        .code(0);
+    project
+        .run(&format!("build r.yaml --set file=q --locked {}", advice[1]))
+        .code(0);
     assert_eq!(project.read("r.lock"), lock);
 }
 
 #[test]
 fn a_branch_that_the_lock_does_not_hold_is_followed() {
     let project = monorepo();
-    set_source(&project, "{git: repo, rev: '${{ rev }}', subdirs: [projects/lib]}");
+    set_source(
+        &project,
+        "{git: repo, rev: '${{ rev }}', subdirs: [projects/lib]}",
+    );
     project.edit("r.yaml", "layers:", "params: {rev: v1}\nlayers:");
     assert!(files(&project, "--set rev=main").contains("code:v1"));
     project.sh("cd repo; echo v2 >projects/lib/code; git commit -qam two");
@@ -107,7 +139,9 @@ fn a_branch_that_the_lock_does_not_hold_is_followed() {
     project.sh(r#"for n in 1 2 3 4; do git -C repo branch b$n; done
         for n in 1 2 3 4; do "$ROCSTACK" lock r.yaml --set rev=b$n & done; wait"#);
     for n in 1..=4 {
-        project.run(&format!("lock r.yaml --set rev=b{n} --offline")).code(0);
+        project
+            .run(&format!("lock r.yaml --set rev=b{n} --offline"))
+            .code(0);
     }
 }
 
@@ -117,11 +151,17 @@ fn a_download_that_is_empty_or_wrongly_resumed_is_never_pinned() {
     let body = whole.clone();
     let address = listen(move |mut stream| {
         let head = request_head(&stream).join("\n").to_lowercase();
-        let asked =
-            head.split("range: bytes=").nth(1).map(|rest| rest.split('-').next().unwrap().parse().unwrap());
+        let asked = head
+            .split("range: bytes=")
+            .nth(1)
+            .map(|rest| rest.split('-').next().unwrap().parse().unwrap());
         let partial = |range: std::ops::Range<usize>| {
             (
-                format!("206 Partial\r\nContent-Range: bytes {}-{}/40000", range.start, range.end - 1),
+                format!(
+                    "206 Partial\r\nContent-Range: bytes {}-{}/40000",
+                    range.start,
+                    range.end - 1
+                ),
                 range.len(),
                 range,
             )
@@ -132,11 +172,18 @@ fn a_download_that_is_empty_or_wrongly_resumed_is_never_pinned() {
             Some(start) if head.contains("capped") => partial(start..start + 10_000),
             Some(_) => partial(0..40_000),
         };
-        let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n");
+        let _ = write!(
+            stream,
+            "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
+        );
         let _ = stream.write_all(&body[range]);
     });
     let project = Project::new();
-    for (name, why) in [("empty.tar.gz", "is empty"), ("empty", "is empty"), ("restarted", "cannot resume")] {
+    for (name, why) in [
+        ("empty.tar.gz", "is empty"),
+        ("empty", "is empty"),
+        ("restarted", "cannot resume"),
+    ] {
         set_source(&project, &format!("{{url: 'http://{address}/{name}'}}"));
         project.run("lock r.yaml").code(4).says(why);
     }
@@ -144,23 +191,40 @@ fn a_download_that_is_empty_or_wrongly_resumed_is_never_pinned() {
     set_source(&project, &format!("{{url: 'http://{address}/capped'}}"));
     project.run("lock r.yaml").code(0);
     project.write("whole", whole);
-    assert!(project.read("r.lock").contains(&project.sh("sha256sum <whole | cut -c -64")));
+    assert!(
+        project
+            .read("r.lock")
+            .contains(&project.sh("sha256sum <whole | cut -c -64"))
+    );
 }
 
 #[test]
 fn hard_links_and_holes_survive() {
     let project = Project::new();
-    project.sh("mkdir -p t/lib; cd t/lib; echo code >z.so.1; chmod 755 z.so.1; ln z.so.1 a.so
-        truncate -s 1M holes; echo middle >>holes; truncate -s 3M holes");
+    project.sh(
+        "mkdir -p t/lib; cd t/lib; echo code >z.so.1; chmod 755 z.so.1; ln z.so.1 a.so
+        truncate -s 1M holes; echo middle >>holes; truncate -s 3M holes",
+    );
     let look = |flags, folder| {
         let script = format!(
             "cd {folder}/lib; [ a.so -ef z.so.1 ]; stat -c %a:%s a.so holes; grep -abo middle holes; ls"
         );
-        assert_eq!(project.inside(flags, &script), "755:5\n644:3145728\n1048576:middle\na.so\nholes\nz.so.1");
+        assert_eq!(
+            project.inside(flags, &script),
+            "755:5\n644:3145728\n1048576:middle\na.so\nholes\nz.so.1"
+        );
     };
-    for format in ["gnu", "pax --sparse-version=0.0", "pax --sparse-version=0.1", "pax"] {
+    for format in [
+        "gnu",
+        "pax --sparse-version=0.0",
+        "pax --sparse-version=0.1",
+        "pax",
+    ] {
         project.sh(&format!("rm -f r.lock; tar --format={format} -Scf t.tar t"));
-        set_source(&project, &format!("{{url: 'file://{}'}}", project.path("t.tar").display()));
+        set_source(
+            &project,
+            &format!("{{url: 'file://{}'}}", project.path("t.tar").display()),
+        );
         look("", "/opt/a/s");
     }
     look("--prebuilt a=t", "/opt/a");
@@ -176,19 +240,27 @@ fn content_pin(project: &Project) -> String {
 fn a_lock_that_pins_hard_links_as_copies_still_builds() {
     let project = Project::new();
     project.sh("mkdir t; echo a >t/a; ln t/a t/b; tar --hard-dereference -cf t.tar t");
-    set_source(&project, &format!("{{url: 'file://{}'}}", project.path("t.tar").display()));
+    set_source(
+        &project,
+        &format!("{{url: 'file://{}'}}", project.path("t.tar").display()),
+    );
     let as_copies = content_pin(&project);
     project.sh("tar -cf t.tar t");
     project.edit("r.lock", &content_pin(&project), &as_copies);
     project.forget();
-    project.run("build r.yaml --locked").code(0).says("without its hard links");
+    project
+        .run("build r.yaml --locked")
+        .code(0)
+        .says("without its hard links");
 }
 
 #[test]
 fn a_machines_git_filters_change_no_source() {
     let project = monorepo();
-    project.sh(r#"cd repo; echo 'code filter=lfs' >.gitattributes; git add .; git commit -qm filter
-        git config -f ../config filter.lfs.smudge 'sed s/v1/smudged/'"#);
+    project.sh(
+        r#"cd repo; echo 'code filter=lfs' >.gitattributes; git add .; git commit -qm filter
+        git config -f ../config filter.lfs.smudge 'sed s/v1/smudged/'"#,
+    );
     set_source(&project, "{git: repo}");
     let plain = content_pin(&project);
     let config = project.path("config");
@@ -207,13 +279,26 @@ fn a_cut_download_resumes_and_is_never_kept() {
     project.run("lock r.yaml").code(4).says("cut short");
     assert!(!project.store.join("blobs").exists() && !project.path("r.lock").exists());
     server.take_requests();
-    set_source(&project, &format!("{{url: '{}/p.tar.gz', sha256: {}}}", server.url, sha256.to_uppercase()));
+    set_source(
+        &project,
+        &format!(
+            "{{url: '{}/p.tar.gz', sha256: {}}}",
+            server.url,
+            sha256.to_uppercase()
+        ),
+    );
     project.run("lock r.yaml").code(0);
-    assert_eq!(server.take_requests(), ["/p.tar.gz 0", "/p.tar.gz 12000", "/p.tar.gz 24000"]);
+    assert_eq!(
+        server.take_requests(),
+        ["/p.tar.gz 0", "/p.tar.gz 12000", "/p.tar.gz 24000"]
+    );
 
     project.sh("head -c 9000 www/p.tar.gz >www/short.tar.gz");
     set_source(&project, &format!("{{url: '{}/short.tar.gz'}}", server.url));
-    project.run("lock r.yaml").code(4).says("not a usable tar archive");
+    project
+        .run("lock r.yaml")
+        .code(4)
+        .says("not a usable tar archive");
 }
 
 #[test]
@@ -242,16 +327,24 @@ fn a_commit_outside_subdirs_rebuilds_nothing() {
     // A repository that has lost this file can serve only a fetch that does not ask for it.
     project.sh("cd repo; blob=$(git rev-parse HEAD:projects/other/code); mv .git/objects/${blob:0:2}/${blob:2} ../blob");
     set_source(&project, "{git: repo, rev: main, subdirs: [projects/lib]}");
-    assert_eq!(files(&project, ""), "./projects/lib/code:v1 ./projects/lib/kept.log:forced");
+    assert_eq!(
+        files(&project, ""),
+        "./projects/lib/code:v1 ./projects/lib/kept.log:forced"
+    );
 
     project.sh("cd repo; echo more >>projects/other/code; git commit -qam two");
     project.run("lock r.yaml --update").code(0);
     assert!(
-        project.read("r.lock").contains(&project.sh("git -C repo rev-parse HEAD"))
+        project
+            .read("r.lock")
+            .contains(&project.sh("git -C repo rev-parse HEAD"))
             && project.built("").is_empty()
     );
     project.write("repo/projects/lib/build.log", "ignored");
-    assert!(project.built("--source s=repo").is_empty(), "a clean working tree hits the cache of its commit");
+    assert!(
+        project.built("--source s=repo").is_empty(),
+        "a clean working tree hits the cache of its commit"
+    );
 
     project.sh("cd repo; echo v2 >projects/lib/code");
     assert_eq!(
@@ -260,12 +353,21 @@ fn a_commit_outside_subdirs_rebuilds_nothing() {
     );
     project.sh("git -C repo commit -qam three");
     assert!(project.built("").is_empty(), "the lock holds the branch");
-    for (rev, code) in [("v1", "v1"), (&project.sh("git -C repo rev-parse HEAD"), "v2")] {
-        set_source(&project, &format!("{{git: repo, rev: '{rev}', subdirs: [projects/lib]}}"));
+    for (rev, code) in [
+        ("v1", "v1"),
+        (&project.sh("git -C repo rev-parse HEAD"), "v2"),
+    ] {
+        set_source(
+            &project,
+            &format!("{{git: repo, rev: '{rev}', subdirs: [projects/lib]}}"),
+        );
         assert!(files(&project, "").contains(&format!("code:{code}")));
     }
     set_source(&project, "{git: repo, rev: nonesuch}");
-    project.run("build r.yaml").code(2).says("no tag or branch `nonesuch`");
+    project
+        .run("build r.yaml")
+        .code(2)
+        .says("no tag or branch `nonesuch`");
 }
 
 #[test]
@@ -275,10 +377,16 @@ fn submodules_come_on_request() {
         ("GIT_CONFIG_KEY_0", "protocol.file.allow"),
         ("GIT_CONFIG_VALUE_0", "always"),
     ];
-    let project =
-        allowed.into_iter().fold(monorepo(), |project, (name, value)| project.with_env(name, value));
+    let project = allowed
+        .into_iter()
+        .fold(monorepo(), |project, (name, value)| {
+            project.with_env(name, value)
+        });
     project.sh("git init -qb main dep; (cd dep; echo dep >d; git add .; git commit -qm d); cd repo; git submodule add -q ../dep projects/lib/ext; git commit -qm ext");
-    set_source(&project, "{git: repo, subdirs: [projects/lib], submodules: true}");
+    set_source(
+        &project,
+        "{git: repo, subdirs: [projects/lib], submodules: true}",
+    );
     assert_eq!(
         files(&project, ""),
         "./projects/lib/code:v1 ./projects/lib/ext/d:dep ./projects/lib/kept.log:forced"

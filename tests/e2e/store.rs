@@ -43,14 +43,23 @@ fn a_stopped_build_leaves_nothing_and_a_killed_one_is_cleaned_up_later() {
         project.sh(r#"rm -rf "$ROCSTACK_HOME/logs""#);
         let mut job = project.spawn("build r.yaml 2>said");
         wait_until("the build runs", || {
-            assert!(job.try_wait().unwrap().is_none(), "{}", project.read("said"));
-            project.sh(r#"cat "$ROCSTACK_HOME"/logs/* 2>/dev/null || true"#).contains("started")
+            assert!(
+                job.try_wait().unwrap().is_none(),
+                "{}",
+                project.read("said")
+            );
+            project
+                .sh(r#"cat "$ROCSTACK_HOME"/logs/* 2>/dev/null || true"#)
+                .contains("started")
         });
         job
     };
     let job = start();
     project.run("doctor").code(0);
-    assert!(!project.leftovers().is_empty(), "a live job's container stays");
+    assert!(
+        !project.leftovers().is_empty(),
+        "a live job's container stays"
+    );
     signal(&job, Signal::INT);
     Ran::from(job.wait_with_output().unwrap()).code(130);
     assert_eq!(project.leftovers(), [""; 0]);
@@ -64,16 +73,22 @@ fn a_stopped_build_leaves_nothing_and_a_killed_one_is_cleaned_up_later() {
 
 #[test]
 fn gc_takes_the_least_recently_used_and_only_its_own() {
-    let recipe = "params: {v: old}\nlayers: {a: {prefix: /opt/a, run: 'seq 200000 >$PREFIX/gc-${{ v }}'}}";
+    let recipe =
+        "params: {v: old}\nlayers: {a: {prefix: /opt/a, run: 'seq 200000 >$PREFIX/gc-${{ v }}'}}";
     let [project, neighbour] = [(); 2].map(|()| Project::tiny(recipe));
     let tag = neighbour.json("build r.yaml")["image"]["tag"].clone();
-    ["new", "old", "new"].iter().for_each(|v| drop(project.built(&format!("--set v={v}"))));
+    ["new", "old", "new"]
+        .iter()
+        .for_each(|v| drop(project.built(&format!("--set v={v}"))));
     assert!(list(&project.json("gc")["blobs"]).is_empty());
 
     let budget = project.json("gc --dry-run")["kept_bytes"].as_u64().unwrap() - 1;
     let planned = project.json(&format!("gc --max-size {budget} --dry-run"));
     assert!(project.blob(&planned["blobs"][0]).exists());
-    assert_eq!(project.json(&format!("gc --max-size {budget}"))["blobs"], planned["blobs"]);
+    assert_eq!(
+        project.json(&format!("gc --max-size {budget}"))["blobs"],
+        planned["blobs"]
+    );
     assert!(project.built("--set v=new").is_empty());
     assert_eq!(with_status(&project.json("plan r.yaml"), "build"), ["a"]);
 
@@ -104,15 +119,23 @@ fn an_unchanged_build_opens_no_source_and_starts_no_container_but_mends_its_tag(
 
     let shows_the_source = "docker run --rm $(<tag) ls /opt/a";
     project.sh("docker rmi $(<tag)");
-    assert_eq!((traced(), project.sh(shows_the_source).as_str()), ([false, false], "source.c"));
+    assert_eq!(
+        (traced(), project.sh(shows_the_source).as_str()),
+        ([false, false], "source.c")
+    );
     project.remove_images();
-    assert_eq!((traced(), project.sh(shows_the_source).as_str()), ([false, false], "source.c"));
+    assert_eq!(
+        (traced(), project.sh(shows_the_source).as_str()),
+        ([false, false], "source.c")
+    );
 }
 
 #[test]
 fn a_newer_store_is_left_alone() {
     let project = Project::tiny("");
-    project.sh(r#"mkdir "$ROCSTACK_HOME"; echo '{"format": 2, "id": "x"}' >"$ROCSTACK_HOME/store.json""#);
+    project.sh(
+        r#"mkdir "$ROCSTACK_HOME"; echo '{"format": 2, "id": "x"}' >"$ROCSTACK_HOME/store.json""#,
+    );
     project.run("build r.yaml").code(4).says("upgrade rocstack");
     assert_eq!(project.sh(r#"ls "$ROCSTACK_HOME""#), "store.json");
 }

@@ -26,7 +26,10 @@ fn the_tutorial_does_what_it_shows() {
             project.write(name.trim_matches('"'), body);
             continue;
         }
-        assert_eq!(info, "console", "a block must be a file with a title, or commands");
+        assert_eq!(
+            info, "console",
+            "a block must be a file with a title, or commands"
+        );
         for step in steps(body) {
             check(&project, &step);
             commands += 1;
@@ -49,7 +52,11 @@ fn steps(block: &str) -> Vec<Step<'_>> {
         if line == "$ echo $?" {
             steps.last_mut().unwrap().code = lines.next().unwrap().parse().unwrap();
         } else if let Some(command) = line.strip_prefix("$ ") {
-            steps.push(Step { command, shown: Vec::new(), code: 0 });
+            steps.push(Step {
+                command,
+                shown: Vec::new(),
+                code: 0,
+            });
         } else {
             steps.last_mut().unwrap().shown.push(line);
         }
@@ -59,7 +66,10 @@ fn steps(block: &str) -> Vec<Step<'_>> {
 
 /// All that is shown must be printed, in that order. `...` stands for any text.
 fn check(project: &Project, step: &Step) {
-    let output = project.command(&format!("exec 2>&1; {}", step.command)).output().unwrap();
+    let output = project
+        .command(&format!("exec 2>&1; {}", step.command))
+        .output()
+        .unwrap();
     let printed = Ran::from(output).code(step.code).stdout;
     let words = stable_words(&printed);
     let mut rest = words.as_str();
@@ -75,6 +85,9 @@ fn check(project: &Project, step: &Step) {
 /// Drops the spacing, and the times, sizes and digests. Counts of one digit stay.
 fn stable_words(text: &str) -> String {
     let varies = |word: &str| word.len() > 1 && word.contains(|c: char| c.is_ascii_digit());
-    let words: Vec<&str> = text.split_whitespace().filter(|word| !varies(word)).collect();
+    let words: Vec<&str> = text
+        .split_whitespace()
+        .filter(|word| !varies(word))
+        .collect();
     words.join(" ")
 }

@@ -44,7 +44,11 @@ impl Apptainer {
         let mut binds = Vec::new();
         for target in ["/tmp", "/rocstack"] {
             fs_err::create_dir(outside(target))?;
-            binds.push(Bind { source: outside(target), target: target.to_owned(), read_only: false });
+            binds.push(Bind {
+                source: outside(target),
+                target: target.to_owned(),
+                read_only: false,
+            });
         }
         binds.extend(spec.binds);
         for volume in &spec.volumes {
@@ -58,30 +62,66 @@ impl Apptainer {
         let mut env = image.env.clone();
         env.extend(spec.env);
         // All of the node's devices are there, so GPUs are chosen by this variable.
-        let visible =
-            if spec.gpu_access { gpus.iter().map(|gpu| gpu.index).join(",") } else { "-1".to_owned() };
+        let visible = if spec.gpu_access {
+            gpus.iter().map(|gpu| gpu.index).join(",")
+        } else {
+            "-1".to_owned()
+        };
         env.insert("ROCR_VISIBLE_DEVICES".into(), visible);
         write_env(&outside(ENV_FILE), &env)?;
 
         // Without --cleanenv, mpirun would see the step's one task as its whole allocation.
-        let mut prefix = ["apptainer", "--silent", "exec", "--cleanenv", "--no-mount", "home,cwd,tmp"]
-            .map(String::from)
-            .to_vec();
+        let mut prefix = [
+            "apptainer",
+            "--silent",
+            "exec",
+            "--cleanenv",
+            "--no-mount",
+            "home,cwd,tmp",
+        ]
+        .map(String::from)
+        .to_vec();
         for bind in &binds {
             prefix.extend(["--mount".to_owned(), mount_option(bind)]);
         }
         prefix.extend(["--pwd".to_owned(), spec.workdir.unwrap_or_default()]);
-        prefix.push(sandbox_folder(store, &image.digest()?).display().to_string());
-        prefix.extend(["bash", "-c", &format!(r#"source {ENV_FILE}; exec "$@""#), "bash"].map(String::from));
-        Ok(Self { node: node.clone(), prefix, first_command: spec.argv, binds, folder })
+        prefix.push(
+            sandbox_folder(store, &image.digest()?)
+                .display()
+                .to_string(),
+        );
+        prefix.extend(
+            [
+                "bash",
+                "-c",
+                &format!(r#"source {ENV_FILE}; exec "$@""#),
+                "bash",
+            ]
+            .map(String::from),
+        );
+        Ok(Self {
+            node: node.clone(),
+            prefix,
+            first_command: spec.argv,
+            binds,
+            folder,
+        })
     }
 
     /// Where a path of the container is on this host, unless `..` or a link leads it out of its folder.
     fn outside(&self, path: &Path) -> Option<PathBuf> {
-        let containing = self.binds.iter().filter(|bind| path.starts_with(&bind.target));
+        let containing = self
+            .binds
+            .iter()
+            .filter(|bind| path.starts_with(&bind.target));
         let bind = containing.max_by_key(|bind| bind.target.len())?;
-        let real = bind.source.join(path.strip_prefix(&bind.target).ok()?).canonicalize().ok()?;
-        real.starts_with(bind.source.canonicalize().ok()?).then_some(real)
+        let real = bind
+            .source
+            .join(path.strip_prefix(&bind.target).ok()?)
+            .canonicalize()
+            .ok()?;
+        real.starts_with(bind.source.canonicalize().ok()?)
+            .then_some(real)
     }
 }
 
@@ -91,12 +131,22 @@ fn write_env(path: &Path, env: &Env) -> Result<()> {
         script += &shell_words(["export", &format!("{name}={value}")]);
         script.push('\n');
     }
-    let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    let mut file = std::fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
     Ok(file.write_all(script.as_bytes())?)
 }
 
 /// Apptainer reads this as a line of CSV.
-fn mount_option(Bind { source, target, read_only }: &Bind) -> String {
+fn mount_option(
+    Bind {
+        source,
+        target,
+        read_only,
+    }: &Bind,
+) -> String {
     let source = source.display().to_string().replace('"', "\"\"");
     let target = target.replace('"', "\"\"");
     let mode = if *read_only { ",ro" } else { "" };
@@ -116,7 +166,9 @@ impl Container for Apptainer {
 
     fn processes(&self) -> Result<Vec<String>> {
         let user = rustix::process::getuid().as_raw().to_string();
-        let listing = self.node.output(["ps", "-U", &user, "-o", "pid,stat,pcpu,rss,wchan:24,args"])?;
+        let listing =
+            self.node
+                .output(["ps", "-U", &user, "-o", "pid,stat,pcpu,rss,wchan:24,args"])?;
         Ok(listing.lines().map(String::from).collect())
     }
 
@@ -136,11 +188,19 @@ impl Container for Apptainer {
         let name = Path::new(path.rsplit('/').next().unwrap_or_default());
         let mut tar = ::tar::Builder::new(tempfile::tempfile_in(&self.folder)?);
         tar.follow_symlinks(false);
-        for file in ignore::WalkBuilder::new(&root).standard_filters(false).build().flatten() {
-            if file.file_type().is_some_and(|kind| kind.is_file() || kind.is_symlink()) {
+        for file in ignore::WalkBuilder::new(&root)
+            .standard_filters(false)
+            .build()
+            .flatten()
+        {
+            if file
+                .file_type()
+                .is_some_and(|kind| kind.is_file() || kind.is_symlink())
+            {
                 let rest = file.path().strip_prefix(&root).unwrap_or(file.path());
                 let entry: PathBuf = name.join(rest).components().collect();
-                tar.append_path_with_name(file.path(), entry).context(file.path().display())?;
+                tar.append_path_with_name(file.path(), entry)
+                    .context(file.path().display())?;
             }
         }
         let mut file = tar.into_inner()?;

@@ -32,14 +32,23 @@ struct JobStatus {
 
 /// The id of the allocation that this process is in.
 pub fn enclosing() -> Option<String> {
-    std::env::var("SLURM_JOB_ID").ok().filter(|id| !id.is_empty())
+    std::env::var("SLURM_JOB_ID")
+        .ok()
+        .filter(|id| !id.is_empty())
 }
 
 /// The sbatch command. The user's `options` come last, and so win.
 pub fn sbatch(need: &Resources<'_>, options: &[String]) -> Vec<String> {
-    let mut argv = ["sbatch", "--parsable", "--exclusive", "--no-requeue", "--output=/dev/null", "--chdir=/"]
-        .map(String::from)
-        .to_vec();
+    let mut argv = [
+        "sbatch",
+        "--parsable",
+        "--exclusive",
+        "--no-requeue",
+        "--output=/dev/null",
+        "--chdir=/",
+    ]
+    .map(String::from)
+    .to_vec();
     argv.push(format!("--job-name=rocstack-{}", need.name));
     if let Some(hosts) = need.hosts {
         argv.push(format!("--nodes={hosts}"));
@@ -50,7 +59,10 @@ pub fn sbatch(need: &Resources<'_>, options: &[String]) -> Vec<String> {
 
 impl Job {
     pub fn adopt(id: String) -> Self {
-        Self { id, heartbeat: None }
+        Self {
+            id,
+            heartbeat: None,
+        }
     }
 
     /// Submits a job with the argv of [`sbatch`], and waits until it runs.
@@ -62,12 +74,18 @@ impl Job {
         fs_err::write(&heartbeat_file, "")?;
 
         let mut command = Command::new("sbatch");
-        command.args(sbatch.iter().skip(1)).arg(&script).arg(&heartbeat_file);
+        command
+            .args(sbatch.iter().skip(1))
+            .arg(&script)
+            .arg(&heartbeat_file);
         // Abandoning sbatch would leave a job whose id nobody knows.
         let output = rt::uninterrupted(|| output_text(&mut command))?;
-        let id =
-            job_id_in(&output).ok_or_else(|| Error::environment("sbatch gave no job id").output(&output))?;
-        let job = Self { id: id.to_string(), heartbeat: Some(Heartbeat::start(folder, heartbeat_file)) };
+        let id = job_id_in(&output)
+            .ok_or_else(|| Error::environment("sbatch gave no job id").output(&output))?;
+        let job = Self {
+            id: id.to_string(),
+            heartbeat: Some(Heartbeat::start(folder, heartbeat_file)),
+        };
         job.wait_in_queue(&events.task(format_args!("job {id}")))?;
         Ok(job)
     }
@@ -78,7 +96,10 @@ impl Job {
         let mut status = self.status()?;
         while matches!(&*status.state, "PENDING" | "CONFIGURING") {
             if shown_reason.as_ref() != Some(&status.reason) {
-                task.phase(Phase::Waiting, format_args!("waiting in Slurm's queue ({})", status.reason));
+                task.phase(
+                    Phase::Waiting,
+                    format_args!("waiting in Slurm's queue ({})", status.reason),
+                );
                 shown_reason = Some(status.reason);
             }
             rt::sleep(pause)?;
@@ -95,14 +116,27 @@ impl Job {
     }
 
     fn status(&self) -> Result<JobStatus> {
-        let args = ["--noheader", "--states=all", "--format=%A|%T|%N|%r", "--jobs", &self.id];
-        let output = rt::retry(|| output_text(Command::new("squeue").args(args)).map_err(Failure::Passing))
-            .context(format_args!("asking Slurm about job {}", self.id))?;
+        let args = [
+            "--noheader",
+            "--states=all",
+            "--format=%A|%T|%N|%r",
+            "--jobs",
+            &self.id,
+        ];
+        let output =
+            rt::retry(|| output_text(Command::new("squeue").args(args)).map_err(Failure::Passing))
+                .context(format_args!("asking Slurm about job {}", self.id))?;
         // One task of an array has the id of the whole, and so gets the lines of all.
-        let line = output.lines().find_map(|line| line.strip_prefix(&self.id)?.strip_prefix('|'));
+        let line = output
+            .lines()
+            .find_map(|line| line.strip_prefix(&self.id)?.strip_prefix('|'));
         let mut fields = line.unwrap_or("unknown").splitn(3, '|').map(String::from);
         let mut field = || fields.next().unwrap_or_default();
-        Ok(JobStatus { state: field(), nodes: field(), reason: field() })
+        Ok(JobStatus {
+            state: field(),
+            nodes: field(),
+            reason: field(),
+        })
     }
 
     /// Waits until the job has left `states`.
@@ -122,13 +156,31 @@ impl Job {
         Ok(self.fault_in(&self.status_after(&["COMPLETING"])?))
     }
 
-    fn fault_in(&self, JobStatus { state, nodes, reason }: &JobStatus) -> Option<Fault> {
+    fn fault_in(
+        &self,
+        JobStatus {
+            state,
+            nodes,
+            reason,
+        }: &JobStatus,
+    ) -> Option<Fault> {
         if state == "RUNNING" {
             return None;
         }
-        let nodes = if nodes.is_empty() { String::new() } else { format!(" on {nodes}") };
-        let reason = if matches!(&**reason, "" | "None") { String::new() } else { format!(" ({reason})") };
-        Some(Fault::Scheduler(format!("Slurm has job {}{nodes} as {state}{reason}", self.id)))
+        let nodes = if nodes.is_empty() {
+            String::new()
+        } else {
+            format!(" on {nodes}")
+        };
+        let reason = if matches!(&**reason, "" | "None") {
+            String::new()
+        } else {
+            format!(" ({reason})")
+        };
+        Some(Fault::Scheduler(format!(
+            "Slurm has job {}{nodes} as {state}{reason}",
+            self.id
+        )))
     }
 
     pub fn nodes(&self) -> Result<Vec<JobNode>> {
@@ -136,15 +188,26 @@ impl Job {
         if let Some(fault) = self.fault_in(&status) {
             return Err(Error::environment(fault));
         }
-        let names = output_text(Command::new("scontrol").args(["show", "hostnames", &status.nodes]))?;
-        Ok(names.lines().map(|name| JobNode { job: self.id.clone(), name: name.to_owned() }).collect())
+        let names =
+            output_text(Command::new("scontrol").args(["show", "hostnames", &status.nodes]))?;
+        Ok(names
+            .lines()
+            .map(|name| JobNode {
+                job: self.id.clone(),
+                name: name.to_owned(),
+            })
+            .collect())
     }
 
     /// Ends a job that rocstack submitted. A pass stands only if Slurm records the job as completed.
     pub fn end(mut self, has_passed: bool) -> Result<()> {
-        let Some(heartbeat) = self.heartbeat.take() else { return Ok(()) };
+        let Some(heartbeat) = self.heartbeat.take() else {
+            return Ok(());
+        };
         let _folder = heartbeat.stop(if has_passed { 0 } else { 1 });
-        let status = self.status_after(&["RUNNING", "COMPLETING"]).inspect_err(|_| self.cancel())?;
+        let status = self
+            .status_after(&["RUNNING", "COMPLETING"])
+            .inspect_err(|_| self.cancel())?;
         if status.state == "RUNNING" {
             self.cancel();
         }
@@ -196,7 +259,11 @@ impl Heartbeat {
             };
             let _ = std::fs::write(&file, format!("end {status}"));
         });
-        Self { final_status, thread, folder }
+        Self {
+            final_status,
+            thread,
+            folder,
+        }
     }
 
     /// Tells `batch.sh` to exit with `status`. The folder has to stay until it has.

@@ -12,7 +12,8 @@ use job::Job;
 use step::JobNode;
 
 use super::{
-    Allocation, Backend, BackendOptions, Container, FAN_OUT, Fault, LoadProbeImage, Resources, SurveyOptions,
+    Allocation, Backend, BackendOptions, Container, FAN_OUT, Fault, LoadProbeImage, Resources,
+    SurveyOptions,
 };
 use crate::builder::Session;
 use crate::engine::ContainerSpec;
@@ -30,8 +31,14 @@ struct Slurm {
 }
 
 pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
-    let Some(sbatch_options) = options.slurm.clone() else { return Ok(None) };
-    Ok(Some(Box::new(Slurm { session: session.clone(), options: options.survey.clone(), sbatch_options })))
+    let Some(sbatch_options) = options.slurm.clone() else {
+        return Ok(None);
+    };
+    Ok(Some(Box::new(Slurm {
+        session: session.clone(),
+        options: options.survey.clone(),
+        sbatch_options,
+    })))
 }
 
 impl Slurm {
@@ -45,7 +52,9 @@ impl Slurm {
             );
         };
         if !self.sbatch_options.is_empty() {
-            self.session.events.warn(format_args!("--slurm-arg has no effect inside job {id}"));
+            self.session
+                .events
+                .warn(format_args!("--slurm-arg has no effect inside job {id}"));
         }
         Ok(Job::adopt(id))
     }
@@ -57,7 +66,12 @@ impl Backend for Slurm {
     }
 
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
-        sandbox::unpack(&self.session.store, config, layers, &self.session.events.task("apptainer"))
+        sandbox::unpack(
+            &self.session.store,
+            config,
+            layers,
+            &self.session.events.task("apptainer"),
+        )
     }
 
     fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>> {
@@ -78,7 +92,9 @@ impl Backend for Slurm {
     }
 
     fn submit_command(&self, need: &Resources<'_>) -> Option<Vec<String>> {
-        job::enclosing().is_none().then(|| job::sbatch(need, &self.sbatch_options))
+        job::enclosing()
+            .is_none()
+            .then(|| job::sbatch(need, &self.sbatch_options))
     }
 }
 

@@ -13,11 +13,20 @@ use crate::oci::image::ImageConfig;
 use crate::rt::process;
 use crate::store::Store;
 
-pub fn unpack(store: &Store, config: &ImageConfig, layers: &dyn LayerSource, task: &Task) -> Result<()> {
+pub fn unpack(
+    store: &Store,
+    config: &ImageConfig,
+    layers: &dyn LayerSource,
+    task: &Task,
+) -> Result<()> {
     let digest = config.digest()?;
     let folder = sandbox_folder(store, &digest);
-    let _only_one =
-        store.lock(&digest, || task.phase(Phase::Waiting, "waiting for another conversion of the image"))?;
+    let _only_one = store.lock(&digest, || {
+        task.phase(
+            Phase::Waiting,
+            "waiting for another conversion of the image",
+        )
+    })?;
     if !folder.is_dir() {
         let scratch = store.scratch_dir()?;
         let mut archive = BufWriter::new(fs_err::File::create(scratch.path().join("image.tar"))?);
@@ -29,7 +38,11 @@ pub fn unpack(store: &Store, config: &ImageConfig, layers: &dyn LayerSource, tas
         let mut build = Command::new("apptainer");
         build.args(["--quiet", "build", "--disable-cache", "--fix-perms"]);
         build.args(["--sandbox", "root", "oci-archive:image.tar"]);
-        process::output(build.current_dir(&scratch).env("APPTAINER_TMPDIR", scratch.path()))?;
+        process::output(
+            build
+                .current_dir(&scratch)
+                .env("APPTAINER_TMPDIR", scratch.path()),
+        )?;
 
         fs_err::create_dir_all(scratch.path().join("root/rocstack"))?;
         rustix::fs::syncfs(archive.get_ref().file()).map_err(std::io::Error::from)?;
@@ -37,5 +50,10 @@ pub fn unpack(store: &Store, config: &ImageConfig, layers: &dyn LayerSource, tas
         fs_err::rename(scratch.path().join("root"), &folder)?;
         task.done("converted");
     }
-    store.records.put(&digest, &Sandbox { diff_ids: config.diff_ids.clone() })
+    store.records.put(
+        &digest,
+        &Sandbox {
+            diff_ids: config.diff_ids.clone(),
+        },
+    )
 }

@@ -19,13 +19,29 @@ impl JobNode {
         // An allocation's variables would size each step as they do the job.
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
-            if (text.starts_with("SLURM_") || text.starts_with("SRUN_")) && !text.starts_with("SLURM_CONF") {
+            if (text.starts_with("SLURM_") || text.starts_with("SRUN_"))
+                && !text.starts_with("SLURM_CONF")
+            {
                 srun.env_remove(&name);
             }
         }
-        srun.args([format!("--jobid={}", self.job), format!("--nodelist={}", self.name)]);
-        srun.args(["--nodes=1", "--ntasks=1", "--overlap", "--whole", "--mpi=none"]);
-        srun.args(["--quiet", "--export=ALL", "--chdir=/", "--job-name=rocstack"]);
+        srun.args([
+            format!("--jobid={}", self.job),
+            format!("--nodelist={}", self.name),
+        ]);
+        srun.args([
+            "--nodes=1",
+            "--ntasks=1",
+            "--overlap",
+            "--whole",
+            "--mpi=none",
+        ]);
+        srun.args([
+            "--quiet",
+            "--export=ALL",
+            "--chdir=/",
+            "--job-name=rocstack",
+        ]);
         srun
     }
 
@@ -37,5 +53,7 @@ impl JobNode {
 
 /// What one of Slurm's programs prints. Ctrl-C does not reach it.
 pub fn output_text(command: &mut Command) -> Result<String> {
-    Ok(String::from_utf8_lossy(&process::output_of_group(command)?).trim().to_owned())
+    Ok(String::from_utf8_lossy(&process::output_of_group(command)?)
+        .trim()
+        .to_owned())
 }

@@ -63,7 +63,10 @@ pub fn names() -> Vec<&'static str> {
 
 /// The judge of a program whose suite names none.
 pub fn for_program(file_name: &str) -> &'static str {
-    JUDGES.iter().find(|kind| (kind.claims)(file_name)).map_or(EXIT, |kind| kind.name)
+    JUDGES
+        .iter()
+        .find(|kind| (kind.claims)(file_name))
+        .map_or(EXIT, |kind| kind.name)
 }
 
 /// The reading of a case that had to print one table, and printed `runs` instead.
@@ -71,11 +74,15 @@ fn not_one_table(runs: Vec<Assessment>, problem: &str) -> Reading {
     let mut run = Assessment::default();
     for mut each in runs {
         // The tables of several copies are mixed up, so their gaps mean nothing.
-        each.findings.retain(|finding| finding.verdict > Verdict::Invalid);
+        each.findings
+            .retain(|finding| finding.verdict > Verdict::Invalid);
         run.merge(each);
     }
     run.find(Verdict::Invalid, problem);
-    Reading { runs: vec![run], ..Reading::default() }
+    Reading {
+        runs: vec![run],
+        ..Reading::default()
+    }
 }
 
 /// Counts the rows that a judge has kept, so that a huge log takes bounded memory.

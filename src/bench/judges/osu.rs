@@ -9,8 +9,11 @@ use crate::bench::cases::flag_value;
 use crate::format::case::Case;
 use crate::format::judgement::{Measure, Row, Verdict};
 
-pub const KIND: JudgeKind =
-    JudgeKind { name: "osu", claims: |name| name.starts_with("osu_"), new: || Box::new(Osu::default()) };
+pub const KIND: JudgeKind = JudgeKind {
+    name: "osu",
+    claims: |name| name.starts_with("osu_"),
+    new: || Box::new(Osu::default()),
+};
 
 #[derive(Default)]
 struct Osu {
@@ -40,7 +43,9 @@ impl Judge for Osu {
         if line.starts_with("# OSU ") {
             self.tables.push(Table::default());
         }
-        let Some(table) = self.tables.last_mut() else { return };
+        let Some(table) = self.tables.last_mut() else {
+            return;
+        };
         if let Some(comment) = line.strip_prefix('#') {
             table.read_comment(comment.trim());
         } else if let Some(row) = table.read_row(line) {
@@ -54,8 +59,10 @@ impl Judge for Osu {
     }
 
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
-        let mut reading =
-            Reading { runs: self.tables.iter().map(Table::assess).collect(), ..Reading::default() };
+        let mut reading = Reading {
+            runs: self.tables.iter().map(Table::assess).collect(),
+            ..Reading::default()
+        };
         match (subject, self.tables.len()) {
             (Subject::Own(_), 0) => reading = not_one_table(reading.runs, "it printed no table"),
             (Subject::Own(case), 1) => check_last_size(case, &mut reading.runs[0]),
@@ -67,9 +74,9 @@ impl Judge for Osu {
                 reading = not_one_table(reading.runs, &problem);
             }
             (_, 0) => return None,
-            (Subject::SavedLog(Some(_)), _) => {
-                reading.whole.remark("OSU does not list its ranks, so their number was not checked")
-            }
+            (Subject::SavedLog(Some(_)), _) => reading
+                .whole
+                .remark("OSU does not list its ranks, so their number was not checked"),
             _ => {}
         }
         self.budget.report(&mut reading.whole);
@@ -82,7 +89,12 @@ impl Table {
         if text.starts_with("Size") || text.starts_with("Avg Latency") {
             self.columns = columns(text);
         } else if let Some(datatype) = text.strip_prefix("Datatype:") {
-            self.series = datatype.trim().trim_end_matches('.').chars().take(40).collect();
+            self.series = datatype
+                .trim()
+                .trim_end_matches('.')
+                .chars()
+                .take(40)
+                .collect();
         }
     }
 
@@ -90,13 +102,25 @@ impl Table {
     fn read_row(&mut self, line: &str) -> Option<Row> {
         let cells = line.split_whitespace().take(64).collect_vec();
         let is_value = |cell: &str| number(cell).is_some() || cell == "Pass" || cell == "Fail";
-        let is_nan_or_infinite = |cell: &str| cell.parse::<f64>().is_ok_and(|value| !value.is_finite());
+        let is_nan_or_infinite =
+            |cell: &str| cell.parse::<f64>().is_ok_and(|value| !value.is_finite());
         number(cells.first()?)?;
-        if self.columns.is_empty() || !cells.iter().all(|cell| is_value(cell) || is_nan_or_infinite(cell)) {
+        if self.columns.is_empty()
+            || !cells
+                .iter()
+                .all(|cell| is_value(cell) || is_nan_or_infinite(cell))
+        {
             return None;
         }
-        let value =
-            |name: &str| number(cells.get(self.columns.iter().position(|column| column.contains(name))?)?);
+        let value = |name: &str| {
+            number(
+                cells.get(
+                    self.columns
+                        .iter()
+                        .position(|column| column.contains(name))?,
+                )?,
+            )
+        };
         let size = value("size").unwrap_or(0.0) as u64;
         if cells.contains(&"Fail") {
             self.wrong_size.get_or_insert(size);
@@ -111,25 +135,47 @@ impl Table {
             _ => None,
         };
         let algbw = value("mb/s").map(|megabytes| megabytes / 1000.0);
-        let first = Measure { time_us: value("(us)"), algbw, busbw: None, wrong };
-        Some(Row { size, series: self.series.clone(), first, ..Row::default() })
+        let first = Measure {
+            time_us: value("(us)"),
+            algbw,
+            busbw: None,
+            wrong,
+        };
+        Some(Row {
+            size,
+            series: self.series.clone(),
+            first,
+            ..Row::default()
+        })
     }
 
     fn assess(&self) -> Assessment {
-        let mut run = Assessment { rows: self.rows.clone(), ..Assessment::default() };
+        let mut run = Assessment {
+            rows: self.rows.clone(),
+            ..Assessment::default()
+        };
         if let Some(size) = self.wrong_size {
-            run.find(Verdict::Wrong, format_args!("values were wrong at {size} bytes"));
+            run.find(
+                Verdict::Wrong,
+                format_args!("values were wrong at {size} bytes"),
+            );
         }
         if self.rows.is_empty() {
             run.find(Verdict::Invalid, "its table has no rows");
         }
         if let Some(size) = self.cut_row {
-            run.find(Verdict::Invalid, format_args!("its row for {size} bytes is cut short"));
+            run.find(
+                Verdict::Invalid,
+                format_args!("its row for {size} bytes is cut short"),
+            );
         }
         for (row, next) in self.rows.iter().tuple_windows() {
             let doubled = row.size.saturating_mul(2);
             if next.size > doubled.max(4) {
-                run.find(Verdict::Invalid, format_args!("its row for {doubled} bytes is missing"));
+                run.find(
+                    Verdict::Invalid,
+                    format_args!("its row for {doubled} bytes is missing"),
+                );
                 break;
             }
         }
@@ -144,7 +190,9 @@ fn columns(header: &str) -> Vec<String> {
     let mut column = String::new();
     for word in header.to_lowercase().split_whitespace().take(200) {
         column += word;
-        if word.ends_with(')') || word.ends_with("/s") || ["size", "iterations", "validation"].contains(&word)
+        if word.ends_with(')')
+            || word.ends_with("/s")
+            || ["size", "iterations", "validation"].contains(&word)
         {
             columns.push(std::mem::take(&mut column));
         }
@@ -161,14 +209,19 @@ fn check_last_size(case: &Case, run: &mut Assessment) {
     if flag_value(argv, "-M", "--mem-limit").is_some() {
         return;
     }
-    let asked =
-        flag_value(argv, "-m", "--message-size").and_then(|range| range.rsplit(':').next()?.parse().ok());
+    let asked = flag_value(argv, "-m", "--message-size")
+        .and_then(|range| range.rsplit(':').next()?.parse().ok());
     let sweeps_by_default =
         case.bin.contains("osu_") && !case.bin.contains("_op") && !case.bin.contains("_cas");
-    let Some(max) = asked.or(sweeps_by_default.then_some(1u64 << 20)) else { return };
+    let Some(max) = asked.or(sweeps_by_default.then_some(1u64 << 20)) else {
+        return;
+    };
     let last = run.rows.last().map_or(0, |row| row.size);
     if last > 0 && last.saturating_mul(2) <= max {
-        run.find(Verdict::Invalid, format_args!("its table ends at {last} bytes, before {max}"));
+        run.find(
+            Verdict::Invalid,
+            format_args!("its table ends at {last} bytes, before {max}"),
+        );
     }
 }
 
@@ -199,16 +252,25 @@ mod tests {
             "# OSU MPI Bandwidth Test\n# Datatype: MPI_CHAR.\n# Size  Bandwidth (MB/s)\nnoise\n8 2500.00",
         );
         let row = &bandwidth.rows[0];
-        assert_eq!((row.size, row.series.as_str(), row.first.algbw), (8, "MPI_CHAR", Some(2.5)));
-        let latency =
-            table("# OSU MPI Latency Test\n# Size  Avg Latency(us)  Validation\n4 1.5 Pass\n8 1.6 Fail");
-        assert_eq!((latency.rows[0].first.time_us, latency.wrong_size), (Some(1.5), Some(8)));
+        assert_eq!(
+            (row.size, row.series.as_str(), row.first.algbw),
+            (8, "MPI_CHAR", Some(2.5))
+        );
+        let latency = table(
+            "# OSU MPI Latency Test\n# Size  Avg Latency(us)  Validation\n4 1.5 Pass\n8 1.6 Fail",
+        );
+        assert_eq!(
+            (latency.rows[0].first.time_us, latency.wrong_size),
+            (Some(1.5), Some(8))
+        );
     }
 
     #[test]
     fn a_row_without_its_figure_is_cut() {
         for row in ["8", "8 nan"] {
-            let table = table(&format!("# OSU MPI Latency Test\n# Size Latency (us)\n4 1.5\n{row}"));
+            let table = table(&format!(
+                "# OSU MPI Latency Test\n# Size Latency (us)\n4 1.5\n{row}"
+            ));
             assert_eq!((table.rows.len(), table.cut_row), (1, Some(8)));
         }
     }

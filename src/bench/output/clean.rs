@@ -29,9 +29,13 @@ pub fn clean(line: &str) -> Cow<'_, str> {
     static PATTERNS: LazyLock<[Option<Regex>; 2]> =
         LazyLock::new(|| [START, TAG].map(|pattern| Regex::new(pattern).ok()));
     let [start, tag] = &*PATTERNS;
-    let line = start.as_ref().and_then(|start| start.find(line)).map_or(line, |start| &line[start.end()..]);
+    let line = start
+        .as_ref()
+        .and_then(|start| start.find(line))
+        .map_or(line, |start| &line[start.end()..]);
     let line = line.trim_start_matches('\u{feff}');
-    tag.as_ref().map_or(line.into(), |tag| tag.replace_all(line, ""))
+    tag.as_ref()
+        .map_or(line.into(), |tag| tag.replace_all(line, ""))
 }
 
 #[cfg(test)]

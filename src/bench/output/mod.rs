@@ -61,8 +61,14 @@ pub struct Results {
 impl Default for Log {
     fn default() -> Self {
         Self {
-            judges: JUDGES.iter().map(|kind| (kind.name, (kind.new)())).collect(),
-            sections: vec![Section { judge: None, worst_failure: None }],
+            judges: JUDGES
+                .iter()
+                .map(|kind| (kind.name, (kind.new)()))
+                .collect(),
+            sections: vec![Section {
+                judge: None,
+                worst_failure: None,
+            }],
             symptoms: Symptoms::default(),
         }
     }
@@ -99,7 +105,10 @@ impl Log {
             let runs = judge.runs();
             judge.line(&line);
             if judge.runs() > runs {
-                self.sections.push(Section { judge: Some(name), worst_failure: None });
+                self.sections.push(Section {
+                    judge: Some(name),
+                    worst_failure: None,
+                });
             }
         }
     }
@@ -112,14 +121,19 @@ impl Log {
             if only.is_some_and(|only| only != name) {
                 continue;
             }
-            let Some(mut reading) = judge.finish(subject) else { continue };
+            let Some(mut reading) = judge.finish(subject) else {
+                continue;
+            };
             let last_run = reading.runs.len().saturating_sub(1);
-            for (index, section) in sections.extract_if(.., |section| section.judge == Some(name)).enumerate()
+            for (index, section) in sections
+                .extract_if(.., |section| section.judge == Some(name))
+                .enumerate()
             {
                 // A judge may have merged its runs into one.
-                if let (Some(failure), Some(run)) =
-                    (section.worst_failure, reading.runs.get_mut(index.min(last_run)))
-                {
+                if let (Some(failure), Some(run)) = (
+                    section.worst_failure,
+                    reading.runs.get_mut(index.min(last_run)),
+                ) {
                     failure.count_against(run);
                 }
             }
@@ -127,7 +141,10 @@ impl Log {
             results.runs.extend(reading.runs);
             results.whole.merge(reading.whole);
         }
-        results.other_failures = sections.into_iter().filter_map(|section| section.worst_failure).collect();
+        results.other_failures = sections
+            .into_iter()
+            .filter_map(|section| section.worst_failure)
+            .collect();
         (results, self.symptoms)
     }
 }
@@ -140,7 +157,10 @@ impl Symptoms {
             self.certain_failure = Some(found.clone());
         }
         if found.explanation.is_some()
-            && self.explained.iter().all(|known| known.explanation != found.explanation)
+            && self
+                .explained
+                .iter()
+                .all(|known| known.explanation != found.explanation)
         {
             self.explained.push(found.clone());
         }

@@ -28,8 +28,10 @@ struct LogPattern {
 }
 
 static TABLE: LazyLock<(Vec<LogPattern>, RegexSet)> = LazyLock::new(|| {
-    let patterns: Vec<LogPattern> = serde_json::from_str(include_str!("patterns.json")).unwrap_or_default();
-    let set = RegexSet::new(patterns.iter().map(|each| format!("(?i){}", each.pattern))).unwrap_or_default();
+    let patterns: Vec<LogPattern> =
+        serde_json::from_str(include_str!("patterns.json")).unwrap_or_default();
+    let set = RegexSet::new(patterns.iter().map(|each| format!("(?i){}", each.pattern)))
+        .unwrap_or_default();
     (patterns, set)
 });
 
@@ -59,7 +61,11 @@ pub fn find(line: &str) -> Vec<PatternMatch> {
     }
     let line = line.trim();
     let mut found = Vec::new();
-    for pattern in set.matches(line).into_iter().filter_map(|index| patterns.get(index)) {
+    for pattern in set
+        .matches(line)
+        .into_iter()
+        .filter_map(|index| patterns.get(index))
+    {
         found.push(PatternMatch {
             line: quotable(line),
             verdict: pattern.verdict,
@@ -78,10 +84,17 @@ mod tests {
 
     #[test]
     fn every_pattern_matches_its_example() {
-        let table: Vec<serde_json::Value> = serde_json::from_str(include_str!("patterns.json")).unwrap();
+        let table: Vec<serde_json::Value> =
+            serde_json::from_str(include_str!("patterns.json")).unwrap();
         assert_eq!(TABLE.1.len(), table.len());
         for (index, entry) in table.iter().enumerate() {
-            assert!(TABLE.1.matches(entry["example"].as_str().unwrap()).matched(index), "{entry}");
+            assert!(
+                TABLE
+                    .1
+                    .matches(entry["example"].as_str().unwrap())
+                    .matched(index),
+                "{entry}"
+            );
         }
     }
 

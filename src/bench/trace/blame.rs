@@ -19,8 +19,17 @@ fn numbered(call: &Call) -> String {
 pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
     let mut sequences: BTreeMap<u64, Sequence<'_>> = BTreeMap::new();
     for (rank, trace) in traces {
-        for (call, (sequence, position)) in trace.calls.iter().filter_map(|call| Some((call, call.place?))) {
-            sequences.entry(sequence).or_default().entry(position).or_default().insert(*rank, call);
+        for (call, (sequence, position)) in trace
+            .calls
+            .iter()
+            .filter_map(|call| Some((call, call.place?)))
+        {
+            sequences
+                .entry(sequence)
+                .or_default()
+                .entry(position)
+                .or_default()
+                .insert(*rank, call);
         }
     }
     // RCCL's sequence first. A rank that is a call short there goes on to wait in MPI, where the others then
@@ -38,7 +47,9 @@ pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
     let all_wait = |ranks: &[u32]| ranks.iter().all(|rank| waits_for_gpu(traces, *rank));
     // If only ranks that wait for their GPUs are late, no collective on all ranks is missing.
     if found.is_empty() && stragglers.iter().all(|straggler| all_wait(&straggler.late)) {
-        found.extend(short_of_sends(traces).filter(|_| (0..ranks).any(|rank| waits_for_gpu(traces, rank))));
+        found.extend(
+            short_of_sends(traces).filter(|_| (0..ranks).any(|rank| waits_for_gpu(traces, rank))),
+        );
     }
     for straggler in stragglers {
         if !all_wait(&straggler.late) || straggler.late.len() < straggler.ahead.len() {
@@ -52,7 +63,12 @@ pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
             ));
         }
     }
-    if found.is_empty() && traces.values().flat_map(|trace| &trace.calls).any(|call| call.end.is_none()) {
+    if found.is_empty()
+        && traces
+            .values()
+            .flat_map(|trace| &trace.calls)
+            .any(|call| call.end.is_none())
+    {
         return vec![whereabouts(traces, 0..ranks)];
     }
     found
@@ -76,9 +92,17 @@ fn waits_for_gpu(traces: &Traces, rank: u32) -> bool {
 fn short_of_sends(traces: &Traces) -> Option<String> {
     let mut by_count: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
     for (rank, trace) in traces {
-        let made =
-            |name: &str| trace.calls.iter().rfind(|call| *call.name == *name).map_or(0, |call| call.ordinal);
-        by_count.entry(made("ncclSend").saturating_add(made("ncclRecv"))).or_default().push(*rank);
+        let made = |name: &str| {
+            trace
+                .calls
+                .iter()
+                .rfind(|call| *call.name == *name)
+                .map_or(0, |call| call.ordinal)
+        };
+        by_count
+            .entry(made("ncclSend").saturating_add(made("ncclRecv")))
+            .or_default()
+            .push(*rank);
     }
     let ((fewer, short), (usual, others)) = by_count.into_iter().collect_tuple()?;
     (short.len() <= others.len()).then(|| {
@@ -98,7 +122,11 @@ fn mismatch(sequence: &Sequence<'_>) -> Option<String> {
 fn disagreement(calls: &BTreeMap<u32, &Call>) -> Option<String> {
     let mut groups: BTreeMap<(&str, u64), (&Call, Vec<u32>)> = BTreeMap::new();
     for (rank, call) in calls {
-        groups.entry((&call.name, call.bytes)).or_insert((call, Vec::new())).1.push(*rank);
+        groups
+            .entry((&call.name, call.bytes))
+            .or_insert((call, Vec::new()))
+            .1
+            .push(*rank);
     }
     let mut groups = groups.into_values().collect_vec();
     groups.sort_by_key(|(_, ranks)| (ranks.len(), Reverse(ranks.first().copied())));
@@ -108,10 +136,18 @@ fn disagreement(calls: &BTreeMap<u32, &Call>) -> Option<String> {
     }
     let do_sizes_differ = groups.iter().any(|(call, _)| call.name == majority.0.name);
     let in_words = |(call, ranks): &(&Call, Vec<u32>)| {
-        let size = if do_sizes_differ { format!(" with {} bytes", call.bytes) } else { String::new() };
+        let size = if do_sizes_differ {
+            format!(" with {} bytes", call.bytes)
+        } else {
+            String::new()
+        };
         format!("{} called {}{size}", ranks_in_words(ranks), numbered(call))
     };
-    Some(format!("{} where {}", groups.iter().take(4).map(in_words).join(", and "), in_words(&majority)))
+    Some(format!(
+        "{} where {}",
+        groups.iter().take(4).map(in_words).join(", and "),
+        in_words(&majority)
+    ))
 }
 
 fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<Straggler> {
@@ -125,8 +161,12 @@ fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<Str
     }
     let least = *reached.iter().min()?;
     let (_, entered) = sequence.range(least.checked_add(1)?..).next()?;
-    let late: Vec<u32> = (0..ranks).filter(|rank| reached[*rank as usize] == least).collect();
-    let (waiting, past): (Vec<u32>, Vec<u32>) = entered.keys().partition(|rank| entered[*rank].end.is_none());
+    let late: Vec<u32> = (0..ranks)
+        .filter(|rank| reached[*rank as usize] == least)
+        .collect();
+    let (waiting, past): (Vec<u32>, Vec<u32>) = entered
+        .keys()
+        .partition(|rank| entered[*rank].end.is_none());
     let call = numbered(entered.values().next()?);
     let mut clauses = vec![format!("{} never entered {call}", ranks_in_words(&late))];
     if !waiting.is_empty() {
@@ -137,7 +177,12 @@ fn straggler(sequence: &Sequence<'_>, traces: &Traces, ranks: u32) -> Option<Str
     }
     clauses.push(whereabouts(traces, late.iter().copied()));
     let in_words = clauses.join("; ");
-    Some(Straggler { late, ahead: entered.keys().copied().collect(), call, in_words })
+    Some(Straggler {
+        late,
+        ahead: entered.keys().copied().collect(),
+        call,
+        in_words,
+    })
 }
 
 /// "rank 2 is in MPI_Recv #7; ranks 0 and 1 are outside any traced call".
@@ -161,7 +206,11 @@ fn whereabouts(traces: &Traces, ranks: impl Iterator<Item = u32>) -> String {
 
 /// "rank 2 is", "ranks 0 and 1 are".
 fn with_verb(ranks: &[u32], singular: &str, plural: &str) -> String {
-    format!("{} {}", ranks_in_words(ranks), if ranks.len() == 1 { singular } else { plural })
+    format!(
+        "{} {}",
+        ranks_in_words(ranks),
+        if ranks.len() == 1 { singular } else { plural }
+    )
 }
 
 #[cfg(test)]
@@ -180,7 +229,9 @@ mod tests {
             let call = |(text, number): (&&str, u64)| {
                 let (name, bytes) = text.trim_end_matches('+').split_once(' ').unwrap();
                 let so_far = || calls[..number as usize].iter();
-                let position = so_far().filter(|earlier| sequence(earlier) == sequence(name)).count() as u64;
+                let position = so_far()
+                    .filter(|earlier| sequence(earlier) == sequence(name))
+                    .count() as u64;
                 Call {
                     name: name.into(),
                     ordinal: so_far().filter(|earlier| earlier.starts_with(name)).count() as u64,
@@ -190,9 +241,16 @@ mod tests {
                     end: (!text.ends_with('+')).then_some(2),
                 }
             };
-            RankTrace { ranks: 0, totals: Vec::new(), calls: calls.iter().zip(1..).map(call).collect() }
+            RankTrace {
+                ranks: 0,
+                totals: Vec::new(),
+                calls: calls.iter().zip(1..).map(call).collect(),
+            }
         };
-        blame(&(0..).zip(ranks.iter().map(|calls| trace(calls))).collect(), ranks.len() as u32)
+        blame(
+            &(0..).zip(ranks.iter().map(|calls| trace(calls))).collect(),
+            ranks.len() as u32,
+        )
     }
 
     #[test]
@@ -232,7 +290,9 @@ mod tests {
         let short: &[&str] = &["ncclSum 8", "hipWait 0", "Barrier 0+"];
         assert_eq!(
             blamed(&[waiting, waiting, short]),
-            ["rank 2 never entered ncclSum #2; ranks 0 and 1 have made that call; rank 2 is in Barrier #1"]
+            [
+                "rank 2 never entered ncclSum #2; ranks 0 and 1 have made that call; rank 2 is in Barrier #1"
+            ]
         );
         assert!(
             matches!(&blamed(&[waiting, short])[..], [only] if only.starts_with("rank 1 never entered ncclSum"))
@@ -243,7 +303,10 @@ mod tests {
     fn a_rank_that_is_an_mpi_call_short_comes_first_too() {
         let waiting: &[&str] = &["Barrier 0+"];
         let found = blamed(&[waiting, &["ncclSum 8", "hipWait 0+"], waiting]);
-        assert!(found[0].starts_with("rank 1 never entered Barrier #1"), "{found:?}");
+        assert!(
+            found[0].starts_with("rank 1 never entered Barrier #1"),
+            "{found:?}"
+        );
     }
 
     #[test]
@@ -251,8 +314,14 @@ mod tests {
         let done: &[&str] = &["ncclSend 8", "Barrier 0+"];
         let waiting: &[&str] = &["ncclSend 8", "hipWait 0+"];
         let found = blamed(&[done, &["Barrier 0+"], waiting]);
-        assert_eq!(found[0], "rank 1 made 0 sends and receives where ranks 0 and 2 made 1");
-        assert_eq!(blamed(&[done, waiting]), ["rank 0 went on to Barrier #1 while rank 1 is in hipWait #1"]);
+        assert_eq!(
+            found[0],
+            "rank 1 made 0 sends and receives where ranks 0 and 2 made 1"
+        );
+        assert_eq!(
+            blamed(&[done, waiting]),
+            ["rank 0 went on to Barrier #1 while rank 1 is in hipWait #1"]
+        );
     }
 
     #[test]

@@ -14,7 +14,11 @@ const ITEM: usize = 56;
 pub const SIZE: usize = HEADER + (SLOTS + EVENTS) * ITEM;
 
 fn words<const N: usize>(bytes: &[u8]) -> Option<[u64; N]> {
-    Some(<[[u8; 8]; N]>::try_from(bytes.as_chunks().0.get(..N)?).ok()?.map(u64::from_le_bytes))
+    Some(
+        <[[u8; 8]; N]>::try_from(bytes.as_chunks().0.get(..N)?)
+            .ok()?
+            .map(u64::from_le_bytes),
+    )
 }
 
 pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
@@ -24,12 +28,25 @@ pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
     let total = |item: &[u8]| {
         let (name, counts) = item.split_at(32);
         let [calls, bytes, nanoseconds] = words(counts)?;
-        let call = printable(&String::from_utf8_lossy(name.split(|b| *b == 0).next()?)).into_owned();
-        Some(TraceTotal { rank, call, calls, bytes, seconds: nanoseconds as f64 / 1e9 })
+        let call =
+            printable(&String::from_utf8_lossy(name.split(|b| *b == 0).next()?)).into_owned();
+        Some(TraceTotal {
+            rank,
+            call,
+            calls,
+            bytes,
+            seconds: nanoseconds as f64 / 1e9,
+        })
     };
-    let totals: Vec<TraceTotal> =
-        totals.chunks(ITEM).take(usize::try_from(slots).ok()?).filter_map(total).collect();
-    let names: Vec<Rc<str>> = totals.iter().map(|total| total.call.as_str().into()).collect();
+    let totals: Vec<TraceTotal> = totals
+        .chunks(ITEM)
+        .take(usize::try_from(slots).ok()?)
+        .filter_map(total)
+        .collect();
+    let names: Vec<Rc<str>> = totals
+        .iter()
+        .map(|total| total.call.as_str().into())
+        .collect();
     let call = |number: u64| {
         let [slot, ordinal, sequence, position, bytes, start, end] =
             words(ring.get((number % EVENTS as u64) as usize * ITEM..)?)?;
@@ -43,6 +60,15 @@ pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
             end: (end > 0).then_some(end),
         })
     };
-    let calls = (written.saturating_sub(EVENTS as u64)..written).filter_map(call).collect();
-    Some((rank, RankTrace { ranks, totals, calls }))
+    let calls = (written.saturating_sub(EVENTS as u64)..written)
+        .filter_map(call)
+        .collect();
+    Some((
+        rank,
+        RankTrace {
+            ranks,
+            totals,
+            calls,
+        },
+    ))
 }

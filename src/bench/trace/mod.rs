@@ -44,11 +44,18 @@ pub type Traces = BTreeMap<u32, RankTrace>;
 /// Reads the trace files among `files`. Of a rank's processes, the one that made the most calls counts.
 pub fn read(files: &[PathBuf]) -> Result<Traces> {
     let mut traces = Traces::new();
-    for path in files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "trace")) {
+    for path in files.iter().filter(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "trace")
+    }) {
         let mut bytes = Vec::new();
-        fs_err::File::open(path)?.take(file::SIZE as u64).read_to_end(&mut bytes)?;
+        fs_err::File::open(path)?
+            .take(file::SIZE as u64)
+            .read_to_end(&mut bytes)?;
         if let Some((rank, trace)) = file::parse(&bytes)
-            && traces.get(&rank).is_none_or(|known| known.calls.len() < trace.calls.len())
+            && traces
+                .get(&rank)
+                .is_none_or(|known| known.calls.len() < trace.calls.len())
         {
             traces.insert(rank, trace);
         }
@@ -59,7 +66,12 @@ pub fn read(files: &[PathBuf]) -> Result<Traces> {
 /// Writes the Trace Event format, which Perfetto opens. A call that never returned ends now.
 pub fn write_timeline(traces: &Traces, path: &Path) -> Result<()> {
     let now = u64::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(0);
-    let origin = traces.values().flat_map(|trace| &trace.calls).map(|call| call.start).min().unwrap_or(0);
+    let origin = traces
+        .values()
+        .flat_map(|trace| &trace.calls)
+        .map(|call| call.start)
+        .min()
+        .unwrap_or(0);
     let micros = |nanos: u64| nanos as f64 / 1000.0;
     write_atomically(path, |out| {
         write!(out, "{{\"traceEvents\": [")?;
@@ -75,7 +87,9 @@ pub fn write_timeline(traces: &Traces, path: &Path) -> Result<()> {
                 name: "process_name",
                 pid,
                 tid: pid,
-                args: ProcessName { name: format!("rank {rank}") },
+                args: ProcessName {
+                    name: format!("rank {rank}"),
+                },
             })?;
             for call in &trace.calls {
                 write_event(TraceEvent::Complete {

@@ -27,11 +27,24 @@ impl Listing {
             return None;
         }
         let file = |(stamp, path): (&[u8], EntryPath)| {
-            let [kind, _, mode, uid, gid, size] = str::from_utf8(stamp).ok()?.split(':').collect_array()?;
-            let node =
-                if kind.starts_with('d') { Node::Dir } else { Node::File { size: size.parse().ok()? } };
+            let [kind, _, mode, uid, gid, size] =
+                str::from_utf8(stamp).ok()?.split(':').collect_array()?;
+            let node = if kind.starts_with('d') {
+                Node::Dir
+            } else {
+                Node::File {
+                    size: size.parse().ok()?,
+                }
+            };
             let entry = Entry::new(node, u32::from_str_radix(mode, 8).ok()?);
-            Some((path, Entry { uid: uid.parse().ok()?, gid: gid.parse().ok()?, ..entry }))
+            Some((
+                path,
+                Entry {
+                    uid: uid.parse().ok()?,
+                    gid: gid.parse().ok()?,
+                    ..entry
+                },
+            ))
         };
         lines
             .iter()
@@ -62,17 +75,26 @@ impl Listing {
         for (path, entry) in self.0.iter().rev() {
             let mut own = open.remove(path).unwrap_or_default();
             if own.is_best_whole() {
-                (own.parts, own.cost_of_parts) = (vec![path.clone()], own.weight.saturating_add(REQUEST));
+                (own.parts, own.cost_of_parts) =
+                    (vec![path.clone()], own.weight.saturating_add(REQUEST));
             }
-            let size = if let Node::File { size } = entry.node { size } else { 0 };
+            let size = if let Node::File { size } = entry.node {
+                size
+            } else {
+                0
+            };
             let parent = open.entry(path.parent()).or_default();
-            parent.weight = [own.weight, size, ENTRY].into_iter().fold(parent.weight, u64::saturating_add);
+            parent.weight = [own.weight, size, ENTRY]
+                .into_iter()
+                .fold(parent.weight, u64::saturating_add);
             parent.is_needed |= entry.node != Node::Dir && wanted.contains(path);
             parent.is_needed |= !own.parts.is_empty() && !can_be_asked_for(path.name());
             parent.cost_of_parts = parent.cost_of_parts.saturating_add(own.cost_of_parts);
             parent.parts.extend(own.parts);
         }
-        open.remove(&EntryPath::default()).filter(|root| !root.is_best_whole()).map(|root| root.parts)
+        open.remove(&EntryPath::default())
+            .filter(|root| !root.is_best_whole())
+            .map(|root| root.parts)
     }
 }
 
@@ -81,7 +103,9 @@ mod tests {
     use super::*;
 
     fn paths(text: &[u8]) -> BTreeSet<EntryPath> {
-        text.split(|b| *b == b' ').map(|path| EntryPath::new(path).unwrap()).collect()
+        text.split(|b| *b == b' ')
+            .map(|path| EntryPath::new(path).unwrap())
+            .collect()
     }
 
     /// Its folders are implied, and what is named `big` has a gigabyte.
@@ -89,7 +113,10 @@ mod tests {
         let mut all = BTreeMap::new();
         for path in paths(files) {
             all.extend(path.ancestors().map(|folder| (folder, Entry::dir())));
-            all.insert(path.clone(), Entry::file(if path.name() == b"big" { 1 << 30 } else { 1 }));
+            all.insert(
+                path.clone(),
+                Entry::file(if path.name() == b"big" { 1 << 30 } else { 1 }),
+            );
         }
         Listing(all)
     }
@@ -101,7 +128,10 @@ mod tests {
         );
         let cover = |wanted| listing.cover(&paths(wanted)).map(BTreeSet::from_iter);
         assert_eq!(cover(b"etc/a opt opt/x/a"), Some(paths(b"etc opt/x")));
-        assert_eq!(cover(b"usr/doc/a/a usr/doc/b/b usr/lib/a"), Some(paths(b"usr/doc usr/lib")));
+        assert_eq!(
+            cover(b"usr/doc/a/a usr/doc/b/b usr/lib/a"),
+            Some(paths(b"usr/doc usr/lib"))
+        );
         assert_eq!(cover(b"usr/big usr/lib/a"), Some(paths(b"usr")));
         assert_eq!(cover(b"opt/\xff/a"), Some(paths(b"opt")));
         assert_eq!(cover(b"opt/[x]/a"), Some(paths(b"opt")));
@@ -114,7 +144,15 @@ mod tests {
         let lines = &b"d2:1.5:1777:3:4:4096/a f1:1.5:644:0:0:7/a/b s1:1.5:755:0:0:0/a/socket"[..];
         assert!(Listing::parse(&paths(lines)).is_none());
         let Listing(files) = Listing::parse(&paths(&[lines, b" complete"].concat())).unwrap();
-        let folder = Entry { mode: 0o1777, uid: 3, gid: 4, ..Entry::dir() };
-        assert_eq!(Vec::from_iter(files.into_values()), [folder, Entry::file(7)]);
+        let folder = Entry {
+            mode: 0o1777,
+            uid: 3,
+            gid: 4,
+            ..Entry::dir()
+        };
+        assert_eq!(
+            Vec::from_iter(files.into_values()),
+            [folder, Entry::file(7)]
+        );
     }
 }

@@ -39,28 +39,41 @@ pub fn prefix(
     has_owners: bool,
     task: &Task,
 ) -> Result<Blob> {
-    let listed = if has_owners { listed(container, "owners")? } else { BTreeSet::new() };
+    let listed = if has_owners {
+        listed(container, "owners")?
+    } else {
+        BTreeSet::new()
+    };
     let owner = |(ids, path): (&[u8], EntryPath)| {
         let (uid, gid) = str::from_utf8(ids).ok()?.split_once(':')?;
         Some((path, (uid.parse().ok()?, gid.parse().ok()?)))
     };
-    let owners: BTreeMap<EntryPath, (u64, u64)> = listed.iter().map(split).filter_map(owner).collect();
+    let owners: BTreeMap<EntryPath, (u64, u64)> =
+        listed.iter().map(split).filter_map(owner).collect();
     let read = |visit: &mut dyn FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>| {
         let folders: Vec<EntryPath> = prefix.path().ancestors().collect();
         for folder in folders.into_iter().rev() {
             visit(folder, Entry::dir(), &mut io::empty())?;
         }
-        read_folder(container, prefix.path(), task, |path, mut entry, content| {
-            (entry.uid, entry.gid) = owners.get(&path).copied().unwrap_or((entry.uid, entry.gid));
-            visit(allowed(path)?, entry, content)
-        })
+        read_folder(
+            container,
+            prefix.path(),
+            task,
+            |path, mut entry, content| {
+                (entry.uid, entry.gid) =
+                    owners.get(&path).copied().unwrap_or((entry.uid, entry.gid));
+                visit(allowed(path)?, entry, content)
+            },
+        )
     };
     let mut is_in_order = true;
     let streamed = store.blobs.put(|out| {
         let mut layer = InOrder::new(out);
         read(&mut |path, entry, content| {
             is_in_order = layer.add(path, entry, content)?;
-            is_in_order.then_some(()).ok_or_else(|| Error::environment("the entries are out of order"))
+            is_in_order
+                .then_some(())
+                .ok_or_else(|| Error::environment("the entries are out of order"))
         })?;
         layer.finish()
     });
@@ -80,18 +93,28 @@ fn read_folder(
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
     let mut start = None;
-    tar::read_with_root(task.meter(container.download(&format!("/{folder}"))), |path, mut entry, content| {
-        // Docker starts each name with the folder's own. Podman does not, for a volume.
-        let start =
-            start.get_or_insert_with(|| if path.is_root() { folder.clone() } else { folder.parent() });
-        if let Node::HardLink(target) = &mut entry.node {
-            *target = start.join(target);
-        }
-        match start.join(&path) {
-            path if path.is_within(folder.as_path()) => visit(path, entry, content),
-            path => Err(Error::environment(format!("the engine gave /{path} as a part of /{folder}"))),
-        }
-    })
+    tar::read_with_root(
+        task.meter(container.download(&format!("/{folder}"))),
+        |path, mut entry, content| {
+            // Docker starts each name with the folder's own. Podman does not, for a volume.
+            let start = start.get_or_insert_with(|| {
+                if path.is_root() {
+                    folder.clone()
+                } else {
+                    folder.parent()
+                }
+            });
+            if let Node::HardLink(target) = &mut entry.node {
+                *target = start.join(target);
+            }
+            match start.join(&path) {
+                path if path.is_within(folder.as_path()) => visit(path, entry, content),
+                path => Err(Error::environment(format!(
+                    "the engine gave /{path} as a part of /{folder}"
+                ))),
+            }
+        },
+    )
 }
 
 /// One of the lists that `enter.sh` has made.
@@ -107,7 +130,10 @@ pub fn listed(container: &EngineContainer, name: &str) -> Result<BTreeSet<EntryP
 /// A line of such a list: what it says of a file, and then the file's path.
 fn split(line: &EntryPath) -> (&[u8], EntryPath) {
     let said = line.parts().next().unwrap_or_default();
-    (said, EntryPath::new(&line.as_bytes()[said.len()..]).unwrap_or_default())
+    (
+        said,
+        EntryPath::new(&line.as_bytes()[said.len()..]).unwrap_or_default(),
+    )
 }
 
 fn allowed(path: EntryPath) -> Result<EntryPath> {

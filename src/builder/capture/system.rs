@@ -36,9 +36,14 @@ pub fn system(
     // Some storage drivers count a file as changed once it has been opened for writing.
     let after = listed("after")?;
     let alike = before.intersection(&after).map(split);
-    let doubtful = alike.filter(|(stamp, path)| stamp.starts_with(b"f1:") && written.contains(path));
+    let doubtful =
+        alike.filter(|(stamp, path)| stamp.starts_with(b"f1:") && written.contains(path));
     let doubtful: BTreeSet<EntryPath> = doubtful.map(|(_, path)| path).collect();
-    let originals = if doubtful.is_empty() { BTreeMap::new() } else { originals(&pristine()?, &doubtful)? };
+    let originals = if doubtful.is_empty() {
+        BTreeMap::new()
+    } else {
+        originals(&pristine()?, &doubtful)?
+    };
     // What was there at the start, but is not in the image, is a mount point of the engine's.
     written.retain(|path| !doubtful.contains(path) || originals.contains_key(path));
 
@@ -48,33 +53,45 @@ pub fn system(
     let mut spool = Spool::new(store.scratch_file()?);
     let mut folders = BTreeMap::new();
     let wanted = written.clone();
-    read_root(container, Listing::parse(&after), &wanted, task, |path, entry, content| {
-        gone.remove(&path);
-        if entry.node == Node::Dir {
-            folders.insert(path.clone(), entry.clone());
-        }
-        let is_only_touched = is_mount_folder(&path) && !with_new_mode.contains(&path);
-        let mut is_changed = written.contains(&path) && !is_only_touched;
-        match originals.get(&path).filter(|(original, _)| *original == entry) {
-            Some((_, original)) => {
-                let mut content = Hashing::new(content);
-                spool.add(path.clone(), entry, &mut content)?;
-                is_changed = content.blob() != *original;
+    read_root(
+        container,
+        Listing::parse(&after),
+        &wanted,
+        task,
+        |path, entry, content| {
+            gone.remove(&path);
+            if entry.node == Node::Dir {
+                folders.insert(path.clone(), entry.clone());
             }
-            None if is_changed => spool.add(allowed(path.clone())?, entry, content)?,
-            None => {}
-        }
-        if !is_changed {
-            written.remove(&path);
-        }
-        Ok(())
-    })?;
+            let is_only_touched = is_mount_folder(&path) && !with_new_mode.contains(&path);
+            let mut is_changed = written.contains(&path) && !is_only_touched;
+            match originals
+                .get(&path)
+                .filter(|(original, _)| *original == entry)
+            {
+                Some((_, original)) => {
+                    let mut content = Hashing::new(content);
+                    spool.add(path.clone(), entry, &mut content)?;
+                    is_changed = content.blob() != *original;
+                }
+                None if is_changed => spool.add(allowed(path.clone())?, entry, content)?,
+                None => {}
+            }
+            if !is_changed {
+                written.remove(&path);
+            }
+            Ok(())
+        },
+    )?;
     spool.retain(|path| written.contains(path));
     let mut first_names = BTreeMap::new();
     for numbered in listed("linked")? {
         let (inode, path) = split(&numbered);
         if written.contains(&path) {
-            let first = first_names.entry(inode.to_vec()).or_insert_with(|| path.clone()).clone();
+            let first = first_names
+                .entry(inode.to_vec())
+                .or_insert_with(|| path.clone())
+                .clone();
             spool.add(path, Entry::new(Node::HardLink(first), 0), io::empty())?;
         }
     }
@@ -84,12 +101,17 @@ pub fn system(
     });
     for path in &gone {
         spool.add(
-            path.parent().join(&EntryPath::new([WHITEOUT, path.name()].concat())?),
+            path.parent()
+                .join(&EntryPath::new([WHITEOUT, path.name()].concat())?),
             Entry::file(0),
             io::empty(),
         )?;
     }
-    let folders: BTreeSet<EntryPath> = written.iter().chain(&gone).flat_map(EntryPath::ancestors).collect();
+    let folders: BTreeSet<EntryPath> = written
+        .iter()
+        .chain(&gone)
+        .flat_map(EntryPath::ancestors)
+        .collect();
     for folder in folders {
         if let Some(entry) = folders.remove(&folder) {
             spool.add(folder, entry, io::empty())?;
@@ -100,7 +122,10 @@ pub fn system(
 
 /// An engine touches these folders to mount its own files, and which ones depends on the engine.
 fn is_mount_folder(path: &EntryPath) -> bool {
-    matches!(path.as_bytes(), b"etc" | b"run" | b"sbin" | b"usr" | b"usr/sbin")
+    matches!(
+        path.as_bytes(),
+        b"etc" | b"run" | b"sbin" | b"usr" | b"usr/sbin"
+    )
 }
 
 /// Those of them whose mode or owner differs between two listings.
@@ -110,13 +135,21 @@ fn mount_folders_with_new_mode(
 ) -> BTreeSet<EntryPath> {
     let modes = |listing: &BTreeSet<EntryPath>| {
         let mut modes = BTreeSet::new();
-        for (stamp, path) in listing.iter().map(split).filter(|(_, path)| is_mount_folder(path)) {
-            let mode_and_owner: Vec<&[u8]> = stamp.split(|byte| *byte == b':').skip(2).take(3).collect();
+        for (stamp, path) in listing
+            .iter()
+            .map(split)
+            .filter(|(_, path)| is_mount_folder(path))
+        {
+            let mode_and_owner: Vec<&[u8]> =
+                stamp.split(|byte| *byte == b':').skip(2).take(3).collect();
             modes.insert((path, mode_and_owner.join(&b':')));
         }
         modes
     };
-    modes(after).difference(&modes(before)).map(|(path, _)| path.clone()).collect()
+    modes(after)
+        .difference(&modes(before))
+        .map(|(path, _)| path.clone())
+        .collect()
 }
 
 /// Visits every file of the root once. Those that are not `wanted` may come with no content.
@@ -133,18 +166,23 @@ fn read_root(
         return tar::read(task.meter(container.export()), visit);
     };
     for folder in &cover {
-        read_folder(container, folder, task, |path, entry, content| match rest.remove(&path) {
-            // Podman hands a folder over as if all of it were root's.
-            Some(Entry { uid, gid, .. }) => visit(path, Entry { uid, gid, ..entry }, content),
-            None => Ok(()),
+        read_folder(container, folder, task, |path, entry, content| {
+            match rest.remove(&path) {
+                // Podman hands a folder over as if all of it were root's.
+                Some(Entry { uid, gid, .. }) => visit(path, Entry { uid, gid, ..entry }, content),
+                None => Ok(()),
+            }
         })?;
     }
     // An engine that meets an error may only log it.
-    if let Some((path, _)) =
-        rest.iter().find(|(path, entry)| entry.node != Node::Dir && wanted.contains(path))
+    if let Some((path, _)) = rest
+        .iter()
+        .find(|(path, entry)| entry.node != Node::Dir && wanted.contains(path))
     {
-        return Err(Error::environment(format!("the engine did not hand over /{path}"))
-            .help("see the engine's log, and end any process that the script leaves running"));
+        return Err(
+            Error::environment(format!("the engine did not hand over /{path}"))
+                .help("see the engine's log, and end any process that the script leaves running"),
+        );
     }
     for (path, entry) in rest {
         visit(path, entry, &mut io::empty())?;
@@ -171,8 +209,15 @@ fn originals(
         read(&mut container.export(), &EntryPath::default())?;
     } else {
         for file in files {
-            read(&mut container.download(&format!("/{file}")), &file.parent())
-                .or_else(|error| if error.kind == Kind::Missing { Ok(()) } else { Err(error) })?;
+            read(&mut container.download(&format!("/{file}")), &file.parent()).or_else(
+                |error| {
+                    if error.kind == Kind::Missing {
+                        Ok(())
+                    } else {
+                        Err(error)
+                    }
+                },
+            )?;
         }
     }
     Ok(found)

@@ -39,7 +39,10 @@ pub struct StartRequest {
 
 impl HostState {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            ..Self::default()
+        }
     }
 
     /// Stops watching its link. A launch that ended well need not wait for one more proof of that.
@@ -62,7 +65,11 @@ impl HostState {
             }
             ["start", id, address, command] => {
                 let command = command.strip_suffix(" #end").map(String::from);
-                return Some(StartRequest { id: id.parse().ok()?, address: address.to_owned(), command });
+                return Some(StartRequest {
+                    id: id.parse().ok()?,
+                    address: address.to_owned(),
+                    command,
+                });
             }
             _ => {}
         }
@@ -85,8 +92,15 @@ pub const STOPPED_ANSWERING: &str = "it stopped answering";
 pub fn network_faults(hosts: &[HostState], since: Duration) -> Vec<Fault> {
     let mut lost = Vec::new();
     for host in hosts.iter().filter(|host| host.is_lost(since)) {
-        let why = host.why_gone.as_deref().unwrap_or(STOPPED_ANSWERING).to_owned();
-        lost.push(Fault::HostLost { host: host.name.clone(), why });
+        let why = host
+            .why_gone
+            .as_deref()
+            .unwrap_or(STOPPED_ANSWERING)
+            .to_owned();
+        lost.push(Fault::HostLost {
+            host: host.name.clone(),
+            why,
+        });
     }
     if !lost.is_empty() || hosts.len() < 2 {
         return lost;
@@ -96,24 +110,41 @@ pub fn network_faults(hosts: &[HostState], since: Duration) -> Vec<Fault> {
 
 /// The hosts form a ring, in which each keeps trying to reach the next.
 fn link_faults(hosts: &[HostState], since: Duration) -> Vec<Fault> {
-    let cannot_reach_next = |host: &HostState| host.last_reached_next.is_some_and(|reached| reached < since);
+    let cannot_reach_next = |host: &HostState| {
+        host.last_reached_next
+            .is_some_and(|reached| reached < since)
+    };
     let is_all_broken = hosts.iter().all(cannot_reach_next);
     let mut down = Vec::new();
     let mut cut_off = Vec::new();
     let mut links = Vec::new();
-    for (index, host) in hosts.iter().enumerate().filter(|(_, host)| cannot_reach_next(host)) {
+    for (index, host) in hosts
+        .iter()
+        .enumerate()
+        .filter(|(_, host)| cannot_reach_next(host))
+    {
         let previous = &hosts[(index + hosts.len() - 1) % hosts.len()];
         let next = &hosts[(index + 1) % hosts.len()];
         if host.is_interface_down {
-            down.push(Fault::InterfaceDown { host: host.name.clone() });
+            down.push(Fault::InterfaceDown {
+                host: host.name.clone(),
+            });
         } else if cannot_reach_next(previous) && !is_all_broken {
-            cut_off.push(Fault::HostCutOff { host: host.name.clone() });
+            cut_off.push(Fault::HostCutOff {
+                host: host.name.clone(),
+            });
         } else {
-            links.push(Fault::LinkDown { from: host.name.clone(), to: next.name.clone() });
+            links.push(Fault::LinkDown {
+                from: host.name.clone(),
+                to: next.name.clone(),
+            });
         }
     }
     // Each of these kinds would cause those after it.
-    [down, cut_off, links].into_iter().find(|faults| !faults.is_empty()).unwrap_or_default()
+    [down, cut_off, links]
+        .into_iter()
+        .find(|faults| !faults.is_empty())
+        .unwrap_or_default()
 }
 
 /// The hosts where a daemon was killed or not found, or failed without the launcher's noticing.
@@ -123,7 +154,10 @@ pub fn daemon_faults(hosts: &[HostState], has_launcher_failed: bool) -> Vec<Faul
         if let Some(status) = host.daemon_failure
             && (status >= 126 || !has_launcher_failed)
         {
-            faults.push(Fault::DaemonFailed { host: host.name.clone(), status });
+            faults.push(Fault::DaemonFailed {
+                host: host.name.clone(),
+                status,
+            });
         }
     }
     faults
@@ -132,7 +166,11 @@ pub fn daemon_faults(hosts: &[HostState], has_launcher_failed: bool) -> Vec<Faul
 /// What keeps this from being one job on all hosts. `ranks` is given if each rank reports that it has started.
 pub fn missing_ranks(hosts: &[HostState], ranks: Option<u32>) -> Option<Fault> {
     let names_where = |is_so: &dyn Fn(&HostState) -> bool| {
-        let names = hosts.iter().filter(|host| is_so(host)).map(|host| host.name.clone()).collect_vec();
+        let names = hosts
+            .iter()
+            .filter(|host| is_so(host))
+            .map(|host| host.name.clone())
+            .collect_vec();
         (!names.is_empty()).then_some(names)
     };
     if let Some(hosts) = names_where(&|host| !host.is_used) {
@@ -146,7 +184,9 @@ pub fn missing_ranks(hosts: &[HostState], ranks: Option<u32>) -> Option<Fault> {
         return Some(Fault::HostsWithoutRanks { hosts });
     }
     let started: BTreeSet<&u32> = hosts.iter().flat_map(|host| &host.ranks).collect();
-    let missing = (0..ranks).filter(|rank| !started.contains(rank)).collect_vec();
+    let missing = (0..ranks)
+        .filter(|rank| !started.contains(rank))
+        .collect_vec();
     (!missing.is_empty()).then_some(Fault::RanksMissing { ranks: missing })
 }
 
@@ -158,7 +198,11 @@ mod tests {
     fn hosts(lines_by_host: &[&[&str]]) -> Vec<HostState> {
         let mut hosts = Vec::new();
         for (lines, name) in lines_by_host.iter().zip('a'..) {
-            let mut host = HostState { name: name.into(), is_used: true, ..HostState::default() };
+            let mut host = HostState {
+                name: name.into(),
+                is_used: true,
+                ..HostState::default()
+            };
             host.hear("reaches", Duration::ZERO);
             for line in *lines {
                 host.hear(line, Duration::from_secs(10));
@@ -176,13 +220,24 @@ mod tests {
         let cases: [(&[&[&str]], _); 6] = [
             (&[well, well, well], ""),
             (&[alone, &[], well], "b was lost: it stopped answering"),
-            (&[alone, well, alone], "a was cut off: it and the other hosts cannot reach each other"),
+            (
+                &[alone, well, alone],
+                "a was cut off: it and the other hosts cannot reach each other",
+            ),
             (&[alone, down], "b was cut off: its interface is down"),
-            (&[alone, alone], "a can no longer reach b; b can no longer reach a"),
+            (
+                &[alone, alone],
+                "a can no longer reach b; b can no longer reach a",
+            ),
             (&[alone], ""),
         ];
         for (lines, expected) in cases {
-            assert_eq!(network_faults(&hosts(lines), Duration::from_secs(5)).iter().join("; "), expected);
+            assert_eq!(
+                network_faults(&hosts(lines), Duration::from_secs(5))
+                    .iter()
+                    .join("; "),
+                expected
+            );
         }
     }
 
@@ -195,6 +250,9 @@ mod tests {
             missing(&[&["rank 0 2"], &["rank 0 1"]], 2),
             "the ranks on b came up outside the job of 2"
         );
-        assert_eq!(missing(&[&["rank 0 4", "rank 1 4"], &["rank 2 4"]], 4), "rank 3 never started");
+        assert_eq!(
+            missing(&[&["rank 0 4", "rank 1 4"], &["rank 2 4"]], 4),
+            "rank 3 never started"
+        );
     }
 }

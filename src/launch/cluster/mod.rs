@@ -36,44 +36,85 @@ pub(super) fn run(
     limits: Limits,
     io: Io<'_>,
 ) -> Result<Finished> {
-    let interfaces = hosts.iter().filter_map(|host| host.interface.as_ref()).collect_vec();
-    let containers = rt::parallel(&hosts.iter().enumerate().collect_vec(), FAN_OUT, |(index, host)| {
-        allocation.create(host, agent_spec(host, launch, &interfaces, *index)).context(&host.name)
-    })?;
+    let interfaces = hosts
+        .iter()
+        .filter_map(|host| host.interface.as_ref())
+        .collect_vec();
+    let containers = rt::parallel(
+        &hosts.iter().enumerate().collect_vec(),
+        FAN_OUT,
+        |(index, host)| {
+            allocation
+                .create(host, agent_spec(host, launch, &interfaces, *index))
+                .context(&host.name)
+        },
+    )?;
     supervisor::supervise(hosts, containers, launch, limits, io)
 }
 
 /// The container of the host that has `interfaces[index]`.
-fn agent_spec(host: &Host, launch: &Launch, interfaces: &[&Interface], index: usize) -> ContainerSpec {
+fn agent_spec(
+    host: &Host,
+    launch: &Launch,
+    interfaces: &[&Interface],
+    index: usize,
+) -> ContainerSpec {
     let mut launch = launch.clone();
-    if host.info.has_infiniband() && !launch.devices.iter().any(|device| device.starts_with(INFINIBAND)) {
+    if host.info.has_infiniband()
+        && !launch
+            .devices
+            .iter()
+            .any(|device| device.starts_with(INFINIBAND))
+    {
         launch.devices.push(INFINIBAND.to_owned());
     }
     let mut spec = container_spec(host, &launch);
 
     // Once it may oversubscribe, Open MPI 5 puts every rank on the first host under most mappings.
-    if launch.mpirun.as_ref().is_some_and(|mpirun| mpirun.other.is_some() || mpi::maps_ranks(&mpirun.args)) {
+    if launch
+        .mpirun
+        .as_ref()
+        .is_some_and(|mpirun| mpirun.other.is_some() || mpi::maps_ranks(&mpirun.args))
+    {
         let own = argv::variables(&launch);
-        spec.env.retain(|name, _| !name.contains("_MCA_rmaps_") || own.contains_key(name));
+        spec.env
+            .retain(|name, _| !name.contains("_MCA_rmaps_") || own.contains_key(name));
     }
     for (name, value) in network_env(interfaces, index) {
         // Open MPI refuses to be told both which interfaces to use and which to avoid.
-        if !spec.env.contains_key(&name.replace("_if_include", "_if_exclude")) {
+        if !spec
+            .env
+            .contains_key(&name.replace("_if_include", "_if_exclude"))
+        {
             spec.env.entry(name).or_insert(value);
         }
     }
 
     let next = interfaces[(index + 1) % interfaces.len()];
-    spec.argv =
-        vec![format!("{CONTROL_DIR}/agent.sh"), interfaces[index].name.clone(), next.address.to_string()];
+    spec.argv = vec![
+        format!("{CONTROL_DIR}/agent.sh"),
+        interfaces[index].name.clone(),
+        next.address.to_string(),
+    ];
     spec.volumes.push(Volume::scratch(CONTROL_DIR));
-    spec.scripts.extend(SCRIPTS.map(|(name, text)| (format!("{CONTROL_DIR}/{name}"), text)));
-    ContainerSpec { network: Network::Host, stdin: true, auto_remove: true, ..spec }
+    spec.scripts
+        .extend(SCRIPTS.map(|(name, text)| (format!("{CONTROL_DIR}/{name}"), text)));
+    ContainerSpec {
+        network: Network::Host,
+        stdin: true,
+        auto_remove: true,
+        ..spec
+    }
 }
 
 /// Keeps Open MPI, RCCL and PyTorch to the chosen interfaces.
 fn network_env(interfaces: &[&Interface], index: usize) -> Env {
-    let subnets = interfaces.iter().map(|interface| interface.subnet).sorted().dedup().join(",");
+    let subnets = interfaces
+        .iter()
+        .map(|interface| interface.subnet)
+        .sorted()
+        .dedup()
+        .join(",");
     let own = &interfaces[index].name;
     let mut env = mpi::cluster_env(&format!("{CONTROL_DIR}/rsh.sh"), &subnets);
     // The second `=` asks for this very name, and not all that start with it.

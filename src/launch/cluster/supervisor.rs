@@ -75,11 +75,18 @@ pub fn supervise(
     let mut supervisor = Supervisor {
         containers,
         addresses: argv::addresses(hosts),
-        agents: Agents { orders: Vec::new(), events: SelectAll::new() },
+        agents: Agents {
+            orders: Vec::new(),
+            events: SelectAll::new(),
+        },
         agent_lines: hosts.iter().map(|_| Lines::default()).collect(),
-        hosts: hosts.iter().map(|host| HostState::new(&host.name)).collect(),
+        hosts: hosts
+            .iter()
+            .map(|host| HostState::new(&host.name))
+            .collect(),
         clock: Duration::ZERO,
-        silence_limit: rt::limit("ROCSTACK_HOST_SILENCE_LIMIT", SILENCE_LIMIT)?.max(A_FEW_HEARTBEATS),
+        silence_limit: rt::limit("ROCSTACK_HOST_SILENCE_LIMIT", SILENCE_LIMIT)?
+            .max(A_FEW_HEARTBEATS),
         running_launchers: 0,
         status: 0,
         is_stopping: false,
@@ -91,20 +98,36 @@ pub fn supervise(
     let mut containers = Vec::new();
     for (host, container) in supervisor.hosts.iter().zip(supervisor.containers) {
         if !host.is_gone() {
-            containers.push(HostContainer { folder: short_name(&host.name), container });
+            containers.push(HostContainer {
+                folder: short_name(&host.name),
+                container,
+            });
         }
     }
-    Ok(Finished { exit: exit?, containers, _agents: Some(supervisor.agents) })
+    Ok(Finished {
+        exit: exit?,
+        containers,
+        _agents: Some(supervisor.agents),
+    })
 }
 
 impl Supervisor<'_> {
     fn run(&mut self, hosts: &[Host], launch: &Launch, limits: Limits) -> Result<Exit> {
-        let launchers = if launch.starts_on_each_host() { hosts.len() } else { 1 };
+        let launchers = if launch.starts_on_each_host() {
+            hosts.len()
+        } else {
+            1
+        };
         if self.start_agents()? {
             for index in 0..launchers {
                 self.running_launchers += 1;
                 let input = self.io.input();
-                self.start(index, Role::Launcher, argv::command(launch, hosts, index), input);
+                self.start(
+                    index,
+                    Role::Launcher,
+                    argv::command(launch, hosts, index),
+                    input,
+                );
             }
         }
 
@@ -117,13 +140,18 @@ impl Supervisor<'_> {
                 && faults::missing_ranks(&this.hosts, expected_ranks).is_some()
         };
         let mut exit = Exit::default();
-        if !self.wait(limits.deadline(), |this| this.is_over() || are_ranks_overdue(this))? {
+        if !self.wait(limits.deadline(), |this| {
+            this.is_over() || are_ranks_overdue(this)
+        })? {
             exit.timed_out = Some(limits.timeout);
         }
 
         exit.faults = self.find_faults(expected_ranks)?;
-        let patience =
-            if exit.faults.is_empty() { limits.kill_after } else { limits.kill_after.min(A_FEW_HEARTBEATS) };
+        let patience = if exit.faults.is_empty() {
+            limits.kill_after
+        } else {
+            limits.kill_after.min(A_FEW_HEARTBEATS)
+        };
         if exit.timed_out.is_some() {
             exit.processes = self.processes()?;
         }
@@ -133,7 +161,11 @@ impl Supervisor<'_> {
         exit.was_killed = !self.terminate(launchers, patience)?;
         exit.status = if exit.was_killed { 137 } else { self.status };
         if expected_ranks.is_some() {
-            exit.ranks_by_host = self.hosts.iter().map(|host| host.ranks.iter().copied().collect()).collect();
+            exit.ranks_by_host = self
+                .hosts
+                .iter()
+                .map(|host| host.ranks.iter().copied().collect())
+                .collect();
         }
         Ok(exit)
     }
@@ -143,13 +175,24 @@ impl Supervisor<'_> {
         for index in 0..self.hosts.len() {
             let (orders, input) = order_channel();
             self.agents.orders.push(orders);
-            self.listen(index, Role::Agent, self.containers[index].start(Some(input)));
+            self.listen(
+                index,
+                Role::Agent,
+                self.containers[index].start(Some(input)),
+            );
         }
         self.wait(rt::after(START_TIME), |this| {
-            this.hosts.iter().all(|host| host.last_heard.is_some() || host.is_gone())
+            this.hosts
+                .iter()
+                .all(|host| host.last_heard.is_some() || host.is_gone())
         })?;
-        for host in self.hosts.iter_mut().filter(|host| host.last_heard.is_none()) {
-            host.why_gone.get_or_insert("its container did not start".to_owned());
+        for host in self
+            .hosts
+            .iter_mut()
+            .filter(|host| host.last_heard.is_none())
+        {
+            host.why_gone
+                .get_or_insert("its container did not start".to_owned());
         }
         Ok(!self.hosts.iter().any(HostState::is_gone))
     }
@@ -163,13 +206,17 @@ impl Supervisor<'_> {
     }
 
     fn has_network_fault(&self) -> bool {
-        !faults::network_faults(&self.hosts, self.clock.saturating_sub(self.silence_limit)).is_empty()
+        !faults::network_faults(&self.hosts, self.clock.saturating_sub(self.silence_limit))
+            .is_empty()
     }
 
     fn has_ended_well(&self) -> bool {
         self.is_idle()
             && self.status == 0
-            && self.hosts.iter().all(|host| host.is_synced && host.daemon_failure.is_none())
+            && self
+                .hosts
+                .iter()
+                .all(|host| host.is_synced && host.daemon_failure.is_none())
     }
 
     /// Of several kinds of fault, only the one that would cause the others.
@@ -184,7 +231,11 @@ impl Supervisor<'_> {
             && !self.wait(rt::after(self.silence_limit), Self::is_idle)?
         {
             let busy = self.hosts.iter().filter(|host| host.running_daemons > 0);
-            return Ok(busy.map(|host| Fault::DaemonLeft { host: host.name.clone() }).collect());
+            return Ok(busy
+                .map(|host| Fault::DaemonLeft {
+                    host: host.name.clone(),
+                })
+                .collect());
         }
         let mut found = faults::daemon_faults(&self.hosts, has_failed);
         // A launcher that failed by itself, as for a wrong flag, has said why no rank started.
@@ -214,7 +265,9 @@ impl Supervisor<'_> {
     fn hear_from_all(&mut self, since: Duration) -> Result<()> {
         self.order(self.hosts.len(), "sync");
         self.wait(rt::after(self.silence_limit), |this| {
-            this.hosts.iter().all(|host| host.is_synced || host.is_gone())
+            this.hosts
+                .iter()
+                .all(|host| host.is_synced || host.is_gone())
         })?;
         self.wait(rt::after(A_FEW_HEARTBEATS), |this| {
             this.has_ended_well() || faults::network_faults(&this.hosts, since).is_empty()
@@ -237,8 +290,13 @@ impl Supervisor<'_> {
     }
 
     fn memory_kill(&self) -> Result<Option<Fault>> {
-        let answers = self.on_each_live_host(|container| container.ran_out_of_memory().unwrap_or(false))?;
-        let hosts = answers.into_iter().filter(|(_, ran_out)| *ran_out).map(|(host, _)| host).collect_vec();
+        let answers =
+            self.on_each_live_host(|container| container.ran_out_of_memory().unwrap_or(false))?;
+        let hosts = answers
+            .into_iter()
+            .filter(|(_, ran_out)| *ran_out)
+            .map(|(host, _)| host)
+            .collect_vec();
         Ok((!hosts.is_empty()).then_some(Fault::OutOfMemory { hosts }))
     }
 
@@ -247,8 +305,15 @@ impl Supervisor<'_> {
         &self,
         ask: impl Fn(&dyn Container) -> T + Sync,
     ) -> Result<Vec<(String, T)>> {
-        let live = self.hosts.iter().zip(&self.containers).filter(|(host, _)| !host.is_gone()).collect_vec();
-        rt::parallel(&live, FAN_OUT, |(host, container)| Ok((host.name.clone(), ask(container.as_ref()))))
+        let live = self
+            .hosts
+            .iter()
+            .zip(&self.containers)
+            .filter(|(host, _)| !host.is_gone())
+            .collect_vec();
+        rt::parallel(&live, FAN_OUT, |(host, container)| {
+            Ok((host.name.clone(), ask(container.as_ref())))
+        })
     }
 
     /// Signals the launchers, which pass that on. Returns whether they end within `patience`.
@@ -262,8 +327,11 @@ impl Supervisor<'_> {
     fn kill_all(&mut self) -> Result<()> {
         self.is_stopping = true;
         self.order(self.hosts.len(), "signal KILL");
-        let patience =
-            if self.hosts.iter().any(HostState::is_gone) { Duration::from_secs(1) } else { A_FEW_HEARTBEATS };
+        let patience = if self.hosts.iter().any(HostState::is_gone) {
+            Duration::from_secs(1)
+        } else {
+            A_FEW_HEARTBEATS
+        };
         self.wait(rt::after(patience), Self::is_idle)?;
         Ok(())
     }
@@ -282,7 +350,12 @@ impl Supervisor<'_> {
     }
 
     fn listen(&mut self, index: usize, role: Role, process: Process) {
-        self.agents.events.push(process.events.map(move |event| (index, role, event)).boxed());
+        self.agents.events.push(
+            process
+                .events
+                .map(move |event| (index, role, event))
+                .boxed(),
+        );
     }
 
     /// Handles events until `is_done` or `deadline`. Returns whether it is done.
@@ -298,7 +371,9 @@ impl Supervisor<'_> {
             {
                 match event {
                     ProcessEvent::Started => {}
-                    ProcessEvent::Wrote(channel, bytes) => self.on_output(index, role, channel, &bytes)?,
+                    ProcessEvent::Wrote(channel, bytes) => {
+                        self.on_output(index, role, channel, &bytes)?
+                    }
                     ProcessEvent::Exited(status) => self.on_exit(index, role, status),
                 }
             }
@@ -307,12 +382,19 @@ impl Supervisor<'_> {
         Ok(true)
     }
 
-    fn on_output(&mut self, index: usize, role: Role, channel: Channel, bytes: &[u8]) -> Result<()> {
+    fn on_output(
+        &mut self,
+        index: usize,
+        role: Role,
+        channel: Channel,
+        bytes: &[u8],
+    ) -> Result<()> {
         match role {
             Role::Agent if channel == Channel::Stdout => {
                 let mut requests = Vec::new();
-                self.agent_lines[index]
-                    .feed(bytes, |line| requests.extend(self.hosts[index].hear(line, self.clock)));
+                self.agent_lines[index].feed(bytes, |line| {
+                    requests.extend(self.hosts[index].hear(line, self.clock))
+                });
                 for request in requests {
                     self.start_daemon(index, request)?;
                 }
@@ -332,7 +414,8 @@ impl Supervisor<'_> {
         });
         match role {
             Role::Agent => {
-                host.why_gone.get_or_insert(format!("its container ended with status {status}"));
+                host.why_gone
+                    .get_or_insert(format!("its container ended with status {status}"));
             }
             Role::Launcher => {
                 self.running_launchers -= 1;
@@ -353,7 +436,11 @@ impl Supervisor<'_> {
     fn start_daemon(
         &mut self,
         requester: usize,
-        StartRequest { id, address, command }: StartRequest,
+        StartRequest {
+            id,
+            address,
+            command,
+        }: StartRequest,
     ) -> Result<()> {
         let index = self.addresses.iter().position(|known| *known == address);
         let problem = match (index, command) {
@@ -367,7 +454,10 @@ impl Supervisor<'_> {
             }
         };
         self.report_status(requester, id, 255);
-        (self.io.sink)(Channel::Stderr, format!("rocstack: {address} {problem}\n").as_bytes())
+        (self.io.sink)(
+            Channel::Stderr,
+            format!("rocstack: {address} {problem}\n").as_bytes(),
+        )
     }
 
     /// Lets a waiting `rsh.sh` exit.

@@ -28,8 +28,15 @@ use crate::text::{count, printable, some_of};
 
 /// What to vary.
 pub enum Range {
-    Commits { source: String, good: String, bad: String },
-    Values { param: String, values: Vec<String> },
+    Commits {
+        source: String,
+        good: String,
+        bad: String,
+    },
+    Values {
+        param: String,
+        values: Vec<String>,
+    },
 }
 
 struct Candidate {
@@ -62,8 +69,10 @@ impl Bisection<'_> {
         let mut progress = self.saved_progress(&key);
         let mut steps = Vec::new();
         loop {
-            let marks =
-                candidates.iter().map(|candidate| progress.marks.get(&candidate.name).copied()).collect_vec();
+            let marks = candidates
+                .iter()
+                .map(|candidate| progress.marks.get(&candidate.name).copied())
+                .collect_vec();
             let index = match search::next(&marks) {
                 Next::Try(index) => index,
                 end => {
@@ -78,7 +87,11 @@ impl Bisection<'_> {
             let outcome = self.run_candidate(name, &folder, listener)?;
             let (mark, why) = mark(name, outcome, &mut progress.baseline)?;
             events.note(format_args!("{name} is {mark}: {why}"));
-            steps.push(BisectStep { candidate: name.clone(), mark, why });
+            steps.push(BisectStep {
+                candidate: name.clone(),
+                mark,
+                why,
+            });
             progress.marks.insert(name.clone(), mark);
             progress.fingerprints.insert(name.clone(), fingerprint);
             store.records.put(&key, &progress)?;
@@ -93,40 +106,60 @@ impl Bisection<'_> {
             }
             Range::Values { param, values } => (
                 param,
-                values.iter().unique().map(|value| (value.clone(), String::new())).collect(),
+                values
+                    .iter()
+                    .unique()
+                    .map(|value| (value.clone(), String::new()))
+                    .collect(),
                 Kind::Input,
             ),
         };
         if pairs.len() < 2 {
-            return Err(Error::new(kind_if_too_few, format!("{varied} is the same at both ends")));
+            return Err(Error::new(
+                kind_if_too_few,
+                format!("{varied} is the same at both ends"),
+            ));
         }
-        Ok(pairs.into_iter().map(|(name, about)| Candidate { name, about }).collect())
+        Ok(pairs
+            .into_iter()
+            .map(|(name, about)| Candidate { name, about })
+            .collect())
     }
 
     fn commits(&self, source: &str, good: &str, bad: &str) -> Result<Vec<(String, String)>> {
-        let Run { session, backend, .. } = self.run;
+        let Run {
+            session, backend, ..
+        } = self.run;
         let mut recipe = load_recipe(session, backend, &self.recipe)?;
         let sources = git_sources(&mut recipe);
         let Some((_, git)) = sources.iter().find(|(name, _)| name.as_str() == source) else {
             let known = sources.iter().map(|(name, _)| name);
-            return Err(
-                Error::input(format!("no git source is named `{source}`")).help(suggest(source, known))
-            );
+            return Err(Error::input(format!("no git source is named `{source}`"))
+                .help(suggest(source, known)));
         };
         session.downloader.require_network("the source's history")?;
         source::history(&session.store, git, good, bad)
     }
 
     fn builder(&self, candidate: &str) -> Result<Builder> {
-        let Run { session, backend, .. } = self.run;
+        let Run {
+            session, backend, ..
+        } = self.run;
         // No lock can have the pins of every candidate.
-        let mut options = BuildOptions { keeps_lock: true, policy: Policy::Extend, ..self.recipe.clone() };
+        let mut options = BuildOptions {
+            keeps_lock: true,
+            policy: Policy::Extend,
+            ..self.recipe.clone()
+        };
         if let Range::Values { param, .. } = &self.range {
             options.set.insert(param.clone(), candidate.to_owned());
         }
         let mut recipe = load_recipe(session, backend, &options)?;
         if let Range::Commits { source, .. } = &self.range {
-            for (_, git) in git_sources(&mut recipe).into_iter().filter(|(name, _)| name.as_str() == source) {
+            for (_, git) in git_sources(&mut recipe)
+                .into_iter()
+                .filter(|(name, _)| name.as_str() == source)
+            {
                 git.rev = candidate.to_owned();
             }
         }
@@ -140,36 +173,56 @@ impl Bisection<'_> {
     /// Covers the layer files, local sources, patches and lock that a candidate is built from. It is `None` if
     /// they cannot be had, and a mark then holds for as long as that is so.
     fn fingerprint(&self, candidate: &str) -> Option<Digest> {
-        self.builder(candidate).and_then(|builder| builder.fingerprint()).ok()
+        self.builder(candidate)
+            .and_then(|builder| builder.fingerprint())
+            .ok()
     }
 
     /// A search carries on only if nothing that could change a mark has changed.
     fn progress_key(&self, candidates: &[Candidate], good_end: &mut Target) -> Result<Digest> {
         let hosts = survey(self.run.backend, good_end)?.unwrap_or_default();
-        let (Range::Commits { source: varied, .. } | Range::Values { param: varied, .. }) = &self.range;
+        let (Range::Commits { source: varied, .. } | Range::Values { param: varied, .. }) =
+            &self.range;
         Digest::of_json(&(
-            BuildOptions { path: std::path::absolute(&self.recipe.path)?, ..self.recipe.clone() }.arguments(),
+            BuildOptions {
+                path: std::path::absolute(&self.recipe.path)?,
+                ..self.recipe.clone()
+            }
+            .arguments(),
             Digest::of(fs_err::read(&self.recipe.path)?),
             varied,
-            candidates.iter().map(|candidate| &candidate.name).collect_vec(),
+            candidates
+                .iter()
+                .map(|candidate| &candidate.name)
+                .collect_vec(),
             good_end.cases(&self.run.options.cases)?,
             format!("{:?}", self.run.options.placement),
-            hosts.iter().map(|host| (&host.name, &host.info.summary)).collect_vec(),
+            hosts
+                .iter()
+                .map(|host| (&host.name, &host.info.summary))
+                .collect_vec(),
         ))
     }
 
     fn saved_progress(&self, key: &Digest) -> BisectProgress {
         let Session { store, events, .. } = self.run.session;
         let saved = store.records.get::<BisectProgress>(key);
-        let Some(progress) = saved.filter(|progress| !self.restart && !progress.marks.is_empty()) else {
+        let Some(progress) = saved.filter(|progress| !self.restart && !progress.marks.is_empty())
+        else {
             return BisectProgress::default();
         };
-        if progress.marks.keys().any(|name| progress.fingerprints.get(name) != Some(&self.fingerprint(name)))
+        if progress
+            .marks
+            .keys()
+            .any(|name| progress.fingerprints.get(name) != Some(&self.fingerprint(name)))
         {
             events.note("the inputs have changed since the interrupted search, so it starts again");
             return BisectProgress::default();
         }
-        events.note(format_args!("carrying on after {}", count(progress.marks.len(), "step")));
+        events.note(format_args!(
+            "carrying on after {}",
+            count(progress.marks.len(), "step")
+        ));
         progress
     }
 
@@ -183,8 +236,16 @@ impl Bisection<'_> {
         // A param may change the benches too.
         let cases = &target.cases(&self.run.options.cases)?;
         let folder = Some(folder.join(Name::from_lossy(candidate).as_str()));
-        let outcome =
-            run_benches(self.run, &mut target, Benches { cases, folder, baseline: None, listener })?;
+        let outcome = run_benches(
+            self.run,
+            &mut target,
+            Benches {
+                cases,
+                folder,
+                baseline: None,
+                listener,
+            },
+        )?;
         write_bundle(self.run.session, &outcome, (&target).into());
         Ok(outcome)
     }
@@ -193,7 +254,12 @@ impl Bisection<'_> {
 /// A candidate's mark, and why. The first to pass is the good end, and becomes the `baseline`.
 fn mark(
     candidate: &str,
-    Outcome { report, folder, error, .. }: Outcome,
+    Outcome {
+        report,
+        folder,
+        error,
+        ..
+    }: Outcome,
     baseline: &mut Option<Report>,
 ) -> Result<(Mark, String)> {
     match error {
@@ -205,21 +271,42 @@ fn mark(
         None => {}
     }
     if report.has_host_trouble() {
-        return Err(Error::environment(format!("{candidate} could not be judged, for trouble with a host"))
-            .help(format!("see {}; the same command carries on", folder.display())));
+        return Err(Error::environment(format!(
+            "{candidate} could not be judged, for trouble with a host"
+        ))
+        .help(format!(
+            "see {}; the same command carries on",
+            folder.display()
+        )));
     }
     if report.is_bad_only_for_the_emulator() {
-        let lacks = report.runs.iter().flat_map(|result| &result.judgement.emulator_lacks).collect_vec();
-        return Ok((Mark::Skip, format!("the emulator lacks {}", printable(&some_of(&lacks, 1)))));
+        let lacks = report
+            .runs
+            .iter()
+            .flat_map(|result| &result.judgement.emulator_lacks)
+            .collect_vec();
+        return Ok((
+            Mark::Skip,
+            format!("the emulator lacks {}", printable(&some_of(&lacks, 1))),
+        ));
     }
     if report.has_bad_case() {
         return Ok((Mark::Bad, report.tally()));
     }
     let comparison = compare(baseline.get_or_insert_with(|| report.clone()), &report);
-    Ok(match comparison.benches.iter().find(|bench| bench.conclusion == Conclusion::Regression) {
-        Some(bench) => (Mark::Bad, format!("{} is slower than at the good end", printable(&bench.name))),
-        None => (Mark::Good, report.tally()),
-    })
+    Ok(
+        match comparison
+            .benches
+            .iter()
+            .find(|bench| bench.conclusion == Conclusion::Regression)
+        {
+            Some(bench) => (
+                Mark::Bad,
+                format!("{} is slower than at the good end", printable(&bench.name)),
+            ),
+            None => (Mark::Good, report.tally()),
+        },
+    )
 }
 
 fn conclude(
@@ -228,7 +315,12 @@ fn conclude(
     marks: &[Option<Mark>],
     steps: Vec<BisectStep>,
 ) -> BisectOutput {
-    let mut output = BisectOutput { first_bad: None, suspects: Vec::new(), conclusion: String::new(), steps };
+    let mut output = BisectOutput {
+        first_bad: None,
+        suspects: Vec::new(),
+        conclusion: String::new(),
+        steps,
+    };
     output.conclusion = match end {
         Next::Found(index) => {
             let Candidate { name, about } = &candidates[index];
@@ -237,14 +329,20 @@ fn conclude(
             format!("the first bad one is {name} {}", printable(about))
         }
         Next::Among(range) => {
-            output.suspects = candidates[range].iter().map(|candidate| candidate.name.clone()).collect();
+            output.suspects = candidates[range]
+                .iter()
+                .map(|candidate| candidate.name.clone())
+                .collect();
             format!(
                 "some could not be judged, so the first bad one is any of: {}",
                 output.suspects.join(", ")
             )
         }
         Next::WrongEnd(index) if marks[index] == Some(Mark::Skip) => {
-            format!("{}, at one end, could not be judged", candidates[index].name)
+            format!(
+                "{}, at one end, could not be judged",
+                candidates[index].name
+            )
         }
         Next::WrongEnd(0) => "the good end is not good, so there is nothing to search".to_owned(),
         Next::WrongEnd(_) | Next::Try(_) => {
@@ -256,7 +354,11 @@ fn conclude(
 
 fn git_sources(recipe: &mut Recipe) -> Vec<(&Name, &mut GitSource)> {
     let mut sources = Vec::new();
-    for (name, source) in recipe.layers.values_mut().flat_map(|layer| &mut layer.sources) {
+    for (name, source) in recipe
+        .layers
+        .values_mut()
+        .flat_map(|layer| &mut layer.sources)
+    {
         if let Origin::Git(git) = &mut source.origin {
             sources.push((name, git));
         }

@@ -22,10 +22,18 @@ pub fn next(marks: &[Option<Mark>]) -> Next {
             _ => return Next::WrongEnd(end),
         }
     }
-    let bad = marks.iter().position(|mark| *mark == Some(Mark::Bad)).unwrap_or(last);
-    let good = marks[..bad].iter().rposition(|mark| *mark == Some(Mark::Good)).unwrap_or(0);
+    let bad = marks
+        .iter()
+        .position(|mark| *mark == Some(Mark::Bad))
+        .unwrap_or(last);
+    let good = marks[..bad]
+        .iter()
+        .rposition(|mark| *mark == Some(Mark::Good))
+        .unwrap_or(0);
     // The middle of those not yet tried, which steps away from a stretch that does not build.
-    let open: Vec<usize> = (good + 1..bad).filter(|index| marks[*index].is_none()).collect();
+    let open: Vec<usize> = (good + 1..bad)
+        .filter(|index| marks[*index].is_none())
+        .collect();
     match open.get(open.len() / 2) {
         Some(index) => Next::Try(*index),
         None if bad == good + 1 => Next::Found(bad),
@@ -50,7 +58,13 @@ mod tests {
     #[test]
     fn any_of_64_commits_is_found_in_8_tries() {
         for first_bad in 1..=64 {
-            let (end, tries) = search(65, |index| if index < first_bad { Mark::Good } else { Mark::Bad });
+            let (end, tries) = search(65, |index| {
+                if index < first_bad {
+                    Mark::Good
+                } else {
+                    Mark::Bad
+                }
+            });
             assert_eq!(end, Next::Found(first_bad));
             assert!(tries <= 8, "{tries} tries for {first_bad}");
         }

@@ -50,7 +50,11 @@ pub fn quickstart() -> Project {
     LazyLock::force(&BUILT);
     let project = on_shared_store();
     project.run("init").code(0);
-    std::fs::copy(kept("quickstart.lock"), project.path("recipes/quickstart.lock")).unwrap();
+    std::fs::copy(
+        kept("quickstart.lock"),
+        project.path("recipes/quickstart.lock"),
+    )
+    .unwrap();
     std::fs::copy(kept("quickstart.lock"), project.path("r.lock")).unwrap();
     project
 }
@@ -67,7 +71,9 @@ pub fn mpi_project(script: &str, bench: &str) -> Project {
     project.write("own/faults.c", include_str!("faults.c"));
     project.write("own/opener.c", include_str!("opener.c"));
     project.write("own/short.c", include_str!("short.c"));
-    let quickstart = project.read("recipes/quickstart.yaml").replace("../images", "images");
+    let quickstart = project
+        .read("recipes/quickstart.yaml")
+        .replace("../images", "images");
     let layers = quickstart.split("image:\n").next().unwrap();
     project.write(
         "r.yaml",
@@ -93,7 +99,10 @@ bench:
 /// A host under `host/` with a GPU of each `gfx_target_version`. Null devices stand in for its nodes.
 pub fn gpu_host(project: &Project, versions: &[u32]) {
     let nodes = "host/sys/class/kfd/kfd/topology/nodes";
-    project.write(&format!("{nodes}/0/properties"), "cpu_cores_count 8\nsimd_count 0\n");
+    project.write(
+        &format!("{nodes}/0/properties"),
+        "cpu_cores_count 8\nsimd_count 0\n",
+    );
     let mut script = "node() { $([ $UID = 0 ] || echo sudo) sh -c \"mknod -m 660 $1 c 1 3 && chgrp $2 $1\"; }; mkdir -p host/dev/dri; node host/dev/kfd 4401".to_owned();
     for (index, version) in versions.iter().enumerate() {
         let minor = 128 + 8 * index;
@@ -112,8 +121,14 @@ pub fn rccl_log(ranks: u32, micros: f64) -> String {
     log.extend((0..ranks).map(|rank| format!("#  Rank {rank:2} Group  0 Pid     4{rank} on      7node device  {rank} [0000:05:00] AMD Instinct\n")));
     log += "#\n#       size         count      type   redop    root     time   algbw   busbw #wrong     time   algbw   busbw #wrong\n";
     for size in [1024, 2048, 4096, 8192] {
-        let half = format!("  {micros:7.2}  {0:6.2}  {0:6.2}      0", f64::from(size) / micros / 1000.0);
-        log += &format!("{size:12}  {:12}     float     sum      -1{half}{half}\n", size / 4);
+        let half = format!(
+            "  {micros:7.2}  {0:6.2}  {0:6.2}      0",
+            f64::from(size) / micros / 1000.0
+        );
+        log += &format!(
+            "{size:12}  {:12}     float     sum      -1{half}{half}\n",
+            size / 4
+        );
     }
     log + "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 1.5\n#\n"
 }

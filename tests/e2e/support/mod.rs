@@ -27,7 +27,11 @@ impl Project {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("project")).unwrap();
-        Self { store: root.path().join("store"), root, env: Vec::new() }
+        Self {
+            store: root.path().join("store"),
+            root,
+            env: Vec::new(),
+        }
     }
 
     /// With `r.yaml`: the tiny base, and then `rest`.
@@ -38,11 +42,18 @@ impl Project {
     }
 
     pub fn recipe(&self, rest: &str) {
-        self.write("r.yaml", format!("schema: 1\nbase: {{rootfs: {:?}}}\n{rest}\n", fixtures::tiny_base()));
+        self.write(
+            "r.yaml",
+            format!(
+                "schema: 1\nbase: {{rootfs: {:?}}}\n{rest}\n",
+                fixtures::tiny_base()
+            ),
+        );
     }
 
     pub fn with_env(mut self, name: &str, value: impl AsRef<Path>) -> Self {
-        self.env.push((name.to_owned(), value.as_ref().display().to_string()));
+        self.env
+            .push((name.to_owned(), value.as_ref().display().to_string()));
         self
     }
 
@@ -76,13 +87,17 @@ impl Project {
     /// A shell script in the project, with `$ROCSTACK` and rocstack's environment.
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("bash");
-        command.args(["-euo", "pipefail", "-c", script]).current_dir(self.path(""));
+        command
+            .args(["-euo", "pipefail", "-c", script])
+            .current_dir(self.path(""));
         for (name, _) in std::env::vars()
             .filter(|(name, _)| name.starts_with("ROCSTACK_") && !name.starts_with("ROCSTACK_APT"))
         {
             command.env_remove(name);
         }
-        command.env_remove("GITHUB_STEP_SUMMARY").env_remove("ROCR_VISIBLE_DEVICES");
+        command
+            .env_remove("GITHUB_STEP_SUMMARY")
+            .env_remove("ROCR_VISIBLE_DEVICES");
         // No test may depend on the GPUs of the machine that runs it.
         command
             .env("ROCSTACK_HOST_ROOT", self.root.path())
@@ -92,18 +107,27 @@ impl Project {
             .env("ROCSTACK_HOME", &self.store)
             .envs(fixtures::GIT_IDENTITY)
             .envs(self.env.clone());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     /// The output of a script that must succeed.
     pub fn sh(&self, script: &str) -> String {
-        Ran::from(self.command(script).output().unwrap()).code(0).stdout.trim().to_owned()
+        Ran::from(self.command(script).output().unwrap())
+            .code(0)
+            .stdout
+            .trim()
+            .to_owned()
     }
 
     /// `arguments` are as a shell reads them.
     pub fn spawn(&self, arguments: &str) -> Child {
-        self.command(&format!("exec \"$ROCSTACK\" {arguments}")).spawn().unwrap()
+        self.command(&format!("exec \"$ROCSTACK\" {arguments}"))
+            .spawn()
+            .unwrap()
     }
 
     pub fn run(&self, arguments: &str) -> Ran {
@@ -120,16 +144,22 @@ impl Project {
     }
 
     pub fn digest(&self, flags: &str) -> String {
-        self.json(&format!("build r.yaml {flags}"))["image"]["config_digest"].as_str().unwrap().to_owned()
+        self.json(&format!("build r.yaml {flags}"))["image"]["config_digest"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// The output of a script in the image of `r.yaml`.
     pub fn inside(&self, flags: &str, script: &str) -> String {
-        self.run(&format!("exec r.yaml {flags} -- bash -euc {}", shlex::try_quote(script).unwrap()))
-            .code(0)
-            .stdout
-            .trim()
-            .to_owned()
+        self.run(&format!(
+            "exec r.yaml {flags} -- bash -euc {}",
+            shlex::try_quote(script).unwrap()
+        ))
+        .code(0)
+        .stdout
+        .trim()
+        .to_owned()
     }
 
     fn store_id(&self) -> String {
@@ -140,10 +170,19 @@ impl Project {
 
     /// The containers and volumes of jobs, on the engine, that carry this store's label.
     pub fn leftovers(&self) -> Vec<String> {
-        let format = r#"--filter label=dev.rocstack.owner --format '{{.Label "dev.rocstack.owner"}}'"#;
-        let (owners, own) =
-            (self.sh(&format!("docker ps --all {format}; docker volume ls {format}")), self.store_id() + "/");
-        owners.lines().filter(|owner| owner.starts_with(&own)).map(String::from).collect()
+        let format =
+            r#"--filter label=dev.rocstack.owner --format '{{.Label "dev.rocstack.owner"}}'"#;
+        let (owners, own) = (
+            self.sh(&format!(
+                "docker ps --all {format}; docker volume ls {format}"
+            )),
+            self.store_id() + "/",
+        );
+        owners
+            .lines()
+            .filter(|owner| owner.starts_with(&own))
+            .map(String::from)
+            .collect()
     }
 
     /// The ids of this store's containers that run.
@@ -153,7 +192,9 @@ impl Project {
         }
         let all = self.sh(r#"docker ps --format '{{.ID}} {{.Label "dev.rocstack.owner"}}'"#);
         let own = format!(" {}/", self.store_id());
-        all.lines().filter_map(|line| Some(line.split_once(&own)?.0.to_owned())).collect()
+        all.lines()
+            .filter_map(|line| Some(line.split_once(&own)?.0.to_owned()))
+            .collect()
     }
 
     /// Removes from the engine, behind rocstack's back, the images that this store has loaded.
@@ -169,8 +210,19 @@ impl Project {
 
     /// The containerd store wants a layer's blob once, unless some other image has brought it.
     pub fn assert_base_is_not_copied_without_need(&self, larger_than: &str) {
-        let copies = self.sh(&format!(r#"find "$ROCSTACK_HOME/blobs" -size +{larger_than}"#)).lines().count();
-        assert!(copies <= self.sh("docker info").contains("io.containerd.snapshotter").into());
+        let copies = self
+            .sh(&format!(
+                r#"find "$ROCSTACK_HOME/blobs" -size +{larger_than}"#
+            ))
+            .lines()
+            .count();
+        assert!(
+            copies
+                <= self
+                    .sh("docker info")
+                    .contains("io.containerd.snapshotter")
+                    .into()
+        );
     }
 
     pub fn is_on_podman(&self) -> bool {
@@ -178,7 +230,9 @@ impl Project {
     }
 
     pub fn blob(&self, digest: &Value) -> PathBuf {
-        self.store.join("blobs").join(digest.as_str().unwrap().replace(':', "/"))
+        self.store
+            .join("blobs")
+            .join(digest.as_str().unwrap().replace(':', "/"))
     }
 
     /// Leaves the store, and the engine, as if nothing had been built.
@@ -190,7 +244,10 @@ impl Project {
 
 impl Drop for Project {
     fn drop(&mut self) {
-        if self.store.starts_with(self.root.path()) && self.store.exists() && !std::thread::panicking() {
+        if self.store.starts_with(self.root.path())
+            && self.store.exists()
+            && !std::thread::panicking()
+        {
             self.run("gc --max-size 0");
         }
     }
@@ -204,16 +261,26 @@ pub struct Ran {
 
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { status: output.status.code(), stdout, stderr }
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            status: output.status.code(),
+            stdout,
+            stderr,
+        }
     }
 }
 
 impl Ran {
     #[track_caller]
     pub fn code(self, expected: i32) -> Self {
-        assert_eq!(self.status, Some(expected), "\n{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status,
+            Some(expected),
+            "\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -248,12 +315,18 @@ impl Ran {
 }
 
 pub fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+    value
+        .as_array()
+        .unwrap_or_else(|| panic!("{value} is not a list"))
 }
 
 pub fn with_status(result: &Value, status: &str) -> Vec<String> {
-    let layers = list(&result["layers"]).iter().filter(|layer| layer["status"] == status);
-    layers.map(|layer| layer["name"].as_str().unwrap().to_owned()).collect()
+    let layers = list(&result["layers"])
+        .iter()
+        .filter(|layer| layer["status"] == status);
+    layers
+        .map(|layer| layer["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 pub fn layer<'a>(result: &'a Value, name: &str) -> &'a Value {
@@ -273,7 +346,10 @@ pub fn verdicts(report: &Value) -> BTreeMap<String, String> {
             Vec::from_iter(list(&run["diagnosis"]).iter().map(text)).join(" | ")
         )
     };
-    list(&report["runs"]).iter().map(|run| (text(&run["suite"]), line(run))).collect()
+    list(&report["runs"])
+        .iter()
+        .map(|run| (text(&run["suite"]), line(run)))
+        .collect()
 }
 
 #[track_caller]
@@ -292,7 +368,10 @@ pub fn assert_verdicts(report: &Value, expected: &[(&str, &str, &str)]) {
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_so() {
-        assert!(started.elapsed() < Duration::from_secs(180), "never: {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(180),
+            "never: {what}"
+        );
         std::thread::sleep(Duration::from_millis(50));
     }
 }

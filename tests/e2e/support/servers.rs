@@ -27,18 +27,30 @@ pub fn engine_over_tcp() -> String {
 }
 
 /// The same, but a request whose first line `refuse` has a message for gets that as the engine's error.
-pub fn faulty_engine(refuse: impl Fn(&str) -> Option<&'static str> + Send + Sync + 'static) -> String {
+pub fn faulty_engine(
+    refuse: impl Fn(&str) -> Option<&'static str> + Send + Sync + 'static,
+) -> String {
     let address = listen(move |client| {
-        let socket = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".to_owned());
-        let engine = std::os::unix::net::UnixStream::connect(socket.trim_start_matches("unix://")).unwrap();
+        let socket =
+            std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".to_owned());
+        let engine =
+            std::os::unix::net::UnixStream::connect(socket.trim_start_matches("unix://")).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(|| (std::io::copy(&mut &engine, &mut &client), client.shutdown(Shutdown::Both)));
+            scope.spawn(|| {
+                (
+                    std::io::copy(&mut &engine, &mut &client),
+                    client.shutdown(Shutdown::Both),
+                )
+            });
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length @ 1..) = (&client).read(&mut buffer) {
-                if let Some(message) = refuse(&String::from_utf8_lossy(&buffer[..length.min(100)])) {
+                if let Some(message) = refuse(&String::from_utf8_lossy(&buffer[..length.min(100)]))
+                {
                     let body = format!("{{\"message\": \"{message}\"}}");
-                    let head =
-                        format!("HTTP/1.1 500 Error\r\nConnection: close\r\nContent-Length: {}", body.len());
+                    let head = format!(
+                        "HTTP/1.1 500 Error\r\nConnection: close\r\nContent-Length: {}",
+                        body.len()
+                    );
                     let _ = write!(&client, "{head}\r\n\r\n{body}");
                     let _ = std::io::copy(&mut &client, &mut std::io::sink());
                 } else if (&engine).write_all(&buffer[..length]).is_err() {
@@ -53,7 +65,11 @@ pub fn faulty_engine(refuse: impl Fn(&str) -> Option<&'static str> + Send + Sync
 
 /// The lines of a request's head.
 pub fn request_head(stream: &TcpStream) -> Vec<String> {
-    BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect()
+    BufReader::new(stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect()
 }
 
 pub struct Files {
@@ -66,27 +82,44 @@ pub struct Files {
 
 impl Files {
     pub fn serve(folder: PathBuf) -> Self {
-        let (requests, cut_after) =
-            (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicUsize::new(usize::MAX)));
+        let (requests, cut_after) = (
+            Arc::new(Mutex::new(Vec::new())),
+            Arc::new(AtomicUsize::new(usize::MAX)),
+        );
         let (seen, limit) = (requests.clone(), cut_after.clone());
         let address = listen(move |mut stream| {
             let head = request_head(&stream);
-            let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else { return };
+            let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else {
+                return;
+            };
             let range = head.iter().find_map(|line| {
-                line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()
+                line.to_lowercase()
+                    .strip_prefix("range: bytes=")?
+                    .trim_end_matches('-')
+                    .parse()
+                    .ok()
             });
-            seen.lock().unwrap().push(format!("{path} {}", range.unwrap_or(0)));
+            seen.lock()
+                .unwrap()
+                .push(format!("{path} {}", range.unwrap_or(0)));
             let (status, body) = match (std::fs::read(folder.join(&path[1..])), range) {
                 (Ok(body), Some(offset)) => ("206 Partial Content", body[offset..].to_vec()),
                 (Ok(body), None) => ("200 OK", body),
                 (Err(_), _) => ("404 Not Found", Vec::new()),
             };
-            let head =
-                format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-            let _ =
-                stream.write_all(&[head.as_bytes(), &body[..body.len().min(limit.load(SeqCst))]].concat());
+            let head = format!(
+                "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                body.len()
+            );
+            let _ = stream.write_all(
+                &[head.as_bytes(), &body[..body.len().min(limit.load(SeqCst))]].concat(),
+            );
         });
-        Self { url: format!("http://{address}"), requests, cut_after }
+        Self {
+            url: format!("http://{address}"),
+            requests,
+            cut_after,
+        }
     }
 
     /// The requests since this was last called.
@@ -122,18 +155,32 @@ impl Registry {
     }
 
     fn with(home: Project, tls: &str, auth: &str) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .to_string();
         home.write("config.yml", format!("version: 0.1\nstorage: {{filesystem: {{rootdirectory: data}}}}\nhttp: {{addr: '{address}'{tls}}}\n{auth}\n"));
-        let registry = Self { address, home, process: Arc::default() };
+        let registry = Self {
+            address,
+            home,
+            process: Arc::default(),
+        };
         registry.restart();
         registry
     }
 
     pub fn restart(&self) {
         self.stop();
-        *self.process.lock().unwrap() =
-            Some(self.home.command("exec docker-registry serve config.yml >>log 2>&1").spawn().unwrap());
-        wait_until("the registry listens", || TcpStream::connect(&self.address).is_ok());
+        *self.process.lock().unwrap() = Some(
+            self.home
+                .command("exec docker-registry serve config.yml >>log 2>&1")
+                .spawn()
+                .unwrap(),
+        );
+        wait_until("the registry listens", || {
+            TcpStream::connect(&self.address).is_ok()
+        });
     }
 
     pub fn stop(&self) {
@@ -165,12 +212,16 @@ impl Registry {
     pub fn doomed(&self, bytes: u64) -> String {
         let (address, process) = (self.address.clone(), self.process.clone());
         listen(move |client| {
-            let Ok(server) = TcpStream::connect(&address) else { return };
+            let Ok(server) = TcpStream::connect(&address) else {
+                return;
+            };
             std::thread::scope(|scope| {
                 for (from, mut to) in [(&client, &server), (&server, &client)] {
                     let process = &process;
                     scope.spawn(move || {
-                        if std::io::copy(&mut from.take(bytes), &mut to).is_ok_and(|copied| copied == bytes) {
+                        if std::io::copy(&mut from.take(bytes), &mut to)
+                            .is_ok_and(|copied| copied == bytes)
+                        {
                             kill(process);
                         }
                         let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));

@@ -47,7 +47,10 @@ impl Tests {
     pub fn line(&mut self, line: &str) {
         // A test's own output may lack its line end, so a mark can stand anywhere.
         static MARK: LazyLock<Option<Regex>> = LazyLock::new(|| {
-            Regex::new(r"\[(?:==========| RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  )\] ").ok()
+            Regex::new(
+                r"\[(?:==========| RUN      |       OK |  FAILED  |  SKIPPED |  PASSED  )\] ",
+            )
+            .ok()
         });
         let Some(mark) = MARK.as_ref().and_then(|mark| mark.find(line)) else {
             if line.trim_end().ends_with(": Failure") {
@@ -60,8 +63,12 @@ impl Tests {
             return;
         };
         let text = line[mark.end()..].trim();
-        let number =
-            |text: &str| text.split(' ').next().and_then(|word| word.parse::<u32>().ok()).map(u64::from);
+        let number = |text: &str| {
+            text.split(' ')
+                .next()
+                .and_then(|word| word.parse::<u32>().ok())
+                .map(u64::from)
+        };
         match (mark.as_str().trim_matches(['[', ']', ' ']), number(text)) {
             ("RUN", _) => {
                 if let Some(test) = self.test(text) {
@@ -94,14 +101,27 @@ impl Tests {
             self.is_too_long = true;
             return None;
         }
-        let result = TestResult { name: name.clone(), verdict: Verdict::Skip, seconds: 0.0, output: None };
-        Some(self.by_name.entry(name).or_insert(Test { result, running: 0, ended: 0 }))
+        let result = TestResult {
+            name: name.clone(),
+            verdict: Verdict::Skip,
+            seconds: 0.0,
+            output: None,
+        };
+        Some(self.by_name.entry(name).or_insert(Test {
+            result,
+            running: 0,
+            ended: 0,
+        }))
     }
 
     fn end(&mut self, text: &str, verdict: Verdict) {
-        let milliseconds =
-            text.strip_suffix(" ms)").and_then(|text| text.rsplit('(').next()?.parse::<u32>().ok());
-        let is_running = self.by_name.get(&name_in(text)).is_some_and(|test| test.running > 0);
+        let milliseconds = text
+            .strip_suffix(" ms)")
+            .and_then(|text| text.rsplit('(').next()?.parse::<u32>().ok());
+        let is_running = self
+            .by_name
+            .get(&name_in(text))
+            .is_some_and(|test| test.running > 0);
         // The summary lists tests again, with no time. --gtest_brief ends a test that it never started.
         if !is_running && milliseconds.is_none() {
             if verdict == Verdict::Fail {
@@ -113,7 +133,10 @@ impl Tests {
         let Some(test) = self.test(text) else { return };
         test.running = test.running.saturating_sub(1);
         test.ended += 1;
-        test.result.seconds = test.result.seconds.max(f64::from(milliseconds.unwrap_or(0)) / 1000.0);
+        test.result.seconds = test
+            .result
+            .seconds
+            .max(f64::from(milliseconds.unwrap_or(0)) / 1000.0);
         test.result.verdict = test.result.verdict.max(verdict);
         if verdict == Verdict::Fail {
             test.result.output.get_or_insert(output);

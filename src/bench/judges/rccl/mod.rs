@@ -50,18 +50,32 @@ impl Judge for RcclTests {
 
 fn read_own(tables: &[Table], case: &Case) -> Reading {
     let ranks = case.launch.ranks();
-    let mut runs = tables.iter().map(|table| assess(table, Some(ranks))).collect_vec();
+    let mut runs = tables
+        .iter()
+        .map(|table| assess(table, Some(ranks)))
+        .collect_vec();
     match tables {
         [] => not_one_table(runs, "it printed no table"),
         [table] => {
             check_range(table, &case.launch.argv, &mut runs[0]);
-            Reading { runs, ..Reading::default() }
+            Reading {
+                runs,
+                ..Reading::default()
+            }
         }
         _ => {
             // Where copies interleave, the head of one can be cut into two tables.
-            let headers = tables.iter().filter(|table| table.sweep.is_some()).count().max(2);
+            let headers = tables
+                .iter()
+                .filter(|table| table.sweep.is_some())
+                .count()
+                .max(2);
             let mut problem = format!("it printed {headers} headers instead of one");
-            if ranks > 1 && tables.iter().all(|table| table.ranks.len() <= table.ranks_per_process as usize) {
+            if ranks > 1
+                && tables
+                    .iter()
+                    .all(|table| table.ranks.len() <= table.ranks_per_process as usize)
+            {
                 problem += &format!("; {NO_MPI}");
             }
             not_one_table(runs, &problem)
@@ -70,8 +84,10 @@ fn read_own(tables: &[Table], case: &Case) -> Reading {
 }
 
 fn read_script(tables: &[Table], case: &Case) -> Reading {
-    let mut reading =
-        Reading { runs: tables.iter().map(|table| assess(table, None)).collect(), ..Reading::default() };
+    let mut reading = Reading {
+        runs: tables.iter().map(|table| assess(table, None)).collect(),
+        ..Reading::default()
+    };
     if case.launch.ranks() > 1 && are_one_rank_jobs(tables) {
         reading.whole.find(Verdict::Invalid, NO_MPI);
     }
@@ -83,13 +99,18 @@ fn read_saved(tables: &[Table], ranks: Option<u32>) -> Reading {
     for table in tables {
         // Whoever gives --ranks may have counted its processes or its GPUs.
         let processes = match ranks {
-            Some(gpus) if gpus as usize == table.ranks.len() => Some(gpus / table.ranks_per_process.max(1)),
+            Some(gpus) if gpus as usize == table.ranks.len() => {
+                Some(gpus / table.ranks_per_process.max(1))
+            }
             processes => processes,
         };
         reading.runs.push(assess(table, processes));
     }
     if ranks != Some(1) && are_one_rank_jobs(tables) {
-        reading.whole.find(Verdict::Invalid, format_args!("{NO_MPI} If they were meant to, say --ranks 1."));
+        reading.whole.find(
+            Verdict::Invalid,
+            format_args!("{NO_MPI} If they were meant to, say --ranks 1."),
+        );
     }
     reading
 }
@@ -99,13 +120,24 @@ fn are_one_rank_jobs(tables: &[Table]) -> bool {
 }
 
 fn assess(table: &Table, processes: Option<u32>) -> Assessment {
-    let mut run = Assessment { rows: table.rows.clone(), ..Assessment::default() };
-    run.ranks = u32::try_from(table.ranks.len()).ok().filter(|ranks| *ranks > 0);
+    let mut run = Assessment {
+        rows: table.rows.clone(),
+        ..Assessment::default()
+    };
+    run.ranks = u32::try_from(table.ranks.len())
+        .ok()
+        .filter(|ranks| *ranks > 0);
     if let Some(value) = table.avg_busbw {
-        run.metrics.push(Metric { name: AVG_BUSBW, value });
+        run.metrics.push(Metric {
+            name: AVG_BUSBW,
+            value,
+        });
     }
     if let Some(size) = table.wrong_size {
-        run.find(Verdict::Wrong, format_args!("values were wrong at {size} bytes"));
+        run.find(
+            Verdict::Wrong,
+            format_args!("values were wrong at {size} bytes"),
+        );
     } else if table.footer_ok == Some(false) {
         run.find(Verdict::Wrong, "the footer reports values out of bounds");
     }
@@ -126,7 +158,9 @@ fn gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
             None if table.has_header => "after the table's header, with no row".to_owned(),
             None => "before the table".to_owned(),
         };
-        return vec![format!("the output stops {place}: the run hung or was cut short")];
+        return vec![format!(
+            "the output stops {place}: the run hung or was cut short"
+        )];
     }
     let mut gaps = Vec::new();
     gaps.extend(rank_gap(table, processes));
@@ -137,7 +171,10 @@ fn gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
     let lacks_figures =
         |row: &&Row| row.size > 0 && (row.first.time_us.is_none() || row.bandwidth().is_none());
     if let Some(row) = table.rows.iter().find(lacks_figures) {
-        gaps.push(format!("its row for {} bytes has no number for its time or bandwidth", row.size));
+        gaps.push(format!(
+            "its row for {} bytes has no number for its time or bandwidth",
+            row.size
+        ));
     }
     if !table.rows.is_empty() && table.rows.iter().all(|row| row.size == 0) {
         gaps.push("every row has size 0, so no value was sent".to_owned());
@@ -150,14 +187,20 @@ fn gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
 
 fn rank_gap(table: &Table, processes: Option<u32>) -> Option<String> {
     let listed = table.ranks.len();
-    let Some(last) = table.ranks.last() else { return Some("it lists no ranks".to_owned()) };
+    let Some(last) = table.ranks.last() else {
+        return Some("it lists no ranks".to_owned());
+    };
     if table.repeats_a_rank {
         return Some(format!("it lists a rank twice; {NO_MPI}"));
     }
-    let expected =
-        processes.map_or(listed, |processes| processes.saturating_mul(table.ranks_per_process) as usize);
+    let expected = processes.map_or(listed, |processes| {
+        processes.saturating_mul(table.ranks_per_process) as usize
+    });
     if expected != listed {
-        let mut gap = format!("it lists {}, and {expected} were expected", count(listed, "rank"));
+        let mut gap = format!(
+            "it lists {}, and {expected} were expected",
+            count(listed, "rank")
+        );
         if listed == table.ranks_per_process as usize {
             gap += &format!("; {NO_MPI}");
         }
@@ -174,7 +217,10 @@ fn sweep_gap(sweep: Sweep, rows: &[Row], ranks: u64) -> Option<String> {
     }
     let expected_rows = rows.len().max(1).next_multiple_of(sizes.len());
     for (index, size) in sizes.iter().cycle().take(expected_rows).enumerate() {
-        if !rows.get(index).is_some_and(|row| is_rounded_from(row.size, *size, ranks.max(1))) {
+        if !rows
+            .get(index)
+            .is_some_and(|row| is_rounded_from(row.size, *size, ranks.max(1)))
+        {
             return Some(format!(
                 "its row for {size} bytes is missing ({} of {expected_rows} rows)",
                 rows.len()
@@ -192,7 +238,9 @@ fn is_rounded_from(printed: u64, asked: u64, ranks: u64) -> bool {
 /// The sweep that must be complete is the one announced. A wrapper script may have made that another than
 /// the command asks for.
 fn check_range(table: &Table, argv: &[String], run: &mut Assessment) {
-    let Some(Sweep { min, max, .. }) = table.sweep.filter(|_| !table.is_reduced) else { return };
+    let Some(Sweep { min, max, .. }) = table.sweep.filter(|_| !table.is_reduced) else {
+        return;
+    };
     let asked = |short, long| flag_value(argv, short, long).and_then(|size| parse_size(size).ok());
     if asked("-b", "--minbytes").is_some_and(|asked| asked != min)
         || asked("-e", "--maxbytes").is_some_and(|asked| asked != max)

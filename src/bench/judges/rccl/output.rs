@@ -19,7 +19,11 @@ pub struct Sweep {
 impl Sweep {
     pub fn sizes(self) -> impl Iterator<Item = u64> {
         let next = move |size: &u64| {
-            let next = if self.by_factor { size.checked_mul(self.step) } else { size.checked_add(self.step) };
+            let next = if self.by_factor {
+                size.checked_mul(self.step)
+            } else {
+                size.checked_add(self.step)
+            };
             next.filter(|next| next > size)
         };
         std::iter::successors(Some(self.min), next).take_while(move |size| *size <= self.max)
@@ -58,12 +62,17 @@ impl<'a> Comment<'a> {
     fn new(text: &'a str) -> Self {
         Self {
             text: text.trim(),
-            words: text.split_whitespace().map(|word| word.trim_end_matches(':')).collect(),
+            words: text
+                .split_whitespace()
+                .map(|word| word.trim_end_matches(':'))
+                .collect(),
         }
     }
 
     fn word_after(&self, name: &str) -> Option<&'a str> {
-        self.words.get(self.words.iter().position(|word| *word == name)? + 1).copied()
+        self.words
+            .get(self.words.iter().position(|word| *word == name)? + 1)
+            .copied()
     }
 
     fn integer_after(&self, name: &str) -> Option<u64> {
@@ -94,8 +103,10 @@ impl<'a> Comment<'a> {
     }
 
     fn ranks_per_process(&self) -> u32 {
-        let counts = ["nThread", "nThreads", "nGpus", "nRanks"]
-            .map(|name| self.integer_after(name).and_then(|count| u32::try_from(count).ok()));
+        let counts = ["nThread", "nThreads", "nGpus", "nRanks"].map(|name| {
+            self.integer_after(name)
+                .and_then(|count| u32::try_from(count).ok())
+        });
         counts.into_iter().flatten().fold(1, u32::saturating_mul)
     }
 }
@@ -128,7 +139,10 @@ impl Parser {
     /// A run's head is a title, its settings and a header, and any may be missing. A part that the last run
     /// has already had, or is past, starts the next.
     fn starts_a_run(&self, comment: &Comment<'_>) -> bool {
-        let still_in_head = self.tables.last().filter(|table| !table.has_header && table.footer_ok.is_none());
+        let still_in_head = self
+            .tables
+            .last()
+            .filter(|table| !table.has_header && table.footer_ok.is_none());
         comment.text.starts_with("Collective test starting")
             || comment.is_settings() && still_in_head.is_none_or(|table| table.sweep.is_some())
             || comment.is_header() && still_in_head.is_none()
@@ -136,10 +150,15 @@ impl Parser {
 
     fn read_comment(&mut self, comment: &Comment<'_>) {
         if self.starts_a_run(comment) {
-            self.tables.push(Table { ranks_per_process: 1, ..Table::default() });
+            self.tables.push(Table {
+                ranks_per_process: 1,
+                ..Table::default()
+            });
             self.rows.cells.clear();
         }
-        let Some(table) = self.tables.last_mut() else { return };
+        let Some(table) = self.tables.last_mut() else {
+            return;
+        };
         match comment.words[..] {
             _ if comment.is_settings() => {
                 table.sweep = comment.sweep();
@@ -166,7 +185,9 @@ impl Parser {
             ["Out", "of", "bounds", ..] => {
                 if let Some(wrong) = comment.number_after_colon() {
                     table.footer_ok = Some(
-                        table.footer_ok != Some(false) && wrong == 0.0 && !comment.text.contains("FAILED"),
+                        table.footer_ok != Some(false)
+                            && wrong == 0.0
+                            && !comment.text.contains("FAILED"),
                     );
                 }
             }
@@ -201,25 +222,49 @@ pub mod tests {
 
     #[test]
     fn a_whole_table_is_read() {
-        let [table] = &tables(LOG)[..] else { panic!("not one table") };
-        assert_eq!(table.sweep, Some(Sweep { min: 1024, max: 2048, step: 2, by_factor: true }));
-        assert_eq!((table.ranks.len(), table.footer_ok, table.avg_busbw), (2, Some(true), Some(5.0)));
+        let [table] = &tables(LOG)[..] else {
+            panic!("not one table")
+        };
+        assert_eq!(
+            table.sweep,
+            Some(Sweep {
+                min: 1024,
+                max: 2048,
+                step: 2,
+                by_factor: true
+            })
+        );
+        assert_eq!(
+            (table.ranks.len(), table.footer_ok, table.avg_busbw),
+            (2, Some(true), Some(5.0))
+        );
         let row = &table.rows[1];
-        assert_eq!((row.size, row.count, row.series.as_str()), (2048, Some(512), "float sum"));
-        assert_eq!((row.first.busbw, row.in_place.unwrap().busbw), (Some(6.0), Some(8.0)));
+        assert_eq!(
+            (row.size, row.count, row.series.as_str()),
+            (2048, Some(512), "float sum")
+        );
+        assert_eq!(
+            (row.first.busbw, row.in_place.unwrap().busbw),
+            (Some(6.0), Some(8.0))
+        );
         assert_eq!(tables(&LOG.repeat(2)).len(), 2);
     }
 
     #[test]
     fn other_output_may_cut_into_a_row() {
-        let cut =
-            LOG.replace("-1 10.0 1.0 2.0 0 ", "-1node7:10:10 [0] NCCL INFO x\n10.0 1.0 2.0 0node7:11:11 y\n");
+        let cut = LOG.replace(
+            "-1 10.0 1.0 2.0 0 ",
+            "-1node7:10:10 [0] NCCL INFO x\n10.0 1.0 2.0 0node7:11:11 y\n",
+        );
         assert_eq!(tables(&cut)[0].rows, tables(LOG)[0].rows);
     }
 
     #[test]
     fn wrong_values_count_in_a_row_that_never_ends() {
         let table = tables(&LOG.replace("6.0 0 21.0 7.0 8.0 0", "6.0 3")).remove(0);
-        assert_eq!((table.wrong_size, table.cut_row, table.rows.len()), (Some(2048), Some(2048), 1));
+        assert_eq!(
+            (table.wrong_size, table.cut_row, table.rows.len()),
+            (Some(2048), Some(2048), 1)
+        );
     }
 }

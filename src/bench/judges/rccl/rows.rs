@@ -74,7 +74,9 @@ impl RowReader {
     }
 
     pub fn remember_host(&mut self, host: Option<&str>) {
-        if let Some(host) = host.filter(|host| (1..=64).contains(&host.len()) && self.hosts.len() < 1024) {
+        if let Some(host) =
+            host.filter(|host| (1..=64).contains(&host.len()) && self.hosts.len() < 1024)
+        {
             self.hosts.insert(host.to_owned());
         }
     }
@@ -84,7 +86,10 @@ impl RowReader {
         if !line.starts_with(|c: char| c.is_ascii_digit()) {
             return None;
         }
-        let tokens = line.split_whitespace().take(2 * self.columns.len()).collect_vec();
+        let tokens = line
+            .split_whitespace()
+            .take(2 * self.columns.len())
+            .collect_vec();
         if self.fits_at(0, &tokens) {
             self.cells.clear();
         } else if self.cells.is_empty() || !self.fits_at(self.cells.len(), &tokens) {
@@ -116,12 +121,19 @@ impl RowReader {
         let mut has_wrong_values = false;
         for token in tokens {
             // Some versions leave the operation blank for a collective that has none.
-            if self.columns.get(self.cells.len()) == Some(&Column::Op) && token.parse::<f64>().is_ok() {
+            if self.columns.get(self.cells.len()) == Some(&Column::Op)
+                && token.parse::<f64>().is_ok()
+            {
                 self.cells.push(String::new());
             }
-            let Some(&column) = self.columns.get(self.cells.len()) else { break };
-            let Some(cell) = self.cell_in(token, column) else { break };
-            has_wrong_values |= column == Column::Wrong && number(cell).is_some_and(|wrong| wrong > 0.0);
+            let Some(&column) = self.columns.get(self.cells.len()) else {
+                break;
+            };
+            let Some(cell) = self.cell_in(token, column) else {
+                break;
+            };
+            has_wrong_values |=
+                column == Column::Wrong && number(cell).is_some_and(|wrong| wrong > 0.0);
             self.cells.push(cell.to_owned());
             if cell.len() < token.len() {
                 break;
@@ -136,7 +148,10 @@ impl RowReader {
             return Some(token);
         }
         let before_colon = token.split(':').next()?;
-        let mut before_host = self.hosts.iter().filter_map(|host| before_colon.strip_suffix(host.as_str()));
+        let mut before_host = self
+            .hosts
+            .iter()
+            .filter_map(|host| before_colon.strip_suffix(host.as_str()));
         if let Some(cell) = before_host.find(|cell| column.accepts(cell)) {
             return Some(cell);
         }
@@ -149,7 +164,9 @@ impl RowReader {
         if !matches!(column, Column::Root | Column::Wrong | Column::Error) {
             return None;
         }
-        let mut longest_first = (1..token.len().min(24)).rev().filter_map(|end| token.get(..end));
+        let mut longest_first = (1..token.len().min(24))
+            .rev()
+            .filter_map(|end| token.get(..end));
         longest_first.find(|cell| column.accepts(cell))
     }
 
@@ -166,7 +183,10 @@ impl RowReader {
                 {
                     series.push(cell.as_str())
                 }
-                (Column::Time, _) => halves.push(Measure { time_us: number(cell), ..Measure::default() }),
+                (Column::Time, _) => halves.push(Measure {
+                    time_us: number(cell),
+                    ..Measure::default()
+                }),
                 (Column::Algbw, Some(half)) => half.algbw = number(cell),
                 (Column::Busbw, Some(half)) => half.busbw = number(cell),
                 (Column::Wrong, Some(half)) => half.wrong = number(cell),

@@ -107,12 +107,12 @@ pub fn system(
             io::empty(),
         )?;
     }
-    let folders: BTreeSet<EntryPath> = written
+    let ancestors: BTreeSet<EntryPath> = written
         .iter()
         .chain(&gone)
         .flat_map(EntryPath::ancestors)
         .collect();
-    for folder in folders {
+    for folder in ancestors {
         if let Some(entry) = folders.remove(&folder) {
             spool.add(folder, entry, io::empty())?;
         }

@@ -14,7 +14,7 @@ RUN cargo build --release --locked && install "${CARGO_TARGET_DIR:-target}/relea
 
 FROM $RUNTIME_IMAGE
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates debian-archive-keyring git mmdebstrap openssh-client \
+ && apt-get install --yes --no-install-recommends ca-certificates debian-archive-keyring elfutils git mmdebstrap openssh-client \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/* \
  && git config --system safe.directory '*'
 COPY --from=build /usr/local/bin/rocstack /usr/local/bin/

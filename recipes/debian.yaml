@@ -1,4 +1,5 @@
-# Debian's ROCm, with Open MPI and RCCL compiled from their upstream tarballs. No compiler ships.
+# Debian's ROCm, with Open MPI and RCCL compiled from their upstream tarballs, and Debian's UCX and verbs
+# libraries. No compiler ships.
 schema: 1
 name: debian
 params:
@@ -13,12 +14,15 @@ layers:
     use: ../images/rocm.yaml
   runtime:
     needs: [rocm]
-    packages: [libevent-core-2.1-7t64, libevent-pthreads-2.1-7t64, libhwloc15, zlib1g]
+    packages:
+      - libucx0 ibverbs-providers ibverbs-utils librdmacm1t64
+      - libevent-core-2.1-7t64 libevent-pthreads-2.1-7t64 libhwloc15 zlib1g
   toolchain:
     use: ../images/rocm-toolchain.yaml
     needs: [runtime]
   openmpi:
     use: ../images/openmpi.yaml
+    with: {configure_flags: --with-ucx}
     build_needs: [toolchain]
     run_needs: [runtime]
   rccl:

@@ -1,5 +1,5 @@
-# AMD's upstream stack: its ROCm 10 tarball for MI300, Open MPI 5.0.9, and RCCL and rccl-tests from
-# rocm-systems, with the suites of RCCL's device-API CI. It has never been built: its flags come from
+# AMD's upstream stack: its ROCm 10 tarball for MI300, UCX, Open MPI 5.0.9, and RCCL and rccl-tests
+# from rocm-systems, with the suites of RCCL's device-API CI. It has never been built: its flags come from
 # reading upstream's build files.
 schema: 1
 name: rccl
@@ -14,6 +14,7 @@ params:
   # The tag therock-10.0.
   rev: 6b0e43f341195e203754e08f850e437ff2fc09f9
   rccl_flags: ""
+  ucx_version: 1.19.0
   ompi_series: "5.0"
   ompi_version: 5.0.9
   # For another version, set this to "" and leave it to the lock.
@@ -26,6 +27,7 @@ layers:
   runtime:
     packages:
       - libatomic1 libdw1t64 libelf1t64 libnuma1 libunwind8
+      - ibverbs-providers ibverbs-utils librdmacm1t64
       - libevent-core-2.1-7t64 libevent-pthreads-2.1-7t64 libhwloc15 zlib1g
   rocm:
     use: ../images/rocm-tarball.yaml
@@ -38,15 +40,23 @@ layers:
     # Without libfmt-dev, RCCL's CMake tries to clone fmt.
     packages:
       - cmake make g++ perl python3 python3-yaml pkgconf patch procps file libfmt-dev libdrm-dev
-      - zlib1g-dev libevent-dev libhwloc-dev
+      - zlib1g-dev libevent-dev libhwloc-dev libibverbs-dev librdmacm-dev
+  ucx:
+    use: ../images/ucx.yaml
+    sources:
+      ucx:
+        url: https://github.com/openucx/ucx/releases/download/v${{ ucx_version }}/ucx-${{ ucx_version }}.tar.gz
+    needs: [rocm]
+    build_needs: [toolchain]
   openmpi:
     use: ../images/openmpi.yaml
+    with: {configure_flags: --with-ucx=/opt/ucx}
     sources:
       openmpi:
         url: https://download.open-mpi.org/release/open-mpi/v${{ ompi_series }}/openmpi-${{ ompi_version }}.tar.bz2
         sha256: ${{ ompi_sha256 }}
-    build_needs: [toolchain, rocm]
-    run_needs: [rocm]
+    needs: [ucx]
+    build_needs: [toolchain]
   rccl:
     use: ../images/rccl.yaml
     with:

@@ -71,7 +71,7 @@ need_engine() {
 
 need_rocstack_tools() {
   need_engine "$@"
-  need mmdebstrap:mmdebstrap git:git gpg:gnupg /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+  need mmdebstrap:mmdebstrap eu-stack:elfutils git:git gpg:gnupg /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
   ((EUID == 0)) || need newuidmap:uidmap
   need_rust
 }

@@ -48,6 +48,7 @@ pub fn topology(bytes: &[u8]) {
     let choice = GpuChoice {
         indices: None,
         visible: files.visible.clone(),
+        visible_to_hip: files.visible.clone(),
     };
     let info = HostInfo::new("/nonexistent".into(), files);
     crate::host::doctor::machine(&info, 1);

@@ -1,44 +1,94 @@
-//! What Open MPI needs to be told before it will run in a container.
+//! What each MPI needs to be told before it will run in a container.
 
+use crate::format::case::Mpi;
 use crate::oci::image::{Env, parse_env};
 
-/// Lets mpirun run as root and with more ranks than cores, in Open MPI 4 and 5.
-/// As variables, these also reach an mpirun that a script or a check starts.
-pub fn container_env() -> Env {
-    parse_env([
-        "OMPI_ALLOW_RUN_AS_ROOT=1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-        "OMPI_MCA_rmaps_base_oversubscribe=1",
-        "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
-    ])
+/// Docker's 64 MB is too little for Open MPI and RCCL. This is a ceiling, and costs nothing unused.
+pub const SHARED_MEMORY: u64 = 16 << 30;
+
+/// Shell text for a rank's number among all ranks, and among those of its host, under any launcher.
+pub const RANK: &str = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${RANK:-0}}}";
+pub const LOCAL_RANK: &str = "${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-${LOCAL_RANK:-0}}}";
+
+/// From what `mpirun --version` prints.
+pub fn identify(version: &str) -> Option<Mpi> {
+    if version.contains("HYDRA") {
+        return Some(Mpi::Mpich);
+    }
+    let (_, rest) = version
+        .split_once("(Open MPI) ")
+        .or_else(|| version.split_once("(OpenRTE) "))?;
+    match rest.split('.').next()?.parse::<u32>().ok()? {
+        ..=4 => Some(Mpi::OpenMpi4),
+        5 => Some(Mpi::OpenMpi5),
+        _ => Some(Mpi::OpenMpi6),
+    }
+}
+
+/// Lets mpirun run as root, and with no ssh. As variables, these also reach an mpirun that a script starts.
+/// Without `mpi`, they suit all.
+pub fn container_env(mpi: Option<Mpi>) -> Env {
+    let mut env = Env::new();
+    if mpi != Some(Mpi::Mpich) {
+        env.extend(parse_env([
+            "OMPI_ALLOW_RUN_AS_ROOT=1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+        ]));
+    }
+    if matches!(mpi, None | Some(Mpi::OpenMpi4)) {
+        // It will not start even a local rank unless it finds one of these.
+        env.insert("OMPI_MCA_plm_rsh_agent".into(), "ssh : rsh : false".into());
+    }
+    env
+}
+
+/// Lets mpirun start more ranks than there are cores. In Open MPI 5, that also turns all binding off.
+pub fn oversubscribe_env(mpi: Option<Mpi>) -> Env {
+    const IN_4: &str = "OMPI_MCA_rmaps_base_oversubscribe=1";
+    const IN_5: &str = "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe";
+    match mpi {
+        None => parse_env([IN_4, IN_5]),
+        Some(Mpi::OpenMpi4) => parse_env([IN_4]),
+        Some(Mpi::OpenMpi5) => parse_env([IN_5]),
+        Some(Mpi::OpenMpi6) => parse_env(["PRTE_MCA_mapby=:oversubscribe"]),
+        Some(Mpi::Mpich) => Env::new(),
+    }
 }
 
 /// Has mpirun start every daemon through `agent` from the first host, and keep to `subnets`.
-pub fn cluster_env(agent: &str, subnets: &str) -> Env {
-    let settings = [
-        ("OMPI_MCA_plm_rsh_agent", agent),
-        ("PRTE_MCA_plm_ssh_agent", agent),
-        ("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
-        ("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
-        ("OMPI_MCA_plm_rsh_num_concurrent", "4096"),
-        ("PRTE_MCA_plm_ssh_num_concurrent", "4096"),
+pub fn cluster_env(mpi: Option<Mpi>, agent: &str, subnets: &str) -> Env {
+    let mut settings = match mpi {
+        Some(Mpi::Mpich) => return Env::new(),
+        Some(Mpi::OpenMpi4) => vec![
+            ("OMPI_MCA_plm_rsh_agent", agent),
+            ("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
+            ("OMPI_MCA_plm_rsh_num_concurrent", "4096"),
+            ("OMPI_MCA_oob_tcp_if_include", subnets),
+        ],
+        None | Some(Mpi::OpenMpi5 | Mpi::OpenMpi6) => vec![
+            ("PRTE_MCA_plm_ssh_agent", agent),
+            ("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
+            ("PRTE_MCA_plm_ssh_num_concurrent", "4096"),
+            ("PRTE_MCA_prte_if_include", subnets),
+            // Under Slurm, /tmp is in the shared store.
+            ("PRTE_MCA_prte_silence_shared_fs", "1"),
+        ],
+    };
+    settings.extend([
         ("SHELL", "/bin/bash"),
         ("OMPI_MCA_btl_tcp_if_include", subnets),
-        ("OMPI_MCA_oob_tcp_if_include", subnets),
-        ("PRTE_MCA_prte_if_include", subnets),
-        // Under Slurm, /tmp is in the shared store.
-        ("PRTE_MCA_prte_silence_shared_fs", "1"),
-    ];
+    ]);
     settings
         .into_iter()
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect()
 }
 
-/// Whether these arguments of mpirun's say where ranks go.
+/// Whether these arguments of Open MPI's mpirun say where ranks go.
 pub fn maps_ranks(args: &[String]) -> bool {
     let options = [
         "map-by",
+        "mapby",
         "N",
         "npernode",
         "pernode",
@@ -59,5 +109,21 @@ pub fn maps_ranks(args: &[String]) -> bool {
         .any(|name| options.contains(&name))
 }
 
-/// Docker's 64 MB is too little for Open MPI and RCCL. This is a ceiling, and costs nothing unused.
-pub const SHARED_MEMORY: u64 = 16 << 30;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_mpirun_is_known_by_its_version() {
+        for (version, expected) in [
+            ("mpirun.openmpi (OpenRTE) 4.1.4", Some(Mpi::OpenMpi4)),
+            ("mpirun (Open MPI) 4.1.7a1", Some(Mpi::OpenMpi4)),
+            ("noise\nmpirun (Open MPI) 5.0.7\n", Some(Mpi::OpenMpi5)),
+            ("mpirun (Open MPI) 6.0.0rc2", Some(Mpi::OpenMpi6)),
+            ("HYDRA build details:\n Version: 4.0.2", Some(Mpi::Mpich)),
+            ("bash: mpirun: command not found", None),
+        ] {
+            assert_eq!(identify(version), expected, "{version}");
+        }
+    }
+}

@@ -24,7 +24,7 @@ fn sources() -> Vec<(String, String)> {
         let path = entry.unwrap().into_path();
         if path.extension().is_some_and(|extension| extension == "rs") {
             let text = fs::read_to_string(&path).unwrap();
-            let code = text.split("#[cfg(test)]\nmod tests").next().unwrap();
+            let code = text.split("\n#[cfg(test)]\nmod ").next().unwrap();
             sources.push((
                 path.strip_prefix(&folder).unwrap().display().to_string(),
                 code.to_owned(),
@@ -77,7 +77,7 @@ fn a_module_uses_only_those_below_it() {
 
 #[test]
 fn a_types_methods_are_in_one_file() {
-    let definition = Regex::new(r"(?m)^(?:pub\S* )?(?:struct|enum) (\w+)").unwrap();
+    let definition = Regex::new(r"(?m)^(?:pub\S* )?(?:struct|enum|type) (\w+)").unwrap();
     let methods = Regex::new(r"(?m)^impl(?:<[^>]*>)? (\w+)(?:<[^>]*>)? \{").unwrap();
     let mut elsewhere = BTreeMap::<String, Vec<String>>::new();
     for (path, code) in sources() {

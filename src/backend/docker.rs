@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use super::engine_allocation::EngineAllocation;
-use super::survey::Surveyed;
+use super::survey::{Examined, Machine, Surveyed};
 use super::{Allocation, Backend, LoadProbeImage, Resources, SurveyOptions};
 use crate::builder::Session;
-use crate::engine::{ContainerSpec, Endpoint, Engine, Network};
-use crate::error::{Kind, Result};
+use crate::engine::{Endpoint, Engine, Network};
+use crate::error::{Error, Result};
 use crate::event::Task;
-use crate::host::{Host, HostFiles, HostInfo};
+use crate::host::limits::HardLimits;
+use crate::host::{Depth, Host, HostFiles, HostInfo, doctor};
 use crate::image::load::{Loader, own_name};
 use crate::image::{Image, LayerSource};
 use crate::oci::image::ImageConfig;
@@ -30,25 +31,42 @@ impl Docker {
     }
 
     /// Reads the engine's host. `probe_image` names an image with bash, and is called only if this process
-    /// cannot see the host for itself.
-    pub fn read_host(&self, probe_image: impl FnOnce() -> Result<String>) -> Result<HostInfo> {
-        if let Some(root) = self.options.canonical_host_root()? {
-            return Ok(HostInfo::under(&root));
-        }
-        let here = HostInfo::under(Path::new("/"));
+    /// cannot see all for itself.
+    fn read_host(
+        &self,
+        probe_image: &mut dyn FnMut() -> Result<String>,
+        depth: Depth,
+    ) -> Result<HostInfo> {
+        let root = self.options.canonical_host_root()?;
+        let mut info = HostInfo::under(root.as_deref().unwrap_or(Path::new("/")), depth);
         let is_remote = Endpoint::chosen().is_ok_and(|endpoint| !endpoint.is_local());
-        if !is_remote && !here.lacks_device_nodes() {
-            return Ok(here);
+        if root.is_none()
+            && (is_remote || info.lacks_device_nodes() || depth == Depth::DoctorAsRoot)
+        {
+            let files = HostFiles::through(
+                self.session.engine.get()?,
+                &probe_image()?,
+                Network::None,
+                depth,
+            )?;
+            info = HostInfo::new("/".into(), files);
         }
-        let files = HostFiles::through(self.session.engine.get()?, &probe_image()?, Network::None)?;
-        Ok(HostInfo::new("/".into(), files))
+        // A missing engine is reported by whatever needs it.
+        if info.has_kfd()
+            && let Ok(engine) = self.session.engine.get()
+        {
+            info.try_gpus_if_rootless(engine, probe_image)?;
+        }
+        Ok(info)
     }
 
     fn hosts(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Vec<Host>> {
         self.hosts.get_or_read(|| {
-            let info =
-                self.read_host(|| Ok(own_name(&self.session.store, &load_probe_image()?)))?;
-            Ok(vec![self.options.lone_host(info)?])
+            let probe_image = &mut || Ok(own_name(&self.session.store, &load_probe_image()?));
+            Ok(vec![
+                self.options
+                    .lone_host(self.read_host(probe_image, Depth::Run)?)?,
+            ])
         })
     }
 
@@ -64,6 +82,30 @@ impl Docker {
 impl Backend for Docker {
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>> {
         self.hosts(load_probe_image).map(Some)
+    }
+
+    fn examine(
+        &self,
+        mut load_probe_image: Option<LoadProbeImage<'_>>,
+        depth: Depth,
+    ) -> Result<Vec<Examined>> {
+        let engine = self.session.engine.get();
+        let held_image = || any_image(engine.clone()?);
+        // Building one is the last resort, for a quick look should not wait for that.
+        let probe_image = &mut || match (held_image(), &mut load_probe_image) {
+            (Err(_), Some(load)) => Ok(own_name(&self.session.store, &load()?)),
+            (held, _) => held,
+        };
+        let machine = self.read_host(probe_image, depth).map(Machine::alone);
+        let limits = held_image()
+            .and_then(|image| HardLimits::on(engine.clone()?, &image))
+            .ok();
+        Ok(vec![Examined {
+            name: String::new(),
+            engine: Some(doctor::engine(engine)),
+            machine,
+            limits,
+        }])
     }
 
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
@@ -89,27 +131,15 @@ impl Backend for Docker {
     }
 }
 
-/// The most memory that a container may lock, if there is a limit. An engine shows that it cannot lift its own
-/// limit only by failing to start a container.
-pub fn memlock_limit(engine: &Engine, image: &str) -> Result<Option<u64>> {
-    let limit_with = |memlock| {
-        let argv = ["bash", "-c", "ulimit -Hl"].map(String::from).into();
-        engine
-            .create(&ContainerSpec {
-                image: image.to_owned(),
-                argv,
-                memlock,
-                ..Default::default()
-            })?
-            .output()
+/// One of rocstack's images on an engine, to look at its host with.
+pub(super) fn any_image(engine: &Engine) -> Result<String> {
+    let no_image = || {
+        Error::environment("the engine has no image to look at its host with")
+            .help("name a recipe, or run one there first")
     };
-    let limit = match limit_with(Some(-1)) {
-        Err(error) if error.kind == Kind::Environment => limit_with(None)?,
-        limit => limit?,
-    };
-    Ok(limit
-        .trim()
-        .parse::<u64>()
-        .ok()
-        .map(|kibibytes| kibibytes.saturating_mul(1024)))
+    engine
+        .tags(Some("localhost/rocstack/*"))?
+        .into_iter()
+        .next()
+        .ok_or_else(no_image)
 }

@@ -5,13 +5,15 @@ use std::io::Read;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::docker::memlock_limit;
-use super::{Allocation, Container};
+use rustix::process::{getgid, getuid};
+
+use super::{Allocation, Container, user_name};
 use crate::builder::Session;
 use crate::engine::{ContainerSpec, Engine, EngineContainer};
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::host::lease::Lease;
+use crate::host::limits::HardLimits;
 use crate::host::{Host, INFINIBAND, lease};
 use crate::image::Image;
 use crate::image::load::own_name;
@@ -20,6 +22,9 @@ use crate::oci::tar::Entry;
 use crate::rt::running::Process;
 use crate::rt::stream::Body;
 use crate::text::size;
+
+/// With more, a program that closes every possible file takes minutes to start.
+const MAX_OPEN_FILES: u64 = 1 << 20;
 
 pub struct EngineAllocation {
     hosts: Vec<Host>,
@@ -33,7 +38,7 @@ pub struct EngineAllocation {
 
 struct HostEngine {
     engine: Engine,
-    memlock: OnceLock<Result<i64>>,
+    limits: OnceLock<Result<HardLimits>>,
 }
 
 impl EngineAllocation {
@@ -44,7 +49,7 @@ impl EngineAllocation {
                 .into_iter()
                 .map(|engine| HostEngine {
                     engine,
-                    memlock: OnceLock::new(),
+                    limits: OnceLock::new(),
                 })
                 .collect(),
             image: own_name(&session.store, &image.digest),
@@ -55,43 +60,45 @@ impl EngineAllocation {
 
     /// Adds the settings that depend on the engine.
     fn complete(&self, host: &Host, mut spec: ContainerSpec) -> Result<ContainerSpec> {
-        let HostEngine { engine, memlock } = &self.engines[host.id];
+        let HostEngine { engine, limits } = &self.engines[host.id];
         spec.image = self.image.clone();
-        spec.user = Some(user_on(engine)?);
+        // On a rootless engine the caller is the container's root, and the host's groups mean nothing there.
+        let is_rootless = !getuid().is_root() && engine.info()?.rootless;
+        if is_rootless {
+            spec.groups.clear();
+        }
+        spec.user = Some(if is_rootless {
+            "0:0".to_owned()
+        } else {
+            format!("{}:{}", getuid().as_raw(), getgid().as_raw())
+        });
         if spec.gpu_access
             || spec
                 .devices
                 .iter()
                 .any(|device| device.target.starts_with(INFINIBAND))
         {
-            spec.memlock = Some(
-                memlock
-                    .get_or_init(|| self.highest_memlock(engine))
-                    .clone()?,
-            );
+            let limits = limits.get_or_init(|| self.read_limits(engine)).clone()?;
+            let signed = |limit: u64| i64::try_from(limit).unwrap_or(i64::MAX);
+            spec.memlock = Some(limits.memlock.map_or(-1, signed));
+            // Docker 29 starts a process with 1,024, of a hard limit that is far higher.
+            spec.open_files = limits
+                .open_files
+                .map(|files| signed(files.min(MAX_OPEN_FILES)));
         }
         Ok(spec)
     }
 
-    fn highest_memlock(&self, engine: &Engine) -> Result<i64> {
-        let Some(bytes) = memlock_limit(engine, &self.image)? else {
-            return Ok(-1);
-        };
-        self.events.warn(format_args!(
-            "the engine refuses unlimited memlock; using its limit of {}",
-            size(bytes)
-        ));
-        Ok(i64::try_from(bytes).unwrap_or(i64::MAX))
+    fn read_limits(&self, engine: &Engine) -> Result<HardLimits> {
+        let limits = HardLimits::on(engine, &self.image)?;
+        if let Some(bytes) = limits.memlock {
+            self.events.warn(format_args!(
+                "the engine refuses unlimited memlock; using its limit of {}",
+                size(bytes)
+            ));
+        }
+        Ok(limits)
     }
-}
-
-/// The caller. On a rootless engine, that is what root in a container is.
-fn user_on(engine: &Engine) -> Result<String> {
-    let uid = rustix::process::getuid().as_raw();
-    if uid != 0 && engine.info()?.rootless {
-        return Ok("0:0".to_owned());
-    }
-    Ok(format!("{uid}:{}", rustix::process::getgid().as_raw()))
 }
 
 impl Allocation for EngineAllocation {
@@ -137,16 +144,17 @@ impl Allocation for EngineAllocation {
                 for volume in &spec.volumes {
                     tar.dir(&volume.target, 0o1777)?;
                 }
-                for (path, text) in &spec.scripts {
+                for (path, content) in &spec.files {
                     let entry = Entry {
                         mode: 0o755,
-                        ..Entry::file(text.len() as u64)
+                        ..Entry::file(content.len() as u64)
                     };
-                    tar.append(&EntryPath::new(path)?, &entry, text.as_bytes())?;
+                    tar.append(&EntryPath::new(path)?, &entry, &content[..])?;
                 }
                 Ok(())
             })?;
         }
+        user_name::add(&container, &spec)?;
         Ok(Box::new(container))
     }
 

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 
+use super::docker::any_image;
 use super::engine_allocation::EngineAllocation;
-use super::survey::Surveyed;
+use super::survey::{Examined, Machine, Surveyed};
 use super::{
     Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, SurveyOptions,
 };
 use crate::builder::Session;
 use crate::engine::{Endpoint, Engine, Network};
 use crate::error::{Context, Error, Result};
-use crate::host::{Host, HostFiles, short_name};
+use crate::host::limits::HardLimits;
+use crate::host::{Depth, Host, HostFiles, doctor, short_name};
 use crate::image::load::{Loader, own_name};
 use crate::image::{Image, LayerSource};
 use crate::oci::image::ImageConfig;
@@ -76,20 +78,60 @@ impl Engines {
     fn hosts(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Vec<Host>> {
         self.hosts.get_or_read(|| {
             let image = own_name(&self.session.store, &load_probe_image()?);
-            let machines = rt::parallel(&self.engines, FAN_OUT, |NamedEngine { name, engine }| {
+            let machines = rt::parallel(&self.engines, FAN_OUT, |named| {
                 Ok((
-                    name.clone(),
-                    HostFiles::through(engine, &image, Network::Host).context(name)?,
+                    named.name.clone(),
+                    self.read(named, &image, Depth::Run).context(&named.name)?,
                 ))
             })?;
             self.options.cluster(machines)
         })
+    }
+
+    fn read(
+        &self,
+        NamedEngine { name, engine }: &NamedEngine,
+        image: &str,
+        depth: Depth,
+    ) -> Result<Machine> {
+        let mut machine = self.options.machine(
+            name,
+            HostFiles::through(engine, image, Network::Host, depth)?,
+            depth,
+        )?;
+        machine
+            .info
+            .try_gpus_if_rootless(engine, || Ok(image.to_owned()))?;
+        Ok(machine)
     }
 }
 
 impl Backend for Engines {
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>> {
         self.hosts(load_probe_image).map(Some)
+    }
+
+    fn examine(
+        &self,
+        load_probe_image: Option<LoadProbeImage<'_>>,
+        depth: Depth,
+    ) -> Result<Vec<Examined>> {
+        let loaded = load_probe_image.map(|load| load()).transpose()?;
+        rt::parallel(&self.engines, FAN_OUT, |named| {
+            let image = match &loaded {
+                Some(digest) => Ok(own_name(&self.session.store, digest)),
+                None => any_image(&named.engine),
+            };
+            Ok(Examined {
+                name: named.name.clone(),
+                engine: Some(doctor::engine(Ok(&named.engine))),
+                limits: image
+                    .as_ref()
+                    .ok()
+                    .and_then(|image| HardLimits::on(&named.engine, image).ok()),
+                machine: image.and_then(|image| self.read(named, &image, depth)),
+            })
+        })
     }
 
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {

@@ -49,6 +49,11 @@ pub enum Fault {
     RanksMissing {
         ranks: Vec<u32>,
     },
+    RanksUneven {
+        host: String,
+        ranks: usize,
+        planned: usize,
+    },
     /// The scheduler took the hosts away. This is its account of that.
     Scheduler(String),
 }
@@ -93,6 +98,14 @@ impl Display for Fault {
                 )
             }
             Self::RanksMissing { ranks } => write!(f, "{} never started", ranks_in_words(ranks)),
+            Self::RanksUneven {
+                host,
+                ranks,
+                planned,
+            } => write!(
+                f,
+                "mpirun put {ranks} ranks on {host}, which was to have {planned}"
+            ),
             Self::Scheduler(account) => f.write_str(account),
         }
     }

@@ -6,18 +6,19 @@ mod engines;
 mod fault;
 mod slurm;
 mod survey;
+mod user_name;
 
 use std::io::Read;
 
 use docker::Docker;
 pub use fault::Fault;
-pub use survey::SurveyOptions;
+pub use survey::{Examined, SurveyOptions};
 
 use crate::builder::Session;
 use crate::engine::ContainerSpec;
 use crate::error::Result;
-use crate::host::Host;
 use crate::host::lease::Lease;
+use crate::host::{Depth, Host};
 use crate::image::{Image, LayerSource};
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
@@ -64,6 +65,13 @@ pub struct Resources<'a> {
 pub trait Backend: Sync {
     /// Reads the hosts, once. `None` where a scheduler chooses them, for then only [`Self::allocate`] tells.
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>>;
+
+    /// Reads all that `doctor` looks at. Where a scheduler chooses the hosts, this waits for some.
+    fn examine(
+        &self,
+        load_probe_image: Option<LoadProbeImage<'_>>,
+        depth: Depth,
+    ) -> Result<Vec<Examined>>;
 
     /// Puts an image where the hosts can run it.
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()>;

@@ -4,11 +4,14 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use itertools::Itertools;
+use rustix::process::getuid;
 
 use crate::error::{Context, Result};
-use crate::host::network::InterfaceChoice;
-use crate::host::select::{GpuChoice, GpuSelection};
-use crate::host::{Host, HostFiles, HostInfo, network, select, short_name};
+use crate::format::output::HealthCheck;
+use crate::host::limits::HardLimits;
+use crate::host::network::{Interface, InterfaceChoice};
+use crate::host::select::GpuChoice;
+use crate::host::{Depth, Host, HostFiles, HostInfo, network, select, short_name};
 
 #[derive(Clone, Default)]
 pub struct SurveyOptions {
@@ -28,29 +31,51 @@ impl SurveyOptions {
 
     /// The one host of a run that names none.
     pub fn lone_host(&self, info: HostInfo) -> Result<Host> {
-        let selection = self.select_gpus(&info, std::env::var("ROCR_VISIBLE_DEVICES").ok())?;
+        let variable = |name| std::env::var(name).ok();
+        let choice = GpuChoice {
+            indices: self.gpus.clone(),
+            visible: variable("ROCR_VISIBLE_DEVICES"),
+            visible_to_hip: variable("HIP_VISIBLE_DEVICES"),
+        };
+        let selection = select::choose(&info, &choice, getuid().as_raw())?;
         Ok(Host {
             selection,
             ..Host::alone(info)
         })
     }
 
-    /// With `--host-root`, each machine's GPUs are read under its name there.
-    pub fn cluster(&self, machines: Vec<(String, HostFiles)>) -> Result<Vec<Host>> {
+    /// One of a cluster's machines. With `--host-root`, its GPUs are read under its name there.
+    pub fn machine(&self, name: &str, files: HostFiles, depth: Depth) -> Result<Machine> {
+        let interfaces = files.interfaces();
+        let visible = files.visible.clone();
+        let info = match self.canonical_host_root()? {
+            Some(root) => HostInfo::under(&root.join(short_name(name)), depth),
+            None => HostInfo::new("/".into(), files),
+        };
+        Ok(Machine {
+            info,
+            interfaces,
+            visible,
+        })
+    }
+
+    /// `machines` come with their names.
+    pub fn cluster(&self, machines: Vec<(String, Machine)>) -> Result<Vec<Host>> {
         let candidates = machines
             .iter()
-            .map(|(name, files)| (name.as_str(), files.interfaces()))
+            .map(|(name, machine)| (name.as_str(), machine.interfaces.clone()))
             .collect_vec();
         let interfaces = network::choose(&candidates, self.interface.as_ref())?;
-        let root = self.canonical_host_root()?;
         let mut hosts = Vec::new();
-        for ((name, files), interface) in machines.into_iter().zip(interfaces) {
-            let visible = files.visible.clone();
-            let info = match &root {
-                Some(root) => HostInfo::under(&root.join(short_name(&name))),
-                None => HostInfo::new("/".into(), files),
+        for ((name, Machine { info, visible, .. }), interface) in
+            machines.into_iter().zip(interfaces)
+        {
+            let choice = GpuChoice {
+                indices: self.gpus.clone(),
+                visible,
+                visible_to_hip: None,
             };
-            let selection = self.select_gpus(&info, visible).context(&name)?;
+            let selection = select::choose(&info, &choice, getuid().as_raw()).context(&name)?;
             hosts.push(Host {
                 id: hosts.len(),
                 name,
@@ -61,14 +86,35 @@ impl SurveyOptions {
         }
         Ok(hosts)
     }
+}
 
-    fn select_gpus(&self, info: &HostInfo, visible: Option<String>) -> Result<GpuSelection> {
-        let choice = GpuChoice {
-            indices: self.gpus.clone(),
-            visible,
-        };
-        select::choose(info, &choice, rustix::process::getuid().as_raw())
+/// A host before its GPUs and its interface are chosen.
+#[derive(Clone)]
+pub struct Machine {
+    pub info: HostInfo,
+    interfaces: Vec<Interface>,
+    /// `ROCR_VISIBLE_DEVICES`, as a scheduler set it there.
+    visible: Option<String>,
+}
+
+impl Machine {
+    pub fn alone(info: HostInfo) -> Self {
+        Self {
+            info,
+            interfaces: Vec::new(),
+            visible: None,
+        }
     }
+}
+
+/// What `doctor` is told of a host.
+pub struct Examined {
+    /// Empty for the one host of a back end that names none.
+    pub name: String,
+    /// How its engine is, if it has one.
+    pub engine: Option<HealthCheck>,
+    pub machine: Result<Machine>,
+    pub limits: Option<HardLimits>,
 }
 
 /// The result of a survey, kept so that the hosts are read only once.

@@ -1,9 +1,10 @@
 //! What is found out about a bench, on the way to its verdict.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use crate::format::judgement::{Judgement, Row, TestResult, Verdict};
+use crate::format::judgement::{Judgement, Row, TestResult, Transport, Verdict};
 
 /// A reason for a verdict. One whose verdict is `Pass` is only a remark.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct Finding {
 pub enum Priority {
     /// The others followed from it.
     Cause,
+    /// The log's own word on why it failed.
+    Reason,
     Normal,
 }
 
@@ -38,6 +41,9 @@ pub struct Assessment {
     pub rows: Vec<Row>,
     pub tests: Vec<TestResult>,
     pub findings: Vec<Finding>,
+    pub transport: BTreeSet<Transport>,
+    /// Its output stops before its first row.
+    pub has_no_rows_yet: bool,
     pub emulator_lacks: Vec<String>,
 }
 
@@ -64,6 +70,23 @@ impl Assessment {
             priority: Priority::Cause,
             text: text.to_string(),
         });
+    }
+
+    /// Quotes the log's own reason. That leads a plain failure, and follows any finding that says more.
+    pub fn quote_reason(&mut self, line: &str) {
+        let text = format!("the log says: {line}");
+        if self
+            .findings
+            .iter()
+            .all(|finding| !finding.text.ends_with(&text))
+        {
+            let verdict = self.verdict().min(Verdict::Fail);
+            self.findings.push(Finding {
+                verdict,
+                priority: Priority::Reason,
+                text,
+            });
+        }
     }
 
     pub fn remark(&mut self, text: impl Display) {
@@ -107,6 +130,7 @@ impl Assessment {
                 .into_iter()
                 .map(|finding| finding.text)
                 .collect(),
+            transport: self.transport,
             tests: self.tests,
             emulator_lacks: self.emulator_lacks,
         }

@@ -18,6 +18,7 @@ use crate::text::{printable, size};
 const DEFAULT_LIMITS: Limits = Limits {
     timeout: Duration::from_secs(600),
     kill_after: Duration::from_secs(30),
+    stall: None,
 };
 /// The most memory that a run's cases may take.
 const MAX_WEIGHT: usize = 128 << 20;
@@ -35,6 +36,7 @@ pub struct CaseOptions {
     pub mpi_args: Option<Vec<String>>,
     pub timeout: Option<Duration>,
     pub kill_after: Option<Duration>,
+    pub stall: Option<Duration>,
     /// A variable with no value is passed through from the caller.
     pub env: Vec<(String, Option<String>)>,
     pub mounts: Vec<Mount>,
@@ -43,6 +45,7 @@ pub struct CaseOptions {
     pub repeat: u32,
     pub debug: bool,
     pub trace: bool,
+    pub cores: bool,
     pub emulate: bool,
 }
 
@@ -74,6 +77,8 @@ impl CaseOptions {
                 .extend(case.emulated_args.iter().map(|word| with_log_dir(word)));
         }
         case.launch.trace |= self.trace;
+        case.launch.keeps_cores |= self.cores;
+        case.limits.stall = self.stall.or(case.limits.stall);
         case.limits.timeout = self.timeout.unwrap_or(case.limits.timeout);
         case.limits.kill_after = self.kill_after.unwrap_or(case.limits.kill_after);
         self.apply_to_launch(&mut case.launch);
@@ -126,7 +131,7 @@ impl CaseOptions {
 /// The cases to run, repeats included.
 pub fn expand(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
     let mut bench = match &options.matrix {
-        Some(file) => matrix::read(file, &bench.defaults)?,
+        Some(file) => matrix::read(file, &bench.defaults, options.ranks)?,
         None => bench.clone(),
     };
     if let Some(args) = &options.args {
@@ -242,6 +247,7 @@ fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseO
         limits: Limits {
             timeout: settings.timeout.unwrap_or(DEFAULT_LIMITS.timeout),
             kill_after: settings.kill_after.unwrap_or(DEFAULT_LIMITS.kill_after),
+            stall: settings.stall,
         },
         gpus: settings
             .gpus
@@ -388,7 +394,7 @@ mod tests {
 
     fn cases(options: CaseOptions) -> Result<Vec<Case>> {
         expand(
-            &matrix::parse(MATRIX, &Settings::default()).unwrap(),
+            &matrix::parse(MATRIX, &Settings::default(), None).unwrap(),
             &options,
         )
     }
@@ -475,5 +481,41 @@ mod tests {
         })
         .unwrap_err();
         assert!(error.message.contains("no bin `osu_bw`"));
+    }
+
+    #[test]
+    fn a_gin_matrix_has_mpiruns_arguments_and_a_size_for_all_ranks() {
+        let json = r#"{"mca": "-mca pml ob1", "tests": [
+            {"name": "a", "kind": "rccl-tests", "bin": "alltoall_perf", "args": "-e {E}", "env": ["A=1"]},
+            {"name": "b", "kind": "fixtures", "bin": "unit", "args": ""},
+            {"name": "c", "kind": "pytest", "bin": "test_x.py", "args": "-v"}]}"#;
+        let recipe = Settings {
+            args: vec!["-g".into(), "9".into()],
+            ..Settings::default()
+        };
+        let options = CaseOptions {
+            ranks: Some(2),
+            ..Default::default()
+        };
+        let cases = expand(
+            &matrix::parse(json, &recipe, options.ranks).unwrap(),
+            &options,
+        )
+        .unwrap();
+        let line = |case: &Case| {
+            format!(
+                "{}: {}",
+                case.judge,
+                crate::launch::argv::command(&case.launch, &[], 0).join(" ")
+            )
+        };
+        assert_eq!(
+            cases.iter().map(line).collect_vec(),
+            [
+                "rccl-tests: mpirun -np 2 -mca pml ob1 -x A alltoall_perf -e 67108864",
+                "gtest: unit",
+                "exit: python3 -m pytest test_x.py -v"
+            ]
+        );
     }
 }

@@ -16,6 +16,7 @@ use crate::format::judgement::Verdict;
 use crate::format::report::CaseResult;
 use crate::format::stack::Stack;
 use crate::launch::collect::{collect_artifacts, collect_folder};
+use crate::launch::watch::{CORES_DIR, EVIDENCE_DIR};
 use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
 use crate::rt;
 
@@ -53,10 +54,7 @@ impl Evidence<'_> {
         let logs = self.out.join("logs").join(self.stem);
         let mut files = Vec::new();
         if argv::uses_log_dir(&self.case.launch) {
-            let by_host = rt::parallel(&self.finished.containers, FAN_OUT, |each| {
-                collect_folder(each.container.as_ref(), LOG_DIR, &logs.join(&each.folder))
-            })?;
-            files = by_host.concat();
+            files = self.folder_of_each_host(LOG_DIR, &logs)?;
         }
         if self.case.launch.trace {
             let traces = trace::read(&files)?;
@@ -69,6 +67,12 @@ impl Evidence<'_> {
                 .collect();
             self.assess_traces(&traces, assessment);
         }
+        if self.case.launch.watch.is_some() && assessment.verdict() > Verdict::Slow {
+            files.extend(self.folder_of_each_host(EVIDENCE_DIR, &logs.join("evidence"))?);
+        }
+        if self.case.launch.keeps_cores {
+            files.extend(self.cores(result, assessment)?);
+        }
         if !self.case.artifacts.is_empty() {
             files.extend(self.artifacts(assessment)?);
         }
@@ -79,14 +83,42 @@ impl Evidence<'_> {
         Ok(())
     }
 
+    /// Copies a folder of each container into `folder`.
+    fn folder_of_each_host(&self, source: &str, folder: &Path) -> Result<Vec<PathBuf>> {
+        let by_host = rt::parallel(&self.finished.containers, FAN_OUT, |each| {
+            collect_folder(each.container.as_ref(), source, &folder.join(&each.folder))
+        })?;
+        Ok(by_host.concat())
+    }
+
+    fn cores(&self, result: &CaseResult, assessment: &mut Assessment) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        if self.case.launch.watch.is_some() {
+            files = self.folder_of_each_host(
+                CORES_DIR,
+                &self.out.join("artifacts").join(self.stem).join("cores"),
+            )?;
+        }
+        if files.is_empty() && result.stacks.iter().any(|stack| stack.signal.is_some()) {
+            assessment.remark(
+                "warning: there is no core file. The host's kernel.core_pattern must be a plain name such as `core`, \
+                 and its hard limit on core files must not be 0",
+            );
+        }
+        Ok(files)
+    }
+
     fn assess_traces(&self, traces: &Traces, assessment: &mut Assessment) {
         let ranks = self.case.launch.ranks();
         let verdict = assessment.verdict();
+        let exit = &self.finished.exit;
         if traces.is_empty() {
             assessment.remark("no rank made a call that the tracer saw");
         } else if ranks > 1 && traces.values().any(|trace| trace.ranks == 1) {
             assessment.find(Verdict::Invalid, NO_MPI);
-        } else if verdict >= Verdict::Fail && self.finished.exit.host_faults().is_empty() {
+        } else if (verdict >= Verdict::Fail || exit.is_interrupted())
+            && exit.host_faults().is_empty()
+        {
             for blame in trace::blame(traces, ranks) {
                 assessment.find(verdict, blame);
             }

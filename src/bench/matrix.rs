@@ -1,16 +1,22 @@
-//! RCCL's device-API matrix, as its own CI keeps it.
+//! RCCL's device-API and GIN matrices, as its own CI keeps them.
 
 use std::path::Path;
 
 use serde::Deserialize;
 
 use crate::error::{Context, Error, Result, suggest};
-use crate::format::bench::{Bench, Program, Settings, Suite, Variables};
+use crate::format::bench::{Bench, Expect, Launcher, Program, Settings, Suite, Variables};
 use crate::format::{env_name, read_text};
 use crate::text::split_words;
 
+/// What each rank sends in a GIN test. Its `{E}` is this for all ranks.
+const GIN_MESSAGE_SIZE: u64 = 32 << 20;
+
 #[derive(Deserialize)]
 struct Matrix {
+    /// Arguments for mpirun.
+    mca: Option<Args>,
+    tests: Option<Vec<GinTest>>,
     bench_args: Option<Args>,
     base_env: Option<Vec<String>>,
     debug_env: Option<Vec<String>>,
@@ -30,6 +36,27 @@ struct Entry {
 }
 
 #[derive(Deserialize)]
+struct GinTest {
+    name: String,
+    kind: GinKind,
+    bin: String,
+    args: Option<Args>,
+    env: Option<Vec<String>>,
+    #[serde(flatten)]
+    rest: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum GinKind {
+    RcclTests,
+    Rocshmem,
+    /// One GoogleTest process.
+    Fixtures,
+    Pytest,
+}
+
+#[derive(Deserialize)]
 #[serde(untagged, expecting = "arguments, as one string or a list of strings")]
 enum Args {
     Text(String),
@@ -37,17 +64,25 @@ enum Args {
 }
 
 /// The matrix's suites in place of the recipe's. The recipe's other settings stay.
-pub fn read(path: &Path, recipe: &Settings) -> Result<Bench> {
-    parse(&read_text(path, 1 << 20)?, recipe)
+pub fn read(path: &Path, recipe: &Settings, ranks: Option<u32>) -> Result<Bench> {
+    parse(&read_text(path, 1 << 20)?, recipe, ranks)
         .bad_input()
         .context(path.display())
 }
 
-pub fn parse(json: &str, recipe: &Settings) -> Result<Bench> {
+/// `ranks` is that of `--ranks`.
+pub fn parse(json: &str, recipe: &Settings, ranks: Option<u32>) -> Result<Bench> {
     let matrix: Matrix = serde_json::from_str(json)?;
     refuse_unknown(
         &matrix.rest,
-        &["bench_args", "base_env", "debug_env", "suites"],
+        &[
+            "bench_args",
+            "base_env",
+            "debug_env",
+            "suites",
+            "mca",
+            "tests",
+        ],
     )?;
     let mut defaults = Settings {
         env: variables(matrix.base_env)?,
@@ -55,7 +90,11 @@ pub fn parse(json: &str, recipe: &Settings) -> Result<Bench> {
         ..Default::default()
     }
     .over(recipe);
-    if matrix.bench_args.is_some() {
+    if matrix.mca.is_some() {
+        defaults.mpi_args = Some(words(matrix.mca)?);
+    }
+    // A GIN test has all of its own arguments.
+    if matrix.bench_args.is_some() || matrix.tests.is_some() {
         defaults.args = words(matrix.bench_args)?;
     }
     let mut suites = Vec::new();
@@ -79,11 +118,62 @@ pub fn parse(json: &str, recipe: &Settings) -> Result<Bench> {
         };
         suites.push(Suite { name, settings });
     }
+    for test in matrix.tests.unwrap_or_default() {
+        suites.push(gin_suite(test, ranks.or(defaults.ranks).unwrap_or(1))?);
+    }
     if suites.is_empty() {
         Err(Error::input("there are no suites"))
     } else {
         Ok(Bench { defaults, suites })
     }
+}
+
+fn gin_suite(
+    GinTest {
+        name,
+        kind,
+        bin,
+        args,
+        env,
+        rest,
+    }: GinTest,
+    ranks: u32,
+) -> Result<Suite> {
+    refuse_unknown(&rest, &["name", "kind", "bin", "args", "env"])?;
+    if bin.trim().is_empty() {
+        return Err(Error::input(format!("the test `{name}` has no bin")));
+    }
+    let end_size = (GIN_MESSAGE_SIZE * u64::from(ranks)).to_string();
+    let mut settings = Settings {
+        program: Some(Program::Bins(vec![bin.clone()])),
+        args: words(args)?
+            .iter()
+            .map(|word| word.replace("{E}", &end_size))
+            .collect(),
+        env: variables(env)?,
+        ..Default::default()
+    };
+    // The recipe's judge and limits are those of its own benches.
+    let other_program = |judge: &str, launcher| Settings {
+        judge: Some(judge.to_owned()),
+        launcher,
+        expect: Some(Expect::default()),
+        ..settings.clone()
+    };
+    settings = match kind {
+        GinKind::RcclTests => settings,
+        GinKind::Rocshmem => other_program("exit", None),
+        GinKind::Fixtures => other_program("gtest", Some(Launcher::None)),
+        GinKind::Pytest => {
+            let pytest = ["python3", "-m", "pytest", &bin].map(String::from);
+            let program = Some(Program::Command([&pytest, &settings.args[..]].concat()));
+            Settings {
+                program,
+                ..other_program("exit", Some(Launcher::None))
+            }
+        }
+    };
+    Ok(Suite { name, settings })
 }
 
 /// A misspelt key would quietly run something else. One that starts with `_` is a comment.

@@ -3,14 +3,17 @@
 use std::path::Path;
 use std::time::Instant;
 
+use itertools::Itertools;
+
 use super::assessment::Assessment;
 use super::evidence::Evidence;
-use super::output::Log;
+use super::observations::Observations;
+use super::output::{Log, RcclLog};
 use super::preflight::PlannedCase;
 use super::verdict::Circumstances;
 use super::{cases, emulation, verdict};
 use crate::backend::Allocation;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 use crate::format::report::{CaseResult, RankPlacement};
@@ -19,6 +22,7 @@ use crate::host::Host;
 use crate::launch;
 use crate::launch::placement::place_ranks;
 use crate::launch::{Finished, Io, argv};
+use crate::rt;
 use crate::rt::transcript::Transcript;
 
 /// What happens while cases run.
@@ -56,6 +60,17 @@ impl Recorder<'_> {
             self.log.line(line);
             (self.listener)(CaseEvent::Output(line));
         });
+    }
+
+    /// Adds what matters of the log that RCCL wrote to a file. The listener does not hear of it.
+    fn add_rccl_log(&mut self, rccl: &RcclLog) -> Result<()> {
+        let lines = rccl.digest().join("\n");
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let text = format!("\nrocstack: from RCCL's own log:\n{lines}\n");
+        self.transcript
+            .write(text.as_bytes(), |line| self.log.line(line))
     }
 
     /// Adds why the emulator ended a process, if the program kept that from its output.
@@ -107,14 +122,11 @@ impl Runner<'_> {
         let outcome = self.launch_and_assess(case, &stem, &mut result, &mut assessment, listener);
         result.seconds = started.elapsed().as_secs_f64();
         if let Err(error) = &outcome {
-            assessment.find(
-                if error.is_interrupt() {
-                    Verdict::Invalid
-                } else {
-                    Verdict::Fail
-                },
-                error,
-            );
+            if !error.is_interrupt() {
+                assessment.find(Verdict::Fail, error);
+            } else if !assessment.verdict().is_bad() {
+                assessment.find(Verdict::Invalid, error);
+            }
         }
         if result.emulated {
             emulation::drop_times(&mut assessment);
@@ -144,7 +156,15 @@ impl Runner<'_> {
             log: Log::default(),
             listener,
         };
-        let launched = self.launch(case, &mut recorder);
+        let sink = &mut |_, bytes: &[u8]| recorder.write(bytes);
+        let launched = launch::run(
+            self.allocation,
+            self.hosts,
+            &case.launch,
+            case.limits,
+            Io::output_to(sink),
+        );
+        recorder.end_last_line();
         result.log_tail = Some(recorder.transcript.tail());
         let finished = match launched {
             Ok(finished) => finished,
@@ -153,59 +173,63 @@ impl Runner<'_> {
                 return Err(error);
             }
         };
-
-        let exit = &finished.exit;
-        result.status = Some(exit.status);
-        result.host_trouble = exit.has_host_trouble();
-        if self.hosts.iter().any(Host::is_in_cluster) {
-            result.placement = place_ranks(case, self.hosts, &exit.ranks_by_host);
-        }
         let evidence = Evidence {
             case,
             finished: &finished,
             out: self.out,
             stem,
         };
-        let wrong_libraries = &evidence.wrong_libraries(self.stack)?;
-        let gpus = self
-            .hosts
-            .first()
-            .map_or(&[][..], |host| &host.selection.gpus);
-        *assessment = verdict::of_case(
-            recorder.log,
-            &Circumstances {
-                case,
-                exit,
-                wrong_libraries,
-                gpus,
-            },
-        );
-        evidence.collect(result, assessment)?;
+        if finished.exit.is_interrupted() {
+            rt::uninterrupted(|| self.assess(&evidence, recorder, result, assessment))?;
+            return Err(Error::interrupted());
+        }
+        self.assess(&evidence, recorder, result, assessment)?;
         finished.remove()?;
         Ok(())
     }
 
-    fn launch(&self, case: &Case, recorder: &mut Recorder<'_>) -> Result<Finished> {
-        let sink = &mut |_, bytes: &[u8]| recorder.write(bytes);
-        let finished = launch::run(
-            self.allocation,
-            self.hosts,
-            &case.launch,
-            case.limits,
-            Io::output_to(sink),
-        );
-        recorder.end_last_line();
-        let finished = finished?;
-        if case.launch.emulated_gpus().is_some() && finished.exit.host_faults().is_empty() {
-            recorder.add_hidden_stops(&finished)?;
+    fn assess(
+        &self,
+        evidence: &Evidence<'_>,
+        mut recorder: Recorder<'_>,
+        result: &mut CaseResult,
+        assessment: &mut Assessment,
+    ) -> Result<()> {
+        let Evidence { case, finished, .. } = *evidence;
+        let exit = &finished.exit;
+        result.status = (!exit.is_interrupted()).then_some(exit.status);
+        result.host_trouble = exit.has_host_trouble();
+        result.silent_seconds = exit.stop.map(|_| exit.silence.length.as_secs_f64());
+        result.placement = place_ranks(case, self.hosts, &exit.ranks_by_host);
+
+        let observations = Observations::read(&case.launch, finished)?;
+        if case.launch.emulated_gpus().is_some() && exit.host_faults().is_empty() {
+            recorder.add_hidden_stops(finished)?;
         }
-        if !finished.exit.processes.is_empty() {
+        recorder.add_rccl_log(&observations.rccl)?;
+        if !exit.processes.is_empty() {
             let listing = format!(
-                "\nrocstack: the processes at the time limit:\n{}\n",
-                finished.exit.processes.join("\n")
+                "\nrocstack: the processes when it was stopped:\n{}\n",
+                exit.processes.join("\n")
             );
             recorder.transcript.write(listing.as_bytes(), |_| ())?;
         }
-        Ok(finished)
+        result.log_tail = Some(recorder.transcript.tail());
+
+        let circumstances = Circumstances {
+            case,
+            exit,
+            wrong_libraries: &evidence.wrong_libraries(self.stack)?,
+            gpus: self
+                .hosts
+                .first()
+                .map_or(&[][..], |host| &host.selection.gpus),
+            hosts: case.launch.hosts_among(self.hosts).len(),
+        };
+        *assessment = verdict::of_case(recorder.log, &circumstances);
+        if assessment.emulator_lacks.is_empty() {
+            observations.report(result, assessment, exit.stop.is_some());
+        }
+        evidence.collect(result, assessment)
     }
 }

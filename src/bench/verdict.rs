@@ -6,13 +6,13 @@ use super::assessment::Assessment;
 use super::judges::{Subject, rccl};
 use super::libraries::WrongLibrary;
 use super::output::{Log, PatternMatch, Results, Symptoms};
-use super::{emulation, judges};
+use super::{emulation, judges, transport};
 use crate::format::bench::MinBusbw;
-use crate::format::case::Case;
+use crate::format::case::{Case, Mpi};
 use crate::format::host::Gpu;
 use crate::format::judgement::{Row, Verdict};
 use crate::format::output::JudgeOutput;
-use crate::launch::Exit;
+use crate::launch::{Exit, Silence, Stop};
 use crate::text::{duration, size};
 
 /// The findings of so many runs of one log are enough to read.
@@ -25,6 +25,8 @@ pub struct Circumstances<'a> {
     pub wrong_libraries: &'a [WrongLibrary],
     /// Those of its first host.
     pub gpus: &'a [Gpu],
+    /// How many it ran on.
+    pub hosts: usize,
 }
 
 pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
@@ -48,7 +50,11 @@ pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
         }
         whole.remark(emulation::CAVEAT);
     }
-    explain(&symptoms, &mut whole);
+    if whole.has_no_rows_yet && whole.verdict() == Verdict::Invalid {
+        whole.remark("The log shows no error, so the run may have hung or been cut short.");
+    }
+    transport::record(&symptoms.rccl, None, &mut whole);
+    explain(&symptoms, symptoms.is_emulated, &mut whole);
     JudgeOutput {
         whole: whole.into_judgement(),
         runs: runs.into_iter().map(Assessment::into_judgement).collect(),
@@ -61,6 +67,7 @@ pub fn of_case(log: Log, circumstances: &Circumstances<'_>) -> Assessment {
         exit,
         wrong_libraries,
         gpus,
+        hosts,
     } = *circumstances;
     let (results, symptoms) = match case.judge.as_str() {
         // A pipe or a script can hide a status, but not the results that were printed.
@@ -81,12 +88,16 @@ pub fn of_case(log: Log, circumstances: &Circumstances<'_>) -> Assessment {
     assess_exit(case, exit, &symptoms, &mut whole);
     for wrong in wrong_libraries {
         // A rank that died early has loaded nothing, and that is no news.
-        if exit.status == 0 || wrong.loaded.is_some() {
+        if exit.status == 0 && exit.stop.is_none() || wrong.loaded.is_some() {
             whole.find(Verdict::Invalid, wrong);
         }
     }
+    transport::record(&symptoms.rccl, case.expect.transport, &mut whole);
+    if let Some(expected) = case.expect.transport {
+        transport::require(expected, &symptoms.rccl, hosts, &mut whole);
+    }
     assess_speed(case, gpus, &mut whole);
-    explain(&symptoms, &mut whole);
+    explain(&symptoms, case.launch.emulated.is_some(), &mut whole);
     whole
 }
 
@@ -149,22 +160,12 @@ fn note_failures_of_unknown_program(
 /// Status 137 is the same for the kernel's memory killer, for SIGKILL and for `exit(137)`. So the cause comes
 /// from the engine, the clock and mpirun's own words.
 fn assess_exit(case: &Case, exit: &Exit, symptoms: &Symptoms, whole: &mut Assessment) {
-    if exit.timed_out.is_none() && exit.faults.is_empty() {
-        return assess_status(exit.status, symptoms, whole);
+    if exit.stop.is_none() && exit.faults.is_empty() {
+        return assess_status(exit.status, case.launch.mpi, symptoms, whole);
     }
     whole.treat_as_aftermath();
-    if let Some(limit) = exit.timed_out {
-        let mut text = format!("it was still running after {}", duration(limit));
-        if exit.was_killed {
-            text += &format!(
-                ", ignored SIGTERM for {}, and was killed",
-                duration(case.limits.kill_after)
-            );
-        }
-        whole.find(
-            Verdict::Timeout,
-            text + "; its processes are listed at the end of the log",
-        );
+    if let Some(stop) = exit.stop {
+        assess_stop(stop, case, exit, whole);
     }
     if let Some(kill) = exit.memory_kill() {
         let limit = match case.launch.memory {
@@ -178,8 +179,57 @@ fn assess_exit(case: &Case, exit: &Exit, symptoms: &Symptoms, whole: &mut Assess
     }
 }
 
-fn assess_status(status: i64, symptoms: &Symptoms, whole: &mut Assessment) {
-    let signal = status - 128;
+fn assess_stop(stop: Stop, case: &Case, exit: &Exit, whole: &mut Assessment) {
+    let output = in_words(exit.silence);
+    let mut text = match stop {
+        Stop::TimeLimit(limit) => {
+            format!("it was still running after {}, {output}", duration(limit))
+        }
+        Stop::Stall(limit) => format!(
+            "it was silent for {}, which is its `stall` limit",
+            duration(limit)
+        ),
+        Stop::Interrupt => {
+            // Whatever else it shows came of the interrupt.
+            whole
+                .findings
+                .retain(|finding| finding.verdict == Verdict::Wrong);
+            return whole.find_cause(
+                Verdict::Invalid,
+                format_args!("it was interrupted, {output}"),
+            );
+        }
+    };
+    if exit.was_killed {
+        text += &format!(
+            "; it ignored SIGTERM for {}, and was killed",
+            duration(case.limits.kill_after)
+        );
+    }
+    whole.find_cause(
+        Verdict::Timeout,
+        text + "; its processes are listed at the end of the log",
+    );
+}
+
+/// This is what tells a slow run from one that hangs.
+fn in_words(Silence { length, is_total }: Silence) -> String {
+    if is_total {
+        "and had been silent from its start".to_owned()
+    } else if length.as_secs() < 3 {
+        format!(
+            "and was still printing: its last output was {} before",
+            duration(length)
+        )
+    } else {
+        format!("and had been silent for {}", duration(length))
+    }
+}
+
+fn assess_status(status: i64, mpi: Option<Mpi>, symptoms: &Symptoms, whole: &mut Assessment) {
+    // MPICH's status is the signal itself.
+    let is_bare_signal = mpi == Some(Mpi::Mpich) && symptoms.has_crash && status < 128;
+    let signal = if is_bare_signal { status } else { status - 128 };
     let crash_signal = match signal {
         4 => Some("SIGILL"),
         6 => Some("SIGABRT"),
@@ -257,13 +307,27 @@ fn slowest_at_largest_size(rows: &[Row]) -> Option<(u64, f64)> {
     ))
 }
 
-/// Adds what the known failures in the log mean.
-fn explain(symptoms: &Symptoms, whole: &mut Assessment) {
+/// Quotes the log's own reasons for a failure, and then adds what its known failures may mean.
+fn explain(symptoms: &Symptoms, is_emulated: bool, whole: &mut Assessment) {
     let is_bad = whole.verdict().is_bad();
+    if whole.verdict() > Verdict::Slow {
+        let known = symptoms
+            .explained
+            .iter()
+            .filter(|found| !found.is_always_shown)
+            .map(|found| &found.line);
+        for line in symptoms.rccl.reasons().chain(known) {
+            whole.quote_reason(line);
+        }
+    }
     for found in &symptoms.explained {
-        if let Some(explanation) = found.explanation
-            && (is_bad || found.is_always_shown)
-        {
+        // Those that are always shown are about a host with real GPUs.
+        let is_shown = if found.is_always_shown {
+            !is_emulated
+        } else {
+            is_bad
+        };
+        if let Some(explanation) = found.explanation.filter(|_| is_shown) {
             whole.remark(explanation);
         }
     }
@@ -305,6 +369,7 @@ mod tests {
                 exit,
                 wrong_libraries: &[],
                 gpus: &[],
+                hosts: 1,
             },
         )
         .verdict()
@@ -372,7 +437,7 @@ mod tests {
             ),
             (
                 Exit {
-                    timed_out: Some(Duration::from_secs(1)),
+                    stop: Some(Stop::TimeLimit(Duration::from_secs(1))),
                     ..Exit::default()
                 },
                 Verdict::Timeout,
@@ -392,6 +457,50 @@ mod tests {
         for (floor, expected) in [(6.0, Verdict::Pass), (6.1, Verdict::Slow)] {
             case.expect.min_busbw = Some(MinBusbw::Always(floor));
             assert_eq!(verdict(&case, LOG, &Exit::default()), expected);
+        }
+    }
+
+    #[test]
+    fn the_logs_own_reason_leads_and_a_guess_reads_as_one() {
+        let head = LOG.split("# size").next().unwrap();
+        for (warning, cause) in [
+            (
+                "Call to ibv_reg_mr failed with error Cannot allocate memory",
+                "memlock",
+            ),
+            (
+                "Call to ibv_reg_dmabuf_mr failed with error Bad address",
+                "peer memory",
+            ),
+            (
+                "NET/IB: Got completion from peer x with status=IBV_WC_RETRY_EXC_ERR(12)",
+                "GID",
+            ),
+            (
+                "NET/IB: Got completion from peer x with status=4 opcode=0",
+                "ACS",
+            ),
+            (
+                "Connect to 192.0.2.1<7> failed : Connection refused",
+                "--iface",
+            ),
+        ] {
+            let log = format!(
+                "{head}n:1:2 [0] a.cc:3 NCCL WARN {warning}\nn: Test NCCL failure a.cu:1 'error'"
+            );
+            let diagnosis = of_saved_log(Log::read(log.as_bytes()).unwrap(), None)
+                .whole
+                .diagnosis;
+            assert!(diagnosis[0].ends_with(warning), "{diagnosis:?}");
+            let guesses = diagnosis
+                .iter()
+                .filter(|line| line.starts_with("Likely cause"))
+                .collect_vec();
+            assert!(
+                matches!(guesses[..], [guess] if guess.contains(cause)),
+                "{diagnosis:?}"
+            );
+            assert!(!diagnosis.concat().contains("hung"), "{diagnosis:?}");
         }
     }
 }

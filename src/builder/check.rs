@@ -185,7 +185,10 @@ impl Checker<'_> {
             ]
             .map(String::from)
             .into(),
-            env: mpi::container_env(),
+            env: mpi::container_env(None)
+                .into_iter()
+                .chain(mpi::oversubscribe_env(None))
+                .collect(),
             hostname: Some("localhost".to_owned()),
             shm_size: Some(mpi::SHARED_MEMORY),
             ..Default::default()

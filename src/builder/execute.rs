@@ -17,7 +17,7 @@ use crate::mpi;
 use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::{Entry, Writer};
 use crate::oci::{Blob, EPOCH, EntryPath};
-use crate::packages::proxy_env;
+use crate::packages::{certificate_authorities, proxy_env};
 use crate::plan::{Step, StepId};
 use crate::rt::transcript::Transcript;
 use crate::source::snapshot;
@@ -32,6 +32,17 @@ mod marker {
     /// It has listed owners that the engine is going to forget.
     pub const OWNERS: &str = "rocstack: not all of the prefix is root's";
 }
+
+/// By these, OpenSSL, curl, git, Python, pip, cargo and Node find the authorities that they are to trust.
+const CA_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+];
 
 /// Each source by its folder under `/src`.
 type Sources = Vec<(EntryPath, Snapshot)>;
@@ -136,7 +147,7 @@ impl Executor<'_> {
             duration(self.task.elapsed())
         ));
         Ok(error.local_help(format!(
-            "open its environment with: {}",
+            "look at it where it stops with: {} --failed",
             self.project.shell_command(self.id)
         )))
     }
@@ -263,6 +274,10 @@ impl Executor<'_> {
         if layer.network {
             env.extend(proxy_env());
         }
+        if layer.network && certificate_authorities().is_some() {
+            env.extend(CA_VARIABLES.map(|name| (name.to_owned(), format!("{CONTROL}/ca.crt"))));
+            env.insert("APT_CONFIG".into(), format!("{CONTROL}/apt.conf"));
+        }
         env.extend(
             self.project
                 .plan
@@ -306,6 +321,13 @@ impl Executor<'_> {
                 .unwrap_or_default()
                 .as_bytes(),
         )?;
+        if let Some(authorities) = certificate_authorities().filter(|_| self.step().layer.network) {
+            tar.file(".rocstack/ca.crt", &authorities)?;
+            tar.file(
+                ".rocstack/apt.conf",
+                format!("Acquire::https::CAInfo \"{CONTROL}/ca.crt\";\n").as_bytes(),
+            )?;
+        }
         if let Some(changes) = changes {
             // Nothing was built from a new volume, so no file there has to look newer.
             tar.file(

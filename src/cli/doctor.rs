@@ -7,20 +7,30 @@ use itertools::Itertools;
 
 use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
+use super::host_flags::HostFlags;
 use super::output;
+use crate::backend;
 use crate::error::{Kind, Result};
 use crate::format::host::Gpu;
 use crate::format::output::{HealthCheck, Level};
+use crate::host::Depth;
 use crate::report::table::Table;
 use crate::run::doctor::examine;
+use crate::run::target::Target;
 use crate::store::Access;
+use crate::text::some_of;
 
-/// Check this host: the engine, the GPUs, the disk and the kernel's settings
+/// Check this host or a fleet: engines, GPUs, RDMA, limits and the kernel's settings
 #[derive(clap::Args)]
-#[command(after_help = examples(&[("Check the host, and whether a recipe's suites can run on it", "rocstack doctor r.yaml")]))]
+#[command(after_help = examples(&[("Check the host, and whether a recipe's suites can run on it", "rocstack doctor r.yaml"), ("Check four hosts, and show where they differ", "rocstack doctor r.yaml --hosts gpu[01-04]")]))]
 pub struct Args {
     /// Also check that the benches of this recipe or published image can run here
     recipe: Option<PathBuf>,
+    /// Read each host from a container with root's SYS_ADMIN right, which PCIe ACS takes. Trust the image first
+    #[arg(long, conflicts_with = "slurm")]
+    as_root: bool,
+    #[command(flatten)]
+    hosts: HostFlags,
     #[command(flatten)]
     flags: RecipeFlags,
 }
@@ -28,11 +38,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let target = self
-            .recipe
-            .as_ref()
-            .map(|recipe| self.flags.options(recipe));
-        let result = examine(session, &global.survey_options(), target)?;
+        let options = self.hosts.options(global)?;
+        let backend = &*backend::open(session, &options)?;
+        let open = |recipe: &PathBuf| Target::open(session, backend, self.flags.options(recipe));
+        let target = self.recipe.as_ref().map(open).transpose()?;
+        let depth = if self.as_root {
+            Depth::DoctorAsRoot
+        } else {
+            Depth::Doctor
+        };
+        let result = examine(session, backend, &options.survey, target, depth)?;
         let mut text = String::new();
         if !result.gpus.is_empty() {
             text = format!("{}\n\n", gpu_table(&result.gpus));
@@ -81,6 +96,7 @@ fn check_table(checks: &[HealthCheck]) -> Table {
         level,
         message,
         fix,
+        hosts,
     } in checks
     {
         let label = match level {
@@ -88,7 +104,12 @@ fn check_table(checks: &[HealthCheck]) -> Table {
             Level::Warning => style("warning").yellow(),
             Level::Error => style("error").red().bold(),
         };
-        table.labelled_row(label, &[check, message.as_str()]);
+        let hosts = if hosts.is_empty() {
+            String::new()
+        } else {
+            format!("{}: ", some_of(hosts, 4))
+        };
+        table.labelled_row(label, &[*check, &format!("{hosts}{message}")]);
         if let Some(fix) = fix {
             table.row(&["", "", &format!("fix: {fix}")]);
         }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::bench::Settings;
 use crate::format::case::Launch;
 use crate::format::report::RankPlacement;
-use crate::launch::Exit;
+use crate::launch::{Exit, Stop};
 use crate::replay::{Bundle, is_bundle};
 use crate::report::terminal;
 use crate::rt::stdio;
@@ -39,6 +39,7 @@ pub struct Exec {
 #[command(after_help = examples(&[
     ("Look around in the image", "rocstack shell r.yaml"),
     ("Try a layer's script by hand", "rocstack shell r.yaml --layer rccl"),
+    ("Look at a build where it fails", "rocstack shell r.yaml --layer rccl --failed"),
 ]))]
 pub struct Shell {
     #[command(flatten)]
@@ -52,6 +53,9 @@ struct AttachFlags {
     /// Use this layer's build environment instead, with its sources and its script
     #[arg(long, value_name = "NAME", conflicts_with_all = NOT_IN_A_LAYER)]
     layer: Option<String>,
+    /// Run that layer's script first, and start where it fails
+    #[arg(long, requires = "layer")]
+    failed: bool,
     /// Let a bundle's recipe give this host's network to the layers that ask for it, and to apt
     #[arg(long, requires = "layer")]
     allow_network: bool,
@@ -145,6 +149,7 @@ impl AttachFlags {
         code_of(attached::run_in_layer(
             &mut builder,
             layer,
+            self.failed,
             &launch,
             &run.options.cases,
         ))
@@ -172,7 +177,7 @@ fn code_of(exit: Result<Exit>) -> Result<Code> {
         Err(_) if stdio::has_lost_its_reader() => Ok(Code::BROKEN_PIPE),
         Err(error) => Err(error),
         Ok(Exit {
-            timed_out: Some(limit),
+            stop: Some(Stop::TimeLimit(limit)),
             ..
         }) => {
             let error =

@@ -9,6 +9,7 @@ use super::flags::Global;
 use crate::backend::{BackendOptions, SurveyOptions};
 use crate::error::{Context, Error, Result};
 use crate::format::read_text;
+use crate::host::host_list;
 use crate::host::network::InterfaceChoice;
 
 const MAX_HOSTS: usize = 1024;
@@ -17,7 +18,7 @@ const MAX_HOSTS: usize = 1024;
 #[command(next_help_heading = "Hosts")]
 #[group(skip)]
 pub struct HostFlags {
-    /// Run on these engines: ssh://, tcp:// or unix:// endpoints, names for ssh, or a file of them
+    /// Run on these engines: ssh://, tcp:// or unix:// endpoints, names for ssh, ranges such as gpu[01-04], or a file of them
     #[arg(
         long,
         visible_alias = "hostfile",
@@ -68,9 +69,9 @@ impl HostFlags {
         for given in &self.hosts {
             let path = Path::new(given);
             if path.is_file() || given.contains('/') && !given.contains("://") {
-                hosts.extend(parse(&read_text(path, 16 << 20)?).context(given)?);
+                hosts.extend(host_list::parse(&read_text(path, 16 << 20)?).context(given)?);
             } else {
-                hosts.extend(parse(given).context("--hosts")?);
+                hosts.extend(host_list::parse(given).context("--hosts")?);
             }
         }
         match hosts.len() {
@@ -80,43 +81,5 @@ impl HostFlags {
                 "--hosts names over {MAX_HOSTS} hosts"
             ))),
         }
-    }
-}
-
-/// Hosts apart by commas, spaces or lines. An mpirun hostfile's comments and slot counts are passed over.
-fn parse(text: &str) -> Result<Vec<String>> {
-    let lines = text
-        .split(['\n', '\r'])
-        .filter_map(|line| line.split('#').next());
-    let mut hosts = Vec::new();
-    for word in lines
-        .flat_map(|line| line.split([',', ' ', '\t']))
-        .filter(|word| !word.is_empty())
-    {
-        match word.split_once('=') {
-            Some(("slots" | "max_slots" | "max-slots", _)) => {}
-            Some((name, _)) if !name.contains("://") => {
-                return Err(Error::input(format!("`{word}` is not a host")));
-            }
-            _ => hosts.push(word.to_owned()),
-        }
-    }
-    Ok(hosts)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_hostfile_is_read_as_it_is() {
-        let hosts =
-            super::parse("# rack 1\n\na slots=8 # first\r\n ssh://me@b:2,\tunix:///c\n").unwrap();
-        assert_eq!(hosts, ["a", "ssh://me@b:2", "unix:///c"]);
-        assert_eq!(super::parse("a # first\rb\r").unwrap(), ["a", "b"]);
-        assert!(
-            super::parse("a port=2")
-                .unwrap_err()
-                .message
-                .contains("`port=2` is not a host")
-        );
     }
 }

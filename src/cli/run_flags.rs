@@ -40,8 +40,8 @@ pub struct ContainerFlags {
     /// Mount a folder of the engine's host
     #[arg(long, value_name = "HOST:CONTAINER[:ro]")]
     mount: Vec<Mount>,
-    /// Pass another device node
-    #[arg(long, value_name = "PATH")]
+    /// Pass another device: a node, or a CDI name such as amd.com/gpu=0
+    #[arg(long, value_name = "PATH|NAME")]
     device: Vec<String>,
     /// The folder to start in [default: /tmp]
     #[arg(long, value_name = "DIR")]
@@ -102,6 +102,12 @@ pub struct BenchFlags {
     /// The time between SIGTERM and SIGKILL at a timeout
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     kill_after: Option<Duration>,
+    /// Stop a bench that has printed nothing for this long; 0 is no limit
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    stall: Option<Duration>,
+    /// Bring back the core file of each process that crashes
+    #[arg(long)]
+    cores: bool,
     /// Run every bench this many times
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: Option<u32>,
@@ -206,6 +212,8 @@ impl BenchFlags {
             matrix: self.matrix.clone(),
             args: self.args.clone().map(|list| list.0),
             kill_after: self.kill_after,
+            stall: self.stall,
+            cores: self.cores,
             repeat: self.repeat.unwrap_or(1),
             trace: self.trace,
             ..cases

@@ -5,9 +5,11 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
-    MountType, MountVolumeOptions, ResourcesUlimits,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig,
+    HostConfigLogConfig, Mount, MountType, MountVolumeOptions, ResourcesUlimits,
 };
+
+use bytes::Bytes;
 
 use crate::oci::image::Env;
 
@@ -25,15 +27,20 @@ pub struct ContainerSpec {
     pub read_only: bool,
     pub volumes: Vec<Volume>,
     /// Executable files to put in its volumes, by path. A back end does that before it starts.
-    pub scripts: Vec<(String, &'static str)>,
+    pub files: Vec<(String, Bytes)>,
     pub binds: Vec<Bind>,
     pub devices: Vec<Device>,
+    /// Names of the Container Device Interface, which the engine looks up.
+    pub cdi_devices: Vec<String>,
     /// Lets it past the device cgroup for these, such as `c 226:* rw`, without giving it their nodes.
     pub device_rules: Vec<String>,
     pub shm_size: Option<u64>,
     pub memory: Option<u64>,
     /// Bytes, or -1 for no limit.
     pub memlock: Option<i64>,
+    pub open_files: Option<i64>,
+    /// `SYS_ADMIN`, which reading a PCI device's whole configuration takes.
+    pub is_admin: bool,
     /// Host IPC, `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs.
     pub gpu_access: bool,
     /// The engine removes it when it stops, whether or not rocstack can still ask it to.
@@ -89,6 +96,13 @@ impl ContainerSpec {
         }
     }
 
+    fn ulimits(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        let limits = [("memlock", self.memlock), ("nofile", self.open_files)];
+        limits
+            .into_iter()
+            .filter_map(|(name, limit)| Some((name, limit?)))
+    }
+
     pub(super) fn to_api(&self, labels: HashMap<String, String>) -> ContainerCreateBody {
         let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
         let for_gpus = |setting: &str| self.gpu_access.then(|| setting.to_owned());
@@ -114,10 +128,15 @@ impl ContainerSpec {
             path_in_container: Some(device.target.clone()),
             cgroup_permissions: Some("rw".to_owned()),
         });
-        let memlock = |limit| ResourcesUlimits {
-            name: Some("memlock".to_owned()),
+        let ulimits = self.ulimits().map(|(name, limit)| ResourcesUlimits {
+            name: Some(name.to_owned()),
             soft: Some(limit),
             hard: Some(limit),
+        });
+        let cdi_request = DeviceRequest {
+            driver: Some("cdi".to_owned()),
+            device_ids: Some(self.cdi_devices.clone()),
+            ..Default::default()
         };
         let host_config = HostConfig {
             init: Some(true),
@@ -131,9 +150,12 @@ impl ContainerSpec {
             shm_size: self.shm_size.map(signed),
             memory: self.memory.map(signed),
             memory_swap: self.memory.map(signed),
-            ulimits: self.memlock.map(|limit| vec![memlock(limit)]),
+            ulimits: Some(ulimits.collect()),
+            device_requests: (!self.cdi_devices.is_empty()).then(|| vec![cdi_request]),
             ipc_mode: for_gpus("host"),
-            cap_add: for_gpus("SYS_PTRACE").map(|capability| vec![capability]),
+            cap_add: for_gpus("SYS_PTRACE")
+                .or(self.is_admin.then(|| "SYS_ADMIN".to_owned()))
+                .map(|capability| vec![capability]),
             security_opt: for_gpus("seccomp=unconfined").map(|option| vec![option]),
             // Output is attached to. A second copy of it could fill the engine's disk.
             log_config: Some(HostConfigLogConfig {
@@ -201,8 +223,11 @@ impl ContainerSpec {
             flag("--memory", &bytes);
             flag("--memory-swap", &bytes);
         }
-        if let Some(limit) = self.memlock {
-            flag("--ulimit", &format_args!("memlock={limit}"));
+        for (name, limit) in self.ulimits() {
+            flag("--ulimit", &format_args!("{name}={limit}"));
+        }
+        for name in &self.cdi_devices {
+            flag("--device", name);
         }
         for Device { source, target } in &self.devices {
             flag("--device", &format_args!("{}:{target}", source.display()));

@@ -8,6 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::judgement::Transport;
 use super::{Name, required};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +24,17 @@ impl Bench {
             .iter()
             .map(|suite| &suite.settings)
             .chain([&self.defaults])
+    }
+
+    /// Whether it has a limit that a reader of format 1 would pass over.
+    pub fn needs_format_2(&self) -> bool {
+        self.all_settings().any(|settings| {
+            settings.stall.is_some()
+                || settings
+                    .expect
+                    .as_ref()
+                    .is_some_and(|expect| expect.transport.is_some())
+        })
     }
 
     /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
@@ -71,6 +83,8 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     #[serde(deserialize_with = "required")]
     pub kill_after: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Duration>,
     pub env: Variables,
     pub debug_env: Variables,
     #[serde(deserialize_with = "required")]
@@ -115,6 +129,7 @@ impl Settings {
             ranks: self.ranks.or(below.ranks),
             timeout: self.timeout.or(below.timeout),
             kill_after: self.kill_after.or(below.kill_after),
+            stall: self.stall.or(below.stall),
             env: below.env.into_iter().chain(self.env).collect(),
             debug_env: below.debug_env.into_iter().chain(self.debug_env).collect(),
             gpus: self.gpus.or(below.gpus),
@@ -169,6 +184,8 @@ pub struct Expect {
     #[serde(deserialize_with = "required")]
     pub min_busbw: Option<MinBusbw>,
     pub libraries: BTreeMap<String, Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<Transport>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -207,6 +224,23 @@ impl FromStr for Mount {
             read_only,
         })
     }
+}
+
+/// Whether a device goes by a name of the Container Device Interface, `VENDOR/CLASS=NAME`, and not by a path.
+pub fn is_cdi_name(device: &str) -> bool {
+    let Some((kind, name)) = device.split_once('=') else {
+        return false;
+    };
+    !name.is_empty() && kind.starts_with(char::is_alphabetic) && kind.matches('/').count() == 1
+}
+
+pub fn parse_device(text: &str) -> Result<String, String> {
+    if text.starts_with('/') || is_cdi_name(text) {
+        return Ok(text.to_owned());
+    }
+    Err(format!(
+        "`{text}` is not an absolute path, or a CDI name such as amd.com/gpu=0"
+    ))
 }
 
 pub const MAX_RANKS: u32 = 65_536;

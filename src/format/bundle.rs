@@ -9,7 +9,8 @@ use super::required;
 use crate::oci::image::ImageConfig;
 
 pub const BUNDLE_FILE: &str = "replay.tar.gz";
-pub const BUNDLE_FORMAT: u32 = 1;
+/// The newest. A bundle has format 1 unless its benches have a limit that a reader of that would pass over.
+pub const BUNDLE_FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BundleManifest {

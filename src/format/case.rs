@@ -79,6 +79,9 @@ pub struct Limits {
     /// Zero means none, as for timeout(1).
     pub timeout: Duration,
     pub kill_after: Duration,
+    /// The longest that it may print nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Duration>,
 }
 
 impl Limits {
@@ -127,6 +130,38 @@ pub struct Launch {
     /// Has mpirun mark each line with its rank.
     #[serde(default)]
     pub tag_output: bool,
+    /// Keeps the core files of the processes that crash.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_cores: bool,
+    /// Whose mpirun the image has. It is settled once there is an image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<Mpi>,
+    /// A bench is watched, so that a failure can be explained, unless its image has no bash.
+    #[serde(skip)]
+    pub watch: Option<LogRequest>,
+}
+
+/// The kinds of mpirun, which differ in their options and variables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mpi {
+    /// Or older.
+    OpenMpi4,
+    OpenMpi5,
+    /// Or newer.
+    OpenMpi6,
+    /// Or any other with its launcher, Hydra.
+    Mpich,
+}
+
+/// When a watched launch has RCCL write its own log to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogRequest {
+    Never,
+    /// Unless the user has set `NCCL_DEBUG`.
+    Unasked,
+    /// Unless the user's `NCCL_DEBUG` already shows the transport.
+    Needed,
 }
 
 /// Those of each host. They are settled as the launch is fitted to its hosts.

@@ -1,6 +1,6 @@
 //! What a report says of a host.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::count;
 
-/// What can make a bench behave differently on another machine. It names no machine and no user.
+/// What can make a bench behave differently on another machine. What is not known is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostSummary {
     pub gpus: Vec<Gpu>,
@@ -18,6 +18,15 @@ pub struct HostSummary {
     /// The IOMMU options of the kernel's command line.
     pub iommu: Option<String>,
     pub numa_balancing: Option<bool>,
+    pub name: Option<String>,
+    /// The processor's model.
+    pub cpu: Option<String>,
+    /// The physical cores that a container there may use.
+    pub cores: Option<u32>,
+    /// Who ran the benches.
+    pub uid: Option<u32>,
+    /// The kernel's driver for each RDMA device.
+    pub rdma: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,5 +57,17 @@ pub fn describe(gpus: &[Gpu]) -> String {
         "{} ({})",
         count(gpus.len(), "GPU"),
         gfx_targets(gpus).iter().join(", ")
+    )
+}
+
+/// "8 (mlx5_core)".
+pub fn describe_rdma(drivers: &BTreeMap<String, String>) -> String {
+    if drivers.is_empty() {
+        return "none".to_owned();
+    }
+    format!(
+        "{} ({})",
+        drivers.len(),
+        drivers.values().sorted().dedup().join(", ")
     )
 }

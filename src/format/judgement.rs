@@ -1,5 +1,6 @@
 //! A verdict, with the table and the reasons behind it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fmt::Display;
 
@@ -37,6 +38,31 @@ impl Display for Verdict {
     }
 }
 
+/// A way for RCCL to move data between two ranks.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// From GPU to GPU, within a host.
+    P2p,
+    /// Through the host's memory.
+    Shm,
+    Rdma,
+    /// TCP.
+    Socket,
+}
+
+impl Transport {
+    pub const ALL: [Self; 4] = [Self::P2p, Self::Shm, Self::Rdma, Self::Socket];
+}
+
+impl Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Judgement {
     pub verdict: Verdict,
@@ -46,6 +72,9 @@ pub struct Judgement {
     pub avg_busbw: Option<f64>,
     pub rows: Vec<Row>,
     pub diagnosis: Vec<String>,
+    /// How RCCL says that it moved the data.
+    #[serde(default)]
+    pub transport: BTreeSet<Transport>,
     /// Those of a GoogleTest program.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestResult>,
@@ -62,6 +91,7 @@ impl Judgement {
             avg_busbw: None,
             rows: Vec::new(),
             diagnosis: Vec::new(),
+            transport: BTreeSet::new(),
             tests: Vec::new(),
             emulator_lacks: Vec::new(),
         }

@@ -80,7 +80,7 @@ mod tests {
         use records::*;
         insta::assert_snapshot!(shapes!(SchemaSettings::default().for_serialize() =>
             report::Report, bundle::BundleManifest, LockFile, PackagesPin, ImagePin, DownloadPin, CommitPin, ContentPin,
-            StoreHeader, LayerRecord, BuildHistory, WorkspaceRecord, TaggedImage, Sandbox, PackedLayer, PushedTo,
+            StoreHeader, LayerRecord, BuildHistory, WorkspaceRecord, TaggedImage, Sandbox, ImageFacts, PackedLayer, PushedTo,
             StatCache, Unchanged, BisectProgress, tree::Snapshot, timeline::TraceEvent,
         ));
     }

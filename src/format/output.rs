@@ -190,16 +190,20 @@ pub struct InspectOutput {
 
 #[derive(Serialize, JsonSchema)]
 pub struct DoctorOutput {
+    /// Of the first host.
     pub gpus: Vec<Gpu>,
     pub findings: Vec<HealthCheck>,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct HealthCheck {
     pub check: &'static str,
     pub level: Level,
     pub message: String,
     pub fix: Option<String>,
+    /// With `--hosts` or `--slurm`, those that it is true of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
 }
 
 impl HealthCheck {
@@ -209,6 +213,7 @@ impl HealthCheck {
             level: Level::Ok,
             message: message.to_string(),
             fix: None,
+            hosts: Vec::new(),
         }
     }
 

@@ -8,10 +8,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::case::Mpi;
 use super::key::LayerInputs;
 use super::report::Report;
 use super::tree::Leaf;
+use super::{Record, required};
 use crate::oci::{Blob, Digest, EntryPath};
 
 /// `store.json`.
@@ -104,6 +105,21 @@ pub struct PassedCheck {}
 
 impl Record for PassedCheck {
     const KIND: &'static str = "checks";
+}
+
+/// What was found in an image by running it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ImageFacts {
+    pub has_bash: bool,
+    #[serde(deserialize_with = "required")]
+    pub mpi: Option<Mpi>,
+    pub has_libibverbs: bool,
+    /// The libibverbs providers, such as `mlx5`. Each drives one vendor's RDMA devices.
+    pub verbs_providers: BTreeSet<String>,
+}
+
+impl Record for ImageFacts {
+    const KIND: &'static str = "facts";
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

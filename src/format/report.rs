@@ -171,9 +171,15 @@ pub struct CaseResult {
     /// A host was lost or never joined, so the verdict says nothing of the stack.
     #[serde(default)]
     pub host_trouble: bool,
-    /// On a cluster, where each rank ran.
+    /// Where each rank ran.
     #[serde(default)]
     pub placement: Vec<RankPlacement>,
+    /// If it had to be stopped, how long it had printed nothing by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silent_seconds: Option<f64>,
+    /// Where its processes were when they crashed or had to be stopped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<FoldedStack>,
 }
 
 impl CaseResult {
@@ -196,6 +202,8 @@ impl CaseResult {
             log_tail: None,
             host_trouble: false,
             placement: Vec::new(),
+            silent_seconds: None,
+            stacks: Vec::new(),
         }
     }
 
@@ -226,4 +234,22 @@ pub struct RankPlacement {
     pub rank: u32,
     /// By their indices on the host.
     pub gpus: Vec<usize>,
+    /// The CPUs that the launcher bound it to, such as `0-7`. Only a rank that has started has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<String>,
+}
+
+/// The threads that were in one place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FoldedStack {
+    /// Empty for a program that ran without ranks.
+    pub ranks: Vec<u32>,
+    pub program: String,
+    /// The signal that it crashed of.
+    #[serde(deserialize_with = "required")]
+    pub signal: Option<String>,
+    /// Whether these are their processes' first threads, or those that crashed.
+    pub main: bool,
+    /// The functions that they were all in, innermost first. One with no name is shown by its file.
+    pub frames: Vec<String>,
 }

@@ -12,7 +12,8 @@ use super::{Prefix, required};
 use crate::gfx::{GPU_TARGETS, Targets};
 use crate::oci::Digest;
 
-pub const STACK_FORMAT: u32 = 1;
+/// The newest. A stack has format 1 unless [`Bench::needs_format_2`].
+pub const STACK_FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stack {

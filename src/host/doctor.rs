@@ -1,16 +1,24 @@
 //! Checks a host for what is known to stop or slow RCCL.
 
+use std::net::Ipv6Addr;
 use std::path::Path;
 
-use super::{HostInfo, select};
+use itertools::Itertools;
+
+use super::limits::HardLimits;
+use super::pci::{self, Acs};
+use super::rdma::{self, Port};
+use super::{HostInfo, files, select};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::host::describe;
 use crate::format::output::HealthCheck;
-use crate::text::size;
+use crate::rt::process;
+use crate::text::{size, some_of};
 
 /// A from-source stack with its compilers takes about this much.
 const ENOUGH_DISK: u64 = 10 << 30;
+const ENOUGH_FILES: u64 = 16_384;
 
 pub fn engine(engine: Result<&Engine>) -> HealthCheck {
     match engine.and_then(|engine| Ok((engine, engine.info()?))) {
@@ -46,50 +54,162 @@ pub fn disk(store: &Path) -> HealthCheck {
 }
 
 pub fn tools() -> Vec<HealthCheck> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let missing =
-        |tool: &str| !std::env::split_paths(&path).any(|folder| folder.join(tool).is_file());
     let needed = [
-        ("mmdebstrap", "a `debian` base"),
-        ("git", "git sources and patches"),
+        ("mmdebstrap", "mmdebstrap", "a `debian` base"),
+        ("git", "git", "git sources and patches"),
+        (
+            "eu-stack",
+            "elfutils",
+            "the stacks of a bench that hangs or crashes",
+        ),
     ];
-    let finding = |(tool, purpose)| {
-        HealthCheck::warning(
-            "tools",
-            format!("{tool} is missing, and is needed for {purpose}"),
-            &format!("install {tool}"),
-        )
-    };
-    needed
-        .into_iter()
-        .filter(|(tool, _)| missing(tool))
-        .map(finding)
-        .collect()
+    let mut checks = Vec::new();
+    for (tool, package, purpose) in needed {
+        if process::find(tool).is_none() {
+            let message = format!("{tool} is missing, and is needed for {purpose}");
+            checks.push(HealthCheck::warning(
+                "tools",
+                message,
+                &format!("install {package}"),
+            ));
+        }
+    }
+    checks
 }
 
-/// `limit` is in bytes, and `None` if there is none.
-pub fn memlock(limit: Option<u64>, whose: &str) -> HealthCheck {
-    match limit {
-        None => HealthCheck::ok("memlock", format!("{whose} can lock unlimited memory")),
+pub fn limits(limits: HardLimits) -> [HealthCheck; 2] {
+    let memlock = match limits.memlock {
+        None => HealthCheck::ok("memlock", "a bench can lock unlimited memory"),
         Some(bytes) => HealthCheck::warning(
             "memlock",
             format!(
-                "{whose} can lock only {} of memory, which is too little for RDMA",
+                "a bench can lock only {} of memory, which is too little for RDMA",
                 size(bytes)
             ),
-            "start the engine with LimitMEMLOCK=infinity",
+            "start the engine, or slurmd, with LimitMEMLOCK=infinity",
         ),
-    }
+    };
+    let open_files = match limits.open_files {
+        Some(files @ ..ENOUGH_FILES) => HealthCheck::warning(
+            "files",
+            format!(
+                "a bench can open only {files} files, and RCCL opens some for each peer and channel"
+            ),
+            "start the engine, or slurmd, with LimitNOFILE=1048576",
+        ),
+        _ => HealthCheck::ok("files", "a bench can open enough files"),
+    };
+    [memlock, open_files]
 }
 
 pub fn machine(host: &HostInfo, uid: u32) -> Vec<HealthCheck> {
     let summary = &host.summary;
     let mut checks = gpus(host, uid);
+    if let Some(kernel) = &summary.kernel {
+        let driver = summary
+            .driver
+            .as_ref()
+            .map(|driver| format!(", with amdgpu {driver}"));
+        checks.push(HealthCheck::ok(
+            "kernel",
+            format!("Linux {kernel}{}", driver.unwrap_or_default()),
+        ));
+    }
     if let Some(options) = &summary.iommu {
         checks.push(iommu(options, !summary.gpus.is_empty()));
     }
     checks.extend(summary.numa_balancing.map(numa_balancing));
+    checks.push(ptrace(host.files.text(files::PTRACE_SCOPE)));
+
+    let ports = rdma::ports(&host.files);
+    checks.extend(ports.iter().map(port));
+    if ports.is_empty() {
+        checks.push(HealthCheck::ok(
+            "rdma",
+            "there is no RDMA port, so RCCL will use TCP between hosts",
+        ));
+    } else if !summary.gpus.is_empty() {
+        checks.push(peer_memory(host));
+    }
+    if !summary.gpus.is_empty() {
+        checks.push(acs(pci::acs(&host.files)));
+    }
     checks
+}
+
+fn ptrace(scope: Option<&str>) -> HealthCheck {
+    match scope {
+        None | Some("0" | "1") => HealthCheck::ok(
+            "ptrace",
+            "ranks may read each other's memory, and their stacks can be read",
+        ),
+        Some(scope) => HealthCheck::warning(
+            "ptrace",
+            format!(
+                "the ptrace scope is {scope}, which can stop MPI's copies between ranks, and the reading of stacks"
+            ),
+            "sudo sysctl kernel.yama.ptrace_scope=1",
+        ),
+    }
+}
+
+fn port(port: &Port) -> HealthCheck {
+    let Port {
+        name, state, rate, ..
+    } = port;
+    if !port.is_active() {
+        let fix = "check its cable and its switch, or leave it out of NCCL_IB_HCA";
+        return HealthCheck::warning("rdma", format!("{name} is {state}"), fix);
+    }
+    if !port.is_ethernet {
+        return HealthCheck::ok("rdma", format!("{name} is InfiniBand at {rate}"));
+    }
+    if port.routable_gids.is_empty() {
+        let message = format!("{name} is RoCE, and has no RoCE v2 GID that can be routed");
+        return HealthCheck::warning("rdma", message, "give its network interface an IP address");
+    }
+    let gid = |(index, gid): (&u32, &Ipv6Addr)| format!("{index} ({})", gid.to_canonical());
+    let gids = port.routable_gids.iter().map(gid).join(", ");
+    HealthCheck::ok(
+        "rdma",
+        format!("{name} is RoCE at {rate}, with a RoCE v2 GID at index {gids}"),
+    )
+}
+
+pub(super) fn has_peer_memory(host: &HostInfo) -> bool {
+    files::PEER_MEMORY
+        .iter()
+        .any(|path| host.files.texts.contains_key(*path))
+}
+
+fn peer_memory(host: &HostInfo) -> HealthCheck {
+    if has_peer_memory(host) {
+        return HealthCheck::ok("peer memory", "RDMA adapters can reach GPU memory");
+    }
+    HealthCheck::warning(
+        "peer memory",
+        "amdgpu shows no peer memory client, so RDMA may have to go through the host's memory",
+        "install AMD's driver after the adapter's; or, on Linux 5.12 or later, try NCCL_DMABUF_ENABLE=1",
+    )
+}
+
+fn acs(acs: Acs) -> HealthCheck {
+    match acs {
+        Acs::Off => HealthCheck::ok("acs", "no PCIe bridge redirects traffic between devices"),
+        Acs::On(bridges) => HealthCheck::warning(
+            "acs",
+            format!(
+                "PCIe ACS sends traffic between devices round by the CPU, at {}",
+                some_of(&bridges, 4)
+            ),
+            "unless this is a virtual machine or hosts some, turn ACS off in the firmware",
+        ),
+        Acs::Unreadable => HealthCheck::warning(
+            "acs",
+            "only root can read whether PCIe ACS is on",
+            "run `sudo rocstack doctor` there, or add --as-root to --hosts",
+        ),
+    }
 }
 
 fn gpus(host: &HostInfo, uid: u32) -> Vec<HealthCheck> {

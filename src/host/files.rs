@@ -1,7 +1,7 @@
 //! The raw files and device nodes of a host, read directly or through its engine. No ROCm is needed.
 
-use std::collections::BTreeMap;
-use std::io::Read;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -13,12 +13,68 @@ use crate::error::{Context, Result};
 
 pub const TOPOLOGY: &str = "sys/class/kfd/kfd/topology/nodes";
 pub const KERNEL: &str = "proc/sys/kernel/osrelease";
+pub const HOST_NAME: &str = "proc/sys/kernel/hostname";
 pub const DRIVER: &str = "sys/module/amdgpu/version";
 pub const COMMAND_LINE: &str = "proc/cmdline";
 pub const NUMA_BALANCING: &str = "proc/sys/kernel/numa_balancing";
-const SETTINGS: [&str; 4] = [KERNEL, DRIVER, COMMAND_LINE, NUMA_BALANCING];
+pub const RDMA_DRIVERS: &str = "sys/class/infiniband/*/device/uevent";
+pub const CPU_INFO: &str = "proc/cpuinfo";
+pub const CPU_SIBLINGS: &str = "sys/devices/system/cpu/*/topology/thread_siblings_list";
+pub const OWN_STATUS: &str = "proc/self/status";
+pub const PTRACE_SCOPE: &str = "proc/sys/kernel/yama/ptrace_scope";
+pub const PCI_CONFIGS: &str = "sys/bus/pci/devices/*/config";
+/// Where amdgpu shows that RDMA drivers can reach GPU memory. It has moved twice.
+pub const PEER_MEMORY: [&str; 3] = [
+    "sys/kernel/mm/memory_peers/amdkfd/version",
+    "sys/kernel/memory_peers/amdkfd/version",
+    "sys/memory_peers/amdkfd/version",
+];
 const ROUTES: &str = "proc/net/route";
 const ADDRESSES: &str = "proc/net/fib_trie";
+
+const CPU_FILES: [&str; 3] = [CPU_INFO, CPU_SIBLINGS, OWN_STATUS];
+const FOR_A_RUN: [&str; 10] = [
+    "sys/class/kfd/kfd/topology/nodes/*/properties",
+    "sys/class/kfd/kfd/topology/nodes/*/io_links/*/properties",
+    KERNEL,
+    HOST_NAME,
+    DRIVER,
+    COMMAND_LINE,
+    NUMA_BALANCING,
+    RDMA_DRIVERS,
+    ROUTES,
+    ADDRESSES,
+];
+const FOR_DOCTOR: [&str; 8] = [
+    "sys/class/infiniband/*/fw_ver",
+    "sys/class/infiniband/*/ports/*/state",
+    "sys/class/infiniband/*/ports/*/rate",
+    "sys/class/infiniband/*/ports/*/link_layer",
+    "sys/class/infiniband/*/ports/*/gids/*",
+    "sys/class/infiniband/*/ports/*/gid_attrs/types/*",
+    PTRACE_SCOPE,
+    PCI_CONFIGS,
+];
+
+/// How much of a host is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Run,
+    Doctor,
+    /// The same, and in a container as root.
+    DoctorAsRoot,
+}
+
+impl Depth {
+    /// Paths in which a `*` stands for any one name.
+    fn patterns(self) -> Vec<&'static str> {
+        let mut patterns = [&CPU_FILES[..], &FOR_A_RUN].concat();
+        if self != Self::Run {
+            patterns.extend(FOR_DOCTOR.into_iter().chain(PEER_MEMORY));
+        }
+        patterns
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceNode {
@@ -30,112 +86,114 @@ pub struct DeviceNode {
 /// Paths are relative to the host's root.
 #[derive(Clone, Debug, Default)]
 pub struct HostFiles {
+    /// A PCI configuration is in hex, and `/proc/cpuinfo` has only its first CPU.
     pub texts: BTreeMap<String, String>,
     pub devices: BTreeMap<String, DeviceNode>,
     /// Whether the topology has a node that could not be read.
     pub has_hidden_node: bool,
     /// `ROCR_VISIBLE_DEVICES`, as Slurm set it there.
     pub visible: Option<String>,
+    /// On a rootless engine, the nodes that a container can open.
+    pub openable: Option<BTreeSet<String>>,
 }
 
 impl HostFiles {
     /// What cannot be read is left out: a GPU that the device cgroup hides gives EPERM.
-    pub fn local(root: &Path) -> Self {
-        let list = |folder: &str| {
-            let entries = root.join(folder).read_dir().into_iter().flatten().flatten();
-            entries
-                .map(|entry| format!("{folder}/{}", entry.file_name().display()))
-                .collect_vec()
-        };
-        let nodes = list(TOPOLOGY);
-        let links = nodes
-            .iter()
-            .flat_map(|node| list(&format!("{node}/io_links")));
-        let files = links
-            .chain(nodes.clone())
-            .map(|folder| folder + "/properties")
-            .chain(SETTINGS.map(String::from));
-        let read = |path: String| {
-            let mut text = String::new();
-            std::fs::File::open(root.join(&path))
-                .ok()?
-                .take(1 << 20)
-                .read_to_string(&mut text)
-                .ok()?;
-            Some((path, text))
-        };
-        let stat = |path: String| {
-            let metadata = root
-                .join(&path)
-                .metadata()
-                .ok()
-                .filter(|metadata| !metadata.is_dir())?;
-            Some((
-                path,
-                DeviceNode {
-                    uid: metadata.uid(),
-                    gid: metadata.gid(),
-                    mode: metadata.mode(),
-                },
-            ))
-        };
-        let devices = ["dev/kfd".to_owned()]
-            .into_iter()
-            .chain(list("dev/dri"))
-            .chain(list("dev/infiniband"));
-        let files: BTreeMap<_, _> = files.filter_map(read).collect();
-        let has_hidden_node = nodes
-            .iter()
-            .any(|node| !files.contains_key(&format!("{node}/properties")));
-        Self {
-            texts: files,
-            devices: devices.filter_map(stat).collect(),
-            has_hidden_node,
-            visible: None,
+    pub fn local(root: &Path, depth: Depth) -> Self {
+        let mut files = Self::default();
+        for pattern in depth.patterns() {
+            // Containers run on this machine's CPUs, wherever its GPUs are read from.
+            let root = if CPU_FILES.contains(&pattern) {
+                Path::new("/")
+            } else {
+                root
+            };
+            for path in expand(root, pattern) {
+                let file = root.join(&path);
+                let text = read(&file, pattern);
+                files.texts.extend(text.map(|text| (path, text)));
+            }
         }
+        let nodes = expand(root, &format!("{TOPOLOGY}/*"));
+        files.has_hidden_node = nodes
+            .iter()
+            .any(|node| !files.texts.contains_key(&format!("{node}/properties")));
+        for path in ["dev/kfd", "dev/dri/*", "dev/infiniband/*"]
+            .into_iter()
+            .flat_map(|pattern| expand(root, pattern))
+        {
+            if let Ok(node) = root.join(&path).metadata()
+                && !node.is_dir()
+            {
+                files.devices.insert(
+                    path,
+                    DeviceNode {
+                        uid: node.uid(),
+                        gid: node.gid(),
+                        mode: node.mode(),
+                    },
+                );
+            }
+        }
+        files
     }
 
     /// A command whose output is for [`Self::parse`], where the host's `dev/` is under `root`.
-    pub fn probe(root: &str) -> Vec<String> {
-        let script = [
-            "bash",
-            "-c",
-            include_str!("probe.sh"),
-            "probe.sh",
-            root,
-            TOPOLOGY,
-            ROUTES,
-            ADDRESSES,
-        ];
+    pub fn probe(root: &str, depth: Depth) -> Vec<String> {
+        let script = ["bash", "-c", include_str!("probe.sh"), "probe.sh", root];
         script
             .into_iter()
-            .chain(SETTINGS)
+            .chain(depth.patterns())
             .map(String::from)
             .collect()
     }
 
     /// `image` is any image with bash. The host's interfaces are seen only from its own `network`.
-    pub fn through(engine: &Engine, image: &str, network: Network) -> Result<Self> {
-        let spec = ContainerSpec {
+    pub fn through(engine: &Engine, image: &str, network: Network, depth: Depth) -> Result<Self> {
+        let engine_info = engine.info()?;
+        let is_admin = depth == Depth::DoctorAsRoot;
+        let mut spec = ContainerSpec {
             image: image.to_owned(),
-            argv: Self::probe("/host"),
+            argv: Self::probe("/host", depth),
             network,
             binds: vec![Bind {
                 source: "/dev".into(),
                 target: "/host/dev".into(),
                 read_only: true,
             }],
-            user: Some("65534:65534".to_owned()),
-            // KFD shows a GPU's topology only to those whom the cgroup lets at its render node.
-            device_rules: vec!["c 226:* rw".to_owned()],
+            user: (!is_admin).then(|| "65534:65534".to_owned()),
+            is_admin,
             ..Default::default()
         };
-        Ok(Self::parse(
+        // KFD shows a GPU's topology only to those whom the cgroup lets at its render node. A rootless engine
+        // has no device cgroup, and Podman refuses a rule for one.
+        if !engine_info.rootless {
+            spec.device_rules.push("c 226:* rw".to_owned());
+        }
+        let mut files = Self::parse(
             &engine
                 .create(&spec)?
                 .output()
                 .context("looking at the engine's host")?,
-        ))
+        );
+        files
+            .texts
+            .insert(HOST_NAME.to_owned(), engine_info.hostname.clone());
+        Ok(files)
+    }
+
+    /// A file's text, without the space around it.
+    pub fn text(&self, path: &str) -> Option<&str> {
+        self.texts.get(path).map(|text| text.trim())
+    }
+
+    /// The text of each file that matches a pattern with one `*`, by what stands for that.
+    pub fn matching<'a>(&'a self, pattern: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let (before, after) = pattern.split_once('*').unwrap_or((pattern, ""));
+        self.texts.iter().filter_map(move |(path, text)| {
+            let name = path.strip_prefix(before)?.strip_suffix(after)?;
+            (!name.contains('/')).then_some((name, text.trim()))
+        })
     }
 
     pub fn interfaces(&self) -> Vec<Interface> {
@@ -166,6 +224,39 @@ impl HostFiles {
         }
         files
     }
+}
+
+/// The paths under `root` that may match `pattern`.
+fn expand(root: &Path, pattern: &str) -> Vec<String> {
+    let Some((folder, rest)) = pattern.split_once("/*") else {
+        return vec![pattern.to_owned()];
+    };
+    let entries = root.join(folder).read_dir().into_iter().flatten().flatten();
+    let mut paths = Vec::new();
+    for name in entries
+        .map(|entry| entry.file_name().display().to_string())
+        .filter(|name| !name.contains('*'))
+    {
+        paths.extend(expand(root, &format!("{folder}/{name}{rest}")));
+    }
+    paths
+}
+
+fn read(path: &Path, pattern: &str) -> std::io::Result<String> {
+    let mut file = BufReader::new(std::fs::File::open(path)?.take(1 << 20));
+    if pattern == CPU_INFO {
+        // The kernel takes long over the rest.
+        return file
+            .lines()
+            .process_results(|lines| lines.take_while(|line| !line.is_empty()).join("\n"));
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(if pattern == PCI_CONFIGS {
+        hex::encode(bytes)
+    } else {
+        String::from_utf8_lossy(&bytes).into_owned()
+    })
 }
 
 fn is_gpu_or_fabric_node(path: &str) -> bool {

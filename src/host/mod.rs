@@ -1,19 +1,27 @@
 //! Machines that run containers: their GPUs, settings and interfaces, and who is using them.
 
+mod cpus;
 pub mod doctor;
 mod files;
+pub mod fleet;
+pub mod host_list;
 pub mod lease;
+pub mod limits;
 pub mod network;
+mod pci;
+pub mod rdma;
 pub mod select;
 mod topology;
 
 use std::path::{Path, PathBuf};
 
-pub use files::HostFiles;
+pub use files::{Depth, HostFiles};
 use itertools::Itertools;
 use network::Interface;
 use select::GpuSelection;
 
+use crate::engine::{ContainerSpec, Engine};
+use crate::error::Result;
 use crate::format::Name;
 use crate::format::host::HostSummary;
 
@@ -67,7 +75,7 @@ pub struct HostInfo {
 
 impl HostInfo {
     pub fn new(root: PathBuf, files: HostFiles) -> Self {
-        let text = |path: &str| files.texts.get(path).map(|text| text.trim().to_owned());
+        let text = |path: &str| files.text(path).map(String::from);
         let iommu_options = |line: String| {
             line.split_whitespace()
                 .filter(|word| word.contains("iommu"))
@@ -79,6 +87,11 @@ impl HostInfo {
             driver: text(files::DRIVER),
             iommu: text(files::COMMAND_LINE).map(iommu_options),
             numa_balancing: text(files::NUMA_BALANCING).map(|value| value != "0"),
+            name: text(files::HOST_NAME),
+            cpu: cpus::model(&files),
+            cores: cpus::cores(&files),
+            uid: Some(rustix::process::getuid().as_raw()),
+            rdma: Some(rdma::drivers(&files)),
         };
         Self {
             summary,
@@ -88,8 +101,45 @@ impl HostInfo {
     }
 
     /// The machine whose `sys/`, `proc/` and `dev/` are under `root`.
-    pub fn under(root: &Path) -> Self {
-        Self::new(root.to_owned(), HostFiles::local(root))
+    pub fn under(root: &Path, depth: Depth) -> Self {
+        Self::new(root.to_owned(), HostFiles::local(root, depth))
+    }
+
+    /// On a rootless engine a container has none of the caller's groups, and a node may have an ACL, so only
+    /// trying tells which GPUs it can open. `image` is any image with bash.
+    pub fn try_gpus_if_rootless(
+        &mut self,
+        engine: &Engine,
+        image: impl FnOnce() -> Result<String>,
+    ) -> Result<()> {
+        if !self.has_kfd() || !engine.info()?.rootless {
+            return Ok(());
+        }
+        let mut gpus = GpuSelection::default();
+        for path in ["/dev/kfd", "/dev/dri"] {
+            select::add_device(self, path, &mut gpus);
+        }
+        let script = r#"cd / && for node in dev/kfd dev/dri/*; do [[ ! -r $node || ! -w $node ]] || echo "$node"; done"#;
+        let argv = ["bash", "-c", script].map(String::from).into();
+        let spec = ContainerSpec {
+            image: image()?,
+            argv,
+            devices: gpus.devices,
+            ..Default::default()
+        };
+        self.files.openable = Some(
+            engine
+                .create(&spec)?
+                .output()?
+                .lines()
+                .map(String::from)
+                .collect(),
+        );
+        Ok(())
+    }
+
+    pub fn has_kfd(&self) -> bool {
+        self.files.devices.contains_key("dev/kfd")
     }
 
     pub fn has_infiniband(&self) -> bool {
@@ -102,6 +152,6 @@ impl HostInfo {
     /// Whether there are GPUs whose device nodes this process cannot see, as in a CI container.
     pub fn lacks_device_nodes(&self) -> bool {
         let has_gpus = self.files.has_hidden_node || !self.summary.gpus.is_empty();
-        has_gpus && !self.files.devices.contains_key("dev/kfd")
+        has_gpus && !self.has_kfd()
     }
 }

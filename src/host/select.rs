@@ -17,6 +17,24 @@ pub struct GpuChoice {
     pub indices: Option<Vec<usize>>,
     /// `ROCR_VISIBLE_DEVICES`
     pub visible: Option<String>,
+    /// `HIP_VISIBLE_DEVICES`, which counts among the GPUs that `visible` leaves.
+    pub visible_to_hip: Option<String>,
+}
+
+impl GpuChoice {
+    /// The GPUs that the variables leave, if any is set.
+    fn visible_among(&self, all: &[Gpu]) -> Option<Vec<usize>> {
+        let mut gpus = all.iter().collect_vec();
+        let lists = self
+            .visible
+            .iter()
+            .chain(&self.visible_to_hip)
+            .collect_vec();
+        for list in &lists {
+            gpus = visible(&gpus, list);
+        }
+        (!lists.is_empty()).then(|| gpus.iter().map(|gpu| gpu.index).collect())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,31 +62,27 @@ impl GpuSelection {
 }
 
 /// As the ROCm runtime reads the variable: the first entry that is wrong or repeated ends the list.
-fn visible(gpus: &[Gpu], list: &str) -> Vec<usize> {
+fn visible<'a>(gpus: &[&'a Gpu], list: &str) -> Vec<&'a Gpu> {
     let find = |entry: &str| match entry.strip_prefix("gpu-") {
         Some(start) => {
-            let matches = gpus.iter().filter(|gpu| {
+            let has_id = |gpu: &&Gpu| {
                 gpu.unique_id != 0 && format!("{:016x}", gpu.unique_id).starts_with(start)
-            });
-            if let [only] = matches.collect::<Vec<_>>()[..] {
-                Some(only.index)
-            } else {
-                None
-            }
+            };
+            gpus.iter().copied().filter(has_id).exactly_one().ok()
         }
-        None => entry.parse().ok().filter(|index| *index < gpus.len()),
+        None => gpus.get(entry.parse::<usize>().ok()?).copied(),
     };
     let mut seen = BTreeSet::new();
     list.to_lowercase()
         .split(',')
-        .map_while(|entry| find(entry.trim()).filter(|index| seen.insert(*index)))
+        .map_while(|entry| find(entry.trim()).filter(|gpu| seen.insert(gpu.index)))
         .collect()
 }
 
 /// The GPUs of `choice`, for a container that runs as `uid`.
 pub fn choose(host: &HostInfo, choice: &GpuChoice, uid: u32) -> Result<GpuSelection> {
     let all = &host.summary.gpus;
-    let visible = choice.visible.as_ref().map(|list| visible(all, list));
+    let visible = choice.visible_among(all);
     for index in choice.indices.iter().flatten() {
         if *index >= all.len() {
             return Err(Error::environment(format!(
@@ -81,10 +95,13 @@ pub fn choose(host: &HostInfo, choice: &GpuChoice, uid: u32) -> Result<GpuSelect
             .as_ref()
             .is_some_and(|visible| !visible.contains(index))
         {
-            return Err(
-                Error::environment(format!("ROCR_VISIBLE_DEVICES hides GPU {index}"))
-                    .help("choose another, or unset that variable"),
-            );
+            let variable = if choice.visible_to_hip.is_some() {
+                "HIP_VISIBLE_DEVICES"
+            } else {
+                "ROCR_VISIBLE_DEVICES"
+            };
+            return Err(Error::environment(format!("{variable} hides GPU {index}"))
+                .help("choose another, or unset that variable"));
         }
     }
     let chosen = choice.indices.clone().or(visible);
@@ -94,7 +111,7 @@ pub fn choose(host: &HostInfo, choice: &GpuChoice, uid: u32) -> Result<GpuSelect
             .filter_map(|index| all.get(*index).cloned())
             .collect()
     });
-    if gpus.is_empty() && (chosen.is_some() || !host.files.devices.contains_key("dev/kfd")) {
+    if gpus.is_empty() && (chosen.is_some() || !host.has_kfd()) {
         return Ok(GpuSelection::default());
     }
     let needed: Vec<String> = ["/dev/kfd".to_owned()]
@@ -158,6 +175,12 @@ pub(super) fn obstacle(host: &HostInfo, path: &str, uid: u32) -> Option<Error> {
                 .help("load the amdgpu driver: `sudo modprobe amdgpu`"),
         );
     };
+    if let Some(openable) = &host.files.openable {
+        return (!openable.contains(path.trim_start_matches('/'))).then(|| {
+            Error::environment(format!("the engine is rootless, and its containers cannot open {path}, for they lack your groups"))
+                .help(format!("give your user access of its own: `sudo setfacl -m u:{uid}:rw /dev/kfd /dev/dri/renderD*`"))
+        });
+    }
     let allowed = uid == 0 || (node.mode >> if node.uid == uid { 6 } else { 3 }) & 0o6 == 0o6;
     (!allowed).then(|| {
         Error::environment(format!(
@@ -218,8 +241,18 @@ mod tests {
             ("1,1,2", &[1]),
             ("GPU-B000,0", &[1, 0]),
         ] {
-            assert_eq!(visible(&gpus, list), expected, "{list}");
+            let choice = GpuChoice {
+                visible: Some(list.into()),
+                ..GpuChoice::default()
+            };
+            assert_eq!(choice.visible_among(&gpus).unwrap(), expected, "{list}");
         }
+        let both = GpuChoice {
+            indices: None,
+            visible: Some("2,1".into()),
+            visible_to_hip: Some("1".into()),
+        };
+        assert_eq!(both.visible_among(&gpus).unwrap(), [1]);
     }
 
     #[test]
@@ -227,6 +260,7 @@ mod tests {
         let choice = GpuChoice {
             indices: Some(vec![0]),
             visible: Some("1".into()),
+            visible_to_hip: None,
         };
         assert!(
             choose(&host(0o660), &choice, 0)

@@ -31,6 +31,16 @@ fn gfx(version: u64) -> String {
     }
 }
 
+/// Older drivers give all partitions of a card its `unique_id`. Newer ones give each its own, but they still
+/// differ in their PCI address only by its function number.
+fn are_one_card(a: &HashMap<&str, u64>, b: &HashMap<&str, u64>) -> bool {
+    let known =
+        |node: &HashMap<&str, u64>, name| node.get(name).copied().filter(|value| *value != 0);
+    let slot = |node| Some((known(node, "domain"), known(node, "location_id")? >> 3));
+    known(a, "unique_id").is_some_and(|id| known(b, "unique_id") == Some(id))
+        || slot(a).is_some_and(|own| slot(b) == Some(own))
+}
+
 pub fn gpus(files: &BTreeMap<String, String>) -> Vec<Gpu> {
     let mut nodes = BTreeMap::new();
     let mut links = Vec::new();
@@ -54,9 +64,7 @@ pub fn gpus(files: &BTreeMap<String, String>) -> Vec<Gpu> {
     let gpu = |(index, (node, values)): (usize, (&u64, &HashMap<&str, u64>))| {
         let value = |name| values.get(name).copied().unwrap_or(0);
         let unique_id = value("unique_id");
-        let siblings = nodes
-            .values()
-            .filter(|other| unique_id != 0 && other.get("unique_id") == Some(&unique_id));
+        let siblings = nodes.values().filter(|other| are_one_card(values, other));
         Gpu {
             index,
             gfx: gfx(value("gfx_target_version")),
@@ -125,6 +133,28 @@ mod tests {
                 ("/dev/dri/renderD128", 2, vec![1]),
                 ("/dev/dri/renderD136", 2, vec![])
             ]
+        );
+    }
+
+    #[test]
+    fn partitions_with_ids_of_their_own_are_found_by_their_slot() {
+        let node = |(id, location): (usize, u32)| {
+            let text = format!(
+                "simd_count 8\nunique_id {}\ndomain 0\nlocation_id {location}",
+                id + 1
+            );
+            (format!("{TOPOLOGY}/{id}/properties"), text)
+        };
+        let gpus = gpus(
+            &[0x500, 0x501, 0x507, 0x1500]
+                .into_iter()
+                .enumerate()
+                .map(node)
+                .collect(),
+        );
+        assert_eq!(
+            gpus.iter().map(|gpu| gpu.partitions).collect::<Vec<_>>(),
+            [3, 3, 3, 1]
         );
     }
 }

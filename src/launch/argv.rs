@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::{CONTROL_DIR, EMULATOR_DIR, LOADER_DIR, LOG_DIR};
 use crate::format::bench::LAUNCHER_FIELDS;
-use crate::format::case::{Launch, Mpirun};
+use crate::format::case::{Launch, Mpi, Mpirun};
 use crate::host::Host;
-use crate::mpi;
+use crate::mpi::{self, LOCAL_RANK, RANK};
 use crate::oci::image::Env;
 use crate::text::shell_words;
 
@@ -37,12 +37,32 @@ pub(super) fn addresses(hosts: &[Host]) -> Vec<String> {
         .collect()
 }
 
-/// The whole argv on `hosts[index]`.
-pub fn command(launch: &Launch, hosts: &[Host], index: usize) -> Vec<String> {
-    command_at(launch, &addresses(hosts), index)
+/// Whether each host has a core for each of its ranks. With no hosts, or unknown cores, it has not.
+pub(super) fn has_enough_cores(launch: &Launch, hosts: &[Host]) -> bool {
+    let fewest = hosts
+        .iter()
+        .map(|host| host.info.summary.cores)
+        .min()
+        .flatten();
+    fewest.is_some_and(|cores| launch.ranks() <= cores.saturating_mul(hosts.len() as u32))
 }
 
-fn command_at(launch: &Launch, addresses: &[String], index: usize) -> Vec<String> {
+/// The whole argv on `hosts[index]`.
+pub fn command(launch: &Launch, hosts: &[Host], index: usize) -> Vec<String> {
+    command_at(
+        launch,
+        &addresses(hosts),
+        index,
+        has_enough_cores(launch, hosts),
+    )
+}
+
+fn command_at(
+    launch: &Launch,
+    addresses: &[String],
+    index: usize,
+    has_enough_cores: bool,
+) -> Vec<String> {
     let mut argv = match &launch.mpirun {
         None => Vec::new(),
         Some(Mpirun {
@@ -50,37 +70,72 @@ fn command_at(launch: &Launch, addresses: &[String], index: usize) -> Vec<String
             ranks,
             ..
         }) => other_launcher(launcher, *ranks, addresses, index),
-        Some(mpirun) => open_mpi(launch, mpirun, addresses),
+        Some(mpirun) if launch.mpi == Some(Mpi::Mpich) => mpich(launch, mpirun, addresses),
+        Some(mpirun) => open_mpi(launch, mpirun, addresses, has_enough_cores),
     };
+    if launch.is_under_mpirun() && !addresses.is_empty() {
+        argv.push(format!("{CONTROL_DIR}/rank.sh"));
+    }
     argv.extend(rank_command(launch));
     argv
 }
 
 fn open_mpi(
     launch: &Launch,
-    Mpirun { ranks, args, .. }: &Mpirun,
+    mpirun: &Mpirun,
     addresses: &[String],
+    has_enough_cores: bool,
 ) -> Vec<String> {
-    let mut argv = vec!["mpirun".to_owned(), "-np".to_owned(), ranks.to_string()];
+    let mut argv = vec![
+        "mpirun".to_owned(),
+        "-np".to_owned(),
+        mpirun.ranks.to_string(),
+    ];
     if !addresses.is_empty() {
-        let per_host = *ranks as usize / addresses.len();
+        let per_host = mpirun.ranks as usize / addresses.len();
         // A daemon that detached could not be followed, and would end its Slurm step.
         argv.push("--leave-session-attached".to_owned());
         argv.extend(["--host".to_owned(), host_slots(addresses, per_host)]);
-        if !mpi::maps_ranks(args) {
+        // The default mapping wants a core for each rank.
+        if !has_enough_cores && !mpi::maps_ranks(&mpirun.args) {
             argv.extend(["--map-by".to_owned(), format!("ppr:{per_host}:node")]);
         }
     }
     if launch.tag_output {
         argv.push("--tag-output".to_owned());
     }
-    argv.extend_from_slice(args);
+    argv.extend_from_slice(&mpirun.args);
     for name in variables(launch).into_keys() {
         argv.extend(["-x".to_owned(), name]);
     }
-    if !addresses.is_empty() {
-        argv.push(format!("{CONTROL_DIR}/rank.sh"));
+    argv
+}
+
+fn mpich(launch: &Launch, mpirun: &Mpirun, addresses: &[String]) -> Vec<String> {
+    let mut argv = vec!["mpirun".to_owned()];
+    if let Some(first) = addresses.first() {
+        let slots = host_slots(addresses, mpirun.ranks as usize / addresses.len());
+        let agent = format!("{CONTROL_DIR}/rsh.sh");
+        // Each host's container has the variables already, with that host's own values.
+        let options = [
+            "-launcher",
+            "ssh",
+            "-launcher-exec",
+            &agent,
+            "-localhost",
+            first,
+            "-hosts",
+            &slots,
+            "-genvnone",
+        ];
+        argv.extend(options.map(String::from));
     }
+    if launch.tag_output {
+        // As Open MPI's tags are.
+        argv.extend(["-prepend-pattern", "[0,%r]<stdout>: "].map(String::from));
+    }
+    argv.extend_from_slice(&mpirun.args);
+    argv.extend(["-np".to_owned(), mpirun.ranks.to_string()]);
     argv
 }
 
@@ -153,28 +208,18 @@ fn confuses_mpirun(word: &str) -> bool {
 
 /// Shell text for the variables that differ by rank, or that mpirun itself must not have.
 fn rank_setup(launch: &Launch) -> String {
-    let (rank, local_rank) = match launch.other_launcher() {
-        None => (
-            "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}",
-            "OMPI_COMM_WORLD_LOCAL_RANK",
-        ),
-        Some(_) => (
-            "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${RANK:-0}}}",
-            "${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-${LOCAL_RANK:-0}}}",
-        ),
-    };
     let mut script = String::new();
     if let Some(count) = launch.gpus_per_rank {
         // The other GPUs are hidden from HIP alone, so RCCL can still reach them. Without NCCL_TESTS_DEVICE,
         // rccl-tests would choose a device by its rank.
         let own = (0..count)
-            .map(|index| format!("$(({local_rank}*{count}+{index}))"))
+            .map(|index| format!("$(({LOCAL_RANK}*{count}+{index}))"))
             .join(",");
         script += &format!("export HIP_VISIBLE_DEVICES={own} NCCL_TESTS_DEVICE=0; ");
     }
     if !launch.wrap.is_empty() {
         script += &format!(
-            "export ROCSTACK_RANK_DIR={LOG_DIR}/rank-{rank}; mkdir -p $ROCSTACK_RANK_DIR; "
+            "export ROCSTACK_RANK_DIR={LOG_DIR}/rank-{RANK}; mkdir -p $ROCSTACK_RANK_DIR; "
         );
     }
     if launch.emulated_gpus().is_some() {
@@ -185,7 +230,7 @@ fn rank_setup(launch: &Launch) -> String {
         );
     }
     if launch.watch_loader {
-        script += &format!("LD_DEBUG=libs LD_DEBUG_OUTPUT={LOADER_DIR}/{rank} ");
+        script += &format!("LD_DEBUG=libs LD_DEBUG_OUTPUT={LOADER_DIR}/{RANK} ");
     }
     if launch.trace {
         script += &format!(
@@ -200,34 +245,57 @@ mod tests {
     use super::*;
     use crate::text::split_words;
 
-    fn command(other: Option<&str>, addresses: &[String]) -> String {
+    fn launch(other: Option<&str>) -> Launch {
         let mpirun = Mpirun {
             ranks: 4,
             args: vec!["-q".into()],
             other: other.map(|text| split_words(text).unwrap()),
         };
-        let launch = Launch {
+        Launch {
             argv: vec!["train".into(), "{RANKS}".into()],
             mpirun: Some(mpirun),
             ..Launch::default()
-        };
-        command_at(&launch, addresses, 1).join(" ")
+        }
+    }
+
+    fn on_two_hosts(launch: &Launch, has_enough_cores: bool) -> String {
+        command_at(launch, &["a", "b"].map(String::from), 1, has_enough_cores).join(" ")
     }
 
     #[test]
     fn a_launcher_gets_the_hosts_and_the_command_does_not() {
-        let hosts = ["a", "b"].map(String::from);
-        assert_eq!(command(None, &[]), "mpirun -np 4 -q train {RANKS}");
         assert_eq!(
-            command(None, &hosts),
-            "mpirun -np 4 --leave-session-attached --host a:2,b:2 --map-by ppr:2:node -q /rocstack/control/rank.sh train {RANKS}"
+            command_at(&launch(None), &[], 0, true).join(" "),
+            "mpirun -np 4 -q train {RANKS}"
+        );
+        assert_eq!(
+            on_two_hosts(&launch(None), true),
+            "mpirun -np 4 --leave-session-attached --host a:2,b:2 -q /rocstack/control/rank.sh train {RANKS}"
         );
         let every_field = LAUNCHER_FIELDS
             .map(|field| format!("{{{field}}}"))
             .join(" ");
         assert_eq!(
-            command(Some(&every_field), &hosts),
+            on_two_hosts(&launch(Some(&every_field)), true),
             "4 2 a,b a:2,b:2 2 1 a /rocstack/control/rsh.sh train {RANKS}"
+        );
+    }
+
+    #[test]
+    fn ranks_are_mapped_only_if_they_outnumber_the_cores() {
+        assert!(on_two_hosts(&launch(None), false).contains("--map-by ppr:2:node"));
+    }
+
+    #[test]
+    fn mpich_gets_none_of_open_mpis_options() {
+        let mut launch = Launch {
+            mpi: Some(Mpi::Mpich),
+            ..launch(None)
+        };
+        launch.env.insert("A".into(), "1".into());
+        assert_eq!(
+            command_at(&launch, &[], 0, false).join(" "),
+            "mpirun -q -np 4 train {RANKS}"
         );
     }
 }

@@ -3,14 +3,18 @@
 pub mod argv;
 mod cluster;
 pub mod collect;
+pub mod facts;
 pub mod placement;
 pub mod single;
 mod spec;
 mod terminal;
+mod timer;
+pub mod watch;
 
 use std::time::Duration;
 
 pub use terminal::Io;
+pub use timer::{Silence, Stop};
 
 use crate::backend::{Allocation, Container, Fault};
 use crate::error::Result;
@@ -24,15 +28,20 @@ pub const EMULATOR_DIR: &str = "/rocstack/emulator";
 /// Has the scripts through which rocstack and a cluster's launcher reach each other.
 const CONTROL_DIR: &str = "/rocstack/control";
 
+/// The longest that a host's stacks are waited for.
+const UNWIND_TIME: Duration = Duration::from_secs(60);
+
 /// How a launch ended.
 #[derive(Clone, Debug, Default)]
 pub struct Exit {
     /// With any fault, this says nothing of the program.
     pub status: i64,
-    pub timed_out: Option<Duration>,
+    pub stop: Option<Stop>,
+    /// At the stop.
+    pub silence: Silence,
     /// It outlived SIGTERM and `kill_after`.
     pub was_killed: bool,
-    /// The processes at the time limit, as `ps` lists them.
+    /// The processes at the stop, as `ps` lists them.
     pub processes: Vec<String>,
     pub faults: Vec<Fault>,
     /// The ranks that mpirun started on each host of a cluster.
@@ -40,6 +49,10 @@ pub struct Exit {
 }
 
 impl Exit {
+    pub fn is_interrupted(&self) -> bool {
+        self.stop == Some(Stop::Interrupt)
+    }
+
     pub fn memory_kill(&self) -> Option<&Fault> {
         self.faults
             .iter()
@@ -84,7 +97,8 @@ impl Finished {
     }
 }
 
-/// Runs `launch` on `hosts`, which may be any of the allocation's.
+/// Runs `launch` on `hosts`, which may be any of the allocation's. If it is watched, an interrupt is no
+/// error here but its [`Stop`].
 pub fn run(
     allocation: &dyn Allocation,
     hosts: &[Host],
@@ -96,7 +110,7 @@ pub fn run(
         [host] if !host.is_in_cluster() => {
             let container =
                 allocation.create(host, io.attach(spec::container_spec(host, launch)))?;
-            let exit = single::supervise(container.as_ref(), limits, io)?;
+            let exit = single::supervise(container.as_ref(), limits, launch.watch.is_some(), io)?;
             Finished {
                 exit,
                 containers: vec![HostContainer {
@@ -108,7 +122,9 @@ pub fn run(
         }
         hosts => cluster::run(allocation, hosts, launch, limits, io)?,
     };
-    if let Some(fault) = allocation.fault()? {
+    if !finished.exit.is_interrupted()
+        && let Some(fault) = allocation.fault()?
+    {
         finished.exit.faults.insert(0, fault);
     }
     Ok(finished)
@@ -116,6 +132,11 @@ pub fn run(
 
 /// What a dry run shows: on one host the command that starts the container, and on a cluster the launcher's.
 pub fn shell_command(allocation: &dyn Allocation, launch: &Launch) -> Result<Vec<String>> {
+    // The tools that watch a launch are no part of the image.
+    let launch = &Launch {
+        watch: None,
+        ..launch.clone()
+    };
     if let [host] = allocation.hosts()
         && !host.is_in_cluster()
         && let Some(command) =

@@ -159,6 +159,7 @@ pub fn place_ranks(case: &Case, hosts: &[Host], ranks_by_host: &[Vec<u32>]) -> V
                 host: name.to_owned(),
                 rank: *rank,
                 gpus,
+                cpus: None,
             });
         }
     }

@@ -1,42 +1,117 @@
-//! Follows one container to its end or its time limit.
+//! Follows one container to its end, or stops it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::terminal::Terminal;
-use super::{Exit, Io, list_processes};
+use super::timer::Timer;
+use super::{Exit, Io, Stop, UNWIND_TIME, list_processes, watch};
 use crate::backend::{Container, Fault};
 use crate::error::Result;
 use crate::format::case::Limits;
 use crate::rt;
+use crate::rt::running::{Channel, Process};
 
 /// A process that is stuck in the GPU driver can outlive SIGKILL. Removing its container will tell.
 const KILL_TIME: Duration = Duration::from_secs(30);
 
-pub fn supervise(container: &dyn Container, limits: Limits, mut io: Io<'_>) -> Result<Exit> {
-    let mut terminal = io.has_terminal.then(Terminal::enter_raw_mode).transpose()?;
-    let mut process = container.start(io.input()).started()?;
-    let mut follow = |deadline| match &mut terminal {
-        Some(terminal) => terminal.follow(container, &mut process, deadline, io.sink),
-        None => process.follow(deadline, io.sink),
-    };
+struct Supervisor<'a> {
+    container: &'a dyn Container,
+    process: Process,
+    terminal: Option<Terminal>,
+    timer: Timer,
+    io: Io<'a>,
+}
 
-    let mut exit = Exit::default();
-    let mut status = follow(limits.deadline())?;
-    if status.is_none() {
-        exit.timed_out = Some(limits.timeout);
+/// An interrupt is an error, unless the container `is_watched` and so has evidence to give.
+pub fn supervise(
+    container: &dyn Container,
+    limits: Limits,
+    is_watched: bool,
+    mut io: Io<'_>,
+) -> Result<Exit> {
+    let terminal = io.has_terminal.then(Terminal::enter_raw_mode).transpose()?;
+    let process = container.start(io.input()).started()?;
+    let io = Io {
+        sink: &mut *io.sink,
+        ..io
+    };
+    let mut supervisor = Supervisor {
+        container,
+        process,
+        terminal,
+        timer: Timer::start(limits),
+        io,
+    };
+    loop {
+        let status = match supervisor.follow(supervisor.timer.deadline()) {
+            Err(error) if error.is_interrupt() && is_watched => {
+                return rt::uninterrupted(|| {
+                    supervisor.stop(Stop::Interrupt, true, Duration::ZERO)
+                });
+            }
+            status => status?,
+        };
+        if let Some(status) = status {
+            return Ok(Exit {
+                status,
+                faults: supervisor.memory_kill()?,
+                ..Exit::default()
+            });
+        }
+        if let Some(stop) = supervisor.timer.expired() {
+            return supervisor.stop(stop, is_watched, limits.kill_after);
+        }
+    }
+}
+
+impl Supervisor<'_> {
+    /// Returns the status, or `None` if `deadline` comes first.
+    fn follow(&mut self, deadline: Option<Instant>) -> Result<Option<i64>> {
+        let sink = &mut |channel: Channel, bytes: &[u8]| {
+            self.timer.note_output();
+            (self.io.sink)(channel, bytes)
+        };
+        match &mut self.terminal {
+            Some(terminal) => terminal.follow(self.container, &mut self.process, deadline, sink),
+            None => self.process.follow(deadline, sink),
+        }
+    }
+
+    fn stop(&mut self, stop: Stop, is_watched: bool, kill_after: Duration) -> Result<Exit> {
         // Evidence first: the ranks are gone a moment after the signal.
-        exit.processes = list_processes(container);
-        container.signal("SIGTERM");
-        status = follow(rt::after(limits.kill_after))?;
+        let mut exit = Exit {
+            stop: Some(stop),
+            silence: self.timer.silence(),
+            processes: list_processes(self.container),
+            ..Exit::default()
+        };
+        if is_watched {
+            // It may have ended just now, and then there are no stacks.
+            let _ = self
+                .container
+                .exec(watch::stacks_command(), None)
+                .follow(rt::after(UNWIND_TIME), &mut |_, _| Ok(()));
+        }
+        self.container.signal("SIGTERM");
+        let mut status = self.follow(rt::after(kill_after))?;
+        if status.is_none() {
+            exit.was_killed = true;
+            self.container.signal("SIGKILL");
+            status = self.follow(rt::after(KILL_TIME))?;
+        }
+        exit.status = status.unwrap_or(137);
+        if status.is_some() {
+            exit.faults = self.memory_kill()?;
+        }
+        Ok(exit)
     }
-    if status.is_none() {
-        exit.was_killed = true;
-        container.signal("SIGKILL");
-        status = follow(rt::after(KILL_TIME))?;
+
+    fn memory_kill(&self) -> Result<Vec<Fault>> {
+        let ran_out = self.container.ran_out_of_memory()?;
+        Ok(if ran_out {
+            vec![Fault::OutOfMemory { hosts: Vec::new() }]
+        } else {
+            Vec::new()
+        })
     }
-    exit.status = status.unwrap_or(137);
-    if status.is_some() && container.ran_out_of_memory()? {
-        exit.faults.push(Fault::OutOfMemory { hosts: Vec::new() });
-    }
-    Ok(exit)
 }

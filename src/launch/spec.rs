@@ -2,33 +2,38 @@
 
 use itertools::Itertools;
 
-use super::{EMULATOR_DIR, LOADER_DIR, LOG_DIR, argv};
+use super::{EMULATOR_DIR, LOADER_DIR, LOG_DIR, argv, watch};
 use crate::engine::{Bind, ContainerSpec, Network, Volume};
-use crate::format::bench::Mount;
+use crate::format::bench::{Mount, is_cdi_name};
 use crate::format::case::Launch;
 use crate::format::host::{Gpu, gfx_targets};
 use crate::host::select::GpuSelection;
-use crate::host::{Host, select};
+use crate::host::{Host, INFINIBAND, select};
 use crate::mpi;
 use crate::oci::image::Env;
 
 const EMULATED_GFX: &str = "ROCSTACK_EMULATED_GFX";
 
 pub fn container_spec(host: &Host, launch: &Launch) -> ContainerSpec {
-    let mut selection = GpuSelection::default();
-    if launch.wants_real_gpus() && host.selection.obstacle.is_none() {
-        selection = host.selection.clone();
-    }
-    for device in &launch.devices {
-        select::add_device(&host.info, device, &mut selection);
-    }
-    let gpu_access = !selection.gpus.is_empty();
-    ContainerSpec {
+    let selection = devices(host, launch);
+    let cdi_devices = launch
+        .devices
+        .iter()
+        .filter(|device| is_cdi_name(device))
+        .cloned()
+        .collect_vec();
+    let gpu_access = !selection.gpus.is_empty()
+        || cdi_devices
+            .iter()
+            .any(|name| name.starts_with("amd.com/gpu="));
+    // RoCE finds its addresses only in the host's network.
+    let needs_host_network = gpu_access || host.info.has_infiniband() && launch.wants_real_gpus();
+    let mut spec = ContainerSpec {
         argv: argv::command(launch, &[], 0),
-        env: env(launch, &selection.gpus),
+        env: env(host, launch, &selection.gpus),
         groups: selection.groups.into_iter().collect(),
         workdir: Some(launch.workdir().to_owned()),
-        network: if gpu_access {
+        network: if needs_host_network {
             Network::Host
         } else {
             Network::Bridge
@@ -36,17 +41,46 @@ pub fn container_spec(host: &Host, launch: &Launch) -> ContainerSpec {
         volumes: volumes(launch),
         binds: launch.mounts.iter().filter_map(bind).collect(),
         devices: selection.devices,
+        cdi_devices,
         // With host IPC, /dev/shm is the host's.
         shm_size: (!gpu_access).then_some(mpi::SHARED_MEMORY),
         memory: launch.memory,
         gpu_access,
         ..Default::default()
-    }
+    };
+    watch::equip(&mut spec, launch);
+    spec
 }
 
-fn env(launch: &Launch, gpus: &[Gpu]) -> Env {
-    let own = argv::variables(launch);
-    let mut env = mpi::container_env();
+/// The GPUs, the RDMA devices, and the nodes that the launch names.
+fn devices(host: &Host, launch: &Launch) -> GpuSelection {
+    let mut selection = GpuSelection::default();
+    if launch.wants_real_gpus() && host.selection.obstacle.is_none() {
+        selection = host.selection.clone();
+    }
+    let names_rdma = launch
+        .devices
+        .iter()
+        .any(|device| device.starts_with(INFINIBAND));
+    // A real adapter cannot reach an emulated GPU's memory.
+    if host.info.has_infiniband() && !names_rdma && launch.emulated_gpus().is_none() {
+        select::add_device(&host.info, INFINIBAND, &mut selection);
+    }
+    for device in launch.devices.iter().filter(|device| !is_cdi_name(device)) {
+        select::add_device(&host.info, device, &mut selection);
+    }
+    selection
+}
+
+fn env(host: &Host, launch: &Launch, gpus: &[Gpu]) -> Env {
+    let mut own = argv::variables(launch);
+    let mut env = mpi::container_env(launch.mpi);
+    // A script may start any number of ranks. On a cluster, the slots of `--host` do this job.
+    let has_enough_cores =
+        launch.is_under_mpirun() && argv::has_enough_cores(launch, std::slice::from_ref(host));
+    if launch.mpirun.is_none() || !host.is_in_cluster() && !has_enough_cores {
+        env.extend(mpi::oversubscribe_env(launch.mpi));
+    }
     env.insert("HOME".into(), "/tmp".into());
     if let Some(emulated) = launch.emulated_gpus() {
         let allowed = own.get(EMULATED_GFX).unwrap_or(&emulated.gfx);
@@ -70,6 +104,17 @@ fn env(launch: &Launch, gpus: &[Gpu]) -> Env {
             "ROCR_VISIBLE_DEVICES".into(),
             gpus.iter().map(index_inside).join(","),
         );
+    }
+    // The caller's values have chosen the GPUs already, and the container numbers those anew.
+    for name in &launch.passed {
+        if name.ends_with("_VISIBLE_DEVICES") && !host.is_in_cluster() && !gpus.is_empty() {
+            let renumbered = env
+                .get(name)
+                .cloned()
+                .unwrap_or_else(|| (0..gpus.len()).join(","));
+            own.entry(name.clone())
+                .and_modify(|value| *value = renumbered);
+        }
     }
     env.extend(own);
     env

@@ -44,6 +44,13 @@ pub fn proxy_env() -> Env {
         .collect()
 }
 
+/// Those that this machine trusts. A minimal base has none, and no base has that of a company's proxy.
+pub fn certificate_authorities() -> Option<Vec<u8>> {
+    let path =
+        std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
+    std::fs::read(path).ok()
+}
+
 /// A file system for apt to look at.
 pub struct AptRoot<'a> {
     /// Besides the base's.
@@ -198,10 +205,7 @@ impl Apt {
             .collect();
         let mut files = vec![("mirrors".to_owned(), mirrors.into_bytes())];
         let mut conf = self.settings.options().to_vec();
-        // A minimal base has no certificates, and none has those of a company's proxy.
-        let authorities = std::env::var_os("SSL_CERT_FILE")
-            .unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
-        if let Ok(authorities) = std::fs::read(authorities) {
+        if let Some(authorities) = certificate_authorities() {
             files.push(("ca.crt".to_owned(), authorities));
             conf.push(format!("Acquire::https::CAInfo \"{FOLDER}/ca.crt\";"));
         }

@@ -15,9 +15,15 @@ mkdir -p sources.list.d preferences.d $kept/lists/partial cache/archives/partial
 if [[ -s mirrors ]]; then
   # shellcheck source=/dev/null
   . /etc/os-release
-  components=main
-  [[ ${ID-} != ubuntu ]] || components='main universe'
-  sed "s/@SUITE@/${VERSION_CODENAME-} $components/" mirrors >sources.list.d/mirrors.list
+  suite=${VERSION_CODENAME-}
+  while read -r line; do
+    if [[ $line == *@SUITE@ && ${ID-} == ubuntu ]]; then
+      # An Ubuntu image has packages from all three, and each mirror has them under one URL.
+      for pocket in '' -updates -security; do echo "${line%@SUITE@}$suite$pocket main universe"; done
+    else
+      echo "${line/@SUITE@/$suite main}"
+    fi
+  done <mirrors >sources.list.d/mirrors.list
 else
   for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
     [[ ! -f $file ]] || cp "$file" "sources.list.d/base-${file##*/}"

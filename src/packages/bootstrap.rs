@@ -13,15 +13,30 @@ use crate::oci::{Blob, EPOCH};
 use crate::rt::process::{output, output_of_group};
 use crate::store::Store;
 
+/// The public keys that sign Debian 12 and later, from the package debian-archive-keyring. A machine that is
+/// older than a suite lacks its keys.
+const DEBIAN_KEYS: &[u8] = include_bytes!("debian-keys.gpg");
+
+/// Adds them wherever mmdebstrap has named this machine's own copy.
+const ADD_KEYS: &str = r#"sed -i "s|signed-by=\"\{0,1\}\(/usr/share/keyrings/debian-archive-[a-z-]*\.[a-z]*\)\"\{0,1\}|signed-by=\1,$ROCSTACK_KEYS|" "$1/etc/apt/sources.list""#;
+
 /// Runs `script` with an apt that mmdebstrap has set up for `suite`. Nothing is installed.
 fn with_apt(suite: &str, mirrors: &[String], options: &[String], script: &str) -> Result<String> {
     let mut command = Command::new("mmdebstrap");
     let answer = tempfile::NamedTempFile::new()?;
     command.env("ROCSTACK_ANSWER", answer.path());
+    let mut keys = tempfile::Builder::new().suffix(".gpg").tempfile()?;
+    keys.write_all(DEBIAN_KEYS)?;
+    keys.as_file()
+        .set_permissions(PermissionsExt::from_mode(0o644))?;
+    command
+        .env("ROCSTACK_KEYS", keys.path())
+        .arg(format!("--keyring={}", keys.path().display()));
     command.args([
         "--variant=extract",
         "--mode=chrootless",
-        "--skip=update,check/chrootless",
+        "--skip=update",
+        "--skip=check/chrootless",
     ]);
     command.args(options.iter().map(|option| format!("--aptopt={option}")));
     command.arg(format!(
@@ -46,8 +61,13 @@ pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Vec<A
     task.phase(Phase::Resolving, format_args!("resolving Debian {suite}"));
     let script = "apt-get update -q --error-on=any >&2 && apt-get indextargets --format 'root $(REPO_URI)' && \
                   apt-get install -qq --print-uris -o Acquire::ForceHash=SHA256 '?essential' '?priority(required)' apt";
-    let listing = with_apt(suite, &settings.mirrors, settings.options(), script)
-        .context(format_args!("resolving Debian {suite}"))?;
+    let listing = with_apt(
+        suite,
+        &settings.mirrors,
+        settings.options(),
+        &format!("{ADD_KEYS} && {script}"),
+    )
+    .context(format_args!("resolving Debian {suite}"))?;
     let packages = listing::parse_listing(&listing)?;
     if packages.is_empty() {
         Err(Error::environment(format!(

@@ -7,7 +7,7 @@ mod listing;
 mod pinning;
 mod settings;
 
-pub use apt::{Apt, AptRoot, proxy_env};
+pub use apt::{Apt, AptRoot, certificate_authorities, proxy_env};
 pub use download::PackageDownloader;
 pub use pinning::{PackagePins, PackageRequest};
 pub use settings::AptSettings;

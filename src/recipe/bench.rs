@@ -10,8 +10,10 @@ use crate::error::{Result, suggest};
 use crate::format::Name;
 use crate::format::bench::Expect;
 use crate::format::bench::{
-    Bench, LAUNCHER_FIELDS, Launcher, MinBusbw, Mount, Program, Settings, Suite, parse_ranks,
+    Bench, LAUNCHER_FIELDS, Launcher, MinBusbw, Mount, Program, Settings, Suite, parse_device,
+    parse_ranks,
 };
+use crate::format::judgement::Transport;
 use crate::text::{parse_duration, parse_size};
 
 /// The names that a bench may use.
@@ -137,6 +139,7 @@ fn settings(
         ranks: scope.maybe(&written.ranks, parse_ranks)?,
         timeout: scope.maybe(&written.timeout, parse_duration)?,
         kill_after: scope.maybe(&written.kill_after, parse_duration)?,
+        stall: scope.maybe(&written.stall, parse_duration)?,
         env: variables(&written.env)?,
         debug_env: variables(&written.debug_env)?,
         gpus: scope.maybe(&written.gpus, number)?,
@@ -166,7 +169,7 @@ fn settings(
         devices: written
             .devices
             .as_ref()
-            .map(|_| scope.each(&written.devices, absolute))
+            .map(|_| scope.each(&written.devices, parse_device))
             .transpose()?,
         memory: scope.maybe(&written.memory, parse_size)?,
     })
@@ -240,7 +243,15 @@ fn expect(
     Ok(Expect {
         min_busbw,
         libraries,
+        transport: scope.maybe(&written.transport, transport)?,
     })
+}
+
+fn transport(text: &str) -> Result<Transport, String> {
+    let known = Transport::ALL
+        .into_iter()
+        .find(|known| known.to_string().eq_ignore_ascii_case(text.trim()));
+    known.ok_or_else(|| format!("`{text}` is not rdma, socket, p2p or shm"))
 }
 
 pub(super) fn gfx_target(text: &str) -> Result<String, String> {

@@ -169,6 +169,8 @@ pub struct Bench {
     pub timeout: Option<Text>,
     /// The time between SIGTERM and SIGKILL.
     pub kill_after: Option<Text>,
+    /// Ends a bench that has printed nothing for this long.
+    pub stall: Option<Text>,
     pub env: Option<Map<Text>>,
     /// Added under `--debug`. `{LOGDIR}` is a folder that comes back with the logs.
     pub debug_env: Option<Map<Text>>,
@@ -184,7 +186,7 @@ pub struct Bench {
     pub workdir: Option<Text>,
     /// Files or folders in the container to copy into the output folder.
     pub artifacts: Option<List>,
-    /// More device nodes to pass, such as /dev/infiniband.
+    /// More devices to pass: paths such as /dev/fuse, or CDI names such as amd.com/gpu=0.
     pub devices: Option<List>,
     /// A memory limit, such as 16G.
     pub memory: Option<Text>,
@@ -198,4 +200,6 @@ pub struct Expect {
     pub min_busbw: Option<OneOr<Map<Text>>>,
     /// For each library, the layer whose copy every rank must load.
     pub libraries: Option<Map<Text>>,
+    /// `rdma`, `socket`, `p2p` or `shm`: what RCCL must move the data by.
+    pub transport: Option<Text>,
 }

@@ -100,7 +100,7 @@ fn gather(
     task: &Task,
 ) -> Result<(BundleManifest, Portable)> {
     let mut manifest = BundleManifest {
-        format: BUNDLE_FORMAT,
+        format: 1,
         config: None,
         bench: Bench::default(),
         published: Vec::new(),
@@ -127,6 +127,14 @@ fn gather(
         }
     };
     manifest.prebuilt = portable.prebuilt.clone();
+    if manifest.bench.needs_format_2()
+        || manifest
+            .cases
+            .iter()
+            .any(|case| case.limits.stall.is_some())
+    {
+        manifest.format = BUNDLE_FORMAT;
+    }
     Ok((manifest, portable))
 }
 

@@ -109,14 +109,14 @@ impl Replay {
                 0..0,
                 differences::changed("hosts", recorded.hosts.len().max(1), hosts.len()),
             );
-            lines.push(
-                if changes.is_empty() {
-                    "this host is like the recorded one"
-                } else {
-                    "this host differs (recorded -> here):"
-                }
-                .into(),
-            );
+            let heading = if !changes.is_empty() {
+                "this host differs (recorded -> here):"
+            } else if recorded.host.name.is_none() {
+                "this host has the recorded GPUs, driver and kernel; the bundle says no more of its host"
+            } else {
+                "this host is like the recorded one"
+            };
+            lines.push(heading.into());
             lines.extend(changes.iter().map(|change| format!("  {change}")));
         }
         let flags = self.flags_that_fit(hosts, cases);

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use crate::format::host::{HostSummary, describe};
+use itertools::Itertools;
+
+use crate::format::host::{HostSummary, describe, describe_rdma};
 use crate::format::report::{CaseResult, Report};
 use crate::format::stack::Stack;
 use crate::text::shell_words;
@@ -31,7 +33,21 @@ pub fn hosts(a: &HostSummary, b: &HostSummary) -> Vec<String> {
             switch(b.numa_balancing),
         ),
     ];
-    differences.into_iter().flatten().collect()
+    // An older report lacks these.
+    let if_known = |what: &str, a: Option<String>, b: Option<String>| changed(what, a?, b?);
+    let number = |value: Option<u32>| value.map(|value| value.to_string());
+    let newer = [
+        if_known(
+            "RDMA devices",
+            a.rdma.as_ref().map(describe_rdma),
+            b.rdma.as_ref().map(describe_rdma),
+        ),
+        if_known("CPU", a.cpu.clone(), b.cpu.clone()),
+        if_known("cores", number(a.cores), number(b.cores)),
+        if_known("uid", number(a.uid), number(b.uid)),
+        if_known("host name", a.name.clone(), b.name.clone()),
+    ];
+    differences.into_iter().chain(newer).flatten().collect()
 }
 
 /// That of their first hosts, and in their number.
@@ -74,10 +90,20 @@ pub fn stacks(a: &Stack, b: &Stack) -> Vec<String> {
 pub fn setups(a: &CaseResult, b: &CaseResult) -> Vec<String> {
     let differences = changed("command", shell_words(&a.command), shell_words(&b.command))
         .into_iter()
-        .chain(between(&a.env, &b.env));
+        .chain(between(&a.env, &b.env))
+        .chain(
+            transports(a)
+                .zip(transports(b))
+                .and_then(|(a, b)| changed("transport", a, b)),
+        );
     differences
         .map(|difference| format!("{}: {difference}", b.id()))
         .collect()
+}
+
+fn transports(result: &CaseResult) -> Option<String> {
+    let transport = &result.judgement.transport;
+    (!transport.is_empty()).then(|| transport.iter().join(","))
 }
 
 fn between(a: &BTreeMap<String, String>, b: &BTreeMap<String, String>) -> Vec<String> {

@@ -1,5 +1,7 @@
 //! Self-contained pages, with no script and nothing to fetch. The templates escape every value.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use minijinja::Environment;
 use minijinja::value::Serde;
@@ -11,8 +13,10 @@ use crate::bench::emulation::CAVEAT;
 use crate::error::{Error, Result};
 use crate::format::comparison::Comparison;
 use crate::format::host::{HostSummary, describe};
-use crate::format::judgement::{Measure, Row, TestResult, Verdict};
-use crate::format::report::{CaseResult, ImageInfo, Report, TraceTotal};
+use crate::format::judgement::{Measure, Row, TestResult, Transport, Verdict};
+use crate::format::report::{
+    CaseResult, FoldedStack, ImageInfo, RankPlacement, Report, TraceTotal,
+};
 use crate::format::stack::LayerInfo;
 use crate::text::{shell_words, size};
 
@@ -56,6 +60,9 @@ struct CaseView<'a> {
     files: usize,
     command: String,
     rows: &'a [Row],
+    transport: &'a BTreeSet<Transport>,
+    stacks: &'a [FoldedStack],
+    placement: &'a [RankPlacement],
     trace: &'a [TraceTotal],
     tests: &'a [TestResult],
     charts: Vec<Chart>,
@@ -119,6 +126,9 @@ fn case_view(result: &CaseResult) -> CaseView<'_> {
         files: result.files.len(),
         command: shell_words(&result.command),
         rows,
+        transport: &judgement.transport,
+        stacks: &result.stacks,
+        placement: &result.placement[..result.placement.len().min(ROWS)],
         trace: &result.trace,
         tests: &judgement.tests[..judgement.tests.len().min(ROWS)],
         charts: charts(&curves),

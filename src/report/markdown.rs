@@ -28,7 +28,7 @@ pub fn render(report: &Report) -> String {
         page += &format!("{CAVEAT}\n\n");
     }
     page += &format!(
-        "| {} |\n|---|---|---|--:|--:|--:|--:|\n",
+        "| {} |\n|---|---|---|--:|--:|--:|--:|---|\n",
         SUMMARY_HEADINGS.join(" | ")
     );
     for result in &report.runs {

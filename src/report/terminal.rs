@@ -14,7 +14,7 @@ use crate::format::judgement::{Judgement, Measure, Row, Verdict};
 use crate::format::report::{CaseResult, RankPlacement, Report, TraceTotal};
 use crate::text::{count, duration, printable, size};
 
-pub const SUMMARY_HEADINGS: [&str; 7] = [
+pub const SUMMARY_HEADINGS: [&str; 8] = [
     "verdict",
     "suite",
     "bin",
@@ -22,6 +22,7 @@ pub const SUMMARY_HEADINGS: [&str; 7] = [
     "avg GB/s",
     "largest GB/s",
     "time",
+    "transport",
 ];
 /// Of each kind of difference between two runs.
 const SHOWN_DIFFERENCES: usize = 20;
@@ -35,7 +36,7 @@ fn coloured(verdict: Verdict) -> impl Display {
 }
 
 /// A case's cells in the summary, after its verdict.
-pub fn summary_cells(result: &CaseResult) -> [String; 6] {
+pub fn summary_cells(result: &CaseResult) -> [String; 7] {
     let judgement = &result.judgement;
     let time = match judgement.verdict {
         Verdict::Skip => "-".to_owned(),
@@ -50,6 +51,11 @@ pub fn summary_cells(result: &CaseResult) -> [String; 6] {
         figure(judgement.avg_busbw),
         figure(judgement.largest_row().and_then(Row::bandwidth)),
         time,
+        if judgement.transport.is_empty() {
+            "-".to_owned()
+        } else {
+            judgement.transport.iter().join(",")
+        },
     ]
 }
 
@@ -127,7 +133,10 @@ fn trace(result: &CaseResult) -> String {
 
 pub fn placement(ranks: &[RankPlacement]) -> String {
     let mut table = Table::with_headings(&["host", "rank", "GPUs"]).align_right(1..2);
-    for RankPlacement { host, rank, gpus } in ranks {
+    for RankPlacement {
+        host, rank, gpus, ..
+    } in ranks
+    {
         let gpus = if gpus.is_empty() {
             "none".to_owned()
         } else {
@@ -153,6 +162,9 @@ pub fn judgement(judgement: &Judgement) -> String {
     }
     if let Some(average) = judgement.avg_busbw {
         text += &format!(", {average} GB/s on average");
+    }
+    if !judgement.transport.is_empty() {
+        text += &format!(", by {}", judgement.transport.iter().join(" and "));
     }
     for line in &judgement.diagnosis {
         text += &format!("\n  {line}");

@@ -1,5 +1,6 @@
 //! Runs the host's programs (git, mmdebstrap, apt-config) so that an interrupt stops them too.
 
+use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,14 @@ pub fn output_unless_stalled(command: &mut Command) -> Result<Vec<u8>> {
 pub fn output_of_group(command: &mut Command) -> Result<Vec<u8>> {
     std::os::unix::process::CommandExt::process_group(command, 0);
     run(command, None)
+}
+
+/// Where a program is in `PATH`.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path)
+        .map(|folder| folder.join(program))
+        .find(|file| file.is_file())
 }
 
 pub fn missing(command: &Command, error: &std::io::Error) -> Error {

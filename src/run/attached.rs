@@ -69,10 +69,11 @@ pub fn run_attached(
     Ok(work.exit)
 }
 
-/// Runs `launch` in a layer's build environment.
+/// Runs `launch` in a layer's build environment: before its script, or `after_failure` of that.
 pub fn run_in_layer(
     builder: &mut Builder,
     layer: &str,
+    after_failure: bool,
     launch: &Launch,
     options: &CaseOptions,
 ) -> Result<Exit> {
@@ -81,8 +82,15 @@ pub fn run_in_layer(
     let mut relay = Relay::new(limits);
     let sink = &mut |channel, bytes: &[u8]| relay.write(channel, bytes);
     let io = Io::interactive(sink);
+    let mut argv = launch.argv.clone();
+    if after_failure {
+        argv.splice(
+            0..0,
+            ["bash", "-c", include_str!("until_failure.sh"), "bash"].map(String::from),
+        );
+    }
     let spec = io.attach(ContainerSpec {
-        argv: launch.argv.clone(),
+        argv,
         env: argv::variables(launch),
         ..Default::default()
     });
@@ -93,13 +101,14 @@ pub fn run_in_layer(
             .events
             .note("the layer's script is: bash -euo pipefail /tmp/.rocstack/run");
     }
-    single::supervise(&container, limits, io)
+    single::supervise(&container, limits, false, io)
 }
 
 fn limits(options: &CaseOptions) -> Limits {
     Limits {
         timeout: options.timeout.unwrap_or_default(),
         kill_after: KILL_AFTER,
+        stall: None,
     }
 }
 
@@ -161,7 +170,7 @@ impl Work for Attached<'_> {
                 require_no_faults(&self.exit)?;
             }
         }
-        Ok(self.exit.status == 0 && self.exit.timed_out.is_none())
+        Ok(self.exit.status == 0 && self.exit.stop.is_none())
     }
 }
 

@@ -147,6 +147,10 @@ impl Work for BenchWork<'_, '_> {
         self.outcome.image = Some(image.clone());
     }
 
+    fn is_watched(&self) -> bool {
+        true
+    }
+
     fn description(&self, _: &Image) -> String {
         format!("a run of {}", self.outcome.report.name)
     }

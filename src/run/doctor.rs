@@ -1,70 +1,114 @@
-//! Checks whether this machine can build, and can run a target's benches.
+//! Checks whether this machine can build, and whether a back end's hosts can run a target's benches.
 
 use itertools::Itertools;
-use rustix::process::{Resource, getrlimit, getuid};
+use rustix::process::getuid;
 
 use super::ImageSource;
 use super::target::Target;
-use crate::backend::SurveyOptions;
-use crate::backend::docker::{Docker, memlock_limit};
+use crate::backend::{Backend, Examined, SurveyOptions};
 use crate::bench::cases::CaseOptions;
 use crate::bench::preflight;
 use crate::bench::preflight::Obstacle;
-use crate::builder::{BuildOptions, Session};
-use crate::error::{Error, Kind, Result};
+use crate::builder::Session;
+use crate::error::{Kind, Result};
 use crate::format::output::{DoctorOutput, HealthCheck};
-use crate::host::{Host, HostFiles, HostInfo, doctor};
+use crate::host::{Depth, Host, doctor, fleet, short_name};
 use crate::launch::placement::PlacementOptions;
 
-/// `target` is a recipe or a published image, whose suites are checked too.
+/// The suites of `target` are checked too.
 pub fn examine(
     session: &Session,
+    backend: &dyn Backend,
     options: &SurveyOptions,
-    target: Option<BuildOptions>,
+    mut target: Option<Target>,
+    depth: Depth,
 ) -> Result<DoctorOutput> {
-    let backend = Docker::new(session, options);
-    let mut findings = vec![
-        doctor::engine(session.engine.get()),
-        doctor::disk(session.store.root()),
-    ];
-    findings.extend(doctor::tools());
-    let info = match backend.read_host(|| any_image(session)) {
-        Ok(info) => info,
-        Err(error) if error.kind == Kind::Environment => {
-            findings.push(HealthCheck::error("host", &error));
-            HostInfo::new("/".into(), HostFiles::default())
-        }
-        Err(error) => return Err(error),
+    let examined = match &mut target {
+        Some(target) => backend.examine(Some(&mut || target.load_probe_image(backend)), depth)?,
+        None => backend.examine(None, depth)?,
     };
-    findings.extend(doctor::machine(&info, getuid().as_raw()));
-    findings.push(
-        match any_image(session).and_then(|image| memlock_limit(session.engine.get()?, &image)) {
-            Ok(limit) => doctor::memlock(limit, "a container"),
-            Err(_) => doctor::memlock(
-                getrlimit(Resource::Memlock).maximum,
-                "with no image to try, this process",
-            ),
-        },
-    );
-    if let Some(target) = target {
-        findings.extend(check_suites(
-            &Target::open(session, &backend, target)?,
-            &[options.lone_host(info.clone())?],
-        )?);
+    let mut findings = vec![doctor::disk(session.store.root())];
+    findings.extend(doctor::tools());
+    let hosts = match &examined[..] {
+        [only] if only.name.is_empty() => {
+            findings.extend(check_host(only)?);
+            only.machine
+                .iter()
+                .map(|machine| options.lone_host(machine.info.clone()))
+                .try_collect()?
+        }
+        all => check_cluster(all, options, &mut findings)?,
+    };
+    if let Some(target) = target.filter(|_| !hosts.is_empty()) {
+        findings.extend(check_suites(&target, &hosts)?);
     }
+    let first = examined.iter().find_map(|host| host.machine.as_ref().ok());
     Ok(DoctorOutput {
-        gpus: info.summary.gpus,
+        gpus: first
+            .map(|machine| machine.info.summary.gpus.clone())
+            .unwrap_or_default(),
         findings,
     })
 }
 
-fn any_image(session: &Session) -> Result<String> {
-    let tags = session.engine.get()?.tags(Some("localhost/rocstack/*"))?;
-    let no_image = || {
-        Error::environment("the engine has no image to look at its host with")
-            .help("build any recipe first")
-    };
-    tags.into_iter().next().ok_or_else(no_image)
+fn check_host(host: &Examined) -> Result<Vec<HealthCheck>> {
+    let mut checks = host.engine.iter().cloned().collect_vec();
+    match &host.machine {
+        Ok(machine) => checks.extend(doctor::machine(&machine.info, getuid().as_raw())),
+        Err(error) if error.kind == Kind::Environment => {
+            checks.push(HealthCheck::error("host", error))
+        }
+        Err(error) => return Err(error.clone()),
+    }
+    match host.limits {
+        Some(limits) => checks.extend(doctor::limits(limits)),
+        None => checks.push(HealthCheck::warning(
+            "memlock",
+            "with no image there to try, a bench's limits are not known",
+            "run any recipe first",
+        )),
+    }
+    Ok(checks)
+}
+
+/// Adds the findings on each host and on all together. Returns the hosts, unless they cannot form a cluster.
+fn check_cluster(
+    examined: &[Examined],
+    options: &SurveyOptions,
+    findings: &mut Vec<HealthCheck>,
+) -> Result<Vec<Host>> {
+    let mut checks = Vec::new();
+    let mut facts = Vec::new();
+    let mut machines = Vec::new();
+    for host in examined {
+        let name = short_name(&host.name);
+        checks.push((name.clone(), check_host(host)?));
+        if let Ok(machine) = &host.machine {
+            facts.push((name, fleet::facts(&machine.info, host.limits)));
+            machines.push((host.name.clone(), machine.clone()));
+        }
+    }
+    findings.extend(fleet::fold(checks));
+    findings.extend(fleet::differences(&facts));
+    if machines.is_empty() {
+        return Ok(Vec::new());
+    }
+    let hosts = options.cluster(machines);
+    findings.push(match &hosts {
+        Ok(hosts) => {
+            let subnets = hosts
+                .iter()
+                .filter_map(|host| Some(host.interface.as_ref()?.subnet))
+                .unique()
+                .join(", ");
+            HealthCheck::ok(
+                "network",
+                format!("the ranks would reach each other in {subnets}"),
+            )
+        }
+        Err(error) => HealthCheck::error("network", error),
+    });
+    Ok(hosts.unwrap_or_default())
 }
 
 fn check_suites(target: &Target, hosts: &[Host]) -> Result<Vec<HealthCheck>> {

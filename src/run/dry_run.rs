@@ -8,6 +8,7 @@ use crate::error::{Kind, Result};
 use crate::format::case::Case;
 use crate::format::output::{DryRunOutput, PlannedCommand};
 use crate::launch;
+use crate::launch::facts::FactFinder;
 use crate::launch::placement::place_ranks;
 use crate::text::shell_words;
 
@@ -27,10 +28,11 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
         });
     }
     let allocation = run.backend.allocate(&image, &need)?;
+    let mut finder = FactFinder::new(&run.session.store, allocation.as_ref(), image.digest);
     let mut output = DryRunOutput::default();
     for case in cases {
         preflight::require_mounts(&case.launch)?;
-        let PlannedCase { case, obstacle } = preflight::fit(
+        let PlannedCase { mut case, obstacle } = preflight::fit(
             case,
             allocation.hosts(),
             run.options.placement,
@@ -44,6 +46,7 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
             }
             obstacle => obstacle.map(|obstacle| obstacle.error.message),
         };
+        case.launch.mpi = finder.facts_for(&case.launch)?.mpi;
         let argv = launch::shell_command(allocation.as_ref(), &case.launch)?;
         output.runs.push(PlannedCommand {
             title: case.title(),

@@ -7,16 +7,19 @@ pub mod dry_run;
 pub mod out_folder;
 pub mod target;
 
+use std::collections::BTreeSet;
+
 use crate::backend::{Allocation, Backend, Resources};
 use crate::bench::cases::CaseOptions;
-use crate::bench::preflight;
 use crate::bench::preflight::PlannedCase;
+use crate::bench::{preflight, transport};
 use crate::builder::Session;
 use crate::error::Result;
 use crate::format::case::Case;
 use crate::gfx::Targets;
-use crate::host::Host;
+use crate::host::{Host, rdma};
 use crate::image::Image;
+use crate::launch::facts::FactFinder;
 use crate::launch::placement::PlacementOptions;
 use crate::oci::Digest;
 
@@ -64,6 +67,11 @@ pub trait Work {
     /// Called as soon as there is an image.
     fn note_image(&mut self, _image: &Image) {}
 
+    /// Whether its processes are watched, so that a failure can be explained.
+    fn is_watched(&self) -> bool {
+        false
+    }
+
     /// How it is described to another run that waits for its GPUs.
     fn description(&self, image: &Image) -> String;
 
@@ -94,7 +102,14 @@ pub fn execute(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) 
     }
 
     let allocation = run.backend.allocate(&image, &resources(run, &image))?;
-    let plan = work.plan(allocation.hosts(), &image.stack.targets())?;
+    let mut plan = work.plan(allocation.hosts(), &image.stack.targets())?;
+    fit_to_image(
+        run,
+        allocation.as_ref(),
+        &image,
+        &mut plan,
+        work.is_watched(),
+    )?;
     let uses_gpus = plan
         .iter()
         .any(|planned| planned.obstacle.is_none() && planned.case.launch.wants_real_gpus());
@@ -106,6 +121,32 @@ pub fn execute(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) 
 
     let has_passed = work.perform(allocation.as_ref(), &image, &plan)?;
     allocation.release(has_passed)
+}
+
+/// Settles what each launch needs to know of the image, and warns of RDMA devices that it cannot use.
+fn fit_to_image(
+    run: Run<'_>,
+    allocation: &dyn Allocation,
+    image: &Image,
+    plan: &mut [PlannedCase],
+    is_watched: bool,
+) -> Result<()> {
+    let mut finder = FactFinder::new(&run.session.store, allocation, image.digest);
+    let mut warnings = BTreeSet::new();
+    for PlannedCase { case, .. } in plan.iter_mut().filter(|planned| planned.obstacle.is_none()) {
+        let facts = finder.facts_for(&case.launch)?;
+        case.launch.mpi = facts.mpi;
+        case.launch.watch = (is_watched && facts.has_bash).then(|| transport::log_request(case));
+        if case.launch.emulated.is_none() {
+            warnings.extend(allocation.hosts().iter().filter_map(|host| {
+                rdma::unusable_by(&facts, &host.info.summary, host.info.has_infiniband())
+            }));
+        }
+    }
+    for warning in warnings {
+        run.session.events.warn(warning);
+    }
+    Ok(())
 }
 
 /// The back end's hosts, unless a scheduler has yet to choose them.

@@ -112,10 +112,31 @@ fn real_rccl_runs_over_two_hosts() {
         Vec::from_iter(placement.map(|seat| &seat["host"].as_str().unwrap()[..5])),
         ["node1", "node1", "node2", "node2"]
     );
-    let log = project.read("out/logs/01-rccl-collbench.log");
-    assert!(
-        log.contains("via NET/Socket") && log.contains("via P2P"),
-        "{log}"
+    assert_eq!(
+        report["runs"][0]["transport"],
+        serde_json::json!(["p2p", "socket"])
+    );
+
+    project.edit(
+        "r.yaml",
+        "{librccl.so: runtime}}",
+        "{librccl.so: runtime}, transport: rdma}",
+    );
+    let flags = format!(
+        "--hosts {},node2 --suite rccl --emulate --ranks 2",
+        socket(1)
+    );
+    let report = project
+        .run(&format!("--json run r.yaml {flags}"))
+        .code(1)
+        .json();
+    assert_verdicts(
+        &report,
+        &[(
+            "rccl",
+            "fail",
+            "RCCL used TCP sockets, and RDMA was expected",
+        )],
     );
     assert_eq!(leftovers(), "");
 }
@@ -269,19 +290,28 @@ fn a_launch_that_never_starts_names_the_hosts() {
 }
 
 #[test]
-fn a_hang_is_blamed_on_its_rank_across_hosts() {
+fn doctor_shows_where_a_fleets_hosts_differ() {
     let project = project();
-    let report = project
-        .run(&format!(
-            "--json run r.yaml {} --suite hang --trace --timeout 12s",
+    for (node, driver) in [(1, "mlx5_core"), (2, "mlx5_core"), (3, "bnxt_en")] {
+        fixtures::rdma_adapter(&project, &format!("roots/node{node}"), driver);
+    }
+    let ran = project.run(&format!("doctor r.yaml {} --host-root roots", all_three()));
+    ran.code(4)
+        .says(
+            "the hosts differ in RDMA devices: 1 (bnxt_en) on node3; 1 (mlx5_core) on node1, node2",
+        )
+        .says("node1, node2, node3: rdma0:1 is RoCE")
+        .says("`needs-gpus` cannot run");
+    let bare = project
+        .command(&format!(
+            "unset ROCSTACK_HOST_ROOT; $ROCSTACK doctor {} --as-root",
             all_three()
         ))
-        .code(1)
-        .json();
-    assert_verdicts(
-        &report,
-        &[("hang", "timeout", "rank 2 never entered MPI_Allreduce #4")],
-    );
+        .output();
+    crate::support::Ran::from(bare.unwrap())
+        .code(0)
+        .says("the 3 hosts are alike")
+        .says("Linux ");
     assert_eq!(leftovers(), "");
 }
 
@@ -349,7 +379,10 @@ fn nothing_outlives_rocstack() {
     let project = project();
     let run = hanging(&project, &all_three());
     signal(&run, Signal::INT);
-    finish(run).code(130);
+    assert_verdicts(
+        &finish(run).code(130).json(),
+        &[("hang", "invalid", "wait_for_ever < main")],
+    );
     assert_eq!(leftovers(), "");
     let run = hanging(&project, &all_three());
     signal(&run, Signal::KILL);

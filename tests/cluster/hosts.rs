@@ -92,7 +92,6 @@ pub fn project() -> Project {
     - name: rccl
       command: collbench all_reduce --backend rccl -b 1K -e 256K -f 16 -n 1
       judge: rccl-tests
-      env: {NCCL_DEBUG: INFO}
       gpus: 2
       optional: true
       expect: {libraries: {librccl.so: runtime}}

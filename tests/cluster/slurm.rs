@@ -5,7 +5,7 @@ use std::process::Child;
 use rustix::process::Signal;
 
 use crate::hosts::{self, finish, hanging};
-use crate::support::{Project, Ran, assert_verdicts, list, signal, wait_until};
+use crate::support::{Project, Ran, assert_verdicts, fixtures, list, signal, wait_until};
 
 /// A folder that is `nobody`'s, with rocstack and `image.tar`.
 fn login() -> Project {
@@ -152,6 +152,45 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
 }
 
 #[test]
+fn every_step_gets_its_nodes_gpus_and_its_nodes_limits() {
+    let login = login();
+    for node in [1, 2] {
+        fixtures::gpu_host(&login, &[90010; 4]);
+        login.sh(&format!(
+            "mkdir -p roots; chmod 666 host/dev/kfd host/dev/dri/*; mv host roots/node{node}"
+        ));
+    }
+    let memlock = login.sh("ulimit -Hl");
+    let look = "exec image.tar --slurm --host-root roots -- bash -c 'echo $HOSTNAME $ROCR_VISIBLE_DEVICES $(ulimit -l)'";
+    for (allocation, gpus) in [
+        ("--exclusive", "0,1,2,3"),
+        ("--ntasks-per-node=2 --gpus-per-task=1", "0,1"),
+        ("--gpus=8", "0,1,2,3"),
+    ] {
+        let ran = run(
+            &login,
+            &format!("prlimit --memlock=16384 salloc --nodes 2 {allocation} ./rocstack {look}"),
+        );
+        let mut lines: Vec<String> = ran.code(0).stdout.lines().map(String::from).collect();
+        lines.sort();
+        assert_eq!(
+            lines,
+            [1, 2].map(|node| format!("node{node} {gpus} {memlock}")),
+            "{allocation}"
+        );
+    }
+    let doctor = run(
+        &login,
+        "./rocstack doctor --slurm --slurm-arg=-N2 --host-root roots",
+    );
+    doctor
+        .code(0)
+        .says("node1, node2: 4 GPUs (gfx90a)")
+        .says("the 2 hosts are alike");
+    assert_clean(&login, "COMPLETED");
+}
+
+#[test]
 fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     let login = login();
     let bench = |flags: &str| {
@@ -179,7 +218,10 @@ fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
         .json();
     assert_verdicts(
         &timed_out,
-        &[("hang", "timeout", "rank 2 never entered MPI_Allreduce #4")],
+        &[
+            ("hang", "timeout", "rank 2 never entered MPI_Allreduce #4"),
+            ("hang", "timeout", "wait_for_ever < main"),
+        ],
     );
     assert_clean(&login, "FAILED");
 

@@ -534,3 +534,17 @@ fn release_builds(project: &Project, count: usize) -> Vec<String> {
     }
     held.into_iter().map(|(_, jobs)| jobs).collect()
 }
+
+#[test]
+fn only_a_layer_with_the_network_gets_this_machines_authorities() {
+    let script = r#"cat "${SSL_CERT_FILE-/dev/null}" "${GIT_SSL_CAINFO-/dev/null}" >$PREFIX/seen"#;
+    let project = Project::tiny(&format!(
+        "layers: {{a: {{prefix: /opt/a, run: '{script}'}}, b: {{prefix: /opt/b, needs: [a], network: true, run: '{script}'}}}}"
+    ));
+    project.write("site.crt", "site ");
+    let project = project.with_env("SSL_CERT_FILE", "site.crt");
+    assert_eq!(
+        project.inside("", "cat /opt/a/seen; echo /; cat /opt/b/seen"),
+        "/\nsite site"
+    );
+}

@@ -37,6 +37,40 @@ fn only_the_chosen_render_nodes_are_passed() {
 }
 
 #[test]
+fn hip_visible_devices_is_obeyed_and_counts_from_0_inside() {
+    let project = on_host("").with_env("HIP_VISIBLE_DEVICES", "1,2");
+    let look = format!("{LOOK} $HIP_VISIBLE_DEVICES");
+    assert_eq!(
+        project.inside("-e HIP_VISIBLE_DEVICES", &look),
+        "/dev/kfd /dev/dri: renderD136 renderD144 / 2 gfx90a 0,1"
+    );
+    project
+        .run("exec r.yaml --gpus 0 -- true")
+        .code(4)
+        .says("HIP_VISIBLE_DEVICES hides GPU 0");
+}
+
+#[test]
+fn a_container_with_gpus_may_open_as_many_files_as_the_engine_allows() {
+    let limits = on_host("").inside("", "ulimit -Sn; ulimit -Hn");
+    assert_eq!(limits.lines().next(), limits.lines().last());
+}
+
+#[test]
+fn a_cdi_name_goes_to_the_engine_and_not_to_the_file_system() {
+    let project = Project::tiny(
+        "bench: {suites: [{name: s, launcher: none, devices: vendor.example/nic=0, command: 'true'}]}",
+    );
+    project
+        .run("run r.yaml --dry-run")
+        .code(0)
+        .says("--device 'vendor.example/nic=0'");
+    // No engine knows this one, so it must not run without it.
+    let refusal = project.run("run r.yaml").code(4).stderr;
+    assert!(refusal.to_lowercase().contains("cdi"), "{refusal}");
+}
+
+#[test]
 fn a_user_with_no_name_gets_in_through_the_nodes_groups() {
     let project = on_host("");
     let stranger = "setpriv --reuid 4321 --regid 4321 --groups $(socket=${DOCKER_HOST-/var/run/docker.sock}; stat -c %g ${socket#unix://})";

@@ -128,6 +128,26 @@ fn each_way_to_die_is_told_apart() {
 }
 
 #[test]
+fn ranks_are_bound_as_by_plain_mpirun_unless_they_outnumber_the_cores() {
+    let project = mpi_project("", "  suites: [{name: s, command: 'true'}]");
+    let plain =
+        "unset ${!PRTE_MCA_*}; mpirun -np 1 grep Cpus_allowed_list /proc/self/status | cut -f 2";
+    let cpus = |ranks: u64| {
+        let report = project.json(&format!("run r.yaml --ranks {ranks}"));
+        (
+            report["runs"][0]["placement"][0]["cpus"].clone(),
+            report["host"]["cores"].as_u64().unwrap(),
+        )
+    };
+    let (bound, cores) = cpus(1);
+    assert_eq!(bound, project.inside("", plain));
+    assert_eq!(
+        cpus(cores + 1).0,
+        project.inside("", "grep Cpus_allowed_list /proc/self/status | cut -f 2")
+    );
+}
+
+#[test]
 fn ctrl_c_leaves_no_rank() {
     let project = mpi_project(
         "",

@@ -180,6 +180,7 @@ fn the_shipped_recipes_load_from_init() {
             "runtime",
             "rocm",
             "toolchain",
+            "ucx",
             "openmpi",
             "rccl",
             "rccl-tests",

@@ -155,7 +155,7 @@ fn a_bundle_is_granted_nothing_of_this_host() {
             "not in the bundle",
         ),
         (
-            r#"sed -i 's,"path":"[^"]*","url":"file:///etc/hostname",' recipe.yaml"#,
+            r#"sed -i 's,"path": "[^"]*","url":"file:///etc/hostname",' recipe.yaml"#,
             "on this machine",
         ),
         (
@@ -167,7 +167,7 @@ fn a_bundle_is_granted_nothing_of_this_host() {
             "--allow-network",
         ),
         (
-            r#"sed -i 's,"format": 1,"format": 2,' bundle.json"#,
+            r#"sed -i 's,"format": 1,"format": 9,' bundle.json"#,
             "upgrade rocstack",
         ),
         ("ln -s /etc link", "not a plain file"),
@@ -190,6 +190,22 @@ fn a_bundle_is_granted_nothing_of_this_host() {
         .run("replay cut.tar.gz")
         .code(2)
         .says("not a usable replay bundle");
+}
+
+#[test]
+fn a_replay_shows_another_user_processor_and_host() {
+    let project = Project::tiny("bench: {suites: [{name: s, launcher: none, command: 'false'}]}");
+    project.run("run r.yaml --out ci --host-root /").code(1);
+    project.sh(r#"mkdir x; cd x; tar -xzf ../ci/replay.tar.gz
+        sed -i 's/"uid": .*/"uid": 4321,/; s/"cpu": .*/"cpu": "other",/; /"numa_balancing"/{n; s/: .*/: "ci-7",/}' report.json
+        tar -czf ../other.tar.gz ."#);
+    let ran = project
+        .run("replay other.tar.gz --host-root /")
+        .code(1)
+        .never_says("like the recorded");
+    ran.says("uid: 4321 -> ")
+        .says("CPU: other -> ")
+        .says("host name: ci-7 -> ");
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::backend::Container;
 use crate::engine::{Bind, ContainerSpec};
 use crate::error::{Context, Error, Kind, Result};
 use crate::format::host::Gpu;
+use crate::format::output::HealthCheck;
 use crate::image::load::sandbox_folder;
 use crate::oci::image::{Env, ImageConfig};
 use crate::rt::running::Process;
@@ -54,8 +55,9 @@ impl Apptainer {
         for volume in &spec.volumes {
             fs_err::create_dir_all(outside(&volume.target))?;
         }
-        for (path, text) in &spec.scripts {
-            fs_err::write(outside(path), text)?;
+        for (path, content) in &spec.files {
+            fs_err::create_dir_all(outside(path).parent().unwrap_or(folder.path()))?;
+            fs_err::write(outside(path), content)?;
             fs_err::set_permissions(outside(path), PermissionsExt::from_mode(0o755))?;
         }
 
@@ -94,7 +96,7 @@ impl Apptainer {
             [
                 "bash",
                 "-c",
-                &format!(r#"source {ENV_FILE}; exec "$@""#),
+                &format!(r#"ulimit -S -l hard -n hard; source {ENV_FILE}; exec "$@""#),
                 "bash",
             ]
             .map(String::from),
@@ -122,6 +124,16 @@ impl Apptainer {
             .ok()?;
         real.starts_with(bind.source.canonicalize().ok()?)
             .then_some(real)
+    }
+}
+
+pub fn check(node: &JobNode) -> HealthCheck {
+    match node.output(["apptainer", "--version"]) {
+        Ok(version) => HealthCheck::ok("engine", version),
+        Err(_) => HealthCheck::error(
+            "engine",
+            &Error::environment("apptainer does not run").help("put it in PATH on the node"),
+        ),
     }
 }
 

@@ -1,15 +1,18 @@
 //! A Slurm job: the allocation that rocstack is in, or one that it submits.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::gres;
 use super::step::{JobNode, output_text};
 use crate::backend::{Fault, Resources};
 use crate::error::{Context, Error, Result};
 use crate::event::{Events, Phase, Task};
+use crate::host::host_list;
 use crate::rt;
 use crate::rt::Failure;
 use crate::store::Store;
@@ -188,14 +191,24 @@ impl Job {
         if let Some(fault) = self.fault_in(&status) {
             return Err(Error::environment(fault));
         }
-        let names =
-            output_text(Command::new("scontrol").args(["show", "hostnames", &status.nodes]))?;
-        Ok(names
-            .lines()
-            .map(|name| JobNode {
-                job: self.id.clone(),
-                name: name.to_owned(),
-            })
+        let details =
+            output_text(Command::new("scontrol").args(["--details", "show", "job", &self.id]))?;
+        let mut gpus = HashMap::new();
+        for (nodes, count) in gres::gpus_by_nodes(&details, &self.id) {
+            gpus.extend(
+                host_list::expand(nodes)?
+                    .into_iter()
+                    .map(|name| (name, count)),
+            );
+        }
+        let node = |name| JobNode {
+            job: self.id.clone(),
+            gpus: gpus.get(&name).copied().unwrap_or(0),
+            name,
+        };
+        Ok(host_list::expand(&status.nodes)?
+            .into_iter()
+            .map(node)
             .collect())
     }
 

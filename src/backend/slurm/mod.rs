@@ -1,6 +1,7 @@
 //! The back end of `--slurm`: the nodes of a Slurm job, on which Apptainer runs the image.
 
 mod apptainer;
+mod gres;
 mod job;
 mod sandbox;
 mod step;
@@ -11,6 +12,7 @@ use apptainer::Apptainer;
 use job::Job;
 use step::JobNode;
 
+use super::survey::{Examined, Machine};
 use super::{
     Allocation, Backend, BackendOptions, Container, FAN_OUT, Fault, LoadProbeImage, Resources,
     SurveyOptions,
@@ -18,7 +20,8 @@ use super::{
 use crate::builder::Session;
 use crate::engine::ContainerSpec;
 use crate::error::{Context, Result};
-use crate::host::{Host, HostFiles};
+use crate::host::limits::{self, HardLimits};
+use crate::host::{Depth, Host, HostFiles};
 use crate::image::{Image, LayerSource};
 use crate::oci::image::ImageConfig;
 use crate::rt;
@@ -58,11 +61,36 @@ impl Slurm {
         }
         Ok(Job::adopt(id))
     }
+
+    fn read(&self, node: &JobNode, depth: Depth) -> Result<Machine> {
+        let files = HostFiles::parse(&node.output(HostFiles::probe("/", depth))?);
+        self.options.machine(&node.name, files, depth)
+    }
 }
 
 impl Backend for Slurm {
     fn survey(&self, _: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>> {
         Ok(None)
+    }
+
+    fn examine(&self, _: Option<LoadProbeImage<'_>>, depth: Depth) -> Result<Vec<Examined>> {
+        let job = self.job(&Resources {
+            name: "doctor",
+            hosts: None,
+        })?;
+        let examined = rt::parallel(&job.nodes()?, FAN_OUT, |node| {
+            Ok(Examined {
+                name: node.name.clone(),
+                engine: Some(apptainer::check(node)),
+                machine: self.read(node, depth),
+                limits: node
+                    .output(limits::PROBE)
+                    .ok()
+                    .map(|output| HardLimits::parse(&output)),
+            })
+        })?;
+        job.end(true)?;
+        Ok(examined)
     }
 
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
@@ -78,8 +106,10 @@ impl Backend for Slurm {
         let job = self.job(need)?;
         let nodes = job.nodes()?;
         let machines = rt::parallel(&nodes, FAN_OUT, |node| {
-            let output = node.output(HostFiles::probe("/")).context(&node.name)?;
-            Ok((node.name.clone(), HostFiles::parse(&output)))
+            Ok((
+                node.name.clone(),
+                self.read(node, Depth::Run).context(&node.name)?,
+            ))
         })?;
         let hosts = self.options.cluster(machines)?;
         Ok(Box::new(SlurmAllocation {

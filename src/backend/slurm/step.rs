@@ -10,6 +10,8 @@ use crate::rt::process;
 pub struct JobNode {
     pub job: String,
     pub name: String,
+    /// How many GPUs the job has there.
+    pub gpus: u32,
 }
 
 impl JobNode {
@@ -42,6 +44,12 @@ impl JobNode {
             "--chdir=/",
             "--job-name=rocstack",
         ]);
+        // Or the node would get the limits of the login node, whose memlock is low.
+        srun.arg("--propagate=NONE");
+        // A step that asks for none takes over the job's own request, which is for all nodes or for each task.
+        if self.gpus > 0 {
+            srun.arg(format!("--gres=gpu:{}", self.gpus));
+        }
         srun
     }
 

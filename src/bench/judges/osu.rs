@@ -32,6 +32,8 @@ struct Table {
     cut_row: Option<u64>,
     /// The first size with wrong values.
     wrong_size: Option<u64>,
+    /// Few of the benches say.
+    ranks: Option<u32>,
 }
 
 impl Judge for Osu {
@@ -48,7 +50,10 @@ impl Judge for Osu {
         };
         if let Some(comment) = line.strip_prefix('#') {
             table.read_comment(comment.trim());
-        } else if let Some(row) = table.read_row(line) {
+        } else if line.starts_with("Overall(us)") {
+            // Some versions print the header of a bench that has no sizes without its `#`.
+            table.read_comment(line);
+        } else if let Some(row) = table.read_row(line).or_else(|| table.read_sentence(line)) {
             table.rows.push(row);
             self.budget.rows += 1;
         }
@@ -74,10 +79,31 @@ impl Judge for Osu {
                 reading = not_one_table(reading.runs, &problem);
             }
             (_, 0) => return None,
-            (Subject::SavedLog(Some(_)), _) => reading
-                .whole
-                .remark("OSU does not list its ranks, so their number was not checked"),
+            (Subject::SavedLog(Some(_)), _)
+                if self.tables.iter().any(|table| table.ranks.is_none()) =>
+            {
+                reading
+                    .whole
+                    .remark("OSU does not list its ranks, so their number was not checked")
+            }
             _ => {}
+        }
+        let expected = match subject {
+            Subject::Own(case) => Some(case.launch.ranks()),
+            Subject::SavedLog(ranks) => ranks,
+            Subject::Script(_) => None,
+        };
+        for (ranks, expected) in self
+            .tables
+            .iter()
+            .filter_map(|table| table.ranks.zip(expected))
+        {
+            if ranks != expected {
+                reading.whole.find(
+                    Verdict::Invalid,
+                    format_args!("it had {ranks} ranks, and {expected} were expected"),
+                );
+            }
         }
         self.budget.report(&mut reading.whole);
         Some(reading)
@@ -86,7 +112,10 @@ impl Judge for Osu {
 
 impl Table {
     fn read_comment(&mut self, text: &str) {
-        if text.starts_with("Size") || text.starts_with("Avg Latency") {
+        if ["Size", "Avg Latency", "Overall(us)"]
+            .iter()
+            .any(|start| text.starts_with(start))
+        {
             self.columns = columns(text);
         } else if let Some(datatype) = text.strip_prefix("Datatype:") {
             self.series = datatype
@@ -145,6 +174,30 @@ impl Table {
             size,
             series: self.series.clone(),
             first,
+            ..Row::default()
+        })
+    }
+
+    /// `osu_init` and `osu_hello` print their result in words, with their ranks.
+    fn read_sentence(&mut self, line: &str) -> Option<Row> {
+        let words = line
+            .split([' ', ','])
+            .filter(|word| !word.is_empty())
+            .take(16)
+            .collect_vec();
+        let (ranks, time_us) = match words[..] {
+            ["nprocs:", ranks, .., "avg:", milliseconds, "ms"] => {
+                (ranks, Some(number(milliseconds)? * 1000.0))
+            }
+            ["This", "is", "a", "test", "with", ranks, "processes"] => (ranks, None),
+            _ => return None,
+        };
+        self.ranks = Some(ranks.parse().ok()?);
+        Some(Row {
+            first: Measure {
+                time_us,
+                ..Measure::default()
+            },
             ..Row::default()
         })
     }
@@ -272,6 +325,29 @@ mod tests {
                 "# OSU MPI Latency Test\n# Size Latency (us)\n4 1.5\n{row}"
             ));
             assert_eq!((table.rows.len(), table.cut_row), (1, Some(8)));
+        }
+    }
+
+    #[test]
+    fn a_bench_with_no_sizes_has_one_row() {
+        for (text, micros) in [
+            (
+                "nprocs: 16, min: 412 ms, max: 431 ms, avg: 420 ms",
+                Some(420_000.0),
+            ),
+            ("This is a test with 16 processes", None),
+            (
+                "# Overall = Coll. Init + Compute\n  Overall(us) Compute(us) Pure Comm.(us)\n 6.1 3.3 3.0",
+                Some(6.1),
+            ),
+            ("# Overall(us) Compute(us)\n 6.1 3.3", Some(6.1)),
+        ] {
+            let run = table(&format!("# OSU MPI Test\n{text}")).assess();
+            assert_eq!(
+                (run.verdict(), run.rows[0].first.time_us),
+                (Verdict::Pass, micros),
+                "{text}"
+            );
         }
     }
 }

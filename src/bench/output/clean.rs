@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 const START: &str = concat!(
@@ -25,7 +26,66 @@ const START: &str = concat!(
 /// mpirun tags each piece that a rank writes, so a tag can stand in the middle of a row.
 const TAG: &str = r"(?:\[[^\[\]]*\])*<std(?:out|err|diag)>:";
 
-pub fn clean(line: &str) -> Cow<'_, str> {
+/// How the first line of a judged program starts. Whatever stands before one is a prefix.
+const OPENINGS: &str = r"# (?:nThreads? \d+ nGpus|Collective test starting|[rn]ccl-tests version|OSU \S)|\[=+\] Running \d";
+const MAX_LEARNT: usize = 16;
+const MAX_PREFIX: usize = 200;
+
+/// Takes off the prefixes that are known, and any other that a program's first line has shown.
+#[derive(Default)]
+pub struct Cleaner {
+    /// The latest first.
+    learnt: Vec<Regex>,
+}
+
+impl Cleaner {
+    pub fn clean<'a>(&mut self, line: &'a str) -> Cow<'a, str> {
+        let line = without_known(line);
+        self.learn_from(&line);
+        match self.learnt.iter().find_map(|prefix| prefix.find(&line)) {
+            Some(prefix) => line[prefix.end()..].to_owned().into(),
+            None => line,
+        }
+    }
+
+    fn learn_from(&mut self, line: &str) {
+        static OPENING: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(OPENINGS).ok());
+        let Some(opening) = OPENING.as_ref().and_then(|opening| opening.find(line)) else {
+            return;
+        };
+        let prefix = &line[..opening.start()];
+        // A command may quote such a line.
+        let is_quoted = prefix.starts_with("+ ") || prefix.ends_with(['"', '\'', '`']);
+        if prefix.trim().is_empty() || prefix.len() > MAX_PREFIX || is_quoted {
+            return;
+        }
+        let pattern = shape_of(prefix);
+        if self.learnt.len() < MAX_LEARNT
+            && self.learnt.iter().all(|known| known.as_str() != pattern)
+        {
+            self.learnt.splice(0..0, Regex::new(&pattern));
+        }
+    }
+}
+
+/// A pattern for the like of `prefix` on other lines, where its numbers and their padding may differ.
+fn shape_of(prefix: &str) -> String {
+    let mut pattern = r"^\s*".to_owned();
+    let class = |c: &char| (c.is_ascii_alphanumeric(), c.is_whitespace());
+    for ((is_word, is_space), chars) in &prefix.trim().chars().chunk_by(class) {
+        let piece: String = chars.collect();
+        if is_word && piece.contains(|c: char| c.is_ascii_digit()) {
+            pattern += r" *[[:alnum:]]+";
+        } else if is_space {
+            pattern += r"\s*";
+        } else {
+            pattern += &regex::escape(&piece);
+        }
+    }
+    pattern + r"\s?"
+}
+
+fn without_known(line: &str) -> Cow<'_, str> {
     static PATTERNS: LazyLock<[Option<Regex>; 2]> =
         LazyLock::new(|| [START, TAG].map(|pattern| Regex::new(pattern).ok()));
     let [start, tag] = &*PATTERNS;
@@ -63,10 +123,40 @@ mod tests {
         ];
         for wrapper in wrappers {
             assert_eq!(
-                clean(&format!("{wrapper}  1024  256  float")).trim(),
+                without_known(&format!("{wrapper}  1024  256  float")).trim(),
                 "1024  256  float",
                 "{wrapper}"
             );
         }
+    }
+
+    #[test]
+    fn an_unknown_prefix_is_learnt_from_a_programs_first_line() {
+        for (first, later) in [
+            ("(head, rank=0, pid=51) ", "(head, rank=0, pid=51) "),
+            ("[  9.5s] bench> ", "[ 10.25s] bench> "),
+            ("#7 0.512 ", "#7 12.05 "),
+            (
+                "I1227 10:00:01.5 run.py:9] ",
+                "I1227 10:00:59.25 run.py:11] ",
+            ),
+            ("stdout│", "stdout│"),
+        ] {
+            let mut cleaner = Cleaner::default();
+            assert_eq!(
+                cleaner.clean(&format!("{first}# OSU MPI Test")),
+                "# OSU MPI Test"
+            );
+            assert_eq!(
+                cleaner.clean(&format!("{later}1024 2.5")),
+                "1024 2.5",
+                "{later}"
+            );
+        }
+        let mut cleaner = Cleaner::default();
+        assert_eq!(
+            cleaner.clean("grep '# OSU MPI' log"),
+            "grep '# OSU MPI' log"
+        );
     }
 }

@@ -2,10 +2,13 @@
 
 mod clean;
 mod patterns;
+mod rccl_log;
 
 use std::io::Read;
 
+use clean::Cleaner;
 pub use patterns::PatternMatch;
+pub use rccl_log::RcclLog;
 
 use super::assessment::Assessment;
 use super::emulation;
@@ -16,6 +19,7 @@ use crate::rt;
 use crate::text::{Lines, decoded};
 
 pub struct Log {
+    cleaner: Cleaner,
     /// Every judge reads every log, for a script may run any of their programs.
     judges: Vec<(&'static str, Box<dyn Judge>)>,
     /// The stretch before any run, and then one for each run.
@@ -36,6 +40,7 @@ pub struct Symptoms {
     pub certain_failure: Option<PatternMatch>,
     /// The known failures that have an explanation, each once.
     pub explained: Vec<PatternMatch>,
+    pub rccl: RcclLog,
     /// It says that a process died of a signal.
     pub has_crash: bool,
     /// mpirun says that a rank exited by itself.
@@ -61,6 +66,7 @@ pub struct Results {
 impl Default for Log {
     fn default() -> Self {
         Self {
+            cleaner: Cleaner::default(),
             judges: JUDGES
                 .iter()
                 .map(|kind| (kind.name, (kind.new)()))
@@ -91,7 +97,8 @@ impl Log {
 
     /// `line` has no line end and no colour codes.
     pub fn line(&mut self, line: &str) {
-        let line = clean::clean(line);
+        let line = self.cleaner.clean(line);
+        self.symptoms.rccl.line(&line);
         self.symptoms.look_for_emulator(&line);
         for found in patterns::find(&line) {
             self.symptoms.add(&found);

@@ -15,6 +15,7 @@ struct LogPattern {
     pattern: String,
     /// What the line proves. Most only explain a failure, since they also appear in good runs.
     verdict: Option<Verdict>,
+    /// What such a line means, or most likely means. One that guesses says so.
     explanation: Option<String>,
     /// Its explanation is worth giving even for a pass.
     #[serde(default)]

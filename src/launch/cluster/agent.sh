@@ -25,6 +25,7 @@ echo beat >&3
 while read -r -t 30 order first second; do
   case $order in
     signal) signal "$first" ;;
+    stacks) for pipe in *.stacks; do echo 1<>"$pipe"; done ;;
     status) echo "$second" 1<>"$first.status" ;;
     *) echo "$order $({ read -r state <"/sys/class/net/$1/operstate" && echo "$state"; } 2>/dev/null)" >&3 ;;
   esac

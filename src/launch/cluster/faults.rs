@@ -24,6 +24,8 @@ pub struct HostState {
     /// The status of the first daemon that failed there while the launcher ran.
     pub daemon_failure: Option<i64>,
     pub running_daemons: usize,
+    /// How many of its launchers and daemons have had their stacks written.
+    pub unwound: usize,
     pub ranks: BTreeSet<u32>,
     /// The sizes of the jobs that its ranks took themselves to be in.
     job_sizes: BTreeSet<u32>,
@@ -54,6 +56,7 @@ impl HostState {
     pub fn hear(&mut self, line: &str, now: Duration) -> Option<StartRequest> {
         self.last_heard = Some(now);
         match line.splitn(4, ' ').collect_vec()[..] {
+            ["unwound"] => self.unwound += 1,
             ["reaches"] => self.last_reached_next = Some(now),
             [order @ ("beat" | "sync"), ref state @ ..] => {
                 self.is_interface_down = state.first().is_some_and(|state| state.ends_with("down"));
@@ -187,7 +190,17 @@ pub fn missing_ranks(hosts: &[HostState], ranks: Option<u32>) -> Option<Fault> {
     let missing = (0..ranks)
         .filter(|rank| !started.contains(rank))
         .collect_vec();
-    (!missing.is_empty()).then_some(Fault::RanksMissing { ranks: missing })
+    if !missing.is_empty() {
+        return Some(Fault::RanksMissing { ranks: missing });
+    }
+    // The GPUs were shared out for this many.
+    let planned = ranks as usize / hosts.len().max(1);
+    let crowded = hosts.iter().find(|host| host.ranks.len() > planned)?;
+    Some(Fault::RanksUneven {
+        host: crowded.name.clone(),
+        ranks: crowded.ranks.len(),
+        planned,
+    })
 }
 
 #[cfg(test)]
@@ -253,6 +266,10 @@ mod tests {
         assert_eq!(
             missing(&[&["rank 0 4", "rank 1 4"], &["rank 2 4"]], 4),
             "rank 3 never started"
+        );
+        assert_eq!(
+            missing(&[&["rank 0 4"], &["rank 1 4", "rank 2 4", "rank 3 4"]], 4),
+            "mpirun put 3 ranks on b, which was to have 2"
         );
     }
 }

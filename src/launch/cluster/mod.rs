@@ -15,9 +15,9 @@ use super::{CONTROL_DIR, Finished, Io, argv};
 use crate::backend::{Allocation, FAN_OUT};
 use crate::engine::{ContainerSpec, Network, Volume};
 use crate::error::{Context, Result};
-use crate::format::case::{Launch, Limits};
+use crate::format::case::{Launch, Limits, Mpi};
+use crate::host::Host;
 use crate::host::network::Interface;
-use crate::host::{Host, INFINIBAND};
 use crate::oci::image::Env;
 use crate::{mpi, rt};
 
@@ -59,34 +59,14 @@ fn agent_spec(
     interfaces: &[&Interface],
     index: usize,
 ) -> ContainerSpec {
-    let mut launch = launch.clone();
-    if host.info.has_infiniband()
-        && !launch
-            .devices
-            .iter()
-            .any(|device| device.starts_with(INFINIBAND))
-    {
-        launch.devices.push(INFINIBAND.to_owned());
-    }
-    let mut spec = container_spec(host, &launch);
-
-    // Once it may oversubscribe, Open MPI 5 puts every rank on the first host under most mappings.
-    if launch
-        .mpirun
-        .as_ref()
-        .is_some_and(|mpirun| mpirun.other.is_some() || mpi::maps_ranks(&mpirun.args))
-    {
-        let own = argv::variables(&launch);
-        spec.env
-            .retain(|name, _| !name.contains("_MCA_rmaps_") || own.contains_key(name));
-    }
-    for (name, value) in network_env(interfaces, index) {
+    let mut spec = container_spec(host, launch);
+    let own = argv::variables(launch);
+    for (name, value) in network_env(host, launch, interfaces, index) {
         // Open MPI refuses to be told both which interfaces to use and which to avoid.
-        if !spec
-            .env
-            .contains_key(&name.replace("_if_include", "_if_exclude"))
+        if !own.contains_key(&name)
+            && !own.contains_key(&name.replace("_if_include", "_if_exclude"))
         {
-            spec.env.entry(name).or_insert(value);
+            spec.env.insert(name, value);
         }
     }
 
@@ -97,8 +77,8 @@ fn agent_spec(
         next.address.to_string(),
     ];
     spec.volumes.push(Volume::scratch(CONTROL_DIR));
-    spec.scripts
-        .extend(SCRIPTS.map(|(name, text)| (format!("{CONTROL_DIR}/{name}"), text)));
+    spec.files
+        .extend(SCRIPTS.map(|(name, text)| (format!("{CONTROL_DIR}/{name}"), text.into())));
     ContainerSpec {
         network: Network::Host,
         stdin: true,
@@ -107,8 +87,8 @@ fn agent_spec(
     }
 }
 
-/// Keeps Open MPI, RCCL and PyTorch to the chosen interfaces.
-fn network_env(interfaces: &[&Interface], index: usize) -> Env {
+/// Keeps MPI, RCCL and PyTorch to the chosen interfaces.
+fn network_env(host: &Host, launch: &Launch, interfaces: &[&Interface], index: usize) -> Env {
     let subnets = interfaces
         .iter()
         .map(|interface| interface.subnet)
@@ -116,7 +96,14 @@ fn network_env(interfaces: &[&Interface], index: usize) -> Env {
         .dedup()
         .join(",");
     let own = &interfaces[index].name;
-    let mut env = mpi::cluster_env(&format!("{CONTROL_DIR}/rsh.sh"), &subnets);
+    let mut env = mpi::cluster_env(launch.mpi, &format!("{CONTROL_DIR}/rsh.sh"), &subnets);
+    // MPICH moves its data with UCX or libfabric. Naming one device would hide any RDMA ones from UCX.
+    if launch.mpi == Some(Mpi::Mpich) {
+        env.insert("FI_TCP_IFACE".into(), own.clone());
+        if !host.info.has_infiniband() {
+            env.insert("UCX_NET_DEVICES".into(), own.clone());
+        }
+    }
     // The second `=` asks for this very name, and not all that start with it.
     env.insert("NCCL_SOCKET_IFNAME".into(), format!("={own}"));
     env.insert("GLOO_SOCKET_IFNAME".into(), own.clone());

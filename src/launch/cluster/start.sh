@@ -1,10 +1,20 @@
 #!/bin/bash
-# Runs a command where agent.sh can signal it.
-pid_file=${0%/*}/$$.pid
+# Runs a command where agent.sh can signal it, and can ask for its stacks.
+own=${0%/*}/$$
+
+# Under Apptainer, each command has a user namespace of its own, and no other may look into its processes.
+mkfifo "$own.stacks"
+while read -r; do
+  bash /rocstack/tools/stacks.sh
+  echo unwound >"${0%/*}/messages"
+done <>"$own.stacks" >/dev/null 2>&1 &
+unwinder=$!
+
 (
-  echo $BASHPID >"$pid_file"
+  echo $BASHPID >"$own.pid"
   exec "$@"
 )
 status=$?
-rm -f "$pid_file"
+kill $unwinder
+rm -f "$own.pid" "$own.stacks"
 exit $status

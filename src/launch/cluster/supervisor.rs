@@ -14,7 +14,10 @@ use crate::backend::{Container, FAN_OUT, Fault};
 use crate::error::Result;
 use crate::format::case::{Launch, Limits};
 use crate::host::{Host, short_name};
-use crate::launch::{CONTROL_DIR, Exit, Finished, HostContainer, Io, argv, list_processes};
+use crate::launch::timer::Timer;
+use crate::launch::{
+    CONTROL_DIR, Exit, Finished, HostContainer, Io, Stop, UNWIND_TIME, argv, list_processes, watch,
+};
 use crate::rt;
 use crate::rt::running::{Channel, Process, ProcessEvent};
 use crate::rt::stream::Body;
@@ -50,6 +53,7 @@ pub struct Agents {
 }
 
 struct Supervisor<'a> {
+    launch: &'a Launch,
     containers: Vec<Box<dyn Container>>,
     addresses: Vec<String>,
     agents: Agents,
@@ -58,6 +62,7 @@ struct Supervisor<'a> {
     /// The time since the start, not counting any in which this process was stopped.
     clock: Duration,
     silence_limit: Duration,
+    timer: Timer,
     running_launchers: usize,
     /// The first status of a launcher that is not 0.
     status: i64,
@@ -73,6 +78,8 @@ pub fn supervise(
     io: Io<'_>,
 ) -> Result<Finished> {
     let mut supervisor = Supervisor {
+        launch,
+        timer: Timer::start(limits),
         containers,
         addresses: argv::addresses(hosts),
         agents: Agents {
@@ -90,9 +97,17 @@ pub fn supervise(
         running_launchers: 0,
         status: 0,
         is_stopping: false,
-        io,
+        io: Io {
+            sink: &mut *io.sink,
+            ..io
+        },
     };
-    let exit = supervisor.run(hosts, launch, limits);
+    let exit = match supervisor.run(hosts, limits) {
+        Err(error) if error.is_interrupt() && launch.watch.is_some() && !supervisor.is_stopping => {
+            rt::uninterrupted(|| supervisor.interrupted_exit())
+        }
+        exit => exit,
+    };
     rt::uninterrupted(|| supervisor.kill_all())?;
 
     let mut containers = Vec::new();
@@ -112,7 +127,8 @@ pub fn supervise(
 }
 
 impl Supervisor<'_> {
-    fn run(&mut self, hosts: &[Host], launch: &Launch, limits: Limits) -> Result<Exit> {
+    fn run(&mut self, hosts: &[Host], limits: Limits) -> Result<Exit> {
+        let launch = self.launch;
         let launchers = if launch.starts_on_each_host() {
             hosts.len()
         } else {
@@ -139,12 +155,16 @@ impl Supervisor<'_> {
                 && this.clock > ranks_due
                 && faults::missing_ranks(&this.hosts, expected_ranks).is_some()
         };
+        self.timer = Timer::start(limits);
         let mut exit = Exit::default();
-        if !self.wait(limits.deadline(), |this| {
-            this.is_over() || are_ranks_overdue(this)
-        })? {
-            exit.timed_out = Some(limits.timeout);
+        while exit.stop.is_none()
+            && !self.wait(self.timer.deadline(), |this| {
+                this.is_over() || are_ranks_overdue(this)
+            })?
+        {
+            exit.stop = self.timer.expired();
         }
+        exit.silence = self.timer.silence();
 
         exit.faults = self.find_faults(expected_ranks)?;
         let patience = if exit.faults.is_empty() {
@@ -152,10 +172,11 @@ impl Supervisor<'_> {
         } else {
             limits.kill_after.min(A_FEW_HEARTBEATS)
         };
-        if exit.timed_out.is_some() {
+        if exit.stop.is_some() {
             exit.processes = self.processes()?;
+            self.write_stacks()?;
         }
-        if self.status != 0 || exit.timed_out.is_some() || !exit.faults.is_empty() {
+        if self.status != 0 || exit.stop.is_some() || !exit.faults.is_empty() {
             exit.faults.extend(self.memory_kill()?);
         }
         exit.was_killed = !self.terminate(launchers, patience)?;
@@ -168,6 +189,35 @@ impl Supervisor<'_> {
                 .collect();
         }
         Ok(exit)
+    }
+
+    fn interrupted_exit(&mut self) -> Result<Exit> {
+        let silence = self.timer.silence();
+        self.write_stacks()?;
+        Ok(Exit {
+            stop: Some(Stop::Interrupt),
+            silence,
+            ..Exit::default()
+        })
+    }
+
+    /// Has each host write the stacks of its processes.
+    fn write_stacks(&mut self) -> Result<()> {
+        if self.launch.watch.is_none() {
+            return Ok(());
+        }
+        self.order(self.hosts.len(), "stacks");
+        self.wait(rt::after(UNWIND_TIME), |this| {
+            let running = this.running_launchers
+                + this
+                    .hosts
+                    .iter()
+                    .map(|host| host.running_daemons)
+                    .sum::<usize>();
+            this.has_network_fault()
+                || this.hosts.iter().map(|host| host.unwound).sum::<usize>() >= running
+        })?;
+        Ok(())
     }
 
     /// Returns whether all have answered.
@@ -343,8 +393,9 @@ impl Supervisor<'_> {
         }
     }
 
-    fn start(&mut self, index: usize, role: Role, mut argv: Vec<String>, input: Option<Body>) {
+    fn start(&mut self, index: usize, role: Role, argv: Vec<String>, input: Option<Body>) {
         self.hosts[index].is_used = true;
+        let mut argv = watch::watched(self.launch, argv);
         argv.insert(0, format!("{CONTROL_DIR}/start.sh"));
         self.listen(index, role, self.containers[index].exec(argv, input));
     }
@@ -402,7 +453,10 @@ impl Supervisor<'_> {
             }
             // These would only complain of being stopped.
             Role::Agent | Role::Daemon { .. } if self.is_stopping => Ok(()),
-            _ => (self.io.sink)(channel, bytes),
+            _ => {
+                self.timer.note_output();
+                (self.io.sink)(channel, bytes)
+            }
         }
     }
 

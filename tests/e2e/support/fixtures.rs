@@ -59,7 +59,7 @@ pub fn quickstart() -> Project {
     project
 }
 
-fn on_shared_store() -> Project {
+pub fn on_shared_store() -> Project {
     let mut project = Project::new();
     project.store = kept("store");
     project
@@ -131,4 +131,28 @@ pub fn rccl_log(ranks: u32, micros: f64) -> String {
         );
     }
     log + "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 1.5\n#\n"
+}
+
+/// An active RoCE adapter with this kernel `driver`, on the host under `root`.
+pub fn rdma_adapter(project: &Project, root: &str, driver: &str) {
+    let device = format!("{root}/sys/class/infiniband/rdma0");
+    for (file, text) in [
+        (
+            "device/uevent",
+            format!("DRIVER={driver}\nPCI_CLASS=20000").as_str(),
+        ),
+        ("fw_ver", "28.39.1002"),
+        ("ports/1/state", "4: ACTIVE"),
+        ("ports/1/rate", "400 Gb/sec (4X NDR)"),
+        ("ports/1/link_layer", "Ethernet"),
+        ("ports/1/gids/1", "fe80:0000:0000:0000:0000:00ff:fe00:0001"),
+        ("ports/1/gid_attrs/types/1", "RoCE v2"),
+        ("ports/1/gids/3", "0000:0000:0000:0000:0000:ffff:c000:020b"),
+        ("ports/1/gid_attrs/types/3", "RoCE v2"),
+    ] {
+        project.write(&format!("{device}/{file}"), format!("{text}\n"));
+    }
+    project.sh(&format!(
+        "mkdir -p {root}/dev/infiniband; $([ $UID = 0 ] || echo sudo) mknod -m 666 {root}/dev/infiniband/uverbs0 c 1 3"
+    ));
 }

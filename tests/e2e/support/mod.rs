@@ -97,7 +97,8 @@ impl Project {
         }
         command
             .env_remove("GITHUB_STEP_SUMMARY")
-            .env_remove("ROCR_VISIBLE_DEVICES");
+            .env_remove("ROCR_VISIBLE_DEVICES")
+            .env_remove("HIP_VISIBLE_DEVICES");
         // No test may depend on the GPUs of the machine that runs it.
         command
             .env("ROCSTACK_HOST_ROOT", self.root.path())
@@ -132,6 +133,21 @@ impl Project {
 
     pub fn run(&self, arguments: &str) -> Ran {
         self.spawn(arguments).wait_with_output().unwrap().into()
+    }
+
+    /// Runs rocstack as the user 4321, who has no name, and a store of its own.
+    pub fn run_as_stranger(&self, arguments: &str) -> Ran {
+        let script = format!(
+            r#"as_root=$([ $UID = 0 ] || echo sudo); socket=${{DOCKER_HOST-/var/run/docker.sock}}
+            cp "$ROCSTACK" .; chmod a+rwx . ..
+            stranger() {{
+              $as_root setpriv --reuid 4321 --regid 4321 --groups $(stat -c %g ${{socket#unix://}}) \
+                env HOME=$PWD USER=stranger ROCSTACK_HOME=$PWD/own ./rocstack "$@"
+            }}
+            trap 'stranger gc --max-size 0 &>/dev/null; $as_root chown -R $UID own' EXIT
+            stranger {arguments}"#
+        );
+        self.command(&script).output().unwrap().into()
     }
 
     pub fn json(&self, arguments: &str) -> Value {

@@ -144,6 +144,7 @@ fn assess(table: &Table, processes: Option<u32>) -> Assessment {
     for gap in gaps(table, processes) {
         run.find(Verdict::Invalid, gap);
     }
+    run.has_no_rows_yet = table.rows.is_empty() && table.footer_ok.is_none();
     if table.is_unchecked {
         run.remark("values were not checked (-c 0)");
     }
@@ -158,9 +159,7 @@ fn gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
             None if table.has_header => "after the table's header, with no row".to_owned(),
             None => "before the table".to_owned(),
         };
-        return vec![format!(
-            "the output stops {place}: the run hung or was cut short"
-        )];
+        return vec![format!("the output stops {place}")];
     }
     let mut gaps = Vec::new();
     gaps.extend(rank_gap(table, processes));

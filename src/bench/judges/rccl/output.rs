@@ -52,6 +52,25 @@ pub struct Table {
     pub avg_busbw: Option<f64>,
 }
 
+impl Table {
+    /// Each process lists its ranks in 2,048 bytes, and puts `...` where those run out. This adds the rest of
+    /// that process's ranks, and returns whether there could be such a cut here.
+    fn complete_cut_rank_list(&mut self) -> bool {
+        /// No fewer lines can fill that many bytes.
+        const FEWEST: u32 = 6;
+        let each = self.ranks_per_process.max(1);
+        let Some(&last) = self.ranks.last().filter(|_| !self.has_header) else {
+            return false;
+        };
+        if last % each + 1 < FEWEST || (last + 1).is_multiple_of(each) {
+            return false;
+        }
+        let end = (last - last % each).saturating_add(each).min(MAX_RANKS);
+        self.ranks.extend(last..end);
+        true
+    }
+}
+
 /// A line that starts with `#`.
 struct Comment<'a> {
     text: &'a str,
@@ -124,6 +143,14 @@ impl Parser {
             return;
         }
         let line = line.trim();
+        if line.ends_with("...")
+            && self
+                .tables
+                .last_mut()
+                .is_some_and(Table::complete_cut_rank_list)
+        {
+            return;
+        }
         if line.starts_with('#') || line.starts_with("Out of bounds") {
             self.read_comment(&Comment::new(line.strip_prefix('#').unwrap_or(line)));
         } else if let Some(table) = self.tables.last_mut()
@@ -265,6 +292,33 @@ pub mod tests {
         assert_eq!(
             (table.wrong_size, table.cut_row, table.rows.len()),
             (Some(2048), Some(2048), 1)
+        );
+    }
+
+    #[test]
+    fn a_rank_list_that_is_cut_counts_all_of_that_process() {
+        let listed = |first: u32| {
+            (first..first + 23)
+                .map(|rank| format!("#  Rank {rank} Pid 1\n"))
+                .collect::<String>()
+        };
+        let head = |gpus: u32, list: String| {
+            tables(&format!(
+                "# nThread 1 nGpus {gpus} minBytes 8 maxBytes 8 step: 2(factor)\n{list}"
+            ))
+            .remove(0)
+        };
+        let table = head(
+            32,
+            format!("{}#  Rank 2...\n{}#  Ra...\n", listed(0), listed(32)),
+        );
+        assert_eq!((table.ranks.len(), table.repeats_a_rank), (64, false));
+        assert_eq!(head(1, listed(0) + "waiting...").ranks.len(), 23);
+        assert_eq!(
+            head(32, "#  Rank 0 Pid 1\nwaiting...".to_owned())
+                .ranks
+                .len(),
+            1
         );
     }
 }

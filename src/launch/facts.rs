@@ -1,0 +1,97 @@
+//! Finds out which MPI and which RDMA libraries an image has, by running it. The store remembers the answer.
+
+use std::time::Duration;
+
+use super::argv;
+use super::spec::container_spec;
+use crate::backend::Allocation;
+use crate::error::Result;
+use crate::format::case::Launch;
+use crate::format::records::ImageFacts;
+use crate::oci::Digest;
+use crate::store::Store;
+use crate::{mpi, rt};
+
+const SCRIPT: &str = include_str!("facts.sh");
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+/// The variables of a launch that decide which programs and libraries it finds.
+const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "OPAL_PREFIX", "RDMAV_DRIVERS"];
+
+pub struct FactFinder<'a> {
+    store: &'a Store,
+    allocation: &'a dyn Allocation,
+    image: Digest,
+    /// Those that this run has found, by key. The store keeps none that depend on a mount.
+    found: Vec<(Digest, ImageFacts)>,
+}
+
+impl<'a> FactFinder<'a> {
+    pub fn new(store: &'a Store, allocation: &'a dyn Allocation, image: Digest) -> Self {
+        Self {
+            store,
+            allocation,
+            image,
+            found: Vec::new(),
+        }
+    }
+
+    /// What `launch` finds in the image.
+    pub fn facts_for(&mut self, launch: &Launch) -> Result<ImageFacts> {
+        let mut env = argv::variables(launch);
+        env.retain(|name, _| SEARCH_PATHS.contains(&name.as_str()));
+        let mounts: Vec<_> = launch
+            .mounts
+            .iter()
+            .map(|mount| (&mount.source, &mount.target))
+            .collect();
+        let key = Digest::of_json(&(self.image, SCRIPT, &env, format!("{mounts:?}")))?;
+        if let Some((_, facts)) = self.found.iter().find(|(known, _)| *known == key) {
+            return Ok(facts.clone());
+        }
+        if let Some(facts) = self.store.records.get(&key) {
+            return Ok(facts);
+        }
+
+        let argv = ["bash", "-c", SCRIPT].map(String::from).into();
+        let facts = parse(&self.output_of(&Launch {
+            argv,
+            env,
+            mounts: launch.mounts.clone(),
+            ..Launch::default()
+        })?);
+        if facts.has_bash && mounts.is_empty() {
+            self.store.records.put(&key, &facts)?;
+        }
+        self.found.push((key, facts.clone()));
+        Ok(facts)
+    }
+
+    /// The status does not matter: an image with no bash can still run a bench.
+    fn output_of(&self, launch: &Launch) -> Result<String> {
+        let mut output = Vec::new();
+        if let Some(host) = self.allocation.hosts().first() {
+            let container = self.allocation.create(host, container_spec(host, launch))?;
+            container
+                .start(None)
+                .follow(rt::after(TIME_LIMIT), &mut |_, bytes| {
+                    output.extend(bytes.iter().take((1 << 20) - output.len()));
+                    Ok(())
+                })?;
+        }
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+}
+
+fn parse(output: &str) -> ImageFacts {
+    let has_line = |wanted| output.lines().any(|line| line == wanted);
+    ImageFacts {
+        has_bash: has_line("bash"),
+        mpi: mpi::identify(output),
+        has_libibverbs: has_line("libibverbs"),
+        verbs_providers: output
+            .lines()
+            .filter_map(|line| line.strip_prefix("provider "))
+            .map(String::from)
+            .collect(),
+    }
+}

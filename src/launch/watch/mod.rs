@@ -1,0 +1,134 @@
+//! Watches a bench's processes, so that a crash or a hang leaves their stacks.
+//!
+//! The tools go into a volume, so the image stays as it is. `watch.sh` preloads `preload.c` into every process.
+//! That runs `unwind.sh` at a crash, and `stacks.sh` runs it for every process of a launch that has to be
+//! stopped. The unwinder is this machine's `eu-stack`, with its own libraries and loader.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+
+use crate::engine::{ContainerSpec, Volume};
+use crate::error::{Error, Result};
+use crate::format::case::{Launch, LogRequest};
+use crate::rt::process;
+
+const TOOLS_DIR: &str = "/rocstack/tools";
+/// Has `PID.stack`, `PID.crash`, `RANK.rank` and `PID.rccl`.
+pub const EVIDENCE_DIR: &str = "/rocstack/evidence";
+pub const CORES_DIR: &str = "/rocstack/cores";
+
+const TOOLS: [(&str, &[u8]); 4] = [
+    ("watch.sh", include_bytes!("watch.sh")),
+    ("stacks.sh", include_bytes!("stacks.sh")),
+    ("unwind.sh", include_bytes!("unwind.sh")),
+    (
+        "preload.so",
+        include_bytes!(concat!(env!("OUT_DIR"), "/preload.so")),
+    ),
+];
+
+/// Gives the container of a launch that is watched what it needs for that.
+pub(super) fn equip(spec: &mut ContainerSpec, launch: &Launch) {
+    let Some(rccl_log) = launch.watch else { return };
+    spec.argv = watched(launch, std::mem::take(&mut spec.argv));
+    spec.volumes
+        .extend([TOOLS_DIR, EVIDENCE_DIR].map(Volume::scratch));
+    if launch.keeps_cores {
+        spec.volumes.push(Volume::scratch(CORES_DIR));
+    }
+    match rccl_log {
+        LogRequest::Never => None,
+        LogRequest::Unasked => spec
+            .env
+            .insert("ROCSTACK_RCCL_LOG".into(), "unasked".into()),
+        LogRequest::Needed => spec.env.insert("ROCSTACK_RCCL_LOG".into(), "needed".into()),
+    };
+    for (name, content) in TOOLS {
+        spec.files
+            .push((format!("{TOOLS_DIR}/{name}"), Bytes::from_static(content)));
+    }
+    for (name, content) in unwinder().into_iter().flatten() {
+        spec.files
+            .push((format!("{TOOLS_DIR}/elfutils/{name}"), content.clone()));
+    }
+}
+
+/// `argv`, under `watch.sh` if the launch is watched.
+pub(super) fn watched(launch: &Launch, argv: Vec<String>) -> Vec<String> {
+    if launch.watch.is_none() {
+        return argv;
+    }
+    [
+        vec!["bash".to_owned(), format!("{TOOLS_DIR}/watch.sh")],
+        argv,
+    ]
+    .concat()
+}
+
+/// The command that writes the stacks of a container's processes.
+pub(super) fn stacks_command() -> Vec<String> {
+    vec!["bash".to_owned(), format!("{TOOLS_DIR}/stacks.sh")]
+}
+
+/// The files of `eu-stack` by name, or why this machine has none to give.
+pub fn unwinder() -> Result<&'static [(String, Bytes)]> {
+    static FILES: OnceLock<Result<Vec<(String, Bytes)>>> = OnceLock::new();
+    FILES
+        .get_or_init(read_unwinder)
+        .as_deref()
+        .map_err(Clone::clone)
+}
+
+fn read_unwinder() -> Result<Vec<(String, Bytes)>> {
+    let program = process::find("eu-stack").ok_or_else(|| {
+        Error::environment("this machine has no eu-stack").help("install elfutils")
+    })?;
+    let listing = process::output(Command::new("ldd").arg(&program))?;
+    let mut files = vec![("eu-stack".to_owned(), fs_err::read(&program)?.into())];
+    for (name, path) in libraries_in(&String::from_utf8_lossy(&listing)) {
+        files.push((name.to_owned(), fs_err::read(path)?.into()));
+    }
+    Ok(files)
+}
+
+/// The names and paths in a listing of `ldd`'s. The dynamic loader gets the name `loader`.
+fn libraries_in(listing: &str) -> Vec<(&str, &Path)> {
+    let mut libraries = Vec::new();
+    for line in listing.lines() {
+        let Some((entry, _address)) = line.trim().rsplit_once(" (") else {
+            continue;
+        };
+        let (name, path) = entry.split_once(" => ").unwrap_or((entry, entry));
+        if path.starts_with('/') {
+            libraries.push((
+                if name.starts_with('/') {
+                    "loader"
+                } else {
+                    name
+                },
+                Path::new(path),
+            ));
+        }
+    }
+    libraries
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_loader_is_told_from_the_libraries() {
+        let listing = "\tlinux-vdso.so.1 (0x1)\n\tlibdw.so.1 => /a b/libdw.so.1 (0x2)\n\t/lib64/ld.so.2 (0x3)\n";
+        assert_eq!(
+            libraries_in(listing),
+            [
+                ("libdw.so.1", Path::new("/a b/libdw.so.1")),
+                ("loader", Path::new("/lib64/ld.so.2"))
+            ]
+        );
+    }
+}

@@ -1,0 +1,130 @@
+/* Preloaded into every process of a bench. It notes where a rank runs, and holds a thread that crashes while
+ * unwind.sh reads its stack. It wraps no function, so a run that goes well pays only at start-up.
+ *
+ * It is linked against no C library, and so takes whichever the image has. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { STACK_SIZE = 1 << 16, UNWIND_SECONDS = 60 };
+
+/* Empty in a process that is no rank's. */
+static char rank[12];
+/* The id of this process, once one of its threads has crashed. */
+static int crashed;
+
+static int run_script(void* argv) {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+  alarm(UNWIND_SECONDS);
+  char* const no_variables[] = {NULL};
+  execve(*(char**)argv, argv, no_variables);
+  return 127;
+}
+
+static void unwind_this_thread(int signal_number) {
+  static _Alignas(16) char stack[STACK_SIZE];
+  char pid[12], thread[12], number[12];
+  (void)snprintf(pid, sizeof pid, "%d", getpid());
+  (void)snprintf(thread, sizeof thread, "%d", (int)syscall(SYS_gettid));
+  (void)snprintf(number, sizeof number, "%d", signal_number);
+  char* argv[] = {"/rocstack/tools/unwind.sh", pid, rank, thread, number, NULL};
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+  /* fork would run the libraries' own handlers, and copy the page tables of a huge process. */
+  int child = clone(run_script, stack + sizeof stack, CLONE_VM | SIGCHLD, (void*)argv);
+  while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+}
+
+/* The kernel writes a core file to the working folder. */
+static void enter_core_folder(void) {
+  char folder[64];
+  if (*rank)
+    (void)snprintf(folder, sizeof folder, "/rocstack/cores/rank-%s", rank);
+  else
+    (void)snprintf(folder, sizeof folder, "/rocstack/cores/process-%d", getpid());
+  if (mkdir(folder, 0755) == 0 || errno == EEXIST) (void)!chdir(folder);
+}
+
+static void on_crash(int signal_number) {
+  /* Only the first thread to crash gets past this. */
+  if (__atomic_exchange_n(&crashed, getpid(), __ATOMIC_SEQ_CST) == getpid())
+    for (;;) pause();
+  unwind_this_thread(signal_number);
+  enter_core_folder();
+  struct sigaction action = {.sa_handler = SIG_DFL};
+  sigaction(signal_number, &action, NULL);
+  (void)raise(signal_number);
+}
+
+static void catch_crashes(void) {
+  /* For a main thread that has overflowed its own. */
+  static _Alignas(16) char stack[STACK_SIZE];
+  stack_t alternate;
+  if (sigaltstack(NULL, &alternate) == 0 && alternate.ss_flags & SS_DISABLE) {
+    alternate = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    sigaltstack(&alternate, NULL);
+  }
+  static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+  for (size_t index = 0; index < sizeof signals / sizeof *signals; index++) {
+    struct sigaction action;
+    if (sigaction(signals[index], NULL, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+    action = (struct sigaction){.sa_handler = on_crash, .sa_flags = SA_ONSTACK};
+    sigfillset(&action.sa_mask);
+    sigaction(signals[index], &action, NULL);
+  }
+}
+
+/* A rank's first process copies its status, which has its id and its CPUs. */
+static void note_rank(void) {
+  const char* number = getenv("OMPI_COMM_WORLD_RANK");
+  if (!number) number = getenv("PMI_RANK");
+  if (!number) number = getenv("RANK");
+  if (!number || !*number || number[strspn(number, "0123456789")]) return;
+  (void)snprintf(rank, sizeof rank, "%s", number);
+
+  char path[64], status[8192];
+  (void)snprintf(path, sizeof path, "/rocstack/evidence/%s.rank", rank);
+  int to = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+  if (to < 0) return;
+  int from = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+  if (from >= 0) {
+    ssize_t length = read(from, status, sizeof status);
+    if (length <= 0 || write(to, status, length) != length) unlink(path);
+    close(from);
+  }
+  close(to);
+}
+
+/* If a script has asked for an RCCL log of its own, that must not go to the file that watch.sh named. */
+static void yield_rccl_log(void) {
+  const char *level = getenv("NCCL_DEBUG"), *file = getenv("NCCL_DEBUG_FILE"), *parts = getenv("NCCL_DEBUG_SUBSYS");
+  if (!level || strcmp(level, "Info") == 0 || !file || strcmp(file, "/rocstack/evidence/%p.rccl") != 0) return;
+  unsetenv("NCCL_DEBUG_FILE");
+  if (parts && strcmp(parts, "INIT") == 0) unsetenv("NCCL_DEBUG_SUBSYS");
+}
+
+__attribute__((constructor)) static void start(void) {
+  int saved = errno;
+  /* Under Yama, only a process's ancestors may read its stack unless it says so. */
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+  note_rank();
+  yield_rccl_log();
+  catch_crashes();
+  errno = saved;
+}
+
+/* While one thread's crash is being looked at, another must not end the process with status 0. */
+__attribute__((destructor)) static void finish(void) {
+  while (__atomic_load_n(&crashed, __ATOMIC_SEQ_CST) == getpid()) pause();
+}

@@ -1,0 +1,22 @@
+#!/bin/bash
+# Becomes a command, with the variables by which it and all that it starts are watched.
+#
+# usage: watch.sh COMMAND...
+if [[ -z ${ROCSTACK_NO_PRELOAD-} ]]; then
+  export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}/rocstack/tools/preload.so
+  # AddressSanitizer would refuse to come after a preloaded library.
+  export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
+fi
+
+[[ ! -d /rocstack/cores ]] || ulimit -S -c hard
+
+# RCCL writes its INIT lines while it connects, and none for each collective. It takes the level in any case,
+# so preload.c can tell this one from any that a script sets later.
+level=${NCCL_DEBUG-}
+case ${ROCSTACK_RCCL_LOG-}:${level^^} in
+  needed:INFO | needed:TRACE) ;;
+  needed:* | unasked:) export NCCL_DEBUG=Info NCCL_DEBUG_SUBSYS=INIT NCCL_DEBUG_FILE=/rocstack/evidence/%p.rccl ;;
+esac
+unset ROCSTACK_RCCL_LOG
+
+exec -- "$@"

@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             "-fPIC",
             "-shared",
             "-nostdlib",
-            "-Wl,-z,now",
+            "-Wl,-z,now,-z,initfirst",
         ])
         .args([
             "-U_FORTIFY_SOURCE",

@@ -19,12 +19,13 @@ fn root() -> &'static Path {
 /// Each file's path under `src/`, and its code without its unit tests.
 fn sources() -> Vec<(String, String)> {
     let folder = root().join("src");
+    let unit_tests = Regex::new(r"#\[cfg\(test\)\]\n(pub\S* )?mod ").unwrap();
     let mut sources = Vec::new();
     for entry in ignore::Walk::new(&folder) {
         let path = entry.unwrap().into_path();
         if path.extension().is_some_and(|extension| extension == "rs") {
             let text = fs::read_to_string(&path).unwrap();
-            let code = text.split("\n#[cfg(test)]\nmod ").next().unwrap();
+            let code = unit_tests.split(&text).next().unwrap();
             sources.push((
                 path.strip_prefix(&folder).unwrap().display().to_string(),
                 code.to_owned(),

@@ -64,7 +64,7 @@ fn a_cdi_name_goes_to_the_engine_and_not_to_the_file_system() {
     project
         .run("run r.yaml --dry-run")
         .code(0)
-        .says("--device 'vendor.example/nic=0'");
+        .says("--device vendor.example/nic=0");
     // No engine knows this one, so it must not run without it.
     let refusal = project.run("run r.yaml").code(4).stderr;
     assert!(refusal.to_lowercase().contains("cdi"), "{refusal}");

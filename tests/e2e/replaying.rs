@@ -277,7 +277,7 @@ fn a_failed_build_replays_too() {
     let shell = replayed
         .stderr
         .lines()
-        .find_map(|line| line.split_once("environment with: rocstack "))
+        .find_map(|line| line.split_once("stops with: rocstack "))
         .unwrap()
         .1;
     elsewhere

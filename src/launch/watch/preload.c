@@ -1,7 +1,8 @@
 /* Preloaded into every process of a bench. It notes where a rank runs, and holds a thread that crashes while
  * unwind.sh reads its stack. It wraps no function, so a run that goes well pays only at start-up.
  *
- * It is linked against no C library, and so takes whichever the image has. */
+ * It is linked against no C library, and so takes whichever the image has. It starts before all other libraries, so
+ * that those with crash handlers of their own, such as UCX, hand over to it. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -85,12 +86,28 @@ static void catch_crashes(void) {
   }
 }
 
+/* Where a variable is in `variables`, or else where those end. */
+static char** find(char** variables, const char* name) {
+  size_t length = strlen(name);
+  while (*variables && (strncmp(*variables, name, length) != 0 || (*variables)[length] != '=')) variables++;
+  return variables;
+}
+
+static const char* value_of(char** variables, const char* name) {
+  const char* entry = *find(variables, name);
+  return entry ? strchr(entry, '=') + 1 : "";
+}
+
+static void unset(char** variables, const char* name) {
+  for (char** entry = find(variables, name); *entry; entry++) entry[0] = entry[1];
+}
+
 /* A rank's first process copies its status, which has its id and its CPUs. */
-static void note_rank(void) {
-  const char* number = getenv("OMPI_COMM_WORLD_RANK");
-  if (!number) number = getenv("PMI_RANK");
-  if (!number) number = getenv("RANK");
-  if (!number || !*number || number[strspn(number, "0123456789")]) return;
+static void note_rank(char** variables) {
+  const char* number = value_of(variables, "OMPI_COMM_WORLD_RANK");
+  if (!*number) number = value_of(variables, "PMI_RANK");
+  if (!*number) number = value_of(variables, "RANK");
+  if (!*number || number[strspn(number, "0123456789")]) return;
   (void)snprintf(rank, sizeof rank, "%s", number);
 
   char path[64], status[8192];
@@ -107,19 +124,23 @@ static void note_rank(void) {
 }
 
 /* If a script has asked for an RCCL log of its own, that must not go to the file that watch.sh named. */
-static void yield_rccl_log(void) {
-  const char *level = getenv("NCCL_DEBUG"), *file = getenv("NCCL_DEBUG_FILE"), *parts = getenv("NCCL_DEBUG_SUBSYS");
-  if (!level || strcmp(level, "Info") == 0 || !file || strcmp(file, "/rocstack/evidence/%p.rccl") != 0) return;
-  unsetenv("NCCL_DEBUG_FILE");
-  if (parts && strcmp(parts, "INIT") == 0) unsetenv("NCCL_DEBUG_SUBSYS");
+static void yield_rccl_log(char** variables) {
+  if (strcmp(value_of(variables, "NCCL_DEBUG"), "Info") == 0) return;
+  if (strcmp(value_of(variables, "NCCL_DEBUG_FILE"), "/rocstack/evidence/%p.rccl") != 0) return;
+  unset(variables, "NCCL_DEBUG_FILE");
+  if (strcmp(value_of(variables, "NCCL_DEBUG_SUBSYS"), "INIT") == 0) unset(variables, "NCCL_DEBUG_SUBSYS");
 }
 
-__attribute__((constructor)) static void start(void) {
+__attribute__((constructor)) static void start(int argc, char** argv, char** variables) {
+  (void)argc;
+  (void)argv;
+  /* glibc passes the variables, and has not set `environ` yet. musl does the opposite. */
+  if (environ) variables = environ;
   int saved = errno;
   /* Under Yama, only a process's ancestors may read its stack unless it says so. */
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
-  note_rank();
-  yield_rccl_log();
+  note_rank(variables);
+  yield_rccl_log(variables);
   catch_crashes();
   errno = saved;
 }

@@ -13,10 +13,10 @@ fi
 # RCCL writes its INIT lines while it connects, and none for each collective. It takes the level in any case,
 # so preload.c can tell this one from any that a script sets later.
 level=${NCCL_DEBUG-}
-case ${ROCSTACK_RCCL_LOG-}:${level^^} in
-  needed:INFO | needed:TRACE) ;;
-  needed:* | unasked:) export NCCL_DEBUG=Info NCCL_DEBUG_SUBSYS=INIT NCCL_DEBUG_FILE=/rocstack/evidence/%p.rccl ;;
-esac
+if [[ ${ROCSTACK_RCCL_LOG-} == unasked && -z $level${NCCL_DEBUG_FILE-} ]] ||
+  [[ ${ROCSTACK_RCCL_LOG-} == needed && ${level^^} != INFO && ${level^^} != TRACE ]]; then
+  export NCCL_DEBUG=Info NCCL_DEBUG_SUBSYS=INIT NCCL_DEBUG_FILE=/rocstack/evidence/%p.rccl
+fi
 unset ROCSTACK_RCCL_LOG
 
 exec -- "$@"

@@ -95,7 +95,10 @@ fn open_mpi(
         let per_host = mpirun.ranks as usize / addresses.len();
         // A daemon that detached could not be followed, and would end its Slurm step.
         argv.push("--leave-session-attached".to_owned());
-        argv.extend(["--host".to_owned(), host_slots(addresses, per_host)]);
+        // Open MPI 5 gives its own host no slots if that is named by an address.
+        let mut names = addresses.to_vec();
+        names[0] = "localhost".to_owned();
+        argv.extend(["--host".to_owned(), host_slots(&names, per_host)]);
         // The default mapping wants a core for each rank.
         if !has_enough_cores && !mpi::maps_ranks(&mpirun.args) {
             argv.extend(["--map-by".to_owned(), format!("ppr:{per_host}:node")]);
@@ -270,7 +273,7 @@ mod tests {
         );
         assert_eq!(
             on_two_hosts(&launch(None), true),
-            "mpirun -np 4 --leave-session-attached --host a:2,b:2 -q /rocstack/control/rank.sh train {RANKS}"
+            "mpirun -np 4 --leave-session-attached --host localhost:2,b:2 -q /rocstack/control/rank.sh train {RANKS}"
         );
         let every_field = LAUNCHER_FIELDS
             .map(|field| format!("{{{field}}}"))

@@ -47,6 +47,8 @@ layers:
 image:
   layers: [collbench, tracer, emulator]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
+  history: true
+  apt_sources: true
 bench:
   ranks: 4
   timeout: 120s

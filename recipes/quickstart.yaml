@@ -26,6 +26,8 @@ layers:
     build_packages: *compiler
 image:
   layers: [collbench, tracer, emulator]
+  history: true
+  apt_sources: true
 bench:
   ranks: 4
   timeout: 120s

@@ -87,6 +87,8 @@ layers:
 image:
   layers: [rccl-tests, tracer]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
+  history: true
+  apt_sources: true
 bench:
   ranks: 8
   timeout: 600s

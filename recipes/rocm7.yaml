@@ -62,6 +62,8 @@ layers:
 image:
   layers: [collbench, tracer, emulator]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
+  history: true
+  apt_sources: true
 bench:
   bins: [collbench]
   args: --backend rccl -b 1K -e 1G -f 4

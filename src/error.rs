@@ -21,6 +21,10 @@ pub enum Kind {
     Transient,
     /// A server stopped answering.
     Stalled,
+    /// A server does not take the login.
+    Refused,
+    /// A server's certificate is not one that this machine trusts.
+    Untrusted,
     /// A server or a container has no such file.
     Missing,
     /// A disk is full, whatever was being read at the time.

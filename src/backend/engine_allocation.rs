@@ -33,6 +33,7 @@ pub struct EngineAllocation {
     /// The image by the store's own name for it. Another store's `gc` can remove its tag.
     image: String,
     tag: String,
+    has_entrypoint: bool,
     events: Events,
 }
 
@@ -54,6 +55,7 @@ impl EngineAllocation {
                 .collect(),
             image: own_name(&session.store, &image.digest),
             tag: image.tag.clone(),
+            has_entrypoint: !image.config.start.entrypoint.is_empty(),
             events: session.events.clone(),
         }
     }
@@ -168,7 +170,11 @@ impl Allocation for EngineAllocation {
             image: self.tag.clone(),
             ..self.complete(host, spec)?
         };
-        Ok(Some(spec.to_docker_run(passed)))
+        let mut command = spec.to_docker_run(passed);
+        if self.has_entrypoint {
+            command.insert(2, "--entrypoint=".to_owned());
+        }
+        Ok(Some(command))
     }
 }
 

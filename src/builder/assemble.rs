@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use globset::{Glob, GlobSet};
+use itertools::Itertools;
 
 use super::layers::BuiltLayers;
 use super::{Builder, FileSystem, Project, Session, stack};
@@ -14,9 +15,14 @@ use crate::image::Image;
 use crate::oci::EntryPath;
 use crate::oci::image::ImageConfig;
 use crate::oci::spool::Spool;
+use crate::oci::tar;
+use crate::packages::bootstrap;
 use crate::plan::{Plan, Step, key};
+use crate::recipe::Base;
 use crate::rt;
 use crate::text::some_of;
+
+const APT_SOURCES: &str = "apt-sources";
 
 pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
     let Builder {
@@ -49,13 +55,68 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
     let stack = stack::describe_stack(builder, &shipped, &env)?;
 
     let names = plan.image.iter().map(|id| project.step(*id).name.clone());
-    let file_system = FileSystem::new(layers.base.clone(), names.zip(shipped).collect())?;
+    let mut named = names.zip(shipped).collect_vec();
+    if let (Base::Debian(suite), true) = (&recipe.base, recipe.image.has_apt_sources) {
+        // Beneath the prefixes, so that an edit to one does not move it.
+        let system_layers = plan
+            .image
+            .iter()
+            .filter(|id| project.step(**id).layer.prefix.is_none())
+            .count();
+        named.insert(
+            system_layers,
+            (APT_SOURCES.to_owned(), apt_sources(session, suite)?),
+        );
+    }
+    let mut history = Vec::new();
+    if recipe.image.has_history {
+        history = vec!["rocstack: the base".to_owned(); base.diff_ids.len()];
+        history.extend(
+            named
+                .iter()
+                .map(|(name, _)| format!("rocstack: layer {name}")),
+        );
+    }
+    let file_system = FileSystem::new(layers.base.clone(), named)?;
     let config = ImageConfig {
         diff_ids: file_system.diff_ids.clone(),
         env,
         labels,
+        start: recipe.image.start.clone(),
+        history,
     };
-    Ok((Image::new(config, stack)?, file_system))
+    let image = Image {
+        is_newest_of_recipe: !project.is_foreign,
+        ..Image::new(config, stack)?
+    };
+    Ok((image, file_system))
+}
+
+/// A layer with Debian's own sources, whatever mirror this machine builds from.
+fn apt_sources(
+    Session {
+        store,
+        cache,
+        events,
+        ..
+    }: &Session,
+    suite: &str,
+) -> Result<BuiltLayer> {
+    let layer = cache.get_or_build(
+        &key::derived("apt sources", &suite)?,
+        &events.task(APT_SOURCES),
+        || {
+            let sources = bootstrap::sources_to_ship(suite)?;
+            store.blobs.put(|out| {
+                let mut tar = tar::Writer::new(out);
+                // With no entries for its folders, they stay as they are.
+                tar.file("etc/apt/sources.list.d/debian.sources", sources.as_bytes())?;
+                tar.finish()
+            })
+        },
+    )?;
+    cache.share(&layer, APT_SOURCES);
+    Ok(layer)
 }
 
 pub(super) fn warn_of_unneeded_layers(project: &Project, events: &Events) {

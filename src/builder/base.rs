@@ -11,7 +11,7 @@ use crate::cache::BuiltLayer;
 use crate::engine::EngineImage;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
-use crate::format::lock::{ArchiveFile, ImagePin, PackagesPin};
+use crate::format::lock::{ArchiveFile, ImagePin};
 use crate::format::tree::Leaf;
 use crate::image;
 use crate::oci::compress::decompress;
@@ -26,7 +26,7 @@ use crate::source::scan::{Keep, Scan};
 pub enum PinnedBase {
     Debian(Vec<ArchiveFile>),
     /// With its name in the recipe.
-    Image(String, ImagePin),
+    Image(String, Box<ImagePin>),
     Rootfs(PathBuf, Blob),
 }
 
@@ -100,16 +100,13 @@ impl BaseLayer {
                     self.session
                         .downloader
                         .require_network(&format!("the package list of Debian {suite}"))?;
-                    Ok(PackagesPin {
-                        packages: bootstrap::resolve(&self.session.apt, suite, &task)?,
-                        covers_scripts: false,
-                    })
+                    bootstrap::resolve(&self.session.apt, suite, &task)
                 })?;
                 Ok(PinnedBase::Debian(pin.packages))
             }
             Base::Image(name) => Ok(PinnedBase::Image(
                 name.clone(),
-                self.image(name).pin(&task)?,
+                Box::new(self.image(name).pin(&task)?),
             )),
             Base::Rootfs(path) => {
                 let tree = Scan::new(path, &[], Keep::Files)?.tree(&self.session.store)?;

@@ -153,7 +153,11 @@ impl LayerSource for FileSystem {
         if let Some((name, layer)) = self.find(diff_id) {
             return cache.fetch(layer, name);
         }
-        let _only_one = store.lock(diff_id, || ())?;
+        // The engine gives all of a base's layers at once.
+        let _only_one = store.lock(
+            &Digest::of_json(&self.base.built()?.config.diff_ids)?,
+            || (),
+        )?;
         if store.blobs.get(diff_id).is_none()
             && let Some(image) = self.base.engine_image()?
         {

@@ -14,6 +14,7 @@ mod execute;
 mod history;
 mod incremental;
 mod inputs;
+pub mod installed;
 mod layers;
 mod packages;
 pub mod preview;

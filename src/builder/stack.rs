@@ -55,6 +55,7 @@ pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> R
         params: public_params(recipe),
         base: base_info(&recipe.base, builder.layers.base.pinned()?)?,
         layers,
+        other_packages: Vec::new(),
         gfx_targets: targets.built,
         gpu_support: targets.supported,
         bench: recipe.bench.clone(),

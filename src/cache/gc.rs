@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use itertools::Itertools;
+
 use crate::engine::{Engine, LazyEngine};
 use crate::error::Result;
 use crate::event::Events;
@@ -15,7 +17,7 @@ use crate::format::records::{
     BuildHistory, LayerRecord, PackedLayer, Sandbox, TaggedImage, WorkspaceRecord,
 };
 use crate::format::tree::SnapshotArchive;
-use crate::image::load::own_repository;
+use crate::image::load::{latest_tag, own_repository};
 use crate::oci::{Blob, Digest};
 use crate::rt;
 use crate::store::{Store, unseal};
@@ -243,6 +245,21 @@ fn find_on_engine(
     tags.extend(unused.into_iter().chain(public));
     // Two stores give one image the same public tag, which stays while either has it.
     tags.retain(|tag| !in_use.tags.contains(tag) && !is_public_tag_of(tag, &of_other_stores));
+    // `latest` goes with the image that it names.
+    let public = tags
+        .iter()
+        .filter(|tag| tag.starts_with("rocstack/"))
+        .cloned()
+        .collect_vec();
+    let going = engine.images(&public)?;
+    for latest in public.iter().map(|tag| latest_tag(tag)).unique() {
+        if engine
+            .image(&latest)?
+            .is_some_and(|image| going.iter().any(|other| other.id == image.id))
+        {
+            tags.insert(latest);
+        }
+    }
     garbage.summary.images = tags.into_iter().collect();
     Ok(())
 }

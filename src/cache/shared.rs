@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use oci_spec::image::MediaType;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::{Events, Task};
 use crate::format::records::LayerRecord;
 use crate::oci::compress::Compression;
 use crate::oci::image::Manifest;
-use crate::oci::registry::{self, Reference, RegistryAccess, Repository};
+use crate::oci::registry::{self, Purpose, Reference, RegistryAccess, Repository};
 use crate::oci::{Blob, Digest, archive, canonical_json};
 use crate::store::{Store, packed, write_atomically};
 
@@ -68,21 +68,22 @@ impl SharedCaches {
         offline: bool,
         threads: usize,
     ) -> Self {
-        let open = |locations: &[CacheLocation]| {
+        let open = |locations: &[CacheLocation], purpose| {
             let reachable = locations
                 .iter()
                 .filter(|location| !offline || matches!(location, CacheLocation::Folder(_)));
             let cache = |location: &CacheLocation| Cache {
                 location: location.clone(),
                 access: access.clone(),
+                purpose,
                 repository: OnceLock::new(),
                 down: false.into(),
             };
             reachable.map(cache).collect()
         };
         Self {
-            read: open(read),
-            write: open(write),
+            read: open(read, Purpose::Pull),
+            write: open(write, Purpose::Push),
             threads,
         }
     }
@@ -111,10 +112,14 @@ impl SharedCaches {
             let pulled = cache.read_blob(&packed.digest, |reader| {
                 store.blobs.put_layer(task.meter(reader), &layer.digest)
             });
-            // One bad blob says nothing about the others, so the cache stays in use.
-            pulled
-                .inspect_err(|error| cache.warn("read", error, &task.events))
-                .is_ok()
+            if let Err(error) = &pulled {
+                cache.warn("read", error, &task.events);
+                // One bad blob says nothing about the others, but a silent server does.
+                cache
+                    .down
+                    .fetch_or(error.kind == Kind::Stalled, Ordering::Relaxed);
+            }
+            pulled.is_ok()
         })
     }
 
@@ -137,11 +142,9 @@ impl SharedCaches {
                     format_args!("storing in {}", cache.location),
                     Some(packed.size),
                 );
-                cache.write_blob(&packed, replace, || {
-                    Ok(task.meter(store.blobs.read(&packed)?))
-                })?;
+                cache.write_blob(&packed, replace, Some(task), || store.blobs.read(&packed))?;
                 let config = b"{}";
-                cache.write_blob(&Blob::of(config), false, || Ok(&config[..]))?;
+                cache.write_blob(&Blob::of(config), false, None, || Ok(&config[..]))?;
                 let record = canonical_json(&LayerRecord {
                     hollow: false,
                     ..record.clone()
@@ -172,6 +175,7 @@ fn seal(key: &Digest, record: &[u8]) -> Digest {
 struct Cache {
     location: CacheLocation,
     access: RegistryAccess,
+    purpose: Purpose,
     repository: OnceLock<Result<Repository>>,
     down: AtomicBool,
 }
@@ -206,7 +210,7 @@ impl Cache {
 
     fn repository(&self, reference: &Reference) -> Result<&Repository> {
         self.repository
-            .get_or_init(|| Repository::open(reference, &self.access))
+            .get_or_init(|| Repository::open(reference, &self.access, self.purpose))
             .as_ref()
             .map_err(Clone::clone)
     }
@@ -264,11 +268,12 @@ impl Cache {
         }
     }
 
-    fn write_blob<R: Read>(
+    fn write_blob<R: Read + Send>(
         &self,
         blob: &Blob,
         replace: bool,
-        open: impl Fn() -> Result<R> + Sync,
+        task: Option<&Task>,
+        open: impl Fn() -> Result<R>,
     ) -> Result<()> {
         match &self.location {
             CacheLocation::Registry(reference) => {
@@ -276,7 +281,7 @@ impl Cache {
                 if !replace && repository.has_blob(&blob.digest)? {
                     Ok(())
                 } else {
-                    repository.put_blob(blob, open)
+                    repository.put_blob(blob, task, open)
                 }
             }
             CacheLocation::Folder(folder) => {

@@ -44,6 +44,8 @@ impl From<Kind> for Code {
             Kind::Environment
             | Kind::Transient
             | Kind::Stalled
+            | Kind::Refused
+            | Kind::Untrusted
             | Kind::Missing
             | Kind::Corrupt
             | Kind::Full => 4,

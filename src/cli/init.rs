@@ -19,11 +19,58 @@ static SHIPPED: [(&str, Dir<'_>); 2] = [
 pub struct Args {
     #[arg(default_value = ".")]
     folder: PathBuf,
+    /// Also write a job for this CI service, which runs a recipe and publishes its image
+    #[arg(long, value_name = "SERVICE")]
+    ci: Option<Service>,
+    /// The recipe of that job, as a path in the folder
+    #[arg(long, value_name = "FILE", requires = "ci", default_value = JOB_RECIPE, value_parser = plain_path)]
+    recipe: String,
+}
+
+/// The recipe that the jobs in `ci/` name.
+const JOB_RECIPE: &str = "recipes/rocm7.yaml";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Service {
+    Github,
+    Gitlab,
+}
+
+impl Service {
+    /// Where the service looks for its job, and the job.
+    fn job(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Github => (
+                ".github/workflows/rocstack.yml",
+                include_str!("../../ci/github-actions.yml"),
+            ),
+            Self::Gitlab => (".gitlab-ci.yml", include_str!("../../ci/gitlab-ci.yml")),
+        }
+    }
+}
+
+/// Both services fill in what looks like a variable, whatever quotes it has.
+fn plain_path(text: &str) -> Result<String, String> {
+    if text.is_empty()
+        || !text
+            .chars()
+            .all(|c| c.is_alphanumeric() || "./_- ".contains(c))
+    {
+        return Err("give a path of letters, digits, spaces and ./_-".to_owned());
+    }
+    Ok(text.to_owned())
 }
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
+        let job = self
+            .ci
+            .map(Service::job)
+            .map(|(path, text)| (path, text.replace(JOB_RECIPE, &self.recipe)));
         let mut files = Vec::new();
+        if let Some((path, text)) = &job {
+            files.push((self.folder.join(path), text.as_bytes()));
+        }
         for (name, dir) in &SHIPPED {
             list(dir, &self.folder.join(name), &mut files);
         }
@@ -59,7 +106,7 @@ impl Args {
     }
 }
 
-fn list(dir: &'static Dir<'_>, root: &Path, files: &mut Vec<(PathBuf, &'static [u8])>) {
+fn list(dir: &'static Dir<'_>, root: &Path, files: &mut Vec<(PathBuf, &[u8])>) {
     for entry in dir.entries() {
         match entry {
             DirEntry::Dir(dir) => list(dir, root, files),

@@ -7,7 +7,9 @@ use itertools::Itertools;
 use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
 use super::output;
+use crate::builder::Builder;
 use crate::builder::assemble::assemble;
+use crate::builder::installed::add_unpinned_packages;
 use crate::error::Result;
 use crate::format::output::InspectOutput;
 use crate::format::stack::Stack;
@@ -43,7 +45,9 @@ impl Args {
             &global.this_host(session),
             self.flags.options(&self.recipe),
         )? {
-            Target::Recipe(mut builder) => (builder.repairing(assemble)?.0, None),
+            Target::Recipe(mut builder) => {
+                (builder.repairing(|builder| self.image_of(builder))?, None)
+            }
             Target::Published(published) => (published.image()?, Some(published.manifest_digest)),
         };
         let Image {
@@ -70,6 +74,14 @@ impl Args {
             )?;
         }
         Ok(Code::SUCCESS)
+    }
+
+    fn image_of(&self, builder: &Builder) -> Result<Image> {
+        let (mut image, file_system) = assemble(builder)?;
+        if self.sbom {
+            add_unpinned_packages(builder, &file_system, &mut image.stack)?;
+        }
+        Ok(image)
     }
 }
 

@@ -9,11 +9,11 @@ use super::flags::{Global, RecipeFlags, examples};
 use super::{exit, output};
 use crate::builder::Builder;
 use crate::builder::assemble::assemble;
+use crate::builder::installed::add_unpinned_packages;
 use crate::error::{Error, Result};
 use crate::format::output::{ExportOutput, PushOutput};
 use crate::oci::compress::Compression;
-use crate::oci::registry::Repository;
-use crate::oci::{Digest, registry};
+use crate::oci::registry::{self, Purpose, Repository};
 use crate::publish;
 use crate::publish::{BaseInRegistry, Package};
 use crate::replay::read_run;
@@ -91,8 +91,8 @@ impl Push {
         }
         // A wrong password should show before the build, not after it.
         session.downloader.require_network(&self.reference)?;
-        let repository = Repository::open(&reference, &session.registries)?;
-        repository.has_blob(&Digest::of(""))?;
+        let repository = Repository::open(&reference, &session.registries, Purpose::Push)?;
+        repository.require_write_access()?;
 
         let result = builder.repairing(|builder| {
             let package = package(builder, self.compression)?;
@@ -178,7 +178,8 @@ impl Export {
 }
 
 fn package(builder: &Builder, compression: CompressionFlag) -> Result<Package> {
-    let (image, file_system) = builder.image()?;
+    let (mut image, file_system) = builder.image()?;
+    add_unpinned_packages(builder, &file_system, &mut image.stack)?;
     let base = match builder.layers.base.in_registry()? {
         Some((reference, layers)) => BaseInRegistry::find(&builder.session, &reference, layers)?,
         None => None,

@@ -19,6 +19,9 @@ use crate::text::duration;
 /// Processes can take minutes to leave the GPU driver.
 pub(super) const REMOVAL_TIME: Duration = Duration::from_secs(300);
 
+/// For an archive that the engine sends.
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+
 pub struct EngineContainer {
     pub engine: Engine,
     pub(super) id: String,
@@ -122,7 +125,7 @@ impl EngineContainer {
                 }) => Err(Error::new(Kind::Missing, message).into()),
                 bytes => bytes.map_err(|error| std::io::Error::from(Error::from(error))),
             });
-        stream::Reader::new(stream::unless_stalled(bytes.boxed()))
+        stream::Reader::new(stream::unless_stalled(bytes.boxed(), SILENCE_LIMIT))
     }
 
     /// Whether there is something at `path` that is not a folder. A link to one is not.

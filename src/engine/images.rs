@@ -40,6 +40,7 @@ impl EngineImage {
                 diff_ids: layers.iter().map(|id| id.parse()).collect::<Result<_>>()?,
                 env: parse_env(config.env.unwrap_or_default()),
                 labels: config.labels.into_iter().flatten().collect(),
+                ..ImageConfig::default()
             },
         })
     }
@@ -120,8 +121,21 @@ impl Engine {
             from_image: Some(reference.to_owned()),
             ..Default::default()
         };
-        let mut replies = self
-            .docker
+        // bollard writes this header in plain base64, and an engine takes anything but the URL-safe kind for no login.
+        let docker = self.docker.clone().with_request_modifier(|mut request| {
+            if let Some(login) = request.headers_mut().get_mut("x-registry-auth")
+                && let Ok(safe) = login
+                    .to_str()
+                    .unwrap_or_default()
+                    .replace('+', "-")
+                    .replace('/', "_")
+                    .parse()
+            {
+                *login = safe;
+            }
+            request
+        });
+        let mut replies = docker
             .create_image(Some(options), None, credentials)
             .boxed();
         let mut downloaded = HashMap::new();

@@ -83,6 +83,9 @@ pub struct PackagesPin {
     /// Its id takes in any scripts beneath it. Those of older locks do not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub covers_scripts: bool,
+    /// The date of the repositories' lists, by which a snapshot of them can be found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listed: Option<String>,
 }
 
 /// Enough to compute every key with no engine and no registry.

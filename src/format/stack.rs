@@ -25,6 +25,9 @@ pub struct Stack {
     pub base: BaseInfo,
     /// In the order of building. Those that were needed only to build have no `shipped`.
     pub layers: Vec<LayerInfo>,
+    /// The Debian packages that rocstack did not install. They are looked for only to publish it, or for its SBOM.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_packages: Vec<InstalledPackage>,
     /// The targets that it has device code for. Empty if that is not known.
     pub gfx_targets: BTreeSet<String>,
     /// The targets that its recipe supports. Empty if that does not say.
@@ -113,4 +116,11 @@ pub struct SourceInfo {
     pub sha256: Option<Digest>,
     pub content: Digest,
     pub patches: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct InstalledPackage {
+    pub name: String,
+    pub version: String,
+    pub architecture: String,
 }

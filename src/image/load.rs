@@ -21,6 +21,8 @@ use crate::store::Store;
 /// Sending this much takes as long as looking through an engine's images.
 const QUICK_TO_SEND: u64 = 4 << 20;
 
+const FETCHES_AT_ONCE: usize = 4;
+
 /// The repository of the images that a store loads for its own use.
 pub fn own_repository(store: &Store) -> String {
     format!("localhost/rocstack/store-{}", store.id)
@@ -29,6 +31,15 @@ pub fn own_repository(store: &Store) -> String {
 /// What the image with this config digest is called on every engine that a store loads it on.
 pub fn own_name(store: &Store, image: &Digest) -> String {
     format!("{}:{}", own_repository(store), image.hex())
+}
+
+/// The name of a recipe's newest image, from the tag of any of its images.
+pub fn latest_tag(tag: &str) -> String {
+    format!(
+        "{}:latest",
+        tag.rsplit_once(':')
+            .map_or(tag, |(repository, _)| repository)
+    )
 }
 
 /// Loads images from one store into one engine.
@@ -92,6 +103,9 @@ impl Loader<'_> {
                     diff_ids: image.config.diff_ids.clone(),
                 },
             )?;
+        }
+        if image.is_newest_of_recipe {
+            self.engine.tag(&name, &latest_tag(&image.tag))?;
         }
         self.task.done(&image.tag);
         Ok(())
@@ -207,17 +221,15 @@ pub fn archive_of(
     held: usize,
     task: &Task,
 ) -> Result<impl FnOnce(&mut dyn Write) -> Result<()> + Send> {
-    let mut blobs = Vec::new();
-    for (index, diff_id) in config.diff_ids.iter().enumerate() {
-        if index < held {
-            blobs.push(Blob {
-                digest: *diff_id,
-                size: layers.size(diff_id).unwrap_or(0),
-            });
-        } else {
-            blobs.push(layers.fetch(diff_id)?);
-        }
-    }
+    let (on_engine, lacking) = config.diff_ids.split_at(held.min(config.diff_ids.len()));
+    let held_blob = |diff_id: &Digest| Blob {
+        digest: *diff_id,
+        size: layers.size(diff_id).unwrap_or(0),
+    };
+    let mut blobs: Vec<Blob> = on_engine.iter().map(held_blob).collect();
+    blobs.extend(rt::parallel(lacking, FETCHES_AT_ONCE, |diff_id| {
+        layers.fetch(diff_id)
+    })?);
     if held < blobs.len() {
         let total = blobs.iter().skip(held).map(|blob| blob.size).sum();
         task.transfer(

@@ -23,6 +23,8 @@ pub struct Image {
     pub digest: Digest,
     pub config: ImageConfig,
     pub stack: Stack,
+    /// It has just been made from the user's recipe, and so also gets the tag `latest`.
+    pub is_newest_of_recipe: bool,
 }
 
 impl Image {
@@ -41,6 +43,7 @@ impl Image {
             digest,
             config,
             stack,
+            is_newest_of_recipe: false,
         })
     }
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use oci_spec::image::{
-    Arch, Config, Descriptor, ImageConfiguration, ImageManifestBuilder, MediaType, Os, RootFs,
+    Arch, Config, Descriptor, History, ImageConfiguration, ImageManifestBuilder, MediaType, Os,
+    RootFs,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,35 @@ pub struct ImageConfig {
     pub diff_ids: Vec<Digest>,
     pub env: Env,
     pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Start::is_default")]
+    pub start: Start,
+    /// A line for each layer, or none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<String>,
+}
+
+/// What `docker run` starts. A bench and `exec` do not go by it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Start {
+    pub entrypoint: Vec<String>,
+    /// With neither this nor an entry point, it is `bash`.
+    pub cmd: Vec<String>,
+    pub user: Option<String>,
+    pub workdir: Option<String>,
+}
+
+impl Start {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The one spelling that a config's JSON is read back as.
+    pub fn normalized(mut self) -> Self {
+        if self.entrypoint.is_empty() && self.cmd == ["bash"] {
+            self.cmd.clear();
+        }
+        self
+    }
 }
 
 impl ImageConfig {
@@ -35,7 +65,29 @@ impl ImageConfig {
                 .map(|(name, value)| format!("{name}={value}"))
                 .collect(),
         ));
-        config.set_cmd(Some(vec!["bash".to_owned()]));
+        let Start {
+            entrypoint,
+            mut cmd,
+            user,
+            workdir,
+        } = self.start.clone();
+        if entrypoint.is_empty() && cmd.is_empty() {
+            cmd.push("bash".to_owned());
+        }
+        let unless_empty = |words: Vec<String>| (!words.is_empty()).then_some(words);
+        config
+            .set_entrypoint(unless_empty(entrypoint))
+            .set_cmd(unless_empty(cmd))
+            .set_user(user)
+            .set_working_dir(workdir);
+        let mut history = Vec::new();
+        for line in &self.history {
+            let mut entry = History::default();
+            entry
+                .set_created(Some(super::EPOCH_TEXT.to_owned()))
+                .set_created_by(Some(line.clone()));
+            history.push(entry);
+        }
         if !self.labels.is_empty() {
             config.set_labels(Some(self.labels.clone().into_iter().collect()));
         }
@@ -47,13 +99,19 @@ impl ImageConfig {
         image
             .set_config(Some(config))
             .set_rootfs(rootfs)
-            .set_history(None);
+            .set_history((!history.is_empty()).then_some(history));
         canonical_json(&image)
     }
 
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let image: ImageConfiguration = serde_json::from_slice(json)?;
         let config = image.config().clone().unwrap_or_default();
+        let start = Start {
+            entrypoint: config.entrypoint().clone().unwrap_or_default(),
+            cmd: config.cmd().clone().unwrap_or_default(),
+            user: config.user().clone(),
+            workdir: config.working_dir().clone(),
+        };
         Ok(Self {
             diff_ids: image
                 .rootfs()
@@ -63,6 +121,13 @@ impl ImageConfig {
                 .collect::<Result<_>>()?,
             env: parse_env(config.env().iter().flatten()),
             labels: config.labels().clone().into_iter().flatten().collect(),
+            start: start.normalized(),
+            history: image
+                .history()
+                .iter()
+                .flatten()
+                .filter_map(|entry| entry.created_by().clone())
+                .collect(),
         })
     }
 
@@ -157,6 +222,7 @@ mod tests {
             diff_ids: vec![Digest::of("")],
             env: parse_env(["B=2", "A=1=1"]),
             labels: parse_env(["z=1", "a=2"]),
+            ..ImageConfig::default()
         };
         let json = config.to_json().unwrap();
         assert_eq!(ImageConfig::from_json(&json).unwrap(), config);
@@ -169,5 +235,27 @@ mod tests {
             r#""sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"],"type":"layers"}}"#
         );
         assert_eq!(text, expected);
+    }
+
+    #[test]
+    fn a_config_reads_back_as_it_was_written() {
+        let words = |text: &str| text.split_terminator(' ').map(String::from).collect();
+        for (entrypoint, cmd) in [("", "bash"), ("", "a b"), ("a", ""), ("a", "bash")] {
+            let start = Start {
+                entrypoint: words(entrypoint),
+                cmd: words(cmd),
+                user: Some("7".into()),
+                workdir: None,
+            };
+            let config = ImageConfig {
+                start: start.normalized(),
+                history: words("a b"),
+                ..ImageConfig::default()
+            };
+            assert_eq!(
+                ImageConfig::from_json(&config.to_json().unwrap()).unwrap(),
+                config
+            );
+        }
     }
 }

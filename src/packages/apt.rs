@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use bstr::ByteSlice;
 use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
 
-use super::listing::{parse_listing, roots_in};
+use super::listing::{date_in, parse_listing, roots_in};
 use super::{AptSettings, bootstrap};
 use crate::engine::{ContainerSpec, JobVolume, LazyEngine, Network, Volume};
 use crate::error::{Error, Position, Result};
 use crate::event::{Phase, Task};
-use crate::format::lock::ArchiveFile;
+use crate::format::lock::{ArchiveFile, PackagesPin};
 use crate::oci::image::Env;
 use crate::oci::tar::Entry;
 use crate::oci::{Blob, EntryPath};
@@ -109,9 +110,14 @@ impl Apt {
         root: &AptRoot<'_>,
         packages: &[String],
         task: &Task,
-    ) -> Result<Vec<ArchiveFile>> {
+    ) -> Result<PackagesPin> {
         let arguments = [&["install".to_owned()], packages].concat();
-        parse_listing(&self.ask_online(root, &arguments, task)?)
+        let listing = self.ask_online(root, &arguments, task)?;
+        Ok(PackagesPin {
+            packages: parse_listing(&listing)?,
+            covers_scripts: true,
+            listed: date_in(&listing),
+        })
     }
 
     /// The files of a source package.
@@ -145,6 +151,32 @@ impl Apt {
         Ok(roots_in(
             &urls.iter().map(|url| format!("root {url}")).join("\n"),
         ))
+    }
+
+    /// How to get `file` once the mirror has dropped it.
+    pub fn snapshot_help(&self, file: &ArchiveFile) -> String {
+        /// A snapshot is taken a little after the date in the archive's lists.
+        const DELAY: SignedDuration = SignedDuration::from_hours(3);
+        let pins = self.pins.all::<PackagesPin>();
+        let pin = pins.iter().find(|pin| {
+            pin.packages
+                .iter()
+                .any(|pinned| pinned.sha256 == file.sha256)
+        });
+        let listed = pin.and_then(|pin| pin.listed.as_ref()?.parse::<Timestamp>().ok());
+        let Some(time) = listed.and_then(|listed| listed.checked_add(DELAY).ok()) else {
+            return "naming a snapshot mirror with --apt-mirror".to_owned();
+        };
+        match self
+            .suite
+            .as_ref()
+            .and_then(|suite| bootstrap::snapshot_urls(suite, time))
+        {
+            Some([main, security]) => {
+                format!("adding `--apt-mirror {main} --apt-mirror {security}`")
+            }
+            None => format!("naming a snapshot mirror of {time} with --apt-mirror"),
+        }
     }
 
     /// The names of the installed packages, and of all that they and `debs` provide.
@@ -320,7 +352,7 @@ impl Apt {
                 listing.extend_from_slice(bytes);
             }
             transcript.write(bytes, |line| {
-                if !["root ", "Get:", "Hit:"]
+                if !["root ", "Date: ", "Get:", "Hit:"]
                     .iter()
                     .any(|start| line.starts_with(start))
                 {

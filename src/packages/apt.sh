@@ -67,6 +67,7 @@ if [[ ! -e $kept/fetched || $(<$kept/fetched) != "$wanted" ]]; then
   "${apt[@]}" update -q --error-on=any >&2 || exit 97
   echo "$wanted" >$kept/fetched
 fi
+grep -h '^Date: ' /dev/null $kept/lists/*Release || true
 case $1 in
   install) "${apt[@]}" install -q --yes --print-uris --no-install-recommends "${@:2}" ;;
   source) "${apt[@]}" source -q --print-uris --only-source "$2" ;;

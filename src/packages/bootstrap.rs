@@ -7,7 +7,7 @@ use std::process::Command;
 use super::{AptSettings, listing};
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::{Phase, Task};
-use crate::format::lock::ArchiveFile;
+use crate::format::lock::PackagesPin;
 use crate::image;
 use crate::oci::{Blob, EPOCH};
 use crate::rt::process::{output, output_of_group};
@@ -56,10 +56,50 @@ pub fn default_sources(suite: &str) -> Result<Vec<String>> {
         .collect())
 }
 
+/// The URL of Debian's main archive, with no slash at its end.
+fn default_archive(suite: &str) -> Result<String> {
+    let sources = default_sources(suite)?;
+    let url = sources
+        .iter()
+        .flat_map(|line| line.split(' '))
+        .find(|word| word.starts_with("http"));
+    let url =
+        url.ok_or_else(|| Error::environment(format!("mmdebstrap knows no mirror of {suite}")))?;
+    Ok(url.trim_end_matches('/').to_owned())
+}
+
+/// The suite's sources in apt's newer format. Only the URL is mmdebstrap's, for the rest differs between its versions.
+pub fn sources_to_ship(suite: &str) -> Result<String> {
+    let url = default_archive(suite)?;
+    let stanza = |url: &str, suites: &str| {
+        format!("Types: deb\nURIs: {url}\nSuites: {suites}\nComponents: main\n")
+    };
+    if ["sid", "unstable"].contains(&suite) {
+        return Ok(stanza(&url, suite));
+    }
+    let security = stanza(&format!("{url}-security"), &format!("{suite}-security"));
+    Ok(format!(
+        "{}\n{security}",
+        stanza(&url, &format!("{suite} {suite}-updates"))
+    ))
+}
+
+/// Debian's main and security archives as they were at `time`. Its snapshots are in the domain of its default mirror.
+pub fn snapshot_urls(suite: &str, time: jiff::Timestamp) -> Option<[String; 2]> {
+    let url = reqwest::Url::parse(&default_archive(suite).ok()?).ok()?;
+    let (_, domain) = url.host_str()?.split_once('.')?;
+    let time = time.strftime("%Y%m%dT%H%M%SZ");
+    Some(
+        ["debian", "debian-security"]
+            .map(|archive| format!("https://snapshot.{domain}/archive/{archive}/{time}")),
+    )
+}
+
 /// The packages of mmdebstrap's `minbase` variant today.
-pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Vec<ArchiveFile>> {
+pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<PackagesPin> {
     task.phase(Phase::Resolving, format_args!("resolving Debian {suite}"));
     let script = "apt-get update -q --error-on=any >&2 && apt-get indextargets --format 'root $(REPO_URI)' && \
+                  grep -h '^Date: ' \"$1\"/var/lib/apt/lists/*Release && \
                   apt-get install -qq --print-uris -o Acquire::ForceHash=SHA256 '?essential' '?priority(required)' apt";
     let listing = with_apt(
         suite,
@@ -74,7 +114,11 @@ pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Vec<A
             "apt lists no package in Debian {suite}"
         )))
     } else {
-        Ok(packages)
+        Ok(PackagesPin {
+            packages,
+            covers_scripts: false,
+            listed: listing::date_in(&listing),
+        })
     }
 }
 

@@ -83,25 +83,27 @@ impl PackageDownloader {
                     "the mirror's {} is not the one that the lock pins",
                     file.name
                 ))),
-                Err(error) if error.kind == Kind::Missing => {
-                    Ok(Some(format!("{} {}", file.name, file.version)))
-                }
+                Err(error) if error.kind == Kind::Missing => Ok(Some(*file)),
                 Err(error) => Err(error),
             }
         })?;
         let dropped = dropped.into_iter().flatten().collect_vec();
-        if dropped.is_empty() {
+        let Some(first) = dropped.first() else {
             return Ok(());
-        }
+        };
+        let names = dropped
+            .iter()
+            .map(|file| format!("{} {}", file.name, file.version))
+            .collect_vec();
         let message = format!(
             "the mirror no longer has {}, which {} pins",
-            some_of(&dropped, 10),
+            some_of(&names, 10),
             self.lock_path.display()
         );
-        Err(Error::environment(message).help(
-            "keep these versions by naming a snapshot mirror with --apt-mirror, \
-             or take today's with `rocstack lock --update`",
-        ))
+        Err(Error::environment(message).help(format!(
+            "keep these versions by {}, or take today's with `rocstack lock --update`",
+            self.apt.snapshot_help(first)
+        )))
     }
 }
 

@@ -17,6 +17,20 @@ pub fn roots_in(listing: &str) -> Vec<String> {
         .collect()
 }
 
+/// The latest of the `Date:` lines, which come from the repositories' Release files.
+pub fn date_in(listing: &str) -> Option<String> {
+    let parse = |date: &str| {
+        jiff::fmt::rfc2822::DateTimeParser::new()
+            .parse_timestamp(date.trim().replace("UTC", "GMT"))
+            .ok()
+    };
+    let latest = listing
+        .lines()
+        .filter_map(|line| parse(line.strip_prefix("Date: ")?))
+        .max();
+    latest.map(|date| date.to_string())
+}
+
 /// The files in a listing of `root URL` lines and `'URL' NAME_VERSION… SIZE SHA256:…` lines.
 pub fn parse_listing(listing: &str) -> Result<Vec<ArchiveFile>> {
     let plain = |url: &str| {
@@ -87,5 +101,11 @@ mod tests {
                 "rccl 5.4.3 pool/r/rccl_5.4.3.orig.tar.gz"
             ]
         );
+    }
+
+    #[test]
+    fn a_listing_is_as_new_as_its_newest_repository() {
+        let listing = "Date: Mon, 01 Jan 2024 08:00:00 UTC\nDate: soon\nDate: Sat, 09 Dec 2023 10:00:00 UTC\n";
+        assert_eq!(date_in(listing).as_deref(), Some("2024-01-01T08:00:00Z"));
     }
 }

@@ -95,15 +95,10 @@ impl PackagePins {
         let resolve = || {
             self.downloader
                 .require_network(&format!("the package list for {}", request.layer))?;
-            let packages = self
+            let pin = self
                 .apt
                 .files_to_install(&request.root, request.packages, task);
-            let packages =
-                packages.context(format_args!("resolving the packages of {}", request.layer))?;
-            Ok(PackagesPin {
-                packages,
-                covers_scripts: true,
-            })
+            pin.context(format_args!("resolving the packages of {}", request.layer))
         };
         let files = self.pins.get_or(current, &request.names, resolve)?.packages;
         // One file for each name, as the key has them, so that an edited lock cannot make a key mean two things.

@@ -8,11 +8,11 @@ use oci_spec::image::MediaType;
 use super::{STACK, sbom};
 use crate::builder::Session;
 use crate::error::Result;
-use crate::event::{Events, Task};
+use crate::event::Events;
 use crate::image::{Image, LayerSource};
 use crate::oci::compress::Compression;
 use crate::oci::image::Manifest;
-use crate::oci::registry::{Reference, Repository};
+use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::oci::{Blob, Digest, archive, canonical_json};
 use crate::rt;
 use crate::store::{Store, packed, write_atomically};
@@ -47,7 +47,7 @@ impl BaseInRegistry {
         session
             .downloader
             .require_network("the base image's manifest")?;
-        let repository = Repository::open(reference, &session.registries)?;
+        let repository = Repository::open(reference, &session.registries, Purpose::Pull)?;
         let (Manifest { mut layers, .. }, _) = repository.image_manifest()?;
         for (kind, _) in &mut layers {
             // Docker has a name of its own for the same format.
@@ -70,6 +70,8 @@ pub struct Package {
 pub(super) struct Document {
     pub name: &'static str,
     pub media_type: &'static str,
+    /// cosign looks for it under a tag that ends in this.
+    pub tag_suffix: Option<&'static str>,
     pub json: Vec<u8>,
 }
 
@@ -143,17 +145,19 @@ impl Package {
             .then_some(&base.repository)
     }
 
-    pub(super) fn open<'a>(
-        &self,
-        blob: &Blob,
-        store: &Store,
-        task: &'a Task,
-    ) -> Result<impl Read + use<'a>> {
-        let reader: Box<dyn Read> = match self.base_repository_of(blob) {
-            Some(repository) => Box::new(repository.open_blob(&blob.digest)?),
+    pub(super) fn open(&self, blob: &Blob, store: &Store) -> Result<Box<dyn Read + Send>> {
+        Ok(match self.base_repository_of(blob) {
+            Some(repository) => Box::new(repository.open_blob(&blob.digest)),
             None => Box::new(store.blobs.read(blob)?),
-        };
-        Ok(task.meter(reader))
+        })
+    }
+
+    /// The name of the layer that `blob` holds.
+    pub(super) fn layer_name(&self, blob: &Blob) -> &str {
+        let mut layers = self.image.config.diff_ids.iter().zip(&self.manifest.layers);
+        layers
+            .find(|(_, (_, packed))| packed == blob)
+            .map_or("base", |(diff_id, _)| self.image.stack.layer_name(diff_id))
     }
 
     pub(super) fn documents(&self) -> Result<[Document; 2]> {
@@ -164,11 +168,13 @@ impl Package {
             Document {
                 name: "sbom.spdx.json",
                 media_type: "application/spdx+json",
+                tag_suffix: Some("sbom"),
                 json: spdx,
             },
             Document {
                 name: "provenance.json",
                 media_type: "application/vnd.in-toto+json",
+                tag_suffix: None,
                 json: provenance,
             },
         ])
@@ -188,7 +194,7 @@ impl Package {
         files.push((&config_path, &self.config));
         write_atomically(path, |out| {
             archive::write(out, &self.image.tag, &self.manifest, &files, 0, |blob| {
-                self.open(blob, store, &task)
+                Ok(task.meter(self.open(blob, store)?))
             })
         })?;
         task.done(path.display());

@@ -12,7 +12,7 @@ use crate::format::stack::{STACK_FORMAT, Stack};
 use crate::image::load::layers_held;
 use crate::image::{Image, LayerSource};
 use crate::oci::image::{ImageConfig, Manifest, described};
-use crate::oci::registry::{Reference, Repository};
+use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::oci::{Blob, Digest, archive};
 use crate::text::printable;
 
@@ -77,7 +77,7 @@ pub struct Published {
 impl Published {
     pub fn from_registry(session: &Session, reference: &Reference) -> Result<Self> {
         session.downloader.require_network(&reference.whole())?;
-        let repository = Repository::open(reference, &session.registries)?;
+        let repository = Repository::open(reference, &session.registries, Purpose::Pull)?;
         let (manifest, digest) = repository.image_manifest()?;
         Self::new(session, Storage::Registry(repository), manifest, digest).context(reference)
     }

@@ -4,8 +4,9 @@ use itertools::Itertools;
 use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
 
 use super::Package;
+use super::package::Document;
 use crate::error::{Error, Result};
-use crate::event::{Events, Task};
+use crate::event::Events;
 use crate::format::output::Transfer;
 use crate::format::records::PushedTo;
 use crate::oci::image::descriptor;
@@ -14,6 +15,9 @@ use crate::oci::{Blob, Digest, canonical_json, registry};
 use crate::rt;
 use crate::store::Store;
 use crate::text::{count, size};
+
+/// How many layers are sent side by side.
+const AT_ONCE: usize = 4;
 
 /// The references under which this store has pushed a blob, or the image with this config digest.
 pub fn pushed_references(store: &Store, digest: &Digest) -> Vec<String> {
@@ -45,19 +49,24 @@ pub fn push(
         package,
         repository,
         store,
-        task: &task,
+        events,
         transfer: Transfer::default(),
     };
     pusher.put_layers()?;
     pusher.put_small_blob(MediaType::ImageConfig, &package.config)?;
     let manifest = package.manifest.to_json()?;
     let subject = Blob::of(&manifest);
-    let documents = pusher.put_documents(&subject)?;
     repository.put_manifest(&manifest)?;
-    // A registry with the referrers API lists it under its subject. The tag serves all others.
-    repository
-        .tagged(format!("sha256-{}.sbom", subject.digest.hex()))
-        .put_manifest(&documents)?;
+    // The image is there now, and of use without these.
+    for document in package.documents()? {
+        if let Err(error) = pusher.put_document(&document, &subject) {
+            rt::check_interrupt()?;
+            events.warn(format_args!(
+                "the image is pushed, but not its {}: {error}",
+                document.name
+            ));
+        }
+    }
 
     let name = format!(
         "{}/{}",
@@ -85,37 +94,53 @@ struct Pusher<'a> {
     package: &'a Package,
     repository: &'a Repository,
     store: &'a Store,
-    task: &'a Task,
+    events: &'a Events,
     transfer: Transfer,
+}
+
+/// How a blob came to be in the repository.
+enum Arrival {
+    WasThere,
+    Mounted,
+    Uploaded,
 }
 
 impl Pusher<'_> {
     fn put_layers(&mut self) -> Result<()> {
-        let mut missing = Vec::new();
-        for (_, blob) in &self.package.manifest.layers {
-            if missing.contains(blob) || self.repository.has_blob(&blob.digest)? {
-                continue;
-            }
-            if self.mount(blob) {
-                self.transfer.mounted_blobs += 1;
-            } else {
-                missing.push(*blob);
+        let blobs = self
+            .package
+            .manifest
+            .layers
+            .iter()
+            .map(|(_, blob)| *blob)
+            .unique_by(|blob| blob.digest)
+            .collect_vec();
+        let ways = rt::parallel(&blobs, AT_ONCE, |blob| self.put_layer(blob))?;
+        for (blob, way) in blobs.iter().zip(ways) {
+            match way {
+                Arrival::WasThere => {}
+                Arrival::Mounted => self.transfer.mounted_blobs += 1,
+                Arrival::Uploaded => {
+                    self.transfer.uploaded_blobs += 1;
+                    self.transfer.uploaded_bytes += blob.size;
+                }
             }
         }
-        let bytes = missing.iter().map(|blob| blob.size).sum();
-        if !missing.is_empty() {
-            self.task.transfer(
-                format_args!("uploading {}", count(missing.len(), "layer")),
-                Some(bytes),
-            );
-        }
-        rt::parallel(&missing, 3, |blob| {
-            self.repository
-                .put_blob(blob, || self.package.open(blob, self.store, self.task))
-        })?;
-        self.transfer.uploaded_blobs += missing.len();
-        self.transfer.uploaded_bytes += bytes;
         Ok(())
+    }
+
+    fn put_layer(&self, blob: &Blob) -> Result<Arrival> {
+        if self.repository.has_blob(&blob.digest)? {
+            return Ok(Arrival::WasThere);
+        }
+        if self.mount(blob) {
+            return Ok(Arrival::Mounted);
+        }
+        let task = self.events.task(self.package.layer_name(blob));
+        self.repository
+            .put_blob(blob, Some(&task), || self.package.open(blob, self.store))
+            .inspect_err(|_| task.failed())?;
+        Ok(Arrival::Uploaded)
     }
 
     /// Asks the registry to share the blob from any other of its repositories that is known to have it.
@@ -143,35 +168,41 @@ impl Pusher<'_> {
     fn put_small_blob(&mut self, kind: MediaType, bytes: &[u8]) -> Result<Descriptor> {
         let blob = Blob::of(bytes);
         if !self.repository.has_blob(&blob.digest)? {
-            self.repository.put_blob(&blob, || Ok(bytes))?;
+            self.repository.put_blob(&blob, None, || Ok(bytes))?;
             self.transfer.uploaded_blobs += 1;
             self.transfer.uploaded_bytes += blob.size;
         }
         descriptor(&kind, &blob)
     }
 
-    /// Uploads the SBOM and the provenance, and returns the manifest that ties them to `subject`.
-    fn put_documents(&mut self, subject: &Blob) -> Result<Vec<u8>> {
-        let mut layers = Vec::new();
-        for document in self.package.documents()? {
-            let mut layer = self.put_small_blob(document.media_type.into(), &document.json)?;
-            layer.set_annotations(Some(
-                [(
-                    "org.opencontainers.image.title".to_owned(),
-                    document.name.to_owned(),
-                )]
-                .into(),
-            ));
-            layers.push(layer);
-        }
+    /// Uploads a document as an artifact that refers to `subject`.
+    fn put_document(&mut self, document: &Document, subject: &Blob) -> Result<()> {
+        let mut layer = self.put_small_blob(document.media_type.into(), &document.json)?;
+        layer.set_annotations(Some(
+            [(
+                "org.opencontainers.image.title".to_owned(),
+                document.name.to_owned(),
+            )]
+            .into(),
+        ));
         let manifest = ImageManifestBuilder::default()
             .schema_version(2u32)
             .media_type(MediaType::ImageManifest)
-            .artifact_type("application/spdx+json")
+            .artifact_type(document.media_type)
             .config(self.put_small_blob(MediaType::EmptyJSON, b"{}")?)
-            .layers(layers)
+            .layers(vec![layer])
             .subject(descriptor(&MediaType::ImageManifest, subject)?)
             .build();
-        canonical_json(&manifest.map_err(|error| Error::caused_by(&error))?)
+        let json = canonical_json(&manifest.map_err(|error| Error::caused_by(&error))?)?;
+        let mut entry = descriptor(&MediaType::ImageManifest, &Blob::of(&json))?;
+        entry.set_artifact_type(Some(document.media_type.into()));
+        self.repository
+            .put_referrer(&json, entry, &subject.digest)?;
+        if let Some(suffix) = document.tag_suffix {
+            self.repository
+                .tagged(format!("sha256-{}.{suffix}", subject.digest.hex()))
+                .put_manifest(&json)?;
+        }
+        Ok(())
     }
 }

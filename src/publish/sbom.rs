@@ -8,7 +8,7 @@ use crate::format::sbom::{
     InternalParameters, LayerDigests, Patches, Predicate, Provenance, Relationship, Resource,
     RunDetails, Spdx, SpdxPackage, UnpinnedLayer,
 };
-use crate::format::stack::{SourceInfo, Stack};
+use crate::format::stack::{InstalledPackage, SourceInfo, Stack};
 use crate::oci::image::architecture;
 use crate::oci::{Digest, EPOCH_TEXT};
 
@@ -43,6 +43,9 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
     let base = add(&mut spdx, base, Link::PartOf(&image));
     for file in &stack.base.packages {
         add(&mut spdx, deb(stack, file), Link::PartOf(&base));
+    }
+    for package in &stack.other_packages {
+        add(&mut spdx, installed(stack, package), Link::PartOf(&image));
     }
     for layer in &stack.layers {
         let checksums = checksums(&layer.shipped.unwrap_or(layer.diff_id));
@@ -112,29 +115,41 @@ fn checksums(digest: &Digest) -> Vec<Checksum> {
 }
 
 fn deb(stack: &Stack, file: &ArchiveFile) -> SpdxPackage {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
-    let vendor = if stack.base.description.contains("ubuntu") {
-        "ubuntu"
-    } else {
-        "debian"
-    };
-    let name = utf8_percent_encode(&file.name, ESCAPED);
-    let version = utf8_percent_encode(&file.version, ESCAPED);
-    let arch = if file.file.ends_with("_all.deb") {
+    let architecture = if file.file.ends_with("_all.deb") {
         "all".to_owned()
     } else {
         architecture()
     };
+    let package = InstalledPackage {
+        name: file.name.clone(),
+        version: file.version.clone(),
+        architecture,
+    };
+    SpdxPackage {
+        checksums: checksums(&file.sha256),
+        ..installed(stack, &package)
+    }
+}
+
+fn installed(stack: &Stack, installed: &InstalledPackage) -> SpdxPackage {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
+    let is_ubuntu = stack.base.description.contains("ubuntu")
+        || stack
+            .other_packages
+            .iter()
+            .any(|package| package.name == "ubuntu-keyring");
+    let vendor = if is_ubuntu { "ubuntu" } else { "debian" };
+    let [name, version, arch] = [&installed.name, &installed.version, &installed.architecture]
+        .map(|part| utf8_percent_encode(part, ESCAPED));
     let purl = ExternalRef {
         reference_category: "PACKAGE-MANAGER",
         reference_type: "purl",
         reference_locator: format!("pkg:deb/{vendor}/{name}@{version}?arch={arch}"),
     };
     SpdxPackage {
-        version_info: Some(file.version.clone()),
-        checksums: checksums(&file.sha256),
+        version_info: Some(installed.version.clone()),
         external_refs: vec![purl],
-        ..package(&file.name)
+        ..package(&installed.name)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::scope::{Scope, boolean, number};
+use super::scope::{Scope, absolute_path, boolean, number};
 use super::values::{List, OneOr, entries};
 use super::written;
 use crate::error::{Result, suggest};
@@ -106,11 +106,6 @@ fn settings(
             ..mount
         })
     };
-    let absolute = |text: &str| {
-        text.starts_with('/')
-            .then(|| text.to_owned())
-            .ok_or(format!("`{text}` is not an absolute path"))
-    };
     let variables = |map| {
         scope.env(map).map(|env| {
             env.into_iter()
@@ -160,7 +155,7 @@ fn settings(
             .as_ref()
             .map(|_| scope.each(&written.mounts, mount))
             .transpose()?,
-        workdir: scope.maybe(&written.workdir, absolute)?,
+        workdir: scope.maybe(&written.workdir, absolute_path)?,
         artifacts: written
             .artifacts
             .as_ref()

@@ -10,6 +10,7 @@ use crate::format::bench::Bench;
 use crate::format::{Name, Prefix};
 use crate::gfx::{self, GPU_TARGETS, Targets};
 use crate::oci::image::Env;
+use crate::oci::image::Start;
 use crate::oci::{Digest, EntryPath};
 use crate::text::public_url;
 
@@ -198,4 +199,7 @@ pub struct ImageSpec {
     pub exclude: Vec<globset::Glob>,
     pub env: Env,
     pub labels: BTreeMap<String, String>,
+    pub start: Start,
+    pub has_history: bool,
+    pub has_apt_sources: bool,
 }

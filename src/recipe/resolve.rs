@@ -9,11 +9,13 @@ use itertools::Itertools;
 
 use super::model::{Base, ImageSpec, Need, Recipe};
 use super::scope::{Allowance, Scope, word};
+use super::scope::{absolute_path, boolean};
 use super::values::{List, entries, items};
 use super::{bench, layer, parse, written};
 use crate::error::{Error, Result, TextFile, suggest};
 use crate::format::Name;
 use crate::gfx::{self, GPU_TARGETS, Targets};
+use crate::oci::image::Start;
 
 const MAX_LAYERS: usize = 500;
 
@@ -190,7 +192,21 @@ fn image(scope: &Scope<'_>, written: &written::Image) -> Result<ImageSpec> {
         glob.map_err(|error| error.to_string())
     };
     let label = |(name, value)| Ok((scope.text(name)?, scope.text(value)?));
+    let start = Start {
+        entrypoint: scope.words(&written.entrypoint)?.unwrap_or_default(),
+        cmd: scope.words(&written.cmd)?.unwrap_or_default(),
+        user: written
+            .user
+            .as_ref()
+            .map(|user| scope.text(user))
+            .transpose()?
+            .filter(|user| !user.is_empty()),
+        workdir: scope.maybe(&written.workdir, absolute_path)?,
+    };
     Ok(ImageSpec {
+        start: start.normalized(),
+        has_history: scope.maybe(&written.history, boolean)?.unwrap_or(false),
+        has_apt_sources: scope.maybe(&written.apt_sources, boolean)?.unwrap_or(false),
         layers: layer::needs(scope, items(&written.layers))?,
         exclude: scope.each(&written.exclude, glob)?,
         env: scope.env(&written.env)?,

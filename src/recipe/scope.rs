@@ -225,6 +225,12 @@ fn references(text: &str) -> impl Iterator<Item = &str> {
         .map(|(name, _)| name.trim())
 }
 
+pub fn absolute_path(text: &str) -> Result<String, String> {
+    text.starts_with('/')
+        .then(|| text.to_owned())
+        .ok_or(format!("`{text}` is not an absolute path"))
+}
+
 pub fn boolean(text: &str) -> Result<bool, String> {
     match text.trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),

@@ -31,6 +31,12 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
             exclude: list(image.exclude.iter().map(text)),
             env: map(image.env.iter().map(|(name, value)| (name, text(value)))),
             labels: map(image.labels.iter().map(|(name, value)| (name, text(value)))),
+            entrypoint: list(image.start.entrypoint.iter().map(text)),
+            cmd: list(image.start.cmd.iter().map(text)),
+            user: image.start.user.as_ref().map(text),
+            workdir: image.start.workdir.as_ref().map(text),
+            history: image.has_history.then(|| text(true)),
+            apt_sources: image.has_apt_sources.then(|| text(true)),
         }),
         bench: None,
     };

@@ -137,6 +137,18 @@ pub struct Image {
     pub exclude: Option<List>,
     pub env: Option<Map<Text>>,
     pub labels: Option<Map<Text>>,
+    /// For `docker run`. Benches do not use it.
+    pub entrypoint: Option<List>,
+    /// For `docker run`. Without this or an entry point, it is `bash`.
+    pub cmd: Option<List>,
+    /// For `docker run`: a name or a uid, with `:GROUP` if you like.
+    pub user: Option<Text>,
+    /// For `docker run`.
+    pub workdir: Option<Text>,
+    /// `true` writes a line for each layer, which `docker history` shows.
+    pub history: Option<Text>,
+    /// `true` ships Debian's own apt sources with a `debian` base, so that `apt-get install` works after `FROM`.
+    pub apt_sources: Option<Text>,
 }
 
 /// The bench section, or one of its suites. A suite's keys replace the section's; `env` adds up.

@@ -2,6 +2,8 @@
 //! and every wait here ends early on an interrupt, so that destructors can clean up.
 
 mod family;
+pub mod http;
+mod patience;
 pub mod process;
 pub mod running;
 pub mod stdio;
@@ -17,7 +19,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Kind, Result};
+pub use self::patience::{Failure, Patience, retry, silence_limit};
+use crate::error::{Error, Result};
 use crate::text::parse_duration;
 
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
@@ -49,11 +52,6 @@ pub fn limit(name: &str, default: Duration) -> Result<Duration> {
         }
         _ => Ok(default),
     }
-}
-
-/// How long a server may send nothing.
-pub fn silence_limit() -> Result<Duration> {
-    limit("ROCSTACK_SILENCE_LIMIT", Duration::from_secs(120))
 }
 
 /// Whether this process was started with SIGHUP ignored, as `nohup` does.
@@ -179,34 +177,4 @@ pub fn parallel<T: Sync, U: Send>(
     let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
-}
-
-/// How an attempt failed.
-pub enum Failure {
-    /// Trying again may help.
-    Passing(Error),
-    Final(Error),
-}
-
-impl<E: Into<Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        let error = error.into();
-        if error.kind == Kind::Transient {
-            Self::Passing(error)
-        } else {
-            Self::Final(error)
-        }
-    }
-}
-
-/// Tries up to four times, pausing for 0.25, 1 and 4 seconds.
-pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-    let mut pauses = [250, 1000, 4000].map(Duration::from_millis).into_iter();
-    loop {
-        match (attempt(), pauses.next()) {
-            (Ok(value), _) => return Ok(value),
-            (Err(Failure::Passing(_)), Some(pause)) => sleep(pause)?,
-            (Err(Failure::Passing(error) | Failure::Final(error)), _) => return Err(error),
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, Read, Write};
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
@@ -115,11 +116,11 @@ pub fn body_of(mut source: impl Read + Send + 'static) -> Body {
     futures_util::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
 }
 
-/// Fails a download that goes silent for two minutes, which would otherwise hang for ever.
-pub fn unless_stalled(body: BoxStream<'_, io::Result<Bytes>>) -> BoxStream<'_, io::Result<Bytes>> {
-    futures_util::stream::unfold(body, |mut body| async {
-        let next = tokio::time::timeout(std::time::Duration::from_secs(120), body.next()).await;
-        next.unwrap_or_else(|elapsed| Some(Err(elapsed.into())))
+/// Fails a download that goes silent for `limit`, which would otherwise hang for ever.
+pub fn unless_stalled(body: Body, limit: Duration) -> Body {
+    futures_util::stream::unfold(body, move |mut body| async move {
+        let next = tokio::time::timeout(limit, body.next()).await;
+        next.unwrap_or_else(|_| Some(Err(super::http::silence(limit).into())))
             .map(|chunk| (chunk, body))
     })
     .boxed()

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use reqwest::header::{CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE};
 use reqwest::{Client, Url};
@@ -11,7 +10,7 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::{Blob, Digest};
 use crate::recipe::Download;
-use crate::rt::{self, Failure, stream};
+use crate::rt::{self, Failure, http};
 use crate::store::Store;
 use crate::text::{public_url, without_credentials};
 
@@ -133,7 +132,7 @@ impl Downloader {
 
     fn attempt(&self, url: &str, sha256: Option<&Digest>, task: &Task) -> Result<Blob, Failure> {
         let url = Url::parse(url).map_err(Error::input)?;
-        let mut passing = false;
+        let mut first_failure = None;
         let write = |out: &mut dyn Write| {
             let mut out = task.meter(out);
             let copied = match url.to_file_path() {
@@ -143,11 +142,7 @@ impl Downloader {
                     .map_err(Failure::from),
                 _ => self.copy(&url, sha256.is_some(), &mut out),
             };
-            copied.map_err(|failure| {
-                passing = matches!(failure, Failure::Passing(_));
-                let (Failure::Passing(error) | Failure::Final(error)) = failure;
-                error
-            })
+            copied.map_err(|failure| first_failure.insert(failure).error().clone())
         };
         let accept = |blob: &Blob| match sha256 {
             Some(expected) if *expected != blob.digest => Err(Error::build(format!(
@@ -160,13 +155,8 @@ impl Downloader {
             )),
             _ => Ok(()),
         };
-        self.store.blobs.put_if(write, accept).map_err(|error| {
-            if passing {
-                Failure::Passing(error)
-            } else {
-                Failure::Final(error)
-            }
-        })
+        let stored = self.store.blobs.put_if(write, accept);
+        stored.map_err(|error| first_failure.unwrap_or(Failure::Final(error)))
     }
 
     /// Copies the whole file, asking for the rest whenever a connection breaks after some progress.
@@ -183,8 +173,7 @@ impl Downloader {
                     request.header(IF_RANGE, version)
                 });
             }
-            let response = rt::wait(async { request.send().await })?
-                .map_err(|error| Failure::Passing(Error::caused_by(&error.without_url())))?;
+            let response = http::send(request, None, rt::silence_limit()?)?;
             let status = response.status();
             let answered = Error::environment(format!("the server answered {status}"));
             match status.as_u16() {
@@ -206,12 +195,11 @@ impl Downloader {
                         "the download was cut short, and the server cannot resume it",
                     )));
                 }
-                408 | 416 | 429 | 500.. => return Err(Failure::Passing(answered)),
-                404 | 410 => return Err(Failure::Final(answered.blame(Kind::Missing))),
-                _ => return Err(Failure::Final(answered)),
+                416 => return Err(Failure::Passing(answered)),
+                _ => return Err(http::failure(&response, answered)),
             }
             let start = offset;
-            let mut body = stream::Reader::new(response.bytes_stream());
+            let mut body = http::body(response)?;
             let cut = loop {
                 match body.read(&mut buffer) {
                     // A server may cap the length of a range.
@@ -234,18 +222,15 @@ impl Downloader {
 
     fn client(&self) -> Result<&Client> {
         let build = || {
-            let _entered = rt::runtime()?.enter();
-            let mut builder = Client::builder()
-                .user_agent(concat!("rocstack/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(Duration::from_secs(20))
-                .read_timeout(rt::silence_limit()?);
-            for (scheme, address) in (self.proxies)() {
-                let proxy = reqwest::Proxy::custom(move |url| {
-                    (url.scheme() == scheme).then(|| address.clone())
-                });
-                builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
-            }
-            builder.build().map_err(|error| Error::caused_by(&error))
+            http::client(|mut builder| {
+                for (scheme, address) in (self.proxies)() {
+                    let proxy = reqwest::Proxy::custom(move |url| {
+                        (url.scheme() == scheme).then(|| address.clone())
+                    });
+                    builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
+                }
+                builder
+            })
         };
         self.client
             .get_or_init(build)

@@ -80,7 +80,7 @@ fn run_command(git: impl Fn() -> Command, args: &[&str]) -> Result<String> {
             if passing {
                 Failure::Passing(error)
             } else {
-                Failure::Final(error)
+                error.into()
             }
         })
     })?;

@@ -167,6 +167,13 @@ impl Pins {
         T::deserialize(&lock(&self.state).pins.get(&request.id)?.answer).ok()
     }
 
+    /// Every answer that is a `T`. This is no use of them.
+    pub fn all<T: DeserializeOwned>(&self) -> Vec<T> {
+        let state = lock(&self.state);
+        let answers = state.pins.values().map(|pin| T::deserialize(&pin.answer));
+        answers.flatten().collect()
+    }
+
     /// Lets the answer to `older`, as an older lock puts the request, stand for `request`.
     pub fn adopt(&self, older: &PinRequest, request: &PinRequest) {
         let mut state = lock(&self.state);

@@ -107,18 +107,22 @@ bench: {{suites: [{{name: s, command: ls /data, launcher: none, mounts: ["${{{{ 
         .replace(':', "-");
     let fetch = |path: &str| {
         project.sh(&format!(
-            "curl -sf -H 'Accept: application/vnd.oci.image.manifest.v1+json' http://{}/v2/a/{path}",
+            "curl -sf -H 'Accept: application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json' http://{}/v2/a/{path}",
             registry.address
         ))
     };
     let artifact: Value =
         serde_json::from_str(&fetch(&format!("manifests/{digest}.sbom"))).unwrap();
+    let document = |artifact: &Value| {
+        let digest = artifact["layers"][0]["digest"].as_str().unwrap();
+        fetch(&format!("blobs/{digest}"))
+    };
+    let referrers: Value = serde_json::from_str(&fetch(&format!("manifests/{digest}"))).unwrap();
     let [sbom, provenance] = [0, 1].map(|n| {
-        fetch(&format!(
-            "blobs/{}",
-            artifact["layers"][n]["digest"].as_str().unwrap()
-        ))
+        let digest = referrers["manifests"][n]["digest"].as_str().unwrap();
+        document(&serde_json::from_str(&fetch(&format!("manifests/{digest}"))).unwrap())
     });
+    assert_eq!(document(&artifact), sbom);
     project.write("sbom.spdx.json", &sbom);
     project.sh("pyspdxtools -i sbom.spdx.json");
     assert!(

@@ -10,10 +10,11 @@ while read -r; do
 done <>"$own.stacks" >/dev/null 2>&1 &
 unwinder=$!
 
-(
+# The command keeps its error stream, but bash's own "Killed" does not reach the log.
+{ (
   echo $BASHPID >"$own.pid"
-  exec "$@"
-)
+  exec "$@" 2>&3 3>&-
+); } 3>&2 2>/dev/null
 status=$?
 kill $unwinder
 rm -f "$own.pid" "$own.stacks"

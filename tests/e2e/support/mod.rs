@@ -1,7 +1,9 @@
 //! A folder with a recipe and a store of its own, in which rocstack is run.
 
 pub mod fixtures;
+pub mod gateway;
 pub mod servers;
+pub mod tokens;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -220,7 +222,11 @@ impl Project {
             r#"all=$(docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}')
             for short in $(grep -o '{own}:.\{{12\}}' <<<"$all" | cut -d : -f 2); do
               grep -e "{own}:$short" -e "rocstack/[a-z-]*:$short$" <<<"$all"
-            done | xargs -r docker rmi"#
+            done | while read -r tag; do
+              # Another test may move `latest` at any time.
+              docker inspect --format '{{{{join .RepoTags "\n"}}}}' $tag | grep '^rocstack/.*:latest$' | xargs -r docker rmi || true
+              docker rmi $tag
+            done"#
         ));
     }
 

@@ -7,6 +7,7 @@ use std::process::Child;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use super::tokens::TokenService;
 use super::{Project, wait_until};
 
 pub fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
@@ -152,6 +153,10 @@ impl Registry {
             ", tls: {certificate: tls.crt, key: tls.key}",
             "auth: {htpasswd: {realm: test, path: users}}",
         )
+    }
+
+    pub fn with_tokens(tokens: &TokenService) -> Self {
+        Self::with(Project::new(), "", &tokens.auth)
     }
 
     fn with(home: Project, tls: &str, auth: &str) -> Self {

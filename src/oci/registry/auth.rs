@@ -1,0 +1,245 @@
+//! Signs in to a registry, and again whenever a token has expired or is refused.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use docker_credential::DockerCredential;
+use reqwest::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use reqwest::{Client, Response, Url};
+use serde::Deserialize;
+
+use super::connection::answer_limit;
+use super::{Reference, credential};
+use crate::error::{Error, Kind, Result};
+use crate::rt::{self, Failure, http};
+
+/// How a registry has asked to be signed in to.
+#[derive(Clone, Debug, PartialEq)]
+enum Challenge {
+    Basic,
+    Bearer {
+        realm: String,
+        service: Option<String>,
+    },
+}
+
+/// The value of an `Authorization` header.
+#[derive(Clone)]
+pub struct Proof {
+    pub header: Option<String>,
+    expires: Option<Instant>,
+    /// It was made for the request at hand.
+    pub is_new: bool,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    token: Option<String>,
+    access_token: Option<String>,
+    expires_in: Option<f64>,
+}
+
+pub struct Authenticator {
+    client: Client,
+    reference: Reference,
+    is_encrypted: bool,
+    challenge: Mutex<Option<Challenge>>,
+    /// By their scopes.
+    proofs: Mutex<HashMap<Vec<String>, Proof>>,
+}
+
+impl Authenticator {
+    pub fn new(client: &Client, reference: &Reference, is_encrypted: bool) -> Self {
+        Self {
+            client: client.clone(),
+            reference: reference.clone(),
+            is_encrypted,
+            challenge: Mutex::default(),
+            proofs: Mutex::default(),
+        }
+    }
+
+    /// Takes the challenge of an answer that refuses a request, and forgets the proofs so far.
+    pub fn hear_refusal(&self, response: &Response) {
+        let headers = response
+            .headers()
+            .get_all(WWW_AUTHENTICATE)
+            .iter()
+            .filter_map(|value| value.to_str().ok());
+        if let Some(challenge) = challenge_in(headers) {
+            *rt::lock(&self.challenge) = Some(challenge);
+        }
+        rt::lock(&self.proofs).clear();
+    }
+
+    pub fn proof(&self, scopes: &[String]) -> Result<Proof, Failure> {
+        let Some(challenge) = rt::lock(&self.challenge).clone() else {
+            return Ok(Proof {
+                header: None,
+                expires: None,
+                is_new: false,
+            });
+        };
+        // The lock is held while signing in, so that threads share one token.
+        let mut proofs = rt::lock(&self.proofs);
+        if let Some(proof) = proofs
+            .get(scopes)
+            .filter(|proof| proof.expires.is_none_or(|expires| Instant::now() < expires))
+        {
+            return Ok(Proof {
+                is_new: false,
+                ..proof.clone()
+            });
+        }
+        let proof = match challenge {
+            Challenge::Basic => Proof {
+                header: self.login()?,
+                expires: None,
+                is_new: true,
+            },
+            Challenge::Bearer { realm, service } => {
+                self.token(&realm, service.as_deref(), scopes)?
+            }
+        };
+        proofs.insert(scopes.to_vec(), proof.clone());
+        Ok(proof)
+    }
+
+    /// The user's name and password, as a header.
+    fn login(&self) -> Result<Option<String>> {
+        let pair = match credential(&self.reference)? {
+            Some(DockerCredential::UsernamePassword(user, password)) => {
+                format!("{user}:{password}")
+            }
+            // The registries that issue these take them as a password under this user name.
+            Some(DockerCredential::IdentityToken(token)) => {
+                format!("00000000-0000-0000-0000-000000000000:{token}")
+            }
+            None => return Ok(None),
+        };
+        Ok(Some(format!("Basic {}", BASE64_STANDARD.encode(pair))))
+    }
+
+    fn token(
+        &self,
+        realm: &str,
+        service: Option<&str>,
+        scopes: &[String],
+    ) -> Result<Proof, Failure> {
+        let mut url = Url::parse(realm)
+            .map_err(|_| Error::environment("the registry names no usable token service"))?;
+        if self.is_encrypted && url.scheme() != "https" {
+            return Err(Error::environment(
+                "the registry's token service has no TLS, so no password is sent to it",
+            )
+            .into());
+        }
+        url.query_pairs_mut()
+            .extend_pairs(service.map(|service| ("service", service)))
+            .extend_pairs(scopes.iter().map(|scope| ("scope", scope)));
+        let mut request = self.client.get(url);
+        if let Some(login) = self.login()? {
+            request = request.header(AUTHORIZATION, login);
+        }
+        let of_service = |error: Error| Error {
+            message: format!("the registry's token service: {error}"),
+            ..error
+        };
+        let asked_at = Instant::now();
+        let response = http::send(request, None, answer_limit()?)
+            .map_err(|failure| failure.map(of_service))?;
+        let status = response.status();
+        if matches!(status.as_u16(), 401 | 403) {
+            return Err(self
+                .refusal(&format!("its token service answered {status}"))
+                .into());
+        }
+        if !status.is_success() {
+            let error = of_service(Error::environment(format!("it answered {status}")));
+            return Err(http::failure(&response, error).map(|error| error.blame(Kind::Environment)));
+        }
+        let no_token = || of_service(Error::environment("its answer has no token"));
+        let Token {
+            token,
+            access_token,
+            expires_in,
+        } = serde_json::from_slice(&http::bytes(response, 1 << 20)?).map_err(|_| no_token())?;
+        // The protocol's default is a minute. A token must outlive the start of the request that carries it.
+        let life =
+            Duration::try_from_secs_f64(expires_in.unwrap_or(60.0) * 0.8).unwrap_or_default();
+        Ok(Proof {
+            header: Some(format!(
+                "Bearer {}",
+                token.or(access_token).ok_or_else(no_token)?
+            )),
+            expires: asked_at.checked_add(life),
+            is_new: true,
+        })
+    }
+
+    pub fn refusal(&self, said: &str) -> Error {
+        let registry = self.reference.registry();
+        let help = match credential(&self.reference) {
+            Ok(Some(_)) => format!(
+                "check that the login from `docker login {registry}` is current, and has the right to that repository"
+            ),
+            _ => format!("there is no login for it here: run `docker login {registry}`"),
+        };
+        Error::new(
+            Kind::Refused,
+            format!("the registry refused access ({said})"),
+        )
+        .help(help)
+    }
+}
+
+/// A token is preferred, for it keeps the password out of each request.
+fn challenge_in<'a>(headers: impl Iterator<Item = &'a str>) -> Option<Challenge> {
+    let mut found = None;
+    for challenge in
+        headers.flat_map(|header| http_auth::parse_challenges(header).unwrap_or_default())
+    {
+        let parameter = |name: &str| {
+            let found = challenge
+                .params
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(name));
+            found.map(|(_, value)| value.to_unescaped())
+        };
+        if challenge.scheme.eq_ignore_ascii_case("bearer") {
+            return Some(Challenge::Bearer {
+                realm: parameter("realm")?,
+                service: parameter("service"),
+            });
+        }
+        if challenge.scheme.eq_ignore_ascii_case("basic") {
+            found = Some(Challenge::Basic);
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_preferred_to_a_password() {
+        let headers = [
+            "Basic realm=\"x\"",
+            "bearer realm=\"https://t.example.org/a,b\",scope=\"r:pull,push\"",
+        ];
+        let bearer = Challenge::Bearer {
+            realm: "https://t.example.org/a,b".into(),
+            service: None,
+        };
+        assert_eq!(challenge_in(headers.into_iter()), Some(bearer));
+        assert_eq!(
+            challenge_in(headers.into_iter().take(1)),
+            Some(Challenge::Basic)
+        );
+    }
+}

@@ -1,0 +1,275 @@
+//! Single requests to one repository, each with the right proof and a limit on silence.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use itertools::Itertools;
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderName};
+use reqwest::{Certificate, Client, Method, Response, Url};
+
+use super::auth::Authenticator;
+use super::{Purpose, Reference, RegistryAccess};
+use crate::error::{Context, Error, Kind, Result};
+use crate::rt::stream::Body;
+use crate::rt::{self, Failure, http};
+use crate::text::printable;
+
+/// How long a registry may take over a request that moves no layer.
+pub fn answer_limit() -> Result<Duration> {
+    Ok(rt::silence_limit()? / 8)
+}
+
+pub struct Call {
+    method: Method,
+    /// Relative to the repository, or a whole URL.
+    path: String,
+    headers: Vec<(HeaderName, String)>,
+    bytes: Option<Bytes>,
+    stream: Option<Body>,
+    /// Another repository that it reads from.
+    source: Option<String>,
+}
+
+impl Call {
+    pub fn new(method: Method, path: impl Display) -> Self {
+        Self {
+            method,
+            path: path.to_string(),
+            headers: Vec::new(),
+            bytes: None,
+            stream: None,
+            source: None,
+        }
+    }
+
+    pub fn header(mut self, name: HeaderName, value: impl Display) -> Self {
+        self.headers.push((name, value.to_string()));
+        self
+    }
+
+    pub fn bytes(self, bytes: &[u8]) -> Self {
+        Self {
+            bytes: Some(Bytes::copy_from_slice(bytes)),
+            ..self.header(CONTENT_LENGTH, bytes.len())
+        }
+    }
+
+    pub fn stream(self, body: Body, length: u64) -> Self {
+        Self {
+            stream: Some(body),
+            ..self.header(CONTENT_LENGTH, length)
+        }
+    }
+
+    pub fn reading_from(self, repository: &str) -> Self {
+        Self {
+            source: Some(repository.to_owned()),
+            ..self
+        }
+    }
+}
+
+pub struct Connection {
+    client: Client,
+    /// It ends in `/v2/NAME/`.
+    url: Url,
+    scope: String,
+    auth: Authenticator,
+    has_refused_new_proof: AtomicBool,
+}
+
+impl Connection {
+    /// Finds out whether the registry has TLS, and how it wants to be signed in to.
+    pub fn open(reference: &Reference, access: &RegistryAccess, purpose: Purpose) -> Result<Self> {
+        let registry = reference.resolve_registry();
+        let client = client_for(registry, access)?;
+        let ping = |scheme: &str| {
+            http::send(
+                client.get(format!("{scheme}://{registry}/v2/")),
+                None,
+                answer_limit()?,
+            )
+        };
+        let answer = rt::retry(|| {
+            let (scheme, response) =
+                match (!access.plain_http.iter().any(|plain| plain == registry))
+                    .then(|| ping("https"))
+                {
+                    None => ("http", ping("http")?),
+                    // As for Docker, a registry on loopback may speak either. A bad certificate stays an error.
+                    Some(Err(Failure::Passing(error)))
+                        if error.kind != Kind::Stalled && is_loopback(registry) =>
+                    {
+                        ("http", ping("http")?)
+                    }
+                    Some(response) => (
+                        "https",
+                        response.map_err(|failure| {
+                            failure.map(|error| with_tls_help(error, registry))
+                        })?,
+                    ),
+                };
+            if response.status().is_server_error() || response.status() == 429 {
+                return Err(failure_of(response));
+            }
+            Ok((scheme, response))
+        });
+        let (scheme, response) = answer?;
+        let auth = Authenticator::new(&client, reference, scheme == "https");
+        auth.hear_refusal(&response);
+        let name = reference.repository();
+        let actions = if purpose == Purpose::Push {
+            "pull,push"
+        } else {
+            "pull"
+        };
+        let url = Url::parse(&format!("{scheme}://{registry}/v2/{name}/")).map_err(Error::input)?;
+        Ok(Self {
+            client,
+            url,
+            scope: format!("repository:{name}:{actions}"),
+            auth,
+            has_refused_new_proof: AtomicBool::new(false),
+        })
+    }
+
+    /// Makes one attempt. Any status but a success is a failure.
+    pub fn send(&self, call: Call) -> Result<Response, Failure> {
+        let response = self.exchange(call)?;
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(failure_of(response))
+        }
+    }
+
+    /// The same, but it leaves every status to the caller except a refusal of the login.
+    pub fn exchange(&self, call: Call) -> Result<Response, Failure> {
+        let url = self
+            .url
+            .join(&call.path)
+            .map_err(|why| Error::environment(format!("the registry gave a bad URL: {why}")))?;
+        let mut scopes = vec![self.scope.clone()];
+        scopes.extend(call.source.map(|name| format!("repository:{name}:pull")));
+        let proof = self.auth.proof(&scopes)?;
+        // An upload may be sent on to a storage service, which must not see the login.
+        let header = proof.header.filter(|_| url.origin() == self.url.origin());
+        let mut request = self.client.request(call.method, url);
+        for (name, value) in call
+            .headers
+            .into_iter()
+            .chain(header.map(|value| (AUTHORIZATION, value)))
+        {
+            request = request.header(name, value);
+        }
+        if let Some(bytes) = call.bytes {
+            request = request.body(bytes);
+        }
+        let limit = if call.stream.is_some() {
+            rt::silence_limit()?
+        } else {
+            answer_limit()?
+        };
+        let response = http::send(request, call.stream, limit)?;
+        if !matches!(response.status().as_u16(), 401 | 403) {
+            self.has_refused_new_proof.store(false, Relaxed);
+            return Ok(response);
+        }
+        self.auth.hear_refusal(&response);
+        let error = self.auth.refusal(&failure_of(response).error().message);
+        // Even a new token may expire while a gateway holds the request, so only a second in a row is final.
+        if proof.is_new && self.has_refused_new_proof.swap(true, Relaxed) {
+            return Err(Failure::Final(error));
+        }
+        Err(Failure::Passing(error))
+    }
+}
+
+/// With the reasons that the registry gives.
+pub fn failure_of(response: Response) -> Failure {
+    #[derive(serde::Deserialize)]
+    struct Errors {
+        errors: Vec<serde_json::Value>,
+    }
+    let failure = http::failure(
+        &response,
+        Error::environment(format!("it answered {}", response.status())),
+    );
+    let body = http::bytes(response, 1 << 16).unwrap_or_default();
+    let Ok(Errors { errors }) = serde_json::from_slice(&body) else {
+        return failure;
+    };
+    let reasons = errors
+        .iter()
+        .take(3)
+        .filter_map(|error| error["message"].as_str().or(error["code"].as_str()))
+        .join("; ");
+    failure.map(|error| Error {
+        message: format!("{error}: {}", printable(&reasons)),
+        ..error
+    })
+}
+
+fn client_for(registry: &str, access: &RegistryAccess) -> Result<Client> {
+    let of_docker = PathBuf::from(format!("/etc/docker/certs.d/{registry}/ca.crt"));
+    let mut certificates = Vec::new();
+    for path in access
+        .authorities
+        .iter()
+        .chain(Some(&of_docker).filter(|path| path.exists()))
+    {
+        let bundle = Certificate::from_pem_bundle(&fs_err::read(path).bad_input()?);
+        certificates.extend(
+            bundle
+                .map_err(|error| Error::caused_by(&error))
+                .bad_input()
+                .context(path.display())?,
+        );
+    }
+    http::client(|builder| builder.tls_certs_merge(certificates))
+}
+
+fn with_tls_help(error: Error, registry: &str) -> Error {
+    match error.kind {
+        Kind::Untrusted => {
+            error.help("name the registry's certificate authority with --registry-ca FILE")
+        }
+        Kind::Environment => error.help(format!(
+            "if it speaks plain HTTP, add --plain-http {registry}"
+        )),
+        _ => error,
+    }
+}
+
+fn is_loopback(registry: &str) -> bool {
+    let url = Url::parse(&format!("http://{registry}")).ok();
+    let host = url
+        .as_ref()
+        .and_then(|url| url.host_str())
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
+    host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_loopback_may_go_without_tls() {
+        for (registry, expected) in [
+            ("localhost:5000", true),
+            ("127.0.0.2", true),
+            ("[::1]:5", true),
+            ("localhost.example.org", false),
+            ("127.0.0.1.example.org:5", false),
+        ] {
+            assert_eq!(super::is_loopback(registry), expected, "{registry}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Reads a blob, and goes on from where it was if the connection breaks.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use reqwest::header::{CONTENT_RANGE, RANGE};
+use reqwest::{Method, StatusCode};
+use sha2::{Digest as _, Sha256};
+
+use super::connection::{Call, Connection};
+use crate::error::Error;
+use crate::oci::Digest;
+use crate::rt::{Failure, Patience, http};
+
+pub struct BlobReader {
+    connection: Arc<Connection>,
+    digest: Digest,
+    body: Option<Box<dyn Read + Send>>,
+    offset: u64,
+    hash: Sha256,
+}
+
+impl BlobReader {
+    pub fn new(connection: Arc<Connection>, digest: Digest) -> Self {
+        Self {
+            connection,
+            digest,
+            body: None,
+            offset: 0,
+            hash: Sha256::new(),
+        }
+    }
+
+    /// The blob from `offset` on.
+    fn request_rest(&self) -> Result<Box<dyn Read + Send>, Failure> {
+        let mut call = Call::new(Method::GET, format!("blobs/{}", self.digest));
+        if self.offset > 0 {
+            call = call.header(RANGE, format_args!("bytes={}-", self.offset));
+        }
+        let response = self.connection.send(call)?;
+        let is_rest = response.status() == StatusCode::PARTIAL_CONTENT
+            && response.headers().contains_key(CONTENT_RANGE);
+        let mut body = http::body(response)?;
+        // Not every server takes a range.
+        if !is_rest {
+            io::copy(&mut body.by_ref().take(self.offset), &mut io::sink())
+                .map_err(|error| Failure::Passing(error.into()))?;
+        }
+        Ok(Box::new(body))
+    }
+
+    fn try_read(&mut self, buffer: &mut [u8]) -> Result<usize, Failure> {
+        let mut body = match self.body.take() {
+            Some(body) => body,
+            None => self.request_rest()?,
+        };
+        let length = body
+            .read(buffer)
+            .map_err(|error| Failure::Passing(error.into()))?;
+        self.body = Some(body);
+        Ok(length)
+    }
+}
+
+impl Read for BlobReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut patience = Patience::default();
+        let length = loop {
+            match self.try_read(buffer) {
+                Ok(length) => break length,
+                Err(failure) => patience.wait_after(failure)?,
+            }
+        };
+        self.offset += length as u64;
+        self.hash.update(&buffer[..length]);
+        if length == 0
+            && !buffer.is_empty()
+            && hex::encode(self.hash.clone().finalize()) != self.digest.hex()
+        {
+            return Err(Error::environment("the registry's copy is corrupt").into());
+        }
+        Ok(length)
+    }
+}

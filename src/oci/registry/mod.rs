@@ -1,0 +1,250 @@
+//! One repository of a registry, over the distribution API.
+
+mod auth;
+mod connection;
+mod credentials;
+mod download;
+mod upload;
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use connection::{Call, Connection};
+pub use credentials::credential;
+use download::BlobReader;
+pub use oci_spec::distribution::Reference;
+use oci_spec::image::{Arch, Descriptor, ImageIndex, MediaType, Os};
+use reqwest::Method;
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+
+use super::image::{Manifest, described};
+use super::{Blob, Digest, canonical_json};
+use crate::error::{Context, Error, Kind, Result};
+use crate::event::Task;
+use crate::rt::{self, http};
+
+const MAX_MANIFEST: u64 = 16 << 20;
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
+
+/// How this machine reaches registries.
+#[derive(Clone, Debug, Default)]
+pub struct RegistryAccess {
+    /// Registries that speak plain HTTP, besides those on loopback.
+    pub plain_http: Vec<String>,
+    /// PEM files to trust besides the system's.
+    pub authorities: Vec<PathBuf>,
+}
+
+/// What a repository is opened for. Some registries make a new one only for a token that may push.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Pull,
+    Push,
+}
+
+pub fn parse(text: &str) -> Result<Reference> {
+    let text = text.strip_prefix("docker://").unwrap_or(text);
+    text.parse()
+        .map_err(|why| Error::input(format!("`{text}` is not an image reference: {why}")))
+}
+
+/// Whether `text` starts with a registry's host, as no ordinary path does.
+pub fn names_host(text: &str) -> bool {
+    text.split_once('/').is_some_and(|(host, _)| {
+        host == "localhost" || !host.starts_with('.') && host.contains(['.', ':'])
+    })
+}
+
+#[derive(Clone)]
+pub struct Repository {
+    connection: Arc<Connection>,
+    pub reference: Reference,
+}
+
+impl Repository {
+    pub fn open(reference: &Reference, access: &RegistryAccess, purpose: Purpose) -> Result<Self> {
+        let connection = Connection::open(reference, access, purpose)
+            .context(format_args!("reaching {}", reference.registry()))?;
+        Ok(Self {
+            connection: connection.into(),
+            reference: reference.clone(),
+        })
+    }
+
+    /// The same repository under another tag.
+    pub fn tagged(&self, tag: String) -> Self {
+        let reference = Reference::with_tag(
+            self.reference.registry().into(),
+            self.reference.repository().into(),
+            tag,
+        );
+        Self {
+            reference,
+            ..self.clone()
+        }
+    }
+
+    pub fn pinned(&self, digest: &Digest) -> Self {
+        Self {
+            reference: self.reference.clone_with_digest(digest.to_string()),
+            ..self.clone()
+        }
+    }
+
+    fn manifest_path(&self) -> String {
+        format!(
+            "manifests/{}",
+            self.reference
+                .digest()
+                .or(self.reference.tag())
+                .unwrap_or("latest")
+        )
+    }
+
+    pub fn manifest(&self) -> Result<Option<Vec<u8>>> {
+        let json = rt::retry(|| {
+            let call = Call::new(Method::GET, self.manifest_path()).header(ACCEPT, MANIFEST_TYPES);
+            http::bytes(self.connection.send(call)?, MAX_MANIFEST)
+        });
+        let json = unless_missing(json).context(format_args!("reading {}", self.reference))?;
+        match (&json, self.reference.digest()) {
+            (Some(json), Some(digest)) if Digest::of(json).to_string() != digest => Err(
+                Error::environment(format!("the registry's {} is corrupt", self.reference)),
+            ),
+            _ => Ok(json),
+        }
+    }
+
+    /// The image's manifest and its digest. Of a multi-platform image, this platform's.
+    pub fn image_manifest(&self) -> Result<(Manifest, Digest)> {
+        let fetch = |from: &Self| {
+            from.manifest()?.ok_or_else(|| {
+                Error::environment(format!("the registry has no {}", from.reference))
+            })
+        };
+        let mut json = fetch(self)?;
+        if let Ok(index) = serde_json::from_slice::<ImageIndex>(&json) {
+            let is_ours = |entry: &&Descriptor| {
+                entry.platform().as_ref().is_some_and(|platform| {
+                    *platform.os() == Os::Linux && *platform.architecture() == Arch::default()
+                })
+            };
+            let entry = index.manifests().iter().find(is_ours);
+            let entry = entry.ok_or_else(|| {
+                Error::input(format!("{} has no image for this platform", self.reference))
+            })?;
+            json = fetch(&self.pinned(&described(entry)?.1.digest))?;
+        }
+        let manifest =
+            Manifest::from_json(&json).context(format_args!("reading {}", self.reference))?;
+        Ok((manifest, Digest::of(&json)))
+    }
+
+    /// Writes an image's manifest, unless it is there already: an immutable tag refuses even the same again.
+    pub fn put_manifest(&self, json: &[u8]) -> Result<()> {
+        // A login may be allowed to write, and not to read.
+        if !self
+            .manifest()
+            .is_ok_and(|present| present.as_deref() == Some(json))
+        {
+            self.put(&MediaType::ImageManifest, json)?;
+        }
+        Ok(())
+    }
+
+    /// Writes a manifest that has a subject, and sees that the subject's referrers include its `entry`.
+    pub fn put_referrer(&self, json: &[u8], entry: Descriptor, subject: &Digest) -> Result<()> {
+        let digest = Digest::of(json);
+        if self.pinned(&digest).put(&MediaType::ImageManifest, json)? {
+            return Ok(());
+        }
+        // On a registry without the referrers API, clients look for an index under this tag.
+        let fallback = self.tagged(format!("sha256-{}", subject.hex()));
+        let mut index: ImageIndex = match fallback.manifest()? {
+            Some(json) => serde_json::from_slice(&json)
+                .context(format_args!("reading {}", fallback.reference))?,
+            None => ImageIndex::default(),
+        };
+        if index
+            .manifests()
+            .iter()
+            .all(|listed| listed.digest() != entry.digest())
+        {
+            let entries = [index.manifests().clone(), vec![entry]].concat();
+            index
+                .set_media_type(Some(MediaType::ImageIndex))
+                .set_manifests(entries);
+            fallback.put(&MediaType::ImageIndex, &canonical_json(&index)?)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the registry has listed it among its subject's referrers.
+    fn put(&self, kind: &MediaType, json: &[u8]) -> Result<bool> {
+        let response = rt::retry(|| {
+            let call = Call::new(Method::PUT, self.manifest_path()).header(CONTENT_TYPE, kind);
+            self.connection.send(call.bytes(json))
+        });
+        Ok(response
+            .context(format_args!("writing {}", self.reference))?
+            .headers()
+            .contains_key("oci-subject"))
+    }
+
+    pub fn has_blob(&self, digest: &Digest) -> Result<bool> {
+        has_blob(&self.connection, digest).context(format_args!("asking {}", self.reference))
+    }
+
+    /// Starts an upload and drops it, so that a login that may not push shows before a long build.
+    pub fn require_write_access(&self) -> Result<()> {
+        upload::try_to_start(&self.connection)
+            .context(format_args!("writing to {}", self.reference))
+    }
+
+    /// Asks the registry to share a blob of another of its repositories. Not all will.
+    pub fn mount_blob(&self, from: &Reference, digest: &Digest) -> bool {
+        upload::mount(&self.connection, from.repository(), digest)
+    }
+
+    /// Uploads a blob. `open` gives its bytes from the start, and is called again if some must be sent again.
+    pub fn put_blob<R: Read + Send>(
+        &self,
+        blob: &Blob,
+        task: Option<&Task>,
+        open: impl Fn() -> Result<R>,
+    ) -> Result<()> {
+        upload::upload(&self.connection, blob, task, &|| Ok(Box::new(open()?)))
+            .context(format_args!("uploading to {}", self.reference))
+    }
+
+    /// It goes on where a connection breaks, and its last read fails if the digest is wrong.
+    pub fn open_blob(&self, digest: &Digest) -> impl Read + Send + use<> {
+        BlobReader::new(self.connection.clone(), *digest)
+    }
+
+    pub fn blob<T>(
+        &self,
+        digest: &Digest,
+        read: impl FnOnce(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        read(&mut self.open_blob(digest)).context(format_args!(
+            "downloading blob {} of {}",
+            digest.short(),
+            self.reference
+        ))
+    }
+}
+
+fn has_blob(connection: &Connection, digest: &Digest) -> Result<bool> {
+    let answer = rt::retry(|| connection.send(Call::new(Method::HEAD, format!("blobs/{digest}"))));
+    Ok(unless_missing(answer)?.is_some())
+}
+
+fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind == Kind::Missing => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,305 @@
+//! Uploads a blob through whatever stands in the way: gateways that cut long requests or time out, and
+//! registries that take no chunks.
+
+use std::io::{self, Read, Write};
+
+use reqwest::header::{CONTENT_RANGE, CONTENT_TYPE, LOCATION, RANGE};
+use reqwest::{Method, Response, StatusCode, Url};
+
+use super::connection::{Call, Connection, failure_of};
+use super::has_blob;
+use crate::error::{Error, Kind, Result};
+use crate::event::Task;
+use crate::oci::{Blob, Digest};
+use crate::rt::{self, Failure, Patience, stream};
+
+/// A larger blob goes in chunks of this size. That is under the 100 MB that many gateways allow.
+const LARGEST_CHUNK: u64 = 64 << 20;
+/// Registries that are backed by an object store take none smaller.
+const SMALLEST_CHUNK: u64 = 5 << 20;
+
+type Source<'a> = Box<dyn Read + Send + 'a>;
+
+/// An upload that the registry has begun.
+struct Session {
+    url: Url,
+    /// How many bytes it has.
+    offset: u64,
+}
+
+/// The size of each request, as it is adapted to what gets through.
+#[derive(Debug, PartialEq)]
+struct Chunking {
+    /// `None` sends the blob whole.
+    size: Option<u64>,
+    has_tried_whole: bool,
+    has_tried_chunks: bool,
+    /// A second chunk has been taken. Some registries take a first, and no more.
+    do_chunks_work: bool,
+}
+
+/// Why a request that carried bytes failed.
+#[derive(Clone, Copy, PartialEq)]
+enum Setback {
+    /// It was cut, timed out or was called too large.
+    TooLong,
+    Refused,
+    /// Its size had nothing to do with it.
+    Other,
+}
+
+impl Chunking {
+    fn new(blob_size: u64) -> Self {
+        let size = (blob_size > LARGEST_CHUNK).then_some(LARGEST_CHUNK);
+        Self {
+            size,
+            has_tried_whole: size.is_none(),
+            has_tried_chunks: size.is_some(),
+            do_chunks_work: false,
+        }
+    }
+
+    /// Changes to a way that has not been tried, if one may help. Returns whether it has.
+    fn adapt(&mut self, setback: Setback, blob_size: u64) -> bool {
+        let smaller = |size: u64| Some((size / 4).max(SMALLEST_CHUNK));
+        self.size = match (self.size, setback) {
+            (None, Setback::TooLong) if !self.has_tried_chunks && blob_size > SMALLEST_CHUNK => {
+                smaller(blob_size)
+            }
+            (Some(size), Setback::TooLong) if size > SMALLEST_CHUNK => smaller(size),
+            (Some(_), Setback::TooLong | Setback::Refused)
+                if !self.has_tried_whole && !self.do_chunks_work =>
+            {
+                None
+            }
+            _ => return false,
+        };
+        self.has_tried_whole |= self.size.is_none();
+        self.has_tried_chunks |= self.size.is_some();
+        true
+    }
+}
+
+struct Upload<'a, 'b> {
+    connection: &'a Connection,
+    blob: &'a Blob,
+    task: Option<&'a Task>,
+    open: &'a dyn Fn() -> Result<Source<'b>>,
+    chunking: Chunking,
+    session: Option<Session>,
+    setback: Setback,
+}
+
+pub fn upload<'b>(
+    connection: &Connection,
+    blob: &Blob,
+    task: Option<&Task>,
+    open: &dyn Fn() -> Result<Source<'b>>,
+) -> Result<()> {
+    let chunking = Chunking::new(blob.size);
+    let mut upload = Upload {
+        connection,
+        blob,
+        task,
+        open,
+        chunking,
+        session: None,
+        setback: Setback::Other,
+    };
+    let mut patience = Patience::default();
+    let mut furthest = 0;
+    loop {
+        let Err(failure) = upload.go_on() else {
+            return Ok(());
+        };
+        if matches!(failure.error().kind, Kind::Interrupted | Kind::Corrupt) {
+            return patience.wait_after(failure);
+        }
+        // A gateway may give up on a request that the registry goes on to finish.
+        if upload.setback != Setback::Other && has_blob(connection, &blob.digest)? {
+            return Ok(());
+        }
+        upload.session = upload
+            .session
+            .take()
+            .and_then(|session| ask_offset(connection, &session.url));
+        let offset = upload.session.as_ref().map_or(0, |session| session.offset);
+        if offset > furthest && upload.setback != Setback::Refused {
+            furthest = offset;
+            patience = Patience::default();
+        } else if !upload.chunking.adapt(upload.setback, blob.size) {
+            patience.wait_after(failure)?;
+        }
+    }
+}
+
+impl Upload<'_, '_> {
+    /// Sends the rest of the blob, and finishes the upload.
+    fn go_on(&mut self) -> Result<(), Failure> {
+        self.setback = Setback::Other;
+        let resumable = self
+            .session
+            .take()
+            .filter(|session| self.chunking.size.is_some() && session.offset <= self.blob.size);
+        let Session {
+            mut url,
+            mut offset,
+        } = match resumable {
+            Some(session) => session,
+            None => Session {
+                url: start(self.connection)?,
+                offset: 0,
+            },
+        };
+        let mut source = (self.open)()?;
+        io::copy(&mut source.by_ref().take(offset), &mut io::sink())?;
+        if let Some(task) = self.task {
+            task.transfer("uploading", Some(self.blob.size));
+            task.moved(offset);
+        }
+
+        while let Some(size) = self.chunking.size.filter(|_| offset < self.blob.size) {
+            self.session = Some(Session {
+                url: url.clone(),
+                offset,
+            });
+            let length = size.min(self.blob.size - offset);
+            let call = Call::new(Method::PATCH, &url).header(
+                CONTENT_RANGE,
+                format_args!("{offset}-{}", offset + length - 1),
+            );
+            url = location(&self.send(call, &mut source, length)?)?;
+            self.chunking.do_chunks_work |= offset > 0;
+            offset += length;
+        }
+        self.session = self.chunking.size.map(|_| Session {
+            url: url.clone(),
+            offset,
+        });
+        url.query_pairs_mut()
+            .append_pair("digest", &self.blob.digest.to_string());
+        let finished = self.send(
+            Call::new(Method::PUT, url),
+            &mut source,
+            self.blob.size - offset,
+        );
+        // A source checks its digest at its end. If the registry found the bytes wrong, this tells whose fault it is.
+        if finished.is_err() && self.setback == Setback::Refused {
+            io::copy(&mut source, &mut io::sink())?;
+        }
+        finished.map(drop)
+    }
+
+    /// Makes a request with the next `length` bytes of `source`.
+    fn send(
+        &mut self,
+        call: Call,
+        source: &mut Source<'_>,
+        length: u64,
+    ) -> Result<Response, Failure> {
+        let Self {
+            connection, task, ..
+        } = *self;
+        let write = |out: &mut dyn Write| {
+            let mut bytes = source.take(length);
+            match task {
+                Some(task) => io::copy(&mut task.meter(bytes), out)?,
+                None => io::copy(&mut bytes, out)?,
+            };
+            Ok(())
+        };
+        let call = call.header(CONTENT_TYPE, "application/octet-stream");
+        let answer = stream::send(write, |body| {
+            Ok(connection.exchange(call.stream(body, length)))
+        })?;
+        self.setback = match answer.as_ref().map(|response| response.status().as_u16()) {
+            Ok(..300) => return answer,
+            Ok(408 | 413 | 502 | 504 | 524) => Setback::TooLong,
+            Ok(429 | 500 | 503) => Setback::Other,
+            Ok(_) => Setback::Refused,
+            Err(failure) if failure.error().kind == Kind::Refused => Setback::Other,
+            Err(_) => Setback::TooLong,
+        };
+        Err(failure_of(answer?))
+    }
+}
+
+fn start(connection: &Connection) -> Result<Url, Failure> {
+    location(&connection.send(Call::new(Method::POST, "blobs/uploads/").bytes(b""))?)
+}
+
+fn location(response: &Response) -> Result<Url, Failure> {
+    let location = response
+        .headers()
+        .get(LOCATION)
+        .and_then(|value| value.to_str().ok());
+    let url = location.and_then(|location| response.url().join(location).ok());
+    Ok(url.ok_or_else(|| Error::environment("the registry did not say where the upload goes"))?)
+}
+
+/// How far an upload has got, unless the registry has dropped it or does not say.
+fn ask_offset(connection: &Connection, url: &Url) -> Option<Session> {
+    let response = rt::retry(|| connection.send(Call::new(Method::GET, url))).ok()?;
+    let range = response.headers().get(RANGE)?.to_str().ok()?;
+    let last: u64 = range.rsplit('-').next()?.trim().parse().ok()?;
+    // An empty upload has the range 0-0 too.
+    let offset = if last == 0 { 0 } else { last.checked_add(1)? };
+    Some(Session {
+        url: location(&response).unwrap_or_else(|_| url.clone()),
+        offset,
+    })
+}
+
+fn abandon(connection: &Connection, url: &Url) {
+    let _ = connection.send(Call::new(Method::DELETE, url));
+}
+
+pub fn try_to_start(connection: &Connection) -> Result<()> {
+    abandon(connection, &rt::retry(|| start(connection))?);
+    Ok(())
+}
+
+pub fn mount(connection: &Connection, from: &str, digest: &Digest) -> bool {
+    let call = || {
+        Call::new(
+            Method::POST,
+            format!("blobs/uploads/?mount={digest}&from={from}"),
+        )
+        .reading_from(from)
+        .bytes(b"")
+    };
+    let Ok(response) = rt::retry(|| connection.send(call())) else {
+        return false;
+    };
+    // A registry that will not mount it begins an upload instead.
+    if response.status() != StatusCode::CREATED
+        && let Ok(url) = location(&response)
+    {
+        abandon(connection, &url);
+    }
+    response.status() == StatusCode::CREATED
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The chunks' sizes in MiB, with 0 for whole, that a blob of `size` MiB is tried in.
+    fn ways(size: u64, setback: Setback) -> Vec<u64> {
+        let mut chunking = Chunking::new(size << 20);
+        let mut ways = vec![chunking.size];
+        while chunking.adapt(setback, size << 20) {
+            ways.push(chunking.size);
+        }
+        ways.iter().map(|size| size.unwrap_or(0) >> 20).collect()
+    }
+
+    #[test]
+    fn each_way_is_tried_once() {
+        assert_eq!(ways(2000, Setback::TooLong), [64, 16, 5, 0]);
+        assert_eq!(ways(2000, Setback::Refused), [64, 0]);
+        assert_eq!(ways(40, Setback::TooLong), [0, 10, 5]);
+        assert_eq!(ways(1, Setback::TooLong), [0]);
+        assert_eq!(ways(2000, Setback::Other), [64]);
+    }
+}

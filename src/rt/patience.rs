@@ -1,0 +1,134 @@
+//! How long a server may be silent, and whether and when a failed attempt is made again. Registries, downloads,
+//! git and the engine all go by this.
+
+use std::time::Duration;
+
+use crate::error::{Error, Kind, Result};
+use crate::text::duration;
+
+/// Before each further try.
+const PAUSES: [Duration; 3] = [
+    Duration::from_millis(250),
+    Duration::from_secs(1),
+    Duration::from_secs(4),
+];
+/// The most that is waited, in all, because a server has asked for it.
+const MAX_ASKED_WAIT: Duration = Duration::from_secs(300);
+
+/// How long a transfer may move nothing.
+pub fn silence_limit() -> Result<Duration> {
+    super::limit("ROCSTACK_SILENCE_LIMIT", Duration::from_secs(120))
+}
+
+/// How an attempt failed.
+pub enum Failure {
+    /// Trying again may help.
+    Passing(Error),
+    /// The server has asked for a wait of this many seconds.
+    Later(Error, u32),
+    Final(Error),
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        match error.kind {
+            Kind::Transient | Kind::Stalled => Self::Passing(error),
+            _ => Self::Final(error),
+        }
+    }
+}
+
+impl Failure {
+    pub fn error(&self) -> &Error {
+        let (Self::Passing(error) | Self::Later(error, _) | Self::Final(error)) = self;
+        error
+    }
+
+    /// The same kind of failure, with another error.
+    pub fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
+        match self {
+            Self::Passing(error) => Self::Passing(change(error)),
+            Self::Later(error, wait) => Self::Later(change(error), wait),
+            Self::Final(error) => Self::Final(change(error)),
+        }
+    }
+}
+
+/// What is left of the tries for one piece of work. A transfer starts a new one whenever it gets further.
+#[derive(Default)]
+pub struct Patience {
+    tries: usize,
+    has_stalled: bool,
+    asked_wait: Duration,
+}
+
+impl Patience {
+    /// Waits until it is time for the next try, or returns the error if there is to be none.
+    pub fn wait_after(&mut self, failure: Failure) -> Result<()> {
+        super::sleep(self.pause_after(failure)?)
+    }
+
+    fn pause_after(&mut self, failure: Failure) -> Result<Duration> {
+        match failure {
+            Failure::Final(error) => Err(error),
+            Failure::Later(error, seconds) => {
+                let wait = Duration::from_secs(seconds.max(1).into());
+                self.asked_wait = self.asked_wait.saturating_add(wait);
+                if self.asked_wait > MAX_ASKED_WAIT {
+                    return Err(error.help(format!(
+                        "it asks to be left alone for {}; try again then",
+                        duration(wait)
+                    )));
+                }
+                Ok(wait)
+            }
+            // A silence has cost its whole limit already, so it gets only one more try.
+            Failure::Passing(error)
+                if error.kind == Kind::Stalled
+                    && std::mem::replace(&mut self.has_stalled, true) =>
+            {
+                Err(error)
+            }
+            Failure::Passing(error) => {
+                self.tries += 1;
+                PAUSES.get(self.tries - 1).copied().ok_or(error)
+            }
+        }
+    }
+}
+
+/// Tries for as long as one [`Patience`] lasts.
+pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+    let mut patience = Patience::default();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(failure) => patience.wait_after(failure)?,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The pauses, in seconds, until patience with `failure` runs out.
+    fn pauses(failure: impl Fn() -> Failure) -> Vec<f64> {
+        let mut patience = Patience::default();
+        std::iter::from_fn(|| patience.pause_after(failure()).ok())
+            .map(|pause| pause.as_secs_f64())
+            .collect()
+    }
+
+    #[test]
+    fn every_kind_of_failure_runs_out_of_tries() {
+        let error = || Error::environment("no");
+        let later = |seconds| pauses(|| Failure::Later(error(), seconds));
+        assert_eq!(pauses(|| Failure::Passing(error())), [0.25, 1.0, 4.0]);
+        assert_eq!(pauses(|| error().blame(Kind::Stalled).into()), [0.25]);
+        assert!(pauses(|| error().into()).is_empty());
+        assert_eq!(later(120), [120.0, 120.0]);
+        assert_eq!((later(0).len(), later(3600).len()), (300, 0));
+    }
+}

@@ -1,19 +1,15 @@
 # Debian's ROCm, with Open MPI and RCCL compiled from their upstream tarballs, and Debian's UCX and verbs
 # libraries. No compiler ships.
 schema: 1
+extends: common/trixie.yaml
 name: debian
 params:
   gpu_targets: gfx90a
   allreduce_only: "false"
 # Its RCCL is older than MI300. For that and later GPUs, use rocm7.yaml.
 gpu_support: gfx803 gfx900 gfx906 gfx908 gfx90a gfx1030 gfx1100 gfx1101 gfx1102
-base:
-  debian: trixie
 layers:
-  rocm:
-    use: ../images/rocm.yaml
   runtime:
-    needs: [rocm]
     packages:
       - libucx0 ibverbs-providers ibverbs-utils librdmacm1t64
       - libevent-core-2.1-7t64 libevent-pthreads-2.1-7t64 libhwloc15 zlib1g
@@ -47,8 +43,6 @@ layers:
 image:
   layers: [collbench, tracer, emulator]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
-  history: true
-  apt_sources: true
 bench:
   ranks: 4
   timeout: 120s

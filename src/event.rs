@@ -61,6 +61,32 @@ impl Events {
         Self(Arc::new(listener))
     }
 
+    /// The same, with `label` after the name of each task.
+    pub fn labelled(&self, label: String) -> Self {
+        let listener = self.0.clone();
+        Self::new(move |Event { at, kind }| match kind {
+            EventKind::Task { id, name, progress } => listener(Event {
+                at,
+                kind: EventKind::Task {
+                    id,
+                    name: &format!("{name} [{label}]"),
+                    progress,
+                },
+            }),
+            kind => listener(Event { at, kind }),
+        })
+    }
+
+    /// The same, with nothing but the warnings.
+    pub fn quiet(&self) -> Self {
+        let listener = self.0.clone();
+        Self::new(move |event| {
+            if let EventKind::Warning(_) = event.kind {
+                listener(event);
+            }
+        })
+    }
+
     fn emit(&self, kind: EventKind<'_>) {
         self.0(Event {
             at: Instant::now(),

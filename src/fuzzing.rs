@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use crate::bench::output::Log;
 use crate::bench::{preflight, verdict};
 use crate::builder::{BuildOptions, MachineOptions, Session};
 use crate::error::Result;
@@ -21,8 +20,9 @@ use crate::store::{Access, Store};
 /// A bench's output.
 pub fn log(bytes: &[u8]) {
     for ranks in [None, Some(2)] {
-        let Ok(log) = Log::read(bytes) else { return };
-        let judgement = verdict::of_saved_log(log, ranks).whole;
+        let Ok(judgement) = verdict::of_file(bytes, ranks).map(|output| output.whole) else {
+            return;
+        };
         terminal::judgement(&judgement);
         let result = CaseResult {
             judgement,
@@ -30,6 +30,7 @@ pub fn log(bytes: &[u8]) {
                 CaseId {
                     suite: "suite".into(),
                     bin: "bin".into(),
+                    sweep: Default::default(),
                 },
                 1,
             )
@@ -99,6 +100,7 @@ fn open_bundle(bytes: &[u8]) -> Result<()> {
 
 fn draw(report: &Report) {
     let comparison = compare(report, report);
+    let report = std::slice::from_ref(report);
     let _ = html::report(report);
     let _ = html::comparison(&comparison, Default::default());
     let _ = junit::render(report);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use crate::format::judgement::{Judgement, Row, TestResult, Transport, Verdict};
+use crate::format::metric::Metric;
 
 /// A reason for a verdict. One whose verdict is `Pass` is only a remark.
 #[derive(Clone, Debug)]
@@ -24,19 +25,11 @@ pub enum Priority {
     Normal,
 }
 
-/// A figure that a bench gives for a whole run.
-#[derive(Clone, Debug)]
-pub struct Metric {
-    pub name: &'static str,
-    pub value: f64,
-}
-
-/// The metric of rccl-tests' footer, in GB/s.
-pub const AVG_BUSBW: &str = "avg_busbw";
-
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
     pub ranks: Option<u32>,
+    /// That of rccl-tests' footer, in GB/s.
+    pub avg_busbw: Option<f64>,
     pub metrics: Vec<Metric>,
     pub rows: Vec<Row>,
     pub tests: Vec<TestResult>,
@@ -106,6 +99,7 @@ impl Assessment {
     /// Adds another part of the same output.
     pub fn merge(&mut self, other: Self) {
         self.ranks = other.ranks.or(self.ranks);
+        self.avg_busbw = self.avg_busbw.or(other.avg_busbw);
         self.metrics.extend(other.metrics);
         self.rows.extend(other.rows);
         self.tests.extend(other.tests);
@@ -119,11 +113,8 @@ impl Assessment {
         Judgement {
             verdict: self.verdict(),
             ranks: self.ranks,
-            avg_busbw: self
-                .metrics
-                .iter()
-                .find(|metric| metric.name == AVG_BUSBW)
-                .map(|metric| metric.value),
+            avg_busbw: self.avg_busbw,
+            metrics: self.metrics,
             rows: self.rows,
             diagnosis: self
                 .findings

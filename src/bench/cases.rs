@@ -1,17 +1,21 @@
 //! Expands the bench section and the command line into cases.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::judges::rccl;
+use super::selection::keep_named;
 use super::{judges, matrix};
-use crate::error::{Error, Result, suggest};
+use crate::error::{Error, Result};
 use crate::format::Name;
 use crate::format::bench::{Bench, Launcher, Mount, Program, Settings, Suite};
+use crate::format::bench::{MAX_RETRIES, MAX_SWEEP};
 use crate::format::case::{Case, Launch, Limits, Mpirun};
+use crate::format::point::{Axes, Point, combinations};
 use crate::launch::LOG_DIR;
 use crate::text::{printable, size};
 
@@ -20,6 +24,8 @@ const DEFAULT_LIMITS: Limits = Limits {
     kill_after: Duration::from_secs(30),
     stall: None,
 };
+/// The `bin` of a suite that has a `script`, and that script's `$0`.
+const SCRIPT: &str = "script";
 /// The most memory that a run's cases may take.
 const MAX_WEIGHT: usize = 128 << 20;
 
@@ -42,6 +48,9 @@ pub struct CaseOptions {
     pub mounts: Vec<Mount>,
     pub devices: Vec<String>,
     pub workdir: Option<String>,
+    /// In place of the values that the recipe has for these variables.
+    pub sweep: Axes,
+    pub retries: Option<u32>,
     pub repeat: u32,
     pub debug: bool,
     pub trace: bool,
@@ -63,8 +72,11 @@ impl CaseOptions {
         Ok(cases)
     }
 
-    /// Applies all but `matrix`, `args` and `debug`, which are used in making a case.
+    /// Applies all but `matrix`, `args`, `sweep` and `debug`, which are used in making a case.
     pub fn apply(&self, case: &mut Case) {
+        let overrides = self.overrides_of(&case.launch);
+        case.overrides.extend(overrides);
+        case.retries = self.retries.unwrap_or(case.retries);
         if let Some(ranks) = self.ranks {
             set_ranks(case, ranks);
         }
@@ -82,6 +94,44 @@ impl CaseOptions {
         case.limits.timeout = self.timeout.unwrap_or(case.limits.timeout);
         case.limits.kill_after = self.kill_after.unwrap_or(case.limits.kill_after);
         self.apply_to_launch(&mut case.launch);
+    }
+
+    /// The flags after which a launch no longer proves what it stood for. Those that only fit it to a host are
+    /// not among them.
+    fn overrides_of(&self, launch: &Launch) -> Vec<String> {
+        const SYSTEM_FOLDERS: [&str; 7] =
+            ["/bin", "/etc", "/lib", "/lib64", "/opt", "/sbin", "/usr"];
+        let mut flags = Vec::new();
+        if self.ranks.is_some_and(|ranks| ranks < launch.ranks()) {
+            flags.push("--ranks".to_owned());
+        }
+        if let (Some(given), Some(Mpirun { args, .. })) = (&self.mpi_args, &launch.mpirun)
+            && !args.is_empty()
+            && !given.starts_with(args)
+        {
+            flags.push("--mpi-args".to_owned());
+        }
+        for (name, value) in &self.env {
+            let chooses_code = name.starts_with("LD_")
+                || ["PATH", "PYTHONPATH", "BASH_ENV"].contains(&name.as_str());
+            if chooses_code
+                || launch
+                    .env
+                    .get(name)
+                    .is_some_and(|own| Some(own) != value.as_ref())
+            {
+                flags.push(format!("--env {name}"));
+            }
+        }
+        for Mount { target, .. } in &self.mounts {
+            let hides_code = SYSTEM_FOLDERS
+                .iter()
+                .any(|folder| Path::new(target).starts_with(folder));
+            if hides_code && launch.mounts.iter().all(|own| own.target != *target) {
+                flags.push(format!("--mount {target}"));
+            }
+        }
+        flags
     }
 
     pub fn apply_to_launch(&self, launch: &mut Launch) {
@@ -134,24 +184,72 @@ pub fn expand(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
         Some(file) => matrix::read(file, &bench.defaults, options.ranks)?,
         None => bench.clone(),
     };
+    let replaces_args = options
+        .args
+        .as_ref()
+        .is_some_and(|args| *args != bench.defaults.args);
     if let Some(args) = &options.args {
         bench.defaults.args = args.clone();
     }
     let mut cases = Vec::new();
     let mut total_weight = 0;
     for suite in &bench.suites {
-        let settings = suite.settings.clone().over(&bench.defaults);
-        for argv in commands(&settings) {
-            let mut case = new_case(&suite.name, &settings, argv, options);
-            case.ignored
-                .extend(ignored_settings(suite, &settings, &case.launch, options));
-            check(&case)?;
-            total_weight += weight(&case);
-            check_weight(total_weight)?;
-            cases.push(case);
+        let mut settings = suite.settings.clone().over(&bench.defaults);
+        let has_bins = matches!(settings.program, Some(Program::Bins(_)));
+        let overrides = [
+            ("--matrix", options.matrix.is_some()),
+            ("--args", replaces_args && has_bins),
+        ];
+        let overrides = overrides
+            .iter()
+            .filter(|(_, is_given)| *is_given)
+            .map(|(flag, _)| flag.to_string())
+            .collect_vec();
+        for sweep in sweep_points(&suite.name, &settings, options)? {
+            settings.env.extend(
+                sweep
+                    .0
+                    .iter()
+                    .map(|(name, value)| (name.clone(), Some(value.clone()))),
+            );
+            settings
+                .debug_env
+                .retain(|name, _| !sweep.0.contains_key(name));
+            for argv in commands(&settings) {
+                let mut case = new_case(&suite.name, &settings, argv, options);
+                case.sweep = sweep.clone();
+                case.overrides.extend(overrides.clone());
+                case.ignored
+                    .extend(ignored_settings(suite, &settings, &case.launch, options));
+                check(&case)?;
+                total_weight += weight(&case);
+                check_weight(total_weight)?;
+                cases.push(case);
+            }
         }
     }
     options.repeated(&options.select(cases)?)
+}
+
+/// `--sweep` replaces an axis, and `--env` leaves it one value.
+fn sweep_points(suite: &str, settings: &Settings, options: &CaseOptions) -> Result<Vec<Point>> {
+    let mut axes = settings.sweep.clone();
+    axes.extend(options.sweep.clone());
+    for (name, value) in &options.env {
+        if options.sweep.contains_key(name) {
+            return Err(Error::input(format!("--env and --sweep both set {name}")));
+        }
+        match (axes.get_mut(name), value) {
+            (Some(values), Some(value)) => *values = vec![value.clone()],
+            _ => drop(axes.remove(name)),
+        }
+    }
+    combinations(&axes, MAX_SWEEP).ok_or_else(|| {
+        Error::input(format!(
+            "the sweep of `{}` has over {MAX_SWEEP} combinations",
+            printable(suite)
+        ))
+    })
 }
 
 /// A command that is no suite's. It needs no GPUs but those that its ranks are given.
@@ -175,17 +273,29 @@ pub fn check(case: &Case) -> Result<()> {
         ))
         .help("upgrade rocstack"));
     }
+    if case.retries > MAX_RETRIES {
+        return Err(Error::input(format!(
+            "a bench cannot have {} retries",
+            case.retries
+        )));
+    }
     case.launch.check()
 }
 
 /// Names the files of the case that is at `index` in its run.
 pub fn file_stem(case: &Case, index: usize) -> String {
-    format!(
+    let mut stem = format!(
         "{:02}-{}-{}",
         index + 1,
         Name::from_lossy(&case.suite),
         Name::from_lossy(file_name(&case.bin))
-    )
+    );
+    if !case.sweep.is_empty() {
+        stem += &format!("-{}", Name::from_lossy(&case.sweep.0.values().join("-")));
+        // A file's name has at most 255 bytes, and these are ASCII.
+        stem.truncate(230);
+    }
+    stem
 }
 
 /// `argv` with the container settings of `settings`.
@@ -227,12 +337,19 @@ fn commands(settings: &Settings) -> Box<dyn Iterator<Item = Vec<String>> + '_> {
                 .map(|bin| [std::slice::from_ref(bin), &settings.args].concat()),
         ),
         Some(Program::Command(argv)) => Box::new(std::iter::once(argv.clone())),
+        Some(Program::Script(script)) => {
+            let argv = ["bash", "-euo", "pipefail", "-c", script, SCRIPT];
+            Box::new(std::iter::once(argv.map(String::from).into()))
+        }
         None => Box::new(std::iter::empty()),
     }
 }
 
 fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseOptions) -> Case {
-    let bin = argv.first().cloned().unwrap_or_default();
+    let bin = match settings.program {
+        Some(Program::Script(_)) => SCRIPT.to_owned(),
+        _ => argv.first().cloned().unwrap_or_default(),
+    };
     let expect = settings.expect.clone().unwrap_or_default();
     let launch = Launch {
         watch_loader: !expect.libraries.is_empty(),
@@ -264,6 +381,10 @@ fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseO
             .to_owned(),
         artifacts: settings.artifacts.clone().unwrap_or_default(),
         ignored: Vec::new(),
+        sweep: Point::default(),
+        metrics: settings.metrics.clone().unwrap_or_default(),
+        retries: settings.retries.unwrap_or(0),
+        overrides: BTreeSet::new(),
         bin,
         launch,
         expect,
@@ -289,7 +410,7 @@ fn ignored_settings(
     options: &CaseOptions,
 ) -> Vec<&'static str> {
     let mut ignored = Vec::new();
-    if options.args.is_some() && matches!(settings.program, Some(Program::Command(_))) {
+    if options.args.is_some() && !matches!(settings.program, Some(Program::Bins(_))) {
         ignored.push("--args");
     }
     if suite.settings.ranks > Some(1) && launch.mpirun.is_none() {
@@ -326,24 +447,6 @@ fn set_variable(launch: &mut Launch, name: &str, value: Option<&str>) {
 
 fn with_log_dir(text: &str) -> String {
     text.replace("{LOGDIR}", LOG_DIR)
-}
-
-/// With no names `wanted`, all are kept.
-fn keep_named(
-    cases: &mut Vec<Case>,
-    what: &str,
-    wanted: &[&str],
-    name: fn(&Case) -> &str,
-) -> Result<()> {
-    let known: IndexSet<&str> = cases.iter().map(name).collect();
-    if let Some(unknown) = wanted.iter().find(|wanted| !known.contains(*wanted)) {
-        return Err(
-            Error::input(format!("there is no {what} `{unknown}` to run"))
-                .help(suggest(unknown, known)),
-        );
-    }
-    cases.retain(|case| wanted.is_empty() || wanted.contains(&name(case)));
-    Ok(())
 }
 
 /// About how many bytes of memory a case takes.

@@ -77,6 +77,7 @@ pub fn drop_times(assessment: &mut Assessment) {
         wrong: half.wrong,
         ..Measure::default()
     };
+    assessment.avg_busbw = None;
     assessment.metrics.clear();
     for row in &mut assessment.rows {
         row.first = without_times(row.first);

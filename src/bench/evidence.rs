@@ -1,5 +1,6 @@
 //! Brings back what a case has left in its containers: the loader's account, logs, traces and artifacts.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -10,15 +11,19 @@ use super::libraries::WrongLibrary;
 use super::trace::Traces;
 use super::{libraries, trace};
 use crate::backend::FAN_OUT;
+use crate::error::Error;
 use crate::error::Result;
 use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 use crate::format::report::CaseResult;
 use crate::format::stack::Stack;
+use crate::launch::collect::read_archive;
 use crate::launch::collect::{collect_artifacts, collect_folder};
 use crate::launch::watch::{CORES_DIR, EVIDENCE_DIR};
 use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
+use crate::oci::tar::Node;
 use crate::rt;
+use crate::text::{decoded, size};
 
 pub struct Evidence<'a> {
     pub case: &'a Case,
@@ -83,6 +88,35 @@ impl Evidence<'_> {
         Ok(())
     }
 
+    /// A metric's file, from the first host that has it.
+    pub fn text_of(&self, file: &str) -> Result<String> {
+        const LIMIT: u64 = 16 << 20;
+        let path = Path::new(self.case.launch.workdir()).join(file);
+        for each in &self.finished.containers {
+            let mut text = None;
+            read_archive(
+                each.container.as_ref(),
+                &path.to_string_lossy(),
+                |_, entry, content| {
+                    let Node::File { size: ..=LIMIT } = entry.node else {
+                        return Err(Error::input(format!(
+                            "{file} is not a plain file of at most {}",
+                            size(LIMIT)
+                        )));
+                    };
+                    let mut bytes = Vec::new();
+                    decoded(content).read_to_end(&mut bytes)?;
+                    text = Some(String::from_utf8_lossy(&bytes).into_owned());
+                    Ok(())
+                },
+            )?;
+            if let Some(text) = text {
+                return Ok(text);
+            }
+        }
+        Err(Error::input(format!("there is no file {}", path.display())))
+    }
+
     /// Copies a folder of each container into `folder`.
     fn folder_of_each_host(&self, source: &str, folder: &Path) -> Result<Vec<PathBuf>> {
         let by_host = rt::parallel(&self.finished.containers, FAN_OUT, |each| {
@@ -99,7 +133,10 @@ impl Evidence<'_> {
                 &self.out.join("artifacts").join(self.stem).join("cores"),
             )?;
         }
-        if files.is_empty() && result.stacks.iter().any(|stack| stack.signal.is_some()) {
+        let has_stack = result.stacks.iter().any(|stack| stack.signal.is_some());
+        if files.is_empty() && !has_stack && assessment.verdict() == Verdict::Crash {
+            assessment.remark("warning: there is no core file. With no crash handler it is written to the working folder, where `artifacts: [core*]` finds it");
+        } else if files.is_empty() && has_stack {
             assessment.remark(
                 "warning: there is no core file. The host's kernel.core_pattern must be a plain name such as `core`, \
                  and its hard limit on core files must not be 0",

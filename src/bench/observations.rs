@@ -16,6 +16,7 @@ use crate::launch::watch::{self, EVIDENCE_DIR};
 use crate::launch::{Finished, LOG_DIR};
 use crate::rt;
 use crate::text::Lines;
+use crate::text::ranks_in_words;
 
 /// The most that is read of one process's stacks.
 const MAX_FILE: u64 = 1 << 20;
@@ -26,11 +27,14 @@ const SHOWN_STACKS: usize = 6;
 #[derive(Default)]
 pub struct Observations {
     pub rccl: RcclLog,
+    is_watched: bool,
     /// By rank.
     cpus: BTreeMap<u32, String>,
     processes: Vec<ProcessStacks>,
     /// A rank's own process has crashed, and not only something that it started.
     has_rank_crashed: bool,
+    /// The ranks that exited without calling `MPI_Finalize`.
+    left_early: Vec<u32>,
 }
 
 impl Observations {
@@ -39,6 +43,7 @@ impl Observations {
         if launch.watch.is_none() {
             return Ok(all);
         }
+        all.is_watched = true;
         let by_host = rt::parallel(&finished.containers, FAN_OUT, |each| {
             Self::of_host(launch, each.container.as_ref())
         })?;
@@ -47,6 +52,7 @@ impl Observations {
                 all.rccl.line(line);
             }
             all.cpus.extend(host.cpus);
+            all.left_early.extend(host.left_early);
             all.processes.extend(host.processes);
             all.has_rank_crashed |= host.has_rank_crashed;
         }
@@ -61,6 +67,7 @@ impl Observations {
             let name = String::from_utf8_lossy(path.name());
             match name.split_once('.') {
                 Some((_, "rccl")) => read_rccl_log(content, &mut host.rccl)?,
+                Some((rank, "early")) => host.left_early.extend(rank.parse::<u32>()),
                 Some((rank, "rank")) => {
                     let status = text_of(content)?;
                     rank_pids.extend(field(&status, "Pid"));
@@ -97,6 +104,15 @@ impl Observations {
         for placed in &mut result.placement {
             placed.cpus = self.cpus.get(&placed.rank).cloned();
         }
+        if !self.left_early.is_empty() && result.status == Some(0) && !was_stopped {
+            assessment.find(
+                Verdict::Fail,
+                format_args!(
+                    "{} exited without calling MPI_Finalize",
+                    ranks_in_words(&self.left_early)
+                ),
+            );
+        }
         // A test may crash a child on purpose.
         if !self.has_rank_crashed && !assessment.verdict().is_bad() {
             return;
@@ -118,6 +134,8 @@ impl Observations {
         }
         if let Some(why) = self.why_no_stacks() {
             assessment.remark(format_args!("there are no stacks: {why}"));
+        } else if is_crash && self.processes.is_empty() && self.is_watched {
+            assessment.remark("there are no stacks: no crash handler ran, as when a second thread overflows its stack");
         }
     }
 

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::assessment::Assessment;
 use super::evidence::Evidence;
+use super::expectations::Expectations;
 use super::observations::Observations;
 use super::output::{Log, RcclLog};
 use super::preflight::PlannedCase;
@@ -16,6 +17,7 @@ use crate::backend::Allocation;
 use crate::error::{Error, Result};
 use crate::format::case::Case;
 use crate::format::judgement::Verdict;
+use crate::format::report::Attempt;
 use crate::format::report::{CaseResult, RankPlacement};
 use crate::format::stack::Stack;
 use crate::host::Host;
@@ -44,20 +46,21 @@ pub struct Runner<'a> {
 struct Recorder<'a> {
     transcript: Transcript,
     log: Log,
+    expectations: Expectations<'a>,
     listener: &'a mut dyn FnMut(CaseEvent<'_>),
 }
 
 impl Recorder<'_> {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.transcript.write(bytes, |line| {
-            self.log.line(line);
+            self.expectations.line(line, &self.log.line(line));
             (self.listener)(CaseEvent::Output(line));
         })
     }
 
     fn end_last_line(&mut self) {
         self.transcript.finish(|line| {
-            self.log.line(line);
+            self.expectations.line(line, &self.log.line(line));
             (self.listener)(CaseEvent::Output(line));
         });
     }
@@ -70,7 +73,7 @@ impl Recorder<'_> {
         }
         let text = format!("\nrocstack: from RCCL's own log:\n{lines}\n");
         self.transcript
-            .write(text.as_bytes(), |line| self.log.line(line))
+            .write(text.as_bytes(), |line| drop(self.log.line(line)))
     }
 
     /// Adds why the emulator ended a process, if the program kept that from its output.
@@ -96,13 +99,50 @@ impl Runner<'_> {
         planned: &PlannedCase,
         listener: &mut dyn FnMut(CaseEvent<'_>),
     ) -> (CaseResult, Result<()>) {
+        let stem = cases::file_stem(&planned.case, index);
+        let mut attempts = Vec::new();
+        loop {
+            let stem = match attempts.len() {
+                0 => stem.clone(),
+                earlier => format!("{stem}.try{}", earlier + 1),
+            };
+            let (mut result, outcome) = self.try_once(&stem, planned, listener);
+            if outcome.is_err()
+                || attempts.len() >= planned.case.retries as usize
+                || !is_worth_retrying(&result)
+            {
+                result.flaky = !attempts.is_empty() && result.verdict() == Verdict::Pass;
+                result.attempts = attempts;
+                return (result, outcome);
+            }
+            let CaseResult {
+                judgement,
+                log,
+                files,
+                ..
+            } = result;
+            attempts.push(Attempt {
+                verdict: judgement.verdict,
+                diagnosis: judgement.diagnosis,
+                log,
+                files,
+            });
+        }
+    }
+
+    fn try_once(
+        &self,
+        stem: &str,
+        planned: &PlannedCase,
+        listener: &mut dyn FnMut(CaseEvent<'_>),
+    ) -> (CaseResult, Result<()>) {
         let case = &planned.case;
-        let stem = cases::file_stem(case, index);
         let mut result = CaseResult {
             log: format!("logs/{stem}.log"),
             emulated: case.launch.emulated.is_some(),
             command: argv::command(&case.launch, self.hosts, 0),
             env: case.launch.env.clone(),
+            overrides: case.overrides.clone(),
             ..CaseResult::new(case.id(), case.repeat)
         };
         if let Some(obstacle) = &planned.obstacle {
@@ -119,7 +159,7 @@ impl Runner<'_> {
         listener(CaseEvent::Started(case, place_ranks(case, self.hosts, &[])));
         let started = Instant::now();
         let mut assessment = Assessment::default();
-        let outcome = self.launch_and_assess(case, &stem, &mut result, &mut assessment, listener);
+        let outcome = self.launch_and_assess(case, stem, &mut result, &mut assessment, listener);
         result.seconds = started.elapsed().as_secs_f64();
         if let Err(error) = &outcome {
             if !error.is_interrupt() {
@@ -154,6 +194,7 @@ impl Runner<'_> {
         let mut recorder = Recorder {
             transcript: self.start_log(result)?,
             log: Log::default(),
+            expectations: Expectations::new(case)?,
             listener,
         };
         let sink = &mut |_, bytes: &[u8]| recorder.write(bytes);
@@ -228,8 +269,22 @@ impl Runner<'_> {
         };
         *assessment = verdict::of_case(recorder.log, &circumstances);
         if assessment.emulator_lacks.is_empty() {
+            if !exit.is_interrupted() && exit.host_faults().is_empty() {
+                recorder.expectations.assess(
+                    recorder.transcript.has_cut_a_line(),
+                    |file| evidence.text_of(file),
+                    assessment,
+                );
+            }
             observations.report(result, assessment, exit.stop.is_some());
         }
         evidence.collect(result, assessment)
     }
+}
+
+/// No later pass makes up for wrong values, and what the emulator lacks it will lack again.
+fn is_worth_retrying(result: &CaseResult) -> bool {
+    result.verdict().is_bad()
+        && result.verdict() != Verdict::Wrong
+        && result.judgement.emulator_lacks.is_empty()
 }

@@ -1,18 +1,21 @@
 //! From a log, and how its process ended, to a verdict. A pass has to be proved.
 
 use std::cmp::Reverse;
+use std::io::Read;
 
 use super::assessment::Assessment;
 use super::judges::{Subject, rccl};
 use super::libraries::WrongLibrary;
 use super::output::{Log, PatternMatch, Results, Symptoms};
 use super::{emulation, judges, transport};
+use crate::error::{Context, Error, Result};
 use crate::format::bench::MinBusbw;
 use crate::format::case::{Case, Mpi};
 use crate::format::host::Gpu;
 use crate::format::judgement::{Row, Verdict};
 use crate::format::output::JudgeOutput;
 use crate::launch::{Exit, Silence, Stop};
+use crate::text::decoded;
 use crate::text::{duration, size};
 
 /// The findings of so many runs of one log are enough to read.
@@ -29,6 +32,33 @@ pub struct Circumstances<'a> {
     pub hosts: usize,
 }
 
+/// A saved log, or a JSON file of rccl-tests.
+pub fn of_file(input: impl Read, ranks: Option<u32>) -> Result<JudgeOutput> {
+    const MAX_JSON: u64 = 64 << 20;
+    let mut input = decoded(input);
+    let mut start = Vec::new();
+    input
+        .by_ref()
+        .take(256)
+        .read_to_end(&mut start)
+        .bad_input()?;
+    if !rccl::json::is_json(&start) {
+        return Ok(of_saved_log(Log::read(start.chain(input))?, ranks));
+    }
+    input.take(MAX_JSON).read_to_end(&mut start).bad_input()?;
+    if start.len() as u64 > MAX_JSON {
+        return Err(Error::input(format!(
+            "the JSON is over the limit of {}",
+            size(MAX_JSON)
+        )));
+    }
+    let whole = rccl::json::assess(&start, ranks).into_judgement();
+    Ok(JudgeOutput {
+        runs: vec![whole.clone()],
+        whole,
+    })
+}
+
 pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
     let (results, symptoms) = log.finish(None, Subject::SavedLog(ranks));
     let mut runs = results.runs.clone();
@@ -36,7 +66,7 @@ pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
     if !results.is_known {
         whole.find(
             Verdict::Invalid,
-            "the log holds no table of rccl-tests, nccl-tests or OSU, and no results of GoogleTest",
+            "the log holds no table of rccl-tests, nccl-tests, OSU or IMB, and no results of GoogleTest",
         );
     }
     if !results.runs.is_empty() || !results.is_known {
@@ -161,6 +191,12 @@ fn note_failures_of_unknown_program(
 /// from the engine, the clock and mpirun's own words.
 fn assess_exit(case: &Case, exit: &Exit, symptoms: &Symptoms, whole: &mut Assessment) {
     if exit.stop.is_none() && exit.faults.is_empty() {
+        if exit.status == 0 && symptoms.has_abort && case.launch.is_under_mpirun() {
+            whole.find(
+                Verdict::Fail,
+                "a rank called MPI_Abort, though mpirun exited with 0",
+            );
+        }
         return assess_status(exit.status, case.launch.mpi, symptoms, whole);
     }
     whole.treat_as_aftermath();

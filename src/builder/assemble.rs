@@ -31,12 +31,10 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
         layers,
         ..
     } = builder;
-    let Project {
-        recipe, plan, pins, ..
-    } = &**project;
+    let Project { recipe, plan, .. } = &**project;
     warn_of_unneeded_layers(project, &session.events);
     builder.build(&plan.image)?;
-    pins.finish(project.needed_steps().len() == plan.steps.len())?;
+    project.finish_pins(project.needed_steps().len() == plan.steps.len())?;
     refuse_occupied_prefixes(plan, layers)?;
 
     let shipped = rt::parallel(&plan.image, session.cores.total, |id| {
@@ -86,7 +84,7 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
         history,
     };
     let image = Image {
-        is_newest_of_recipe: !project.is_foreign,
+        is_newest_of_recipe: !project.is_foreign && recipe.variant.is_empty(),
         ..Image::new(config, stack)?
     };
     Ok((image, file_system))

@@ -22,6 +22,17 @@ install_packages() {
     -o Dpkg::Options::=--force-confold "${debs[@]}" </dev/null
 }
 
+# Bytecode that is checked by hash is the same on every build, and is never written again.
+install_wheels() {
+  local wheels=("$control"/wheels/*.whl)
+  ((${#wheels[@]} > 0)) || return 0
+  python3 -m pip install --isolated --disable-pip-version-check --no-cache-dir --no-index --no-deps --no-compile \
+    --target "$PREFIX" "${wheels[@]}" </dev/null || return
+  # Some wheels carry templates and tests that are not valid Python.
+  PYTHONHASHSEED=0 python3 -m compileall -qq --invalidation-mode checked-hash "$PREFIX" || true
+  export PYTHONPATH=$PREFIX${PYTHONPATH:+:$PYTHONPATH} PATH=$PREFIX/bin:$PATH
+}
+
 # The engine fills a new volume with whatever the image has at its place.
 if [[ -n ${PREFIX-} ]]; then
   above=$PREFIX
@@ -52,6 +63,7 @@ for file in "${machine_ids[@]}"; do ids_before[$file]=$(machine_id "$file"); don
 
 # A failed install is what someone opens a shell to look into.
 install_packages || [[ $mode == shell ]]
+install_wheels || [[ $mode == shell ]]
 
 # An incremental build. /src/.synced has the time at which the last one began.
 if [[ -e $control/sent ]]; then

@@ -12,6 +12,7 @@ use super::{Project, Session, capture};
 use crate::engine::{ContainerSpec, EngineContainer, Network, Volume};
 use crate::error::{Context, Error, Result};
 use crate::event::{Phase, Task};
+use crate::format::lock::ArchiveFile;
 use crate::format::tree::Snapshot;
 use crate::mpi;
 use crate::oci::image::{Env, parse_env};
@@ -176,7 +177,7 @@ impl Executor<'_> {
         command: ContainerSpec,
         workspace: Option<&mut Workspace<'_>>,
     ) -> Result<EngineContainer> {
-        let debs = self.packages.download(self.id, self.task)?;
+        let packages = self.packages.download(self.id, self.task)?;
         let mut sources = Sources::new();
         for (name, source) in self.sources.of(self.id)? {
             let files = self
@@ -195,7 +196,7 @@ impl Executor<'_> {
             ),
         };
         container.upload("/tmp", |tar| {
-            self.write_control_files(tar, &debs, changes.as_ref())
+            self.write_control_files(tar, packages, changes.as_ref())
         })?;
         if !sources.is_empty() {
             if let Some(changes) = changes.as_ref().filter(|changes| !changes.is_new) {
@@ -299,15 +300,17 @@ impl Executor<'_> {
         if !self.layers.is_settled(self.id) {
             pending.retain(|other| !self.layers.is_settled(*other));
         }
-        self.session
+        let share = self
+            .session
             .cores
-            .share(&self.project.plan, self.id, &pending)
+            .share(&self.project.plan, self.id, &pending);
+        (share / self.project.copies_of(self.id)).max(1)
     }
 
     fn write_control_files(
         &self,
         tar: &mut Writer<impl Write>,
-        debs: &[Blob],
+        packages: &[ArchiveFile],
         changes: Option<&Changes>,
     ) -> Result<()> {
         tar.dir(".rocstack", 0o755)?;
@@ -337,12 +340,15 @@ impl Executor<'_> {
             tar.file(".rocstack/kept", &path_list(&changes.kept))?;
             tar.file(".rocstack/removed", &path_list(&changes.removed))?;
         }
-        for (index, deb) in debs.iter().enumerate() {
-            let path = EntryPath::new(format!(".rocstack/debs/{index:05}.deb"))?;
+        for (index, package) in packages.iter().enumerate() {
+            let path = match self.step().layer.prefix {
+                Some(_) => format!(".rocstack/wheels/{}", package.file),
+                None => format!(".rocstack/debs/{index:05}.deb"),
+            };
             tar.append(
-                &path,
-                &Entry::file(deb.size),
-                self.session.store.blobs.read(deb)?,
+                &EntryPath::new(path)?,
+                &Entry::file(package.size),
+                self.session.store.blobs.read(&package.blob())?,
             )?;
         }
         Ok(())

@@ -24,7 +24,7 @@ impl StepHistory<'_> {
     fn key(&self) -> Digest {
         Digest::of(format!(
             "{} {}",
-            self.project.recipe.name,
+            self.project.recipe.variant.after(&self.project.recipe.name),
             self.project.step(self.id).name
         ))
     }

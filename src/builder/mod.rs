@@ -24,10 +24,12 @@ mod session;
 mod sources;
 mod stack;
 mod step;
+pub mod variants;
 pub mod verify;
 
 use std::sync::Arc;
 
+use self::project::Siblings;
 use base::BaseLayer;
 use check::Checker;
 pub use cores::Cores;
@@ -42,21 +44,21 @@ pub use project::{BuildOptions, Foreign, Project};
 use schedule::Scheduler;
 pub use session::{MachineOptions, Session};
 use sources::StepSources;
+pub use stack::public_variant;
 use step::StepBuilder;
 
 use crate::cache::BuiltLayer;
 use crate::engine::{ContainerSpec, EngineContainer};
-use crate::error::{Error, Kind, Result, suggest};
+use crate::error::{Kind, Result};
 use crate::event::Task;
-use crate::format::Name;
 use crate::image::Image;
 use crate::oci::Digest;
+use crate::packages::pip::Pip;
 use crate::packages::{Apt, PackageDownloader, PackagePins};
 use crate::plan::{Step, StepId};
 use crate::recipe::Recipe;
 use crate::rt;
 use crate::source::download::Downloader;
-use crate::source::lock::Policy;
 
 pub struct Builder {
     pub session: Session,
@@ -76,7 +78,13 @@ impl Builder {
     ) -> Result<Self> {
         Ok(Self::new(
             session,
-            Arc::new(Project::new(session, recipe, options, foreign)?),
+            Arc::new(Project::new(
+                session,
+                recipe,
+                options,
+                foreign,
+                &Siblings::default(),
+            )?),
         ))
     }
 
@@ -121,11 +129,18 @@ impl Builder {
             package_pins.clone(),
             session.events.clone(),
         ));
+        let pip = Pip {
+            pins: pins.clone(),
+            engine: engine.clone(),
+            downloader: downloader.clone(),
+            is_isolated: project.is_isolated(),
+        };
         let packages = StepPackages::new(
             project.clone(),
             layers.clone(),
             sources.clone(),
             package_pins,
+            pip,
         );
         Self {
             session: session.clone(),
@@ -193,11 +208,8 @@ impl Builder {
         scheduler.run(&order, |id| self.get_or_build(id, &scheduler))
     }
 
-    /// Pins every layer, and builds only the system layers that apt has to look at.
-    pub fn lock(&self) -> Result<()> {
-        if let Policy::Update(Some(name)) = &self.project.options.policy {
-            self.require_pin_name(name)?;
-        }
+    /// Pins every layer, and builds only the layers that apt or pip has to look at.
+    fn lock(&self) -> Result<()> {
         self.layers.base.pinned()?;
         for id in self.project.plan.everything() {
             let step = self.project.step(id);
@@ -208,21 +220,7 @@ impl Builder {
             }
             self.packages.of(id, &task)?;
         }
-        self.project.pins.finish(true)
-    }
-
-    fn require_pin_name(&self, name: &str) -> Result<()> {
-        let plan = &self.project.plan;
-        let mut known = vec!["base"];
-        known.extend(plan.steps.iter().flat_map(packages::pin_names));
-        known.extend(plan.source_names().into_iter().map(Name::as_str));
-        if known.contains(&name) {
-            return Ok(());
-        }
-        Err(
-            Error::input(format!("no layer, source or package is named `{name}`"))
-                .help(suggest(name, known)),
-        )
+        self.project.finish_pins(true)
     }
 
     /// A step's build container, set to run the command of `spec` in place of the script.
@@ -238,7 +236,11 @@ impl Builder {
         let mut steps = Vec::new();
         for id in self.project.needed_steps() {
             let Step { layer, parents, .. } = self.project.step(id);
-            let packages = (&layer.packages, format!("{:?}", layer.repositories));
+            let packages = (
+                &layer.packages,
+                &layer.pip,
+                format!("{:?}", layer.repositories),
+            );
             steps.push((
                 self.inputs(id).without_packages()?,
                 packages,

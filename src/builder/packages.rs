@@ -8,8 +8,9 @@ use super::sources::StepSources;
 use crate::error::Result;
 use crate::event::Task;
 use crate::format::lock::ArchiveFile;
+use crate::oci::Digest;
 use crate::oci::image::Env;
-use crate::oci::{Blob, Digest};
+use crate::packages::pip::{Pip, WheelRequest, project_name};
 use crate::packages::{PackagePins, PackageRequest};
 use crate::plan::{Step, StepId};
 
@@ -18,6 +19,7 @@ pub struct StepPackages {
     layers: Arc<BuiltLayers>,
     sources: Arc<StepSources>,
     pins: Arc<PackagePins>,
+    pip: Pip,
     by_step: Vec<OnceLock<Vec<ArchiveFile>>>,
 }
 
@@ -25,6 +27,12 @@ pub struct StepPackages {
 pub fn pin_names(step: &Step) -> Vec<&str> {
     let mut names = vec![step.layer_name()];
     names.extend(step.layer.packages.iter().map(String::as_str));
+    names.extend(
+        step.layer
+            .pip
+            .iter()
+            .map(|requirement| project_name(requirement)),
+    );
     names
 }
 
@@ -34,6 +42,7 @@ impl StepPackages {
         layers: Arc<BuiltLayers>,
         sources: Arc<StepSources>,
         pins: Arc<PackagePins>,
+        pip: Pip,
     ) -> Self {
         let by_step = project.plan.steps.iter().map(|_| OnceLock::new()).collect();
         Self {
@@ -41,47 +50,93 @@ impl StepPackages {
             layers,
             sources,
             pins,
+            pip,
             by_step,
         }
     }
 
     /// Whether the step's parents must be built before [`Self::of`] is called.
     pub fn needs_parents(&self, id: StepId, task: &Task) -> Result<bool> {
-        if self.project.step(id).layer.packages.is_empty() {
+        let layer = &self.project.step(id).layer;
+        if !layer.pip.is_empty() {
+            return self.pip.needs_parents(&self.wheel_request(id, task)?);
+        }
+        if layer.packages.is_empty() {
             return Ok(false);
         }
         self.pins.needs_parents(&self.request(id, task)?, task)
     }
 
-    /// The files that the step's `packages` add to its parents.
+    /// The files that a system layer's `packages` add to its parents, or the wheels of a prefix layer's `pip`.
     pub fn of(&self, id: StepId, task: &Task) -> Result<&[ArchiveFile]> {
-        if self.project.step(id).layer.packages.is_empty() {
-            return Ok(&[]);
-        }
         if let Some(files) = self.by_step[id].get() {
             return Ok(files);
         }
-        let files = self.pins.pin(&self.request(id, task)?, task)?;
+        let layer = &self.project.step(id).layer;
+        let files = if !layer.pip.is_empty() {
+            self.pip.pin(&self.wheel_request(id, task)?, task)?
+        } else if !layer.packages.is_empty() {
+            self.pins.pin(&self.request(id, task)?, task)?
+        } else {
+            Vec::new()
+        };
         Ok(self.by_step[id].get_or_init(|| files))
     }
 
     /// Brings those files into the store.
-    pub fn download(&self, id: StepId, task: &Task) -> Result<Vec<Blob>> {
-        let root = self
-            .layers
-            .apt_root(id, &self.project.step(id).parents, task);
-        self.pins
-            .packages
-            .get(self.of(id, task)?, Some(&root), task)
+    pub fn download(&self, id: StepId, task: &Task) -> Result<&[ArchiveFile]> {
+        let step = self.project.step(id);
+        let files = self.of(id, task)?;
+        if step.layer.pip.is_empty() {
+            self.pins.packages.get(
+                files,
+                Some(&self.layers.apt_root(id, &step.parents, task)),
+                task,
+            )?;
+        } else {
+            self.pip
+                .fetch(&self.wheel_request(id, task)?, files, task)?;
+        }
+        Ok(files)
+    }
+
+    /// The base's identity, and each Debian package of the step's parents.
+    fn installed(&self, step: &Step, task: &Task) -> Result<Vec<Digest>> {
+        let mut installed = vec![self.layers.base.identity()?];
+        for parent in step
+            .parents
+            .iter()
+            .filter(|id| self.project.step(**id).layer.prefix.is_none())
+        {
+            installed.extend(self.of(*parent, task)?.iter().map(|file| file.sha256));
+        }
+        Ok(installed)
+    }
+
+    fn wheel_request<'a>(&'a self, id: StepId, task: &'a Task) -> Result<WheelRequest<'a>> {
+        let step = self.project.step(id);
+        let load = move || {
+            let env = self
+                .project
+                .plan
+                .env(&self.layers.base.built()?.config.env, &step.parents);
+            Ok((self.layers.load(&step.parents, task)?, env))
+        };
+        Ok(WheelRequest {
+            requirements: &step.layer.pip,
+            names: pin_names(step),
+            installed: self.installed(step, task)?,
+            load: Box::new(load),
+            position: &step.layer.position,
+        })
     }
 
     fn request<'a>(&'a self, id: StepId, task: &'a Task) -> Result<PackageRequest<'a>> {
         let step = self.project.step(id);
-        let mut installed = vec![self.layers.base.identity()?];
         let mut scripts = Vec::new();
         for parent_id in &step.parents {
             let parent = self.project.step(*parent_id);
-            installed.extend(self.of(*parent_id, task)?.iter().map(|file| file.sha256));
+
             if let Some(run) = &parent.layer.run {
                 let env = self.project.plan.env(&Env::new(), &parent.parents);
                 scripts.push(Digest::of_json(&(
@@ -96,7 +151,7 @@ impl StepPackages {
             packages: &step.layer.packages,
             names: pin_names(step),
             root: self.layers.apt_root(id, &step.parents, task),
-            installed,
+            installed: self.installed(step, task)?,
             scripts,
         })
     }

@@ -67,6 +67,15 @@ pub struct Foreign {
     pub prebuilt: BTreeMap<String, PathBuf>,
 }
 
+/// What the variants of one recipe share, when they are built together.
+#[derive(Default)]
+pub struct Siblings {
+    /// Their one lock, once the first has opened it.
+    pub pins: Option<Arc<Pins>>,
+    /// By a step's name, how many different builds of it may run at once.
+    pub copies: BTreeMap<String, usize>,
+}
+
 pub struct Project {
     pub recipe: Recipe,
     pub plan: Plan,
@@ -80,6 +89,7 @@ pub struct Project {
     pub unneeded: Vec<String>,
     /// The user's recipe and flags, for commands that errors suggest.
     arguments: Vec<String>,
+    copies: BTreeMap<String, usize>,
 }
 
 impl Project {
@@ -89,22 +99,25 @@ impl Project {
         mut recipe: Recipe,
         mut options: BuildOptions,
         foreign: Option<Foreign>,
+        siblings: &Siblings,
     ) -> Result<Self> {
-        let arguments = arguments_without_secrets(&recipe, &options);
         let mut lock = LockOptions {
             path: options
                 .lock
                 .clone()
                 .unwrap_or_else(|| recipe.path.with_extension("lock")),
             policy: options.policy.clone(),
-            is_variant: options.keeps_lock,
+            is_read_only: options.keeps_lock,
             is_offline: session.downloader.offline,
-            remedy: lock_remedy(&options, &arguments),
+            remedy: lock_remedy(&options, &arguments_without_secrets(&recipe, &options)),
         };
+        let mut of_variant = options.clone();
+        of_variant.set.extend(recipe.variant.0.clone());
+        let arguments = arguments_without_secrets(&recipe, &of_variant);
         let is_foreign = foreign.is_some();
         if let Some(foreign) = foreign {
             lock.path = foreign.lock;
-            lock.is_variant = true;
+            lock.is_read_only = true;
             options.prebuilt = foreign
                 .prebuilt
                 .into_iter()
@@ -117,16 +130,20 @@ impl Project {
         use_prebuilt(&mut recipe, &options.prebuilt)?;
         let plan = Plan::new(&recipe)?;
         require_local_sources(&plan)?;
-        let pins = Pins::open(
-            session.store.clone(),
-            session.events.clone(),
-            session.resolved.clone(),
-            lock,
-        )?;
+        let pins = match &siblings.pins {
+            Some(pins) => pins.clone(),
+            None => Arc::new(Pins::open(
+                session.store.clone(),
+                session.events.clone(),
+                session.resolved.clone(),
+                lock,
+            )?),
+        };
         let project = Self {
             recipe,
             plan,
-            pins: Arc::new(pins),
+            pins,
+            copies: siblings.copies.clone(),
             options,
             is_foreign,
             replaced,
@@ -153,6 +170,17 @@ impl Project {
     /// The steps that the image needs, each after its parents.
     pub fn needed_steps(&self) -> Vec<StepId> {
         self.plan.order(&self.plan.image)
+    }
+
+    /// How many variants may be building a step of this name at once.
+    pub fn copies_of(&self, id: StepId) -> usize {
+        self.copies.get(&self.step(id).name).copied().unwrap_or(1)
+    }
+
+    /// Saves the lock. After a `complete` pass it drops the pins that nothing asked for, unless another variant
+    /// may need them.
+    pub fn finish_pins(&self, complete: bool) -> Result<()> {
+        self.pins.finish(complete && self.recipe.variant.is_empty())
     }
 
     /// The command that opens a step's build environment.
@@ -259,6 +287,7 @@ fn use_prebuilt(recipe: &mut Recipe, folders: &BTreeMap<String, PathBuf>) -> Res
         layer.run_needs = std::mem::take(&mut layer.needs);
         layer.build_needs.clear();
         layer.build_packages.clear();
+        layer.pip.clear();
         layer.sources.clear();
         layer.run = None;
         layer.network = false;

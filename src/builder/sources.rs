@@ -112,9 +112,6 @@ impl SourcePackages for DebianSources<'_> {
             .package_pins
             .packages
             .get(std::slice::from_ref(file), Some(&root), task)?;
-        Ok(Blob {
-            digest: file.sha256,
-            size: file.size,
-        })
+        Ok(file.blob())
     }
 }

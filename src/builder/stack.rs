@@ -11,8 +11,10 @@ use crate::cache::BuiltLayer;
 use crate::error::Result;
 use crate::format::Name;
 use crate::format::bench::Bench;
+use crate::format::point::Point;
 use crate::format::stack::{BaseInfo, LayerInfo, STACK_FORMAT, SourceInfo, Stack};
 use crate::image::inventory::with_loaded_librccl;
+use crate::oci::Digest;
 use crate::oci::image::Env;
 use crate::plan::StepId;
 use crate::recipe::{Base, Origin, Recipe};
@@ -145,6 +147,23 @@ fn source_info(name: &Name, source: &PinnedSource) -> SourceInfo {
         }
     }
     info
+}
+
+/// A recipe's variant, with no secret and no path of this machine.
+pub fn public_variant(recipe: &Recipe) -> Point {
+    let mut params = public_params(recipe);
+    // A path that the matrix itself lists is relative, and is all that tells its variants apart.
+    let is_plain = |value: &str| {
+        !value.starts_with('/') && !value.contains(':') && !recipe.is_url_secret(value)
+    };
+    let mut variant = recipe.variant.clone();
+    for (name, value) in variant.0.iter_mut().filter(|(_, value)| !is_plain(value)) {
+        *value = match params.remove(name) {
+            Some(public) if public != *value => format!("{public} {}", Digest::of(&*value).short()),
+            _ => value.clone(),
+        };
+    }
+    variant
 }
 
 fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {

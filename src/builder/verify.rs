@@ -7,11 +7,22 @@ use crate::error::Result;
 use crate::event::{Phase, Task};
 use crate::format::output::{Verification, VerifyOutput};
 use crate::oci::Blob;
+use crate::oci::Digest;
 use crate::plan::StepId;
 use crate::rt;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+/// By its key, the second build of each layer so far.
+#[derive(Default)]
+pub struct Verified(Mutex<BTreeMap<Digest, Blob>>);
 
 /// Verifies one layer, or the base and every layer that the image needs.
-pub fn verify(builder: &Builder, only: Option<StepId>) -> Result<VerifyOutput> {
+pub fn verify(
+    builder: &Builder,
+    only: Option<StepId>,
+    verified: &Verified,
+) -> Result<VerifyOutput> {
     let Builder {
         session,
         project,
@@ -20,7 +31,7 @@ pub fn verify(builder: &Builder, only: Option<StepId>) -> Result<VerifyOutput> {
     } = builder;
     let steps = only.map_or_else(|| project.needed_steps(), |id| vec![id]);
     builder.build(&steps)?;
-    project.pins.finish(false)?;
+    project.finish_pins(false)?;
 
     let mut output = VerifyOutput {
         reproducible: true,
@@ -29,16 +40,22 @@ pub fn verify(builder: &Builder, only: Option<StepId>) -> Result<VerifyOutput> {
         build_packages: Vec::new(),
     };
     if let (None, Some(layer)) = (only, &layers.base.built()?.layer) {
-        let base = build_again(session, "base", layer, |task| layers.base.build(task))?;
+        let base = build_again(session, verified, "base", layer, |task| {
+            layers.base.build(task)
+        })?;
         output.reproducible &= base.reproducible;
         output.base = Some(base);
     }
-    let verified = rt::parallel(&steps, session.cores.total, |id| {
-        build_again(session, &project.step(*id).name, layers.get(*id)?, |task| {
-            builder.executor(*id, task).build(None)
-        })
+    let verifications = rt::parallel(&steps, session.cores.total, |id| {
+        build_again(
+            session,
+            verified,
+            &project.step(*id).name,
+            layers.get(*id)?,
+            |task| builder.executor(*id, task).build(None),
+        )
     })?;
-    for (id, verification) in steps.into_iter().zip(verified) {
+    for (id, verification) in steps.into_iter().zip(verifications) {
         output.reproducible &= verification.reproducible;
         if project.step(id).is_private {
             output.build_packages.push(verification);
@@ -51,13 +68,21 @@ pub fn verify(builder: &Builder, only: Option<StepId>) -> Result<VerifyOutput> {
 
 fn build_again(
     session: &Session,
+    verified: &Verified,
     name: &str,
     first: &BuiltLayer,
     build: impl FnOnce(&Task) -> Result<Blob>,
 ) -> Result<Verification> {
     let task = session.events.task(name);
-    task.phase(Phase::Running, "building it again");
-    let second = build(&task).inspect_err(|_| task.failed())?;
+    let known = rt::lock(&verified.0).get(&first.key).copied();
+    let second = match known {
+        Some(blob) => blob,
+        None => {
+            task.phase(Phase::Running, "building it again");
+            build(&task).inspect_err(|_| task.failed())?
+        }
+    };
+    rt::lock(&verified.0).insert(first.key, second);
     let reproducible = second == first.record.blob;
     let mut differences = Vec::new();
     if !reproducible {

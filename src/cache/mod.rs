@@ -3,6 +3,7 @@
 pub mod gc;
 mod shared;
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
@@ -69,6 +70,8 @@ pub struct LayerCache {
     shared: SharedCaches,
     /// Keys whose bytes no cache turned out to have, and which must be built after all.
     distrusted: Mutex<BTreeSet<Digest>>,
+    /// The builds that have failed, so that each variant that needs one does not try it again.
+    failed: Mutex<BTreeMap<Digest, Error>>,
 }
 
 impl LayerCache {
@@ -78,6 +81,7 @@ impl LayerCache {
             events,
             shared,
             distrusted: Mutex::default(),
+            failed: Mutex::default(),
         }
     }
 
@@ -138,7 +142,14 @@ impl LayerCache {
         if may_be_there_now && let Some(layer) = self.get(key)? {
             return Ok(layer);
         }
-        let blob = build()?;
+        if let Some(error) = lock(&self.failed).get(key) {
+            return Err(error.clone());
+        }
+        let blob = build().inspect_err(|error| {
+            if error.kind == Kind::Build {
+                lock(&self.failed).insert(*key, error.clone());
+            }
+        })?;
         let record = LayerRecord {
             blob,
             inventory: inventory::take(&self.store, &blob)?,

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
-use super::output;
+use super::variants::{self, Answer};
 use crate::builder::Builder;
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Result};
 use crate::format::output::{BuildOutput, ImageSummary, LayerSummary};
 use crate::image::Image;
 use crate::oci::registry;
-use crate::run::target::{build_and_deliver, open_recipe};
+use crate::run::target::{build_and_deliver, open_variants};
 use crate::store::Access;
 
 /// Build a recipe's image and load it into the engine
@@ -41,14 +41,25 @@ impl Args {
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let backend = &global.this_host(session);
-        let mut builder = open_recipe(session, backend, self.flags.options(&self.recipe))?;
-        let image = build_and_deliver(&mut builder, backend)?;
-        for tag in &self.tag {
-            session.engine.get()?.tag(&image.tag, tag)?;
+        let mut builders = open_variants(session, backend, &self.flags.options(&self.recipe))?;
+        if builders.len() > 1 && !self.tag.is_empty() {
+            return Err(Error::input(format!(
+                "--tag names one image, and the recipe has {} variants",
+                builders.len()
+            ))
+            .help("choose one with --set"));
         }
-        let tag = self.tag.first().unwrap_or(&image.tag);
-        output::result(global, &describe(&builder, &image, tag)?, tag)?;
-        Ok(Code::SUCCESS)
+        variants::for_each(&mut builders, global, |builder| {
+            let image = build_and_deliver(builder, backend)?;
+            for tag in &self.tag {
+                session.engine.get()?.tag(&image.tag, tag)?;
+            }
+            let tag = self.tag.first().unwrap_or(&image.tag);
+            Ok(Answer::success(
+                describe(builder, &image, tag)?,
+                tag.clone(),
+            ))
+        })
     }
 }
 

@@ -6,9 +6,12 @@ use super::exit::Code;
 use super::flags::{Global, examples};
 use super::output;
 use crate::error::{Kind, Result};
+use crate::format::comparison::Comparison;
 use crate::format::comparison::Conclusion;
+use crate::format::output::{VariantOutput, VariantsOutput};
+use crate::format::point::Point;
 use crate::replay::read_run;
-use crate::report::compare::compare;
+use crate::report::compare::{as_one, compare_variants};
 use crate::report::files::{COMPARISON_FILE, write_comparison};
 use crate::report::terminal;
 
@@ -27,8 +30,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
-        let comparison = compare(&read_run(&self.a)?, &read_run(&self.b)?);
-        output::result(global, &comparison, terminal::comparison(&comparison))?;
+        let comparisons = compare_variants(&read_run(&self.a)?, &read_run(&self.b)?);
+        if global.json {
+            print_json(&comparisons)?;
+        }
+        let comparison = as_one(comparisons);
+        if !global.json {
+            output::line(terminal::comparison(&comparison))?;
+        }
         let default_page = self.b.is_dir().then(|| self.b.join(COMPARISON_FILE));
         if let Some(page) = self.html.as_ref().or(default_page.as_ref()) {
             match write_comparison(&comparison, [&self.a, &self.b], page) {
@@ -45,4 +54,20 @@ impl Args {
             Conclusion::Unchanged | Conclusion::Improvement => Code::SUCCESS,
         })
     }
+}
+
+fn print_json(comparisons: &[(Point, Comparison)]) -> Result<()> {
+    if let [(_, only)] = comparisons {
+        return output::json(only);
+    }
+    let variants = comparisons
+        .iter()
+        .map(|(params, comparison)| VariantOutput {
+            params: params.clone(),
+            result: Some(comparison),
+            error: None,
+        });
+    output::json(&VariantsOutput {
+        variants: variants.collect(),
+    })
 }

@@ -10,6 +10,7 @@ use miette::{
 use super::output;
 use crate::error::{Error, Kind, Position};
 use crate::format::output::{ErrorDetails, ErrorOutput};
+use crate::format::point::Point;
 use crate::rt::running::Channel;
 use crate::rt::stdio;
 use crate::text::printable;
@@ -72,14 +73,30 @@ pub fn report(error: &Error, json: bool) -> Code {
 pub fn report_as(error: &Error, code: Code, json: bool) -> Code {
     let _ = stdio::write(Channel::Stderr, draw(error).as_bytes());
     if json && !output::has_printed() {
-        let error = ErrorDetails {
-            message: error.message.clone(),
-            help: error.whole_help(),
-            exit: code.0,
-        };
-        let _ = output::json(&ErrorOutput { error });
+        let _ = output::json(&ErrorOutput {
+            error: details(error, code),
+        });
     }
     code
+}
+
+pub fn details(error: &Error, code: Code) -> ErrorDetails {
+    ErrorDetails {
+        message: error.message.clone(),
+        help: error.whole_help(),
+        exit: code.0,
+    }
+}
+
+/// Shows the error of one variant, which does not end the command.
+pub fn report_variant(variant: &Point, error: &Error) -> Code {
+    report(
+        &Error {
+            message: format!("with {variant}: {error}"),
+            ..error.clone()
+        },
+        false,
+    )
 }
 
 fn draw(error: &Error) -> String {

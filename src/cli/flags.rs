@@ -26,6 +26,9 @@ pub struct Global {
     /// Show the output of builds as it comes
     #[arg(short, long, global = true)]
     pub verbose: bool,
+    /// Print only the result, with any warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
     /// Read the GPU host's sys/, proc/ and dev/ under this folder
     #[arg(long, global = true, value_name = "DIR", env = "ROCSTACK_HOST_ROOT")]
     pub host_root: Option<PathBuf>,
@@ -33,7 +36,8 @@ pub struct Global {
 
 impl Global {
     pub fn events(&self) -> Events {
-        crate::report::progress::events(self.verbose)
+        let events = crate::report::progress::events(self.verbose);
+        if self.quiet { events.quiet() } else { events }
     }
 
     pub fn survey_options(&self) -> SurveyOptions {
@@ -139,7 +143,7 @@ fn not_blank(values: &[String]) -> impl Iterator<Item = &String> {
 #[derive(Args)]
 #[command(next_help_heading = "Recipe")]
 pub struct RecipeFlags {
-    /// Set a param. The lock is not rewritten
+    /// Set a param, or fix an axis of the matrix. The lock is not rewritten
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
     /// Fail if the lock lacks a pin, and never write it

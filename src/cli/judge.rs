@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use super::flags::examples;
 use super::{Code, Global, output};
-use crate::bench::output::Log;
 use crate::bench::verdict;
 use crate::error::{Context, Result};
 use crate::format::bench::parse_ranks;
@@ -14,11 +13,11 @@ use crate::format::output::JudgeOutput;
 use crate::report::terminal;
 use crate::rt::stream;
 
-/// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests, OSU or GoogleTest log
+/// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests, OSU, IMB or GoogleTest log
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Judge a log from CI, which should show 8 ranks", "rocstack judge job.log --ranks 8")]))]
 pub struct Args {
-    /// The log, or - for standard input
+    /// The log or rccl-tests' JSON file, or - for standard input
     log: PathBuf,
     /// The number of ranks that each run must list
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
@@ -33,7 +32,7 @@ impl Args {
         } else {
             Box::new(fs_err::File::open(&self.log).bad_input()?)
         };
-        let result = verdict::of_saved_log(Log::read(input)?, self.ranks);
+        let result = verdict::of_file(input, self.ranks)?;
         output::result(global, &result, in_words(&result))?;
         Ok(Code::success_if(result.whole.verdict == Verdict::Pass))
     }

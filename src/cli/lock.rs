@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::flags::{RecipeFlags, examples};
 use super::{Code, Global, output};
-use crate::builder::Builder;
+use crate::builder::variants;
 use crate::error::{Error, Result};
 use crate::format::output::LockOutput;
-use crate::run::target::open_recipe;
+use crate::run::target::open_variants;
 use crate::source::lock::Policy;
 use crate::store::Access;
 
@@ -35,9 +35,11 @@ impl Args {
         options.policy = self.update.map_or(options.policy, Policy::Update);
         // A lock that is named outright is the one for these params.
         options.keeps_lock &= options.lock.is_none();
-        let mut builder = open_recipe(session, &global.this_host(session), options)?;
-        builder.repairing(Builder::lock)?;
-        let pins = &builder.project.pins;
+        let mut builders = open_variants(session, &global.this_host(session), &options)?;
+        variants::lock(&mut builders)?;
+        let Some(pins) = builders.first().map(|builder| &builder.project.pins) else {
+            return Ok(Code::SUCCESS);
+        };
         if global.json {
             output::json(&LockOutput {
                 path: pins.writes_file().then(|| pins.path.clone()),

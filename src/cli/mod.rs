@@ -8,6 +8,7 @@ mod exec;
 mod exit;
 mod flags;
 mod gc;
+mod history;
 mod host_flags;
 mod init;
 mod inspect;
@@ -19,7 +20,10 @@ mod push;
 mod replay;
 mod run;
 mod run_flags;
+mod run_matrix;
 mod run_output;
+mod run_preview;
+mod variants;
 mod verify;
 
 use std::process::ExitCode;
@@ -57,6 +61,7 @@ enum Command {
     Verify(verify::Args),
     Judge(judge::Args),
     Compare(compare::Args),
+    History(history::Args),
     Replay(replay::Args),
     Bisect(bisect::Args),
     Push(push::Push),
@@ -101,6 +106,7 @@ fn dispatch(command: Command, global: &Global) -> Result<Code> {
         Command::Verify(args) => args.run(global),
         Command::Judge(args) => args.run(global),
         Command::Compare(args) => args.run(global),
+        Command::History(args) => args.run(global),
         Command::Replay(args) => args.run(global),
         Command::Bisect(args) => args.run(global),
         Command::Push(args) => args.run(global),

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
-use super::output;
+use super::variants::{self, Answer};
 use crate::builder::BuildOptions;
+use crate::builder::Builder;
 use crate::builder::preview::preview;
 use crate::error::Result;
 use crate::format::output::{PlanOutput, PlannedLayer, PlannedStatus};
 use crate::report::table::Table;
-use crate::run::target::open_recipe;
+use crate::run::target::open_variants;
 use crate::source::lock::Policy;
 use crate::store::Access;
 use crate::text::duration;
@@ -37,29 +38,35 @@ impl Args {
             policy,
             ..self.flags.options(&self.recipe)
         };
-        let builder = open_recipe(session, &global.this_host(session), options)?;
-        let (base, steps) = preview(&builder)?;
-
-        let mut table =
-            Table::with_headings(&["layer", "status", "last build", "why"]).align_right(2..3);
-        add_row(&mut table, &base);
-        let mut result = PlanOutput {
-            base,
-            layers: Vec::new(),
-            build_packages: Vec::new(),
-        };
-        for (id, layer) in steps {
-            add_row(&mut table, &layer);
-            let list = if builder.project.step(id).is_private {
-                &mut result.build_packages
-            } else {
-                &mut result.layers
-            };
-            list.push(layer);
-        }
-        output::result(global, &result, table)?;
-        Ok(Code::SUCCESS)
+        variants::for_each(
+            &mut open_variants(session, &global.this_host(session), &options)?,
+            global,
+            plan,
+        )
     }
+}
+
+fn plan(builder: &mut Builder) -> Result<Answer<PlanOutput>> {
+    let (base, steps) = preview(builder)?;
+
+    let mut table =
+        Table::with_headings(&["layer", "status", "last build", "why"]).align_right(2..3);
+    add_row(&mut table, &base);
+    let mut result = PlanOutput {
+        base,
+        layers: Vec::new(),
+        build_packages: Vec::new(),
+    };
+    for (id, layer) in steps {
+        add_row(&mut table, &layer);
+        let list = if builder.project.step(id).is_private {
+            &mut result.build_packages
+        } else {
+            &mut result.layers
+        };
+        list.push(layer);
+    }
+    Ok(Answer::success(result, table.to_string()))
 }
 
 fn add_row(table: &mut Table, layer: &PlannedLayer) {

@@ -10,6 +10,7 @@ use super::{exit, output};
 use crate::builder::Builder;
 use crate::builder::assemble::assemble;
 use crate::builder::installed::add_unpinned_packages;
+use crate::builder::public_variant;
 use crate::error::{Error, Result};
 use crate::format::output::{ExportOutput, PushOutput};
 use crate::oci::compress::Compression;
@@ -119,14 +120,24 @@ impl Push {
         let Some(path) = &self.passed else {
             return Ok(None);
         };
-        let tested = match gate::proved_image(
-            &read_run(path)?,
-            &builder.project.recipe.bench,
-            self.allow_emulated,
-        )? {
-            Proof::Of(digest) => digest,
-            Proof::None(why) => return Ok(Some(format!("the run in {} {why}", path.display()))),
+        let variant = public_variant(&builder.project.recipe);
+        let reports = read_run(path)?;
+        let Some(report) = reports
+            .iter()
+            .find(|report| reports.len() == 1 || report.params == variant)
+        else {
+            return Ok(Some(format!(
+                "the run in {} has no variant `{variant}`",
+                path.display()
+            )));
         };
+        let tested =
+            match gate::proved_image(report, &builder.project.recipe.bench, self.allow_emulated)? {
+                Proof::Of(digest) => digest,
+                Proof::None(why) => {
+                    return Ok(Some(format!("the run in {} {why}", path.display())));
+                }
+            };
         let digest = builder.repairing(assemble)?.0.digest;
         Ok((digest != tested)
             .then(|| format!("the benches passed in {tested}, but the recipe now gives {digest}")))

@@ -5,13 +5,16 @@ use std::path::PathBuf;
 use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
 use super::run_flags::BenchFlags;
-use super::run_output::{case_printer, exit_code, print_dry_run, print_outcome};
+use super::run_output::{case_printer, exit_code, print_outcome};
+use super::run_preview;
+use super::variants::Answer;
 use super::{exec, exit, output};
 use crate::builder::BuildOptions;
 use crate::error::{Error, Result};
 use crate::format::case::Case;
 use crate::replay::rerun::{Replay, shell_for};
 use crate::replay::write_bundle;
+use crate::report::files::write_report;
 use crate::run::benches::{Benches, run_benches};
 use crate::run::dry_run::dry_run;
 use crate::run::{Run, survey};
@@ -47,7 +50,9 @@ impl Args {
         let container = &self.bench.container;
         if self.bench.dry_run {
             let plan = self.with_cases(global, |run, replay, cases| dry_run(run, replay, cases))?;
-            return print_dry_run(&plan, global, container);
+            let Answer { json, text, code } = run_preview::commands(plan, container);
+            output::result(global, &json, text)?;
+            return Ok(code);
         }
         if self.shell {
             return self.with_cases(global, |run, replay, cases| {
@@ -70,6 +75,7 @@ impl Args {
                                 folder: self.bench.out.clone(),
                                 baseline: None,
                                 listener,
+                                write: write_report,
                             },
                         )?;
                         write_bundle(run.session, &outcome, replay.origin());

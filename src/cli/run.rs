@@ -1,24 +1,30 @@
 //! `rocstack run`
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
 use super::run_flags::BenchFlags;
-use super::run_output::{case_printer, exit_code, print_dry_run, print_outcome};
+use super::run_matrix::{self, MatrixOutcome};
+use super::run_output::{case_printer, exit_code, print_comparison, print_outcome, suggest_replay};
+use super::{run_preview, variants};
 use crate::bench::cases::CaseOptions;
+use crate::bench::selection::Shard;
+use crate::error::Error;
 use crate::error::Result;
 use crate::format::case::Case;
-use crate::format::report::Report;
+use crate::format::case::CaseId;
 use crate::replay::{read_run, write_bundle};
-use crate::report::files::{COMPARISON_FILE, write_comparison};
-use crate::report::terminal;
+use crate::report::baseline;
+use crate::report::files::write_report;
 use crate::run::Run;
+use crate::run::benches::Outcome;
 use crate::run::benches::{Benches, run_benches};
 use crate::run::dry_run::dry_run;
 use crate::run::target::Target;
+use crate::run::variants::{Variant, choose_cases};
 use crate::store::Access;
-use crate::text::shell_words;
 
 /// Build an image, or take a published one, and run its benches
 #[derive(clap::Args)]
@@ -31,94 +37,154 @@ use crate::text::shell_words;
 pub struct Args {
     /// A recipe, a published reference or an OCI archive
     recipe: PathBuf,
-    /// Fail on a regression from this earlier run: its folder or its bundle
+    /// Fail on a regression from this earlier run: its folder or its bundle, or a folder of runs
     #[arg(long, value_name = "RUN")]
     baseline: Option<PathBuf>,
+    /// Run only the Kth of N even shares of the cases
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+    /// Print the cases, and build nothing
+    #[arg(long, conflicts_with = "dry_run")]
+    list: bool,
     #[command(flatten)]
     bench: BenchFlags,
     #[command(flatten)]
     flags: RecipeFlags,
 }
 
+/// A run that is over.
+enum Finished {
+    One(Box<Outcome>),
+    Matrix(MatrixOutcome),
+}
+
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
-        if self.bench.dry_run {
-            let plan = self.with_cases(global, |run, target, cases| dry_run(run, target, cases))?;
-            return print_dry_run(&plan, global, &self.bench.container);
+        if self.list || self.bench.dry_run {
+            return self.with_variants(global, |run, all| self.preview(run, all, global));
         }
-        let (mut outcome, bundle) =
-            self.bench
-                .reporting_errors(&self.recipe, self.baseline.as_deref(), || {
-                    self.with_cases(global, |run, target, cases| {
-                        let baseline = self.read_baseline(cases, &run.options.cases)?;
-                        let listener = &mut case_printer(global, &self.bench.container);
-                        let benches = Benches {
-                            cases,
-                            folder: self.bench.out.clone(),
-                            baseline: baseline.as_ref(),
-                            listener,
-                        };
-                        let outcome = run_benches(run, target, benches)?;
-                        let bundle = write_bundle(run.session, &outcome, (&*target).into());
-                        Ok((outcome, bundle))
-                    })
-                })?;
-
+        let baseline = self.baseline.as_deref();
+        let finished = self.bench.reporting_errors(&self.recipe, baseline, || {
+            self.with_variants(global, |run, mut all| {
+                self.add_baselines(&mut all, &run.options.cases)?;
+                match &mut all[..] {
+                    [only] if only.target.variant().is_empty() => {
+                        Ok(Finished::One(self.run_one(run, only, global)?.into()))
+                    }
+                    _ => Ok(Finished::Matrix(run_matrix::run(
+                        run,
+                        all,
+                        &self.bench,
+                        global,
+                    )?)),
+                }
+            })
+        })?;
+        let mut outcome = match finished {
+            Finished::One(outcome) => *outcome,
+            Finished::Matrix(matrix) => return matrix.print(baseline, global),
+        };
         let events = &global.events();
         let report = outcome.report.clone();
         print_outcome(&mut outcome, &report, events, global)?;
-        if let Some(bundle) = bundle.filter(|_| report.has_bad_case() || report.image.is_none()) {
-            events.note(format_args!(
-                "replay it with: {}",
-                shell_words(["rocstack", "replay", &bundle.to_string_lossy()])
-            ));
-        }
-        if let (Some(comparison), Some(baseline)) = (&outcome.comparison, &self.baseline) {
-            let page = outcome.folder.join(COMPARISON_FILE);
-            if let Err(error) = write_comparison(comparison, [baseline, &outcome.folder], &page) {
-                events.warn(error);
-            }
-            events.note(format_args!(
-                "\nagainst the baseline:\n{}",
-                terminal::comparison(comparison)
-            ));
+        suggest_replay(&outcome, events);
+        if let (Some(comparison), Some(baseline)) = (&outcome.comparison, baseline) {
+            print_comparison(comparison, baseline, &outcome.folder, events);
         }
         exit_code(outcome)
     }
 
-    /// Opens the session, the back end and the target, and hands them to `work` with the cases to run.
-    fn with_cases<T>(
+    /// Opens the session, the back end and each variant that has cases to run, and hands them to `work`.
+    fn with_variants<T>(
         &self,
         global: &Global,
-        work: impl FnOnce(Run<'_>, &mut Target, &[Case]) -> Result<T>,
+        work: impl FnOnce(Run<'_>, Vec<Variant>) -> Result<T>,
     ) -> Result<T> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let backend = &*self.bench.container.backend(session, global)?;
         let options = &self.bench.options();
-        let mut target = Target::open(session, backend, self.flags.options(&self.recipe))?;
-        let cases = target.cases(&options.cases)?;
+        let targets = Target::open_all(session, backend, &self.flags.options(&self.recipe))?;
         work(
             Run {
                 session,
                 backend,
                 options,
             },
-            &mut target,
-            &cases,
+            choose_cases(targets, &options.cases, self.shard.clone())?,
         )
     }
 
-    /// The earlier run, less the cases that `--suite` or `--bin` leave out of this one.
-    fn read_baseline(&self, cases: &[Case], options: &CaseOptions) -> Result<Option<Report>> {
-        let Some(path) = &self.baseline else {
-            return Ok(None);
-        };
-        let mut baseline = read_run(path)?;
-        if options.is_selective() {
-            baseline
-                .runs
-                .retain(|result| cases.iter().any(|case| case.id() == result.id()));
+    fn preview(&self, run: Run<'_>, mut all: Vec<Variant>, global: &Global) -> Result<Code> {
+        if self.list {
+            let lists = all
+                .iter()
+                .map(|each| (each.target.variant(), Ok(run_preview::list(&each.cases))));
+            return variants::print(lists.collect(), global);
         }
-        Ok(Some(baseline))
+        let mut answers = Vec::new();
+        for Variant { target, cases, .. } in &mut all {
+            let plan = dry_run(run, target, cases);
+            answers.push((
+                target.variant(),
+                plan.map(|plan| run_preview::commands(plan, &self.bench.container)),
+            ));
+        }
+        variants::print(answers, global)
+    }
+
+    fn run_one(
+        &self,
+        run: Run<'_>,
+        Variant {
+            target,
+            cases,
+            baseline,
+        }: &mut Variant,
+        global: &Global,
+    ) -> Result<Outcome> {
+        let benches = Benches {
+            cases,
+            folder: self.bench.out.clone(),
+            baseline: baseline.as_ref(),
+            listener: &mut case_printer(global, &self.bench.container),
+            write: write_report,
+        };
+        let outcome = run_benches(run, target, benches)?;
+        write_bundle(run.session, &outcome, (&*target).into());
+        Ok(outcome)
+    }
+
+    /// Gives each variant its earlier run, less the cases that this one leaves out on purpose.
+    fn add_baselines(&self, all: &mut [Variant], options: &CaseOptions) -> Result<()> {
+        let Some(path) = &self.baseline else {
+            return Ok(());
+        };
+        let is_pooled = baseline::is_folder_of_runs(path);
+        let reports = if is_pooled {
+            baseline::pool(path)?
+        } else {
+            read_run(path)?
+        };
+        if reports.is_empty() {
+            return Err(Error::input(format!(
+                "{} has no report.json, and holds no run that passed",
+                path.display()
+            )));
+        }
+        let is_alone = all.len() == 1 && self.shard.is_none();
+        for Variant {
+            target,
+            cases,
+            baseline,
+        } in all
+        {
+            let mut earlier = baseline::of_variant(&reports, &target.variant(), is_alone);
+            if options.is_selective() || self.shard.is_some() || is_pooled {
+                let ids: HashSet<CaseId> = cases.iter().map(Case::id).collect();
+                earlier.runs.retain(|result| ids.contains(&result.id()));
+            }
+            *baseline = Some(earlier);
+        }
+        Ok(())
     }
 }

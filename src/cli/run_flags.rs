@@ -7,6 +7,7 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::flags::Global;
+use super::flags::pair;
 use super::host_flags::HostFlags;
 use crate::backend;
 use crate::backend::Backend;
@@ -14,8 +15,11 @@ use crate::bench::cases::CaseOptions;
 use crate::bench::matrix;
 use crate::builder::Session;
 use crate::error::Result;
+use crate::format::bench::parse_retries;
 use crate::format::bench::{Mount, parse_ranks};
 use crate::format::case::MAX_GPUS_PER_RANK;
+use crate::format::env_name;
+use crate::format::point::Axes;
 use crate::format::report::Report;
 use crate::launch::placement::PlacementOptions;
 use crate::run::{RunOptions, out_folder};
@@ -87,7 +91,7 @@ pub struct BenchFlags {
     /// The folder for reports and logs [default: a new one in rocstack-out]
     #[arg(short, long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Run only these suites
+    /// Run only these suites. A name may be a glob, such as 'rccl-*'
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     suite: Vec<String>,
     /// Run only these programs
@@ -111,6 +115,12 @@ pub struct BenchFlags {
     /// Run every bench this many times
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: Option<u32>,
+    /// Try a bench that does not pass up to this many more times. Wrong values are never retried
+    #[arg(long, value_name = "N", value_parser = parse_retries)]
+    retries: Option<u32>,
+    /// Run every bench with each of these values of a variable. Quote a value that has a comma
+    #[arg(long, value_name = "NAME=A,B", value_parser = sweep)]
+    sweep: Vec<(String, Vec<String>)>,
     /// Record each rank's MPI and RCCL calls, and name the rank at fault for a hang
     #[arg(long)]
     trace: bool,
@@ -216,6 +226,8 @@ impl BenchFlags {
             cores: self.cores,
             repeat: self.repeat.unwrap_or(1),
             trace: self.trace,
+            retries: self.retries,
+            sweep: self.axes(),
             ..cases
         };
         RunOptions {
@@ -223,6 +235,16 @@ impl BenchFlags {
             placement,
             is_strict: self.strict,
         }
+    }
+
+    /// The values of a variable that `--sweep` names twice add up.
+    fn axes(&self) -> Axes {
+        let mut axes = Axes::new();
+        for (name, values) in &self.sweep {
+            let all = axes.entry(name.clone()).or_default();
+            *all = all.iter().chain(values).unique().cloned().collect();
+        }
+        axes
     }
 
     /// Runs `command` so that `--out` tells of any failure. `input` is the recipe or bundle, and `earlier` is
@@ -246,6 +268,33 @@ impl BenchFlags {
 
 fn words(text: &str) -> Result<List<String>, String> {
     split_words(text).map(List)
+}
+
+/// `NAME=A,B`, or `NAME="A,B",C`.
+fn sweep(text: &str) -> Result<(String, Vec<String>), String> {
+    let (name, list) = pair(text)?;
+    let mut values = Vec::new();
+    let mut value = String::new();
+    let mut is_quoted = false;
+    for letter in list.chars() {
+        match letter {
+            '"' => is_quoted = !is_quoted,
+            ',' if !is_quoted => values.push(std::mem::take(&mut value)),
+            _ => value.push(letter),
+        }
+    }
+    values.push(value);
+    if is_quoted || list.is_empty() {
+        return Err("expected NAME=A,B, with every quote closed".to_owned());
+    }
+    Ok((
+        env_name(&name)?,
+        values
+            .iter()
+            .map(|value| value.trim().to_owned())
+            .unique()
+            .collect(),
+    ))
 }
 
 fn gpu_indices(text: &str) -> Result<List<usize>, String> {

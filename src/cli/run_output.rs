@@ -1,6 +1,8 @@
 //! Prints a run: its benches' output as it comes, and its result.
 
 use serde::Serialize;
+use std::path::Path;
+use std::slice;
 
 use super::exit::Code;
 use super::flags::Global;
@@ -9,8 +11,11 @@ use super::run_flags::ContainerFlags;
 use crate::bench::runner::CaseEvent;
 use crate::error::Result;
 use crate::event::Events;
-use crate::format::output::DryRunOutput;
+use crate::format::bundle::BUNDLE_FILE;
+use crate::format::comparison::Comparison;
+use crate::format::report::Report;
 use crate::report::files::write_job_summary;
+use crate::report::files::{COMPARISON_FILE, write_comparison};
 use crate::report::terminal;
 use crate::rt::running::Channel;
 use crate::rt::stdio;
@@ -20,17 +25,21 @@ use crate::text::{printable, shell_words};
 /// How many lines of a bench are shown without `--verbose`. Its log has them all.
 const SHOWN_LINES: usize = 500;
 
-/// A listener that shows each case's title and output.
-pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseEvent<'_>) {
+/// Shows a line beside the benches' output. The logs have that too, so it may be dropped if nobody reads.
+pub fn show(line: &str, global: &Global) {
     let channel = if global.json {
         Channel::Stderr
     } else {
         Channel::Stdout
     };
-    // The log has these lines too, so they may be dropped if nobody reads.
-    let show = move |line: &str| {
+    if !global.quiet {
         let _ = stdio::offer(channel, format!("{line}\n").as_bytes());
-    };
+    }
+}
+
+/// A listener that shows each case's title and output.
+pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseEvent<'_>) {
+    let show = move |line: &str| show(line, global);
     let placement = flags.options().placement;
     let mut shown = 0;
     move |event| match event {
@@ -70,7 +79,7 @@ pub fn print_outcome(
 ) -> Result<()> {
     let mut printed = Ok(());
     if !outcome.report.runs.is_empty() {
-        let summary = terminal::summary(&outcome.report, &outcome.folder);
+        let summary = terminal::summary(slice::from_ref(&outcome.report), &outcome.folder);
         if global.json {
             events.note(summary);
         } else {
@@ -84,10 +93,46 @@ pub fn print_outcome(
     if let Err(error) = printed {
         outcome.fail(error)?;
     }
-    if let Err(error) = write_job_summary(&outcome.report) {
+    add_job_summary(slice::from_ref(&outcome.report), events);
+    Ok(())
+}
+
+pub fn add_job_summary(reports: &[Report], events: &Events) {
+    if let Err(error) = write_job_summary(reports) {
         events.warn(format_args!("cannot write the job summary: {error}"));
     }
-    Ok(())
+}
+
+/// Says how to replay a run that went wrong, if it has a bundle.
+pub fn suggest_replay(outcome: &Outcome, events: &Events) {
+    let bundle = outcome.folder.join(BUNDLE_FILE);
+    if bundle.exists() && (outcome.report.has_bad_case() || outcome.report.image.is_none()) {
+        let what = if outcome.report.params.is_empty() {
+            "it".to_owned()
+        } else {
+            outcome.report.params.to_string()
+        };
+        events.note(format_args!(
+            "replay {} with: {}",
+            printable(&what),
+            shell_words(["rocstack", "replay", &bundle.to_string_lossy()])
+        ));
+    }
+}
+
+/// Shows how a run compares with its baseline, and writes the page of that into its `folder`.
+pub fn print_comparison(comparison: &Comparison, baseline: &Path, folder: &Path, events: &Events) {
+    if let Err(error) = write_comparison(
+        comparison,
+        [baseline, folder],
+        &folder.join(COMPARISON_FILE),
+    ) {
+        events.warn(error);
+    }
+    events.note(format_args!(
+        "\nagainst the baseline:\n{}",
+        terminal::comparison(comparison)
+    ));
 }
 
 pub fn exit_code(outcome: Outcome) -> Result<Code> {
@@ -95,29 +140,4 @@ pub fn exit_code(outcome: Outcome) -> Result<Code> {
         Some(error) => Err(error),
         None => Ok(Code::success_if(outcome.report.passed())),
     }
-}
-
-pub fn print_dry_run(plan: &DryRunOutput, global: &Global, flags: &ContainerFlags) -> Result<Code> {
-    let mut lines = Vec::new();
-    if let Some(command) = &plan.sbatch {
-        lines.push(shell_words(command));
-    }
-    for case in &plan.runs {
-        let note = case
-            .obstacle
-            .as_ref()
-            .map(|why| format!(" (not on this host: {why})"))
-            .unwrap_or_default();
-        lines.push(format!("# {}{}", printable(&case.title), printable(&note)));
-        if flags.ranks.show_placement {
-            lines.extend(
-                terminal::placement(&case.placement)
-                    .lines()
-                    .map(|line| format!("# {line}")),
-            );
-        }
-        lines.push(case.command.clone());
-    }
-    output::result(global, plan, lines.join("\n"))?;
-    Ok(Code::SUCCESS)
 }

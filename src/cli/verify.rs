@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use super::flags::{RecipeFlags, examples};
-use super::{Code, Global, output};
+use super::variants::{self, Answer};
+use super::{Code, Global};
+use crate::builder::verify::Verified;
 use crate::builder::verify::verify;
+use crate::builder::{Builder, public_variant};
 use crate::error::{Error, Result};
 use crate::format::output::VerifyOutput;
-use crate::run::target::open_recipe;
+use crate::rt;
+use crate::run::target::open_variants;
 use crate::store::Access;
 use crate::text::{count, printable};
 
@@ -31,18 +35,36 @@ impl Args {
             ));
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = open_recipe(
+        let mut builders = open_variants(
             session,
             &global.this_host(session),
-            self.flags.options(&self.recipe),
+            &self.flags.options(&self.recipe),
         )?;
+        // One at a time, so that a layer that they share is built again only once.
+        let verified = Verified::default();
+        let mut answers = Vec::new();
+        for builder in &mut builders {
+            rt::check_interrupt()?;
+            answers.push((
+                public_variant(&builder.project.recipe),
+                self.verify(builder, &verified),
+            ));
+        }
+        variants::print(answers, global)
+    }
+
+    fn verify(&self, builder: &mut Builder, verified: &Verified) -> Result<Answer<VerifyOutput>> {
         let only = self
             .layer
-            .map(|name| builder.project.plan.find(&name))
+            .as_ref()
+            .map(|name| builder.project.plan.find(name))
             .transpose()?;
-        let result = builder.repairing(|builder| verify(builder, only))?;
-        output::result(global, &result, in_words(&result))?;
-        Ok(Code::success_if(result.reproducible))
+        let json = builder.repairing(|builder| verify(builder, only, verified))?;
+        Ok(Answer {
+            text: in_words(&json),
+            code: Code::success_if(json.reproducible),
+            json,
+        })
     }
 }
 

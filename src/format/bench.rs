@@ -9,6 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::judgement::Transport;
+use super::metric::{Bounds, MetricSpec};
+use super::point::Axes;
 use super::{Name, required};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -30,10 +32,11 @@ impl Bench {
     pub fn needs_format_2(&self) -> bool {
         self.all_settings().any(|settings| {
             settings.stall.is_some()
-                || settings
-                    .expect
-                    .as_ref()
-                    .is_some_and(|expect| expect.transport.is_some())
+                || settings.retries.is_some()
+                || !settings.sweep.is_empty()
+                || settings.metrics.is_some()
+                || matches!(settings.program, Some(Program::Script(_)))
+                || settings.expect.as_ref().is_some_and(Expect::needs_format_2)
         })
     }
 
@@ -108,16 +111,25 @@ pub struct Settings {
     pub devices: Option<Vec<String>>,
     #[serde(deserialize_with = "required")]
     pub memory: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
+    /// The values of each variable that is swept.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sweep: Axes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<BTreeMap<String, MetricSpec>>,
 }
 
 impl Settings {
-    /// These settings on top of `below`. Arguments and variables add up; the rest replaces.
+    /// These settings on top of `below`. Arguments, variables and sweeps add up; the rest replaces.
     pub fn over(self, below: &Self) -> Self {
         let mut below = below.clone();
         // A suite's own command takes no arguments from the section.
-        if let Some(Program::Command(_)) = self.program {
+        if let Some(Program::Command(_) | Program::Script(_)) = self.program {
             below.emulated_args.clear();
         }
+        // A value that a suite sets is not swept.
+        below.sweep.retain(|name, _| !self.env.contains_key(name));
         Self {
             program: self.program.or(below.program),
             args: [below.args, self.args].concat(),
@@ -146,6 +158,9 @@ impl Settings {
             artifacts: self.artifacts.or(below.artifacts),
             devices: self.devices.or(below.devices),
             memory: self.memory.or(below.memory),
+            retries: self.retries.or(below.retries),
+            sweep: below.sweep.into_iter().chain(self.sweep).collect(),
+            metrics: self.metrics.or(below.metrics),
         }
     }
 }
@@ -155,6 +170,7 @@ impl Settings {
 pub enum Program {
     Bins(Vec<String>),
     Command(Vec<String>),
+    Script(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -186,6 +202,23 @@ pub struct Expect {
     pub libraries: BTreeMap<String, Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transport: Option<Transport>,
+    /// Regular expressions that some line of the output must match.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<String>,
+    /// Those that none may match.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub no_output: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, Bounds>,
+}
+
+impl Expect {
+    fn needs_format_2(&self) -> bool {
+        self.transport.is_some()
+            || !self.output.is_empty()
+            || !self.no_output.is_empty()
+            || !self.metrics.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -253,3 +286,17 @@ pub fn parse_ranks(text: &str) -> Result<u32, String> {
         .filter(|ranks| (1..=MAX_RANKS).contains(ranks));
     ranks.ok_or_else(|| format!("`{text}` is not a number of ranks from 1 to {MAX_RANKS}"))
 }
+
+pub const MAX_RETRIES: u32 = 100;
+
+pub fn parse_retries(text: &str) -> Result<u32, String> {
+    let retries = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|retries| *retries <= MAX_RETRIES);
+    retries.ok_or_else(|| format!("`{text}` is not a number of retries from 0 to {MAX_RETRIES}"))
+}
+
+/// The most combinations of one suite's sweep.
+pub const MAX_SWEEP: usize = 1000;

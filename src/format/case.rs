@@ -1,5 +1,6 @@
 //! A case, as a bundle records it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -8,6 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::bench::{Expect, MAX_RANKS, Mount};
+use super::metric::MetricSpec;
+use super::point::Point;
 use super::required;
 use crate::error::{Error, Result};
 use crate::oci::image::Env;
@@ -17,11 +20,12 @@ use crate::oci::image::Env;
 pub struct CaseId {
     pub suite: String,
     pub bin: String,
+    pub sweep: Point,
 }
 
 impl Display for CaseId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} / {}", self.suite, self.bin)
+        write!(f, "{} / {}", self.suite, self.sweep.after(&self.bin))
     }
 }
 
@@ -31,6 +35,9 @@ impl Display for CaseId {
 pub struct Case {
     pub suite: String,
     pub bin: String,
+    /// The values of the variables that its suite sweeps.
+    #[serde(default, skip_serializing_if = "Point::is_empty")]
+    pub sweep: Point,
     pub repeat: u32,
     pub launch: Launch,
     pub limits: Limits,
@@ -52,6 +59,14 @@ pub struct Case {
     pub judge: String,
     pub expect: Expect,
     pub artifacts: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, MetricSpec>,
+    /// How many more times it is tried if it does not pass.
+    #[serde(default)]
+    pub retries: u32,
+    /// The flags that have replaced what its recipe or its image says.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub overrides: BTreeSet<String>,
     /// The flags and keys that were given and cannot apply to it.
     #[serde(skip)]
     pub ignored: Vec<&'static str>,
@@ -62,7 +77,13 @@ impl Case {
         CaseId {
             suite: self.suite.clone(),
             bin: self.bin.clone(),
+            sweep: self.sweep.clone(),
         }
+    }
+
+    /// Whether a flag has given it something that a reader of format 1 would pass over.
+    pub fn needs_format_2(&self) -> bool {
+        self.limits.stall.is_some() || self.retries > 0 || !self.sweep.is_empty()
     }
 
     pub fn title(&self) -> String {

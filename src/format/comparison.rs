@@ -43,6 +43,18 @@ pub struct BenchChange {
     pub conclusion: Conclusion,
     pub reason: String,
     pub sizes: Vec<SizeChange>,
+    /// In place of `sizes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metric: Option<MetricChange>,
+}
+
+/// The medians of a metric's repeats.
+#[derive(Serialize, JsonSchema)]
+pub struct MetricChange {
+    pub name: String,
+    pub unit: String,
+    pub a: f64,
+    pub b: f64,
 }
 
 #[derive(Serialize, JsonSchema)]

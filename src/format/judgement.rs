@@ -7,6 +7,7 @@ use std::fmt::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::metric::Metric;
 use super::required;
 
 /// From the best to the worst, so that the worst of several is their maximum.
@@ -71,6 +72,8 @@ pub struct Judgement {
     #[serde(deserialize_with = "required")]
     pub avg_busbw: Option<f64>,
     pub rows: Vec<Row>,
+    #[serde(default)]
+    pub metrics: Vec<Metric>,
     pub diagnosis: Vec<String>,
     /// How RCCL says that it moved the data.
     #[serde(default)]
@@ -90,6 +93,7 @@ impl Judgement {
             ranks: None,
             avg_busbw: None,
             rows: Vec::new(),
+            metrics: Vec::new(),
             diagnosis: Vec::new(),
             transport: BTreeSet::new(),
             tests: Vec::new(),

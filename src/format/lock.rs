@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Record, parse_versioned, read_text, required};
 use crate::error::{Context, Result};
+use crate::oci::Blob;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 
@@ -71,10 +72,23 @@ impl LockFile {
 pub struct ArchiveFile {
     pub name: String,
     pub version: String,
-    /// Its path below the root of any mirror.
+    /// Its path below the root of any mirror, or a wheel's file name.
     pub file: String,
     pub size: u64,
     pub sha256: Digest,
+}
+
+impl ArchiveFile {
+    pub fn is_wheel(&self) -> bool {
+        self.file.ends_with(".whl")
+    }
+
+    pub fn blob(&self) -> Blob {
+        Blob {
+            digest: self.sha256,
+            size: self.size,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -9,12 +9,15 @@ pub mod bundle;
 pub mod case;
 pub mod comparison;
 mod file;
+pub mod history;
 pub mod host;
 pub mod judgement;
 pub mod key;
 pub mod lock;
+pub mod metric;
 mod names;
 pub mod output;
+pub mod point;
 pub mod records;
 pub mod report;
 pub mod sbom;
@@ -79,7 +82,7 @@ mod tests {
         use lock::*;
         use records::*;
         insta::assert_snapshot!(shapes!(SchemaSettings::default().for_serialize() =>
-            report::Report, bundle::BundleManifest, LockFile, PackagesPin, ImagePin, DownloadPin, CommitPin, ContentPin,
+            report::Report, report::MatrixReport, bundle::BundleManifest, LockFile, PackagesPin, ImagePin, DownloadPin, CommitPin, ContentPin,
             StoreHeader, LayerRecord, BuildHistory, WorkspaceRecord, TaggedImage, Sandbox, ImageFacts, PackedLayer, PushedTo,
             StatCache, Unchanged, BisectProgress, tree::Snapshot, timeline::TraceEvent,
         ));
@@ -91,7 +94,7 @@ mod tests {
         insta::assert_snapshot!(shapes!(SchemaSettings::default().for_serialize() =>
             BuildOutput, PlanOutput, VerifyOutput, LockOutput, JudgeOutput, DryRunOutput, ReplayOutput, BisectOutput,
             PushOutput, ExportOutput, InspectOutput, DoctorOutput, GcOutput, InitOutput, ErrorOutput,
-            comparison::Comparison, sbom::Spdx, sbom::Provenance,
+            ListOutput, history::HistoryOutput, comparison::Comparison, sbom::Spdx, sbom::Provenance,
         ));
     }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::host::Gpu;
 use super::judgement::Judgement;
 use super::lock::LockFile;
+use super::point::Point;
 use super::records::Mark;
 use super::report::{RankPlacement, Report};
 use super::stack::Stack;
@@ -124,6 +125,7 @@ pub struct PlannedCommand {
     pub title: String,
     pub suite: String,
     pub bin: String,
+    pub sweep: Point,
     pub argv: Vec<String>,
     pub command: String,
     pub obstacle: Option<String>,
@@ -267,4 +269,36 @@ pub struct ErrorDetails {
     pub message: String,
     pub help: Option<String>,
     pub exit: u8,
+}
+
+/// What a command prints for a recipe with a matrix.
+#[derive(Serialize, JsonSchema)]
+pub struct VariantsOutput<T> {
+    pub variants: Vec<VariantOutput<T>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct VariantOutput<T> {
+    pub params: Point,
+    #[serde(flatten)]
+    pub result: Option<T>,
+    /// In place of a result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<ErrorDetails>,
+}
+
+/// Of `run --list`.
+#[derive(Serialize, JsonSchema)]
+pub struct ListOutput {
+    pub runs: Vec<ListedCase>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ListedCase {
+    pub suite: String,
+    pub bin: String,
+    pub sweep: Point,
+    pub repeat: u32,
+    pub ranks: u32,
+    pub argv: Vec<String>,
 }

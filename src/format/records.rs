@@ -52,7 +52,7 @@ pub struct Inventory {
     pub has_read_packed_code: bool,
 }
 
-/// The last build of a layer of this name in a recipe of this name.
+/// The last build of a layer of this name in a recipe of this name, and in one variant of it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BuildHistory {
     pub inputs: LayerInputs,

@@ -3,10 +3,12 @@
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 use super::case::CaseId;
 use super::host::HostSummary;
 use super::judgement::{Judgement, Verdict};
+use super::point::Point;
 use super::stack::Stack;
 use super::{parse_versioned, required};
 use crate::error::{Error, Result};
@@ -17,6 +19,8 @@ pub const REPORT_FILE: &str = "report.json";
 const FORMAT: u32 = 1;
 /// The same, but a rocstack that knows nothing of emulation refuses it, and cannot take it for a GPU's.
 const EMULATED_FORMAT: u32 = 2;
+/// That of a [`MatrixReport`].
+const MATRIX_FORMAT: u32 = 3;
 
 /// All that is known of a run. Every other report is drawn from this.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +28,15 @@ pub struct Report {
     pub format: u32,
     pub rocstack: String,
     pub name: String,
+    /// Which variant of its recipe's matrix it is.
+    #[serde(default, skip_serializing_if = "Point::is_empty")]
+    pub params: Point,
+    /// The recipe's path as it was given. Of an absolute one, only the file's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<String>,
+    /// The commit that the recipe's checkout was at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     pub started: String,
     /// Absent if the run ended before there was an image.
     #[serde(deserialize_with = "required")]
@@ -43,6 +56,48 @@ pub struct Report {
     pub build_log: Option<String>,
 }
 
+/// The report of a recipe with a matrix. Its paths are relative to the output folder of all variants.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct MatrixReport {
+    format: u32,
+    pub variants: Vec<Report>,
+}
+
+impl MatrixReport {
+    pub fn new(variants: Vec<Report>) -> Self {
+        Self {
+            format: MATRIX_FORMAT,
+            variants,
+        }
+    }
+}
+
+/// A report for each variant of a matrix, or the one of any other run.
+pub fn parse_reports(json: &str) -> Result<Vec<Report>> {
+    // Nearly every file is a plain report that can be read in one pass.
+    if let Ok(
+        report @ Report {
+            format: ..=EMULATED_FORMAT,
+            ..
+        },
+    ) = serde_json::from_str(json)
+    {
+        return Ok(vec![report]);
+    }
+    #[derive(Deserialize)]
+    struct Head {
+        format: u32,
+    }
+    if parse_versioned::<Head>(json, MATRIX_FORMAT)?.format < MATRIX_FORMAT {
+        return Ok(vec![Report::parse(json)?]);
+    }
+    let MatrixReport { variants, .. } = parse_versioned(json, MATRIX_FORMAT)?;
+    if variants.is_empty() {
+        return Err(Error::input("it has no variants"));
+    }
+    Ok(variants)
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ImageInfo {
     pub tag: String,
@@ -56,6 +111,9 @@ impl Report {
             format: if is_emulated { EMULATED_FORMAT } else { FORMAT },
             rocstack: env!("CARGO_PKG_VERSION").to_owned(),
             name: name.to_owned(),
+            params: Point::default(),
+            recipe: None,
+            commit: None,
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             image: None,
             host: HostSummary::default(),
@@ -81,11 +139,32 @@ impl Report {
 
     /// Its logs and artifacts, relative to the output folder.
     pub fn files(&self) -> impl Iterator<Item = &String> {
-        let of_runs = self
-            .runs
+        self.build_log
             .iter()
-            .flat_map(|case| [&case.log].into_iter().chain(&case.files));
-        self.build_log.iter().chain(of_runs)
+            .chain(self.runs.iter().flat_map(CaseResult::all_files))
+    }
+
+    /// The same report, with its paths as seen from the parent of its `folder`.
+    pub fn under(mut self, folder: &str) -> Self {
+        let mut paths: Vec<&mut String> = self.build_log.iter_mut().collect();
+        for CaseResult {
+            log,
+            files,
+            attempts,
+            ..
+        } in &mut self.runs
+        {
+            paths.push(log);
+            paths.extend(files);
+            for Attempt { log, files, .. } in attempts {
+                paths.push(log);
+                paths.extend(files);
+            }
+        }
+        for path in paths {
+            *path = format!("{folder}/{path}");
+        }
+        self
     }
 
     pub fn has_bad_case(&self) -> bool {
@@ -117,26 +196,41 @@ impl Report {
             && self.runs.iter().any(|case| case.verdict() == Verdict::Pass)
     }
 
-    /// "4 pass, 2 skip".
     pub fn tally(&self) -> String {
-        let counts = self.runs.iter().counts_by(CaseResult::verdict);
-        let parts: Vec<String> = counts
-            .iter()
-            .sorted()
-            .rev()
-            .map(|(verdict, count)| format!("{count} {verdict}"))
-            .collect();
-        let emulated = if self.is_emulated() {
-            " (emulated)"
-        } else {
-            ""
-        };
-        if parts.is_empty() {
-            "nothing ran".to_owned()
-        } else {
-            parts.join(", ") + emulated
-        }
+        tally(std::slice::from_ref(self))
     }
+}
+
+/// "4 pass, 2 skip".
+pub fn tally(reports: &[Report]) -> String {
+    let results = || reports.iter().flat_map(|report| &report.runs);
+    let counts = results().counts_by(CaseResult::verdict);
+    let mut text = counts
+        .iter()
+        .sorted()
+        .rev()
+        .map(|(verdict, count)| format!("{count} {verdict}"))
+        .join(", ");
+    if text.is_empty() {
+        text += "nothing ran";
+    }
+    if let flaky @ 1.. = results().filter(|result| result.flaky).count() {
+        text += &format!(" ({flaky} flaky)");
+    }
+    if reports.iter().any(Report::is_emulated) {
+        text += " (emulated)";
+    }
+    let with_errors = reports
+        .iter()
+        .filter(|report| report.error.is_some())
+        .count();
+    if reports.len() > 1 && with_errors > 0 {
+        text += &format!(
+            ", and an error in {with_errors} of {} variants",
+            reports.len()
+        );
+    }
+    text
 }
 
 /// What came of one case.
@@ -144,6 +238,8 @@ impl Report {
 pub struct CaseResult {
     pub suite: String,
     pub bin: String,
+    #[serde(default)]
+    pub sweep: Point,
     /// Counts from 1 under `--repeat`.
     pub repeat: u32,
     /// Relative to the output folder, as `files` are.
@@ -180,6 +276,24 @@ pub struct CaseResult {
     /// Where its processes were when they crashed or had to be stopped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<FoldedStack>,
+    /// It passed, but not at its first try.
+    #[serde(default)]
+    pub flaky: bool,
+    /// The tries before this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+    /// The flags that replaced what its recipe or its image says.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub overrides: BTreeSet<String>,
+}
+
+/// A try that did not pass, and was followed by another.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    pub verdict: Verdict,
+    pub diagnosis: Vec<String>,
+    pub log: String,
+    pub files: Vec<String>,
 }
 
 impl CaseResult {
@@ -188,6 +302,7 @@ impl CaseResult {
         Self {
             suite: id.suite,
             bin: id.bin,
+            sweep: id.sweep,
             repeat,
             log: String::new(),
             judgement: Judgement::new(Verdict::Skip),
@@ -204,6 +319,9 @@ impl CaseResult {
             placement: Vec::new(),
             silent_seconds: None,
             stacks: Vec::new(),
+            flaky: false,
+            attempts: Vec::new(),
+            overrides: BTreeSet::new(),
         }
     }
 
@@ -211,7 +329,17 @@ impl CaseResult {
         CaseId {
             suite: self.suite.clone(),
             bin: self.bin.clone(),
+            sweep: self.sweep.clone(),
         }
+    }
+
+    /// Its log and its other files, and those of its earlier tries.
+    pub fn all_files(&self) -> impl Iterator<Item = &String> {
+        let earlier = self
+            .attempts
+            .iter()
+            .flat_map(|attempt| [&attempt.log].into_iter().chain(&attempt.files));
+        [&self.log].into_iter().chain(&self.files).chain(earlier)
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -38,16 +38,16 @@ impl PackageDownloader {
     ) -> Result<Vec<Blob>> {
         let missing = files
             .iter()
-            .filter(|file| !self.store.blobs.has(&blob_of(file)))
+            .filter(|file| !self.store.blobs.has(&file.blob()))
             .collect_vec();
         self.download(&missing, root, true, task)?;
-        Ok(files.iter().map(blob_of).collect())
+        Ok(files.iter().map(ArchiveFile::blob).collect())
     }
 
     /// Downloads them all, whatever the store has, so that the mirror vouches for them.
     pub fn get_from_mirror(&self, files: &[ArchiveFile], task: &Task) -> Result<Vec<Blob>> {
         self.download(&files.iter().collect_vec(), None, false, task)?;
-        Ok(files.iter().map(blob_of).collect())
+        Ok(files.iter().map(ArchiveFile::blob).collect())
     }
 
     fn download(
@@ -104,12 +104,5 @@ impl PackageDownloader {
             "keep these versions by {}, or take today's with `rocstack lock --update`",
             self.apt.snapshot_help(first)
         )))
-    }
-}
-
-fn blob_of(file: &ArchiveFile) -> Blob {
-    Blob {
-        digest: file.sha256,
-        size: file.size,
     }
 }

@@ -1,10 +1,11 @@
-//! Debian packages. Real apt says which files a request means, and rocstack pins and downloads those itself.
+//! Debian packages and Python wheels. Real apt and pip say which files a request means, and rocstack pins those.
 
 mod apt;
 pub mod bootstrap;
 mod download;
 mod listing;
 mod pinning;
+pub mod pip;
 mod settings;
 
 pub use apt::{Apt, AptRoot, certificate_authorities, proxy_env};

@@ -12,6 +12,7 @@ use graph::Graph;
 
 use crate::error::{Error, Result, suggest};
 use crate::format::Name;
+use crate::oci::Digest;
 use crate::oci::image::Env;
 use crate::recipe::{AptRepository, Layer, Recipe};
 
@@ -132,6 +133,29 @@ impl Plan {
         let ids = self.steps[id].parents.iter().chain([&id]);
         ids.flat_map(|id| &self.steps[*id].layer.repositories)
             .collect()
+    }
+
+    /// For each step, a digest that is the same in two variants of a recipe if they will share its layer. Unlike
+    /// a key, it is known before anything is pinned or built.
+    pub fn likenesses(&self) -> Vec<Digest> {
+        let mut likenesses = vec![Digest::of(""); self.steps.len()];
+        for id in self.everything() {
+            let Step { layer, parents, .. } = &self.steps[id];
+            let sources: Vec<_> = layer
+                .sources
+                .values()
+                .map(|source| (&source.origin, &source.patches))
+                .collect();
+            let parents: Vec<_> = parents
+                .iter()
+                .map(|parent| (likenesses[*parent], &self.steps[*parent].layer.env))
+                .collect();
+            likenesses[id] = Digest::of(format!(
+                "{:?}",
+                (&layer.run, &layer.packages, &layer.pip, sources, parents)
+            ));
+        }
+        likenesses
     }
 
     pub fn source_names(&self) -> BTreeSet<&Name> {

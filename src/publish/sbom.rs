@@ -13,6 +13,8 @@ use crate::oci::image::architecture;
 use crate::oci::{Digest, EPOCH_TEXT};
 
 const DOCUMENT: &str = "SPDXRef-DOCUMENT";
+/// In the parts of a package URL.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
 
 /// What was only needed to build the image is listed as such.
 pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
@@ -63,7 +65,12 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
             link,
         );
         for file in &layer.packages {
-            add(&mut spdx, deb(stack, file), Link::PartOf(&id));
+            let package = if file.is_wheel() {
+                wheel(file)
+            } else {
+                deb(stack, file)
+            };
+            add(&mut spdx, package, Link::PartOf(&id));
         }
         for each in &layer.sources {
             add(&mut spdx, source(each), Link::PartOf(&id));
@@ -132,7 +139,6 @@ fn deb(stack: &Stack, file: &ArchiveFile) -> SpdxPackage {
 }
 
 fn installed(stack: &Stack, installed: &InstalledPackage) -> SpdxPackage {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
     let is_ubuntu = stack.base.description.contains("ubuntu")
         || stack
             .other_packages
@@ -141,15 +147,36 @@ fn installed(stack: &Stack, installed: &InstalledPackage) -> SpdxPackage {
     let vendor = if is_ubuntu { "ubuntu" } else { "debian" };
     let [name, version, arch] = [&installed.name, &installed.version, &installed.architecture]
         .map(|part| utf8_percent_encode(part, ESCAPED));
+    with_purl(
+        &installed.name,
+        &installed.version,
+        format!("pkg:deb/{vendor}/{name}@{version}?arch={arch}"),
+    )
+}
+
+fn wheel(file: &ArchiveFile) -> SpdxPackage {
+    let [name, version] =
+        [&file.name, &file.version].map(|part| utf8_percent_encode(part, ESCAPED));
+    SpdxPackage {
+        checksums: checksums(&file.sha256),
+        ..with_purl(
+            &file.name,
+            &file.version,
+            format!("pkg:pypi/{name}@{version}"),
+        )
+    }
+}
+
+fn with_purl(name: &str, version: &str, purl: String) -> SpdxPackage {
     let purl = ExternalRef {
         reference_category: "PACKAGE-MANAGER",
         reference_type: "purl",
-        reference_locator: format!("pkg:deb/{vendor}/{name}@{version}?arch={arch}"),
+        reference_locator: purl,
     };
     SpdxPackage {
-        version_info: Some(installed.version.clone()),
+        version_info: Some(version.to_owned()),
         external_refs: vec![purl],
-        ..package(&installed.name)
+        ..package(name)
     }
 }
 

@@ -1,19 +1,26 @@
 //! Resolves the bench section.
 
-use std::collections::BTreeMap;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use super::expect;
+use super::extends::{Merged, by_name};
 use super::scope::{Scope, absolute_path, boolean, number};
-use super::values::{List, OneOr, entries};
+use super::values::List;
+use super::values::{Map, Text, items};
 use super::written;
+use crate::error::Error;
 use crate::error::{Result, suggest};
 use crate::format::Name;
-use crate::format::bench::Expect;
 use crate::format::bench::{
-    Bench, LAUNCHER_FIELDS, Launcher, MinBusbw, Mount, Program, Settings, Suite, parse_device,
-    parse_ranks,
+    Bench, LAUNCHER_FIELDS, Launcher, Mount, Program, Settings, Suite, parse_device, parse_ranks,
 };
-use crate::format::judgement::Transport;
+use crate::format::bench::{MAX_SWEEP, parse_retries};
+use crate::format::env_name;
+use crate::format::point::{Axes, combinations};
+use crate::oci::image::Env;
 use crate::text::{parse_duration, parse_size};
 
 /// The names that a bench may use.
@@ -23,151 +30,213 @@ pub(super) struct BenchContext<'a> {
 }
 
 pub(super) fn resolve(
-    scope: &Scope<'_>,
-    written: &Option<written::Bench>,
+    written: &Merged<'_, written::Bench>,
     context: &BenchContext<'_>,
 ) -> Result<Bench> {
-    let Some(written) = written else {
-        return Ok(Bench::default());
-    };
-    if let Some(name) = &written.name {
+    if let Some((scope, name)) = written.get(|part| &part.name) {
         return Err(scope
             .position(name)
             .error("`name` belongs to a suite")
             .help("list suites under `suites`"));
     }
     let mut bench = Bench {
-        defaults: settings(scope, written, context)?,
+        defaults: settings(written, context)?,
         suites: Vec::new(),
     };
-    for (index, suite) in written.suites.iter().flatten().enumerate() {
-        let Some(name) = &suite.name else {
-            let error = crate::error::Error::input(format!(
-                "suite {} of the bench has no `name`",
-                index + 1
-            ));
-            let program = suite
-                .bins
-                .iter()
-                .chain(&suite.command)
-                .flat_map(|list| list.items())
-                .next();
-            return Err(program.map_or(error.clone(), |text| error.at(&scope.position(text))));
+    for (name, written) in suites(written)? {
+        let suite = Suite {
+            name,
+            settings: settings(&written, context)?,
         };
-        let position = scope.position(name);
-        let name = scope.text(name)?;
-        let settings = settings(scope, suite, context)?;
-        if suite.suites.is_some() {
-            return Err(position.error("a suite cannot have `suites`"));
+        if let Some((scope, name)) = written.get(|part| &part.name) {
+            check_suite(&suite, &bench.defaults)
+                .map_err(|error| error.at(&scope.position(name)))?;
         }
-        if bench.suites.iter().any(|other| other.name == name) {
-            return Err(position.error(format!("two suites are named `{name}`")));
-        }
-        match settings
-            .program
-            .as_ref()
-            .or(bench.defaults.program.as_ref())
-        {
-            Some(Program::Bins(words) | Program::Command(words)) if !words.is_empty() => {}
-            _ => {
-                return Err(position
-                    .error(format!("the suite `{name}` runs nothing"))
-                    .help("give it `bins` or a `command`"));
-            }
-        }
-        if matches!(settings.program, Some(Program::Command(_))) && !settings.args.is_empty() {
-            return Err(position
-                .error("`args` is for `bins` only")
-                .help("add them to `command`"));
-        }
-        bench.suites.push(Suite { name, settings });
+        bench.suites.push(suite);
     }
     Ok(bench)
 }
 
-fn settings(
-    scope: &Scope<'_>,
-    written: &written::Bench,
-    context: &BenchContext<'_>,
-) -> Result<Settings> {
-    let program = match (scope.words(&written.bins)?, scope.words(&written.command)?) {
-        (Some(_), Some(_)) => {
-            let error = crate::error::Error::input("`bins` and `command` exclude each other");
-            return Err(written
-                .name
-                .as_ref()
-                .map_or(error.clone(), |name| error.at(&scope.position(name))));
+/// Those of a recipe that is extended come first.
+fn suites<'a>(
+    written: &Merged<'a, written::Bench>,
+) -> Result<IndexMap<String, Merged<'a, written::Bench>>> {
+    let mut named = Vec::new();
+    for (scope, part) in written.parts().rev() {
+        let mut in_this_file = BTreeSet::new();
+        for (suite, number) in part.suites.iter().flatten().zip(1..) {
+            let Some(text) = &suite.name else {
+                let position = program_texts(suite).next().map(|text| scope.position(text));
+                return Err(Error {
+                    position,
+                    ..Error::input(format!("suite {number} of the bench has no `name`"))
+                });
+            };
+            let name = scope.text(text)?;
+            if suite.suites.is_some() {
+                return Err(scope.position(text).error("a suite cannot have `suites`"));
+            }
+            if !in_this_file.insert(name.clone()) {
+                return Err(scope
+                    .position(text)
+                    .error(format!("two suites are named `{name}`")));
+            }
+            named.push((name, scope, suite));
         }
-        (bins, command) => bins.map(Program::Bins).or(command.map(Program::Command)),
+    }
+    Ok(by_name(named))
+}
+
+fn program_texts(written: &written::Bench) -> impl Iterator<Item = &Text> {
+    items(&written.bins)
+        .iter()
+        .chain(items(&written.command))
+        .chain(&written.script)
+}
+
+fn check_suite(Suite { name, settings }: &Suite, defaults: &Settings) -> Result<()> {
+    let whole = settings.clone().over(defaults);
+    match &whole.program {
+        Some(Program::Bins(words) | Program::Command(words)) if !words.is_empty() => {}
+        Some(Program::Script(script)) if !script.trim().is_empty() => {}
+        _ => {
+            return Err(Error::input(format!("the suite `{name}` runs nothing"))
+                .help("give it `bins`, a `command` or a `script`"));
+        }
+    }
+    if matches!(
+        settings.program,
+        Some(Program::Command(_) | Program::Script(_))
+    ) && !settings.args.is_empty()
+    {
+        return Err(
+            Error::input("`args` is for `bins` only").help("add them to `command` or `script`")
+        );
+    }
+    if combinations(&whole.sweep, MAX_SWEEP).is_none() {
+        return Err(Error::input(format!(
+            "the sweep of `{name}` has over {MAX_SWEEP} combinations"
+        )));
+    }
+    let metrics = whole.metrics.unwrap_or_default();
+    let mut limited = whole.expect.iter().flat_map(|expect| expect.metrics.keys());
+    if let Some(unknown) = limited.find(|metric| !metrics.contains_key(*metric)) {
+        return Err(Error::input(format!(
+            "the suite `{name}` expects the metric `{unknown}`, which its `metrics` lacks"
+        ))
+        .help(suggest(unknown, metrics.keys())));
+    }
+    Ok(())
+}
+
+fn settings(written: &Merged<'_, written::Bench>, context: &BenchContext<'_>) -> Result<Settings> {
+    let variables = |env: Env| {
+        env.into_iter()
+            .map(|(name, value)| (name, Some(value)))
+            .collect()
     };
-    let mount = |text: &str| {
-        text.parse().map(|mount: Mount| Mount {
-            source: mount.source.map(|host| scope.path(&host.to_string_lossy())),
-            ..mount
-        })
-    };
-    let variables = |map| {
-        scope.env(map).map(|env| {
-            env.into_iter()
-                .map(|(name, value)| (name, Some(value)))
-                .collect()
-        })
-    };
-    let optional = written
-        .optional
-        .as_ref()
-        .map(|text| scope.text(text))
-        .transpose()?;
-    let any_host = optional.is_some_and(|text| {
+    let is_any_host = |text: &str| {
         text.trim()
             .replace('_', "-")
             .eq_ignore_ascii_case("any-host")
-    });
+    };
+    let any_host = written
+        .read(
+            |part| &part.optional,
+            |scope, text| Ok(is_any_host(&scope.text(text)?)),
+        )?
+        .unwrap_or(false);
+    let (launcher_scope, with_launcher) = written.nearest_with(|part| part.launcher.is_some());
     Ok(Settings {
-        program,
-        args: scope.words(&written.args)?.unwrap_or_default(),
-        emulated_args: scope.words(&written.emulated_args)?.unwrap_or_default(),
-        emulate: scope.maybe(&written.emulate, boolean)?,
-        mpi_args: scope.words(&written.mpi_args)?,
-        wrap: scope.words(&written.wrap)?,
-        launcher: launcher(scope, &written.launcher)?,
-        ranks: scope.maybe(&written.ranks, parse_ranks)?,
-        timeout: scope.maybe(&written.timeout, parse_duration)?,
-        kill_after: scope.maybe(&written.kill_after, parse_duration)?,
-        stall: scope.maybe(&written.stall, parse_duration)?,
-        env: variables(&written.env)?,
-        debug_env: variables(&written.debug_env)?,
-        gpus: scope.maybe(&written.gpus, number)?,
+        program: program(written)?,
+        args: written.words(|part| &part.args)?.unwrap_or_default(),
+        emulated_args: written
+            .words(|part| &part.emulated_args)?
+            .unwrap_or_default(),
+        emulate: written.maybe(|part| &part.emulate, boolean)?,
+        mpi_args: written.words(|part| &part.mpi_args)?,
+        wrap: written.words(|part| &part.wrap)?,
+        launcher: launcher(launcher_scope, &with_launcher.launcher)?,
+        ranks: written.maybe(|part| &part.ranks, parse_ranks)?,
+        timeout: written.maybe(|part| &part.timeout, parse_duration)?,
+        kill_after: written.maybe(|part| &part.kill_after, parse_duration)?,
+        stall: written.maybe(|part| &part.stall, parse_duration)?,
+        env: variables(written.env(|part| &part.env)?),
+        debug_env: variables(written.env(|part| &part.debug_env)?),
+        gpus: written.maybe(|part| &part.gpus, number)?,
         optional: if any_host {
             Some(true)
         } else {
-            scope.maybe(&written.optional, boolean)?
+            written.maybe(|part| &part.optional, boolean)?
         },
         any_host,
-        judge: scope.maybe(&written.judge, |text| one_of(text, context.judges))?,
-        expect: written
-            .expect
-            .as_ref()
-            .map(|written| expect(scope, written, context))
-            .transpose()?,
-        mounts: written
-            .mounts
-            .as_ref()
-            .map(|_| scope.each(&written.mounts, mount))
-            .transpose()?,
-        workdir: scope.maybe(&written.workdir, absolute_path)?,
-        artifacts: written
-            .artifacts
-            .as_ref()
-            .map(|list| scope.texts(list))
-            .transpose()?,
-        devices: written
-            .devices
-            .as_ref()
-            .map(|_| scope.each(&written.devices, parse_device))
-            .transpose()?,
-        memory: scope.maybe(&written.memory, parse_size)?,
+        judge: written.maybe(|part| &part.judge, |text| one_of(text, context.judges))?,
+        expect: written.read(
+            |part| &part.expect,
+            |scope, written| expect::resolve(scope, written, context.layers),
+        )?,
+        mounts: written.read(|part| &part.mounts, mounts)?,
+        workdir: written.maybe(|part| &part.workdir, absolute_path)?,
+        artifacts: written.read(|part| &part.artifacts, |scope, list| scope.texts(list))?,
+        devices: written.each(|part| &part.devices, parse_device)?,
+        memory: written.maybe(|part| &part.memory, parse_size)?,
+        retries: written.maybe(|part| &part.retries, parse_retries)?,
+        sweep: written.read(|part| &part.sweep, sweep)?.unwrap_or_default(),
+        metrics: written.read(|part| &part.metrics, expect::metrics)?,
     })
+}
+
+fn program(written: &Merged<'_, written::Bench>) -> Result<Option<Program>> {
+    let (scope, part) = written.nearest_with(|part| {
+        part.bins.is_some() || part.command.is_some() || part.script.is_some()
+    });
+    let script = part
+        .script
+        .as_ref()
+        .map(|text| scope.text(text))
+        .transpose()?;
+    let programs = [
+        scope.words(&part.bins)?.map(Program::Bins),
+        scope.words(&part.command)?.map(Program::Command),
+        script.map(Program::Script),
+    ];
+    programs
+        .into_iter()
+        .flatten()
+        .at_most_one()
+        .map_err(|_| Error {
+            position: part
+                .name
+                .iter()
+                .chain(program_texts(part))
+                .next()
+                .map(|text| scope.position(text)),
+            ..Error::input("`bins`, `command` and `script` exclude each other")
+        })
+}
+
+fn mounts(scope: &Scope<'_>, list: &List) -> Result<Vec<Mount>> {
+    let mut mounts = Vec::new();
+    for text in list.items() {
+        let mut mount = scope.read(text, Mount::from_str)?;
+        mount.source = mount.source.map(|host| scope.path(&host.to_string_lossy()));
+        mounts.push(mount);
+    }
+    Ok(mounts)
+}
+
+fn sweep(scope: &Scope<'_>, written: &Map<List>) -> Result<Axes> {
+    let mut axes = Axes::new();
+    for (name, values) in &written.0 {
+        let values = scope.texts(values)?;
+        if values.is_empty() || !values.iter().all_unique() {
+            return Err(scope
+                .position(name)
+                .error("a swept variable needs some values, and each only once"));
+        }
+        axes.insert(scope.read(name, env_name)?, values);
+    }
+    Ok(axes)
 }
 
 fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher>> {
@@ -203,52 +272,6 @@ fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher
     }
 }
 
-fn expect(
-    scope: &Scope<'_>,
-    written: &written::Expect,
-    context: &BenchContext<'_>,
-) -> Result<Expect> {
-    let bandwidth = |text: &str| {
-        number::<f64>(text)
-            .ok()
-            .filter(|value| value.is_finite())
-            .ok_or(format!("`{text}` is not a number of GB/s"))
-    };
-    let min_busbw = match &written.min_busbw {
-        None => None,
-        Some(OneOr::One(text)) => Some(MinBusbw::Always(scope.read(text, bandwidth)?)),
-        Some(OneOr::Many(map)) => {
-            let floors = map.0.iter().map(|(gfx, floor)| {
-                Ok((scope.read(gfx, gfx_target)?, scope.read(floor, bandwidth)?))
-            });
-            Some(MinBusbw::ByTarget(floors.collect::<Result<_>>()?))
-        }
-    };
-    let mut libraries = BTreeMap::new();
-    for (library, layer) in entries(&written.libraries) {
-        let name = scope.read(layer, Name::from_str)?;
-        if !context.layers.contains(&&name) {
-            return Err(scope
-                .position(layer)
-                .error(format!("unknown layer `{name}`"))
-                .help(suggest(name.as_str(), context.layers)));
-        }
-        libraries.insert(scope.text(library)?, name);
-    }
-    Ok(Expect {
-        min_busbw,
-        libraries,
-        transport: scope.maybe(&written.transport, transport)?,
-    })
-}
-
-fn transport(text: &str) -> Result<Transport, String> {
-    let known = Transport::ALL
-        .into_iter()
-        .find(|known| known.to_string().eq_ignore_ascii_case(text.trim()));
-    known.ok_or_else(|| format!("`{text}` is not rdma, socket, p2p or shm"))
-}
-
 pub(super) fn gfx_target(text: &str) -> Result<String, String> {
     let target = text.to_lowercase();
     let is_one = target.strip_prefix("gfx").is_some_and(|digits| {
@@ -259,7 +282,7 @@ pub(super) fn gfx_target(text: &str) -> Result<String, String> {
         .ok_or_else(|| format!("`{text}` is not a gfx target such as gfx90a"))
 }
 
-fn one_of(text: &str, known: &[&str]) -> Result<String, String> {
+pub(super) fn one_of(text: &str, known: &[&str]) -> Result<String, String> {
     let name = text.replace('_', "-").to_lowercase();
     if known.contains(&name.as_str()) {
         return Ok(name);

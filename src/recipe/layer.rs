@@ -1,32 +1,46 @@
 //! Resolves one layer, through the layer files that it uses.
 
+use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::str::FromStr;
 
+use super::extends::Merged;
 use super::model::{AptRepository, Archive, Layer, Need};
+use super::pip;
+use super::scope::Declared;
 use super::scope::{Scope, boolean, number, word};
+use super::values::Map;
 use super::values::{List, Text, entries};
 use super::{parse, source, written};
+use crate::error::Position;
 use crate::error::{Result, suggest};
 use crate::format::{Name, Prefix, env_name};
 
 const MAX_USES: usize = 8;
 
-pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Result<Layer> {
-    let position = scope.position(name);
-    if written.schema.is_some() || written.params.is_some() {
+/// `position` is where the recipe names it.
+pub fn resolve(
+    name: &Name,
+    position: Position,
+    written: &Merged<'_, written::Layer>,
+) -> Result<Layer> {
+    if written
+        .parts()
+        .any(|(_, part)| part.schema.is_some() || part.params.is_some())
+    {
         return Err(position
             .error("`schema` and `params` belong at the top of a file")
             .help("a layer file's values go in `with`"));
     }
     let mut layer = Layer::empty(position.clone());
-    merge(scope, written, &mut layer, &mut BTreeSet::new(), 0)?;
+    merge(written, &mut layer, &mut BTreeSet::new(), 0)?;
 
-    let name = &name.value;
     let for_prefix_layers = [
         ("build_needs", layer.build_needs.is_empty()),
         ("run_needs", layer.run_needs.is_empty()),
         ("build_packages", layer.build_packages.is_empty()),
+        ("pip", layer.pip.is_empty()),
     ];
     if let (None, Some((key, _))) = (
         &layer.prefix,
@@ -80,95 +94,101 @@ pub fn resolve(scope: &Scope<'_>, name: &Text, written: &written::Layer) -> Resu
 /// Sets the keys of `written` that are not `taken`, then those of its layer file. A key that is
 /// replaced is never resolved, so its paths need not exist.
 fn merge(
-    scope: &Scope<'_>,
-    written: &written::Layer,
+    written: &Merged<'_, written::Layer>,
     layer: &mut Layer,
     taken: &mut BTreeSet<&'static str>,
     depth: usize,
 ) -> Result<()> {
     macro_rules! take {
-        ($key:ident, $value:expr) => {
-            if let Some($key) = &written.$key
+        ($key:ident, $scope:ident => $value:expr) => {
+            if let Some(($scope, $key)) = written.get(|part| &part.$key)
                 && taken.insert(stringify!($key))
             {
                 layer.$key = $value;
             }
         };
     }
-    take!(prefix, Some(scope.read(prefix, Prefix::from_str)?));
-    take!(needs, self::needs(scope, needs.items())?);
-    take!(build_needs, self::needs(scope, build_needs.items())?);
-    take!(run_needs, self::needs(scope, run_needs.items())?);
-    take!(packages, package_names(scope, packages)?);
-    take!(build_packages, package_names(scope, build_packages)?);
-    take!(
-        repositories,
-        repositories
-            .iter()
-            .map(|written| repository(scope, written))
-            .collect::<Result<_>>()?
-    );
-    take!(
-        sources,
-        sources
-            .0
-            .iter()
-            .map(|(name, written)| source::resolve(scope, name, written))
-            .collect::<Result<_>>()?
-    );
-    take!(run, Some(scope.text(run)?));
-    take!(env, scope.env_of(&env.0)?);
-    take!(
-        paths,
-        paths
-            .0
-            .iter()
-            .map(|(name, folders)| Ok((scope.read(name, env_name)?, scope.texts(folders)?)))
-            .collect::<Result<_>>()?
-    );
-    take!(check, scope.texts(check)?);
-    take!(network, scope.read(network, boolean)?);
+    take!(prefix, scope => Some(scope.read(prefix, Prefix::from_str)?));
+    take!(needs, scope => self::needs(scope, needs.items())?);
+    take!(build_needs, scope => self::needs(scope, build_needs.items())?);
+    take!(run_needs, scope => self::needs(scope, run_needs.items())?);
+    take!(packages, scope => package_names(scope, packages)?);
+    take!(build_packages, scope => package_names(scope, build_packages)?);
+    take!(pip, scope => pip::requirements(scope, pip)?);
+    take!(repositories, scope => repositories.iter().map(|each| repository(scope, each)).try_collect()?);
+    take!(sources, scope => sources.0.iter().map(|(name, each)| source::resolve(scope, name, each)).try_collect()?);
+    take!(run, scope => Some(scope.text(run)?));
+    take!(paths, scope => search_paths(scope, paths)?);
+    take!(check, scope => scope.texts(check)?);
+    take!(network, scope => scope.read(network, boolean)?);
+    if written.get(|part| &part.env).is_some() && taken.insert("env") {
+        layer.env = written.env(|part| &part.env)?;
+    }
 
-    let Some(used) = &written.r#use else {
-        return match entries(&written.with).first() {
-            Some((name, _)) => Err(scope
-                .position(name)
-                .error("`with` gives values to a layer file, but there is no `use`")),
-            None => Ok(()),
-        };
+    let Some((scope, used)) = written.get(|part| &part.r#use) else {
+        for (scope, part) in written.parts() {
+            if let Some((name, _)) = entries(&part.with).first() {
+                return Err(scope
+                    .position(name)
+                    .error("`with` gives values to a layer file, but there is no `use`"));
+            }
+        }
+        return Ok(());
     };
     if depth == MAX_USES {
         return Err(scope.position(used).error(format!(
             "layer files use each other in a cycle, or more than {MAX_USES} deep"
         )));
     }
-    let path = source::existing(scope, used)?;
-    let (inner, file): (written::Layer, _) = parse::read(&path)?;
+    let (inner, file): (written::Layer, _) = parse::read(&source::existing(scope, used)?)?;
     parse::known_schema(&file, &inner.schema)?;
     scope.allowance.spend(file.text.len())?;
-    let declared: Vec<&String> = entries(&inner.params)
-        .iter()
-        .map(|(name, _)| &name.value)
-        .collect();
-    let mut given = BTreeMap::new();
-    for (name, value) in entries(&written.with) {
-        if !declared.contains(&&name.value) {
-            let message = format!("{} has no param `{}`", path.display(), name.value);
-            return Err(scope
-                .position(name)
-                .error(message)
-                .help(suggest(&name.value, declared)));
-        }
-        given.insert(name.value.clone(), scope.text(value)?);
-    }
+    let declared = Declared::all(&file, &inner.params);
+    let given = given_values(written, &file.path, &declared)?;
     let inner_scope = Scope::new(
-        file,
-        &inner.params,
+        file.clone(),
+        declared,
         given,
         &|_, value| Ok(value),
         scope.allowance,
     )?;
-    merge(&inner_scope, &inner, layer, taken, depth + 1)
+    merge(&Merged::one(&inner_scope, &inner), layer, taken, depth + 1)
+}
+
+/// The values of `with`, by name. Those of a recipe beyond the one with the `use` were for another file.
+fn given_values(
+    written: &Merged<'_, written::Layer>,
+    used: &Path,
+    declared: &[Declared<'_>],
+) -> Result<BTreeMap<String, String>> {
+    let known = declared.iter().map(|param| &param.name.value).collect_vec();
+    let mut given = BTreeMap::new();
+    for (scope, part) in written
+        .parts()
+        .take_while_inclusive(|(_, part)| part.r#use.is_none())
+    {
+        for (name, value) in entries(&part.with) {
+            if !known.contains(&&name.value) {
+                let message = format!("{} has no param `{}`", used.display(), name.value);
+                return Err(scope
+                    .position(name)
+                    .error(message)
+                    .help(suggest(&name.value, known)));
+            }
+            given
+                .entry(name.value.clone())
+                .or_insert(scope.text(value)?);
+        }
+    }
+    Ok(given)
+}
+
+fn search_paths(scope: &Scope<'_>, paths: &Map<List>) -> Result<BTreeMap<String, Vec<String>>> {
+    paths
+        .0
+        .iter()
+        .map(|(name, folders)| Ok((scope.read(name, env_name)?, scope.texts(folders)?)))
+        .collect()
 }
 
 pub fn needs(scope: &Scope<'_>, names: &[Text]) -> Result<Vec<Need>> {

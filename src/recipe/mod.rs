@@ -1,9 +1,13 @@
 //! Recipes: text, to the recipe as written, to the recipe as resolved.
 
 mod bench;
+mod expect;
+mod extends;
 mod layer;
+mod matrix;
 mod model;
 mod parse;
+mod pip;
 mod resolve;
 mod scope;
 mod source;
@@ -11,6 +15,7 @@ mod values;
 mod write;
 mod written;
 
+pub use matrix::variants;
 pub use model::{
     AptRepository, Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Source,
 };

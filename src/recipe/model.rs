@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use crate::error::Position;
 use crate::format::bench::Bench;
+use crate::format::point::Point;
 use crate::format::{Name, Prefix};
 use crate::gfx::{self, GPU_TARGETS, Targets};
 use crate::oci::image::Env;
@@ -19,6 +20,8 @@ pub struct Recipe {
     pub name: Name,
     pub path: PathBuf,
     pub params: BTreeMap<String, String>,
+    /// Those of its params that its matrix varies.
+    pub variant: Point,
     pub gpu_support: BTreeSet<String>,
     pub base: Base,
     pub layers: IndexMap<Name, Layer>,
@@ -94,6 +97,7 @@ pub struct Layer {
     pub run_needs: Vec<Need>,
     pub packages: Vec<String>,
     pub build_packages: Vec<String>,
+    pub pip: Vec<String>,
     pub repositories: Vec<AptRepository>,
     pub sources: IndexMap<Name, Source>,
     pub run: Option<String>,
@@ -113,6 +117,7 @@ impl Layer {
             run_needs: Vec::new(),
             packages: Vec::new(),
             build_packages: Vec::new(),
+            pip: Vec::new(),
             repositories: Vec::new(),
             sources: IndexMap::new(),
             run: None,

@@ -43,10 +43,7 @@ fn check_schema(file: &Arc<TextFile>) -> Result<()> {
 
 pub fn known_schema(file: &Arc<TextFile>, schema: &Option<Text>) -> Result<()> {
     let Some(text) = schema else { return Ok(()) };
-    let position = Position {
-        file: file.clone(),
-        span: text.span.clone(),
-    };
+    let position = text.position_in(file);
     match text.value.parse::<u32>() {
         Ok(1..=SCHEMA) => Ok(()),
         Ok(newer @ 1..) => Err(position
@@ -108,13 +105,6 @@ fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
                 key.as_deref().unwrap_or_default()
             ))
             .help("remove or rename one of the two"),
-        YamlError::SerdeMissingField { field: "base", .. } => Error::input(format!(
-            "{} has no `base`, so it is not a recipe",
-            file.path.display()
-        ))
-        .help(
-            "add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`",
-        ),
         YamlError::SerdeMissingField { field, .. } => {
             position.error(format!("the key `{field}` is missing"))
         }

@@ -5,15 +5,24 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::extends::{self, Merged, RecipeFile};
+use super::matrix::Matrix;
+use super::model::Layer;
 use super::model::{Base, ImageSpec, Need, Recipe};
+use super::pip;
+use super::scope::Declared;
 use super::scope::{Allowance, Scope, word};
 use super::scope::{absolute_path, boolean};
 use super::values::{List, entries, items};
+use super::values::{Map, Text};
 use super::{bench, layer, parse, written};
 use crate::error::{Error, Result, TextFile, suggest};
 use crate::format::Name;
+use crate::format::bench::Bench;
+use crate::format::point::Point;
 use crate::gfx::{self, GPU_TARGETS, Targets};
 use crate::oci::image::Start;
 
@@ -29,10 +38,10 @@ pub struct LoadOptions<'a> {
 }
 
 pub fn load(path: &Path, options: &LoadOptions<'_>) -> Result<Recipe> {
-    resolve(parse::read(path)?, options)
+    resolve(&extends::read_chain(path)?, options)
 }
 
-/// Loads someone else's recipe, which may not read layer files.
+/// Loads someone else's recipe, which may not read other files.
 pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Recipe> {
     let (written, file): (written::Recipe, _) = parse::read(path)?;
     if entries(&written.layers)
@@ -41,9 +50,13 @@ pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Reci
     {
         return Err(Error::input("it cannot `use` a layer file"));
     }
+    if written.extends.is_some() {
+        return Err(Error::input("it cannot extend another recipe"));
+    }
+    parse::known_schema(&file, &written.schema)?;
     let detect_targets = &|| Err(Error::input("name the gfx targets"));
     resolve(
-        (written, file),
+        &[(written, file)],
         &LoadOptions {
             set,
             judges: &[],
@@ -52,88 +65,147 @@ pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Reci
     )
 }
 
-fn resolve(
-    (written, file): (written::Recipe, Arc<TextFile>),
-    options: &LoadOptions<'_>,
-) -> Result<Recipe> {
-    let LoadOptions {
-        set,
-        judges,
-        detect_targets,
-    } = *options;
-    let path = &file.path.clone();
-    parse::known_schema(&file, &written.schema)?;
-    let declared: Vec<&String> = entries(&written.params)
-        .iter()
-        .map(|(name, _)| &name.value)
-        .collect();
-    if let Some(name) = set.keys().find(|name| !declared.contains(name)) {
-        return Err(
-            Error::input(format!("{} has no param `{name}`", path.display()))
-                .help(suggest(name, declared)),
-        );
-    }
-    let settle = |name: &str, value: String| {
-        if name == GPU_TARGETS && value.trim() == "auto" {
-            detect_targets()
-        } else {
-            Ok(value)
-        }
+/// `chain` has the recipe's own file, and then those that it extends.
+fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
+    let [(own, file), ..] = chain else {
+        return Err(Error::input("there is no recipe"));
     };
+    let path = &file.path;
     let allowance = Allowance::default();
-    let scope = Scope::new(file, &written.params, set.clone(), &settle, &allowance)?;
+    let (scope, variant) = params(chain, file, options, &allowance)?;
+    let scopes = chain
+        .iter()
+        .map(|(_, file)| scope.in_file(file))
+        .collect_vec();
+    let written = Merged::new(scopes.iter().zip(chain.iter().map(|(written, _)| written)))
+        .unwrap_or(Merged::one(&scope, own));
 
-    let mut layers = indexmap::IndexMap::new();
-    for (name, layer) in entries(&written.layers) {
-        if layers.len() == MAX_LAYERS {
-            return Err(scope
-                .position(name)
-                .error(format!("a recipe can have at most {MAX_LAYERS} layers")));
-        }
-        let resolved = layer::resolve(&scope, name, layer)?;
-        if layers
-            .insert(scope.read(name, Name::from_str)?, resolved)
-            .is_some()
-        {
-            return Err(scope.position(name).error("this layer's name is repeated"));
-        }
+    let Some(base) = written.read(
+        |part| &part.base,
+        |scope, written| base(scope, written, path),
+    )?
+    else {
+        return Err(Error::input(format!(
+            "{} has no `base`, so it is not a recipe",
+            path.display()
+        ))
+        .help(
+            "add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`",
+        ));
+    };
+    let mut layers = layers(&written)?;
+    let uses_apt = |layer: &Layer| !layer.packages.is_empty() || !layer.build_packages.is_empty();
+    let has_apt = matches!(base, Base::Debian(_)) || layers.values().any(uses_apt);
+    for layer in layers.values_mut() {
+        pip::add_implied_keys(layer, has_apt);
     }
-    let mut image = written
-        .image
-        .as_ref()
-        .map(|written| image(&scope, written))
-        .transpose()?
-        .unwrap_or_default();
+
+    let mut image = match written.section(|part| &part.image) {
+        Some(written) => image(&written)?,
+        None => ImageSpec::default(),
+    };
     if image.layers.is_empty() {
         image.layers.extend(layers.last().map(|(name, layer)| Need {
             name: name.clone(),
             position: layer.position.clone(),
         }));
     }
+    let context = bench::BenchContext {
+        layers: &layers.keys().collect_vec(),
+        judges: options.judges,
+    };
+    let bench = match written.section(|part| &part.bench) {
+        Some(written) => bench::resolve(&written, &context)?,
+        None => Bench::default(),
+    };
+
     let file_name = || Name::from_lossy(&path.file_stem().unwrap_or_default().to_string_lossy());
+    let (support_scope, with_support) = written.nearest_with(|part| part.gpu_support.is_some());
     let recipe = Recipe {
         name: scope
-            .maybe(&written.name, Name::from_str)?
+            .maybe(&own.name, Name::from_str)?
             .unwrap_or_else(file_name),
         path: path.to_owned(),
-        gpu_support: gpu_support(&scope, &written.gpu_support)?,
-        base: base(&scope, &written.base, path)?,
-        bench: bench::resolve(
-            &scope,
-            &written.bench,
-            &bench::BenchContext {
-                layers: &layers.keys().collect_vec(),
-                judges,
-            },
-        )?,
+        params: scope.params.clone(),
+        variant,
+        gpu_support: gpu_support(support_scope, &with_support.gpu_support)?,
+        base,
         layers,
         image,
-        params: scope.params.clone(),
+        bench,
     };
-    if let Some(first) = items(&written.gpu_support).first() {
-        refuse_unsupported(&recipe.targets()).map_err(|error| error.at(&scope.position(first)))?;
+    if let Some(first) = items(&with_support.gpu_support).first() {
+        refuse_unsupported(&recipe.targets())
+            .map_err(|error| error.at(&support_scope.position(first)))?;
     }
     Ok(recipe)
+}
+
+/// The scope of the recipe's own `file`, and which variant that is.
+fn params<'a>(
+    chain: &[RecipeFile],
+    file: &Arc<TextFile>,
+    options: &LoadOptions<'_>,
+    allowance: &'a Allowance,
+) -> Result<(Scope<'a>, Point)> {
+    let matrix = Matrix::of(chain, options.set)?;
+    let variant = matrix.only_variant()?;
+    let of_files = chain
+        .iter()
+        .flat_map(|(written, file)| Declared::all(file, &written.params));
+    let declared = of_files
+        .chain(matrix.declared)
+        .unique_by(|param| &param.name.value)
+        .collect_vec();
+    let known = declared.iter().map(|param| &param.name.value).collect_vec();
+    if let Some(name) = options.set.keys().find(|name| !known.contains(name)) {
+        return Err(
+            Error::input(format!("{} has no param `{name}`", file.path.display()))
+                .help(suggest(name, known)),
+        );
+    }
+    let settle = |name: &str, value: String| {
+        if name == GPU_TARGETS && value.trim() == "auto" {
+            (options.detect_targets)()
+        } else {
+            Ok(value)
+        }
+    };
+    let mut given = options.set.clone();
+    given.extend(variant.0.clone());
+    Ok((
+        Scope::new(file.clone(), declared, given, &settle, allowance)?,
+        variant,
+    ))
+}
+
+/// Those of a recipe that is extended come first.
+fn layers(written: &Merged<'_, written::Recipe>) -> Result<IndexMap<Name, Layer>> {
+    let mut named = Vec::new();
+    let mut positions = BTreeMap::new();
+    for (scope, part) in written.parts().rev() {
+        let mut in_this_file = BTreeSet::new();
+        for (text, layer) in entries(&part.layers) {
+            let name = scope.read(text, Name::from_str)?;
+            let position = scope.position(text);
+            if !in_this_file.insert(name.clone()) {
+                return Err(position.error("this layer's name is repeated"));
+            }
+            positions.insert(name.clone(), position.clone());
+            if positions.len() > MAX_LAYERS {
+                return Err(
+                    position.error(format!("a recipe can have at most {MAX_LAYERS} layers"))
+                );
+            }
+            named.push((name, scope, layer));
+        }
+    }
+    let mut layers = IndexMap::new();
+    for (name, written) in extends::by_name(named) {
+        let layer = layer::resolve(&name, positions[&name].clone(), &written)?;
+        layers.insert(name, layer);
+    }
+    Ok(layers)
 }
 
 /// An item may hold several targets, so that a param can.
@@ -178,7 +250,7 @@ fn base(scope: &Scope<'_>, written: &written::Base, path: &Path) -> Result<Base>
     }
 }
 
-fn image(scope: &Scope<'_>, written: &written::Image) -> Result<ImageSpec> {
+fn image(written: &Merged<'_, written::Image>) -> Result<ImageSpec> {
     let glob = |text: &str| {
         let absolute = text.starts_with('/') || text.starts_with("**");
         if !absolute {
@@ -191,29 +263,42 @@ fn image(scope: &Scope<'_>, written: &written::Image) -> Result<ImageSpec> {
             .build();
         glob.map_err(|error| error.to_string())
     };
-    let label = |(name, value)| Ok((scope.text(name)?, scope.text(value)?));
+    let labels = |scope: &Scope<'_>, labels: &Map<Text>| {
+        labels
+            .0
+            .iter()
+            .map(|(name, value)| Ok((scope.text(name)?, scope.text(value)?)))
+            .collect()
+    };
     let start = Start {
-        entrypoint: scope.words(&written.entrypoint)?.unwrap_or_default(),
-        cmd: scope.words(&written.cmd)?.unwrap_or_default(),
+        entrypoint: written.words(|part| &part.entrypoint)?.unwrap_or_default(),
+        cmd: written.words(|part| &part.cmd)?.unwrap_or_default(),
         user: written
-            .user
-            .as_ref()
-            .map(|user| scope.text(user))
-            .transpose()?
+            .read(|part| &part.user, |scope, user| scope.text(user))?
             .filter(|user| !user.is_empty()),
-        workdir: scope.maybe(&written.workdir, absolute_path)?,
+        workdir: written.maybe(|part| &part.workdir, absolute_path)?,
     };
     Ok(ImageSpec {
         start: start.normalized(),
-        has_history: scope.maybe(&written.history, boolean)?.unwrap_or(false),
-        has_apt_sources: scope.maybe(&written.apt_sources, boolean)?.unwrap_or(false),
-        layers: layer::needs(scope, items(&written.layers))?,
-        exclude: scope.each(&written.exclude, glob)?,
-        env: scope.env(&written.env)?,
-        labels: entries(&written.labels)
-            .iter()
-            .map(|(name, value)| label((name, value)))
-            .collect::<Result<_>>()?,
+        has_history: written
+            .maybe(|part| &part.history, boolean)?
+            .unwrap_or(false),
+        has_apt_sources: written
+            .maybe(|part| &part.apt_sources, boolean)?
+            .unwrap_or(false),
+        layers: written
+            .read(
+                |part| &part.layers,
+                |scope, names| layer::needs(scope, names.items()),
+            )?
+            .unwrap_or_default(),
+        exclude: written
+            .each(|part| &part.exclude, glob)?
+            .unwrap_or_default(),
+        env: written.env(|part| &part.env)?,
+        labels: written
+            .read(|part| &part.labels, labels)?
+            .unwrap_or_default(),
     })
 }
 
@@ -240,7 +325,7 @@ pub mod tests {
             .map(|(name, value)| (name.to_string(), value.to_string()))
             .collect();
         resolve(
-            parse::from_text(file)?,
+            &[parse::from_text(file)?],
             &LoadOptions {
                 set: &set,
                 judges: &[],

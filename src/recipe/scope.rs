@@ -34,6 +34,31 @@ impl Allowance {
     }
 }
 
+/// A param as a file declares it.
+pub struct Declared<'a> {
+    pub file: &'a Arc<TextFile>,
+    pub name: &'a Text,
+    pub default: Option<&'a Text>,
+}
+
+impl<'a> Declared<'a> {
+    pub fn all(file: &'a Arc<TextFile>, params: &'a Option<Map<Option<Text>>>) -> Vec<Self> {
+        entries(params)
+            .iter()
+            .map(|(name, default)| Self {
+                file,
+                name,
+                default: default.as_ref(),
+            })
+            .collect()
+    }
+
+    fn error(&self, message: impl Display) -> Error {
+        self.name.position_in(self.file).error(message)
+    }
+}
+
+#[derive(Clone)]
 pub struct Scope<'a> {
     file: Arc<TextFile>,
     pub params: BTreeMap<String, String>,
@@ -45,59 +70,57 @@ impl<'a> Scope<'a> {
     /// `settle` has the last word on each.
     pub fn new(
         file: Arc<TextFile>,
-        declared: &Option<Map<Option<Text>>>,
+        mut pending: Vec<Declared<'_>>,
         mut given: BTreeMap<String, String>,
         settle: &dyn Fn(&str, String) -> Result<String>,
         allowance: &'a Allowance,
     ) -> Result<Self> {
         let mut scope = Self {
-            file,
+            file: file.clone(),
             params: BTreeMap::new(),
             allowance,
         };
-        let mut pending: Vec<_> = entries(declared).iter().collect();
-        if let Some((name, _)) = pending.get(1000) {
-            return Err(scope
-                .position(name)
-                .error("a file can have at most 1000 params"));
+        if let Some(param) = pending.get(1000) {
+            return Err(param.error("there can be at most 1000 params"));
         }
-        while let Some((first, _)) = pending.first().copied() {
+        while let Some(first) = pending.first() {
             let open: BTreeSet<&str> = pending
                 .iter()
-                .map(|(name, _)| name.value.as_str())
+                .map(|param| param.name.value.as_str())
                 .collect();
             let waits = |text: &Text| references(&text.value).any(|name| open.contains(name));
-            let ready = |(name, default): &&(Text, Option<Text>)| {
-                given.contains_key(&name.value) || !default.as_ref().is_some_and(waits)
+            let is_ready = |param: &Declared<'_>| {
+                given.contains_key(&param.name.value) || !param.default.is_some_and(waits)
             };
-            let Some(index) = pending.iter().position(ready) else {
-                return Err(scope
-                    .position(first)
-                    .error("these params depend on each other in a cycle"));
+            let Some(index) = pending.iter().position(is_ready) else {
+                return Err(first.error("these params depend on each other in a cycle"));
             };
-            let (name, default) = pending.remove(index);
-            let value = match (given.remove(&name.value), default) {
+            let param = pending.remove(index);
+            let name = &param.name.value;
+            scope.file = param.file.clone();
+            let value = match (given.remove(name), param.default) {
                 (Some(value), _) => value,
                 (None, Some(default)) => scope.text(default)?,
                 (None, None) => {
-                    return Err(scope
-                        .position(name)
-                        .error(format!("the param `{}` has no value", name.value))
+                    return Err(param.error(format!("the param `{name}` has no value"))
                         .help("give it one with `--set`, or for a layer file in `with`; \"\" is the empty value"));
                 }
             };
-            scope
-                .params
-                .insert(name.value.clone(), settle(&name.value, value)?);
+            scope.params.insert(name.clone(), settle(name, value)?);
         }
-        Ok(scope)
+        Ok(Self { file, ..scope })
+    }
+
+    /// The same params, for the values of another file.
+    pub fn in_file(&self, file: &Arc<TextFile>) -> Self {
+        Self {
+            file: file.clone(),
+            ..self.clone()
+        }
     }
 
     pub fn position(&self, text: &Text) -> Position {
-        Position {
-            file: self.file.clone(),
-            span: text.span.clone(),
-        }
+        text.position_in(&self.file)
     }
 
     pub fn text(&self, text: &Text) -> Result<String> {
@@ -186,15 +209,11 @@ impl<'a> Scope<'a> {
                 Some(operator) => Err(self
                     .position(text)
                     .error(format!("no shell reads this, so `{operator}` would be part of an argument"))
-                    .help("for a shell, write `command: [bash, -euo, pipefail, -c, \"...\"]`; for an argument, quote it")),
+                    .help("for a shell, use `script` in place of `command`; for an argument, quote it")),
                 None => self.read(text, crate::text::split_words).map(Some),
             },
             Some(list) => self.texts(list).map(Some),
         }
-    }
-
-    pub fn env(&self, map: &Option<Map<Text>>) -> Result<Env> {
-        self.env_of(entries(map))
     }
 
     pub fn env_of(&self, entries: &[(Text, Text)]) -> Result<Env> {

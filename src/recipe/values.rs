@@ -1,9 +1,11 @@
 //! The shapes that values take in a recipe. Every scalar is text, as written, with its place.
 
+use crate::error::{Position, TextFile};
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
@@ -22,6 +24,15 @@ pub fn span(location: Location) -> Range<usize> {
 pub struct Text {
     pub value: String,
     pub span: Range<usize>,
+}
+
+impl Text {
+    pub fn position_in(&self, file: &Arc<TextFile>) -> Position {
+        Position {
+            file: file.clone(),
+            span: self.span.clone(),
+        }
+    }
 }
 
 impl From<Spanned<String>> for Text {

@@ -21,7 +21,7 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
         name: Some(text(&recipe.name)),
         params: targets.map(|targets| Map(vec![(text(GPU_TARGETS), Some(text(targets)))])),
         gpu_support: list(recipe.gpu_support.iter().map(text)),
-        base: base(&recipe.base),
+        base: Some(base(&recipe.base)),
         layers: map(recipe
             .layers
             .iter()
@@ -38,7 +38,7 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
             history: image.has_history.then(|| text(true)),
             apt_sources: image.has_apt_sources.then(|| text(true)),
         }),
-        bench: None,
+        ..Default::default()
     };
     Ok(serde_json::to_string_pretty(&file)? + "\n")
 }
@@ -91,6 +91,7 @@ fn layer(layer: &Layer, open_targets: Option<&str>) -> written::Layer {
         run_needs: needs(&layer.run_needs),
         packages: list(layer.packages.iter().map(with_param)),
         build_packages: list(layer.build_packages.iter().map(with_param)),
+        pip: list(layer.pip.iter().map(with_param)),
         repositories: (!repositories.is_empty()).then_some(repositories),
         sources: map(layer
             .sources

@@ -13,13 +13,18 @@ use super::values::{List, Map, OneOr, Text};
 pub struct Recipe {
     /// The recipe format: 1.
     pub schema: Option<Text>,
+    /// Another recipe that this one starts from. Params, layers, suites and `env` merge by name.
+    pub extends: Option<Text>,
     /// Names the image. By default, the file's name.
     pub name: Option<Text>,
     /// Values for `${{ name }}`, which `--set` replaces. One with no value must be given.
     pub params: Option<Map<Option<Text>>>,
+    /// Params with several values. Each combination is a variant, with an image of its own.
+    pub matrix: Option<Map<List>>,
     /// The gfx targets that its ROCm and RCCL support. Others are refused before the build.
     pub gpu_support: Option<List>,
-    pub base: Base,
+    /// Needed, unless the recipe of `extends` has one.
+    pub base: Option<Base>,
     pub layers: Option<Map<Layer>>,
     pub image: Option<Image>,
     pub bench: Option<Bench>,
@@ -63,6 +68,8 @@ pub struct Layer {
     pub packages: Option<List>,
     /// apt packages for a prefix layer's build only.
     pub build_packages: Option<List>,
+    /// Python requirements, such as `numpy>=2`, whose wheels are pinned and installed in the prefix.
+    pub pip: Option<List>,
     /// More apt repositories, for this layer and those that sit on it.
     pub repositories: Option<Vec<Repository>>,
     /// Each lands in /src/NAME. The build starts in the first.
@@ -151,7 +158,7 @@ pub struct Image {
     pub apt_sources: Option<Text>,
 }
 
-/// The bench section, or one of its suites. A suite's keys replace the section's; `env` adds up.
+/// The bench section, or one of its suites. A suite's keys replace the section's; `env` and `sweep` add up.
 #[skip_serializing_none]
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -164,6 +171,14 @@ pub struct Bench {
     pub bins: Option<List>,
     /// One command, in place of `bins`.
     pub command: Option<List>,
+    /// A script for `bash -euo pipefail`, in place of `command`. Each rank runs it.
+    pub script: Option<Text>,
+    /// Variables with several values. Each combination is a case.
+    pub sweep: Option<Map<List>>,
+    /// Figures to read from the output, by name.
+    pub metrics: Option<Map<Metric>>,
+    /// How many more times a bench that does not pass is tried.
+    pub retries: Option<Text>,
     /// Arguments for `bins`: the section's, then the suite's. A string is split as a shell would.
     pub args: Option<List>,
     /// Arguments that follow all others under `--emulate`, such as those of a smaller sweep.
@@ -190,7 +205,7 @@ pub struct Bench {
     pub gpus: Option<Text>,
     /// `true` skips the suite if there are too few GPUs. `any-host` skips it whatever keeps it from running.
     pub optional: Option<Text>,
-    /// `rccl-tests`, `osu`, `gtest` or `exit`. By default, chosen by the program's name.
+    /// `rccl-tests`, `osu`, `imb`, `gtest` or `exit`. By default, chosen by the program's name.
     pub judge: Option<Text>,
     pub expect: Option<Expect>,
     /// `HOST:CONTAINER` or `HOST:CONTAINER:ro`, with HOST relative to the recipe.
@@ -214,4 +229,34 @@ pub struct Expect {
     pub libraries: Option<Map<Text>>,
     /// `rdma`, `socket`, `p2p` or `shm`: what RCCL must move the data by.
     pub transport: Option<Text>,
+    /// Regular expressions that some line of the output must match.
+    pub output: Option<List>,
+    /// Regular expressions that no line of the output may match.
+    pub no_output: Option<List>,
+    /// Limits on the suite's metrics, by name.
+    pub metrics: Option<Map<Bounds>>,
+}
+
+/// Give one of `regex` and `json`.
+#[skip_serializing_none]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Metric {
+    /// A regular expression whose one group is the number. The last match counts.
+    pub regex: Option<Text>,
+    /// A JSON pointer, such as /latency/p50.
+    pub json: Option<Text>,
+    /// A file in the container to read, in place of the output.
+    pub file: Option<Text>,
+    pub unit: Option<Text>,
+    /// `higher` or `lower`. Without it, the metric is shown but never compared.
+    pub better: Option<Text>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    pub min: Option<Text>,
+    pub max: Option<Text>,
 }

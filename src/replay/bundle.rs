@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
+use std::path::PathBuf;
 
 use super::confine::Confinement;
 use super::portable::Portable;
@@ -11,6 +12,7 @@ use crate::bench::cases;
 use crate::builder::{BuildOptions, Builder, Foreign, Session};
 use crate::error::{Context, Error, Result};
 use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
+use crate::format::report::parse_reports;
 use crate::format::report::{REPORT_FILE, Report};
 use crate::format::{parse_versioned, read_text};
 use crate::gfx::Targets;
@@ -18,8 +20,9 @@ use crate::oci::compress::decompress;
 use crate::oci::tar;
 use crate::oci::tar::Node;
 use crate::recipe;
-use crate::report::files::read_report;
+use crate::report::files::{read_reports, variant_folders};
 use crate::source::snapshot;
+use crate::text::some_of;
 use crate::text::{printable, size};
 
 const MAX_UNPACKED: u64 = 32 << 30;
@@ -65,14 +68,14 @@ pub fn is_bundle(path: &Path) -> bool {
     path.join(BUNDLE_FILE).is_file()
 }
 
-/// The report in an output folder, a report file or a bundle.
-pub fn read_run(path: &Path) -> Result<Report> {
+/// The report in an output folder, a report file or a bundle. A matrix has one for each variant.
+pub fn read_run(path: &Path) -> Result<Vec<Report>> {
     if path.is_dir()
         || path
             .extension()
             .is_some_and(|extension| extension == "json")
     {
-        return read_report(path);
+        return read_reports(path);
     }
     let mut json = String::new();
     read_files(path, |name, content| {
@@ -81,7 +84,7 @@ pub fn read_run(path: &Path) -> Result<Report> {
         }
         Ok(())
     })?;
-    Report::parse(&json).context(format_args!("the report in {}", path.display()))
+    parse_reports(&json).context(format_args!("the report in {}", path.display()))
 }
 
 pub struct Bundle {
@@ -96,7 +99,7 @@ impl Bundle {
     /// `path` is a bundle, or the output folder that holds one.
     pub fn open(session: &Session, path: &Path) -> Result<Self> {
         let path = &if path.is_dir() {
-            path.join(BUNDLE_FILE)
+            bundle_in(path)?
         } else {
             path.to_owned()
         };
@@ -235,6 +238,30 @@ impl Bundle {
             foreign.prebuilt.insert(layer.clone(), folder);
         }
         Builder::open(&self.session, recipe, options, Some(foreign))
+    }
+}
+
+/// The folder of a matrix has a bundle for each variant. If only one of those did not pass, that one is meant.
+fn bundle_in(folder: &Path) -> Result<PathBuf> {
+    let own = folder.join(BUNDLE_FILE);
+    if own.exists() {
+        return Ok(own);
+    }
+    let mut variants = variant_folders(folder);
+    let has_passed = |variant: &PathBuf| {
+        read_reports(variant).is_ok_and(|reports| reports.iter().all(Report::passed))
+    };
+    if !variants.iter().all(has_passed) {
+        variants.retain(|variant| !has_passed(variant));
+    }
+    match &variants[..] {
+        [] => Ok(own),
+        [only] => Ok(only.join(BUNDLE_FILE)),
+        several => {
+            let paths: Vec<_> = several.iter().map(|variant| variant.display()).collect();
+            Err(Error::input("each variant has a bundle of its own")
+                .help(format!("choose one of {}", some_of(&paths, 8))))
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::event::Task;
 use crate::format::bench::Bench;
 use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
+use crate::format::case::Case;
 use crate::format::report::REPORT_FILE;
 use crate::oci::compress::Compression;
 use crate::oci::tar;
@@ -127,12 +128,7 @@ fn gather(
         }
     };
     manifest.prebuilt = portable.prebuilt.clone();
-    if manifest.bench.needs_format_2()
-        || manifest
-            .cases
-            .iter()
-            .any(|case| case.limits.stall.is_some())
-    {
+    if manifest.bench.needs_format_2() || manifest.cases.iter().any(Case::needs_format_2) {
         manifest.format = BUNDLE_FORMAT;
     }
     Ok((manifest, portable))

@@ -59,7 +59,11 @@ impl Replay {
     /// Those that failed, unless the user wants `all` or has chosen some, or none failed.
     pub fn cases(&self, options: &CaseOptions, all: bool) -> Result<Vec<Case>> {
         let manifest = &self.bundle.manifest;
-        let mut cases = if options.args.is_some() || options.debug || options.matrix.is_some() {
+        let mut cases = if options.args.is_some()
+            || options.debug
+            || options.matrix.is_some()
+            || !options.sweep.is_empty()
+        {
             // These are used in making a case, so the cases are made anew.
             cases_of(&manifest.bench, options)?
         } else {
@@ -126,8 +130,10 @@ impl Replay {
                 flags.join(" ")
             ));
         }
-        let changes_cases =
-            options.ranks.is_some() || options.args.is_some() || options.matrix.is_some();
+        let changes_cases = options.ranks.is_some()
+            || options.args.is_some()
+            || options.matrix.is_some()
+            || !options.sweep.is_empty();
         if changes_cases
             || self.options.changes_recipe()
             || options.emulate != self.bundle.is_emulated()
@@ -273,6 +279,13 @@ impl Replay {
 }
 
 impl ImageSource for Replay {
+    fn describe(&self, report: &mut Report) {
+        let recorded = &self.bundle.report;
+        report.params = recorded.params.clone();
+        report.recipe = recorded.recipe.clone();
+        report.commit = recorded.commit.clone();
+    }
+
     fn name(&self) -> &str {
         &self.bundle.report.name
     }

@@ -1,8 +1,11 @@
-//! The geometry of a chart of something against message size. The page draws it as SVG.
+//! The geometry of a chart of something against message size, or over runs. The page draws it as SVG.
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
+use crate::format::judgement::Measure;
 use crate::text::size;
 
 /// The plot area within a view of 480 by 260.
@@ -11,14 +14,116 @@ const RIGHT: f64 = 456.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = 230.0;
 
-pub struct Series {
-    pub label: String,
-    pub points: Vec<(u64, f64)>,
+/// The most lines in one chart, for which there are styles.
+pub const MAX_SERIES: usize = 12;
+/// The most points in one line.
+const MAX_POINTS: usize = 500;
+
+/// By label, what was measured at each size.
+pub type Curves = IndexMap<String, BTreeMap<u64, Measure>>;
+
+/// One of bandwidth and one of latency, where there are such figures.
+pub fn speed_charts(curves: &Curves) -> Vec<Chart> {
+    let series = |value: fn(&Measure) -> Option<f64>| {
+        let mut series = Vec::new();
+        for (label, measures) in curves.iter().take(MAX_SERIES) {
+            let points = measures
+                .iter()
+                .filter_map(|(size, measure)| Some((*size, value(measure)?)));
+            series.push(Series {
+                label: label.clone(),
+                points: points.take(MAX_POINTS).collect(),
+            });
+        }
+        series
+    };
+    let bandwidth = chart(
+        "Bandwidth (GB/s)",
+        Scale::Linear,
+        series(Measure::bandwidth),
+    );
+    let latency = chart(
+        "Latency (µs)",
+        Scale::Log,
+        series(|measure| measure.time_us),
+    );
+    [bandwidth, latency].into_iter().flatten().collect()
+}
+
+/// A bench's speed in percent, run by run, with the level that was found for each. `dates` has every run's.
+pub fn trend(
+    title: String,
+    points: &[(usize, f64)],
+    levels: &[f64],
+    dates: &[&str],
+) -> Option<Chart> {
+    let (least, most) = levels
+        .iter()
+        .copied()
+        .filter(|level| level.is_finite())
+        .minmax()
+        .into_option()?;
+    // A stall may lie far below, and is drawn at the edge.
+    let steps = round_steps((most - least + 12.0).min(1e6));
+    let step = *steps.get(1)?;
+    let low = ((least - 6.0) / step).floor().max(0.0) * step;
+    let high = low + step * steps.len() as f64;
+    let round = |position: f64| (position * 10.0).round() / 10.0;
+    let last = dates.len().saturating_sub(1).max(1);
+    let x = |run: usize| round(LEFT + (RIGHT - LEFT) * run as f64 / last as f64);
+    let y =
+        |value: f64| round(BOTTOM - (BOTTOM - TOP) * (value.clamp(low, high) - low) / (high - low));
+    let date = |run: usize| dates.get(run).copied().unwrap_or_default();
+
+    let mut dots = Vec::new();
+    for (run, value) in points
+        .iter()
+        .rev()
+        .step_by(points.len().div_ceil(200).max(1))
+    {
+        dots.push((x(*run), y(*value), format!("{}: {value:.1}%", date(*run))));
+    }
+    let mut corners = Vec::new();
+    for (index, ((run, _), level)) in points.iter().zip(levels).enumerate() {
+        if levels.get(index.wrapping_sub(1)) != Some(level) || levels.get(index + 1) != Some(level)
+        {
+            corners.push((x(*run), y(*level), String::new()));
+        }
+    }
+    let ticks = (0..=steps.len()).map(|index| low + step * index as f64);
+    Some(Chart {
+        title,
+        x_ticks: [0, last / 3, last * 2 / 3, last]
+            .into_iter()
+            .dedup()
+            .map(|run| (x(run), date(run).chars().skip(5).take(5).collect()))
+            .collect(),
+        y_ticks: ticks
+            .map(|tick| (y(tick), format!("{}%", short(tick))))
+            .collect(),
+        lines: vec![
+            Line {
+                label: "runs".to_owned(),
+                points: dots,
+                is_joined: false,
+            },
+            Line {
+                label: "level".to_owned(),
+                points: corners,
+                is_joined: true,
+            },
+        ],
+    })
+}
+
+struct Series {
+    label: String,
+    points: Vec<(u64, f64)>,
 }
 
 #[derive(Serialize)]
 pub struct Chart {
-    title: &'static str,
+    title: String,
     x_ticks: Vec<(f64, String)>,
     y_ticks: Vec<(f64, String)>,
     lines: Vec<Line>,
@@ -27,18 +132,19 @@ pub struct Chart {
 #[derive(Serialize)]
 struct Line {
     label: String,
-    /// Each with its tooltip.
+    is_joined: bool,
+    /// Each with its tooltip. One that has none gets no dot.
     points: Vec<(f64, f64, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scale {
+enum Scale {
     Linear,
     Log,
 }
 
 /// `None` if there is nothing to draw. Sizes are always on a logarithmic axis.
-pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Option<Chart> {
+fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Option<Chart> {
     for series in &mut series {
         series.points.retain(|(size, value)| {
             *size > 0
@@ -76,6 +182,7 @@ pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Opti
 
     let powers = (first..=last.min(63)).step_by((last - first).div_ceil(6).max(1) as usize);
     let line = |series: &Series| Line {
+        is_joined: true,
         label: series.label.clone(),
         points: series
             .points
@@ -90,7 +197,7 @@ pub fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Opti
             .collect(),
     };
     Some(Chart {
-        title,
+        title: title.to_owned(),
         x_ticks: powers
             .map(|power| (x(power.into()), size(1 << power)))
             .collect(),

@@ -7,10 +7,15 @@ use itertools::Itertools;
 
 use super::differences;
 use super::repeats::{Repeats, SizeRepeats, conclude};
+use super::repeats::{conclude_metric, median};
 use crate::format::case::CaseId;
+use crate::format::comparison::MetricChange;
 use crate::format::comparison::{BenchChange, Comparison, Conclusion};
 use crate::format::judgement::{Measure, Verdict};
+use crate::format::metric::Metric;
+use crate::format::point::Point;
 use crate::format::report::{CaseResult, Report};
+use crate::text::quantity;
 
 pub fn compare(a: &Report, b: &Report) -> Comparison {
     let in_a = by_case(a);
@@ -52,6 +57,52 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
     }
 }
 
+/// Pairs the variants of two runs by their params. Two runs of one image each are a pair whatever those are.
+pub fn compare_variants(a: &[Report], b: &[Report]) -> Vec<(Point, Comparison)> {
+    if let ([a], [b]) = (a, b) {
+        return vec![(b.params.clone(), compare(a, b))];
+    }
+    let absent = Report::new("", false);
+    let mut comparisons = Vec::new();
+    for params in b.iter().chain(a).map(|report| &report.params).unique() {
+        let [a, b] = [a, b].map(|side| {
+            side.iter()
+                .find(|report| report.params == *params)
+                .unwrap_or(&absent)
+        });
+        comparisons.push((params.clone(), compare(a, b)));
+    }
+    comparisons
+}
+
+/// The comparisons of several variants as one, in which each line names its variant.
+pub fn as_one(comparisons: Vec<(Point, Comparison)>) -> Comparison {
+    let mut whole = Comparison {
+        conclusion: Conclusion::Unchanged,
+        stack: Vec::new(),
+        host: Vec::new(),
+        setup: Vec::new(),
+        benches: Vec::new(),
+    };
+    for (variant, part) in comparisons {
+        whole.conclusion = whole.conclusion.max(part.conclusion);
+        whole
+            .stack
+            .extend(part.stack.iter().map(|line| variant.after(line)));
+        whole.host = whole.host.into_iter().chain(part.host).unique().collect();
+        whole
+            .setup
+            .extend(part.setup.iter().map(|line| variant.after(line)));
+        whole
+            .benches
+            .extend(part.benches.into_iter().map(|bench| BenchChange {
+                name: variant.after(&bench.name),
+                ..bench
+            }));
+    }
+    whole
+}
+
 /// The repeats of each case that ran.
 fn by_case(report: &Report) -> IndexMap<CaseId, Vec<&CaseResult>> {
     let mut cases: IndexMap<_, Vec<_>> = IndexMap::new();
@@ -73,6 +124,7 @@ fn compare_case(id: &CaseId, a: &[&CaseResult], b: &[&CaseResult]) -> Vec<BenchC
         conclusion,
         reason,
         sizes: Vec::new(),
+        metric: None,
     };
     if let Some((conclusion, reason)) = settled_without_speeds(a, b) {
         return vec![without_sizes(conclusion, reason)];
@@ -90,6 +142,75 @@ fn compare_case(id: &CaseId, a: &[&CaseResult], b: &[&CaseResult]) -> Vec<BenchC
         ));
     }
     changes.extend(compare_speeds(id, &by_series(a), &by_series(b)));
+    changes.extend(compare_metrics(id, a, b));
+    changes
+}
+
+/// A change for each metric that says which way is better.
+fn compare_metrics(id: &CaseId, a: &[&CaseResult], b: &[&CaseResult]) -> Vec<BenchChange> {
+    let all = b
+        .iter()
+        .chain(a)
+        .flat_map(|result| &result.judgement.metrics);
+    let mut changes = Vec::new();
+    for metric in all
+        .filter(|metric| metric.better.is_some())
+        .unique_by(|metric| &metric.name)
+    {
+        let is_alike = |other: &&Metric| {
+            (&other.name, &other.unit, other.better) == (&metric.name, &metric.unit, metric.better)
+        };
+        let [in_a, in_b] = [a, b].map(|side| {
+            side.iter()
+                .flat_map(|result| &result.judgement.metrics)
+                .filter(is_alike)
+                .collect_vec()
+        });
+        let values = median(in_a.iter().map(|each| each.value))
+            .zip(median(in_b.iter().map(|each| each.value)));
+        let [speeds_a, speeds_b] = [&in_a, &in_b].map(|side| {
+            side.iter()
+                .map(|each| each.speed())
+                .collect::<Option<Vec<f64>>>()
+        });
+        let (conclusion, mut reason) = match (values, speeds_a.zip(speeds_b)) {
+            (None, _) => (
+                Conclusion::Inconclusive,
+                "only one run has it, with this unit and this `better`".to_owned(),
+            ),
+            (_, Some((a, b))) => conclude_metric(
+                &Repeats::of_speeds(a.into_iter()),
+                &Repeats::of_speeds(b.into_iter()),
+            ),
+            _ if in_a
+                .iter()
+                .chain(&in_b)
+                .all(|each| each.value == metric.value) =>
+            {
+                (Conclusion::Unchanged, "it is the same".to_owned())
+            }
+            _ => (
+                Conclusion::Inconclusive,
+                "a value that is not above 0 has no ratio".to_owned(),
+            ),
+        };
+        if let Some((a, b)) = values {
+            reason += &format!(" ({} -> {})", quantity(a, ""), quantity(b, &metric.unit));
+        }
+        changes.push(BenchChange {
+            case: id.clone(),
+            name: format!("{id} ({})", metric.name),
+            conclusion,
+            reason,
+            sizes: Vec::new(),
+            metric: values.map(|(a, b)| MetricChange {
+                name: metric.name.clone(),
+                unit: metric.unit.clone(),
+                a,
+                b,
+            }),
+        });
+    }
     changes
 }
 

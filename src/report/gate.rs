@@ -1,6 +1,7 @@
 //! Settles a run's result in its report, so that every output and the exit code say the same.
 
 use itertools::Itertools;
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 
 use super::compare::compare;
@@ -110,15 +111,18 @@ pub fn proved_image(report: &Report, bench: &Bench, allow_emulated: bool) -> Res
         .try_collect()?;
     let mut missing = Vec::new();
     let mut changed = Vec::new();
+    let mut overrides = BTreeSet::new();
     for case in cases::expand(bench, &options)?
         .iter()
         .filter(|case| !case.optional)
     {
-        if !report
+        let passes = report
             .runs
             .iter()
-            .any(|result| result.id() == case.id() && result.verdict() == Verdict::Pass)
-        {
+            .filter(|result| result.id() == case.id() && result.verdict() == Verdict::Pass)
+            .collect_vec();
+        overrides.extend(passes.iter().flat_map(|result| &result.overrides));
+        if passes.is_empty() {
             missing.push(case.id());
         } else if !recorded.contains(&Digest::of_json(case)?) {
             changed.push(case.id());
@@ -134,6 +138,12 @@ pub fn proved_image(report: &Report, bench: &Bench, allow_emulated: bool) -> Res
         return Ok(Proof::None(format!(
             "had other settings than the recipe now has for {}",
             some_of(&changed, 20)
+        )));
+    }
+    if !overrides.is_empty() {
+        return Ok(Proof::None(format!(
+            "replaced what the recipe or its image says, by {}",
+            overrides.iter().join(", ")
         )));
     }
     Ok(Proof::Of(image.config_digest))

@@ -1,71 +1,77 @@
-//! Self-contained pages, with no script and nothing to fetch. The templates escape every value.
+//! The pages of a run and of a comparison.
 
-use std::collections::BTreeSet;
-
-use indexmap::IndexMap;
-use minijinja::Environment;
-use minijinja::value::Serde;
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::chart::{Chart, Scale, Series, chart};
-use super::table::figure;
+use super::chart::{Chart, Curves, speed_charts};
+use super::page::render;
+use super::side_by_side::{Contest, contests};
+use super::summary::{Group, Summary, groups, notes};
 use crate::bench::emulation::CAVEAT;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::comparison::Comparison;
 use crate::format::host::{HostSummary, describe};
-use crate::format::judgement::{Measure, Row, TestResult, Transport, Verdict};
+use crate::format::judgement::{Measure, Row, TestResult, Verdict};
 use crate::format::report::{
-    CaseResult, FoldedStack, ImageInfo, RankPlacement, Report, TraceTotal,
+    CaseResult, FoldedStack, ImageInfo, RankPlacement, Report, TraceTotal, tally,
 };
 use crate::format::stack::LayerInfo;
-use crate::text::{shell_words, size};
+use crate::text::{shell_words, some_of};
 
-/// A page shows this many rows of a bench. report.json has them all.
+/// A page shows this many rows or files of a bench. report.json has them all.
 const ROWS: usize = 500;
-
-/// The most lines in one chart, for which there are colours.
-const MAX_SERIES: usize = 6;
 
 /// What the report's template shows.
 #[derive(Serialize)]
 struct ReportPage<'a> {
     name: &'a str,
-    started: &'a str,
-    version: &'a str,
-    error: Option<&'a str>,
     tally: String,
     passed: bool,
+    /// When, where and from which commit.
+    facts: Vec<String>,
+    /// Those that all variants share.
+    params: String,
     caveat: Option<&'static str>,
-    host: &'a HostSummary,
+    host: Option<&'a HostSummary>,
     gpus: String,
-    image: Option<&'a ImageInfo>,
-    /// What each of the image's layers holds.
-    versions: Vec<Vec<String>>,
-    runs: Vec<CaseView<'a>>,
+    summary: Summary,
+    contests: Vec<Contest>,
+    /// One for each row of the summary.
+    cases: Vec<CaseView<'a>>,
+    variants: Vec<VariantView<'a>>,
 }
 
 #[derive(Serialize)]
+struct VariantView<'a> {
+    label: String,
+    error: Option<&'a str>,
+    build_log: Option<&'a str>,
+    image: Option<&'a ImageInfo>,
+    /// What each of the image's layers holds.
+    versions: Vec<Vec<String>>,
+}
+
+/// The repeats of a case. The charts have their medians, and the details are those of the worst.
+#[derive(Serialize)]
 struct CaseView<'a> {
-    suite: &'a str,
-    bin: &'a str,
-    repeat: u32,
+    title: String,
     verdict: Verdict,
-    ranks: Option<u32>,
-    average: Option<f64>,
-    largest: Option<f64>,
-    seconds: f64,
-    diagnosis: &'a [String],
+    /// It has passed at once, and the page shows its curves elsewhere.
+    is_folded: bool,
+    notes: Vec<String>,
+    metrics: Vec<String>,
+    charts: Vec<Chart>,
+    repeats: usize,
+    repeat: u32,
     tail: Option<&'a str>,
-    log: &'a str,
-    files: usize,
     command: String,
+    artifacts: Vec<&'a String>,
+    logs: Vec<&'a String>,
     rows: &'a [Row],
-    transport: &'a BTreeSet<Transport>,
     stacks: &'a [FoldedStack],
     placement: &'a [RankPlacement],
     trace: &'a [TraceTotal],
     tests: &'a [TestResult],
-    charts: Vec<Chart>,
 }
 
 #[derive(Serialize)]
@@ -76,62 +82,130 @@ struct ComparisonPage<'a> {
     labels: [String; 2],
 }
 
-pub fn report(report: &Report) -> Result<String> {
-    let layers = report.image.iter().flat_map(|image| &image.stack.layers);
+/// `reports` has one for each variant.
+pub fn report(reports: &[Report]) -> Result<String> {
+    let groups = groups(reports);
+    // A variant that ended early may know nothing of its host.
+    let first = reports
+        .iter()
+        .find(|report| report.host != HostSummary::default())
+        .or(reports.first());
     let page = ReportPage {
-        name: &report.name,
-        started: &report.started,
-        version: &report.rocstack,
-        error: report.error.as_deref(),
-        tally: report.tally(),
-        passed: report.passed(),
-        caveat: report.is_emulated().then_some(CAVEAT),
-        host: &report.host,
-        gpus: describe(&report.host.gpus),
-        image: report.image.as_ref(),
-        versions: layers.map(LayerInfo::versions).collect(),
-        runs: report.runs.iter().map(case_view).collect(),
+        name: first.map_or("", |report| &report.name),
+        tally: tally(reports),
+        passed: reports.iter().all(Report::passed),
+        facts: first.map(facts).unwrap_or_default(),
+        params: shared_params(reports),
+        caveat: reports.iter().any(Report::is_emulated).then_some(CAVEAT),
+        host: first.map(|report| &report.host),
+        gpus: first
+            .map(|report| describe(&report.host.gpus))
+            .unwrap_or_default(),
+        summary: Summary::new(&groups),
+        contests: contests(&groups),
+        cases: groups
+            .iter()
+            .filter_map(|group| Some(case_view(group, group.worst()?)))
+            .collect(),
+        variants: reports.iter().map(variant_view).collect(),
     };
     render(include_str!("templates/report.html"), &page)
 }
 
-fn case_view(result: &CaseResult) -> CaseView<'_> {
-    let judgement = &result.judgement;
-    let rows = &judgement.rows[..judgement.rows.len().min(ROWS)];
-    let mut curves = Curves::new();
-    for row in rows {
-        curves
-            .entry(row.series.clone())
-            .or_default()
-            .push((row.size, row.first));
-        if let Some(half) = row.in_place {
-            curves
-                .entry(format!("{} in place", row.series))
-                .or_default()
-                .push((row.size, half));
-        }
+fn facts(report: &Report) -> Vec<String> {
+    let hosts = if report.hosts.is_empty() {
+        report.host.name.clone()
+    } else {
+        Some(some_of(&report.hosts, 4))
+    };
+    let facts = [
+        Some(report.started.clone()),
+        hosts,
+        Some(describe(&report.host.gpus)),
+        report
+            .commit
+            .as_ref()
+            .map(|commit| format!("commit {commit:.12}")),
+        Some(format!("rocstack {}", report.rocstack)),
+    ];
+    facts.into_iter().flatten().collect()
+}
+
+fn shared_params(reports: &[Report]) -> String {
+    let stacks = reports
+        .iter()
+        .filter_map(|report| Some(&report.image.as_ref()?.stack))
+        .collect_vec();
+    let params = stacks.iter().take(1).flat_map(|stack| &stack.params);
+    let shared = params.filter(|(name, value)| {
+        stacks
+            .iter()
+            .all(|stack| stack.params.get(*name) == Some(value))
+    });
+    shared
+        .map(|(name, value)| format!("{name}={}", console::truncate_str(value, 40, "…")))
+        .join(" · ")
+}
+
+fn variant_view(report: &Report) -> VariantView<'_> {
+    let layers = report.image.iter().flat_map(|image| &image.stack.layers);
+    VariantView {
+        label: report.params.to_string(),
+        error: report.error.as_deref(),
+        build_log: report.build_log.as_deref(),
+        image: report.image.as_ref(),
+        versions: layers.map(LayerInfo::versions).collect(),
     }
+}
+
+fn case_view<'a>(group: &Group<'a>, worst: &'a CaseResult) -> CaseView<'a> {
+    fn first_rows<T>(all: &[T]) -> &[T] {
+        &all[..all.len().min(ROWS)]
+    }
+    let label = |(series, is_in_place): (&str, bool)| {
+        if is_in_place {
+            format!("{series} in place")
+        } else {
+            series.to_owned()
+        }
+    };
+    let curves: Curves = group
+        .curves()
+        .into_iter()
+        .map(|(series, curve)| (label(series), curve))
+        .collect();
+    let files = group
+        .results
+        .iter()
+        .flat_map(|result| result.all_files())
+        .take(ROWS);
+    let (artifacts, logs) =
+        files.partition(|file| file.split('/').take(3).any(|folder| folder == "artifacts"));
+    let is_one_of_several = !group.variant.is_empty() || !group.id.sweep.is_empty();
     CaseView {
-        suite: &result.suite,
-        bin: &result.bin,
-        repeat: result.repeat,
-        verdict: judgement.verdict,
-        ranks: judgement.ranks,
-        average: judgement.avg_busbw,
-        largest: judgement.largest_row().and_then(Row::bandwidth),
-        seconds: result.seconds,
-        diagnosis: &judgement.diagnosis,
-        tail: result.log_tail.as_deref(),
-        log: &result.log,
-        files: result.files.len(),
-        command: shell_words(&result.command),
-        rows,
-        transport: &judgement.transport,
-        stacks: &result.stacks,
-        placement: &result.placement[..result.placement.len().min(ROWS)],
-        trace: &result.trace,
-        tests: &judgement.tests[..judgement.tests.len().min(ROWS)],
-        charts: charts(&curves),
+        title: group.title(),
+        verdict: worst.verdict(),
+        is_folded: is_one_of_several && !worst.verdict().is_bad() && !worst.flaky,
+        notes: group
+            .results
+            .iter()
+            .flat_map(|result| notes(result))
+            .unique()
+            .take(ROWS)
+            .collect(),
+        metrics: group.metrics().iter().map(ToString::to_string).collect(),
+        charts: speed_charts(&curves),
+        repeats: group.results.len(),
+        repeat: worst.repeat,
+        tail: worst.log_tail.as_deref(),
+        command: shell_words(&worst.command),
+        artifacts,
+        logs,
+        rows: first_rows(&worst.judgement.rows),
+        stacks: &worst.stacks,
+        placement: first_rows(&worst.placement),
+        trace: &worst.trace,
+        tests: first_rows(&worst.judgement.tests),
     }
 }
 
@@ -143,7 +217,7 @@ pub fn comparison(comparison: &Comparison, labels: [String; 2]) -> Result<String
     };
     for bench in &comparison.benches {
         let mut curves = Curves::new();
-        for change in bench.sizes.iter().take(ROWS) {
+        for change in &bench.sizes {
             for (label, sample) in [("A", &change.a), ("B", &change.b)] {
                 let medians = Measure {
                     time_us: sample.time_us,
@@ -153,53 +227,10 @@ pub fn comparison(comparison: &Comparison, labels: [String; 2]) -> Result<String
                 curves
                     .entry(label.to_owned())
                     .or_default()
-                    .push((change.size, medians));
+                    .insert(change.size, medians);
             }
         }
-        page.charts.push(charts(&curves));
+        page.charts.push(speed_charts(&curves));
     }
     render(include_str!("templates/compare.html"), &page)
-}
-
-/// By label, what was measured at each size.
-type Curves = IndexMap<String, Vec<(u64, Measure)>>;
-
-fn charts(curves: &Curves) -> Vec<Chart> {
-    let series = |value: fn(&Measure) -> Option<f64>| {
-        let mut series = Vec::new();
-        for (label, measures) in curves.iter().take(MAX_SERIES) {
-            let points = measures
-                .iter()
-                .filter_map(|(size, measure)| Some((*size, value(measure)?)))
-                .collect();
-            series.push(Series {
-                label: label.clone(),
-                points,
-            });
-        }
-        series
-    };
-    let bandwidth = chart(
-        "Bandwidth (GB/s)",
-        Scale::Linear,
-        series(Measure::bandwidth),
-    );
-    let latency = chart(
-        "Latency (µs)",
-        Scale::Log,
-        series(|measure| measure.time_us),
-    );
-    [bandwidth, latency].into_iter().flatten().collect()
-}
-
-fn render(template: &str, page: &impl Serialize) -> Result<String> {
-    let render = || {
-        let mut environment = Environment::new();
-        environment.add_template("page.html", include_str!("templates/page.html"))?;
-        environment.add_template("chart.html", include_str!("templates/chart.html"))?;
-        environment.add_filter("size", size);
-        environment.add_filter("figure", figure);
-        environment.render_named_str("this.html", template, Serde(page))
-    };
-    render().map_err(|error| Error::caused_by(&error))
 }

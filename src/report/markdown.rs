@@ -2,56 +2,64 @@
 
 use itertools::Itertools;
 
-use super::terminal::{SUMMARY_HEADINGS, summary_cells};
+use super::summary::{Summary, groups, notes};
 use crate::bench::emulation::CAVEAT;
 use crate::format::host::describe;
 use crate::format::report::Report;
+use crate::format::report::tally;
 use crate::text::printable;
 
-pub fn render(report: &Report) -> String {
-    let mut page = format!(
-        "### rocstack: {}: {}\n\n",
-        escape(&report.name),
-        report.tally()
-    );
-    if let Some(error) = &report.error {
-        page += &format!("**Not passed:** {}\n\n", escape(error));
+pub fn render(reports: &[Report]) -> String {
+    let name = reports.first().map_or("", |report| &report.name);
+    let mut page = format!("### rocstack: {}: {}\n\n", escape(name), tally(reports));
+    for report in reports {
+        if let Some(error) = &report.error {
+            page += &format!(
+                "**{}:** {}\n\n",
+                escape(&report.params.after("Not passed")),
+                escape(error)
+            );
+        }
+        if let Some(image) = &report.image {
+            page += &format!(
+                "{} `{}` on {}.\n\n",
+                escape(&report.params.after("Image")),
+                image.config_digest,
+                describe(&report.host.gpus)
+            );
+        }
     }
-    if let Some(image) = &report.image {
-        page += &format!(
-            "Image `{}` on {}.\n\n",
-            image.config_digest,
-            describe(&report.host.gpus)
-        );
-    }
-    if report.is_emulated() {
+    if reports.iter().any(Report::is_emulated) {
         page += &format!("{CAVEAT}\n\n");
     }
-    page += &format!(
-        "| {} |\n|---|---|---|--:|--:|--:|--:|---|\n",
-        SUMMARY_HEADINGS.join(" | ")
-    );
-    for result in &report.runs {
+    let groups = groups(reports);
+    let Summary { columns, rows } = Summary::new(&groups);
+    if !rows.is_empty() {
+        let headings = columns.iter().map(|column| column.heading).join(" | ");
+        let rules = columns
+            .iter()
+            .map(|column| if column.is_number { "--:" } else { "---" })
+            .join("|");
+        page += &format!("| verdict | {headings} |\n|---|{rules}|\n");
+    }
+    for (verdict, cells) in rows {
         page += &format!(
-            "| {} | {} |\n",
-            result.verdict(),
-            summary_cells(result)
-                .iter()
-                .map(|cell| escape(cell))
-                .join(" | ")
+            "| {verdict} | {} |\n",
+            cells.iter().map(|cell| escape(cell)).join(" | ")
         );
     }
     page.push('\n');
-    for result in report
-        .runs
-        .iter()
-        .filter(|result| result.verdict().is_bad())
-    {
-        page += &format!(
-            "- **{}**: {}\n",
-            escape(&result.id().to_string()),
-            escape(&result.judgement.diagnosis.join("; "))
-        );
+    for group in &groups {
+        if let Some(result) = group
+            .worst()
+            .filter(|result| result.verdict().is_bad() || result.flaky)
+        {
+            page += &format!(
+                "- **{}**: {}\n",
+                escape(&group.title()),
+                escape(&notes(result).join("; "))
+            );
+        }
     }
     page + "\n"
 }

@@ -1,14 +1,19 @@
-//! Results for people and for CI systems: the terminal, JUnit and HTML, and the comparison of two runs.
+//! Results for people and for CI systems: the terminal, JUnit and HTML, the comparison of two runs, and trends.
 
+pub mod baseline;
 mod chart;
 pub mod compare;
 pub mod differences;
 pub mod files;
 pub mod gate;
+pub mod history;
 pub mod html;
 pub mod junit;
 pub mod markdown;
+mod page;
 pub mod progress;
 mod repeats;
+mod side_by_side;
+mod summary;
 pub mod table;
 pub mod terminal;

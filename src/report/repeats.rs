@@ -38,26 +38,40 @@ impl Sorted {
     }
 }
 
-/// The repeats of one size in one run.
+pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    Sorted::new(values).median()
+}
+
+/// A positive number that rises as a row gets faster.
+pub fn speed(measure: &Measure) -> Option<f64> {
+    measure
+        .time_us
+        .map(f64::recip)
+        .or(measure.bandwidth())
+        .filter(|speed| *speed > 0.0 && speed.is_finite())
+}
+
+/// The repeats of one size or one metric in one run.
 pub struct Repeats {
     speeds: Sorted,
-    sample: Sample,
+    pub sample: Sample,
 }
 
 impl Repeats {
     pub fn new(measures: &[Measure]) -> Self {
-        let speed = |measure: &Measure| measure.time_us.map(f64::recip).or(measure.bandwidth());
-        let speeds = Sorted::new(
-            measures
-                .iter()
-                .filter_map(speed)
-                .filter(|speed| *speed > 0.0),
-        );
+        let mut repeats = Self::of_speeds(measures.iter().filter_map(speed));
+        repeats.sample.time_us = median(measures.iter().filter_map(|measure| measure.time_us));
+        repeats.sample.busbw = median(measures.iter().filter_map(Measure::bandwidth));
+        repeats
+    }
+
+    pub fn of_speeds(speeds: impl Iterator<Item = f64>) -> Self {
+        let speeds = Sorted::new(speeds);
         let scatter = || Some((speeds.0.last()? - speeds.0.first()?) / speeds.median()? * 100.0);
         let sample = Sample {
             samples: speeds.0.len(),
-            time_us: Sorted::new(measures.iter().filter_map(|measure| measure.time_us)).median(),
-            busbw: Sorted::new(measures.iter().filter_map(Measure::bandwidth)).median(),
+            time_us: None,
+            busbw: None,
             scatter_percent: scatter(),
         };
         Self { speeds, sample }
@@ -190,7 +204,39 @@ pub fn conclude(case: &CaseId, name: String, sizes: Vec<SizeRepeats>) -> BenchCh
         conclusion,
         reason,
         sizes: changes,
+        metric: None,
     }
+}
+
+/// What has become of a metric, and why. It has no neighbour to agree with it, so the best repeat of the slower
+/// side must also be under most repeats of the other.
+pub fn conclude_metric(a: &Repeats, b: &Repeats) -> (Conclusion, String) {
+    /// A size whose threshold is the middle one.
+    const AS_FOR_SIZE: u64 = 16 << 20;
+    if a.sample.samples.min(b.sample.samples) < MIN_SAMPLES {
+        return (
+            Conclusion::Inconclusive,
+            format!("the noise is not known: run both with --repeat {MIN_SAMPLES} or more"),
+        );
+    }
+    let steadiness = a.steadiness().unwrap_or(1.0) * b.steadiness().unwrap_or(1.0);
+    let is_slower = |one: &Repeats, other: &Repeats| {
+        one.is_slower_than(other, AS_FOR_SIZE, steadiness)
+            && one.speeds.quantile(1.0) < other.speeds.quantile(0.1)
+    };
+    let (conclusion, reason) = if is_slower(b, a) {
+        (Conclusion::Regression, "B is worse beyond the noise")
+    } else if b.may_be_slower_than(a) {
+        (
+            Conclusion::Inconclusive,
+            "B is worse, but the noise leaves a doubt",
+        )
+    } else if is_slower(a, b) {
+        (Conclusion::Improvement, "B is better beyond the noise")
+    } else {
+        (Conclusion::Unchanged, "no change is beyond the noise")
+    };
+    (conclusion, reason.to_owned())
 }
 
 #[cfg(test)]
@@ -215,6 +261,7 @@ mod tests {
             &CaseId {
                 suite: String::new(),
                 bin: String::new(),
+                sweep: Default::default(),
             },
             String::new(),
             sizes.collect(),

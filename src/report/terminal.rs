@@ -2,28 +2,19 @@
 
 use std::fmt::Display;
 use std::path::Path;
-use std::time::Duration;
 
 use console::style;
 use itertools::Itertools;
 
+use super::summary::{self, Summary, groups};
 use super::table::{Table, figure};
 use crate::bench::emulation::CAVEAT;
 use crate::format::comparison::{Comparison, Conclusion, SizeChange};
 use crate::format::judgement::{Judgement, Measure, Row, Verdict};
+use crate::format::report::tally;
 use crate::format::report::{CaseResult, RankPlacement, Report, TraceTotal};
-use crate::text::{count, duration, printable, size};
+use crate::text::{count, printable, size};
 
-pub const SUMMARY_HEADINGS: [&str; 8] = [
-    "verdict",
-    "suite",
-    "bin",
-    "ranks",
-    "avg GB/s",
-    "largest GB/s",
-    "time",
-    "transport",
-];
 /// Of each kind of difference between two runs.
 const SHOWN_DIFFERENCES: usize = 20;
 
@@ -35,62 +26,64 @@ fn coloured(verdict: Verdict) -> impl Display {
     }
 }
 
-/// A case's cells in the summary, after its verdict.
-pub fn summary_cells(result: &CaseResult) -> [String; 7] {
-    let judgement = &result.judgement;
-    let time = match judgement.verdict {
-        Verdict::Skip => "-".to_owned(),
-        _ => duration(Duration::try_from_secs_f64(result.seconds).unwrap_or_default()),
-    };
-    [
-        result.suite.clone(),
-        result.bin.clone(),
-        judgement
-            .ranks
-            .map_or("-".to_owned(), |ranks| ranks.to_string()),
-        figure(judgement.avg_busbw),
-        figure(judgement.largest_row().and_then(Row::bandwidth)),
-        time,
-        if judgement.transport.is_empty() {
-            "-".to_owned()
-        } else {
-            judgement.transport.iter().join(",")
-        },
-    ]
-}
-
 /// The end of a run: a line for each case, and then what was found wrong with each.
-pub fn summary(report: &Report, folder: &Path) -> String {
-    let mut traces = String::new();
-    let mut table = Table::with_headings(&SUMMARY_HEADINGS).align_right(3..7);
-    let mut notes = String::new();
-    for result in &report.runs {
-        if !result.trace.is_empty() {
-            traces += &trace(result);
-        }
-        table.labelled_row(coloured(result.verdict()), &summary_cells(result));
-        notes += &diagnosis(result, folder);
+pub fn summary(reports: &[Report], folder: &Path) -> String {
+    let groups = groups(reports);
+    let Summary { columns, rows } = Summary::new(&groups);
+    let headings = ["verdict"]
+        .into_iter()
+        .chain(columns.iter().map(|column| column.heading))
+        .collect_vec();
+    let numbers = columns
+        .iter()
+        .positions(|column| column.is_number)
+        .minmax()
+        .into_option();
+    let mut table = Table::with_headings(&headings)
+        .align_right(numbers.map_or(0..0, |(first, last)| first + 1..last + 2));
+    for (verdict, cells) in &rows {
+        table.labelled_row(coloured(*verdict), cells);
     }
-    if report.is_emulated() {
+    let mut traces = String::new();
+    let mut notes = String::new();
+    for group in &groups {
+        traces.extend(
+            group
+                .results
+                .iter()
+                .filter(|result| !result.trace.is_empty())
+                .map(|result| trace(result)),
+        );
+        // Repeats that have the same to say, say it once.
+        for result in group
+            .results
+            .iter()
+            .unique_by(|result| summary::notes(result))
+        {
+            notes += &diagnosis(&group.title(), result, folder);
+        }
+    }
+    if reports.iter().any(Report::is_emulated) {
         notes += &format!("\n{CAVEAT}");
     }
+    let table = if rows.is_empty() {
+        String::new()
+    } else {
+        table.to_string()
+    };
     format!(
         "{traces}\n{table}\n{notes}\n{}; reports in {}",
-        report.tally(),
+        tally(reports),
         folder.display()
     )
 }
 
-fn diagnosis(result: &CaseResult, folder: &Path) -> String {
-    let mut lines = result.judgement.diagnosis.clone();
+fn diagnosis(title: &str, result: &CaseResult, folder: &Path) -> String {
+    let mut lines = summary::notes(result);
     if result.verdict().is_bad() {
         lines.push(format!("log: {}", folder.join(&result.log).display()));
     }
-    let title = format!(
-        "{} {}",
-        coloured(result.verdict()),
-        printable(&result.id().to_string())
-    );
+    let title = format!("{} {}", coloured(result.verdict()), printable(title));
     match &lines[..] {
         [] => String::new(),
         [line] => format!("\n{title}: {}", printable(line)),
@@ -202,7 +195,7 @@ pub fn comparison(comparison: &Comparison) -> String {
             "\n{}: {}: {}\n",
             printable(&bench.name),
             bench.conclusion,
-            bench.reason
+            printable(&bench.reason)
         );
         if !bench.sizes.is_empty() {
             text += &format!("{}\n", size_changes(&bench.sizes));

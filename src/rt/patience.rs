@@ -15,6 +15,9 @@ const PAUSES: [Duration; 3] = [
 /// The most that is waited, in all, because a server has asked for it.
 const MAX_ASKED_WAIT: Duration = Duration::from_secs(300);
 
+/// How often a server may ask for a wait, however short.
+const MAX_ASKS: usize = 8;
+
 /// How long a transfer may move nothing.
 pub fn silence_limit() -> Result<Duration> {
     super::limit("ROCSTACK_SILENCE_LIMIT", Duration::from_secs(120))
@@ -60,6 +63,7 @@ impl Failure {
 pub struct Patience {
     tries: usize,
     has_stalled: bool,
+    asks: usize,
     asked_wait: Duration,
 }
 
@@ -75,7 +79,8 @@ impl Patience {
             Failure::Later(error, seconds) => {
                 let wait = Duration::from_secs(seconds.max(1).into());
                 self.asked_wait = self.asked_wait.saturating_add(wait);
-                if self.asked_wait > MAX_ASKED_WAIT {
+                self.asks += 1;
+                if self.asked_wait > MAX_ASKED_WAIT || self.asks > MAX_ASKS {
                     return Err(error.help(format!(
                         "it asks to be left alone for {}; try again then",
                         duration(wait)
@@ -129,6 +134,6 @@ mod tests {
         assert_eq!(pauses(|| error().blame(Kind::Stalled).into()), [0.25]);
         assert!(pauses(|| error().into()).is_empty());
         assert_eq!(later(120), [120.0, 120.0]);
-        assert_eq!((later(0).len(), later(3600).len()), (300, 0));
+        assert_eq!((later(0).len(), later(3600).len()), (MAX_ASKS, 0));
     }
 }

@@ -19,7 +19,7 @@ use crate::format::report::Report;
 use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::Image;
-use crate::report::files::write_report;
+use crate::report::files::WriteReport;
 use crate::report::gate;
 use crate::rt;
 use crate::text::{printable, some_of};
@@ -31,6 +31,7 @@ pub struct Benches<'a> {
     /// An earlier run that this one may not be slower than.
     pub baseline: Option<&'a Report>,
     pub listener: &'a mut dyn FnMut(CaseEvent<'_>),
+    pub write: WriteReport,
 }
 
 /// A run that is over, with its reports written.
@@ -44,6 +45,7 @@ pub struct Outcome {
     pub comparison: Option<Comparison>,
     /// What ended it early, or why it proves nothing.
     pub error: Option<Error>,
+    write: WriteReport,
 }
 
 impl Outcome {
@@ -67,7 +69,7 @@ impl Outcome {
     }
 
     fn write_reports(&self) -> Result<()> {
-        rt::uninterrupted(|| write_report(&self.report, &self.folder))
+        rt::uninterrupted(|| (self.write)(&self.report, &self.folder))
     }
 }
 
@@ -80,12 +82,13 @@ pub fn run_benches(
     // A mistake in --gpus or --iface should not leave an output folder behind.
     survey(run.backend, source)?;
     warn_of_ignored_flags(run, benches.cases);
-    let report = Report::new(source.name(), run.options.cases.emulate);
+    let mut report = Report::new(source.name(), run.options.cases.emulate);
+    source.describe(&mut report);
     let folder = match &benches.folder {
         Some(folder) => folder.clone(),
         None => out_folder::create_for(source.name())?,
     };
-    out_folder::begin(&folder, &report)?;
+    out_folder::begin(&folder, &report, benches.write)?;
 
     let outcome = Outcome {
         report,
@@ -94,6 +97,7 @@ pub fn run_benches(
         cases: benches.cases.to_vec(),
         comparison: None,
         error: None,
+        write: benches.write,
     };
     let mut work = BenchWork {
         options: run.options,

@@ -53,6 +53,7 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
             placement: place_ranks(&case, allocation.hosts(), &[]),
             suite: case.suite,
             bin: case.bin,
+            sweep: case.sweep,
             command: shell_words(&argv),
             argv,
             obstacle,

@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod dry_run;
 pub mod out_folder;
 pub mod target;
+pub mod variants;
 
 use std::collections::BTreeSet;
 
@@ -16,6 +17,7 @@ use crate::bench::{preflight, transport};
 use crate::builder::Session;
 use crate::error::Result;
 use crate::format::case::Case;
+use crate::format::report::Report;
 use crate::gfx::Targets;
 use crate::host::{Host, rdma};
 use crate::image::Image;
@@ -43,6 +45,9 @@ pub struct Run<'a> {
 /// Where a run's image comes from: a recipe, a published image or a bundle.
 pub trait ImageSource {
     fn name(&self) -> &str;
+
+    /// Puts in a new report what it knows of the recipe.
+    fn describe(&self, report: &mut Report);
 
     /// Its gfx targets, as far as they are known before anything is built or pulled.
     fn targets(&self) -> Targets;

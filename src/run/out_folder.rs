@@ -7,7 +7,9 @@ use crate::format::Name;
 use crate::format::bundle::BUNDLE_FILE;
 use crate::format::report::{REPORT_FILE, Report};
 use crate::oci::EntryPath;
-use crate::report::files::{COMPARISON_FILE, read_report, write_report};
+use crate::report::files::{
+    COMPARISON_FILE, VARIANTS_FOLDER, WriteReport, read_reports, variant_folders, write_report,
+};
 use crate::rt;
 
 /// Makes a new folder that git, and so a path source, ignores.
@@ -34,7 +36,7 @@ pub fn create_for(name: &str) -> Result<PathBuf> {
 }
 
 /// Replaces an earlier run's files with reports that say that this one did not finish. Other files stay.
-pub fn begin(folder: &Path, report: &Report) -> Result<()> {
+pub fn begin(folder: &Path, report: &Report, write: WriteReport) -> Result<()> {
     if folder.is_file() {
         return Err(Error::input(format!(
             "{} is a file, not a folder",
@@ -43,13 +45,15 @@ pub fn begin(folder: &Path, report: &Report) -> Result<()> {
     }
     fs_err::create_dir_all(folder)?;
     remove_earlier_run(folder);
-    write_report(
-        &Report {
-            error: Some("the run did not finish".to_owned()),
-            ..report.clone()
-        },
-        folder,
-    )
+    write(&unfinished(report), folder)
+}
+
+/// What stands in for a report until its run is over.
+pub fn unfinished(report: &Report) -> Report {
+    Report {
+        error: Some("the run did not finish".to_owned()),
+        ..report.clone()
+    }
 }
 
 /// Removes the logs and artifacts that an earlier report in `folder` lists, with its bundle and comparison.
@@ -57,10 +61,18 @@ fn remove_earlier_run(folder: &Path) {
     for file in [BUNDLE_FILE, COMPARISON_FILE] {
         let _ = std::fs::remove_file(folder.join(file));
     }
-    let Ok(report) = read_report(folder) else {
-        return;
-    };
-    for file in report.files().filter_map(|file| EntryPath::new(file).ok()) {
+    for variant in variant_folders(folder) {
+        remove_earlier_run(&variant);
+        let _ = std::fs::remove_file(variant.join(REPORT_FILE));
+        let _ = std::fs::remove_dir(variant);
+        let _ = std::fs::remove_dir(folder.join(VARIANTS_FOLDER));
+    }
+    let reports = read_reports(folder).unwrap_or_default();
+    for file in reports
+        .iter()
+        .flat_map(Report::files)
+        .filter_map(|file| EntryPath::new(file).ok())
+    {
         if file.is_within("logs") || file.is_within("artifacts") {
             let _ = std::fs::remove_file(folder.join(file.as_path()));
             for emptied in file.ancestors() {
@@ -86,7 +98,7 @@ pub fn reporting_errors<T>(
     command: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let Some(out) = out else { return command() };
-    begin(out, &report)?;
+    begin(out, &report, write_report)?;
     command().inspect_err(|error| {
         report.set_error(error);
         // If this fails too, the reports still say that the run did not finish.
@@ -99,7 +111,11 @@ pub fn require_apart(out: &Path, earlier: &Path) -> Result<()> {
     let (Ok(out), Ok(earlier)) = (out.canonicalize(), earlier.canonicalize()) else {
         return Ok(());
     };
-    if earlier == out || earlier == out.join(REPORT_FILE) || earlier == out.join(BUNDLE_FILE) {
+    if earlier == out
+        || earlier == out.join(REPORT_FILE)
+        || earlier == out.join(BUNDLE_FILE)
+        || earlier.starts_with(out.join(VARIANTS_FOLDER))
+    {
         return Err(Error::input(format!(
             "--out would overwrite the run in {}",
             out.display()

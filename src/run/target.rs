@@ -6,9 +6,13 @@ use crate::backend::Backend;
 use crate::bench::cases::CaseOptions;
 use crate::bench::{judges, preflight};
 use crate::builder::{BuildOptions, Builder, Session};
+use crate::builder::{public_variant, variants};
+use crate::error::Context;
 use crate::error::{Error, Result};
 use crate::format::bench::Bench;
 use crate::format::case::{Case, Launch};
+use crate::format::point::Point;
+use crate::format::report::Report;
 use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::Image;
@@ -17,6 +21,9 @@ use crate::oci::{Digest, registry};
 use crate::publish::Published;
 use crate::recipe;
 use crate::recipe::{LoadOptions, Recipe};
+use crate::rt::process;
+use std::path::Path;
+use std::process::Command;
 
 pub enum Target {
     Recipe(Box<Builder>),
@@ -24,27 +31,36 @@ pub enum Target {
 }
 
 impl Target {
-    /// Opens what `options.path` names.
+    /// Opens what `options.path` names. Of a matrix, `--set` must have left one variant.
     pub fn open(session: &Session, backend: &dyn Backend, options: BuildOptions) -> Result<Self> {
-        let path = &options.path;
-        let name = path.to_string_lossy();
-        let published = if path.is_file() && std::fs::File::open(path).is_ok_and(tar::has_magic) {
-            Published::from_archive(session, path)?
-        } else if !path.exists()
-            && registry::names_host(&name)
-            && !name.ends_with(".yaml")
-            && !name.ends_with(".yml")
-        {
-            Published::from_registry(session, &registry::parse(&name)?)?
-        } else {
-            return Ok(Self::Recipe(open_recipe(session, backend, options)?.into()));
-        };
-        if options.changes_recipe() {
-            return Err(Error::input(format!(
-                "{name} is already built, so --set, --source and --prebuilt cannot change it"
-            )));
+        Ok(match open_published(session, &options)? {
+            Some(published) => Self::Published(published.into()),
+            None => Self::Recipe(open_recipe(session, backend, options)?.into()),
+        })
+    }
+
+    /// The same, with a target for each variant.
+    pub fn open_all(
+        session: &Session,
+        backend: &dyn Backend,
+        options: &BuildOptions,
+    ) -> Result<Vec<Self>> {
+        if let Some(published) = open_published(session, options)? {
+            return Ok(vec![Self::Published(published.into())]);
         }
-        Ok(Self::Published(published.into()))
+        let builders = open_variants(session, backend, options)?;
+        Ok(builders
+            .into_iter()
+            .map(|builder| Self::Recipe(builder.into()))
+            .collect())
+    }
+
+    /// It is empty unless this is a recipe with a matrix.
+    pub fn variant(&self) -> Point {
+        match self {
+            Self::Recipe(builder) => public_variant(&builder.project.recipe),
+            Self::Published(_) => Point::default(),
+        }
     }
 
     pub fn bench(&self) -> &Bench {
@@ -72,6 +88,19 @@ impl Target {
 }
 
 impl ImageSource for Target {
+    fn describe(&self, report: &mut Report) {
+        let Self::Recipe(builder) = self else { return };
+        let path = &builder.project.recipe.path;
+        let shown = if path.is_relative() {
+            path.as_os_str()
+        } else {
+            path.file_name().unwrap_or_default()
+        };
+        report.params = self.variant();
+        report.recipe = Some(shown.display().to_string());
+        report.commit = commit_of(path);
+    }
+
     fn name(&self) -> &str {
         match self {
             Self::Recipe(builder) => builder.project.recipe.name.as_str(),
@@ -99,6 +128,64 @@ impl ImageSource for Target {
             Self::Published(published) => Ok(deliver_published(published, backend)?.digest),
         }
     }
+}
+
+/// `None` if `options.path` names a recipe.
+fn open_published(session: &Session, options: &BuildOptions) -> Result<Option<Published>> {
+    let path = &options.path;
+    let name = path.to_string_lossy();
+    let published = if path.is_file() && std::fs::File::open(path).is_ok_and(tar::has_magic) {
+        Published::from_archive(session, path)?
+    } else if !path.exists()
+        && registry::names_host(&name)
+        && !name.ends_with(".yaml")
+        && !name.ends_with(".yml")
+    {
+        Published::from_registry(session, &registry::parse(&name)?)?
+    } else {
+        return Ok(None);
+    };
+    if options.changes_recipe() {
+        return Err(Error::input(format!(
+            "{name} is already built, so --set, --source and --prebuilt cannot change it"
+        )));
+    }
+    Ok(Some(published))
+}
+
+/// The commit that a file's checkout is at, if it is in one.
+fn commit_of(file: &Path) -> Option<String> {
+    let file = std::path::absolute(file).ok()?;
+    let checkout = file
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())?;
+    let id = process::output(
+        Command::new("git")
+            .current_dir(checkout)
+            .args(["rev-parse", "HEAD"]),
+    )
+    .ok()?;
+    Some(String::from_utf8_lossy(&id).trim().to_owned())
+}
+
+/// A builder for each variant that `--set` leaves. A recipe with no matrix has one.
+pub fn open_variants(
+    session: &Session,
+    backend: &dyn Backend,
+    options: &BuildOptions,
+) -> Result<Vec<Builder>> {
+    let mut recipes = Vec::new();
+    for variant in recipe::variants(&options.path, &options.set)? {
+        let mut own = options.clone();
+        own.set.extend(variant.0.clone());
+        let recipe = load_recipe(session, backend, &own);
+        recipes.push(if variant.is_empty() {
+            recipe
+        } else {
+            recipe.context(format_args!("with {variant}"))
+        }?);
+    }
+    variants::open(session, recipes, options)
 }
 
 pub fn open_recipe(

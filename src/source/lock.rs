@@ -59,7 +59,7 @@ pub struct LockOptions {
     pub path: PathBuf,
     pub policy: Policy,
     /// The recipe has been changed by flags, so the file is read but never written.
-    pub is_variant: bool,
+    pub is_read_only: bool,
     pub is_offline: bool,
     /// What to do about a pin that `--locked` misses.
     pub remedy: String,
@@ -103,7 +103,7 @@ impl Pins {
         let LockOptions {
             path,
             policy,
-            is_variant,
+            is_read_only,
             is_offline,
             remedy,
         } = options;
@@ -112,7 +112,7 @@ impl Pins {
             .filter(|folder| folder.is_dir())
             .unwrap_or(Path::new("."));
         let writes_file =
-            !is_variant && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
+            !is_read_only && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
         let state = Mutex::new(State {
             pins: pins_in(&path)?,
             ..State::default()
@@ -382,7 +382,7 @@ mod tests {
     fn open(
         folder: &tempfile::TempDir,
         policy: Policy,
-        is_variant: bool,
+        is_read_only: bool,
         is_offline: bool,
     ) -> Pins {
         let events = Events::new(|_| ());
@@ -392,7 +392,7 @@ mod tests {
         let options = LockOptions {
             path,
             policy,
-            is_variant,
+            is_read_only,
             is_offline,
             remedy: String::new(),
         };
@@ -451,15 +451,15 @@ mod tests {
 
     #[test]
     fn jobs_that_run_at_once_lose_no_pin() {
-        for is_variant in [false, true] {
+        for is_read_only in [false, true] {
             let folder = tempfile::tempdir().unwrap();
             let names = ["a", "b", "c", "d"];
-            let jobs = names.map(|_| open(&folder, Policy::Extend, is_variant, false));
+            let jobs = names.map(|_| open(&folder, Policy::Extend, is_read_only, false));
             for (pins, name) in jobs.iter().zip(names) {
                 answer(pins, name, 1).unwrap();
                 pins.finish(true).unwrap();
             }
-            let later = open(&folder, Policy::Extend, is_variant, true);
+            let later = open(&folder, Policy::Extend, is_read_only, true);
             assert_eq!(names.map(|name| answer(&later, name, 2).unwrap()), [1; 4]);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::error::{Context, Result};
 
-/// WorkspaceRecord until dropped.
+/// Held until dropped.
 pub struct Lock(#[expect(dead_code, reason = "closing the file unlocks it")] File);
 
 impl Lock {

@@ -12,6 +12,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use blobs::Blobs;
 pub use locks::{Lock, Owner};
@@ -131,11 +132,14 @@ impl Store {
 
     /// The path for a new log.
     pub fn new_log(&self, name: &str) -> Result<PathBuf> {
+        // Two variants may build a layer of one name in the same second.
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
         let folder = self.root.join("logs");
         fs_err::create_dir_all(&folder)?;
         let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
         Ok(folder.join(format!(
-            "{}-{time}-{}.log",
+            "{}-{time}-{}-{number}.log",
             name.replace(':', "-"),
             self.owner()?.name
         )))

@@ -26,10 +26,12 @@ pub fn printable(line: &str) -> Cow<'_, str> {
 pub struct Lines {
     partial: Vec<u8>,
     after_return: bool,
+    /// Some line has been too long.
+    pub has_cut: bool,
 }
 
 impl Lines {
-    const LONGEST: usize = 16 * 1024;
+    pub const LONGEST: usize = 16 * 1024;
 
     pub fn feed(&mut self, bytes: &[u8], mut each: impl FnMut(&str)) {
         let mut start = 0;
@@ -54,6 +56,7 @@ impl Lines {
 
     fn push(&mut self, bytes: &[u8]) {
         let room = Self::LONGEST - self.partial.len();
+        self.has_cut |= bytes.len() > room;
         self.partial
             .extend_from_slice(&bytes[..bytes.len().min(room)]);
     }

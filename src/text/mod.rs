@@ -10,4 +10,4 @@ pub use lines::{Lines, Tail, decoded, printable};
 pub use shell::{shell_operator, shell_words, split_words};
 pub use units::{parse_duration, parse_size};
 pub use urls::{is_local_url, public_url, urls_in, without_credentials, without_secrets};
-pub use words::{count, duration, ranks_in_words, size, some_of};
+pub use words::{count, duration, quantity, ranks_in_words, size, some_of};

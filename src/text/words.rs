@@ -37,3 +37,28 @@ pub fn duration(time: Duration) -> String {
         s => format!("{}h {:02}m", s / 3600, s / 60 % 60),
     }
 }
+
+/// A number to four significant digits, with its unit if it has one.
+pub fn quantity(value: f64, unit: &str) -> String {
+    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
+    let number = if rounded == 0.0 || (1e-4..1e9).contains(&rounded.abs()) {
+        rounded.to_string()
+    } else {
+        format!("{rounded:e}")
+    };
+    format!("{number} {unit}").trim_end().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantity_has_four_digits() {
+        assert_eq!(quantity(0.001_234_56, "TF/s"), "0.001235 TF/s");
+        assert_eq!(
+            [quantity(12.0, ""), quantity(3.21e-12, "")],
+            ["12", "3.21e-12"]
+        );
+    }
+}

@@ -107,7 +107,11 @@ fn a_timeout_signals_waits_and_kills() {
     assert_verdicts(
         &report,
         &[
-            ("polite", "timeout", "after 2.0s;"),
+            (
+                "polite",
+                "timeout",
+                "after 2.0s, and had been silent from its start; its processes",
+            ),
             ("deaf", "timeout", "was killed"),
         ],
     );

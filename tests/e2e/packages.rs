@@ -84,7 +84,7 @@ fn packages_are_pinned_and_a_dropped_one_is_explained() {
         .run("build r.yaml")
         .code(4)
         .says("no longer has greeting 1.0")
-        .says("snapshot mirror")
+        .says("keep these versions by adding `--apt-mirror ")
         .says("lock --update");
     assert_eq!(
         project.digest(&format!(

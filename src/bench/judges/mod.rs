@@ -1,6 +1,7 @@
 //! Judges. Each reads the output of one family of programs, and says what that proves.
 
 mod gtest;
+mod imb;
 mod osu;
 pub mod rccl;
 
@@ -9,7 +10,7 @@ use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 
 /// Every judge.
-pub const JUDGES: &[JudgeKind] = &[rccl::KIND, osu::KIND, gtest::KIND];
+pub const JUDGES: &[JudgeKind] = &[rccl::KIND, osu::KIND, imb::KIND, gtest::KIND];
 
 /// The `judge` that goes by the exit status. Any results that the other judges know still count.
 pub const EXIT: &str = "exit";

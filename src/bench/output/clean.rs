@@ -27,7 +27,7 @@ const START: &str = concat!(
 const TAG: &str = r"(?:\[[^\[\]]*\])*<std(?:out|err|diag)>:";
 
 /// How the first line of a judged program starts. Whatever stands before one is a prefix.
-const OPENINGS: &str = r"# (?:nThreads? \d+ nGpus|Collective test starting|[rn]ccl-tests version|OSU \S)|\[=+\] Running \d";
+const OPENINGS: &str = r"# (?:nThreads? \d+ nGpus|Collective test starting|[rn]ccl-tests version|OSU \S| +Intel ?\(R\) MPI Bench)|\[=+\] Running \d";
 const MAX_LEARNT: usize = 16;
 const MAX_PREFIX: usize = 200;
 

@@ -4,6 +4,7 @@ mod clean;
 mod patterns;
 mod rccl_log;
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use clean::Cleaner;
@@ -45,6 +46,8 @@ pub struct Symptoms {
     pub has_crash: bool,
     /// mpirun says that a rank exited by itself.
     pub has_rank_exit: bool,
+    /// A rank has called `MPI_Abort`, whose code may be 0.
+    pub has_abort: bool,
     /// It lists a rank on an emulated GPU.
     pub is_emulated: bool,
     /// The first few instructions and calls that the emulator has said it lacks.
@@ -89,14 +92,14 @@ impl Log {
         let mut buffer = vec![0; 256 * 1024];
         while let n @ 1.. = input.read(&mut buffer).bad_input()? {
             rt::check_interrupt()?;
-            lines.feed(&buffer[..n], |line| log.line(line));
+            lines.feed(&buffer[..n], |line| drop(log.line(line)));
         }
-        lines.finish(|line| log.line(line));
+        lines.finish(|line| drop(log.line(line)));
         Ok(log)
     }
 
-    /// `line` has no line end and no colour codes.
-    pub fn line(&mut self, line: &str) {
+    /// `line` has no line end and no colour codes. Returns it without a launcher's prefix.
+    pub fn line<'a>(&mut self, line: &'a str) -> Cow<'a, str> {
         let line = self.cleaner.clean(line);
         self.symptoms.rccl.line(&line);
         self.symptoms.look_for_emulator(&line);
@@ -118,6 +121,7 @@ impl Log {
                 });
             }
         }
+        line
     }
 
     /// The results by the judge that is named `only`, or by all.
@@ -160,6 +164,7 @@ impl Symptoms {
     fn add(&mut self, found: &PatternMatch) {
         self.has_crash |= found.verdict == Some(Verdict::Crash);
         self.has_rank_exit |= found.is_rank_exit;
+        self.has_abort |= found.is_abort;
         if found.is_certain && self.certain_failure.is_none() {
             self.certain_failure = Some(found.clone());
         }

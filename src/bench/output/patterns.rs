@@ -26,6 +26,9 @@ struct LogPattern {
     /// It says that a rank exited by itself, and was not killed by a signal.
     #[serde(default)]
     rank_exit: bool,
+    /// It says that a rank called `MPI_Abort`.
+    #[serde(default)]
+    abort: bool,
 }
 
 static TABLE: LazyLock<(Vec<LogPattern>, RegexSet)> = LazyLock::new(|| {
@@ -44,6 +47,7 @@ pub struct PatternMatch {
     pub is_always_shown: bool,
     pub is_certain: bool,
     pub is_rank_exit: bool,
+    pub is_abort: bool,
 }
 
 impl PatternMatch {
@@ -74,6 +78,7 @@ pub fn find(line: &str) -> Vec<PatternMatch> {
             is_always_shown: pattern.always,
             is_certain: pattern.certain,
             is_rank_exit: pattern.rank_exit,
+            is_abort: pattern.abort,
         });
     }
     found

@@ -23,6 +23,12 @@ enum { STACK_SIZE = 1 << 16, UNWIND_SECONDS = 60 };
 static char rank[12];
 /* The id of this process, once one of its threads has crashed. */
 static int crashed;
+/* The id of this process, if MPICH's launcher has started it or its parent. A fork has another. */
+static int under_hydra;
+
+/* They are null in a program that is not linked against an MPI. */
+extern int MPI_Initialized(int* flag) __attribute__((weak));
+extern int MPI_Finalized(int* flag) __attribute__((weak));
 
 static int run_script(void* argv) {
   sigset_t none;
@@ -140,12 +146,27 @@ __attribute__((constructor)) static void start(int argc, char** argv, char** var
   /* Under Yama, only a process's ancestors may read its stack unless it says so. */
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   note_rank(variables);
+  if (*rank && *value_of(variables, "PMI_RANK")) under_hydra = getpid();
   yield_rccl_log(variables);
   catch_crashes();
   errno = saved;
 }
 
+/* When a rank leaves early with status 0, MPICH's launcher kills the others and may exit with 0 too. */
+static void note_early_exit(void) {
+  int has_begun = 0, has_ended = 0;
+  if (under_hydra != getpid() || !MPI_Initialized || !MPI_Finalized) return;
+  MPI_Initialized(&has_begun);
+  MPI_Finalized(&has_ended);
+  if (!has_begun || has_ended) return;
+  char path[64];
+  (void)snprintf(path, sizeof path, "/rocstack/evidence/%s.early", rank);
+  int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+  if (file >= 0) close(file);
+}
+
 /* While one thread's crash is being looked at, another must not end the process with status 0. */
 __attribute__((destructor)) static void finish(void) {
   while (__atomic_load_n(&crashed, __ATOMIC_SEQ_CST) == getpid()) pause();
+  note_early_exit();
 }

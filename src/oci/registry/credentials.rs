@@ -6,9 +6,25 @@ use docker_credential::{CredentialRetrievalError, DockerCredential, get_credenti
 
 use super::Reference;
 use crate::error::{Context, Error, Result};
+use crate::rt;
+use crate::text::duration;
 
 /// It is read anew each time, for a helper's password may expire.
 pub fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
+    let limit = rt::silence_limit()?;
+    let wanted = reference.clone();
+    let search = rt::runtime()?.spawn_blocking(move || search(&wanted));
+    match rt::wait_until(rt::after(limit), search)? {
+        Some(found) => found.map_err(Error::environment)?,
+        None => Err(Error::environment(format!(
+            "the credential helper for {} has not answered in {}",
+            reference.registry(),
+            duration(limit)
+        ))),
+    }
+}
+
+fn search(reference: &Reference) -> Result<Option<DockerCredential>> {
     use CredentialRetrievalError::{ConfigReadError, HelperFailure, NoCredentialConfigured};
     for path in login_files() {
         let Ok(json) = std::fs::read(&path) else {

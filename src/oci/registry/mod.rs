@@ -16,6 +16,7 @@ use download::BlobReader;
 pub use oci_spec::distribution::Reference;
 use oci_spec::image::{Arch, Descriptor, ImageIndex, MediaType, Os};
 use reqwest::Method;
+use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 
 use super::image::{Manifest, described};
@@ -144,14 +145,16 @@ impl Repository {
 
     /// Writes an image's manifest, unless it is there already: an immutable tag refuses even the same again.
     pub fn put_manifest(&self, json: &[u8]) -> Result<()> {
-        // A login may be allowed to write, and not to read.
-        if !self
-            .manifest()
-            .is_ok_and(|present| present.as_deref() == Some(json))
-        {
+        if !self.has_manifest(json) {
             self.put(&MediaType::ImageManifest, json)?;
         }
         Ok(())
+    }
+
+    /// An error is a no, for a login may be allowed to write and not to read.
+    fn has_manifest(&self, json: &[u8]) -> bool {
+        self.manifest()
+            .is_ok_and(|present| present.as_deref() == Some(json))
     }
 
     /// Writes a manifest that has a subject, and sees that the subject's referrers include its `entry`.
@@ -187,10 +190,17 @@ impl Repository {
             let call = Call::new(Method::PUT, self.manifest_path()).header(CONTENT_TYPE, kind);
             self.connection.send(call.bytes(json))
         });
-        Ok(response
-            .context(format_args!("writing {}", self.reference))?
-            .headers()
-            .contains_key("oci-subject"))
+        let response = response.context(format_args!("writing {}", self.reference))?;
+        // A gateway's login page is a success too.
+        if response.status() != StatusCode::CREATED && !self.has_manifest(json) {
+            return Err(Error::environment(format!(
+                "writing {}: the answer was {}, but the registry does not have the manifest",
+                self.reference,
+                response.status()
+            ))
+            .help("a proxy or a login page may stand in front of the registry"));
+        }
+        Ok(response.headers().contains_key("oci-subject"))
     }
 
     pub fn has_blob(&self, digest: &Digest) -> Result<bool> {

@@ -19,6 +19,7 @@ use crate::format::report::Report;
 use crate::oci::Digest;
 use crate::recipe::{GitSource, Origin, Recipe};
 use crate::report::compare::compare;
+use crate::report::files::write_report;
 use crate::run::benches::{Benches, Outcome, run_benches};
 use crate::run::target::{Target, load_recipe};
 use crate::run::{ImageSource, Run, out_folder, survey};
@@ -244,6 +245,7 @@ impl Bisection<'_> {
                 folder,
                 baseline: None,
                 listener,
+                write: write_report,
             },
         )?;
         write_bundle(self.run.session, &outcome, (&target).into());

@@ -156,3 +156,42 @@ pub fn rdma_adapter(project: &Project, root: &str, driver: &str) {
         "mkdir -p {root}/dev/infiniband; $([ $UID = 0 ] || echo sudo) mknod -m 666 {root}/dev/infiniband/uverbs0 c 1 3"
     ));
 }
+
+/// `r.yaml` with a suite that prints the table in `table.log`, and the metric `rate`.
+pub fn timed_project() -> Project {
+    Project::tiny(
+        r#"params: {version: "1", rate: "100"}
+layers:
+  old: {prefix: /opt/old, run: echo >$PREFIX/file}
+  lib: {prefix: /opt/lib, needs: [old], run: "echo ${{ version }} >$PREFIX/version"}
+bench:
+  launcher: none
+  gpus: 0
+  suites:
+    - {name: table, script: cat /data/table.log, mounts: [".:/data"]}
+    - {name: figure, script: "echo rate=${{ rate }}", metrics: {rate: {regex: 'rate=(\S+)', unit: MB/s, better: higher}}}"#,
+    )
+}
+
+/// Thirty runs in `nights/`, whose names are not in the order of their times. From the 21st, `night-79`, the
+/// layer `lib` and the kernel are others, and the table takes a tenth longer. Each is a copy of one of two real runs.
+pub fn thirty_nights(project: &Project) {
+    let mut reports = Vec::new();
+    for (version, micros) in [(1, 10.0), (2, 11.0)] {
+        project.write("table.log", rccl_log(1, micros));
+        reports.push(project.json(&format!("run r.yaml --set version={version} --out out")));
+    }
+    reports[1]["host"]["kernel"] = "7.0".into();
+    for night in 0..30 {
+        let mut report = reports[usize::from(night >= 20)].clone();
+        report["started"] = format!("2026-01-{:02}T02:00:00Z", night + 1).into();
+        let wobble = 1.0 + f64::from(night * 7 % 5) * 0.004;
+        for row in report["runs"][0]["rows"].as_array_mut().unwrap() {
+            row["time_us"] = (row["time_us"].as_f64().unwrap() * wobble).into();
+        }
+        project.write(
+            &format!("nights/night-{}/report.json", 99 - night),
+            report.to_string(),
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! The judge of rccl-tests and nccl-tests. A pass needs every rank, every size and the footer.
 
+pub mod json;
 mod output;
 mod rows;
 
@@ -9,7 +10,7 @@ pub use output::tests::LOG;
 use output::{Parser, Sweep, Table};
 
 use super::{Judge, JudgeKind, MAX_ROWS, Reading, Subject, not_one_table};
-use crate::bench::assessment::{AVG_BUSBW, Assessment, Metric};
+use crate::bench::assessment::Assessment;
 use crate::bench::cases::flag_value;
 use crate::format::case::Case;
 use crate::format::judgement::{Row, Verdict};
@@ -127,12 +128,7 @@ fn assess(table: &Table, processes: Option<u32>) -> Assessment {
     run.ranks = u32::try_from(table.ranks.len())
         .ok()
         .filter(|ranks| *ranks > 0);
-    if let Some(value) = table.avg_busbw {
-        run.metrics.push(Metric {
-            name: AVG_BUSBW,
-            value,
-        });
-    }
+    run.avg_busbw = table.avg_busbw;
     if let Some(size) = table.wrong_size {
         run.find(
             Verdict::Wrong,
@@ -143,6 +139,12 @@ fn assess(table: &Table, processes: Option<u32>) -> Assessment {
     }
     for gap in gaps(table, processes) {
         run.find(Verdict::Invalid, gap);
+    }
+    if table.is_under_own_floor {
+        run.find(
+            Verdict::Slow,
+            "the average bus bandwidth is under NCCL_TESTS_MIN_BW",
+        );
     }
     run.has_no_rows_yet = table.rows.is_empty() && table.footer_ok.is_none();
     if table.is_unchecked {
@@ -177,6 +179,9 @@ fn gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
     }
     if !table.rows.is_empty() && table.rows.iter().all(|row| row.size == 0) {
         gaps.push("every row has size 0, so no value was sent".to_owned());
+    }
+    if !table.rows.is_empty() && table.rows.iter().all(|row| row.first.time_us == Some(0.0)) {
+        gaps.push("every row has a time of 0, so nothing was measured".to_owned());
     }
     if table.footer_ok.is_none() || table.avg_busbw.is_none() {
         gaps.push("its footer is missing".to_owned());
@@ -231,7 +236,11 @@ fn sweep_gap(sweep: Sweep, rows: &[Row], ranks: u64) -> Option<String> {
 
 /// A size is rounded down to 16 bytes for each rank. alltoallv rounds a small one down to nothing.
 fn is_rounded_from(printed: u64, asked: u64, ranks: u64) -> bool {
-    printed <= asked && (asked - printed < 16 * ranks || printed == 0 && asked < 4 * ranks * ranks)
+    match printed {
+        0 => asked < (16 * ranks).max(4 * ranks * ranks),
+        // Rounding down to a multiple never takes away half.
+        _ => printed <= asked && asked - printed < printed.min(16 * ranks),
+    }
 }
 
 /// The sweep that must be complete is the one announced. A wrapper script may have made that another than

@@ -50,6 +50,8 @@ pub struct Table {
     /// Whether the footer says that all values were right.
     pub footer_ok: Option<bool>,
     pub avg_busbw: Option<f64>,
+    /// Its JSON says that the average is under `NCCL_TESTS_MIN_BW`.
+    pub is_under_own_floor: bool,
 }
 
 impl Table {

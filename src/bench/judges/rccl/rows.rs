@@ -133,7 +133,7 @@ impl RowReader {
                 break;
             };
             has_wrong_values |=
-                column == Column::Wrong && number(cell).is_some_and(|wrong| wrong > 0.0);
+                column == Column::Wrong && cell.parse::<f64>().is_ok_and(|wrong| wrong != 0.0);
             self.cells.push(cell.to_owned());
             if cell.len() < token.len() {
                 break;

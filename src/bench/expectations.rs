@@ -1,0 +1,186 @@
+//! Holds a case's output against its `expect.output`, `expect.no_output`, `metrics` and `expect.metrics`.
+
+use regex::Regex;
+
+use super::assessment::Assessment;
+use super::metrics::MetricFinder;
+use super::output::quotable;
+use crate::error::{Error, Result};
+use crate::format::case::Case;
+use crate::format::judgement::Verdict;
+use crate::format::metric::{Bounds, Metric};
+use crate::text::{Lines, size};
+
+pub struct Expectations<'a> {
+    case: &'a Case,
+    /// Those of `output` that have yet to match.
+    awaited: Vec<Regex>,
+    /// Those of `no_output` that have not.
+    forbidden: Vec<Regex>,
+    /// What is wrong with the lines so far.
+    complaints: Vec<String>,
+    /// In the order of the case's metrics.
+    finders: Vec<MetricFinder>,
+}
+
+impl<'a> Expectations<'a> {
+    pub fn new(case: &'a Case) -> Result<Self> {
+        let compile = |patterns: &[String]| -> Result<Vec<Regex>> {
+            patterns
+                .iter()
+                .map(|pattern| Regex::new(pattern).map_err(Error::input))
+                .collect()
+        };
+        Ok(Self {
+            case,
+            awaited: compile(&case.expect.output)?,
+            forbidden: compile(&case.expect.no_output)?,
+            complaints: Vec::new(),
+            finders: case
+                .metrics
+                .values()
+                .map(|spec| MetricFinder::new(&spec.locator))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Takes a line as it was printed, and the same without a launcher's prefix.
+    pub fn line(&mut self, printed: &str, bare: &str) {
+        let matches = |regex: &Regex| regex.is_match(printed) || regex.is_match(bare);
+        self.awaited.retain(|regex| !matches(regex));
+        for regex in self.forbidden.extract_if(.., |regex| matches(regex)) {
+            self.complaints.push(format!(
+                "a line matches `{regex}`, which none may: {}",
+                quotable(bare.trim())
+            ));
+        }
+        for (spec, finder) in self.case.metrics.values().zip(&mut self.finders) {
+            if spec.file.is_none() {
+                finder.line(printed, bare);
+            }
+        }
+    }
+
+    /// `has_cut_a_line` says that the end of one was not seen. `read_file` gives a metric's file, or why not.
+    pub fn assess(
+        self,
+        has_cut_a_line: bool,
+        read_file: impl Fn(&str) -> Result<String>,
+        whole: &mut Assessment,
+    ) {
+        for complaint in &self.complaints {
+            whole.find_cause(Verdict::Fail, complaint);
+        }
+        if has_cut_a_line && !self.forbidden.is_empty() {
+            whole.find(
+                Verdict::Invalid,
+                format_args!(
+                    "a line of over {} could not be searched for `no_output`",
+                    size(Lines::LONGEST as u64)
+                ),
+            );
+        }
+        for regex in &self.awaited {
+            whole.find(
+                Verdict::Invalid,
+                format_args!("no line matches the expected `{regex}`"),
+            );
+        }
+        for ((name, spec), mut finder) in self.case.metrics.iter().zip(self.finders) {
+            let read = match &spec.file {
+                Some(file) => read_file(file)
+                    .map(|text| finder.file(&text))
+                    .map_err(|error| error.message),
+                None => Ok(()),
+            };
+            match read.and_then(|()| finder.finish()) {
+                Ok(value) => whole.metrics.push(Metric {
+                    name: name.clone(),
+                    value,
+                    unit: spec.unit.clone(),
+                    better: spec.better,
+                }),
+                Err(why) => whole.find(
+                    Verdict::Invalid,
+                    format_args!("the metric {name} is missing: {why}"),
+                ),
+            }
+        }
+        for (name, bounds) in &self.case.expect.metrics {
+            if self.case.launch.emulated.is_some() {
+                whole.remark(format_args!(
+                    "the limit on {name} does not apply to an emulated run"
+                ));
+            } else if !self.case.metrics.contains_key(name) {
+                whole.find(
+                    Verdict::Invalid,
+                    format_args!("the metric {name} is expected, but not declared"),
+                );
+            } else if let Some(excess) = whole
+                .metrics
+                .iter()
+                .find(|metric| metric.name == *name)
+                .and_then(|metric| excess(metric, bounds))
+            {
+                whole.find(Verdict::Slow, excess);
+            }
+        }
+    }
+}
+
+/// How a metric is out of its bounds, if it is.
+fn excess(
+    Metric {
+        name, value, unit, ..
+    }: &Metric,
+    bounds: &Bounds,
+) -> Option<String> {
+    let (side, limit) = match *bounds {
+        Bounds { min: Some(min), .. } if *value < min => ("under", min),
+        Bounds { max: Some(max), .. } if *value > max => ("over", max),
+        _ => return None,
+    };
+    Some(
+        format!("{name} is {value}, {side} the expected {limit} {unit}")
+            .trim_end()
+            .to_owned(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::cases::{CaseOptions, expand};
+
+    fn verdict(output: &str, has_cut_a_line: bool) -> Verdict {
+        let recipe = crate::recipe::from_text(
+            r"bench: {suites: [{name: s, script: x, metrics: {t: {regex: 'T=(\S+)'}},
+                expect: {output: ['^Success=1$'], no_output: FAILED, metrics: {t: {min: 1, max: 2}}}}]}",
+        );
+        let cases = expand(&recipe.unwrap().bench, &CaseOptions::default()).unwrap();
+        let mut expectations = Expectations::new(&cases[0]).unwrap();
+        for line in output.lines() {
+            expectations.line(&format!("[1,0]<stdout>:{line}"), line);
+        }
+        let mut whole = Assessment::default();
+        expectations.assess(has_cut_a_line, |_| panic!("it has no file"), &mut whole);
+        whole.verdict()
+    }
+
+    #[test]
+    fn each_expectation_has_its_verdict() {
+        for (output, expected) in [
+            ("Success=1\nT=1", Verdict::Pass),
+            ("Success=1\nT=2", Verdict::Pass),
+            ("Success=1\nT=0.99", Verdict::Slow),
+            ("Success=1\nT=2.01", Verdict::Slow),
+            ("Success=1\nT=nan", Verdict::Invalid),
+            ("Success=1", Verdict::Invalid),
+            ("Success=10\nT=1", Verdict::Invalid),
+            ("... FAILED\nSuccess=0\nT=1", Verdict::Fail),
+        ] {
+            assert_eq!(verdict(output, false), expected, "{output}");
+        }
+        assert_eq!(verdict("Success=1\nT=1", true), Verdict::Invalid);
+    }
+}

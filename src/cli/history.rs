@@ -1,0 +1,62 @@
+//! `rocstack history`
+
+use std::path::PathBuf;
+
+use super::exit::Code;
+use super::flags::{Global, examples};
+use super::output;
+use crate::error::{Error, Kind, Result};
+use crate::replay::read_run;
+use crate::report::baseline::is_folder_of_runs;
+use crate::report::files::write_text;
+use crate::report::history::{History, MIN_RUNS, read_runs};
+
+/// Find when each bench became slower or faster over many runs, and what changed then
+#[derive(clap::Args)]
+#[command(after_help = examples(&[("Read every run in a folder", "rocstack history nights")]))]
+pub struct Args {
+    /// Output folders or bundles, or a folder of output folders
+    #[arg(required = true, value_name = "DIR")]
+    runs: Vec<PathBuf>,
+    /// Where to write the page of trends [default: history.html in the folder of runs, or else in the latest run]
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Code> {
+        let all = read_runs(&self.runs, read_run)?;
+        let history = History::of(&all);
+        output::result(global, &history.output, history.in_words())?;
+
+        let folder = match &self.runs[..] {
+            [only] if is_folder_of_runs(only) => Some(only),
+            _ => all
+                .runs
+                .iter()
+                .map(|run| &run.path)
+                .rfind(|path| path.is_dir()),
+        };
+        if let Some(page) = self
+            .html
+            .clone()
+            .or(folder.map(|folder| folder.join("history.html")))
+        {
+            match write_text(&page, &history.page()?) {
+                Ok(()) => global
+                    .events()
+                    .note(format_args!("the trends are in {}", page.display())),
+                Err(error) if self.html.is_none() => global.events().warn(error),
+                Err(error) => return Err(error),
+            }
+        }
+        if !history.has_trends() {
+            return Err(Error::new(
+                Kind::Inconclusive,
+                format!("no bench has figures in {MIN_RUNS} runs or more"),
+            )
+            .help("a case that failed or was emulated has none, and a metric needs `better`"));
+        }
+        Ok(Code::success_if(history.output.slower.is_empty()))
+    }
+}

@@ -1,0 +1,168 @@
+//! Resolves a suite's `expect` and `metrics`.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use regex::Regex;
+
+use super::bench::{gfx_target, one_of};
+use super::scope::{Scope, number};
+use super::values::{Map, OneOr, Text, entries};
+use super::written;
+use crate::error::{Result, suggest};
+use crate::format::Name;
+use crate::format::bench::{Expect, MinBusbw};
+use crate::format::judgement::Transport;
+use crate::format::metric::{Better, Bounds, Locator, MetricSpec};
+
+const MAX_METRICS: usize = 200;
+
+pub fn resolve(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -> Result<Expect> {
+    let bandwidth = |text: &str| {
+        number::<f64>(text)
+            .ok()
+            .filter(|value| value.is_finite())
+            .ok_or(format!("`{text}` is not a number of GB/s"))
+    };
+    let min_busbw = match &written.min_busbw {
+        None => None,
+        Some(OneOr::One(text)) => Some(MinBusbw::Always(scope.read(text, bandwidth)?)),
+        Some(OneOr::Many(map)) => {
+            let floors = map.0.iter().map(|(gfx, floor)| {
+                Ok((scope.read(gfx, gfx_target)?, scope.read(floor, bandwidth)?))
+            });
+            Some(MinBusbw::ByTarget(floors.collect::<Result<_>>()?))
+        }
+    };
+    let mut libraries = BTreeMap::new();
+    for (library, layer) in entries(&written.libraries) {
+        let name = scope.read(layer, Name::from_str)?;
+        if !layers.contains(&&name) {
+            return Err(scope
+                .position(layer)
+                .error(format!("unknown layer `{name}`"))
+                .help(suggest(name.as_str(), layers)));
+        }
+        libraries.insert(scope.text(library)?, name);
+    }
+    let mut metrics = BTreeMap::new();
+    for (name, written) in entries(&written.metrics) {
+        metrics.insert(scope.text(name)?, bounds(scope, name, written)?);
+    }
+    let pattern = |text: &str| line_pattern(text).map(|regex| regex.to_string());
+    Ok(Expect {
+        output: scope.each(&written.output, pattern)?,
+        no_output: scope.each(&written.no_output, pattern)?,
+        metrics,
+        min_busbw,
+        libraries,
+        transport: scope.maybe(&written.transport, transport)?,
+    })
+}
+
+fn transport(text: &str) -> Result<Transport, String> {
+    let known = Transport::ALL
+        .into_iter()
+        .find(|known| known.to_string().eq_ignore_ascii_case(text.trim()));
+    known.ok_or_else(|| format!("`{text}` is not rdma, socket, p2p or shm"))
+}
+
+fn bounds(scope: &Scope<'_>, name: &Text, written: &written::Bounds) -> Result<Bounds> {
+    let finite = |text: &str| {
+        number::<f64>(text)
+            .ok()
+            .filter(|value| value.is_finite())
+            .ok_or(format!("`{text}` is not a number"))
+    };
+    match (
+        scope.maybe(&written.min, finite)?,
+        scope.maybe(&written.max, finite)?,
+    ) {
+        (None, None) => Err(scope
+            .position(name)
+            .error("give this metric a `min` or a `max`")),
+        (Some(min), Some(max)) if min > max => {
+            Err(scope.position(name).error("its `min` is above its `max`"))
+        }
+        (min, max) => Ok(Bounds { min, max }),
+    }
+}
+
+pub fn metrics(
+    scope: &Scope<'_>,
+    written: &Map<written::Metric>,
+) -> Result<BTreeMap<String, MetricSpec>> {
+    if let Some((name, _)) = written.0.get(MAX_METRICS) {
+        return Err(scope
+            .position(name)
+            .error(format!("a suite can have at most {MAX_METRICS} metrics")));
+    }
+    written
+        .0
+        .iter()
+        .map(|(name, written)| Ok((scope.text(name)?, metric(scope, name, written)?)))
+        .collect()
+}
+
+fn metric(scope: &Scope<'_>, name: &Text, written: &written::Metric) -> Result<MetricSpec> {
+    let locator = match (&written.regex, &written.json) {
+        (Some(text), None) => Locator::Regex(scope.read(text, number_pattern)?),
+        (None, Some(text)) => Locator::Json(scope.read(text, json_pointer)?),
+        _ => {
+            return Err(scope
+                .position(name)
+                .error("a metric has exactly one of `regex` and `json`"));
+        }
+    };
+    let better = scope.maybe(&written.better, |text| one_of(text, &["higher", "lower"]))?;
+    Ok(MetricSpec {
+        locator,
+        file: scope.maybe(&written.file, String::from_str)?,
+        unit: scope
+            .maybe(&written.unit, String::from_str)?
+            .unwrap_or_default(),
+        better: better.map(|word| {
+            if word == "higher" {
+                Better::Higher
+            } else {
+                Better::Lower
+            }
+        }),
+    })
+}
+
+/// A regular expression for one line. One that could never match, or always would, proves nothing.
+fn line_pattern(text: &str) -> Result<Regex, String> {
+    // YAML ends a block with a line end.
+    let text = text.trim_end_matches('\n');
+    if text.is_empty() {
+        return Err("an empty pattern matches any line".to_owned());
+    }
+    let needs_line_end = |part: &str| part.contains('\n') || part.contains(r"\n");
+    if text.replace(r"[^\n]", "").split(r"\\").any(needs_line_end) {
+        return Err(
+            "a pattern is matched against one line at a time, without its line end".to_owned(),
+        );
+    }
+    Regex::new(text).map_err(|error| error.to_string())
+}
+
+fn number_pattern(text: &str) -> Result<String, String> {
+    let regex = line_pattern(text)?;
+    if regex.captures_len() != 2 {
+        return Err(
+            "put the number in one group, such as (\\S+), and write any other as (?:...)"
+                .to_owned(),
+        );
+    }
+    Ok(regex.to_string())
+}
+
+fn json_pointer(text: &str) -> Result<String, String> {
+    if text.starts_with('/') {
+        return Ok(text.to_owned());
+    }
+    Err(format!(
+        "`{text}` is not a JSON pointer such as /latency/p50"
+    ))
+}

@@ -1,0 +1,84 @@
+//! What differed between the runs on either side of a change, and the command that narrows it down.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::runs::{BenchId, Circumstances};
+use crate::report::differences;
+use crate::text::shell_words;
+
+pub fn layers(before: &Circumstances, after: &Circumstances) -> Vec<String> {
+    let names = after.layers.keys().chain(before.layers.keys()).unique();
+    names
+        .filter(|name| before.layers.get(*name) != after.layers.get(*name))
+        .cloned()
+        .collect()
+}
+
+pub fn host(before: &Circumstances, after: &Circumstances) -> Vec<String> {
+    let names = |circumstances: &Circumstances| {
+        if circumstances.hosts.is_empty() {
+            "one".to_owned()
+        } else {
+            circumstances.hosts.join(",")
+        }
+    };
+    differences::changed("hosts", names(before), names(after))
+        .into_iter()
+        .chain(differences::hosts(&before.host, &after.host))
+        .collect()
+}
+
+/// A bisection of the first git source or param that differs. If none does, a comparison of the two `folders`.
+pub fn next_command(
+    bench: &BenchId,
+    [before, after]: [&Circumstances; 2],
+    folders: [&Path; 2],
+) -> String {
+    let differs = |old: Option<&String>, new: &String| old.filter(|old| *old != new).cloned();
+    let commits = after
+        .commits
+        .iter()
+        .find_map(|(name, bad)| Some((name, differs(before.commits.get(name), bad)?, bad)));
+    let values = after
+        .params
+        .iter()
+        .find_map(|(name, bad)| Some((name, differs(before.params.get(name), bad)?, bad)));
+    let recipe = after
+        .recipe
+        .clone()
+        .unwrap_or_else(|| format!("{}.yaml", bench.recipe));
+    let mut words = vec!["rocstack".to_owned(), "bisect".to_owned(), recipe];
+    let mut add = |flag: &str, value: String| match value.starts_with('-') {
+        true => words.push(format!("{flag}={value}")),
+        false => words.extend([flag.to_owned(), value]),
+    };
+    match (commits, values) {
+        (Some((source, good, bad)), _) => {
+            add("--vary", source.clone());
+            add("--good", good);
+            add("--bad", bad.clone());
+        }
+        (None, Some((param, good, bad))) if !good.contains(',') && !bad.contains(',') => {
+            add("--vary", param.clone());
+            add("--values", format!("{good},{bad}"));
+        }
+        _ => {
+            return shell_words([
+                "rocstack",
+                "compare",
+                &folders[0].to_string_lossy(),
+                &folders[1].to_string_lossy(),
+            ]);
+        }
+    }
+    for (flag, point) in [("--set", &bench.variant), ("--env", &bench.case.sweep)] {
+        for (name, value) in &point.0 {
+            add(flag, format!("{name}={value}"));
+        }
+    }
+    add("--suite", bench.case.suite.clone());
+    add("--repeat", "5".to_owned());
+    shell_words(words)
+}

@@ -1,0 +1,298 @@
+//! Trends over many runs: when each bench's speed changed, and what else changed then.
+
+mod causes;
+mod levels;
+mod runs;
+mod trends;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Serialize;
+
+pub use self::levels::MIN_RUNS;
+use self::levels::Shift;
+pub use self::runs::read_runs;
+use self::runs::{BenchId, PastRun, Runs};
+use self::trends::{Entry, Trend, trends};
+use super::chart::{self, Chart};
+use super::page::render;
+use crate::error::Result;
+use crate::format::history::{Change, ChangeKind, Direction, HistoryOutput};
+use crate::text::{count, printable, some_of};
+
+#[derive(Serialize)]
+pub struct History {
+    pub output: HistoryOutput,
+    /// The first run's start and the last one's.
+    span: Vec<String>,
+    /// Those with enough runs. The ones that are slower come first.
+    benches: Vec<BenchView>,
+}
+
+#[derive(Serialize)]
+struct BenchView {
+    name: String,
+    is_slower: bool,
+    changes: Vec<Change>,
+    chart: Option<Chart>,
+}
+
+impl History {
+    pub fn of(all: &Runs) -> Self {
+        let started = all
+            .runs
+            .iter()
+            .map(|run| run.started.to_string())
+            .collect_vec();
+        let dates = started.iter().map(String::as_str).collect_vec();
+        let mut output = HistoryOutput {
+            runs: all.runs.len(),
+            ..HistoryOutput::default()
+        };
+        let mut benches = Vec::new();
+        let by_bench = entries_by_bench(all);
+        let ids = by_bench.keys().copied().collect_vec();
+        for (bench, series) in &by_bench {
+            let name = name_among(bench, &ids);
+            let trends = series
+                .iter()
+                .flat_map(|(index, entries)| trends(&all.series[*index].1, entries))
+                .collect_vec();
+            if trends.is_empty() {
+                output.too_few_runs.push(name);
+                continue;
+            }
+            let shifts = clearest_shifts(&trends);
+            let is_slower = trends.iter().any(|trend| trend.fit.ends_slower());
+            if is_slower {
+                output.slower.push(name.clone());
+            } else if trends.iter().any(ends_far_below) {
+                output.unconfirmed.push(name.clone());
+            }
+            let shown = shifts.first().map_or(&trends[0], |(trend, _)| trend);
+            let in_order = shifts
+                .iter()
+                .sorted_by_key(|(trend, shift)| trend.entries[shift.at].run);
+            let changes = in_order
+                .map(|(trend, shift)| change(bench, &name, trend, shift, &all.runs))
+                .collect_vec();
+            output.changes.extend(changes.clone());
+            benches.push(BenchView {
+                name,
+                is_slower,
+                changes,
+                chart: draw(shown, &dates),
+            });
+        }
+        output
+            .changes
+            .sort_by_cached_key(|change| all.runs.iter().position(|run| run.path == change.run));
+        benches.sort_by_key(|bench| (!bench.is_slower, bench.changes.is_empty()));
+        Self {
+            output,
+            span: started
+                .first()
+                .into_iter()
+                .chain(started.last())
+                .cloned()
+                .collect(),
+            benches,
+        }
+    }
+
+    /// Whether any bench has enough runs to be judged.
+    pub fn has_trends(&self) -> bool {
+        !self.benches.is_empty()
+    }
+
+    pub fn page(&self) -> Result<String> {
+        render(include_str!("../templates/history.html"), self)
+    }
+
+    pub fn in_words(&self) -> String {
+        let HistoryOutput {
+            runs,
+            changes,
+            slower,
+            unconfirmed,
+            too_few_runs,
+        } = &self.output;
+        let mut lines = Vec::new();
+        for change in changes {
+            let how = if change.kind == ChangeKind::Drift {
+                "by a drift since"
+            } else {
+                "from"
+            };
+            let or_none = |list: &[String]| {
+                if list.is_empty() {
+                    "no change".to_owned()
+                } else {
+                    some_of(list, 8)
+                }
+            };
+            lines.extend([
+                format!(
+                    "{}: {:.1}% {} {how} {} ({})",
+                    change.bench,
+                    change.percent,
+                    change.direction,
+                    change.run.display(),
+                    change.measure
+                ),
+                format!("  layers: {}", or_none(&change.layers)),
+                format!("  host: {}", or_none(&change.host)),
+                format!("  next: {}", change.next),
+                String::new(),
+            ]);
+        }
+        for (what, benches) in [
+            ("too few runs to judge", too_few_runs),
+            (
+                "far slower in the last run, which may be a stall",
+                unconfirmed,
+            ),
+        ] {
+            if !benches.is_empty() {
+                lines.push(format!("{what}: {}", some_of(benches, 8)));
+            }
+        }
+        let runs = count(*runs, "run");
+        lines.push(match &slower[..] {
+            [] if self.has_trends() => format!("{runs}; no bench is slower than it has been"),
+            [] => runs,
+            _ => format!(
+                "{runs}; slower than an earlier level: {}",
+                some_of(slower, 8)
+            ),
+        });
+        lines.iter().map(|line| printable(line)).join("\n")
+    }
+}
+
+/// For each bench, the runs that have each of its series. Both are in the order in which they first appear.
+fn entries_by_bench(all: &Runs) -> IndexMap<&BenchId, IndexMap<usize, Vec<Entry<'_>>>> {
+    let mut by_series: IndexMap<usize, Vec<Entry<'_>>> = IndexMap::new();
+    for (run, past) in all.runs.iter().enumerate() {
+        for variant in &past.variants {
+            for curve in &variant.curves {
+                by_series.entry(curve.series).or_default().push(Entry {
+                    run,
+                    circumstances: &variant.circumstances,
+                    curve,
+                });
+            }
+        }
+    }
+    let mut by_bench: IndexMap<_, IndexMap<_, _>> = IndexMap::new();
+    for (series, entries) in by_series {
+        by_bench
+            .entry(&all.series[series].0)
+            .or_default()
+            .insert(series, entries);
+    }
+    by_bench
+}
+
+/// It has the recipe and the ranks only where those tell it from another.
+fn name_among(bench: &BenchId, all: &[&BenchId]) -> String {
+    let mut name = bench.variant.after(&bench.case);
+    let twins = all
+        .iter()
+        .filter(|other| other.case == bench.case && other.variant == bench.variant)
+        .collect_vec();
+    if twins.iter().any(|twin| twin.recipe != bench.recipe) {
+        name = format!("{}: {name}", bench.recipe);
+    }
+    if let Some(ranks) = bench
+        .ranks
+        .filter(|_| twins.iter().any(|twin| twin.ranks != bench.ranks))
+    {
+        name += &format!(" ({})", count(ranks as usize, "rank"));
+    }
+    name
+}
+
+/// One change shows in many of a bench's trends. This keeps each where it stands out most, the clearest first.
+fn clearest_shifts<'a>(trends: &'a [Trend<'a>]) -> Vec<(&'a Trend<'a>, &'a Shift)> {
+    let all = trends
+        .iter()
+        .flat_map(|trend| trend.fit.shifts.iter().map(move |shift| (trend, shift)));
+    let clarity = |(trend, shift): &(&Trend<'_>, &Shift)| shift.by.abs() / trend.fit.noise;
+    // The runs that it may belong to. A drift goes on to the end.
+    let reach = |(trend, shift): &(&Trend<'_>, &Shift)| {
+        let run = trend.entries[shift.at].run;
+        (run, if shift.is_drift { usize::MAX } else { run + 2 })
+    };
+    let mut kept: Vec<(&Trend<'_>, &Shift)> = Vec::new();
+    for found in all.sorted_by(|a, b| clarity(b).total_cmp(&clarity(a))) {
+        let is_the_same = |other: &(&Trend<'_>, &Shift)| {
+            let ((start, end), (other_start, other_end)) = (reach(&found), reach(other));
+            !std::ptr::eq(found.0, other.0)
+                && (found.1.by < 0.0) == (other.1.by < 0.0)
+                && start <= other_end
+                && other_start <= end
+        };
+        if !kept.iter().any(is_the_same) {
+            kept.push(found);
+        }
+    }
+    kept
+}
+
+fn ends_far_below(trend: &Trend<'_>) -> bool {
+    let last = trend.values.last().zip(trend.fit.levels.last());
+    last.is_some_and(|(value, level)| level - value > (5.0 * trend.fit.noise).max(0.05))
+}
+
+fn change(
+    bench: &BenchId,
+    name: &str,
+    trend: &Trend<'_>,
+    shift: &Shift,
+    runs: &[PastRun],
+) -> Change {
+    let before = trend.entries[shift.at.saturating_sub(1)];
+    let first = trend.entries[shift.at];
+    let after = trend
+        .entries
+        .last()
+        .filter(|_| shift.is_drift)
+        .unwrap_or(&first);
+    Change {
+        run: runs[first.run].path.clone(),
+        bench: name.to_owned(),
+        kind: if shift.is_drift {
+            ChangeKind::Drift
+        } else {
+            ChangeKind::Step
+        },
+        direction: if shift.by < 0.0 {
+            Direction::Slower
+        } else {
+            Direction::Faster
+        },
+        percent: (shift.by.exp_m1().abs() * 1000.0).round() / 10.0,
+        measure: trend.measure.clone(),
+        layers: causes::layers(before.circumstances, after.circumstances),
+        host: causes::host(before.circumstances, after.circumstances),
+        next: causes::next_command(
+            bench,
+            [before.circumstances, after.circumstances],
+            [&runs[before.run].path, &runs[after.run].path],
+        ),
+    }
+}
+
+fn draw(trend: &Trend<'_>, dates: &[&str]) -> Option<Chart> {
+    let first = trend.fit.levels.first()?;
+    let percent = |value: &f64| (value - first).exp() * 100.0;
+    let points = trend
+        .entries
+        .iter()
+        .map(|entry| entry.run)
+        .zip(trend.values.iter().map(percent))
+        .collect_vec();
+    let levels = trend.fit.levels.iter().map(percent).collect_vec();
+    chart::trend(format!("Speed: {}", trend.measure), &points, &levels, dates)
+}

@@ -1,0 +1,252 @@
+//! Scripts, metrics, expected output, sweeps, retries, and the choice of cases.
+
+use serde_json::{Value, json};
+
+use crate::support::{Project, assert_verdicts, fixtures, list};
+
+fn with_suites(suites: &str) -> Project {
+    Project::tiny(&format!(
+        "bench:\n  launcher: none\n  gpus: 0\n  suites:{suites}"
+    ))
+}
+
+fn titles(result: &Value) -> Vec<String> {
+    list(&result["runs"])
+        .iter()
+        .map(|run| format!("{} {}", run["suite"], run["sweep"]).replace('"', ""))
+        .collect()
+}
+
+#[test]
+fn any_program_has_figures_and_a_verdict() {
+    let project = with_suites(
+        r#"
+    - name: good
+      script: |
+        echo x=1.5 && echo Success=1
+        printf '{"a": {"b": 7}}' >out.json
+      metrics: &metrics
+        x: {regex: 'x=(\S+)', unit: TF/s, better: higher}
+        y: {json: /a/b, file: out.json}
+      expect: &expect {output: [Success=1], no_output: [FAILED], metrics: {x: {min: 1}}}
+    - {name: no-file, script: echo x=2 Success=1, metrics: *metrics, expect: *expect}
+    - {name: failed, script: echo FAILED >&2, metrics: *metrics, expect: *expect}
+    - {name: low, script: echo x=0.5, metrics: {x: {regex: 'x=(\S+)'}}, expect: {metrics: {x: {min: 1}}}}
+    - {name: silent, script: "true", expect: {output: [Success]}}
+    - {name: piped, script: false | cat}
+    - {name: hidden, script: printf '%20000s\n' FAILED, expect: {no_output: FAILED}}"#,
+    );
+    let report = project
+        .run("run r.yaml --json --out out")
+        .code(1)
+        .says("x 1.5 TF/s, y 7")
+        .json();
+    assert_eq!(
+        report["runs"][0]["metrics"],
+        json!([{"name": "x", "value": 1.5, "unit": "TF/s", "better": "higher"}, {"name": "y", "value": 7.0, "unit": ""}])
+    );
+    assert_verdicts(
+        &report,
+        &[
+            ("good", "pass", ""),
+            ("no-file", "invalid", "there is no file /tmp/out.json"),
+            ("failed", "fail", "matches `FAILED`"),
+            ("low", "slow", "x is 0.5, under the expected 1"),
+            ("silent", "invalid", "no line matches"),
+            ("piped", "fail", "status 1"),
+            ("hidden", "invalid", "could not be searched"),
+        ],
+    );
+
+    // The limits travel with the bundle and the image, in a format that an older rocstack refuses.
+    project
+        .run("replay out --suite low --out again")
+        .code(1)
+        .says("\nreproduced");
+    project.run("export r.yaml --oci image.tar").code(0);
+    project
+        .run("run image.tar --suite low --out again")
+        .code(1)
+        .says("under the expected");
+    assert_eq!(report["image"]["stack"]["format"], 2);
+}
+
+#[test]
+fn a_mistake_in_a_metric_or_a_sweep_is_refused_before_the_build() {
+    let huge = (0..11)
+        .map(|axis| format!("V{axis}: [a, b]"))
+        .collect::<Vec<_>>()
+        .join(", ");
+    for (keys, why) in [
+        ("metrics: {x: {regex: 'x=.*'}}", "one group"),
+        ("metrics: {x: {regex: '('}}", "unclosed group"),
+        ("metrics: {x: {json: a}}", "JSON pointer"),
+        ("metrics: {x: {unit: s}}", "exactly one of"),
+        (
+            "expect: {metrics: {x: {min: 1}}}",
+            "which its `metrics` lacks",
+        ),
+        ("expect: {metrics: {x: {}}}", "`min` or a `max`"),
+        ("expect: {no_output: 'a\\nb'}", "one line at a time"),
+        ("sweep: {A: []}", "needs some values"),
+        ("command: x", "exclude each other"),
+        (&format!("sweep: {{{huge}}}"), "over 1000 combinations"),
+    ] {
+        with_suites(&format!(" [{{name: s, script: x, {keys}}}]"))
+            .run("run r.yaml --list")
+            .code(2)
+            .says(why)
+            .says("r.yaml:");
+    }
+}
+
+#[test]
+fn a_sweep_is_a_case_for_each_combination() {
+    let project = with_suites(
+        r#" [{name: a1, script: '[[ $A$B != 2y ]]', sweep: {A: [1, 2], B: [x, y]}}, {name: b, command: "true"}]"#,
+    );
+    let listed = |flags: &str| titles(&project.json(&format!("run r.yaml --list {flags}")));
+    assert_eq!(
+        listed("--suite 'a*' --env A=3"),
+        ["a1 {A:3,B:x}", "a1 {A:3,B:y}"]
+    );
+    assert_eq!(
+        listed(r#"--suite b --sweep 'C="p,q",r'"#),
+        ["b {C:p,q}", "b {C:r}"]
+    );
+    assert_eq!(listed("--shard 2/3"), ["a1 {A:1,B:y}", "b {}"]);
+    assert!(
+        !project.path("r.lock").exists(),
+        "--list has built something"
+    );
+    project
+        .run("run r.yaml --shard 6/6")
+        .code(5)
+        .says("no case");
+
+    let ran = project
+        .run("run r.yaml --out out --quiet")
+        .code(1)
+        .says("fail a1 / script [A=2 B=y]");
+    assert_eq!(
+        (ran.stderr.as_str(), ran.stdout.contains("==>")),
+        ("", false)
+    );
+    assert_eq!(
+        titles(&project.run("replay out --json --out again").code(1).json()),
+        ["a1 {A:2,B:y}"]
+    );
+    assert!(
+        project
+            .read("out/junit.xml")
+            .contains(r#"name="script [A=2 B=y]""#)
+    );
+}
+
+#[test]
+fn a_pass_after_a_failure_is_flaky_and_wrong_values_are_final() {
+    let project = with_suites(
+        r#"
+    - {name: flaky, mounts: [".:/data"], retries: 2, script: "[[ -e /data/tried ]] || { touch /data/tried; echo first; exit 3; }"}
+    - {name: broken, retries: 2, command: "false"}
+    - {name: wrong, mounts: [".:/data"], retries: 2, script: cat /data/wrong.log}"#,
+    );
+    project.write(
+        "wrong.log",
+        fixtures::rccl_log(1, 10.0).replace("0 OK", "2 FAILED"),
+    );
+    let report = project
+        .run("run r.yaml --json --out out")
+        .code(1)
+        .says("flaky: try 1 was fail")
+        .json();
+    let tries = |run: &Value| {
+        json!([
+            run["verdict"],
+            run["flaky"],
+            run["attempts"].as_array().map_or(0, Vec::len)
+        ])
+    };
+    let found: Vec<_> = list(&report["runs"]).iter().map(tries).collect();
+    assert_eq!(
+        json!(found),
+        json!([["pass", true, 1], ["fail", false, 2], ["wrong", false, 0]])
+    );
+    assert_eq!(project.read("out/logs/01-flaky-script.log"), "first\n");
+    assert!(project.read("out/junit.xml").contains("<flakyFailure"));
+    project.sh("rm tried");
+    project
+        .run("run r.yaml --suite flaky --retries 0 --out out")
+        .code(1);
+}
+
+#[test]
+fn a_metric_is_compared_and_bisected() {
+    let project = fixtures::timed_project();
+    for rate in [100, 80] {
+        project
+            .run(&format!(
+                "run r.yaml --suite figure --repeat 3 --set rate={rate} --out {rate}"
+            ))
+            .code(0);
+    }
+    project
+        .run("compare 100 80")
+        .code(1)
+        .says("figure / script (rate): regression");
+    project.run("compare 80 100").code(0).says("improvement");
+    let found = project.json(
+        "bisect r.yaml --suite figure --repeat 3 --vary rate --values 100,99,80,79 --out steps",
+    );
+    assert_eq!(found["first_bad"], "80");
+}
+
+#[test]
+fn a_run_with_other_settings_than_the_recipes_proves_nothing() {
+    let project = Project::tiny(
+        "bench: {launcher: none, gpus: 0, env: {A: 1}, args: x, suites: [{name: s, bins: ['true']}]}",
+    );
+    for flags in [
+        "--args y",
+        "--env A=2",
+        "--env LD_LIBRARY_PATH=/x",
+        "--mount .:/opt/x",
+    ] {
+        project
+            .run(&format!("run r.yaml --out out {flags}"))
+            .code(0);
+        let flag = flags.split(' ').next().unwrap();
+        project
+            .run("push r.yaml 127.0.0.1:1/x:y --passed out")
+            .code(1)
+            .says(&format!("by {flag}"));
+    }
+    // These only fit it to the host, so it gets as far as the registry.
+    project
+        .run("run r.yaml --out out --env B=1 --mount .:/data --timeout 9m")
+        .code(0);
+    project
+        .run("push r.yaml 127.0.0.1:1/x:y --passed out --offline")
+        .code(4)
+        .says("--offline");
+}
+
+#[test]
+fn hpcc_fails_on_a_residual_and_is_gated_by_its_tflops() {
+    let project = fixtures::quickstart();
+    let run = |flags: &str| {
+        project.run(&format!(
+            "run recipes/examples/hpcc.yaml --lock r.lock --json --out out {flags}"
+        ))
+    };
+    let report = run("").code(0).json();
+    assert!(report["runs"][0]["metrics"][1]["value"].as_f64() > Some(0.0));
+    assert_verdicts(
+        &run("--set threshold=0.0000001").code(1).json(),
+        &[("hpcc", "fail", "FAILED")],
+    );
+    assert_verdicts(
+        &run("--set min_tflops=1000").code(1).json(),
+        &[("hpcc", "slow", "tflops is")],
+    );
+}

@@ -83,6 +83,21 @@ bootstrap() {
   mmdebstrap --quiet --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "${options[@]/#/--aptopt=}" "$@"
 }
 
+# usage: need_conda FOLDER PROGRAM PACKAGE...
+need_conda() {
+  [[ ! -x $1/bin/$2 ]] || return 0
+  type -P micromamba >/dev/null || fail "this needs micromamba, to install ${*:3} from conda-forge"
+  say "installing ${*:3} in $1"
+  micromamba create --quiet --yes --prefix "$1" --channel conda-forge "${@:3}"
+}
+
+# What kubernetes.sh runs. Its programs go in $target/kubernetes/bin.
+need_kubernetes() {
+  need ip:iproute2 ps:procps openssl:openssl jq:jq skopeo:skopeo docker-registry:docker-registry containerd:containerd \
+    /usr/lib/cni/bridge:containernetworking-plugins
+  need_conda "$target/kubernetes" kubelet kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd
+}
+
 # Compiles a test target, and prints its path.
 test_binary() {
   cargo test --locked --manifest-path "$root/Cargo.toml" --test "$1" --no-run --message-format json-render-diagnostics |

@@ -4,6 +4,7 @@ pub mod docker;
 mod engine_allocation;
 mod engines;
 mod fault;
+pub mod kubernetes;
 mod slurm;
 mod survey;
 mod user_name;
@@ -17,6 +18,7 @@ pub use survey::{Examined, SurveyOptions};
 use crate::builder::Session;
 use crate::engine::ContainerSpec;
 use crate::error::Result;
+use crate::format::case::Case;
 use crate::host::lease::Lease;
 use crate::host::{Depth, Host};
 use crate::image::{Image, LayerSource};
@@ -32,7 +34,7 @@ pub const FAN_OUT: usize = 32;
 type Opener = fn(&Session, &BackendOptions) -> Result<Option<Box<dyn Backend>>>;
 
 /// Every back end but the default one, [`docker`].
-const BACKENDS: &[Opener] = &[engines::open, slurm::open];
+const BACKENDS: &[Opener] = &[engines::open, slurm::open, kubernetes::open];
 
 #[derive(Clone, Default)]
 pub struct BackendOptions {
@@ -40,6 +42,9 @@ pub struct BackendOptions {
     pub engines: Option<Vec<String>>,
     /// With `--slurm`, the options for sbatch.
     pub slurm: Option<Vec<String>>,
+    pub kubernetes: Option<kubernetes::KubeOptions>,
+    /// How many hosts a scheduler is asked for.
+    pub nodes: Option<u32>,
     pub survey: SurveyOptions,
 }
 
@@ -56,15 +61,32 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Box<dyn Backe
 pub type LoadProbeImage<'a> = &'a mut dyn FnMut() -> Result<Digest>;
 
 /// What a run asks of a scheduler.
+#[derive(Clone, Default)]
 pub struct Resources<'a> {
     /// For the scheduler's queue.
     pub name: &'a str,
     pub hosts: Option<u32>,
+    /// The most that any case needs on each host.
+    pub gpus: u32,
+    pub cases: &'a [Case],
+    /// The image's reference, if a registry is known to have it.
+    pub published: Option<String>,
+}
+
+/// What a scheduler is sent.
+pub enum Submission {
+    Sbatch(Vec<String>),
+    Pods(Vec<serde_json::Value>),
 }
 
 pub trait Backend: Sync {
     /// Reads the hosts, once. `None` where a scheduler chooses them, for then only [`Self::allocate`] tells.
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>>;
+
+    /// Refuses, before the build, what a scheduler would refuse after it.
+    fn admit(&self, _need: &Resources<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// Reads all that `doctor` looks at. Where a scheduler chooses the hosts, this waits for some.
     fn examine(
@@ -72,6 +94,11 @@ pub trait Backend: Sync {
         load_probe_image: Option<LoadProbeImage<'_>>,
         depth: Depth,
     ) -> Result<Vec<Examined>>;
+
+    /// Whether [`Self::load`] is of no use, so that even a look at the hosts needs [`Self::deliver`].
+    fn takes_whole_images_only(&self) -> bool {
+        false
+    }
 
     /// Puts an image where the hosts can run it.
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()>;
@@ -84,9 +111,9 @@ pub trait Backend: Sync {
     /// Holds hosts for a run of an image that has been delivered.
     fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>>;
 
-    /// The command that [`Self::allocate`] would submit to a scheduler, if any. A dry run shows it and stops.
-    fn submit_command(&self, _need: &Resources<'_>) -> Option<Vec<String>> {
-        None
+    /// What [`Self::allocate`] would submit to a scheduler, if anything. A dry run shows it and stops.
+    fn submission(&self, _image: &Image, _need: &Resources<'_>) -> Result<Option<Submission>> {
+        Ok(None)
     }
 }
 
@@ -113,8 +140,13 @@ pub trait Allocation: Sync {
         Ok(None)
     }
 
-    /// What has gone wrong that only the back end can see.
-    fn fault(&self) -> Result<Option<Fault>> {
+    /// Whether a container in its cluster can have a terminal, as that of a host that stands alone can.
+    fn has_terminals(&self) -> bool {
+        false
+    }
+
+    /// What has gone wrong with these hosts that only the back end can see.
+    fn fault(&self, _hosts: &[Host]) -> Result<Option<Fault>> {
         Ok(None)
     }
 
@@ -132,10 +164,10 @@ pub trait Container: Send + Sync {
     /// Starts one more process beside the first.
     fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process;
 
-    /// Signals the first process. Only a host that stands alone needs this: in a cluster, the agent does it.
+    /// Signals the first process. In a cluster, the agent does that for a launch with no terminal.
     fn signal(&self, _signal: &str) {}
 
-    /// Sets the size of its terminal. Only a host that stands alone has one.
+    /// Sets the size of its terminal.
     fn resize(&self, _rows: u16, _columns: u16) {}
 
     /// Its processes, as `ps` lists them.

@@ -1,5 +1,6 @@
 //! Turns what was read from machines into a run's hosts, each with its GPUs and its interface chosen.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -55,6 +56,7 @@ impl SurveyOptions {
         Ok(Machine {
             info,
             interfaces,
+            assigned: None,
             visible,
         })
     }
@@ -65,7 +67,14 @@ impl SurveyOptions {
             .iter()
             .map(|(name, machine)| (name.as_str(), machine.interfaces.clone()))
             .collect_vec();
-        let interfaces = network::choose(&candidates, self.interface.as_ref())?;
+        let assigned: Option<Vec<_>> = machines
+            .iter()
+            .map(|(_, machine)| machine.assigned.clone())
+            .collect();
+        let interfaces = match assigned {
+            Some(interfaces) => network::in_one_subnet(interfaces),
+            None => network::choose(&candidates, self.interface.as_ref())?,
+        };
         let mut hosts = Vec::new();
         for ((name, Machine { info, visible, .. }), interface) in
             machines.into_iter().zip(interfaces)
@@ -93,6 +102,8 @@ impl SurveyOptions {
 pub struct Machine {
     pub info: HostInfo,
     interfaces: Vec<Interface>,
+    /// The one of them by which a scheduler says that the others reach it.
+    assigned: Option<Interface>,
     /// `ROCR_VISIBLE_DEVICES`, as a scheduler set it there.
     visible: Option<String>,
 }
@@ -102,8 +113,17 @@ impl Machine {
         Self {
             info,
             interfaces: Vec::new(),
+            assigned: None,
             visible: None,
         }
+    }
+
+    pub fn assign_address(&mut self, address: Ipv4Addr) {
+        self.assigned = self
+            .interfaces
+            .iter()
+            .find(|interface| interface.address == address)
+            .cloned();
     }
 }
 

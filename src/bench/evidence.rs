@@ -17,13 +17,12 @@ use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 use crate::format::report::CaseResult;
 use crate::format::stack::Stack;
-use crate::launch::collect::read_archive;
+use crate::launch::collect::read_file;
 use crate::launch::collect::{collect_artifacts, collect_folder};
 use crate::launch::watch::{CORES_DIR, EVIDENCE_DIR};
 use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
-use crate::oci::tar::Node;
 use crate::rt;
-use crate::text::{decoded, size};
+use crate::text::decoded;
 
 pub struct Evidence<'a> {
     pub case: &'a Case,
@@ -90,29 +89,23 @@ impl Evidence<'_> {
 
     /// A metric's file, from the first host that has it.
     pub fn text_of(&self, file: &str) -> Result<String> {
-        const LIMIT: u64 = 16 << 20;
         let path = Path::new(self.case.launch.workdir()).join(file);
         for each in &self.finished.containers {
-            let mut text = None;
-            read_archive(
-                each.container.as_ref(),
-                &path.to_string_lossy(),
-                |_, entry, content| {
-                    let Node::File { size: ..=LIMIT } = entry.node else {
-                        return Err(Error::input(format!(
-                            "{file} is not a plain file of at most {}",
-                            size(LIMIT)
-                        )));
-                    };
-                    let mut bytes = Vec::new();
-                    decoded(content).read_to_end(&mut bytes)?;
-                    text = Some(String::from_utf8_lossy(&bytes).into_owned());
-                    Ok(())
-                },
-            )?;
-            if let Some(text) = text {
-                return Ok(text);
+            let container = each.container.as_ref();
+            let Some((written, bytes)) = read_file(container, &path.to_string_lossy(), 16 << 20)?
+            else {
+                continue;
+            };
+            if read_file(container, &format!("{EVIDENCE_DIR}/started"), 0)?
+                .is_some_and(|(started, _)| written < started)
+            {
+                return Err(Error::input(format!(
+                    "{file} is older than this case, which has not written it"
+                )));
             }
+            let mut text = Vec::new();
+            decoded(&bytes[..]).read_to_end(&mut text)?;
+            return Ok(String::from_utf8_lossy(&text).into_owned());
         }
         Err(Error::input(format!("there is no file {}", path.display())))
     }

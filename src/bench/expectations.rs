@@ -4,15 +4,20 @@ use regex::Regex;
 
 use super::assessment::Assessment;
 use super::metrics::MetricFinder;
+use super::output::Cleaner;
 use super::output::quotable;
 use crate::error::{Error, Result};
 use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 use crate::format::metric::{Bounds, Metric};
+use crate::rt::running::Channel;
 use crate::text::{Lines, size};
 
 pub struct Expectations<'a> {
     case: &'a Case,
+    /// By channel, so that a line of one stream does not cut into a line of the other.
+    lines: [Lines; 2],
+    cleaner: Cleaner,
     /// Those of `output` that have yet to match.
     awaited: Vec<Regex>,
     /// Those of `no_output` that have not.
@@ -33,6 +38,8 @@ impl<'a> Expectations<'a> {
         };
         Ok(Self {
             case,
+            lines: Default::default(),
+            cleaner: Cleaner::default(),
             awaited: compile(&case.expect.output)?,
             forbidden: compile(&case.expect.no_output)?,
             complaints: Vec::new(),
@@ -44,8 +51,17 @@ impl<'a> Expectations<'a> {
         })
     }
 
-    /// Takes a line as it was printed, and the same without a launcher's prefix.
-    pub fn line(&mut self, printed: &str, bare: &str) {
+    pub fn write(&mut self, channel: Channel, bytes: &[u8]) {
+        if self.awaited.is_empty() && self.forbidden.is_empty() && self.finders.is_empty() {
+            return;
+        }
+        let mut lines = std::mem::take(&mut self.lines[channel as usize]);
+        lines.feed(bytes, |line| self.line(line));
+        self.lines[channel as usize] = lines;
+    }
+
+    fn line(&mut self, printed: &str) {
+        let bare = &*self.cleaner.clean(printed);
         let matches = |regex: &Regex| regex.is_match(printed) || regex.is_match(bare);
         self.awaited.retain(|regex| !matches(regex));
         for regex in self.forbidden.extract_if(.., |regex| matches(regex)) {
@@ -61,21 +77,24 @@ impl<'a> Expectations<'a> {
         }
     }
 
-    /// `has_cut_a_line` says that the end of one was not seen. `read_file` gives a metric's file, or why not.
-    pub fn assess(
-        self,
-        has_cut_a_line: bool,
-        read_file: impl Fn(&str) -> Result<String>,
-        whole: &mut Assessment,
-    ) {
+    /// `read_file` gives a metric's file, or why not.
+    pub fn assess(mut self, read_file: impl Fn(&str) -> Result<String>, whole: &mut Assessment) {
+        let mut has_cut_a_line = false;
+        for mut lines in std::mem::take(&mut self.lines) {
+            lines.finish(|line| self.line(line));
+            has_cut_a_line |= lines.has_cut;
+        }
         for complaint in &self.complaints {
             whole.find_cause(Verdict::Fail, complaint);
         }
-        if has_cut_a_line && !self.forbidden.is_empty() {
+        if has_cut_a_line
+            && (!self.forbidden.is_empty()
+                || self.case.metrics.values().any(|spec| spec.file.is_none()))
+        {
             whole.find(
                 Verdict::Invalid,
                 format_args!(
-                    "a line of over {} could not be searched for `no_output`",
+                    "a line of over {} could not be searched to its end",
                     size(Lines::LONGEST as u64)
                 ),
             );
@@ -152,7 +171,7 @@ mod tests {
     use super::*;
     use crate::bench::cases::{CaseOptions, expand};
 
-    fn verdict(output: &str, has_cut_a_line: bool) -> Verdict {
+    fn verdict(output: &str) -> Verdict {
         let recipe = crate::recipe::from_text(
             r"bench: {suites: [{name: s, script: x, metrics: {t: {regex: 'T=(\S+)'}},
                 expect: {output: ['^Success=1$'], no_output: FAILED, metrics: {t: {min: 1, max: 2}}}}]}",
@@ -160,10 +179,13 @@ mod tests {
         let cases = expand(&recipe.unwrap().bench, &CaseOptions::default()).unwrap();
         let mut expectations = Expectations::new(&cases[0]).unwrap();
         for line in output.lines() {
-            expectations.line(&format!("[1,0]<stdout>:{line}"), line);
+            let (start, end) = line.split_at(line.len() / 2);
+            expectations.write(Channel::Stdout, format!("[1,0]<stdout>:{start}").as_bytes());
+            expectations.write(Channel::Stderr, b"a warning\n");
+            expectations.write(Channel::Stdout, format!("{end}\n").as_bytes());
         }
         let mut whole = Assessment::default();
-        expectations.assess(has_cut_a_line, |_| panic!("it has no file"), &mut whole);
+        expectations.assess(|_| panic!("it has no file"), &mut whole);
         whole.verdict()
     }
 
@@ -179,8 +201,11 @@ mod tests {
             ("Success=10\nT=1", Verdict::Invalid),
             ("... FAILED\nSuccess=0\nT=1", Verdict::Fail),
         ] {
-            assert_eq!(verdict(output, false), expected, "{output}");
+            assert_eq!(verdict(output), expected, "{output}");
         }
-        assert_eq!(verdict("Success=1\nT=1", true), Verdict::Invalid);
+        assert_eq!(
+            verdict(&format!("Success=1\nT=1\n{:20000}T=9", "")),
+            Verdict::Invalid
+        );
     }
 }

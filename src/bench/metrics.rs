@@ -1,6 +1,7 @@
 //! Finds one metric in lines of text.
 
 use regex::Regex;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -41,8 +42,8 @@ impl MetricFinder {
                         regex
                             .captures_iter(line)
                             .last()?
-                            .get(1)?
-                            .as_str()
+                            .get(1)
+                            .map_or("", |group| group.as_str())
                             .to_owned(),
                     )
                 };
@@ -58,7 +59,17 @@ impl MetricFinder {
                     document.push_str(bare);
                 }
                 let may_be_whole = is_first || bare.starts_with(['}', ']']);
-                may_be_whole.then(|| value_at(pointer, document)).flatten()
+                let value = may_be_whole.then(|| value_at(pointer, document)).flatten();
+                // An earlier value must not stand in for one whose document is broken or cut short.
+                let has_key = pointer
+                    .rsplit('/')
+                    .any(|key| bare.contains(&format!("\"{key}\":")));
+                let is_open = !document.is_empty()
+                    && (!may_be_whole || serde_json::from_str::<IgnoredAny>(document).is_err());
+                if may_be_whole && !is_open {
+                    document.clear();
+                }
+                value.or_else(|| (has_key && is_open).then(|| bare.trim().to_owned()))
             }
         };
         self.last = found.or(self.last.take());
@@ -131,6 +142,7 @@ mod tests {
             find("{\"a\": [0, 1]}\n{\"a\": [0, null]}"),
             Err("`null` is not a number".into())
         );
-        assert!(find("{\"a\": [0, 1").is_err());
+        assert!(find("{\"a\": [0, 1]}\n{\"a\": [0, 2").is_err());
+        assert!(find("{\"a\": [0, 1]}\n{\"a\": [0, NaN]}").is_err());
     }
 }

@@ -181,6 +181,41 @@ fn settle_counts(
     Ok(ranks_per_host)
 }
 
+/// The real GPUs that a case needs on each of so many hosts, before those are known.
+pub fn gpus_on_each_host(case: &Case, hosts: u32, options: PlacementOptions) -> u32 {
+    if !case.launch.wants_real_gpus() {
+        return 0;
+    }
+    let ranks = match case.launch.mpirun {
+        Some(_) => options
+            .ranks_per_host
+            .unwrap_or(case.launch.ranks().div_ceil(hosts.max(1))),
+        None => 1,
+    };
+    let fixed_need = if case.gpus_per_rank.is_some() {
+        0
+    } else {
+        case.gpus
+    };
+    let per_rank = case
+        .gpus_per_rank
+        .max(options.gpus_per_rank)
+        .max(case.launch.gpus_per_rank)
+        .unwrap_or(0);
+    fixed_need.max(per_rank.saturating_mul(ranks))
+}
+
+/// Refuses ranks that cannot be spread over so many hosts, whatever GPUs those have.
+pub fn require_even_spread(case: &Case, hosts: u32, options: PlacementOptions) -> Result<()> {
+    if case.optional {
+        return Ok(());
+    }
+    let fitted = options.fit(&mut case.launch.clone(), hosts, 0);
+    fitted
+        .map(drop)
+        .context(format_args!("the suite `{}` cannot run", case.suite))
+}
+
 /// RCCL cannot join GPUs of different targets.
 pub fn require_one_kind_of_gpu(hosts: &[Host]) -> Result<()> {
     for (first, other) in hosts.iter().tuple_windows() {

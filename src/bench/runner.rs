@@ -1,6 +1,7 @@
 //! Runs one case in fresh containers, and judges it.
 
 use std::path::Path;
+use std::time::Duration;
 use std::time::Instant;
 
 use itertools::Itertools;
@@ -53,14 +54,14 @@ struct Recorder<'a> {
 impl Recorder<'_> {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.transcript.write(bytes, |line| {
-            self.expectations.line(line, &self.log.line(line));
+            self.log.line(line);
             (self.listener)(CaseEvent::Output(line));
         })
     }
 
     fn end_last_line(&mut self) {
         self.transcript.finish(|line| {
-            self.expectations.line(line, &self.log.line(line));
+            self.log.line(line);
             (self.listener)(CaseEvent::Output(line));
         });
     }
@@ -73,7 +74,7 @@ impl Recorder<'_> {
         }
         let text = format!("\nrocstack: from RCCL's own log:\n{lines}\n");
         self.transcript
-            .write(text.as_bytes(), |line| drop(self.log.line(line)))
+            .write(text.as_bytes(), |line| self.log.line(line))
     }
 
     /// Adds why the emulator ended a process, if the program kept that from its output.
@@ -191,13 +192,20 @@ impl Runner<'_> {
         assessment: &mut Assessment,
         listener: &mut dyn FnMut(CaseEvent<'_>),
     ) -> Result<()> {
+        // File times come in seconds, and a file that the last case left in a mount must look older than this one.
+        if !case.launch.mounts.is_empty() && case.metrics.values().any(|spec| spec.file.is_some()) {
+            rt::sleep(Duration::from_secs(1))?;
+        }
         let mut recorder = Recorder {
             transcript: self.start_log(result)?,
             log: Log::default(),
             expectations: Expectations::new(case)?,
             listener,
         };
-        let sink = &mut |_, bytes: &[u8]| recorder.write(bytes);
+        let sink = &mut |channel, bytes: &[u8]| {
+            recorder.expectations.write(channel, bytes);
+            recorder.write(bytes)
+        };
         let launched = launch::run(
             self.allocation,
             self.hosts,
@@ -270,11 +278,9 @@ impl Runner<'_> {
         *assessment = verdict::of_case(recorder.log, &circumstances);
         if assessment.emulator_lacks.is_empty() {
             if !exit.is_interrupted() && exit.host_faults().is_empty() {
-                recorder.expectations.assess(
-                    recorder.transcript.has_cut_a_line(),
-                    |file| evidence.text_of(file),
-                    assessment,
-                );
+                recorder
+                    .expectations
+                    .assess(|file| evidence.text_of(file), assessment);
             }
             observations.report(result, assessment, exit.stop.is_some());
         }

@@ -21,7 +21,7 @@ use crate::run::{ImageSource, Run, attached};
 use crate::store::Access;
 use crate::text::duration;
 
-/// Run one command in the image, set up as a bench is; under mpirun with --ranks, --hosts or --slurm
+/// Run one command in the image, set up as a bench is; under mpirun with --ranks, --hosts, --slurm or --nodes
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Run a program once", "rocstack exec r.yaml -- rocminfo"),

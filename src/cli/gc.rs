@@ -6,6 +6,7 @@ use gc::Budget;
 
 use super::flags::{Machine, examples};
 use super::{Code, Global, output};
+use crate::backend::kubernetes::leftovers;
 use crate::builder::Session;
 use crate::cache::gc;
 use crate::error::Result;
@@ -44,7 +45,8 @@ impl Args {
             .max_size
             .is_none()
             .then_some(Duration::from_secs(30 * 86_400));
-        let garbage = gc::find(
+        let pods = leftovers::remove_everywhere(store, events, self.dry_run);
+        let mut garbage = gc::find(
             store,
             engine,
             events,
@@ -53,6 +55,7 @@ impl Args {
                 max_age: self.max_age.or(default_age),
             },
         )?;
+        garbage.summary.pods = pods;
         let (verb, result) = if self.dry_run {
             ("would remove", garbage.summary)
         } else {
@@ -60,7 +63,12 @@ impl Args {
         };
 
         let mut text = String::new();
-        for name in result.images.iter().chain(&result.volumes) {
+        for name in result
+            .images
+            .iter()
+            .chain(&result.volumes)
+            .chain(&result.pods)
+        {
             text += &format!("{verb} {name}\n");
         }
         text += &format!(

@@ -1,16 +1,21 @@
 //! The flags that choose a back end.
 
 use std::path::Path;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use indexmap::IndexSet;
 
 use super::flags::Global;
+use crate::backend::kubernetes::KubeOptions;
 use crate::backend::{BackendOptions, SurveyOptions};
 use crate::error::{Context, Error, Result};
 use crate::format::read_text;
 use crate::host::host_list;
 use crate::host::network::InterfaceChoice;
+use crate::oci::registry;
+use crate::text::parse_duration;
 
 const MAX_HOSTS: usize = 1024;
 
@@ -38,14 +43,61 @@ pub struct HostFlags {
         allow_hyphen_values = true
     )]
     slurm_arg: Vec<String>,
+    /// Run in Pods of the current kubeconfig's cluster, in this namespace or else the context's
+    #[arg(
+        long,
+        value_name = "NAMESPACE",
+        require_equals = true,
+        group = "cluster"
+    )]
+    kube: Option<Option<String>>,
+    /// The repository that an image is pushed to for the cluster to pull, unless it is published
+    #[arg(long, value_name = "REF", env = "ROCSTACK_KUBE_REGISTRY")]
+    kube_registry: Option<String>,
+    /// A part of a Pod, in YAML, to merge into each
+    #[arg(long, value_name = "FILE", requires = "kube", conflicts_with_all = ["hosts", "slurm"])]
+    kube_patch: Vec<PathBuf>,
+    /// The resource by which a Pod asks for GPUs
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "ROCSTACK_KUBE_GPU_RESOURCE",
+        default_value = "amd.com/gpu"
+    )]
+    kube_gpu_resource: String,
+    /// The longest that the Pods may take to start [default: 20m, or less if waiting will hardly help]
+    #[arg(long, value_name = "TIME", env = "ROCSTACK_KUBE_WAIT", value_parser = parse_duration)]
+    kube_wait: Option<Duration>,
+    /// The number of hosts to ask Slurm or Kubernetes for [default: what --ranks and --ranks-per-host imply]
+    #[arg(long, value_name = "N", requires = "cluster", conflicts_with = "hosts")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_HOSTS as i64))]
+    pub nodes: Option<u32>,
     /// The interface for Open MPI and RCCL [default: one in a subnet that the hosts share]
     #[arg(long, value_name = "NAME|SUBNET", requires = "cluster")]
     iface: Option<InterfaceChoice>,
 }
 
 impl HostFlags {
-    pub fn is_cluster(&self) -> bool {
-        self.slurm || !self.hosts.is_empty()
+    /// Whether they alone ask for a command to be run as ranks. One Pod stands for one host.
+    pub fn imply_ranks(&self) -> bool {
+        self.slurm || !self.hosts.is_empty() || self.nodes > Some(1)
+    }
+
+    fn kubernetes(&self) -> Result<Option<KubeOptions>> {
+        let Some(namespace) = &self.kube else {
+            return Ok(None);
+        };
+        let registry = self
+            .kube_registry
+            .as_deref()
+            .filter(|text| !text.is_empty());
+        Ok(Some(KubeOptions {
+            namespace: namespace.clone(),
+            registry: registry.map(registry::parse).transpose()?,
+            patches: self.kube_patch.clone(),
+            gpu_resource: self.kube_gpu_resource.clone(),
+            wait: self.kube_wait,
+        }))
     }
 
     pub fn options(&self, global: &Global) -> Result<BackendOptions> {
@@ -56,6 +108,8 @@ impl HostFlags {
                 Some(self.engines()?)
             },
             slurm: self.slurm.then(|| self.slurm_arg.clone()),
+            kubernetes: self.kubernetes()?,
+            nodes: self.nodes,
             survey: SurveyOptions {
                 interface: self.iface.clone(),
                 ..global.survey_options()

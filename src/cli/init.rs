@@ -9,7 +9,8 @@ use crate::error::{Error, Result};
 use crate::format::output::InitOutput;
 use crate::text::{shell_words, some_of};
 
-static SHIPPED: [(&str, Dir<'_>); 2] = [
+static SHIPPED: [(&str, Dir<'_>); 3] = [
+    ("kubernetes", include_dir!("$CARGO_MANIFEST_DIR/kubernetes")),
     ("images", include_dir!("$CARGO_MANIFEST_DIR/images")),
     ("recipes", include_dir!("$CARGO_MANIFEST_DIR/recipes")),
 ];

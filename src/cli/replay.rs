@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     /// Open a shell in the container of the first bench, with its command in the history
-    #[arg(long, conflicts_with = "cluster")]
+    #[arg(long, conflicts_with_all = ["hosts", "slurm", "nodes"])]
     shell: bool,
     /// Let a rebuild give this host's network to the layers that ask for it, and to apt
     #[arg(long)]

@@ -11,13 +11,13 @@ use super::run_output::{case_printer, exit_code, print_comparison, print_outcome
 use super::{run_preview, variants};
 use crate::bench::cases::CaseOptions;
 use crate::bench::selection::Shard;
-use crate::error::Error;
 use crate::error::Result;
 use crate::format::case::Case;
 use crate::format::case::CaseId;
 use crate::replay::{read_run, write_bundle};
 use crate::report::baseline;
 use crate::report::files::write_report;
+use crate::run::ImageSource;
 use crate::run::Run;
 use crate::run::benches::Outcome;
 use crate::run::benches::{Benches, run_benches};
@@ -161,16 +161,10 @@ impl Args {
         };
         let is_pooled = baseline::is_folder_of_runs(path);
         let reports = if is_pooled {
-            baseline::pool(path)?
+            baseline::pool(path, all.first().map_or("", |first| first.target.name()))?
         } else {
             read_run(path)?
         };
-        if reports.is_empty() {
-            return Err(Error::input(format!(
-                "{} has no report.json, and holds no run that passed",
-                path.display()
-            )));
-        }
         let is_alone = all.len() == 1 && self.shard.is_none();
         for Variant {
             target,

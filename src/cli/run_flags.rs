@@ -27,12 +27,12 @@ use crate::text::{parse_duration, split_words};
 
 /// A list that one flag gives whole.
 #[derive(Clone)]
-struct List<T>(Vec<T>);
+pub struct List<T>(pub Vec<T>);
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Container")]
 pub struct ContainerFlags {
-    /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them
+    /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them. On Kubernetes, ask for so many
     #[arg(long, value_name = "INDICES", value_parser = gpu_indices)]
     gpus: Option<List<usize>>,
     /// Give each rank an emulated GPU, and no real one. Values are checked, and times mean nothing
@@ -170,6 +170,7 @@ impl ContainerFlags {
                 only_rank,
             },
             is_strict: false,
+            nodes: self.hosts.nodes,
         }
     }
 
@@ -192,7 +193,7 @@ impl ContainerFlags {
             only_rank,
             ..
         } = self.ranks;
-        self.hosts.is_cluster()
+        self.hosts.imply_ranks()
             || ranks
                 .or(ranks_per_host)
                 .or(gpus_per_rank)
@@ -206,6 +207,7 @@ impl BenchFlags {
         let RunOptions {
             mut cases,
             placement,
+            nodes,
             ..
         } = self.container.options();
         for (name, patterns) in [
@@ -234,6 +236,7 @@ impl BenchFlags {
             cases,
             placement,
             is_strict: self.strict,
+            nodes,
         }
     }
 
@@ -297,7 +300,7 @@ fn sweep(text: &str) -> Result<(String, Vec<String>), String> {
     ))
 }
 
-fn gpu_indices(text: &str) -> Result<List<usize>, String> {
+pub fn gpu_indices(text: &str) -> Result<List<usize>, String> {
     let mut indices = Vec::new();
     for item in text
         .split(',')

@@ -14,6 +14,12 @@ pub fn commands(plan: DryRunOutput, flags: &ContainerFlags) -> Answer<DryRunOutp
     if let Some(command) = &plan.sbatch {
         lines.push(shell_words(command));
     }
+    if !plan.pods.is_empty() {
+        lines.push(format!(
+            "{:#}",
+            serde_json::json!({"apiVersion": "v1", "kind": "List", "items": plan.pods})
+        ));
+    }
     for case in &plan.runs {
         let note = case
             .obstacle

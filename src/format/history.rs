@@ -16,6 +16,8 @@ pub struct HistoryOutput {
     pub slower: Vec<String>,
     /// Those whose last run is far slower, which the next runs have yet to confirm.
     pub unconfirmed: Vec<String>,
+    /// Those with a trend that has no figure in the latest run, and so was judged only up to an earlier one.
+    pub not_in_latest_run: Vec<String>,
     /// Those that have figures in too few runs to be judged.
     pub too_few_runs: Vec<String>,
 }

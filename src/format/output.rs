@@ -117,6 +117,8 @@ pub struct DryRunOutput {
     pub runs: Vec<PlannedCommand>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sbatch: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<serde_json::Value>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -249,6 +251,8 @@ pub struct GcOutput {
     pub blobs: Vec<Digest>,
     pub images: Vec<String>,
     pub volumes: Vec<String>,
+    /// As NAMESPACE/NAME.
+    pub pods: Vec<String>,
     pub freed_bytes: u64,
     pub kept_bytes: u64,
 }

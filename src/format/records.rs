@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::case::Mpi;
 use super::key::LayerInputs;
 use super::report::Report;
+
 use super::tree::Leaf;
 use super::{Record, required};
 use crate::oci::{Blob, Digest, EntryPath};
@@ -193,4 +194,17 @@ impl Display for Mark {
             Self::Skip => "skipped",
         })
     }
+}
+
+/// A namespace in which this store has made Pods.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct KubeNamespace {
+    /// Of the kubeconfig. A job that runs in a Pod has none.
+    #[serde(deserialize_with = "required")]
+    pub context: Option<String>,
+    pub name: String,
+}
+
+impl Record for KubeNamespace {
+    const KIND: &'static str = "namespaces";
 }

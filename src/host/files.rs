@@ -176,10 +176,13 @@ impl HostFiles {
                 .output()
                 .context("looking at the engine's host")?,
         );
-        files
-            .texts
-            .insert(HOST_NAME.to_owned(), engine_info.hostname.clone());
+        files.set_host_name(&engine_info.hostname);
         Ok(files)
+    }
+
+    /// A container has a host name of its own.
+    pub fn set_host_name(&mut self, name: &str) {
+        self.texts.insert(HOST_NAME.to_owned(), name.to_owned());
     }
 
     /// A file's text, without the space around it.

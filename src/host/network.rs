@@ -166,6 +166,25 @@ pub fn choose(
     })
 }
 
+/// The same interfaces, each with the smallest subnet that holds them all. Each node's Pods have a subnet of
+/// their own, and Open MPI warns of every subnet that a host is not in.
+pub fn in_one_subnet(mut interfaces: Vec<Interface>) -> Vec<Interface> {
+    let mut wider = std::iter::successors(
+        interfaces.first().map(|first| first.subnet),
+        Ipv4Net::supernet,
+    );
+    if let Some(subnet) = wider.find(|subnet| {
+        interfaces
+            .iter()
+            .all(|interface| subnet.contains(&interface.address))
+    }) {
+        for interface in &mut interfaces {
+            interface.subnet = subnet;
+        }
+    }
+    interfaces
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -64,6 +64,11 @@ pub trait LayerSource: Sync {
     fn fetch(&self, diff_id: &Digest) -> Result<Blob>;
     /// How many bottom layers the usual engine has, or can pull for itself.
     fn on_usual_engine(&self) -> Result<usize>;
+
+    /// The reference that names exactly this image, if it comes from a registry.
+    fn reference(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A whole root file system from an archive, as a layer.

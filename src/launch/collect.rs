@@ -9,6 +9,7 @@ use crate::backend::Container;
 use crate::error::{Error, Kind, Result};
 use crate::oci::EntryPath;
 use crate::oci::tar::{self, Entry, Node};
+use crate::text::size;
 
 /// Copies what is in a container's `source` folder into `folder`. Returns the files written.
 pub fn collect_folder(
@@ -237,6 +238,33 @@ fn copy_linked_file(
         }
     }
     Ok(false)
+}
+
+/// A plain file of at most `limit` bytes: the second in which it was last written, and its content.
+pub fn read_file(
+    container: &dyn Container,
+    path: &str,
+    limit: u64,
+) -> Result<Option<(u64, Vec<u8>)>> {
+    let read = || {
+        let mut archive = ::tar::Archive::new(container.archive(path)?);
+        let Some(mut entry) = archive.entries()?.next().transpose()? else {
+            return Ok(None);
+        };
+        if !entry.header().entry_type().is_file() || entry.size() > limit {
+            return Err(Error::input(format!(
+                "{path} is not a plain file of at most {}",
+                size(limit)
+            )));
+        }
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes)?;
+        Ok(Some((entry.header().mtime()?, bytes)))
+    };
+    match read() {
+        Err(error) if error.kind == Kind::Missing => Ok(None),
+        read => read,
+    }
 }
 
 /// Visits each entry under `path`. If there is no such path, there are none.

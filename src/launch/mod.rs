@@ -106,8 +106,10 @@ pub fn run(
     limits: Limits,
     io: Io<'_>,
 ) -> Result<Finished> {
-    let mut finished = match launch.hosts_among(hosts) {
-        [host] if !host.is_in_cluster() => {
+    let hosts = launch.hosts_among(hosts);
+    let is_lone_terminal = io.has_terminal && launch.mpirun.is_none() && allocation.has_terminals();
+    let mut finished = match hosts {
+        [host] if !host.is_in_cluster() || is_lone_terminal => {
             let container =
                 allocation.create(host, io.attach(spec::container_spec(host, launch)))?;
             let exit = single::supervise(container.as_ref(), limits, launch.watch.is_some(), io)?;
@@ -123,8 +125,14 @@ pub fn run(
         hosts => cluster::run(allocation, hosts, launch, limits, io)?,
     };
     if !finished.exit.is_interrupted()
-        && let Some(fault) = allocation.fault()?
+        && let Some(fault) = allocation.fault(hosts)?
     {
+        if let Fault::OutOfMemory { .. } = fault {
+            finished
+                .exit
+                .faults
+                .retain(|other| !matches!(other, Fault::OutOfMemory { .. }));
+        }
         finished.exit.faults.insert(0, fault);
     }
     Ok(finished)

@@ -9,7 +9,7 @@ pub mod sbom;
 pub use folder::{check_export, export_prefixes};
 pub use package::{BaseInRegistry, Package};
 pub use published::Published;
-pub use push::{push, pushed_references};
+pub use push::{push, push_without_documents, pushed_references};
 
 /// The manifest annotation that holds the image's stack.
 const STACK: &str = "dev.rocstack.stack";

@@ -146,9 +146,10 @@ impl Published {
     pub fn image(&self) -> Result<Image> {
         Image::new(self.config.clone(), self.stack.clone())
     }
+}
 
-    /// The reference that names exactly this image, if it is in a registry.
-    pub fn reference(&self) -> Option<String> {
+impl LayerSource for Published {
+    fn reference(&self) -> Option<String> {
         let Storage::Registry(Repository { reference, .. }) = &self.storage else {
             return None;
         };
@@ -159,9 +160,7 @@ impl Published {
             self.manifest_digest
         ))
     }
-}
 
-impl LayerSource for Published {
     fn size(&self, diff_id: &Digest) -> Option<u64> {
         self.session.store.blobs.get(diff_id).map(|blob| blob.size)
     }

@@ -38,7 +38,28 @@ fn remember(store: &Store, digest: &Digest, reference: String) -> Result<()> {
     Ok(())
 }
 
+/// The image, with its SBOM and provenance.
 pub fn push(
+    package: &Package,
+    repository: &Repository,
+    store: &Store,
+    events: &Events,
+) -> Result<Transfer> {
+    push_with(&package.documents()?, package, repository, store, events)
+}
+
+/// For an image that is pushed only so that it can be run.
+pub fn push_without_documents(
+    package: &Package,
+    repository: &Repository,
+    store: &Store,
+    events: &Events,
+) -> Result<Transfer> {
+    push_with(&[], package, repository, store, events)
+}
+
+fn push_with(
+    documents: &[Document],
     package: &Package,
     repository: &Repository,
     store: &Store,
@@ -58,8 +79,8 @@ pub fn push(
     let subject = Blob::of(&manifest);
     repository.put_manifest(&manifest)?;
     // The image is there now, and of use without these.
-    for document in package.documents()? {
-        if let Err(error) = pusher.put_document(&document, &subject) {
+    for document in documents {
+        if let Err(error) = pusher.put_document(document, &subject) {
             rt::check_interrupt()?;
             events.warn(format_args!(
                 "the image is pushed, but not its {}: {error}",

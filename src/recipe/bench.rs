@@ -44,10 +44,17 @@ pub(super) fn resolve(
         suites: Vec::new(),
     };
     for (name, written) in suites(written)? {
-        let suite = Suite {
+        let mut suite = Suite {
             name,
             settings: settings(&written, context)?,
         };
+        if let (Some(own), Some(written), Some(section)) = (
+            &mut suite.settings.expect,
+            written.section(|part| &part.expect),
+            &bench.defaults.expect,
+        ) {
+            expect::inherit(own, &written, section);
+        }
         if let Some((scope, name)) = written.get(|part| &part.name) {
             check_suite(&suite, &bench.defaults)
                 .map_err(|error| error.at(&scope.position(name)))?;
@@ -171,10 +178,10 @@ fn settings(written: &Merged<'_, written::Bench>, context: &BenchContext<'_>) ->
         },
         any_host,
         judge: written.maybe(|part| &part.judge, |text| one_of(text, context.judges))?,
-        expect: written.read(
-            |part| &part.expect,
-            |scope, written| expect::resolve(scope, written, context.layers),
-        )?,
+        expect: written
+            .section(|part| &part.expect)
+            .map(|written| expect::resolve(&written, context.layers))
+            .transpose()?,
         mounts: written.read(|part| &part.mounts, mounts)?,
         workdir: written.maybe(|part| &part.workdir, absolute_path)?,
         artifacts: written.read(|part| &part.artifacts, |scope, list| scope.texts(list))?,

@@ -6,8 +6,9 @@ use std::str::FromStr;
 use regex::Regex;
 
 use super::bench::{gfx_target, one_of};
+use super::extends::Merged;
 use super::scope::{Scope, number};
-use super::values::{Map, OneOr, Text, entries};
+use super::values::{Map, OneOr, Text};
 use super::written;
 use crate::error::{Result, suggest};
 use crate::format::Name;
@@ -17,25 +18,67 @@ use crate::format::metric::{Better, Bounds, Locator, MetricSpec};
 
 const MAX_METRICS: usize = 200;
 
-pub fn resolve(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -> Result<Expect> {
+pub fn resolve(written: &Merged<'_, written::Expect>, layers: &[&Name]) -> Result<Expect> {
+    let pattern = |text: &str| line_pattern(text).map(|regex| regex.to_string());
+    Ok(Expect {
+        min_busbw: written.read(|part| &part.min_busbw, min_busbw)?,
+        libraries: written
+            .read(
+                |part| &part.libraries,
+                |scope, written| libraries(scope, written, layers),
+            )?
+            .unwrap_or_default(),
+        transport: written.maybe(|part| &part.transport, transport)?,
+        output: written
+            .each(|part| &part.output, pattern)?
+            .unwrap_or_default(),
+        no_output: written
+            .each(|part| &part.no_output, pattern)?
+            .unwrap_or_default(),
+        metrics: written
+            .read(|part| &part.metrics, limits)?
+            .unwrap_or_default(),
+    })
+}
+
+/// Gives a suite's `expect` those of the section's checks of the output that it does not have itself.
+pub fn inherit(own: &mut Expect, written: &Merged<'_, written::Expect>, section: &Expect) {
+    if written.get(|part| &part.output).is_none() {
+        own.output = section.output.clone();
+    }
+    if written.get(|part| &part.no_output).is_none() {
+        own.no_output = section.no_output.clone();
+    }
+    if written.get(|part| &part.metrics).is_none() {
+        own.metrics = section.metrics.clone();
+    }
+}
+
+fn min_busbw(scope: &Scope<'_>, written: &OneOr<Map<Text>>) -> Result<MinBusbw> {
     let bandwidth = |text: &str| {
         number::<f64>(text)
             .ok()
             .filter(|value| value.is_finite())
             .ok_or(format!("`{text}` is not a number of GB/s"))
     };
-    let min_busbw = match &written.min_busbw {
-        None => None,
-        Some(OneOr::One(text)) => Some(MinBusbw::Always(scope.read(text, bandwidth)?)),
-        Some(OneOr::Many(map)) => {
+    match written {
+        OneOr::One(text) => Ok(MinBusbw::Always(scope.read(text, bandwidth)?)),
+        OneOr::Many(map) => {
             let floors = map.0.iter().map(|(gfx, floor)| {
                 Ok((scope.read(gfx, gfx_target)?, scope.read(floor, bandwidth)?))
             });
-            Some(MinBusbw::ByTarget(floors.collect::<Result<_>>()?))
+            Ok(MinBusbw::ByTarget(floors.collect::<Result<_>>()?))
         }
-    };
+    }
+}
+
+fn libraries(
+    scope: &Scope<'_>,
+    written: &Map<Text>,
+    layers: &[&Name],
+) -> Result<BTreeMap<String, Name>> {
     let mut libraries = BTreeMap::new();
-    for (library, layer) in entries(&written.libraries) {
+    for (library, layer) in &written.0 {
         let name = scope.read(layer, Name::from_str)?;
         if !layers.contains(&&name) {
             return Err(scope
@@ -45,19 +88,15 @@ pub fn resolve(scope: &Scope<'_>, written: &written::Expect, layers: &[&Name]) -
         }
         libraries.insert(scope.text(library)?, name);
     }
-    let mut metrics = BTreeMap::new();
-    for (name, written) in entries(&written.metrics) {
-        metrics.insert(scope.text(name)?, bounds(scope, name, written)?);
-    }
-    let pattern = |text: &str| line_pattern(text).map(|regex| regex.to_string());
-    Ok(Expect {
-        output: scope.each(&written.output, pattern)?,
-        no_output: scope.each(&written.no_output, pattern)?,
-        metrics,
-        min_busbw,
-        libraries,
-        transport: scope.maybe(&written.transport, transport)?,
-    })
+    Ok(libraries)
+}
+
+fn limits(scope: &Scope<'_>, written: &Map<written::Bounds>) -> Result<BTreeMap<String, Bounds>> {
+    written
+        .0
+        .iter()
+        .map(|(name, written)| Ok((scope.text(name)?, bounds(scope, name, written)?)))
+        .collect()
 }
 
 fn transport(text: &str) -> Result<Transport, String> {

@@ -12,6 +12,7 @@ use crate::format::bench::Bench;
 use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
 use crate::format::case::Case;
 use crate::format::report::REPORT_FILE;
+use crate::image::LayerSource;
 use crate::oci::compress::Compression;
 use crate::oci::tar;
 use crate::oci::tar::Entry;

@@ -290,6 +290,15 @@ impl ImageSource for Replay {
         &self.bundle.report.name
     }
 
+    fn published(&self) -> Option<String> {
+        self.bundle
+            .manifest
+            .published
+            .first()
+            .filter(|_| !self.options.changes_recipe())
+            .cloned()
+    }
+
     fn targets(&self) -> Targets {
         if self.options.set.is_empty() {
             self.bundle.targets()

@@ -18,8 +18,8 @@ pub fn is_folder_of_runs(path: &Path) -> bool {
     path.is_dir() && !path.join(REPORT_FILE).exists()
 }
 
-/// A report for each variant in a folder of runs. Its results are the passes of the latest runs, as repeats.
-pub fn pool(folder: &Path) -> Result<Vec<Report>> {
+/// A report for each variant of a recipe in a folder of runs. Its results are the passes of the latest runs, as repeats.
+pub fn pool(folder: &Path, recipe: &str) -> Result<Vec<Report>> {
     let mut latest: Vec<Vec<Report>> = Vec::new();
     for run in runs_in(folder) {
         let mut reports = read_reports(&run)?;
@@ -29,7 +29,7 @@ pub fn pool(folder: &Path) -> Result<Vec<Report>> {
                 .runs
                 .retain(|result| result.verdict() == Verdict::Pass && !result.emulated);
         }
-        reports.retain(|report| !report.runs.is_empty());
+        reports.retain(|report| report.name == recipe && !report.runs.is_empty());
         if !reports.is_empty() {
             latest.push(reports);
             latest.sort_by(|a, b| b[0].started.cmp(&a[0].started));

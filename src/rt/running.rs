@@ -51,12 +51,19 @@ impl Process {
         let events = events
             .try_flatten()
             .map(|event| event.unwrap_or_else(|error| ProcessEvent::Exited(Err(error))));
-        let until_exit = events.scan(false, |has_exited, event| {
-            let is_over = std::mem::replace(has_exited, matches!(event, ProcessEvent::Exited(_)));
-            std::future::ready((!is_over).then_some(event))
+        Self::until_exit(events)
+    }
+
+    /// Ends with the first [`ProcessEvent::Exited`], and then drops `events` at once.
+    pub fn until_exit(events: impl Stream<Item = ProcessEvent> + Send + 'static) -> Self {
+        let events = stream::unfold(Some(events.boxed()), |events| async {
+            let mut events = events?;
+            let event = events.next().await?;
+            let rest = (!matches!(event, ProcessEvent::Exited(_))).then_some(events);
+            Some((event, rest))
         });
         Self {
-            events: until_exit.boxed(),
+            events: events.fuse().boxed(),
         }
     }
 

@@ -41,11 +41,6 @@ impl Transcript {
         });
     }
 
-    /// Whether a line was too long to be handed over whole.
-    pub fn has_cut_a_line(&self) -> bool {
-        self.lines.has_cut
-    }
-
     /// The last few lines.
     pub fn tail(&self) -> String {
         self.tail.text()

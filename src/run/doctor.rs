@@ -58,6 +58,14 @@ fn check_host(host: &Examined) -> Result<Vec<HealthCheck>> {
         Err(error) if error.kind == Kind::Environment => {
             checks.push(HealthCheck::error("host", error))
         }
+        Err(error) if error.kind == Kind::Inconclusive => {
+            checks.push(HealthCheck::warning(
+                "host",
+                error,
+                error.help.as_deref().unwrap_or_default(),
+            ));
+            return Ok(checks);
+        }
         Err(error) => return Err(error.clone()),
     }
     match host.limits {

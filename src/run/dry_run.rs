@@ -2,6 +2,7 @@
 
 use super::benches::warn_of_ignored_flags;
 use super::{ImageSource, Run, resources, survey};
+use crate::backend::Submission;
 use crate::bench::preflight;
 use crate::bench::preflight::PlannedCase;
 use crate::error::{Kind, Result};
@@ -20,12 +21,21 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
     for case in cases {
         preflight::require_tools(&case.launch, &image)?;
     }
-    let need = resources(run, &image);
-    if let Some(command) = run.backend.submit_command(&need) {
-        return Ok(DryRunOutput {
-            runs: Vec::new(),
-            sbatch: Some(command),
-        });
+    let need = resources(run, source, cases);
+    match run.backend.submission(&image, &need)? {
+        Some(Submission::Sbatch(command)) => {
+            return Ok(DryRunOutput {
+                sbatch: Some(command),
+                ..DryRunOutput::default()
+            });
+        }
+        Some(Submission::Pods(pods)) => {
+            return Ok(DryRunOutput {
+                pods,
+                ..DryRunOutput::default()
+            });
+        }
+        None => {}
     }
     let allocation = run.backend.allocate(&image, &need)?;
     let mut finder = FactFinder::new(&run.session.store, allocation.as_ref(), image.digest);

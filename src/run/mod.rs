@@ -32,6 +32,8 @@ pub struct RunOptions {
     pub placement: PlacementOptions,
     /// An optional suite may not be skipped.
     pub is_strict: bool,
+    /// How many hosts a scheduler is asked for.
+    pub nodes: Option<u32>,
 }
 
 /// What every part of one run works with.
@@ -51,6 +53,9 @@ pub trait ImageSource {
 
     /// Its gfx targets, as far as they are known before anything is built or pulled.
     fn targets(&self) -> Targets;
+
+    /// The image's reference, if a registry is known to have it.
+    fn published(&self) -> Option<String>;
 
     /// Builds or pulls the image, and delivers it to the back end.
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image>;
@@ -95,18 +100,17 @@ pub fn execute(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) 
     if let Some(hosts) = survey(run.backend, source)? {
         work.plan(&hosts, &source.targets())?;
     } else {
-        for case in work.cases() {
-            preflight::require_mounts(&case.launch)?;
-        }
+        admit(run, source, work.cases())?;
     }
-
     let image = source.deliver(run.backend)?;
     work.note_image(&image);
     for case in work.cases() {
         preflight::require_tools(&case.launch, &image)?;
     }
 
-    let allocation = run.backend.allocate(&image, &resources(run, &image))?;
+    let allocation = run
+        .backend
+        .allocate(&image, &resources(run, source, work.cases()))?;
     let mut plan = work.plan(allocation.hosts(), &image.stack.targets())?;
     fit_to_image(
         run,
@@ -159,9 +163,31 @@ pub fn survey(backend: &dyn Backend, source: &mut dyn ImageSource) -> Result<Opt
     backend.survey(&mut || source.load_probe_image(backend))
 }
 
-fn resources<'a>(run: Run<'_>, image: &'a Image) -> Resources<'a> {
+/// Refuses what is bound to fail on whichever hosts a scheduler chooses.
+fn admit(run: Run<'_>, source: &dyn ImageSource, cases: &[Case]) -> Result<()> {
+    let need = resources(run, source, cases);
+    for case in cases {
+        preflight::require_mounts(&case.launch)?;
+        if let Some(hosts) = need.hosts {
+            preflight::require_even_spread(case, hosts, run.options.placement)?;
+        }
+    }
+    run.backend.admit(&need)
+}
+
+fn resources<'a>(run: Run<'_>, source: &'a dyn ImageSource, cases: &'a [Case]) -> Resources<'a> {
+    let RunOptions {
+        placement, nodes, ..
+    } = *run.options;
+    let hosts = nodes.or(placement.hosts());
+    let gpus = cases
+        .iter()
+        .map(|case| preflight::gpus_on_each_host(case, hosts.unwrap_or(1), placement));
     Resources {
-        name: &image.stack.name,
-        hosts: run.options.placement.hosts(),
+        name: source.name(),
+        hosts,
+        gpus: gpus.max().unwrap_or(0),
+        cases,
+        published: source.published(),
     }
 }

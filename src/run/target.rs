@@ -16,6 +16,7 @@ use crate::format::report::Report;
 use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::Image;
+use crate::image::LayerSource;
 use crate::oci::tar;
 use crate::oci::{Digest, registry};
 use crate::publish::Published;
@@ -108,6 +109,13 @@ impl ImageSource for Target {
         }
     }
 
+    fn published(&self) -> Option<String> {
+        match self {
+            Self::Recipe(_) => None,
+            Self::Published(published) => published.reference(),
+        }
+    }
+
     fn targets(&self) -> Targets {
         match self {
             Self::Recipe(builder) => builder.project.recipe.targets(),
@@ -124,8 +132,10 @@ impl ImageSource for Target {
 
     fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
         match self {
-            Self::Recipe(builder) => load_base(builder, backend),
-            Self::Published(published) => Ok(deliver_published(published, backend)?.digest),
+            Self::Recipe(builder) if !backend.takes_whole_images_only() => {
+                load_base(builder, backend)
+            }
+            _ => Ok(self.deliver(backend)?.digest),
         }
     }
 }

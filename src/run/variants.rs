@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::sync::Mutex;
 
+use super::admit;
 use super::benches::{Benches, Outcome, run_benches};
 use super::target::Target;
 use super::{ImageSource, Run, out_folder, survey};
@@ -142,7 +143,7 @@ impl MatrixRun<'_> {
 
     /// Builds each variant whose benches can run.
     fn deliver_all(&self, variants: &mut [Variant]) -> Result<Vec<Result<Image>>> {
-        let Run {
+        let run @ Run {
             backend, options, ..
         } = self.run;
         let hosts = match variants.first_mut() {
@@ -158,9 +159,7 @@ impl MatrixRun<'_> {
                     &target.targets(),
                     options.is_strict,
                 )?),
-                None => cases
-                    .iter()
-                    .try_for_each(|case| preflight::require_mounts(&case.launch))?,
+                None => admit(run, target, cases)?,
             }
             target.deliver(backend)
         })
@@ -193,6 +192,10 @@ impl ImageSource for Delivered<'_> {
 
     fn describe(&self, report: &mut Report) {
         self.target.describe(report);
+    }
+
+    fn published(&self) -> Option<String> {
+        self.target.published()
     }
 
     fn targets(&self) -> Targets {

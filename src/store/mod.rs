@@ -125,6 +125,14 @@ impl Store {
             .unwrap_or_default()
     }
 
+    /// Whether the job of this name still runs.
+    pub fn is_job_alive(&self, name: &str) -> bool {
+        let file = File::options()
+            .read(true)
+            .open(self.root.join("work").join(name).join("alive"));
+        file.is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
     /// Waits until no other job is making `key`. Look for the result again once it is held.
     pub fn lock(&self, key: &Digest, waiting: impl FnOnce()) -> Result<Lock> {
         Lock::exclusive(&self.root.join("locks").join(key.hex()), waiting)

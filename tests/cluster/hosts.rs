@@ -4,7 +4,7 @@ use std::process::Child;
 
 use crate::support::{Project, Ran, fixtures, wait_until};
 
-fn setting(name: &str) -> String {
+pub fn setting(name: &str) -> String {
     std::env::var(format!("ROCSTACK_TEST_{name}")).expect("scripts/test-cluster runs these tests")
 }
 

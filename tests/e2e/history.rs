@@ -54,7 +54,22 @@ fn emulated_and_failed_runs_have_no_speed() {
         r#"sed -i 's/"emulated":false/"emulated":true/g' nights/night-7[0-4]/report.json
         sed -i 's/"verdict":"pass"/"verdict":"wrong"/g' nights/night-7[5-9]/report.json"#,
     );
-    assert_eq!(project.json("history nights")["changes"], json!([]));
+    let found = project.json("history nights");
+    assert_eq!(
+        (&found["changes"], list(&found["not_in_latest_run"]).len()),
+        (&json!([]), 2)
+    );
+}
+
+#[test]
+fn a_metric_that_falls_to_nothing_is_slower() {
+    let project = fixtures::timed_project();
+    fixtures::thirty_nights(&project);
+    project.sh(r#"sed -i 's/"value":100.0/"value":0/' nights/night-7[0-3]/report.json"#);
+    project
+        .run("history nights")
+        .code(1)
+        .says("figure / script: 100.0% slower");
 }
 
 #[test]
@@ -67,6 +82,10 @@ fn a_folder_of_runs_is_a_baseline() {
         ))
     };
     run("").code(0);
+    project
+        .run("run r.yaml --repeat 3 --baseline first --out first/night")
+        .code(5)
+        .says("did not run in A");
     project.write("table.log", fixtures::rccl_log(1, 12.0));
     let report = run("--set rate=90").code(1).json();
     assert_verdicts(

@@ -33,6 +33,7 @@ fn any_program_has_figures_and_a_verdict() {
     - {name: failed, script: echo FAILED >&2, metrics: *metrics, expect: *expect}
     - {name: low, script: echo x=0.5, metrics: {x: {regex: 'x=(\S+)'}}, expect: {metrics: {x: {min: 1}}}}
     - {name: silent, script: "true", expect: {output: [Success]}}
+    - {name: stale, script: "true", mounts: [".:/data"], metrics: {x: {regex: '(1)', file: /data/r.yaml}}}
     - {name: piped, script: false | cat}
     - {name: hidden, script: printf '%20000s\n' FAILED, expect: {no_output: FAILED}}"#,
     );
@@ -53,6 +54,7 @@ fn any_program_has_figures_and_a_verdict() {
             ("failed", "fail", "matches `FAILED`"),
             ("low", "slow", "x is 0.5, under the expected 1"),
             ("silent", "invalid", "no line matches"),
+            ("stale", "invalid", "older than this case"),
             ("piped", "fail", "status 1"),
             ("hidden", "invalid", "could not be searched"),
         ],
@@ -248,5 +250,29 @@ fn hpcc_fails_on_a_residual_and_is_gated_by_its_tflops() {
     assert_verdicts(
         &run("--set min_tflops=1000").code(1).json(),
         &[("hpcc", "slow", "tflops is")],
+    );
+}
+
+#[test]
+fn a_check_of_the_output_holds_until_its_own_key_is_replaced() {
+    let project = Project::tiny(
+        "bench: {launcher: none, script: echo FAILED ok, expect: {no_output: FAILED}, suites: [
+           {name: a, expect: {output: ok}}, {name: b, expect: {no_output: []}}, {name: c, expect: {no_output: ok}}]}",
+    );
+    project.write(
+        "child.yaml",
+        "extends: r.yaml\nbench: {suites: [{name: c, expect: {output: ok}}]}",
+    );
+    let report = project
+        .run("run child.yaml --json --out out")
+        .code(1)
+        .json();
+    assert_verdicts(
+        &report,
+        &[
+            ("a", "fail", "`FAILED`"),
+            ("b", "pass", ""),
+            ("c", "fail", "`ok`"),
+        ],
     );
 }

@@ -13,7 +13,7 @@ fn open(project: &Project, page: &str, name: &str) -> String {
     // No name resolves, so the browser reaches nothing. Its sandbox does not start as root.
     let document = project.sh(&format!(
         r#"chromium --headless --no-sandbox --host-resolver-rules='MAP * ~NOTFOUND' --disable-background-networking \
-            --user-data-dir="$PWD/profile" --enable-logging=stderr --hide-scrollbars --window-size=1180,1500 \
+            --user-data-dir="$PWD/profile" --enable-logging=stderr --hide-scrollbars --window-size=1320,1500 \
             --screenshot={picture:?} --dump-dom "file://$PWD/{page}" 2>browser.log"#
     ));
     assert!(

@@ -12,6 +12,7 @@ use apptainer::Apptainer;
 use job::Job;
 use step::JobNode;
 
+use super::Submission;
 use super::survey::{Examined, Machine};
 use super::{
     Allocation, Backend, BackendOptions, Container, FAN_OUT, Fault, LoadProbeImage, Resources,
@@ -19,6 +20,7 @@ use super::{
 };
 use crate::builder::Session;
 use crate::engine::ContainerSpec;
+use crate::error::Error;
 use crate::error::{Context, Result};
 use crate::host::limits::{self, HardLimits};
 use crate::host::{Depth, Host, HostFiles};
@@ -31,6 +33,8 @@ struct Slurm {
     session: Session,
     options: SurveyOptions,
     sbatch_options: Vec<String>,
+    /// `--nodes`
+    nodes: Option<u32>,
 }
 
 pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
@@ -41,6 +45,7 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dy
         session: session.clone(),
         options: options.survey.clone(),
         sbatch_options,
+        nodes: options.nodes,
     })))
 }
 
@@ -76,7 +81,8 @@ impl Backend for Slurm {
     fn examine(&self, _: Option<LoadProbeImage<'_>>, depth: Depth) -> Result<Vec<Examined>> {
         let job = self.job(&Resources {
             name: "doctor",
-            hosts: None,
+            hosts: self.nodes,
+            ..Resources::default()
         })?;
         let examined = rt::parallel(&job.nodes()?, FAN_OUT, |node| {
             Ok(Examined {
@@ -105,6 +111,12 @@ impl Backend for Slurm {
     fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>> {
         let job = self.job(need)?;
         let nodes = job.nodes()?;
+        if let Some(wanted) = self.nodes.filter(|wanted| *wanted as usize != nodes.len()) {
+            return Err(Error::input(format!(
+                "--nodes is {wanted}, and the job has {}",
+                nodes.len()
+            )));
+        }
         let machines = rt::parallel(&nodes, FAN_OUT, |node| {
             Ok((
                 node.name.clone(),
@@ -121,10 +133,10 @@ impl Backend for Slurm {
         }))
     }
 
-    fn submit_command(&self, need: &Resources<'_>) -> Option<Vec<String>> {
-        job::enclosing()
+    fn submission(&self, _: &Image, need: &Resources<'_>) -> Result<Option<Submission>> {
+        Ok(job::enclosing()
             .is_none()
-            .then(|| job::sbatch(need, &self.sbatch_options))
+            .then(|| Submission::Sbatch(job::sbatch(need, &self.sbatch_options))))
     }
 }
 
@@ -152,7 +164,7 @@ impl Allocation for SlurmAllocation {
         )?))
     }
 
-    fn fault(&self) -> Result<Option<Fault>> {
+    fn fault(&self, _: &[Host]) -> Result<Option<Fault>> {
         self.job.fault()
     }
 

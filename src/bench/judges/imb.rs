@@ -219,7 +219,7 @@ impl Table {
             .iter()
             .take_while(|cell| number(cell).is_some())
             .count();
-        if figures < self.columns.len() {
+        if figures < self.columns.len() || value(&["#repetitions"]) == Some(0.0) {
             self.broken_row
                 .get_or_insert_with(|| quotable(&cells.join(" ")));
             return;
@@ -247,6 +247,9 @@ impl Table {
         let Some(last) = self.rows.last() else {
             return Some("its table has no rows".to_owned());
         };
+        if self.rows.iter().all(|row| row.first.time_us == Some(0.0)) {
+            return Some("every row has a time of 0".to_owned());
+        }
         let largest =
             largest_size.filter(|_| self.columns.iter().any(|column| column == "#bytes"))?;
         if last.size < largest {

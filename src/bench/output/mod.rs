@@ -4,10 +4,9 @@ mod clean;
 mod patterns;
 mod rccl_log;
 
-use std::borrow::Cow;
 use std::io::Read;
 
-use clean::Cleaner;
+pub use clean::Cleaner;
 pub use patterns::PatternMatch;
 pub use rccl_log::RcclLog;
 
@@ -92,14 +91,14 @@ impl Log {
         let mut buffer = vec![0; 256 * 1024];
         while let n @ 1.. = input.read(&mut buffer).bad_input()? {
             rt::check_interrupt()?;
-            lines.feed(&buffer[..n], |line| drop(log.line(line)));
+            lines.feed(&buffer[..n], |line| log.line(line));
         }
-        lines.finish(|line| drop(log.line(line)));
+        lines.finish(|line| log.line(line));
         Ok(log)
     }
 
-    /// `line` has no line end and no colour codes. Returns it without a launcher's prefix.
-    pub fn line<'a>(&mut self, line: &'a str) -> Cow<'a, str> {
+    /// `line` has no line end and no colour codes.
+    pub fn line(&mut self, line: &str) {
         let line = self.cleaner.clean(line);
         self.symptoms.rccl.line(&line);
         self.symptoms.look_for_emulator(&line);
@@ -121,7 +120,6 @@ impl Log {
                 });
             }
         }
-        line
     }
 
     /// The results by the judge that is named `only`, or by all.

@@ -16,7 +16,7 @@ use crate::format::case::{Launch, LogRequest};
 use crate::rt::process;
 
 const TOOLS_DIR: &str = "/rocstack/tools";
-/// Has `PID.stack`, `PID.crash`, `RANK.rank`, `RANK.early` and `PID.rccl`.
+/// Has `started`, `PID.stack`, `PID.crash`, `RANK.rank`, `RANK.early` and `PID.rccl`.
 pub const EVIDENCE_DIR: &str = "/rocstack/evidence";
 pub const CORES_DIR: &str = "/rocstack/cores";
 

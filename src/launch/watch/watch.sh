@@ -8,6 +8,9 @@ if [[ -z ${ROCSTACK_NO_PRELOAD-} ]]; then
   export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
 fi
 
+# Its time tells the files that the bench writes from those that were there.
+[[ -e /rocstack/evidence/started ]] || : >/rocstack/evidence/started
+
 [[ ! -d /rocstack/cores ]] || ulimit -S -c hard
 
 # RCCL writes its INIT lines while it connects, and none for each collective. It takes the level in any case,

@@ -62,6 +62,7 @@ pub fn fit(samples: &[Sample]) -> Option<Fit> {
     let values: Vec<f64> = samples.iter().map(|sample| sample.value).collect();
     let noise = noise(&values);
     let mut levels = flat_levels(samples, noise);
+    lower_the_end(&values, &mut levels, noise);
     let drift = best_drift(samples, &levels, noise);
     let flat_runs = drift.as_ref().map_or(levels.len(), |drift| drift.start);
     if let Some(Drift {
@@ -203,6 +204,15 @@ fn flat_levels(samples: &[Sample], noise: f64) -> Vec<f64> {
         end = start;
     }
     levels
+}
+
+/// Slow runs that are unlike each other fit no one level. At the end, three in a row are one all the same.
+fn lower_the_end(values: &[f64], levels: &mut [f64], noise: f64) {
+    let is_far_below = |run: &usize| levels[*run] - values[*run] > (3.0 * noise).max(MIN_CHANGE);
+    let start = values.len() - (1..values.len()).rev().take_while(is_far_below).count();
+    if values.len() - start >= 3 {
+        levels[start..].fill(median(values[start..].to_vec()));
+    }
 }
 
 /// The runs from `since` are at `level`. From `start` to the latest, each differs by `slope` from the one before.
@@ -381,5 +391,16 @@ mod tests {
             (shifts, fit.ends_slower()),
             (vec![(10, false), (20, true)], false)
         );
+    }
+
+    #[test]
+    fn slow_runs_need_not_be_alike() {
+        let fit = Random(2).nights(15, false, |night| {
+            [0.5, 0.3, 0.4]
+                .get(night.wrapping_sub(12))
+                .copied()
+                .unwrap_or(1.0)
+        });
+        assert_eq!((fit.ends_slower(), fit.shifts[0].at), (true, 12));
     }
 }

@@ -62,6 +62,14 @@ impl History {
                 output.too_few_runs.push(name);
                 continue;
             }
+            if trends.iter().any(|trend| {
+                trend
+                    .entries
+                    .last()
+                    .is_some_and(|last| last.run + 1 < all.runs.len())
+            }) {
+                output.not_in_latest_run.push(name.clone());
+            }
             let shifts = clearest_shifts(&trends);
             let is_slower = trends.iter().any(|trend| trend.fit.ends_slower());
             if is_slower {
@@ -115,6 +123,7 @@ impl History {
             changes,
             slower,
             unconfirmed,
+            not_in_latest_run,
             too_few_runs,
         } = &self.output;
         let mut lines = Vec::new();
@@ -148,6 +157,7 @@ impl History {
         }
         for (what, benches) in [
             ("too few runs to judge", too_few_runs),
+            ("no figure in the latest run", not_in_latest_run),
             (
                 "far slower in the last run, which may be a stall",
                 unconfirmed,

@@ -12,6 +12,7 @@ use crate::error::{Context, Error, Result};
 use crate::format::case::CaseId;
 use crate::format::host::HostSummary;
 use crate::format::judgement::Verdict;
+use crate::format::metric::Metric;
 use crate::format::point::Point;
 use crate::format::report::{CaseResult, Report};
 use crate::oci::Digest;
@@ -163,7 +164,10 @@ fn curves(report: &Report, series: &Mutex<IndexSet<(BenchId, Measured)>>) -> Vec
             };
             add(
                 measured,
-                metric.speed().map(|speed| (0, speed)).into_iter().collect(),
+                speed_or_extreme(metric)
+                    .map(|speed| (0, speed))
+                    .into_iter()
+                    .collect(),
             );
         }
         let table = &result.judgement.rows;
@@ -199,4 +203,13 @@ fn curves(report: &Report, series: &Mutex<IndexSet<(BenchId, Measured)>>) -> Vec
         });
     }
     curves
+}
+
+/// A value that is not above 0 has no ratio to others. It counts as far worse or far better than any that is.
+fn speed_or_extreme(metric: &Metric) -> Option<f64> {
+    Metric {
+        value: metric.value.max(1e-30),
+        ..metric.clone()
+    }
+    .speed()
 }

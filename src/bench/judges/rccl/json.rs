@@ -251,10 +251,13 @@ fn assess_records(records: &[Record], expected: Option<u32>) -> Assessment {
     if rows.iter().all(|row| row.size == 0) {
         run.find(Verdict::Invalid, "it has no record with a size above 0");
     }
-    if let Some(row) = rows
-        .iter()
-        .find(|row| row.size > 0 && (row.first.time_us <= Some(0.0) || row.bandwidth().is_none()))
-    {
+    if let Some(row) = rows.iter().find(|row| {
+        row.size > 0
+            && (row.first.time_us <= Some(0.0)
+                || row
+                    .halves()
+                    .any(|half| half.time_us.and(half.bandwidth()).is_none()))
+    }) {
         run.find(
             Verdict::Invalid,
             format_args!(

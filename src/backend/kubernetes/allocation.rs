@@ -1,0 +1,146 @@
+//! The nodes that a run's Pods are on, as its hosts.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use itertools::Itertools;
+
+use super::container::PodContainer;
+use super::pods::{Pod, PodGroup};
+use crate::backend::survey::Machine;
+use crate::backend::{Allocation, Container, FAN_OUT, Fault, SurveyOptions};
+use crate::builder::Session;
+use crate::engine::ContainerSpec;
+use crate::error::{Context, Error, Result};
+use crate::host::limits::{self, HardLimits};
+
+use crate::host::{Depth, Host, HostFiles};
+use crate::rt::{self, lock};
+use crate::store::Store;
+use crate::text::size;
+
+pub struct PodAllocation {
+    store: Arc<Store>,
+    group: PodGroup,
+    /// By Pod, as `kept_files` is.
+    hosts: Vec<Host>,
+    kept_files: Vec<Mutex<BTreeSet<String>>>,
+}
+
+/// A node as its Pod sees it, and so with only that Pod's GPUs.
+pub fn read_node(
+    Pod { status, link }: &Pod,
+    options: &SurveyOptions,
+    depth: Depth,
+) -> Result<Machine> {
+    let mut files = HostFiles::parse(&link.output(&HostFiles::probe("/", depth), None)?);
+    files.set_host_name(status.node());
+    let mut machine = options.machine(status.node(), files, depth)?;
+    if options.interface.is_none() {
+        let address = status
+            .address()
+            .ok_or_else(|| Error::environment("its Pod has no IPv4 address"))?;
+        machine.assign_address(address);
+    }
+    Ok(machine)
+}
+
+pub fn read_limits(pod: &Pod) -> Result<HardLimits> {
+    Ok(HardLimits::parse(
+        &pod.link.output(&limits::PROBE.map(String::from), None)?,
+    ))
+}
+
+impl PodAllocation {
+    pub fn new(session: &Session, group: PodGroup, options: &SurveyOptions) -> Result<Self> {
+        let machines = rt::parallel(&group.pods, FAN_OUT, |pod| {
+            Ok((
+                pod.status.node().to_owned(),
+                read_node(pod, options, Depth::Run).context(pod.status.node())?,
+            ))
+        })?;
+        // The scheduler has chosen the GPUs, so `--gpus` has only said how many.
+        let options = SurveyOptions {
+            gpus: options.gpus.clone().filter(Vec::is_empty),
+
+            ..options.clone()
+        };
+        let mut hosts = options.cluster(machines)?;
+        let obstacles = rt::parallel(&hosts, FAN_OUT, |host| {
+            closed_gpus(host, &group.pods[host.id])
+        })?;
+        for (host, obstacle) in hosts.iter_mut().zip(obstacles) {
+            host.selection.obstacle = obstacle.or(host.selection.obstacle.take());
+        }
+        if let Some(host) = hosts.iter().find(|host| host.info.has_infiniband())
+            && let Some(bytes) = read_limits(&group.pods[host.id])?.memlock
+        {
+            session.events.warn(format_args!(
+                "the Pods can lock only {} of memory, which is too little for RDMA unless they run as root with IPC_LOCK",
+                size(bytes)
+            ));
+        }
+        let kept_files = hosts.iter().map(|_| Mutex::default()).collect();
+        Ok(Self {
+            store: session.store.clone(),
+            group,
+            hosts,
+            kept_files,
+        })
+    }
+}
+
+/// A Pod's groups are settled before its node is known, so it cannot join the GPUs' as a container does.
+fn closed_gpus(host: &Host, Pod { link, .. }: &Pod) -> Result<Option<Error>> {
+    if host.selection.gpus.is_empty() {
+        return Ok(None);
+    }
+    let listing = link
+        .output(&link.task(&["closed_nodes"]), None)
+        .context(&host.name)?;
+    let (nodes, groups): (Vec<_>, BTreeSet<_>) = listing
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .unzip();
+    Ok(nodes.first().map(|node| {
+        Error::environment(format!("its Pod's user may not open {node}")).help(format!(
+            "put `spec: {{securityContext: {{supplementalGroups: [{}]}}}}` in --kube-patch",
+            groups.iter().join(", ")
+        ))
+    }))
+}
+
+impl Allocation for PodAllocation {
+    fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    fn create(&self, host: &Host, spec: ContainerSpec) -> Result<Box<dyn Container>> {
+        let link = &self.group.pods[host.id].link;
+        match PodContainer::create(
+            link,
+            &self.store,
+            &mut lock(&self.kept_files[host.id]),
+            spec,
+        ) {
+            Ok(container) => Ok(Box::new(container)),
+            Err(error) => Err(self
+                .group
+                .fault(&[host.id])?
+                .map_or(error, Error::environment)),
+        }
+    }
+
+    fn has_terminals(&self) -> bool {
+        true
+    }
+
+    fn fault(&self, hosts: &[Host]) -> Result<Option<Fault>> {
+        self.group
+            .fault(&hosts.iter().map(|host| host.id).collect_vec())
+    }
+
+    fn release(mut self: Box<Self>, _has_passed: bool) -> Result<()> {
+        self.group.delete().context("deleting the Pods")
+    }
+}

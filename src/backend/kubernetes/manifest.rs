@@ -1,0 +1,235 @@
+//! The Pods of a run: what its cases need of them, and the user's patches.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::patch::merge;
+use crate::error::{Error, Result};
+use crate::format::bench::Mount;
+use crate::format::case::Case;
+use crate::text::some_of;
+
+pub const CONTAINER: &str = "bench";
+/// A label with the id of the store, and one with the name of the job in it.
+pub const STORE_LABEL: &str = "dev.rocstack/store";
+pub const JOB_LABEL: &str = "dev.rocstack/job";
+/// The Pods of one allocation have the same value.
+pub const GROUP_LABEL: &str = "dev.rocstack/group";
+/// `nobody`, who has a name in every distribution.
+const USER: u32 = 65534;
+const SCRATCH_FOLDERS: [(&str, &str); 4] = [
+    ("tmp", "/tmp"),
+    ("var-tmp", "/var/tmp"),
+    ("rocstack", "/rocstack"),
+    ("shm", "/dev/shm"),
+];
+
+/// What one Pod needs to run all of a run's cases, one after another.
+#[derive(Debug, Default)]
+pub struct Needs {
+    pub gpus: u32,
+    pub memory: Option<u64>,
+    pub mounts: Vec<Mount>,
+}
+
+impl Needs {
+    /// Refuses what a Pod cannot give, rather than run a case with other settings than it asks for.
+    pub fn of(cases: &[Case], gpus: u32) -> Result<Self> {
+        if let Some(device) = cases.iter().flat_map(|case| &case.launch.devices).next() {
+            return Err(Error::input(format!("a Pod cannot be given the device {device} by name"))
+                .help("ask for its device plugin's resource in --kube-patch, and leave out `devices` and --device"));
+        }
+        let by_memory = cases
+            .iter()
+            .unique_by(|case| case.launch.memory)
+            .collect_vec();
+        if by_memory.len() > 1 {
+            let suites = by_memory
+                .iter()
+                .map(|case| format!("`{}`", case.suite))
+                .collect_vec();
+            return Err(Error::input(format!(
+                "the suites {} differ in `memory`, and a run's Pods have one limit",
+                some_of(&suites, 4)
+            ))
+            .help("run them apart, with --suite"));
+        }
+        let all_mounts = cases.iter().flat_map(|case| &case.launch.mounts);
+        let mounts = all_mounts
+            .unique_by(|mount| (&mount.source, &mount.target, mount.read_only))
+            .cloned()
+            .collect_vec();
+        if let Some(twin) = mounts.iter().duplicates_by(|mount| &mount.target).next() {
+            return Err(Error::input(format!(
+                "two suites have different mounts at {}, and a run's Pods have one",
+                twin.target
+            ))
+            .help("run them apart, with --suite"));
+        }
+        Ok(Self {
+            gpus,
+            memory: by_memory.first().and_then(|case| case.launch.memory),
+            mounts,
+        })
+    }
+}
+
+pub struct PodTemplate<'a> {
+    /// The value of [`GROUP_LABEL`], and the start of each Pod's name.
+    pub group: &'a str,
+    pub store: &'a str,
+    pub job: &'a str,
+    pub image: &'a str,
+    pub needs: &'a Needs,
+    pub gpu_resource: &'a str,
+    pub patches: &'a [Value],
+}
+
+impl PodTemplate<'_> {
+    pub fn pod(&self, index: u32) -> Result<Value> {
+        let own = self.unpatched(index)?;
+        let mut pod = own.clone();
+        for patch in self.patches {
+            merge(&mut pod, patch);
+        }
+        let labels = [STORE_LABEL, JOB_LABEL, GROUP_LABEL]
+            .map(|label| format!("/metadata/labels/{}", label.replace('/', "~1")));
+        let of_container = ["name", "image", "command", "stdin", "stdinOnce", "tty"]
+            .map(|key| format!("/spec/containers/0/{key}"));
+        let others = [
+            "/metadata/name",
+            "/metadata/namespace",
+            "/spec/restartPolicy",
+        ]
+        .map(String::from);
+        match labels
+            .iter()
+            .chain(&of_container)
+            .chain(&others)
+            .find(|path| pod.pointer(path) != own.pointer(path))
+        {
+            Some(path) => Err(Error::input(format!(
+                "--kube-patch may not change {}",
+                path.replace("~1", "/")
+            ))),
+            None => Ok(pod),
+        }
+    }
+
+    /// It passes the Pod Security level `restricted`, unless it has mounts.
+    fn unpatched(&self, index: u32) -> Result<Value> {
+        let mut limits = json!({});
+        if self.needs.gpus > 0 {
+            limits[self.gpu_resource] = self.needs.gpus.into();
+        }
+        if let Some(bytes) = self.needs.memory {
+            limits["memory"] = bytes.to_string().into();
+        }
+        let mut volumes = Vec::new();
+        let mut mounts = Vec::new();
+        for (name, path) in SCRATCH_FOLDERS
+            .into_iter()
+            .filter(|(_, path)| self.needs.mounts.iter().all(|mount| mount.target != *path))
+        {
+            // A Pod's own /dev/shm has 64 MB. This one is bounded only by its memory.
+            volumes.push(json!({"name": name, "emptyDir": if name == "shm" { json!({"medium": "Memory"}) } else { json!({}) }}));
+            mounts.push(json!({"name": name, "mountPath": path}));
+        }
+        for (number, mount) in self.needs.mounts.iter().enumerate() {
+            let name = format!("mount-{number}");
+            let source = mount
+                .source
+                .as_deref()
+                .map(std::path::absolute)
+                .transpose()?
+                .unwrap_or_default();
+            // With no type, a path that a node lacks would be made there, empty.
+            let kind = if source.is_file() {
+                "File"
+            } else {
+                "Directory"
+            };
+            volumes.push(
+                json!({"name": name, "hostPath": {"path": source.to_string_lossy(), "type": kind}}),
+            );
+            mounts.push(
+                json!({"name": name, "mountPath": mount.target, "readOnly": mount.read_only}),
+            );
+        }
+        let one_to_a_node = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {GROUP_LABEL: self.group}}});
+        Ok(json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": format!("{}-{index}", self.group),
+                "labels": {STORE_LABEL: self.store, JOB_LABEL: self.job, GROUP_LABEL: self.group},
+            },
+            "spec": {
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": 2,
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}},
+                "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [one_to_a_node]}},
+                "volumes": volumes,
+                "containers": [{
+                    "name": CONTAINER,
+                    "image": self.image,
+                    "command": ["bash", "-c", include_str!("hold.sh").replace('$', "$$")],
+                    "stdin": true,
+                    "stdinOnce": true,
+                    "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+                    "resources": {"limits": limits},
+                    "volumeMounts": mounts,
+                }],
+            },
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn patched(patch: Value) -> Result<Value> {
+        let needs = &Needs {
+            gpus: 8,
+            ..Needs::default()
+        };
+        PodTemplate {
+            group: "g",
+            store: "s",
+            job: "j",
+            image: "r/i@d",
+            needs,
+            gpu_resource: "amd.com/gpu",
+            patches: &[patch],
+        }
+        .pod(0)
+    }
+
+    #[test]
+    fn a_patch_adds_to_the_pod_and_cannot_change_what_runs() {
+        let pod = patched(
+            json!({"spec": {"containers": [{"resources": {"limits": {"amd.com/nic": 8}}}]}}),
+        )
+        .unwrap();
+        assert_eq!(
+            pod["spec"]["containers"][0]["resources"]["limits"],
+            json!({"amd.com/gpu": 8, "amd.com/nic": 8})
+        );
+        for patch in [
+            json!({"spec": {"containers": [{"name": "bench", "image": "other"}]}}),
+            json!({"spec": {"restartPolicy": "Always"}}),
+            json!({"metadata": {"labels": null}}),
+            json!([]),
+        ] {
+            assert!(
+                patched(patch)
+                    .unwrap_err()
+                    .message
+                    .contains("may not change")
+            );
+        }
+    }
+}

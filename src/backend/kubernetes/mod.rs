@@ -1,0 +1,315 @@
+//! The back end of `--kube`: a bare Pod on each node, which the cluster schedules and rocstack holds open.
+
+mod allocation;
+mod api;
+mod container;
+pub mod leftovers;
+mod link;
+mod manifest;
+mod patch;
+mod pods;
+mod socket;
+mod status;
+mod trailer;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use self::allocation::{PodAllocation, read_limits, read_node};
+use self::api::Api;
+use self::manifest::{Needs, PodTemplate};
+use self::pods::PodGroup;
+use super::{
+    Allocation, Backend, BackendOptions, Examined, FAN_OUT, LoadProbeImage, Resources, Submission,
+    SurveyOptions,
+};
+use crate::builder::Session;
+use crate::error::{Context, Error, Kind, Result};
+use crate::format::output::HealthCheck;
+use crate::host::{Depth, Host};
+use crate::image::{Image, LayerSource};
+use crate::oci::Digest;
+use crate::oci::compress::Compression;
+use crate::oci::image::ImageConfig;
+use crate::oci::registry::{Purpose, Reference, Repository};
+use crate::publish::{self, Package};
+use crate::rt::{self, lock};
+
+#[derive(Clone)]
+pub struct KubeOptions {
+    /// By default, that of the current context.
+    pub namespace: Option<String>,
+    /// Where an image that is in no registry is pushed.
+    pub registry: Option<Reference>,
+    pub patches: Vec<PathBuf>,
+    pub gpu_resource: String,
+    /// The longest that the Pods may take to start.
+    pub wait: Option<Duration>,
+}
+
+struct Kubernetes {
+    session: Session,
+    options: KubeOptions,
+    survey: SurveyOptions,
+    /// `--nodes`, for `doctor`.
+    nodes: Option<u32>,
+    patches: Vec<Value>,
+    api: OnceLock<Result<Arc<Api>>>,
+    /// By config digest, the reference of each image that has been delivered.
+    references: Mutex<BTreeMap<Digest, String>>,
+}
+
+pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
+    let Some(kube) = &options.kubernetes else {
+        return Ok(None);
+    };
+    Ok(Some(Box::new(Kubernetes {
+        session: session.clone(),
+        options: kube.clone(),
+        survey: options.survey.clone(),
+        nodes: options.nodes,
+        patches: kube
+            .patches
+            .iter()
+            .map(|path| patch::read(path))
+            .collect::<Result<_>>()?,
+        api: OnceLock::new(),
+        references: Mutex::default(),
+    })))
+}
+
+impl Kubernetes {
+    /// The first call checks the user's rights, and tidies the namespace.
+    fn api(&self) -> Result<Arc<Api>> {
+        let connect = || {
+            let api = Api::connect(api::current_namespace(self.options.namespace.as_deref())?)?;
+            api.require_rights()?;
+            leftovers::remove(&api, &self.session.store, false)?;
+            Ok(Arc::new(api))
+        };
+        self.api.get_or_init(connect).clone()
+    }
+
+    fn repository(&self) -> Result<Repository> {
+        let Some(reference) = &self.options.registry else {
+            return Err(Error::input(
+                "a cluster pulls its image from a registry, and this one is in none",
+            )
+            .help(
+                "name a repository to push it to with --kube-registry, or run a published image",
+            ));
+        };
+        self.session
+            .downloader
+            .require_network(&reference.whole())?;
+        Repository::open(reference, &self.session.registries, Purpose::Push)
+    }
+
+    fn reference(&self, image: &Digest) -> Result<String> {
+        lock(&self.references)
+            .get(image)
+            .cloned()
+            .ok_or_else(|| Error::environment(format!("the image {image} is in no registry")))
+    }
+
+    /// A new name for a group of Pods, and those Pods.
+    fn manifests(&self, image: &str, need: &Resources<'_>) -> Result<(String, Vec<Value>)> {
+        static GROUPS: AtomicUsize = AtomicUsize::new(0);
+        let store = &self.session.store;
+        let job = &store.owner()?.name;
+        let group = format!(
+            "rocstack-{}",
+            Digest::of(format!("{job} {}", GROUPS.fetch_add(1, Ordering::Relaxed))).short()
+        );
+        let gpus = self
+            .survey
+            .gpus
+            .as_ref()
+            .map_or(need.gpus, |chosen| chosen.len() as u32);
+        let template = PodTemplate {
+            group: &group,
+            store: &store.id,
+            job,
+            image,
+            needs: &Needs::of(need.cases, gpus)?,
+            gpu_resource: &self.options.gpu_resource,
+            patches: &self.patches,
+        };
+        let pods = (0..need.hosts.unwrap_or(1))
+            .map(|index| template.pod(index))
+            .collect::<Result<_>>()?;
+        Ok((group, pods))
+    }
+
+    /// Asks the cluster whether it would take the Pods.
+    fn try_pods(&self, need: &Resources<'_>) -> Result<()> {
+        let repository = self
+            .options
+            .registry
+            .as_ref()
+            .map(|reference| format!("{}/{}", reference.registry(), reference.repository()));
+        let image = match (&need.published, repository) {
+            (Some(reference), _) => reference.clone(),
+            (None, repository) => format!(
+                "{}@{}",
+                repository.as_deref().unwrap_or("rocstack"),
+                Digest::of("")
+            ),
+        };
+        let (_, pods) = self.manifests(
+            &image,
+            &Resources {
+                hosts: Some(1),
+                ..need.clone()
+            },
+        )?;
+        let api = self.api()?;
+        let refusal = pods
+            .iter()
+            .try_for_each(|pod| pods::create(&api, pod, true))
+            .context("the cluster refuses the Pod");
+        refusal.map_err(|error| {
+            let with_mounts = need.cases.iter().find(|case| !case.launch.mounts.is_empty());
+            match (with_mounts, self.options.patches.is_empty()) {
+                _ if error.kind != Kind::Refused => error,
+                (Some(case), _) => error.help(format!(
+                    "the mounts of `{}` are folders of the node, which take the Pod Security level `privileged`",
+                    case.suite
+                )),
+                (None, false) => error.help("without --kube-patch, the Pod passes the Pod Security level `restricted`"),
+                (None, true) => error.help("--dry-run shows the Pod, and --kube-patch changes it"),
+            }
+        })
+    }
+
+    fn start_pods(&self, image: &Digest, need: &Resources<'_>) -> Result<PodGroup> {
+        let reference = self.reference(image)?;
+        let (name, manifests) = self.manifests(&reference, need)?;
+        let api = self.api()?;
+        leftovers::remember(&api.namespace, &self.session.store)?;
+        let task = self.session.events.task("pods");
+        let group = PodGroup::start(&api, &name, &manifests, self.options.wait, &task)
+            .inspect_err(|_| task.failed())?;
+        // A webhook may send the Pod to a mirror, but not to another image.
+        let digest = |reference: &str| {
+            reference
+                .rsplit_once('@')
+                .map(|(_, digest)| digest.to_owned())
+        };
+        if let Some(pod) = group
+            .pods
+            .iter()
+            .find(|pod| digest(pod.status.image()) != digest(&reference))
+        {
+            return Err(Error::environment(format!(
+                "the cluster has changed the Pod's image from {reference} to {}",
+                pod.status.image()
+            )));
+        }
+        Ok(group)
+    }
+}
+
+impl Backend for Kubernetes {
+    fn survey(&self, _: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>> {
+        Ok(None)
+    }
+
+    fn admit(&self, need: &Resources<'_>) -> Result<()> {
+        self.try_pods(need)?;
+        if need.published.is_none() {
+            self.repository()?.require_write_access()?;
+        }
+        Ok(())
+    }
+
+    /// A Pod sees only the GPUs that it asks for, so `--gpus` says how many to look at.
+    fn examine(
+        &self,
+        load_probe_image: Option<LoadProbeImage<'_>>,
+        depth: Depth,
+    ) -> Result<Vec<Examined>> {
+        let need = Resources {
+            name: "doctor",
+            hosts: self.nodes,
+            ..Resources::default()
+        };
+        let access = self.try_pods(&need).and_then(|()| self.api());
+        let check = match &access {
+            Ok(api) => HealthCheck::ok(
+                "cluster",
+                format!("the namespace {} takes your Pods", api.namespace.name),
+            ),
+            Err(error) => HealthCheck::error("cluster", error),
+        };
+        let Some(load) = load_probe_image.filter(|_| access.is_ok()) else {
+            let unread = Error::new(Kind::Inconclusive, "the nodes were not read")
+                .help("name a recipe or a published image to read them with");
+            return Ok(vec![Examined {
+                name: String::new(),
+                engine: Some(check),
+                machine: Err(unread),
+                limits: None,
+            }]);
+        };
+        let group = self.start_pods(&load()?, &need)?;
+        rt::parallel(&group.pods, FAN_OUT, |pod| {
+            Ok(Examined {
+                name: pod.status.node().to_owned(),
+                engine: Some(check.clone()),
+                machine: read_node(pod, &self.survey, depth),
+                limits: read_limits(pod).ok(),
+            })
+        })
+    }
+
+    fn takes_whole_images_only(&self) -> bool {
+        true
+    }
+
+    fn load(&self, _: &ImageConfig, _: &dyn LayerSource) -> Result<()> {
+        Err(Error::input("Kubernetes takes only a whole image"))
+    }
+
+    fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
+        let reference = match layers.reference() {
+            Some(reference) => reference,
+            None => {
+                let Session { store, events, .. } = &self.session;
+                // Many registries soon remove an image that has no tag.
+                let repository = self.repository()?.tagged(image.digest.short());
+                let package = Package::new(
+                    &self.session,
+                    image.clone(),
+                    layers,
+                    None,
+                    Compression::Gzip,
+                )?;
+                publish::push_without_documents(&package, &repository, store, events)?;
+                repository.pinned(&package.digest()?).reference.whole()
+            }
+        };
+        lock(&self.references).insert(image.digest, reference);
+        Ok(())
+    }
+
+    fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>> {
+        let group = self.start_pods(&image.digest, need)?;
+        Ok(Box::new(PodAllocation::new(
+            &self.session,
+            group,
+            &self.survey,
+        )?))
+    }
+
+    fn submission(&self, image: &Image, need: &Resources<'_>) -> Result<Option<Submission>> {
+        Ok(Some(Submission::Pods(
+            self.manifests(&self.reference(&image.digest)?, need)?.1,
+        )))
+    }
+}

@@ -1,0 +1,212 @@
+//! Runs that go well, and those that are refused before they start.
+
+use serde_json::{Value, json};
+
+use crate::cluster::{admin, as_user, image, pods, project, registry};
+use crate::support::{Project, Ran, assert_verdicts, fixtures, list, wait_until};
+
+#[test]
+fn the_quickstart_passes_with_emulated_rccl_and_replays_on_one_engine() {
+    let project = as_user(fixtures::quickstart());
+    let flags = "--emulate --env OMPI_MCA_mpi_yield_when_idle=1 --json --out out";
+    let report = project
+        .run(&format!(
+            "run recipes/quickstart.yaml --kube --nodes 2 --kube-registry {}/quickstart {flags}",
+            registry()
+        ))
+        .code(0)
+        .json();
+    assert_eq!(
+        list(&report["runs"])
+            .iter()
+            .map(|run| &run["verdict"])
+            .collect::<Vec<_>>(),
+        ["pass"; 6]
+    );
+    assert_eq!(
+        (
+            list(&report["hosts"]).len(),
+            &report["runs"][4]["transport"]
+        ),
+        (2, &json!(["socket"]))
+    );
+    assert_eq!(pods(""), "");
+
+    let replayed = project.json("replay out --suite rccl-all-reduce --out again");
+    assert_eq!(
+        (
+            &replayed["reproduced"],
+            &replayed["same_image"],
+            &replayed["hosts"]
+        ),
+        (&json!(true), &json!(true), &json!([]))
+    );
+    project
+        .run("replay out --suite mpi-all-reduce --kube --out again")
+        .code(0)
+        .says("running on node");
+}
+
+#[test]
+fn a_published_image_needs_no_engine() {
+    let project = project();
+    let report = project.json(&format!(
+        "run {} --kube --nodes 3 --ranks 3 --suite all-reduce,files,each --out out",
+        image()
+    ));
+    assert_eq!(
+        (&report["hosts"], &report["host"]["name"]),
+        (&json!(["node1", "node2", "node3"]), &json!("node1"))
+    );
+    assert_eq!(project.read("out/logs/02-files-bash/node3/rank-2"), "2\n");
+    assert_eq!(
+        project.sh("cat out/artifacts/02-files-bash/node?/made.txt | sort -u | wc -l"),
+        "3"
+    );
+
+    let mut piped = project.command(&format!("echo in | SECRET=word $ROCSTACK exec {} --kube -e SECRET -- bash -c 'cat; echo $SECRET $(id -un); exit 7'", image()));
+    Ran::from(piped.output().unwrap())
+        .code(7)
+        .says("in\nword nobody\n");
+    let shell = project.sh(&format!(
+        "echo 'tty; exit' | script -qec \"$ROCSTACK shell {} --kube\" /dev/null",
+        image()
+    ));
+    assert!(shell.contains("/dev/pts/"), "{shell}");
+    project
+        .run(&format!("doctor {} --kube --nodes 2", image()))
+        .says("takes your Pods")
+        .says("the ranks would reach each other in 10.244.");
+    project
+        .run("doctor --kube")
+        .code(0)
+        .says("the nodes were not read");
+}
+
+#[test]
+fn each_case_starts_afresh_and_a_param_is_bisected() {
+    let project = as_user(fixtures::mpi_project(
+        "",
+        r#"  launcher: none
+  suites:
+    - {name: litter, script: "touch /tmp/a /dev/shm/a /var/tmp/a; mkdir -m 0 /tmp/b; sleep 999 &>/dev/null &"}
+    - {name: clean, script: '[[ -z $(find /tmp /dev/shm /var/tmp -mindepth 1) ]] && ! grep -x sleep /proc/*/comm && ((${{ n }} < 2))'}
+params: {n: 0}"#,
+    ));
+    let found = project.json(&format!(
+        "bisect r.yaml --vary n --values 1,2 --kube --kube-registry {}/published --out out",
+        registry()
+    ));
+    assert_eq!(found["first_bad"], "2");
+}
+
+#[test]
+fn much_output_and_a_large_artifact_arrive_whole_behind_a_slow_reader() {
+    let project = as_user(fixtures::mpi_project(
+        "",
+        r#"  launcher: none
+  suites:
+    - {name: large, script: "head -c 100M /dev/urandom >large; sha256sum <large", artifacts: [large]}"#,
+    ));
+    let flags = format!("--kube --kube-registry {}/published", registry());
+    project
+        .run(&format!("run r.yaml {flags} --out out"))
+        .code(0);
+    assert_eq!(
+        project.sh("sha256sum <out/artifacts/*/large"),
+        project.read("out/logs/01-large-script.log").trim()
+    );
+
+    // The reader pauses when all but the last megabytes have come, which is when Kubernetes would drop them.
+    let slowly = "{ sleep 2; dd bs=1M count=80 iflag=fullblock status=none; sleep 12; cat; }";
+    let got = project.sh(&format!(
+        "$ROCSTACK exec r.yaml {flags} -- seq 12500000 | {slowly} | sha256sum"
+    ));
+    assert_eq!(got, project.sh("seq 12500000 | sha256sum"));
+}
+
+#[test]
+fn what_the_cluster_would_refuse_is_found_before_the_build() {
+    let project = as_user(Project::tiny(
+        "layers: {a: {run: 'false'}}\nbench: {suites: [{name: s, command: x}]}",
+    ));
+    let run = |flags: &str| {
+        project.run(&format!(
+            "run r.yaml --kube-registry {}/none --out out {flags}",
+            registry()
+        ))
+    };
+    run("--kube=default")
+        .code(4)
+        .says("you may not create pods, list pods")
+        .says("role.yaml");
+    run("--kube --mount /srv:/data")
+        .code(4)
+        .says("hostPath")
+        .says("the mounts of `s`");
+    run("--kube --device /dev/fuse")
+        .code(2)
+        .says("device plugin");
+    run("--kube --nodes 2 --ranks 3")
+        .code(2)
+        .says("spread evenly");
+    project.write("typo.yaml", "spec: {tolerationz: []}");
+    run("--kube --kube-patch typo.yaml")
+        .code(2)
+        .says("tolerationz");
+    project
+        .run("run r.yaml --kube --out out")
+        .code(2)
+        .says("--kube-registry");
+    project.run("init").code(0);
+    run("--kube --kube-patch kubernetes/rdma-multus.yaml")
+        .code(4)
+        .says("IPC_LOCK")
+        .says("without --kube-patch");
+    run("--kube").code(3);
+}
+
+#[test]
+fn a_patch_reaches_the_pods_and_a_dry_run_prints_them() {
+    let project = project();
+    project.run("init").code(0);
+    let flags = "--kube --nodes 2 --suite needs-gpus --kube-gpu-resource example.org/gpu --kube-patch kubernetes/rdma-multus.yaml";
+    let printed: Value = project
+        .run(&format!("run {} {flags} --dry-run", image()))
+        .code(0)
+        .json();
+    let container = &printed["items"][1]["spec"]["containers"][0];
+    assert_eq!(
+        (&container["image"], &container["resources"]["limits"]),
+        (
+            &json!(image()),
+            &json!({"example.org/gpu": 2, "amd.com/nic": 2})
+        )
+    );
+    assert_eq!(pods(""), "");
+
+    // In a namespace that allows it, the other example runs: on the nodes' own network, and with a mount.
+    admin("create namespace open");
+    admin(&format!(
+        "--namespace open apply --filename {:?}",
+        project.path("kubernetes/role.yaml")
+    ));
+    admin("--namespace open create rolebinding rocstack --role rocstack --user user");
+    wait_until("it has its account", || {
+        !admin("--namespace open get serviceaccounts --output name").is_empty()
+    });
+    project.edit(
+        "kubernetes/rdma-host-network.yaml",
+        "{path: /dev/infiniband}",
+        "{path: /dev/shm}",
+    );
+    let flags = "--kube=open --nodes 2 --kube-patch kubernetes/rdma-host-network.yaml --mount kubernetes:/tmp/data --suite all-reduce,files";
+    assert_verdicts(
+        &project.json(&format!("run {} {flags} --out out", image())),
+        &[("all-reduce", "pass", "")],
+    );
+    assert!(
+        project.path("kubernetes/role.yaml").exists(),
+        "the mount was emptied between the cases"
+    );
+}

@@ -22,6 +22,7 @@ daemon() {
   setsid "${@:2}" </dev/null >>"$hosts/$1.log" 2>&1 &
   started+=($!)
   echo $! >"$hosts/$1.pid"
+  disown
 }
 
 stop_hosts() {

@@ -24,6 +24,8 @@ mod oci;
 mod packages;
 mod plan;
 mod publish;
+#[cfg(test)]
+mod random;
 mod recipe;
 mod replay;
 mod report;

@@ -62,7 +62,7 @@ fn a_module_uses_only_those_below_it() {
     let mut upward = Vec::new();
     for (path, code) in sources() {
         let module = path.split(['/', '.']).next().unwrap();
-        if ["lib", "main", "fuzzing"].contains(&module) {
+        if ["lib", "main", "fuzzing", "random"].contains(&module) {
             continue;
         }
         for found in import.captures_iter(&code) {

@@ -1,5 +1,6 @@
 //! The back end of `--hosts`: a cluster whose hosts each have a container engine.
 
+use itertools::Itertools;
 use std::collections::HashMap;
 
 use super::docker::any_image;
@@ -17,18 +18,22 @@ use crate::image::load::{Loader, own_name};
 use crate::image::{Image, LayerSource};
 use crate::oci::image::ImageConfig;
 use crate::rt;
+use crate::text::shell_words;
 use crate::text::{printable, without_credentials};
 
 struct Engines {
     session: Session,
     options: SurveyOptions,
     engines: Vec<NamedEngine>,
+    /// As the user wrote them, each with the reason.
+    lost: Vec<(String, String)>,
     hosts: Surveyed,
 }
 
 struct NamedEngine {
     /// As the user wrote it, after the host's own name if that is another.
     name: String,
+    given: String,
     engine: Engine,
 }
 
@@ -41,29 +46,49 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dy
     for name in names {
         endpoints.push((without_credentials(name), Endpoint::of_host(name)?));
     }
-    let engines = rt::parallel(&endpoints, FAN_OUT, |(given, endpoint)| {
-        let engine = Engine::connect(session.store.clone(), endpoint.clone())?;
-        let own = printable(&engine.info()?.hostname);
-        let name = if *given == own {
-            given.clone()
-        } else {
-            format!("{own} ({given})")
-        };
-        Ok(NamedEngine { name, engine })
+    let connected = rt::parallel(&endpoints, FAN_OUT, |(given, endpoint)| {
+        match connect(session, given, endpoint) {
+            Err(error) if !options.goes_on_without_lost_hosts || error.is_interrupt() => Err(error),
+            engine => Ok(engine.map_err(|error| (given.clone(), error))),
+        }
     })?;
+    let (engines, lost): (Vec<_>, Vec<_>) = connected.into_iter().partition_result();
+    // If none answers, the trouble is more likely here.
+    if let ([], [(_, error), ..]) = (&engines[..], &lost[..]) {
+        return Err(error.clone());
+    }
     require_distinct_host_names(&engines)?;
     Ok(Some(Box::new(Engines {
         session: session.clone(),
         options: options.survey.clone(),
         engines,
+        lost: lost
+            .into_iter()
+            .map(|(given, error)| (given, error.message))
+            .collect(),
         hosts: Surveyed::default(),
     })))
+}
+
+fn connect(session: &Session, given: &str, endpoint: &Endpoint) -> Result<NamedEngine> {
+    let engine = Engine::connect(session.store.clone(), endpoint.clone())?;
+    let own = printable(&engine.info()?.hostname);
+    let name = if given == own {
+        given.to_owned()
+    } else {
+        format!("{own} ({given})")
+    };
+    Ok(NamedEngine {
+        name,
+        given: given.to_owned(),
+        engine,
+    })
 }
 
 /// Open MPI and RCCL take ranks with one host name to share their memory.
 fn require_distinct_host_names(engines: &[NamedEngine]) -> Result<()> {
     let mut seen = HashMap::new();
-    for NamedEngine { name, engine } in engines {
+    for NamedEngine { name, engine, .. } in engines {
         if let Some(other) = seen.insert(&engine.info()?.hostname, name) {
             return Err(
                 Error::input(format!("{other} and {name} have the same host name"))
@@ -90,7 +115,7 @@ impl Engines {
 
     fn read(
         &self,
-        NamedEngine { name, engine }: &NamedEngine,
+        NamedEngine { name, engine, .. }: &NamedEngine,
         image: &str,
         depth: Depth,
     ) -> Result<Machine> {
@@ -135,19 +160,38 @@ impl Backend for Engines {
     }
 
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
-        rt::parallel(&self.engines, FAN_OUT, |NamedEngine { name, engine }| {
-            let task = self.session.events.task(short_name(name));
-            let loader = Loader {
-                store: &self.session.store,
-                engine,
-                task: &task,
-            };
-            loader
-                .load_on_host(config, layers)
-                .inspect_err(|_| task.failed())
-                .context(name)
-        })?;
+        rt::parallel(
+            &self.engines,
+            FAN_OUT,
+            |NamedEngine { name, engine, .. }| {
+                let task = self.session.events.task(short_name(name));
+                let loader = Loader {
+                    store: &self.session.store,
+                    engine,
+                    task: &task,
+                };
+                loader
+                    .load_on_host(config, layers)
+                    .inspect_err(|_| task.failed())
+                    .context(name)
+            },
+        )?;
         Ok(())
+    }
+
+    fn lost_hosts(&self) -> Vec<(String, String)> {
+        self.lost.clone()
+    }
+
+    fn exclusion(&self, hosts: &[&Host]) -> Option<String> {
+        let kept = self
+            .engines
+            .iter()
+            .filter(|named| hosts.iter().all(|host| host.name != named.name));
+        Some(shell_words([
+            "--hosts",
+            &kept.map(|named| &named.given).join(","),
+        ]))
     }
 
     fn allocate(&self, image: &Image, _: &Resources<'_>) -> Result<Box<dyn Allocation>> {

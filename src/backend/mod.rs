@@ -40,6 +40,8 @@ const BACKENDS: &[Opener] = &[engines::open, slurm::open, kubernetes::open];
 pub struct BackendOptions {
     /// The engines of `--hosts`.
     pub engines: Option<Vec<String>>,
+    /// One of them that cannot be reached is left out, and is no error.
+    pub goes_on_without_lost_hosts: bool,
     /// With `--slurm`, the options for sbatch.
     pub slurm: Option<Vec<String>>,
     pub kubernetes: Option<kubernetes::KubeOptions>,
@@ -66,6 +68,8 @@ pub struct Resources<'a> {
     /// For the scheduler's queue.
     pub name: &'a str,
     pub hosts: Option<u32>,
+    /// If there are any, it must be these.
+    pub host_names: Vec<String>,
     /// The most that any case needs on each host.
     pub gpus: u32,
     pub cases: &'a [Case],
@@ -110,6 +114,16 @@ pub trait Backend: Sync {
 
     /// Holds hosts for a run of an image that has been delivered.
     fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>>;
+
+    /// The hosts that it has left out because they cannot be reached, each with the reason.
+    fn lost_hosts(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// How a user leaves these hosts out of a run, and any that are lost.
+    fn exclusion(&self, _hosts: &[&Host]) -> Option<String> {
+        None
+    }
 
     /// What [`Self::allocate`] would submit to a scheduler, if anything. A dry run shows it and stops.
     fn submission(&self, _image: &Image, _need: &Resources<'_>) -> Result<Option<Submission>> {

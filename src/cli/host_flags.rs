@@ -16,6 +16,7 @@ use crate::host::host_list;
 use crate::host::network::InterfaceChoice;
 use crate::oci::registry;
 use crate::text::parse_duration;
+use crate::text::without_credentials;
 
 const MAX_HOSTS: usize = 1024;
 
@@ -83,6 +84,40 @@ impl HostFlags {
         self.slurm || !self.hosts.is_empty() || self.nodes > Some(1)
     }
 
+    /// These flags again, for a command that is suggested. `hosts` is how many the run had.
+    pub fn words(&self, hosts: usize) -> Vec<String> {
+        let mut words = Vec::new();
+        words.extend(
+            self.hosts
+                .iter()
+                .map(|list| format!("--hosts={}", without_credentials(list))),
+        );
+        words.extend(self.slurm.then(|| "--slurm".to_owned()));
+        words.extend(
+            self.slurm_arg
+                .iter()
+                .map(|option| format!("--slurm-arg={option}")),
+        );
+        words.extend(self.kube.iter().map(|namespace| {
+            namespace
+                .as_ref()
+                .map_or("--kube".to_owned(), |name| format!("--kube={name}"))
+        }));
+        words.extend(
+            self.kube
+                .iter()
+                .flat_map(|_| &self.kube_registry)
+                .map(|registry| format!("--kube-registry={registry}")),
+        );
+        words.extend(
+            self.kube_patch
+                .iter()
+                .map(|file| format!("--kube-patch={}", file.display())),
+        );
+        words.extend(self.hosts.is_empty().then(|| format!("--nodes={hosts}")));
+        words
+    }
+
     fn kubernetes(&self) -> Result<Option<KubeOptions>> {
         let Some(namespace) = &self.kube else {
             return Ok(None);
@@ -108,6 +143,7 @@ impl HostFlags {
                 Some(self.engines()?)
             },
             slurm: self.slurm.then(|| self.slurm_arg.clone()),
+            goes_on_without_lost_hosts: false,
             kubernetes: self.kubernetes()?,
             nodes: self.nodes,
             survey: SurveyOptions {

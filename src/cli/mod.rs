@@ -23,6 +23,7 @@ mod run_flags;
 mod run_matrix;
 mod run_output;
 mod run_preview;
+mod triage;
 mod variants;
 mod verify;
 
@@ -64,6 +65,7 @@ enum Command {
     History(history::Args),
     Replay(replay::Args),
     Bisect(bisect::Args),
+    Triage(triage::Args),
     Push(push::Push),
     Export(push::Export),
     Inspect(inspect::Args),
@@ -109,6 +111,7 @@ fn dispatch(command: Command, global: &Global) -> Result<Code> {
         Command::History(args) => args.run(global),
         Command::Replay(args) => args.run(global),
         Command::Bisect(args) => args.run(global),
+        Command::Triage(args) => args.run(global),
         Command::Push(args) => args.run(global),
         Command::Export(args) => args.run(global),
         Command::Inspect(args) => args.run(global),

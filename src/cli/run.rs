@@ -14,6 +14,7 @@ use crate::bench::selection::Shard;
 use crate::error::Result;
 use crate::format::case::Case;
 use crate::format::case::CaseId;
+use crate::format::report::Report;
 use crate::replay::{read_run, write_bundle};
 use crate::report::baseline;
 use crate::report::files::write_report;
@@ -25,6 +26,7 @@ use crate::run::dry_run::dry_run;
 use crate::run::target::Target;
 use crate::run::variants::{Variant, choose_cases};
 use crate::store::Access;
+use crate::text::{printable, shell_words};
 
 /// Build an image, or take a published one, and run its benches
 #[derive(clap::Args)]
@@ -82,16 +84,74 @@ impl Args {
         })?;
         let mut outcome = match finished {
             Finished::One(outcome) => *outcome,
-            Finished::Matrix(matrix) => return matrix.print(baseline, global),
+            Finished::Matrix(matrix) => {
+                let reports = matrix.reports.clone();
+                let code = matrix.print(baseline, global);
+                self.suggest_triage(&reports, global);
+                return code;
+            }
         };
         let events = &global.events();
         let report = outcome.report.clone();
         print_outcome(&mut outcome, &report, events, global)?;
         suggest_replay(&outcome, events);
+        self.suggest_triage(&[report], global);
         if let (Some(comparison), Some(baseline)) = (&outcome.comparison, baseline) {
             print_comparison(comparison, baseline, &outcome.folder, events);
         }
         exit_code(outcome)
+    }
+
+    /// For the first case that went wrong on several hosts.
+    fn suggest_triage(&self, reports: &[Report], global: &Global) {
+        let on_several = reports.iter().filter(|report| report.hosts.len() > 1);
+        let mut bad = on_several.filter_map(|report| {
+            Some((
+                report,
+                report
+                    .runs
+                    .iter()
+                    .find(|result| result.verdict().is_bad())?,
+            ))
+        });
+        let Some((report, result)) = bad.next() else {
+            return;
+        };
+        let mut words = [
+            "rocstack",
+            "triage",
+            &self.recipe.to_string_lossy(),
+            "--suite",
+            &result.suite,
+        ]
+        .map(String::from)
+        .to_vec();
+        if report
+            .runs
+            .iter()
+            .any(|other| other.suite == result.suite && other.bin != result.bin)
+        {
+            words.push(format!("--bin={}", result.bin));
+        }
+        words.extend(
+            report
+                .params
+                .0
+                .iter()
+                .map(|(name, value)| format!("--set={name}={value}")),
+        );
+        words.extend(
+            result
+                .sweep
+                .0
+                .iter()
+                .map(|(name, value)| format!("--env={name}={value}")),
+        );
+        words.extend(self.bench.container.hosts.words(report.hosts.len()));
+        global.events().note(format_args!(
+            "to see whether a host is to blame, add your other flags to: {}",
+            printable(&shell_words(words))
+        ));
     }
 
     /// Opens the session, the back end and each variant that has cases to run, and hands them to `work`.

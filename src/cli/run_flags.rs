@@ -11,6 +11,7 @@ use super::flags::pair;
 use super::host_flags::HostFlags;
 use crate::backend;
 use crate::backend::Backend;
+use crate::backend::BackendOptions;
 use crate::bench::cases::CaseOptions;
 use crate::bench::matrix;
 use crate::builder::Session;
@@ -175,9 +176,13 @@ impl ContainerFlags {
     }
 
     pub fn backend(&self, session: &Session, global: &Global) -> Result<Box<dyn Backend>> {
+        backend::open(session, &self.backend_options(global)?)
+    }
+
+    pub fn backend_options(&self, global: &Global) -> Result<BackendOptions> {
         let mut options = self.hosts.options(global)?;
         options.survey.gpus = self.gpus.clone().map(|list| list.0);
-        backend::open(session, &options)
+        Ok(options)
     }
 
     pub fn chooses_gpus(&self) -> bool {

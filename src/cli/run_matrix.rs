@@ -21,7 +21,7 @@ use crate::text::printable;
 
 pub struct MatrixOutcome {
     folder: PathBuf,
-    reports: Vec<Report>,
+    pub reports: Vec<Report>,
     outcomes: Vec<Outcome>,
 }
 

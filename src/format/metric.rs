@@ -58,6 +58,15 @@ impl Metric {
         };
         (speed > 0.0 && speed.is_finite()).then_some(speed)
     }
+
+    /// The same, where a value that is not above 0 counts as far worse or far better than any that is.
+    pub fn speed_or_extreme(&self) -> Option<f64> {
+        Self {
+            value: self.value.max(1e-30),
+            ..self.clone()
+        }
+        .speed()
+    }
 }
 
 impl Display for Metric {

@@ -24,6 +24,7 @@ pub mod sbom;
 pub mod stack;
 pub mod timeline;
 pub mod tree;
+pub mod triage;
 
 pub use file::{parse_versioned, read_text};
 pub use names::{Name, Prefix, env_name};
@@ -94,7 +95,7 @@ mod tests {
         insta::assert_snapshot!(shapes!(SchemaSettings::default().for_serialize() =>
             BuildOutput, PlanOutput, VerifyOutput, LockOutput, JudgeOutput, DryRunOutput, ReplayOutput, BisectOutput,
             PushOutput, ExportOutput, InspectOutput, DoctorOutput, GcOutput, InitOutput, ErrorOutput,
-            ListOutput, history::HistoryOutput, comparison::Comparison, sbom::Spdx, sbom::Provenance,
+            triage::TriageOutput, ListOutput, history::HistoryOutput, comparison::Comparison, sbom::Spdx, sbom::Provenance,
         ));
     }
 

@@ -1,4 +1,4 @@
-//! A run as one file that another machine can run again, and the search for the first bad revision.
+//! A run as one file that another machine can run again, and the searches for a bad revision and a bad host.
 
 pub mod bisect;
 mod bundle;
@@ -6,6 +6,7 @@ mod confine;
 mod pack;
 mod portable;
 pub mod rerun;
+pub mod triage;
 
 pub use bundle::{Bundle, is_bundle, read_run};
 pub use pack::{ImageOrigin, write_bundle};

@@ -20,6 +20,7 @@ use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::Image;
 use crate::report::files::WriteReport;
+use crate::report::files::write_report;
 use crate::report::gate;
 use crate::rt;
 use crate::text::{printable, some_of};
@@ -49,6 +50,26 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Of cases that have run in some other way. Their reports are written now.
+    pub fn written(
+        report: Report,
+        folder: PathBuf,
+        image: Image,
+        cases: Vec<Case>,
+    ) -> Result<Self> {
+        let outcome = Self {
+            report,
+            folder,
+            image: Some(image),
+            cases,
+            comparison: None,
+            error: None,
+            write: write_report,
+        };
+        outcome.write_reports()?;
+        Ok(outcome)
+    }
+
     pub fn has_failed_to_build(&self) -> bool {
         self.error
             .as_ref()
@@ -127,16 +148,7 @@ impl Work for BenchWork<'_, '_> {
     }
 
     fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>> {
-        let report = &mut self.outcome.report;
-        report.host = hosts
-            .first()
-            .map(|host| host.info.summary.clone())
-            .unwrap_or_default();
-        report.hosts = hosts
-            .iter()
-            .filter(|host| host.is_in_cluster())
-            .map(|host| host.name.clone())
-            .collect();
+        set_hosts(&mut self.outcome.report, hosts);
         preflight::plan(
             self.benches.cases,
             hosts,
@@ -190,6 +202,18 @@ impl Work for BenchWork<'_, '_> {
         }
         Ok(!report.has_bad_case())
     }
+}
+
+pub fn set_hosts(report: &mut Report, hosts: &[Host]) {
+    report.host = hosts
+        .first()
+        .map(|host| host.info.summary.clone())
+        .unwrap_or_default();
+    report.hosts = hosts
+        .iter()
+        .filter(|host| host.is_in_cluster())
+        .map(|host| host.name.clone())
+        .collect();
 }
 
 pub(super) fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {

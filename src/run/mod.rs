@@ -2,6 +2,7 @@
 
 pub mod attached;
 pub mod benches;
+mod delivered;
 pub mod doctor;
 pub mod dry_run;
 pub mod out_folder;
@@ -24,6 +25,8 @@ use crate::image::Image;
 use crate::launch::facts::FactFinder;
 use crate::launch::placement::PlacementOptions;
 use crate::oci::Digest;
+
+pub use delivered::Delivered;
 
 /// What the user has said about how cases are to run.
 #[derive(Clone, Default)]
@@ -82,6 +85,11 @@ pub trait Work {
         false
     }
 
+    /// The very hosts that a scheduler must give it, if it has had some before.
+    fn host_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// How it is described to another run that waits for its GPUs.
     fn description(&self, image: &Image) -> String;
 
@@ -96,21 +104,12 @@ pub trait Work {
 
 /// Checks what can be checked early, gets the image and the hosts, does the work, and gives the hosts back.
 pub fn execute(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) -> Result<()> {
-    // What cannot run should show now, and not after an hour's build.
-    if let Some(hosts) = survey(run.backend, source)? {
-        work.plan(&hosts, &source.targets())?;
-    } else {
-        admit(run, source, work.cases())?;
-    }
-    let image = source.deliver(run.backend)?;
-    work.note_image(&image);
-    for case in work.cases() {
-        preflight::require_tools(&case.launch, &image)?;
-    }
-
-    let allocation = run
-        .backend
-        .allocate(&image, &resources(run, source, work.cases()))?;
+    let image = prepare(run, source, work)?;
+    let need = Resources {
+        host_names: work.host_names(),
+        ..resources(run, source, work.cases())
+    };
+    let allocation = run.backend.allocate(&image, &need)?;
     let mut plan = work.plan(allocation.hosts(), &image.stack.targets())?;
     fit_to_image(
         run,
@@ -130,6 +129,23 @@ pub fn execute(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) 
 
     let has_passed = work.perform(allocation.as_ref(), &image, &plan)?;
     allocation.release(has_passed)
+}
+
+/// The part of [`execute`] that needs no allocation: the early checks, and the image.
+pub fn prepare(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) -> Result<Image> {
+    // What cannot run should show now, and not after an hour's build.
+    if let Some(hosts) = survey(run.backend, source)? {
+        work.plan(&hosts, &source.targets())?;
+    } else {
+        admit(run, source, work.cases())?;
+    }
+    let image = source.deliver(run.backend)?;
+    work.note_image(&image);
+    for case in work.cases() {
+        preflight::require_tools(&case.launch, &image)?;
+    }
+
+    Ok(image)
 }
 
 /// Settles what each launch needs to know of the image, and warns of RDMA devices that it cannot use.
@@ -189,5 +205,6 @@ fn resources<'a>(run: Run<'_>, source: &'a dyn ImageSource, cases: &'a [Case]) -
         gpus: gpus.max().unwrap_or(0),
         cases,
         published: source.published(),
+        host_names: Vec::new(),
     }
 }

@@ -4,11 +4,11 @@
 use std::path::Path;
 use std::sync::Mutex;
 
+use super::Delivered;
 use super::admit;
 use super::benches::{Benches, Outcome, run_benches};
 use super::target::Target;
 use super::{ImageSource, Run, out_folder, survey};
-use crate::backend::Backend;
 use crate::bench::cases::CaseOptions;
 use crate::bench::preflight;
 use crate::bench::runner::CaseEvent;
@@ -19,7 +19,6 @@ use crate::error::{Error, Result};
 use crate::format::Name;
 use crate::format::case::Case;
 use crate::format::report::Report;
-use crate::gfx::Targets;
 use crate::image::Image;
 use crate::report::files::{VARIANTS_FOLDER, write_json, write_matrix_report};
 use crate::rt;
@@ -177,32 +176,4 @@ pub fn side_by_side<V: Send, T: Send>(
     })?;
     rt::check_interrupt()?;
     Ok(results)
-}
-
-/// A target whose image has been built and delivered, or has failed to be.
-struct Delivered<'a> {
-    target: &'a Target,
-    image: Result<Image>,
-}
-
-impl ImageSource for Delivered<'_> {
-    fn name(&self) -> &str {
-        self.target.name()
-    }
-
-    fn describe(&self, report: &mut Report) {
-        self.target.describe(report);
-    }
-
-    fn published(&self) -> Option<String> {
-        self.target.published()
-    }
-
-    fn targets(&self) -> Targets {
-        self.target.targets()
-    }
-
-    fn deliver(&mut self, _: &dyn Backend) -> Result<Image> {
-        self.image.clone()
-    }
 }

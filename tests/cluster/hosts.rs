@@ -81,7 +81,7 @@ impl Drop for Cut {
     }
 }
 
-/// With `faults` on 3 ranks, rank 2 is on node3.
+/// With `faults` on 3 ranks, rank 2 is on node3. `picky` fails on node2, and in its Pods.
 pub fn project() -> Project {
     let bench = r#"  env: {OMPI_MCA_mpi_yield_when_idle: "1"}
   suites:
@@ -100,6 +100,7 @@ pub fn project() -> Project {
     - name: files
       command: [bash, -c, 'echo $RANK >{LOGDIR}/rank-$RANK; echo $HOSTNAME >made.txt']
       artifacts: [made.txt]
+    - {name: picky, command: [bash, -c, '[[ $HOSTNAME != node2 ]] && ! grep -qF 10.244.2. /proc/net/fib_trie'], ranks: 3}
     - {name: needs-gpus, command: "true", gpus: 2}
     - name: apart
       launcher: [bash, -c, 'for host in $(echo {HOSTS} | tr , " "); do {AGENT} $host "$@"; done', loop]

@@ -15,3 +15,4 @@ mod slurm;
 #[allow(dead_code, reason = "the end-to-end tests use the rest")]
 #[path = "../e2e/support/mod.rs"]
 mod support;
+mod triage;

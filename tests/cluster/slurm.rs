@@ -243,3 +243,18 @@ fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     run(&login, "./rocstack gc").code(0);
     assert_clean(&login, "FAILED");
 }
+
+#[test]
+fn triage_names_a_node_within_one_job() {
+    let login = login();
+    let triage = "./rocstack --json triage image.tar --suite picky --slurm --nodes 3 --slurm-arg=--partition=three";
+    let found = run(&login, triage).code(1).json();
+    assert_eq!(
+        (&found["bad_hosts"], &found["exclude"]),
+        (
+            &serde_json::json!(["node2"]),
+            &serde_json::json!("--slurm-arg=--exclude=node2")
+        )
+    );
+    assert_clean(&login, "FAILED");
+}

@@ -42,6 +42,7 @@ mod sources;
 mod store;
 mod support;
 mod targets;
+mod triage;
 mod tutorial;
 mod variants;
 mod wheels;

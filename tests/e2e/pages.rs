@@ -101,3 +101,14 @@ fn the_pages_of_a_run_a_comparison_and_a_history_open() {
     assert!(open(&project, "out/report.html", "report").contains("3 of 3 bad"));
     assert!(open(&project, "out/compare.html", "comparison").contains("figure / script (rate)"));
 }
+
+#[test]
+fn the_page_of_a_triage_has_a_heat_map() {
+    let project = fixtures::triage_project(4, &format!("[[ ! -e {} ]]", fixtures::GPU_2));
+    project.run("triage r.yaml --out out").code(1);
+    let page = open(&project, "out/triage.html", "triage");
+    assert_eq!(
+        ["<g class=\"failed\"", "<g class=\"pass\""].map(|cell| page.matches(cell).count()),
+        [1, 3]
+    );
+}

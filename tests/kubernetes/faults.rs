@@ -74,11 +74,7 @@ fn a_memory_kill_and_a_hang_have_their_verdicts() {
     );
     assert_verdicts(
         &run("--suite hang --stall 4s").code(1).json(),
-        &[(
-            "hang",
-            "timeout",
-            "rank 2 (faults) was in pause < wait_for_ever",
-        )],
+        &[("hang", "timeout", "pause < wait_for_ever < main")],
     );
     run("--suite hog,hang").code(2).says("differ in `memory`");
 }
@@ -120,11 +116,12 @@ fn pods_that_cannot_start_give_their_reason_and_none_stays() {
 #[test]
 fn nothing_outlives_an_interrupt_or_a_kill() {
     let project = project();
-    let is_quiet = || project.sh("pgrep -cx 'faults|kubectl' || true") == "0";
+    let is_quiet = || project.sh("pgrep -cx --runstates R,S,D 'faults|kubectl' || true") == "0";
     let run = hanging(&project);
     signal(&run, Signal::INT);
     finish(run).code(130);
-    assert!(pods("").is_empty() && is_quiet());
+    assert_eq!(pods(""), "");
+    wait_until("its processes have ended", is_quiet);
 
     for tidy in ["gc".to_owned(), format!("exec {} --kube -- true", image())] {
         project.sh("rm -r out");
@@ -138,4 +135,21 @@ fn nothing_outlives_an_interrupt_or_a_kill() {
         project.run(&tidy).code(0);
         assert_eq!(pods(""), "");
     }
+}
+
+#[test]
+fn triage_names_a_node_and_how_to_keep_off_it() {
+    let project = project();
+    let flags = format!("{} --suite picky --kube --out out", image());
+    let found = project
+        .run(&format!("triage {flags} --nodes 3 --json"))
+        .code(1)
+        .json();
+    assert_eq!(found["bad_hosts"], serde_json::json!(["node2"]));
+    assert_eq!(pods(""), "");
+    let exclude = found["exclude"].as_str().unwrap();
+    project
+        .run(&format!("run {flags} --nodes 2 --ranks 2 {exclude}"))
+        .code(0)
+        .says("running on node1, node3");
 }

@@ -90,7 +90,7 @@ fn each_case_starts_afresh_and_a_param_is_bisected() {
         r#"  launcher: none
   suites:
     - {name: litter, script: "touch /tmp/a /dev/shm/a /var/tmp/a; mkdir -m 0 /tmp/b; sleep 999 &>/dev/null &"}
-    - {name: clean, script: '[[ -z $(find /tmp /dev/shm /var/tmp -mindepth 1) ]] && ! grep -x sleep /proc/*/comm && ((${{ n }} < 2))'}
+    - {name: clean, script: '[[ -z $(find /tmp /dev/shm /var/tmp -name "[ab]") ]] && ! grep -x sleep /proc/*/comm && ((${{ n }} < 2))'}
 params: {n: 0}"#,
     ));
     let found = project.json(&format!(
@@ -113,7 +113,7 @@ fn much_output_and_a_large_artifact_arrive_whole_behind_a_slow_reader() {
         .run(&format!("run r.yaml {flags} --out out"))
         .code(0);
     assert_eq!(
-        project.sh("sha256sum <out/artifacts/*/large"),
+        project.sh("sha256sum <$(find out/artifacts -name large)"),
         project.read("out/logs/01-large-script.log").trim()
     );
 

@@ -121,6 +121,7 @@ impl Allocation for PodAllocation {
             link,
             &self.store,
             &mut lock(&self.kept_files[host.id]),
+            &host.selection.gpus,
             spec,
         ) {
             Ok(container) => Ok(Box::new(container)),

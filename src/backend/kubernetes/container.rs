@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use itertools::Itertools;
 
 use super::link::Link;
 use crate::backend::Container;
 use crate::engine::ContainerSpec;
 use crate::error::{Error, Kind, Result};
+use crate::format::host::Gpu;
 use crate::oci::EntryPath;
 use crate::oci::tar::{self, Entry};
 use crate::rt::running::Process;
@@ -40,6 +42,7 @@ impl PodContainer {
         link: &Arc<Link>,
         store: &Arc<Store>,
         kept: &mut BTreeSet<String>,
+        gpus: &[Gpu],
         spec: ContainerSpec,
     ) -> Result<Self> {
         let mut archive = Vec::new();
@@ -47,7 +50,7 @@ impl PodContainer {
         for volume in &spec.volumes {
             tar.dir(&volume.target, 0o755)?;
         }
-        tar.file(ENTER, enter_script(&spec).as_bytes())?;
+        tar.file(ENTER, enter_script(&spec, gpus).as_bytes())?;
         for (path, content) in spec.files.iter().filter(|(path, _)| !kept.contains(path)) {
             tar.append(
                 &EntryPath::new(path)?,
@@ -87,15 +90,18 @@ impl PodContainer {
     }
 }
 
-fn enter_script(spec: &ContainerSpec) -> String {
+fn enter_script(spec: &ContainerSpec, gpus: &[Gpu]) -> String {
     let folder = shell_words([spec.workdir.as_deref().unwrap_or("/tmp")]);
     let mut script = format!(
         "ulimit -S -l hard -n hard\n[[ -d {folder} ]] || mkdir -p {folder}\ncd {folder} || exit\n"
     );
     // The Pod has the GPUs of the case that needs the most.
-    if !spec.gpu_access {
-        script += "export ROCR_VISIBLE_DEVICES=-1\n";
-    }
+    let visible = if spec.gpu_access {
+        gpus.iter().map(|gpu| gpu.index).join(",")
+    } else {
+        "-1".to_owned()
+    };
+    script += &format!("export ROCR_VISIBLE_DEVICES={visible}\n");
     for (name, value) in &spec.env {
         script += &shell_words(["export", &format!("{name}={value}")]);
         script.push('\n');

@@ -86,11 +86,20 @@ pub struct PodTemplate<'a> {
 }
 
 impl PodTemplate<'_> {
-    pub fn pod(&self, index: u32) -> Result<Value> {
+    /// With a `node`, the scheduler may put it only there.
+    pub fn pod(&self, index: u32, node: Option<&String>) -> Result<Value> {
         let own = self.unpatched(index)?;
         let mut pod = own.clone();
         for patch in self.patches {
             merge(&mut pod, patch);
+        }
+        if let Some(node) = node {
+            // Terms are alternatives, so this one takes the place of any others.
+            merge(
+                &mut pod,
+                &json!({"spec": {"affinity": {"nodeAffinity": null}}}),
+            );
+            merge(&mut pod, &node_affinity("In", &[node]));
         }
         let labels = [STORE_LABEL, JOB_LABEL, GROUP_LABEL]
             .map(|label| format!("/metadata/labels/{}", label.replace('/', "~1")));
@@ -187,6 +196,20 @@ impl PodTemplate<'_> {
     }
 }
 
+/// A patch that keeps Pods off these nodes.
+pub fn avoiding(nodes: &[&str]) -> Value {
+    node_affinity("NotIn", nodes)
+}
+
+/// A requirement on a node's name can have only one value.
+fn node_affinity(operator: &str, nodes: &[&str]) -> Value {
+    let fields = nodes
+        .iter()
+        .map(|node| json!({"key": "metadata.name", "operator": operator, "values": [node]}))
+        .collect_vec();
+    json!({"spec": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": fields}]}}}}})
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -205,7 +228,7 @@ mod tests {
             gpu_resource: "amd.com/gpu",
             patches: &[patch],
         }
-        .pod(0)
+        .pod(0, None)
     }
 
     #[test]

@@ -39,6 +39,7 @@ use crate::oci::image::ImageConfig;
 use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::publish::{self, Package};
 use crate::rt::{self, lock};
+use crate::text::shell_words;
 
 #[derive(Clone)]
 pub struct KubeOptions {
@@ -141,7 +142,7 @@ impl Kubernetes {
             patches: &self.patches,
         };
         let pods = (0..need.hosts.unwrap_or(1))
-            .map(|index| template.pod(index))
+            .map(|index| template.pod(index, need.host_names.get(index as usize)))
             .collect::<Result<_>>()?;
         Ok((group, pods))
     }
@@ -305,6 +306,14 @@ impl Backend for Kubernetes {
             group,
             &self.survey,
         )?))
+    }
+
+    fn exclusion(&self, hosts: &[&Host]) -> Option<String> {
+        let names: Vec<&str> = hosts.iter().map(|host| host.name.as_str()).collect();
+        Some(format!(
+            "--kube-patch <(echo {})",
+            shell_words([manifest::avoiding(&names).to_string()])
+        ))
     }
 
     fn submission(&self, image: &Image, need: &Resources<'_>) -> Result<Option<Submission>> {

@@ -56,6 +56,9 @@ pub fn sbatch(need: &Resources<'_>, options: &[String]) -> Vec<String> {
     if let Some(hosts) = need.hosts {
         argv.push(format!("--nodes={hosts}"));
     }
+    if !need.host_names.is_empty() {
+        argv.push(format!("--nodelist={}", need.host_names.join(",")));
+    }
     argv.extend_from_slice(options);
     argv
 }

@@ -9,6 +9,7 @@ mod step;
 use std::sync::Arc;
 
 use apptainer::Apptainer;
+use itertools::Itertools;
 use job::Job;
 use step::JobNode;
 
@@ -131,6 +132,13 @@ impl Backend for Slurm {
             nodes,
             job,
         }))
+    }
+
+    fn exclusion(&self, hosts: &[&Host]) -> Option<String> {
+        Some(format!(
+            "--slurm-arg=--exclude={}",
+            hosts.iter().map(|host| &host.name).join(",")
+        ))
     }
 
     fn submission(&self, _: &Image, need: &Resources<'_>) -> Result<Option<Submission>> {

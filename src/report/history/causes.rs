@@ -1,7 +1,5 @@
 //! What differed between the runs on either side of a change, and the command that narrows it down.
 
-use std::path::Path;
-
 use itertools::Itertools;
 
 use super::runs::{BenchId, Circumstances};
@@ -30,12 +28,12 @@ pub fn host(before: &Circumstances, after: &Circumstances) -> Vec<String> {
         .collect()
 }
 
-/// A bisection of the first git source or param that differs. If none does, a comparison of the two `folders`.
-pub fn next_command(
+/// A bisection of the first git source or param that differs, if any does.
+pub fn bisect_command(
     bench: &BenchId,
-    [before, after]: [&Circumstances; 2],
-    folders: [&Path; 2],
-) -> String {
+    before: &Circumstances,
+    after: &Circumstances,
+) -> Option<String> {
     let differs = |old: Option<&String>, new: &String| old.filter(|old| *old != new).cloned();
     let commits = after
         .commits
@@ -64,14 +62,7 @@ pub fn next_command(
             add("--vary", param.clone());
             add("--values", format!("{good},{bad}"));
         }
-        _ => {
-            return shell_words([
-                "rocstack",
-                "compare",
-                &folders[0].to_string_lossy(),
-                &folders[1].to_string_lossy(),
-            ]);
-        }
+        _ => return None,
     }
     for (flag, point) in [("--set", &bench.variant), ("--env", &bench.case.sweep)] {
         for (name, value) in &point.0 {
@@ -80,5 +71,5 @@ pub fn next_command(
     }
     add("--suite", bench.case.suite.clone());
     add("--repeat", "5".to_owned());
-    shell_words(words)
+    Some(shell_words(words))
 }

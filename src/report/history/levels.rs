@@ -284,38 +284,22 @@ fn best_drift(samples: &[Sample], levels: &[f64], noise: f64) -> Option<Drift> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::random::Random;
 
     const TRIALS: usize = 2000;
 
-    /// SplitMix64, so that the series are the same wherever this runs.
-    struct Random(u64);
-
-    impl Random {
-        fn uniform(&mut self) -> f64 {
-            self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-            let mut bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-            bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-            ((bits ^ (bits >> 31)) >> 11) as f64 / (1u64 << 53) as f64
-        }
-
-        /// Nights with 1% noise, of which 3% stall and take 1.2 to 3 times as long.
-        fn nights(&mut self, count: usize, has_events: bool, speed: impl Fn(usize) -> f64) -> Fit {
-            let mut samples = Vec::new();
-            for night in 0..count {
-                let normal = (-2.0 * (1.0 - self.uniform()).ln()).sqrt()
-                    * (std::f64::consts::TAU * self.uniform()).cos();
-                let stall = if self.uniform() < 0.03 {
-                    1.2 + 1.8 * self.uniform()
-                } else {
-                    1.0
-                };
-                samples.push(Sample {
-                    value: (speed(night) * (1.0 + 0.01 * normal) / stall).ln(),
-                    has_event: has_events,
-                });
-            }
-            fit(&samples).unwrap()
-        }
+    /// Nights with 1% noise, of which 3% stall.
+    fn nights(
+        random: &mut Random,
+        count: usize,
+        has_event: bool,
+        speed: impl Fn(usize) -> f64,
+    ) -> Fit {
+        let sample = |night| Sample {
+            value: (speed(night) * random.disturbance(0.01, 0.03)).ln(),
+            has_event,
+        };
+        fit(&(0..count).map(sample).collect::<Vec<_>>()).unwrap()
     }
 
     /// The percentage of trials that succeed: the worse of that with a new image every night and that with none.
@@ -339,11 +323,9 @@ mod tests {
     fn a_step_of_five_percent_is_dated_to_within_a_night() {
         let dated = rate("steps dated", |random, has_events, trial| {
             let first = 5 + trial % 21;
-            let fit = random.nights(
-                30,
-                has_events,
-                |night| if night < first { 1.0 } else { 1.0 / 1.05 },
-            );
+            let fit = nights(random, 30, has_events, |night| {
+                if night < first { 1.0 } else { 1.0 / 1.05 }
+            });
             fit.ends_slower()
                 && matches!(&fit.shifts[..], [shift] if shift.by < 0.0 && shift.at.abs_diff(first) <= 1)
         });
@@ -356,7 +338,7 @@ mod tests {
             let caught = rate(
                 &format!("drifts caught after {calm} calm nights"),
                 |random, has_events, _| {
-                    let fit = random.nights(calm + 10, has_events, |night| {
+                    let fit = nights(random, calm + 10, has_events, |night| {
                         0.99f64.powi((night + 1).saturating_sub(calm) as i32)
                     });
                     fit.ends_slower() && fit.shifts.iter().any(|shift| shift.by < 0.0)
@@ -369,7 +351,7 @@ mod tests {
     #[test]
     fn a_flat_series_raises_no_alarm() {
         let quiet = rate("flat series with no alarm", |random, has_events, _| {
-            let fit = random.nights(30, has_events, |_| 1.0);
+            let fit = nights(random, 30, has_events, |_| 1.0);
             !fit.ends_slower() && fit.shifts.is_empty()
         });
         assert!(quiet >= 98.0);
@@ -377,11 +359,9 @@ mod tests {
 
     #[test]
     fn a_slowdown_that_was_mended_is_two_steps_and_no_alarm() {
-        let fit = Random(2).nights(
-            30,
-            false,
-            |night| if (10..20).contains(&night) { 0.9 } else { 1.0 },
-        );
+        let fit = nights(&mut Random(2), 30, false, |night| {
+            if (10..20).contains(&night) { 0.9 } else { 1.0 }
+        });
         let shifts: Vec<_> = fit
             .shifts
             .iter()
@@ -395,7 +375,7 @@ mod tests {
 
     #[test]
     fn slow_runs_need_not_be_alike() {
-        let fit = Random(2).nights(15, false, |night| {
+        let fit = nights(&mut Random(2), 15, false, |night| {
             [0.5, 0.3, 0.4]
                 .get(night.wrapping_sub(12))
                 .copied()

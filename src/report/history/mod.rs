@@ -17,7 +17,10 @@ use self::trends::{Entry, Trend, trends};
 use super::chart::{self, Chart};
 use super::page::render;
 use crate::error::Result;
+use crate::format::case::CaseId;
 use crate::format::history::{Change, ChangeKind, Direction, HistoryOutput};
+use crate::format::report::Report;
+use crate::text::shell_words;
 use crate::text::{count, printable, some_of};
 
 #[derive(Serialize)]
@@ -286,12 +289,28 @@ fn change(
         measure: trend.measure.clone(),
         layers: causes::layers(before.circumstances, after.circumstances),
         host: causes::host(before.circumstances, after.circumstances),
-        next: causes::next_command(
-            bench,
-            [before.circumstances, after.circumstances],
-            [&runs[before.run].path, &runs[after.run].path],
-        ),
+        next: causes::bisect_command(bench, before.circumstances, after.circumstances)
+            .unwrap_or_else(|| {
+                let [before, after] =
+                    [before.run, after.run].map(|run| runs[run].path.to_string_lossy());
+                shell_words(["rocstack", "compare", &before, &after])
+            }),
     }
+}
+
+/// The layers in which the images of two runs differ, and the command that bisects `case` between them.
+pub fn software_change(good: &Report, bad: &Report, case: CaseId) -> (Vec<String>, Option<String>) {
+    let bench = BenchId {
+        recipe: bad.name.clone(),
+        variant: bad.params.clone(),
+        case,
+        ranks: None,
+    };
+    let [good, bad] = [good, bad].map(runs::circumstances);
+    (
+        causes::layers(&good, &bad),
+        causes::bisect_command(&bench, &good, &bad),
+    )
 }
 
 fn draw(trend: &Trend<'_>, dates: &[&str]) -> Option<Chart> {

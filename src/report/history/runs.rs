@@ -12,7 +12,6 @@ use crate::error::{Context, Error, Result};
 use crate::format::case::CaseId;
 use crate::format::host::HostSummary;
 use crate::format::judgement::Verdict;
-use crate::format::metric::Metric;
 use crate::format::point::Point;
 use crate::format::report::{CaseResult, Report};
 use crate::oci::Digest;
@@ -113,7 +112,7 @@ pub fn read_runs(paths: &[PathBuf], read: fn(&Path) -> Result<Vec<Report>>) -> R
     Ok(Runs { runs, series })
 }
 
-fn circumstances(report: &Report) -> Circumstances {
+pub fn circumstances(report: &Report) -> Circumstances {
     let mut found = Circumstances {
         recipe: report.recipe.clone(),
         host: report.host.clone(),
@@ -164,7 +163,8 @@ fn curves(report: &Report, series: &Mutex<IndexSet<(BenchId, Measured)>>) -> Vec
             };
             add(
                 measured,
-                speed_or_extreme(metric)
+                metric
+                    .speed_or_extreme()
                     .map(|speed| (0, speed))
                     .into_iter()
                     .collect(),
@@ -203,13 +203,4 @@ fn curves(report: &Report, series: &Mutex<IndexSet<(BenchId, Measured)>>) -> Vec
         });
     }
     curves
-}
-
-/// A value that is not above 0 has no ratio to others. It counts as far worse or far better than any that is.
-fn speed_or_extreme(metric: &Metric) -> Option<f64> {
-    Metric {
-        value: metric.value.max(1e-30),
-        ..metric.clone()
-    }
-    .speed()
 }

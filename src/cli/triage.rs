@@ -1,0 +1,88 @@
+//! `rocstack triage`
+
+use std::path::PathBuf;
+
+use super::exit::Code;
+use super::flags::{Global, RecipeFlags, examples};
+use super::output;
+use super::run_flags::BenchFlags;
+use crate::backend;
+use crate::builder::BuildOptions;
+use crate::error::{Context, Error, Kind, Result};
+use crate::format::triage::Culprit;
+use crate::replay::triage::{self, Triage};
+use crate::report;
+use crate::run::Run;
+use crate::run::target::Target;
+use crate::store::Access;
+
+/// Tell whether software or hardware makes a suite slow or fail, and name the bad host, link or GPU
+#[derive(clap::Args)]
+#[command(after_help = examples(&[
+    ("Find the bad hosts among 32", "rocstack triage r.yaml --suite all-reduce --hosts gpu[01-32]"),
+    ("Also try last week's image", "rocstack triage r.yaml --suite all-reduce --slurm --nodes 32 --good registry.example.org/rccl:last-week"),
+    ("Find the bad GPU of this host", "rocstack triage r.yaml --suite all-reduce"),
+]))]
+pub struct Args {
+    /// A recipe, a published reference or an OCI archive
+    recipe: PathBuf,
+    /// An image that is known to work: a reference, an archive or a recipe
+    #[arg(long, value_name = "REF")]
+    good: Option<PathBuf>,
+    /// Run every pair, which shows a single slow link. It takes about a round for each host
+    #[arg(long)]
+    all_pairs: bool,
+    #[command(flatten)]
+    bench: BenchFlags,
+    #[command(flatten)]
+    flags: RecipeFlags,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Code> {
+        if let Some(folder) = &self.bench.out {
+            triage::clear(folder)?;
+        }
+        let options = &self.bench.options();
+        if self.bench.dry_run || options.cases.retries.is_some() {
+            return Err(Error::input(
+                "triage takes no --dry-run or --retries: each round depends on how the last one went",
+            ));
+        }
+        let session = &self.flags.machine.session(global, Access::Shared)?;
+        let mut hosts = self.bench.container.backend_options(global)?;
+        hosts.goes_on_without_lost_hosts = true;
+        let backend = &*backend::open(session, &hosts)?;
+        let own = self.flags.options(&self.recipe);
+        // The flags that change a recipe are for the one in doubt.
+        let open_good = |path: &PathBuf| {
+            let options = BuildOptions {
+                path: path.clone(),
+                policy: own.policy.clone(),
+                ..BuildOptions::default()
+            };
+            Target::open(session, backend, options).context("--good")
+        };
+        let triage = Triage {
+            run: Run {
+                session,
+                backend,
+                options,
+            },
+            good: self.good.as_ref().map(open_good).transpose()?,
+            target: Target::open(session, backend, own)?,
+            all_pairs: self.all_pairs,
+            out: self.bench.out.clone(),
+        };
+        let (result, names, folder) = triage.search()?;
+        output::result(global, &result, report::triage::in_words(&result, &names))?;
+        session
+            .events
+            .note(format_args!("the evidence is in {}", folder.display()));
+        Ok(match result.conclusion {
+            Culprit::Healthy => Code::SUCCESS,
+            Culprit::Hardware | Culprit::Software => Code::FAILURE,
+            Culprit::Inconclusive => Kind::Inconclusive.into(),
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! Runs the good image where the suspect one has done badly and where it has done well, to tell which is at fault.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::grouping::disjoint;
+use super::scale::{MIN_MARGIN, Reference, Scale};
+use super::trial::{Group, Software, Trial, Unit, pair};
+use super::{Cause, Findings, Mystery, Next, Setup, has_any};
+
+const MIN_ROUNDS: usize = 3;
+/// Of each image, for their speeds to be compared.
+const MIN_TRIALS: usize = 6;
+const MAX_ROUNDS: usize = 16;
+
+/// `found` is what the trials `before` the first of the good image have shown.
+pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]) -> Next {
+    let (good, again): (Vec<&Trial>, Vec<&Trial>) = since
+        .iter()
+        .partition(|trial| trial.software == Software::Good);
+    let rounds = good.iter().map(|trial| trial.round).dedup().count();
+    let size = if setup.has_groups && setup.units > 1 {
+        2
+    } else {
+        1
+    };
+    let cleared = (0..setup.units)
+        .filter(|unit| !found.bad_units.contains(unit))
+        .collect_vec();
+    let cleared_groups = disjoint(
+        cleared
+            .iter()
+            .copied()
+            .combinations(size)
+            .filter(|group| !found.bad_links.contains(group)),
+    );
+    let is_control = |trial: &&Trial| trial.group.len() == size && !has_any(trial, &found);
+    let controls = good.iter().copied().filter(is_control).collect_vec();
+    let is_well = |trial: &&Trial| !trial.has_failed;
+
+    match &found.mystery {
+        Some(Mystery::FailsTogether(group) | Mystery::EvenlySlow(group)) => {
+            if rounds < MIN_ROUNDS {
+                return Next::Round(Software::Good, vec![group.clone()]);
+            }
+            // One failure of a large group may have been luck, so the suspect image must show it again.
+            let is_bad = |trial: &&Trial| trial.has_failed || trial.is_under_floor;
+            if !good.iter().any(is_bad) && again.is_empty() {
+                return Next::Round(Software::Suspect, vec![group.clone()]);
+            }
+            found.cause = match good.iter().copied().filter(is_bad).count() {
+                0 => again.iter().any(is_bad).then_some(Cause::GoodWorks),
+                bad => (bad == good.len()).then_some(Cause::GoodSuffersToo),
+            };
+            return Next::Done(found);
+        }
+        Some(Mystery::FailsAnywhere(rate)) => {
+            let is_beyond_luck =
+                controls.len() >= MIN_ROUNDS && (1.0 - rate).powi(controls.len() as i32) <= 0.01;
+            if !controls.iter().all(is_well) {
+                return Next::Done(found);
+            }
+            if !is_beyond_luck && rounds < MAX_ROUNDS && !cleared_groups.is_empty() {
+                return Next::Round(Software::Good, cleared_groups);
+            }
+            found.cause = is_beyond_luck.then_some(Cause::GoodWorks);
+            return Next::Done(found);
+        }
+        _ => {}
+    }
+    if cleared_groups.is_empty() {
+        return Next::Done(found);
+    }
+
+    let doubted = doubted_groups(&found, &cleared, size);
+    let lacks_runs =
+        |group: &&Group| good.iter().filter(|trial| trial.group == **group).count() < MIN_ROUNDS;
+    let wanted = doubted.iter().filter(lacks_runs).cloned().collect_vec();
+    if (!wanted.is_empty() || controls.len() < MIN_TRIALS || rounds < MIN_ROUNDS)
+        && rounds < MAX_ROUNDS
+    {
+        return Next::Round(
+            Software::Good,
+            disjoint(wanted.into_iter().chain(cleared_groups)),
+        );
+    }
+
+    // The fleet may have changed since the first rounds, so the suspect image runs once more.
+    let first = before.iter().filter(is_control).collect_vec();
+    let mut cause = None;
+    if lead(&controls, &first).is_some() || first.is_empty() {
+        if again.len() < MIN_TRIALS {
+            return Next::Round(Software::Suspect, cleared_groups);
+        }
+        let has_failed_anew =
+            again.iter().all(|trial| trial.has_failed) && controls.iter().all(is_well);
+        cause = lead(&controls, &again).or(has_failed_anew.then_some(Cause::GoodWorks));
+    }
+    let innocent = innocent_units(&found, &good, before);
+    found.bad_units.retain(|unit| !innocent.contains(unit));
+    found.cause = cause.or((!innocent.is_empty()).then_some(Cause::GoodWorksOn(innocent)));
+    Next::Done(found)
+}
+
+/// Each blamed unit, with a cleared partner if the suite takes one.
+fn doubted_groups(found: &Findings, cleared: &[Unit], size: usize) -> Vec<Group> {
+    let with_partners = found.bad_units.iter().zip(cleared.iter().rev().cycle());
+    with_partners
+        .map(|(unit, partner)| {
+            if size == 1 {
+                vec![*unit]
+            } else {
+                pair(*unit, *partner)
+            }
+        })
+        .collect()
+}
+
+/// The blamed units that were always bad with the suspect image, and never are with the good one. A fault that
+/// comes and goes, or shows only when a unit is alone, could have been missed.
+fn innocent_units(found: &Findings, good: &[&Trial], before: &[Trial]) -> BTreeSet<Unit> {
+    let size = good.first().map_or(0, |trial| trial.group.len());
+    let earlier = before
+        .iter()
+        .filter(|trial| trial.group.len() == size)
+        .collect_vec();
+    let bad_runs = |trials: &[&Trial], unit: Unit| {
+        let scale = Scale::of(trials);
+        trials
+            .iter()
+            .filter(|trial| trial.has(unit))
+            .map(|trial| trial.has_failed || scale.is_slow(trial))
+            .collect_vec()
+    };
+    let is_innocent = |unit: &Unit| {
+        let with_suspect = bad_runs(&earlier, *unit);
+        let with_good = bad_runs(good, *unit);
+        !with_suspect.is_empty()
+            && !with_suspect.contains(&false)
+            && with_good.len() >= MIN_ROUNDS
+            && !with_good.contains(&true)
+    };
+    found
+        .bad_units
+        .iter()
+        .copied()
+        .filter(is_innocent)
+        .collect()
+}
+
+/// The measure by which the good image is furthest ahead, if it is by any beyond the noise.
+fn lead(good: &[&Trial], suspect: &[&Trial]) -> Option<Cause> {
+    let reference = |trials: &[&Trial], measure: &String| {
+        let speeds = trials
+            .iter()
+            .filter_map(|trial| trial.speeds.get(measure).copied())
+            .collect_vec();
+        (speeds.len() >= 3).then(|| Reference::of(&speeds))
+    };
+    let mut leads = Vec::new();
+    for measure in good.iter().flat_map(|trial| trial.speeds.keys()).unique() {
+        let Some((good, suspect)) = reference(good, measure).zip(reference(suspect, measure))
+        else {
+            continue;
+        };
+        // The standard error of the difference of two medians.
+        let error = 1.25
+            * good.noise.max(suspect.noise)
+            * (1.0 / good.samples as f64 + 1.0 / suspect.samples as f64).sqrt();
+        if good.speed - suspect.speed > (3.0 * error).max(MIN_MARGIN) {
+            leads.push((measure, suspect.speed - good.speed));
+        }
+    }
+    let (measure, behind) = leads.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+    Some(Cause::GoodIsFaster(measure.clone(), behind.exp()))
+}

@@ -1,0 +1,85 @@
+//! Which units and links are slow. Noise only ever slows a run, so one good run clears all of its group.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::scale::Scale;
+use super::trial::{Group, Trial, Unit};
+
+/// Something is blamed once the chance that any of its kind would look so bad by luck is under this.
+const DOUBT: f64 = 0.02;
+/// A small fleet gets the same number of runs as one of this size, for it knows less of its noise.
+const LEAST_CANDIDATES: usize = 32;
+
+#[derive(Default)]
+pub struct Slowness {
+    pub scale: Scale,
+    pub blamed: BTreeSet<Unit>,
+    /// Neither blamed nor cleared.
+    pub suspects: BTreeSet<Unit>,
+    pub blamed_links: BTreeSet<Group>,
+    /// Pairs of cleared units that have only ever been slow together.
+    pub suspect_links: BTreeSet<Group>,
+}
+
+impl Slowness {
+    /// `trials` have passed, and are of one group size.
+    pub fn of(trials: &[&Trial]) -> Self {
+        let scale = Scale::of(trials);
+        let (slow, good): (Vec<&Trial>, Vec<&Trial>) =
+            trials.iter().partition(|trial| scale.is_slow(trial));
+        let cleared: BTreeSet<Unit> = good
+            .iter()
+            .flat_map(|trial| &trial.group)
+            .copied()
+            .collect();
+        let good_groups: BTreeSet<&Group> = good.iter().map(|trial| &trial.group).collect();
+
+        // A slow run counts against a unit only if the rest of its group is cleared.
+        let mut strikes: BTreeMap<Unit, i32> = BTreeMap::new();
+        let mut link_strikes: BTreeMap<&Group, i32> = BTreeMap::new();
+        let mut stalls = 0;
+        for trial in slow {
+            let uncleared: Vec<Unit> = trial
+                .group
+                .iter()
+                .copied()
+                .filter(|unit| !cleared.contains(unit))
+                .collect();
+            for unit in &uncleared {
+                *strikes.entry(*unit).or_default() += i32::from(uncleared.len() == 1);
+            }
+            if uncleared.is_empty() {
+                stalls += 1;
+            }
+            if uncleared.is_empty() && !good_groups.contains(&trial.group) {
+                *link_strikes.entry(&trial.group).or_default() += 1;
+            }
+        }
+
+        let units = cleared.len() + strikes.len();
+        let is_beyond_luck = |strikes: i32, stalls: i32, candidates: usize| {
+            let stall_rate = f64::from(stalls + 1) / (good.len() as f64 + f64::from(stalls + 2));
+            2 * cleared.len() >= units
+                && stall_rate.powi(strikes) * candidates.max(LEAST_CANDIDATES) as f64 <= DOUBT
+        };
+        let mut found = Self::default();
+        for (unit, strikes) in strikes {
+            let verdicts = if is_beyond_luck(strikes, stalls, units) {
+                &mut found.blamed
+            } else {
+                &mut found.suspects
+            };
+            verdicts.insert(unit);
+        }
+        for (link, strikes) in link_strikes {
+            let is_blamed = is_beyond_luck(strikes, stalls - strikes, good_groups.len());
+            let verdicts = if is_blamed {
+                &mut found.blamed_links
+            } else {
+                &mut found.suspect_links
+            };
+            verdicts.insert(link.clone());
+        }
+        Self { scale, ..found }
+    }
+}

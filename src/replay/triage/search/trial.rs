@@ -1,0 +1,62 @@
+//! What the search knows: each run of the suite on a group. A unit is a host, or a GPU of the one host.
+
+use std::collections::BTreeMap;
+
+pub type Unit = usize;
+/// In rising order.
+pub type Group = Vec<Unit>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Software {
+    /// The image that is in doubt.
+    Suspect,
+    /// That of `--good`.
+    Good,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trial {
+    /// From 0. The trials of one round ran at once.
+    pub round: usize,
+    pub software: Software,
+    pub group: Group,
+    pub has_failed: bool,
+    /// It is `slow` by the suite's own `expect`.
+    pub is_under_floor: bool,
+    /// The logarithm of its speed by each measure, unless it has failed.
+    pub speeds: BTreeMap<String, f64>,
+}
+
+impl Trial {
+    pub fn has(&self, unit: Unit) -> bool {
+        self.group.contains(&unit)
+    }
+}
+
+pub fn pair(a: Unit, b: Unit) -> Group {
+    vec![a.min(b), a.max(b)]
+}
+
+/// The chance of `bad` or more among `runs`, where each is bad by itself at this `rate`.
+pub fn chance(bad: usize, runs: usize, rate: f64) -> f64 {
+    let mut exactly = rate.powi(runs as i32);
+    let mut total = 0.0;
+    for count in (bad..=runs).rev() {
+        total += exactly;
+        exactly *= count as f64 / (runs - count + 1) as f64 * (1.0 - rate) / rate;
+    }
+    total
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chance_is_the_binomial_tail() {
+        assert_eq!(
+            [chance(3, 3, 0.5), chance(2, 3, 0.5), chance(0, 3, 0.5)],
+            [0.125, 0.5, 1.0]
+        );
+    }
+}

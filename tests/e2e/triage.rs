@@ -1,0 +1,58 @@
+//! `triage` over the stand-in GPUs of one host. `tests/cluster` has it over several hosts.
+
+use serde_json::json;
+
+use crate::support::fixtures::{GPU_2, triage_project};
+
+#[test]
+fn it_names_the_gpu_on_which_a_bench_fails_and_keeps_a_bundle() {
+    let project = triage_project(4, &format!("[[ ! -e {GPU_2} ]]"));
+    let found = project.run("triage r.yaml --json --out out").code(1).json();
+    assert_eq!(
+        (&found["conclusion"], &found["bad_gpus"], &found["exclude"]),
+        (&json!("hardware"), &json!([2]), &json!("--gpus 0,1,3"))
+    );
+    project
+        .run("replay out/smallest --gpus 2 --out again")
+        .code(1);
+    project
+        .run("triage r.yaml --gpus 0,1,3 --out out")
+        .code(0)
+        .says("healthy, after");
+    assert!(!project.path("out/smallest").exists());
+}
+
+#[test]
+fn a_good_image_puts_an_even_slowness_down_to_software() {
+    let project = triage_project(3, "echo rate=$(</opt/lib/rate)");
+    project.edit(
+        "r.yaml",
+        "gpus: 1",
+        "gpus: 1, metrics: {rate: {regex: 'rate=(.*)', better: higher}}",
+    );
+    project
+        .run("triage r.yaml --set rate=80 --out out")
+        .code(0)
+        .says("If all are evenly slow, they look the same");
+    project
+        .run("triage r.yaml --set rate=80 --good r.yaml --out out")
+        .code(1)
+        .says("software, after")
+        .says("80% of the good one's speed")
+        .says("layers that differ: lib")
+        .says("rocstack bisect r.yaml --vary rate --values 100,80");
+}
+
+#[test]
+fn too_few_gpus_or_a_failure_everywhere_blames_nobody() {
+    for (gpus, script) in [(2, "[[ ! -e /dev/dri/renderD128 ]]"), (4, "false")] {
+        let found = triage_project(gpus, script)
+            .run("triage r.yaml --json --out out")
+            .code(5)
+            .json();
+        assert_eq!(
+            (&found["conclusion"], &found["bad_gpus"]),
+            (&json!("inconclusive"), &json!([]))
+        );
+    }
+}

@@ -25,11 +25,6 @@ fn it_names_the_gpu_on_which_a_bench_fails_and_keeps_a_bundle() {
 #[test]
 fn a_good_image_puts_an_even_slowness_down_to_software() {
     let project = triage_project(3, "echo rate=$(</opt/lib/rate)");
-    project.edit(
-        "r.yaml",
-        "gpus: 1",
-        "gpus: 1, metrics: {rate: {regex: 'rate=(.*)', better: higher}}",
-    );
     project
         .run("triage r.yaml --set rate=80 --out out")
         .code(0)
@@ -45,7 +40,8 @@ fn a_good_image_puts_an_even_slowness_down_to_software() {
 
 #[test]
 fn too_few_gpus_or_a_failure_everywhere_blames_nobody() {
-    for (gpus, script) in [(2, "[[ ! -e /dev/dri/renderD128 ]]"), (4, "false")] {
+    let one_is_slow = "ls /dev/dri/renderD128 && echo rate=1 || echo rate=9";
+    for (gpus, script) in [(2, one_is_slow), (4, "false")] {
         let found = triage_project(gpus, script)
             .run("triage r.yaml --json --out out")
             .code(5)

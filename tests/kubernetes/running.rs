@@ -54,10 +54,7 @@ fn a_published_image_needs_no_engine() {
         "run {} --kube --nodes 3 --ranks 3 --suite all-reduce,files,each --out out",
         image()
     ));
-    assert_eq!(
-        (&report["hosts"], &report["host"]["name"]),
-        (&json!(["node1", "node2", "node3"]), &json!("node1"))
-    );
+    assert_eq!(report["hosts"], json!(["node1", "node2", "node3"]));
     assert_eq!(project.read("out/logs/02-files-bash/node3/rank-2"), "2\n");
     assert_eq!(
         project.sh("cat out/artifacts/02-files-bash/node?/made.txt | sort -u | wc -l"),

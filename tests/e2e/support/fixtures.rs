@@ -199,12 +199,19 @@ pub fn thirty_nights(project: &Project) {
 /// The render node of a [`gpu_host`]'s GPU 2.
 pub const GPU_2: &str = "/dev/dri/renderD144";
 
-/// So many stand-in GPUs, and one suite that runs `script` on one of them. `/opt/lib/rate` has the param `rate`.
+/// So many stand-in GPUs, and one suite that runs `script` on one of them. It may print a `rate`, and
+/// `/opt/lib/rate` has the param of that name.
 pub fn triage_project(gpus: usize, script: &str) -> Project {
     let project = Project::tiny(&format!(
         r#"params: {{rate: 100}}
 layers: {{lib: {{prefix: /opt/lib, run: "echo ${{{{ rate }}}} >$PREFIX/rate"}}}}
-bench: {{suites: [{{name: s, launcher: none, gpus: 1, script: "{script}"}}]}}"#
+bench:
+  suites:
+    - name: s
+      launcher: none
+      gpus: 1
+      script: "echo rate=1; {script}"
+      metrics: {{rate: {{regex: 'rate=(.*)', better: higher}}}}"#
     ));
     gpu_host(&project, &vec![90010; gpus]);
     project.with_env("ROCSTACK_HOST_ROOT", "host")

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::trial::{Group, Trial, Unit, chance};
+use super::luck::Tally;
+use super::trial::{Group, Trial, Unit};
 
-/// A unit is blamed once the chance that any would fail so often by luck is under this.
-const DOUBT: f64 = 0.002;
+/// A unit or a link is blamed once the chance that any would fail so often by luck is under this.
+const DOUBT: f64 = 0.005;
 /// A suspect is let go after so many passes in a row. They would show a fault of 30% of runs, 95 times in 100.
 const PASSES_TO_CLEAR: usize = 9;
-/// A link is blamed after so many failures and no pass, if each of its ends has passed as often with others.
-const LINK_RUNS: usize = 3;
+/// Each end of a blamed link has passed at least so often with others.
+const LINK_CREDIT: usize = 3;
 
 #[derive(Default)]
 pub struct Failures {
@@ -48,19 +49,18 @@ impl Failures {
             }
             let links = failed
                 .iter()
-                .filter_map(|group| Some((*group, link_record(&open, group)?)))
+                .filter_map(|group| FailingLink::of(&open, group))
                 .collect_vec();
-            if let Some((link, _)) = links
-                .iter()
-                .find(|(_, (failures, elsewhere))| *failures.min(elsewhere) >= LINK_RUNS)
+            if let Some(FailingLink { link, .. }) =
+                links.iter().find(|link| link.is_beyond_luck(failed.len()))
             {
                 found.blamed_links.insert(Group::clone(link));
                 continue;
             }
             found.suspect_links = links
                 .iter()
-                .filter(|(_, (failures, elsewhere))| failures <= elsewhere)
-                .map(|(link, _)| Group::clone(link))
+                .filter(|failing| failing.failures <= failing.credit)
+                .map(|failing| failing.link.clone())
                 .collect();
             let passes_in_a_row = |unit: Unit| {
                 open.iter()
@@ -86,6 +86,13 @@ impl Failures {
     }
 }
 
+fn tally(trials: &[&Trial]) -> Tally {
+    Tally {
+        bad: trials.iter().filter(|trial| trial.has_failed).count(),
+        runs: trials.len(),
+    }
+}
+
 /// The one that fails the most surely more often than the groups without it do.
 fn worst_unit(trials: &[&Trial], involved: &BTreeSet<Unit>, units: usize) -> Option<Unit> {
     let own = |unit: Unit| trials.iter().filter(move |trial| trial.has(unit));
@@ -106,17 +113,12 @@ fn worst_unit(trials: &[&Trial], involved: &BTreeSet<Unit>, units: usize) -> Opt
         }
         let others = trials
             .iter()
+            .copied()
             .filter(|trial| {
                 !trial.has(unit) && !trial.group.iter().any(|other| dead.contains(other))
             })
             .collect_vec();
-        let rate = (others.iter().filter(|trial| trial.has_failed).count() as f64 + 0.5)
-            / (others.len() as f64 + 1.0);
-        if others.len() < 3 {
-            1.0
-        } else {
-            chance(failed.len(), own(unit).count(), rate) * units as f64
-        }
+        tally(&own(unit).copied().collect_vec()).chance_beside(tally(&others)) * units as f64
     };
     let (unit, doubt) = involved
         .iter()
@@ -125,20 +127,40 @@ fn worst_unit(trials: &[&Trial], involved: &BTreeSet<Unit>, units: usize) -> Opt
     (doubt <= DOUBT).then_some(unit)
 }
 
-/// How often a pair has failed, and how often each of its ends has passed with others, less two for each failure
-/// there. It is `None` if the pair has ever passed.
-fn link_record(trials: &[&Trial], link: &Group) -> Option<(usize, usize)> {
-    let (together, apart): (Vec<&Trial>, Vec<&Trial>) =
-        trials.iter().partition(|trial| trial.group == *link);
-    if link.len() != 2 || together.iter().any(|trial| !trial.has_failed) {
-        return None;
-    }
-    let passes_elsewhere = |unit: &Unit| {
-        let own = apart
+/// A pair that has never passed, beside its ends' pairs with others.
+struct FailingLink<'a> {
+    link: &'a Group,
+    failures: usize,
+    apart: Tally,
+    /// The passes with others of the end that has done worse, less two for each of its failures.
+    credit: usize,
+}
+
+impl<'a> FailingLink<'a> {
+    fn of(trials: &[&Trial], link: &'a Group) -> Option<Self> {
+        let (together, apart): (Vec<&Trial>, Vec<&Trial>) = trials
             .iter()
-            .filter(|trial| trial.has(*unit) && trial.group.len() == 2);
-        let (failed, passed): (Vec<&&Trial>, Vec<_>) = own.partition(|trial| trial.has_failed);
-        passed.len().saturating_sub(2 * failed.len())
-    };
-    Some((together.len(), link.iter().map(passes_elsewhere).min()?))
+            .filter(|trial| trial.group.len() == 2 && link.iter().any(|unit| trial.has(*unit)))
+            .partition(|trial| trial.group == *link);
+        if link.len() != 2 || together.iter().any(|trial| !trial.has_failed) {
+            return None;
+        }
+        let credit = |unit: &Unit| {
+            let own = apart.iter().filter(|trial| trial.has(*unit));
+            let (failed, passed): (Vec<&&Trial>, Vec<_>) = own.partition(|trial| trial.has_failed);
+            passed.len().saturating_sub(2 * failed.len())
+        };
+        Some(Self {
+            link,
+            failures: together.len(),
+            apart: tally(&apart),
+            credit: link.iter().map(credit).min()?,
+        })
+    }
+
+    /// Its first failure only made it one of so many `candidates`.
+    fn is_beyond_luck(&self, candidates: usize) -> bool {
+        let chance = Tally::streak(self.failures - 1).chance_beside(self.apart);
+        self.credit >= LINK_CREDIT && chance * candidates as f64 <= DOUBT
+    }
 }

@@ -6,6 +6,7 @@
 mod crossing;
 mod failures;
 mod grouping;
+mod luck;
 mod scale;
 #[cfg(test)]
 mod simulation;

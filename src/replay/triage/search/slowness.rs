@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::luck::Tally;
 use super::scale::Scale;
 use super::trial::{Group, Trial, Unit};
 
 /// Something is blamed once the chance that any of its kind would look so bad by luck is under this.
-const DOUBT: f64 = 0.02;
+const DOUBT: f64 = 0.01;
 /// A small fleet gets the same number of runs as one of this size, for it knows less of its noise.
 const LEAST_CANDIDATES: usize = 32;
 
@@ -35,8 +36,8 @@ impl Slowness {
         let good_groups: BTreeSet<&Group> = good.iter().map(|trial| &trial.group).collect();
 
         // A slow run counts against a unit only if the rest of its group is cleared.
-        let mut strikes: BTreeMap<Unit, i32> = BTreeMap::new();
-        let mut link_strikes: BTreeMap<&Group, i32> = BTreeMap::new();
+        let mut strikes: BTreeMap<Unit, usize> = BTreeMap::new();
+        let mut link_strikes: BTreeMap<&Group, usize> = BTreeMap::new();
         let mut stalls = 0;
         for trial in slow {
             let uncleared: Vec<Unit> = trial
@@ -46,7 +47,7 @@ impl Slowness {
                 .filter(|unit| !cleared.contains(unit))
                 .collect();
             for unit in &uncleared {
-                *strikes.entry(*unit).or_default() += i32::from(uncleared.len() == 1);
+                *strikes.entry(*unit).or_default() += usize::from(uncleared.len() == 1);
             }
             if uncleared.is_empty() {
                 stalls += 1;
@@ -57,10 +58,12 @@ impl Slowness {
         }
 
         let units = cleared.len() + strikes.len();
-        let is_beyond_luck = |strikes: i32, stalls: i32, candidates: usize| {
-            let stall_rate = f64::from(stalls + 1) / (good.len() as f64 + f64::from(stalls + 2));
-            2 * cleared.len() >= units
-                && stall_rate.powi(strikes) * candidates.max(LEAST_CANDIDATES) as f64 <= DOUBT
+        let is_beyond_luck = |strikes: usize, stalls: usize, candidates: usize| {
+            let chance = Tally::streak(strikes).chance_beside(Tally {
+                bad: stalls,
+                runs: good.len() + stalls,
+            });
+            2 * cleared.len() >= units && chance * candidates.max(LEAST_CANDIDATES) as f64 <= DOUBT
         };
         let mut found = Self::default();
         for (unit, strikes) in strikes {

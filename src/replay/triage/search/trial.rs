@@ -36,27 +36,3 @@ impl Trial {
 pub fn pair(a: Unit, b: Unit) -> Group {
     vec![a.min(b), a.max(b)]
 }
-
-/// The chance of `bad` or more among `runs`, where each is bad by itself at this `rate`.
-pub fn chance(bad: usize, runs: usize, rate: f64) -> f64 {
-    let mut exactly = rate.powi(runs as i32);
-    let mut total = 0.0;
-    for count in (bad..=runs).rev() {
-        total += exactly;
-        exactly *= count as f64 / (runs - count + 1) as f64 * (1.0 - rate) / rate;
-    }
-    total
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn chance_is_the_binomial_tail() {
-        assert_eq!(
-            [chance(3, 3, 0.5), chance(2, 3, 0.5), chance(0, 3, 0.5)],
-            [0.125, 0.5, 1.0]
-        );
-    }
-}

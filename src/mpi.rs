@@ -42,6 +42,15 @@ pub fn container_env(mpi: Option<Mpi>) -> Env {
     env
 }
 
+/// For a container with no `SYS_PTRACE`, whose ranks may not read each other's memory. Open MPI 4 would try, and
+/// print an error for each large message.
+pub fn env_without_ptrace(mpi: Option<Mpi>) -> Env {
+    match mpi {
+        Some(Mpi::OpenMpi4) => parse_env(["OMPI_MCA_btl_vader_single_copy_mechanism=none"]),
+        _ => Env::new(),
+    }
+}
+
 /// Lets mpirun start more ranks than there are cores. In Open MPI 5, that also turns all binding off.
 pub fn oversubscribe_env(mpi: Option<Mpi>) -> Env {
     const IN_4: &str = "OMPI_MCA_rmaps_base_oversubscribe=1";

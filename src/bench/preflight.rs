@@ -211,6 +211,9 @@ pub fn require_even_spread(case: &Case, hosts: u32, options: PlacementOptions) -
         return Ok(());
     }
     let fitted = options.fit(&mut case.launch.clone(), hosts, 0);
+    if case.suite.is_empty() {
+        return fitted.map(drop);
+    }
     fitted
         .map(drop)
         .context(format_args!("the suite `{}` cannot run", case.suite))

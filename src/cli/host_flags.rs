@@ -16,7 +16,6 @@ use crate::host::host_list;
 use crate::host::network::InterfaceChoice;
 use crate::oci::registry;
 use crate::text::parse_duration;
-use crate::text::without_credentials;
 
 const MAX_HOSTS: usize = 1024;
 
@@ -66,7 +65,7 @@ pub struct HostFlags {
         default_value = "amd.com/gpu"
     )]
     kube_gpu_resource: String,
-    /// The longest that the Pods may take to start [default: 20m, or less if waiting will hardly help]
+    /// The longest that the Pods may take to start; 0 is no limit [default: 20m, or less if waiting will hardly help]
     #[arg(long, value_name = "TIME", env = "ROCSTACK_KUBE_WAIT", value_parser = parse_duration)]
     kube_wait: Option<Duration>,
     /// The number of hosts to ask Slurm or Kubernetes for [default: what --ranks and --ranks-per-host imply]
@@ -84,40 +83,6 @@ impl HostFlags {
         self.slurm || !self.hosts.is_empty() || self.nodes > Some(1)
     }
 
-    /// These flags again, for a command that is suggested. `hosts` is how many the run had.
-    pub fn words(&self, hosts: usize) -> Vec<String> {
-        let mut words = Vec::new();
-        words.extend(
-            self.hosts
-                .iter()
-                .map(|list| format!("--hosts={}", without_credentials(list))),
-        );
-        words.extend(self.slurm.then(|| "--slurm".to_owned()));
-        words.extend(
-            self.slurm_arg
-                .iter()
-                .map(|option| format!("--slurm-arg={option}")),
-        );
-        words.extend(self.kube.iter().map(|namespace| {
-            namespace
-                .as_ref()
-                .map_or("--kube".to_owned(), |name| format!("--kube={name}"))
-        }));
-        words.extend(
-            self.kube
-                .iter()
-                .flat_map(|_| &self.kube_registry)
-                .map(|registry| format!("--kube-registry={registry}")),
-        );
-        words.extend(
-            self.kube_patch
-                .iter()
-                .map(|file| format!("--kube-patch={}", file.display())),
-        );
-        words.extend(self.hosts.is_empty().then(|| format!("--nodes={hosts}")));
-        words
-    }
-
     fn kubernetes(&self) -> Result<Option<KubeOptions>> {
         let Some(namespace) = &self.kube else {
             return Ok(None);
@@ -131,7 +96,13 @@ impl HostFlags {
             registry: registry.map(registry::parse).transpose()?,
             patches: self.kube_patch.clone(),
             gpu_resource: self.kube_gpu_resource.clone(),
-            wait: self.kube_wait,
+            wait: self.kube_wait.map(|limit| {
+                if limit.is_zero() {
+                    Duration::MAX
+                } else {
+                    limit
+                }
+            }),
         }))
     }
 

@@ -8,6 +8,7 @@ mod exec;
 mod exit;
 mod flags;
 mod gc;
+mod given_flags;
 mod history;
 mod host_flags;
 mod init;

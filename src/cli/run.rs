@@ -140,6 +140,7 @@ impl Args {
                 .iter()
                 .map(|(name, value)| format!("--set={name}={value}")),
         );
+        words.extend(super::given_flags::of_benches());
         words.extend(
             result
                 .sweep
@@ -147,9 +148,8 @@ impl Args {
                 .iter()
                 .map(|(name, value)| format!("--env={name}={value}")),
         );
-        words.extend(self.bench.container.hosts.words(report.hosts.len()));
         global.events().note(format_args!(
-            "to see whether a host is to blame, add your other flags to: {}",
+            "to see whether a host is to blame: {}",
             printable(&shell_words(words))
         ));
     }

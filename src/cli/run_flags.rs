@@ -33,7 +33,7 @@ pub struct List<T>(pub Vec<T>);
 #[derive(Args, Default)]
 #[command(next_help_heading = "Container")]
 pub struct ContainerFlags {
-    /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them. On Kubernetes, ask for so many
+    /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them. On Kubernetes, 0-7 asks for any eight
     #[arg(long, value_name = "INDICES", value_parser = gpu_indices)]
     gpus: Option<List<usize>>,
     /// Give each rank an emulated GPU, and no real one. Values are checked, and times mean nothing

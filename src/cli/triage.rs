@@ -23,6 +23,11 @@ use crate::store::Access;
     ("Also try last week's image", "rocstack triage r.yaml --suite all-reduce --slurm --nodes 32 --good registry.example.org/rccl:last-week"),
     ("Find the bad GPU of this host", "rocstack triage r.yaml --suite all-reduce"),
 ]))]
+#[command(
+    mut_arg("dry_run", |flag| flag.hide(true)),
+    mut_arg("retries", |flag| flag.hide(true)),
+    mut_arg("repeat", |flag| flag.help("Run each host in at least this many pairs"))
+)]
 pub struct Args {
     /// A recipe, a published reference or an OCI archive
     recipe: PathBuf,
@@ -72,6 +77,7 @@ impl Args {
             good: self.good.as_ref().map(open_good).transpose()?,
             target: Target::open(session, backend, own)?,
             all_pairs: self.all_pairs,
+            flags: super::given_flags::of_benches(),
             out: self.bench.out.clone(),
         };
         let (result, names, folder) = triage.search()?;

@@ -228,7 +228,7 @@ pub enum MinBusbw {
     ByTarget(BTreeMap<String, f64>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Mount {
     /// Never serialised: whoever runs a published image chooses what it may see, with `--mount`.
     #[serde(skip)]

@@ -75,6 +75,9 @@ fn devices(host: &Host, launch: &Launch) -> GpuSelection {
 fn env(host: &Host, launch: &Launch, gpus: &[Gpu]) -> Env {
     let mut own = argv::variables(launch);
     let mut env = mpi::container_env(launch.mpi);
+    if gpus.is_empty() {
+        env.extend(mpi::env_without_ptrace(launch.mpi));
+    }
     // A script may start any number of ranks. On a cluster, the slots of `--host` do this job.
     let has_enough_cores =
         launch.is_under_mpirun() && argv::has_enough_cores(launch, std::slice::from_ref(host));

@@ -6,23 +6,15 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::page::render;
-use super::repeats::median;
 use super::table::Table;
 use crate::error::Result;
 use crate::format::judgement::Verdict;
 use crate::format::triage::{TriageOutput, TrialSummary};
-use crate::text::{count, printable, shell_words};
+use crate::text::{count, printable};
 
 /// A terminal's table has so many rows, the worst first.
 const SHOWN_UNITS: usize = 32;
-const HEADINGS: [&str; 6] = [
-    "",
-    "runs",
-    "failed",
-    "slow",
-    "speed alone",
-    "speed in pairs",
-];
+const HEADINGS: [&str; 6] = ["", "runs", "failed", "slow", "best alone", "best in pairs"];
 
 /// Some runs of one unit, or of one pair.
 #[derive(Serialize)]
@@ -53,8 +45,12 @@ fn small_trials(output: &TriageOutput) -> impl Iterator<Item = &TrialSummary> {
         .filter(|trial| !trial.good_image && trial.on.len() <= 2)
 }
 
+/// The best, for a stall or a slow partner says nothing of the unit itself.
 fn percent<'a>(trials: impl Iterator<Item = &'a &'a TrialSummary>) -> Option<String> {
-    median(trials.filter_map(|trial| trial.speed)).map(|speed| format!("{speed:.0}%"))
+    trials
+        .filter_map(|trial| trial.speed)
+        .reduce(f64::max)
+        .map(|speed| format!("{speed:.0}%"))
 }
 
 /// One for each unit, the worst first.
@@ -120,12 +116,12 @@ pub fn in_words(output: &TriageOutput, names: &[String]) -> String {
             .iter()
             .map(|flags| format!("to leave them out: {flags}")),
     );
-    lines.extend(output.bundle.iter().map(|bundle| {
-        format!(
-            "the smallest bad run: {}",
-            shell_words(["rocstack", "replay", &bundle.to_string_lossy()])
-        )
-    }));
+    lines.extend(
+        output
+            .bundle
+            .iter()
+            .map(|bundle| format!("the bundle of that run: {}", bundle.display())),
+    );
     let text = lines.iter().map(|line| printable(line)).join("\n");
     if rows.is_empty() {
         text

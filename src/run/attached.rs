@@ -59,6 +59,14 @@ pub fn run_attached(
     launch: Launch,
     on_start: &dyn Fn(&[RankPlacement]),
 ) -> Result<Exit> {
+    let mut options = run.options.clone();
+    if options.placement.ranks.is_none() && options.placement.gpus_per_rank.is_none() {
+        options.placement.ranks_per_host.get_or_insert(1);
+    }
+    let run = Run {
+        options: &options,
+        ..run
+    };
     let mut work = Attached {
         run,
         case: [cases::of_command(launch)],
@@ -127,10 +135,6 @@ impl Work for Attached<'_> {
     fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>> {
         let [case] = &self.case;
         preflight::require_mounts(&case.launch)?;
-        let mut placement = self.run.options.placement;
-        if placement.ranks.is_none() && placement.gpus_per_rank.is_none() {
-            placement.ranks_per_host.get_or_insert(1);
-        }
         let is_emulated = case.launch.emulated.is_some();
         // Real GPUs are passed whatever code the stack has, for the command may bring its own.
         let targets = if is_emulated {
@@ -138,7 +142,7 @@ impl Work for Attached<'_> {
         } else {
             &Targets::default()
         };
-        let planned = preflight::fit(case, hosts, placement, targets);
+        let planned = preflight::fit(case, hosts, self.run.options.placement, targets);
         if let Some(obstacle) = planned.obstacle {
             return Err(*obstacle.error);
         }

@@ -216,7 +216,7 @@ pub fn set_hosts(report: &mut Report, hosts: &[Host]) {
         .collect();
 }
 
-pub(super) fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
+pub fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
     let mut suites_by_flag: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
     for case in cases {
         for flag in [

@@ -97,6 +97,7 @@ pub fn project() -> Project {
       expect: {libraries: {librccl.so: runtime}}
     - {name: hang, command: faults hang, ranks: 3, kill_after: 5s}
     - {name: hog, command: faults hog, ranks: 3, memory: 300M}
+    - {name: survivor, command: [bash, -c, 'head -c 400M /dev/zero | tail; true'], launcher: none, memory: 200M}
     - name: files
       command: [bash, -c, 'echo $RANK >{LOGDIR}/rank-$RANK; echo $HOSTNAME >made.txt']
       artifacts: [made.txt]

@@ -28,14 +28,14 @@ fn a_good_image_puts_an_even_slowness_down_to_software() {
     project
         .run("triage r.yaml --set rate=80 --out out")
         .code(0)
-        .says("If all are evenly slow, they look the same");
+        .says("If all are evenly slow");
     project
-        .run("triage r.yaml --set rate=80 --good r.yaml --out out")
+        .run("triage r.yaml --set rate=80 --good r.yaml -e A=b --out out")
         .code(1)
         .says("software, after")
         .says("80% of the good one's speed")
         .says("layers that differ: lib")
-        .says("rocstack bisect r.yaml --vary rate --values 100,80");
+        .says("rocstack bisect r.yaml --vary rate --values 100,80 --suite s --repeat 5 --env=A=b");
 }
 
 #[test]

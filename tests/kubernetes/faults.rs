@@ -76,6 +76,10 @@ fn a_memory_kill_and_a_hang_have_their_verdicts() {
         &run("--suite hang --stall 4s").code(1).json(),
         &[("hang", "timeout", "pause < wait_for_ever < main")],
     );
+    assert_verdicts(
+        &run("--suite survivor").code(1).json(),
+        &[("survivor", "oom", "on node")],
+    );
     run("--suite hog,hang").code(2).says("differ in `memory`");
 }
 
@@ -97,7 +101,7 @@ fn pods_that_cannot_start_give_their_reason_and_none_stays() {
     // The scheduler counts GPUs here, but no device comes with them.
     run("--nodes 2")
         .says("on node")
-        .says("it needs 2 GPUs, and has no GPU");
+        .says("was given 2 amd.com/gpu, and sees 0");
     assert_eq!(pods(""), "");
 
     // The registry has this image's manifest, and has lost its layer.

@@ -74,6 +74,14 @@ fn a_published_image_needs_no_engine() {
         .run(&format!("doctor {} --kube --nodes 2", image()))
         .says("takes your Pods")
         .says("the ranks would reach each other in 10.244.");
+    let names = project
+        .run(&format!("exec {} --kube --nodes 2 -- hostname", image()))
+        .code(0);
+    assert_eq!(names.stdout.lines().count(), 2);
+    project
+        .run(&format!("exec {} --kube --workdir /none -- true", image()))
+        .code(2)
+        .says("the image is read-only");
     project
         .run("doctor --kube")
         .code(0)
@@ -86,8 +94,8 @@ fn each_case_starts_afresh_and_a_param_is_bisected() {
         "",
         r#"  launcher: none
   suites:
-    - {name: litter, script: "touch /tmp/a /dev/shm/a /var/tmp/a; mkdir -m 0 /tmp/b; sleep 999 &>/dev/null &"}
-    - {name: clean, script: '[[ -z $(find /tmp /dev/shm /var/tmp -name "[ab]") ]] && ! grep -x sleep /proc/*/comm && ((${{ n }} < 2))'}
+    - {name: litter, script: "touch /tmp/a /dev/shm/a /var/tmp/a; mkdir -m 0 /tmp/b; touch /dev/mqueue/a; ipcmk -M 99; sleep 999 &>/dev/null &"}
+    - {name: clean, script: '[[ -z $(find /tmp /dev/shm /var/tmp /dev/mqueue -name "[ab]")$(ipcs -m | grep 0x) ]] && ! grep -x sleep /proc/*/comm && ((${{ n }} < 2))'}
 params: {n: 0}"#,
     ));
     let found = project.json(&format!(
@@ -103,7 +111,7 @@ fn much_output_and_a_large_artifact_arrive_whole_behind_a_slow_reader() {
         "",
         r#"  launcher: none
   suites:
-    - {name: large, script: "head -c 100M /dev/urandom >large; sha256sum <large", artifacts: [large]}"#,
+    - {name: large, script: "head -c 100M /dev/urandom >large; sha256sum <large; install -m 0 /dev/null closed", artifacts: [lar*]}"#,
     ));
     let flags = format!("--kube --kube-registry {}/published", registry());
     project
@@ -140,7 +148,7 @@ fn what_the_cluster_would_refuse_is_found_before_the_build() {
     run("--kube --mount /srv:/data")
         .code(4)
         .says("hostPath")
-        .says("the mounts of `s`");
+        .says("a mount such as /data");
     run("--kube --device /dev/fuse")
         .code(2)
         .says("device plugin");
@@ -197,13 +205,14 @@ fn a_patch_reaches_the_pods_and_a_dry_run_prints_them() {
         "{path: /dev/infiniband}",
         "{path: /dev/shm}",
     );
-    let flags = "--kube=open --nodes 2 --kube-patch kubernetes/rdma-host-network.yaml --mount kubernetes:/tmp/data --suite all-reduce,files";
+    let flags = "--kube=open --nodes 2 --kube-patch kubernetes/rdma-host-network.yaml --mount kubernetes:/tmp/data --mount recipes:/var/tmp --suite all-reduce,files";
     assert_verdicts(
         &project.json(&format!("run {} {flags} --out out", image())),
         &[("all-reduce", "pass", "")],
     );
     assert!(
-        project.path("kubernetes/role.yaml").exists(),
+        project.path("kubernetes/role.yaml").exists()
+            && project.path("recipes/quickstart.yaml").exists(),
         "the mount was emptied between the cases"
     );
 }

@@ -52,7 +52,12 @@ pub fn read_limits(pod: &Pod) -> Result<HardLimits> {
 }
 
 impl PodAllocation {
-    pub fn new(session: &Session, group: PodGroup, options: &SurveyOptions) -> Result<Self> {
+    pub fn new(
+        session: &Session,
+        group: PodGroup,
+        options: &SurveyOptions,
+        gpu_resource: &str,
+    ) -> Result<Self> {
         let machines = rt::parallel(&group.pods, FAN_OUT, |pod| {
             Ok((
                 pod.status.node().to_owned(),
@@ -67,7 +72,8 @@ impl PodAllocation {
         };
         let mut hosts = options.cluster(machines)?;
         let obstacles = rt::parallel(&hosts, FAN_OUT, |host| {
-            closed_gpus(host, &group.pods[host.id])
+            let pod = &group.pods[host.id];
+            Ok(closed_gpus(host, pod)?.or_else(|| missing_gpus(host, pod, gpu_resource)))
         })?;
         for (host, obstacle) in hosts.iter_mut().zip(obstacles) {
             host.selection.obstacle = obstacle.or(host.selection.obstacle.take());
@@ -88,6 +94,18 @@ impl PodAllocation {
             kept_files,
         })
     }
+}
+
+/// It is no reason to skip an optional suite, for the cluster has said that they are there.
+fn missing_gpus(host: &Host, pod: &Pod, resource: &str) -> Option<Error> {
+    let granted = pod.status.granted(resource);
+    let seen = host.selection.gpus.len();
+    (seen < granted).then(|| {
+        Error::environment(format!(
+            "its Pod was given {granted} {resource}, and sees {seen}"
+        ))
+        .help("check the node's device plugin")
+    })
 }
 
 /// A Pod's groups are settled before its node is known, so it cannot join the GPUs' as a container does.
@@ -116,9 +134,8 @@ impl Allocation for PodAllocation {
     }
 
     fn create(&self, host: &Host, spec: ContainerSpec) -> Result<Box<dyn Container>> {
-        let link = &self.group.pods[host.id].link;
         match PodContainer::create(
-            link,
+            &self.group.pods[host.id],
             &self.store,
             &mut lock(&self.kept_files[host.id]),
             &host.selection.gpus,

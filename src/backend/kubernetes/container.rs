@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::link::Link;
+use super::pods::Pod;
 use crate::backend::Container;
 use crate::engine::ContainerSpec;
 use crate::error::{Error, Kind, Result};
@@ -39,7 +40,7 @@ pub struct PodContainer {
 impl PodContainer {
     /// `kept` has the files that the Pod has been sent already and still has.
     pub fn create(
-        link: &Arc<Link>,
+        Pod { link, status }: &Pod,
         store: &Arc<Store>,
         kept: &mut BTreeSet<String>,
         gpus: &[Gpu],
@@ -63,9 +64,21 @@ impl PodContainer {
         }
         tar.finish()?;
         let earlier_kills = link.output(
-            &link.task(&["renew"]),
+            &link.task(&[vec!["renew"], status.own_folders()].concat()),
             Some(stream::iter([Ok(Bytes::from(archive))]).boxed()),
         )?;
+        if let Some(folder) = spec.workdir.as_deref().filter(|folder| *folder != "/tmp") {
+            let (status, errors) = link.run(
+                &["mkdir", "-p", "--", folder].map(String::from),
+                None,
+                |_| Ok(()),
+            )?;
+            if status != 0 {
+                return Err(Error::input(format!("the workdir {folder} cannot be made"))
+                    .output(&errors)
+                    .help("on Kubernetes the image is read-only: choose a folder that it has, or one in /tmp"));
+            }
+        }
         kept.extend(
             spec.files
                 .into_iter()
@@ -92,9 +105,7 @@ impl PodContainer {
 
 fn enter_script(spec: &ContainerSpec, gpus: &[Gpu]) -> String {
     let folder = shell_words([spec.workdir.as_deref().unwrap_or("/tmp")]);
-    let mut script = format!(
-        "ulimit -S -l hard -n hard\n[[ -d {folder} ]] || mkdir -p {folder}\ncd {folder} || exit\n"
-    );
+    let mut script = format!("ulimit -S -l hard -n hard\ncd {folder} || exit\n");
     // The Pod has the GPUs of the case that needs the most.
     let visible = if spec.gpu_access {
         gpus.iter().map(|gpu| gpu.index).join(",")
@@ -157,9 +168,10 @@ impl Container for PodContainer {
                 return Err(Error::new(Kind::Missing, format!("there is no {path}")));
             }
             (_, errors) => {
-                return Err(Error::environment(format!(
-                    "cannot copy {path} out of its Pod: {errors}"
-                )));
+                return Err(
+                    Error::environment(format!("cannot copy {path} out of its Pod"))
+                        .output(&errors),
+                );
             }
         }
         file.rewind()?;

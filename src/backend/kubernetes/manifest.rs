@@ -7,7 +7,6 @@ use super::patch::merge;
 use crate::error::{Error, Result};
 use crate::format::bench::Mount;
 use crate::format::case::Case;
-use crate::text::some_of;
 
 pub const CONTAINER: &str = "bench";
 /// A label with the id of the store, and one with the name of the job in it.
@@ -17,7 +16,7 @@ pub const JOB_LABEL: &str = "dev.rocstack/job";
 pub const GROUP_LABEL: &str = "dev.rocstack/group";
 /// `nobody`, who has a name in every distribution.
 const USER: u32 = 65534;
-const SCRATCH_FOLDERS: [(&str, &str); 4] = [
+pub const SCRATCH_FOLDERS: [(&str, &str); 4] = [
     ("tmp", "/tmp"),
     ("var-tmp", "/var/tmp"),
     ("rocstack", "/rocstack"),
@@ -39,37 +38,30 @@ impl Needs {
             return Err(Error::input(format!("a Pod cannot be given the device {device} by name"))
                 .help("ask for its device plugin's resource in --kube-patch, and leave out `devices` and --device"));
         }
-        let by_memory = cases
-            .iter()
-            .unique_by(|case| case.launch.memory)
-            .collect_vec();
-        if by_memory.len() > 1 {
-            let suites = by_memory
-                .iter()
-                .map(|case| format!("`{}`", case.suite))
-                .collect_vec();
+        let Some(first) = cases.first() else {
+            return Ok(Self {
+                gpus,
+                ..Self::default()
+            });
+        };
+        for other in cases {
+            let key = if other.launch.memory != first.launch.memory {
+                "memory"
+            } else if other.launch.mounts != first.launch.mounts {
+                "mounts"
+            } else {
+                continue;
+            };
             return Err(Error::input(format!(
-                "the suites {} differ in `memory`, and a run's Pods have one limit",
-                some_of(&suites, 4)
-            ))
-            .help("run them apart, with --suite"));
-        }
-        let all_mounts = cases.iter().flat_map(|case| &case.launch.mounts);
-        let mounts = all_mounts
-            .unique_by(|mount| (&mount.source, &mount.target, mount.read_only))
-            .cloned()
-            .collect_vec();
-        if let Some(twin) = mounts.iter().duplicates_by(|mount| &mount.target).next() {
-            return Err(Error::input(format!(
-                "two suites have different mounts at {}, and a run's Pods have one",
-                twin.target
+                "the suites `{}` and `{}` differ in `{key}`, and a run's Pods are the same for all",
+                first.suite, other.suite
             ))
             .help("run them apart, with --suite"));
         }
         Ok(Self {
             gpus,
-            memory: by_memory.first().and_then(|case| case.launch.memory),
-            mounts,
+            memory: first.launch.memory,
+            mounts: first.launch.mounts.clone(),
         })
     }
 }
@@ -111,10 +103,15 @@ impl PodTemplate<'_> {
             "/spec/restartPolicy",
         ]
         .map(String::from);
+        let memory = self
+            .needs
+            .memory
+            .map(|_| "/spec/containers/0/resources/limits/memory".to_owned());
         match labels
             .iter()
             .chain(&of_container)
             .chain(&others)
+            .chain(&memory)
             .find(|path| pod.pointer(path) != own.pointer(path))
         {
             Some(path) => Err(Error::input(format!(
@@ -217,6 +214,7 @@ mod tests {
     fn patched(patch: Value) -> Result<Value> {
         let needs = &Needs {
             gpus: 8,
+            memory: Some(1),
             ..Needs::default()
         };
         PodTemplate {
@@ -239,12 +237,13 @@ mod tests {
         .unwrap();
         assert_eq!(
             pod["spec"]["containers"][0]["resources"]["limits"],
-            json!({"amd.com/gpu": 8, "amd.com/nic": 8})
+            json!({"amd.com/gpu": 8, "amd.com/nic": 8, "memory": "1"})
         );
         for patch in [
             json!({"spec": {"containers": [{"name": "bench", "image": "other"}]}}),
             json!({"spec": {"restartPolicy": "Always"}}),
             json!({"metadata": {"labels": null}}),
+            json!({"spec": {"containers": [{"resources": {"limits": {"memory": "2Gi"}}}]}}),
             json!([]),
         ] {
             assert!(

@@ -175,12 +175,12 @@ impl Kubernetes {
             .try_for_each(|pod| pods::create(&api, pod, true))
             .context("the cluster refuses the Pod");
         refusal.map_err(|error| {
-            let with_mounts = need.cases.iter().find(|case| !case.launch.mounts.is_empty());
-            match (with_mounts, self.options.patches.is_empty()) {
+            let mount = need.cases.iter().find_map(|case| case.launch.mounts.first());
+            match (mount, self.options.patches.is_empty()) {
                 _ if error.kind != Kind::Refused => error,
-                (Some(case), _) => error.help(format!(
-                    "the mounts of `{}` are folders of the node, which take the Pod Security level `privileged`",
-                    case.suite
+                (Some(mount), _) => error.help(format!(
+                    "a mount such as {} is a folder of the node, which takes the Pod Security level `privileged`",
+ mount.target
                 )),
                 (None, false) => error.help("without --kube-patch, the Pod passes the Pod Security level `restricted`"),
                 (None, true) => error.help("--dry-run shows the Pod, and --kube-patch changes it"),
@@ -305,6 +305,7 @@ impl Backend for Kubernetes {
             &self.session,
             group,
             &self.survey,
+            &self.options.gpu_resource,
         )?))
     }
 

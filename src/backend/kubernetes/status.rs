@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::manifest::CONTAINER;
+use super::manifest::{CONTAINER, SCRATCH_FOLDERS};
 use crate::backend::Fault;
 use crate::text::printable;
 
@@ -53,6 +53,40 @@ impl PodStatus {
         self.0["metadata"]["labels"][name]
             .as_str()
             .unwrap_or_default()
+    }
+
+    /// The folders to empty between cases. One that a mount or a patch has made the node's, or a claim's, is not.
+    pub fn own_folders(&self) -> Vec<&'static str> {
+        let mounts = self.item("/spec/containers", "name", CONTAINER)["volumeMounts"].as_array();
+        let is_own = |folder: &&str| {
+            mounts.into_iter().flatten().any(|mount| {
+                let volume = self.item(
+                    "/spec/volumes",
+                    "name",
+                    mount["name"].as_str().unwrap_or_default(),
+                );
+                mount["mountPath"] == *folder && volume["emptyDir"].is_object()
+            })
+        };
+        let mut folders: Vec<_> = SCRATCH_FOLDERS
+            .map(|(_, folder)| folder)
+            .into_iter()
+            .filter(is_own)
+            .collect();
+        if self.0["spec"]["hostIPC"] != true {
+            folders.push("/dev/mqueue");
+        }
+        folders
+    }
+
+    /// How many of a resource its container has been given.
+    pub fn granted(&self, resource: &str) -> usize {
+        let limit =
+            &self.item("/spec/containers", "name", CONTAINER)["resources"]["limits"][resource];
+        limit
+            .as_str()
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(0)
     }
 
     /// It is empty until the Pod has been scheduled.
@@ -219,5 +253,15 @@ mod tests {
                 .patience,
             None
         );
+    }
+
+    #[test]
+    fn only_the_pods_own_folders_are_emptied() {
+        let pod = PodStatus(serde_json::json!({"spec": {
+            "hostIPC": true,
+            "volumes": [{"name": "a", "hostPath": {}}, {"name": "b", "emptyDir": {}}],
+            "containers": [{"name": CONTAINER, "volumeMounts": [{"name": "a", "mountPath": "/tmp"}, {"name": "b", "mountPath": "/dev/shm"}]}],
+        }}));
+        assert_eq!(pod.own_folders(), ["/dev/shm"]);
     }
 }

@@ -40,14 +40,17 @@ memory_kills() {
   done
 }
 
-# Ends what the last case left running, empties its folders, and unpacks the input there. A mount stays as it is.
+# Ends what the last case left running, empties each FOLDER, and unpacks the input. A mount in one stays as it is.
 renew() {
-  local path
+  local folder path
   signal KILL
   signal KILL
-  for path in /tmp/* /var/tmp/* /dev/shm/* /rocstack/*; do
-    [[ $path != /rocstack/tools && $(</proc/self/mountinfo) != *" ${path// /\\040}"[\ /]* ]] || continue
-    rm -rf "$path" 2>/dev/null || { chmod -R u+rwx "$path" && rm -rf "$path"; } || return
+  for folder; do
+    [[ $folder != /dev/mqueue ]] || ipcrm --all 2>/dev/null
+    for path in "$folder"/*; do
+      [[ $path != /rocstack/tools && $(</proc/self/mountinfo) != *" ${path// /\\040}"[\ /]* ]] || continue
+      rm -rf "$path" 2>/dev/null || { chmod -R u+rwx "$path" && rm -rf "$path"; } || return
+    done
   done
   tar -xmf - -C / --no-same-owner && memory_kills
 }
@@ -56,7 +59,7 @@ renew() {
 archive() {
   [[ -e $1/$2 || -L $1/$2 ]] || exit 44
   # 1 is for a file that changed meanwhile.
-  tar -cf - -C "$1/" "./$2" || (($? == 1))
+  TAR_OPTIONS=--ignore-failed-read tar -cf - -C "$1/" "./$2" || (($? == 1))
 }
 
 # The GPUs' device nodes that this user may not open, each with its group.

@@ -176,9 +176,8 @@ impl Supervisor<'_> {
             exit.processes = self.processes()?;
             self.write_stacks()?;
         }
-        if self.status != 0 || exit.stop.is_some() || !exit.faults.is_empty() {
-            exit.faults.extend(self.memory_kill()?);
-        }
+        // A script can exit with 0 after one of its programs was killed.
+        exit.faults.extend(self.memory_kill()?);
         exit.was_killed = !self.terminate(launchers, patience)?;
         exit.status = if exit.was_killed { 137 } else { self.status };
         if expected_ranks.is_some() {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use self::rounds::{Fleet, Record, Rounds};
-use self::search::{Cause, Findings, Mystery, Scale, Setup, Software, Trial};
+use self::search::{Findings, GoodImage, Mystery, Scale, Setup, Software, Trial};
 use super::write_bundle;
 use crate::error::{Error, Result};
 use crate::format::case::Case;
@@ -20,10 +20,10 @@ use crate::format::triage::{Culprit, TriageOutput, TrialSummary};
 use crate::image::Image;
 use crate::report::files::write_text;
 use crate::report::{history, triage};
-use crate::run::benches::{Outcome, set_hosts};
+use crate::run::benches::{Outcome, set_hosts, warn_of_ignored_flags};
 use crate::run::target::Target;
 use crate::run::{Delivered, ImageSource, Run, execute, out_folder, prepare};
-use crate::text::some_of;
+use crate::text::{shell_words, some_of};
 
 const RESULT_FILE: &str = "triage.json";
 const PAGE_FILE: &str = "triage.html";
@@ -37,6 +37,8 @@ pub struct Triage<'a> {
     /// An image that is known to work.
     pub good: Option<Target>,
     pub all_pairs: bool,
+    /// The user's own, for the command that comes next.
+    pub flags: Vec<String>,
     pub out: Option<PathBuf>,
 }
 
@@ -61,6 +63,13 @@ impl Triage<'_> {
     /// Returns what it has found, the names of all hosts or GPUs, and its output folder.
     pub fn search(mut self) -> Result<(TriageOutput, Vec<String>, PathBuf)> {
         let case = self.only_case()?;
+        warn_of_ignored_flags(self.run, std::slice::from_ref(&case));
+        if self.all_pairs && case.launch.mpirun.is_none() {
+            return Err(Error::input(format!(
+                "--all-pairs needs a suite with ranks, and `{}` has no launcher",
+                case.suite
+            )));
+        }
         let folder = match &self.out {
             Some(folder) => folder.clone(),
             None => out_folder::create_for(self.target.name())?,
@@ -117,9 +126,12 @@ impl Triage<'_> {
             let reports = [good_image, &image].map(|image| self.report(image));
             (output.layers, output.next) =
                 history::software_change(&reports[0], &reports[1], rounds.case[0].id());
+            if let Some(command) = output.next.as_mut().filter(|_| !self.flags.is_empty()) {
+                *command += &format!(" {}", shell_words(&self.flags));
+            }
         }
         if output.conclusion != Culprit::Healthy {
-            output.bundle = self.keep_smallest(&found, &rounds, &output, image, &folder)?;
+            self.keep_smallest(&found, &rounds, &mut output, image, &folder)?;
         }
         write_text(
             &folder.join(RESULT_FILE),
@@ -217,10 +229,10 @@ impl Triage<'_> {
         &self,
         found: &Findings,
         rounds: &Rounds<'_>,
-        output: &TriageOutput,
+        output: &mut TriageOutput,
         image: Image,
         folder: &Path,
-    ) -> Result<Option<PathBuf>> {
+    ) -> Result<()> {
         let is_bad = |index: &usize| {
             rounds.trials[*index].software == Software::Suspect
                 && output.trials[*index].verdict.is_bad()
@@ -232,19 +244,15 @@ impl Triage<'_> {
             let is_blamed = group.iter().any(|unit| found.bad_units.contains(unit))
                 || found.bad_links.contains(group);
             // A suite that cannot run alone fails alone anywhere.
-            let fails_alone_anyway = group.len() == 1
-                && rounds.setup.has_groups
-                && rounds
-                    .trials
-                    .iter()
-                    .all(|other| other.group.len() > 1 || other.has_failed);
+            let fails_alone_anyway =
+                group.len() == 1 && rounds.setup.has_groups && !search::runs_alone(&rounds.trials);
             (fails_alone_anyway, !is_blamed, !has_failed, group.len())
         };
         let last_of_suspect = rounds
             .trials
             .iter()
             .rposition(|trial| trial.software == Software::Suspect);
-        let is_evenly_slow = matches!(found.cause, Some(Cause::GoodIsFaster(..)))
+        let is_evenly_slow = matches!(found.good_image, Some(GoodImage::IsFaster { .. }))
             || matches!(found.mystery, Some(Mystery::EvenlySlow(_)));
         let smallest = if is_evenly_slow {
             last_of_suspect
@@ -252,7 +260,7 @@ impl Triage<'_> {
             (0..rounds.trials.len()).filter(is_bad).min_by_key(merit)
         };
         let Some(index) = smallest else {
-            return Ok(None);
+            return Ok(());
         };
 
         let Record { case, result } = &rounds.records[index];
@@ -282,11 +290,16 @@ impl Triage<'_> {
             &rounds.fleet.hosts_of(&rounds.trials[index].group)?,
         );
         let outcome = Outcome::written(report, folder, image, vec![case.clone()])?;
-        Ok(write_bundle(
-            self.run.session,
-            &outcome,
-            (&self.target).into(),
-        ))
+        output.bundle = write_bundle(self.run.session, &outcome, (&self.target).into());
+        let TrialSummary {
+            on, diagnosis, log, ..
+        } = &output.trials[index];
+        output.explanation.push(format!(
+            "The smallest bad run was on {} ({}). Its log is {log}.",
+            some_of(on, 8),
+            diagnosis.as_deref().unwrap_or("it was slow")
+        ));
+        Ok(())
     }
 }
 

@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::grouping::disjoint;
+use super::luck::Tally;
 use super::scale::{MIN_MARGIN, Reference, Scale};
 use super::trial::{Group, Software, Trial, Unit, pair};
-use super::{Cause, Findings, Mystery, Next, Setup, has_any};
+use super::{Findings, GoodImage, Mystery, Next, Setup, has_any, runs_alone, whole};
 
 const MIN_ROUNDS: usize = 3;
 /// Of each image, for their speeds to be compared.
 const MIN_TRIALS: usize = 6;
+/// The same, for the whole fleet as one group.
+const WHOLE_RUNS: usize = 5;
 const MAX_ROUNDS: usize = 16;
 
 /// `found` is what the trials `before` the first of the good image have shown.
@@ -49,9 +52,9 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
             if !good.iter().any(is_bad) && again.is_empty() {
                 return Next::Round(Software::Suspect, vec![group.clone()]);
             }
-            found.cause = match good.iter().copied().filter(is_bad).count() {
-                0 => again.iter().any(is_bad).then_some(Cause::GoodWorks),
-                bad => (bad == good.len()).then_some(Cause::GoodSuffersToo),
+            found.good_image = match good.iter().copied().filter(is_bad).count() {
+                0 => again.iter().any(is_bad).then_some(GoodImage::Works),
+                bad => (bad == good.len()).then_some(GoodImage::SuffersToo),
             };
             return Next::Done(found);
         }
@@ -64,7 +67,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
             if !is_beyond_luck && rounds < MAX_ROUNDS && !cleared_groups.is_empty() {
                 return Next::Round(Software::Good, cleared_groups);
             }
-            found.cause = is_beyond_luck.then_some(Cause::GoodWorks);
+            found.good_image = is_beyond_luck.then_some(GoodImage::Works);
             return Next::Done(found);
         }
         _ => {}
@@ -74,8 +77,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     }
 
     let doubted = doubted_groups(&found, &cleared, size);
-    let lacks_runs =
-        |group: &&Group| good.iter().filter(|trial| trial.group == **group).count() < MIN_ROUNDS;
+    let lacks_runs = |group: &&Group| on(group, &good).len() < MIN_ROUNDS;
     let wanted = doubted.iter().filter(lacks_runs).cloned().collect_vec();
     if (!wanted.is_empty() || controls.len() < MIN_TRIALS || rounds < MIN_ROUNDS)
         && rounds < MAX_ROUNDS
@@ -86,21 +88,90 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
         );
     }
 
+    // What every unit has alone, or only the whole has, could not be seen by comparing the suspect image with itself.
+    let good_alone = of_size(1, &good);
+    let rounds_alone = match (runs_alone(before), found.bad_units.is_empty()) {
+        (false, _) => 1,
+        (true, false) => MIN_ROUNDS,
+        (true, true) => 0,
+    };
+    if size > 1 && good_alone.len() < rounds_alone * setup.units {
+        return Next::Round(
+            Software::Good,
+            (0..setup.units).map(|unit| vec![unit]).collect(),
+        );
+    }
+    if size > 1 && !runs_alone(before) && good_alone.iter().all(is_well) {
+        found.good_image = Some(GoodImage::WorksAlone);
+        return Next::Done(found);
+    }
+    let whole = whole(setup, &found);
+    let first_whole = on(&whole, &before.iter().collect_vec());
+    let good_whole = on(&whole, &good);
+    let is_whole_in_doubt = whole.len() > size
+        && first_whole.iter().any(|trial| !trial.speeds.is_empty())
+        && (good_whole.is_empty() || is_any_ahead(&good_whole, &first_whole));
+    if is_whole_in_doubt && good_whole.len() < WHOLE_RUNS {
+        return Next::Round(Software::Good, vec![whole]);
+    }
+
     // The fleet may have changed since the first rounds, so the suspect image runs once more.
     let first = before.iter().filter(is_control).collect_vec();
-    let mut cause = None;
+    let mut shown = None;
     if lead(&controls, &first).is_some() || first.is_empty() {
+        let again = of_size(size, &again);
         if again.len() < MIN_TRIALS {
             return Next::Round(Software::Suspect, cleared_groups);
         }
         let has_failed_anew =
             again.iter().all(|trial| trial.has_failed) && controls.iter().all(is_well);
-        cause = lead(&controls, &again).or(has_failed_anew.then_some(Cause::GoodWorks));
+        shown = lead(&controls, &again).or(has_failed_anew.then_some(GoodImage::Works));
+    }
+    if shown.is_none() && is_whole_in_doubt {
+        let again = on(&whole, &again);
+        if again.len() < WHOLE_RUNS {
+            return Next::Round(Software::Suspect, vec![whole]);
+        }
+        shown = lead(&good_whole, &again);
+        if again.iter().any(|trial| trial.has_failed) {
+            found.mystery = Some(Mystery::FailsTogether(whole));
+        }
     }
     let innocent = innocent_units(&found, &good, before);
     found.bad_units.retain(|unit| !innocent.contains(unit));
-    found.cause = cause.or((!innocent.is_empty()).then_some(Cause::GoodWorksOn(innocent)));
+    found.good_image = shown.or((!innocent.is_empty()).then_some(GoodImage::WorksOn(innocent)));
     Next::Done(found)
+}
+
+fn on<'a>(group: &Group, trials: &[&'a Trial]) -> Vec<&'a Trial> {
+    trials
+        .iter()
+        .copied()
+        .filter(|trial| trial.group == *group)
+        .collect()
+}
+
+fn of_size<'a>(size: usize, trials: &[&'a Trial]) -> Vec<&'a Trial> {
+    trials
+        .iter()
+        .copied()
+        .filter(|trial| trial.group.len() == size)
+        .collect()
+}
+
+/// Whether one of these is faster than one of the `others` by some measure, if only by luck.
+fn is_any_ahead(trials: &[&Trial], others: &[&Trial]) -> bool {
+    trials
+        .iter()
+        .cartesian_product(others)
+        .any(|(trial, other)| {
+            trial.speeds.iter().any(|(measure, speed)| {
+                other
+                    .speeds
+                    .get(measure)
+                    .is_some_and(|behind| speed - behind > MIN_MARGIN)
+            })
+        })
 }
 
 /// Each blamed unit, with a cleared partner if the suite takes one.
@@ -117,29 +188,34 @@ fn doubted_groups(found: &Findings, cleared: &[Unit], size: usize) -> Vec<Group>
         .collect()
 }
 
-/// The blamed units that were always bad with the suspect image, and never are with the good one. A fault that
-/// comes and goes, or shows only when a unit is alone, could have been missed.
+/// The blamed units that were always bad with the suspect image, alone or in pairs, and never are with the good one.
+/// A fault that comes and goes could have been missed.
 fn innocent_units(found: &Findings, good: &[&Trial], before: &[Trial]) -> BTreeSet<Unit> {
-    let size = good.first().map_or(0, |trial| trial.group.len());
-    let earlier = before
-        .iter()
-        .filter(|trial| trial.group.len() == size)
-        .collect_vec();
-    let bad_runs = |trials: &[&Trial], unit: Unit| {
-        let scale = Scale::of(trials);
-        trials
-            .iter()
-            .filter(|trial| trial.has(unit))
-            .map(|trial| trial.has_failed || scale.is_slow(trial))
-            .collect_vec()
+    let sizes = if runs_alone(before) { 1..=2 } else { 2..=2 };
+    let before = before.iter().collect_vec();
+    let bad_runs = |trials: &[&Trial], size: usize, unit: Unit| {
+        let trials = of_size(size, trials);
+        let scale = Scale::of(&trials);
+        let own = trials.iter().filter(|trial| trial.has(unit));
+        Tally {
+            runs: own.clone().count(),
+            bad: own
+                .filter(|trial| trial.has_failed || scale.is_slow(trial))
+                .count(),
+        }
     };
     let is_innocent = |unit: &Unit| {
-        let with_suspect = bad_runs(&earlier, *unit);
-        let with_good = bad_runs(good, *unit);
-        !with_suspect.is_empty()
-            && !with_suspect.contains(&false)
-            && with_good.len() >= MIN_ROUNDS
-            && !with_good.contains(&true)
+        let mut is_shown = false;
+        for size in sizes.clone() {
+            let with_suspect = bad_runs(&before, size, *unit);
+            let with_good = bad_runs(good, size, *unit);
+            if with_good.bad > 0 {
+                return false;
+            }
+            is_shown |=
+                with_suspect.bad == with_suspect.runs.max(1) && with_good.runs >= MIN_ROUNDS;
+        }
+        is_shown
     };
     found
         .bad_units
@@ -150,7 +226,7 @@ fn innocent_units(found: &Findings, good: &[&Trial], before: &[Trial]) -> BTreeS
 }
 
 /// The measure by which the good image is furthest ahead, if it is by any beyond the noise.
-fn lead(good: &[&Trial], suspect: &[&Trial]) -> Option<Cause> {
+fn lead(good: &[&Trial], suspect: &[&Trial]) -> Option<GoodImage> {
     let reference = |trials: &[&Trial], measure: &String| {
         let speeds = trials
             .iter()
@@ -173,5 +249,9 @@ fn lead(good: &[&Trial], suspect: &[&Trial]) -> Option<Cause> {
         }
     }
     let (measure, behind) = leads.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
-    Some(Cause::GoodIsFaster(measure.clone(), behind.exp()))
+    Some(GoodImage::IsFaster {
+        size: good.first()?.group.len(),
+        measure: measure.clone(),
+        share: behind.exp(),
+    })
 }

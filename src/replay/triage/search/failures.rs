@@ -41,10 +41,12 @@ impl Failures {
                 .map(|trial| &trial.group)
                 .collect();
             let involved: BTreeSet<Unit> = failed.iter().copied().flatten().copied().collect();
-            if let Some(unit) = worst_unit(&open, &involved, units)
-                .filter(|_| 2 * (found.blamed.len() + 1) <= units)
-            {
+            if let Some(unit) = worst_unit(&open, &involved, units) {
                 found.blamed.insert(unit);
+                // What most units have is hardly each one's own fault.
+                if 2 * found.blamed.len() > units {
+                    return Self::default();
+                }
                 continue;
             }
             let links = failed

@@ -19,6 +19,7 @@ use itertools::Itertools;
 
 use self::failures::Failures;
 use self::grouping::{Meetings, disjoint, parts_of};
+use self::scale::MIN_MARGIN;
 pub use self::scale::Scale;
 use self::slowness::Slowness;
 pub use self::trial::{Group, Software, Trial, Unit};
@@ -53,7 +54,7 @@ pub struct Findings {
     /// What no unit or link accounts for.
     pub mystery: Option<Mystery>,
     /// What the good image has shown.
-    pub cause: Option<Cause>,
+    pub good_image: Option<GoodImage>,
     /// The least slowdown that would have stood out, as a logarithm. A suite with no figures has none.
     pub margin: Option<f64>,
 }
@@ -62,6 +63,8 @@ pub struct Findings {
 pub enum Mystery {
     TooFewUnits,
     TooNoisy,
+    /// These are faster than the rest, who are more.
+    MostAreSlower(Group),
     /// This share of the small groups fail, wherever they are.
     FailsAnywhere(f64),
     /// It fails, and no part of it that was tried does.
@@ -71,15 +74,21 @@ pub enum Mystery {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Cause {
+pub enum GoodImage {
     /// The good image does well where the suspect one does not.
-    GoodWorks,
+    Works,
+    /// It passes on each unit alone, which the suspect one does on none.
+    WorksAlone,
     /// It does well on these units, on which alone the suspect one does not.
-    GoodWorksOn(BTreeSet<Unit>),
-    /// The suspect image has this share of its speed, by this measure.
-    GoodIsFaster(String, f64),
+    WorksOn(BTreeSet<Unit>),
+    /// On groups of this size, the suspect image has this share of its speed, by this measure.
+    IsFaster {
+        size: usize,
+        measure: String,
+        share: f64,
+    },
     /// It has the same trouble.
-    GoodSuffersToo,
+    SuffersToo,
 }
 
 pub fn next(setup: Setup, trials: &[Trial]) -> Next {
@@ -111,12 +120,8 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn new(setup: Setup, trials: &'a [Trial]) -> Self {
-        let of_size = |size: usize| trials.iter().filter(move |trial| trial.group.len() == size);
         // Many benches need two ranks.
-        let first_failures = of_size(1)
-            .filter(|trial| trial.round == 0 && trial.has_failed)
-            .count();
-        let runs_alone = !setup.has_groups || 2 * first_failures <= setup.units;
+        let runs_alone = !setup.has_groups || runs_alone(trials);
         let small = trials
             .iter()
             .filter(|trial| trial.group.len() == 2 || trial.group.len() == 1 && runs_alone)
@@ -196,6 +201,18 @@ impl<'a> Search<'a> {
         {
             return Next::Round(Software::Suspect, groups);
         }
+        let in_doubt = self
+            .alone
+            .suspects
+            .iter()
+            .chain(&self.paired.suspects)
+            .any(|unit| left.contains(unit));
+        let faster = self
+            .alone
+            .faster
+            .union(&self.paired.faster)
+            .copied()
+            .collect_vec();
         let failed = self.small.iter().copied().filter(is_unexplained).count();
         found.mystery = if failed > 0 {
             let last_size = self.small.last().map(|trial| trial.group.len());
@@ -209,10 +226,13 @@ impl<'a> Search<'a> {
             ))
         } else if units < 3 {
             Some(Mystery::TooFewUnits)
-        } else if small_round.is_some() || found.margin > Some(MAX_MARGIN) {
+        } else if !faster.is_empty() {
+            Some(Mystery::MostAreSlower(faster))
+        } else if in_doubt || all_pairs && small_round.is_some() || found.margin > Some(MAX_MARGIN)
+        {
             Some(Mystery::TooNoisy)
         } else {
-            match self.large_round(&left, &found) {
+            match self.large_round(&found) {
                 Ok(groups) => return Next::Round(Software::Suspect, groups),
                 Err(mystery) => mystery,
             }
@@ -240,6 +260,13 @@ impl<'a> Search<'a> {
             && usual.iter().all(|trial| trial.has_failed)
     }
 
+    fn is_doubted_alone(&self, unit: Unit) -> bool {
+        let last = self.small.iter().rfind(|trial| trial.group == [unit]);
+        self.alone.suspects.contains(&unit)
+            || self.alone.maybe_faster.contains(&vec![unit])
+            || self.failures.suspects.contains(&unit) && last.is_some_and(|trial| trial.has_failed)
+    }
+
     /// The next single units and pairs, unless nothing more is to be learnt from any.
     fn small_round(&self, left: &[Unit], found: &Findings) -> Option<Vec<Group>> {
         let size = self.usual_size();
@@ -263,19 +290,33 @@ impl<'a> Search<'a> {
             .copied()
             .filter(|unit| left.contains(unit))
             .collect();
-        let slow_alone = self
-            .alone
-            .suspects
+        let doubted_alone = left
             .iter()
-            .filter(|unit| left.contains(unit))
-            .map(|unit| vec![*unit]);
+            .copied()
+            .filter(|unit| self.is_doubted_alone(*unit))
+            .collect_vec();
         if left.len() < size.max(2)
             || size == 1 && !self.small.iter().any(|trial| trial.group.len() == 1)
         {
             return None;
         }
-        if size == 1 {
-            let is_wanted = lacks_runs || !suspects.is_empty() || slow_alone.count() > 0;
+        // A few runs say little of how often a healthy unit stalls or fails, so in a small fleet all run alone again.
+        let singles = self
+            .small
+            .iter()
+            .filter(|trial| trial.group.len() == 1)
+            .count();
+        let is_noisy_alone = self
+            .alone
+            .scale
+            .0
+            .values()
+            .any(|usual| usual.margin() > MIN_MARGIN);
+        let lacks_singles = is_noisy_alone && singles < MIN_TRIALS
+            || !doubted_alone.is_empty() && singles < 2 * MIN_TRIALS;
+        if size == 1 || lacks_singles {
+            let is_wanted =
+                lacks_singles || lacks_runs || !suspects.is_empty() || !doubted_alone.is_empty();
             return is_wanted.then(|| left.iter().map(|unit| vec![*unit]).collect());
         }
 
@@ -290,8 +331,14 @@ impl<'a> Search<'a> {
             .suspect_links
             .iter()
             .chain(slow_links)
+            .chain(&self.paired.maybe_faster)
             .filter(|link| link.iter().all(|unit| left.contains(unit)));
-        let mut groups = disjoint(slow_alone.chain(links.cloned()));
+        let mut groups = disjoint(
+            doubted_alone
+                .iter()
+                .map(|unit| vec![*unit])
+                .chain(links.cloned()),
+        );
         let pairs = self
             .small
             .iter()
@@ -320,7 +367,7 @@ impl<'a> Search<'a> {
     }
 
     /// All that are left as one group, or the parts of the smallest that has failed. The error is the end.
-    fn large_round(&self, left: &[Unit], found: &Findings) -> Result<Vec<Group>, Option<Mystery>> {
+    fn large_round(&self, found: &Findings) -> Result<Vec<Group>, Option<Mystery>> {
         let has_run = |group: &Group| self.trials.iter().any(|trial| trial.group == *group);
         let failed = self
             .trials
@@ -338,14 +385,7 @@ impl<'a> Search<'a> {
                 Ok(parts)
             };
         }
-        let mut whole = left
-            .iter()
-            .copied()
-            .filter(|unit| !found.bad_links.iter().any(|link| link[1] == *unit))
-            .collect_vec();
-        if !self.setup.has_groups {
-            whole.truncate(1);
-        }
+        let whole = whole(self.setup, found);
         if !whole.is_empty() && !has_run(&whole) {
             return Ok(vec![whole]);
         }
@@ -358,6 +398,24 @@ impl<'a> Search<'a> {
         let is_slow = of_whole.peek().is_some() && of_whole.all(|trial| trial.is_under_floor);
         Err(is_slow.then(|| Mystery::EvenlySlow(whole.clone())))
     }
+}
+
+/// Whether the suite has passed on some single unit.
+pub fn runs_alone(trials: &[Trial]) -> bool {
+    trials
+        .iter()
+        .any(|trial| trial.group.len() == 1 && !trial.has_failed)
+}
+
+/// The largest group that has nothing that was blamed. Leaving out one end of a link is enough.
+fn whole(setup: Setup, found: &Findings) -> Group {
+    let is_kept = |unit: &Unit| {
+        !found.bad_units.contains(unit) && !found.bad_links.iter().any(|link| link[1] == *unit)
+    };
+    (0..setup.units)
+        .filter(is_kept)
+        .take(if setup.has_groups { setup.units } else { 1 })
+        .collect()
 }
 
 /// Whether a trial has a unit or a link that has been blamed.

@@ -72,6 +72,15 @@ impl Scale {
         })
     }
 
+    /// Noise only slows a run, so this one shows that the usual group is not a healthy one.
+    pub fn is_ahead(&self, trial: &Trial) -> bool {
+        trial.speeds.iter().any(|(measure, speed)| {
+            self.0
+                .get(measure)
+                .is_some_and(|usual| speed - usual.speed > usual.margin())
+        })
+    }
+
     /// A trial's speed as a share of a healthy group's, by the measure at which it stands out most.
     pub fn share(&self, trial: &Trial) -> Option<f64> {
         let behind = trial.speeds.iter().filter_map(|(measure, speed)| {

@@ -297,24 +297,43 @@ fn a_good_image_tells_software_from_hardware() {
             },
             |software, group| run(software == Software::Good, group),
         );
-        (found.cause, found.bad_units.into_iter().collect_vec())
+        (found.good_image, found.bad_units.into_iter().collect_vec())
+    };
+    let half_as_fast = |size| {
+        Some(GoodImage::IsFaster {
+            size,
+            measure: "speed".into(),
+            share: 0.5,
+        })
     };
     assert_eq!(crossed(|_, _| Some(1.0)), (None, vec![]));
     assert_eq!(
         crossed(|is_good, _| Some(if is_good { 1.0 } else { 0.5 })),
-        (Some(Cause::GoodIsFaster("speed".into(), 0.5)), vec![])
+        (half_as_fast(2), vec![])
+    );
+    assert_eq!(
+        crossed(|is_good, group| Some(if is_good || group.len() < 3 { 1.0 } else { 0.5 })),
+        (half_as_fast(6), vec![])
+    );
+    assert_eq!(
+        crossed(|is_good, group| (is_good || group.len() > 1).then_some(1.0)),
+        (Some(GoodImage::WorksAlone), vec![])
+    );
+    assert_eq!(
+        crossed(|_, group| (group.len() > 1).then_some(1.0)),
+        (None, vec![])
     );
     assert_eq!(
         crossed(|is_good, _| is_good.then_some(1.0)),
-        (Some(Cause::GoodWorks), vec![])
+        (Some(GoodImage::Works), vec![])
     );
     assert_eq!(
         crossed(|is_good, group| (is_good || group.len() < 4).then_some(1.0)),
-        (Some(Cause::GoodWorks), vec![])
+        (Some(GoodImage::Works), vec![])
     );
     assert_eq!(
         crossed(|_, group| (group.len() < 4).then_some(1.0)),
-        (Some(Cause::GoodSuffersToo), vec![])
+        (Some(GoodImage::SuffersToo), vec![])
     );
     assert_eq!(
         crossed(|_, group| (!group.contains(&2)).then_some(1.0)),
@@ -322,7 +341,79 @@ fn a_good_image_tells_software_from_hardware() {
     );
     assert_eq!(
         crossed(|is_good, group| (is_good || !group.contains(&2)).then_some(1.0)),
-        (Some(Cause::GoodWorksOn([2].into())), vec![])
+        (Some(GoodImage::WorksOn([2].into())), vec![])
     );
     assert_eq!(crossed(|_, _| None), (None, vec![]));
+}
+
+#[test]
+fn two_images_of_one_speed_are_seldom_told_apart() {
+    let is_blamed = |seed: &u64| {
+        let mut random = Random(*seed);
+        let setup = Setup {
+            has_good: true,
+            ..setup(8)
+        };
+        search(setup, |_, _| Some(random.disturbance(0.02, 0.03)))
+            .0
+            .good_image
+            .is_some()
+    };
+    let blamed = (0..500).filter(is_blamed).count();
+    println!("equal images with 2% noise: {blamed} of 500 are called software");
+    assert!(blamed <= 5);
+}
+
+#[test]
+fn a_minority_that_is_bad_is_named_and_a_majority_is_never_healthy() {
+    type Trouble = fn(&Group) -> Option<f64>;
+    let troubles: [Trouble; 4] = [
+        |_| Some(0.5),
+        |group| Some(if group.len() == 1 { 0.5 } else { 1.0 }),
+        |group| (group.len() > 1).then_some(1.0),
+        |_| None,
+    ];
+    for (kind, trouble) in troubles.into_iter().enumerate() {
+        for (units, has_groups) in [3, 4, 5, 8, 20]
+            .into_iter()
+            .cartesian_product([true, false])
+        {
+            for bad in 1..units {
+                let setup = Setup {
+                    has_groups,
+                    ..setup(units)
+                };
+                let (found, _) = search(setup, |_, group| {
+                    if group[0] < bad {
+                        trouble(group)
+                    } else {
+                        Some(1.0)
+                    }
+                });
+                let expected = if 2 * bad <= units {
+                    (0..bad).collect()
+                } else {
+                    BTreeSet::new()
+                };
+                assert_eq!(
+                    (found.mystery.is_some(), found.bad_units),
+                    (expected.is_empty(), expected),
+                    "trouble {kind} on {bad} of {units}, groups {has_groups}: {:?}",
+                    found.mystery
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn two_slow_adapters_of_five_leave_no_doubt() {
+    let (found, _) = search(setup(5), |_, group| {
+        Some(if group.len() > 1 && group[0] < 2 {
+            0.5
+        } else {
+            1.0
+        })
+    });
+    assert_eq!((found.bad_units, found.mystery), ([0, 1].into(), None));
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::luck::Tally;
 use super::scale::Scale;
 use super::trial::{Group, Trial, Unit};
@@ -10,6 +12,9 @@ use super::trial::{Group, Trial, Unit};
 const DOUBT: f64 = 0.01;
 /// A small fleet gets the same number of runs as one of this size, for it knows less of its noise.
 const LEAST_CANDIDATES: usize = 32;
+
+/// A group is faster than the rest once it has been so in this many runs, and in all of its runs.
+const RUNS_AHEAD: usize = 3;
 
 #[derive(Default)]
 pub struct Slowness {
@@ -20,6 +25,10 @@ pub struct Slowness {
     pub blamed_links: BTreeSet<Group>,
     /// Pairs of cleared units that have only ever been slow together.
     pub suspect_links: BTreeSet<Group>,
+    /// The units of a minority that is faster than the rest. Nobody is blamed then.
+    pub faster: BTreeSet<Unit>,
+    /// Groups that have been faster than the rest, but too few times.
+    pub maybe_faster: BTreeSet<Group>,
 }
 
 impl Slowness {
@@ -63,7 +72,7 @@ impl Slowness {
                 bad: stalls,
                 runs: good.len() + stalls,
             });
-            2 * cleared.len() >= units && chance * candidates.max(LEAST_CANDIDATES) as f64 <= DOUBT
+            chance * candidates.max(LEAST_CANDIDATES) as f64 <= DOUBT
         };
         let mut found = Self::default();
         for (unit, strikes) in strikes {
@@ -73,6 +82,25 @@ impl Slowness {
                 &mut found.suspects
             };
             verdicts.insert(unit);
+        }
+        if 2 * cleared.len() < units {
+            // Which of them are in the wrong is not for a vote to say.
+            let blamed = std::mem::take(&mut found.blamed);
+            if found.suspects.is_empty() {
+                found.faster = cleared.clone();
+            } else {
+                found.suspects.extend(blamed);
+            }
+        }
+        for (group, own) in trials.iter().into_group_map_by(|trial| &trial.group) {
+            if !own.iter().all(|trial| scale.is_ahead(trial)) {
+                continue;
+            }
+            if own.len() >= RUNS_AHEAD {
+                found.faster.extend(group);
+            } else {
+                found.maybe_faster.insert(group.clone());
+            }
         }
         for (link, strikes) in link_strikes {
             let is_blamed = is_beyond_luck(strikes, stalls - strikes, good_groups.len());

@@ -33,6 +33,8 @@ pub fn container_env(mpi: Option<Mpi>) -> Env {
         env.extend(parse_env([
             "OMPI_ALLOW_RUN_AS_ROOT=1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+            // mpirun can lose its own notice of an MPI_Abort, and exits with 0 if that was the error code.
+            "OMPI_MCA_opal_abort_print_stack=1",
         ]));
     }
     if matches!(mpi, None | Some(Mpi::OpenMpi4)) {

@@ -1,7 +1,7 @@
 //! Each MPI passes, hangs and crashes with the right verdict, on one host and on two.
 
 use crate::hosts::{leftovers, socket};
-use crate::support::{Project, assert_verdicts, fixtures, list};
+use crate::support::{Project, assert_verdicts, fixtures, list, verdicts};
 
 const BENCH: &str = r#"  env: {GREETING: "a b", OMPI_MCA_mpi_yield_when_idle: "1"}
   suites:
@@ -60,9 +60,14 @@ fn gives_the_right_verdicts(project: &Project, version: &str) {
                     "crash",
                     "rank 2 (faults) died of SIGSEGV in write_through",
                 ),
-                ("killed", "crash", "signal 9"),
             ],
         );
+        // Across hosts, another rank may notice the closed connection and abort before mpirun hears of the kill.
+        if hosts.is_empty() || verdicts(&report)["killed"].starts_with("crash") {
+            assert_verdicts(&report, &[("killed", "crash", "signal 9")]);
+        } else {
+            assert_verdicts(&report, &[("killed", "fail", "rank 2 never entered")]);
+        }
         assert_eq!(
             project.read("out/logs/02-quiet-bash.log"),
             "",

@@ -145,6 +145,13 @@ fn nothing_outlives_an_interrupt_or_a_kill() {
 fn triage_names_a_node_and_how_to_keep_off_it() {
     let project = project();
     let flags = format!("{} --suite picky --kube --out out", image());
+    project
+        .run(&format!("run {flags} --nodes 3"))
+        .code(1)
+        .says(&format!(
+            "rocstack triage {} --suite picky --kube --nodes=3",
+            image()
+        ));
     let found = project
         .run(&format!("triage {flags} --nodes 3 --json"))
         .code(1)

@@ -1,5 +1,5 @@
 /* Preloaded into every process of a bench. It notes where a rank runs, and holds a thread that crashes while
- * unwind.sh reads its stack. It wraps no function, so a run that goes well pays only at start-up.
+ * unwind.sh reads its stack. It wraps only MPI_Abort, so a run that goes well pays only at start-up.
  *
  * It is linked against no C library, and so takes whichever the image has. It starts before all other libraries, so
  * that those with crash handlers of their own, such as UCX, hand over to it. */
@@ -29,6 +29,7 @@ static int under_hydra;
 /* They are null in a program that is not linked against an MPI. */
 extern int MPI_Initialized(int* flag) __attribute__((weak));
 extern int MPI_Finalized(int* flag) __attribute__((weak));
+extern int PMPI_Abort(void* communicator, int code) __attribute__((weak));
 
 static int run_script(void* argv) {
   sigset_t none;
@@ -152,21 +153,33 @@ __attribute__((constructor)) static void start(int argc, char** argv, char** var
   errno = saved;
 }
 
-/* When a rank leaves early with status 0, MPICH's launcher kills the others and may exit with 0 too. */
 static void note_early_exit(void) {
-  int has_begun = 0, has_ended = 0;
-  if (under_hydra != getpid() || !MPI_Initialized || !MPI_Finalized) return;
-  MPI_Initialized(&has_begun);
-  MPI_Finalized(&has_ended);
-  if (!has_begun || has_ended) return;
   char path[64];
   (void)snprintf(path, sizeof path, "/rocstack/evidence/%s.early", rank);
   int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
   if (file >= 0) close(file);
 }
 
+/* When a rank leaves early with status 0, MPICH's launcher kills the others and may exit with 0 too. */
+static int leaves_hydra_early(void) {
+  int has_begun = 0, has_ended = 0;
+  if (under_hydra != getpid() || !MPI_Initialized || !MPI_Finalized) return 0;
+  MPI_Initialized(&has_begun);
+  MPI_Finalized(&has_ended);
+  return has_begun && !has_ended;
+}
+
+/* With the code 0, a launcher exits with 0, and can lose the rank's message. A communicator is an int or a pointer,
+ * and is passed on in its register either way. */
+int MPI_Abort(void* communicator, int code) {
+  if (*rank) note_early_exit();
+  if (PMPI_Abort) return PMPI_Abort(communicator, code);
+  /* The MPI was opened later, as by Python. A rank that fails ends the job too. */
+  _exit(code % 256 ? code : 1);
+}
+
 /* While one thread's crash is being looked at, another must not end the process with status 0. */
 __attribute__((destructor)) static void finish(void) {
   while (__atomic_load_n(&crashed, __ATOMIC_SEQ_CST) == getpid()) pause();
-  note_early_exit();
+  if (leaves_hydra_early()) note_early_exit();
 }

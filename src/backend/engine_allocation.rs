@@ -68,6 +68,8 @@ impl EngineAllocation {
         let is_rootless = !getuid().is_root() && engine.info()?.rootless;
         if is_rootless {
             spec.groups.clear();
+            // With the host's IPC, it could not mount /dev/mqueue.
+            spec.shm_size = Some(crate::mpi::SHARED_MEMORY);
         }
         spec.user = Some(if is_rootless {
             "0:0".to_owned()

@@ -41,7 +41,7 @@ pub struct ContainerSpec {
     pub open_files: Option<i64>,
     /// `SYS_ADMIN`, which reading a PCI device's whole configuration takes.
     pub is_admin: bool,
-    /// Host IPC, `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs.
+    /// `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs, and host IPC unless it has a `shm_size`.
     pub gpu_access: bool,
     /// The engine removes it when it stops, whether or not rocstack can still ask it to.
     pub auto_remove: bool,
@@ -152,7 +152,7 @@ impl ContainerSpec {
             memory_swap: self.memory.map(signed),
             ulimits: Some(ulimits.collect()),
             device_requests: (!self.cdi_devices.is_empty()).then(|| vec![cdi_request]),
-            ipc_mode: for_gpus("host"),
+            ipc_mode: for_gpus("host").filter(|_| self.shm_size.is_none()),
             cap_add: for_gpus("SYS_PTRACE")
                 .or(self.is_admin.then(|| "SYS_ADMIN".to_owned()))
                 .map(|capability| vec![capability]),
@@ -211,8 +211,10 @@ impl ContainerSpec {
         if let Some(mode) = self.network_mode() {
             flag("--network", &mode);
         }
-        if self.gpu_access {
+        if self.gpu_access && self.shm_size.is_none() {
             flag("--ipc", &"host");
+        }
+        if self.gpu_access {
             flag("--cap-add", &"SYS_PTRACE");
             flag("--security-opt", &"seccomp=unconfined");
         }

@@ -17,20 +17,37 @@ use crate::store::Store;
 /// older than a suite lacks its keys.
 const DEBIAN_KEYS: &[u8] = include_bytes!("debian-keys.gpg");
 
+const OWN_KEYS: &str = "rocstack-debian.gpg";
+
 /// Adds them wherever mmdebstrap has named this machine's own copy.
 const ADD_KEYS: &str = r#"sed -i "s|signed-by=\"\{0,1\}\(/usr/share/keyrings/debian-archive-[a-z-]*\.[a-z]*\)\"\{0,1\}|signed-by=\1,$ROCSTACK_KEYS|" "$1/etc/apt/sources.list""#;
+
+/// Debian's keys, and this machine's. It is a folder, for apt warns of a single file, and an older mmdebstrap takes
+/// any warning for a failure.
+fn key_folder() -> Result<tempfile::TempDir> {
+    let folder = tempfile::tempdir()?;
+    fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
+    let own = folder.path().join(OWN_KEYS);
+    fs_err::write(&own, DEBIAN_KEYS)?;
+    fs_err::set_permissions(own, PermissionsExt::from_mode(0o644))?;
+    for key in std::fs::read_dir("/etc/apt/trusted.gpg.d")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        fs_err::os::unix::fs::symlink(key.path(), folder.path().join(key.file_name()))?;
+    }
+    Ok(folder)
+}
 
 /// Runs `script` with an apt that mmdebstrap has set up for `suite`. Nothing is installed.
 fn with_apt(suite: &str, mirrors: &[String], options: &[String], script: &str) -> Result<String> {
     let mut command = Command::new("mmdebstrap");
     let answer = tempfile::NamedTempFile::new()?;
     command.env("ROCSTACK_ANSWER", answer.path());
-    let mut keys = tempfile::Builder::new().suffix(".gpg").tempfile()?;
-    keys.write_all(DEBIAN_KEYS)?;
-    keys.as_file()
-        .set_permissions(PermissionsExt::from_mode(0o644))?;
+    let keys = key_folder()?;
     command
-        .env("ROCSTACK_KEYS", keys.path())
+        .env("ROCSTACK_KEYS", keys.path().join(OWN_KEYS))
         .arg(format!("--keyring={}", keys.path().display()));
     command.args([
         "--variant=extract",
@@ -126,7 +143,15 @@ pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Packa
 pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     task.phase(Phase::Running, "bootstrapping with mmdebstrap");
     // Not in the store: without root, mmdebstrap reads it as another user.
-    let folder = tempfile::Builder::new().prefix("rocstack-").tempdir()?;
+    let is_old = output(Command::new("mmdebstrap").arg("--version"))?.starts_with(b"mmdebstrap 0.");
+    let parent = if is_old {
+        "/tmp".into()
+    } else {
+        std::env::temp_dir()
+    };
+    let folder = tempfile::Builder::new()
+        .prefix("rocstack-")
+        .tempdir_in(parent)?;
     let create = |name: &str| {
         let file = fs_err::File::create(folder.path().join(name))?;
         file.set_permissions(PermissionsExt::from_mode(0o644))
@@ -173,6 +198,13 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
         "--format=tar",
     ]);
     command.args(names.iter().map(|name| format!("--include={name}")));
+    if is_old {
+        // It may run apt inside the new root, which then needs the repository. It empties /tmp there at the end.
+        command.arg(format!(
+            "--essential-hook=copy-in {} /tmp",
+            folder.path().display()
+        ));
+    }
     command.args(["--", ""]).arg(&archive).arg(format!(
         "deb [trusted=yes] copy://{} ./",
         folder.path().display()
@@ -192,12 +224,15 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
         .map_err(|error| error.blame(Kind::Environment))
         .context("bootstrapping the base")?;
 
-    // These name the private repository, or are copied from this machine, or depend on its dpkg.
+    // These name the private repository, or are copied from this machine, or depend on its dpkg and mmdebstrap.
     let of_this_machine = [
         "etc/apt/sources.list",
         "etc/hostname",
         "etc/resolv.conf",
         "var/lib/dpkg/arch",
+        "var/lib/dpkg/available",
+        "var/lib/dpkg/cmethopt",
+        "var/cache/debconf/tmp.ci",
     ];
     let unwanted = |path: &crate::oci::EntryPath| {
         super::is_apt_litter(path)

@@ -95,7 +95,7 @@ fn each_case_starts_afresh_and_a_param_is_bisected() {
         r#"  launcher: none
   suites:
     - {name: litter, script: "touch /tmp/a /dev/shm/a /var/tmp/a; mkdir -m 0 /tmp/b; touch /dev/mqueue/a; ipcmk -M 99; sleep 999 &>/dev/null &"}
-    - {name: clean, script: '[[ -z $(find /tmp /dev/shm /var/tmp /dev/mqueue -name "[ab]")$(ipcs -m | grep 0x) ]] && ! grep -x sleep /proc/*/comm && ((${{ n }} < 2))'}
+    - {name: clean, script: '[[ -z $(find /tmp /dev/shm /var/tmp /dev/mqueue -name "[ab]")$(ipcs -m | grep 0x) ]] && ! grep -a "sleep.99[9]" /proc/*/cmdline && ((${{ n }} < 2))'}
 params: {n: 0}"#,
     ));
     let found = project.json(&format!(

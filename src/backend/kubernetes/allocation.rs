@@ -73,7 +73,8 @@ impl PodAllocation {
         let mut hosts = options.cluster(machines)?;
         let obstacles = rt::parallel(&hosts, FAN_OUT, |host| {
             let pod = &group.pods[host.id];
-            Ok(closed_gpus(host, pod)?.or_else(|| missing_gpus(host, pod, gpu_resource)))
+            require_granted_gpus(host, pod, gpu_resource)?;
+            closed_gpus(host, pod)
         })?;
         for (host, obstacle) in hosts.iter_mut().zip(obstacles) {
             host.selection.obstacle = obstacle.or(host.selection.obstacle.take());
@@ -96,16 +97,18 @@ impl PodAllocation {
     }
 }
 
-/// It is no reason to skip an optional suite, for the cluster has said that they are there.
-fn missing_gpus(host: &Host, pod: &Pod, resource: &str) -> Option<Error> {
+/// Or an optional suite would be skipped on a node whose GPUs are broken.
+fn require_granted_gpus(host: &Host, pod: &Pod, resource: &str) -> Result<()> {
     let granted = pod.status.granted(resource);
     let seen = host.selection.gpus.len();
-    (seen < granted).then(|| {
-        Error::environment(format!(
-            "its Pod was given {granted} {resource}, and sees {seen}"
+    if seen < granted {
+        return Err(Error::environment(format!(
+            "the Pod on {} was given {granted} {resource}, and sees {seen}",
+            host.name
         ))
-        .help("check the node's device plugin")
-    })
+        .help("check that node's device plugin"));
+    }
+    Ok(())
 }
 
 /// A Pod's groups are settled before its node is known, so it cannot join the GPUs' as a container does.

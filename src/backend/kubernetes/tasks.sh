@@ -23,7 +23,8 @@ processes() {
   local pid words stat
   echo "PID STAT COMMAND"
   for pid in $(others); do
-    mapfile -d '' words <"/proc/$pid/cmdline" && stat=$(<"/proc/$pid/stat") || continue
+    mapfile -d '' words <"/proc/$pid/cmdline" || continue
+    stat=$(<"/proc/$pid/stat") || continue
     stat=${stat##*) }
     [[ ${words[0]##*/} == bash ]] || echo "$pid ${stat%% *} ${words[*]}"
   done 2>/dev/null

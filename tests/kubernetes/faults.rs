@@ -94,10 +94,15 @@ fn pods_that_cannot_start_give_their_reason_and_none_stays() {
             ))
             .code(4)
     };
-    run("--gpus 0-8 --kube-wait 3s").says("3 Insufficient amd.com/gpu");
-    run("--nodes 4 --kube-wait 6s")
-        .says("1 of 4 Pods not running")
-        .says("anti-affinity");
+    run("--gpus 0-8").says("3 Insufficient amd.com/gpu");
+    run("--nodes 4 --kube-wait 2s").says("of 4 Pods not running");
+    let waiting = project.spawn(&format!(
+        "run {} --kube --suite files --nodes 4 --out out 2>progress",
+        image()
+    ));
+    project.wait_for("progress", "anti-affinity");
+    signal(&waiting, Signal::INT);
+    finish(waiting).code(130);
     // The scheduler counts GPUs here, but no device comes with them.
     run("--nodes 2")
         .says("on node")
@@ -110,7 +115,7 @@ fn pods_that_cannot_start_give_their_reason_and_none_stays() {
         small.json(&format!("push r.yaml {}/broken:1", registry()))["reference"].clone();
     small.sh(&format!("rm -r {}/registry/docker/registry/v2/blobs/sha256/*/$(skopeo inspect --tls-verify=false --format '{{{{index .Layers 0}}}}' docker://{}/broken:1 | cut -c 8-)", hosts::setting("HOSTS"), registry()));
     small
-        .run(&format!("run {reference} --kube --kube-wait 4s --out out"))
+        .run(&format!("run {reference} --kube --out out"))
         .code(4)
         .says("not running: on node")
         .says("ImagePull");

@@ -31,13 +31,14 @@ extern int MPI_Initialized(int* flag) __attribute__((weak));
 extern int MPI_Finalized(int* flag) __attribute__((weak));
 extern int PMPI_Abort(void* communicator, int code) __attribute__((weak));
 
-static int run_script(void* argv) {
+static int run_script(void* argument) {
+  char** argv = (char**)argument;
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, NULL);
   alarm(UNWIND_SECONDS);
   char* const no_variables[] = {NULL};
-  execve(*(char**)argv, argv, no_variables);
+  execve(argv[0], argv, no_variables);
   return 127;
 }
 

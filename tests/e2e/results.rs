@@ -192,7 +192,7 @@ fn a_shell_operator_in_a_string_is_refused() {
         .run("run r.yaml")
         .code(2)
         .says("no shell reads this")
-        .says("[bash, -euo");
+        .says("use `script`");
 }
 
 #[test]

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
     pub at: Instant,
     pub kind: EventKind<'a>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum EventKind<'a> {
     Note(&'a str),
     Warning(&'a str),
@@ -38,10 +38,12 @@ pub enum Phase {
     Checking,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
     /// The task has moved on to something that may take a while.
     Phase(Phase, &'a str),
+    /// The same for something brief, which only `--timings` shows.
+    Detail(&'a str),
     /// A phase that moves bytes, with their number where it is known.
     Transfer(&'a str, Option<u64>),
     Moved(u64),
@@ -84,6 +86,14 @@ impl Events {
             if let EventKind::Warning(_) = event.kind {
                 listener(event);
             }
+        })
+    }
+
+    /// The same, with one more listener.
+    pub fn and(self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self::new(move |event| {
+            self.0(event);
+            listener(event);
         })
     }
 
@@ -137,6 +147,10 @@ impl Task {
 
     pub fn phase(&self, phase: Phase, text: impl Display) {
         self.emit(Progress::Phase(phase, &text.to_string()));
+    }
+
+    pub fn detail(&self, text: impl Display) {
+        self.emit(Progress::Detail(&text.to_string()));
     }
 
     pub fn transfer(&self, text: impl Display, total: Option<u64>) {

@@ -135,6 +135,8 @@ impl Checker<'_> {
     }
 
     fn run_check(&self, image: &str, layer: &str, command: &str) -> Result<()> {
+        let task = self.session.events.task(layer);
+        task.detail("checking");
         let log = self
             .session
             .store

@@ -65,13 +65,23 @@ for file in "${machine_ids[@]}"; do ids_before[$file]=$(machine_id "$file"); don
 install_packages || [[ $mode == shell ]]
 install_wheels || [[ $mode == shell ]]
 
-# An incremental build. /src/.synced has the time at which the last one began.
-if [[ -e $control/sent ]]; then
-  declare -A touched
+# Lists the sources that the last build wrote to or removed. /src/.synced has the time at which it began.
+list_altered() {
+  local file first
+  local -A touched
+  # The loop is slow, and a newer find can tell at once that there is nothing to list.
+  if first=$(find -files0-from "$control/kept" -maxdepth 0 -cnewer /src/.synced -print -quit 2>/dev/null); then
+    [[ -n $first ]] || return 0
+  fi
   while IFS= read -r -d '' file; do touched[$file]=1; done < <(find /src -cnewer /src/.synced -print0 2>/dev/null)
   while IFS= read -r -d '' file; do
     [[ -z ${touched[$file]-} && (-L $file || (-e $file && ! $file -nt /src/.synced)) ]] || printf '%s\0' "${file#/src/}"
-  done <"$control/kept" >"$control/altered"
+  done <"$control/kept"
+}
+
+# An incremental build.
+if [[ -e $control/sent ]]; then
+  list_altered >"$control/altered"
   if [[ -s $control/altered ]]; then
     echo "rocstack: the last build altered its sources"
     exit 1

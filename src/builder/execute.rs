@@ -13,7 +13,6 @@ use crate::engine::{ContainerSpec, EngineContainer, Network, Volume};
 use crate::error::{Context, Error, Result};
 use crate::event::{Phase, Task};
 use crate::format::lock::ArchiveFile;
-use crate::format::tree::Snapshot;
 use crate::mpi;
 use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::{Entry, Writer};
@@ -21,7 +20,7 @@ use crate::oci::{Blob, EPOCH, EntryPath};
 use crate::packages::{certificate_authorities, proxy_env};
 use crate::plan::{Step, StepId};
 use crate::rt::transcript::Transcript;
-use crate::source::snapshot;
+use crate::source::{Snapshot, SnapshotFiles};
 use crate::text::{count, duration};
 
 /// The lines by which `enter.sh` reports on itself.
@@ -178,6 +177,7 @@ impl Executor<'_> {
         workspace: Option<&mut Workspace<'_>>,
     ) -> Result<EngineContainer> {
         let packages = self.packages.download(self.id, self.task)?;
+        self.task.detail("reading its sources");
         let mut sources = Sources::new();
         for (name, source) in self.sources.of(self.id)? {
             let files = self
@@ -188,6 +188,7 @@ impl Executor<'_> {
             sources.push((EntryPath::new(name.as_str())?, files));
         }
         let spec = self.spec(mode, command, workspace.as_deref())?;
+        self.task.detail("creating its container");
         let (container, changes) = match workspace {
             None => (self.session.engine.get()?.create(&spec)?, None),
             Some(workspace) => (
@@ -195,6 +196,7 @@ impl Executor<'_> {
                 Some(workspace.begin()?),
             ),
         };
+        self.task.detail("sending its inputs");
         container.upload("/tmp", |tar| {
             self.write_control_files(tar, packages, changes.as_ref())
         })?;
@@ -362,16 +364,10 @@ impl Executor<'_> {
     ) -> Result<()> {
         for (folder, files) in sources {
             tar.append(folder, &Entry::dir(), io::empty())?;
-            snapshot::read_in(
-                files,
-                &self.session.store,
+            SnapshotFiles::new(&self.session.store, files).read_in(
                 folder,
-                |path, entry, content| {
-                    if changes.is_none_or(|changes| changes.sent.contains(&path)) {
-                        tar.append(&path, &entry, content)?;
-                    }
-                    Ok(())
-                },
+                |path| changes.is_none_or(|changes| changes.sent.contains(path)),
+                |path, entry, content| tar.append(&path, &entry, content),
             )?;
         }
         if let Some(changes) = changes {

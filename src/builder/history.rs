@@ -7,10 +7,11 @@ use super::sources::StepSources;
 use crate::error::Result;
 use crate::format::key::LayerInputs;
 use crate::format::records::BuildHistory;
-use crate::format::tree::{Snapshot, Tree};
+use crate::format::tree::Tree;
 use crate::oci::Digest;
 use crate::plan::{StepId, explain};
 use crate::recipe::Origin;
+use crate::source::snapshot;
 use crate::store::Store;
 
 pub struct StepHistory<'a> {
@@ -77,12 +78,7 @@ impl StepHistory<'_> {
 
     /// How two source trees differ, if both can still be read.
     fn changed_files(&self, old: &Digest, new: &Digest) -> Option<Vec<String>> {
-        let stored = |content| {
-            self.store
-                .records
-                .get::<Snapshot>(content)
-                .map(|snapshot| snapshot.tree)
-        };
+        let stored = |content| snapshot::find(self.store, content).map(|found| found.tree);
         let old = stored(old)?;
         let new = stored(new).or_else(|| self.local_tree(new))?;
         Some(explain::differences(&old.files(), &new.files()))

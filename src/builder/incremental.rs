@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::engine::{ContainerSpec, Engine, EngineContainer};
 use crate::error::{Kind, Result};
 use crate::format::records::WorkspaceRecord;
-use crate::format::tree::{Leaf, Snapshot};
+use crate::format::tree::Leaf;
 use crate::oci::{Digest, EntryPath};
+use crate::source::Snapshot;
 use crate::store::{Lock, Store};
 
 /// In the `/src` volume. It tells whether the store's record is of the volume as it is now.

@@ -51,6 +51,7 @@ impl StepSources {
         let task = self.events.task(&step.name);
         let mut sources = ByName::new();
         for (name, source) in &step.layer.sources {
+            task.detail(format_args!("looking at the source {name}"));
             let pinned = self
                 .fetcher(id)
                 .pin(source, &[&step.name, name.as_str()], &task);

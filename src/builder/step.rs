@@ -18,7 +18,7 @@ use crate::format::key::{LayerInputs, Method};
 use crate::oci::spool::Spool;
 use crate::oci::tar::Entry;
 use crate::oci::{Blob, Digest};
-use crate::source::snapshot;
+use crate::source::{SnapshotFiles, snapshot};
 use crate::store::Store;
 
 pub struct StepBuilder<'a> {
@@ -108,8 +108,10 @@ fn copy_prebuilt(store: &Store, content: &Digest, prefix: &Prefix) -> Result<Blo
         .ok_or_else(|| Error::new(Kind::Corrupt, "a snapshot has vanished"))?;
     let mut spool = Spool::new(store.scratch_file()?);
     spool.add(prefix.path().clone(), Entry::dir(), io::empty())?;
-    snapshot::read_in(&files, store, prefix.path(), |path, entry, content| {
-        spool.add(path, entry, content)
-    })?;
+    SnapshotFiles::new(store, &files).read_in(
+        prefix.path(),
+        |_| true,
+        |path, entry, content| spool.add(path, entry, content),
+    )?;
     store.blobs.put(|out| spool.seal()?.write(out))
 }

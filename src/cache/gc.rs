@@ -16,7 +16,7 @@ use crate::format::output::GcOutput;
 use crate::format::records::{
     BuildHistory, LayerRecord, PackedLayer, Sandbox, TaggedImage, WorkspaceRecord,
 };
-use crate::format::tree::SnapshotArchive;
+use crate::format::tree::{EditedSnapshot, SnapshotArchive};
 use crate::image::load::{latest_tag, own_repository};
 use crate::oci::{Blob, Digest};
 use crate::rt;
@@ -193,6 +193,9 @@ fn sort_record(kind: &str, file: File, cut: &Cut, garbage: &mut Garbage, in_use:
         SnapshotArchive::KIND => file
             .read::<SnapshotArchive>()
             .map(|snapshot| lacks(snapshot.archive)),
+        EditedSnapshot::KIND => file
+            .read::<EditedSnapshot>()
+            .map(|edit| cut.is_old(&file) || edit.blobs().any(lacks)),
         Sandbox::KIND => file
             .read::<Sandbox>()
             .map(|sandbox| cut.takes_image(&file, &sandbox.diff_ids)),

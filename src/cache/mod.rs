@@ -150,6 +150,7 @@ impl LayerCache {
                 lock(&self.failed).insert(*key, error.clone());
             }
         })?;
+        task.detail("taking its inventory");
         let record = LayerRecord {
             blob,
             inventory: inventory::take(&self.store, &blob)?,

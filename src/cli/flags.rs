@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use clap::Args;
 use clap::builder::{StyledStr, Styles};
@@ -14,6 +15,9 @@ use crate::error::Result;
 use crate::event::Events;
 use crate::oci::registry::RegistryAccess;
 use crate::packages::AptSettings;
+use crate::report::timings::Timings;
+use crate::rt::running::Channel;
+use crate::rt::{lock, stdio};
 use crate::source::lock::Policy;
 use crate::store::{Access, Store};
 
@@ -29,6 +33,11 @@ pub struct Global {
     /// Print only the result, with any warnings and errors
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
+    /// At the end, chart where the time went
+    #[arg(long, global = true)]
+    timings: bool,
+    #[arg(skip)]
+    recorded: Arc<Mutex<Timings>>,
     /// Read the GPU host's sys/, proc/ and dev/ under this folder
     #[arg(long, global = true, value_name = "DIR", env = "ROCSTACK_HOST_ROOT")]
     pub host_root: Option<PathBuf>,
@@ -37,7 +46,19 @@ pub struct Global {
 impl Global {
     pub fn events(&self) -> Events {
         let events = crate::report::progress::events(self.verbose);
-        if self.quiet { events.quiet() } else { events }
+        let events = if self.quiet { events.quiet() } else { events };
+        if !self.timings {
+            return events;
+        }
+        let recorded = self.recorded.clone();
+        events.and(move |event| lock(&recorded).record(event))
+    }
+
+    pub fn print_timings(&self) {
+        if self.timings {
+            let chart = format!("\n{}\n", lock(&self.recorded));
+            let _ = stdio::offer(Channel::Stderr, chart.as_bytes());
+        }
     }
 
     pub fn survey_options(&self) -> SurveyOptions {

@@ -88,6 +88,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let result = crate::rt::catch_signals().and_then(|()| dispatch(command, &global));
+    global.print_timings();
     let mut code = result.unwrap_or_else(|error| exit::report(&error, global.json));
     if let Err(error) = crate::rt::stdio::flush()
         && code == Code::SUCCESS

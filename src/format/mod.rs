@@ -85,7 +85,7 @@ mod tests {
         insta::assert_snapshot!(shapes!(SchemaSettings::default().for_serialize() =>
             report::Report, report::MatrixReport, bundle::BundleManifest, LockFile, PackagesPin, ImagePin, DownloadPin, CommitPin, ContentPin,
             StoreHeader, LayerRecord, BuildHistory, WorkspaceRecord, TaggedImage, Sandbox, ImageFacts, PackedLayer, PushedTo,
-            KubeNamespace, StatCache, Unchanged, BisectProgress, tree::Snapshot, timeline::TraceEvent,
+            KubeNamespace, StatCache, Unchanged, BisectProgress, tree::WholeSnapshot, tree::EditedSnapshot, timeline::TraceEvent,
         ));
     }
 

@@ -144,7 +144,7 @@ impl Record for PushedTo {
 /// keeps the size and restores the time still shows.
 pub type Stamp = (u64, u64, i128, i128);
 
-#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct StatCache(pub HashMap<EntryPath, (Stamp, Digest)>);
 
 impl Record for StatCache {

@@ -1,14 +1,16 @@
 //! A source tree as a build sees it: paths, bytes, links and the executable bit, and nothing else.
 
 use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
 
+use itertools::{EitherOrBoth, Itertools};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::Record;
 use crate::error::Result;
 use crate::oci::tar::{Entry, Node};
-use crate::oci::{Blob, Digest, EntryPath};
+use crate::oci::{Blob, Digest, EntryPath, Hashing};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -93,9 +95,41 @@ impl Tree {
         entry
     }
 
-    /// What goes in a key.
+    /// What goes in a key: the digest of its canonical JSON, which for a large tree is too much to hold.
     pub fn content(&self) -> Result<Digest> {
-        Digest::of_json(self)
+        let mut leaves = Vec::with_capacity(self.0.len());
+        for (path, leaf) in &self.0 {
+            leaves.push((String::from(path.clone()), leaf));
+        }
+        leaves.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let mut out = BufWriter::new(Hashing::new(io::sink()));
+        serde_json::Serializer::new(&mut out).collect_map(leaves)?;
+        out.flush()?;
+        Ok(out.get_ref().blob().digest)
+    }
+
+    /// What has to change for it to become `new`.
+    pub fn changes_to<'a>(
+        &'a self,
+        new: &'a Self,
+    ) -> impl Iterator<Item = (&'a EntryPath, Option<&'a Leaf>)> {
+        let pairs = (self.0.iter()).merge_join_by(&new.0, |(old, _), (new, _)| old.cmp(new));
+        pairs.filter_map(|pair| match pair {
+            EitherOrBoth::Both((_, old), (_, new)) if old == new => None,
+            EitherOrBoth::Both(_, (path, new)) | EitherOrBoth::Right((path, new)) => {
+                Some((path, Some(new)))
+            }
+            EitherOrBoth::Left((path, _)) => Some((path, None)),
+        })
+    }
+
+    /// The leaf at `folder`, and all that lie in it.
+    pub fn within<'a>(
+        &'a self,
+        folder: &'a EntryPath,
+    ) -> impl Iterator<Item = (&'a EntryPath, &'a Leaf)> {
+        let from_there = self.0.range(folder..);
+        from_there.take_while(|(path, _)| path.is_within(folder.as_path()))
     }
 
     /// Everything but the folders.
@@ -107,30 +141,67 @@ impl Tree {
     }
 }
 
-/// A tree with its bytes, kept under its content digest.
+/// A tree with a tar archive of all its bytes, kept under its content digest.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Snapshot {
+pub struct WholeSnapshot {
     pub tree: Tree,
     pub archive: Blob,
 }
 
-impl Record for Snapshot {
+impl Record for WholeSnapshot {
     const KIND: &'static str = "snapshots";
 }
 
-/// A snapshot's record, read without its tree.
+/// A tree as a whole snapshot and what differs from it, kept under its own content digest.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EditedSnapshot {
+    /// The whole snapshot's content digest.
+    pub parent: Digest,
+    /// `None` has been removed. Each file here is a blob of its own.
+    pub changes: BTreeMap<EntryPath, Option<Leaf>>,
+}
+
+impl EditedSnapshot {
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
+        self.changes.values().flatten().filter_map(Leaf::blob)
+    }
+}
+
+impl Record for EditedSnapshot {
+    const KIND: &'static str = "edits";
+}
+
+/// A whole snapshot's record, read without its tree.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SnapshotArchive {
     pub archive: Blob,
 }
 
 impl Record for SnapshotArchive {
-    const KIND: &'static str = Snapshot::KIND;
+    const KIND: &'static str = WholeSnapshot::KIND;
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn content_is_the_digest_of_the_canonical_json(names in prop::collection::vec("[a%\"é-]{1,2}(/[a%-])?", 0..8)) {
+            let blob = Blob::of(b"a");
+            let first = Leaf::HardLink(EntryPath::new("é").unwrap());
+            let leaves = [Leaf::File(blob), Leaf::Executable(blob), Leaf::Link(vec![255]), first];
+            let mut tree = Tree::default();
+            for (name, leaf) in names.iter().zip(leaves.iter().cycle()) {
+                tree.insert(EntryPath::new(name).unwrap(), leaf.clone());
+            }
+            prop_assert_eq!(tree.content().unwrap(), Digest::of_json(&tree).unwrap());
+        }
+    }
 
     /// A change here makes every lock's `content` pins wrong.
     #[test]

@@ -82,6 +82,7 @@ impl Loader<'_> {
 
     /// Loads an image whose checks have passed into the usual engine, and gives it its tag.
     pub fn load_and_tag(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
+        self.task.detail("tagging");
         let name = own_name(self.store, &image.digest);
         let was_loaded = self
             .store
@@ -136,6 +137,7 @@ impl Loader<'_> {
         if self.is_ready(key, config)? {
             return Ok(());
         }
+        self.task.detail("asking which layers the engine has");
         let held = count_held()?;
         let sent = match self.send(config, layers, held) {
             // Engines differ in which layers they let an archive leave out.

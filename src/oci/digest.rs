@@ -4,9 +4,9 @@ use std::fmt;
 use std::io::{self, Read, Write};
 use std::str::FromStr;
 
+use ring::digest::{Context, SHA256};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 use crate::error::{Error, Result};
 
@@ -16,7 +16,9 @@ pub struct Digest([u8; 32]);
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self(Sha256::digest(bytes).into())
+        let mut hasher = Hasher::default();
+        hasher.update(bytes.as_ref());
+        hasher.blob().digest
     }
 
     pub fn of_json(value: &impl Serialize) -> Result<Self> {
@@ -101,33 +103,54 @@ pub fn canonical_json(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&value)?)
 }
 
+pub struct Hasher {
+    context: Context,
+    size: u64,
+}
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self {
+            context: Context::new(&SHA256),
+            size: 0,
+        }
+    }
+}
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.context.update(bytes);
+        self.size += bytes.len() as u64;
+    }
+
+    /// What it has been given so far.
+    pub fn blob(&self) -> Blob {
+        let mut digest = [0; 32];
+        digest.copy_from_slice(self.context.clone().finish().as_ref());
+        Blob {
+            digest: Digest(digest),
+            size: self.size,
+        }
+    }
+}
+
 /// Hashes what is read from or written to `inner`.
 pub struct Hashing<T> {
     pub inner: T,
-    hasher: Sha256,
-    size: u64,
+    hasher: Hasher,
 }
 
 impl<T> Hashing<T> {
     pub fn new(inner: T) -> Self {
         Self {
             inner,
-            hasher: Sha256::new(),
-            size: 0,
+            hasher: Hasher::default(),
         }
     }
 
     /// What has passed so far.
     pub fn blob(&self) -> Blob {
-        Blob {
-            digest: Digest(self.hasher.clone().finalize().into()),
-            size: self.size,
-        }
-    }
-
-    fn update(&mut self, bytes: &[u8]) {
-        self.hasher.update(bytes);
-        self.size += bytes.len() as u64;
+        self.hasher.blob()
     }
 }
 
@@ -135,7 +158,7 @@ impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         crate::rt::check_interrupt()?;
         let n = self.inner.read(buffer)?;
-        self.update(&buffer[..n]);
+        self.hasher.update(&buffer[..n]);
         Ok(n)
     }
 }
@@ -144,7 +167,7 @@ impl<W: Write> Write for Hashing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         crate::rt::check_interrupt()?;
         let n = self.inner.write(bytes)?;
-        self.update(&bytes[..n]);
+        self.hasher.update(&bytes[..n]);
         Ok(n)
     }
 

@@ -10,7 +10,7 @@ mod sparse;
 pub mod spool;
 pub mod tar;
 
-pub use digest::{Blob, Digest, Hashing, canonical_json};
+pub use digest::{Blob, Digest, Hasher, Hashing, canonical_json};
 pub use path::EntryPath;
 
 /// The time of every file and image, and each build's `SOURCE_DATE_EPOCH`.

@@ -124,16 +124,11 @@ pub struct Sealed {
 
 impl Sealed {
     pub fn content(&self, item: &Item) -> impl Read + '_ {
-        let size = if let Node::File { size } = item.entry.node {
-            size
-        } else {
-            0
-        };
         ReadAt {
             file: &self.file,
             offset: item.offset,
         }
-        .take(size)
+        .take(item.entry.size())
     }
 
     /// Writes the entries sorted. Of a hard-linked file's names, the first holds the content.

@@ -9,7 +9,9 @@ use super::sparse::Sparse;
 use super::{EPOCH, EntryPath};
 use crate::error::{Context, Error, Result};
 
-const BLOCK: u64 = 512;
+pub const BLOCK: u64 = 512;
+/// What ends an archive.
+pub const END: [u8; 1024] = [0; 1024];
 const CAPABILITY: &str = "SCHILY.xattr.security.capability";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +54,14 @@ impl Entry {
 
     pub fn file(size: u64) -> Self {
         Self::new(Node::File { size }, 0o644)
+    }
+
+    /// How many bytes of content it has.
+    pub fn size(&self) -> u64 {
+        match self.node {
+            Node::File { size } => size,
+            _ => 0,
+        }
     }
 }
 
@@ -135,7 +145,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        Ok(self.0.write_all(&[0; 2 * BLOCK as usize])?)
+        Ok(self.0.write_all(&END)?)
     }
 
     fn extension(&mut self, kind: EntryType, data: &[u8]) -> Result<()> {

@@ -188,6 +188,7 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
         )?;
     }
 
+    task.detail("installing");
     let archive = folder.path().join("root.tar");
     let mut command = Command::new("sh");
     command.args([
@@ -239,6 +240,7 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
             || path.parent().is_within("dev")
             || of_this_machine.iter().any(|file| path.is_within(file))
     };
+    task.detail("writing the layer");
     let spool = image::root_file_system(store, fs_err::File::open(archive)?, unwanted)?;
     store.blobs.put(|out| spool.write(out))
 }

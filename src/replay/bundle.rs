@@ -21,7 +21,7 @@ use crate::oci::tar;
 use crate::oci::tar::Node;
 use crate::recipe;
 use crate::report::files::{read_reports, variant_folders};
-use crate::source::snapshot;
+use crate::source::SnapshotFiles;
 use crate::text::some_of;
 use crate::text::{printable, size};
 
@@ -229,11 +229,9 @@ impl Bundle {
             let folder = root.join(format!(".prebuilt-{index}"));
             if !folder.exists() {
                 fs_err::create_dir(&folder)?;
-                snapshot::write_to(
-                    &confinement.snapshot(&root.join(member))?,
-                    &self.session.store,
-                    &folder,
-                )?;
+                let snapshot = confinement.snapshot(&root.join(member))?;
+                SnapshotFiles::new(&self.session.store, &snapshot)
+                    .write_to(&snapshot.tree, &folder)?;
             }
             foreign.prebuilt.insert(layer.clone(), folder);
         }

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::format::tree::Snapshot;
 use crate::recipe::{Archive, Base, Origin, Recipe};
-use crate::source;
+use crate::source::{self, Snapshot};
 use crate::store::Store;
 use crate::text::is_local_url;
 
@@ -35,7 +34,7 @@ impl Confinement<'_> {
                 }
                 match &source.origin {
                     Origin::Path { root, .. } => {
-                        source.origin = Origin::Stored(self.snapshot(root)?.tree.content()?)
+                        source.origin = Origin::Stored(self.snapshot(root)?.content)
                     }
                     Origin::Url(download) => require_remote(download.urls())?,
                     Origin::Git(git) => require_remote([git.url.as_str()])?,

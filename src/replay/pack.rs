@@ -21,6 +21,8 @@ use crate::publish::pushed_references;
 use crate::rt;
 use crate::run::benches::Outcome;
 use crate::run::target::Target;
+use crate::source::Snapshot;
+use crate::source::gzipped::{gzipped_entries, size_of_entries};
 use crate::store::{Store, packed, write_atomically};
 use crate::text::size;
 
@@ -68,7 +70,9 @@ pub fn write_bundle(
 
 fn write(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Result<PathBuf> {
     let task = session.events.task("bundle");
+    task.detail("gathering");
     let (manifest, portable) = gather(&session.store, outcome, origin, &task)?;
+    task.detail("writing");
     let path = outcome.folder.join(BUNDLE_FILE);
     // Gzip files can be joined end to end. So a large input is compressed once, in the store, and then copied.
     write_atomically(&path, |out| {
@@ -89,6 +93,9 @@ fn write(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Resul
         })?;
         for (name, blob) in &portable.blobs {
             append_blob(session, out, name, blob, &task)?;
+        }
+        for (name, snapshot) in &portable.snapshots {
+            append_snapshot(session, out, name, snapshot)?;
         }
         gzip_member(out, |tar| tar.finish())
     })?;
@@ -156,6 +163,39 @@ fn append_log(tar: &mut tar::Writer<impl Write>, folder: &Path, name: &str) -> R
     )
 }
 
+/// Writes the header of an input, unless it is too large. Returns whether its bytes are to follow.
+fn begin_input(session: &Session, out: &mut dyn Write, name: &str, bytes: u64) -> Result<bool> {
+    if bytes > MAX_INPUT {
+        session.events.warn(format_args!(
+            "{name} ({}) is left out of the bundle, which will need the image itself",
+            size(bytes)
+        ));
+        return Ok(false);
+    }
+    gzip_member(out, |mut tar| {
+        tar.header(&EntryPath::new(name)?, &Entry::file(bytes))?;
+        Ok(())
+    })?;
+    Ok(true)
+}
+
+fn append_snapshot(
+    session: &Session,
+    out: &mut dyn Write,
+    name: &str,
+    snapshot: &Snapshot,
+) -> Result<()> {
+    let bytes = size_of_entries(&snapshot.tree)? + tar::END.len() as u64;
+    if !begin_input(session, out, name, bytes)? {
+        return Ok(());
+    }
+    for stretch in gzipped_entries(&session.store, snapshot, session.cores.total)? {
+        io::copy(&mut session.store.blobs.read(&stretch)?, out)?;
+    }
+    // This ends the snapshot's archive, which is a whole number of blocks and needs no padding.
+    gzip_member(out, |tar| tar.finish())
+}
+
 fn append_blob(
     session: &Session,
     out: &mut dyn Write,
@@ -163,17 +203,9 @@ fn append_blob(
     blob: &Blob,
     task: &Task,
 ) -> Result<()> {
-    if blob.size > MAX_INPUT {
-        session.events.warn(format_args!(
-            "{name} ({}) is left out of the bundle, which will need the image itself",
-            size(blob.size)
-        ));
+    if !begin_input(session, out, name, blob.size)? {
         return Ok(());
     }
-    gzip_member(out, |mut tar| {
-        tar.header(&EntryPath::new(name)?, &Entry::file(blob.size))?;
-        Ok(())
-    })?;
     let compressed = packed::compressed(
         &session.store,
         blob,

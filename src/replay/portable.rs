@@ -9,13 +9,12 @@ use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::format::Name;
-use crate::format::tree::Snapshot;
 use crate::image::LayerSource;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
 use crate::recipe::{Archive, Base, Download, GitSource, Layer, Origin, Source};
 use crate::source::scan::{Keep, Scan};
-use crate::source::{PinnedSource, SourcePin, snapshot};
+use crate::source::{PinnedSource, Snapshot, SourcePin, snapshot};
 use crate::store::Store;
 use crate::text::{is_local_url, public_url, without_credentials};
 use crate::{recipe, source};
@@ -25,7 +24,9 @@ use crate::{recipe, source};
 pub struct Portable {
     pub texts: Vec<(&'static str, String)>,
     pub blobs: BTreeMap<String, Blob>,
-    /// Each `--prebuilt` layer, with the blob that holds its folder.
+    /// Each becomes a tar archive.
+    pub snapshots: BTreeMap<String, Snapshot>,
+    /// Each `--prebuilt` layer, with the file that holds its folder.
     pub prebuilt: Vec<(String, String)>,
 }
 
@@ -82,11 +83,10 @@ impl Rewriter<'_> {
         Ok(self.attach("base.tar".to_owned(), base.fetch(layer)?))
     }
 
-    fn attach_snapshot(&mut self, snapshot: &Snapshot) -> Result<PathBuf> {
-        Ok(self.attach(
-            format!("sources/{}.tar", snapshot.tree.content()?.short()),
-            snapshot.archive,
-        ))
+    fn attach_snapshot(&mut self, snapshot: Snapshot) -> PathBuf {
+        let name = format!("sources/{}.tar", snapshot.content.short());
+        self.portable.snapshots.insert(name.clone(), snapshot);
+        name.into()
     }
 
     fn attach_patch(&mut self, folder: &str, source: &Name, patch: &[u8]) -> Result<PathBuf> {
@@ -123,7 +123,7 @@ impl Rewriter<'_> {
         if let Some(folder) = project.options.prebuilt.get(name) {
             let content = Scan::new(folder, &[], Keep::Everything)?.snapshot(self.store)?;
             if let Some(snapshot) = snapshot::find(self.store, &content) {
-                let member = self.attach_snapshot(&snapshot)?;
+                let member = self.attach_snapshot(snapshot);
                 self.portable
                     .prebuilt
                     .push((name.clone(), member.display().to_string()));
@@ -159,7 +159,7 @@ impl Rewriter<'_> {
                 .fetcher(id)
                 .snapshot(pinned, self.task)?;
             source.origin = Origin::Path {
-                root: self.attach_snapshot(&snapshot)?,
+                root: self.attach_snapshot(snapshot),
                 subdirs: Vec::new(),
             };
         }

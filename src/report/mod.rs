@@ -17,4 +17,5 @@ mod side_by_side;
 mod summary;
 pub mod table;
 pub mod terminal;
+pub mod timings;
 pub mod triage;

@@ -115,6 +115,7 @@ impl Printer {
                 self.open(id, name, text, at);
                 self.show_transfer(id, text, total);
             }
+            Progress::Detail(_) => {}
             Progress::Moved(bytes) => {
                 if let Some(bar) = self.bar(id) {
                     bar.inc(bytes);

@@ -12,6 +12,7 @@ use crate::bench::preflight::PlannedCase;
 use crate::bench::runner::{CaseEvent, Runner};
 use crate::bench::{cases, preflight};
 use crate::error::{Error, Kind, Result};
+use crate::event::Events;
 use crate::format::bench::Bench;
 use crate::format::case::Case;
 use crate::format::comparison::Comparison;
@@ -122,6 +123,7 @@ pub fn run_benches(
     };
     let mut work = BenchWork {
         options: run.options,
+        events: &run.session.events,
         benches,
         outcome,
     };
@@ -138,6 +140,7 @@ pub fn run_benches(
 
 struct BenchWork<'a, 'b> {
     options: &'a RunOptions,
+    events: &'a Events,
     benches: Benches<'b>,
     outcome: Outcome,
 }
@@ -193,7 +196,16 @@ impl Work for BenchWork<'_, '_> {
             out: folder,
         };
         for (index, planned) in plan.iter().enumerate() {
-            let (result, can_go_on) = runner.run(index, planned, self.benches.listener);
+            let task = self.events.task(planned.case.title());
+            task.detail("starting");
+            let mut has_spoken = false;
+            let (result, can_go_on) = runner.run(index, planned, &mut |event| {
+                if matches!(event, CaseEvent::Output(_)) && !has_spoken {
+                    has_spoken = true;
+                    task.detail("running");
+                }
+                (self.benches.listener)(event);
+            });
             report.runs.push(result);
             can_go_on?;
         }

@@ -156,6 +156,8 @@ fn fit_to_image(
     plan: &mut [PlannedCase],
     is_watched: bool,
 ) -> Result<()> {
+    let task = run.session.events.task("image");
+    task.detail("looking for its MPI");
     let mut finder = FactFinder::new(&run.session.store, allocation, image.digest);
     let mut warnings = BTreeSet::new();
     for PlannedCase { case, .. } in plan.iter_mut().filter(|planned| planned.obstacle.is_none()) {

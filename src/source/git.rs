@@ -5,11 +5,10 @@ use std::process::Command;
 
 use bstr::ByteSlice;
 
-use super::Fidelity;
 use super::scan::{self, Keep};
+use super::{Fidelity, Snapshot};
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Events;
-use crate::format::tree::Snapshot;
 use crate::recipe::GitSource;
 use crate::rt::process::output_unless_stalled;
 use crate::rt::{self, Failure};

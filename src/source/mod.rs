@@ -1,7 +1,9 @@
 //! Sources: from what a recipe asks for, through the lock, to a snapshot in the store.
 
 pub mod download;
+mod files;
 mod git;
+pub mod gzipped;
 mod listing;
 pub mod lock;
 mod own_output;
@@ -13,17 +15,18 @@ mod unpack;
 use std::path::Path;
 
 use download::Downloader;
+pub use files::SnapshotFiles;
 pub use git::history;
 use lock::{PinRequest, Pins};
 pub use patch::difference;
 use scan::Scan;
+pub use snapshot::Snapshot;
 pub use unpack::import;
 
 use crate::error::{Context, Error, Result};
 use crate::event::{Phase, Task};
 use crate::format::key::SourceInput;
 use crate::format::lock::{ArchiveFile, CommitPin, ContentPin, DownloadPin};
-use crate::format::tree::Snapshot;
 use crate::oci::{Blob, Digest, EntryPath};
 use crate::recipe::{Download, GitSource, Origin, Source};
 use crate::store::Store;
@@ -108,7 +111,7 @@ impl Fetcher<'_> {
         };
         let fetch = || {
             Ok(ContentPin {
-                content: self.fetch(&pinned, Fidelity::Exact, task)?.tree.content()?,
+                content: self.fetch(&pinned, Fidelity::Exact, task)?.content,
             })
         };
         let content = self.pins.get_or(&request, &[], fetch)?.content;
@@ -149,13 +152,17 @@ impl Fetcher<'_> {
         if let Some(snapshot) = snapshot::find(self.store, &expected) {
             return Ok(snapshot);
         }
+        let _only_one = self.store.lock(&expected, || ())?;
+        if let Some(snapshot) = snapshot::find(self.store, &expected) {
+            return Ok(snapshot);
+        }
         let snapshot = self.fetch(&source.pinned, Fidelity::Exact, task)?;
-        let content = snapshot.tree.content()?;
+        let content = snapshot.content;
         if content == expected {
             return Ok(snapshot);
         }
         let legacy = self.fetch(&source.pinned, Fidelity::Legacy, task)?;
-        if legacy.tree.content()? == expected {
+        if legacy.content == expected {
             task.events.warn(
                 "the lock pins a source without its hard links or sparse files, or through a git filter; \
                  `rocstack lock --update` pins it as it is",

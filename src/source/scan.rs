@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Stat, statat};
 
 use super::own_output::OwnOutput;
-use super::{listing, snapshot};
+use super::{Snapshot, listing, snapshot};
 use crate::error::{Context, Error, Result};
 use crate::format::records::{Stamp, StatCache, Unchanged};
-use crate::format::tree::{Leaf, Snapshot, Tree};
-use crate::oci::{Blob, Digest, EntryPath};
+use crate::format::tree::{Leaf, Tree};
+use crate::oci::{Blob, Digest, EntryPath, Hasher};
 use crate::store::Store;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,12 +81,13 @@ impl Scan {
     }
 
     pub fn tree(&self, store: &Store) -> Result<Tree> {
-        let known = store
+        let mut cache = store
             .records
             .get::<StatCache>(&self.key)
             .unwrap_or_default();
-        let (tree, cache) = self.hash(&known)?;
-        if store.is_writable() && cache != known {
+        let (tree, has_learnt) = self.hash(&mut cache)?;
+        if store.is_writable() && has_learnt {
+            cache.0.retain(|path, _| tree.0.contains_key(path));
             store.records.put(&self.key, &cache)?;
         }
         Ok(tree)
@@ -95,28 +96,32 @@ impl Scan {
     /// Snapshots the files, unless the store has them or is read-only, and returns their content digest.
     pub fn snapshot(&self, store: &Store) -> Result<Digest> {
         let stamps = self.stamps();
-        let last = store
-            .records
-            .get::<Unchanged>(&self.key)
-            .filter(|last| Some(last.stamps) == stamps);
-        if let Some(last) = last.filter(|last| snapshot::exists(store, &last.content)) {
+        let last = store.records.get::<Unchanged>(&self.key);
+        if let Some(last) = &last
+            && Some(last.stamps) == stamps
+            && snapshot::exists(store, &last.content)
+        {
             return Ok(last.content);
         }
         let tree = self.tree(store)?;
         let content = tree.content()?;
-        if store.is_writable() {
-            if !snapshot::exists(store, &content) {
-                self.take(store, tree)?;
-            }
-            stamps.map_or(Ok(()), |stamps| {
-                store.records.put(&self.key, &Unchanged { stamps, content })
-            })?;
+        if !store.is_writable() {
+            return Ok(content);
         }
+        if !snapshot::exists(store, &content) {
+            let similar = last.and_then(|last| snapshot::find(store, &last.content));
+            self.take(store, tree, similar.as_ref())?;
+        }
+        // Files that are too new to have stamps match no later scan, which still learns what to be an edit of.
+        let stamps = stamps.unwrap_or(Digest::of(""));
+        store
+            .records
+            .put(&self.key, &Unchanged { stamps, content })?;
         Ok(content)
     }
 
-    fn take(&self, store: &Store, tree: Tree) -> Result<Snapshot> {
-        snapshot::take(store, tree, |path| {
+    fn take(&self, store: &Store, tree: Tree, similar: Option<&Snapshot>) -> Result<Snapshot> {
+        snapshot::take(store, tree, similar, |path| {
             fs_err::File::open(self.folder.join(path.as_path())).bad_input()
         })
     }
@@ -142,23 +147,22 @@ impl Scan {
 
     /// A digest of every name with its stamp.
     fn stamps(&self) -> Option<Digest> {
-        let mut all = vec![self.keep as u8];
+        let mut all = Hasher::default();
+        all.update(&[self.keep as u8]);
         for (path, stat) in &self.found {
             let (size, inode, modified, changed) = self.stamp(stat)?;
-            all.extend_from_slice(path.as_bytes());
-            all.push(0);
-            all.extend(
-                [size.into(), inode.into(), modified, changed]
-                    .map(i128::to_le_bytes)
-                    .as_flattened(),
-            );
+            all.update(path.as_bytes());
+            all.update(&[0]);
+            let numbers = [size.into(), inode.into(), modified, changed];
+            all.update(numbers.map(i128::to_le_bytes).as_flattened());
         }
-        Some(Digest::of(all))
+        Some(all.blob().digest)
     }
 
-    fn hash(&self, known: &StatCache) -> Result<(Tree, StatCache)> {
+    /// Returns the tree, and whether anything was added to `cache`.
+    fn hash(&self, cache: &mut StatCache) -> Result<(Tree, bool)> {
         let mut tree = Tree::default();
-        let mut cache = StatCache::default();
+        let mut has_learnt = false;
         for (path, stat) in &self.found {
             let full = self.folder.join(path.as_path());
             let kind = FileType::from_raw_mode(stat.st_mode);
@@ -173,18 +177,22 @@ impl Scan {
                 Leaf::Dir
             } else {
                 let stamp = self.stamp(stat);
-                let blob = match known.0.get(path) {
+                let blob = match cache.0.get(path) {
                     Some((was, digest)) if Some(*was) == stamp => Blob {
                         digest: *digest,
                         size: stat.st_size.unsigned_abs(),
                     },
-                    _ => fs_err::File::open(&full)
-                        .and_then(Blob::of_reader)
-                        .bad_input()?,
+                    _ => {
+                        let blob = fs_err::File::open(&full)
+                            .and_then(Blob::of_reader)
+                            .bad_input()?;
+                        if let Some(stamp) = stamp {
+                            cache.0.insert(path.clone(), (stamp, blob.digest));
+                            has_learnt = true;
+                        }
+                        blob
+                    }
                 };
-                cache
-                    .0
-                    .extend(stamp.map(|stamp| (path.clone(), (stamp, blob.digest))));
                 Leaf::file(blob, stat.st_mode)
             };
             tree.insert(path.clone(), leaf);
@@ -196,14 +204,19 @@ impl Scan {
                 .collect();
             tree.join_hard_links(|path| inodes.get(path).copied());
         }
-        Ok((tree, cache))
+        Ok((tree, has_learnt))
     }
 }
 
 /// Snapshots a folder that is about to be deleted.
 pub fn snapshot_scratch(store: &Store, folder: &Path, keep: Keep) -> Result<Snapshot> {
     let scan = Scan::new(folder, &[], keep)?;
-    scan.take(store, scan.hash(&StatCache::default())?.0)
+    scan.take(store, scan.hash(&mut StatCache::default())?.0, None)
+}
+
+pub fn tree_of_scratch(folder: &Path, keep: Keep) -> Result<Tree> {
+    let scan = Scan::new(folder, &[], keep)?;
+    Ok(scan.hash(&mut StatCache::default())?.0)
 }
 
 fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath, Stat)>> {
@@ -254,7 +267,8 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
         Ok(found)
     };
     let chunks: Vec<_> = paths.chunks(512).collect();
-    let mut found = crate::rt::parallel(&chunks, 4, look)?.concat();
+    let mut found = Vec::with_capacity(paths.len());
+    found.extend(crate::rt::parallel(&chunks, 4, look)?.into_iter().flatten());
     // git also lists the tracked files of a folder that has become a link.
     let links = found
         .iter()

@@ -1,35 +1,129 @@
 //! Snapshots: source trees in the store, each under its content digest.
+//!
+//! A tree that is close to one in the store is kept as an edit of it, which costs only the changed files.
 
-use std::io;
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
 
 use super::EntryPath;
 use crate::error::{Error, Result};
-use crate::format::tree::{Snapshot, SnapshotArchive, Tree};
-use crate::oci::tar::{Entry, Node, Writer};
-use crate::oci::{Digest, Hashing};
+use crate::format::tree::{EditedSnapshot, Leaf, SnapshotArchive, Tree, WholeSnapshot};
+use crate::oci::tar::Writer;
+use crate::oci::{Blob, Digest, Hashing};
 use crate::store::Store;
 
+/// With more, a tree is stored whole again, for each changed file is synced and looked for by itself.
+const MAX_CHANGES: usize = 500;
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub content: Digest,
+    pub tree: Tree,
+    /// A whole snapshot is its own parent, with no changes.
+    pub(super) edit: EditedSnapshot,
+    /// The parent's.
+    pub(super) archive: Blob,
+}
+
+impl Snapshot {
+    fn whole(content: Digest, WholeSnapshot { tree, archive }: WholeSnapshot) -> Self {
+        let edit = EditedSnapshot {
+            parent: content,
+            changes: BTreeMap::new(),
+        };
+        Self {
+            content,
+            tree,
+            edit,
+            archive,
+        }
+    }
+
+    fn edited(mut self, content: Digest, edit: EditedSnapshot) -> Self {
+        for (path, leaf) in &edit.changes {
+            match leaf {
+                Some(leaf) => self.tree.0.insert(path.clone(), leaf.clone()),
+                None => self.tree.0.remove(path),
+            };
+        }
+        Self {
+            content,
+            edit,
+            ..self
+        }
+    }
+}
+
 pub fn exists(store: &Store, content: &Digest) -> bool {
-    store
-        .records
-        .get::<SnapshotArchive>(content)
-        .is_some_and(|snapshot| store.blobs.has(&snapshot.archive))
+    let is_whole = |content: &Digest| {
+        let snapshot = store.records.get::<SnapshotArchive>(content);
+        snapshot.is_some_and(|snapshot| store.blobs.has(&snapshot.archive))
+    };
+    is_whole(content) || find_edit(store, content).is_some_and(|edit| is_whole(&edit.parent))
 }
 
 pub fn find(store: &Store, content: &Digest) -> Option<Snapshot> {
-    store
-        .records
-        .get::<Snapshot>(content)
-        .filter(|snapshot| store.blobs.has(&snapshot.archive))
+    if let Some(snapshot) = find_whole(store, content) {
+        return Some(snapshot);
+    }
+    let edit = find_edit(store, content)?;
+    Some(find_whole(store, &edit.parent)?.edited(*content, edit))
 }
 
-/// Copies `tree` into the store, making sure that each file is still the one that was hashed.
+fn find_whole(store: &Store, content: &Digest) -> Option<Snapshot> {
+    let whole = store.records.get::<WholeSnapshot>(content)?;
+    let has_bytes = store.blobs.has(&whole.archive);
+    has_bytes.then(|| Snapshot::whole(*content, whole))
+}
+
+fn find_edit(store: &Store, content: &Digest) -> Option<EditedSnapshot> {
+    let edit = store.records.get::<EditedSnapshot>(content)?;
+    let has_bytes = edit.blobs().all(|blob| store.blobs.has(&blob));
+    has_bytes.then_some(edit)
+}
+
+/// Copies `tree` into the store, or only what a `similar` snapshot lacks.
 pub fn take<R: Read>(
     store: &Store,
+    tree: Tree,
+    similar: Option<&Snapshot>,
+    open: impl Fn(&EntryPath) -> Result<R>,
+) -> Result<Snapshot> {
+    let content = tree.content()?;
+    let Some(similar) = similar else {
+        return take_whole(store, content, tree, open);
+    };
+    let mut edit = similar.edit.clone();
+    for (path, leaf) in similar.tree.changes_to(&tree) {
+        edit.changes.insert(path.clone(), leaf.cloned());
+        if edit.changes.len() > MAX_CHANGES {
+            break;
+        }
+    }
+    if edit.changes.len() > MAX_CHANGES {
+        return take_whole(store, content, tree, open);
+    }
+    for (path, leaf) in &edit.changes {
+        if let Some(expected) = leaf.as_ref().and_then(Leaf::blob)
+            && !store.blobs.has(&expected)
+        {
+            let copy = |out: &mut dyn Write| Ok(io::copy(&mut open(path)?, out).map(drop)?);
+            let accept = |found: &Blob| require_unchanged(path, found, &expected);
+            store.blobs.put_if(copy, accept)?;
+        }
+    }
+    store.records.put(&content, &edit)?;
+    Ok(Snapshot {
+        content,
+        tree,
+        edit,
+        archive: similar.archive,
+    })
+}
+
+fn take_whole<R: Read>(
+    store: &Store,
+    content: Digest,
     tree: Tree,
     open: impl Fn(&EntryPath) -> Result<R>,
 ) -> Result<Snapshot> {
@@ -40,58 +134,120 @@ pub fn take<R: Read>(
                 writer.append(path, &tree.entry(leaf), io::empty())?;
                 continue;
             };
-            let mut content = Hashing::new(open(path)?);
-            writer.append(path, &leaf.entry(), &mut content)?;
-            if content.blob() != expected {
-                return Err(
-                    Error::environment(format!("{path} changed while it was read"))
-                        .help("run it again"),
-                );
-            }
+            let mut file = Hashing::new(open(path)?);
+            writer.append(path, &leaf.entry(), &mut file)?;
+            require_unchanged(path, &file.blob(), &expected)?;
         }
         writer.finish()
     })?;
-    let snapshot = Snapshot { tree, archive };
-    store.records.put(&snapshot.tree.content()?, &snapshot)?;
-    Ok(snapshot)
+    let whole = WholeSnapshot { tree, archive };
+    store.records.put(&content, &whole)?;
+    Ok(Snapshot::whole(content, whole))
 }
 
-/// Visits its entries as they would be in `folder`.
-pub fn read_in(
-    snapshot: &Snapshot,
-    store: &Store,
-    folder: &EntryPath,
-    mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
-) -> Result<()> {
-    store
-        .blobs
-        .read_tar(&snapshot.archive, |path, mut entry, content| {
-            if let Node::HardLink(first) = &mut entry.node {
-                *first = folder.join(first);
-            }
-            visit(folder.join(&path), entry, content)
-        })
+/// A file must still be the one that was hashed.
+fn require_unchanged(path: &EntryPath, found: &Blob, expected: &Blob) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::environment(format!("{path} changed while it was read")).help("run it again"))
 }
 
-/// Writes the tree into a new, empty folder. No entry of a tree lies beneath a link, so
-/// nothing lands outside it.
-pub fn write_to(snapshot: &Snapshot, store: &Store, folder: &Path) -> Result<()> {
-    store
-        .blobs
-        .read_tar(&snapshot.archive, |path, entry, content| {
-            let path = folder.join(path.as_path());
-            match entry.node {
-                Node::Dir => fs_err::create_dir(path)?,
-                Node::Symlink(target) => {
-                    fs_err::os::unix::fs::symlink(std::ffi::OsStr::from_bytes(&target), path)?
-                }
-                Node::HardLink(first) => fs_err::hard_link(folder.join(first.as_path()), path)?,
-                _ => {
-                    let mut file = fs_err::File::create_new(path)?;
-                    io::copy(content, &mut file)?;
-                    file.set_permissions(PermissionsExt::from_mode(entry.mode))?;
-                }
+#[cfg(test)]
+pub(super) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::error::Kind;
+    use crate::source::SnapshotFiles;
+
+    pub type Texts = BTreeMap<String, String>;
+
+    pub fn take_texts(store: &Store, texts: &Texts, similar: Option<&Snapshot>) -> Snapshot {
+        let mut tree = Tree::default();
+        for (path, text) in texts {
+            let leaf = Leaf::File(Blob::of(text.as_bytes()));
+            tree.insert(EntryPath::new(path).unwrap(), leaf);
+        }
+        let open = |path: &EntryPath| Ok(texts[&path.to_string()].as_bytes());
+        take(store, tree, similar, open).unwrap()
+    }
+
+    fn texts_of(store: &Store, content: &Digest) -> Result<Texts> {
+        let snapshot = find(store, content).unwrap();
+        let files = SnapshotFiles::new(store, &snapshot);
+        let mut texts = Texts::new();
+        for path in snapshot.tree.files().into_keys() {
+            texts.insert(path.to_string(), io::read_to_string(files.open(path)?)?);
+        }
+        Ok(texts)
+    }
+
+    /// Trees that have much in common, where `c` is a file in some and a folder in others.
+    pub fn similar_texts() -> impl Strategy<Value = Texts> {
+        let texts = prop::collection::btree_map("[ab]|c|[cd]/[ab]|d/e/a", "([xy]\n){0,2}", 0..6);
+        texts.prop_map(|mut texts| {
+            if texts.keys().any(|path| path.starts_with("c/")) {
+                texts.remove("c");
             }
-            Ok(())
+            texts
         })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
+
+        #[test]
+        fn every_edit_reads_back_as_it_was(versions in prop::collection::vec(similar_texts(), 1..5)) {
+            let folder = tempfile::tempdir().unwrap();
+            let store = Store::for_test(folder.path());
+            let mut snapshots = Vec::new();
+            for texts in &versions {
+                snapshots.push(take_texts(&store, texts, snapshots.last()));
+            }
+            for (texts, snapshot) in versions.iter().zip(&snapshots) {
+                prop_assert_eq!(snapshot.edit.parent, snapshots[0].content);
+                prop_assert_eq!(&find(&store, &snapshot.content).unwrap().tree, &snapshot.tree);
+                prop_assert_eq!(&texts_of(&store, &snapshot.content).unwrap(), texts);
+            }
+        }
+    }
+
+    #[test]
+    fn a_tree_with_many_changes_is_stored_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::for_test(folder.path());
+        let empty = take_texts(&store, &Texts::new(), None);
+        let many = (0..=MAX_CHANGES).map(|n| (n.to_string(), String::new()));
+        let snapshot = take_texts(&store, &many.collect(), Some(&empty));
+        assert_eq!(snapshot.edit.parent, snapshot.content);
+    }
+
+    #[test]
+    fn an_edit_is_gone_once_any_of_its_bytes_are_damaged() {
+        let texts = |b: &str| Texts::from([("a".into(), "kept".into()), ("b".into(), b.into())]);
+        // In the parent: a header, and a file. Then the changed file.
+        for (is_in_parent, offset) in [(true, 0), (true, 512), (false, 0)] {
+            let folder = tempfile::tempdir().unwrap();
+            let store = Store::for_test(folder.path());
+            let parent = take_texts(&store, &texts("old"), None);
+            let edited = take_texts(&store, &texts("new"), Some(&parent));
+            let blob = if is_in_parent {
+                parent.archive
+            } else {
+                Blob::of(b"new")
+            };
+            let path = store.blobs.path(&blob.digest);
+            let file = std::fs::File::options().write(true).open(path).unwrap();
+            let time = file.metadata().unwrap().modified().unwrap();
+            std::os::unix::fs::FileExt::write_at(&file, b"!", offset).unwrap();
+            file.set_modified(time).unwrap();
+
+            assert_eq!(
+                texts_of(&store, &edited.content).unwrap_err().kind,
+                Kind::Corrupt
+            );
+            assert!(!exists(&store, &edited.content));
+        }
+    }
 }

@@ -2,9 +2,9 @@
 
 use std::io::{self, Read};
 
-use super::{Fidelity, snapshot};
+use super::{Fidelity, Snapshot, snapshot};
 use crate::error::{Context, Error, Result};
-use crate::format::tree::{Leaf, Snapshot, Tree};
+use crate::format::tree::{Leaf, Tree};
 use crate::oci::compress::decompress;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Holes, Node};
@@ -56,7 +56,7 @@ pub fn snapshot(store: &Store, blob: &Blob, name: &str, fidelity: Fidelity) -> R
     }
     let mut tree = Tree::default();
     tree.insert(EntryPath::new(name)?, Leaf::File(*blob));
-    snapshot::take(store, tree, |_| store.blobs.read(blob))
+    snapshot::take(store, tree, None, |_| store.blobs.read(blob))
 }
 
 /// A snapshot's own archive, from another store.
@@ -118,7 +118,7 @@ fn unpack(
     if fidelity == Fidelity::Exact {
         tree.join_hard_links(|path| sealed.items.get(&top.join(path)).map(|item| item.inode()));
     }
-    snapshot::take(store, tree, |path| {
+    snapshot::take(store, tree, None, |path| {
         let item = sealed
             .items
             .get(&top.join(path))

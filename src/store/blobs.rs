@@ -1,17 +1,21 @@
 //! Blobs: files named by their SHA-256, verified whenever they are read.
 
-use std::io::{self, BufWriter, Read, Write};
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
+use flate2::{Crc, CrcWriter};
 use rustix::fs::{Advice, fadvise};
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Kind, Result};
 use crate::oci::compress::decompress;
 use crate::oci::tar::Entry;
-use crate::oci::{Blob, Digest, EPOCH, EntryPath, Hashing};
+use crate::oci::{Blob, Digest, EPOCH, EntryPath, Hasher, Hashing};
+use crate::rt::{self, lock};
 
 /// Every blob gets this time, so any later write to it shows without reading it.
 fn sealed_time() -> SystemTime {
@@ -20,12 +24,22 @@ fn sealed_time() -> SystemTime {
 
 /// The store's `blobs/`.
 pub struct Blobs {
-    pub(super) folder: PathBuf,
+    folder: PathBuf,
     /// Where a file is written before it gets its name. A store that is only read has none.
     pub(super) scratch: Option<PathBuf>,
+    /// The CRC of each blob that this job has written. It shows damage too, in a fraction of SHA-256's time.
+    written: Mutex<HashMap<Digest, u32>>,
 }
 
 impl Blobs {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            scratch: None,
+            written: Mutex::default(),
+        }
+    }
+
     pub fn path(&self, digest: &Digest) -> PathBuf {
         self.folder.join(digest.hex())
     }
@@ -63,20 +77,18 @@ impl Blobs {
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
         accept: impl FnOnce(&Blob) -> Result<()>,
     ) -> Result<Blob> {
-        let mut out = BufWriter::with_capacity(
-            256 * 1024,
-            Hashing::new(WriteBehind(
-                super::temp_file_in(self.scratch.as_deref().ok_or_else(super::read_only)?)?,
-                0,
-            )),
-        );
+        let file = super::temp_file_in(self.scratch.as_deref().ok_or_else(super::read_only)?)?;
+        let hashing = Hashing::new(CrcWriter::new(WriteBehind(file, 0)));
+        let mut out = BufWriter::with_capacity(256 * 1024, hashing);
         write(&mut out)?;
         let hashed = out.into_inner().map_err(io::IntoInnerError::into_error)?;
         let blob = hashed.blob();
         accept(&blob)?;
-        let WriteBehind(file, _) = hashed.inner;
+        let crc = hashed.inner.crc().sum();
+        let WriteBehind(file, _) = hashed.inner.into_inner();
         file.as_file().set_modified(sealed_time())?;
         super::commit(file, &self.path(&blob.digest))?;
+        lock(&self.written).insert(blob.digest, crc);
         Ok(blob)
     }
 
@@ -110,18 +122,30 @@ impl Blobs {
     /// Reads a blob. If it is damaged, it is dropped, and the read of its last bytes fails with
     /// [`Kind::Corrupt`].
     pub fn read(&self, blob: &Blob) -> Result<impl Read + use<>> {
+        self.read_part(blob, 0, blob)
+    }
+
+    /// The same for a `part` of it, which starts at `offset`.
+    pub fn read_part(&self, whole: &Blob, offset: u64, part: &Blob) -> Result<impl Read + use<>> {
+        let mut file = self.open_unverified(whole)?;
+        file.seek(SeekFrom::Start(offset))?;
+        let check = match lock(&self.written).get(&part.digest) {
+            Some(crc) => Check::Crc(Crc::new(), *crc),
+            None => Check::Sha256(Box::default(), part.digest),
+        };
+        Ok(Verified {
+            file: file.take(part.size),
+            check,
+        })
+    }
+
+    pub fn open_unverified(&self, blob: &Blob) -> Result<fs_err::File> {
         let path = self.path(&blob.digest);
-        let file = fs_err::File::open(&path).map_err(|error| match error.kind() {
+        fs_err::File::open(&path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {
                 Error::new(Kind::Corrupt, format!("{} has vanished", path.display()))
             }
             _ => error.into(),
-        })?;
-        Ok(Verified {
-            reader: Hashing::new(file),
-            expected: *blob,
-            left: blob.size,
-            path,
         })
     }
 
@@ -172,26 +196,69 @@ impl Write for WriteBehind {
     }
 }
 
+/// What has been read so far, and what it must come to.
+enum Check {
+    Sha256(Box<Hasher>, Digest),
+    Crc(Crc, u32),
+}
+
+impl Check {
+    fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Sha256(hasher, _) => hasher.update(bytes),
+            Self::Crc(crc, _) => crc.update(bytes),
+        }
+    }
+
+    fn has_passed(&self) -> bool {
+        match self {
+            Self::Sha256(hasher, expected) => hasher.blob().digest == *expected,
+            Self::Crc(crc, expected) => crc.sum() == *expected,
+        }
+    }
+}
+
 struct Verified {
-    reader: Hashing<fs_err::File>,
-    expected: Blob,
-    left: u64,
-    path: PathBuf,
+    file: io::Take<fs_err::File>,
+    check: Check,
 }
 
 impl Read for Verified {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let n = self.reader.read(buffer)?;
-        self.left = self.left.saturating_sub(n as u64);
-        let at_end = self.left == 0 || n == 0 && !buffer.is_empty();
-        if at_end && self.reader.blob() != self.expected {
-            let _ = std::fs::remove_file(&self.path);
-            return Err(Error::new(
-                Kind::Corrupt,
-                format!("{} was damaged", self.path.display()),
-            )
-            .into());
+        rt::check_interrupt()?;
+        let n = self.file.read(buffer)?;
+        self.check.update(&buffer[..n]);
+        let is_whole = self.file.limit() == 0;
+        let is_short = !is_whole && n == 0 && !buffer.is_empty();
+        if is_short || is_whole && !self.check.has_passed() {
+            let path = self.file.get_ref().path();
+            let _ = std::fs::remove_file(path);
+            let message = format!("{} was damaged", path.display());
+            return Err(Error::new(Kind::Corrupt, message).into());
         }
         Ok(n)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Store;
+
+    #[test]
+    fn damage_shows_to_the_job_that_wrote_a_blob_and_to_any_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let [writer, other] = [(); 2].map(|()| Store::for_test(folder.path()));
+        for store in [&writer, &other] {
+            for damaged in ["some bytez", "some"] {
+                let blob = writer.blobs.put(|out| Ok(out.write_all(b"some bytes")?));
+                let blob = blob.unwrap();
+                let read = || io::read_to_string(store.blobs.read(&blob).unwrap());
+                assert_eq!(read().unwrap(), "some bytes");
+                std::fs::write(store.blobs.path(&blob.digest), damaged).unwrap();
+                assert_eq!(Error::from(read().unwrap_err()).kind, Kind::Corrupt);
+                assert!(!store.blobs.path(&blob.digest).exists());
+            }
+        }
     }
 }

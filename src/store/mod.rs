@@ -1,7 +1,8 @@
 //! The content-addressed store, shared by concurrent jobs.
 //!
-//! Everything is written to a scratch folder, synced and renamed into place, and a record is
-//! written after the blobs that it names. So a reader sees a whole thing or nothing.
+//! Everything is written to a scratch folder and renamed into place, and a record is written after the blobs that
+//! it names. So a reader sees a whole thing or nothing. Blobs are synced first. Records are not, for one that a
+//! power cut has torn fails its checksum.
 
 mod blobs;
 mod locks;
@@ -60,10 +61,7 @@ impl Store {
 
     pub fn open(root: &Path, access: Access, events: &Events) -> Result<Self> {
         let root = std::path::absolute(root)?;
-        let blobs = Blobs {
-            folder: root.join("blobs/sha256"),
-            scratch: None,
-        };
+        let blobs = Blobs::new(root.join("blobs/sha256"));
         let records = Records {
             folder: root.join("records"),
             scratch: None,
@@ -103,6 +101,11 @@ impl Store {
         }
         store.id = header.map(|header| header.id).unwrap_or_default();
         Ok(store)
+    }
+
+    #[cfg(test)]
+    pub fn for_test(root: &Path) -> Self {
+        Self::open(root, Access::Shared, &Events::new(|_| ())).unwrap()
     }
 
     pub fn root(&self) -> &Path {
@@ -196,6 +199,10 @@ pub fn temp_file_in(folder: &Path) -> Result<NamedTempFile> {
 /// Syncs `file` and gives it its name.
 pub fn commit(file: NamedTempFile, path: &Path) -> Result<()> {
     file.as_file().sync_all()?;
+    rename(file, path)
+}
+
+fn rename(file: NamedTempFile, path: &Path) -> Result<()> {
     if let Some(folder) = path.parent() {
         fs_err::create_dir_all(folder)?;
     }

@@ -50,8 +50,10 @@ impl Records {
     pub fn put<R: Record>(&self, key: &Digest, record: &R) -> Result<()> {
         let json = serde_json::to_vec(record)?;
         let mut file = super::temp_file_in(self.scratch.as_deref().ok_or_else(super::read_only)?)?;
-        file.write_all(&[&json[..], b"\n", &checksum_line(&json)].concat())?;
-        super::commit(file, &self.record_path::<R>(key))
+        for part in [&json[..], b"\n", &checksum_line(&json)] {
+            file.write_all(part)?;
+        }
+        super::rename(file, &self.record_path::<R>(key))
     }
 }
 

@@ -78,13 +78,8 @@ impl Listing {
                 (own.parts, own.cost_of_parts) =
                     (vec![path.clone()], own.weight.saturating_add(REQUEST));
             }
-            let size = if let Node::File { size } = entry.node {
-                size
-            } else {
-                0
-            };
             let parent = open.entry(path.parent()).or_default();
-            parent.weight = [own.weight, size, ENTRY]
+            parent.weight = [own.weight, entry.size(), ENTRY]
                 .into_iter()
                 .fold(parent.weight, u64::saturating_add);
             parent.is_needed |= entry.node != Node::Dir && wanted.contains(path);

@@ -50,6 +50,7 @@ pub fn system(
     let with_new_mode = mount_folders_with_new_mode(&before, &after);
     written.extend(with_new_mode.iter().cloned());
 
+    task.detail("reading what has changed");
     let mut spool = Spool::new(store.scratch_file()?);
     let mut folders = BTreeMap::new();
     let wanted = written.clone();
@@ -117,6 +118,7 @@ pub fn system(
             spool.add(folder, entry, io::empty())?;
         }
     }
+    task.detail("writing the layer");
     store.blobs.put(|out| spool.seal()?.write(out))
 }
 

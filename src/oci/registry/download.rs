@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use reqwest::header::{CONTENT_RANGE, RANGE};
 use reqwest::{Method, StatusCode};
-use sha2::{Digest as _, Sha256};
 
 use super::connection::{Call, Connection};
 use crate::error::Error;
-use crate::oci::Digest;
+use crate::oci::{Digest, Hasher};
 use crate::rt::{Failure, Patience, http};
 
 pub struct BlobReader {
@@ -17,7 +16,7 @@ pub struct BlobReader {
     digest: Digest,
     body: Option<Box<dyn Read + Send>>,
     offset: u64,
-    hash: Sha256,
+    hash: Hasher,
 }
 
 impl BlobReader {
@@ -27,7 +26,7 @@ impl BlobReader {
             digest,
             body: None,
             offset: 0,
-            hash: Sha256::new(),
+            hash: Hasher::default(),
         }
     }
 
@@ -73,10 +72,7 @@ impl Read for BlobReader {
         };
         self.offset += length as u64;
         self.hash.update(&buffer[..length]);
-        if length == 0
-            && !buffer.is_empty()
-            && hex::encode(self.hash.clone().finalize()) != self.digest.hex()
-        {
+        if length == 0 && !buffer.is_empty() && self.hash.blob().digest != self.digest {
             return Err(Error::environment("the registry's copy is corrupt").into());
         }
         Ok(length)

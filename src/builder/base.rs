@@ -150,8 +150,13 @@ impl BaseLayer {
     }
 
     pub fn built(&self) -> Result<&BuiltBase> {
+        self.built_with(|| ())
+    }
+
+    /// The same. `on_miss` is called before a `debian` base that no cache has is installed.
+    pub fn built_with(&self, on_miss: impl FnOnce()) -> Result<&BuiltBase> {
         self.built
-            .get_or_init(|| self.get_or_build())
+            .get_or_init(|| self.get_or_build(on_miss))
             .as_ref()
             .map_err(Clone::clone)
     }
@@ -168,7 +173,7 @@ impl BaseLayer {
         self.built().map(Some)
     }
 
-    fn get_or_build(&self) -> Result<BuiltBase> {
+    fn get_or_build(&self, on_miss: impl FnOnce()) -> Result<BuiltBase> {
         let pinned = self.pinned()?;
         if let PinnedBase::Image(_, pin) = pinned {
             return Ok(BuiltBase {
@@ -180,7 +185,7 @@ impl BaseLayer {
         let layer = self
             .session
             .cache
-            .get_or_build(&pinned.key()?, &task, || self.build(&task));
+            .get_or_build(&pinned.key()?, &task, || self.build(&task, on_miss));
         let layer = layer.inspect_err(|_| task.failed())?;
         layer.announce(&task);
         self.session.cache.share(&layer, "base");
@@ -188,17 +193,20 @@ impl BaseLayer {
     }
 
     /// Builds its layer, whatever the caches hold.
-    pub fn build(&self, task: &Task) -> Result<Blob> {
+    pub fn build(&self, task: &Task, after_downloads: impl FnOnce()) -> Result<Blob> {
         let store = &self.session.store;
         match self.pinned()? {
             PinnedBase::Image(name, _) => Err(Error::build(format!("{name} is pulled, not built"))),
-            // A base's packages run their scripts outside any container. Someone else's recipe may have put
-            // anything in the store, so only the mirror can vouch for them.
-            PinnedBase::Debian(files) if self.project.is_foreign => {
-                bootstrap::install(store, &self.packages.get_from_mirror(files, task)?, task)
-            }
             PinnedBase::Debian(files) => {
-                bootstrap::install(store, &self.packages.get(files, None, task)?, task)
+                // A base's packages run their scripts outside any container. Someone else's recipe may have put
+                // anything in the store, so only the mirror can vouch for them.
+                let packages = if self.project.is_foreign {
+                    self.packages.get_from_mirror(files, task)?
+                } else {
+                    self.packages.get(files, None, task)?
+                };
+                after_downloads();
+                bootstrap::install(store, &packages, task)
             }
             PinnedBase::Rootfs(path, expected) => {
                 task.transfer(

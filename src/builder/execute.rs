@@ -21,6 +21,7 @@ use crate::packages::{certificate_authorities, proxy_env};
 use crate::plan::{Step, StepId};
 use crate::rt::transcript::Transcript;
 use crate::source::{Snapshot, SnapshotFiles};
+use crate::store::packed::LayerWriter;
 use crate::text::{count, duration};
 
 /// The lines by which `enter.sh` reports on itself.
@@ -153,10 +154,14 @@ impl Executor<'_> {
     }
 
     fn capture(&self, container: &EngineContainer, has_owners: bool) -> Result<Blob> {
-        let store = &self.session.store;
+        let writer = LayerWriter {
+            store: &self.session.store,
+            compression: self.project.compression_of(self.id),
+            threads: self.session.cores.total,
+        };
         self.task.transfer("capturing the layer", None);
         if let Some(prefix) = &self.step().layer.prefix {
-            return capture::prefix(store, container, prefix, has_owners, self.task);
+            return capture::prefix(writer, container, prefix, has_owners, self.task);
         }
         let pristine = || {
             let image = self.layers.load(&self.step().parents, self.task)?;
@@ -166,7 +171,8 @@ impl Executor<'_> {
                 ..Default::default()
             })
         };
-        capture::system(store, container, pristine, self.task)
+        let has_script = self.step().layer.run.is_some();
+        capture::system(writer, container, pristine, has_script, self.task)
     }
 
     /// A container that is ready to start, with the script, packages and sources in it. `mode` is `enter.sh`'s.

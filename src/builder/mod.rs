@@ -17,6 +17,7 @@ mod inputs;
 pub mod installed;
 mod layers;
 mod packages;
+mod prefetch;
 pub mod preview;
 mod project;
 mod schedule;
@@ -40,6 +41,7 @@ use itertools::Itertools;
 use layers::BuiltLayers;
 pub use layers::FileSystem;
 use packages::StepPackages;
+use prefetch::{Miss, Misses, Prefetcher};
 pub use project::{BuildOptions, Foreign, Project};
 use schedule::Scheduler;
 pub use session::{MachineOptions, Session};
@@ -202,10 +204,20 @@ impl Builder {
                 self.packages.of(*id, &task)?;
             }
         }
-        self.layers.base.built()?;
 
-        let scheduler = Scheduler::new(&self.project.plan, &self.layers, &self.session);
-        scheduler.run(&order, |id| self.get_or_build(id, &scheduler))
+        let prefetcher = Prefetcher {
+            order: &order,
+            project: &self.project,
+            events: &self.session.events,
+            layers: &self.layers,
+            sources: &self.sources,
+            packages: &self.packages,
+        };
+        prefetcher.during(|misses| {
+            self.layers.base.built_with(|| misses.report(Miss::Base))?;
+            let scheduler = Scheduler::new(&self.project.plan, &self.layers, &self.session);
+            scheduler.run(&order, |id| self.get_or_build(id, &scheduler, misses))
+        })
     }
 
     /// Pins every layer, and builds only the layers that apt or pip has to look at.
@@ -304,13 +316,19 @@ impl Builder {
     }
 
     /// Finds or builds one step whose parents are there.
-    fn get_or_build(&self, id: StepId, scheduler: &Scheduler<'_>) -> Result<BuiltLayer> {
+    fn get_or_build(
+        &self,
+        id: StepId,
+        scheduler: &Scheduler<'_>,
+        misses: &Misses,
+    ) -> Result<BuiltLayer> {
         let task = self.session.events.task(&self.project.step(id).name);
         let step = StepBuilder {
             inputs: self.inputs(id),
             history: self.history(id),
             executor: self.executor(id, &task),
             scheduler,
+            misses,
         };
         match step.get_or_build() {
             Ok(layer) => {

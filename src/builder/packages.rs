@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
+
 use super::Project;
 use super::layers::BuiltLayers;
 use super::sources::StepSources;
@@ -98,6 +100,39 @@ impl StepPackages {
                 .fetch(&self.wheel_request(id, task)?, files, task)?;
         }
         Ok(files)
+    }
+
+    /// The same for a step's pinned Debian packages, while some of its parents have yet to be built.
+    pub fn download_early(&self, id: StepId, task: &Task) -> Result<()> {
+        let mut built = self.project.step(id).parents.clone();
+        built.truncate(
+            built
+                .iter()
+                .take_while(|id| self.layers.is_built(**id))
+                .count(),
+        );
+        let root = self.layers.apt_root(id, &built, task);
+        self.pins
+            .packages
+            .get(self.of(id, task)?, Some(&root), task)?;
+        Ok(())
+    }
+
+    /// Downloads what apt would install for all of `steps` on the parents of `beneath`. Nothing is pinned by that.
+    pub fn download_likely(&self, beneath: StepId, steps: &[StepId], task: &Task) -> Result<()> {
+        self.pins.downloader.require_network("the package list")?;
+        let names = steps
+            .iter()
+            .flat_map(|id| &self.project.step(*id).layer.packages);
+        let names = names.unique().cloned().collect_vec();
+        let root = self
+            .layers
+            .apt_root(beneath, &self.project.step(beneath).parents, task);
+        let likely = self.pins.apt.files_to_install(&root, &names, task)?;
+        self.pins
+            .packages
+            .get(&likely.packages, Some(&root), task)?;
+        Ok(())
     }
 
     /// The base's identity, and each Debian package of the step's parents.

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::Session;
 use crate::error::{Context, Error, Result, suggest};
 use crate::format::Name;
+use crate::oci::compress::Compression;
 use crate::packages::network_refusal;
 use crate::plan::{Plan, Step, StepId};
 use crate::recipe::{Origin, Recipe, Source};
@@ -30,6 +31,8 @@ pub struct BuildOptions {
     pub keeps_lock: bool,
     /// Lets a bundle's recipe have this host's network.
     pub allows_network: bool,
+    /// How the image is going to be published, if it is.
+    pub compression: Option<Compression>,
 }
 
 impl BuildOptions {
@@ -170,6 +173,14 @@ impl Project {
     /// The steps that the image needs, each after its parents.
     pub fn needed_steps(&self) -> Vec<StepId> {
         self.plan.order(&self.plan.image)
+    }
+
+    /// How a step's layer is going to be published, if it ships just as it is built.
+    pub fn compression_of(&self, id: StepId) -> Option<Compression> {
+        let is_trimmed =
+            self.step(id).layer.prefix.is_some() && !self.recipe.image.exclude.is_empty();
+        let ships_whole = self.plan.image.contains(&id) && !is_trimmed;
+        self.options.compression.filter(|_| ships_whole)
     }
 
     /// How many variants may be building a step of this name at once.

@@ -82,10 +82,15 @@ impl<'a> Scheduler<'a> {
     /// Waits until one more layer may build. After a failure, none may.
     pub fn wait_for_turn(&self) -> Result<SemaphorePermit<'a>> {
         let permit = rt::wait(self.session.build_slots.acquire())?.map_err(Error::environment)?;
+        self.require_no_failure()?;
+        Ok(permit)
+    }
+
+    pub fn require_no_failure(&self) -> Result<()> {
         if lock(&self.first_failure).is_some() {
             return Err(Error::new(Kind::Abandoned, "another layer has failed"));
         }
-        Ok(permit)
+        Ok(())
     }
 }
 

@@ -14,7 +14,7 @@ use crate::oci::Blob;
 use crate::packages::PackagePins;
 use crate::plan::StepId;
 use crate::recipe::Base;
-use crate::source::{Fetcher, PinnedSource, SourcePackages};
+use crate::source::{Fetcher, PinnedSource, SourcePackages, SourcePin, snapshot};
 
 type ByName = BTreeMap<Name, PinnedSource>;
 
@@ -60,7 +60,21 @@ impl StepSources {
         Ok(self.by_step[id].get_or_init(|| sources))
     }
 
-    /// The same, as a key has them.
+    /// Brings those that are remote into the store.
+    pub fn download(&self, id: StepId, task: &Task) -> Result<()> {
+        let store = &self.package_pins.downloader.store;
+        for (name, source) in self.of(id)? {
+            if !matches!(source.pinned, SourcePin::Local)
+                && !snapshot::exists(store, &source.input.content)
+            {
+                let fetched = self.fetcher(id).snapshot(source, task);
+                fetched.context(format_args!("source {name}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// As a key has them.
     pub fn inputs(&self, id: StepId) -> Result<BTreeMap<Name, SourceInput>> {
         Ok(self
             .of(id)?

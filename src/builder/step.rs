@@ -9,6 +9,7 @@ use super::execute::Executor;
 use super::history::StepHistory;
 use super::incremental::Workspace;
 use super::inputs::StepInputs;
+use super::prefetch::{Miss, Misses};
 use super::schedule::Scheduler;
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
@@ -26,6 +27,7 @@ pub struct StepBuilder<'a> {
     pub history: StepHistory<'a>,
     pub executor: Executor<'a>,
     pub scheduler: &'a Scheduler<'a>,
+    pub misses: &'a Misses,
 }
 
 impl StepBuilder<'_> {
@@ -43,6 +45,7 @@ impl StepBuilder<'_> {
         let parents = self.inputs.named_parents()?;
         let mut took = None;
         let mut layer = session.cache.get_or_build(&inputs.key()?, task, || {
+            self.download()?;
             let _turn = self.scheduler.wait_for_turn()?;
             let reasons = self.history.reasons(&inputs, Some(&parents));
             task.phase(
@@ -65,6 +68,22 @@ impl StepBuilder<'_> {
         }
         self.history.record(inputs, parents, took)?;
         Ok(layer)
+    }
+
+    /// This holds no turn, for it needs no core. What lies on the step is downloaded for next.
+    fn download(&self) -> Result<()> {
+        let Executor {
+            id,
+            task,
+            sources,
+            packages,
+            ..
+        } = self.executor;
+        self.scheduler.require_no_failure()?;
+        packages.download(id, task)?;
+        sources.download(id, task)?;
+        self.misses.report(Miss::Step(id));
+        Ok(())
     }
 
     fn build(&self, inputs: &LayerInputs) -> Result<Blob> {

@@ -41,7 +41,7 @@ pub fn verify(
     };
     if let (None, Some(layer)) = (only, &layers.base.built()?.layer) {
         let base = build_again(session, verified, "base", layer, |task| {
-            layers.base.build(task)
+            layers.base.build(task, || ())
         })?;
         output.reproducible &= base.reproducible;
         output.base = Some(base);

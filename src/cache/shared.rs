@@ -192,7 +192,7 @@ impl Cache {
             return None;
         }
         let give_up = |error: &Error| {
-            if !self.down.swap(true, Ordering::Relaxed) {
+            if !error.is_interrupt() && !self.down.swap(true, Ordering::Relaxed) {
                 self.warn(verb, error, events);
             }
         };

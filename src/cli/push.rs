@@ -7,16 +7,17 @@ use itertools::Itertools;
 use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
 use super::{exit, output};
-use crate::builder::Builder;
 use crate::builder::assemble::assemble;
 use crate::builder::installed::add_unpinned_packages;
 use crate::builder::public_variant;
+use crate::builder::{BuildOptions, Builder, FileSystem};
 use crate::error::{Error, Result};
 use crate::format::output::{ExportOutput, PushOutput};
+use crate::image::Image;
 use crate::oci::compress::Compression;
 use crate::oci::registry::{self, Purpose, Repository};
 use crate::publish;
-use crate::publish::{BaseInRegistry, Package};
+use crate::publish::{BaseInRegistry, Contents, Package};
 use crate::replay::read_run;
 use crate::report::gate;
 use crate::report::gate::Proof;
@@ -71,6 +72,15 @@ enum CompressionFlag {
     Zstd,
 }
 
+impl From<CompressionFlag> for Compression {
+    fn from(flag: CompressionFlag) -> Self {
+        match flag {
+            CompressionFlag::Gzip => Self::Gzip,
+            CompressionFlag::Zstd => Self::Zstd,
+        }
+    }
+}
+
 impl Push {
     pub fn run(self, global: &Global) -> Result<Code> {
         let reference = registry::parse(&self.reference)?;
@@ -78,11 +88,11 @@ impl Push {
             return Err(Error::input("an image is pushed to a tag, not to a digest"));
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = open_recipe(
-            session,
-            &global.this_host(session),
-            self.flags.options(&self.recipe),
-        )?;
+        let options = BuildOptions {
+            compression: Some(self.compression.into()),
+            ..self.flags.options(&self.recipe)
+        };
+        let mut builder = open_recipe(session, &global.this_host(session), options)?;
         if let Some(refusal) = self.refusal(&mut builder)? {
             return Ok(exit::report_as(
                 &Error::input(format!("not pushed: {refusal}")),
@@ -96,8 +106,9 @@ impl Push {
         repository.require_write_access()?;
 
         let result = builder.repairing(|builder| {
-            let package = package(builder, self.compression)?;
-            let transfer = publish::push(&package, &repository, &session.store, &session.events)?;
+            let (image, layers) = builder.image()?;
+            let contents = contents(builder, image, &layers, self.compression)?;
+            let (package, transfer) = publish::push(session, contents, &repository)?;
             let digest = package.digest()?;
             let reference = format!(
                 "{}/{}@{digest}",
@@ -147,11 +158,11 @@ impl Push {
 impl Export {
     pub fn run(self, global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut builder = open_recipe(
-            session,
-            &global.this_host(session),
-            self.flags.options(&self.recipe),
-        )?;
+        let options = BuildOptions {
+            compression: self.oci.is_some().then(|| self.compression.into()),
+            ..self.flags.options(&self.recipe)
+        };
+        let mut builder = open_recipe(session, &global.this_host(session), options)?;
         let mut result = ExportOutput {
             oci: self.oci.clone(),
             dir: self.dir.clone(),
@@ -173,7 +184,11 @@ impl Export {
         }
         if let Some(file) = &self.oci {
             builder.repairing(|builder| {
-                let package = package(builder, self.compression)?;
+                let (image, layers) = builder.image()?;
+                let package = Package::new(
+                    session,
+                    contents(builder, image, &layers, self.compression)?,
+                )?;
                 result.digest = Some(package.digest()?);
                 result.config_digest = Some(package.image.digest);
                 package.export(file, &session.store, &session.events)
@@ -188,16 +203,21 @@ impl Export {
     }
 }
 
-fn package(builder: &Builder, compression: CompressionFlag) -> Result<Package> {
-    let (mut image, file_system) = builder.image()?;
-    add_unpinned_packages(builder, &file_system, &mut image.stack)?;
+fn contents<'a>(
+    builder: &Builder,
+    mut image: Image,
+    layers: &'a FileSystem,
+    compression: CompressionFlag,
+) -> Result<Contents<'a>> {
+    add_unpinned_packages(builder, layers, &mut image.stack)?;
     let base = match builder.layers.base.in_registry()? {
         Some((reference, layers)) => BaseInRegistry::find(&builder.session, &reference, layers)?,
         None => None,
     };
-    let compression = match compression {
-        CompressionFlag::Gzip => Compression::Gzip,
-        CompressionFlag::Zstd => Compression::Zstd,
-    };
-    Package::new(&builder.session, image, &file_system, base, compression)
+    Ok(Contents {
+        image,
+        layers,
+        base,
+        compression: compression.into(),
+    })
 }

@@ -20,12 +20,17 @@ use crate::rt::{self, Failure, stream};
 pub struct EngineImage {
     /// The config digest on some engines and the manifest digest on others: a handle, no more.
     pub id: String,
+    tags: Vec<String>,
     pub repo_digests: Vec<String>,
     pub architecture: String,
     pub config: ImageConfig,
 }
 
 impl EngineImage {
+    pub fn is_tagged(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+
     fn new(image: bollard::models::ImageInspect) -> Result<Self> {
         let config = image.config.unwrap_or_default();
         let layers = image
@@ -34,6 +39,7 @@ impl EngineImage {
             .unwrap_or_default();
         Ok(Self {
             id: image.id.unwrap_or_default(),
+            tags: image.repo_tags.unwrap_or_default(),
             repo_digests: image.repo_digests.unwrap_or_default(),
             architecture: image.architecture.unwrap_or_default(),
             config: ImageConfig {

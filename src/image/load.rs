@@ -84,17 +84,19 @@ impl Loader<'_> {
     pub fn load_and_tag(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
         self.task.detail("tagging");
         let name = own_name(self.store, &image.digest);
-        let was_loaded = self
-            .store
-            .records
-            .get::<TaggedImage>(&Digest::of(&name))
-            .is_some();
-        // If the engine still has it, this one call is all that it takes.
-        if !was_loaded || self.engine.tag(&name, &image.tag).is_err() {
-            self.load(&image.config, layers)
-                .inspect_err(|_| self.task.failed())?;
-            self.engine.tag(&name, &image.tag)?;
+        let mut tags = vec![image.tag.clone()];
+        if image.is_newest_of_recipe {
+            tags.push(latest_tag(&image.tag));
         }
+        // If nothing has changed, this one call is all that it takes.
+        match self.ready(&Digest::of(&name), &image.config)? {
+            Some(loaded) => tags.retain(|tag| !loaded.is_tagged(tag)),
+            None => {
+                let loaded = self.load(&image.config, layers);
+                loaded.inspect_err(|_| self.task.failed())?;
+            }
+        }
+        rt::parallel(&tags, tags.len(), |tag| self.engine.tag(&name, tag))?;
         let key = Digest::of(&image.tag);
         if self.store.records.get::<TaggedImage>(&key).is_none() {
             self.store.records.put(
@@ -104,9 +106,6 @@ impl Loader<'_> {
                     diff_ids: image.config.diff_ids.clone(),
                 },
             )?;
-        }
-        if image.is_newest_of_recipe {
-            self.engine.tag(&name, &latest_tag(&image.tag))?;
         }
         self.task.done(&image.tag);
         Ok(())
@@ -130,11 +129,11 @@ impl Loader<'_> {
         layers: &dyn LayerSource,
         count_held: impl FnOnce() -> Result<usize>,
     ) -> Result<()> {
-        if self.is_ready(key, config)? {
+        if self.ready(key, config)?.is_some() {
             return Ok(());
         }
         let _only_one = self.store.lock(key, || ())?;
-        if self.is_ready(key, config)? {
+        if self.ready(key, config)?.is_some() {
             return Ok(());
         }
         self.task.detail("asking which layers the engine has");
@@ -158,15 +157,18 @@ impl Loader<'_> {
     }
 
     /// The record is written after a load has succeeded. An image with only a tag may be half unpacked.
-    fn is_ready(&self, key: &Digest, config: &ImageConfig) -> Result<bool> {
-        Ok(self.store.records.get::<TaggedImage>(key).is_some() && self.engine_has(config)?)
+    fn ready(&self, key: &Digest, config: &ImageConfig) -> Result<Option<EngineImage>> {
+        match self.store.records.get::<TaggedImage>(key) {
+            Some(_) => self.on_engine(config),
+            None => Ok(None),
+        }
     }
 
-    fn engine_has(&self, config: &ImageConfig) -> Result<bool> {
+    fn on_engine(&self, config: &ImageConfig) -> Result<Option<EngineImage>> {
         let image = self
             .engine
             .image(&own_name(self.store, &config.digest()?))?;
-        Ok(image.is_some_and(|image| image.config.diff_ids == config.diff_ids))
+        Ok(image.filter(|image| image.config.diff_ids == config.diff_ids))
     }
 
     fn send(&self, config: &ImageConfig, layers: &dyn LayerSource, held: usize) -> Result<()> {
@@ -175,7 +177,7 @@ impl Loader<'_> {
                 .engine
                 .load(archive_of(self.store, config, layers, held, self.task)?)?)
         })?;
-        if !self.engine_has(config)? {
+        if self.on_engine(config)?.is_none() {
             return Err(Error::environment(
                 "the engine took the archive, but has no such image",
             ));

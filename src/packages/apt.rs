@@ -1,7 +1,7 @@
 //! Runs real apt in a throw-away container.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use bstr::ByteSlice;
 use itertools::Itertools;
@@ -72,7 +72,6 @@ pub struct Apt {
     suite: Option<String>,
     /// No container may have this host's network.
     is_isolated: bool,
-    default_sources: OnceLock<Result<Vec<String>>>,
     /// Where its containers keep the package lists for each other.
     lists: Mutex<Option<JobVolume>>,
 }
@@ -99,7 +98,6 @@ impl Apt {
             settings,
             suite,
             is_isolated,
-            default_sources: OnceLock::new(),
             lists: Mutex::default(),
         }
     }
@@ -208,10 +206,7 @@ impl Apt {
     fn base_sources(&self) -> Result<Vec<String>> {
         let suite = match &self.suite {
             Some(suite) if self.settings.mirrors.is_empty() => {
-                return self
-                    .default_sources
-                    .get_or_init(|| bootstrap::default_sources(suite))
-                    .clone();
+                return bootstrap::default_sources(suite);
             }
             Some(suite) => format!("{suite} main"),
             None => "@SUITE@".to_owned(),

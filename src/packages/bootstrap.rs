@@ -1,8 +1,10 @@
 //! A Debian base, with mmdebstrap: once to learn its packages, and once to install exactly those.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::sync::Mutex;
 
 use super::{AptSettings, listing};
 use crate::error::{Context, Error, Kind, Result};
@@ -10,6 +12,7 @@ use crate::event::{Phase, Task};
 use crate::format::lock::PackagesPin;
 use crate::image;
 use crate::oci::{Blob, EPOCH};
+use crate::rt::lock;
 use crate::rt::process::{output, output_of_group};
 use crate::store::Store;
 
@@ -65,12 +68,17 @@ fn with_apt(suite: &str, mirrors: &[String], options: &[String], script: &str) -
 
 /// The `sources.list` that mmdebstrap would give `suite`, which is how rocstack knows a default mirror.
 pub fn default_sources(suite: &str) -> Result<Vec<String>> {
+    // By suite. Asking takes mmdebstrap half a second.
+    static KNOWN: Mutex<BTreeMap<String, Vec<String>>> = Mutex::new(BTreeMap::new());
+    let mut known = lock(&KNOWN);
+    if let Some(lines) = known.get(suite) {
+        return Ok(lines.clone());
+    }
     let listing = with_apt(suite, &[], &[], r#"cat "$1/etc/apt/sources.list""#)?;
-    Ok(listing
-        .lines()
-        .filter(|line| line.starts_with("deb "))
-        .map(String::from)
-        .collect())
+    let lines = listing.lines().filter(|line| line.starts_with("deb "));
+    let lines: Vec<String> = lines.map(String::from).collect();
+    known.insert(suite.to_owned(), lines.clone());
+    Ok(lines)
 }
 
 /// The URL of Debian's main archive, with no slash at its end.
@@ -219,6 +227,8 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
         }));
     command
         .env("SOURCE_DATE_EPOCH", EPOCH.to_string())
+        // The first two are dpkg's defaults. The files go into an archive, so none has to be synced.
+        .env("DPKG_FORCE", "security-mac,downgrade,unsafe-io")
         .env("TZ", "UTC")
         .env("LC_ALL", "C.UTF-8");
     output_of_group(&mut command)

@@ -5,8 +5,6 @@ use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 
-use crate::rt;
-
 /// This machine's settings. None of them is in a key or a lock.
 #[derive(Debug, Default)]
 pub struct AptSettings {
@@ -28,12 +26,12 @@ impl AptSettings {
     /// Lines of `apt.conf`: the `Acquire::` options of this machine's apt, then those given.
     pub fn options(&self) -> &[String] {
         self.options.get_or_init(|| {
-            let dump = rt::process::output(Command::new("apt-config").args([
-                "dump",
-                "--no-empty",
-                "Acquire",
-            ]))
-            .unwrap_or_default();
+            // An interrupt must not cut this short, for other threads will use the answer.
+            let dump = Command::new("apt-config")
+                .args(["dump", "--no-empty", "Acquire"])
+                .output()
+                .map(|output| output.stdout)
+                .unwrap_or_default();
             // These describe that apt's own version and files, not the network.
             let local = [
                 "IndexTargets",

@@ -7,7 +7,7 @@ mod push;
 pub mod sbom;
 
 pub use folder::{check_export, export_prefixes};
-pub use package::{BaseInRegistry, Package};
+pub use package::{BaseInRegistry, Contents, Package};
 pub use published::Published;
 pub use push::{push, push_without_documents, pushed_references};
 

@@ -21,6 +21,9 @@ use crate::text::size;
 /// Several registries refuse a larger layer.
 const LARGE_LAYER: u64 = 10_000_000_000;
 
+/// How many layers are under way side by side.
+const AT_ONCE: usize = 4;
+
 /// A base image's layers as its registry has them. Those are shared with everyone who has that base, which the
 /// same layers compressed again would not be.
 pub struct BaseInRegistry {
@@ -59,11 +62,67 @@ impl BaseInRegistry {
     }
 }
 
+/// What a package is made from.
+pub struct Contents<'a> {
+    pub image: Image,
+    pub layers: &'a dyn LayerSource,
+    /// Its layers are taken as they are.
+    pub base: Option<BaseInRegistry>,
+    pub compression: Compression,
+}
+
 pub struct Package {
     pub image: Image,
     pub(super) config: Vec<u8>,
     pub(super) manifest: Manifest,
     base: Option<BaseInRegistry>,
+}
+
+/// A layer that is ready for a registry.
+pub(super) struct ReadyLayer<'a> {
+    pub name: &'a str,
+    pub blob: Blob,
+    /// The base image's repository, if the bytes are there and not in the store.
+    pub home: Option<&'a Repository>,
+}
+
+impl ReadyLayer<'_> {
+    pub fn open(&self, store: &Store) -> Result<Box<dyn Read + Send>> {
+        open(&self.blob, self.home, store)
+    }
+}
+
+fn open(blob: &Blob, home: Option<&Repository>, store: &Store) -> Result<Box<dyn Read + Send>> {
+    Ok(match home {
+        Some(repository) => Box::new(repository.open_blob(&blob.digest)),
+        None => Box::new(store.blobs.read(blob)?),
+    })
+}
+
+impl Contents<'_> {
+    /// Fetches and compresses the layer at `index`, unless it is one of the base's.
+    fn ready_layer(&self, session: &Session, index: usize) -> Result<(MediaType, ReadyLayer<'_>)> {
+        let diff_id = &self.image.config.diff_ids[index];
+        let name = self.image.stack.layer_name(diff_id);
+        if let Some(base) = &self.base
+            && let Some((kind, blob)) = base.layers.get(index).cloned()
+        {
+            let home = Some(&base.repository);
+            return Ok((kind, ReadyLayer { name, blob, home }));
+        }
+        let blob = packed::compressed(
+            &session.store,
+            &self.layers.fetch(diff_id)?,
+            self.compression,
+            session.cores.total,
+            &session.events.task(name),
+        )?;
+        let home = None;
+        Ok((
+            self.compression.media_type(),
+            ReadyLayer { name, blob, home },
+        ))
+    }
 }
 
 /// The SBOM or the provenance.
@@ -76,38 +135,30 @@ pub(super) struct Document {
 }
 
 impl Package {
-    /// Compresses the layers that are not those of `base`.
-    pub fn new(
+    pub fn new(session: &Session, contents: Contents<'_>) -> Result<Self> {
+        Self::layer_by_layer(session, contents, |_| Ok(()))
+    }
+
+    /// The same, and hands each layer to `on_ready` while others are still being fetched and compressed.
+    pub(super) fn layer_by_layer(
         session: &Session,
-        image: Image,
-        source: &dyn LayerSource,
-        base: Option<BaseInRegistry>,
-        compression: Compression,
+        contents: Contents<'_>,
+        on_ready: impl Fn(&ReadyLayer<'_>) -> Result<()> + Sync,
     ) -> Result<Self> {
-        let task = session.events.task("compress");
-        let mut layers = base
-            .as_ref()
-            .map(|base| base.layers.clone())
-            .unwrap_or_default();
-        for diff_id in image.config.diff_ids.iter().skip(layers.len()) {
-            let blob = packed::compressed(
-                &session.store,
-                &source.fetch(diff_id)?,
-                compression,
-                session.cores.total,
-                &task,
-            )?;
-            layers.push((compression.media_type(), blob));
-        }
-        for (diff_id, (_, blob)) in image.config.diff_ids.iter().zip(&layers) {
-            if blob.size > LARGE_LAYER {
+        let indexes: Vec<usize> = (0..contents.image.config.diff_ids.len()).collect();
+        let layers = rt::parallel(&indexes, AT_ONCE, |index| {
+            let (kind, layer) = contents.ready_layer(session, *index)?;
+            if layer.blob.size > LARGE_LAYER {
                 session.events.warn(format_args!(
                     "{} is {} compressed, and some registries refuse a layer over 10 GB",
-                    image.stack.layer_name(diff_id),
-                    size(blob.size)
+                    layer.name,
+                    size(layer.blob.size)
                 ));
             }
-        }
+            on_ready(&layer)?;
+            Ok((kind, layer.blob))
+        })?;
+        let Contents { image, base, .. } = contents;
         let config = image.config.to_json()?;
         let annotations = [
             (
@@ -137,27 +188,12 @@ impl Package {
     }
 
     /// The base image's repository, if `blob` is one of its layers.
-    pub(super) fn base_repository_of(&self, blob: &Blob) -> Option<&Repository> {
+    fn base_repository_of(&self, blob: &Blob) -> Option<&Repository> {
         let base = self.base.as_ref()?;
         base.layers
             .iter()
             .any(|(_, layer)| layer == blob)
             .then_some(&base.repository)
-    }
-
-    pub(super) fn open(&self, blob: &Blob, store: &Store) -> Result<Box<dyn Read + Send>> {
-        Ok(match self.base_repository_of(blob) {
-            Some(repository) => Box::new(repository.open_blob(&blob.digest)),
-            None => Box::new(store.blobs.read(blob)?),
-        })
-    }
-
-    /// The name of the layer that `blob` holds.
-    pub(super) fn layer_name(&self, blob: &Blob) -> &str {
-        let mut layers = self.image.config.diff_ids.iter().zip(&self.manifest.layers);
-        layers
-            .find(|(_, (_, packed))| packed == blob)
-            .map_or("base", |(diff_id, _)| self.image.stack.layer_name(diff_id))
     }
 
     pub(super) fn documents(&self) -> Result<[Document; 2]> {
@@ -194,7 +230,7 @@ impl Package {
         files.push((&config_path, &self.config));
         write_atomically(path, |out| {
             archive::write(out, &self.image.tag, &self.manifest, &files, 0, |blob| {
-                Ok(task.meter(self.open(blob, store)?))
+                Ok(task.meter(open(blob, self.base_repository_of(blob), store)?))
             })
         })?;
         task.done(path.display());

@@ -1,10 +1,14 @@
 //! Pushes an image and its documents, sending only the blobs that the registry lacks.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
 use itertools::Itertools;
 use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
 
-use super::Package;
-use super::package::Document;
+use super::package::{Document, ReadyLayer};
+use super::{Contents, Package};
+use crate::builder::Session;
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::format::output::Transfer;
@@ -12,12 +16,9 @@ use crate::format::records::PushedTo;
 use crate::oci::image::descriptor;
 use crate::oci::registry::Repository;
 use crate::oci::{Blob, Digest, canonical_json, registry};
-use crate::rt;
+use crate::rt::{self, lock};
 use crate::store::Store;
 use crate::text::{count, size};
-
-/// How many layers are sent side by side.
-const AT_ONCE: usize = 4;
 
 /// The references under which this store has pushed a blob, or the image with this config digest.
 pub fn pushed_references(store: &Store, digest: &Digest) -> Vec<String> {
@@ -40,46 +41,45 @@ fn remember(store: &Store, digest: &Digest, reference: String) -> Result<()> {
 
 /// The image, with its SBOM and provenance.
 pub fn push(
-    package: &Package,
+    session: &Session,
+    contents: Contents<'_>,
     repository: &Repository,
-    store: &Store,
-    events: &Events,
-) -> Result<Transfer> {
-    push_with(&package.documents()?, package, repository, store, events)
+) -> Result<(Package, Transfer)> {
+    push_with(true, session, contents, repository)
 }
 
 /// For an image that is pushed only so that it can be run.
 pub fn push_without_documents(
-    package: &Package,
+    session: &Session,
+    contents: Contents<'_>,
     repository: &Repository,
-    store: &Store,
-    events: &Events,
-) -> Result<Transfer> {
-    push_with(&[], package, repository, store, events)
+) -> Result<Package> {
+    Ok(push_with(false, session, contents, repository)?.0)
 }
 
 fn push_with(
-    documents: &[Document],
-    package: &Package,
+    has_documents: bool,
+    session: &Session,
+    contents: Contents<'_>,
     repository: &Repository,
-    store: &Store,
-    events: &Events,
-) -> Result<Transfer> {
+) -> Result<(Package, Transfer)> {
+    let Session { store, events, .. } = session;
     let task = events.task("push");
-    let mut pusher = Pusher {
-        package,
+    let pusher = Pusher {
         repository,
         store,
         events,
-        transfer: Transfer::default(),
+        begun: Mutex::default(),
+        transfer: Mutex::default(),
     };
-    pusher.put_layers()?;
+    let package = Package::layer_by_layer(session, contents, |layer| pusher.put_layer(layer))?;
+    let documents = has_documents.then(|| package.documents()).transpose()?;
     pusher.put_small_blob(MediaType::ImageConfig, &package.config)?;
     let manifest = package.manifest.to_json()?;
     let subject = Blob::of(&manifest);
     repository.put_manifest(&manifest)?;
     // The image is there now, and of use without these.
-    for document in documents {
+    for document in documents.iter().flatten() {
         if let Err(error) = pusher.put_document(document, &subject) {
             rt::check_interrupt()?;
             events.warn(format_args!(
@@ -102,77 +102,53 @@ fn push_with(
         &package.image.digest,
         format!("{name}@{}", subject.digest),
     )?;
-    let transfer = pusher.transfer;
+    let transfer = std::mem::take(&mut *lock(&pusher.transfer));
     task.done(format_args!(
         "uploaded {} ({})",
         count(transfer.uploaded_blobs, "blob"),
         size(transfer.uploaded_bytes)
     ));
-    Ok(transfer)
+    Ok((package, transfer))
 }
 
 struct Pusher<'a> {
-    package: &'a Package,
     repository: &'a Repository,
     store: &'a Store,
     events: &'a Events,
-    transfer: Transfer,
-}
-
-/// How a blob came to be in the repository.
-enum Arrival {
-    WasThere,
-    Mounted,
-    Uploaded,
+    /// An image may have one layer twice.
+    begun: Mutex<BTreeSet<Digest>>,
+    transfer: Mutex<Transfer>,
 }
 
 impl Pusher<'_> {
-    fn put_layers(&mut self) -> Result<()> {
-        let blobs = self
-            .package
-            .manifest
-            .layers
-            .iter()
-            .map(|(_, blob)| *blob)
-            .unique_by(|blob| blob.digest)
-            .collect_vec();
-        let ways = rt::parallel(&blobs, AT_ONCE, |blob| self.put_layer(blob))?;
-        for (blob, way) in blobs.iter().zip(ways) {
-            match way {
-                Arrival::WasThere => {}
-                Arrival::Mounted => self.transfer.mounted_blobs += 1,
-                Arrival::Uploaded => {
-                    self.transfer.uploaded_blobs += 1;
-                    self.transfer.uploaded_bytes += blob.size;
-                }
-            }
+    fn put_layer(&self, layer: &ReadyLayer<'_>) -> Result<()> {
+        let blob = &layer.blob;
+        let is_first = lock(&self.begun).insert(blob.digest);
+        if !is_first || self.repository.has_blob(&blob.digest)? {
+            return Ok(());
         }
+        if self.mount(layer) {
+            lock(&self.transfer).mounted_blobs += 1;
+            return Ok(());
+        }
+        let task = self.events.task(layer.name);
+        self.repository
+            .put_blob(blob, Some(&task), || layer.open(self.store))
+            .inspect_err(|_| task.failed())?;
+        self.count_upload(blob);
         Ok(())
     }
 
-    fn put_layer(&self, blob: &Blob) -> Result<Arrival> {
-        if self.repository.has_blob(&blob.digest)? {
-            return Ok(Arrival::WasThere);
-        }
-        if self.mount(blob) {
-            return Ok(Arrival::Mounted);
-        }
-        let task = self.events.task(self.package.layer_name(blob));
-        self.repository
-            .put_blob(blob, Some(&task), || self.package.open(blob, self.store))
-            .inspect_err(|_| task.failed())?;
-        Ok(Arrival::Uploaded)
+    fn count_upload(&self, blob: &Blob) {
+        let mut transfer = lock(&self.transfer);
+        transfer.uploaded_blobs += 1;
+        transfer.uploaded_bytes += blob.size;
     }
 
     /// Asks the registry to share the blob from any other of its repositories that is known to have it.
-    fn mount(&self, blob: &Blob) -> bool {
+    fn mount(&self, ReadyLayer { blob, home, .. }: &ReadyLayer<'_>) -> bool {
         let target = &self.repository.reference;
-        let mut others = self
-            .package
-            .base_repository_of(blob)
-            .map(|base| base.reference.clone())
-            .into_iter()
-            .collect_vec();
+        let mut others = home.iter().map(|base| base.reference.clone()).collect_vec();
         others.extend(
             pushed_references(self.store, &blob.digest)
                 .iter()
@@ -186,18 +162,17 @@ impl Pusher<'_> {
             .any(|other| self.repository.mount_blob(other, &blob.digest))
     }
 
-    fn put_small_blob(&mut self, kind: MediaType, bytes: &[u8]) -> Result<Descriptor> {
+    fn put_small_blob(&self, kind: MediaType, bytes: &[u8]) -> Result<Descriptor> {
         let blob = Blob::of(bytes);
         if !self.repository.has_blob(&blob.digest)? {
             self.repository.put_blob(&blob, None, || Ok(bytes))?;
-            self.transfer.uploaded_blobs += 1;
-            self.transfer.uploaded_bytes += blob.size;
+            self.count_upload(&blob);
         }
         descriptor(&kind, &blob)
     }
 
     /// Uploads a document as an artifact that refers to `subject`.
-    fn put_document(&mut self, document: &Document, subject: &Blob) -> Result<()> {
+    fn put_document(&self, document: &Document, subject: &Blob) -> Result<()> {
         let mut layer = self.put_small_blob(document.media_type.into(), &document.json)?;
         layer.set_annotations(Some(
             [(

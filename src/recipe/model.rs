@@ -136,7 +136,7 @@ pub struct Need {
     pub position: Position,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct AptRepository {
     /// Without one, it is another suite of the base's own mirror.
     pub archive: Option<Archive>,
@@ -146,7 +146,7 @@ pub struct AptRepository {
 }
 
 /// Where a repository is, and the key that signs it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Archive {
     pub url: String,
     pub key: Download,
@@ -173,7 +173,7 @@ pub enum Origin {
     Stored(Digest),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Download {
     pub url: String,
     /// Tried in order after `url`.

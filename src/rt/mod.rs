@@ -4,12 +4,14 @@
 mod family;
 pub mod http;
 mod patience;
+mod pipe;
 pub mod process;
 pub mod running;
 pub mod stdio;
 pub mod stream;
 pub mod transcript;
 
+use std::cell::RefCell;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -20,11 +22,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub use self::patience::{Failure, Patience, retry, silence_limit};
+pub use self::pipe::{Tee, pipe};
 use crate::error::{Error, Result};
 use crate::text::parse_duration;
 
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 static SHIELDS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// What stops this thread's work: an interrupt, and for the extra work of [`beside`] also the end of the main.
+    static STOP: RefCell<CancellationToken> = RefCell::new(INTERRUPT.clone());
+}
 
 pub fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
@@ -97,8 +105,21 @@ pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     value
 }
 
+/// Runs `work`, with `extra` on another thread. Once `work` has ended, `extra` is stopped as if by an interrupt.
+pub fn beside<T>(extra: impl FnOnce() + Send, work: impl FnOnce() -> T) -> T {
+    let stop = STOP.with_borrow(CancellationToken::child_token);
+    std::thread::scope(|scope| {
+        let _at_the_end = stop.clone().drop_guard();
+        scope.spawn(|| {
+            STOP.set(stop);
+            extra();
+        });
+        work()
+    })
+}
+
 pub fn check_interrupt() -> Result<()> {
-    if INTERRUPT.is_cancelled() && SHIELDS.load(Ordering::Relaxed) == 0 {
+    if STOP.with_borrow(CancellationToken::is_cancelled) && SHIELDS.load(Ordering::Relaxed) == 0 {
         Err(Error::interrupted())
     } else {
         Ok(())
@@ -111,7 +132,8 @@ pub fn wait<F: Future>(future: F) -> Result<F::Output> {
     if SHIELDS.load(Ordering::Relaxed) > 0 {
         return finish(future);
     }
-    finish(INTERRUPT.run_until_cancelled(future))?.ok_or_else(Error::interrupted)
+    let stop = STOP.with_borrow(Clone::clone);
+    finish(stop.run_until_cancelled(future))?.ok_or_else(Error::interrupted)
 }
 
 /// The same, but gives `None` once `deadline` has passed.
@@ -168,13 +190,40 @@ pub fn parallel<T: Sync, U: Send>(
             lock(&results).push((index, result));
         }
     };
+    let stop = STOP.with_borrow(Clone::clone);
     std::thread::scope(|scope| {
         for _ in 1..threads.min(items.len()) {
-            scope.spawn(worker);
+            scope.spawn(|| {
+                STOP.set(stop.clone());
+                worker();
+            });
         }
         worker();
     });
     let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn extra_work_and_its_threads_stop_with_the_main_work_and_nothing_else_does() {
+        let all_begun = Barrier::new(3);
+        let for_ever = |_: &()| {
+            all_begun.wait();
+            wait(std::future::pending::<()>())
+        };
+        let mut outcome = Ok(Vec::new());
+        beside(
+            || outcome = parallel(&[(), ()], 2, for_ever),
+            || all_begun.wait(),
+        );
+        assert!(outcome.unwrap_err().is_interrupt());
+        assert!(check_interrupt().is_ok());
+    }
 }

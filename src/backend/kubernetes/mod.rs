@@ -37,7 +37,7 @@ use crate::oci::Digest;
 use crate::oci::compress::Compression;
 use crate::oci::image::ImageConfig;
 use crate::oci::registry::{Purpose, Reference, Repository};
-use crate::publish::{self, Package};
+use crate::publish::{self, Contents};
 use crate::rt::{self, lock};
 use crate::text::shell_words;
 
@@ -281,17 +281,16 @@ impl Backend for Kubernetes {
         let reference = match layers.reference() {
             Some(reference) => reference,
             None => {
-                let Session { store, events, .. } = &self.session;
                 // Many registries soon remove an image that has no tag.
                 let repository = self.repository()?.tagged(image.digest.short());
-                let package = Package::new(
-                    &self.session,
-                    image.clone(),
+                let contents = Contents {
+                    image: image.clone(),
                     layers,
-                    None,
-                    Compression::Gzip,
-                )?;
-                publish::push_without_documents(&package, &repository, store, events)?;
+                    base: None,
+                    compression: Compression::Gzip,
+                };
+                let package =
+                    publish::push_without_documents(&self.session, contents, &repository)?;
                 repository.pinned(&package.digest()?).reference.whole()
             }
         };

@@ -1,6 +1,8 @@
 //! Turns what a build left in its container into a canonical layer.
 
+mod cut;
 mod listing;
+mod own_tar;
 mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +18,7 @@ use crate::oci::spool::{InOrder, Spool};
 use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath};
 use crate::store::Store;
+use crate::store::packed::LayerWriter;
 
 /// rocstack's own files in a build's container.
 pub const CONTROL: &str = "/tmp/.rocstack";
@@ -33,7 +36,7 @@ pub fn nothing(store: &Store, prefix: Option<&Prefix>) -> Result<Blob> {
 
 /// Docker hands a folder over in the layer's own order. What comes otherwise is asked for again, and sorted.
 pub fn prefix(
-    store: &Store,
+    writer: LayerWriter<'_>,
     container: &EngineContainer,
     prefix: &Prefix,
     has_owners: bool,
@@ -67,7 +70,7 @@ pub fn prefix(
         )
     };
     let mut is_in_order = true;
-    let streamed = store.blobs.put(|out| {
+    let streamed = writer.put(|out| {
         let mut layer = InOrder::new(out);
         read(&mut |path, entry, content| {
             is_in_order = layer.add(path, entry, content)?;
@@ -80,9 +83,9 @@ pub fn prefix(
     if is_in_order {
         return streamed;
     }
-    let mut spool = Spool::new(store.scratch_file()?);
+    let mut spool = Spool::new(writer.store.scratch_file()?);
     read(&mut |path, entry, content| spool.add(path, entry, content))?;
-    store.blobs.put(|out| spool.seal()?.write(out))
+    writer.put(|out| spool.seal()?.write(out))
 }
 
 /// Visits a folder of a container's and all that is in it, by their paths from the root.

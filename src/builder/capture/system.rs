@@ -2,29 +2,65 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
+use std::path::Path;
 
+use super::cut::Cut;
 use super::listing::{Listing, can_be_asked_for};
-use super::{WHITEOUT, allowed, listed, read_folder, split};
+use super::{allowed, listed, own_tar, read_folder, split};
 use crate::engine::{Change, EngineContainer};
 use crate::error::{Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Entry, Node};
-use crate::oci::{Blob, EntryPath, Hashing};
+use crate::oci::{Blob, EntryPath};
 use crate::packages::is_apt_litter;
-use crate::store::Store;
+use crate::rt;
+use crate::store::packed::LayerWriter;
 
-/// `pristine` makes a container of the file system that the build began with.
+/// `pristine` makes a container of the file system that the build began with. If the build `has_script`, no program
+/// in the container can be relied on.
 pub fn system(
-    store: &Store,
+    writer: LayerWriter<'_>,
     container: &EngineContainer,
     pristine: impl FnOnce() -> Result<EngineContainer>,
+    has_script: bool,
     task: &Task,
 ) -> Result<Blob> {
-    let listed = |name| listed(container, name);
-    let before = listed("before")?;
-    let mut written = listed("changed")?;
-    // Every old path counts as gone until the container turns out to have it.
+    let after = listed(container, "after")?;
+    let mut cut = find_changes(container, &after, pristine)?;
+    let listing = Listing::parse(&after);
+    if !has_script && let Some(listing) = &listing {
+        task.detail("reading its changes with tar");
+        if let Ok(layer) = own_tar::capture(writer, container, cut.clone(), listing, task) {
+            return Ok(layer);
+        }
+        rt::check_interrupt()?;
+    }
+
+    task.detail("reading its changes from the engine");
+    let mut spool = Spool::new(writer.store.scratch_file()?);
+    let wanted = cut.written.clone();
+    read_root(container, listing, &wanted, task, |path, entry, content| {
+        cut.note(&path, &entry);
+        if wanted.contains(&path) {
+            spool.add(allowed(path)?, entry, content)?;
+        }
+        Ok(())
+    })?;
+    for (path, entry) in cut.bare_entries()? {
+        spool.add(path, entry, io::empty())?;
+    }
+    task.detail("writing the layer");
+    writer.put(|out| spool.seal()?.write(out))
+}
+
+fn find_changes(
+    container: &EngineContainer,
+    after: &BTreeSet<EntryPath>,
+    pristine: impl FnOnce() -> Result<EngineContainer>,
+) -> Result<Cut> {
+    let before = listed(container, "before")?;
+    let mut written = listed(container, "changed")?;
     let mut gone: BTreeSet<EntryPath> = before.iter().map(|line| split(line).1).collect();
     for change in container.changes()? {
         match change {
@@ -32,94 +68,41 @@ pub fn system(
             Change::Deleted(path) => gone.insert(path),
         };
     }
+    gone.retain(|path| !is_the_engines(path));
     written.retain(|path| !is_the_engines(path) && !is_apt_litter(path));
+
     // Some storage drivers count a file as changed once it has been opened for writing.
-    let after = listed("after")?;
-    let alike = before.intersection(&after).map(split);
-    let doubtful =
-        alike.filter(|(stamp, path)| stamp.starts_with(b"f1:") && written.contains(path));
-    let doubtful: BTreeSet<EntryPath> = doubtful.map(|(_, path)| path).collect();
-    let originals = if doubtful.is_empty() {
-        BTreeMap::new()
-    } else {
-        originals(&pristine()?, &doubtful)?
-    };
-    // What was there at the start, but is not in the image, is a mount point of the engine's.
-    written.retain(|path| !doubtful.contains(path) || originals.contains_key(path));
-
-    let with_new_mode = mount_folders_with_new_mode(&before, &after);
-    written.extend(with_new_mode.iter().cloned());
-
-    task.detail("reading what has changed");
-    let mut spool = Spool::new(store.scratch_file()?);
-    let mut folders = BTreeMap::new();
-    let wanted = written.clone();
-    read_root(
-        container,
-        Listing::parse(&after),
-        &wanted,
-        task,
-        |path, entry, content| {
-            gone.remove(&path);
-            if entry.node == Node::Dir {
-                folders.insert(path.clone(), entry.clone());
-            }
-            let is_only_touched = is_mount_folder(&path) && !with_new_mode.contains(&path);
-            let mut is_changed = written.contains(&path) && !is_only_touched;
-            match originals
-                .get(&path)
-                .filter(|(original, _)| *original == entry)
-            {
-                Some((_, original)) => {
-                    let mut content = Hashing::new(content);
-                    spool.add(path.clone(), entry, &mut content)?;
-                    is_changed = content.blob() != *original;
-                }
-                None if is_changed => spool.add(allowed(path.clone())?, entry, content)?,
-                None => {}
-            }
-            if !is_changed {
-                written.remove(&path);
-            }
-            Ok(())
-        },
-    )?;
-    spool.retain(|path| written.contains(path));
-    let mut first_names = BTreeMap::new();
-    for numbered in listed("linked")? {
-        let (inode, path) = split(&numbered);
-        if written.contains(&path) {
-            let first = first_names
-                .entry(inode.to_vec())
-                .or_insert_with(|| path.clone())
-                .clone();
-            spool.add(path, Entry::new(Node::HardLink(first), 0), io::empty())?;
+    let mut doubtful = BTreeSet::new();
+    for (stamp, path) in before.intersection(after).map(split) {
+        if stamp.starts_with(b"f1:") && written.remove(&path) && !is_dpkgs_lock(stamp, &path) {
+            doubtful.insert(path);
         }
     }
-    // A folder that went, or became a file, takes its contents with it.
-    gone.retain(|path| {
-        !is_the_engines(path) && (path.parent().is_root() || folders.contains_key(&path.parent()))
-    });
-    for path in &gone {
-        spool.add(
-            path.parent()
-                .join(&EntryPath::new([WHITEOUT, path.name()].concat())?),
-            Entry::file(0),
-            io::empty(),
-        )?;
-    }
-    let ancestors: BTreeSet<EntryPath> = written
-        .iter()
-        .chain(&gone)
-        .flat_map(EntryPath::ancestors)
-        .collect();
-    for folder in ancestors {
-        if let Some(entry) = folders.remove(&folder) {
-            spool.add(folder, entry, io::empty())?;
+    if !doubtful.is_empty() {
+        let now = files_in(container, &doubtful)?;
+        // What was there at the start, but is not in the image, is a mount point of the engine's.
+        for (path, original) in files_in(&pristine()?, &doubtful)? {
+            if now.get(&path) != Some(&original) {
+                written.insert(path);
+            }
         }
     }
-    task.detail("writing the layer");
-    store.blobs.put(|out| spool.seal()?.write(out))
+
+    written.retain(|path| !is_mount_folder(path));
+    written.extend(mount_folders_with_new_mode(&before, after));
+    Ok(Cut {
+        written,
+        gone,
+        linked: listed(container, "linked")?,
+        folders: BTreeMap::new(),
+    })
+}
+
+/// Every install opens these, and they stay empty.
+fn is_dpkgs_lock(stamp: &[u8], path: &EntryPath) -> bool {
+    let locks = ["lock", "lock-frontend", "triggers/Lock"];
+    let is_it = |name| path.as_path() == Path::new("var/lib/dpkg").join(name);
+    stamp.ends_with(b":0") && locks.into_iter().any(is_it)
 }
 
 /// An engine touches these folders to mount its own files, and which ones depends on the engine.
@@ -193,7 +176,7 @@ fn read_root(
 }
 
 /// Those of `files` that there are, as they are in `container`.
-fn originals(
+fn files_in(
     container: &EngineContainer,
     files: &BTreeSet<EntryPath>,
 ) -> Result<BTreeMap<EntryPath, (Entry, Blob)>> {

@@ -98,6 +98,13 @@ need_kubernetes() {
   need_conda "$target/kubernetes" kubelet kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd
 }
 
+# Rewrites a copy of recipes/rocm7.yaml to take Debian's Open MPI, and to run two of RCCL's own tests.
+shorten_rocm7() {
+  sed -i -e '/^  openmpi:/,/^  collbench:/c\  openmpi: {needs: [runtime], packages: [openmpi-bin]}\n  collbench:' \
+    -e '/^  toolchain:/,/packages:/s/needs: .*/needs: [openmpi]/; s/libucx-dev/libopenmpi-dev/' \
+    -e 's/--gtest_filter=.*/--gtest_filter=AllReduce.InPlace:AllToAllv.OutOfPlace/' "$1"
+}
+
 # Compiles a test target, and prints its path.
 test_binary() {
   cargo test --locked --manifest-path "$root/Cargo.toml" --test "$1" --no-run --message-format json-render-diagnostics |

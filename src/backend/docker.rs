@@ -108,6 +108,10 @@ impl Backend for Docker {
         }])
     }
 
+    fn is_usual_engine(&self) -> bool {
+        true
+    }
+
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
         self.loader(&self.session.events.task("base"))?
             .load(config, layers)?;

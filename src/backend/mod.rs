@@ -104,6 +104,11 @@ pub trait Backend: Sync {
         false
     }
 
+    /// Whether its one host is the engine that builds. [`Self::allocate`] then costs nothing, and needs no delivery.
+    fn is_usual_engine(&self) -> bool {
+        false
+    }
+
     /// Puts an image where the hosts can run it.
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()>;
 

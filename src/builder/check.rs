@@ -21,6 +21,9 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 /// How `check.sh` asks for its second pass.
 const SIGPIPE_STATUS: i64 = 141;
 
+/// Work on an image that the usual engine has, but whose checks are still running.
+pub type Meanwhile<'a> = &'a (dyn Fn(&Image) + Sync);
+
 pub struct Checker<'a> {
     pub session: &'a Session,
     pub plan: &'a Plan,
@@ -93,7 +96,8 @@ impl Checker<'_> {
     }
 
     /// Runs the layers' `check` commands. The image is loaded only if one has yet to pass.
-    pub fn run_checks(&self, layers: &dyn LayerSource) -> Result<()> {
+    /// `meanwhile` then runs beside them.
+    pub fn run_checks(&self, layers: &dyn LayerSource, meanwhile: Meanwhile<'_>) -> Result<()> {
         let mut pending = Vec::new();
         for step in self.plan.image.iter().map(|id| &self.plan.steps[*id]) {
             let commands = step
@@ -107,7 +111,7 @@ impl Checker<'_> {
             return Ok(());
         }
         let task = self.session.events.task("image");
-        self.run_all(&pending, layers, &task)
+        self.run_all(&pending, layers, meanwhile, &task)
             .inspect_err(|_| task.failed())
     }
 
@@ -115,6 +119,7 @@ impl Checker<'_> {
         &self,
         checks: &[(&str, &str)],
         layers: &dyn LayerSource,
+        meanwhile: Meanwhile<'_>,
         task: &Task,
     ) -> Result<()> {
         let loader = Loader {
@@ -127,9 +132,12 @@ impl Checker<'_> {
             Phase::Checking,
             format_args!("running {}", count(checks.len(), "check")),
         );
-        // Most checks spend their time waiting for a container.
-        rt::parallel(checks, 2 * self.session.cores.total, |(layer, command)| {
-            self.run_check(&image, layer, command)
+        std::thread::scope(|scope| {
+            scope.spawn(|| meanwhile(self.image));
+            // Most checks spend their time waiting for a container.
+            rt::parallel(checks, 2 * self.session.cores.total, |(layer, command)| {
+                self.run_check(&image, layer, command)
+            })
         })?;
         Ok(())
     }

@@ -13,13 +13,6 @@ mode=$1
 folder=$2
 shift 2
 
-# A container that is started again after its build hands over the files that make up the layer.
-if [[ -e $control/wanted ]]; then
-  TAR_OPTIONS='' LC_ALL=C.UTF-8 exec tar --create --file=- --directory=/ --blocking-factor=512 --format=posix \
-    --numeric-owner --xattrs --xattrs-include=security.capability --hard-dereference --no-recursion \
-    --no-unquote --null --files-from="$control/wanted"
-fi
-
 install_packages() {
   local debs=("$control"/debs/*.deb)
   ((${#debs[@]} > 0)) || return 0

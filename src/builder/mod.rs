@@ -33,6 +33,7 @@ use std::sync::Arc;
 use self::project::Siblings;
 use base::BaseLayer;
 use check::Checker;
+pub use check::Meanwhile;
 pub use cores::Cores;
 use execute::Executor;
 use history::StepHistory;
@@ -172,6 +173,10 @@ impl Builder {
 
     /// Builds what no cache has, and checks the image. The engine gets it only if a check has yet to pass.
     pub fn image(&self) -> Result<(Image, FileSystem)> {
+        self.image_with(&|_| ())
+    }
+
+    pub fn image_with(&self, meanwhile: Meanwhile<'_>) -> Result<(Image, FileSystem)> {
         // A missing engine should show before the first download.
         self.session.engine.get()?;
         let (image, file_system) = assemble::assemble(self)?;
@@ -181,7 +186,7 @@ impl Builder {
             image: &image,
         };
         checker.check_prefixes(&self.layers)?;
-        checker.run_checks(&file_system)?;
+        checker.run_checks(&file_system, meanwhile)?;
         Ok((image, file_system))
     }
 

@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
+use std::time::{Duration, Instant};
 
 use bollard::auth::DockerCredentials;
+use bollard::models::ImageInspect;
 use bollard::query_parameters::{
     CreateImageOptions, ImportImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
 use docker_credential::DockerCredential;
 use futures_util::{StreamExt, TryStreamExt};
+use tokio::task::JoinHandle;
 
 use super::{Engine, call, filter, found};
 use crate::error::{Context, Result};
@@ -31,7 +34,7 @@ impl EngineImage {
         self.tags.iter().any(|own| own == tag)
     }
 
-    fn new(image: bollard::models::ImageInspect) -> Result<Self> {
+    fn new(image: ImageInspect) -> Result<Self> {
         let config = image.config.unwrap_or_default();
         let layers = image
             .root_fs
@@ -52,7 +55,38 @@ impl EngineImage {
     }
 }
 
+/// A question about an image, asked before its answer is needed.
+pub(super) struct EarlyLook {
+    name: String,
+    asked: Instant,
+    answer: JoinHandle<Result<ImageInspect, bollard::errors::Error>>,
+}
+
+/// After longer, too much may have happened on the engine.
+const EARLY_LOOK_LASTS: Duration = Duration::from_secs(1);
+
 impl Engine {
+    /// Asks about an image in the background. That takes as long as a look at thousands of files.
+    pub fn look_early(&self, name: String) -> Result<()> {
+        let (docker, image) = (self.docker.clone(), name.clone());
+        let answer = rt::runtime()?.spawn(async move { docker.inspect_image(&image).await });
+        *rt::lock(&self.early_look) = Some(EarlyLook {
+            name,
+            asked: Instant::now(),
+            answer,
+        });
+        Ok(())
+    }
+
+    /// What [`Self::look_early`] has found under this name a moment ago, if anything.
+    pub fn seen_early(&self, name: &str) -> Option<EngineImage> {
+        let look = rt::lock(&self.early_look).take()?;
+        if look.name != name || look.asked.elapsed() > EARLY_LOOK_LASTS {
+            return None;
+        }
+        EngineImage::new(rt::wait(look.answer).ok()?.ok()?.ok()?).ok()
+    }
+
     pub fn image(&self, name: &str) -> Result<Option<EngineImage>> {
         let image = call(found(self.docker.inspect_image(name)))
             .context(format_args!("looking for the image {name}"))?;

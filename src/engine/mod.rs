@@ -43,6 +43,7 @@ pub struct Engine {
     pub endpoint: Endpoint,
     /// Whether the job's folder lists this engine yet.
     is_noted: Arc<AtomicBool>,
+    early_look: Arc<Mutex<Option<images::EarlyLook>>>,
     _tunnel: Arc<Option<ssh::Tunnel>>,
 }
 
@@ -146,6 +147,7 @@ impl Engine {
             endpoint,
             info: Arc::default(),
             is_noted: Arc::default(),
+            early_look: Arc::default(),
             _tunnel: tunnel.into(),
         };
         engine.reap();

@@ -88,8 +88,14 @@ impl Loader<'_> {
         if image.is_newest_of_recipe {
             tags.push(latest_tag(&image.tag));
         }
-        // If nothing has changed, this one call is all that it takes.
-        match self.ready(&Digest::of(&name), &image.config)? {
+        // If nothing has changed, one call is all that it takes, and that has been made already.
+        let own_key = Digest::of(&name);
+        let mut loaded = self.engine.seen_early(&latest_tag(&image.tag));
+        loaded.take_if(|loaded| !loaded.is_tagged(&name) || !self.is_on_record(&own_key));
+        if loaded.is_none() {
+            loaded = self.ready(&own_key, &image.config)?;
+        }
+        match loaded {
             Some(loaded) => tags.retain(|tag| !loaded.is_tagged(tag)),
             None => {
                 let loaded = self.load(&image.config, layers);
@@ -98,7 +104,7 @@ impl Loader<'_> {
         }
         rt::parallel(&tags, tags.len(), |tag| self.engine.tag(&name, tag))?;
         let key = Digest::of(&image.tag);
-        if self.store.records.get::<TaggedImage>(&key).is_none() {
+        if !self.is_on_record(&key) {
             self.store.records.put(
                 &key,
                 &TaggedImage {
@@ -157,11 +163,15 @@ impl Loader<'_> {
     }
 
     /// The record is written after a load has succeeded. An image with only a tag may be half unpacked.
+    fn is_on_record(&self, key: &Digest) -> bool {
+        self.store.records.get::<TaggedImage>(key).is_some()
+    }
+
     fn ready(&self, key: &Digest, config: &ImageConfig) -> Result<Option<EngineImage>> {
-        match self.store.records.get::<TaggedImage>(key) {
-            Some(_) => self.on_engine(config),
-            None => Ok(None),
+        if !self.is_on_record(key) {
+            return Ok(None);
         }
+        self.on_engine(config)
     }
 
     fn on_engine(&self, config: &ImageConfig) -> Result<Option<EngineImage>> {
@@ -260,7 +270,9 @@ pub fn archive_of(
             &[(&config_path, &json)],
             held,
             |blob| Ok(task.meter(store.blobs.read(blob)?)),
-        )
+        )?;
+        task.detail("waiting for the engine to unpack them");
+        Ok(())
     })
 }
 

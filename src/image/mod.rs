@@ -30,16 +30,8 @@ pub struct Image {
 impl Image {
     pub fn new(config: ImageConfig, stack: Stack) -> Result<Self> {
         let digest = config.digest()?;
-        let words = stack.name.split(|c: char| !c.is_ascii_alphanumeric());
-        let mut name = words
-            .filter(|word| !word.is_empty())
-            .join("-")
-            .to_lowercase();
-        if name.is_empty() {
-            name = "image".to_owned();
-        }
         Ok(Self {
-            tag: format!("rocstack/{name}:{}", digest.short()),
+            tag: format!("{}:{}", repository(&stack.name), digest.short()),
             digest,
             config,
             stack,
@@ -54,6 +46,16 @@ impl Image {
             stack: self.stack.clone(),
         }
     }
+}
+
+/// The repository of the tags that a recipe's images get.
+pub fn repository(recipe_name: &str) -> String {
+    let words = recipe_name.split(|c: char| !c.is_ascii_alphanumeric());
+    let name = words.filter(|word| !word.is_empty()).join("-");
+    if name.is_empty() {
+        return "rocstack/image".to_owned();
+    }
+    format!("rocstack/{}", name.to_lowercase())
 }
 
 /// Where the bytes of an image's layers come from: a build, a registry, an archive or the store.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::argv;
 use super::spec::container_spec;
 use crate::backend::Allocation;
+use crate::engine::{ContainerSpec, Network};
 use crate::error::Result;
 use crate::format::case::Launch;
 use crate::format::records::ImageFacts;
@@ -70,7 +71,11 @@ impl<'a> FactFinder<'a> {
     fn output_of(&self, launch: &Launch) -> Result<String> {
         let mut output = Vec::new();
         if let Some(host) = self.allocation.hosts().first() {
-            let container = self.allocation.create(host, container_spec(host, launch))?;
+            let spec = ContainerSpec {
+                network: Network::None,
+                ..container_spec(host, launch)
+            };
+            let container = self.allocation.create(host, spec)?;
             container
                 .start(None)
                 .follow(rt::after(TIME_LIMIT), &mut |_, bytes| {

@@ -1,10 +1,12 @@
 //! Compression whose bytes do not depend on the number of threads, and decompression by magic number.
 
 use std::io::{self, BufRead, Read, Write};
+use std::sync::{LazyLock, Mutex};
 
 use flate2::{Compress, Crc, FlushCompress};
 use oci_spec::image::MediaType;
 use serde::Serialize;
+use zstd::zstd_safe::{self, CCtx, CParameter, ResetDirective};
 
 use crate::error::{Error, Result};
 
@@ -24,25 +26,35 @@ impl Compression {
         }
     }
 
-    pub fn compress(self, mut input: impl Read, out: impl Write, threads: usize) -> Result<()> {
+    pub fn compress(self, input: impl Read, out: impl Write, threads: usize) -> Result<()> {
         match self {
             Self::Gzip => gzip(input, out, threads),
-            Self::Zstd => {
-                let mut encoder = zstd::Encoder::new(out, 3)?;
-                // Zero workers is another algorithm with other bytes; one and more agree.
-                encoder.multithread(threads.clamp(1, 16) as u32)?;
-                io::copy(
-                    &mut io::BufReader::with_capacity(BLOCK as usize, &mut input),
-                    &mut encoder,
-                )?;
-                encoder.finish()?;
-                Ok(())
-            }
+            Self::Zstd => zstd(input, out, threads),
         }
     }
 }
 
 const BLOCK: u64 = 1 << 20;
+
+fn zstd(input: impl Read, out: impl Write, threads: usize) -> Result<()> {
+    // Its buffers are large, and the allocator keeps those of an old context beside those of a new one.
+    static CONTEXT: LazyLock<Mutex<CCtx<'static>>> = LazyLock::new(Mutex::default);
+    let mut context = crate::rt::lock(&CONTEXT);
+    let failure = |code| Error::environment(zstd_safe::get_error_name(code));
+    context
+        .reset(ResetDirective::SessionOnly)
+        .map_err(failure)?;
+    let mut encoder = zstd::Encoder::with_context(out, &mut context);
+    encoder.set_parameter(CParameter::CompressionLevel(3))?;
+    // Zero workers is another algorithm with other bytes; one and more agree.
+    encoder.multithread(threads.clamp(1, 16) as u32)?;
+    io::copy(
+        &mut io::BufReader::with_capacity(BLOCK as usize, input),
+        &mut encoder,
+    )?;
+    encoder.finish()?;
+    Ok(())
+}
 
 /// One gzip member made of blocks that are deflated independently, as pigz does it.
 fn gzip(mut input: impl Read, mut out: impl Write, threads: usize) -> Result<()> {
@@ -105,6 +117,20 @@ pub fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 mod tests {
     use super::*;
     use crate::oci::Digest;
+
+    #[test]
+    fn a_failure_midway_leaves_nothing_for_the_next_layer() {
+        let layer = b"layer ".repeat(4 << 20);
+        let mut full = [0; 8];
+        assert!(
+            Compression::Zstd
+                .compress(&layer[..], &mut full[..], 2)
+                .is_err()
+        );
+        let mut out = Vec::new();
+        Compression::Zstd.compress(&layer[..], &mut out, 2).unwrap();
+        assert!(zstd::decode_all(&out[..]).unwrap() == layer);
+    }
 
     #[test]
     fn bytes_do_not_depend_on_the_thread_count() {

@@ -33,7 +33,7 @@ for file in /etc/apt/preferences.d/*; do cp "$file" preferences.d/; done
 
 apt=(
   apt-get -c "$PWD/apt.conf" -o Acquire::ForceHash=SHA256 -o APT::Sandbox::User=root
-  -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$PWD/sources.list.d"
+  -o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts="$PWD/sources.list.d"
   -o Dir::Etc::PreferencesParts="$PWD/preferences.d"
   -o Dir::State::Lists="$kept/lists" -o Acquire::Languages=none
   -o Dir::Cache="$PWD/cache" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache="$kept/lists.bin"
@@ -57,6 +57,9 @@ if [[ $1 == source ]]; then
     sed -i 's/^deb /deb-src /; s/^Types:.*/Types: deb-src/' "$file"
   done
 fi
+
+# apt would parse all its lists again if these were newer than its cache.
+touch --date=@0 sources.list sources.list.d sources.list.d/*
 
 roots
 [[ $1 != roots ]] || exit 0

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 
 const CHUNK: usize = 256 * 1024;
 /// How far the writer may be ahead of the reader.
-const CHUNKS: usize = 16;
+const CHUNKS: usize = 8;
 
 /// Gives what `write` writes to `read`, which runs on another thread. If one fails, so does the other, and the
 /// error is that of the first.

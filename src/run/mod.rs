@@ -15,7 +15,7 @@ use crate::backend::{Allocation, Backend, Resources};
 use crate::bench::cases::CaseOptions;
 use crate::bench::preflight::PlannedCase;
 use crate::bench::{preflight, transport};
-use crate::builder::Session;
+use crate::builder::{Meanwhile, Session};
 use crate::error::Result;
 use crate::format::case::Case;
 use crate::format::report::Report;
@@ -62,6 +62,11 @@ pub trait ImageSource {
 
     /// Builds or pulls the image, and delivers it to the back end.
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image>;
+
+    /// The same, with work to do beside any checks.
+    fn deliver_with(&mut self, backend: &dyn Backend, _meanwhile: Meanwhile<'_>) -> Result<Image> {
+        self.deliver(backend)
+    }
 
     /// Loads as little of it as will do for reading the hosts, and returns the digest of that.
     fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
@@ -139,13 +144,29 @@ pub fn prepare(run: Run<'_>, source: &mut dyn ImageSource, work: &mut dyn Work) 
     } else {
         admit(run, source, work.cases())?;
     }
-    let image = source.deliver(run.backend)?;
+    let cases = work.cases();
+    let image = source.deliver_with(run.backend, &|image| {
+        // `fit_to_image` tries again, and reports any failure.
+        let _ = learn_facts(run, image, cases);
+    })?;
     work.note_image(&image);
     for case in work.cases() {
         preflight::require_tools(&case.launch, &image)?;
     }
 
     Ok(image)
+}
+
+/// Has the store remember what the first case finds in an image that is still being checked.
+fn learn_facts(run: Run<'_>, image: &Image, cases: &[Case]) -> Result<()> {
+    if let Some(Case { launch, .. }) = cases.first()
+        && launch.mounts.is_empty()
+        && run.backend.is_usual_engine()
+    {
+        let allocation = run.backend.allocate(image, &Resources::default())?;
+        FactFinder::new(&run.session.store, allocation.as_ref(), image.digest).facts_for(launch)?;
+    }
+    Ok(())
 }
 
 /// Settles what each launch needs to know of the image, and warns of RDMA devices that it cannot use.

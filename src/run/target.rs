@@ -5,7 +5,7 @@ use super::benches::cases_of;
 use crate::backend::Backend;
 use crate::bench::cases::CaseOptions;
 use crate::bench::{judges, preflight};
-use crate::builder::{BuildOptions, Builder, Session};
+use crate::builder::{BuildOptions, Builder, Meanwhile, Session};
 use crate::builder::{public_variant, variants};
 use crate::error::Context;
 use crate::error::{Error, Result};
@@ -15,8 +15,8 @@ use crate::format::point::Point;
 use crate::format::report::Report;
 use crate::gfx::Targets;
 use crate::host::Host;
-use crate::image::Image;
-use crate::image::LayerSource;
+use crate::image::load::latest_tag;
+use crate::image::{self, Image, LayerSource};
 use crate::oci::tar;
 use crate::oci::{Digest, registry};
 use crate::publish::Published;
@@ -124,8 +124,12 @@ impl ImageSource for Target {
     }
 
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image> {
+        self.deliver_with(backend, &|_| ())
+    }
+
+    fn deliver_with(&mut self, backend: &dyn Backend, meanwhile: Meanwhile<'_>) -> Result<Image> {
         match self {
-            Self::Recipe(builder) => build_and_deliver(builder, backend),
+            Self::Recipe(builder) => build_with(builder, backend, meanwhile),
             Self::Published(published) => deliver_published(published, backend),
         }
     }
@@ -250,8 +254,20 @@ pub fn auto_targets(hosts: Option<Vec<Host>>) -> Result<String> {
 }
 
 pub fn build_and_deliver(builder: &mut Builder, backend: &dyn Backend) -> Result<Image> {
+    build_with(builder, backend, &|_| ())
+}
+
+fn build_with(
+    builder: &mut Builder,
+    backend: &dyn Backend,
+    meanwhile: Meanwhile<'_>,
+) -> Result<Image> {
+    if backend.is_usual_engine() {
+        let newest = latest_tag(&image::repository(builder.project.recipe.name.as_str()));
+        builder.session.engine.get()?.look_early(newest)?;
+    }
     builder.repairing(|builder| {
-        let (image, layers) = builder.image()?;
+        let (image, layers) = builder.image_with(meanwhile)?;
         backend.deliver(&image, &layers)?;
         Ok(image)
     })

@@ -15,6 +15,9 @@ use crate::format::tree::{Leaf, Tree};
 use crate::oci::{Blob, Digest, EntryPath, Hasher};
 use crate::store::Store;
 
+/// In nanoseconds.
+const SECOND: i128 = 1_000_000_000;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Keep {
     /// What git would commit: no ignored file and no empty folder.
@@ -25,6 +28,27 @@ pub enum Keep {
     Everything,
 }
 
+/// As much of a file's `stat` as a scan needs. There may be hundreds of thousands.
+struct FileStat {
+    stamp: Stamp,
+    mode: u32,
+    /// Its device, if it has several names.
+    device: Option<u64>,
+}
+
+impl From<Stat> for FileStat {
+    fn from(stat: Stat) -> Self {
+        let nanos = |seconds, nanos| i128::from(seconds) * SECOND + i128::from(nanos);
+        let modified = nanos(stat.st_mtime, stat.st_mtime_nsec);
+        let changed = nanos(stat.st_ctime, stat.st_ctime_nsec);
+        Self {
+            stamp: (stat.st_size.unsigned_abs(), stat.st_ino, modified, changed),
+            mode: stat.st_mode,
+            device: (stat.st_nlink > 1).then_some(stat.st_dev),
+        }
+    }
+}
+
 /// A folder or a single file, as it is now.
 pub struct Scan {
     /// Where the paths start from.
@@ -32,7 +56,7 @@ pub struct Scan {
     is_folder: bool,
     keep: Keep,
     key: Digest,
-    found: Vec<(EntryPath, Stat)>,
+    found: Vec<(EntryPath, FileStat)>,
     /// Nanoseconds since 1970, from before the first file was looked at.
     began: i128,
 }
@@ -49,7 +73,10 @@ impl Scan {
                 .map_err(std::io::Error::from)
                 .context(real.display())
                 .bad_input()?;
-            (root.parent().unwrap_or(root).to_owned(), vec![(name, stat)])
+            (
+                root.parent().unwrap_or(root).to_owned(),
+                vec![(name, stat.into())],
+            )
         };
         let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
         Ok(Self {
@@ -94,7 +121,7 @@ impl Scan {
     }
 
     /// Snapshots the files, unless the store has them or is read-only, and returns their content digest.
-    pub fn snapshot(&self, store: &Store) -> Result<Digest> {
+    pub fn snapshot(mut self, store: &Store) -> Result<Digest> {
         let stamps = self.stamps();
         let last = store.records.get::<Unchanged>(&self.key);
         if let Some(last) = &last
@@ -104,6 +131,8 @@ impl Scan {
             return Ok(last.content);
         }
         let tree = self.tree(store)?;
+        // Its memory serves for the next tree.
+        self.found = Vec::new();
         let content = tree.content()?;
         if !store.is_writable() {
             return Ok(content);
@@ -127,22 +156,14 @@ impl Scan {
     }
 
     /// None if a second write could yet come within one tick of the file system's clock, and leave the same stamp.
-    fn stamp(&self, stat: &Stat) -> Option<Stamp> {
-        let nanos = |seconds, nanos| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
-        let changed = nanos(stat.st_ctime, stat.st_ctime_nsec);
-        let tick = if stat.st_ctime_nsec == 0 {
-            2_000_000_000
+    fn stamp(&self, stat: &FileStat) -> Option<Stamp> {
+        let (.., changed) = stat.stamp;
+        let tick = if changed % SECOND == 0 {
+            2 * SECOND
         } else {
-            20_000_000
+            SECOND / 50
         };
-        (changed + tick < self.began).then(|| {
-            (
-                stat.st_size.unsigned_abs(),
-                stat.st_ino,
-                nanos(stat.st_mtime, stat.st_mtime_nsec),
-                changed,
-            )
-        })
+        (changed + tick < self.began).then_some(stat.stamp)
     }
 
     /// A digest of every name with its stamp.
@@ -165,7 +186,7 @@ impl Scan {
         let mut has_learnt = false;
         for (path, stat) in &self.found {
             let full = self.folder.join(path.as_path());
-            let kind = FileType::from_raw_mode(stat.st_mode);
+            let kind = FileType::from_raw_mode(stat.mode);
             let leaf = if kind.is_symlink() {
                 Leaf::Link(
                     fs_err::read_link(&full)
@@ -178,9 +199,9 @@ impl Scan {
             } else {
                 let stamp = self.stamp(stat);
                 let blob = match cache.0.get(path) {
-                    Some((was, digest)) if Some(*was) == stamp => Blob {
+                    Some((was @ (size, ..), digest)) if Some(*was) == stamp => Blob {
                         digest: *digest,
-                        size: stat.st_size.unsigned_abs(),
+                        size: *size,
                     },
                     _ => {
                         let blob = fs_err::File::open(&full)
@@ -193,15 +214,16 @@ impl Scan {
                         blob
                     }
                 };
-                Leaf::file(blob, stat.st_mode)
+                Leaf::file(blob, stat.mode)
             };
             tree.insert(path.clone(), leaf);
         }
         if self.keep == Keep::Everything {
-            let linked = self.found.iter().filter(|(_, stat)| stat.st_nlink > 1);
-            let inodes: HashMap<_, _> = linked
-                .map(|(path, stat)| (path, (stat.st_dev, stat.st_ino)))
-                .collect();
+            let mut inodes = HashMap::new();
+            for (path, stat) in &self.found {
+                let (_, inode, ..) = stat.stamp;
+                inodes.extend(stat.device.map(|device| (path, (device, inode))));
+            }
             tree.join_hard_links(|path| inodes.get(path).copied());
         }
         Ok((tree, has_learnt))
@@ -219,7 +241,7 @@ pub fn tree_of_scratch(folder: &Path, keep: Keep) -> Result<Tree> {
     Ok(scan.hash(&mut StatCache::default())?.0)
 }
 
-fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath, Stat)>> {
+fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath, FileStat)>> {
     if let Some(missing) = subdirs
         .iter()
         .find(|subdir| !root.join(subdir.as_path()).exists())
@@ -260,19 +282,21 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
             if kind.is_file() || kind.is_symlink() || kind.is_dir() && keep == Keep::Everything {
                 found.push((
                     EntryPath::new(&path.as_os_str().as_bytes()[root.as_os_str().len()..])?,
-                    stat,
+                    FileStat::from(stat),
                 ));
             }
         }
         Ok(found)
     };
     let chunks: Vec<_> = paths.chunks(512).collect();
+    let by_chunk = crate::rt::parallel(&chunks, 4, look)?;
     let mut found = Vec::with_capacity(paths.len());
-    found.extend(crate::rt::parallel(&chunks, 4, look)?.into_iter().flatten());
+    drop(paths);
+    found.extend(by_chunk.into_iter().flatten());
     // git also lists the tracked files of a folder that has become a link.
     let links = found
         .iter()
-        .filter(|(_, stat)| FileType::from_raw_mode(stat.st_mode).is_symlink());
+        .filter(|(_, stat)| FileType::from_raw_mode(stat.mode).is_symlink());
     let links: HashSet<EntryPath> = links.map(|(path, _)| path.clone()).collect();
     if !links.is_empty() {
         found.retain(|(path, _)| !path.ancestors().any(|folder| links.contains(&folder)));

@@ -1,6 +1,6 @@
 //! Records: small JSON files, found by kind and key.
 
-use std::io::Write;
+use std::io::{BufWriter, IntoInnerError, Write};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Result;
 use crate::format::Record;
-use crate::oci::Digest;
+use crate::oci::{Digest, Hashing};
 
 /// The store's `records/`.
 pub struct Records {
@@ -48,21 +48,26 @@ impl Records {
     }
 
     pub fn put<R: Record>(&self, key: &Digest, record: &R) -> Result<()> {
-        let json = serde_json::to_vec(record)?;
         let mut file = super::temp_file_in(self.scratch.as_deref().ok_or_else(super::read_only)?)?;
-        for part in [&json[..], b"\n", &checksum_line(&json)] {
-            file.write_all(part)?;
-        }
+        // A tree's record is too large to hold twice.
+        let mut json = BufWriter::new(Hashing::new(&mut file));
+        serde_json::to_writer(&mut json, record)?;
+        let digest = json
+            .into_inner()
+            .map_err(IntoInnerError::into_error)?
+            .blob()
+            .digest;
+        file.write_all(&[b"\n", &checksum_line(&digest)[..]].concat())?;
         super::rename(file, &self.record_path::<R>(key))
     }
 }
 
 /// A record's second line, a JSON string. Without it, a flipped bit could name other bytes.
-fn checksum_line(json: &[u8]) -> Vec<u8> {
-    format!("\"{}\"\n", Digest::of(json)).into_bytes()
+fn checksum_line(json: &Digest) -> Vec<u8> {
+    format!("\"{json}\"\n").into_bytes()
 }
 
 pub fn unseal<R: DeserializeOwned>(bytes: &[u8]) -> Option<R> {
     let (json, rest) = bytes.split_at(memchr::memchr(b'\n', bytes)?);
-    (rest[1..] == checksum_line(json)).then(|| serde_json::from_slice(json).ok())?
+    (rest[1..] == checksum_line(&Digest::of(json))).then(|| serde_json::from_slice(json).ok())?
 }

@@ -1,160 +1,49 @@
-//! The quick way to a layer of packages: the container's own `tar` gives just the changed files, in the layer's order.
-//!
-//! An engine hands over whole folders, so a few new libraries would cost all of `/usr/lib`.
+//! Gets files out of a stopped container with its own `tar`. That costs a start, but is quicker than the engine's
+//! archives, and can pick single files.
 
-use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 
-use super::cut::Cut;
-use super::listing::Listing;
-use super::{CONTROL, allowed};
 use crate::engine::EngineContainer;
 use crate::error::{Error, Result};
 use crate::event::Task;
-use crate::oci::spool::InOrder;
-use crate::oci::tar::{self, Entry, Node};
-use crate::oci::{Blob, EntryPath};
-use crate::rt::{self, running::Channel};
-use crate::store::packed::LayerWriter;
+use crate::oci::EntryPath;
+use crate::rt;
+use crate::rt::running::Channel;
 
-/// Starts the container once more. It is an error if `tar` gives anything but what the listing has.
-pub fn capture(
-    writer: LayerWriter<'_>,
+/// Gives `read` an archive of the container's prefix, or if it has none, of the `wanted` files. `None` if that has
+/// failed in any way, as it does with no GNU tar. The engine must then be asked.
+pub fn read_with_own_tar<T: Send>(
     container: &EngineContainer,
-    mut cut: Cut,
-    Listing(listed): &Listing,
+    wanted: &[EntryPath],
     task: &Task,
-) -> Result<Blob> {
-    for (path, entry) in listed {
-        cut.note(path, entry);
-    }
-    let mut parts = BTreeMap::new();
-    for (path, entry) in cut.bare_entries()? {
-        parts.insert(path, Part::Bare(entry));
-    }
-    let mut wanted = Vec::new();
-    for path in cut.written {
-        if let Some(entry) = listed.get(&allowed(path.clone())?)
-            && !parts.contains_key(&path)
-        {
-            wanted.extend([path.as_bytes(), b"\0"].concat());
-            parts.insert(path, Part::Wanted(entry.clone()));
-        }
-    }
-    container.upload(CONTROL, |tar| tar.file("wanted", &wanted))?;
+    read: impl FnOnce(&mut dyn Read) -> Result<T> + Send,
+) -> Result<Option<T>> {
+    task.detail("reading it with tar");
+    let attempt = rt::pipe(|out| run(container, wanted, &mut task.meter(out)), read);
+    rt::check_interrupt()?;
+    Ok(attempt.ok().map(|((), value)| value))
+}
 
-    let run_tar = |out: &mut dyn Write| {
-        let mut out = task.meter(out);
-        let status = container
-            .start(None)
-            .finish(&mut |channel, bytes| match channel {
-                Channel::Stdout => Ok(out.write_all(bytes)?),
-                Channel::Stderr => Ok(()),
-            })?;
-        if status != 0 {
-            return Err(Error::environment(format!(
-                "tar exited with status {status}"
-            )));
-        }
-        Ok(())
-    };
-    let ((), layer) = rt::pipe(run_tar, |archive| {
-        writer.put(|out| merge(parts, archive, out))
+fn run(container: &EngineContainer, wanted: &[EntryPath], out: &mut impl Write) -> Result<()> {
+    let mut list = Vec::new();
+    for path in wanted {
+        list.extend([path.as_bytes(), b"\0"].concat());
+    }
+    container.upload("/tmp", |tar| {
+        tar.dir(".rocstack", 0o755)?;
+        tar.file(".rocstack/enter.sh", include_bytes!("tar.sh"))?;
+        tar.file(".rocstack/wanted", &list)
     })?;
-    Ok(layer)
-}
-
-enum Part {
-    Bare(Entry),
-    /// As the listing has it.
-    Wanted(Entry),
-}
-
-/// Writes a layer of `parts`, taking each that is wanted from `archive`.
-fn merge(parts: BTreeMap<EntryPath, Part>, archive: impl Read, out: impl Write) -> Result<()> {
-    let unlike =
-        |path: &EntryPath| Error::environment(format!("tar did not give /{path} as listed"));
-    let mut layer = InOrder::new(out);
-    let mut add = |path: EntryPath, entry: Entry, content: &mut dyn Read| {
-        let is_added = layer.add(path.clone(), entry, content)?;
-        is_added.then_some(()).ok_or_else(|| unlike(&path))
-    };
-    let mut parts = parts.into_iter();
-    tar::read(archive, |path, entry, content| {
-        for (next, part) in parts.by_ref() {
-            match part {
-                Part::Bare(bare) => add(next, bare, &mut io::empty())?,
-                Part::Wanted(listed) if next == path && is_as_listed(&entry, &listed) => {
-                    return add(path, entry, content);
-                }
-                Part::Wanted(_) => return Err(unlike(&next)),
-            }
-        }
-        Err(unlike(&path))
-    })?;
-    for (path, part) in parts {
-        match part {
-            Part::Bare(bare) => add(path, bare, &mut io::empty())?,
-            Part::Wanted(_) => return Err(unlike(&path)),
-        }
-    }
-    layer.finish()
-}
-
-fn is_as_listed(entry: &Entry, listed: &Entry) -> bool {
-    let size = match &entry.node {
-        Node::Dir | Node::HardLink(_) => return false,
-        Node::Symlink(target) => target.len() as u64,
-        _ => entry.size(),
-    };
-    (size, entry.mode, entry.uid, entry.gid) == (listed.size(), listed.mode, listed.uid, listed.gid)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn merged(files: &[(&str, &str)]) -> Result<Vec<String>> {
-        let parts = [
-            ("a", Part::Bare(Entry::dir())),
-            ("a/one", Part::Wanted(Entry::file(1))),
-            ("a/two", Part::Wanted(Entry::file(2))),
-            ("b", Part::Bare(Entry::dir())),
-        ];
-        let parts = parts.map(|(path, part)| (EntryPath::new(path).unwrap(), part));
-        let mut archive = Vec::new();
-        let mut writer = tar::Writer::new(&mut archive);
-        for (path, content) in files {
-            writer.file(path, content.as_bytes())?;
-        }
-        writer.finish()?;
-
-        let mut layer = Vec::new();
-        merge(parts.into(), &archive[..], &mut layer)?;
-        let mut entries = Vec::new();
-        tar::read(&layer[..], |path, _, content| {
-            entries.push(format!("{path}:{}", io::read_to_string(content)?));
-            Ok(())
+    let status = container
+        .start(None)
+        .finish(&mut |channel, bytes| match channel {
+            Channel::Stdout => Ok(out.write_all(bytes)?),
+            Channel::Stderr => Ok(()),
         })?;
-        Ok(entries)
+    if status != 0 {
+        return Err(Error::environment(format!(
+            "tar exited with status {status}"
+        )));
     }
-
-    #[test]
-    fn only_exactly_the_listed_files_make_a_layer() {
-        let [one, two] = [("a/one", "1"), ("a/two", "22")];
-        assert_eq!(
-            merged(&[one, two]).unwrap(),
-            ["a:", "a/one:1", "a/two:22", "b:"]
-        );
-        for wrong in [
-            &[][..],
-            &[one],
-            &[two],
-            &[two, one],
-            &[one, ("a/two", "2")],
-            &[one, two, ("c", "")],
-        ] {
-            assert!(merged(wrong).is_err(), "{wrong:?}");
-        }
-    }
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::cut::Cut;
 use super::listing::{Listing, can_be_asked_for};
-use super::{allowed, listed, own_tar, read_folder, split};
+use super::{allowed, listed, packages, read_folder, split};
 use crate::engine::{Change, EngineContainer};
 use crate::error::{Error, Kind, Result};
 use crate::event::Task;
@@ -14,7 +14,6 @@ use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath};
 use crate::packages::is_apt_litter;
-use crate::rt;
 use crate::store::packed::LayerWriter;
 
 /// `pristine` makes a container of the file system that the build began with. If the build `has_script`, no program
@@ -29,15 +28,14 @@ pub fn system(
     let after = listed(container, "after")?;
     let mut cut = find_changes(container, &after, pristine)?;
     let listing = Listing::parse(&after);
-    if !has_script && let Some(listing) = &listing {
-        task.detail("reading its changes with tar");
-        if let Ok(layer) = own_tar::capture(writer, container, cut.clone(), listing, task) {
-            return Ok(layer);
-        }
-        rt::check_interrupt()?;
+    if !has_script
+        && let Some(listing) = &listing
+        && let Some(layer) = packages::capture(writer, container, cut.clone(), listing, task)?
+    {
+        return Ok(layer);
     }
 
-    task.detail("reading its changes from the engine");
+    task.detail("reading it from the engine");
     let mut spool = Spool::new(writer.store.scratch_file()?);
     let wanted = cut.written.clone();
     read_root(container, listing, &wanted, task, |path, entry, content| {

@@ -1,0 +1,15 @@
+#!/bin/bash
+# Takes the place of enter.sh when a container is started again after its build. It prints an archive of the prefix,
+# or else of the files that are listed in `wanted`.
+options=(
+  --create --file=- --directory=/ --blocking-factor=512 --format=posix --numeric-owner
+  --xattrs --xattrs-include=security.capability --no-unquote
+)
+if [[ -n ${PREFIX-} ]]; then
+  options+=(--sort=name -- "${PREFIX#/}")
+else
+  options+=(--hard-dereference --no-recursion --null --files-from=/tmp/.rocstack/wanted)
+fi
+# No variable of the recipe's may change which tar this is, or what it does.
+PATH=/usr/bin:/bin
+exec -c tar "${options[@]}"

@@ -48,8 +48,9 @@ fn zstd(input: impl Read, out: impl Write, threads: usize) -> Result<()> {
     encoder.set_parameter(CParameter::CompressionLevel(3))?;
     // Zero workers is another algorithm with other bytes; one and more agree.
     encoder.multithread(threads.clamp(1, 16) as u32)?;
+    // It gives out 32 KiB for each write. With larger writes, its output would pile up.
     io::copy(
-        &mut io::BufReader::with_capacity(BLOCK as usize, input),
+        &mut io::BufReader::with_capacity(32 << 10, input),
         &mut encoder,
     )?;
     encoder.finish()?;

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 
 const CHUNK: usize = 256 * 1024;
 /// How far the writer may be ahead of the reader.
-const CHUNKS: usize = 8;
+const CHUNKS: usize = 4;
 
 /// Gives what `write` writes to `read`, which runs on another thread. If one fails, so does the other, and the
 /// error is that of the first.

@@ -1,4 +1,4 @@
-//! `--incremental` and `--prebuilt`.
+//! Edits, `--incremental`, `--prebuilt` and `--timings`.
 
 use crate::support::{Project, layer};
 
@@ -112,4 +112,76 @@ fn an_incremental_build_undoes_a_scripts_chmod_and_links() {
         project.inside("--incremental", "cat /opt/a/f"),
         "644regular file\n644regular file"
     );
+}
+
+#[test]
+fn an_edit_costs_the_store_little_and_is_whole_in_the_bundle() {
+    let project = Project::tiny(
+        "layers: {a: {prefix: /opt/a, sources: {s: {path: s}}, run: 'cp note $PREFIX; ls | tail -n 3 >>$PREFIX/note'}}
+bench: {launcher: none, suites: [{name: show, command: cat /opt/a/note}]}",
+    );
+    project.sh(
+        "mkdir s; for n in {1..200}; do head -c 100k /dev/urandom >s/$n; done; echo one >s/note",
+    );
+    let stored = || -> u64 {
+        let bytes = project.sh(r#"du --summarize --bytes "$ROCSTACK_HOME" | cut -f 1"#);
+        bytes.parse().unwrap()
+    };
+    project.run("run r.yaml --out out").code(0);
+    let before = stored();
+    project.sh("echo two >s/note; rm s/99");
+    project.run("run r.yaml --out out").code(0).says("two");
+    assert!(stored() - before < 5_000_000, "of a source of 20 MB");
+
+    project.sh(
+        "mkdir x y; tar -C x -xzf out/replay.tar.gz; tar -C y -xf x/sources/*.tar; diff -r s y",
+    );
+    project.run("gc").code(0);
+    assert_eq!(project.built(""), [""; 0]);
+    project.forget();
+    project.sh("rm -r s");
+    project
+        .run("replay out/replay.tar.gz --out again")
+        .code(0)
+        .says("two");
+}
+
+#[test]
+fn a_name_that_has_moved_or_gone_on_the_engine_is_put_back() {
+    let project = Project::tiny(
+        "name: moving-names\nparams: {n: 1}\nlayers: {a: {prefix: /opt/a, run: 'echo ${{ n }} >$PREFIX/n'}}",
+    );
+    let tag = project.sh("rocstack build r.yaml");
+    let other = project.sh("rocstack build r.yaml --set n=2");
+    let latest = "rocstack/moving-names:latest";
+    for change in [
+        "true".to_owned(),
+        format!("docker tag {other} {tag}"),
+        format!("docker tag {other} {latest}"),
+        format!("docker rmi {tag}"),
+        format!("docker rmi {latest}"),
+    ] {
+        project.sh(&format!("{change} && rocstack build r.yaml"));
+        for name in [&tag, latest] {
+            let seen = project.sh(&format!(
+                "docker run --rm --network none {name} cat /opt/a/n"
+            ));
+            assert_eq!(seen, "1", "{name} after {change}");
+        }
+    }
+}
+
+#[test]
+fn timings_come_after_a_failure_too_and_leave_the_result_alone() {
+    let project = Project::tiny("layers: {slow: {prefix: /opt/a, run: 'sleep 1; exit 1'}}");
+    let chart = project.sh("! rocstack build r.yaml --timings --json 2>&1 >result");
+    let row = chart
+        .lines()
+        .rfind(|line| line.contains("running its script"));
+    let words: Vec<&str> = row.unwrap().split_whitespace().collect();
+    assert!(
+        words[1].parse::<f64>().unwrap() >= 1.0 && words[2] == "slow",
+        "{chart}"
+    );
+    serde_json::from_str::<serde_json::Value>(&project.read("result")).unwrap();
 }

@@ -24,7 +24,7 @@ scenario_runner() {
       --env PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe "$1" "${bench[@]}"
   }
   peer() { peer_build --cache-from "$cache" && peer_run bench/runner; }
-  ours() { as_new "$rocstack" run recipes/runner.yaml --locked --cache-from "$registry/cache" --suite first --out run; }
+  ours() { as_new "$rocstack" run recipes/runner.yaml --locked --cache "$registry/cache" --suite first --out run; }
   theirs() { as_new peer; }
   pulled() { as_new peer_run "$stack"; }
   in_turns "$runs" ours theirs pulled

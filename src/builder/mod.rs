@@ -213,7 +213,7 @@ impl Builder {
         let prefetcher = Prefetcher {
             order: &order,
             project: &self.project,
-            events: &self.session.events,
+            session: &self.session,
             layers: &self.layers,
             sources: &self.sources,
             packages: &self.packages,

@@ -120,7 +120,6 @@ impl StepPackages {
 
     /// Downloads what apt would install for all of `steps` on the parents of `beneath`. Nothing is pinned by that.
     pub fn download_likely(&self, beneath: StepId, steps: &[StepId], task: &Task) -> Result<()> {
-        self.pins.downloader.require_network("the package list")?;
         let names = steps
             .iter()
             .flat_map(|id| &self.project.step(*id).layer.packages);

@@ -30,6 +30,12 @@ pub struct EngineImage {
 }
 
 impl EngineImage {
+    /// Whether it has these layers, variables and labels. A name proves nothing, for anyone can move it.
+    pub fn matches(&self, config: &ImageConfig) -> bool {
+        let own = &self.config;
+        own.diff_ids == config.diff_ids && own.env == config.env && own.labels == config.labels
+    }
+
     pub fn is_tagged(&self, tag: &str) -> bool {
         self.tags.iter().any(|own| own == tag)
     }

@@ -90,11 +90,12 @@ impl Loader<'_> {
         }
         // If nothing has changed, one call is all that it takes, and that has been made already.
         let own_key = Digest::of(&name);
-        let mut loaded = self.engine.seen_early(&latest_tag(&image.tag));
-        loaded.take_if(|loaded| !loaded.is_tagged(&name) || !self.is_on_record(&own_key));
-        if loaded.is_none() {
-            loaded = self.ready(&own_key, &image.config)?;
-        }
+        let loaded = match self.engine.seen_early(&latest_tag(&image.tag)) {
+            Some(seen) if seen.is_tagged(&name) && seen.matches(&image.config) => {
+                self.is_on_record(&own_key).then_some(seen)
+            }
+            _ => self.ready(&own_key, &image.config)?,
+        };
         match loaded {
             Some(loaded) => tags.retain(|tag| !loaded.is_tagged(tag)),
             None => {
@@ -178,7 +179,7 @@ impl Loader<'_> {
         let image = self
             .engine
             .image(&own_name(self.store, &config.digest()?))?;
-        Ok(image.filter(|image| image.config.diff_ids == config.diff_ids))
+        Ok(image.filter(|image| image.matches(config)))
     }
 
     fn send(&self, config: &ImageConfig, layers: &dyn LayerSource, held: usize) -> Result<()> {

@@ -149,24 +149,36 @@ bench: {launcher: none, suites: [{name: show, command: cat /opt/a/note}]}",
 #[test]
 fn a_name_that_has_moved_or_gone_on_the_engine_is_put_back() {
     let project = Project::tiny(
-        "name: moving-names\nparams: {n: 1}\nlayers: {a: {prefix: /opt/a, run: 'echo ${{ n }} >$PREFIX/n'}}",
+        "name: moving-names
+params: {file: right, variable: right}
+layers: {a: {prefix: /opt/a, run: 'echo ${{ file }} >$PREFIX/f', env: {V: '${{ variable }}'}}}",
     );
-    let tag = project.sh("rocstack build r.yaml");
-    let other = project.sh("rocstack build r.yaml --set n=2");
+    let build = |flags: &str| project.sh(&format!("$ROCSTACK build r.yaml {flags}"));
+    let others = [build("--set file=wrong"), build("--set variable=wrong")];
+    let tag = build("");
+    let own = project.sh(&format!(
+        r#"docker image inspect {tag} --format '{{{{join .RepoTags "\n"}}}}' | grep store-"#
+    ));
     let latest = "rocstack/moving-names:latest";
-    for change in [
-        "true".to_owned(),
-        format!("docker tag {other} {tag}"),
-        format!("docker tag {other} {latest}"),
-        format!("docker rmi {tag}"),
-        format!("docker rmi {latest}"),
-    ] {
-        project.sh(&format!("{change} && rocstack build r.yaml"));
-        for name in [&tag, latest] {
-            let seen = project.sh(&format!(
-                "docker run --rm --network none {name} cat /opt/a/n"
+    let mut changes = vec![format!("docker rmi {tag}"), format!("docker rmi {latest}")];
+    for other in &others {
+        for names in [
+            tag.clone(),
+            latest.to_owned(),
+            format!("{own} {latest} {tag}"),
+        ] {
+            changes.push(format!(
+                "for name in {names}; do docker tag {other} $name; done"
             ));
-            assert_eq!(seen, "1", "{name} after {change}");
+        }
+    }
+    for change in changes {
+        project.sh(&change);
+        build("");
+        for name in [&tag, latest] {
+            let show = "bash -c 'echo $(</opt/a/f) $V'";
+            let seen = project.sh(&format!("docker run --rm --network none {name} {show}"));
+            assert_eq!(seen, "right right", "{name} after {change}");
         }
     }
 }
@@ -174,7 +186,7 @@ fn a_name_that_has_moved_or_gone_on_the_engine_is_put_back() {
 #[test]
 fn timings_come_after_a_failure_too_and_leave_the_result_alone() {
     let project = Project::tiny("layers: {slow: {prefix: /opt/a, run: 'sleep 1; exit 1'}}");
-    let chart = project.sh("! rocstack build r.yaml --timings --json 2>&1 >result");
+    let chart = project.sh("! $ROCSTACK build r.yaml --timings --json 2>&1 >result");
     let row = chart
         .lines()
         .rfind(|line| line.contains("running its script"));

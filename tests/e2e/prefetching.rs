@@ -42,7 +42,7 @@ fn a_source_is_fetched_once_and_not_at_all_for_a_cached_layer() {
     project.run("build r.yaml --cache-to cache").code(0);
     assert_eq!(server.take_requests(), ["/file 0"]);
     project.forget();
-    project.run("build r.yaml --cache-from cache").code(0);
+    project.run("build r.yaml --cache cache").code(0);
     assert_eq!(server.take_requests(), [""; 0]);
 }
 
@@ -55,7 +55,7 @@ fn a_download_that_never_ends_does_not_hold_up_a_failure() {
         .run(&format!("build r.yaml --set server=http://{silent}"))
         .code(3)
         .says("exited with status 7")
-        .never_says("warning");
+        .never_says("cannot download");
 }
 
 #[test]

@@ -196,7 +196,7 @@ fn a_broken_transfer_is_clear_and_the_next_one_succeeds() {
     project
         .run(&format!("push r.yaml {doomed}"))
         .code(4)
-        .says("uploading to");
+        .says(&doomed);
     registry.restart();
     project.run(&format!("push r.yaml {direct}")).code(0);
     project.forget();

@@ -10,6 +10,8 @@ if [[ -n ${PREFIX-} ]]; then
 else
   options+=(--hard-dereference --no-recursion --null --files-from=/tmp/.rocstack/wanted)
 fi
-# No variable of the recipe's may change which tar this is, or what it does.
-PATH=/usr/bin:/bin
-exec -c tar "${options[@]}"
+# Nothing of the recipe's may change what tar does: no variable, no wrapper script and no preloaded library.
+tar=$(PATH=/usr/bin:/bin type -P tar) || exit
+read -r -n 4 magic <"$tar"
+[[ $magic == $'\x7fELF' && ! -s /etc/ld.so.preload ]] || exit
+exec -c "$tar" "${options[@]}"

@@ -70,6 +70,7 @@ list_altered() {
   local file first
   local -A touched
   # The loop is slow, and a newer find can tell at once that there is nothing to list.
+  # shellcheck disable=SC2185 # the paths are in the file
   if first=$(find -files0-from "$control/kept" -maxdepth 0 -cnewer /src/.synced -print -quit 2>/dev/null); then
     [[ -n $first ]] || return 0
   fi

@@ -78,10 +78,14 @@ impl StepHistory<'_> {
 
     /// How two source trees differ, if both can still be read.
     fn changed_files(&self, old: &Digest, new: &Digest) -> Option<Vec<String>> {
-        let stored = |content| snapshot::find(self.store, content).map(|found| found.tree);
-        let old = stored(old)?;
-        let new = stored(new).or_else(|| self.local_tree(new))?;
+        let parts = snapshot::edited_parts(self.store, [old, new]);
+        let [old, new] = parts.or_else(|| self.whole_trees(old, new))?;
         Some(explain::differences(&old.files(), &new.files()))
+    }
+
+    fn whole_trees(&self, old: &Digest, new: &Digest) -> Option<[Tree; 2]> {
+        let stored = |content| snapshot::find(self.store, content).map(|found| found.tree);
+        Some([stored(old)?, stored(new).or_else(|| self.local_tree(new))?])
     }
 
     /// `plan` stores no snapshot, so a local source has to be read again.

@@ -27,14 +27,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     fn whole(content: Digest, WholeSnapshot { tree, archive }: WholeSnapshot) -> Self {
-        let edit = EditedSnapshot {
-            parent: content,
-            changes: BTreeMap::new(),
-        };
         Self {
             content,
             tree,
-            edit,
+            edit: no_edit(content),
             archive,
         }
     }
@@ -51,6 +47,13 @@ impl Snapshot {
             edit,
             ..self
         }
+    }
+}
+
+fn no_edit(parent: Digest) -> EditedSnapshot {
+    EditedSnapshot {
+        parent,
+        changes: BTreeMap::new(),
     }
 }
 
@@ -80,6 +83,28 @@ fn find_edit(store: &Store, content: &Digest) -> Option<EditedSnapshot> {
     let edit = store.records.get::<EditedSnapshot>(content)?;
     let has_bytes = edit.blobs().all(|blob| store.blobs.has(&blob));
     has_bytes.then_some(edit)
+}
+
+/// What two snapshots of one parent have at the paths that either has edited. Only the parent's tree is read.
+pub fn edited_parts(store: &Store, contents: [&Digest; 2]) -> Option<[Tree; 2]> {
+    let [old, new] = contents.map(|content| find_edit(store, content).unwrap_or(no_edit(*content)));
+    if old.parent != new.parent {
+        return None;
+    }
+    let parent = find_whole(store, &old.parent)?.tree;
+    Some([&old, &new].map(|edit| {
+        let mut part = Tree::default();
+        for path in old.changes.keys().chain(new.changes.keys()) {
+            let leaf = match edit.changes.get(path) {
+                Some(changed) => changed.as_ref(),
+                None => parent.0.get(path),
+            };
+            if let Some(leaf) = leaf {
+                part.0.insert(path.clone(), leaf.clone());
+            }
+        }
+        part
+    }))
 }
 
 /// Copies `tree` into the store, or only what a `similar` snapshot lacks.
@@ -211,6 +236,22 @@ pub(super) mod tests {
                 prop_assert_eq!(&texts_of(&store, &snapshot.content).unwrap(), texts);
             }
         }
+
+        #[test]
+        fn edited_parts_differ_as_their_trees_do(versions in prop::collection::vec(similar_texts(), 1..5)) {
+            let folder = tempfile::tempdir().unwrap();
+            let store = Store::for_test(folder.path());
+            let mut snapshots = Vec::new();
+            for texts in &versions {
+                snapshots.push(take_texts(&store, texts, snapshots.last()));
+            }
+            for old in &snapshots {
+                for new in &snapshots {
+                    let [before, after] = edited_parts(&store, [&old.content, &new.content]).unwrap();
+                    prop_assert!(before.changes_to(&after).eq(old.tree.changes_to(&new.tree)));
+                }
+            }
+        }
     }
 
     #[test]
@@ -221,6 +262,7 @@ pub(super) mod tests {
         let many = (0..=MAX_CHANGES).map(|n| (n.to_string(), String::new()));
         let snapshot = take_texts(&store, &many.collect(), Some(&empty));
         assert_eq!(snapshot.edit.parent, snapshot.content);
+        assert!(edited_parts(&store, [&empty.content, &snapshot.content]).is_none());
     }
 
     #[test]

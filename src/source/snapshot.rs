@@ -198,6 +198,15 @@ pub(super) mod tests {
         take(store, tree, similar, open).unwrap()
     }
 
+    /// Each version as an edit of the one before.
+    fn take_in_turn(store: &Store, versions: &[Texts]) -> Vec<Snapshot> {
+        let mut snapshots = Vec::new();
+        for texts in versions {
+            snapshots.push(take_texts(store, texts, snapshots.last()));
+        }
+        snapshots
+    }
+
     fn texts_of(store: &Store, content: &Digest) -> Result<Texts> {
         let snapshot = find(store, content).unwrap();
         let files = SnapshotFiles::new(store, &snapshot);
@@ -226,10 +235,7 @@ pub(super) mod tests {
         fn every_edit_reads_back_as_it_was(versions in prop::collection::vec(similar_texts(), 1..5)) {
             let folder = tempfile::tempdir().unwrap();
             let store = Store::for_test(folder.path());
-            let mut snapshots = Vec::new();
-            for texts in &versions {
-                snapshots.push(take_texts(&store, texts, snapshots.last()));
-            }
+            let snapshots = take_in_turn(&store, &versions);
             for (texts, snapshot) in versions.iter().zip(&snapshots) {
                 prop_assert_eq!(snapshot.edit.parent, snapshots[0].content);
                 prop_assert_eq!(&find(&store, &snapshot.content).unwrap().tree, &snapshot.tree);
@@ -241,10 +247,7 @@ pub(super) mod tests {
         fn edited_parts_differ_as_their_trees_do(versions in prop::collection::vec(similar_texts(), 1..5)) {
             let folder = tempfile::tempdir().unwrap();
             let store = Store::for_test(folder.path());
-            let mut snapshots = Vec::new();
-            for texts in &versions {
-                snapshots.push(take_texts(&store, texts, snapshots.last()));
-            }
+            let snapshots = take_in_turn(&store, &versions);
             for old in &snapshots {
                 for new in &snapshots {
                     let [before, after] = edited_parts(&store, [&old.content, &new.content]).unwrap();

@@ -169,7 +169,8 @@ fn excess(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::cases::{CaseOptions, expand};
+    use crate::bench::cases::expand;
+    use crate::bench::options::CaseOptions;
 
     fn verdict(output: &str) -> Verdict {
         let recipe = crate::recipe::from_text(

@@ -10,6 +10,7 @@ mod libraries;
 pub mod matrix;
 mod metrics;
 mod observations;
+pub mod options;
 pub mod output;
 pub mod preflight;
 pub mod runner;

@@ -85,7 +85,8 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
-    use crate::bench::cases::{CaseOptions, expand};
+    use crate::bench::cases::expand;
+    use crate::bench::options::CaseOptions;
 
     fn cases(options: &CaseOptions) -> Result<Vec<Case>> {
         let text = "bench: {command: x, suites: [{name: a1, sweep: {V: [1, 2]}}, {name: a2}, {name: 'b[1]'}, {name: b1}]}";

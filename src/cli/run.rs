@@ -9,7 +9,7 @@ use super::run_flags::BenchFlags;
 use super::run_matrix::{self, MatrixOutcome};
 use super::run_output::{case_printer, exit_code, print_comparison, print_outcome, suggest_replay};
 use super::{run_preview, variants};
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::bench::selection::Shard;
 use crate::error::Result;
 use crate::format::case::Case;

@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use super::{Bundle, ImageOrigin};
 use crate::backend::Backend;
-use crate::bench::cases::CaseOptions;
+use crate::bench::cases;
+use crate::bench::options::CaseOptions;
 use crate::bench::preflight;
 use crate::builder::{BuildOptions, Builder, Session};
 use crate::error::{Error, Result};
@@ -88,7 +89,7 @@ impl Replay {
             preflight::require_devices([&case.launch], &options.devices)?;
             preflight::require_mounts(&case.launch)?;
         }
-        options.repeated(&cases)
+        cases::repeated(&cases, options.repeat)
     }
 
     /// Says how these hosts and options differ from the recorded ones, and which flags would fit.

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use super::compare::compare;
 use crate::bench::cases;
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::error::{Error, Kind, Result};
 use crate::format::bench::Bench;
 use crate::format::comparison::{Comparison, Conclusion};

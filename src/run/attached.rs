@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{ImageSource, Run, Work, execute};
 use crate::backend::Allocation;
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::bench::preflight::PlannedCase;
 use crate::bench::{cases, preflight};
 use crate::builder::Builder;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{ImageSource, Run, RunOptions, Work, execute, out_folder, survey};
 use crate::backend::Allocation;
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::bench::preflight::PlannedCase;
 use crate::bench::runner::{CaseEvent, Runner};
 use crate::bench::{cases, preflight};

@@ -6,7 +6,7 @@ use rustix::process::getuid;
 use super::ImageSource;
 use super::target::Target;
 use crate::backend::{Backend, Examined, SurveyOptions};
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::bench::preflight;
 use crate::bench::preflight::Obstacle;
 use crate::builder::Session;

@@ -12,7 +12,7 @@ pub mod variants;
 use std::collections::BTreeSet;
 
 use crate::backend::{Allocation, Backend, Resources};
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::bench::preflight::PlannedCase;
 use crate::bench::{preflight, transport};
 use crate::builder::{Meanwhile, Session};

@@ -3,7 +3,7 @@
 use super::ImageSource;
 use super::benches::cases_of;
 use crate::backend::Backend;
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::bench::{judges, preflight};
 use crate::builder::{BuildOptions, Builder, Meanwhile, Session};
 use crate::builder::{public_variant, variants};

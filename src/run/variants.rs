@@ -9,7 +9,7 @@ use super::admit;
 use super::benches::{Benches, Outcome, run_benches};
 use super::target::Target;
 use super::{ImageSource, Run, out_folder, survey};
-use crate::bench::cases::CaseOptions;
+use crate::bench::options::CaseOptions;
 use crate::bench::preflight;
 use crate::bench::runner::CaseEvent;
 use crate::bench::selection::Shard;

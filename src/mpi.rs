@@ -11,17 +11,22 @@ pub const RANK: &str = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${RANK:-0}}}";
 pub const LOCAL_RANK: &str = "${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-${LOCAL_RANK:-0}}}";
 
 /// From what `mpirun --version` prints.
-pub fn identify(version: &str) -> Option<Mpi> {
+pub fn identify(version: &str) -> Mpi {
     if version.contains("HYDRA") {
-        return Some(Mpi::Mpich);
+        return Mpi::Mpich;
     }
-    let (_, rest) = version
+    if version.contains("Intel(R) MPI") {
+        return Mpi::Intel;
+    }
+    let major = version
         .split_once("(Open MPI) ")
-        .or_else(|| version.split_once("(OpenRTE) "))?;
-    match rest.split('.').next()?.parse::<u32>().ok()? {
-        ..=4 => Some(Mpi::OpenMpi4),
-        5 => Some(Mpi::OpenMpi5),
-        _ => Some(Mpi::OpenMpi6),
+        .or_else(|| version.split_once("(OpenRTE) "))
+        .and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());
+    match major {
+        Some(..=4) => Mpi::OpenMpi4,
+        Some(5) => Mpi::OpenMpi5,
+        Some(_) => Mpi::OpenMpi6,
+        None => Mpi::Unknown,
     }
 }
 
@@ -29,7 +34,7 @@ pub fn identify(version: &str) -> Option<Mpi> {
 /// Without `mpi`, they suit all.
 pub fn container_env(mpi: Option<Mpi>) -> Env {
     let mut env = Env::new();
-    if mpi != Some(Mpi::Mpich) {
+    if !mpi.is_some_and(Mpi::has_hydra) {
         env.extend(parse_env([
             "OMPI_ALLOW_RUN_AS_ROOT=1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
@@ -37,7 +42,7 @@ pub fn container_env(mpi: Option<Mpi>) -> Env {
             "OMPI_MCA_opal_abort_print_stack=1",
         ]));
     }
-    if matches!(mpi, None | Some(Mpi::OpenMpi4)) {
+    if matches!(mpi, None | Some(Mpi::OpenMpi4 | Mpi::Unknown)) {
         // It will not start even a local rank unless it finds one of these.
         env.insert("OMPI_MCA_plm_rsh_agent".into(), "ssh : rsh : false".into());
     }
@@ -58,25 +63,25 @@ pub fn oversubscribe_env(mpi: Option<Mpi>) -> Env {
     const IN_4: &str = "OMPI_MCA_rmaps_base_oversubscribe=1";
     const IN_5: &str = "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe";
     match mpi {
-        None => parse_env([IN_4, IN_5]),
+        None | Some(Mpi::Unknown) => parse_env([IN_4, IN_5]),
         Some(Mpi::OpenMpi4) => parse_env([IN_4]),
         Some(Mpi::OpenMpi5) => parse_env([IN_5]),
         Some(Mpi::OpenMpi6) => parse_env(["PRTE_MCA_mapby=:oversubscribe"]),
-        Some(Mpi::Mpich) => Env::new(),
+        Some(Mpi::Mpich | Mpi::Intel) => Env::new(),
     }
 }
 
 /// Has mpirun start every daemon through `agent` from the first host, and keep to `subnets`.
 pub fn cluster_env(mpi: Option<Mpi>, agent: &str, subnets: &str) -> Env {
     let mut settings = match mpi {
-        Some(Mpi::Mpich) => return Env::new(),
+        Some(Mpi::Mpich | Mpi::Intel) => return Env::new(),
         Some(Mpi::OpenMpi4) => vec![
             ("OMPI_MCA_plm_rsh_agent", agent),
             ("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
             ("OMPI_MCA_plm_rsh_num_concurrent", "4096"),
             ("OMPI_MCA_oob_tcp_if_include", subnets),
         ],
-        None | Some(Mpi::OpenMpi5 | Mpi::OpenMpi6) => vec![
+        None | Some(Mpi::OpenMpi5 | Mpi::OpenMpi6 | Mpi::Unknown) => vec![
             ("PRTE_MCA_plm_ssh_agent", agent),
             ("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
             ("PRTE_MCA_plm_ssh_num_concurrent", "4096"),
@@ -127,12 +132,16 @@ mod tests {
     #[test]
     fn an_mpirun_is_known_by_its_version() {
         for (version, expected) in [
-            ("mpirun.openmpi (OpenRTE) 4.1.4", Some(Mpi::OpenMpi4)),
-            ("mpirun (Open MPI) 4.1.7a1", Some(Mpi::OpenMpi4)),
-            ("noise\nmpirun (Open MPI) 5.0.7\n", Some(Mpi::OpenMpi5)),
-            ("mpirun (Open MPI) 6.0.0rc2", Some(Mpi::OpenMpi6)),
-            ("HYDRA build details:\n Version: 4.0.2", Some(Mpi::Mpich)),
-            ("bash: mpirun: command not found", None),
+            ("mpirun.openmpi (OpenRTE) 4.1.4", Mpi::OpenMpi4),
+            ("mpirun (Open MPI) 4.1.7a1", Mpi::OpenMpi4),
+            ("noise\nmpirun (Open MPI) 5.0.7\n", Mpi::OpenMpi5),
+            ("mpirun (Open MPI) 6.0.0rc2", Mpi::OpenMpi6),
+            ("HYDRA build details:\n Version: 4.0.2", Mpi::Mpich),
+            (
+                "Intel(R) MPI Library for Linux* OS, Version 2021.16",
+                Mpi::Intel,
+            ),
+            ("mpirun (IBM Spectrum MPI) 10.4", Mpi::Unknown),
         ] {
             assert_eq!(identify(version), expected, "{version}");
         }

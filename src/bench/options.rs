@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::selection::keep_named;
 use crate::error::Result;
-use crate::format::bench::Mount;
+use crate::format::bench::{Mount, Tolerance};
 use crate::format::case::{Case, Launch, Mpirun};
 use crate::format::point::Axes;
 use crate::launch::LOG_DIR;
@@ -33,6 +33,7 @@ pub struct CaseOptions {
     /// In place of the values that the recipe has for these variables.
     pub sweep: Axes,
     pub retries: Option<u32>,
+    pub tolerance: Option<Tolerance>,
     pub repeat: u32,
     pub debug: bool,
     pub trace: bool,
@@ -59,6 +60,7 @@ impl CaseOptions {
         let overrides = self.overrides_of(&case.launch);
         case.overrides.extend(overrides);
         case.retries = self.retries.unwrap_or(case.retries);
+        case.expect.tolerance = self.tolerance.or(case.expect.tolerance);
         if let Some(ranks) = self.ranks {
             set_ranks(case, ranks);
         }

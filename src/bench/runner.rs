@@ -144,6 +144,7 @@ impl Runner<'_> {
             command: argv::command(&case.launch, self.hosts, 0),
             env: case.launch.env.clone(),
             overrides: case.overrides.clone(),
+            tolerance: case.expect.tolerance,
             ..CaseResult::new(case.id(), case.repeat)
         };
         if let Some(obstacle) = &planned.obstacle {

@@ -264,7 +264,7 @@ fn in_words(Silence { length, is_total }: Silence) -> String {
 
 fn assess_status(status: i64, mpi: Option<Mpi>, symptoms: &Symptoms, whole: &mut Assessment) {
     // MPICH's status is the signal itself.
-    let is_bare_signal = mpi == Some(Mpi::Mpich) && symptoms.has_crash && status < 128;
+    let is_bare_signal = mpi.is_some_and(Mpi::has_hydra) && symptoms.has_crash && status < 128;
     let signal = if is_bare_signal { status } else { status - 128 };
     let crash_signal = match signal {
         4 => Some("SIGILL"),

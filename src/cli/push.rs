@@ -19,8 +19,7 @@ use crate::oci::registry::{self, Purpose, Repository};
 use crate::publish;
 use crate::publish::{BaseInRegistry, Contents, Package};
 use crate::replay::read_run;
-use crate::report::gate;
-use crate::report::gate::Proof;
+use crate::report::push_gate::{self, Proof};
 use crate::run::target::open_recipe;
 use crate::store::Access;
 
@@ -142,13 +141,16 @@ impl Push {
                 path.display()
             )));
         };
-        let tested =
-            match gate::proved_image(report, &builder.project.recipe.bench, self.allow_emulated)? {
-                Proof::Of(digest) => digest,
-                Proof::None(why) => {
-                    return Ok(Some(format!("the run in {} {why}", path.display())));
-                }
-            };
+        let tested = match push_gate::proved_image(
+            report,
+            &builder.project.recipe.bench,
+            self.allow_emulated,
+        )? {
+            Proof::Of(digest) => digest,
+            Proof::None(why) => {
+                return Ok(Some(format!("the run in {} {why}", path.display())));
+            }
+        };
         let digest = builder.repairing(assemble)?.0.digest;
         Ok((digest != tested)
             .then(|| format!("the benches passed in {tested}, but the recipe now gives {digest}")))

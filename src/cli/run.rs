@@ -12,6 +12,7 @@ use super::{run_preview, variants};
 use crate::bench::options::CaseOptions;
 use crate::bench::selection::Shard;
 use crate::error::Result;
+use crate::format::bench::Tolerance;
 use crate::format::case::Case;
 use crate::format::case::CaseId;
 use crate::format::report::Report;
@@ -42,6 +43,9 @@ pub struct Args {
     /// Fail on a regression from this earlier run: its folder or its bundle, or a folder of runs
     #[arg(long, value_name = "RUN")]
     baseline: Option<PathBuf>,
+    /// How much slower than the baseline counts as slower, in place of expect.tolerance
+    #[arg(long, value_name = "PERCENT")]
+    tolerance: Option<Tolerance>,
     /// Run only the Kth of N even shares of the cases
     #[arg(long, value_name = "K/N")]
     shard: Option<Shard>,
@@ -162,7 +166,9 @@ impl Args {
     ) -> Result<T> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let backend = &*self.bench.container.backend(session, global)?;
-        let options = &self.bench.options();
+        let mut options = self.bench.options();
+        options.cases.tolerance = self.tolerance;
+        let options = &options;
         let targets = Target::open_all(session, backend, &self.flags.options(&self.recipe))?;
         work(
             Run {

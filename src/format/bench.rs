@@ -210,6 +210,43 @@ pub struct Expect {
     pub no_output: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, Bounds>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<Tolerance>,
+}
+
+/// How much slower counts as slower, in percent.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub struct Tolerance(f64);
+
+impl Tolerance {
+    pub fn percent(self) -> f64 {
+        self.0
+    }
+}
+
+impl TryFrom<f64> for Tolerance {
+    type Error = String;
+
+    fn try_from(percent: f64) -> Result<Self, String> {
+        if (0.0..100.0).contains(&percent) {
+            return Ok(Self(percent));
+        }
+        Err(format!(
+            "a tolerance is from 0% to under 100%, not {percent}%"
+        ))
+    }
+}
+
+impl FromStr for Tolerance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>();
+        number
+            .map_err(|_| format!("`{text}` is not a percentage such as 5%"))?
+            .try_into()
+    }
 }
 
 impl Expect {

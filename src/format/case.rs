@@ -173,6 +173,16 @@ pub enum Mpi {
     OpenMpi6,
     /// Or any other with its launcher, Hydra.
     Mpich,
+    /// Its launcher is a Hydra with other options for hosts.
+    Intel,
+    /// It gets only `-np`, which every mpirun takes.
+    Unknown,
+}
+
+impl Mpi {
+    pub fn has_hydra(self) -> bool {
+        matches!(self, Self::Mpich | Self::Intel)
+    }
 }
 
 /// When a watched launch has RCCL write its own log to a file.

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
+use super::bench::Tolerance;
 use super::case::CaseId;
 use super::host::HostSummary;
 use super::judgement::{Judgement, Verdict};
@@ -285,6 +286,9 @@ pub struct CaseResult {
     /// The flags that replaced what its recipe or its image says.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub overrides: BTreeSet<String>,
+    /// That of `expect.tolerance` or `--tolerance`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<Tolerance>,
 }
 
 /// A try that did not pass, and was followed by another.
@@ -322,6 +326,7 @@ impl CaseResult {
             flaky: false,
             attempts: Vec::new(),
             overrides: BTreeSet::new(),
+            tolerance: None,
         }
     }
 

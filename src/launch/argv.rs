@@ -70,7 +70,12 @@ fn command_at(
             ranks,
             ..
         }) => other_launcher(launcher, *ranks, addresses, index),
-        Some(mpirun) if launch.mpi == Some(Mpi::Mpich) => mpich(launch, mpirun, addresses),
+        Some(mpirun) if launch.mpi.is_some_and(Mpi::has_hydra) => hydra(launch, mpirun, addresses),
+        Some(Mpirun { ranks, args, .. }) if launch.mpi == Some(Mpi::Unknown) => [
+            &["mpirun".to_owned(), "-np".to_owned(), ranks.to_string()],
+            &args[..],
+        ]
+        .concat(),
         Some(mpirun) => open_mpi(launch, mpirun, addresses, has_enough_cores),
     };
     if launch.is_under_mpirun() && !addresses.is_empty() {
@@ -114,24 +119,23 @@ fn open_mpi(
     argv
 }
 
-fn mpich(launch: &Launch, mpirun: &Mpirun, addresses: &[String]) -> Vec<String> {
+fn hydra(launch: &Launch, mpirun: &Mpirun, addresses: &[String]) -> Vec<String> {
     let mut argv = vec!["mpirun".to_owned()];
     if let Some(first) = addresses.first() {
-        let slots = host_slots(addresses, mpirun.ranks as usize / addresses.len());
+        let per_host = mpirun.ranks as usize / addresses.len();
         let agent = format!("{CONTROL_DIR}/rsh.sh");
+        let options = if launch.mpi == Some(Mpi::Intel) {
+            let hosts = addresses.join(",");
+            format!(
+                "-bootstrap ssh -bootstrap-exec {agent} -localhost {first} -hosts {hosts} -ppn {per_host}"
+            )
+        } else {
+            let slots = host_slots(addresses, per_host);
+            format!("-launcher ssh -launcher-exec {agent} -localhost {first} -hosts {slots}")
+        };
+        argv.extend(options.split(' ').map(String::from));
         // Each host's container has the variables already, with that host's own values.
-        let options = [
-            "-launcher",
-            "ssh",
-            "-launcher-exec",
-            &agent,
-            "-localhost",
-            first,
-            "-hosts",
-            &slots,
-            "-genvnone",
-        ];
-        argv.extend(options.map(String::from));
+        argv.push("-genvnone".to_owned());
     }
     if launch.tag_output {
         // As Open MPI's tags are.
@@ -290,15 +294,18 @@ mod tests {
     }
 
     #[test]
-    fn mpich_gets_none_of_open_mpis_options() {
-        let mut launch = Launch {
-            mpi: Some(Mpi::Mpich),
-            ..launch(None)
-        };
-        launch.env.insert("A".into(), "1".into());
-        assert_eq!(
-            command_at(&launch, &[], 0, false).join(" "),
-            "mpirun -q -np 4 train {RANKS}"
-        );
+    fn only_open_mpi_gets_open_mpis_options() {
+        for (mpi, expected) in [
+            (Mpi::Mpich, "mpirun -q -np 4 train {RANKS}"),
+            (Mpi::Intel, "mpirun -q -np 4 train {RANKS}"),
+            (Mpi::Unknown, "mpirun -np 4 -q train {RANKS}"),
+        ] {
+            let mut launch = Launch {
+                mpi: Some(mpi),
+                ..launch(None)
+            };
+            launch.env.insert("A".into(), "1".into());
+            assert_eq!(command_at(&launch, &[], 0, false).join(" "), expected);
+        }
     }
 }

@@ -7,7 +7,7 @@ use super::spec::container_spec;
 use crate::backend::Allocation;
 use crate::engine::{ContainerSpec, Network};
 use crate::error::Result;
-use crate::format::case::Launch;
+use crate::format::case::{Launch, Mpi};
 use crate::format::records::ImageFacts;
 use crate::oci::Digest;
 use crate::store::Store;
@@ -24,6 +24,8 @@ pub struct FactFinder<'a> {
     image: Digest,
     /// Those that this run has found, by key. The store keeps none that depend on a mount.
     found: Vec<(Digest, ImageFacts)>,
+    /// What the last [`Mpi::Unknown`] gave as its version. The store keeps no facts of such an image.
+    pub unknown_mpirun: String,
 }
 
 impl<'a> FactFinder<'a> {
@@ -33,6 +35,7 @@ impl<'a> FactFinder<'a> {
             allocation,
             image,
             found: Vec::new(),
+            unknown_mpirun: String::new(),
         }
     }
 
@@ -54,13 +57,17 @@ impl<'a> FactFinder<'a> {
         }
 
         let argv = ["bash", "-c", SCRIPT].map(String::from).into();
-        let facts = parse(&self.output_of(&Launch {
+        let output = self.output_of(&Launch {
             argv,
             env,
             mounts: launch.mounts.clone(),
             ..Launch::default()
-        })?);
-        if facts.has_bash && mounts.is_empty() {
+        })?;
+        let facts = parse(&output);
+        if facts.mpi == Some(Mpi::Unknown) {
+            let first_line = mpirun_version(&output).and_then(|version| version.lines().next());
+            self.unknown_mpirun = first_line.unwrap_or_default().chars().take(200).collect();
+        } else if facts.has_bash && mounts.is_empty() {
             self.store.records.put(&key, &facts)?;
         }
         self.found.push((key, facts.clone()));
@@ -87,11 +94,15 @@ impl<'a> FactFinder<'a> {
     }
 }
 
+fn mpirun_version(output: &str) -> Option<&str> {
+    Some(output.split_once("\nmpirun\n")?.1)
+}
+
 fn parse(output: &str) -> ImageFacts {
     let has_line = |wanted| output.lines().any(|line| line == wanted);
     ImageFacts {
         has_bash: has_line("bash"),
-        mpi: mpi::identify(output),
+        mpi: mpirun_version(output).map(mpi::identify),
         has_libibverbs: has_line("libibverbs"),
         verbs_providers: output
             .lines()

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints what an image has: "bash", "libibverbs" and "provider NAME", and then its mpirun's version.
+# Prints what an image has: "bash", "libibverbs" and "provider NAME", and then "mpirun" and its version.
 shopt -s nullglob
 echo bash
 
@@ -17,4 +17,7 @@ for path in "${providers[@]}"; do
   echo "provider ${name%-rdmav*}"
 done
 
-mpirun --version 2>&1 || true
+if type -P mpirun >/dev/null; then
+  echo mpirun
+  mpirun --version 2>&1 || true
+fi

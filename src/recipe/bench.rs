@@ -10,7 +10,7 @@ use super::extends::{Merged, by_name};
 use super::scope::{Scope, absolute_path, boolean, number};
 use super::values::List;
 use super::values::{Map, Text, items};
-use super::written;
+use super::written_bench as written;
 use crate::error::Error;
 use crate::error::{Result, suggest};
 use crate::format::Name;

@@ -9,10 +9,10 @@ use super::bench::{gfx_target, one_of};
 use super::extends::Merged;
 use super::scope::{Scope, number};
 use super::values::{Map, OneOr, Text};
-use super::written;
+use super::written_bench as written;
 use crate::error::{Result, suggest};
 use crate::format::Name;
-use crate::format::bench::{Expect, MinBusbw};
+use crate::format::bench::{Expect, MinBusbw, Tolerance};
 use crate::format::judgement::Transport;
 use crate::format::metric::{Better, Bounds, Locator, MetricSpec};
 
@@ -38,19 +38,36 @@ pub fn resolve(written: &Merged<'_, written::Expect>, layers: &[&Name]) -> Resul
         metrics: written
             .read(|part| &part.metrics, limits)?
             .unwrap_or_default(),
+        tolerance: written.maybe(|part| &part.tolerance, Tolerance::from_str)?,
     })
 }
 
-/// Gives a suite's `expect` those of the section's checks of the output that it does not have itself.
+/// Gives a suite's `expect` each key of the section's that it does not have itself.
 pub fn inherit(own: &mut Expect, written: &Merged<'_, written::Expect>, section: &Expect) {
+    // No `..`, so that a new key cannot be forgotten.
+    let Expect {
+        min_busbw,
+        libraries,
+        transport,
+        output,
+        no_output,
+        metrics,
+        tolerance,
+    } = section.clone();
+    own.min_busbw = own.min_busbw.take().or(min_busbw);
+    own.transport = own.transport.or(transport);
+    own.tolerance = own.tolerance.or(tolerance);
+    if written.get(|part| &part.libraries).is_none() {
+        own.libraries = libraries;
+    }
     if written.get(|part| &part.output).is_none() {
-        own.output = section.output.clone();
+        own.output = output;
     }
     if written.get(|part| &part.no_output).is_none() {
-        own.no_output = section.no_output.clone();
+        own.no_output = no_output;
     }
     if written.get(|part| &part.metrics).is_none() {
-        own.metrics = section.metrics.clone();
+        own.metrics = metrics;
     }
 }
 

@@ -14,6 +14,7 @@ mod source;
 mod values;
 mod write;
 mod written;
+mod written_bench;
 
 pub use matrix::variants;
 pub use model::{

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::values::{List, Map, OneOr, Text};
+use super::values::{List, Map, Text};
+use super::written_bench::Bench;
 
 /// A rocstack recipe: a base, layers, the image made of them, and benches.
 #[skip_serializing_none]
@@ -156,107 +157,4 @@ pub struct Image {
     pub history: Option<Text>,
     /// `true` ships Debian's own apt sources with a `debian` base, so that `apt-get install` works after `FROM`.
     pub apt_sources: Option<Text>,
-}
-
-/// The bench section, or one of its suites. A suite's keys replace the section's; `env` and `sweep` add up.
-#[skip_serializing_none]
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Bench {
-    /// In the bench section only.
-    pub suites: Option<Vec<Bench>>,
-    /// In a suite only.
-    pub name: Option<Text>,
-    /// Programs to run, once each.
-    pub bins: Option<List>,
-    /// One command, in place of `bins`.
-    pub command: Option<List>,
-    /// A script for `bash -euo pipefail`, in place of `command`. Each rank runs it.
-    pub script: Option<Text>,
-    /// Variables with several values. Each combination is a case.
-    pub sweep: Option<Map<List>>,
-    /// Figures to read from the output, by name.
-    pub metrics: Option<Map<Metric>>,
-    /// How many more times a bench that does not pass is tried.
-    pub retries: Option<Text>,
-    /// Arguments for `bins`: the section's, then the suite's. A string is split as a shell would.
-    pub args: Option<List>,
-    /// Arguments that follow all others under `--emulate`, such as those of a smaller sweep.
-    pub emulated_args: Option<List>,
-    /// `false` skips the suite under `--emulate`.
-    pub emulate: Option<Text>,
-    /// Arguments for mpirun itself.
-    pub mpi_args: Option<List>,
-    /// A profiler to run each rank under. `{RANKDIR}` is a folder for that rank's files.
-    pub wrap: Option<List>,
-    /// `mpirun`, `none`, or another launcher's argv, with fields such as `{RANKS}` and `{HOSTS}`.
-    pub launcher: Option<List>,
-    pub ranks: Option<Text>,
-    /// Such as 600s or 10m.
-    pub timeout: Option<Text>,
-    /// The time between SIGTERM and SIGKILL.
-    pub kill_after: Option<Text>,
-    /// Ends a bench that has printed nothing for this long.
-    pub stall: Option<Text>,
-    pub env: Option<Map<Text>>,
-    /// Added under `--debug`. `{LOGDIR}` is a folder that comes back with the logs.
-    pub debug_env: Option<Map<Text>>,
-    /// The GPUs needed on each host. By default, what an rccl-tests run takes, else 0.
-    pub gpus: Option<Text>,
-    /// `true` skips the suite if there are too few GPUs. `any-host` skips it whatever keeps it from running.
-    pub optional: Option<Text>,
-    /// `rccl-tests`, `osu`, `imb`, `gtest` or `exit`. By default, chosen by the program's name.
-    pub judge: Option<Text>,
-    pub expect: Option<Expect>,
-    /// `HOST:CONTAINER` or `HOST:CONTAINER:ro`, with HOST relative to the recipe.
-    pub mounts: Option<List>,
-    pub workdir: Option<Text>,
-    /// Files or folders in the container to copy into the output folder.
-    pub artifacts: Option<List>,
-    /// More devices to pass: paths such as /dev/fuse, or CDI names such as amd.com/gpu=0.
-    pub devices: Option<List>,
-    /// A memory limit, such as 16G.
-    pub memory: Option<Text>,
-}
-
-#[skip_serializing_none]
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Expect {
-    /// GB/s at the largest size, or a map of that by gfx target.
-    pub min_busbw: Option<OneOr<Map<Text>>>,
-    /// For each library, the layer whose copy every rank must load.
-    pub libraries: Option<Map<Text>>,
-    /// `rdma`, `socket`, `p2p` or `shm`: what RCCL must move the data by.
-    pub transport: Option<Text>,
-    /// Regular expressions that some line of the output must match.
-    pub output: Option<List>,
-    /// Regular expressions that no line of the output may match.
-    pub no_output: Option<List>,
-    /// Limits on the suite's metrics, by name.
-    pub metrics: Option<Map<Bounds>>,
-}
-
-/// Give one of `regex` and `json`.
-#[skip_serializing_none]
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Metric {
-    /// A regular expression whose one group is the number. The last match counts.
-    pub regex: Option<Text>,
-    /// A JSON pointer, such as /latency/p50.
-    pub json: Option<Text>,
-    /// A file in the container to read, in place of the output.
-    pub file: Option<Text>,
-    pub unit: Option<Text>,
-    /// `higher` or `lower`. Without it, the metric is shown but never compared.
-    pub better: Option<Text>,
-}
-
-#[skip_serializing_none]
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Bounds {
-    pub min: Option<Text>,
-    pub max: Option<Text>,
 }

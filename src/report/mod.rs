@@ -12,6 +12,7 @@ pub mod junit;
 pub mod markdown;
 mod page;
 pub mod progress;
+pub mod push_gate;
 pub mod repeats;
 mod side_by_side;
 mod summary;

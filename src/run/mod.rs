@@ -16,8 +16,8 @@ use crate::bench::options::CaseOptions;
 use crate::bench::preflight::PlannedCase;
 use crate::bench::{preflight, transport};
 use crate::builder::{Meanwhile, Session};
-use crate::error::Result;
-use crate::format::case::Case;
+use crate::error::{Error, Result};
+use crate::format::case::{Case, Mpi};
 use crate::format::report::Report;
 use crate::gfx::Targets;
 use crate::host::{Host, rdma};
@@ -25,6 +25,7 @@ use crate::image::Image;
 use crate::launch::facts::FactFinder;
 use crate::launch::placement::PlacementOptions;
 use crate::oci::Digest;
+use crate::text::printable;
 
 pub use delivered::Delivered;
 
@@ -184,6 +185,18 @@ fn fit_to_image(
     for PlannedCase { case, .. } in plan.iter_mut().filter(|planned| planned.obstacle.is_none()) {
         let facts = finder.facts_for(&case.launch)?;
         case.launch.mpi = facts.mpi;
+        if facts.mpi == Some(Mpi::Unknown) && case.launch.is_under_mpirun() {
+            let unknown = format!(
+                "rocstack does not know the image's mpirun, which says `{}`",
+                printable(&finder.unknown_mpirun)
+            );
+            if allocation.hosts().iter().any(Host::is_in_cluster) {
+                return Err(Error::input(unknown).help("give its command line as `launcher`"));
+            }
+            warnings.insert(format!(
+                "{unknown}. It gets only -np; for more, give its command line as `launcher`"
+            ));
+        }
         case.launch.watch = (is_watched && facts.has_bash).then(|| transport::log_request(case));
         if case.launch.emulated.is_none() {
             warnings.extend(allocation.hosts().iter().filter_map(|host| {

@@ -98,7 +98,7 @@ fn network_env(host: &Host, launch: &Launch, interfaces: &[&Interface], index: u
     let own = &interfaces[index].name;
     let mut env = mpi::cluster_env(launch.mpi, &format!("{CONTROL_DIR}/rsh.sh"), &subnets);
     // MPICH moves its data with UCX or libfabric. Naming one device would hide any RDMA ones from UCX.
-    if launch.mpi == Some(Mpi::Mpich) {
+    if launch.mpi.is_some_and(Mpi::has_hydra) {
         env.insert("FI_TCP_IFACE".into(), own.clone());
         if !host.info.has_infiniband() {
             env.insert("UCX_NET_DEVICES".into(), own.clone());

@@ -1,0 +1,1 @@
+//! What a run does to the files in its output folder.

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-const PRELOAD: &str = "src/launch/watch/preload.c";
+const PRELOAD: &str = "src/launch/watch";
 
 fn main() -> Result<(), Box<dyn Error>> {
     for input in ["ci", "images", "kubernetes", "recipes", PRELOAD] {
@@ -22,13 +22,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             "-nostdlib",
             "-Wl,-z,now,-z,initfirst",
         ])
-        .args([
-            "-U_FORTIFY_SOURCE",
-            "-fno-stack-protector",
-            PRELOAD,
-            "-lgcc",
-            "-o",
-        ])
+        .args(["-U_FORTIFY_SOURCE", "-fno-stack-protector"])
+        .args(["preload.c", "mpi.c"].map(|file| format!("{PRELOAD}/{file}")))
+        .args(["-lgcc", "-o"])
         .arg(library)
         .status()?;
     if !status.success() {

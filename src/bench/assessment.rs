@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+use super::claims::{Claim, Ledger};
 use crate::format::judgement::{Judgement, Row, TestResult, Transport, Verdict};
 use crate::format::metric::Metric;
+use crate::format::proof::{Exception, Proof, ProofResult};
 
 /// A reason for a verdict. One whose verdict is `Pass` is only a remark.
 #[derive(Clone, Debug)]
@@ -38,6 +40,7 @@ pub struct Assessment {
     /// Its output stops before its first row.
     pub has_no_rows_yet: bool,
     pub emulator_lacks: Vec<String>,
+    pub ledger: Ledger,
 }
 
 impl Assessment {
@@ -86,6 +89,61 @@ impl Assessment {
         self.find(Verdict::Pass, text);
     }
 
+    pub fn hold(&mut self, claim: Claim, evidence: impl Display) {
+        self.ledger.enter(claim, ProofResult::Held, evidence, None);
+    }
+
+    /// Breaks a claim, with the verdict that follows from that.
+    pub fn refute(&mut self, claim: Claim, verdict: Verdict, evidence: impl Display) {
+        self.ledger
+            .enter(claim, ProofResult::Broken, &evidence, None);
+        self.find(verdict, evidence);
+    }
+
+    /// Says why a claim could not be checked. The case is then at best `invalid`.
+    pub fn doubt(&mut self, claim: Claim, why: impl Display) {
+        self.ledger
+            .enter(claim, ProofResult::NotChecked, &why, None);
+        self.find(Verdict::Invalid, why);
+    }
+
+    /// Says why a claim could not be checked, in a case that may pass all the same.
+    pub fn excuse(&mut self, claim: Claim, exception: Exception, why: impl Display) {
+        self.ledger
+            .enter(claim, ProofResult::NotChecked, &why, Some(exception));
+        self.remark(why);
+    }
+
+    /// Settles a claim by what `assess` finds: the worst bad finding breaks it, and with none it is held.
+    pub fn test(&mut self, claim: Claim, evidence: impl Display, assess: impl FnOnce(&mut Self)) {
+        let earlier = self.findings.len();
+        assess(self);
+        let new = self.findings.iter().skip(earlier);
+        let worst = new.min_by_key(|finding| (Reverse(finding.verdict), finding.priority));
+        match worst.filter(|finding| finding.verdict.is_bad()) {
+            Some(finding) => self
+                .ledger
+                .enter(claim, ProofResult::Broken, &finding.text, None),
+            None => self.hold(claim, evidence),
+        }
+    }
+
+    /// The proof of each claim. After this, the verdict is `Pass` only if each is held or excused.
+    pub fn settle(&mut self, claims: &[Claim]) -> Vec<Proof> {
+        let proofs: Vec<_> = claims
+            .iter()
+            .map(|claim| self.ledger.proof_of(claim))
+            .collect();
+        let is_open =
+            |proof: &&Proof| proof.result != ProofResult::Held && proof.exception.is_none();
+        if !self.verdict().is_bad() {
+            for proof in proofs.iter().filter(is_open) {
+                self.find(Verdict::Invalid, format_args!("not proved: {proof}"));
+            }
+        }
+        proofs
+    }
+
     /// Takes what has been found so far for the aftermath of something else, and so for no worse than `Fail`.
     /// Wrong values are never that.
     pub fn treat_as_aftermath(&mut self) {
@@ -131,6 +189,18 @@ impl Assessment {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_claim_with_no_evidence_is_no_pass() {
+        let mut assessment = Assessment::default();
+        assessment.hold(Claim::Exit, "status 0");
+        assessment.excuse(Claim::MinBusbw, Exception::Emulated, "emulated");
+        assessment.settle(&[Claim::Exit, Claim::MinBusbw]);
+        assert_eq!(assessment.verdict(), Verdict::Pass);
+        let proofs = assessment.settle(&[Claim::Exit, Claim::OneJob(2)]);
+        assert_eq!(proofs[1].result, ProofResult::NotChecked);
+        assert_eq!(assessment.verdict(), Verdict::Invalid);
+    }
 
     #[test]
     fn the_worst_finding_leads_and_a_cause_precedes_its_effects() {

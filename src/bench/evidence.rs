@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::assessment::Assessment;
+use super::claims::Claim;
 use super::judges::rccl::NO_MPI;
-use super::libraries::WrongLibrary;
+use super::libraries::Libraries;
+use super::trace;
 use super::trace::Traces;
-use super::{libraries, trace};
 use crate::backend::FAN_OUT;
 use crate::error::Error;
 use crate::error::Result;
@@ -33,25 +34,15 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    pub fn wrong_libraries(&self, stack: &Stack) -> Result<Vec<WrongLibrary>> {
-        let Case { launch, expect, .. } = self.case;
-        if !launch.watch_loader || !self.finished.exit.host_faults().is_empty() {
-            return Ok(Vec::new());
+    pub fn libraries(&self, stack: &Stack) -> Result<Option<Libraries>> {
+        if !self.case.launch.watch_loader || !self.finished.exit.host_faults().is_empty() {
+            return Ok(None);
         }
-        let mut loaded = libraries::Loaded::new();
+        let mut libraries = Libraries::new(&stack.layers);
         for each in &self.finished.containers {
-            libraries::read(
-                each.container.archive(LOADER_DIR)?,
-                &expect.libraries,
-                &mut loaded,
-            )?;
+            libraries.read(each.container.archive(LOADER_DIR)?, self.case)?;
         }
-        Ok(libraries::check(
-            &loaded,
-            launch.ranks(),
-            &expect.libraries,
-            &stack.layers,
-        ))
+        Ok(Some(libraries))
     }
 
     pub fn collect(&self, result: &mut CaseResult, assessment: &mut Assessment) -> Result<()> {
@@ -89,7 +80,13 @@ impl Evidence<'_> {
 
     /// A metric's file, from the first host that has it.
     pub fn text_of(&self, file: &str) -> Result<String> {
+        Ok(self.texts_of(file)?.swap_remove(0))
+    }
+
+    /// A file from each host on which the case has written it. There is at least one.
+    pub fn texts_of(&self, file: &str) -> Result<Vec<String>> {
         let path = Path::new(self.case.launch.workdir()).join(file);
+        let mut texts = Vec::new();
         for each in &self.finished.containers {
             let container = each.container.as_ref();
             let Some((written, bytes)) = read_file(container, &path.to_string_lossy(), 16 << 20)?
@@ -105,9 +102,14 @@ impl Evidence<'_> {
             }
             let mut text = Vec::new();
             decoded(&bytes[..]).read_to_end(&mut text)?;
-            return Ok(String::from_utf8_lossy(&text).into_owned());
+            texts.push(String::from_utf8_lossy(&text).into_owned());
         }
-        Err(Error::input(format!("there is no file {}", path.display())))
+        if texts.is_empty() {
+            return Err(Error::input(format!("there is no file {}", path.display())));
+        }
+        // Hosts that share a mount have one file between them.
+        texts.dedup();
+        Ok(texts)
     }
 
     /// Copies a folder of each container into `folder`.
@@ -145,7 +147,7 @@ impl Evidence<'_> {
         if traces.is_empty() {
             assessment.remark("no rank made a call that the tracer saw");
         } else if ranks > 1 && traces.values().any(|trace| trace.ranks == 1) {
-            assessment.find(Verdict::Invalid, NO_MPI);
+            assessment.refute(Claim::OneJob(ranks), Verdict::Invalid, NO_MPI);
         } else if (verdict >= Verdict::Fail || exit.is_interrupted())
             && exit.host_faults().is_empty()
         {

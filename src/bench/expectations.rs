@@ -3,6 +3,7 @@
 use regex::Regex;
 
 use super::assessment::Assessment;
+use super::claims::Claim;
 use super::metrics::MetricFinder;
 use super::output::Cleaner;
 use super::output::quotable;
@@ -10,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 use crate::format::metric::{Bounds, Metric};
+use crate::format::proof::Exception;
 use crate::rt::running::Channel;
 use crate::text::{Lines, size};
 
@@ -18,22 +20,20 @@ pub struct Expectations<'a> {
     /// By channel, so that a line of one stream does not cut into a line of the other.
     lines: [Lines; 2],
     cleaner: Cleaner,
-    /// Those of `output` that have yet to match.
-    awaited: Vec<Regex>,
-    /// Those of `no_output` that have not.
-    forbidden: Vec<Regex>,
-    /// What is wrong with the lines so far.
-    complaints: Vec<String>,
+    /// Those of `output`, each with the first line that it matches.
+    awaited: Vec<(Regex, Option<String>)>,
+    /// Those of `no_output`, in the same way.
+    forbidden: Vec<(Regex, Option<String>)>,
     /// In the order of the case's metrics.
     finders: Vec<MetricFinder>,
 }
 
 impl<'a> Expectations<'a> {
     pub fn new(case: &'a Case) -> Result<Self> {
-        let compile = |patterns: &[String]| -> Result<Vec<Regex>> {
+        let compile = |patterns: &[String]| -> Result<Vec<_>> {
             patterns
                 .iter()
-                .map(|pattern| Regex::new(pattern).map_err(Error::input))
+                .map(|pattern| Ok((Regex::new(pattern).map_err(Error::input)?, None)))
                 .collect()
         };
         Ok(Self {
@@ -42,7 +42,6 @@ impl<'a> Expectations<'a> {
             cleaner: Cleaner::default(),
             awaited: compile(&case.expect.output)?,
             forbidden: compile(&case.expect.no_output)?,
-            complaints: Vec::new(),
             finders: case
                 .metrics
                 .values()
@@ -51,8 +50,12 @@ impl<'a> Expectations<'a> {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.awaited.is_empty() && self.forbidden.is_empty() && self.finders.is_empty()
+    }
+
     pub fn write(&mut self, channel: Channel, bytes: &[u8]) {
-        if self.awaited.is_empty() && self.forbidden.is_empty() && self.finders.is_empty() {
+        if self.is_empty() {
             return;
         }
         let mut lines = std::mem::take(&mut self.lines[channel as usize]);
@@ -60,15 +63,12 @@ impl<'a> Expectations<'a> {
         self.lines[channel as usize] = lines;
     }
 
-    fn line(&mut self, printed: &str) {
+    pub fn line(&mut self, printed: &str) {
         let bare = &*self.cleaner.clean(printed);
-        let matches = |regex: &Regex| regex.is_match(printed) || regex.is_match(bare);
-        self.awaited.retain(|regex| !matches(regex));
-        for regex in self.forbidden.extract_if(.., |regex| matches(regex)) {
-            self.complaints.push(format!(
-                "a line matches `{regex}`, which none may: {}",
-                quotable(bare.trim())
-            ));
+        for (regex, found) in self.awaited.iter_mut().chain(&mut self.forbidden) {
+            if found.is_none() && (regex.is_match(printed) || regex.is_match(bare)) {
+                *found = Some(quotable(bare.trim()));
+            }
         }
         for (spec, finder) in self.case.metrics.values().zip(&mut self.finders) {
             if spec.file.is_none() {
@@ -84,26 +84,31 @@ impl<'a> Expectations<'a> {
             lines.finish(|line| self.line(line));
             has_cut_a_line |= lines.has_cut;
         }
-        for complaint in &self.complaints {
-            whole.find_cause(Verdict::Fail, complaint);
+        let cut_line = format!(
+            "a line of over {} could not be searched to its end",
+            size(Lines::LONGEST as u64)
+        );
+        for (regex, found) in &self.forbidden {
+            let claim = Claim::NoOutput(regex.to_string());
+            match found {
+                Some(line) => whole.test(claim, "", |whole| {
+                    let text = format!("a line matches `{regex}`, which none may: {line}");
+                    whole.find_cause(Verdict::Fail, text);
+                }),
+                None if has_cut_a_line => whole.doubt(claim, &cut_line),
+                None => whole.hold(claim, "every line was searched"),
+            }
         }
-        if has_cut_a_line
-            && (!self.forbidden.is_empty()
-                || self.case.metrics.values().any(|spec| spec.file.is_none()))
-        {
-            whole.find(
-                Verdict::Invalid,
-                format_args!(
-                    "a line of over {} could not be searched to its end",
-                    size(Lines::LONGEST as u64)
+        for (regex, found) in &self.awaited {
+            let claim = Claim::Output(regex.to_string());
+            match found {
+                Some(line) => whole.hold(claim, line),
+                None => whole.refute(
+                    claim,
+                    Verdict::Invalid,
+                    format_args!("no line matches the expected `{regex}`"),
                 ),
-            );
-        }
-        for regex in &self.awaited {
-            whole.find(
-                Verdict::Invalid,
-                format_args!("no line matches the expected `{regex}`"),
-            );
+            }
         }
         for ((name, spec), mut finder) in self.case.metrics.iter().zip(self.finders) {
             let read = match &spec.file {
@@ -112,36 +117,46 @@ impl<'a> Expectations<'a> {
                     .map_err(|error| error.message),
                 None => Ok(()),
             };
+            let claim = Claim::Metric(name.clone());
             match read.and_then(|()| finder.finish()) {
-                Ok(value) => whole.metrics.push(Metric {
-                    name: name.clone(),
-                    value,
-                    unit: spec.unit.clone(),
-                    better: spec.better,
-                }),
-                Err(why) => whole.find(
+                Ok(_) if has_cut_a_line && spec.file.is_none() => whole.doubt(claim, &cut_line),
+                Ok(value) => {
+                    let metric = Metric {
+                        name: name.clone(),
+                        value,
+                        unit: spec.unit.clone(),
+                        better: spec.better,
+                    };
+                    // An emulated run's figures reach no report.
+                    if self.case.launch.emulated.is_some() {
+                        whole.hold(claim, "a number was read");
+                    } else {
+                        whole.hold(claim, &metric);
+                    }
+                    whole.metrics.push(metric);
+                }
+                Err(why) => whole.refute(
+                    claim,
                     Verdict::Invalid,
                     format_args!("the metric {name} is missing: {why}"),
                 ),
             }
         }
         for (name, bounds) in &self.case.expect.metrics {
-            if self.case.launch.emulated.is_some() {
-                whole.remark(format_args!(
-                    "the limit on {name} does not apply to an emulated run"
-                ));
-            } else if !self.case.metrics.contains_key(name) {
-                whole.find(
-                    Verdict::Invalid,
-                    format_args!("the metric {name} is expected, but not declared"),
-                );
-            } else if let Some(excess) = whole
+            let claim = Claim::MetricLimit(name.clone());
+            let metric = whole
                 .metrics
                 .iter()
                 .find(|metric| metric.name == *name)
-                .and_then(|metric| excess(metric, bounds))
-            {
-                whole.find(Verdict::Slow, excess);
+                .cloned();
+            if self.case.launch.emulated.is_some() {
+                let why = format!("the limit on {name} does not apply to an emulated run");
+                whole.excuse(claim, Exception::Emulated, why);
+            } else if let Some(metric) = metric {
+                match excess(&metric, bounds) {
+                    Some(excess) => whole.refute(claim, Verdict::Slow, excess),
+                    None => whole.hold(claim, metric),
+                }
             }
         }
     }

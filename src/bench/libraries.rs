@@ -2,82 +2,130 @@
 //! That works with any RCCL, and sees `dlopen` and `LD_PRELOAD` too.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::fmt::Display;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::assessment::Assessment;
+use super::claims::Claim;
 use crate::error::Result;
-use crate::format::Name;
+use crate::format::case::Case;
+use crate::format::judgement::Verdict;
 use crate::format::stack::LayerInfo;
 use crate::oci::tar;
 use crate::text::{Lines, ranks_in_words};
 
-/// For each rank, the libraries that its processes initialised.
-pub type Loaded = BTreeMap<u32, BTreeSet<PathBuf>>;
-
-/// Some ranks did not load a library from the layer that was to provide it.
-pub struct WrongLibrary {
-    name: String,
-    layer: Name,
-    /// The copy that they loaded instead, if any.
-    pub loaded: Option<PathBuf>,
-    ranks: Vec<u32>,
+/// The copies of the expected libraries that an image has, and those that a case loaded.
+pub struct Libraries {
+    /// The layer that each path of the image is from.
+    owners: BTreeMap<PathBuf, String>,
+    /// For each rank, those that its processes initialised.
+    loaded: BTreeMap<u32, BTreeSet<PathBuf>>,
+    /// Where the path of a loaded library leads, once its links are followed.
+    real_paths: BTreeMap<PathBuf, PathBuf>,
 }
 
-impl Display for WrongLibrary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            name,
-            layer,
-            loaded,
-            ranks,
-        } = self;
-        let ranks = ranks_in_words(ranks);
-        match loaded {
-            Some(other) => {
-                write!(
-                    f,
-                    "{ranks} loaded {}, which is not the {name} of the layer {layer}",
-                    other.display()
-                )
+impl Libraries {
+    pub fn new(layers: &[LayerInfo]) -> Self {
+        // If several shipped layers have a path, the last one's file is the one that is there.
+        let mut owners = BTreeMap::new();
+        for layer in layers.iter().filter(|layer| layer.shipped.is_some()) {
+            for path in &layer.libraries {
+                owners.insert(normal(path), layer.name.clone());
             }
-            None => write!(
-                f,
-                "{ranks} never loaded {name}, which the layer {layer} was to provide"
-            ),
+        }
+        Self {
+            owners,
+            loaded: BTreeMap::new(),
+            real_paths: BTreeMap::new(),
         }
     }
-}
 
-/// Adds an archive of the loader's `RANK.PID` files, keeping the libraries of `expected`.
-pub fn read(
-    archive: impl Read,
-    expected: &BTreeMap<String, Name>,
-    loaded: &mut Loaded,
-) -> Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
-    tar::read(archive, |path, _, content| {
-        let file_name = String::from_utf8_lossy(path.name());
-        let Some(Ok(rank)) = file_name.split('.').next().map(str::parse) else {
-            return Ok(());
+    /// Adds an archive of the loader's `RANK.PID` files, and the watching library's `RANK.real`.
+    pub fn read(&mut self, archive: impl Read, case: &Case) -> Result<()> {
+        let is_expected = |path: &Path| {
+            case.expect
+                .libraries
+                .keys()
+                .any(|name| is_named(path, name))
         };
-        let mut lines = Lines::default();
-        while let n @ 1.. = content.read(&mut buffer)? {
-            lines.feed(&buffer[..n], |line| {
-                let Some((_, library)) = line.split_once("calling init: ") else {
-                    return;
-                };
-                let library = normal(library);
-                if expected.keys().any(|name| is_named(&library, name)) {
-                    loaded.entry(rank).or_default().insert(library);
+        let mut buffer = vec![0; 64 * 1024];
+        tar::read(archive, |path, _, content| {
+            let file_name = String::from_utf8_lossy(path.name());
+            let Some(Ok(rank)) = file_name.split('.').next().map(str::parse) else {
+                return Ok(());
+            };
+            let mut lines = Lines::default();
+            while let n @ 1.. = content.read(&mut buffer)? {
+                lines.feed(&buffer[..n], |line| {
+                    if let Some((_, library)) = line.split_once("calling init: ")
+                        && is_expected(Path::new(library))
+                    {
+                        self.loaded.entry(rank).or_default().insert(normal(library));
+                    } else if let Some(paths) = line.strip_prefix("real path: ")
+                        && let Some((library, real)) = paths.split_once(" => ")
+                        && is_expected(Path::new(library))
+                    {
+                        self.real_paths.insert(normal(library), normal(real));
+                    }
+                });
+            }
+            Ok(())
+        })
+    }
+
+    /// The layer of the file that `path` leads to. A file of another name, which the stack does not list, goes
+    /// by its link.
+    fn owner(&self, path: &Path, name: &str) -> Option<&str> {
+        let file = match self.real_paths.get(path) {
+            Some(real) if is_named(real, name) => real.clone(),
+            Some(real) if !self.owners.contains_key(path) => real.with_file_name(path.file_name()?),
+            _ => path.to_owned(),
+        };
+        self.owners.get(&file).map(String::as_str)
+    }
+
+    pub fn assess(&self, case: &Case, has_ended_well: bool, whole: &mut Assessment) {
+        for (name, layer) in &case.expect.libraries {
+            let claim = || Claim::Library(name.clone(), layer.clone());
+            let mut ranks_by_copy: BTreeMap<Option<&PathBuf>, Vec<u32>> = BTreeMap::new();
+            for rank in 0..case.launch.ranks() {
+                let loaded = self.loaded.get(&rank).into_iter().flatten();
+                let copies = loaded.filter(|path| is_named(path, name)).collect_vec();
+                if copies.is_empty() {
+                    ranks_by_copy.entry(None).or_default().push(rank);
                 }
-            });
+                for copy in copies {
+                    ranks_by_copy.entry(Some(copy)).or_default().push(rank);
+                }
+            }
+            let is_loaded_by_all = !ranks_by_copy.contains_key(&None);
+            for (copy, ranks) in ranks_by_copy {
+                let ranks = ranks_in_words(&ranks);
+                match copy {
+                    Some(path) if self.owner(path, name) != Some(layer.as_str()) => {
+                        let path = path.display();
+                        let text = format!(
+                            "{ranks} loaded {path}, which is not the {name} of the layer {layer}"
+                        );
+                        whole.refute(claim(), Verdict::Invalid, text);
+                    }
+                    Some(path) if is_loaded_by_all => {
+                        whole.hold(claim(), format_args!("{ranks} loaded {}", path.display()))
+                    }
+                    // A rank that died early has loaded nothing, and that is no news.
+                    None if has_ended_well => {
+                        let text = format!(
+                            "{ranks} never loaded {name}, which the layer {layer} was to provide"
+                        );
+                        whole.refute(claim(), Verdict::Invalid, text);
+                    }
+                    _ => {}
+                }
+            }
         }
-        Ok(())
-    })
+    }
 }
 
 /// `librccl.so` and `librccl` both name `librccl.so.1`, and neither names `librccl-net.so`.
@@ -103,55 +151,6 @@ fn normal(path: &str) -> PathBuf {
         }
         _ => normal,
     }
-}
-
-/// What is wrong with the libraries that `ranks` ranks loaded.
-pub fn check(
-    loaded: &Loaded,
-    ranks: u32,
-    expected: &BTreeMap<String, Name>,
-    layers: &[LayerInfo],
-) -> Vec<WrongLibrary> {
-    // If several shipped layers have a path, the last one's file is the one that is there.
-    let mut owners = BTreeMap::new();
-    for layer in layers.iter().filter(|layer| layer.shipped.is_some()) {
-        owners.extend(
-            layer
-                .libraries
-                .iter()
-                .map(|path| (normal(path), layer.name.as_str())),
-        );
-    }
-    let mut wrong = Vec::new();
-    for (name, layer) in expected {
-        let mut ranks_by_copy: BTreeMap<Option<&PathBuf>, Vec<u32>> = BTreeMap::new();
-        for rank in 0..ranks {
-            let copies = loaded
-                .get(&rank)
-                .into_iter()
-                .flatten()
-                .filter(|path| is_named(path, name))
-                .collect_vec();
-            let foreign = copies
-                .iter()
-                .find(|path| owners.get(**path) != Some(&layer.as_str()));
-            if foreign.is_some() || copies.is_empty() {
-                ranks_by_copy
-                    .entry(foreign.copied())
-                    .or_default()
-                    .push(rank);
-            }
-        }
-        for (copy, ranks) in ranks_by_copy {
-            wrong.push(WrongLibrary {
-                name: name.clone(),
-                layer: layer.clone(),
-                loaded: copy.cloned(),
-                ranks,
-            });
-        }
-    }
-    wrong
 }
 
 #[cfg(test)]

@@ -2,10 +2,14 @@
 
 pub mod assessment;
 pub mod cases;
+mod claims;
 pub mod emulation;
+mod ending;
 mod evidence;
 mod expectations;
+mod job;
 pub mod judges;
+mod junit;
 mod libraries;
 pub mod matrix;
 mod metrics;
@@ -15,6 +19,7 @@ pub mod output;
 pub mod preflight;
 pub mod runner;
 pub mod selection;
+mod speed;
 mod stacks;
 pub mod trace;
 pub mod transport;

@@ -1,22 +1,29 @@
-//! Reads what the watch over a launch has left in its containers: stacks, ranks' CPUs and RCCL's log.
+//! Reads what the watch over a launch has left in its containers: stacks, ranks' CPUs and jobs, the
+//! container's settings, and RCCL's log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::path::Path;
+
+use itertools::Itertools;
 
 use super::assessment::Assessment;
+use super::claims::Claim;
+use super::job::JobNotes;
 use super::output::RcclLog;
 use super::stacks::{self, ProcessStacks};
 use crate::backend::{Container, FAN_OUT};
 use crate::error::Result;
 use crate::format::case::Launch;
 use crate::format::judgement::Verdict;
+use crate::format::proof::Exception;
 use crate::format::report::CaseResult;
 use crate::launch::collect::read_archive;
 use crate::launch::watch::{self, EVIDENCE_DIR};
 use crate::launch::{Finished, LOG_DIR};
 use crate::rt;
 use crate::text::Lines;
-use crate::text::ranks_in_words;
+use crate::text::some_of;
 
 /// The most that is read of one process's stacks.
 const MAX_FILE: u64 = 1 << 20;
@@ -33,8 +40,9 @@ pub struct Observations {
     processes: Vec<ProcessStacks>,
     /// A rank's own process has crashed, and not only something that it started.
     has_rank_crashed: bool,
-    /// The ranks that exited without calling `MPI_Finalize`.
-    left_early: Vec<u32>,
+    pub job: JobNotes,
+    /// For each host, what `settings.sh` has printed.
+    settings: Vec<String>,
 }
 
 impl Observations {
@@ -52,7 +60,8 @@ impl Observations {
                 all.rccl.line(line);
             }
             all.cpus.extend(host.cpus);
-            all.left_early.extend(host.left_early);
+            all.job.merge(host.job);
+            all.settings.extend(host.settings);
             all.processes.extend(host.processes);
             all.has_rank_crashed |= host.has_rank_crashed;
         }
@@ -66,9 +75,11 @@ impl Observations {
         read_archive(container, EVIDENCE_DIR, |path, _, content| {
             let name = String::from_utf8_lossy(path.name());
             match name.split_once('.') {
-                Some((_, "rccl")) => read_rccl_log(content, &mut host.rccl)?,
-                Some((rank, "early")) => host.left_early.extend(rank.parse::<u32>()),
+                Some((_, "rccl")) => read_lines(content, &mut |line| host.rccl.line(line))?,
+                Some((_, "mpi")) => host.job.add(&text_of(content)?),
+                Some((_, "settings")) => host.settings.push(text_of(content)?),
                 Some((rank, "rank")) => {
+                    host.job.started.extend(rank.parse::<u32>());
                     let status = text_of(content)?;
                     rank_pids.extend(field(&status, "Pid"));
                     host.cpus
@@ -86,32 +97,46 @@ impl Observations {
             Ok(())
         })?;
         host.has_rank_crashed = crashed_pids.iter().any(|pid| rank_pids.contains(pid));
-        // The user may have sent RCCL's log to `{LOGDIR}`.
-        if launch
-            .env
-            .get("NCCL_DEBUG_FILE")
-            .is_some_and(|file| file.starts_with(LOG_DIR))
-        {
-            read_archive(container, LOG_DIR, |_, _, content| {
-                read_rccl_log(content, &mut host.rccl)
-            })?;
-        }
+        read_users_rccl_log(launch, container, &mut |line| host.rccl.line(line))?;
         Ok(host)
+    }
+
+    /// Settles the claims about the container's settings.
+    pub fn assess_settings(&self, launch: &Launch, whole: &mut Assessment) {
+        let seen: BTreeSet<&str> = self.settings.iter().flat_map(|text| text.lines()).collect();
+        for (key, group) in &launch.settings().into_iter().chunk_by(|(key, ..)| *key) {
+            let claim = || Claim::Setting(key);
+            if !self.is_watched {
+                let why = format!("the image has no bash, so `{key}` was not checked");
+                whole.excuse(claim(), Exception::Unwatched, why);
+                continue;
+            }
+            let names = group
+                .map(|(_, name, _)| name.replace('\n', " "))
+                .collect_vec();
+            let was =
+                |result, name: &String| seen.contains(format!("{key} {result} {name}").as_str());
+            if let Some(name) = names.iter().find(|name| was("broken", name)) {
+                let text = format!("the container did not get its `{key}`: {name}");
+                whole.refute(claim(), Verdict::Invalid, text);
+            } else if let Some(name) = names.iter().find(|name| was("unknown", name)) {
+                whole.doubt(
+                    claim(),
+                    format_args!("nothing in the container shows {name}"),
+                );
+            } else if names.iter().all(|name| was("held", name)) {
+                whole.hold(
+                    claim(),
+                    format_args!("seen inside it: {}", some_of(&names, 8)),
+                );
+            }
+        }
     }
 
     /// Adds the ranks' CPUs to a result, and the stacks to one that has gone wrong.
     pub fn report(&self, result: &mut CaseResult, assessment: &mut Assessment, was_stopped: bool) {
         for placed in &mut result.placement {
             placed.cpus = self.cpus.get(&placed.rank).cloned();
-        }
-        if !self.left_early.is_empty() && result.status == Some(0) && !was_stopped {
-            assessment.find(
-                Verdict::Fail,
-                format_args!(
-                    "{} exited without calling MPI_Finalize",
-                    ranks_in_words(&self.left_early)
-                ),
-            );
         }
         // A test may crash a child on purpose.
         if !self.has_rank_crashed && !assessment.verdict().is_bad() {
@@ -175,11 +200,62 @@ fn field(status: &str, name: &str) -> Option<String> {
     })
 }
 
-fn read_rccl_log(content: &mut dyn Read, log: &mut RcclLog) -> Result<()> {
+/// Visits the lines that RCCL has logged to files, less the INFO lines that only rocstack has asked for.
+pub fn logged_lines(
+    launch: &Launch,
+    finished: &Finished,
+    visit: &mut dyn FnMut(&str),
+) -> Result<()> {
+    for each in &finished.containers {
+        let container = each.container.as_ref();
+        read_archive(container, EVIDENCE_DIR, |path, _, content| {
+            if !path.name().ends_with(b".rccl") {
+                return Ok(());
+            }
+            read_lines(content, &mut |line| {
+                if !line.contains("NCCL INFO ") {
+                    visit(line);
+                }
+            })
+        })?;
+        read_users_rccl_log(launch, container, visit)?;
+    }
+    Ok(())
+}
+
+/// Reads the files of the launch's own `NCCL_DEBUG_FILE`, in which `%h` and `%p` stand for a host and a process.
+fn read_users_rccl_log(
+    launch: &Launch,
+    container: &dyn Container,
+    visit: &mut dyn FnMut(&str),
+) -> Result<()> {
+    let Some(pattern) = launch.env.get("NCCL_DEBUG_FILE") else {
+        return Ok(());
+    };
+    let pattern = Path::new(launch.workdir()).join(pattern);
+    let (Some(folder), Some(name)) = (pattern.parent(), pattern.file_name()) else {
+        return Ok(());
+    };
+    // Any other folder may hold the logs of earlier runs.
+    if !folder.starts_with(LOG_DIR) && folder != Path::new("/tmp") {
+        return Ok(());
+    }
+    let name = name.to_string_lossy();
+    let start = name.split('%').next().unwrap_or_default();
+    read_archive(container, &folder.to_string_lossy(), |path, _, content| {
+        if path.name().starts_with(start.as_bytes()) {
+            read_lines(content, visit)?;
+        }
+        Ok(())
+    })
+}
+
+fn read_lines(content: &mut dyn Read, visit: &mut dyn FnMut(&str)) -> Result<()> {
     let mut lines = Lines::default();
     let mut buffer = vec![0; 64 * 1024];
     while let length @ 1.. = content.read(&mut buffer)? {
-        lines.feed(&buffer[..length], |line| log.line(line));
+        lines.feed(&buffer[..length], &mut *visit);
     }
+    lines.finish(visit);
     Ok(())
 }

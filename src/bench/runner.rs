@@ -9,11 +9,11 @@ use itertools::Itertools;
 use super::assessment::Assessment;
 use super::evidence::Evidence;
 use super::expectations::Expectations;
-use super::observations::Observations;
+use super::observations::{self, Observations};
 use super::output::{Log, RcclLog};
 use super::preflight::PlannedCase;
 use super::verdict::Circumstances;
-use super::{cases, emulation, verdict};
+use super::{cases, claims, emulation, junit, verdict};
 use crate::backend::Allocation;
 use crate::error::{Error, Result};
 use crate::format::case::Case;
@@ -159,6 +159,7 @@ impl Runner<'_> {
         }
 
         listener(CaseEvent::Started(case, place_ranks(case, self.hosts, &[])));
+        let claims = claims::of(case, self.hosts);
         let started = Instant::now();
         let mut assessment = Assessment::default();
         let outcome = self.launch_and_assess(case, stem, &mut result, &mut assessment, listener);
@@ -173,6 +174,7 @@ impl Runner<'_> {
         if result.emulated {
             emulation::drop_times(&mut assessment);
         }
+        result.proofs = assessment.settle(&claims);
         result.judgement = assessment.into_judgement();
         if !result.verdict().is_bad() {
             result.log_tail = None;
@@ -194,7 +196,9 @@ impl Runner<'_> {
         listener: &mut dyn FnMut(CaseEvent<'_>),
     ) -> Result<()> {
         // File times come in seconds, and a file that the last case left in a mount must look older than this one.
-        if !case.launch.mounts.is_empty() && case.metrics.values().any(|spec| spec.file.is_some()) {
+        let reads_files =
+            case.junit.is_some() || case.metrics.values().any(|spec| spec.file.is_some());
+        if reads_files && !case.launch.mounts.is_empty() {
             rt::sleep(Duration::from_secs(1))?;
         }
         let mut recorder = Recorder {
@@ -266,22 +270,31 @@ impl Runner<'_> {
         }
         result.log_tail = Some(recorder.transcript.tail());
 
+        let libraries = evidence.libraries(self.stack)?;
         let circumstances = Circumstances {
             case,
             exit,
-            wrong_libraries: &evidence.wrong_libraries(self.stack)?,
-            gpus: self
-                .hosts
-                .first()
-                .map_or(&[][..], |host| &host.selection.gpus),
-            hosts: case.launch.hosts_among(self.hosts).len(),
+            libraries: libraries.as_ref(),
+            job: &observations.job,
+            hosts: case.launch.hosts_among(self.hosts),
         };
         *assessment = verdict::of_case(recorder.log, &circumstances);
         if assessment.emulator_lacks.is_empty() {
             if !exit.is_interrupted() && exit.host_faults().is_empty() {
-                recorder
-                    .expectations
-                    .assess(|file| evidence.text_of(file), assessment);
+                let mut expectations = recorder.expectations;
+                if !expectations.is_empty() {
+                    observations::logged_lines(&case.launch, finished, &mut |line| {
+                        expectations.line(line)
+                    })?;
+                    for line in observations.rccl.digest() {
+                        expectations.line(line);
+                    }
+                }
+                expectations.assess(|file| evidence.text_of(file), assessment);
+                observations.assess_settings(&case.launch, assessment);
+                if let Some(file) = &case.junit {
+                    junit::assess(file, evidence.texts_of(file), assessment);
+                }
             }
             observations.report(result, assessment, exit.stop.is_some());
         }

@@ -1,13 +1,16 @@
 //! Holds the way that RCCL moved the data against `expect.transport`.
 
 use super::assessment::Assessment;
+use super::claims::Claim;
 use super::output::RcclLog;
 use crate::format::case::{Case, LogRequest};
 use crate::format::judgement::{Transport, Verdict};
+use crate::format::proof::Exception;
+use crate::host::Host;
 
 /// When a case has RCCL write its log to a file.
-pub fn log_request(case: &Case) -> LogRequest {
-    if case.expect.transport.is_some() {
+pub fn log_request(case: &Case, hosts: &[Host]) -> LogRequest {
+    if case.expect.transport.is_some() || must_not_fall_back(case, hosts) {
         LogRequest::Needed
     } else if case.launch.wants_gpus {
         LogRequest::Unasked
@@ -16,64 +19,100 @@ pub fn log_request(case: &Case) -> LogRequest {
     }
 }
 
-/// Records the transports. A fall back to sockets fails a run that expects RDMA, and gets a warning in any other.
-pub fn record(log: &RcclLog, expected: Option<Transport>, whole: &mut Assessment) {
+/// Whether it runs between hosts that all have working RDMA, and says nothing of its transport.
+pub fn must_not_fall_back(case: &Case, hosts: &[Host]) -> bool {
+    let hosts = case.launch.hosts_among(hosts);
+    let is = |name: &str, value: &str| {
+        let own = case.launch.env.get(name);
+        own.is_some_and(|own| own.trim().eq_ignore_ascii_case(value))
+    };
+    let asks_for_sockets = is("NCCL_IB_DISABLE", "1") || is("NCCL_NET", "socket");
+    hosts.len() > 1
+        && hosts.iter().all(|host| host.info.has_working_rdma())
+        && case.launch.emulated.is_none()
+        && case.expect.transport.is_none()
+        && !asks_for_sockets
+}
+
+pub fn record(log: &RcclLog, whole: &mut Assessment) {
     whole.transport = log.connections.keys().flatten().copied().collect();
-    if !whole.transport.contains(&Transport::Socket) || expected == Some(Transport::Socket) {
-        return;
-    }
-    let why = log
-        .why_no_rdma
-        .as_ref()
-        .map(|line| format!("; the log says: {line}"))
-        .unwrap_or_default();
-    if expected == Some(Transport::Rdma) {
-        whole.find(
-            Verdict::Fail,
-            format_args!("RCCL used TCP sockets, and RDMA was expected{why}"),
+}
+
+/// Records the transports of a case that ran on `hosts`, and settles its claim about them.
+pub fn assess(case: &Case, log: &RcclLog, hosts: &[Host], whole: &mut Assessment) {
+    record(log, whole);
+    if let Some(expected) = case.expect.transport {
+        require(expected, log, hosts.len(), whole);
+    } else if !must_not_fall_back(case, hosts) {
+        warn_of_sockets(log, whole);
+    } else if whole.transport.contains(&Transport::Socket) {
+        let text = format!(
+            "RCCL used TCP sockets, though every host has working RDMA{}",
+            why_no_rdma(log)
         );
+        whole.refute(Claim::NoSocketFallback, Verdict::Invalid, text);
+        whole.remark("If sockets are meant, give the suite `expect: {transport: socket}`.");
     } else {
+        whole.hold(
+            Claim::NoSocketFallback,
+            "RCCL's log shows no connection by socket",
+        );
+    }
+}
+
+pub fn warn_of_sockets(log: &RcclLog, whole: &mut Assessment) {
+    if whole.transport.contains(&Transport::Socket) {
         whole.remark(format_args!(
-            "warning: RCCL used TCP sockets, which are far slower than RDMA{why}"
+            "warning: RCCL used TCP sockets, which are far slower than RDMA{}",
+            why_no_rdma(log)
         ));
     }
 }
 
-/// For a run on so many `hosts` that has been [`record`]ed.
-pub fn require(expected: Transport, log: &RcclLog, hosts: usize, whole: &mut Assessment) {
+fn why_no_rdma(log: &RcclLog) -> String {
+    let line = log.why_no_rdma.as_ref();
+    line.map(|line| format!("; the log says: {line}"))
+        .unwrap_or_default()
+}
+
+fn require(expected: Transport, log: &RcclLog, hosts: usize, whole: &mut Assessment) {
+    let claim = Claim::Transport(expected);
     let (rival, is_network) = match expected {
-        Transport::Rdma => (None, true),
-        Transport::Socket => (Some(Transport::Rdma), true),
-        Transport::P2p => (Some(Transport::Shm), false),
-        Transport::Shm => (Some(Transport::P2p), false),
+        Transport::Rdma => (Transport::Socket, true),
+        Transport::Socket => (Transport::Rdma, true),
+        Transport::P2p => (Transport::Shm, false),
+        Transport::Shm => (Transport::P2p, false),
     };
-    if let Some(rival) = rival.filter(|rival| whole.transport.contains(rival)) {
-        whole.find(
-            Verdict::Fail,
-            format_args!("RCCL used {rival}, and {expected} was expected"),
-        );
+    if whole.transport.contains(&rival) {
+        let text = match rival {
+            Transport::Socket => format!(
+                "RCCL used TCP sockets, and RDMA was expected{}",
+                why_no_rdma(log)
+            ),
+            _ => format!("RCCL used {rival}, and {expected} was expected"),
+        };
+        return whole.refute(claim, Verdict::Fail, text);
+    }
+    if expected != Transport::Socket {
+        warn_of_sockets(log, whole);
     }
     // A run that has failed needs no more proof.
     if whole.verdict() > Verdict::Slow {
         return;
     }
     if let Some(line) = log.connections.get(&None).filter(|_| is_network) {
-        whole.find(
-            Verdict::Invalid,
+        whole.doubt(
+            claim,
             format_args!("nothing proves that this network is {expected}: {line}"),
         );
-        return;
-    }
-    if whole.transport.contains(&expected) {
-        return;
-    }
-    if is_network && hosts < 2 {
-        whole.remark(format_args!(
-            "it ran on one host, so `transport: {expected}` was not checked"
-        ));
+    } else if let Some(line) = log.connections.get(&Some(expected)) {
+        whole.hold(claim, line);
+    } else if is_network && hosts < 2 {
+        let why = format!("it ran on one host, so `transport: {expected}` was not checked");
+        whole.excuse(claim, Exception::OneHost, why);
     } else {
-        whole.find(
-            Verdict::Invalid,
+        whole.doubt(
+            claim,
             format_args!("RCCL's log shows no connection by {expected}, which was expected"),
         );
     }
@@ -89,7 +128,7 @@ mod tests {
             log.line(&format!("NCCL INFO Channel 00 : 0[0] -> 1[0] via {way}"));
         }
         let mut whole = Assessment::default();
-        record(&log, Some(expected), &mut whole);
+        record(&log, &mut whole);
         require(expected, &log, hosts, &mut whole);
         whole.verdict()
     }

@@ -4,19 +4,19 @@ use std::cmp::Reverse;
 use std::io::Read;
 
 use super::assessment::Assessment;
+use super::claims::Claim;
+use super::job::JobNotes;
 use super::judges::{Subject, rccl};
-use super::libraries::WrongLibrary;
+use super::libraries::Libraries;
 use super::output::{Log, PatternMatch, Results, Symptoms};
-use super::{emulation, judges, transport};
+use super::{emulation, ending, judges, speed, transport};
 use crate::error::{Context, Error, Result};
-use crate::format::bench::MinBusbw;
-use crate::format::case::{Case, Mpi};
-use crate::format::host::Gpu;
+use crate::format::case::Case;
 use crate::format::judgement::{Row, Verdict};
 use crate::format::output::JudgeOutput;
-use crate::launch::{Exit, Silence, Stop};
-use crate::text::decoded;
-use crate::text::{duration, size};
+use crate::host::Host;
+use crate::launch::Exit;
+use crate::text::{count, decoded, size};
 
 /// The findings of so many runs of one log are enough to read.
 const MAX_RUN_FINDINGS: usize = 20;
@@ -25,11 +25,11 @@ const MAX_RUN_FINDINGS: usize = 20;
 pub struct Circumstances<'a> {
     pub case: &'a Case,
     pub exit: &'a Exit,
-    pub wrong_libraries: &'a [WrongLibrary],
-    /// Those of its first host.
-    pub gpus: &'a [Gpu],
-    /// How many it ran on.
-    pub hosts: usize,
+    /// `None` if they could not be read, or none is expected.
+    pub libraries: Option<&'a Libraries>,
+    pub job: &'a JobNotes,
+    /// Those that it ran on.
+    pub hosts: &'a [Host],
 }
 
 /// A saved log, or a JSON file of rccl-tests.
@@ -83,7 +83,8 @@ pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
     if whole.has_no_rows_yet && whole.verdict() == Verdict::Invalid {
         whole.remark("The log shows no error, so the run may have hung or been cut short.");
     }
-    transport::record(&symptoms.rccl, None, &mut whole);
+    transport::record(&symptoms.rccl, &mut whole);
+    transport::warn_of_sockets(&symptoms.rccl, &mut whole);
     explain(&symptoms, symptoms.is_emulated, &mut whole);
     JudgeOutput {
         whole: whole.into_judgement(),
@@ -95,8 +96,8 @@ pub fn of_case(log: Log, circumstances: &Circumstances<'_>) -> Assessment {
     let Circumstances {
         case,
         exit,
-        wrong_libraries,
-        gpus,
+        libraries,
+        job,
         hosts,
     } = *circumstances;
     let (results, symptoms) = match case.judge.as_str() {
@@ -104,31 +105,59 @@ pub fn of_case(log: Log, circumstances: &Circumstances<'_>) -> Assessment {
         judges::EXIT => log.finish(None, Subject::Script(case)),
         judge => log.finish(Some(judge), Subject::Own(case)),
     };
-    let mut whole = combine(&results);
+    let mut whole = Assessment::default();
+    whole.test(
+        Claim::Judge(case.judge.clone()),
+        what_was_read(&results),
+        |whole| {
+            *whole = combine(&results);
+            if !results.runs.is_empty() {
+                count_failures(&results.other_failures, whole);
+            } else if exit.faults.is_empty() {
+                note_failures_of_unknown_program(&results, &symptoms, whole);
+            }
+        },
+    );
+    if exit.is_interrupted() {
+        // Whatever else it shows came of the interrupt.
+        whole
+            .findings
+            .retain(|finding| finding.verdict == Verdict::Wrong);
+    }
+    whole.test(Claim::Exit, "it exited with 0", |whole| {
+        ending::assess(case, exit, &symptoms, whole)
+    });
+
+    let has_ended_well = exit.status == 0 && exit.stop.is_none() && exit.faults.is_empty();
+    if has_ended_well {
+        job.assess(&case.launch, &mut whole);
+    } else {
+        job.assess_split(case.launch.ranks(), &mut whole);
+    }
     // rccl-tests lists its ranks, so for it their number is never assumed.
     if case.judge != rccl::KIND.name {
         whole.ranks = Some(case.launch.ranks());
     }
-
-    if !results.runs.is_empty() {
-        count_failures(&results.other_failures, &mut whole);
-    } else if exit.faults.is_empty() {
-        note_failures_of_unknown_program(&results, &symptoms, &mut whole);
+    if let Some(libraries) = libraries {
+        libraries.assess(case, has_ended_well, &mut whole);
     }
-    assess_exit(case, exit, &symptoms, &mut whole);
-    for wrong in wrong_libraries {
-        // A rank that died early has loaded nothing, and that is no news.
-        if exit.status == 0 && exit.stop.is_none() || wrong.loaded.is_some() {
-            whole.find(Verdict::Invalid, wrong);
-        }
-    }
-    transport::record(&symptoms.rccl, case.expect.transport, &mut whole);
-    if let Some(expected) = case.expect.transport {
-        transport::require(expected, &symptoms.rccl, hosts, &mut whole);
-    }
-    assess_speed(case, gpus, &mut whole);
+    transport::assess(case, &symptoms.rccl, hosts, &mut whole);
+    let gpus = hosts.first().map_or(&[][..], |host| &host.selection.gpus);
+    speed::assess(case, gpus, &mut whole);
     explain(&symptoms, case.launch.emulated.is_some(), &mut whole);
     whole
+}
+
+fn what_was_read(results: &Results) -> String {
+    let rows: usize = results.runs.iter().map(|run| run.rows.len()).sum();
+    match (rows, results.whole.tests.len()) {
+        (0, 0) => "the log shows no certain failure".to_owned(),
+        (0, tests) => format!("it lists {}, and none failed", count(tests, "test")),
+        (rows, _) => format!(
+            "it has {} of whole tables, and no wrong value is reported",
+            count(rows, "row")
+        ),
+    }
 }
 
 /// The rows that a log has so far, for a case that could not be followed to its end.
@@ -187,162 +216,6 @@ fn note_failures_of_unknown_program(
     }
 }
 
-/// Status 137 is the same for the kernel's memory killer, for SIGKILL and for `exit(137)`. So the cause comes
-/// from the engine, the clock and mpirun's own words.
-fn assess_exit(case: &Case, exit: &Exit, symptoms: &Symptoms, whole: &mut Assessment) {
-    if exit.stop.is_none() && exit.faults.is_empty() {
-        if exit.status == 0 && symptoms.has_abort && case.launch.is_under_mpirun() {
-            whole.find(
-                Verdict::Fail,
-                "a rank called MPI_Abort, though mpirun exited with 0",
-            );
-        }
-        return assess_status(exit.status, case.launch.mpi, symptoms, whole);
-    }
-    whole.treat_as_aftermath();
-    if let Some(stop) = exit.stop {
-        assess_stop(stop, case, exit, whole);
-    }
-    if let Some(kill) = exit.memory_kill() {
-        let limit = match case.launch.memory {
-            Some(bytes) => format!("its memory limit of {}", size(bytes)),
-            None => "the host's memory".to_owned(),
-        };
-        whole.find(Verdict::Oom, format_args!("{kill} for going over {limit}"));
-    }
-    for fault in exit.host_faults() {
-        whole.find_cause(Verdict::Fail, fault);
-    }
-}
-
-fn assess_stop(stop: Stop, case: &Case, exit: &Exit, whole: &mut Assessment) {
-    let output = in_words(exit.silence);
-    let mut text = match stop {
-        Stop::TimeLimit(limit) => {
-            format!("it was still running after {}, {output}", duration(limit))
-        }
-        Stop::Stall(limit) => format!(
-            "it was silent for {}, which is its `stall` limit",
-            duration(limit)
-        ),
-        Stop::Interrupt => {
-            // Whatever else it shows came of the interrupt.
-            whole
-                .findings
-                .retain(|finding| finding.verdict == Verdict::Wrong);
-            return whole.find_cause(
-                Verdict::Invalid,
-                format_args!("it was interrupted, {output}"),
-            );
-        }
-    };
-    if exit.was_killed {
-        text += &format!(
-            "; it ignored SIGTERM for {}, and was killed",
-            duration(case.limits.kill_after)
-        );
-    }
-    whole.find_cause(
-        Verdict::Timeout,
-        text + "; its processes are listed at the end of the log",
-    );
-}
-
-/// This is what tells a slow run from one that hangs.
-fn in_words(Silence { length, is_total }: Silence) -> String {
-    if is_total {
-        "and had been silent from its start".to_owned()
-    } else if length.as_secs() < 3 {
-        format!(
-            "and was still printing: its last output was {} before",
-            duration(length)
-        )
-    } else {
-        format!("and had been silent for {}", duration(length))
-    }
-}
-
-fn assess_status(status: i64, mpi: Option<Mpi>, symptoms: &Symptoms, whole: &mut Assessment) {
-    // MPICH's status is the signal itself.
-    let is_bare_signal = mpi.is_some_and(Mpi::has_hydra) && symptoms.has_crash && status < 128;
-    let signal = if is_bare_signal { status } else { status - 128 };
-    let crash_signal = match signal {
-        4 => Some("SIGILL"),
-        6 => Some("SIGABRT"),
-        7 => Some("SIGBUS"),
-        8 => Some("SIGFPE"),
-        11 => Some("SIGSEGV"),
-        _ => None,
-    };
-    match crash_signal {
-        _ if status == 0 => {}
-        Some(name) if symptoms.has_crash || !symptoms.has_rank_exit => {
-            whole.find(Verdict::Crash, format_args!("it died of {name}"))
-        }
-        None if symptoms.has_crash && signal > 0 => whole.find(
-            Verdict::Crash,
-            format_args!("a rank died of signal {signal}"),
-        ),
-        _ => whole.find(
-            Verdict::Fail,
-            format_args!("it exited with status {status}"),
-        ),
-    }
-}
-
-fn assess_speed(case: &Case, gpus: &[Gpu], whole: &mut Assessment) {
-    let is_emulated = case.launch.emulated.is_some();
-    if is_emulated && whole.verdict() == Verdict::Timeout {
-        whole.remark(
-            "Emulated GPUs are slow. If it was still printing, give it smaller sizes in `emulated_args`.",
-        );
-    }
-    let (Verdict::Pass, Some(min_busbw)) = (whole.verdict(), &case.expect.min_busbw) else {
-        return;
-    };
-    if is_emulated {
-        return whole.remark("min_busbw does not apply to an emulated run");
-    }
-    let floor = match min_busbw {
-        MinBusbw::Always(floor) => Some(*floor),
-        MinBusbw::ByTarget(floors) => gpus
-            .iter()
-            .filter_map(|gpu| floors.get(&gpu.gfx).copied())
-            .reduce(f64::min),
-    };
-    let Some(floor) = floor else {
-        return whole.remark("min_busbw has no figure for this host's gfx target");
-    };
-    match slowest_at_largest_size(&whole.rows) {
-        None => whole.find(
-            Verdict::Invalid,
-            "min_busbw is expected, but no bandwidth was read",
-        ),
-        Some((size, bandwidth)) if bandwidth < floor => {
-            whole.find(
-                Verdict::Slow,
-                format_args!("{bandwidth} GB/s at {size} bytes is under the expected {floor} GB/s"),
-            );
-        }
-        Some(_) => {}
-    }
-}
-
-/// That size, and the lowest bandwidth of any series or half there.
-fn slowest_at_largest_size(rows: &[Row]) -> Option<(u64, f64)> {
-    let largest = rows.iter().map(|row| row.size).max()?;
-    let halves = rows
-        .iter()
-        .filter(|row| row.size == largest)
-        .flat_map(Row::halves);
-    Some((
-        largest,
-        halves
-            .filter_map(|half| half.bandwidth())
-            .reduce(f64::min)?,
-    ))
-}
-
 /// Quotes the log's own reasons for a failure, and then adds what its known failures may mean.
 fn explain(symptoms: &Symptoms, is_emulated: bool, whole: &mut Assessment) {
     let is_bad = whole.verdict().is_bad();
@@ -380,7 +253,9 @@ mod tests {
     use crate::backend::Fault;
     use crate::bench::cases;
     use crate::bench::judges::rccl::LOG;
+    use crate::format::bench::MinBusbw;
     use crate::format::case::{Launch, Mpirun};
+    use crate::launch::Stop;
 
     fn case(judge: &str) -> Case {
         let mpirun = Mpirun {
@@ -403,9 +278,9 @@ mod tests {
             &Circumstances {
                 case,
                 exit,
-                wrong_libraries: &[],
-                gpus: &[],
-                hosts: 1,
+                libraries: None,
+                job: &JobNotes::default(),
+                hosts: &[],
             },
         )
         .verdict()
@@ -494,6 +369,13 @@ mod tests {
             case.expect.min_busbw = Some(MinBusbw::Always(floor));
             assert_eq!(verdict(&case, LOG, &Exit::default()), expected);
         }
+    }
+
+    #[test]
+    fn a_floor_with_no_figure_for_the_host_is_no_pass() {
+        let mut case = case("rccl-tests");
+        case.expect.min_busbw = Some(MinBusbw::ByTarget([("gfx942".into(), 0.1)].into()));
+        assert_eq!(verdict(&case, LOG, &Exit::default()), Verdict::Invalid);
     }
 
     #[test]

@@ -47,11 +47,7 @@ pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> R
         targets.built = loaded.gfx_targets.clone();
     }
     Ok(Stack {
-        format: if recipe.bench.needs_format_2() {
-            STACK_FORMAT
-        } else {
-            1
-        },
+        format: STACK_FORMAT,
         rocstack: env!("CARGO_PKG_VERSION").to_owned(),
         name: recipe.name.to_string(),
         params: public_params(recipe),

@@ -16,9 +16,9 @@ use crate::bench::matrix;
 use crate::bench::options::CaseOptions;
 use crate::builder::Session;
 use crate::error::Result;
+use crate::format::bench::parse_gpus_per_rank;
 use crate::format::bench::parse_retries;
 use crate::format::bench::{Mount, parse_ranks};
-use crate::format::case::MAX_GPUS_PER_RANK;
 use crate::format::env_name;
 use crate::format::point::Axes;
 use crate::format::report::Report;
@@ -73,7 +73,7 @@ pub struct RankFlags {
     #[arg(long, value_name = "N", value_parser = parse_ranks)]
     ranks_per_host: Option<u32>,
     /// Give each rank this many GPUs, and hide the others from it
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_GPUS_PER_RANK.into()))]
+    #[arg(long, value_name = "N", value_parser = parse_gpus_per_rank)]
     gpus_per_rank: Option<u32>,
     /// Arguments for mpirun itself, in place of the bench's mpi_args
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true, value_parser = words)]

@@ -28,18 +28,6 @@ impl Bench {
             .chain([&self.defaults])
     }
 
-    /// Whether it has a limit that a reader of format 1 would pass over.
-    pub fn needs_format_2(&self) -> bool {
-        self.all_settings().any(|settings| {
-            settings.stall.is_some()
-                || settings.retries.is_some()
-                || !settings.sweep.is_empty()
-                || settings.metrics.is_some()
-                || matches!(settings.program, Some(Program::Script(_)))
-                || settings.expect.as_ref().is_some_and(Expect::needs_format_2)
-        })
-    }
-
     /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
     pub fn pass_nothing_through(&mut self) {
         for settings in self
@@ -118,10 +106,18 @@ pub struct Settings {
     pub sweep: Axes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metrics: Option<BTreeMap<String, MetricSpec>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub junit: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub paths: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks_per_host: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus_per_rank: Option<u32>,
 }
 
 impl Settings {
-    /// These settings on top of `below`. Arguments, variables and sweeps add up; the rest replaces.
+    /// These settings on top of `below`. Arguments, variables, paths and sweeps add up; the rest replaces.
     pub fn over(self, below: &Self) -> Self {
         let mut below = below.clone();
         // A suite's own command takes no arguments from the section.
@@ -130,6 +126,9 @@ impl Settings {
         }
         // A value that a suite sets is not swept.
         below.sweep.retain(|name, _| !self.env.contains_key(name));
+        for (name, folders) in self.paths {
+            below.paths.entry(name).or_default().splice(0..0, folders);
+        }
         Self {
             program: self.program.or(below.program),
             args: [below.args, self.args].concat(),
@@ -161,6 +160,10 @@ impl Settings {
             retries: self.retries.or(below.retries),
             sweep: below.sweep.into_iter().chain(self.sweep).collect(),
             metrics: self.metrics.or(below.metrics),
+            junit: self.junit.or(below.junit),
+            paths: below.paths,
+            ranks_per_host: self.ranks_per_host.or(below.ranks_per_host),
+            gpus_per_rank: self.gpus_per_rank.or(below.gpus_per_rank),
         }
     }
 }
@@ -249,15 +252,6 @@ impl FromStr for Tolerance {
     }
 }
 
-impl Expect {
-    fn needs_format_2(&self) -> bool {
-        self.transport.is_some()
-            || !self.output.is_empty()
-            || !self.no_output.is_empty()
-            || !self.metrics.is_empty()
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum MinBusbw {
@@ -322,6 +316,14 @@ pub fn parse_ranks(text: &str) -> Result<u32, String> {
         .ok()
         .filter(|ranks| (1..=MAX_RANKS).contains(ranks));
     ranks.ok_or_else(|| format!("`{text}` is not a number of ranks from 1 to {MAX_RANKS}"))
+}
+
+pub const MAX_GPUS_PER_RANK: u32 = 256;
+
+pub fn parse_gpus_per_rank(text: &str) -> Result<u32, String> {
+    let gpus = text.trim().parse().ok();
+    gpus.filter(|gpus| (1..=MAX_GPUS_PER_RANK).contains(gpus))
+        .ok_or_else(|| format!("`{text}` is not a number of GPUs from 1 to {MAX_GPUS_PER_RANK}"))
 }
 
 pub const MAX_RETRIES: u32 = 100;

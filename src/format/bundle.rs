@@ -9,8 +9,7 @@ use super::required;
 use crate::oci::image::ImageConfig;
 
 pub const BUNDLE_FILE: &str = "replay.tar.gz";
-/// The newest. A bundle has format 1 unless its benches have a limit that a reader of that would pass over.
-pub const BUNDLE_FORMAT: u32 = 2;
+pub const BUNDLE_FORMAT: u32 = 3;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BundleManifest {

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::bench::{Expect, MAX_RANKS, Mount};
+use super::bench::{Expect, MAX_GPUS_PER_RANK, MAX_RANKS, Mount, is_cdi_name};
 use super::metric::MetricSpec;
 use super::point::Point;
 use super::required;
 use crate::error::{Error, Result};
 use crate::oci::image::Env;
+use crate::text::size;
 
 /// Names a case. It is the same for all its repeats.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +62,9 @@ pub struct Case {
     pub artifacts: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, MetricSpec>,
+    /// The file that has its tests' results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub junit: Option<String>,
     /// How many more times it is tried if it does not pass.
     #[serde(default)]
     pub retries: u32,
@@ -79,11 +83,6 @@ impl Case {
             bin: self.bin.clone(),
             sweep: self.sweep.clone(),
         }
-    }
-
-    /// Whether a flag has given it something that a reader of format 1 would pass over.
-    pub fn needs_format_2(&self) -> bool {
-        self.limits.stall.is_some() || self.retries > 0 || !self.sweep.is_empty()
     }
 
     pub fn title(&self) -> String {
@@ -116,8 +115,6 @@ impl Limits {
     }
 }
 
-pub const MAX_GPUS_PER_RANK: u32 = 256;
-
 /// What to start, on any host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -127,6 +124,9 @@ pub struct Launch {
     #[serde(deserialize_with = "required")]
     pub mpirun: Option<Mpirun>,
     pub env: Env,
+    /// Folders to put in front of search paths. They move to `env` once there is an image.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub paths: BTreeMap<String, Vec<String>>,
     /// Variables whose values come from the caller's environment, and are never recorded.
     pub passed: Vec<String>,
     #[serde(deserialize_with = "required")]
@@ -160,6 +160,22 @@ pub struct Launch {
     /// A bench is watched, so that a failure can be explained, unless its image has no bash.
     #[serde(skip)]
     pub watch: Option<LogRequest>,
+}
+
+/// A key of a suite that sets up its container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Setting {
+    Env,
+    Workdir,
+    Mounts,
+    Devices,
+    Memory,
+}
+
+impl Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
 }
 
 /// The kinds of mpirun, which differ in their options and variables.
@@ -219,6 +235,52 @@ impl Launch {
 
     pub fn workdir(&self) -> &str {
         self.workdir.as_deref().unwrap_or("/tmp")
+    }
+
+    /// Puts `paths` in front of the launch's own variables, or else the image's.
+    pub fn apply_paths(&mut self, image: &Env) {
+        for (name, mut folders) in std::mem::take(&mut self.paths) {
+            folders.extend(self.env.get(&name).or(image.get(&name)).cloned());
+            // An empty item would put the current folder on the path.
+            folders.retain(|folder| !folder.is_empty());
+            self.env.insert(name, folders.join(":"));
+        }
+    }
+
+    /// What can be tested inside its container, by key, each with a name and a value.
+    pub fn settings(&self) -> Vec<(Setting, String, String)> {
+        let mut settings = Vec::new();
+        for (name, value) in self
+            .env
+            .iter()
+            .filter(|(name, _)| !self.passed.contains(name))
+        {
+            settings.push((Setting::Env, name.clone(), value.clone()));
+        }
+        if let Some(folder) = &self.workdir {
+            settings.push((Setting::Workdir, folder.clone(), String::new()));
+        }
+        for mount in &self.mounts {
+            settings.push((Setting::Mounts, mount.target.clone(), String::new()));
+        }
+        // A CDI name stands for nodes that only the engine knows, and the engine refuses one that it lacks.
+        for device in self.devices.iter().filter(|device| !is_cdi_name(device)) {
+            settings.push((Setting::Devices, device.clone(), String::new()));
+        }
+        if let Some(bytes) = self.memory {
+            let name = format!("a limit of {}", size(bytes));
+            settings.push((Setting::Memory, name, bytes.to_string()));
+        }
+        settings
+    }
+
+    /// Whether the watching library is put into its processes.
+    pub fn is_preloaded(&self) -> bool {
+        let opts_out = self
+            .env
+            .get("ROCSTACK_NO_PRELOAD")
+            .is_some_and(|value| !value.is_empty());
+        self.watch.is_some() && !opts_out
     }
 
     pub fn wants_real_gpus(&self) -> bool {

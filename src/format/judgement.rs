@@ -78,7 +78,7 @@ pub struct Judgement {
     /// How RCCL says that it moved the data.
     #[serde(default)]
     pub transport: BTreeSet<Transport>,
-    /// Those of a GoogleTest program.
+    /// Those of a GoogleTest program, or of the suite's `junit` file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestResult>,
     /// With any of these, the verdict says nothing of the stack.

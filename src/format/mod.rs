@@ -18,6 +18,7 @@ pub mod metric;
 mod names;
 pub mod output;
 pub mod point;
+pub mod proof;
 pub mod records;
 pub mod report;
 pub mod sbom;

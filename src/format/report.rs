@@ -10,6 +10,7 @@ use super::case::CaseId;
 use super::host::HostSummary;
 use super::judgement::{Judgement, Verdict};
 use super::point::Point;
+use super::proof::Proof;
 use super::stack::Stack;
 use super::{parse_versioned, required};
 use crate::error::{Error, Result};
@@ -247,6 +248,9 @@ pub struct CaseResult {
     pub log: String,
     #[serde(flatten)]
     pub judgement: Judgement,
+    /// Each claim that it had to prove. A case that was skipped has none.
+    #[serde(default)]
+    pub proofs: Vec<Proof>,
     /// It ran under `--emulate`, so its rows have no times.
     #[serde(default)]
     pub emulated: bool,
@@ -310,6 +314,7 @@ impl CaseResult {
             repeat,
             log: String::new(),
             judgement: Judgement::new(Verdict::Skip),
+            proofs: Vec::new(),
             emulated: false,
             slower_than_baseline: false,
             seconds: 0.0,

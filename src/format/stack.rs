@@ -12,8 +12,7 @@ use super::{Prefix, required};
 use crate::gfx::{GPU_TARGETS, Targets};
 use crate::oci::Digest;
 
-/// The newest. A stack has format 1 unless [`Bench::needs_format_2`].
-pub const STACK_FORMAT: u32 = 2;
+pub const STACK_FORMAT: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stack {

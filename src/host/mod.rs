@@ -142,6 +142,11 @@ impl HostInfo {
         self.files.devices.contains_key("dev/kfd")
     }
 
+    /// Whether it has RDMA's device nodes, and an active port.
+    pub fn has_working_rdma(&self) -> bool {
+        self.has_infiniband() && rdma::ports(&self.files).iter().any(rdma::Port::is_active)
+    }
+
     pub fn has_infiniband(&self) -> bool {
         self.files
             .devices

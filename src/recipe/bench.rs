@@ -2,14 +2,14 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use super::expect;
 use super::extends::{Merged, by_name};
 use super::scope::{Scope, absolute_path, boolean, number};
 use super::values::List;
-use super::values::{Map, Text, items};
+use super::values::{Map, Text, entries, items};
 use super::written_bench as written;
 use crate::error::Error;
 use crate::error::{Result, suggest};
@@ -17,10 +17,9 @@ use crate::format::Name;
 use crate::format::bench::{
     Bench, LAUNCHER_FIELDS, Launcher, Mount, Program, Settings, Suite, parse_device, parse_ranks,
 };
-use crate::format::bench::{MAX_SWEEP, parse_retries};
+use crate::format::bench::{MAX_SWEEP, Variables, parse_gpus_per_rank, parse_retries};
 use crate::format::env_name;
 use crate::format::point::{Axes, combinations};
-use crate::oci::image::Env;
 use crate::text::{parse_duration, parse_size};
 
 /// The names that a bench may use.
@@ -137,11 +136,6 @@ fn check_suite(Suite { name, settings }: &Suite, defaults: &Settings) -> Result<
 }
 
 fn settings(written: &Merged<'_, written::Bench>, context: &BenchContext<'_>) -> Result<Settings> {
-    let variables = |env: Env| {
-        env.into_iter()
-            .map(|(name, value)| (name, Some(value)))
-            .collect()
-    };
     let is_any_host = |text: &str| {
         text.trim()
             .replace('_', "-")
@@ -168,8 +162,12 @@ fn settings(written: &Merged<'_, written::Bench>, context: &BenchContext<'_>) ->
         timeout: written.maybe(|part| &part.timeout, parse_duration)?,
         kill_after: written.maybe(|part| &part.kill_after, parse_duration)?,
         stall: written.maybe(|part| &part.stall, parse_duration)?,
-        env: variables(written.env(|part| &part.env)?),
-        debug_env: variables(written.env(|part| &part.debug_env)?),
+        env: variables(written, |part| &part.env)?,
+        debug_env: variables(written, |part| &part.debug_env)?,
+        paths: paths(written)?,
+        junit: written.maybe(|part| &part.junit, String::from_str)?,
+        ranks_per_host: written.maybe(|part| &part.ranks_per_host, parse_ranks)?,
+        gpus_per_rank: written.maybe(|part| &part.gpus_per_rank, parse_gpus_per_rank)?,
         gpus: written.maybe(|part| &part.gpus, number)?,
         optional: if any_host {
             Some(true)
@@ -188,9 +186,67 @@ fn settings(written: &Merged<'_, written::Bench>, context: &BenchContext<'_>) ->
         devices: written.each(|part| &part.devices, parse_device)?,
         memory: written.maybe(|part| &part.memory, parse_size)?,
         retries: written.maybe(|part| &part.retries, parse_retries)?,
-        sweep: written.read(|part| &part.sweep, sweep)?.unwrap_or_default(),
+        sweep: unfixed_axes(written)?,
         metrics: written.read(|part| &part.metrics, expect::metrics)?,
     })
+}
+
+fn variables(
+    written: &Merged<'_, written::Bench>,
+    key: fn(&written::Bench) -> &Option<Map<Text>>,
+) -> Result<Variables> {
+    for (scope, part) in written.parts() {
+        for (name, value) in entries(key(part)) {
+            require_literal(scope, name, value)?;
+        }
+    }
+    let env = written.env(key)?.into_iter();
+    Ok(env.map(|(name, value)| (name, Some(value))).collect())
+}
+
+/// No shell reads a value, so `PATH: /x:$PATH` would lose the path.
+fn require_literal(scope: &Scope<'_>, name: &Text, value: &Text) -> Result<()> {
+    let name = scope.text(name)?;
+    let text = scope.text(value)?;
+    let mut references = text.split('$').skip(1).filter_map(|rest| {
+        let mut words = rest
+            .trim_start_matches('{')
+            .split(|c: char| !c.is_alphanumeric() && c != '_');
+        words.next()
+    });
+    if references.any(|word| word == name) {
+        return Err(scope
+            .position(value)
+            .error(format!(
+                "${name} would not be expanded in the value of {name}"
+            ))
+            .help("`paths` puts folders in front of a variable"));
+    }
+    Ok(())
+}
+
+fn paths(written: &Merged<'_, written::Bench>) -> Result<BTreeMap<String, Vec<String>>> {
+    let mut paths = BTreeMap::new();
+    for (scope, part) in written.parts().rev() {
+        for (name, folders) in entries(&part.paths) {
+            for folder in folders.items() {
+                require_literal(scope, name, folder)?;
+            }
+            paths.insert(scope.read(name, env_name)?, scope.texts(folders)?);
+        }
+    }
+    Ok(paths)
+}
+
+/// The nearest file's `sweep`, less the variables that a nearer file's `env` sets.
+fn unfixed_axes(written: &Merged<'_, written::Bench>) -> Result<Axes> {
+    let mut axes = written.read(|part| &part.sweep, sweep)?.unwrap_or_default();
+    for (scope, part) in written.parts().take_while(|(_, part)| part.sweep.is_none()) {
+        for (name, _) in entries(&part.env) {
+            axes.remove(&scope.text(name)?);
+        }
+    }
+    Ok(axes)
 }
 
 fn program(written: &Merged<'_, written::Bench>) -> Result<Option<Program>> {
@@ -235,6 +291,9 @@ fn mounts(scope: &Scope<'_>, list: &List) -> Result<Vec<Mount>> {
 fn sweep(scope: &Scope<'_>, written: &Map<List>) -> Result<Axes> {
     let mut axes = Axes::new();
     for (name, values) in &written.0 {
+        for value in values.items() {
+            require_literal(scope, name, value)?;
+        }
         let values = scope.texts(values)?;
         if values.is_empty() || !values.iter().all_unique() {
             return Err(scope

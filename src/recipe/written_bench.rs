@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::values::{List, Map, OneOr, Text};
 
-/// The bench section, or one of its suites. A suite's keys replace the section's; `env` and `sweep` add up.
+/// The bench section, or one of its suites. A suite's keys replace the section's; `env`, `paths` and `sweep` add up.
 #[skip_serializing_none]
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +39,12 @@ pub struct Bench {
     pub wrap: Option<List>,
     /// `mpirun`, `none`, or another launcher's argv, with fields such as `{RANKS}` and `{HOSTS}`.
     pub launcher: Option<List>,
+    /// The ranks over all hosts.
     pub ranks: Option<Text>,
+    /// The ranks on each host. Without `ranks`, it runs on any number of hosts.
+    pub ranks_per_host: Option<Text>,
+    /// Gives each rank this many GPUs, and hides the others from it.
+    pub gpus_per_rank: Option<Text>,
     /// Such as 600s or 10m.
     pub timeout: Option<Text>,
     /// The time between SIGTERM and SIGKILL.
@@ -47,6 +52,8 @@ pub struct Bench {
     /// Ends a bench that has printed nothing for this long.
     pub stall: Option<Text>,
     pub env: Option<Map<Text>>,
+    /// Folders put in front of the image's search paths.
+    pub paths: Option<Map<List>>,
     /// Added under `--debug`. `{LOGDIR}` is a folder that comes back with the logs.
     pub debug_env: Option<Map<Text>>,
     /// The GPUs needed on each host. By default, what an rccl-tests run takes, else 0.
@@ -56,6 +63,8 @@ pub struct Bench {
     /// `rccl-tests`, `osu`, `imb`, `gtest` or `exit`. By default, chosen by the program's name.
     pub judge: Option<Text>,
     pub expect: Option<Expect>,
+    /// A JUnit file that the program writes. One of its tests must pass, and none may fail.
+    pub junit: Option<Text>,
     /// `HOST:CONTAINER` or `HOST:CONTAINER:ro`, with HOST relative to the recipe.
     pub mounts: Option<List>,
     pub workdir: Option<Text>,

@@ -10,7 +10,6 @@ use crate::error::Result;
 use crate::event::Task;
 use crate::format::bench::Bench;
 use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
-use crate::format::case::Case;
 use crate::format::report::REPORT_FILE;
 use crate::image::LayerSource;
 use crate::oci::compress::Compression;
@@ -109,7 +108,7 @@ fn gather(
     task: &Task,
 ) -> Result<(BundleManifest, Portable)> {
     let mut manifest = BundleManifest {
-        format: 1,
+        format: BUNDLE_FORMAT,
         config: None,
         bench: Bench::default(),
         published: Vec::new(),
@@ -136,9 +135,6 @@ fn gather(
         }
     };
     manifest.prebuilt = portable.prebuilt.clone();
-    if manifest.bench.needs_format_2() || manifest.cases.iter().any(Case::needs_format_2) {
-        manifest.format = BUNDLE_FORMAT;
-    }
     Ok((manifest, portable))
 }
 

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::format::comparison::Comparison;
 use crate::format::host::{HostSummary, describe};
 use crate::format::judgement::{Measure, Row, TestResult, Verdict};
+use crate::format::proof::Proof;
 use crate::format::report::{
     CaseResult, FoldedStack, ImageInfo, RankPlacement, Report, TraceTotal, tally,
 };
@@ -59,6 +60,7 @@ struct CaseView<'a> {
     /// It has passed at once, and the page shows its curves elsewhere.
     is_folded: bool,
     notes: Vec<String>,
+    proofs: &'a [Proof],
     metrics: Vec<String>,
     charts: Vec<Chart>,
     repeats: usize,
@@ -193,6 +195,7 @@ fn case_view<'a>(group: &Group<'a>, worst: &'a CaseResult) -> CaseView<'a> {
             .unique()
             .take(ROWS)
             .collect(),
+        proofs: first_rows(&worst.proofs),
         metrics: group.metrics().iter().map(ToString::to_string).collect(),
         charts: speed_charts(&curves),
         repeats: group.results.len(),

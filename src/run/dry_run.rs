@@ -56,6 +56,7 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
             }
             obstacle => obstacle.map(|obstacle| obstacle.error.message),
         };
+        case.launch.apply_paths(&image.config.env);
         case.launch.mpi = finder.facts_for(&case.launch)?.mpi;
         let argv = launch::shell_command(allocation.as_ref(), &case.launch)?;
         output.runs.push(PlannedCommand {

@@ -183,6 +183,7 @@ fn fit_to_image(
     let mut finder = FactFinder::new(&run.session.store, allocation, image.digest);
     let mut warnings = BTreeSet::new();
     for PlannedCase { case, .. } in plan.iter_mut().filter(|planned| planned.obstacle.is_none()) {
+        case.launch.apply_paths(&image.config.env);
         let facts = finder.facts_for(&case.launch)?;
         case.launch.mpi = facts.mpi;
         if facts.mpi == Some(Mpi::Unknown) && case.launch.is_under_mpirun() {
@@ -197,7 +198,8 @@ fn fit_to_image(
                 "{unknown}. It gets only -np; for more, give its command line as `launcher`"
             ));
         }
-        case.launch.watch = (is_watched && facts.has_bash).then(|| transport::log_request(case));
+        case.launch.watch = (is_watched && facts.has_bash)
+            .then(|| transport::log_request(case, allocation.hosts()));
         if case.launch.emulated.is_none() {
             warnings.extend(allocation.hosts().iter().filter_map(|host| {
                 rdma::unusable_by(&facts, &host.info.summary, host.info.has_infiniband())

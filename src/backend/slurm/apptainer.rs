@@ -11,6 +11,8 @@ use super::step::JobNode;
 use crate::backend::Container;
 use crate::engine::{Bind, ContainerSpec};
 use crate::error::{Context, Error, Kind, Result};
+use crate::format::bench::is_cdi_name;
+use crate::format::case::Launch;
 use crate::format::host::Gpu;
 use crate::format::output::HealthCheck;
 use crate::image::load::sandbox_folder;
@@ -127,6 +129,29 @@ impl Apptainer {
     }
 }
 
+/// Refuses what a step cannot be given, rather than run a case with other settings than it asks for.
+pub fn require_applicable(launch: &Launch) -> Result<()> {
+    let (what, help) = if launch.memory.is_some() {
+        (
+            "`memory`",
+            "limit the whole job with --slurm-arg=--mem=SIZE, and leave out `memory`",
+        )
+    } else if launch.devices.iter().any(|device| is_cdi_name(device)) {
+        (
+            "a CDI name in `devices`",
+            "a step sees all of its node's devices, so name the node's path",
+        )
+    } else if launch.env.contains_key("ROCR_VISIBLE_DEVICES") {
+        (
+            "ROCR_VISIBLE_DEVICES",
+            "choose GPUs with --gpus, or with HIP_VISIBLE_DEVICES",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::input(format!("{what} cannot be applied under Slurm")).help(help))
+}
+
 pub fn check(node: &JobNode) -> HealthCheck {
     match node.output(["apptainer", "--version"]) {
         Ok(version) => HealthCheck::ok("engine", version),
@@ -177,10 +202,13 @@ impl Container for Apptainer {
     }
 
     fn processes(&self) -> Result<Vec<String>> {
-        let user = rustix::process::getuid().as_raw().to_string();
-        let listing =
-            self.node
-                .output(["ps", "-U", &user, "-o", "pid,stat,pcpu,rss,wchan:24,args"])?;
+        let listing = self.node.output([
+            "bash",
+            "-c",
+            include_str!("processes.sh"),
+            "bash",
+            &self.node.job,
+        ])?;
         Ok(listing.lines().map(String::from).collect())
     }
 

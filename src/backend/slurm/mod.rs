@@ -79,6 +79,13 @@ impl Backend for Slurm {
         Ok(None)
     }
 
+    fn admit(&self, need: &Resources<'_>) -> Result<()> {
+        for case in need.cases {
+            apptainer::require_applicable(&case.launch)?;
+        }
+        Ok(())
+    }
+
     fn examine(&self, _: Option<LoadProbeImage<'_>>, depth: Depth) -> Result<Vec<Examined>> {
         let job = self.job(&Resources {
             name: "doctor",

@@ -2,7 +2,7 @@
 //!
 //! The tools go into a volume, so the image stays as it is. `watch.sh` preloads `preload.c` into every process.
 //! That runs `unwind.sh` at a crash, and `stacks.sh` runs it for every process of a launch that has to be
-//! stopped. The unwinder is this machine's `eu-stack`, with its own libraries and loader.
+//! stopped. `mpi.c` notes each process's MPI job, and `settings.sh` tests the container's settings. The unwinder is this machine's `eu-stack`, with its own libraries and loader.
 
 use std::path::Path;
 use std::process::Command;
@@ -16,11 +16,12 @@ use crate::format::case::{Launch, LogRequest};
 use crate::rt::process;
 
 const TOOLS_DIR: &str = "/rocstack/tools";
-/// Has `started`, `PID.stack`, `PID.crash`, `RANK.rank`, `RANK.early` and `PID.rccl`.
+/// Has `started`, `all.settings`, `PID.stack`, `PID.crash`, `RANK.rank`, `PID.mpi` and `PID.rccl`.
 pub const EVIDENCE_DIR: &str = "/rocstack/evidence";
 pub const CORES_DIR: &str = "/rocstack/cores";
 
-const TOOLS: [(&str, &[u8]); 4] = [
+const TOOLS: [(&str, &[u8]); 5] = [
+    ("settings.sh", include_bytes!("settings.sh")),
     ("watch.sh", include_bytes!("watch.sh")),
     ("stacks.sh", include_bytes!("stacks.sh")),
     ("unwind.sh", include_bytes!("unwind.sh")),
@@ -50,6 +51,12 @@ pub(super) fn equip(spec: &mut ContainerSpec, launch: &Launch) {
         spec.files
             .push((format!("{TOOLS_DIR}/{name}"), Bytes::from_static(content)));
     }
+    let mut settings = String::new();
+    for (key, name, value) in launch.settings() {
+        settings += &format!("{key}\0{name}\0{value}\0");
+    }
+    spec.files
+        .push((format!("{TOOLS_DIR}/settings"), settings.into()));
     for (name, content) in unwinder().into_iter().flatten() {
         spec.files
             .push((format!("{TOOLS_DIR}/elfutils/{name}"), content.clone()));

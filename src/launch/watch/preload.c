@@ -1,11 +1,13 @@
 /* Preloaded into every process of a bench. It notes where a rank runs, and holds a thread that crashes while
- * unwind.sh reads its stack. It wraps only MPI_Abort, so a run that goes well pays only at start-up.
+ * unwind.sh reads its stack. It wraps only the calls in mpi.c, so a run that goes well pays only at start-up.
  *
  * It is linked against no C library, and so takes whichever the image has. It starts before all other libraries, so
  * that those with crash handlers of their own, such as UCX, hand over to it. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <link.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,19 +19,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "preload.h"
+
 enum { STACK_SIZE = 1 << 16, UNWIND_SECONDS = 60 };
 
-/* Empty in a process that is no rank's. */
-static char rank[12];
+struct Launch launch;
 /* The id of this process, once one of its threads has crashed. */
 static int crashed;
-/* The id of this process, if MPICH's launcher has started it or its parent. A fork has another. */
-static int under_hydra;
-
-/* They are null in a program that is not linked against an MPI. */
-extern int MPI_Initialized(int* flag) __attribute__((weak));
-extern int MPI_Finalized(int* flag) __attribute__((weak));
-extern int PMPI_Abort(void* communicator, int code) __attribute__((weak));
+/* The id of the process that loaded this library. A fork has another. */
+static int first_pid;
+/* Where the dynamic loader writes what it loads, or else empty. */
+static char loader_log[256];
 
 static int run_script(void* argument) {
   char** argv = (char**)argument;
@@ -48,7 +48,7 @@ static void unwind_this_thread(int signal_number) {
   (void)snprintf(pid, sizeof pid, "%d", getpid());
   (void)snprintf(thread, sizeof thread, "%d", (int)syscall(SYS_gettid));
   (void)snprintf(number, sizeof number, "%d", signal_number);
-  char* argv[] = {"/rocstack/tools/unwind.sh", pid, rank, thread, number, NULL};
+  char* argv[] = {"/rocstack/tools/unwind.sh", pid, launch.rank, thread, number, NULL};
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   /* fork would run the libraries' own handlers, and copy the page tables of a huge process. */
   int child = clone(run_script, stack + sizeof stack, CLONE_VM | SIGCHLD, (void*)argv);
@@ -58,8 +58,8 @@ static void unwind_this_thread(int signal_number) {
 /* The kernel writes a core file to the working folder. */
 static void enter_core_folder(void) {
   char folder[64];
-  if (*rank)
-    (void)snprintf(folder, sizeof folder, "/rocstack/cores/rank-%s", rank);
+  if (*launch.rank)
+    (void)snprintf(folder, sizeof folder, "/rocstack/cores/rank-%s", launch.rank);
   else
     (void)snprintf(folder, sizeof folder, "/rocstack/cores/process-%d", getpid());
   if (mkdir(folder, 0755) == 0 || errno == EEXIST) (void)!chdir(folder);
@@ -116,10 +116,10 @@ static void note_rank(char** variables) {
   if (!*number) number = value_of(variables, "PMI_RANK");
   if (!*number) number = value_of(variables, "RANK");
   if (!*number || number[strspn(number, "0123456789")]) return;
-  (void)snprintf(rank, sizeof rank, "%s", number);
+  (void)snprintf(launch.rank, sizeof launch.rank, "%s", number);
 
   char path[64], status[8192];
-  (void)snprintf(path, sizeof path, "/rocstack/evidence/%s.rank", rank);
+  (void)snprintf(path, sizeof path, "/rocstack/evidence/%s.rank", launch.rank);
   int to = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
   if (to < 0) return;
   int from = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
@@ -139,6 +139,30 @@ static void yield_rccl_log(char** variables) {
   if (strcmp(value_of(variables, "NCCL_DEBUG_SUBSYS"), "INIT") == 0) unset(variables, "NCCL_DEBUG_SUBSYS");
 }
 
+static void read_job_size(char** variables) {
+  const char* size = value_of(variables, "OMPI_COMM_WORLD_SIZE");
+  launch.is_by_open_mpi = *size != 0;
+  launch.size = atoi(*size ? size : value_of(variables, "PMI_SIZE"));
+}
+
+static int write_real_path(struct dl_phdr_info* object, size_t size, void* file) {
+  (void)size;
+  static char real[PATH_MAX], line[2 * PATH_MAX + 32];
+  if (!strchr(object->dlpi_name, '/') || !realpath(object->dlpi_name, real)) return 0;
+  (void)snprintf(line, sizeof line, "real path: %s => %s\n", object->dlpi_name, real);
+  (void)!write(*(int*)file, line, strlen(line));
+  return 0;
+}
+
+/* The loader's log names a library by the path that it was found under, which may lead through links. */
+static void note_real_paths(void) {
+  if (!*loader_log) return;
+  int file = open(loader_log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+  if (file < 0) return;
+  dl_iterate_phdr(write_real_path, &file);
+  close(file);
+}
+
 __attribute__((constructor)) static void start(int argc, char** argv, char** variables) {
   (void)argc;
   (void)argv;
@@ -148,39 +172,20 @@ __attribute__((constructor)) static void start(int argc, char** argv, char** var
   /* Under Yama, only a process's ancestors may read its stack unless it says so. */
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   note_rank(variables);
-  if (*rank && *value_of(variables, "PMI_RANK")) under_hydra = getpid();
+  read_job_size(variables);
+  first_pid = getpid();
+  const char* log = value_of(variables, "LD_DEBUG_OUTPUT");
+  if (strstr(log, "/rocstack/loader/") == log) (void)snprintf(loader_log, sizeof loader_log, "%s.real", log);
+  note_real_paths();
   yield_rccl_log(variables);
   catch_crashes();
   errno = saved;
 }
 
-static void note_early_exit(void) {
-  char path[64];
-  (void)snprintf(path, sizeof path, "/rocstack/evidence/%s.early", rank);
-  int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
-  if (file >= 0) close(file);
-}
-
-/* When a rank leaves early with status 0, MPICH's launcher kills the others and may exit with 0 too. */
-static int leaves_hydra_early(void) {
-  int has_begun = 0, has_ended = 0;
-  if (under_hydra != getpid() || !MPI_Initialized || !MPI_Finalized) return 0;
-  MPI_Initialized(&has_begun);
-  MPI_Finalized(&has_ended);
-  return has_begun && !has_ended;
-}
-
-/* With the code 0, a launcher exits with 0, and can lose the rank's message. A communicator is an int or a pointer,
- * and is passed on in its register either way. */
-int MPI_Abort(void* communicator, int code) {
-  if (*rank) note_early_exit();
-  if (PMPI_Abort) return PMPI_Abort(communicator, code);
-  /* The MPI was opened later, as by Python. A rank that fails ends the job too. */
-  _exit(code % 256 ? code : 1);
-}
-
 /* While one thread's crash is being looked at, another must not end the process with status 0. */
 __attribute__((destructor)) static void finish(void) {
   while (__atomic_load_n(&crashed, __ATOMIC_SEQ_CST) == getpid()) pause();
-  if (leaves_hydra_early()) note_early_exit();
+  if (first_pid != getpid()) return;
+  note_unwrapped_mpi();
+  note_real_paths();
 }

@@ -2,6 +2,9 @@
 # Becomes a command, with the variables by which it and all that it starts are watched.
 #
 # usage: watch.sh COMMAND...
+# shellcheck source=src/launch/watch/settings.sh
+[[ ! -s /rocstack/tools/settings ]] || source /rocstack/tools/settings.sh </rocstack/tools/settings >>/rocstack/evidence/all.settings
+
 if [[ -z ${ROCSTACK_NO_PRELOAD-} ]]; then
   export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}/rocstack/tools/preload.so
   # AddressSanitizer would refuse to come after a preloaded library.

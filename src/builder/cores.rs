@@ -86,6 +86,7 @@ mod tests {
                 ..Layer::empty(position.clone())
             },
             parents: parents.to_vec(),
+            shipped_parents: Vec::new(),
             is_private: false,
         };
         Plan {

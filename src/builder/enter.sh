@@ -22,15 +22,11 @@ install_packages() {
     -o Dpkg::Options::=--force-confold "${debs[@]}" </dev/null
 }
 
-# Bytecode that is checked by hash is the same on every build, and is never written again.
 install_wheels() {
-  local wheels=("$control"/wheels/*.whl)
-  ((${#wheels[@]} > 0)) || return 0
-  python3 -m pip install --isolated --disable-pip-version-check --no-cache-dir --no-index --no-deps --no-compile \
-    --target "$PREFIX" "${wheels[@]}" </dev/null || return
-  # Some wheels carry templates and tests that are not valid Python.
-  PYTHONHASHSEED=0 python3 -m compileall -qq --invalidation-mode checked-hash "$PREFIX" || true
-  export PYTHONPATH=$PREFIX${PYTHONPATH:+:$PYTHONPATH} PATH=$PREFIX/bin:$PATH
+  [[ -e $control/wheels.py ]] || return 0
+  (cd "$control" && python3 wheels.py install "$PREFIX" </dev/null) || return
+  export PYTHONPATH=$PREFIX:$PREFIX/lib/python3/site-packages${PYTHONPATH:+:$PYTHONPATH} PATH=$PREFIX/bin:$PATH
+  export LD_LIBRARY_PATH=$PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
 # The engine fills a new volume with whatever the image has at its place.

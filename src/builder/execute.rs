@@ -17,6 +17,7 @@ use crate::mpi;
 use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::{Entry, Writer};
 use crate::oci::{Blob, EPOCH, EntryPath};
+use crate::packages::pip::WHEELS_PY;
 use crate::packages::{certificate_authorities, proxy_env};
 use crate::plan::{Step, StepId};
 use crate::rt::transcript::Transcript;
@@ -67,7 +68,9 @@ impl Executor<'_> {
     /// Builds the step, whatever the caches hold, and stores its layer.
     pub fn build(&self, mut workspace: Option<Workspace<'_>>) -> Result<Blob> {
         let Step { name, layer, .. } = self.step();
-        if layer.run.is_none() && self.packages.of(self.id, self.task)?.is_empty() {
+        let has_packages =
+            !layer.pip.is_empty() || !self.packages.of(self.id, self.task)?.is_empty();
+        if layer.run.is_none() && !has_packages {
             return capture::nothing(&self.session.store, layer.prefix.as_ref());
         }
         let argv = ["bash", "-euo", "pipefail", &format!("{CONTROL}/run")]
@@ -183,6 +186,11 @@ impl Executor<'_> {
         workspace: Option<&mut Workspace<'_>>,
     ) -> Result<EngineContainer> {
         let packages = self.packages.download(self.id, self.task)?;
+        let survey = if self.step().layer.pip.is_empty() {
+            None
+        } else {
+            Some(self.packages.python_survey(self.id, self.task)?)
+        };
         self.task.detail("reading its sources");
         let mut sources = Sources::new();
         for (name, source) in self.sources.of(self.id)? {
@@ -204,7 +212,14 @@ impl Executor<'_> {
         };
         self.task.detail("sending its inputs");
         container.upload("/tmp", |tar| {
-            self.write_control_files(tar, packages, changes.as_ref())
+            self.write_control_files(tar, packages, changes.as_ref())?;
+            if let Some(survey) = &survey {
+                let requirements = self.step().layer.pip.join("\n");
+                tar.file(".rocstack/wheels.py", WHEELS_PY.as_bytes())?;
+                tar.file(".rocstack/requirements.txt", requirements.as_bytes())?;
+                tar.file(".rocstack/beneath.json", survey)?;
+            }
+            Ok(())
         })?;
         if !sources.is_empty() {
             if let Some(changes) = changes.as_ref().filter(|changes| !changes.is_new) {

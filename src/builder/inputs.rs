@@ -56,6 +56,9 @@ impl StepInputs<'_> {
                 .project
                 .plan
                 .env(&self.layers.base.built()?.config.env, &step.parents);
+            if let Some(pip) = &mut inputs.pip {
+                pip.shipped = self.layers.file_system(&step.shipped_parents)?.diff_ids;
+            }
         }
         let can_be_incremental = step.layer.prefix.is_some() && !inputs.sources.is_empty();
         // A clean build of the same inputs is as quick to use as an incremental one, and is pinned.

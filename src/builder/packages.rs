@@ -12,7 +12,7 @@ use crate::event::Task;
 use crate::format::lock::ArchiveFile;
 use crate::oci::Digest;
 use crate::oci::image::Env;
-use crate::packages::pip::{Pip, WheelRequest, project_name};
+use crate::packages::pip::{Load, Pip, WheelRequest, project_name};
 use crate::packages::{PackagePins, PackageRequest};
 use crate::plan::{Step, StepId};
 
@@ -147,38 +147,60 @@ impl StepPackages {
         Ok(installed)
     }
 
+    /// The Python packages that ship beneath a step with `pip`.
+    pub fn python_survey(&self, id: StepId, task: &Task) -> Result<Vec<u8>> {
+        self.pip.survey(&self.wheel_request(id, task)?)
+    }
+
     fn wheel_request<'a>(&'a self, id: StepId, task: &'a Task) -> Result<WheelRequest<'a>> {
         let step = self.project.step(id);
-        let load = move || {
-            let env = self
-                .project
-                .plan
-                .env(&self.layers.base.built()?.config.env, &step.parents);
-            Ok((self.layers.load(&step.parents, task)?, env))
+        let load = |parents: &'a [StepId]| -> Load<'a> {
+            Box::new(move || {
+                let base = &self.layers.base.built()?.config.env;
+                let env = self.project.plan.env(base, parents);
+                Ok((self.layers.load(parents, task)?, env))
+            })
         };
+        let mut shipped = Vec::new();
+        for parent in &step.shipped_parents {
+            let layer = &self.project.step(*parent).layer;
+            // An edit to a prefix that is not on Python's path must not move the pins above it.
+            let is_on_path =
+                layer.paths.contains_key("PYTHONPATH") || layer.env.contains_key("PYTHONPATH");
+            if layer.prefix.is_none() || is_on_path {
+                let files = self.of(*parent, task)?.iter().map(|file| file.sha256);
+                shipped.push(Digest::of_json(&(
+                    files.collect_vec(),
+                    self.script(*parent)?,
+                ))?);
+            }
+        }
         Ok(WheelRequest {
             requirements: &step.layer.pip,
             names: pin_names(step),
             installed: self.installed(step, task)?,
-            load: Box::new(load),
+            shipped,
+            load_parents: load(&step.parents),
+            load_shipped_parents: load(&step.shipped_parents),
             position: &step.layer.position,
         })
+    }
+
+    /// The digest of a step's script, if it has one, and of all that the script is given.
+    fn script(&self, id: StepId) -> Result<Option<Digest>> {
+        let step = self.project.step(id);
+        let Some(run) = &step.layer.run else {
+            return Ok(None);
+        };
+        let env = self.project.plan.env(&Env::new(), &step.parents);
+        Digest::of_json(&(run, self.sources.inputs(id)?, env)).map(Some)
     }
 
     fn request<'a>(&'a self, id: StepId, task: &'a Task) -> Result<PackageRequest<'a>> {
         let step = self.project.step(id);
         let mut scripts = Vec::new();
-        for parent_id in &step.parents {
-            let parent = self.project.step(*parent_id);
-
-            if let Some(run) = &parent.layer.run {
-                let env = self.project.plan.env(&Env::new(), &parent.parents);
-                scripts.push(Digest::of_json(&(
-                    run,
-                    self.sources.inputs(*parent_id)?,
-                    env,
-                ))?);
-            }
+        for parent in &step.parents {
+            scripts.extend(self.script(*parent)?);
         }
         Ok(PackageRequest {
             layer: &step.name,

@@ -30,6 +30,16 @@ pub struct LayerInputs {
     pub parents: Vec<Digest>,
     pub env: Env,
     pub method: Method,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pip: Option<PipInputs>,
+}
+
+/// What decides which of a layer's pinned wheels pip installs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PipInputs {
+    pub requirements: Vec<String>,
+    /// The diff IDs of the layers beneath whose packages can satisfy a requirement.
+    pub shipped: Vec<Digest>,
 }
 
 impl LayerInputs {

@@ -6,6 +6,7 @@ mod download;
 mod listing;
 mod pinning;
 pub mod pip;
+mod pip_settings;
 mod settings;
 
 pub use apt::{Apt, AptRoot, certificate_authorities, proxy_env};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::pip_settings::PipSettings;
 use super::{certificate_authorities, network_refusal, proxy_env};
 use crate::engine::{ContainerSpec, LazyEngine, Network, Volume};
 use crate::error::{Error, Position, Result};
@@ -12,20 +13,22 @@ use crate::format::lock::{ArchiveFile, PackagesPin};
 use crate::oci::image::Env;
 use crate::oci::tar::{self, Node};
 use crate::oci::{Blob, Digest};
+use crate::rt::running::Channel;
 use crate::rt::transcript::Transcript;
 use crate::source::download::Downloader;
 use crate::source::lock::{PinRequest, Pins};
 use crate::text::{some_of, without_secrets};
 
 const FOLDER: &str = "/tmp";
-/// Those of this machine's variables that say where pip finds wheels. None is in a key or a lock.
-const INDEX_VARIABLES: [&str; 5] = [
-    "PIP_INDEX_URL",
-    "PIP_EXTRA_INDEX_URL",
-    "PIP_TRUSTED_HOST",
-    "PIP_PROXY",
-    "PIP_DEFAULT_TIMEOUT",
-];
+/// Runs pip, in a container.
+pub const WHEELS_PY: &str = include_str!("wheels.py");
+/// Runs `wheels.py`, which is `$1`, with `-s`: a package in root's home is not there for other users.
+const RUN_WHEELS_PY: &str =
+    r#"type -P python3 >/dev/null || exit 96; HOME=/tmp exec python3 -s -c "$@""#;
+const NO_PYTHON: i64 = 96;
+
+/// Puts a file system on the engine, and gives its name there and its variables.
+pub type Load<'a> = Box<dyn Fn() -> Result<(String, Env)> + 'a>;
 
 /// A layer's `pip`, with all that decides which files it means.
 pub struct WheelRequest<'a> {
@@ -34,18 +37,17 @@ pub struct WheelRequest<'a> {
     pub names: Vec<&'a str>,
     /// The identity of the base, and then each Debian package of the parents. Python is one of them.
     pub installed: Vec<Digest>,
-    /// Puts the parents on the engine, and gives their name there and their variables.
-    pub load: Box<dyn Fn() -> Result<(String, Env)> + 'a>,
+    /// For each parent that ships with the layer, what decides which Python packages it has.
+    pub shipped: Vec<Digest>,
+    pub load_parents: Load<'a>,
+    pub load_shipped_parents: Load<'a>,
     pub position: &'a Position,
 }
 
 impl WheelRequest<'_> {
     fn for_lock(&self) -> Result<PinRequest> {
-        PinRequest::new(
-            "wheels",
-            some_of(self.requirements, 6),
-            &(self.requirements, &self.installed),
-        )
+        let request = (self.requirements, &self.installed, &self.shipped);
+        PinRequest::new("wheels", some_of(self.requirements, 6), &request)
     }
 }
 
@@ -60,21 +62,61 @@ pub struct Pip {
 impl Pip {
     /// Whether [`Self::pin`] will run pip, for which the layer's parents must have been built.
     pub fn needs_parents(&self, request: &WheelRequest<'_>) -> Result<bool> {
-        Ok(self.pins.will_resolve(&request.for_lock()?, &request.names))
+        Ok(self
+            .pins
+            .will_resolve(&self.lock_request(request)?, &request.names))
+    }
+
+    /// An older lock pins every dependency, whatever lies beneath. That serves, for a build installs only what it lacks.
+    fn lock_request(&self, request: &WheelRequest<'_>) -> Result<PinRequest> {
+        let current = request.for_lock()?;
+        let older = (request.requirements, &request.installed);
+        let older = PinRequest::new("wheels", &current.what, &older)?;
+        let is_kept = self.pins.has(&older) && !self.pins.is_to_update(&request.names);
+        Ok(if is_kept && !self.pins.has(&current) {
+            older
+        } else {
+            current
+        })
+    }
+
+    /// The Python packages that ship beneath the layer, as `wheels.py` reads them.
+    pub fn survey(&self, request: &WheelRequest<'_>) -> Result<Vec<u8>> {
+        let (image, env) = (request.load_shipped_parents)()?;
+        let container = self.engine.get()?.create(&spec(image, env, "survey"))?;
+        let mut survey = Vec::new();
+        let mut transcript = Transcript::default();
+        let status = container.start(None).finish(&mut |channel, bytes| {
+            if channel == Channel::Stdout {
+                survey.extend_from_slice(bytes);
+                return Ok(());
+            }
+            transcript.write(bytes, |_| ())
+        })?;
+        self.engine.discard(container);
+        if status != 0 && status != NO_PYTHON {
+            return Err(
+                Error::build("python3 cannot list the packages beneath the layer")
+                    .at(request.position)
+                    .help("`pip` needs Python 3.8 or later")
+                    .output(&transcript.tail()),
+            );
+        }
+        Ok(survey)
     }
 
     pub fn pin(&self, request: &WheelRequest<'_>, task: &Task) -> Result<Vec<ArchiveFile>> {
         let resolve = || {
-            let packages = self.run(request, request.requirements, &[], task)?;
+            let packages = self.run(request, request.requirements, "resolve", task)?;
             Ok(PackagesPin {
                 packages,
-                covers_scripts: false,
+                covers_scripts: true,
                 listed: None,
             })
         };
         let wheels = self
             .pins
-            .get_or(&request.for_lock()?, &request.names, resolve)?
+            .get_or(&self.lock_request(request)?, &request.names, resolve)?
             .packages;
         // The key has one file for each name, and the names reach pip. An edited lock may not change either.
         let is_sound =
@@ -105,7 +147,7 @@ impl Pip {
         if lines.is_empty() {
             return Ok(());
         }
-        let fetched = self.run(request, &lines, &["--no-deps", "--require-hashes"], task);
+        let fetched = self.run(request, &lines, "fetch", task);
         fetched.map_err(|error| match error.output {
             Some(_) => Error {
                 message: "pip cannot get the wheels that the lock pins".to_owned(),
@@ -124,12 +166,12 @@ impl Pip {
         }
     }
 
-    /// Runs `pip download` on these lines of a requirements file, and puts the wheels in the store.
+    /// Runs `wheels.py` on these lines of a requirements file, and puts the wheels in the store.
     fn run(
         &self,
         request: &WheelRequest<'_>,
         lines: &[String],
-        flags: &[&str],
+        mode: &str,
         task: &Task,
     ) -> Result<Vec<ArchiveFile>> {
         if self.is_isolated {
@@ -137,33 +179,26 @@ impl Pip {
         }
         self.downloader
             .require_network(&format!("a wheel for {}", some_of(request.requirements, 6)))?;
-        let (image, mut env) = (request.load)()?;
+        let settings = PipSettings::from_env(FOLDER)?;
+        let survey = match mode {
+            "resolve" => self.survey(request)?,
+            _ => Vec::new(),
+        };
+        let (image, mut env) = (request.load_parents)()?;
         env.extend(proxy_env());
-        for name in INDEX_VARIABLES {
-            env.extend(
-                std::env::var(name)
-                    .ok()
-                    .map(|value| (name.to_owned(), value)),
-            );
-        }
+        env.extend(settings.env.clone());
         let container = self.engine.get()?.create(&ContainerSpec {
-            image,
-            argv: [&["bash", "-c", include_str!("pip.sh"), "pip.sh"], flags]
-                .concat()
-                .into_iter()
-                .map(String::from)
-                .collect(),
-            env,
             // The index is one that this machine can reach, perhaps on its loopback.
             network: Network::Host,
-            volumes: vec![Volume::scratch(FOLDER)],
-            ..Default::default()
+            ..spec(image, env, mode)
         })?;
         task.phase(Phase::Resolving, "asking pip");
         container.upload(FOLDER, |tar| {
             if let Some(authorities) = certificate_authorities() {
                 tar.file("ca.crt", &authorities)?;
             }
+            settings.write_files(tar)?;
+            tar.file("beneath.json", &survey)?;
             tar.file("requirements.txt", lines.join("\n").as_bytes())
         })?;
         let mut transcript = Transcript::default();
@@ -199,12 +234,25 @@ impl Pip {
     }
 }
 
-/// By the statuses of `pip.sh`.
+fn spec(image: String, env: Env, mode: &str) -> ContainerSpec {
+    ContainerSpec {
+        image,
+        argv: ["bash", "-c", RUN_WHEELS_PY, "bash", WHEELS_PY, mode]
+            .map(String::from)
+            .into(),
+        env,
+        workdir: Some(FOLDER.to_owned()),
+        volumes: vec![Volume::scratch(FOLDER)],
+        ..Default::default()
+    }
+}
+
+/// By the statuses of `wheels.py`.
 fn failure(status: i64) -> Error {
     match status {
-        96 => Error::input("the layer's build has no python3 with pip")
+        NO_PYTHON => Error::input("the layer's build has no python3 with pip")
             .help("let it need a layer that has python3, and give it pip by `build_packages` or `build_needs`"),
-        97 => Error::environment("pip cannot reach its index").help("check PIP_INDEX_URL, and any proxy"),
+        97 => Error::environment("pip cannot reach its index").help("check PIP_INDEX_URL, PIP_EXTRA_INDEX_URL, PIP_FIND_LINKS and any proxy"),
         _ => Error::input("pip cannot satisfy the request")
             .help("check the names. Only wheels are taken: build any other package from a source, in `run`"),
     }

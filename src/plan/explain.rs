@@ -42,6 +42,7 @@ pub fn own(
         (old.platform != new.platform, "platform changed"),
         (old.prefix != new.prefix, "prefix changed"),
         (old.run != new.run, "run changed"),
+        (requirements(old) != requirements(new), "pip changed"),
         (old.network != new.network, "network changed"),
         (
             old.workdir != new.workdir && old.sources.keys().eq(new.sources.keys()),
@@ -88,6 +89,10 @@ pub fn own(
         }
     }
     reasons
+}
+
+fn requirements(inputs: &LayerInputs) -> Option<&[String]> {
+    Some(&inputs.pip.as_ref()?.requirements)
 }
 
 /// The changes in what a layer is built on.

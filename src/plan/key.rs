@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::format::key::{LayerInputs, Method};
+use crate::format::key::{LayerInputs, Method, PipInputs};
 use crate::oci::Digest;
 use crate::oci::image::{Env, architecture};
 use crate::recipe::Layer;
@@ -31,6 +31,10 @@ pub fn inputs_of(layer: &Layer) -> LayerInputs {
         parents: Vec::new(),
         env: Env::new(),
         method: Method::Clean,
+        pip: (!layer.pip.is_empty()).then(|| PipInputs {
+            requirements: layer.pip.clone(),
+            shipped: Vec::new(),
+        }),
     }
 }
 
@@ -68,6 +72,7 @@ pub(super) mod tests {
             parents: vec![Digest::of("base"), Digest::of("rocm")],
             env: [("PATH".into(), "/bin".into())].into(),
             method: Method::Clean,
+            pip: None,
         }
     }
 
@@ -82,7 +87,13 @@ pub(super) mod tests {
 
     #[test]
     fn every_input_changes_the_key() {
-        let edits: [fn(&mut LayerInputs); 12] = [
+        let edits: [fn(&mut LayerInputs); 13] = [
+            |i| {
+                i.pip = Some(PipInputs {
+                    requirements: Vec::new(),
+                    shipped: Vec::new(),
+                })
+            },
             |i| i.version += 1,
             |i| i.platform = "linux/arm64".into(),
             |i| i.prefix = None,

@@ -26,6 +26,8 @@ pub struct Step {
     pub layer: Layer,
     /// The file system of its build, bottom first, without the base.
     pub parents: Vec<StepId>,
+    /// The parents that are in every image with it, unlike `build_needs` and `build_packages`.
+    pub shipped_parents: Vec<StepId>,
     /// Whether this holds another layer's `build_packages`, and is not in the recipe itself.
     pub is_private: bool,
 }
@@ -53,6 +55,8 @@ impl Plan {
         for (id, (name, layer)) in recipe.layers.iter().enumerate() {
             let mut parents = graph.build_file_system(id)?;
             env::refuse_conflicts(&graph, &parents, &Env::new(), &layer.position)?;
+            let mut shipped_parents = parents.clone();
+            shipped_parents.retain(|parent| graph.brings(id, *parent));
             if !layer.build_packages.is_empty() {
                 let systems = parents.partition_point(|id| graph.layer(*id).prefix.is_none());
                 let layer = Layer {
@@ -65,6 +69,7 @@ impl Plan {
                     name,
                     layer,
                     parents: parents[..systems].to_vec(),
+                    shipped_parents: Vec::new(),
                     is_private: true,
                 });
                 parents.insert(systems, recipe.layers.len() + private.len() - 1);
@@ -73,6 +78,7 @@ impl Plan {
                 name: name.to_string(),
                 layer: layer.clone(),
                 parents,
+                shipped_parents,
                 is_private: false,
             });
         }

@@ -6,6 +6,7 @@ use super::model::Layer;
 use super::scope::Scope;
 use super::values::List;
 use crate::error::Result;
+use crate::text::shell_words;
 
 /// Sorted, since their order means nothing. An empty item is left out, so that a param can hold none.
 pub fn requirements(scope: &Scope<'_>, list: &List) -> Result<Vec<String>> {
@@ -35,8 +36,8 @@ fn requirement(text: &str) -> Result<Option<String>, String> {
     ))
 }
 
-/// Puts the prefix on Python's path, and has the image checked for a Python. `has_apt` says that pip itself can
-/// come from a package.
+/// Puts the virtual environment on the search paths, so that its wheels are found from another layer's Python too,
+/// and has the image checked for its Python. `has_apt` says that pip itself can come from a package.
 pub fn add_implied_keys(layer: &mut Layer, has_apt: bool) {
     let Some(prefix) = layer.prefix.as_ref().filter(|_| !layer.pip.is_empty()) else {
         return;
@@ -47,15 +48,21 @@ pub fn add_implied_keys(layer: &mut Layer, has_apt: bool) {
             list.push(item);
         }
     };
+    for (variable, folder) in [
+        ("PYTHONPATH", ""),
+        ("PYTHONPATH", "/lib/python3/site-packages"),
+        ("PATH", "/bin"),
+        ("LD_LIBRARY_PATH", "/lib"),
+    ] {
+        let folders = layer.paths.entry(variable.to_owned()).or_default();
+        add(folders, format!("{prefix}{folder}"));
+    }
+    // The shell would pass over a link to a Python that only the build had. A prebuilt folder may have no link.
+    let python = shell_words([format!("{prefix}/bin/python3")]);
     add(
-        layer.paths.entry("PYTHONPATH".to_owned()).or_default(),
-        prefix.to_string(),
+        &mut layer.check,
+        format!("if [ -L {python} ]; then {python} --version; else python3 --version; fi"),
     );
-    add(
-        layer.paths.entry("PATH".to_owned()).or_default(),
-        format!("{prefix}/bin"),
-    );
-    add(&mut layer.check, "python3 --version".to_owned());
     if has_apt {
         add(&mut layer.build_packages, "python3-pip".to_owned());
         layer.build_packages.sort();

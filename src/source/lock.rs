@@ -155,11 +155,15 @@ impl Pins {
     }
 
     fn is_outdated(&self, state: &State, request: &PinRequest, names: &[&str]) -> bool {
+        self.is_to_update(names) && !state.fresh.contains(&request.id)
+    }
+
+    /// Whether `lock --update` asks for a new pin of what goes by these names.
+    pub fn is_to_update(&self, names: &[&str]) -> bool {
         let Policy::Update(name) = &self.policy else {
             return false;
         };
         name.as_deref().is_none_or(|name| names.contains(&name))
-            && !state.fresh.contains(&request.id)
     }
 
     /// The answer to `request`, if there is one. This is no use of it.

@@ -14,6 +14,7 @@ use crate::format::bench::{Bench, Launcher, Program, Settings, Suite};
 use crate::format::bench::{MAX_RETRIES, MAX_SWEEP};
 use crate::format::case::{Case, Launch, Limits, Mpirun};
 use crate::format::point::{Point, combinations};
+use crate::text::secrets::{hidden_names, scrub};
 use crate::text::{printable, size};
 
 const DEFAULT_LIMITS: Limits = Limits {
@@ -150,16 +151,34 @@ pub fn check(case: &Case) -> Result<()> {
     case.launch.check()
 }
 
+/// A published image or a bundle has no secret's value, and a case must not run with its stand-in.
+pub fn require_secrets(case: &Case) -> Result<()> {
+    let json = serde_json::to_string(case)?;
+    let Some(name) = hidden_names(&json).pop_first().map(printable) else {
+        return Ok(());
+    };
+    let is_variable = case.launch.env.contains_key(&*name);
+    let flag = if is_variable { "--env" } else { "--set" };
+    Err(Error::input(format!(
+        "the suite `{}` needs the secret {name}, which is never stored",
+        printable(&case.suite)
+    ))
+    .help(format!("give it again with {flag} {name}=VALUE")))
+}
+
 /// Names the files of the case that is at `index` in its run.
 pub fn file_stem(case: &Case, index: usize) -> String {
     let mut stem = format!(
         "{:02}-{}-{}",
         index + 1,
-        Name::from_lossy(&case.suite),
-        Name::from_lossy(file_name(&case.bin))
+        Name::from_lossy(&scrub(&case.suite)),
+        Name::from_lossy(file_name(&scrub(&case.bin)))
     );
     if !case.sweep.is_empty() {
-        stem += &format!("-{}", Name::from_lossy(&case.sweep.0.values().join("-")));
+        stem += &format!(
+            "-{}",
+            Name::from_lossy(&scrub(&case.sweep.0.values().join(" ")).replace(' ', "-"))
+        );
         // A file's name has at most 255 bytes, and these are ASCII.
         stem.truncate(230);
     }

@@ -1,6 +1,6 @@
 //! Brings back what a case has left in its containers: the loader's account, logs, traces and artifacts.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -24,6 +24,7 @@ use crate::launch::watch::{CORES_DIR, EVIDENCE_DIR};
 use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
 use crate::rt;
 use crate::text::decoded;
+use crate::text::secrets::StreamScrubber;
 
 pub struct Evidence<'a> {
     pub case: &'a Case,
@@ -70,6 +71,9 @@ impl Evidence<'_> {
         }
         if !self.case.artifacts.is_empty() {
             files.extend(self.artifacts(assessment)?);
+        }
+        for file in &files {
+            scrub_file(file)?;
         }
         let names = files
             .iter()
@@ -192,4 +196,24 @@ impl Evidence<'_> {
         }
         Ok(files)
     }
+}
+
+/// Hides the secrets in a text file. Any other file would be ruined by a change of its length.
+fn scrub_file(path: &Path) -> Result<()> {
+    let mut file = fs_err::File::open(path)?;
+    let mut clean = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    let mut scrubber = StreamScrubber::default();
+    let mut buffer = vec![0; 256 << 10];
+    while let length @ 1.. = file.read(&mut buffer)? {
+        if buffer[..length].contains(&0) {
+            return Ok(());
+        }
+        clean.write_all(&scrubber.feed(&buffer[..length]))?;
+    }
+    clean.write_all(&scrubber.finish())?;
+    clean
+        .as_file()
+        .set_permissions(file.metadata()?.permissions())?;
+    clean.persist(path).map_err(|failure| failure.error)?;
+    Ok(())
 }

@@ -13,6 +13,7 @@ use crate::format::judgement::Verdict;
 use crate::format::metric::{Bounds, Metric};
 use crate::format::proof::Exception;
 use crate::rt::running::Channel;
+use crate::text::secrets::scrub;
 use crate::text::{Lines, size};
 
 pub struct Expectations<'a> {
@@ -67,7 +68,7 @@ impl<'a> Expectations<'a> {
         let bare = &*self.cleaner.clean(printed);
         for (regex, found) in self.awaited.iter_mut().chain(&mut self.forbidden) {
             if found.is_none() && (regex.is_match(printed) || regex.is_match(bare)) {
-                *found = Some(quotable(bare.trim()));
+                *found = Some(quotable(&scrub(bare.trim())));
             }
         }
         for (spec, finder) in self.case.metrics.values().zip(&mut self.finders) {

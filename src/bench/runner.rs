@@ -27,6 +27,7 @@ use crate::launch::placement::place_ranks;
 use crate::launch::{Finished, Io, argv};
 use crate::rt;
 use crate::rt::transcript::Transcript;
+use crate::text::secrets;
 
 /// What happens while cases run.
 pub enum CaseEvent<'a> {
@@ -114,7 +115,13 @@ impl Runner<'_> {
             {
                 result.flaky = !attempts.is_empty() && result.verdict() == Verdict::Pass;
                 result.attempts = attempts;
-                return (result, outcome);
+                return match secrets::scrubbed(&result) {
+                    Ok(result) => (result, outcome),
+                    Err(error) => (
+                        CaseResult::new(result.id(), result.repeat),
+                        Err(error.into()),
+                    ),
+                };
             }
             let CaseResult {
                 judgement,

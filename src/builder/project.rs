@@ -14,7 +14,7 @@ use crate::packages::network_refusal;
 use crate::plan::{Plan, Step, StepId};
 use crate::recipe::{Origin, Recipe, Source};
 use crate::source::lock::{LockOptions, Pins, Policy};
-use crate::text::{shell_words, without_secrets};
+use crate::text::{secrets, shell_words, without_secrets};
 
 /// How one command departs from the recipe.
 #[derive(Clone, Debug, Default)]
@@ -40,10 +40,12 @@ impl BuildOptions {
         !(self.set.is_empty() && self.sources.is_empty() && self.prebuilt.is_empty())
     }
 
-    /// The recipe and these options, as a command line has them.
+    /// The recipe and these options, as a command line has them. A secret is left for the user to fill in.
     pub fn arguments(&self) -> Vec<String> {
         let mut words = vec![self.path.display().to_string()];
         for (name, value) in &self.set {
+            let is_secret = secrets::known().has(value) || without_secrets(value) != *value;
+            let value = if is_secret { "..." } else { value };
             words.extend(["--set".to_owned(), format!("{name}={value}")]);
         }
         for (flag, folders) in [("--source", &self.sources), ("--prebuilt", &self.prebuilt)] {
@@ -112,11 +114,11 @@ impl Project {
             policy: options.policy.clone(),
             is_read_only: options.keeps_lock,
             is_offline: session.downloader.offline,
-            remedy: lock_remedy(&options, &arguments_without_secrets(&recipe, &options)),
+            remedy: lock_remedy(&options, &options.arguments()),
         };
         let mut of_variant = options.clone();
         of_variant.set.extend(recipe.variant.0.clone());
-        let arguments = arguments_without_secrets(&recipe, &of_variant);
+        let arguments = of_variant.arguments();
         let is_foreign = foreign.is_some();
         if let Some(foreign) = foreign {
             lock.path = foreign.lock;
@@ -202,17 +204,6 @@ impl Project {
             self.step(id).name
         )
     }
-}
-
-/// Errors end up in CI logs, so the commands in them leave out passwords and tokens.
-fn arguments_without_secrets(recipe: &Recipe, options: &BuildOptions) -> Vec<String> {
-    let mut options = options.clone();
-    for value in options.set.values_mut() {
-        if recipe.is_url_secret(value) || without_secrets(value) != *value {
-            *value = "...".to_owned();
-        }
-    }
-    options.arguments()
 }
 
 /// How to get the pins that `--locked` misses.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::base::PinnedBase;
 use super::{Builder, Project};
 use crate::cache::BuiltLayer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::Name;
 use crate::format::bench::Bench;
 use crate::format::point::Point;
@@ -16,15 +16,16 @@ use crate::format::stack::{BaseInfo, LayerInfo, STACK_FORMAT, SourceInfo, Stack}
 use crate::image::inventory::with_loaded_librccl;
 use crate::oci::Digest;
 use crate::oci::image::Env;
-use crate::plan::StepId;
+use crate::plan::{Plan, StepId};
 use crate::recipe::{Base, Origin, Recipe};
 use crate::source::download::file_name;
 use crate::source::{PinnedSource, SourcePin};
-use crate::text::{is_local_url, public_url, without_secrets};
+use crate::text::{is_local_url, public_url, secrets, without_secrets};
 
 /// `shipped` has the image's layers after `image.exclude`, and `env` its variables.
 pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> Result<Stack> {
     let Project { recipe, plan, .. } = &*builder.project;
+    refuse_secrets_in_config(recipe, plan)?;
     let mut layers = Vec::new();
     for id in builder.project.needed_steps() {
         let in_image = plan
@@ -46,7 +47,7 @@ pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> R
     {
         targets.built = loaded.gfx_targets.clone();
     }
-    Ok(Stack {
+    let stack = Stack {
         format: STACK_FORMAT,
         rocstack: env!("CARGO_PKG_VERSION").to_owned(),
         name: recipe.name.to_string(),
@@ -57,7 +58,36 @@ pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> R
         gfx_targets: targets.built,
         gpu_support: targets.supported,
         bench: recipe.bench.clone(),
-    })
+    };
+    Ok(secrets::scrubbed(&stack)?)
+}
+
+/// Hiding a secret in the image's own settings would change what the image does.
+fn refuse_secrets_in_config(recipe: &Recipe, plan: &Plan) -> Result<()> {
+    let image = &recipe.image;
+    let exported = plan.env(&Env::new(), &plan.image);
+    let named = exported.iter().chain(&image.env).chain(&image.labels);
+    let mut texts = named
+        .map(|(name, value)| (name.as_str(), value))
+        .collect_vec();
+    texts.extend(
+        image
+            .start
+            .entrypoint
+            .iter()
+            .map(|word| ("entrypoint", word)),
+    );
+    texts.extend(image.start.cmd.iter().map(|word| ("cmd", word)));
+    match texts
+        .iter()
+        .find(|(_, text)| secrets::scrub(text) != **text)
+    {
+        Some((name, _)) => Err(Error::input(format!(
+            "the image's {name} has a password or a token in it, which would ship"
+        ))
+        .help("give it to a bench with --env, or to a container as that starts")),
+        None => Ok(()),
+    }
 }
 
 fn base_info(base: &Base, pinned: &PinnedBase) -> Result<BaseInfo> {
@@ -150,7 +180,7 @@ pub fn public_variant(recipe: &Recipe) -> Point {
     let mut params = public_params(recipe);
     // A path that the matrix itself lists is relative, and is all that tells its variants apart.
     let is_plain = |value: &str| {
-        !value.starts_with('/') && !value.contains(':') && !recipe.is_url_secret(value)
+        !value.starts_with('/') && !value.contains(':') && !secrets::known().has(value)
     };
     let mut variant = recipe.variant.clone();
     for (name, value) in variant.0.iter_mut().filter(|(_, value)| !is_plain(value)) {
@@ -165,7 +195,7 @@ pub fn public_variant(recipe: &Recipe) -> Point {
 fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {
     let paths = host_paths(recipe);
     let mut params = recipe.params.clone();
-    for value in params.values_mut() {
+    for (name, value) in &mut params {
         let is_path = value.contains('/')
             && paths
                 .iter()
@@ -174,8 +204,9 @@ fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {
             *value = "(a local path)".to_owned();
         } else if value.contains("://") {
             *value = without_secrets(value);
-        } else if recipe.is_url_secret(value) {
-            *value = "(a secret of a URL)".to_owned();
+        } else if secrets::is_secret_name(name) && !value.is_empty() || secrets::known().has(value)
+        {
+            *value = secrets::stand_in(name);
         }
     }
     params

@@ -80,6 +80,21 @@ pub fn report_as(error: &Error, code: Code, json: bool) -> Code {
     code
 }
 
+/// Shows help, or a mistake in the command line, which may quote a secret.
+pub fn report_usage(error: &clap::Error) -> Code {
+    if !error.use_stderr() {
+        error.exit();
+    }
+    let text = if console::colors_enabled_stderr() {
+        error.render().ansi().to_string()
+    } else {
+        error.render().to_string()
+    };
+    let _ = stdio::write(Channel::Stderr, text.as_bytes());
+    let _ = stdio::flush();
+    Kind::Input.into()
+}
+
 pub fn details(error: &Error, code: Code) -> ErrorDetails {
     ErrorDetails {
         message: error.message.clone(),

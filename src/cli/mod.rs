@@ -24,6 +24,7 @@ mod run_flags;
 mod run_matrix;
 mod run_output;
 mod run_preview;
+mod secrets;
 mod triage;
 mod variants;
 mod verify;
@@ -86,7 +87,11 @@ enum Command {
 
 /// Runs rocstack with this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+    secrets::learn();
+    let Cli { command, global } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return exit::report_usage(&error).into(),
+    };
     let result = crate::rt::catch_signals().and_then(|()| dispatch(command, &global));
     global.print_timings();
     let mut code = result.unwrap_or_else(|error| exit::report(&error, global.json));

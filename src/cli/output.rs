@@ -18,8 +18,15 @@ pub fn has_printed() -> bool {
 }
 
 pub fn line(text: impl Display) -> Result<()> {
+    printed(stdio::write(
+        Channel::Stdout,
+        format!("{text}\n").as_bytes(),
+    ))
+}
+
+fn printed(written: io::Result<()>) -> Result<()> {
     PRINTED.store(true, Ordering::Relaxed);
-    match stdio::write(Channel::Stdout, format!("{text}\n").as_bytes()) {
+    match written {
         // The reader has seen enough, as `head` does.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("writing to standard output"),
@@ -27,7 +34,8 @@ pub fn line(text: impl Display) -> Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    line(serde_json::to_string_pretty(value)?)
+    let json = serde_json::to_string_pretty(value)? + "\n";
+    printed(stdio::write_json(Channel::Stdout, &json))
 }
 
 /// A command's result, as JSON with `--json` and else as `text`.

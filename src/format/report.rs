@@ -16,6 +16,7 @@ use super::{parse_versioned, required};
 use crate::error::{Error, Result};
 use crate::oci::Digest;
 use crate::oci::image::Env;
+use crate::text::secrets;
 
 pub const REPORT_FILE: &str = "report.json";
 const FORMAT: u32 = 1;
@@ -136,7 +137,7 @@ impl Report {
             error.output.as_deref(),
             error.help.as_deref(),
         ];
-        self.error = Some(parts.into_iter().flatten().join("\n"));
+        self.error = Some(secrets::scrub(&parts.into_iter().flatten().join("\n")));
     }
 
     /// Its logs and artifacts, relative to the output folder.

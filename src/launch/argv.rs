@@ -8,7 +8,7 @@ use crate::format::case::{Launch, Mpi, Mpirun};
 use crate::host::Host;
 use crate::mpi::{self, LOCAL_RANK, RANK};
 use crate::oci::image::Env;
-use crate::text::shell_words;
+use crate::text::{secrets, shell_words};
 
 /// Holds the path of the library that puts the emulator in HIP's place, in an image that has it.
 pub const EMULATOR: &str = "ROCSTACK_EMULATOR";
@@ -23,6 +23,7 @@ pub fn variables(launch: &Launch) -> Env {
     let mut env = launch.env.clone();
     for name in &launch.passed {
         if let Ok(value) = std::env::var(name) {
+            secrets::remember(|secrets| secrets.add_passed(name, &value));
             env.insert(name.clone(), value);
         }
     }

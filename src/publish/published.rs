@@ -14,7 +14,7 @@ use crate::image::{Image, LayerSource};
 use crate::oci::image::{ImageConfig, Manifest, described};
 use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::oci::{Blob, Digest, archive};
-use crate::text::printable;
+use crate::text::{printable, secrets};
 
 /// Of a manifest or a config.
 const MAX_JSON: u64 = 16 << 20;
@@ -72,6 +72,8 @@ pub struct Published {
     pub manifest_digest: Digest,
     pub config: ImageConfig,
     pub stack: Stack,
+    /// The names of the secrets that were hidden in its benches.
+    pub secrets: Vec<String>,
 }
 
 impl Published {
@@ -120,10 +122,13 @@ impl Published {
             Error::input("rocstack did not publish this image, so it has no benches")
                 .help("name it as `base.image` in a recipe")
         };
-        let mut stack: Stack = parse_versioned(
-            manifest.annotations.get(STACK).ok_or_else(foreign)?,
-            STACK_FORMAT,
-        )?;
+        let stored = manifest.annotations.get(STACK).ok_or_else(foreign)?;
+        let secrets = secrets::hidden_names(stored)
+            .into_iter()
+            .map(String::from)
+            .collect();
+        let mut stack: Stack =
+            parse_versioned(&secrets::restore_json(stored, str::to_owned), STACK_FORMAT)?;
         stack.bench.pass_nothing_through();
         let config = ImageConfig::from_json(&storage.json(&manifest.config.1.digest)?)?;
         if config.digest()? != manifest.config.1.digest
@@ -140,11 +145,12 @@ impl Published {
             manifest_digest,
             config,
             stack,
+            secrets,
         })
     }
 
     pub fn image(&self) -> Result<Image> {
-        Image::new(self.config.clone(), self.stack.clone())
+        Image::new(self.config.clone(), secrets::scrubbed(&self.stack)?)
     }
 }
 

@@ -10,6 +10,7 @@ mod parse;
 mod pip;
 mod resolve;
 mod scope;
+mod secrets;
 mod source;
 mod values;
 mod write;
@@ -23,6 +24,7 @@ pub use model::{
 #[cfg(test)]
 pub use resolve::tests::from_text;
 pub use resolve::{LoadOptions, load, load_confined};
+pub use secrets::learn_secrets;
 pub use write::to_text;
 
 /// The recipe format that this rocstack reads and writes.

@@ -23,7 +23,7 @@ use crate::recipe;
 use crate::report::files::{read_reports, variant_folders};
 use crate::source::SnapshotFiles;
 use crate::text::some_of;
-use crate::text::{printable, size};
+use crate::text::{printable, secrets, size};
 
 const MAX_UNPACKED: u64 = 32 << 30;
 const MAX_JSON: u64 = 1 << 30;
@@ -93,6 +93,8 @@ pub struct Bundle {
     folder: tempfile::TempDir,
     pub manifest: BundleManifest,
     pub report: Report,
+    /// The names of the secrets that were hidden in it. `--set` of one changes nothing in its recipe.
+    pub secrets: BTreeSet<String>,
 }
 
 impl Bundle {
@@ -128,8 +130,14 @@ impl Bundle {
                 "the run passed {name} through, whose value is not recorded; give it with --env {name}=VALUE"
             ));
         }
+        let mut secrets = BTreeSet::new();
+        for name in [MANIFEST, REPORT_FILE, RECIPE] {
+            let text = read_text(&folder.path().join(name), MAX_JSON).unwrap_or_default();
+            secrets.extend(secrets::hidden_names(&text).into_iter().map(String::from));
+        }
         Ok(Self {
             session: session.clone(),
+            secrets,
             folder,
             manifest,
             report,
@@ -181,8 +189,27 @@ impl Bundle {
         Ok(portable)
     }
 
+    /// Writes the recipe with the secrets that the user has given again. Its name hides it from [`Self::portable`].
+    fn recipe_with_secrets(&self) -> Result<PathBuf> {
+        let stored = read_text(&self.folder.path().join(RECIPE), MAX_JSON)?;
+        let restored = secrets::restore_json(&stored, |value| value.replace("${{", "$${{"));
+        if let Some(name) = secrets::hidden_names(&restored).pop_first().map(printable) {
+            return Err(Error::input(format!("the image has to be built again, and needs the secret {name}, which is never stored"))
+                .help(format!("give it again with --set {name}=VALUE")));
+        }
+        if restored.contains(":***@") {
+            self.session
+                .events
+                .warn("the recipe had a password written in a URL, which the bundle lacks");
+        }
+        let path = self.folder.path().join(format!(".{RECIPE}"));
+        fs_err::write(&path, &*restored)?;
+        Ok(path)
+    }
+
     /// A builder for the recorded recipe, with `options` on top.
-    pub fn builder(&self, options: BuildOptions) -> Result<Builder> {
+    pub fn builder(&self, mut options: BuildOptions) -> Result<Builder> {
+        options.set.retain(|name, _| !self.secrets.contains(name));
         let root = self.folder.path();
         if !root.join(RECIPE).is_file() {
             return Err(Error::environment("the run used a published image, which cannot be found, and the bundle has no recipe to rebuild it from")
@@ -192,7 +219,7 @@ impl Bundle {
             store: &self.session.store,
             folder: root,
         };
-        let mut recipe = recipe::load_confined(&root.join(RECIPE), &options.set)
+        let mut recipe = recipe::load_confined(&self.recipe_with_secrets()?, &options.set)
             .context("the bundle's recipe")?;
         confinement
             .apply(&mut recipe)
@@ -269,7 +296,10 @@ fn read_index(folder: &Path) -> Result<(BundleManifest, Report)> {
         _ => Err(Error::input(format!("it has no {name}"))),
     };
     Ok((
-        parse_versioned(&text(MANIFEST)?, BUNDLE_FORMAT)?,
+        parse_versioned(
+            &secrets::restore_json(&text(MANIFEST)?, str::to_owned),
+            BUNDLE_FORMAT,
+        )?,
         Report::parse(&text(REPORT_FILE)?)?,
     ))
 }

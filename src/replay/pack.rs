@@ -23,7 +23,7 @@ use crate::run::target::Target;
 use crate::source::Snapshot;
 use crate::source::gzipped::{gzipped_entries, size_of_entries};
 use crate::store::{Store, packed, write_atomically};
-use crate::text::size;
+use crate::text::{secrets, size};
 
 /// Of a longer log, the bundle has the end.
 const MAX_LOG: u64 = 32 << 20;
@@ -76,10 +76,12 @@ fn write(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Resul
     // Gzip files can be joined end to end. So a large input is compressed once, in the store, and then copied.
     write_atomically(&path, |out| {
         gzip_member(out, |mut tar| {
-            tar.file(MANIFEST, &serde_json::to_vec_pretty(&manifest)?)?;
-            tar.file(REPORT_FILE, &serde_json::to_vec_pretty(&outcome.report)?)?;
-            for (name, text) in &portable.texts {
-                tar.file(name, text.as_bytes())?;
+            let index = [
+                (MANIFEST, serde_json::to_string_pretty(&manifest)?),
+                (REPORT_FILE, serde_json::to_string_pretty(&outcome.report)?),
+            ];
+            for (name, json) in index.iter().chain(&portable.texts) {
+                tar.file(name, secrets::scrub_json(json).as_bytes())?;
             }
             for log in outcome
                 .report
@@ -152,11 +154,10 @@ fn append_log(tar: &mut tar::Writer<impl Write>, folder: &Path, name: &str) -> R
     let mut file = fs_err::File::open(folder.join(name))?;
     let length = file.metadata()?.len();
     file.seek(SeekFrom::Start(length.saturating_sub(MAX_LOG)))?;
-    tar.append(
-        &EntryPath::new(name)?,
-        &Entry::file(length.min(MAX_LOG)),
-        file.take(MAX_LOG),
-    )
+    let mut end = Vec::new();
+    file.take(MAX_LOG).read_to_end(&mut end)?;
+    let clean = secrets::known().scrub(&end);
+    tar.file(name, &clean)
 }
 
 /// Writes the header of an input, unless it is too large. Returns whether its bytes are to follow.

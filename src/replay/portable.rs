@@ -22,6 +22,7 @@ use crate::{recipe, source};
 /// Files for a bundle, by their names in it.
 #[derive(Default)]
 pub struct Portable {
+    /// Each is JSON.
     pub texts: Vec<(&'static str, String)>,
     pub blobs: BTreeMap<String, Blob>,
     /// Each becomes a tar archive.

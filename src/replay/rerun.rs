@@ -41,10 +41,12 @@ pub struct Replay {
 
 impl Replay {
     /// Opens the bundle that `options.path` names.
-    pub fn open(session: &Session, options: BuildOptions) -> Result<Self> {
+    pub fn open(session: &Session, mut options: BuildOptions) -> Result<Self> {
+        let bundle = Bundle::open(session, &options.path)?;
+        options.set.retain(|name, _| !bundle.secrets.contains(name));
         Ok(Self {
             session: session.clone(),
-            bundle: Bundle::open(session, &options.path)?,
+            bundle,
             options,
             rebuilt: None,
         })
@@ -88,6 +90,7 @@ impl Replay {
         for case in &cases {
             preflight::require_devices([&case.launch], &options.devices)?;
             preflight::require_mounts(&case.launch)?;
+            cases::require_secrets(case)?;
         }
         cases::repeated(&cases, options.repeat)
     }

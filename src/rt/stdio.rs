@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::lock;
 use super::running::Channel;
 use crate::error::{Context, Result};
+use crate::text::secrets;
 
 /// A pipe that polls as writable takes this much without blocking.
 const ATOMIC_WRITE: usize = 4096;
@@ -99,6 +100,16 @@ impl Outlet {
 
 /// For a result, none of which may be lost.
 pub fn write(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    let clean = secrets::known().scrub(bytes);
+    write_as_it_is(channel, &clean)
+}
+
+/// The same for a JSON text.
+pub fn write_json(channel: Channel, json: &str) -> io::Result<()> {
+    write_as_it_is(channel, secrets::scrub_json(json).as_bytes())
+}
+
+fn write_as_it_is(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     let outlet = outlet(channel);
     let mut backlog = lock(&outlet.backlog);
     if backlog.error.is_none() {
@@ -114,11 +125,16 @@ pub fn write(channel: Channel, bytes: &[u8]) -> io::Result<()> {
 
 /// For progress and a bench's lines, which the logs have too.
 pub fn offer(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    let clean = secrets::known().scrub(bytes);
+    offer_as_it_is(channel, &clean)
+}
+
+fn offer_as_it_is(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     let outlet = outlet(channel);
     let is_full = outlet.waiting() > MAX_BACKLOG;
     let was_full = std::mem::replace(&mut lock(&outlet.backlog).is_dropping, is_full);
     match (is_full, was_full) {
-        (false, _) => write(channel, bytes),
+        (false, _) => write_as_it_is(channel, bytes),
         (true, false) => write(
             channel,
             b"(rocstack dropped output here, for nobody was reading it)\n",
@@ -127,14 +143,14 @@ pub fn offer(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     }
 }
 
-/// For a command's own output. This waits for the reader, but not past `deadline` or an interrupt.
+/// For the output of `exec`, which is the user's own data and is not scrubbed. This waits for the reader, but not past `deadline` or an interrupt.
 pub fn relay(channel: Channel, bytes: &[u8], deadline: Option<Instant>) -> Result<()> {
     while outlet(channel).waiting() > RELAY_BACKLOG
         && deadline.is_none_or(|deadline| Instant::now() < deadline)
     {
         super::sleep(PAUSE)?;
     }
-    Ok(offer(channel, bytes)?)
+    Ok(offer_as_it_is(channel, bytes)?)
 }
 
 /// Whether whatever read standard output has gone, as `head` does when it has seen enough.

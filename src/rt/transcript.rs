@@ -1,14 +1,16 @@
-//! A process's output on its way to a log file, and to whoever wants it line by line.
+//! A process's output on its way, scrubbed, to a log file, and to whoever wants it line by line.
 
 use std::io::Write;
 use std::path::Path;
 
 use crate::error::Result;
+use crate::text::secrets::StreamScrubber;
 use crate::text::{Lines, Tail};
 
 #[derive(Default)]
 pub struct Transcript {
     file: Option<fs_err::File>,
+    scrubber: StreamScrubber,
     lines: Lines,
     tail: Tail,
 }
@@ -17,12 +19,19 @@ impl Transcript {
     pub fn to_file(path: &Path) -> Result<Self> {
         Ok(Self {
             file: Some(fs_err::File::create(path)?),
-            ..Self::default()
+            scrubber: StreamScrubber::default(),
+            lines: Lines::default(),
+            tail: Tail::default(),
         })
     }
 
     /// Calls `each_line` for each line that `bytes` completes.
-    pub fn write(&mut self, bytes: &[u8], mut each_line: impl FnMut(&str)) -> Result<()> {
+    pub fn write(&mut self, bytes: &[u8], each_line: impl FnMut(&str)) -> Result<()> {
+        let clean = self.scrubber.feed(bytes);
+        self.write_clean(&clean, each_line)
+    }
+
+    fn write_clean(&mut self, bytes: &[u8], mut each_line: impl FnMut(&str)) -> Result<()> {
         self.lines.feed(bytes, |line| {
             self.tail.push(line);
             each_line(line);
@@ -35,6 +44,9 @@ impl Transcript {
 
     /// Hands over a last line that has no line end.
     pub fn finish(&mut self, mut each_line: impl FnMut(&str)) {
+        let rest = self.scrubber.finish();
+        // A full disk shows at the next file that is written.
+        let _ = self.write_clean(&rest, &mut each_line);
         self.lines.finish(|line| {
             self.tail.push(line);
             each_line(line);
@@ -44,5 +56,11 @@ impl Transcript {
     /// The last few lines.
     pub fn tail(&self) -> String {
         self.tail.text()
+    }
+}
+
+impl Drop for Transcript {
+    fn drop(&mut self) {
+        self.finish(|_| ());
     }
 }

@@ -1,6 +1,5 @@
 //! Runs one command that is joined to this process's input and output, for `exec` and `shell`.
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -24,6 +23,7 @@ use crate::launch::placement::place_ranks;
 use crate::launch::{Exit, Io, argv, single};
 use crate::rt::running::Channel;
 use crate::rt::stdio;
+use crate::rt::transcript::Transcript;
 use crate::text::{Lines, count};
 
 const KILL_AFTER: Duration = Duration::from_secs(10);
@@ -218,7 +218,7 @@ impl Attached<'_> {
         session
             .events
             .note(format_args!("every rank's output is in {}", path.display()));
-        let mut log = fs_err::File::create(path)?;
+        let mut log = Transcript::to_file(&path)?;
         let mut lines = [Lines::default(), Lines::default()];
         let show = |channel, line: &str| {
             if let Some(line) = options.placement.shown(line) {
@@ -227,7 +227,7 @@ impl Attached<'_> {
         };
         let sink = &mut |channel, bytes: &[u8]| {
             lines[channel as usize].feed(bytes, |line| show(channel, line));
-            Ok(log.write_all(bytes)?)
+            log.write(bytes, |_| ())
         };
         let finished = launch::run(
             allocation,

@@ -4,7 +4,7 @@ use super::ImageSource;
 use super::benches::cases_of;
 use crate::backend::Backend;
 use crate::bench::options::CaseOptions;
-use crate::bench::{judges, preflight};
+use crate::bench::{cases, judges, preflight};
 use crate::builder::{BuildOptions, Builder, Meanwhile, Session};
 use crate::builder::{public_variant, variants};
 use crate::error::Context;
@@ -75,6 +75,7 @@ impl Target {
         let cases = cases_of(self.bench(), options)?;
         for case in &cases {
             self.require_devices_granted(&case.launch, options)?;
+            cases::require_secrets(case)?;
         }
         Ok(cases)
     }
@@ -159,6 +160,10 @@ fn open_published(session: &Session, options: &BuildOptions) -> Result<Option<Pu
     } else {
         return Ok(None);
     };
+    let mut options = options.clone();
+    options
+        .set
+        .retain(|name, _| !published.secrets.contains(name));
     if options.changes_recipe() {
         return Err(Error::input(format!(
             "{name} is already built, so --set, --source and --prebuilt cannot change it"
@@ -222,14 +227,16 @@ pub fn load_recipe(
     options: &BuildOptions,
 ) -> Result<Recipe> {
     let load = |detect_targets: &dyn Fn() -> Result<String>| {
-        recipe::load(
+        let recipe = recipe::load(
             &options.path,
             &LoadOptions {
                 set: &options.set,
                 judges: &judges::names(),
                 detect_targets,
             },
-        )
+        )?;
+        recipe::learn_secrets(&recipe)?;
+        Ok::<_, Error>(recipe)
     };
     // A remote host is read from the recipe's base, which no gfx target changes.
     let load_probe_image = || {

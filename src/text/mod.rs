@@ -1,6 +1,7 @@
 //! Conversions between values and the text that people and programs write.
 
 mod lines;
+pub mod secrets;
 mod shell;
 mod units;
 mod urls;

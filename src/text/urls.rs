@@ -1,20 +1,122 @@
-//! Removes passwords and tokens from URLs.
+//! Finds the passwords and tokens in URLs.
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+/// The value of a query's parameter is secret if its name has one of these in it.
+const SECRET_PARAMETERS: [&str; 7] = [
+    "token",
+    "password",
+    "secret",
+    "sig",
+    "key",
+    "credential",
+    "auth",
+];
+
+/// For each URL in a text, where it starts after its `://`, and the rest of it up to any next URL.
+fn addresses(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    text.find_iter("://").map(|at| {
+        let rest = &text[at + 3..];
+        let is_end = |(index, byte): (usize, &u8)| {
+            byte.is_ascii_whitespace()
+                || b"'\"`<>\0".contains(byte)
+                || rest[index..].starts_with(b"://")
+        };
+        (
+            at + 3,
+            &rest[..rest
+                .iter()
+                .enumerate()
+                .position(is_end)
+                .unwrap_or(rest.len())],
+        )
+    })
+}
+
+/// The length of the `USER:PASSWORD` that an address starts with.
+fn login_length(address: &[u8]) -> Option<usize> {
+    let authority = &address[..address.find_byteset("/?#").unwrap_or(address.len())];
+    let host = authority.rsplit_str("@").next()?;
+    // What looks like a host with no port after its colon is the start of a password that has a slash.
+    let is_cut_short = !host.starts_with(b"[")
+        && host.split_once_str(":").is_some_and(|(_, port)| {
+            !port.starts_with(b"$") && (port.is_empty() || !port.iter().all(u8::is_ascii_digit))
+        });
+    let later = address[authority.len()..]
+        .find_byte(b'@')
+        .filter(|_| is_cut_short);
+    let at = later
+        .map(|at| authority.len() + at)
+        .or(authority.rfind_byte(b'@'))?;
+    (!address[at..].starts_with(b"@sha256:")).then_some(at)
+}
+
+/// Where the URLs of a text have passwords and tokens, in order. A shell's variable is none, and nor is what
+/// has been hidden already.
+pub(super) fn secret_parts(text: &[u8]) -> Vec<Range<usize>> {
+    let mut parts = Vec::new();
+    for (start, address) in addresses(text) {
+        let login = login_length(address).unwrap_or(0);
+        let is_web = text[..start].ends_with(b"http://") || text[..start].ends_with(b"https://");
+        match address[..login].find_byte(b':') {
+            _ if address.starts_with(b"***") => {}
+            // A forge takes a token as the user's name, with no password or a fixed one.
+            Some(colon)
+                if colon + 1 == login || address[colon..].starts_with(b":x-oauth-basic@") =>
+            {
+                parts.push(start..start + colon);
+            }
+            Some(colon) => parts.push(start + colon + 1..start + login),
+            None if is_web => parts.push(start..start + login),
+            None => {}
+        }
+        let Some(query) = address[login..].find_byte(b'?') else {
+            continue;
+        };
+        let mut at = start + login + query + 1;
+        for parameter in address[login + query + 1..].split_str("&") {
+            if let Some((name, value)) = parameter.split_once_str("=")
+                && SECRET_PARAMETERS
+                    .iter()
+                    .any(|word| name.to_ascii_lowercase().contains_str(word))
+            {
+                let length = value.find_byteset("#;|)\\").unwrap_or(value.len());
+                parts.push(at + name.len() + 1..at + name.len() + 1 + length);
+            }
+            at += parameter.len() + 1;
+        }
+    }
+    parts.retain(|part| {
+        let secret = &text[part.clone()];
+        let is_variable = secret.starts_with(b"${")
+            || secret.starts_with(b"$(")
+            || secret.starts_with(b"$") && !secret.iter().any(u8::is_ascii_lowercase);
+        !secret.is_empty()
+            && !is_variable
+            && !(secret.starts_with(b"***") && secret.ends_with(b"***"))
+    });
+    parts
+}
 
 /// `text` with the user name and password of every URL in it removed.
 pub fn without_credentials(text: &str) -> String {
-    let mut parts = text.split("://");
-    let mut clean = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let authority = part.split(['/', ' ', '\n']).next().unwrap_or_default();
-        clean.push_str("://");
-        clean.push_str(&part[authority.rfind('@').map_or(0, |at| at + 1)..]);
+    let mut clean = String::new();
+    let mut done = 0;
+    for (start, address) in addresses(text.as_bytes()) {
+        if let Some(login) = login_length(address) {
+            clean += &text[done..start];
+            done = start + login + 1;
+        }
     }
-    clean
+    clean + &text[done..]
 }
 
 /// A URL without its credentials or its query, which often holds a token.
 pub fn public_url(url: &str) -> String {
-    without_credentials(url.split('?').next().unwrap_or(url))
+    let url = without_credentials(url);
+    url.split('?').next().unwrap_or_default().to_owned()
 }
 
 /// Whether it names a file of this machine.
@@ -40,6 +142,42 @@ pub fn without_secrets(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_secrets_are_found() {
+        for (text, expected) in [
+            ("https://me:p@ss@host/a@b", &["p@ss"][..]),
+            (
+                "curl 'http://me:a/b+c=@host:8/x' ftp://u:é@h",
+                &["a/b+c=", "é"],
+            ),
+            (
+                "https://ghp_1@host https://ghp_2:x-oauth-basic@host",
+                &["ghp_1", "ghp_2"],
+            ),
+            (
+                "http://h/f?v=1&X-Amz-Signature=ab&token=cd#e",
+                &["ab", "cd"],
+            ),
+            ("http://h/?to=http://u:p@other", &["p"]),
+            (
+                "ssh://git@host https://host:8080/a@v1 http://[::1]/a@b",
+                &[],
+            ),
+            (
+                "docker://name:tag@sha256:00 https://ci:$TOKEN@host http://h:$PORT/a@b",
+                &[],
+            ),
+            ("://:@ :// ://?=&", &[]),
+        ] {
+            let parts = secret_parts(text.as_bytes());
+            assert_eq!(
+                Vec::from_iter(parts.into_iter().map(|part| &text[part])),
+                expected,
+                "{text}"
+            );
+        }
+    }
 
     #[test]
     fn credentials_leave_urls() {

@@ -1,0 +1,48 @@
+//! Tells the scrubber what is secret in a recipe.
+
+use super::Recipe;
+use super::extends::read_chain;
+use crate::error::Result;
+use crate::text::secrets;
+use crate::text::{public_url, urls_in};
+
+/// This also reads the files as they are written, so a URL counts even if another recipe replaces it.
+pub fn learn_secrets(recipe: &Recipe) -> Result<()> {
+    let chain = read_chain(&recipe.path)?;
+    let texts: Vec<String> = chain.iter().map(|(_, file)| squeezed(&file.text)).collect();
+    let urls: Vec<&str> = texts.iter().flat_map(|text| urls_in(text)).collect();
+    let whole = urls.join(" ");
+    let public = urls
+        .iter()
+        .map(|url| public_url(url))
+        .collect::<Vec<_>>()
+        .join(" ");
+    secrets::remember(|secrets| secrets.add_urls(&whole));
+    for (name, value) in &recipe.params {
+        let reference = format!("${{{{{name}}}}}");
+        let is_never_public = whole.contains(&reference) && !public.contains(&reference);
+        // The scrubber takes a reference for a shell's variable, and would hide any other text in its place.
+        let is_password = is_never_public
+            && !secrets::scrub(&whole.replace(&reference, "\u{1}")).contains('\u{1}');
+        secrets::remember(|secrets| {
+            secrets.add_urls(value);
+            if is_password {
+                secrets.add_named(name, value);
+            } else if is_never_public || recipe.is_url_secret(value) {
+                secrets.add_whole(value);
+            }
+        });
+    }
+    Ok(())
+}
+
+/// `${{ name }}` as `${{name}}`, so that a URL stays one word.
+fn squeezed(text: &str) -> String {
+    let mut pieces = text.split("${{");
+    let mut squeezed = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (name, rest) = piece.split_once("}}").unwrap_or(("", piece));
+        squeezed += &format!("${{{{{}}}}}{rest}", name.trim());
+    }
+    squeezed
+}

@@ -4,8 +4,10 @@ use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::output::Cleaner;
 use crate::error::{Error, Result};
 use crate::format::metric::Locator;
+use crate::text::printable;
 
 /// The longest JSON document that is put together from lines.
 const MAX_DOCUMENT: usize = 16 << 20;
@@ -18,7 +20,51 @@ pub struct MetricFinder {
 
 enum Way {
     Regex(Regex),
-    Json { pointer: String, document: String },
+    Json { pointer: String, document: Document },
+}
+
+/// A JSON document that is being put together from lines. It is one line, or is indented between its first line and
+/// its last.
+#[derive(Default)]
+struct Document {
+    text: String,
+    /// How far its first line is indented.
+    indent: usize,
+}
+
+impl Document {
+    /// The text at `pointer`, if this line completes a document that has it.
+    fn line(&mut self, line: &str, pointer: &str) -> Option<String> {
+        let content = line.trim_start();
+        let indent = line.len() - content.len();
+        let is_outermost = self.text.is_empty() || indent <= self.indent;
+        let is_first = is_outermost && content.starts_with(['{', '[']);
+        if is_first || self.text.len() > MAX_DOCUMENT {
+            self.text.clear();
+            self.indent = indent;
+        }
+        if is_first || !self.text.is_empty() {
+            self.text.push_str(line);
+        }
+        let may_be_whole = is_first || is_outermost && content.starts_with(['}', ']']);
+        if may_be_whole && parse_fault(&self.text).is_none() {
+            return value_at(pointer, &std::mem::take(&mut self.text));
+        }
+        // An earlier value must not stand in for one whose document is broken or cut short.
+        let has_key = pointer
+            .rsplit('/')
+            .any(|key| line.contains(&format!("\"{key}\":")));
+        let stand_in = (has_key && !self.text.is_empty()).then(|| content.trim_end().to_owned());
+        // A line such as `[rank 0] start` opens no document, and must not swallow the indented one after it.
+        if may_be_whole && parse_fault(&self.text).is_some_and(|fault| !fault.is_eof()) {
+            self.text.clear();
+        }
+        stand_in
+    }
+}
+
+fn parse_fault(json: &str) -> Option<serde_json::Error> {
+    serde_json::from_str::<IgnoredAny>(json).err()
 }
 
 impl MetricFinder {
@@ -27,7 +73,7 @@ impl MetricFinder {
             Locator::Regex(pattern) => Way::Regex(Regex::new(pattern).map_err(Error::input)?),
             Locator::Json(pointer) => Way::Json {
                 pointer: pointer.clone(),
-                document: String::new(),
+                document: Document::default(),
             },
         };
         Ok(Self { way, last: None })
@@ -49,41 +95,25 @@ impl MetricFinder {
                 };
                 last_in(printed).or_else(|| last_in(bare))
             }
-            Way::Json { pointer, document } => {
-                // A document is one line, or is indented between a first and a last line that are not.
-                let is_first = bare.starts_with(['{', '[']);
-                if is_first || document.len() > MAX_DOCUMENT {
-                    document.clear();
-                }
-                if is_first || !document.is_empty() {
-                    document.push_str(bare);
-                }
-                let may_be_whole = is_first || bare.starts_with(['}', ']']);
-                let value = may_be_whole.then(|| value_at(pointer, document)).flatten();
-                // An earlier value must not stand in for one whose document is broken or cut short.
-                let has_key = pointer
-                    .rsplit('/')
-                    .any(|key| bare.contains(&format!("\"{key}\":")));
-                let is_open = !document.is_empty()
-                    && (!may_be_whole || serde_json::from_str::<IgnoredAny>(document).is_err());
-                if may_be_whole && !is_open {
-                    document.clear();
-                }
-                value.or_else(|| (has_key && is_open).then(|| bare.trim().to_owned()))
-            }
+            Way::Json { pointer, document } => document.line(bare, pointer),
         };
         self.last = found.or(self.last.take());
     }
 
+    /// A file's lines are read as those of the output are.
     pub fn file(&mut self, text: &str) {
+        let text = text.trim_start_matches('\u{feff}');
         if let Way::Json { pointer, .. } = &self.way
             && let Some(value) = value_at(pointer, text)
         {
             self.last = Some(value);
             return;
         }
-        for line in text.lines() {
-            self.line(line, line);
+        let mut cleaner = Cleaner::default();
+        // `Lines` would cut a long line, and the whole file is in memory anyway.
+        for line in text.split(['\n', '\r']) {
+            let line = printable(line);
+            self.line(&line, &cleaner.clean(&line));
         }
     }
 
@@ -128,6 +158,32 @@ mod tests {
         assert_eq!(find("x=1\nx=nan"), Err("`nan` is not a number".into()));
         assert_eq!(find("x=1,5"), Err("`1,5` is not a number".into()));
         assert_eq!(find("y=1"), Err(r"no line matches `x=(\S+)`".into()));
+    }
+
+    #[test]
+    fn a_file_is_read_however_it_was_saved() {
+        for text in [
+            "x=1\r\nx=2\r\n",
+            "x=1\rx=2\r",
+            "\u{feff}x=2",
+            "x=1\n\x1b[1mx=\x1b[32m2\x1b[0m\n",
+            "x=1\n[1,0]<stdout>:x=2\n",
+        ] {
+            assert_eq!(
+                find(Locator::Regex(r"^x=(\S+)$".into()), text),
+                Ok(2.0),
+                "{text:?}"
+            );
+        }
+        for last in [
+            "  {\"a\": 2}",
+            "\x1b[1m{\"a\": \x1b[32m2\x1b[0m}\r",
+            "[rank 0] done\n\t{\"a\": 2}",
+            "  {\n    \"b\": [\n      {\"a\": 3}\n    ],\n    \"a\": 2\n  }",
+        ] {
+            let text = format!("{{\"a\": 1}}\n{last}");
+            assert_eq!(find(Locator::Json("/a".into()), &text), Ok(2.0), "{text:?}");
+        }
     }
 
     #[test]

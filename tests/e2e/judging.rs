@@ -260,3 +260,24 @@ fn a_table_that_a_failure_follows_is_no_pass() {
         "NCCL_TESTS_MIN_BW",
     );
 }
+
+#[test]
+fn a_provider_that_does_not_fit_the_kernel_is_no_pass_unless_sockets_are_asked_for() {
+    let project = Project::tiny(
+        "bench: {launcher: none, mounts: ['.:/data'], script: cat /data/log, suites: [
+           {name: any}, {name: own, judge: rccl-tests}, {name: tcp, expect: {transport: socket}}]}",
+    );
+    let warning = "libibverbs: Warning: Driver bnxt_re does not support the kernel ABI of 6 (supports 1 to 1)";
+    let connection = "n:1:1 [0] NCCL INFO Channel 00/0 : 1[1] -> 0[0] [receive] via NET/Socket/0";
+    let table = crate::support::fixtures::rccl_log(1, 10.0);
+    project.write("log", format!("{warning}\n{connection}\n{table}"));
+    crate::support::assert_verdicts(
+        &project.run("run r.yaml --json").code(1).json(),
+        &[
+            ("any", "invalid", "kernel ABI"),
+            ("own", "invalid", "verbs provider"),
+            ("tcp", "pass", ""),
+        ],
+    );
+    project.run("judge log").code(1).says("kernel ABI");
+}

@@ -14,7 +14,7 @@ use super::assessment::Assessment;
 use super::emulation;
 use super::judges::{JUDGES, Judge, Subject};
 use crate::error::{Context, Result};
-use crate::format::judgement::Verdict;
+use crate::format::judgement::{Transport, Verdict};
 use crate::rt;
 use crate::text::{Lines, decoded};
 
@@ -154,6 +154,21 @@ impl Log {
             .into_iter()
             .filter_map(|section| section.worst_failure)
             .collect();
+        let asks_for_sockets = match subject {
+            Subject::Own(case) | Subject::Script(case) => {
+                case.expect.transport == Some(Transport::Socket)
+            }
+            Subject::SavedLog(_) => false,
+        };
+        let lost_rdma = self
+            .symptoms
+            .explained
+            .iter()
+            .find(|found| found.is_lost_rdma);
+        if let Some(PatternMatch { line, .. }) = lost_rdma.filter(|_| !asks_for_sockets) {
+            let why = format!("an RDMA adapter could not be used; the log says: {line}");
+            results.whole.find_cause(Verdict::Invalid, why);
+        }
         (results, self.symptoms)
     }
 }

@@ -29,6 +29,9 @@ struct LogPattern {
     /// It says that a rank called `MPI_Abort`.
     #[serde(default)]
     abort: bool,
+    /// It says that an RDMA adapter cannot be used, after which a run goes on over TCP.
+    #[serde(default)]
+    lost_rdma: bool,
 }
 
 static TABLE: LazyLock<(Vec<LogPattern>, RegexSet)> = LazyLock::new(|| {
@@ -48,6 +51,7 @@ pub struct PatternMatch {
     pub is_certain: bool,
     pub is_rank_exit: bool,
     pub is_abort: bool,
+    pub is_lost_rdma: bool,
 }
 
 impl PatternMatch {
@@ -79,6 +83,7 @@ pub fn find(line: &str) -> Vec<PatternMatch> {
             is_certain: pattern.certain,
             is_rank_exit: pattern.rank_exit,
             is_abort: pattern.abort,
+            is_lost_rdma: pattern.lost_rdma,
         });
     }
     found
@@ -87,6 +92,8 @@ pub fn find(line: &str) -> Vec<PatternMatch> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bench::verdict::of_file;
+    use crate::format::judgement::Judgement;
 
     #[test]
     fn every_pattern_matches_its_example() {
@@ -101,6 +108,59 @@ mod tests {
                     .matched(index),
                 "{entry}"
             );
+        }
+    }
+
+    fn judge(last_line: &str) -> Judgement {
+        let log = format!(
+            "# OSU MPI Latency Test v7.4\n# Size Latency (us)\n1 0.5\n2 0.5\n{last_line}\n"
+        );
+        of_file(log.as_bytes(), None).unwrap().whole
+    }
+
+    #[test]
+    fn a_table_that_ends_in_an_abort_is_no_pass() {
+        assert_eq!(judge("").verdict, Verdict::Pass);
+        for line in [
+            "MPICH ERROR [Rank 0] - Abort(1): Internal error",
+            "MPICH ERROR [Rank 2] [job id 7.0] [Fri Sep 25 12:09:31 2026] [nid000002]",
+            "Abort(1) (rank 0 in comm 0): application called MPI_Abort(MPI_COMM_WORLD, 1) - process 0",
+            "application called MPI_Abort(MPI_COMM_WORLD, 16) - process 3",
+            "Assertion failed in file ofi_events.c at line 379: dtp_ != NULL",
+            "srun: error: node1: task 1: Terminated",
+        ] {
+            assert_eq!(judge(line).verdict, Verdict::Fail, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_known_cause_is_quoted_and_explained() {
+        for (line, explanation) in [
+            (
+                "ib_md.c:3 UCX  ERROR ibv_reg_mr() failed: Bad file",
+                "UCX_TLS",
+            ),
+            (
+                "mm.c:1 UCX  ERROR open(file_name=/proc/4/fd/2 flags=0x0) failed",
+                "namespaces",
+            ),
+            (
+                "Test HIP failure common.cu:1 'device kernel image is invalid'",
+                ".kpack",
+            ),
+            ("kpack_load_code_object failed with error: 13", ".kpack"),
+            (
+                "[ERROR] The number of requested GPUs (8) is greater than the number of GPUs available (2)",
+                "fewer --ranks",
+            ),
+            (
+                "This test requires GIN support, but GIN support is not enabled",
+                "RDMA adapter",
+            ),
+        ] {
+            let diagnosis = judge(&format!("{line}\nAn error occurred in MPI_Barrier")).diagnosis;
+            assert_eq!(diagnosis[0], format!("the log says: {line}"));
+            assert!(diagnosis.concat().contains(explanation), "{diagnosis:?}");
         }
     }
 

@@ -1,8 +1,11 @@
-//! The judge of the Intel MPI Benchmarks. A pass needs a whole table for each benchmark that the run lists, and
-//! its last line.
+//! The judge of the Intel MPI Benchmarks. A pass needs a whole table for each benchmark that the run was asked
+//! for, and its last line.
+
+mod benchmarks;
 
 use itertools::Itertools;
 
+use self::benchmarks::Benchmarks;
 use super::rccl::NO_MPI;
 use super::{Judge, JudgeKind, Reading, RowBudget, Subject, not_one_table, number};
 use crate::bench::assessment::Assessment;
@@ -15,6 +18,9 @@ pub const KIND: JudgeKind = JudgeKind {
     new: || Box::new(Imb::default()),
 };
 
+/// The atomic operations, which have one element whatever sizes the run has.
+const OF_ONE_SIZE: [&str; 2] = ["Fetch_and_op", "Compare_and_swap"];
+
 #[derive(Default)]
 struct Imb {
     runs: Vec<Run>,
@@ -25,9 +31,7 @@ struct Imb {
 #[derive(Default)]
 struct Run {
     largest_size: Option<u64>,
-    /// The benchmarks that it has announced.
-    listed: Vec<String>,
-    is_listing: bool,
+    benchmarks: Benchmarks,
     tables: Vec<Table>,
     has_ended: bool,
 }
@@ -100,21 +104,18 @@ impl Run {
     fn read_line(&mut self, line: &str) -> bool {
         let words = line.split_whitespace().take(32).collect_vec();
         let count = |word: &str| word.parse().unwrap_or(0);
+        self.benchmarks.line(&words);
         match (&words[..], self.tables.last_mut()) {
             (["#", "Maximum", "message", "length", .., bytes], _) => {
                 self.largest_size = bytes.parse().ok()
             }
-            (["#", "List", "of", "Benchmarks", ..], _) => self.is_listing = true,
-            (["#", "Benchmarking", name], _) => {
-                self.is_listing = false;
+            // A stencil's name is followed by its grid.
+            (["#", "Benchmarking", name, ..], _) => {
                 self.tables.push(Table {
                     name: quotable(name),
                     groups: 1,
                     ..Table::default()
                 });
-            }
-            (["#", name] | ["#", "(Multi-)", name], _) if self.is_listing => {
-                self.listed.push(quotable(name))
             }
             (["#", "All", "processes", "entering", "MPI_Finalize"], _) => self.has_ended = true,
             (["#", "#processes", "=", processes, ..], Some(table)) => {
@@ -154,16 +155,9 @@ impl Run {
                 run.find(Verdict::Invalid, format_args!("{}: {gap}", table.title()));
             }
         }
-        for name in &self.listed {
-            if !self.tables.iter().any(|table| {
-                table.name.trim_start_matches("Multi-") == name.trim_start_matches("(Multi-)")
-            }) {
-                run.find(
-                    Verdict::Invalid,
-                    format_args!("{name} is listed, but has no table"),
-                );
-            }
-        }
+        let names = self.tables.iter().map(|table| table.name.as_str());
+        self.benchmarks
+            .assess(&names.unique().collect_vec(), &mut run);
         if self.tables.is_empty() {
             run.find(Verdict::Invalid, "it has no table");
         }
@@ -180,6 +174,8 @@ impl Run {
         if !self.has_ended {
             run.find(Verdict::Invalid, "the output stops before MPI_Finalize");
         }
+        run.findings
+            .sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
         run.findings.truncate(40);
         run.has_no_rows_yet = run.rows.is_empty() && !self.has_ended;
         run
@@ -250,8 +246,9 @@ impl Table {
         if self.rows.iter().all(|row| row.first.time_us == Some(0.0)) {
             return Some("every row has a time of 0".to_owned());
         }
-        let largest =
-            largest_size.filter(|_| self.columns.iter().any(|column| column == "#bytes"))?;
+        let has_sizes = self.columns.iter().any(|column| column == "#bytes")
+            && !OF_ONE_SIZE.contains(&self.name.trim_start_matches("Multi-"));
+        let largest = largest_size.filter(|_| has_sizes)?;
         if last.size < largest {
             return Some(format!(
                 "its table ends at {} bytes, before {largest}",
@@ -327,6 +324,38 @@ mod tests {
     }
 
     #[test]
+    fn a_benchmark_may_be_left_out_only_if_nobody_named_it() {
+        let verdict = |command: &str| {
+            let log = LOG
+                .replace("# Maximum", &format!("# Calling sequence was:\n\n# {command}\n# Minimum message\n# Maximum"))
+                .replace("# Barrier", "# Barrier\n# Stencil3D\n# !! Benchmark Stencil3D is invalid for 4 processes !!");
+            judge(&log, 4).verdict
+        };
+        assert_eq!(verdict("IMB-P2P -msglog 2:4 -msgwr off"), Verdict::Pass);
+        assert_eq!(
+            verdict("IMB-P2P pingpong Barrier stencil3d"),
+            Verdict::Invalid
+        );
+        assert_eq!(
+            verdict("/bin/IMB-P2P -iter 3 PingPong Pingpang"),
+            Verdict::Invalid
+        );
+    }
+
+    #[test]
+    fn a_stencil_and_an_atomic_have_tables_of_their_own() {
+        let more = "# Benchmarking Stencil2D (2 x 2)\n# #processes = 4\n#bytes #repetitions t[usec]\n16 3 1.5\n\
+                    # Benchmarking Fetch_and_op\n# #processes = 2\n#bytes #repetitions t[usec]\n4 3 1.5\n# All";
+        let judgement = judge(&LOG.replace("# All", more), 4);
+        let series = judgement.rows.iter().skip(5).map(|row| &row.series);
+        assert_eq!(
+            series.collect_vec(),
+            ["Stencil2D, 4 processes", "Fetch_and_op, 2 processes"]
+        );
+        assert_eq!(judgement.verdict, Verdict::Pass);
+    }
+
+    #[test]
     fn anything_less_does_not() {
         for (from, to, verdict) in [
             ("32.00      0.00", "32.00      1.00", Verdict::Wrong),
@@ -344,6 +373,16 @@ mod tests {
                 "16         1000         0.32        50.00      0.00",
                 "",
                 Verdict::Invalid,
+            ),
+            (
+                "# Barrier",
+                "# Barrier\nInvalid benchmark name bcats",
+                Verdict::Invalid,
+            ),
+            (
+                "# Benchmarking Barrier",
+                "Process 3: Got invalid buffer: ",
+                Verdict::Wrong,
             ),
             ("0.32", "nan", Verdict::Invalid),
             ("# Barrier", "# Barrier\n# Bcast", Verdict::Invalid),

@@ -8,14 +8,16 @@ use super::output;
 use super::run_flags::BenchFlags;
 use super::run_output::case_printer;
 use crate::error::{Error, Kind, Result};
+use crate::format::bench::Tolerance;
 use crate::replay::bisect::{Bisection, Range};
+use crate::report::speed::repeats::MIN_REPEATS;
 use crate::run::Run;
 use crate::store::Access;
 
 /// Find the first bad commit of a git source, or the first bad value of a param
 ///
 /// A candidate is bad if a bench does not pass. With --repeat 3 or more, it is also bad if it is slower
-/// than the good end beyond the noise. One that does not build is skipped.
+/// than the good end beyond the noise. One that does not build, or whose speed is in doubt, is skipped.
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Find the commit that broke a suite", "rocstack bisect r.yaml --vary rccl --good v1 --bad main --suite sum"),
@@ -40,6 +42,9 @@ pub struct Args {
     /// The param's values, from a good one to a bad one
     #[arg(long, value_name = "A,B,C", value_delimiter = ',', conflicts_with_all = ["good", "bad"])]
     values: Vec<String>,
+    /// How much slower than the good end counts as slower, in place of expect.tolerance
+    #[arg(long, value_name = "PERCENT")]
+    tolerance: Option<Tolerance>,
     /// Forget the steps of an interrupted search
     #[arg(long)]
     restart: bool,
@@ -56,13 +61,20 @@ impl Args {
                 "a bisection has no dry run: each step depends on the last one's result",
             ));
         }
+        let mut options = self.bench.options();
+        options.cases.tolerance = self.tolerance;
+        if self.tolerance.is_some() && (options.cases.repeat as usize) < MIN_REPEATS {
+            return Err(Error::input(format!(
+                "--tolerance needs --repeat {MIN_REPEATS} or more, which shows the noise"
+            )));
+        }
         let session = &self.flags.machine.session(global, Access::Shared)?;
         let backend = &*self.bench.container.backend(session, global)?;
         let bisection = Bisection {
             run: Run {
                 session,
                 backend,
-                options: &self.bench.options(),
+                options: &options,
             },
             recipe: self.flags.options(&self.recipe),
             range: match (self.good, self.bad) {

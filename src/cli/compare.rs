@@ -4,15 +4,17 @@ use std::path::PathBuf;
 
 use super::exit::Code;
 use super::flags::{Global, examples};
+use super::history::write_page;
 use super::output;
 use crate::error::{Kind, Result};
+use crate::format::bench::Tolerance;
 use crate::format::comparison::Comparison;
 use crate::format::comparison::Conclusion;
 use crate::format::output::{VariantOutput, VariantsOutput};
 use crate::format::point::Point;
 use crate::replay::read_run;
 use crate::report::compare::{as_one, compare_variants};
-use crate::report::files::{COMPARISON_FILE, write_comparison};
+use crate::report::files::{COMPARISON_FILE, comparison_page};
 use crate::report::terminal;
 
 /// Compare two runs: their stacks, their hosts and their speed at each size
@@ -23,6 +25,9 @@ pub struct Args {
     a: PathBuf,
     /// The run to judge against it
     b: PathBuf,
+    /// How much slower counts as slower, in place of the tolerance that B was run with
+    #[arg(long, value_name = "PERCENT")]
+    tolerance: Option<Tolerance>,
     /// Where to write the page with both curves [default: compare.html in B, if that is a folder]
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -30,7 +35,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
-        let comparisons = compare_variants(&read_run(&self.a)?, &read_run(&self.b)?);
+        let comparisons =
+            compare_variants(&read_run(&self.a)?, &read_run(&self.b)?, self.tolerance);
         if global.json {
             print_json(&comparisons)?;
         }
@@ -39,15 +45,8 @@ impl Args {
             output::line(terminal::comparison(&comparison))?;
         }
         let default_page = self.b.is_dir().then(|| self.b.join(COMPARISON_FILE));
-        if let Some(page) = self.html.as_ref().or(default_page.as_ref()) {
-            match write_comparison(&comparison, [&self.a, &self.b], page) {
-                Ok(()) => global
-                    .events()
-                    .note(format_args!("both curves are in {}", page.display())),
-                Err(error) if self.html.is_none() => global.events().warn(error),
-                Err(error) => return Err(error),
-            }
-        }
+        let text = comparison_page(&comparison, [&self.a, &self.b])?;
+        write_page(&text, self.html, default_page, "both curves", global)?;
         Ok(match comparison.conclusion {
             Conclusion::Regression => Code::FAILURE,
             Conclusion::Inconclusive => Kind::Inconclusive.into(),

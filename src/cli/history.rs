@@ -7,8 +7,7 @@ use super::flags::{Global, examples};
 use super::output;
 use crate::error::{Error, Kind, Result};
 use crate::replay::read_run;
-use crate::report::baseline::is_folder_of_runs;
-use crate::report::files::write_text;
+use crate::report::files::{is_folder_of_runs, require_replaceable, write_text};
 use crate::report::history::{History, MIN_RUNS, read_runs};
 
 /// Find when each bench became slower or faster over many runs, and what changed then
@@ -37,19 +36,14 @@ impl Args {
                 .map(|run| &run.path)
                 .rfind(|path| path.is_dir()),
         };
-        if let Some(page) = self
-            .html
-            .clone()
-            .or(folder.map(|folder| folder.join("history.html")))
-        {
-            match write_text(&page, &history.page()?) {
-                Ok(()) => global
-                    .events()
-                    .note(format_args!("the trends are in {}", page.display())),
-                Err(error) if self.html.is_none() => global.events().warn(error),
-                Err(error) => return Err(error),
-            }
-        }
+        let default_page = folder.map(|folder| folder.join("history.html"));
+        write_page(
+            &history.page()?,
+            self.html,
+            default_page,
+            "the trends",
+            global,
+        )?;
         if !history.has_trends() {
             return Err(Error::new(
                 Kind::Inconclusive,
@@ -59,4 +53,26 @@ impl Args {
         }
         Ok(Code::success_if(history.output.slower.is_empty()))
     }
+}
+
+/// Writes a page where it was `asked` for, or else to its `default` path, where a failure is only a warning.
+pub fn write_page(
+    text: &str,
+    asked: Option<PathBuf>,
+    default: Option<PathBuf>,
+    what: &str,
+    global: &Global,
+) -> Result<()> {
+    let events = global.events();
+    let note = |page: PathBuf| events.note(format_args!("{what} are in {}", page.display()));
+    if let Some(page) = asked {
+        write_text(&page, text)?;
+        note(page);
+    } else if let Some(page) = default {
+        match require_replaceable(&page).and_then(|()| write_text(&page, text)) {
+            Ok(()) => note(page),
+            Err(error) => events.warn(error),
+        }
+    }
+    Ok(())
 }

@@ -25,7 +25,7 @@ pub enum Locator {
     Json(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Better {
     Higher,
@@ -57,15 +57,6 @@ impl Metric {
             Better::Lower => self.value.recip(),
         };
         (speed > 0.0 && speed.is_finite()).then_some(speed)
-    }
-
-    /// The same, where a value that is not above 0 counts as far worse or far better than any that is.
-    pub fn speed_or_extreme(&self) -> Option<f64> {
-        Self {
-            value: self.value.max(1e-30),
-            ..self.clone()
-        }
-        .speed()
     }
 }
 

@@ -8,6 +8,13 @@ use serde::Serialize;
 
 use super::judgement::Verdict;
 
+pub const TRIAGE_FILE: &str = "triage.json";
+pub const TRIAGE_PAGE: &str = "triage.html";
+/// In the output folder: the logs of all trials.
+pub const TRIALS_FOLDER: &str = "trials";
+/// In the output folder: the reports and the bundle of the smallest trial that went wrong.
+pub const SMALLEST_FOLDER: &str = "smallest";
+
 #[derive(Serialize, JsonSchema)]
 pub struct TriageOutput {
     pub format: u32,

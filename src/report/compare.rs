@@ -1,23 +1,26 @@
 //! Compares two runs, A and B, case by case.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::compare_speeds::compare_speeds;
 use super::differences;
-use super::repeats::{Repeats, SizeRepeats, conclude};
-use super::repeats::{conclude_metric, median};
+use crate::format::bench::Tolerance;
 use crate::format::case::CaseId;
-use crate::format::comparison::MetricChange;
 use crate::format::comparison::{BenchChange, Comparison, Conclusion};
-use crate::format::judgement::{Measure, Verdict};
-use crate::format::metric::Metric;
+use crate::format::judgement::Verdict;
 use crate::format::point::Point;
 use crate::format::report::{CaseResult, Report};
-use crate::text::quantity;
 
+/// Each case has the tolerance that it was run with in B.
 pub fn compare(a: &Report, b: &Report) -> Comparison {
+    compare_within(a, b, None)
+}
+
+/// A `tolerance` replaces those of the cases.
+pub fn compare_within(a: &Report, b: &Report, tolerance: Option<Tolerance>) -> Comparison {
     let in_a = by_case(a);
     let in_b = by_case(b);
     let mut benches = Vec::new();
@@ -25,7 +28,9 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
     for id in in_b.keys().chain(in_a.keys()).unique() {
         let a = in_a.get(id).map_or(&[][..], Vec::as_slice);
         let b = in_b.get(id).map_or(&[][..], Vec::as_slice);
-        benches.extend(compare_case(id, a, b));
+        let a = &with_ranks_of(b, a);
+        let tolerance = tolerance.or(b.first().and_then(|result| result.tolerance));
+        benches.extend(compare_case(id, a, b, tolerance));
         if let (Some(a), Some(b)) = (a.first(), b.first()) {
             setup.extend(differences::setups(a, b));
         }
@@ -58,9 +63,13 @@ pub fn compare(a: &Report, b: &Report) -> Comparison {
 }
 
 /// Pairs the variants of two runs by their params. Two runs of one image each are a pair whatever those are.
-pub fn compare_variants(a: &[Report], b: &[Report]) -> Vec<(Point, Comparison)> {
+pub fn compare_variants(
+    a: &[Report],
+    b: &[Report],
+    tolerance: Option<Tolerance>,
+) -> Vec<(Point, Comparison)> {
     if let ([a], [b]) = (a, b) {
-        return vec![(b.params.clone(), compare(a, b))];
+        return vec![(b.params.clone(), compare_within(a, b, tolerance))];
     }
     let absent = Report::new("", false);
     let mut comparisons = Vec::new();
@@ -70,7 +79,7 @@ pub fn compare_variants(a: &[Report], b: &[Report]) -> Vec<(Point, Comparison)> 
                 .find(|report| report.params == *params)
                 .unwrap_or(&absent)
         });
-        comparisons.push((params.clone(), compare(a, b)));
+        comparisons.push((params.clone(), compare_within(a, b, tolerance)));
     }
     comparisons
 }
@@ -116,8 +125,26 @@ fn by_case(report: &Report) -> IndexMap<CaseId, Vec<&CaseResult>> {
     cases
 }
 
+/// The `results` that had as many ranks as `like`, or all if none had. A pooled baseline may have several numbers.
+fn with_ranks_of<'a>(like: &[&CaseResult], results: &[&'a CaseResult]) -> Vec<&'a CaseResult> {
+    let ranks = like.first().map(|result| result.judgement.ranks);
+    let mut alike = results.to_vec();
+    alike
+        .retain(|result| Some(result.judgement.ranks) == ranks || result.verdict() > Verdict::Slow);
+    if alike.is_empty() {
+        results.to_vec()
+    } else {
+        alike
+    }
+}
+
 /// One change for each series of the case, or none if it passed on both sides with no figures.
-fn compare_case(id: &CaseId, a: &[&CaseResult], b: &[&CaseResult]) -> Vec<BenchChange> {
+fn compare_case(
+    id: &CaseId,
+    a: &[&CaseResult],
+    b: &[&CaseResult],
+    tolerance: Option<Tolerance>,
+) -> Vec<BenchChange> {
     let without_sizes = |conclusion, reason| BenchChange {
         case: id.clone(),
         name: id.to_string(),
@@ -141,76 +168,7 @@ fn compare_case(id: &CaseId, a: &[&CaseResult], b: &[&CaseResult]) -> Vec<BenchC
             "it passed in A, and its verdict in B is slow".into(),
         ));
     }
-    changes.extend(compare_speeds(id, &by_series(a), &by_series(b)));
-    changes.extend(compare_metrics(id, a, b));
-    changes
-}
-
-/// A change for each metric that says which way is better.
-fn compare_metrics(id: &CaseId, a: &[&CaseResult], b: &[&CaseResult]) -> Vec<BenchChange> {
-    let all = b
-        .iter()
-        .chain(a)
-        .flat_map(|result| &result.judgement.metrics);
-    let mut changes = Vec::new();
-    for metric in all
-        .filter(|metric| metric.better.is_some())
-        .unique_by(|metric| &metric.name)
-    {
-        let is_alike = |other: &&Metric| {
-            (&other.name, &other.unit, other.better) == (&metric.name, &metric.unit, metric.better)
-        };
-        let [in_a, in_b] = [a, b].map(|side| {
-            side.iter()
-                .flat_map(|result| &result.judgement.metrics)
-                .filter(is_alike)
-                .collect_vec()
-        });
-        let values = median(in_a.iter().map(|each| each.value))
-            .zip(median(in_b.iter().map(|each| each.value)));
-        let [speeds_a, speeds_b] = [&in_a, &in_b].map(|side| {
-            side.iter()
-                .map(|each| each.speed())
-                .collect::<Option<Vec<f64>>>()
-        });
-        let (conclusion, mut reason) = match (values, speeds_a.zip(speeds_b)) {
-            (None, _) => (
-                Conclusion::Inconclusive,
-                "only one run has it, with this unit and this `better`".to_owned(),
-            ),
-            (_, Some((a, b))) => conclude_metric(
-                &Repeats::of_speeds(a.into_iter()),
-                &Repeats::of_speeds(b.into_iter()),
-            ),
-            _ if in_a
-                .iter()
-                .chain(&in_b)
-                .all(|each| each.value == metric.value) =>
-            {
-                (Conclusion::Unchanged, "it is the same".to_owned())
-            }
-            _ => (
-                Conclusion::Inconclusive,
-                "a value that is not above 0 has no ratio".to_owned(),
-            ),
-        };
-        if let Some((a, b)) = values {
-            reason += &format!(" ({} -> {})", quantity(a, ""), quantity(b, &metric.unit));
-        }
-        changes.push(BenchChange {
-            case: id.clone(),
-            name: format!("{id} ({})", metric.name),
-            conclusion,
-            reason,
-            sizes: Vec::new(),
-            metric: values.map(|(a, b)| MetricChange {
-                name: metric.name.clone(),
-                unit: metric.unit.clone(),
-                a,
-                b,
-            }),
-        });
-    }
+    changes.extend(compare_speeds(id, [a, b], tolerance));
     changes
 }
 
@@ -263,92 +221,4 @@ fn settled_without_speeds(a: &[&CaseResult], b: &[&CaseResult]) -> Option<(Concl
         (None, None) if ranks(a) != ranks(b) => inconclusive("the numbers of ranks differ"),
         (None, None) => None,
     }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Series<'a> {
-    /// The data type and operation.
-    name: &'a str,
-    is_in_place: bool,
-}
-
-/// The repeats of each size.
-type Sweep = BTreeMap<u64, Vec<Measure>>;
-
-fn by_series<'a>(results: &[&'a CaseResult]) -> IndexMap<Series<'a>, Sweep> {
-    let mut sweeps: IndexMap<_, Sweep> = IndexMap::new();
-    for row in results.iter().flat_map(|result| &result.judgement.rows) {
-        let mut add = |is_in_place, half| {
-            sweeps
-                .entry(Series {
-                    name: &row.series,
-                    is_in_place,
-                })
-                .or_default()
-                .entry(row.size)
-                .or_default()
-                .push(half)
-        };
-        add(false, row.first);
-        if let Some(half) = row.in_place.filter(|half| half.time_us > Some(0.0)) {
-            add(true, half);
-        }
-    }
-    sweeps
-}
-
-/// A change for each series that either side has.
-fn compare_speeds(
-    id: &CaseId,
-    a: &IndexMap<Series<'_>, Sweep>,
-    b: &IndexMap<Series<'_>, Sweep>,
-) -> Vec<BenchChange> {
-    let all = b.keys().chain(a.keys()).unique().collect_vec();
-    let are_several = all.iter().filter(|series| !series.is_in_place).count() > 1;
-    let none = Sweep::new();
-    let mut changes = Vec::new();
-    for series in all {
-        let name = match (are_several, series.is_in_place) {
-            (false, false) => id.to_string(),
-            (false, true) => format!("{id} (in place)"),
-            (true, false) => format!("{id} ({})", series.name),
-            (true, true) => format!("{id} ({}, in place)", series.name),
-        };
-        changes.push(compare_sweeps(
-            id,
-            name,
-            a.get(series).unwrap_or(&none),
-            b.get(series).unwrap_or(&none),
-        ));
-    }
-    changes
-}
-
-fn compare_sweeps(id: &CaseId, name: String, a: &Sweep, b: &Sweep) -> BenchChange {
-    // Size 0 is a collective that did nothing, unless it is all there is, as for a barrier.
-    let in_a = a
-        .iter()
-        .filter(|(size, _)| **size > 0 || a.len() == 1)
-        .collect_vec();
-    let mut shared = Vec::new();
-    for (size, measures) in &in_a {
-        if let Some(others) = b.get(size) {
-            shared.push(SizeRepeats {
-                size: **size,
-                a: Repeats::new(measures),
-                b: Repeats::new(others),
-            });
-        }
-    }
-    let mut change = conclude(id, name, shared);
-    if (1..in_a.len()).contains(&change.sizes.len()) && change.conclusion < Conclusion::Inconclusive
-    {
-        change.conclusion = Conclusion::Inconclusive;
-        change.reason = format!(
-            "B has only {} of A's {} sizes",
-            change.sizes.len(),
-            in_a.len()
-        );
-    }
-    change
 }

@@ -7,13 +7,16 @@ use std::path::Path;
 use std::path::PathBuf;
 
 use super::{html, junit, markdown};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::format::comparison::Comparison;
 use crate::format::read_text;
 use crate::format::report::{MatrixReport, parse_reports};
 use crate::format::report::{REPORT_FILE, Report};
+use crate::source::scan::{is_signed, is_signed_file};
 use crate::store::write_atomically;
 
+pub const JUNIT_FILE: &str = "junit.xml";
+pub const PAGE_FILE: &str = "report.html";
 /// The page that compares a run with its baseline.
 pub const COMPARISON_FILE: &str = "compare.html";
 
@@ -33,13 +36,34 @@ pub fn read_reports(path: &Path) -> Result<Vec<Report>> {
     parse_reports(&read_text(&path, 1 << 30)?).context(path.display())
 }
 
-/// Those in the output folder of a matrix.
+/// The output folders of a matrix's variants.
 pub fn variant_folders(folder: &Path) -> Vec<PathBuf> {
     runs_in(&folder.join(VARIANTS_FOLDER))
 }
 
+/// Whether `path` is a folder of output folders, and not itself one.
+pub fn is_folder_of_runs(path: &Path) -> bool {
+    path.is_dir() && !path.join(REPORT_FILE).exists()
+}
+
+/// Each of `paths` is a run, or a folder of runs. A link such as `latest` does not count as one more run.
+pub fn distinct_runs(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let mut runs = Vec::new();
+    for path in paths {
+        if is_folder_of_runs(path) {
+            runs.extend(runs_in(path));
+        } else {
+            runs.push(path.clone());
+        }
+    }
+    runs.into_iter()
+        .sorted_by_key(|path| path.is_symlink())
+        .unique_by(|path| path.canonicalize().unwrap_or_else(|_| path.clone()))
+        .collect()
+}
+
 /// The output folders in a folder, by name.
-pub fn runs_in(folder: &Path) -> Vec<PathBuf> {
+fn runs_in(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     entries
         .map(|entry| entry.path())
@@ -54,7 +78,7 @@ pub fn write_report(report: &Report, folder: &Path) -> Result<()> {
     write_pages(std::slice::from_ref(report), folder)
 }
 
-/// The same for all variants of a matrix.
+/// Writes the JSON, the JUnit file and the page of all variants of a matrix.
 pub fn write_matrix_report(reports: &[Report], folder: &Path) -> Result<()> {
     write_json(&MatrixReport::new(reports.to_vec()), folder)?;
     write_pages(reports, folder)
@@ -69,19 +93,48 @@ pub fn write_json(report: &impl Serialize, folder: &Path) -> Result<()> {
 }
 
 fn write_pages(reports: &[Report], folder: &Path) -> Result<()> {
-    write_text(&folder.join("junit.xml"), &junit::render(reports)?)?;
-    write_text(&folder.join("report.html"), &html::report(reports)?)
+    // The report beside it vouches for the JUnit file, which has no signature.
+    write_file(&folder.join(JUNIT_FILE), &junit::render(reports)?)?;
+    write_text(&folder.join(PAGE_FILE), &html::report(reports)?)
 }
 
 /// `runs` are the paths of the two that were compared.
-pub fn write_comparison(comparison: &Comparison, runs: [&Path; 2], page: &Path) -> Result<()> {
-    write_text(
-        page,
-        &html::comparison(comparison, runs.map(|run| run.display().to_string()))?,
-    )
+pub fn comparison_page(comparison: &Comparison, runs: [&Path; 2]) -> Result<String> {
+    html::comparison(comparison, runs.map(|run| run.display().to_string()))
 }
 
+/// Writes the page of a comparison, to a path that rocstack has chosen.
+pub fn write_comparison(comparison: &Comparison, runs: [&Path; 2], page: &Path) -> Result<()> {
+    require_replaceable(page)?;
+    write_text(page, &comparison_page(comparison, runs)?)
+}
+
+/// Refuses a path that rocstack has chosen, if a file of the user's is there.
+pub fn require_replaceable(path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|file| file.len() > 0) && !is_signed_file(path) {
+        return Err(in_the_way(path));
+    }
+    Ok(())
+}
+
+pub fn in_the_way(path: &Path) -> Error {
+    let path = path.display();
+    Error::input(format!(
+        "rocstack did not write {path}, and will not replace it"
+    ))
+    .help("move it, or have the output go elsewhere")
+}
+
+/// Writes any report or page. It must be signed, or it would become part of a source and stay in `--out`.
 pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    debug_assert!(
+        is_signed(text.as_bytes()),
+        "source::own_output has no signature for {path:?}"
+    );
+    write_file(path, text)
+}
+
+fn write_file(path: &Path, text: &str) -> Result<()> {
     write_atomically(path, |out| Ok(out.write_all(text.as_bytes())?))
 }
 

@@ -1,5 +1,8 @@
 //! Settles a run's result in its report, so that every output and the exit code say the same.
 
+use itertools::Itertools;
+
+use super::baseline::Hardware;
 use super::compare::compare;
 use crate::error::{Error, Kind, Result};
 use crate::format::comparison::{Comparison, Conclusion};
@@ -12,29 +15,34 @@ pub fn hold_against(baseline: &Report, report: &mut Report) -> Option<Comparison
     if report.has_bad_case() {
         return None;
     }
-    let comparison = compare(
-        baseline,
-        &Report {
-            error: None,
-            ..report.clone()
-        },
-    );
-    for change in comparison
+    // The run is still going on, which is no reason to doubt it.
+    let error = report.error.take();
+    let mut comparison = compare(baseline, report);
+    report.error = error;
+
+    let [earlier, own] = [baseline, &*report].map(Hardware::of);
+    if earlier != own && !baseline.runs.is_empty() {
+        comparison.conclusion = Conclusion::Inconclusive;
+        for change in &mut comparison.benches {
+            change.conclusion = Conclusion::Inconclusive;
+            change.reason = format!(
+                "the baseline ran on {}, and this run on {}",
+                earlier.in_words(),
+                own.in_words()
+            );
+        }
+    }
+    let regressions = comparison
         .benches
         .iter()
         .filter(|change| change.conclusion == Conclusion::Regression)
-    {
-        for result in report
-            .runs
-            .iter_mut()
-            .filter(|result| result.id() == change.case)
-        {
+        .into_group_map_by(|change| &change.case);
+    for result in &mut report.runs {
+        for change in regressions.get(&result.id()).into_iter().flatten() {
             result.slower_than_baseline = true;
             result.judgement.verdict = Verdict::Slow;
-            result.judgement.diagnosis.insert(
-                0,
-                format!("a regression from the baseline: {}", change.reason),
-            );
+            let why = format!("a regression from the baseline: {}", change.reason);
+            result.judgement.diagnosis.insert(0, why);
         }
     }
     Some(comparison)

@@ -3,6 +3,7 @@
 pub mod baseline;
 mod chart;
 pub mod compare;
+mod compare_speeds;
 pub mod differences;
 pub mod files;
 pub mod gate;
@@ -13,8 +14,11 @@ pub mod markdown;
 mod page;
 pub mod progress;
 pub mod push_gate;
-pub mod repeats;
+mod repeats;
+#[cfg(test)]
+pub mod samples;
 mod side_by_side;
+pub mod speed;
 mod summary;
 pub mod table;
 pub mod terminal;

@@ -1,16 +1,35 @@
-//! A run's output folder, which describes that run alone from the moment that it starts.
+//! A run's output folder, which describes that run alone from the moment that it starts. An earlier run there is
+//! moved aside, and a file that rocstack did not write is never touched.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::format::Name;
 use crate::format::bundle::BUNDLE_FILE;
 use crate::format::report::{REPORT_FILE, Report};
+use crate::format::triage::{SMALLEST_FOLDER, TRIAGE_FILE, TRIAGE_PAGE, TRIALS_FOLDER};
 use crate::oci::EntryPath;
+use crate::report::files::{COMPARISON_FILE, JUNIT_FILE, PAGE_FILE, VARIANTS_FOLDER, WriteReport};
 use crate::report::files::{
-    COMPARISON_FILE, VARIANTS_FOLDER, WriteReport, read_reports, variant_folders, write_report,
+    in_the_way, read_reports, require_replaceable, write_report, write_text,
 };
 use crate::rt;
+use crate::source::scan::{FOLDER_MARK, OwnOutput, UNFINISHED, is_signed_file};
+
+/// Has a numbered folder for each earlier run. It is hidden, so that a CI job's `**` does not collect it.
+const EARLIER_FOLDER: &str = ".earlier";
+/// What a run writes before it has any results.
+const REPORTS: [&str; 3] = [REPORT_FILE, JUNIT_FILE, PAGE_FILE];
+/// The other signed files of a run. One of another name, such as a lock or a history, is no part of the run.
+const DOCUMENTS: [&str; 4] = [BUNDLE_FILE, COMPARISON_FILE, TRIAGE_FILE, TRIAGE_PAGE];
+const SUBFOLDERS: [&str; 5] = [
+    "logs",
+    "artifacts",
+    VARIANTS_FOLDER,
+    TRIALS_FOLDER,
+    SMALLEST_FOLDER,
+];
 
 /// Makes a new folder that git, and so a path source, ignores.
 pub fn create_for(name: &str) -> Result<PathBuf> {
@@ -35,7 +54,7 @@ pub fn create_for(name: &str) -> Result<PathBuf> {
     Err(Error::environment("cannot make a folder in rocstack-out").help("name one with --out"))
 }
 
-/// Replaces an earlier run's files with reports that say that this one did not finish. Other files stay.
+/// Moves an earlier run aside, and writes reports that say that this one did not finish.
 pub fn begin(folder: &Path, report: &Report, write: WriteReport) -> Result<()> {
     if folder.is_file() {
         return Err(Error::input(format!(
@@ -44,42 +63,107 @@ pub fn begin(folder: &Path, report: &Report, write: WriteReport) -> Result<()> {
         )));
     }
     fs_err::create_dir_all(folder)?;
-    remove_earlier_run(folder);
+    set_aside(folder)?;
+    for name in REPORTS.into_iter().chain([BUNDLE_FILE]) {
+        require_replaceable(&folder.join(name))?;
+    }
     write(&unfinished(report), folder)
 }
 
 /// What stands in for a report until its run is over.
 pub fn unfinished(report: &Report) -> Report {
     Report {
-        error: Some("the run did not finish".to_owned()),
+        error: Some(UNFINISHED.to_owned()),
         ..report.clone()
     }
 }
 
-/// Removes the logs and artifacts that an earlier report in `folder` lists, with its bundle and comparison.
-fn remove_earlier_run(folder: &Path) {
-    for file in [BUNDLE_FILE, COMPARISON_FILE] {
-        let _ = std::fs::remove_file(folder.join(file));
+/// Moves the files of an earlier run or triage to a new folder in [`EARLIER_FOLDER`], where they are whole.
+pub fn set_aside(folder: &Path) -> Result<()> {
+    let files = files_of_run(folder);
+    if has_no_results(folder, &files) {
+        for file in files {
+            fs_err::remove_file(folder.join(file.as_path()))?;
+        }
+        return Ok(());
     }
-    for variant in variant_folders(folder) {
-        remove_earlier_run(&variant);
-        let _ = std::fs::remove_file(variant.join(REPORT_FILE));
-        let _ = std::fs::remove_dir(variant);
-        let _ = std::fs::remove_dir(folder.join(VARIANTS_FOLDER));
+    let aside = new_earlier_folder(&folder.join(EARLIER_FOLDER))?;
+    for file in &files {
+        let mut new = aside.join(file.as_path());
+        if file.name() == JUNIT_FILE.as_bytes() {
+            // A CI system that looks for JUnit files must not find an earlier run's.
+            new.set_extension("xml.old");
+        }
+        fs_err::create_dir_all(new.parent().unwrap_or(&aside))?;
+        fs_err::rename(folder.join(file.as_path()), new).context("moving the earlier run aside")?;
     }
-    let reports = read_reports(folder).unwrap_or_default();
-    for file in reports
-        .iter()
-        .flat_map(Report::files)
-        .filter_map(|file| EntryPath::new(file).ok())
-    {
-        if file.is_within("logs") || file.is_within("artifacts") {
-            let _ = std::fs::remove_file(folder.join(file.as_path()));
-            for emptied in file.ancestors() {
-                let _ = std::fs::remove_dir(folder.join(emptied.as_path()));
-            }
+    for file in &files {
+        for emptied in file.ancestors() {
+            let _ = std::fs::remove_dir(folder.join(emptied.as_path()));
         }
     }
+    Ok(())
+}
+
+/// The reports come first, so that no stale result stays even if the rest cannot be moved.
+fn files_of_run(folder: &Path) -> Vec<EntryPath> {
+    let names = || REPORTS.into_iter().chain(DOCUMENTS);
+    let mut paths: Vec<PathBuf> = names().map(|name| folder.join(name)).collect();
+    for name in SUBFOLDERS {
+        let mut walker = ignore::WalkBuilder::new(folder.join(name));
+        walker
+            .standard_filters(false)
+            .filter_entry(|entry| entry.file_name() != EARLIER_FOLDER);
+        paths.extend(walker.build().flatten().map(ignore::DirEntry::into_path));
+    }
+    let mut output = OwnOutput::under(folder);
+    let mut files = Vec::new();
+    for path in paths.iter().filter(|path| path.is_file()) {
+        let relative = path.strip_prefix(folder).unwrap_or(path);
+        let Ok(file) = EntryPath::new(relative.as_os_str().as_bytes()) else {
+            continue;
+        };
+        let has_known_name = names().any(|name| name.as_bytes() == file.name());
+        if output.is_vouched_for(&file) || has_known_name && is_signed_file(path) {
+            files.push(file);
+        }
+    }
+    files
+}
+
+/// Whether the files are only the reports of a run that never got to a build or a bench.
+fn has_no_results(folder: &Path, files: &[EntryPath]) -> bool {
+    let is_report = |file: &EntryPath| {
+        REPORTS
+            .iter()
+            .any(|name| name.as_bytes() == file.as_bytes())
+    };
+    let is_empty = |reports: Vec<Report>| reports.iter().all(|report| report.runs.is_empty());
+    files.is_empty() || files.iter().all(is_report) && read_reports(folder).is_ok_and(is_empty)
+}
+
+/// Its number is one more than the highest so far.
+fn new_earlier_folder(parent: &Path) -> Result<PathBuf> {
+    if !parent.join(".gitignore").exists() {
+        write_text(&parent.join(".gitignore"), FOLDER_MARK)?;
+    }
+    let entries = fs_err::read_dir(parent)?.flatten();
+    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let number = u64::from(numbers.max().unwrap_or(0)) + 1;
+    let folder = parent.join(number.to_string());
+    fs_err::create_dir(&folder)?;
+    Ok(folder)
+}
+
+/// Makes a folder all of whose files will be rocstack's.
+pub fn create_own(folder: &Path) -> Result<()> {
+    if folder
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_some())
+    {
+        return Err(in_the_way(folder));
+    }
+    write_text(&folder.join(".gitignore"), FOLDER_MARK)
 }
 
 /// Copies the log of a failed build into the folder, and returns its name there.
@@ -114,7 +198,9 @@ pub fn require_apart(out: &Path, earlier: &Path) -> Result<()> {
     if earlier == out
         || earlier == out.join(REPORT_FILE)
         || earlier == out.join(BUNDLE_FILE)
-        || earlier.starts_with(out.join(VARIANTS_FOLDER))
+        || SUBFOLDERS
+            .iter()
+            .any(|name| earlier.starts_with(out.join(name)))
     {
         return Err(Error::input(format!(
             "--out would overwrite the run in {}",

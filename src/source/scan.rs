@@ -1,13 +1,14 @@
 //! Reads a folder of this machine into a tree, hashing only the files that may have changed.
 
 use std::collections::{HashMap, HashSet};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Stat, statat};
 
-use super::own_output::OwnOutput;
+use super::own_output::HEAD_BYTES;
+pub use super::own_output::{FOLDER_MARK, OwnOutput, UNFINISHED, is_signed, is_signed_file};
 use super::{Snapshot, listing, snapshot};
 use crate::error::{Context, Error, Result};
 use crate::format::records::{Stamp, StatCache, Unchanged};
@@ -55,6 +56,7 @@ pub struct Scan {
     pub folder: PathBuf,
     is_folder: bool,
     keep: Keep,
+    leaves_out_signed: bool,
     key: Digest,
     found: Vec<(EntryPath, FileStat)>,
     /// Nanoseconds since 1970, from before the first file was looked at.
@@ -83,6 +85,7 @@ impl Scan {
             folder,
             is_folder: real.is_dir(),
             keep,
+            leaves_out_signed: false,
             key,
             found,
             began,
@@ -99,10 +102,14 @@ impl Scan {
         self
     }
 
+    /// Leaves out what rocstack has written. A signed file is known when it is read to be hashed, at no further cost.
     pub fn without_own_output(mut self) -> Self {
         if self.is_folder {
             let mut output = OwnOutput::under(&self.folder);
-            self.found.retain(|(path, _)| !output.has(path));
+            self.found.retain(|(path, _)| !output.is_vouched_for(path));
+            self.leaves_out_signed = true;
+            // A file in this scan's stat cache is taken to be unsigned, so no other kind of scan may share it.
+            self.key = Digest::of(format!("{} unsigned", self.key));
         }
         self
     }
@@ -180,6 +187,20 @@ impl Scan {
         Some(all.blob().digest)
     }
 
+    /// Hashes a file, unless it is to be left out for its signature.
+    fn read(&self, file: &Path) -> std::io::Result<Option<Blob>> {
+        let mut file = fs_err::File::open(file)?;
+        let mut head = Vec::new();
+        if self.leaves_out_signed {
+            head.reserve(HEAD_BYTES as usize);
+            file.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+            if is_signed(&head) {
+                return Ok(None);
+            }
+        }
+        Blob::of_reader(head.as_slice().chain(file)).map(Some)
+    }
+
     /// Returns the tree, and whether anything was added to `cache`.
     fn hash(&self, cache: &mut StatCache) -> Result<(Tree, bool)> {
         let mut tree = Tree::default();
@@ -204,9 +225,9 @@ impl Scan {
                         size: *size,
                     },
                     _ => {
-                        let blob = fs_err::File::open(&full)
-                            .and_then(Blob::of_reader)
-                            .bad_input()?;
+                        let Some(blob) = self.read(&full).bad_input()? else {
+                            continue;
+                        };
                         if let Some(stamp) = stamp {
                             cache.0.insert(path.clone(), (stamp, blob.digest));
                             has_learnt = true;

@@ -133,3 +133,33 @@ bench:
             .says("the first bad one is 4");
     }
 }
+
+#[test]
+fn a_candidate_whose_speed_is_in_doubt_stays_a_suspect() {
+    // With 2, only the first repeat is as fast as ever.
+    let project = Project::tiny(
+        r#"params: {n: 1}
+bench:
+  launcher: none
+  mounts: ['.:/data']
+  suites:
+    - name: s
+      script: 'n=${{ n }}; [[ $n != 2 || -e /data/tried ]] || { touch /data/tried; n=1; }; echo time=$n'
+      metrics: {time: {regex: 'time=(.*)', better: lower}}"#,
+    );
+    let search = "bisect r.yaml --vary n --values 1,2,3 --json";
+    let found = project
+        .run(&format!("{search} --repeat 3"))
+        .code(5)
+        .says("leaves a doubt")
+        .json();
+    assert_eq!(found["suspects"], serde_json::json!(["2", "3"]));
+    let lenient = project
+        .run(&format!("{search} --repeat 3 --tolerance 60%"))
+        .code(0);
+    assert_eq!(lenient.json()["first_bad"], "3");
+    project
+        .run(&format!("{search} --tolerance 5"))
+        .code(2)
+        .says("needs --repeat 3");
+}

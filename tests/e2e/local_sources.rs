@@ -91,3 +91,42 @@ fn rocstacks_output_is_never_a_source() {
         .code(0);
     assert_eq!(files(&project), expected);
 }
+
+#[test]
+fn no_commands_output_is_a_source_whatever_its_name() {
+    let project = Project::tiny(
+        r#"params: {n: 1}
+matrix: {v: [1, 2]}
+layers: {a: {prefix: /opt/a, sources: {s: {path: .}}, run: 'cp -a . $PREFIX/s'}}
+bench: {suites: [{name: s, launcher: none, gpus: 1, script: 'touch made; [[ ${{ n }} = 1 ]]', artifacts: made}]}"#,
+    );
+    let outside = Project::new();
+    crate::support::fixtures::gpu_host(&outside, &[90010; 3]);
+    let project = project.with_env("ROCSTACK_HOST_ROOT", outside.path("host"));
+    project.sh(
+        "mkdir -p nights/1/logs; touch nights/1/logs/2026-01-01.log; echo '<html>' >history.html",
+    );
+    for (command, code) in [
+        ("run r.yaml --out nights/1", 0),
+        ("run r.yaml --out nights/1 --lock pins", 0),
+        ("run r.yaml --out nights/2 --baseline nights", 5),
+        ("history nights", 5),
+        ("history nights --html trends.txt", 5),
+        ("compare nights/1 nights/2 --html changes.html", 5),
+        ("replay nights/1/variants/01-1 --out again", 0),
+        (
+            "bisect r.yaml --set v=1 --vary n --values 1,2 --out steps",
+            0,
+        ),
+        ("triage r.yaml --set v=1 --set n=2 --out triage", 5),
+        ("export r.yaml --set v=1 --oci image", 0),
+    ] {
+        project.run(command).code(code);
+    }
+    project.sh("cp nights/2/variants/01-1/replay.tar.gz kept; cp -r triage copy; rm copy/trials/.gitignore");
+    project.edit("r.yaml", "matrix: {v: [1, 2]}", "");
+    assert_eq!(
+        files(&project),
+        "history.html nights/1/logs/2026-01-01.log r.yaml"
+    );
+}

@@ -276,3 +276,25 @@ fn a_check_of_the_output_holds_until_its_own_key_is_replaced() {
         ],
     );
 }
+
+#[test]
+fn a_commands_tolerance_comes_before_the_cases() {
+    let project = fixtures::timed_project();
+    project.edit(
+        "r.yaml",
+        "name: figure,",
+        "name: figure, expect: {tolerance: 2%},",
+    );
+    let run = "run r.yaml --suite figure --repeat 3";
+    project.run(&format!("{run} --out a")).code(0);
+    project
+        .run(&format!("{run} --set rate=97 --baseline a --tolerance 5"))
+        .code(0);
+    project.run(&format!("{run} --set rate=97 --out b")).code(0);
+    project.run("compare a b").code(1);
+    project.run("compare a b --tolerance 5").code(0);
+    project
+        .run("compare a b --tolerance fast")
+        .code(2)
+        .says("not a percentage");
+}

@@ -35,7 +35,7 @@ fn a_good_image_puts_an_even_slowness_down_to_software() {
         .says("software, after")
         .says("80% of the good one's speed")
         .says("layers that differ: lib")
-        .says("rocstack bisect r.yaml --vary rate --values 100,80 --suite s --repeat 5 --env=A=b");
+        .says("rocstack bisect r.yaml --vary rate --values 100,80 --suite s --repeat 5 --tolerance 10 --env=A=b");
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! Finds the first bad commit of a git source, or the first bad value of a param, by running the benches.
 
+mod mark;
 mod search;
 
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use mark::mark;
 use search::Next;
 
 use super::write_bundle;
@@ -12,20 +14,17 @@ use crate::bench::runner::CaseEvent;
 use crate::builder::{BuildOptions, Builder, Session};
 use crate::error::{Error, Kind, Result, suggest};
 use crate::format::Name;
-use crate::format::comparison::Conclusion;
 use crate::format::output::{BisectOutput, BisectStep};
 use crate::format::records::{BisectProgress, Mark};
-use crate::format::report::Report;
 use crate::oci::Digest;
 use crate::recipe::{GitSource, Origin, Recipe};
-use crate::report::compare::compare;
 use crate::report::files::write_report;
 use crate::run::benches::{Benches, Outcome, run_benches};
 use crate::run::target::{Target, load_recipe};
 use crate::run::{ImageSource, Run, out_folder, survey};
 use crate::source;
 use crate::source::lock::Policy;
-use crate::text::{count, printable, some_of};
+use crate::text::{count, printable};
 
 /// What to vary.
 pub enum Range {
@@ -86,7 +85,8 @@ impl Bisection<'_> {
             events.note(format_args!("\ntrying {name} {}", printable(about)));
             let fingerprint = self.fingerprint(name);
             let outcome = self.run_candidate(name, &folder, listener)?;
-            let (mark, why) = mark(name, outcome, &mut progress.baseline)?;
+            let repeats = self.run.options.cases.repeat as usize;
+            let (mark, why) = mark(name, outcome, &mut progress.baseline, repeats)?;
             events.note(format_args!("{name} is {mark}: {why}"));
             steps.push(BisectStep {
                 candidate: name.clone(),
@@ -253,64 +253,6 @@ impl Bisection<'_> {
     }
 }
 
-/// A candidate's mark, and why. The first to pass is the good end, and becomes the `baseline`.
-fn mark(
-    candidate: &str,
-    Outcome {
-        report,
-        folder,
-        error,
-        ..
-    }: Outcome,
-    baseline: &mut Option<Report>,
-) -> Result<(Mark, String)> {
-    match error {
-        // `Missing` is a download that is not there, such as a nightly that was never published.
-        Some(error) if matches!(error.kind, Kind::Build | Kind::Missing | Kind::Inconclusive) => {
-            return Ok((Mark::Skip, error.message));
-        }
-        Some(error) => return Err(error),
-        None => {}
-    }
-    if report.has_host_trouble() {
-        return Err(Error::environment(format!(
-            "{candidate} could not be judged, for trouble with a host"
-        ))
-        .help(format!(
-            "see {}; the same command carries on",
-            folder.display()
-        )));
-    }
-    if report.is_bad_only_for_the_emulator() {
-        let lacks = report
-            .runs
-            .iter()
-            .flat_map(|result| &result.judgement.emulator_lacks)
-            .collect_vec();
-        return Ok((
-            Mark::Skip,
-            format!("the emulator lacks {}", printable(&some_of(&lacks, 1))),
-        ));
-    }
-    if report.has_bad_case() {
-        return Ok((Mark::Bad, report.tally()));
-    }
-    let comparison = compare(baseline.get_or_insert_with(|| report.clone()), &report);
-    Ok(
-        match comparison
-            .benches
-            .iter()
-            .find(|bench| bench.conclusion == Conclusion::Regression)
-        {
-            Some(bench) => (
-                Mark::Bad,
-                format!("{} is slower than at the good end", printable(&bench.name)),
-            ),
-            None => (Mark::Good, report.tally()),
-        },
-    )
-}
-
 fn conclude(
     end: Next,
     candidates: &[Candidate],
@@ -348,7 +290,7 @@ fn conclude(
         }
         Next::WrongEnd(0) => "the good end is not good, so there is nothing to search".to_owned(),
         Next::WrongEnd(_) | Next::Try(_) => {
-            "the bad end is not bad; for a slowdown, add --repeat 5 or expect.min_busbw".to_owned()
+            "the bad end is not bad; for a slowdown, add --repeat 5, and for a small one --tolerance".to_owned()
         }
     };
     output

@@ -1,6 +1,7 @@
 //! Tells whether software or hardware makes a suite slow or fail, and names the bad host, link or GPU.
 
 mod conclusion;
+mod measures;
 mod rounds;
 mod search;
 
@@ -17,19 +18,14 @@ use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 use crate::format::report::Report;
 use crate::format::triage::{Culprit, TriageOutput, TrialSummary};
+use crate::format::triage::{SMALLEST_FOLDER, TRIAGE_FILE, TRIAGE_PAGE, TRIALS_FOLDER};
 use crate::image::Image;
-use crate::report::files::write_text;
-use crate::report::{history, triage};
+use crate::report::files::{require_replaceable, write_report, write_text};
+use crate::report::{history, speed, triage};
 use crate::run::benches::{Outcome, set_hosts, warn_of_ignored_flags};
 use crate::run::target::Target;
 use crate::run::{Delivered, ImageSource, Run, execute, out_folder, prepare};
 use crate::text::{shell_words, some_of};
-
-const RESULT_FILE: &str = "triage.json";
-const PAGE_FILE: &str = "triage.html";
-/// In the output folder: the logs of all trials, and the reports and bundle of the smallest that went wrong.
-const TRIALS_FOLDER: &str = "trials";
-const SMALLEST_FOLDER: &str = "smallest";
 
 pub struct Triage<'a> {
     pub run: Run<'a>,
@@ -42,21 +38,11 @@ pub struct Triage<'a> {
     pub out: Option<PathBuf>,
 }
 
-/// Removes what an earlier triage has left, so that it cannot be taken for this one's.
+/// Moves aside what an earlier triage or run has left, so that it cannot be taken for this one's.
 pub fn clear(folder: &Path) -> Result<()> {
-    if folder.join(TRIALS_FOLDER).join("logs").is_dir() {
-        for name in [TRIALS_FOLDER, SMALLEST_FOLDER] {
-            let _ = std::fs::remove_dir_all(folder.join(name));
-        }
-    }
-    for file in [RESULT_FILE, PAGE_FILE]
-        .map(|name| folder.join(name))
-        .iter()
-        .filter(|file| file.exists())
-    {
-        fs_err::remove_file(file)?;
-    }
-    Ok(())
+    out_folder::set_aside(folder)?;
+    require_replaceable(&folder.join(TRIAGE_FILE))?;
+    require_replaceable(&folder.join(TRIAGE_PAGE))
 }
 
 impl Triage<'_> {
@@ -75,6 +61,7 @@ impl Triage<'_> {
             None => out_folder::create_for(self.target.name())?,
         };
         let trials_folder = folder.join(TRIALS_FOLDER);
+        out_folder::create_own(&trials_folder)?;
         let repeat = self.run.options.cases.repeat as usize;
         let mut rounds = Rounds {
             run: self.run,
@@ -124,8 +111,13 @@ impl Triage<'_> {
         let mut output = self.describe(&found, &rounds, &names);
         if let (Culprit::Software, Some(good_image)) = (output.conclusion, &good_image) {
             let reports = [good_image, &image].map(|image| self.report(image));
+            let slower = match found.good_image {
+                Some(GoodImage::IsFaster { share, .. }) => Some((1.0 - share) * 100.0),
+                Some(GoodImage::WorksOn(_)) => found.margin.map(|margin| -speed::percent(-margin)),
+                _ => None,
+            };
             (output.layers, output.next) =
-                history::software_change(&reports[0], &reports[1], rounds.case[0].id());
+                history::software_change(&reports[0], &reports[1], rounds.case[0].id(), slower);
             if let Some(command) = output.next.as_mut().filter(|_| !self.flags.is_empty()) {
                 *command += &format!(" {}", shell_words(&self.flags));
             }
@@ -134,10 +126,10 @@ impl Triage<'_> {
             self.keep_smallest(&found, &rounds, &mut output, image, &folder)?;
         }
         write_text(
-            &folder.join(RESULT_FILE),
+            &folder.join(TRIAGE_FILE),
             &(serde_json::to_string_pretty(&output)? + "\n"),
         )?;
-        write_text(&folder.join(PAGE_FILE), &triage::page(&output, &names)?)?;
+        write_text(&folder.join(TRIAGE_PAGE), &triage::page(&output, &names)?)?;
         Ok((output, names, folder))
     }
 
@@ -274,6 +266,7 @@ impl Triage<'_> {
                 .insert(0, "it was slower than other runs of the triage".to_owned());
         }
         let folder = folder.join(SMALLEST_FOLDER);
+        out_folder::begin(&folder, &self.report(&image), write_report)?;
         for file in result
             .all_files()
             .filter(|file| rounds.folder.join(file).is_file())

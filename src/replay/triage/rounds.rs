@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::measures::measures;
 use super::search::{self, Findings, Group, Next, Setup, Software, Trial};
 use crate::backend::Allocation;
 use crate::bench::preflight::{self, PlannedCase};
@@ -13,13 +14,13 @@ use crate::bench::runner::Runner;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Phase;
 use crate::format::case::Case;
-use crate::format::judgement::{Judgement, Verdict};
+use crate::format::judgement::Verdict;
 use crate::format::report::CaseResult;
 use crate::gfx::Targets;
 use crate::host::{Host, select};
 use crate::image::Image;
 use crate::launch::placement::PlacementOptions;
-use crate::report::repeats::speed;
+use crate::report::speed::{Question, Threshold};
 use crate::rt;
 use crate::run::{Run, Work};
 use crate::text::{count, some_of};
@@ -260,8 +261,9 @@ impl Rounds<'_> {
                 speeds: if has_failed {
                     BTreeMap::new()
                 } else {
-                    speeds(&result.judgement)
+                    measures(&result.judgement)
                 },
+                threshold: Threshold::new(result.tolerance, Question::Fleet),
             });
             self.records.push(Record {
                 case: planned.case,
@@ -275,36 +277,6 @@ impl Rounds<'_> {
         });
         Ok(())
     }
-}
-
-/// The logarithms of each metric, and of a table's speed at its small sizes and at its large ones.
-fn speeds(judgement: &Judgement) -> BTreeMap<String, f64> {
-    let mut speeds = BTreeMap::new();
-    for metric in &judgement.metrics {
-        speeds.extend(
-            metric
-                .speed_or_extreme()
-                .map(|speed| (metric.name.clone(), speed.ln())),
-        );
-    }
-    let sized = judgement
-        .rows
-        .iter()
-        .filter(|row| row.size > 0 || judgement.rows.len() == 1)
-        .sorted_by_key(|row| row.size);
-    let rows = sized
-        .filter_map(|row| Some(speed(&row.first)?.ln()))
-        .collect_vec();
-    let third = rows.len().div_ceil(3);
-    if third > 0 {
-        for (name, part) in [
-            ("small sizes", &rows[..third]),
-            ("large sizes", &rows[rows.len() - third..]),
-        ] {
-            speeds.insert(name.to_owned(), part.iter().sum::<f64>() / third as f64);
-        }
-    }
-    speeds
 }
 
 impl Work for Rounds<'_> {

@@ -28,11 +28,20 @@ pub fn host(before: &Circumstances, after: &Circumstances) -> Vec<String> {
         .collect()
 }
 
-/// A bisection of the first git source or param that differs, if any does.
+/// The tolerance with which two runs show a slowdown of so many percent: half of it.
+pub fn tolerance_for(slower: f64) -> String {
+    let half = slower / 2.0;
+    let scale = if half < 1.0 { 100.0 } else { 10.0 };
+    ((half * scale + 1e-6).floor() / scale).to_string()
+}
+
+/// A bisection of the first git source or param that differs, if any does. `slower` is the slowdown to look for, in
+/// percent.
 pub fn bisect_command(
     bench: &BenchId,
     before: &Circumstances,
     after: &Circumstances,
+    slower: Option<f64>,
 ) -> Option<String> {
     let differs = |old: Option<&String>, new: &String| old.filter(|old| *old != new).cloned();
     let commits = after
@@ -71,5 +80,8 @@ pub fn bisect_command(
     }
     add("--suite", bench.case.suite.clone());
     add("--repeat", "5".to_owned());
+    if let Some(slower) = slower {
+        add("--tolerance", tolerance_for(slower));
+    }
     Some(shell_words(words))
 }

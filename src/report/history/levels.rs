@@ -4,6 +4,8 @@
 //! units of the noise, and each further level costs a penalty. No run can cost more than one that is three units
 //! off, so a stall or two cannot buy a level, however deep they are.
 
+use crate::report::speed::{self, Change, Level, LogSpeed, Threshold, change};
+
 /// With fewer runs, nothing is known of the noise.
 pub const MIN_RUNS: usize = 6;
 /// The most that one run costs.
@@ -12,8 +14,6 @@ const MAX_COST: f64 = 9.0;
 const LEVEL_PENALTY: f64 = 22.0;
 /// Or two, where the image or the host has changed.
 const LEVEL_PENALTY_AT_EVENT: f64 = 16.0;
-/// A smaller change is not reported until several add up to it.
-const MIN_CHANGE: f64 = 0.025;
 const MIN_NOISE: f64 = 0.005;
 /// A drift is looked for among so many of the latest runs. An older one shows as steps.
 const DRIFT_WINDOW: usize = 60;
@@ -21,8 +21,7 @@ const DRIFT_WINDOW: usize = 60;
 /// One run of a series.
 #[derive(Clone, Copy)]
 pub struct Sample {
-    /// The logarithm of its speed, so that a difference is a ratio.
-    pub value: f64,
+    pub value: LogSpeed,
     /// The image or the host is not that of the run before.
     pub has_event: bool,
 }
@@ -41,6 +40,8 @@ pub struct Fit {
     pub levels: Vec<f64>,
     pub shifts: Vec<Shift>,
     pub noise: f64,
+    /// A smaller change is no shift, until several add up to it.
+    pub threshold: Threshold,
 }
 
 impl Fit {
@@ -49,21 +50,35 @@ impl Fit {
         self.levels.last().is_some_and(|last| {
             self.levels
                 .iter()
-                .any(|earlier| earlier - last >= MIN_CHANGE)
+                .any(|earlier| between(*earlier, *last, self.threshold).is_slower())
         })
     }
 }
 
+/// From one level to another. The noise has been paid for: it could not have bought a level.
+fn between(from: LogSpeed, to: LogSpeed, threshold: Threshold) -> Change {
+    change(&Level::exact(from), &Level::exact(to), threshold)
+}
+
+/// From a level to one run, which may stray by so much `noise`.
+pub fn of_run(level: LogSpeed, run: LogSpeed, noise: f64, threshold: Threshold) -> Change {
+    change(
+        &Level::exact(level),
+        &Level::exact(run).with_noise(noise),
+        threshold,
+    )
+}
+
 /// `None` if there are too few runs.
-pub fn fit(samples: &[Sample]) -> Option<Fit> {
+pub fn fit(samples: &[Sample], threshold: Threshold) -> Option<Fit> {
     if samples.len() < MIN_RUNS {
         return None;
     }
     let values: Vec<f64> = samples.iter().map(|sample| sample.value).collect();
     let noise = noise(&values);
     let mut levels = flat_levels(samples, noise);
-    lower_the_end(&values, &mut levels, noise);
-    let drift = best_drift(samples, &levels, noise);
+    merge_slow_tail(&values, &mut levels, noise, threshold);
+    let drift = best_drift(samples, &levels, noise, threshold);
     let flat_runs = drift.as_ref().map_or(levels.len(), |drift| drift.start);
     if let Some(Drift {
         since,
@@ -85,7 +100,7 @@ pub fn fit(samples: &[Sample]) -> Option<Fit> {
     for (at, &level) in levels.iter().enumerate().take(flat_runs) {
         highest = highest.max(level);
         lowest = lowest.min(level);
-        if highest - lowest >= MIN_CHANGE {
+        if between(highest, lowest, threshold).is_slower() {
             let by = if level == lowest {
                 level - highest
             } else {
@@ -111,20 +126,12 @@ pub fn fit(samples: &[Sample]) -> Option<Fit> {
         levels,
         shifts,
         noise,
+        threshold,
     })
 }
 
-/// It is 0 for no values.
-pub fn median(mut values: Vec<f64>) -> f64 {
-    let count = values.len();
-    if count == 0 {
-        return 0.0;
-    }
-    let (below, middle, _) = values.select_nth_unstable_by(count / 2, f64::total_cmp);
-    match below.iter().copied().reduce(f64::max) {
-        Some(lower) if count.is_multiple_of(2) => (lower + *middle) / 2.0,
-        _ => *middle,
-    }
+fn median(values: Vec<f64>) -> f64 {
+    speed::median(values).unwrap_or_default()
 }
 
 /// The standard deviation of a run, from the differences between neighbours. A drift moves all of those alike, and
@@ -206,9 +213,10 @@ fn flat_levels(samples: &[Sample], noise: f64) -> Vec<f64> {
     levels
 }
 
-/// Slow runs that are unlike each other fit no one level. At the end, three in a row are one all the same.
-fn lower_the_end(values: &[f64], levels: &mut [f64], noise: f64) {
-    let is_far_below = |run: &usize| levels[*run] - values[*run] > (3.0 * noise).max(MIN_CHANGE);
+/// Treats three or more slow runs at the end as one new level, even if their speeds differ.
+fn merge_slow_tail(values: &[f64], levels: &mut [f64], noise: f64, threshold: Threshold) {
+    let is_far_below =
+        |run: &usize| of_run(levels[*run], values[*run], 3.0 * noise, threshold).is_slower();
     let start = values.len() - (1..values.len()).rev().take_while(is_far_below).count();
     if values.len() - start >= 3 {
         levels[start..].fill(median(values[start..].to_vec()));
@@ -225,7 +233,12 @@ struct Drift {
     gain: f64,
 }
 
-fn best_drift(samples: &[Sample], levels: &[f64], noise: f64) -> Option<Drift> {
+fn best_drift(
+    samples: &[Sample],
+    levels: &[f64],
+    noise: f64,
+    threshold: Threshold,
+) -> Option<Drift> {
     /// A shorter one cannot be told from a step.
     const SHORTEST: usize = 5;
     let count = samples.len();
@@ -249,7 +262,7 @@ fn best_drift(samples: &[Sample], levels: &[f64], noise: f64) -> Option<Drift> {
                 .map(|(sample, steps)| (sample.value - level) / f64::from(steps))
                 .collect(),
         );
-        if slope.abs() * ((count - start) as f64) < 1.6 * MIN_CHANGE {
+        if slope.abs() * ((count - start) as f64) <= 1.6 * threshold.0 {
             continue;
         }
         let mut gain = -LEVEL_PENALTY_AT_EVENT;
@@ -299,7 +312,8 @@ mod tests {
             value: (speed(night) * random.disturbance(0.01, 0.03)).ln(),
             has_event,
         };
-        fit(&(0..count).map(sample).collect::<Vec<_>>()).unwrap()
+        let threshold = Threshold::new(None, speed::Question::Trend);
+        fit(&(0..count).map(sample).collect::<Vec<_>>(), threshold).unwrap()
     }
 
     /// The percentage of trials that succeed: the worse of that with a new image every night and that with none.

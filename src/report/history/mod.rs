@@ -1,6 +1,7 @@
 //! Trends over many runs: when each bench's speed changed, and what else changed then.
 
 mod causes;
+mod latest;
 mod levels;
 mod runs;
 mod trends;
@@ -9,13 +10,15 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
+pub use self::latest::{CaseHistory, NightFacts};
 pub use self::levels::MIN_RUNS;
-use self::levels::Shift;
+use self::levels::{Shift, of_run};
 pub use self::runs::read_runs;
 use self::runs::{BenchId, PastRun, Runs};
 use self::trends::{Entry, Trend, trends};
 use super::chart::{self, Chart};
 use super::page::render;
+use super::speed::{self, Threshold};
 use crate::error::Result;
 use crate::format::case::CaseId;
 use crate::format::history::{Change, ChangeKind, Direction, HistoryOutput};
@@ -67,6 +70,7 @@ impl History {
             }
             if trends.iter().any(|trend| {
                 trend
+                    .band
                     .entries
                     .last()
                     .is_some_and(|last| last.run + 1 < all.runs.len())
@@ -83,7 +87,7 @@ impl History {
             let shown = shifts.first().map_or(&trends[0], |(trend, _)| trend);
             let in_order = shifts
                 .iter()
-                .sorted_by_key(|(trend, shift)| trend.entries[shift.at].run);
+                .sorted_by_key(|(trend, shift)| trend.band.entries[shift.at].run);
             let changes = in_order
                 .map(|(trend, shift)| change(bench, &name, trend, shift, &all.runs))
                 .collect_vec();
@@ -172,6 +176,7 @@ impl History {
         }
         let runs = count(*runs, "run");
         lines.push(match &slower[..] {
+            [] if !unconfirmed.is_empty() => format!("{runs}; no slowdown is confirmed yet"),
             [] if self.has_trends() => format!("{runs}; no bench is slower than it has been"),
             [] => runs,
             _ => format!(
@@ -234,7 +239,7 @@ fn clearest_shifts<'a>(trends: &'a [Trend<'a>]) -> Vec<(&'a Trend<'a>, &'a Shift
     let clarity = |(trend, shift): &(&Trend<'_>, &Shift)| shift.by.abs() / trend.fit.noise;
     // The runs that it may belong to. A drift goes on to the end.
     let reach = |(trend, shift): &(&Trend<'_>, &Shift)| {
-        let run = trend.entries[shift.at].run;
+        let run = trend.band.entries[shift.at].run;
         (run, if shift.is_drift { usize::MAX } else { run + 2 })
     };
     let mut kept: Vec<(&Trend<'_>, &Shift)> = Vec::new();
@@ -254,8 +259,12 @@ fn clearest_shifts<'a>(trends: &'a [Trend<'a>]) -> Vec<(&'a Trend<'a>, &'a Shift
 }
 
 fn ends_far_below(trend: &Trend<'_>) -> bool {
-    let last = trend.values.last().zip(trend.fit.levels.last());
-    last.is_some_and(|(value, level)| level - value > (5.0 * trend.fit.noise).max(0.05))
+    let Trend { band, fit } = trend;
+    let threshold = band.threshold.max(Threshold::of_percent(5.0));
+    let last = band.samples.last().zip(fit.levels.last());
+    last.is_some_and(|(run, level)| {
+        of_run(*level, run.value, 5.0 * fit.noise, threshold).is_slower()
+    })
 }
 
 fn change(
@@ -265,13 +274,39 @@ fn change(
     shift: &Shift,
     runs: &[PastRun],
 ) -> Change {
-    let before = trend.entries[shift.at.saturating_sub(1)];
-    let first = trend.entries[shift.at];
+    let before = trend.band.entries[shift.at.saturating_sub(1)];
+    let first = trend.band.entries[shift.at];
     let after = trend
+        .band
         .entries
         .last()
         .filter(|_| shift.is_drift)
         .unwrap_or(&first);
+    let percent = (speed::percent(shift.by).abs() * 10.0).round() / 10.0;
+    // A bisection looks for the first slow candidate, so it cannot find a gain.
+    let bisection = if shift.by < 0.0 {
+        causes::bisect_command(
+            bench,
+            before.circumstances,
+            after.circumstances,
+            Some(percent),
+        )
+    } else {
+        None
+    };
+    let comparison = || {
+        let [before, after] = [before.run, after.run].map(|run| runs[run].path.to_string_lossy());
+        let slower = -speed::percent(-shift.by.abs());
+        let tolerance = causes::tolerance_for(slower);
+        shell_words([
+            "rocstack",
+            "compare",
+            &before,
+            &after,
+            "--tolerance",
+            &tolerance,
+        ])
+    };
     Change {
         run: runs[first.run].path.clone(),
         bench: name.to_owned(),
@@ -285,21 +320,22 @@ fn change(
         } else {
             Direction::Faster
         },
-        percent: (shift.by.exp_m1().abs() * 1000.0).round() / 10.0,
-        measure: trend.measure.clone(),
+        percent,
+        measure: trend.band.measure.clone(),
         layers: causes::layers(before.circumstances, after.circumstances),
         host: causes::host(before.circumstances, after.circumstances),
-        next: causes::bisect_command(bench, before.circumstances, after.circumstances)
-            .unwrap_or_else(|| {
-                let [before, after] =
-                    [before.run, after.run].map(|run| runs[run].path.to_string_lossy());
-                shell_words(["rocstack", "compare", &before, &after])
-            }),
+        next: bisection.unwrap_or_else(comparison),
     }
 }
 
 /// The layers in which the images of two runs differ, and the command that bisects `case` between them.
-pub fn software_change(good: &Report, bad: &Report, case: CaseId) -> (Vec<String>, Option<String>) {
+/// `slower` is the slowdown to look for, in percent.
+pub fn software_change(
+    good: &Report,
+    bad: &Report,
+    case: CaseId,
+    slower: Option<f64>,
+) -> (Vec<String>, Option<String>) {
     let bench = BenchId {
         recipe: bad.name.clone(),
         variant: bad.params.clone(),
@@ -309,19 +345,31 @@ pub fn software_change(good: &Report, bad: &Report, case: CaseId) -> (Vec<String
     let [good, bad] = [good, bad].map(runs::circumstances);
     (
         causes::layers(&good, &bad),
-        causes::bisect_command(&bench, &good, &bad),
+        causes::bisect_command(&bench, &good, &bad, slower),
     )
 }
 
 fn draw(trend: &Trend<'_>, dates: &[&str]) -> Option<Chart> {
     let first = trend.fit.levels.first()?;
-    let percent = |value: &f64| (value - first).exp() * 100.0;
+    let percent = |value: &f64| speed::share(value - first) * 100.0;
     let points = trend
+        .band
         .entries
         .iter()
         .map(|entry| entry.run)
-        .zip(trend.values.iter().map(percent))
+        .zip(
+            trend
+                .band
+                .samples
+                .iter()
+                .map(|sample| percent(&sample.value)),
+        )
         .collect_vec();
     let levels = trend.fit.levels.iter().map(percent).collect_vec();
-    chart::trend(format!("Speed: {}", trend.measure), &points, &levels, dates)
+    chart::trend(
+        format!("Speed: {}", trend.band.measure),
+        &points,
+        &levels,
+        dates,
+    )
 }

@@ -5,19 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use indexmap::{IndexMap, IndexSet};
-use itertools::Itertools;
 
-use super::levels::median;
 use crate::error::{Context, Error, Result};
+use crate::format::bench::Tolerance;
 use crate::format::case::CaseId;
 use crate::format::host::HostSummary;
 use crate::format::judgement::Verdict;
 use crate::format::point::Point;
 use crate::format::report::{CaseResult, Report};
 use crate::oci::Digest;
-use crate::report::baseline::is_folder_of_runs;
-use crate::report::files::runs_in;
-use crate::report::repeats::speed;
+use crate::report::files::distinct_runs;
+use crate::report::speed::repeats::Repeats;
+use crate::report::speed::{LogSpeed, Series, speeds};
 use crate::rt;
 
 /// A case in one variant of one recipe. Its figures with another number of ranks are another bench's.
@@ -27,13 +26,6 @@ pub struct BenchId {
     pub variant: Point,
     pub case: CaseId,
     pub ranks: Option<u32>,
-}
-
-/// A metric, or one series of a bench's table.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Measured {
-    Metric { name: String, unit: String },
-    Sizes { series: String, is_in_place: bool },
 }
 
 /// One output folder.
@@ -61,32 +53,23 @@ pub struct Circumstances {
 }
 
 pub struct Curve {
-    /// An index into [`Runs::series`].
+    /// An index into a table of series, such as [`Runs::series`].
     pub series: usize,
-    /// Each size, with the logarithm of the median speed there. A metric has only the size 0.
-    pub speeds: Box<[(u64, f64)]>,
+    /// Each size, with the median speed there. A metric has only the size 0.
+    pub speeds: Box<[(u64, LogSpeed)]>,
+    /// The case's own.
+    pub tolerance: Option<Tolerance>,
 }
 
 pub struct Runs {
     /// Oldest first.
     pub runs: Vec<PastRun>,
-    pub series: IndexSet<(BenchId, Measured)>,
+    pub series: IndexSet<(BenchId, Series)>,
 }
 
 /// Each of `paths` is a run, or a folder of runs. `read` gives the reports of one.
 pub fn read_runs(paths: &[PathBuf], read: fn(&Path) -> Result<Vec<Report>>) -> Result<Runs> {
-    let each = paths.iter().flat_map(|path| {
-        if is_folder_of_runs(path) {
-            runs_in(path)
-        } else {
-            vec![path.clone()]
-        }
-    });
-    // A link such as `latest` must not count as one more run.
-    let folders = each
-        .sorted_by_key(|path| path.is_symlink())
-        .unique_by(|path| path.canonicalize().unwrap_or_else(|_| path.clone()))
-        .collect_vec();
+    let folders = distinct_runs(paths);
     let series = Mutex::new(IndexSet::new());
     let threads = std::thread::available_parallelism()
         .map_or(1, usize::from)
@@ -138,11 +121,11 @@ pub fn circumstances(report: &Report) -> Circumstances {
 }
 
 /// Only a case that has proved its figures has any, and an emulated one never does.
-fn curves(report: &Report, series: &Mutex<IndexSet<(BenchId, Measured)>>) -> Vec<Curve> {
+fn curves(report: &Report, series: &Mutex<IndexSet<(BenchId, Series)>>) -> Vec<Curve> {
     let has_figures = |result: &&CaseResult| {
         matches!(result.verdict(), Verdict::Pass | Verdict::Slow) && !result.emulated
     };
-    let mut repeats: BTreeMap<usize, Vec<(u64, f64)>> = BTreeMap::new();
+    let mut by_bench: IndexMap<_, Vec<_>> = IndexMap::new();
     for result in report.runs.iter().filter(has_figures) {
         let bench = BenchId {
             recipe: report.name.clone(),
@@ -150,56 +133,30 @@ fn curves(report: &Report, series: &Mutex<IndexSet<(BenchId, Measured)>>) -> Vec
             case: result.id(),
             ranks: result.judgement.ranks,
         };
-        let mut add = |measured, speeds: Vec<(u64, f64)>| {
-            if !speeds.is_empty() {
-                let (index, _) = rt::lock(series).insert_full((bench.clone(), measured));
-                repeats.entry(index).or_default().extend(speeds);
-            }
-        };
-        for metric in &result.judgement.metrics {
-            let measured = Measured::Metric {
-                name: metric.name.clone(),
-                unit: metric.unit.clone(),
-            };
-            add(
-                measured,
-                metric
-                    .speed_or_extreme()
-                    .map(|speed| (0, speed))
-                    .into_iter()
-                    .collect(),
-            );
-        }
-        let table = &result.judgement.rows;
-        for rows in table.chunk_by(|a, b| a.series == b.series) {
-            // Size 0 is a collective that did nothing, unless it is all there is, as for a barrier.
-            let sized = rows.iter().filter(|row| row.size > 0 || rows.len() == 1);
-            for is_in_place in [false, true] {
-                let speeds = sized.clone().filter_map(|row| {
-                    Some((row.size, speed(&row.halves().nth(is_in_place.into())?)?))
-                });
-                add(
-                    Measured::Sizes {
-                        series: rows[0].series.clone(),
-                        is_in_place,
-                    },
-                    speeds.collect(),
-                );
-            }
-        }
+        by_bench.entry(bench).or_default().push(result);
     }
     let mut curves = Vec::new();
-    for (series, mut speeds) in repeats {
-        speeds.sort_by_key(|(size, _)| *size);
-        let medians = speeds.chunk_by(|a, b| a.0 == b.0).map(|same| {
-            (
-                same[0].0,
-                median(same.iter().map(|(_, speed)| speed.ln()).collect()),
-            )
-        });
+    for (bench, repeats) in by_bench {
+        let index = |own| rt::lock(series).insert_full((bench.clone(), own)).0;
+        curves.extend(curves_of_case(&repeats, index));
+    }
+    curves
+}
+
+/// `index` gives each series its number.
+pub fn curves_of_case(
+    repeats: &[&CaseResult],
+    mut index: impl FnMut(Series) -> usize,
+) -> Vec<Curve> {
+    let mut curves = Vec::new();
+    for (series, sizes) in speeds(repeats.iter().map(|result| &result.judgement)) {
+        let medians = sizes
+            .iter()
+            .map(|(size, readings)| (*size, Repeats(readings).speed()));
         curves.push(Curve {
-            series,
+            series: index(series),
             speeds: medians.collect(),
+            tolerance: repeats.first().and_then(|result| result.tolerance),
         });
     }
     curves

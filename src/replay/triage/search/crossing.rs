@@ -6,9 +6,10 @@ use itertools::Itertools;
 
 use super::grouping::disjoint;
 use super::luck::Tally;
-use super::scale::{MIN_MARGIN, Reference, Scale};
+use super::scale::{Reference, Scale};
 use super::trial::{Group, Software, Trial, Unit, pair};
 use super::{Findings, GoodImage, Mystery, Next, Setup, has_any, runs_alone, whole};
+use crate::report::speed::{Change, Doubt, Level, change, share};
 
 const MIN_ROUNDS: usize = 3;
 /// Of each image, for their speeds to be compared.
@@ -118,21 +119,27 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     // The fleet may have changed since the first rounds, so the suspect image runs once more.
     let first = before.iter().filter(is_control).collect_vec();
     let mut shown = None;
-    if lead(&controls, &first).is_some() || first.is_empty() {
+    let mut may_be_slower = false;
+    let at_first = lead(&controls, &first);
+    if at_first.proved.is_some() || at_first.is_possible || first.is_empty() {
         let again = of_size(size, &again);
         if again.len() < MIN_TRIALS {
             return Next::Round(Software::Suspect, cleared_groups);
         }
         let has_failed_anew =
             again.iter().all(|trial| trial.has_failed) && controls.iter().all(is_well);
-        shown = lead(&controls, &again).or(has_failed_anew.then_some(GoodImage::Works));
+        let lead = lead(&controls, &again);
+        may_be_slower = lead.is_possible;
+        shown = lead.proved.or(has_failed_anew.then_some(GoodImage::Works));
     }
     if shown.is_none() && is_whole_in_doubt {
         let again = on(&whole, &again);
         if again.len() < WHOLE_RUNS {
             return Next::Round(Software::Suspect, vec![whole]);
         }
-        shown = lead(&good_whole, &again);
+        let lead = lead(&good_whole, &again);
+        may_be_slower |= lead.is_possible;
+        shown = lead.proved;
         if again.iter().any(|trial| trial.has_failed) {
             found.mystery = Some(Mystery::FailsTogether(whole));
         }
@@ -140,6 +147,9 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     let innocent = innocent_units(&found, &good, before);
     found.bad_units.retain(|unit| !innocent.contains(unit));
     found.good_image = shown.or((!innocent.is_empty()).then_some(GoodImage::WorksOn(innocent)));
+    if may_be_slower && found.good_image.is_none() {
+        found.mystery.get_or_insert(Mystery::TooNoisy);
+    }
     Next::Done(found)
 }
 
@@ -166,10 +176,14 @@ fn is_any_ahead(trials: &[&Trial], others: &[&Trial]) -> bool {
         .cartesian_product(others)
         .any(|(trial, other)| {
             trial.speeds.iter().any(|(measure, speed)| {
-                other
-                    .speeds
-                    .get(measure)
-                    .is_some_and(|behind| speed - behind > MIN_MARGIN)
+                other.speeds.get(measure).is_some_and(|other| {
+                    change(
+                        &Level::exact(*other),
+                        &Level::exact(*speed),
+                        trial.threshold,
+                    )
+                    .is_faster()
+                })
             })
         })
 }
@@ -225,33 +239,46 @@ fn innocent_units(found: &Findings, good: &[&Trial], before: &[Trial]) -> BTreeS
         .collect()
 }
 
-/// The measure by which the good image is furthest ahead, if it is by any beyond the noise.
-fn lead(good: &[&Trial], suspect: &[&Trial]) -> Option<GoodImage> {
+/// How the good image's speed compares with the suspect one's.
+#[derive(Default)]
+struct Lead {
+    /// The measure by which it is furthest ahead, beyond the noise.
+    proved: Option<GoodImage>,
+    /// By some measure it is ahead, but within the noise.
+    is_possible: bool,
+}
+
+fn lead(good: &[&Trial], suspect: &[&Trial]) -> Lead {
+    let mut lead = Lead::default();
+    let Some(first) = good.first() else {
+        return lead;
+    };
     let reference = |trials: &[&Trial], measure: &String| {
         let speeds = trials
             .iter()
             .filter_map(|trial| trial.speeds.get(measure).copied())
             .collect_vec();
-        (speeds.len() >= 3).then(|| Reference::of(&speeds))
+        (speeds.len() >= 3).then(|| Reference::of(&speeds, first.threshold))
     };
-    let mut leads = Vec::new();
+    let mut furthest = 0.0;
     for measure in good.iter().flat_map(|trial| trial.speeds.keys()).unique() {
         let Some((good, suspect)) = reference(good, measure).zip(reference(suspect, measure))
         else {
             continue;
         };
-        // The standard error of the difference of two medians.
-        let error = 1.25
-            * good.noise.max(suspect.noise)
-            * (1.0 / good.samples as f64 + 1.0 / suspect.samples as f64).sqrt();
-        if good.speed - suspect.speed > (3.0 * error).max(MIN_MARGIN) {
-            leads.push((measure, suspect.speed - good.speed));
+        let noise = good.noise.max(suspect.noise);
+        match change(&good.level(noise), &suspect.level(noise), first.threshold) {
+            Change::Slower(percent) if percent > furthest => {
+                furthest = percent;
+                lead.proved = Some(GoodImage::IsFaster {
+                    size: first.group.len(),
+                    measure: measure.clone(),
+                    share: share(suspect.speed - good.speed),
+                });
+            }
+            Change::Unknown(Doubt::MayBeSlower) => lead.is_possible = true,
+            _ => {}
         }
     }
-    let (measure, behind) = leads.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
-    Some(GoodImage::IsFaster {
-        size: good.first()?.group.len(),
-        measure: measure.clone(),
-        share: behind.exp(),
-    })
+    lead
 }

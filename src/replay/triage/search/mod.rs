@@ -19,7 +19,6 @@ use itertools::Itertools;
 
 use self::failures::Failures;
 use self::grouping::{Meetings, disjoint, parts_of};
-use self::scale::MIN_MARGIN;
 pub use self::scale::Scale;
 use self::slowness::Slowness;
 pub use self::trial::{Group, Software, Trial, Unit};
@@ -311,7 +310,7 @@ impl<'a> Search<'a> {
             .scale
             .0
             .values()
-            .any(|usual| usual.margin() > MIN_MARGIN);
+            .any(|usual| usual.margin() > usual.threshold.0);
         let lacks_singles = is_noisy_alone && singles < MIN_TRIALS
             || !doubted_alone.is_empty() && singles < 2 * MIN_TRIALS;
         if size == 1 || lacks_singles {

@@ -5,23 +5,23 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::trial::{Trial, Unit};
+use crate::report::speed::{self, Change, Level, LogSpeed, Threshold, change};
 
-/// However quiet the runs are, a smaller difference is not slow.
-pub const MIN_MARGIN: f64 = 0.04;
 /// The noise is taken from so many values, for that takes their number squared.
 const NOISE_SAMPLES: usize = 48;
 
 #[derive(Clone, Copy)]
 pub struct Reference {
     /// That of a healthy group.
-    pub speed: f64,
+    pub speed: LogSpeed,
     /// The standard deviation of one run.
     pub noise: f64,
     pub samples: usize,
+    pub threshold: Threshold,
 }
 
 impl Reference {
-    pub fn of(values: &[f64]) -> Self {
+    pub fn of(values: &[LogSpeed], threshold: Threshold) -> Self {
         let some = &values[..values.len().min(NOISE_SAMPLES)];
         // The lower quartile of all distances tells the noise even if half of the values are of slow groups.
         let distances = some
@@ -33,12 +33,32 @@ impl Reference {
             speed: quantile(values.to_vec(), 0.5),
             noise: 2.22 * quantile(distances, 0.25),
             samples: values.len(),
+            threshold,
         }
     }
 
     /// How far below `speed` a run is slow.
     pub fn margin(&self) -> f64 {
-        (4.0 * self.noise).max(MIN_MARGIN)
+        (4.0 * self.noise).max(self.threshold.0)
+    }
+
+    /// From a healthy group to one run. The noise widens the tolerance, and the conclusion says how far.
+    fn change_to(&self, run: LogSpeed) -> Change {
+        change(
+            &Level::exact(self.speed),
+            &Level::exact(run),
+            Threshold(self.margin()),
+        )
+    }
+
+    /// The median of all runs, which is surer than any one. Each run is taken to have this much `noise`.
+    pub fn level(&self, noise: f64) -> Level {
+        let standard_error = 1.25 * noise / (self.samples as f64).sqrt();
+        Level {
+            speed: self.speed,
+            noise: 3.0 * standard_error,
+            samples: self.samples,
+        }
     }
 }
 
@@ -59,7 +79,7 @@ impl Scale {
         Self(
             by_measure
                 .into_iter()
-                .map(|(measure, runs)| (measure.clone(), reference(&runs)))
+                .map(|(measure, runs)| (measure.clone(), reference(&runs, runs[0].0.threshold)))
                 .collect(),
         )
     }
@@ -68,7 +88,7 @@ impl Scale {
         trial.speeds.iter().any(|(measure, speed)| {
             self.0
                 .get(measure)
-                .is_some_and(|usual| usual.speed - speed > usual.margin())
+                .is_some_and(|usual| usual.change_to(*speed).is_slower())
         })
     }
 
@@ -77,7 +97,7 @@ impl Scale {
         trial.speeds.iter().any(|(measure, speed)| {
             self.0
                 .get(measure)
-                .is_some_and(|usual| speed - usual.speed > usual.margin())
+                .is_some_and(|usual| usual.change_to(*speed).is_faster())
         })
     }
 
@@ -90,7 +110,7 @@ impl Scale {
         });
         behind
             .max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
-            .map(|(distance, _)| (-distance).exp())
+            .map(|(distance, _)| speed::share(-distance))
     }
 
     /// The smallest margin of any measure.
@@ -101,8 +121,11 @@ impl Scale {
 
 /// From the groups whose units have each been near the fastest in some run. Choosing by unit, and not by a run's
 /// own figure, keeps their unlucky runs in.
-fn reference(runs: &[(&Trial, f64)]) -> Reference {
-    let rough = Reference::of(&runs.iter().map(|(_, speed)| *speed).collect_vec());
+fn reference(runs: &[(&Trial, f64)], threshold: Threshold) -> Reference {
+    let rough = Reference::of(
+        &runs.iter().map(|(_, speed)| *speed).collect_vec(),
+        threshold,
+    );
     let mut best: BTreeMap<Unit, f64> = BTreeMap::new();
     for (trial, speed) in runs {
         for unit in &trial.group {
@@ -117,16 +140,10 @@ fn reference(runs: &[(&Trial, f64)]) -> Reference {
         .filter(|(trial, _)| trial.group.iter().all(|unit| best[unit] >= floor));
     match &healthy.map(|(_, speed)| *speed).collect_vec()[..] {
         [] | [_] | [_, _] => rough,
-        speeds => Reference::of(speeds),
+        speeds => Reference::of(speeds, threshold),
     }
 }
 
-/// It is 0 for no values.
-fn quantile(mut values: Vec<f64>, fraction: f64) -> f64 {
-    let Some(last) = values.len().checked_sub(1) else {
-        return 0.0;
-    };
-    *values
-        .select_nth_unstable_by((last as f64 * fraction).round() as usize, f64::total_cmp)
-        .1
+fn quantile(values: Vec<f64>, fraction: f64) -> f64 {
+    speed::quantile(values, fraction).unwrap_or_default()
 }

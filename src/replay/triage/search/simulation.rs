@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::random::Random;
+use crate::report::speed::{Question, Threshold};
 
 fn setup(units: usize) -> Setup {
     Setup {
@@ -38,6 +39,7 @@ fn search(setup: Setup, mut run: impl FnMut(Software, &Group) -> Option<f64>) ->
                 has_failed: speed.is_none(),
                 is_under_floor: false,
                 speeds,
+                threshold: Threshold::new(None, Question::Fleet),
             });
         }
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::report::speed::{LogSpeed, Threshold};
+
 pub type Unit = usize;
 /// In rising order.
 pub type Group = Vec<Unit>;
@@ -23,8 +25,10 @@ pub struct Trial {
     pub has_failed: bool,
     /// It is `slow` by the suite's own `expect`.
     pub is_under_floor: bool,
-    /// The logarithm of its speed by each measure, unless it has failed.
-    pub speeds: BTreeMap<String, f64>,
+    /// Its speed by each measure, unless it has failed.
+    pub speeds: BTreeMap<String, LogSpeed>,
+    /// However quiet the runs are, a smaller difference is not slow.
+    pub threshold: Threshold,
 }
 
 impl Trial {

@@ -8,11 +8,13 @@ use crate::error::Result;
 use crate::event::Events;
 use crate::format::case::CaseId;
 use crate::format::report::{CaseResult, Report};
+use crate::format::request::RunRequest;
 use crate::host::select::GpuChoice;
 use crate::host::{Host, HostFiles, HostInfo, network, select};
 use crate::launch::argv;
-use crate::launch::placement::{PlacementOptions, place_ranks};
+use crate::launch::placement::place_ranks;
 use crate::replay::Bundle;
+use crate::replay::cases::with_flags;
 use crate::report::compare::compare;
 use crate::report::{html, junit, markdown, terminal};
 use crate::store::{Access, Store};
@@ -37,7 +39,7 @@ pub fn log(bytes: &[u8]) {
         };
         draw(&Report {
             runs: vec![result; 3],
-            ..Report::new("fuzz", false)
+            ..Report::new("fuzz")
         });
     }
 }
@@ -87,8 +89,8 @@ fn open_bundle(bytes: &[u8]) -> Result<()> {
         "/nonexistent".into(),
         HostFiles::default(),
     ))];
-    for case in &bundle.manifest.cases {
-        let planned = preflight::fit(case, &hosts, PlacementOptions::default(), &bundle.targets());
+    for case in &with_flags(&bundle.manifest, &RunRequest::default())? {
+        let planned = preflight::fit(case, &hosts, &bundle.targets());
         if planned.obstacle.is_none() {
             place_ranks(&planned.case, &hosts, &[]);
             argv::command(&planned.case.launch, &hosts, 0);

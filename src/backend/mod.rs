@@ -42,6 +42,8 @@ pub struct BackendOptions {
     pub engines: Option<Vec<String>>,
     /// One of them that cannot be reached is left out, and is no error.
     pub goes_on_without_lost_hosts: bool,
+    /// Nothing may be changed outside this machine.
+    pub is_dry_run: bool,
     /// With `--slurm`, the options for sbatch.
     pub slurm: Option<Vec<String>>,
     pub kubernetes: Option<kubernetes::KubeOptions>,

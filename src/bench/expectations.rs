@@ -186,14 +186,14 @@ fn excess(
 mod tests {
     use super::*;
     use crate::bench::cases::expand;
-    use crate::bench::options::CaseOptions;
+    use crate::format::request::RunRequest;
 
     fn verdict(output: &str) -> Verdict {
         let recipe = crate::recipe::from_text(
             r"bench: {suites: [{name: s, script: x, metrics: {t: {regex: 'T=(\S+)'}},
                 expect: {output: ['^Success=1$'], no_output: FAILED, metrics: {t: {min: 1, max: 2}}}}]}",
         );
-        let cases = expand(&recipe.unwrap().bench, &CaseOptions::default()).unwrap();
+        let cases = expand(&recipe.unwrap().bench, &RunRequest::default()).unwrap();
         let mut expectations = Expectations::new(&cases[0]).unwrap();
         for line in output.lines() {
             let (start, end) = line.split_at(line.len() / 2);

@@ -1,12 +1,10 @@
 //! RCCL's device-API and GIN matrices, as its own CI keeps them.
 
-use std::path::Path;
-
 use serde::Deserialize;
 
-use crate::error::{Context, Error, Result, suggest};
+use crate::error::{Error, Result, suggest};
 use crate::format::bench::{Bench, Expect, Launcher, Program, Settings, Suite, Variables};
-use crate::format::{env_name, read_text};
+use crate::format::env_name;
 use crate::text::split_words;
 
 /// What each rank sends in a GIN test. Its `{E}` is this for all ranks.
@@ -63,14 +61,7 @@ enum Args {
     Words(Vec<String>),
 }
 
-/// The matrix's suites in place of the recipe's. The recipe's other settings stay.
-pub fn read(path: &Path, recipe: &Settings, ranks: Option<u32>) -> Result<Bench> {
-    parse(&read_text(path, 1 << 20)?, recipe, ranks)
-        .bad_input()
-        .context(path.display())
-}
-
-/// `ranks` is that of `--ranks`.
+/// The matrix's suites in place of the recipe's, whose other settings stay. `ranks` is that of `--ranks`.
 pub fn parse(json: &str, recipe: &Settings, ranks: Option<u32>) -> Result<Bench> {
     let matrix: Matrix = serde_json::from_str(json)?;
     refuse_unknown(

@@ -3,6 +3,7 @@
 pub mod assessment;
 pub mod cases;
 mod claims;
+pub mod departures;
 pub mod emulation;
 mod ending;
 mod evidence;
@@ -14,7 +15,6 @@ mod libraries;
 pub mod matrix;
 mod metrics;
 mod observations;
-pub mod options;
 pub mod output;
 pub mod preflight;
 pub mod runner;

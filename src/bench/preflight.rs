@@ -1,5 +1,7 @@
 //! Refuses what cannot work on a host, before anything long is built or pulled.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
 use super::emulation;
@@ -7,12 +9,12 @@ use super::trace::TRACER;
 use crate::error::{Context, Error, Result};
 use crate::format::case::{Case, Launch};
 use crate::format::host::{Gpu, describe, gfx_targets};
+use crate::format::request::RunRequest;
 use crate::gfx::{self, Targets};
 use crate::host::Host;
 use crate::host::select::GpuSelection;
 use crate::image::Image;
 use crate::launch::argv::EMULATOR;
-use crate::launch::placement::PlacementOptions;
 use crate::text::count;
 
 /// A case with its ranks and GPUs settled for some hosts.
@@ -70,13 +72,12 @@ impl Obstacle {
 pub fn plan(
     cases: &[Case],
     hosts: &[Host],
-    options: PlacementOptions,
     targets: &Targets,
     strict: bool,
 ) -> Result<Vec<PlannedCase>> {
     let mut plan = Vec::new();
     for case in cases {
-        let planned = fit(case, hosts, options, targets);
+        let planned = fit(case, hosts, targets);
         match planned.obstacle {
             None => require_mounts(&case.launch)?,
             Some(obstacle) if !obstacle.skips(case, strict) => {
@@ -90,24 +91,26 @@ pub fn plan(
     Ok(plan)
 }
 
-pub fn fit(
-    case: &Case,
-    hosts: &[Host],
-    options: PlacementOptions,
-    targets: &Targets,
-) -> PlannedCase {
+pub fn fit(case: &Case, hosts: &[Host], targets: &Targets) -> PlannedCase {
     let mut case = case.clone();
     let hosts = case.launch.hosts_among(hosts);
-    let obstacle = try_fit(&mut case, hosts, options, targets).err();
+    let obstacle = try_fit(&mut case, hosts, targets).err();
+    if let Some(declared) = &mut case.declared {
+        // As it is declared, it may not fit these hosts. Its own count of ranks then stands.
+        let declared = Arc::make_mut(declared);
+        let ranks_per_host = settle_counts(declared, hosts).ok();
+        let ran = case.launch.ranks() / hosts.len().max(1) as u32;
+        if declared.spread.ranks_per_host.is_some()
+            && case.launch.mpirun.is_some()
+            && ranks_per_host != Some(ran)
+        {
+            case.overrides.insert("--ranks-per-host".to_owned());
+        }
+    }
     PlannedCase { case, obstacle }
 }
 
-fn try_fit(
-    case: &mut Case,
-    hosts: &[Host],
-    options: PlacementOptions,
-    targets: &Targets,
-) -> Result<(), Obstacle> {
+fn try_fit(case: &mut Case, hosts: &[Host], targets: &Targets) -> Result<(), Obstacle> {
     let is_emulated = case.launch.emulated.is_some();
     if is_emulated && case.needs_real_gpus {
         return Err(Obstacle::new(
@@ -115,7 +118,7 @@ fn try_fit(
             Cause::NotEmulated,
         ));
     }
-    let ranks_per_host = settle_counts(case, hosts, options)?;
+    let ranks_per_host = settle_counts(case, hosts)?;
     if is_emulated {
         case.launch.emulated = Some(emulation::gpus_for(case, ranks_per_host, targets)?);
     } else if case.gpus > 0 {
@@ -133,18 +136,15 @@ fn try_fit(
 }
 
 /// Settles a case's ranks, and the GPUs that it needs on each host. Returns the ranks on each.
-fn settle_counts(
-    case: &mut Case,
-    hosts: &[Host],
-    mut options: PlacementOptions,
-) -> Result<u32, Obstacle> {
+fn settle_counts(case: &mut Case, hosts: &[Host]) -> Result<u32, Obstacle> {
     let host_count = hosts.len() as u32;
+    let mut spread = case.spread;
     let fewest_gpus = if case.launch.emulated.is_some() {
         // The emulator has as many as the ranks can use.
         case.launch
             .ranks()
             .div_ceil(host_count.max(1))
-            .saturating_mul(options.gpus_per_rank.unwrap_or(1))
+            .saturating_mul(spread.gpus_per_rank.unwrap_or(1))
     } else {
         hosts
             .iter()
@@ -153,9 +153,9 @@ fn settle_counts(
             .unwrap_or(0)
     };
     if !case.launch.wants_gpus {
-        options.gpus_per_rank = None;
+        spread.gpus_per_rank = None;
     }
-    let ranks_per_host = options
+    let ranks_per_host = spread
         .fit(&mut case.launch, host_count, fewest_gpus)
         .map_err(|error| {
             let has_no_gpus = case.gpus > 0 && fewest_gpus == 0;
@@ -182,12 +182,13 @@ fn settle_counts(
 }
 
 /// The real GPUs that a case needs on each of so many hosts, before those are known.
-pub fn gpus_on_each_host(case: &Case, hosts: u32, options: PlacementOptions) -> u32 {
+pub fn gpus_on_each_host(case: &Case, hosts: u32) -> u32 {
     if !case.launch.wants_real_gpus() {
         return 0;
     }
     let ranks = match case.launch.mpirun {
-        Some(_) => options
+        Some(_) => case
+            .spread
             .ranks_per_host
             .unwrap_or(case.launch.ranks().div_ceil(hosts.max(1))),
         None => 1,
@@ -199,18 +200,18 @@ pub fn gpus_on_each_host(case: &Case, hosts: u32, options: PlacementOptions) -> 
     };
     let per_rank = case
         .gpus_per_rank
-        .max(options.gpus_per_rank)
+        .max(case.spread.gpus_per_rank)
         .max(case.launch.gpus_per_rank)
         .unwrap_or(0);
     fixed_need.max(per_rank.saturating_mul(ranks))
 }
 
 /// Refuses ranks that cannot be spread over so many hosts, whatever GPUs those have.
-pub fn require_even_spread(case: &Case, hosts: u32, options: PlacementOptions) -> Result<()> {
+pub fn require_even_spread(case: &Case, hosts: u32) -> Result<()> {
     if case.optional {
         return Ok(());
     }
-    let fitted = options.fit(&mut case.launch.clone(), hosts, 0);
+    let fitted = case.spread.fit(&mut case.launch.clone(), hosts, 0);
     if case.suite.is_empty() {
         return fitted.map(drop);
     }
@@ -344,11 +345,12 @@ pub fn require_tools(launch: &Launch, image: &Image) -> Result<()> {
     Ok(())
 }
 
-/// Refuses devices that someone else's image or bundle asks for and the user has not `granted`.
+/// Refuses devices that someone else's image or bundle asks for and the user's `flags` do not grant.
 pub fn require_devices<'a>(
     launches: impl IntoIterator<Item = &'a Launch>,
-    granted: &[String],
+    flags: &RunRequest,
 ) -> Result<()> {
+    let granted = flags.overrides.devices.as_deref().unwrap_or_default();
     match launches
         .into_iter()
         .flat_map(|launch| &launch.devices)
@@ -397,13 +399,7 @@ mod tests {
             built: gfx::listed_in("gfx90a"),
             ..Targets::default()
         };
-        match plan(
-            &[case],
-            std::slice::from_ref(host),
-            PlacementOptions::default(),
-            &targets,
-            false,
-        ) {
+        match plan(&[case], std::slice::from_ref(host), &targets, false) {
             Ok(planned) => if planned[0].obstacle.is_some() {
                 "skips"
             } else {

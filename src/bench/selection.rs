@@ -86,19 +86,23 @@ mod tests {
 
     use super::*;
     use crate::bench::cases::expand;
-    use crate::bench::options::CaseOptions;
+    use crate::format::request::{RunRequest, Selection};
 
-    fn cases(options: &CaseOptions) -> Result<Vec<Case>> {
+    fn cases(select: &Selection) -> Result<Vec<Case>> {
+        let request = RunRequest {
+            select: select.clone(),
+            ..RunRequest::default()
+        };
         let text = "bench: {command: x, suites: [{name: a1, sweep: {V: [1, 2]}}, {name: a2}, {name: 'b[1]'}, {name: b1}]}";
-        expand(&crate::recipe::from_text(text).unwrap().bench, options)
+        expand(&crate::recipe::from_text(text).unwrap().bench, &request)
     }
 
     #[test]
     fn a_name_comes_before_a_glob() {
         let suites = |pattern: &str| {
-            let options = CaseOptions {
+            let options = Selection {
                 suites: vec![pattern.to_owned()],
-                ..CaseOptions::default()
+                ..Selection::default()
             };
             cases(&options)
                 .map(|cases| cases.iter().map(|case| &case.suite).dedup().join(" "))
@@ -111,9 +115,9 @@ mod tests {
 
     #[test]
     fn shards_have_each_case_once_with_all_its_repeats() {
-        let all = cases(&CaseOptions {
-            repeat: 2,
-            ..CaseOptions::default()
+        let all = cases(&Selection {
+            repeat: Some(2),
+            ..Selection::default()
         })
         .unwrap();
         let mut seen = Vec::new();

@@ -66,7 +66,7 @@ pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
     if !results.is_known {
         whole.find(
             Verdict::Invalid,
-            "the log holds no table of rccl-tests, nccl-tests, OSU or IMB, and no results of GoogleTest",
+            "the log holds no table of rccl-tests, nccl-tests, OSU or IMB, and no results of GoogleTest or pytest",
         );
     }
     if !results.runs.is_empty() || !results.is_known {

@@ -61,9 +61,9 @@ impl Args {
                 "a bisection has no dry run: each step depends on the last one's result",
             ));
         }
-        let mut options = self.bench.options();
-        options.cases.tolerance = self.tolerance;
-        if self.tolerance.is_some() && (options.cases.repeat as usize) < MIN_REPEATS {
+        let mut request = self.bench.request()?;
+        request.tolerance = self.tolerance;
+        if self.tolerance.is_some() && (request.select.repeats() as usize) < MIN_REPEATS {
             return Err(Error::input(format!(
                 "--tolerance needs --repeat {MIN_REPEATS} or more, which shows the noise"
             )));
@@ -74,7 +74,7 @@ impl Args {
             run: Run {
                 session,
                 backend,
-                options: &options,
+                request: &request,
             },
             recipe: self.flags.options(&self.recipe),
             range: match (self.good, self.bad) {

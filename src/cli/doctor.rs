@@ -9,7 +9,6 @@ use super::exit::Code;
 use super::flags::{Global, RecipeFlags, examples};
 use super::host_flags::HostFlags;
 use super::output;
-use super::run_flags::{List, gpu_indices};
 use crate::backend;
 use crate::error::{Kind, Result};
 use crate::format::host::Gpu;
@@ -24,15 +23,13 @@ use crate::text::some_of;
 /// Check this host or a fleet: engines, GPUs, RDMA, limits and the kernel's settings
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Check the host, and whether a recipe's suites can run on it", "rocstack doctor r.yaml"), ("Check four hosts, and show where they differ", "rocstack doctor r.yaml --hosts gpu[01-04]")]))]
+#[command(mut_arg("gpus", |flag| flag.help("Check the suites on only these GPUs. On Kubernetes, ask for so many, such as 0-7 for eight")))]
 pub struct Args {
     /// Also check that the benches of this recipe or published image can run here
     recipe: Option<PathBuf>,
     /// Read each host from a container with root's SYS_ADMIN right, which PCIe ACS takes. Trust the image first
     #[arg(long, conflicts_with_all = ["slurm", "kube"])]
     as_root: bool,
-    /// Check the suites on only these GPUs. On Kubernetes, ask for so many, such as 0-7 for eight
-    #[arg(long, value_name = "INDICES", value_parser = gpu_indices)]
-    gpus: Option<List<usize>>,
     #[command(flatten)]
     hosts: HostFlags,
     #[command(flatten)]
@@ -42,8 +39,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut options = self.hosts.options(global)?;
-        options.survey.gpus = self.gpus.map(|list| list.0);
+        let options = self.hosts.options(global)?;
         let backend = &*backend::open(session, &options)?;
         let open = |recipe: &PathBuf| Target::open(session, backend, self.flags.options(recipe));
         let target = self.recipe.as_ref().map(open).transpose()?;

@@ -101,7 +101,7 @@ impl AttachFlags {
         let run = Run {
             session,
             backend,
-            options: &self.container.options(),
+            request: &self.container.request(),
         };
         match &self.layer {
             Some(layer) => self.run_in_layer(run, layer, argv),
@@ -119,9 +119,9 @@ impl AttachFlags {
             &target.bench().defaults,
             argv,
             self.container.has_ranks(),
-            &run.options.cases,
+            run.request,
         );
-        target.require_devices_granted(&launch, &run.options.cases)?;
+        target.require_devices_granted(&launch, run.request)?;
         attach(run, &mut target, launch, &self.container)
     }
 
@@ -145,13 +145,13 @@ impl AttachFlags {
                 }
             },
         };
-        let launch = launch_like(&Settings::default(), argv, false, &run.options.cases);
+        let launch = launch_like(&Settings::default(), argv, false, run.request);
         code_of(attached::run_in_layer(
             &mut builder,
             layer,
             self.failed,
             &launch,
-            &run.options.cases,
+            run.request,
         ))
     }
 }

@@ -6,30 +6,31 @@ use clap::parser::ValueSource;
 use clap::{Args, Command, CommandFactory};
 
 use super::Cli;
-use super::run_flags::BenchFlags;
-use crate::text::without_secrets;
+use super::flags::RecipeFlags;
+use super::host_flags::HostFlags;
+use crate::format::request::RunRequest;
+use crate::text::secrets;
 
-/// These choose cases or shape one invocation, which the suggested command does for itself.
-const LEFT_OUT: [&str; 7] = [
-    "out", "suite", "bin", "repeat", "retries", "sweep", "dry_run",
-];
-
-/// The [`BenchFlags`] of this command line that say how and where a case runs.
-pub fn of_benches() -> Vec<String> {
-    among(std::env::args_os().collect())
+/// The flags that make a case run as it did: those of its request, and those that name hosts or change the recipe.
+/// The latter are about this machine, so they are never stored.
+pub fn for_case(request: &RunRequest) -> Vec<String> {
+    let mut words = request.to_args();
+    words.extend(of_this_machine(std::env::args_os().collect()));
+    words
 }
 
-fn among(arguments: Vec<OsString>) -> Vec<String> {
+fn of_this_machine(arguments: Vec<OsString>) -> Vec<String> {
     let Ok(matches) = Cli::command().try_get_matches_from(arguments) else {
         return Vec::new();
     };
     let Some((_, given)) = matches.subcommand() else {
         return Vec::new();
     };
+    let flags = RecipeFlags::augment_args(HostFlags::augment_args(Command::default()));
     let mut words = Vec::new();
-    for flag in BenchFlags::augment_args(Command::default()).get_arguments() {
+    for flag in flags.get_arguments() {
         let id = flag.get_id().as_str();
-        if LEFT_OUT.contains(&id) || given.value_source(id) != Some(ValueSource::CommandLine) {
+        if given.value_source(id) != Some(ValueSource::CommandLine) {
             continue;
         }
         let name = flag.get_long().unwrap_or(id);
@@ -39,10 +40,13 @@ fn among(arguments: Vec<OsString>) -> Vec<String> {
             continue;
         }
         for value in values {
-            words.push(format!(
-                "--{name}={}",
-                without_secrets(&value.to_string_lossy())
-            ));
+            let value = value.to_string_lossy();
+            words.push(match value.split_once('=') {
+                Some((param, value)) if secrets::known().has(value) => {
+                    format!("--{name}={param}=...")
+                }
+                _ => format!("--{name}={value}"),
+            });
         }
     }
     words
@@ -54,10 +58,16 @@ mod tests {
 
     #[test]
     fn flags_come_back_in_their_long_form() {
-        let line = "rocstack run r.yaml --suite s -e A=1 -e B --kube --trace -n 4 --out o";
+        let line = "rocstack run r.yaml --suite s --kube --gpus 0-3 --set a=1 --source s=tree -j 2 --out o";
         assert_eq!(
-            among(line.split(' ').map(OsString::from).collect()),
-            ["--trace", "--env=A=1", "--env=B", "--ranks=4", "--kube"]
+            of_this_machine(line.split(' ').map(OsString::from).collect()),
+            [
+                "--kube",
+                "--gpus=0-3",
+                "--set=a=1",
+                "--source=s=tree",
+                "--jobs=2"
+            ]
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The flags that choose a back end.
+//! The flags that choose a back end, and its GPUs.
 
 use std::path::Path;
 use std::path::PathBuf;
@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use clap::Args;
 use indexmap::IndexSet;
+use itertools::Itertools;
 
 use super::flags::Global;
+use super::run_flags::List;
 use crate::backend::kubernetes::KubeOptions;
 use crate::backend::{BackendOptions, SurveyOptions};
 use crate::error::{Context, Error, Result};
@@ -75,6 +77,9 @@ pub struct HostFlags {
     /// The interface for Open MPI and RCCL [default: one in a subnet that the hosts share]
     #[arg(long, value_name = "NAME|SUBNET", requires = "cluster")]
     iface: Option<InterfaceChoice>,
+    /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them. On Kubernetes, 0-7 asks for any eight
+    #[arg(long, value_name = "INDICES", value_parser = gpu_indices, help_heading = "Container")]
+    pub gpus: Option<List<usize>>,
 }
 
 impl HostFlags {
@@ -115,10 +120,12 @@ impl HostFlags {
             },
             slurm: self.slurm.then(|| self.slurm_arg.clone()),
             goes_on_without_lost_hosts: false,
+            is_dry_run: false,
             kubernetes: self.kubernetes()?,
             nodes: self.nodes,
             survey: SurveyOptions {
                 interface: self.iface.clone(),
+                gpus: self.gpus.clone().map(|list| list.0),
                 ..global.survey_options()
             },
         })
@@ -143,4 +150,22 @@ impl HostFlags {
             ))),
         }
     }
+}
+
+fn gpu_indices(text: &str) -> Result<List<usize>, String> {
+    let mut indices = Vec::new();
+    for item in text
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !matches!(*item, "" | "none"))
+    {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        match (first.parse::<u8>(), last.parse::<u8>()) {
+            (Ok(first), Ok(last)) if first <= last => {
+                indices.extend(usize::from(first)..=usize::from(last))
+            }
+            _ => return Err(format!("`{item}` is not a GPU's index or a range of them")),
+        }
+    }
+    Ok(List(indices.into_iter().unique().collect()))
 }

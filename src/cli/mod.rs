@@ -17,6 +17,8 @@ mod judge;
 mod lock;
 mod output;
 mod plan;
+#[cfg(test)]
+mod properties;
 mod push;
 mod replay;
 mod run;

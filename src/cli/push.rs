@@ -13,13 +13,14 @@ use crate::builder::public_variant;
 use crate::builder::{BuildOptions, Builder, FileSystem};
 use crate::error::{Error, Result};
 use crate::format::output::{ExportOutput, PushOutput};
+use crate::format::proof::Exception;
 use crate::image::Image;
 use crate::oci::compress::Compression;
 use crate::oci::registry::{self, Purpose, Repository};
 use crate::publish;
 use crate::publish::{BaseInRegistry, Contents, Package};
 use crate::replay::read_run;
-use crate::report::push_gate::{self, Proof};
+use crate::report::push_gate::{self, Allowed, Decision};
 use crate::run::target::open_recipe;
 use crate::store::Access;
 
@@ -33,12 +34,24 @@ pub struct Push {
     /// zstd is quicker, and needs Docker 23 to pull
     #[arg(long, value_enum, default_value_t)]
     compression: CompressionFlag,
-    /// Push only if this run, a folder or a bundle, passed every suite that is not optional, in exactly this image
+    /// Push only if this run, a folder or a bundle, passed every suite in exactly this image. Repeat it for shards
     #[arg(long, value_name = "RUN")]
-    passed: Option<PathBuf>,
+    passed: Vec<PathBuf>,
     /// Let --passed take a run on emulated GPUs
     #[arg(long, requires = "passed")]
     allow_emulated: bool,
+    /// Let --passed take a run that skipped a suite, or left out an optional one
+    #[arg(long, requires = "passed")]
+    allow_skipped: bool,
+    /// Let --passed take a run on one host of a suite that expects a network transport
+    #[arg(long, requires = "passed")]
+    allow_one_host: bool,
+    /// Let --passed take a run whose processes could not be watched, such as static programs
+    #[arg(long, requires = "passed")]
+    allow_unwatched: bool,
+    /// Let --passed take a run with this override: a flag's name, a variable, or a mount's target
+    #[arg(long, value_name = "NAME", requires = "passed")]
+    allow_override: Vec<String>,
     #[command(flatten)]
     flags: RecipeFlags,
 }
@@ -125,31 +138,48 @@ impl Push {
         Ok(Code::SUCCESS)
     }
 
-    /// Why the run of `--passed` does not vouch for the image that `builder` gives.
+    fn allowed(&self) -> Allowed {
+        let exceptions = [
+            self.allow_emulated.then_some(Exception::Emulated),
+            self.allow_one_host.then_some(Exception::OneHost),
+            self.allow_unwatched.then_some(Exception::Unwatched),
+        ];
+        Allowed {
+            exceptions: exceptions.into_iter().flatten().collect(),
+            skipped: self.allow_skipped,
+            overrides: self.allow_override.clone(),
+        }
+    }
+
+    /// Why the runs of `--passed` do not vouch for the image that `builder` gives.
     fn refusal(&self, builder: &mut Builder) -> Result<Option<String>> {
-        let Some(path) = &self.passed else {
+        if self.passed.is_empty() {
             return Ok(None);
-        };
+        }
         let variant = public_variant(&builder.project.recipe);
-        let reports = read_run(path)?;
-        let Some(report) = reports
-            .iter()
-            .find(|report| reports.len() == 1 || report.params == variant)
-        else {
+        let mut runs = Vec::new();
+        for path in &self.passed {
+            // A shard of a matrix may have had no case of this variant.
+            let mut reports = read_run(path)?;
+            reports.retain(|report| {
+                report.params.is_empty() || variant.is_empty() || report.params == variant
+            });
+            runs.extend(
+                reports
+                    .into_iter()
+                    .map(|report| (path.display().to_string(), report)),
+            );
+        }
+        if runs.is_empty() {
+            let paths = self.passed.iter().map(|path| path.display()).join(", ");
             return Ok(Some(format!(
-                "the run in {} has no variant `{variant}`",
-                path.display()
+                "the run in {paths} has no variant `{variant}`"
             )));
-        };
-        let tested = match push_gate::proved_image(
-            report,
-            &builder.project.recipe.bench,
-            self.allow_emulated,
-        )? {
-            Proof::Of(digest) => digest,
-            Proof::None(why) => {
-                return Ok(Some(format!("the run in {} {why}", path.display())));
-            }
+        }
+        let tested = match push_gate::decide(&runs, &builder.project.recipe.bench, &self.allowed())?
+        {
+            Decision::Proved(digest) => digest,
+            Decision::Refused(why) => return Ok(Some(why)),
         };
         let digest = builder.repairing(assemble)?.0.digest;
         Ok((digest != tested)

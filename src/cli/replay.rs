@@ -119,9 +119,10 @@ impl Args {
                 ..self.flags.options(&self.bundle)
             },
         )?;
-        let mut options = self.bench.options();
-        if replay.bundle.is_emulated() && !options.cases.emulate {
-            if self.bench.container.chooses_gpus() {
+        let flags = self.bench.request()?;
+        let request = &replay.request(&flags);
+        if request.emulate && !flags.emulate {
+            if self.bench.container.hosts.gpus.is_some() {
                 return Err(Error::input(
                     "--gpus cannot apply: the recorded run was emulated, and so is its replay",
                 ));
@@ -129,17 +130,16 @@ impl Args {
             session
                 .events
                 .note("the recorded run was emulated, and so is this one");
-            options.cases.emulate = true;
         }
-        let cases = replay.cases(&options.cases, self.all)?;
-        let backend = &*self.bench.container.backend(session, global)?;
+        let cases = replay.cases(&flags, self.all)?;
+        let backend = &*self.bench.backend(session, global)?;
         let hosts = survey(backend, &mut replay)?.unwrap_or_default();
-        replay.introduce(&hosts, &cases, &options.cases);
+        replay.introduce(&hosts, &cases, &flags)?;
         work(
             Run {
                 session,
                 backend,
-                options: &options,
+                request,
             },
             &mut replay,
             &cases,

@@ -9,13 +9,13 @@ use super::run_flags::BenchFlags;
 use super::run_matrix::{self, MatrixOutcome};
 use super::run_output::{case_printer, exit_code, print_comparison, print_outcome, suggest_replay};
 use super::{run_preview, variants};
-use crate::bench::options::CaseOptions;
 use crate::bench::selection::Shard;
 use crate::error::Result;
 use crate::format::bench::Tolerance;
 use crate::format::case::Case;
 use crate::format::case::CaseId;
 use crate::format::report::Report;
+use crate::format::request::RunRequest;
 use crate::replay::{read_run, write_bundle};
 use crate::report::baseline;
 use crate::report::files::write_report;
@@ -72,7 +72,7 @@ impl Args {
         let baseline = self.baseline.as_deref();
         let finished = self.bench.reporting_errors(&self.recipe, baseline, || {
             self.with_variants(global, |run, mut all| {
-                self.add_baselines(&mut all, &run.options.cases)?;
+                self.add_baselines(&mut all, run.request)?;
                 match &mut all[..] {
                     [only] if only.target.variant().is_empty() => {
                         Ok(Finished::One(self.run_one(run, only, global)?.into()))
@@ -106,6 +106,13 @@ impl Args {
         exit_code(outcome)
     }
 
+    pub(super) fn request(&self) -> Result<RunRequest> {
+        Ok(RunRequest {
+            tolerance: self.tolerance,
+            ..self.bench.request()?
+        })
+    }
+
     /// For the first case that went wrong on several hosts.
     fn suggest_triage(&self, reports: &[Report], global: &Global) {
         let on_several = reports.iter().filter(|report| report.hosts.len() > 1);
@@ -118,7 +125,7 @@ impl Args {
                     .find(|result| result.verdict().is_bad())?,
             ))
         });
-        let Some((report, result)) = bad.next() else {
+        let (Some((report, result)), Ok(request)) = (bad.next(), self.request()) else {
             return;
         };
         let mut words = [
@@ -142,9 +149,10 @@ impl Args {
                 .params
                 .0
                 .iter()
+                .filter(|(name, _)| self.flags.set.iter().all(|(given, _)| given != *name))
                 .map(|(name, value)| format!("--set={name}={value}")),
         );
-        words.extend(super::given_flags::of_benches());
+        words.extend(super::given_flags::for_case(&request));
         words.extend(
             result
                 .sweep
@@ -165,18 +173,16 @@ impl Args {
         work: impl FnOnce(Run<'_>, Vec<Variant>) -> Result<T>,
     ) -> Result<T> {
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let backend = &*self.bench.container.backend(session, global)?;
-        let mut options = self.bench.options();
-        options.cases.tolerance = self.tolerance;
-        let options = &options;
+        let backend = &*self.bench.backend(session, global)?;
+        let request = &self.request()?;
         let targets = Target::open_all(session, backend, &self.flags.options(&self.recipe))?;
         work(
             Run {
                 session,
                 backend,
-                options,
+                request,
             },
-            choose_cases(targets, &options.cases, self.shard.clone())?,
+            choose_cases(targets, request, self.shard.clone())?,
         )
     }
 
@@ -221,7 +227,7 @@ impl Args {
     }
 
     /// Gives each variant its earlier run, less the cases that this one leaves out on purpose.
-    fn add_baselines(&self, all: &mut [Variant], options: &CaseOptions) -> Result<()> {
+    fn add_baselines(&self, all: &mut [Variant], request: &RunRequest) -> Result<()> {
         let Some(path) = &self.baseline else {
             return Ok(());
         };
@@ -239,7 +245,7 @@ impl Args {
         } in all
         {
             let mut earlier = baseline::of_variant(&reports, &target.variant(), is_alone);
-            if options.is_selective() || self.shard.is_some() || is_pooled {
+            if request.select.is_partial() || self.shard.is_some() || is_pooled {
                 let ids: HashSet<CaseId> = cases.iter().map(Case::id).collect();
                 earlier.runs.retain(|result| ids.contains(&result.id()));
             }

@@ -1,4 +1,4 @@
-//! The flags of the commands that run something, and the options that they stand for.
+//! The flags of the commands that run something, and the request that they stand for.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,19 +11,17 @@ use super::flags::pair;
 use super::host_flags::HostFlags;
 use crate::backend;
 use crate::backend::Backend;
-use crate::backend::BackendOptions;
 use crate::bench::matrix;
-use crate::bench::options::CaseOptions;
 use crate::builder::Session;
 use crate::error::Result;
 use crate::format::bench::parse_gpus_per_rank;
 use crate::format::bench::parse_retries;
-use crate::format::bench::{Mount, parse_ranks};
-use crate::format::env_name;
+use crate::format::bench::{Mount, Settings, parse_ranks};
 use crate::format::point::Axes;
 use crate::format::report::Report;
-use crate::launch::placement::PlacementOptions;
-use crate::run::{RunOptions, out_folder};
+use crate::format::request::{Observe, OtherSuites, RunRequest, Selection};
+use crate::format::{env_name, read_text};
+use crate::run::out_folder;
 use crate::text::{parse_duration, split_words};
 
 /// A list that one flag gives whole.
@@ -33,9 +31,6 @@ pub struct List<T>(pub Vec<T>);
 #[derive(Args, Default)]
 #[command(next_help_heading = "Container")]
 pub struct ContainerFlags {
-    /// Use only these GPUs, such as 0,2 or 4-7, or `none`. `rocstack doctor` lists them. On Kubernetes, 0-7 asks for any eight
-    #[arg(long, value_name = "INDICES", value_parser = gpu_indices)]
-    gpus: Option<List<usize>>,
     /// Give each rank an emulated GPU, and no real one. Values are checked, and times mean nothing
     #[arg(long, conflicts_with = "gpus")]
     pub emulate: bool,
@@ -80,7 +75,7 @@ pub struct RankFlags {
     mpi_args: Option<List<String>>,
     /// Show only this rank's output. The log keeps all of it
     #[arg(long, value_name = "RANK")]
-    only_rank: Option<u32>,
+    pub only_rank: Option<u32>,
     /// Print each rank's host and GPUs before it starts
     #[arg(long)]
     pub show_placement: bool,
@@ -142,107 +137,90 @@ pub struct BenchFlags {
 }
 
 impl ContainerFlags {
-    pub fn options(&self) -> RunOptions {
-        let RankFlags {
-            ranks,
-            ranks_per_host,
-            gpus_per_rank,
-            only_rank,
-            ..
-        } = self.ranks;
-        let cases = CaseOptions {
-            ranks,
-            mpi_args: self.ranks.mpi_args.clone().map(|list| list.0),
-            timeout: self.timeout,
-            env: self.env.clone(),
-            mounts: self.mount.clone(),
-            devices: self.device.clone(),
-            workdir: self.workdir.clone(),
-            debug: self.debug,
-            emulate: self.emulate,
-            ..CaseOptions::default()
-        };
-        RunOptions {
-            cases,
-            placement: PlacementOptions {
-                ranks,
-                ranks_per_host,
-                gpus_per_rank,
-                only_rank,
+    pub fn request(&self) -> RunRequest {
+        let ranks = &self.ranks;
+        RunRequest {
+            overrides: Settings {
+                ranks: ranks.ranks,
+                ranks_per_host: ranks.ranks_per_host,
+                gpus_per_rank: ranks.gpus_per_rank,
+                mpi_args: ranks.mpi_args.clone().map(|list| list.0),
+                timeout: self.timeout,
+                env: self.env.iter().cloned().collect(),
+                mounts: (!self.mount.is_empty()).then(|| self.mount.clone()),
+                devices: (!self.device.is_empty()).then(|| self.device.clone()),
+                workdir: self.workdir.clone(),
+                ..Settings::default()
             },
-            is_strict: false,
+            observe: Observe {
+                debug: self.debug,
+                only_rank: ranks.only_rank,
+                ..Observe::default()
+            },
+            emulate: self.emulate,
             nodes: self.hosts.nodes,
+            ..RunRequest::default()
         }
     }
 
     pub fn backend(&self, session: &Session, global: &Global) -> Result<Box<dyn Backend>> {
-        backend::open(session, &self.backend_options(global)?)
-    }
-
-    pub fn backend_options(&self, global: &Global) -> Result<BackendOptions> {
-        let mut options = self.hosts.options(global)?;
-        options.survey.gpus = self.gpus.clone().map(|list| list.0);
-        Ok(options)
-    }
-
-    pub fn chooses_gpus(&self) -> bool {
-        self.gpus.is_some()
+        backend::open(session, &self.hosts.options(global)?)
     }
 
     /// Whether they ask for a command to be run as ranks.
     pub fn has_ranks(&self) -> bool {
-        let RankFlags {
-            ranks,
-            ranks_per_host,
-            gpus_per_rank,
-            only_rank,
-            ..
-        } = self.ranks;
         self.hosts.imply_ranks()
-            || ranks
-                .or(ranks_per_host)
-                .or(gpus_per_rank)
-                .or(only_rank)
-                .is_some()
+            || self.request().spread().counts_ranks()
+            || self.ranks.only_rank.is_some()
     }
 }
 
 impl BenchFlags {
-    pub fn options(&self) -> RunOptions {
-        let RunOptions {
-            mut cases,
-            placement,
-            nodes,
-            ..
-        } = self.container.options();
+    pub fn request(&self) -> Result<RunRequest> {
+        let mut request = self.container.request();
         for (name, patterns) in [
             ("ROCSTACK_TRACE_PERMIT", &self.trace_permit),
             ("ROCSTACK_TRACE_REJECT", &self.trace_reject),
         ] {
             if patterns.is_some() {
-                cases.env.push((name.to_owned(), patterns.clone()));
+                request
+                    .overrides
+                    .env
+                    .insert(name.to_owned(), patterns.clone());
             }
         }
-        let cases = CaseOptions {
-            suites: self.suite.clone(),
-            bins: self.bin.clone(),
-            matrix: self.matrix.clone(),
-            args: self.args.clone().map(|list| list.0),
-            kill_after: self.kill_after,
-            stall: self.stall,
-            cores: self.cores,
-            repeat: self.repeat.unwrap_or(1),
-            trace: self.trace,
-            retries: self.retries,
-            sweep: self.axes(),
-            ..cases
-        };
-        RunOptions {
-            cases,
-            placement,
-            is_strict: self.strict,
-            nodes,
+        if let Some(path) = self.matrix.clone() {
+            let json = read_text(&path, 1 << 20)?;
+            request.suites = Some(OtherSuites::Matrix { path, json });
         }
+        Ok(RunRequest {
+            select: Selection {
+                suites: self.suite.clone(),
+                bins: self.bin.clone(),
+                repeat: self.repeat,
+            },
+            args: self.args.clone().map(|list| list.0),
+            overrides: Settings {
+                kill_after: self.kill_after,
+                stall: self.stall,
+                retries: self.retries,
+                sweep: self.axes(),
+                ..request.overrides
+            },
+            observe: Observe {
+                trace: self.trace,
+                cores: self.cores,
+                ..request.observe
+            },
+            strict: self.strict,
+            ..request
+        })
+    }
+
+    pub fn backend(&self, session: &Session, global: &Global) -> Result<Box<dyn Backend>> {
+        let mut options = self.container.hosts.options(global)?;
+        options.is_dry_run = self.dry_run;
+        backend::open(session, &options)
     }
 
     /// The values of a variable that `--sweep` names twice add up.
@@ -266,10 +244,7 @@ impl BenchFlags {
         if let (Some(out), Some(earlier)) = (&self.out, earlier) {
             out_folder::require_apart(out, earlier)?;
         }
-        let report = Report::new(
-            &input.file_stem().unwrap_or_default().to_string_lossy(),
-            self.container.emulate,
-        );
+        let report = Report::new(&input.file_stem().unwrap_or_default().to_string_lossy());
         out_folder::reporting_errors(self.out.as_deref(), report, command)
     }
 }
@@ -303,22 +278,4 @@ fn sweep(text: &str) -> Result<(String, Vec<String>), String> {
             .unique()
             .collect(),
     ))
-}
-
-pub fn gpu_indices(text: &str) -> Result<List<usize>, String> {
-    let mut indices = Vec::new();
-    for item in text
-        .split(',')
-        .map(str::trim)
-        .filter(|item| !matches!(*item, "" | "none"))
-    {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        match (first.parse::<u8>(), last.parse::<u8>()) {
-            (Ok(first), Ok(last)) if first <= last => {
-                indices.extend(usize::from(first)..=usize::from(last))
-            }
-            _ => return Err(format!("`{item}` is not a GPU's index or a range of them")),
-        }
-    }
-    Ok(List(indices.into_iter().unique().collect()))
 }

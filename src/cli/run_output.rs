@@ -14,6 +14,7 @@ use crate::event::Events;
 use crate::format::bundle::BUNDLE_FILE;
 use crate::format::comparison::Comparison;
 use crate::format::report::Report;
+use crate::launch::placement;
 use crate::report::files::write_job_summary;
 use crate::report::files::{COMPARISON_FILE, write_comparison};
 use crate::report::terminal;
@@ -40,7 +41,6 @@ pub fn show(line: &str, global: &Global) {
 /// A listener that shows each case's title and output.
 pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseEvent<'_>) {
     let show = move |line: &str| show(line, global);
-    let placement = flags.options().placement;
     let mut shown = 0;
     move |event| match event {
         CaseEvent::Started(case, ranks) => {
@@ -57,7 +57,7 @@ pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseE
             }
         }
         CaseEvent::Output(line) => {
-            let Some(line) = placement.shown(line) else {
+            let Some(line) = placement::shown(flags.ranks.only_rank, line) else {
                 return;
             };
             shown += 1;

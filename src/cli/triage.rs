@@ -48,14 +48,14 @@ impl Args {
         if let Some(folder) = &self.bench.out {
             triage::clear(folder)?;
         }
-        let options = &self.bench.options();
-        if self.bench.dry_run || options.cases.retries.is_some() {
+        let request = &self.bench.request()?;
+        if self.bench.dry_run || request.overrides.retries.is_some() {
             return Err(Error::input(
                 "triage takes no --dry-run or --retries: each round depends on how the last one went",
             ));
         }
         let session = &self.flags.machine.session(global, Access::Shared)?;
-        let mut hosts = self.bench.container.backend_options(global)?;
+        let mut hosts = self.bench.container.hosts.options(global)?;
         hosts.goes_on_without_lost_hosts = true;
         let backend = &*backend::open(session, &hosts)?;
         let own = self.flags.options(&self.recipe);
@@ -72,12 +72,12 @@ impl Args {
             run: Run {
                 session,
                 backend,
-                options,
+                request,
             },
             good: self.good.as_ref().map(open_good).transpose()?,
             target: Target::open(session, backend, own)?,
             all_pairs: self.all_pairs,
-            flags: super::given_flags::of_benches(),
+            flags: super::given_flags::for_case(request),
             out: self.bench.out.clone(),
         };
         let (result, names, folder) = triage.search()?;

@@ -1,6 +1,7 @@
 //! A recipe's bench section, as a published image and a bundle carry it.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -48,7 +49,7 @@ pub struct Suite {
     pub settings: Settings,
 }
 
-/// One with no value, which only a matrix can have, is passed through from the caller.
+/// One with no value, which only a matrix or a flag can give, is passed through from the caller.
 pub type Variables = BTreeMap<String, Option<String>>;
 
 /// What the section or a suite says. `None` leaves the choice to the level below.
@@ -165,6 +166,32 @@ impl Settings {
             ranks_per_host: self.ranks_per_host.or(below.ranks_per_host),
             gpus_per_rank: self.gpus_per_rank.or(below.gpus_per_rank),
         }
+    }
+
+    /// The same for the command line's settings. Its mounts and devices add up too, and its count of ranks, in
+    /// whichever way it is given, replaces any below.
+    pub fn as_flags_over(mut self, below: &Self) -> Self {
+        let mut below = below.clone();
+        if self.ranks.or(self.ranks_per_host).is_some() {
+            below.ranks_per_host = None;
+        }
+        if self
+            .ranks
+            .or(self.ranks_per_host)
+            .or(self.gpus_per_rank)
+            .is_some()
+        {
+            below.ranks = None;
+        }
+        if let (Some(given), Some(mut mounts)) = (&mut self.mounts, below.mounts.clone()) {
+            mounts.retain(|mount| given.iter().all(|other| other.target != mount.target));
+            given.splice(0..0, mounts);
+        }
+        if let (Some(given), Some(mut devices)) = (&mut self.devices, below.devices.clone()) {
+            devices.retain(|device| !given.contains(device));
+            given.splice(0..0, devices);
+        }
+        self.over(&below)
     }
 }
 
@@ -287,6 +314,14 @@ impl FromStr for Mount {
             target: target.to_owned(),
             read_only,
         })
+    }
+}
+
+impl Display for Mount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let source = self.source.clone().unwrap_or_default();
+        let mode = if self.read_only { ":ro" } else { "" };
+        write!(f, "{}:{}{mode}", source.display(), self.target)
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bench::Bench;
 use super::case::Case;
+use super::request::RunRequest;
 use super::required;
 use crate::oci::image::ImageConfig;
 
@@ -18,6 +19,9 @@ pub struct BundleManifest {
     #[serde(deserialize_with = "required")]
     pub config: Option<ImageConfig>,
     pub bench: Bench,
+    /// Absent before format 3.
+    #[serde(default)]
+    pub request: Option<RunRequest>,
     /// References that the image is known to have been published under.
     pub published: Vec<String>,
     /// One for each result in the report, and for any that the run did not reach.

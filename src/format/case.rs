@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
@@ -12,6 +13,7 @@ use super::bench::{Expect, MAX_GPUS_PER_RANK, MAX_RANKS, Mount, is_cdi_name};
 use super::metric::MetricSpec;
 use super::point::Point;
 use super::required;
+use super::spread::Spread;
 use crate::error::{Error, Result};
 use crate::oci::image::Env;
 use crate::text::size;
@@ -41,6 +43,8 @@ pub struct Case {
     pub sweep: Point,
     pub repeat: u32,
     pub launch: Launch,
+    #[serde(default)]
+    pub spread: Spread,
     pub limits: Limits,
     /// The GPUs that it needs on each host, at least.
     pub gpus: u32,
@@ -68,9 +72,12 @@ pub struct Case {
     /// How many more times it is tried if it does not pass.
     #[serde(default)]
     pub retries: u32,
-    /// The flags that have replaced what its recipe or its image says.
+    /// How it has been made easier than it is declared. That is settled once there is an image.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub overrides: BTreeSet<String>,
+    /// The same case as its recipe has it, with no flag.
+    #[serde(skip)]
+    pub declared: Option<Arc<Case>>,
     /// The flags and keys that were given and cannot apply to it.
     #[serde(skip)]
     pub ignored: Vec<&'static str>,

@@ -11,6 +11,7 @@ use super::host::HostSummary;
 use super::judgement::{Judgement, Verdict};
 use super::point::Point;
 use super::proof::Proof;
+use super::request::RunRequest;
 use super::stack::Stack;
 use super::{parse_versioned, required};
 use crate::error::{Error, Result};
@@ -19,11 +20,8 @@ use crate::oci::image::Env;
 use crate::text::secrets;
 
 pub const REPORT_FILE: &str = "report.json";
-const FORMAT: u32 = 1;
-/// The same, but a rocstack that knows nothing of emulation refuses it, and cannot take it for a GPU's.
-const EMULATED_FORMAT: u32 = 2;
-/// That of a [`MatrixReport`].
-const MATRIX_FORMAT: u32 = 3;
+/// That of a [`Report`] and of a [`MatrixReport`]. Only a matrix had 3, and only a plain report 1 and 2.
+const FORMAT: u32 = 4;
 
 /// All that is known of a run. Every other report is drawn from this.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +39,9 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
     pub started: String,
+    /// What the command line asked of the cases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<RunRequest>,
     /// Absent if the run ended before there was an image.
     #[serde(deserialize_with = "required")]
     pub image: Option<ImageInfo>,
@@ -69,7 +70,7 @@ pub struct MatrixReport {
 impl MatrixReport {
     pub fn new(variants: Vec<Report>) -> Self {
         Self {
-            format: MATRIX_FORMAT,
+            format: FORMAT,
             variants,
         }
     }
@@ -80,8 +81,7 @@ pub fn parse_reports(json: &str) -> Result<Vec<Report>> {
     // Nearly every file is a plain report that can be read in one pass.
     if let Ok(
         report @ Report {
-            format: ..=EMULATED_FORMAT,
-            ..
+            format: ..=FORMAT, ..
         },
     ) = serde_json::from_str(json)
     {
@@ -89,12 +89,12 @@ pub fn parse_reports(json: &str) -> Result<Vec<Report>> {
     }
     #[derive(Deserialize)]
     struct Head {
-        format: u32,
+        variants: Option<serde::de::IgnoredAny>,
     }
-    if parse_versioned::<Head>(json, MATRIX_FORMAT)?.format < MATRIX_FORMAT {
+    if parse_versioned::<Head>(json, FORMAT)?.variants.is_none() {
         return Ok(vec![Report::parse(json)?]);
     }
-    let MatrixReport { variants, .. } = parse_versioned(json, MATRIX_FORMAT)?;
+    let MatrixReport { variants, .. } = parse_versioned(json, FORMAT)?;
     if variants.is_empty() {
         return Err(Error::input("it has no variants"));
     }
@@ -109,15 +109,16 @@ pub struct ImageInfo {
 }
 
 impl Report {
-    pub fn new(name: &str, is_emulated: bool) -> Self {
+    pub fn new(name: &str) -> Self {
         Self {
-            format: if is_emulated { EMULATED_FORMAT } else { FORMAT },
+            format: FORMAT,
             rocstack: env!("CARGO_PKG_VERSION").to_owned(),
             name: name.to_owned(),
             params: Point::default(),
             recipe: None,
             commit: None,
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
+            request: None,
             image: None,
             host: HostSummary::default(),
             hosts: Vec::new(),
@@ -128,7 +129,7 @@ impl Report {
     }
 
     pub fn parse(json: &str) -> Result<Self> {
-        parse_versioned(json, EMULATED_FORMAT)
+        parse_versioned(json, FORMAT)
     }
 
     pub fn set_error(&mut self, error: &Error) {
@@ -288,7 +289,7 @@ pub struct CaseResult {
     /// The tries before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
-    /// The flags that replaced what its recipe or its image says.
+    /// How it was made easier than its recipe declares it, each by the flag that sets that value.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub overrides: BTreeSet<String>,
     /// That of `expect.tolerance` or `--tolerance`.

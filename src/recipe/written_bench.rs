@@ -60,7 +60,7 @@ pub struct Bench {
     pub gpus: Option<Text>,
     /// `true` skips the suite if there are too few GPUs. `any-host` skips it whatever keeps it from running.
     pub optional: Option<Text>,
-    /// `rccl-tests`, `osu`, `imb`, `gtest` or `exit`. By default, chosen by the program's name.
+    /// `rccl-tests`, `osu`, `imb`, `gtest`, `pytest` or `exit`. By default, chosen by the program's name.
     pub judge: Option<Text>,
     pub expect: Option<Expect>,
     /// A JUnit file that the program writes. One of its tests must pass, and none may fail.

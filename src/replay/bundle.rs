@@ -153,13 +153,6 @@ impl Bundle {
             .unwrap_or_default()
     }
 
-    pub fn is_emulated(&self) -> bool {
-        self.manifest
-            .cases
-            .iter()
-            .any(|case| case.launch.emulated.is_some())
-    }
-
     /// Its recipe and lock with their files, for the bundle of a replay.
     pub(super) fn portable(&self) -> Result<Portable> {
         let root = self.folder.path();

@@ -2,6 +2,7 @@
 
 pub mod bisect;
 mod bundle;
+pub mod cases;
 mod confine;
 mod pack;
 mod portable;

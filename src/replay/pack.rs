@@ -113,6 +113,7 @@ fn gather(
         format: BUNDLE_FORMAT,
         config: None,
         bench: Bench::default(),
+        request: outcome.report.request.clone(),
         published: Vec::new(),
         cases: outcome.cases.clone(),
         prebuilt: Vec::new(),

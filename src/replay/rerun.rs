@@ -1,11 +1,14 @@
 //! Runs a bundle again: which of its cases, in which image, and whether that came to the same.
 
+use std::collections::{HashMap, HashSet};
+
 use itertools::Itertools;
 
+use super::cases::{departures, recorded_id, recorded_request, with_flags};
 use super::{Bundle, ImageOrigin};
 use crate::backend::Backend;
 use crate::bench::cases;
-use crate::bench::options::CaseOptions;
+use crate::bench::departures::in_words;
 use crate::bench::preflight;
 use crate::builder::{BuildOptions, Builder, Session};
 use crate::error::{Error, Result};
@@ -13,7 +16,8 @@ use crate::event::Events;
 use crate::format::case::{Case, CaseId, Launch};
 use crate::format::judgement::Verdict;
 use crate::format::output::ReplayOutput;
-use crate::format::report::{CaseResult, Report};
+use crate::format::report::Report;
+use crate::format::request::RunRequest;
 use crate::gfx::{GPU_TARGETS, Targets};
 use crate::host::Host;
 use crate::image::load::layers_held;
@@ -24,10 +28,10 @@ use crate::oci::{Blob, Digest, registry};
 use crate::publish::Published;
 use crate::report::differences;
 use crate::rt;
-use crate::run::benches::{Outcome, cases_of};
+use crate::run::benches::Outcome;
 use crate::run::target::{auto_targets, build_and_deliver, deliver_published};
 use crate::run::{ImageSource, survey};
-use crate::text::{printable, shell_words};
+use crate::text::{printable, secrets, shell_words};
 
 /// A bundle as the source of a run's image.
 pub struct Replay {
@@ -59,28 +63,28 @@ impl Replay {
         }
     }
 
-    /// Those that failed, unless the user wants `all` or has chosen some, or none failed.
-    pub fn cases(&self, options: &CaseOptions, all: bool) -> Result<Vec<Case>> {
-        let manifest = &self.bundle.manifest;
-        let mut cases = if options.args.is_some()
-            || options.debug
-            || options.matrix.is_some()
-            || !options.sweep.is_empty()
-        {
-            // These are used in making a case, so the cases are made anew.
-            cases_of(&manifest.bench, options)?
-        } else {
-            let mut recorded = manifest.cases.clone();
-            for case in &mut recorded {
-                options.apply(case);
-            }
-            options.select(recorded)?
-        };
-        cases.retain(|case| case.repeat == 1);
+    /// The user's `flags` on top of what the recorded run was asked.
+    pub fn request(&self, flags: &RunRequest) -> RunRequest {
+        flags.clone().over(&recorded_request(&self.bundle.manifest))
+    }
 
-        let has_failed =
-            |case: &Case| verdicts_of(&case.id(), &self.bundle.report).any(Verdict::is_bad);
-        if !all && !options.is_selective() && cases.iter().any(has_failed) {
+    /// Those that failed, unless the user wants `all` or has chosen some, or none failed.
+    pub fn cases(&self, flags: &RunRequest, all: bool) -> Result<Vec<Case>> {
+        let mut cases = with_flags(&self.bundle.manifest, flags)?;
+        let failures = self
+            .bundle
+            .report
+            .runs
+            .iter()
+            .filter(|result| result.verdict().is_bad());
+        let failed: HashSet<CaseId> = failures
+            .map(|result| recorded_id(result.id(), flags))
+            .collect();
+        let has_failed = |case: &Case| {
+            let id = secrets::scrubbed(case).map_or(case.id(), |stored| stored.id());
+            failed.contains(&recorded_id(id, flags))
+        };
+        if !all && !flags.select.is_partial() && cases.iter().any(has_failed) {
             cases.retain(has_failed);
             // Skipping the very bench that failed would not be a replay.
             for case in &mut cases {
@@ -88,15 +92,15 @@ impl Replay {
             }
         }
         for case in &cases {
-            preflight::require_devices([&case.launch], &options.devices)?;
+            preflight::require_devices([&case.launch], flags)?;
             preflight::require_mounts(&case.launch)?;
             cases::require_secrets(case)?;
         }
-        cases::repeated(&cases, options.repeat)
+        cases::repeated(&cases, flags.select.repeats())
     }
 
     /// Says how these hosts and options differ from the recorded ones, and which flags would fit.
-    pub fn introduce(&self, hosts: &[Host], cases: &[Case], options: &CaseOptions) {
+    pub fn introduce(&self, hosts: &[Host], cases: &[Case], flags: &RunRequest) -> Result<()> {
         let recorded = &self.bundle.report;
         let mut lines = vec![format!(
             "replaying {} from {}: {}",
@@ -127,26 +131,28 @@ impl Replay {
             lines.push(heading.into());
             lines.extend(changes.iter().map(|change| format!("  {change}")));
         }
-        let flags = self.flags_that_fit(hosts, cases);
-        if !flags.is_empty() && !options.emulate {
+        let fitting = self.flags_that_fit(hosts, cases);
+        if !fitting.is_empty() && !self.request(flags).emulate {
             lines.push(format!(
                 "to fit this host, add {}; it is then no longer the same run",
-                flags.join(" ")
+                fitting.join(" ")
             ));
         }
-        let changes_cases = options.ranks.is_some()
-            || options.args.is_some()
-            || options.matrix.is_some()
-            || !options.sweep.is_empty();
-        if changes_cases
-            || self.options.changes_recipe()
-            || options.emulate != self.bundle.is_emulated()
+        let changes = departures(&self.bundle.manifest, flags, cases)?;
+        if !changes.is_empty() {
+            lines.push(format!(
+                "this is no longer the same run, by {}",
+                in_words(&changes)
+            ));
+        } else if self.options.changes_recipe()
+            || flags.emulate && !recorded_request(&self.bundle.manifest).emulate
         {
             lines.push("with these flags, this is no longer the same run".into());
         }
         for line in lines {
             self.session.events.note(printable(&line));
         }
+        Ok(())
     }
 
     fn flags_that_fit(&self, hosts: &[Host], cases: &[Case]) -> Vec<String> {
@@ -355,35 +361,30 @@ impl LayerSource for LocalLayers<'_> {
     }
 }
 
-fn verdicts_of(id: &CaseId, report: &Report) -> impl Iterator<Item = Verdict> {
-    report
-        .runs
-        .iter()
-        .filter(move |result| result.id() == *id)
-        .map(CaseResult::verdict)
+/// The bad verdicts of each case in a report.
+fn bad_verdicts(report: &Report) -> HashMap<CaseId, Vec<Verdict>> {
+    let mut verdicts: HashMap<_, Vec<_>> = HashMap::new();
+    for result in &report.runs {
+        let bad = Some(result.verdict()).filter(|verdict| verdict.is_bad());
+        verdicts.entry(result.id()).or_default().extend(bad);
+    }
+    verdicts
 }
 
 /// Whether each case that ran has come to its recorded verdict: in any repeat if that was bad, and else in all.
 fn is_reproduced(recorded: &Report, now: &Report) -> bool {
-    let is_the_same = |id: CaseId| {
-        let bad_then = verdicts_of(&id, recorded)
-            .filter(|verdict| verdict.is_bad())
-            .collect_vec();
-        let mut bad_now = verdicts_of(&id, now).filter(|verdict| verdict.is_bad());
-        if bad_then.is_empty() {
-            bad_now.next().is_none()
-        } else {
-            bad_now.any(|verdict| bad_then.contains(&verdict))
-        }
+    let then = bad_verdicts(recorded);
+    let is_the_same = |(id, bad_now): (CaseId, Vec<Verdict>)| match then.get(&id) {
+        None => false,
+        Some(bad_then) if bad_then.is_empty() => bad_now.is_empty(),
+        Some(bad_then) => bad_now.iter().any(|verdict| bad_then.contains(verdict)),
     };
     let has_anything_run = now
         .runs
         .iter()
         .any(|result| result.verdict() != Verdict::Skip);
     let has_new_host_trouble = now.has_host_trouble() && !recorded.has_host_trouble();
-    has_anything_run
-        && !has_new_host_trouble
-        && now.runs.iter().map(CaseResult::id).all(is_the_same)
+    has_anything_run && !has_new_host_trouble && bad_verdicts(now).into_iter().all(is_the_same)
 }
 
 /// A case's container with a shell in place of its command, which is put in the shell's history.

@@ -155,7 +155,7 @@ pub fn of_variant(reports: &[Report], variant: &Point, is_alone: bool) -> Report
     let found = reports
         .iter()
         .find(|report| is_any || report.params == *variant);
-    found.cloned().unwrap_or_else(|| Report::new("", false))
+    found.cloned().unwrap_or_else(|| Report::new(""))
 }
 
 #[cfg(test)]
@@ -167,7 +167,7 @@ mod tests {
 
     /// Three repeats of each case. A negative speed stands for a night that was slower than its baseline.
     fn night(day: usize, speed: f64, cases: usize) -> Report {
-        let mut report = Report::new("r", false);
+        let mut report = Report::new("r");
         report.started = format!("2026-01-01T{day:05}");
         for case in 0..cases {
             let mut result = metric_result(&case.to_string(), speed.abs(), Better::Higher);

@@ -71,7 +71,7 @@ pub fn compare_variants(
     if let ([a], [b]) = (a, b) {
         return vec![(b.params.clone(), compare_within(a, b, tolerance))];
     }
-    let absent = Report::new("", false);
+    let absent = Report::new("");
     let mut comparisons = Vec::new();
     for params in b.iter().chain(a).map(|report| &report.params).unique() {
         let [a, b] = [a, b].map(|side| {

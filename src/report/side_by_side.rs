@@ -199,7 +199,7 @@ mod tests {
 
     /// Each entrant has a name, a verdict, and the times of each repeat. Returns the winners and their leads.
     fn winners(entrants: &[(&str, Verdict, &[&[f64]])]) -> Vec<(String, f64)> {
-        let mut report = Report::new("r", false);
+        let mut report = Report::new("r");
         for (name, verdict, repeats) in entrants {
             for times in *repeats {
                 let mut result = table_result("s", times.iter().copied());

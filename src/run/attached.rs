@@ -6,7 +6,6 @@ use itertools::Itertools;
 
 use super::{ImageSource, Run, Work, execute};
 use crate::backend::Allocation;
-use crate::bench::options::CaseOptions;
 use crate::bench::preflight::PlannedCase;
 use crate::bench::{cases, preflight};
 use crate::builder::Builder;
@@ -15,11 +14,12 @@ use crate::error::{Error, Result};
 use crate::format::bench::{Launcher, Settings};
 use crate::format::case::{Case, Launch, Limits};
 use crate::format::report::RankPlacement;
+use crate::format::request::RunRequest;
 use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::Image;
 use crate::launch;
-use crate::launch::placement::place_ranks;
+use crate::launch::placement::{place_ranks, shown};
 use crate::launch::{Exit, Io, argv, single};
 use crate::rt::running::Channel;
 use crate::rt::stdio;
@@ -33,7 +33,7 @@ pub fn launch_like(
     defaults: &Settings,
     argv: &[String],
     has_ranks: bool,
-    options: &CaseOptions,
+    request: &RunRequest,
 ) -> Launch {
     let launcher = match &defaults.launcher {
         _ if !has_ranks => Launcher::None,
@@ -42,14 +42,13 @@ pub fn launch_like(
     };
     let settings = Settings {
         launcher: Some(launcher),
-        ranks: options.ranks,
+        ranks: None,
+        ranks_per_host: None,
         gpus: None,
         wrap: None,
         ..defaults.clone()
     };
-    let mut launch = cases::new_launch(&settings, argv, options.debug);
-    options.apply_to_launch(&mut launch);
-    launch
+    cases::new_launch(&cases::asked(settings, request), argv, request)
 }
 
 /// Runs `launch` in the image. `on_start` gets its ranks' places just before they start.
@@ -59,17 +58,16 @@ pub fn run_attached(
     launch: Launch,
     on_start: &dyn Fn(&[RankPlacement]),
 ) -> Result<Exit> {
-    let mut options = run.options.clone();
-    if options.placement.ranks.is_none() && options.placement.gpus_per_rank.is_none() {
-        options.placement.ranks_per_host.get_or_insert(1);
+    let mut spread = run.request.spread();
+    if !spread.counts_ranks() {
+        spread.ranks_per_host = Some(1);
     }
-    let run = Run {
-        options: &options,
-        ..run
-    };
     let mut work = Attached {
         run,
-        case: [cases::of_command(launch)],
+        case: [Case {
+            spread,
+            ..cases::of_command(launch)
+        }],
         on_start,
         exit: Exit::default(),
     };
@@ -83,10 +81,10 @@ pub fn run_in_layer(
     layer: &str,
     after_failure: bool,
     launch: &Launch,
-    options: &CaseOptions,
+    request: &RunRequest,
 ) -> Result<Exit> {
     let id = builder.project.plan.find(layer)?;
-    let limits = limits(options);
+    let limits = limits(request);
     let mut relay = Relay::new(limits);
     let sink = &mut |channel, bytes: &[u8]| relay.write(channel, bytes);
     let io = Io::interactive(sink);
@@ -112,9 +110,9 @@ pub fn run_in_layer(
     single::supervise(&container, limits, false, io)
 }
 
-fn limits(options: &CaseOptions) -> Limits {
+fn limits(request: &RunRequest) -> Limits {
     Limits {
-        timeout: options.timeout.unwrap_or_default(),
+        timeout: request.overrides.timeout.unwrap_or_default(),
         kill_after: KILL_AFTER,
         stall: None,
     }
@@ -142,7 +140,7 @@ impl Work for Attached<'_> {
         } else {
             &Targets::default()
         };
-        let planned = preflight::fit(case, hosts, self.run.options.placement, targets);
+        let planned = preflight::fit(case, hosts, targets);
         if let Some(obstacle) = planned.obstacle {
             return Err(*obstacle.error);
         }
@@ -165,7 +163,7 @@ impl Work for Attached<'_> {
         for PlannedCase { case, .. } in plan {
             self.describe_gpus(&case.launch, allocation.hosts());
             (self.on_start)(&place_ranks(case, allocation.hosts(), &[]));
-            self.exit = match self.run.options.placement.only_rank {
+            self.exit = match case.spread.only_rank {
                 None => self.relay_all(allocation, &case.launch)?,
                 Some(_) => self.relay_one_rank(allocation, &case.launch)?,
             };
@@ -196,7 +194,7 @@ impl Attached<'_> {
     }
 
     fn relay_all(&self, allocation: &dyn Allocation, launch: &Launch) -> Result<Exit> {
-        let limits = limits(&self.run.options.cases);
+        let limits = limits(self.run.request);
         let mut relay = Relay::new(limits);
         let sink = &mut |channel, bytes: &[u8]| relay.write(channel, bytes);
         launch::run(
@@ -212,7 +210,7 @@ impl Attached<'_> {
     /// Shows the lines of `--only-rank`, and keeps all in a log.
     fn relay_one_rank(&self, allocation: &dyn Allocation, launch: &Launch) -> Result<Exit> {
         let Run {
-            session, options, ..
+            session, request, ..
         } = self.run;
         let path = session.store.new_log("exec")?;
         session
@@ -221,7 +219,7 @@ impl Attached<'_> {
         let mut log = Transcript::to_file(&path)?;
         let mut lines = [Lines::default(), Lines::default()];
         let show = |channel, line: &str| {
-            if let Some(line) = options.placement.shown(line) {
+            if let Some(line) = shown(request.observe.only_rank, line) {
                 let _ = stdio::offer(channel, format!("{line}\n").as_bytes());
             }
         };
@@ -233,7 +231,7 @@ impl Attached<'_> {
             allocation,
             allocation.hosts(),
             launch,
-            limits(&options.cases),
+            limits(request),
             Io::piped(sink),
         );
         for channel in [Channel::Stdout, Channel::Stderr] {

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
-use super::{ImageSource, Run, RunOptions, Work, execute, out_folder, survey};
+use super::{ImageSource, Run, Work, execute, out_folder, survey};
 use crate::backend::Allocation;
-use crate::bench::options::CaseOptions;
 use crate::bench::preflight::PlannedCase;
 use crate::bench::runner::{CaseEvent, Runner};
 use crate::bench::{cases, preflight};
@@ -17,6 +16,7 @@ use crate::format::bench::Bench;
 use crate::format::case::Case;
 use crate::format::comparison::Comparison;
 use crate::format::report::Report;
+use crate::format::request::RunRequest;
 use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::Image;
@@ -24,7 +24,7 @@ use crate::report::files::WriteReport;
 use crate::report::files::write_report;
 use crate::report::gate;
 use crate::rt;
-use crate::text::{printable, some_of};
+use crate::text::{printable, secrets, some_of};
 
 pub struct Benches<'a> {
     pub cases: &'a [Case],
@@ -104,7 +104,7 @@ pub fn run_benches(
     // A mistake in --gpus or --iface should not leave an output folder behind.
     survey(run.backend, source)?;
     warn_of_ignored_flags(run, benches.cases);
-    let mut report = Report::new(source.name(), run.options.cases.emulate);
+    let mut report = new_report(source.name(), run.request)?;
     source.describe(&mut report);
     let folder = match &benches.folder {
         Some(folder) => folder.clone(),
@@ -122,7 +122,7 @@ pub fn run_benches(
         write: benches.write,
     };
     let mut work = BenchWork {
-        options: run.options,
+        request: run.request,
         events: &run.session.events,
         benches,
         outcome,
@@ -139,7 +139,7 @@ pub fn run_benches(
 }
 
 struct BenchWork<'a, 'b> {
-    options: &'a RunOptions,
+    request: &'a RunRequest,
     events: &'a Events,
     benches: Benches<'b>,
     outcome: Outcome,
@@ -152,13 +152,7 @@ impl Work for BenchWork<'_, '_> {
 
     fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>> {
         set_hosts(&mut self.outcome.report, hosts);
-        preflight::plan(
-            self.benches.cases,
-            hosts,
-            self.options.placement,
-            targets,
-            self.options.is_strict,
-        )
+        preflight::plan(self.benches.cases, hosts, targets, self.request.strict)
     }
 
     fn note_image(&mut self, image: &Image) {
@@ -216,6 +210,14 @@ impl Work for BenchWork<'_, '_> {
     }
 }
 
+/// The report of a run that has yet to start.
+pub fn new_report(name: &str, request: &RunRequest) -> Result<Report> {
+    Ok(Report {
+        request: Some(secrets::scrubbed(request)?),
+        ..Report::new(name)
+    })
+}
+
 pub fn set_hosts(report: &mut Report, hosts: &[Host]) {
     report.host = hosts
         .first()
@@ -231,12 +233,7 @@ pub fn set_hosts(report: &mut Report, hosts: &[Host]) {
 pub fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
     let mut suites_by_flag: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
     for case in cases {
-        for flag in [
-            case.ignored.clone(),
-            run.options.placement.ignored_by(&case.launch),
-        ]
-        .concat()
-        {
+        for flag in &case.ignored {
             suites_by_flag.entry(flag).or_default().insert(&case.suite);
         }
     }
@@ -250,8 +247,8 @@ pub fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
 }
 
 /// The cases of a bench section. There must be some.
-pub fn cases_of(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
-    let cases = cases::expand(bench, options)?;
+pub fn cases_of(bench: &Bench, request: &RunRequest) -> Result<Vec<Case>> {
+    let cases = cases::expand(bench, request)?;
     if cases.is_empty() {
         return Err(
             Error::new(Kind::Inconclusive, "there are no suites, so nothing ran")

@@ -6,14 +6,13 @@ use rustix::process::getuid;
 use super::ImageSource;
 use super::target::Target;
 use crate::backend::{Backend, Examined, SurveyOptions};
-use crate::bench::options::CaseOptions;
 use crate::bench::preflight;
 use crate::bench::preflight::Obstacle;
 use crate::builder::Session;
 use crate::error::{Kind, Result};
 use crate::format::output::{DoctorOutput, HealthCheck};
+use crate::format::request::RunRequest;
 use crate::host::{Depth, Host, doctor, fleet, short_name};
-use crate::launch::placement::PlacementOptions;
 
 /// The suites of `target` are checked too.
 pub fn examine(
@@ -122,15 +121,13 @@ fn check_cluster(
 fn check_suites(target: &Target, hosts: &[Host]) -> Result<Vec<HealthCheck>> {
     let mut checks = Vec::new();
     for case in target
-        .cases(&CaseOptions::default())?
+        .cases(&RunRequest::default())?
         .iter()
         .unique_by(|case| &case.suite)
     {
         let suite = &case.suite;
         checks.push(
-            match preflight::fit(case, hosts, PlacementOptions::default(), &target.targets())
-                .obstacle
-            {
+            match preflight::fit(case, hosts, &target.targets()).obstacle {
                 None => HealthCheck::ok("suite", format!("`{suite}` can run")),
                 Some(obstacle) if obstacle.skips(case, false) => {
                     let fix = obstacle.error.help.as_deref().unwrap_or_default();

@@ -42,12 +42,8 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
     let mut output = DryRunOutput::default();
     for case in cases {
         preflight::require_mounts(&case.launch)?;
-        let PlannedCase { mut case, obstacle } = preflight::fit(
-            case,
-            allocation.hosts(),
-            run.options.placement,
-            &image.stack.targets(),
-        );
+        let PlannedCase { mut case, obstacle } =
+            preflight::fit(case, allocation.hosts(), &image.stack.targets());
         let obstacle = match obstacle {
             Some(obstacle)
                 if obstacle.error.kind == Kind::Input && !obstacle.skips(&case, false) =>

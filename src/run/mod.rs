@@ -12,40 +12,28 @@ pub mod variants;
 use std::collections::BTreeSet;
 
 use crate::backend::{Allocation, Backend, Resources};
-use crate::bench::options::CaseOptions;
 use crate::bench::preflight::PlannedCase;
-use crate::bench::{preflight, transport};
+use crate::bench::{departures, preflight, transport};
 use crate::builder::{Meanwhile, Session};
 use crate::error::{Error, Result};
 use crate::format::case::{Case, Mpi};
 use crate::format::report::Report;
+use crate::format::request::RunRequest;
 use crate::gfx::Targets;
 use crate::host::{Host, rdma};
 use crate::image::Image;
 use crate::launch::facts::FactFinder;
-use crate::launch::placement::PlacementOptions;
 use crate::oci::Digest;
 use crate::text::printable;
 
 pub use delivered::Delivered;
-
-/// What the user has said about how cases are to run.
-#[derive(Clone, Default)]
-pub struct RunOptions {
-    pub cases: CaseOptions,
-    pub placement: PlacementOptions,
-    /// An optional suite may not be skipped.
-    pub is_strict: bool,
-    /// How many hosts a scheduler is asked for.
-    pub nodes: Option<u32>,
-}
 
 /// What every part of one run works with.
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub session: &'a Session,
     pub backend: &'a dyn Backend,
-    pub options: &'a RunOptions,
+    pub request: &'a RunRequest,
 }
 
 /// Where a run's image comes from: a recipe, a published image or a bundle.
@@ -183,6 +171,7 @@ fn fit_to_image(
     let mut finder = FactFinder::new(&run.session.store, allocation, image.digest);
     let mut warnings = BTreeSet::new();
     for PlannedCase { case, .. } in plan.iter_mut().filter(|planned| planned.obstacle.is_none()) {
+        case.overrides = departures::overrides(case, &image.config.env);
         case.launch.apply_paths(&image.config.env);
         let facts = finder.facts_for(&case.launch)?;
         case.launch.mpi = facts.mpi;
@@ -223,20 +212,18 @@ fn admit(run: Run<'_>, source: &dyn ImageSource, cases: &[Case]) -> Result<()> {
     for case in cases {
         preflight::require_mounts(&case.launch)?;
         if let Some(hosts) = need.hosts {
-            preflight::require_even_spread(case, hosts, run.options.placement)?;
+            preflight::require_even_spread(case, hosts)?;
         }
     }
     run.backend.admit(&need)
 }
 
 fn resources<'a>(run: Run<'_>, source: &'a dyn ImageSource, cases: &'a [Case]) -> Resources<'a> {
-    let RunOptions {
-        placement, nodes, ..
-    } = *run.options;
-    let hosts = nodes.or(placement.hosts());
+    let implied = cases.iter().filter_map(|case| case.spread.hosts()).max();
+    let hosts = run.request.nodes.or(implied);
     let gpus = cases
         .iter()
-        .map(|case| preflight::gpus_on_each_host(case, hosts.unwrap_or(1), placement));
+        .map(|case| preflight::gpus_on_each_host(case, hosts.unwrap_or(1)));
     Resources {
         name: source.name(),
         hosts,

@@ -3,7 +3,6 @@
 use super::ImageSource;
 use super::benches::cases_of;
 use crate::backend::Backend;
-use crate::bench::options::CaseOptions;
 use crate::bench::{cases, judges, preflight};
 use crate::builder::{BuildOptions, Builder, Meanwhile, Session};
 use crate::builder::{public_variant, variants};
@@ -13,6 +12,7 @@ use crate::format::bench::Bench;
 use crate::format::case::{Case, Launch};
 use crate::format::point::Point;
 use crate::format::report::Report;
+use crate::format::request::RunRequest;
 use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::load::latest_tag;
@@ -71,20 +71,20 @@ impl Target {
         }
     }
 
-    pub fn cases(&self, options: &CaseOptions) -> Result<Vec<Case>> {
-        let cases = cases_of(self.bench(), options)?;
+    pub fn cases(&self, request: &RunRequest) -> Result<Vec<Case>> {
+        let cases = cases_of(self.bench(), request)?;
         for case in &cases {
-            self.require_devices_granted(&case.launch, options)?;
+            self.require_devices_granted(&case.launch, request)?;
             cases::require_secrets(case)?;
         }
         Ok(cases)
     }
 
     /// A published image is someone else's, and gets only the devices that the user has named.
-    pub fn require_devices_granted(&self, launch: &Launch, options: &CaseOptions) -> Result<()> {
+    pub fn require_devices_granted(&self, launch: &Launch, request: &RunRequest) -> Result<()> {
         match self {
             Self::Recipe(_) => Ok(()),
-            Self::Published(_) => preflight::require_devices([launch], &options.devices),
+            Self::Published(_) => preflight::require_devices([launch], request),
         }
     }
 }

@@ -6,19 +6,19 @@ use std::sync::Mutex;
 
 use super::Delivered;
 use super::admit;
-use super::benches::{Benches, Outcome, run_benches};
+use super::benches::{Benches, Outcome, new_report, run_benches};
 use super::target::Target;
 use super::{ImageSource, Run, out_folder, survey};
-use crate::bench::options::CaseOptions;
-use crate::bench::preflight;
 use crate::bench::runner::CaseEvent;
 use crate::bench::selection::Shard;
+use crate::bench::{cases, preflight};
 use crate::builder::variants::AT_ONCE;
 use crate::error::Kind;
 use crate::error::{Error, Result};
 use crate::format::Name;
 use crate::format::case::Case;
 use crate::format::report::Report;
+use crate::format::request::RunRequest;
 use crate::image::Image;
 use crate::report::files::{VARIANTS_FOLDER, write_json, write_matrix_report};
 use crate::rt;
@@ -34,7 +34,7 @@ pub struct Variant {
 /// The cases of each target. One that the shard leaves none of is dropped, and so never built.
 pub fn choose_cases(
     targets: Vec<Target>,
-    options: &CaseOptions,
+    request: &RunRequest,
     mut shard: Option<Shard>,
 ) -> Result<Vec<Variant>> {
     /// In all variants together.
@@ -42,8 +42,9 @@ pub fn choose_cases(
     let are_several = targets.len() > 1;
     let mut variants = Vec::new();
     let mut total = 0;
+    let mut weight = 0;
     for target in targets {
-        let mut cases = target.cases(options)?;
+        let mut cases = target.cases(request)?;
         total += cases.len();
         if are_several && total > MAX_CASES {
             return Err(Error::input(format!(
@@ -54,6 +55,8 @@ pub fn choose_cases(
         if let Some(shard) = &mut shard {
             shard.keep_own(&mut cases);
         }
+        weight += cases::total_weight(&cases);
+        cases::check_weight(weight)?;
         if !cases.is_empty() {
             variants.push(Variant {
                 target,
@@ -88,7 +91,7 @@ impl MatrixRun<'_> {
     pub fn all(self, mut variants: Vec<Variant>) -> Result<(Vec<Report>, Vec<Outcome>)> {
         let mut reports = Vec::new();
         for Variant { target, .. } in &variants {
-            let mut report = Report::new(target.name(), self.run.options.cases.emulate);
+            let mut report = new_report(target.name(), self.run.request)?;
             target.describe(&mut report);
             reports.push(out_folder::unfinished(&report));
         }
@@ -143,7 +146,7 @@ impl MatrixRun<'_> {
     /// Builds each variant whose benches can run.
     fn deliver_all(&self, variants: &mut [Variant]) -> Result<Vec<Result<Image>>> {
         let run @ Run {
-            backend, options, ..
+            backend, request, ..
         } = self.run;
         let hosts = match variants.first_mut() {
             Some(first) => survey(backend, &mut first.target)?,
@@ -154,9 +157,8 @@ impl MatrixRun<'_> {
                 Some(hosts) => drop(preflight::plan(
                     cases,
                     hosts,
-                    options.placement,
                     &target.targets(),
-                    options.is_strict,
+                    request.strict,
                 )?),
                 None => admit(run, target, cases)?,
             }

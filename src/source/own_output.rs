@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn rocstacks_files_are_signed_however_they_are_saved() {
-        let report = Report::new("r", false);
+        let report = Report::new("r");
         for text in [
             serde_json::to_string(&report).unwrap(),
             serde_json::to_string_pretty(&MatrixReport::new(vec![report])).unwrap(),

@@ -45,7 +45,7 @@ fn the_quickstart_passes_with_no_suite_skipped_and_shows_no_time() {
             );
         }
     }
-    assert_eq!(report["format"], 2);
+    assert_eq!(report["format"], 4);
     assert!(!project.read("out/report.html").contains("<svg"));
     for file in ["out/report.html", "out/junit.xml", "summary.md"] {
         assert!(project.read(file).contains("emulated"), "{file}");
@@ -211,7 +211,7 @@ fn no_emulated_time_reaches_a_gate() {
             &real["runs"][0]["emulated"],
             &real["format"]
         ),
-        (&json!("slow"), &json!(false), &json!(1))
+        (&json!("slow"), &json!(false), &json!(4))
     );
     project
         .run("run r.yaml --emulate --repeat 3 --out a")

@@ -63,11 +63,11 @@ fn a_hang_and_a_crash_name_their_rank_and_function() {
     }
 
     // A rocstack that does not know `stall` must not run these benches without it.
-    assert_eq!(report["image"]["stack"]["format"], 2);
+    assert_eq!(report["image"]["stack"]["format"], 3);
     assert!(
         project
             .sh("tar -xzOf out/replay.tar.gz bundle.json")
-            .contains("\"format\": 2")
+            .contains("\"format\": 3")
     );
 }
 

@@ -46,3 +46,135 @@ bench: {{suites: [{{name: s, launcher: none, command: ls}}]}}"#,
     );
     assert_eq!(found, "0");
 }
+
+/// Every file under these folders, and in the archives there, that has `needle` in its name or its content.
+fn holders(project: &Project, folders: &str, needle: &str) -> String {
+    project.sh(&format!(
+        r#"find {folders} -name '*{needle}*'
+        find {folders} -type f | while read -r file; do
+          if [[ $file == *.tar ]]; then mkdir -p "$file.d"; tar -C "$file.d" -xf "$file" 2>/dev/null || true; fi
+        done
+        find {folders} -type f | while read -r file; do
+          count=$({{ gzip -dcf "$file"; zstd -dcq "$file"; }} 2>/dev/null | grep -ac {needle} || true)
+          [[ $count == 0 ]] || echo "$file"
+        done"#
+    ))
+}
+
+#[test]
+fn a_token_that_comes_by_any_route_leaves_by_none() {
+    let project = Project::tiny(
+        r#"params: {api_token: none, login: none, index: none, pin: none}
+layers:
+  a:
+    prefix: /opt/a
+    sources:
+      replaced: {git: "https://me:${{ pin }}@127.0.0.1:1/x.git", rev: "0000000000000000000000000000000000000000"}
+    run: |
+      echo ${{ api_token }} ${{ index }} http://me:${{ login }}@127.0.0.1/ http://me:LEAKwritten/+@127.0.0.1/
+      [[ ! -e fail ]]
+bench:
+  launcher: none
+  env: {FROM_PARAM: "${{ api_token }}"}
+  suites:
+    - name: s
+      artifacts: [dump]
+      expect: {no_output: FROM_PARAM}
+      script: env >dump; env >{LOGDIR}/dump; env; echo ${{ api_token }}"#,
+    )
+    .with_env("PASSED_SECRET", "LEAKpassed")
+    .with_env("GITHUB_STEP_SUMMARY", "kept/summary.md");
+    project.sh("mkdir kept tree");
+    let recipe = "r.yaml --source replaced=tree --set api_token=LEAKparam --set login=LEAKlogin --set pin=LEAK \
+        --set index=https://me:LEAKindex@127.0.0.1/simple";
+    let variables = "-e MY_PASSWORD='LEAK<&\"quoted' --env URL=http://me:LEAKurl/1@127.0.0.1/ --env PASSED_SECRET \
+        --sweep SWEPT_TOKEN=LEAKswept";
+    let run = |command: String, code| project.run(&command).code(code).never_says("LEAK");
+    run(
+        format!("run {recipe} {variables} -v --out kept/out --cache-to kept/cache"),
+        1,
+    )
+    .says("MY_PASSWORD=***");
+    run(
+        format!("run {recipe} {variables} --json --out kept/json"),
+        1,
+    );
+    for command in ["run --dry-run", "run --list --json"] {
+        run(format!("{command} {recipe} {variables}"), 0);
+    }
+    for command in [
+        "plan",
+        "inspect --json",
+        "inspect --provenance",
+        "export --oci kept/image.tar",
+    ] {
+        run(format!("{command} {recipe}"), 0);
+    }
+    for cache in [
+        "me:LEAKcache@127.0.0.1:1/c",
+        "http://me:LEAKcache@127.0.0.1:1/c",
+    ] {
+        project
+            .run(&format!("run {recipe} --cache {cache} --out kept/cached"))
+            .never_says("LEAK");
+    }
+    run(
+        format!("run {recipe} --mistyped=http://me:LEAKtypo@127.0.0.1/"),
+        2,
+    );
+
+    // What was hidden is asked for again.
+    run("replay kept/out".to_owned(), 2).says("needs the secret");
+    run(
+        format!("replay kept/out --set api_token=LEAKparam {variables} --out kept/again"),
+        1,
+    )
+    .says("the image is the recorded one");
+    run("run kept/image.tar".to_owned(), 2).says("--set api_token=VALUE");
+    run(
+        "run kept/image.tar --set api_token=LEAKother --out kept/published".to_owned(),
+        1,
+    );
+
+    project.write("tree/fail", "");
+    run(format!("run {recipe} --out kept/failed"), 3);
+    project.sh("rm tree/fail");
+    project.edit(
+        "r.yaml",
+        "[[ ! -e fail ]]",
+        "echo ${{ api_token }} >$PREFIX/netrc",
+    );
+    run(format!("build {recipe} --cache-to kept/cache"), 3).says("/opt/a/netrc");
+    project.edit(
+        "r.yaml",
+        "echo ${{ api_token }} >$PREFIX/netrc",
+        "true\nimage: {env: {INDEX: '${{ index }}'}}",
+    );
+    run(format!("build {recipe}"), 2).says("INDEX has a password");
+
+    assert_eq!(
+        holders(&project, r#"kept "$ROCSTACK_HOME"/{logs,records}"#, "LEAK"),
+        ""
+    );
+    assert_ne!(holders(&project, "kept", "hidden:api_token"), "");
+}
+
+#[test]
+fn a_replay_builds_the_same_image_once_it_has_the_secret_again() {
+    let project = Project::tiny(
+        r#"params: {token: none}
+layers: {a: {prefix: /opt/a, run: "[[ ${{ token }} == *-right ]]"}}
+bench: {suites: [{name: s, launcher: none, command: "false"}]}"#,
+    );
+    project
+        .run("run r.yaml --set token=LEAK-right --out out")
+        .code(1);
+    project.forget();
+    project.run("replay out").code(2).says("--set token=VALUE");
+    project
+        .run("replay out --set token=LEAK-right --out again")
+        .code(1)
+        .says("the rebuilt image has the same digest")
+        .never_says("no longer the same run");
+    assert_eq!(holders(&project, "out again", "LEAK"), "");
+}

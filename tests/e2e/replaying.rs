@@ -167,7 +167,7 @@ fn a_bundle_is_granted_nothing_of_this_host() {
             "--allow-network",
         ),
         (
-            r#"sed -i 's,"format": 1,"format": 9,' bundle.json"#,
+            r#"sed -i 's,"format": 3,"format": 9,' bundle.json"#,
             "upgrade rocstack",
         ),
         ("ln -s /etc link", "not a plain file"),

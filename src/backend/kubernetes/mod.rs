@@ -37,7 +37,7 @@ use crate::oci::Digest;
 use crate::oci::compress::Compression;
 use crate::oci::image::ImageConfig;
 use crate::oci::registry::{Purpose, Reference, Repository};
-use crate::publish::{self, Contents};
+use crate::publish::{self, Contents, Package};
 use crate::rt::{self, lock};
 use crate::text::shell_words;
 
@@ -59,6 +59,7 @@ struct Kubernetes {
     survey: SurveyOptions,
     /// `--nodes`, for `doctor`.
     nodes: Option<u32>,
+    is_dry_run: bool,
     patches: Vec<Value>,
     api: OnceLock<Result<Arc<Api>>>,
     /// By config digest, the reference of each image that has been delivered.
@@ -74,6 +75,7 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dy
         options: kube.clone(),
         survey: options.survey.clone(),
         nodes: options.nodes,
+        is_dry_run: options.is_dry_run,
         patches: kube
             .patches
             .iter()
@@ -289,8 +291,11 @@ impl Backend for Kubernetes {
                     base: None,
                     compression: Compression::Gzip,
                 };
-                let package =
-                    publish::push_without_documents(&self.session, contents, &repository)?;
+                let package = if self.is_dry_run {
+                    Package::new(&self.session, contents)?
+                } else {
+                    publish::push_without_documents(&self.session, contents, &repository)?
+                };
                 repository.pinned(&package.digest()?).reference.whole()
             }
         };

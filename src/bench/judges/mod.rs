@@ -3,6 +3,7 @@
 mod gtest;
 mod imb;
 mod osu;
+mod pytest;
 pub mod rccl;
 
 use super::assessment::Assessment;
@@ -10,7 +11,7 @@ use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 
 /// Every judge.
-pub const JUDGES: &[JudgeKind] = &[rccl::KIND, osu::KIND, imb::KIND, gtest::KIND];
+pub const JUDGES: &[JudgeKind] = &[rccl::KIND, osu::KIND, imb::KIND, gtest::KIND, pytest::KIND];
 
 /// The `judge` that goes by the exit status. Any results that the other judges know still count.
 pub const EXIT: &str = "exit";

@@ -109,7 +109,7 @@ mod tests {
         let runs = times.iter().map(|time| table_result("s", [*time; 3]));
         Report {
             runs: runs.collect(),
-            ..Report::new("r", false)
+            ..Report::new("r")
         }
     }
 

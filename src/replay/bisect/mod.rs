@@ -85,7 +85,7 @@ impl Bisection<'_> {
             events.note(format_args!("\ntrying {name} {}", printable(about)));
             let fingerprint = self.fingerprint(name);
             let outcome = self.run_candidate(name, &folder, listener)?;
-            let repeats = self.run.options.cases.repeat as usize;
+            let repeats = self.run.request.select.repeats() as usize;
             let (mark, why) = mark(name, outcome, &mut progress.baseline, repeats)?;
             events.note(format_args!("{name} is {mark}: {why}"));
             steps.push(BisectStep {
@@ -196,8 +196,7 @@ impl Bisection<'_> {
                 .iter()
                 .map(|candidate| &candidate.name)
                 .collect_vec(),
-            good_end.cases(&self.run.options.cases)?,
-            format!("{:?}", self.run.options.placement),
+            good_end.cases(self.run.request)?,
             hosts
                 .iter()
                 .map(|host| (&host.name, &host.info.summary))
@@ -235,7 +234,7 @@ impl Bisection<'_> {
     ) -> Result<Outcome> {
         let mut target = self.target(candidate)?;
         // A param may change the benches too.
-        let cases = &target.cases(&self.run.options.cases)?;
+        let cases = &target.cases(self.run.request)?;
         let folder = Some(folder.join(Name::from_lossy(candidate).as_str()));
         let outcome = run_benches(
             self.run,

@@ -62,7 +62,7 @@ impl Triage<'_> {
         };
         let trials_folder = folder.join(TRIALS_FOLDER);
         out_folder::create_own(&trials_folder)?;
-        let repeat = self.run.options.cases.repeat as usize;
+        let repeat = self.run.request.select.repeats() as usize;
         let mut rounds = Rounds {
             run: self.run,
             setup: Setup {
@@ -134,7 +134,7 @@ impl Triage<'_> {
     }
 
     fn only_case(&self) -> Result<Case> {
-        let mut cases = self.target.cases(&self.run.options.cases)?;
+        let mut cases = self.target.cases(self.run.request)?;
         cases.retain(|case| case.repeat == 1);
         cases.into_iter().exactly_one().map_err(|cases| {
             Error::input(format!(
@@ -148,7 +148,7 @@ impl Triage<'_> {
     fn report(&self, image: &Image) -> Report {
         let mut report = Report {
             image: Some(image.info()),
-            ..Report::new(self.target.name(), self.run.options.cases.emulate)
+            ..Report::new(self.target.name())
         };
         self.target.describe(&mut report);
         report

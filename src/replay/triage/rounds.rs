@@ -16,10 +16,10 @@ use crate::event::Phase;
 use crate::format::case::Case;
 use crate::format::judgement::Verdict;
 use crate::format::report::CaseResult;
+use crate::format::spread::Spread;
 use crate::gfx::Targets;
 use crate::host::{Host, select};
 use crate::image::Image;
-use crate::launch::placement::PlacementOptions;
 use crate::report::speed::{Question, Threshold};
 use crate::rt;
 use crate::run::{Run, Work};
@@ -115,11 +115,11 @@ impl Rounds<'_> {
             .map(|host| host.selection.gpus.len() as u32)
             .min()
             .unwrap_or(0);
-        let PlacementOptions {
+        let Spread {
             ranks_per_host,
             gpus_per_rank,
             ..
-        } = self.run.options.placement;
+        } = case.spread;
         let ranks = case.launch.ranks();
         let that_fit = gpus / gpus_per_rank.or(case.gpus_per_rank).unwrap_or(1).max(1);
         ranks_per_host.unwrap_or(if ranks.is_multiple_of(hosts) {
@@ -152,12 +152,12 @@ impl Rounds<'_> {
                 .get_or_insert(case.gpus / case.launch.ranks());
         }
         case.limits.timeout = self.time_limit(&case, group);
-        let placement = PlacementOptions {
+        case.spread = Spread {
             ranks: None,
             ranks_per_host: Some(ranks),
-            ..self.run.options.placement
+            ..case.spread
         };
-        Ok((preflight::fit(&case, &hosts, placement, targets), hosts))
+        Ok((preflight::fit(&case, &hosts, targets), hosts))
     }
 
     /// A hang is likely here, and must not cost the suite's whole timeout each time. `--timeout` is taken as it is.
@@ -170,7 +170,7 @@ impl Rounds<'_> {
         let longest = passed
             .map(|(_, record)| record.result.seconds)
             .reduce(f64::max)
-            .filter(|_| self.run.options.cases.timeout.is_none());
+            .filter(|_| self.run.request.overrides.timeout.is_none());
         let factor = if group.len() > 2 { 10.0 } else { 5.0 };
         match longest.and_then(|seconds| Duration::try_from_secs_f64(factor * seconds + 20.0).ok())
         {

@@ -1,4 +1,4 @@
-//! Expands the bench section and the command line into cases.
+//! Expands the bench section and a request into cases.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,14 +6,17 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::judges::rccl;
-use super::options::{CaseOptions, file_name, set_variable, with_log_dir};
+use super::selection::keep_named;
 use super::{judges, matrix};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::format::Name;
 use crate::format::bench::{Bench, Launcher, Program, Settings, Suite};
 use crate::format::bench::{MAX_RETRIES, MAX_SWEEP};
 use crate::format::case::{Case, Launch, Limits, Mpirun};
 use crate::format::point::{Point, combinations};
+use crate::format::request::{OtherSuites, RunRequest, Selection};
+use crate::format::spread::Spread;
+use crate::launch::LOG_DIR;
 use crate::text::secrets::{hidden_names, scrub};
 use crate::text::{printable, size};
 
@@ -27,49 +30,51 @@ const SCRIPT: &str = "script";
 /// The most memory that a run's cases may take.
 const MAX_WEIGHT: usize = 128 << 20;
 
-/// The cases to run, repeats included.
-pub fn expand(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
-    let mut bench = match &options.matrix {
-        Some(file) => matrix::read(file, &bench.defaults, options.ranks)?,
-        None => bench.clone(),
+/// The cases to run, repeats included. Each is the section, its suite and the request, merged in that order.
+pub fn expand(bench: &Bench, request: &RunRequest) -> Result<Vec<Case>> {
+    let bench = match &request.suites {
+        Some(OtherSuites::Matrix { path, json }) => {
+            &matrix::parse(json, &bench.defaults, request.overrides.ranks)
+                .bad_input()
+                .context(path.display())?
+        }
+        Some(OtherSuites::Recorded(bench)) => bench,
+        None => bench,
     };
-    let replaces_args = options
-        .args
-        .as_ref()
-        .is_some_and(|args| *args != bench.defaults.args);
-    if let Some(args) = &options.args {
-        bench.defaults.args = args.clone();
-    }
+    let defaults_with_args = Settings {
+        args: request
+            .args
+            .as_ref()
+            .unwrap_or(&bench.defaults.args)
+            .clone(),
+        ..bench.defaults.clone()
+    };
+    let as_declared = RunRequest {
+        emulate: request.emulate,
+        ..RunRequest::default()
+    };
     let mut cases = Vec::new();
     let mut total_weight = 0;
     for suite in &bench.suites {
-        let mut settings = suite.settings.clone().over(&bench.defaults);
-        let has_bins = matches!(settings.program, Some(Program::Bins(_)));
-        let overrides = [
-            ("--matrix", options.matrix.is_some()),
-            ("--args", replaces_args && has_bins),
-        ];
-        let overrides = overrides
-            .iter()
-            .filter(|(_, is_given)| *is_given)
-            .map(|(flag, _)| flag.to_string())
-            .collect_vec();
-        for sweep in sweep_points(&suite.name, &settings, options)? {
-            settings.env.extend(
-                sweep
-                    .0
-                    .iter()
-                    .map(|(name, value)| (name.clone(), Some(value.clone()))),
-            );
-            settings
-                .debug_env
-                .retain(|name, _| !sweep.0.contains_key(name));
-            for argv in commands(&settings) {
-                let mut case = new_case(&suite.name, &settings, argv, options);
+        let mut declared = suite.settings.clone().over(&bench.defaults);
+        let mut asked = asked(suite.settings.clone().over(&defaults_with_args), request);
+        for sweep in sweep_points(&suite.name, &declared, &request.overrides)? {
+            for (name, value) in &sweep.0 {
+                asked.env.insert(name.clone(), Some(value.clone()));
+                if let Some(values) = declared.sweep.get(name) {
+                    let own = values.iter().find(|own| *own == value).or(values.first());
+                    declared.env.insert(name.clone(), own.cloned());
+                }
+            }
+            for (declared_argv, argv) in commands(&declared).zip(commands(&asked)) {
+                let mut case = new_case(&suite.name, &asked, argv, request);
+                let declared_case = new_case(&suite.name, &declared, declared_argv, &as_declared);
+                scale_gpus(&mut case, &declared_case, request);
                 case.sweep = sweep.clone();
-                case.overrides.extend(overrides.clone());
-                case.ignored
-                    .extend(ignored_settings(suite, &settings, &case.launch, options));
+                case.overrides
+                    .extend(request.suites.as_ref().map(|_| "--matrix".to_owned()));
+                case.ignored = not_applied(suite, &asked, &case.launch, request);
+                case.declared = Some(declared_case.into());
                 check(&case)?;
                 total_weight += weight(&case);
                 check_weight(total_weight)?;
@@ -77,19 +82,69 @@ pub fn expand(bench: &Bench, options: &CaseOptions) -> Result<Vec<Case>> {
             }
         }
     }
-    repeated(&options.select(cases)?, options.repeat)
+    repeated(&select(cases, &request.select)?, request.select.repeats())
+}
+
+/// A suite's settings with the request's on top.
+pub fn asked(mut declared: Settings, request: &RunRequest) -> Settings {
+    if request.observe.debug {
+        declared.env.extend(declared.debug_env.clone());
+    }
+    let mut flags = request.overrides.clone();
+    // A variable that the caller lacks cannot be passed through, so the suite's value stays.
+    flags.env.retain(|name, value| {
+        value.is_some() || !declared.env.contains_key(name) || std::env::var_os(name).is_some()
+    });
+    if declared.gpus == Some(0) {
+        flags.gpus_per_rank = None;
+    }
+    flags.as_flags_over(&declared)
+}
+
+/// Keeps the cases that `--suite` and `--bin` ask for, and refuses a name that no case has.
+pub fn select(mut cases: Vec<Case>, selection: &Selection) -> Result<Vec<Case>> {
+    let suites = selection.suites.iter().map(String::as_str).collect_vec();
+    keep_named(&mut cases, "suite", &suites, |case| &case.suite)?;
+    let bins = selection
+        .bins
+        .iter()
+        .map(|bin| file_name(bin))
+        .collect_vec();
+    keep_named(&mut cases, "bin", &bins, |case| file_name(&case.bin))?;
+    Ok(cases)
+}
+
+/// With `ranks: 8` and `gpus: 8`, `--ranks 2` needs two GPUs.
+fn scale_gpus(case: &mut Case, declared: &Case, request: &RunRequest) {
+    if request.overrides.ranks.is_none() || case.launch.mpirun.is_none() {
+        return;
+    }
+    if case.gpus > 0
+        && case.gpus_per_rank.is_none()
+        && case.gpus.is_multiple_of(declared.launch.ranks())
+    {
+        let each = case.gpus / declared.launch.ranks();
+        case.gpus_per_rank = Some(each);
+        case.gpus = each.saturating_mul(case.launch.ranks());
+    }
+}
+
+/// Gives a case so many ranks, however many hosts and GPUs there are.
+pub fn set_ranks(case: &mut Case, ranks: u32) {
+    if let Some(mpirun) = &mut case.launch.mpirun {
+        mpirun.ranks = ranks;
+    }
+    case.spread.ranks = Some(ranks);
+    case.spread.ranks_per_host = None;
+    if let Some(each) = case.gpus_per_rank {
+        case.gpus = each.saturating_mul(ranks);
+    }
 }
 
 /// Each case `repeat` times. They run in whole rounds, so that a slow minute does not hit one bench alone.
 pub fn repeated(cases: &[Case], repeat: u32) -> Result<Vec<Case>> {
     let rounds = repeat.max(1);
-    check_weight(
-        cases
-            .iter()
-            .map(weight)
-            .sum::<usize>()
-            .saturating_mul(rounds as usize),
-    )?;
+    check_weight(total_weight(cases).saturating_mul(rounds as usize))?;
     let mut repeats = Vec::new();
     for repeat in 1..=rounds {
         repeats.extend(cases.iter().map(|case| Case {
@@ -101,11 +156,11 @@ pub fn repeated(cases: &[Case], repeat: u32) -> Result<Vec<Case>> {
 }
 
 /// `--sweep` replaces an axis, and `--env` leaves it one value.
-fn sweep_points(suite: &str, settings: &Settings, options: &CaseOptions) -> Result<Vec<Point>> {
+fn sweep_points(suite: &str, settings: &Settings, flags: &Settings) -> Result<Vec<Point>> {
     let mut axes = settings.sweep.clone();
-    axes.extend(options.sweep.clone());
-    for (name, value) in &options.env {
-        if options.sweep.contains_key(name) {
+    axes.extend(flags.sweep.clone());
+    for (name, value) in &flags.env {
+        if flags.sweep.contains_key(name) {
             return Err(Error::input(format!("--env and --sweep both set {name}")));
         }
         match (axes.get_mut(name), value) {
@@ -129,7 +184,7 @@ pub fn of_command(launch: Launch) -> Case {
     };
     Case {
         launch,
-        ..new_case("", &settings, Vec::new(), &CaseOptions::default())
+        ..new_case("", &settings, Vec::new(), &RunRequest::default())
     }
 }
 
@@ -186,9 +241,9 @@ pub fn file_stem(case: &Case, index: usize) -> String {
 }
 
 /// `argv` with the container settings of `settings`.
-pub fn new_launch(settings: &Settings, argv: &[String], debug: bool) -> Launch {
+pub fn new_launch(settings: &Settings, argv: &[String], request: &RunRequest) -> Launch {
     let mpirun = |other| Mpirun {
-        ranks: settings.ranks.unwrap_or(1),
+        ranks: settings.ranks.or(settings.ranks_per_host).unwrap_or(1),
         args: settings.mpi_args.clone().unwrap_or_default(),
         other,
     };
@@ -206,16 +261,26 @@ pub fn new_launch(settings: &Settings, argv: &[String], debug: bool) -> Launch {
         devices: settings.devices.clone().unwrap_or_default(),
         memory: settings.memory,
         wants_gpus: settings.gpus != Some(0),
+        emulated: request.emulate.then(Default::default),
+        trace: request.observe.trace,
+        keeps_cores: request.observe.cores,
         ..Launch::default()
     };
-    let mut env = settings.env.iter().collect_vec();
-    if debug {
-        env.extend(&settings.debug_env);
-    }
-    for (name, value) in env {
-        set_variable(&mut launch, name, value.as_deref());
+    for (name, value) in &settings.env {
+        match value {
+            Some(value) => drop(launch.env.insert(name.clone(), with_log_dir(value))),
+            None => launch.passed.push(name.clone()),
+        }
     }
     launch
+}
+
+fn with_log_dir(text: &str) -> String {
+    text.replace("{LOGDIR}", LOG_DIR)
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn commands(settings: &Settings) -> Box<dyn Iterator<Item = Vec<String>> + '_> {
@@ -233,22 +298,27 @@ fn commands(settings: &Settings) -> Box<dyn Iterator<Item = Vec<String>> + '_> {
     }
 }
 
-fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseOptions) -> Case {
+fn new_case(suite: &str, settings: &Settings, mut argv: Vec<String>, request: &RunRequest) -> Case {
+    if request.emulate {
+        argv.extend(settings.emulated_args.clone());
+    }
     let bin = match settings.program {
         Some(Program::Script(_)) => SCRIPT.to_owned(),
         _ => argv.first().cloned().unwrap_or_default(),
     };
-    let expect = settings.expect.clone().unwrap_or_default();
+    let mut expect = settings.expect.clone().unwrap_or_default();
+    expect.tolerance = request.tolerance.or(expect.tolerance);
     let launch = Launch {
         watch_loader: !expect.libraries.is_empty(),
-        ..new_launch(settings, &argv, options.debug)
+        ..new_launch(settings, &argv, request)
     };
     let default_judge = judges::for_program(file_name(&bin));
     let gpus_per_rank = (default_judge == rccl::KIND.name && settings.gpus.is_none())
         .then(|| rccl_tests_gpus(&argv));
-    let mut case = Case {
+    Case {
         suite: suite.to_owned(),
         repeat: 1,
+        spread: spread(settings, request),
         limits: Limits {
             timeout: settings.timeout.unwrap_or(DEFAULT_LIMITS.timeout),
             kill_after: settings.kill_after.unwrap_or(DEFAULT_LIMITS.kill_after),
@@ -274,12 +344,20 @@ fn new_case(suite: &str, settings: &Settings, argv: Vec<String>, options: &CaseO
         junit: settings.junit.clone(),
         retries: settings.retries.unwrap_or(0),
         overrides: BTreeSet::new(),
+        declared: None,
         bin,
         launch,
         expect,
-    };
-    options.apply(&mut case);
-    case
+    }
+}
+
+pub fn spread(settings: &Settings, request: &RunRequest) -> Spread {
+    Spread {
+        ranks: settings.ranks,
+        ranks_per_host: settings.ranks_per_host,
+        gpus_per_rank: settings.gpus_per_rank,
+        only_rank: request.observe.only_rank,
+    }
 }
 
 /// The GPUs that each process of rccl-tests takes.
@@ -292,23 +370,57 @@ fn rccl_tests_gpus(argv: &[String]) -> u32 {
     u32::saturating_mul(count("-g", "--ngpus"), count("-t", "--nthreads"))
 }
 
-fn ignored_settings(
+/// The flags, and the suite's own keys, that can have no effect on a launch.
+fn not_applied(
     suite: &Suite,
     settings: &Settings,
     launch: &Launch,
-    options: &CaseOptions,
+    request: &RunRequest,
 ) -> Vec<&'static str> {
-    let mut ignored = Vec::new();
-    if options.args.is_some() && !matches!(settings.program, Some(Program::Bins(_))) {
-        ignored.push("--args");
-    }
-    if suite.settings.ranks > Some(1) && launch.mpirun.is_none() {
-        ignored.push("`ranks`");
-    }
-    if suite.settings.mpi_args.is_some() && !launch.is_under_mpirun() {
-        ignored.push("`mpi_args`");
-    }
-    ignored
+    let (own, flags) = (&suite.settings, &request.overrides);
+    let has_bins = matches!(settings.program, Some(Program::Bins(_)));
+    let has_ranks = launch.mpirun.is_some();
+    let shares_gpus = has_ranks && launch.wants_gpus;
+    let given = [
+        ("--args", request.args.is_some(), has_bins),
+        ("`ranks`", own.ranks > Some(1), has_ranks),
+        ("--ranks", flags.ranks.is_some(), has_ranks),
+        ("`ranks_per_host`", own.ranks_per_host.is_some(), has_ranks),
+        (
+            "--ranks-per-host",
+            flags.ranks_per_host.is_some(),
+            has_ranks,
+        ),
+        (
+            "--only-rank",
+            request.observe.only_rank.is_some(),
+            has_ranks,
+        ),
+        ("`gpus_per_rank`", own.gpus_per_rank.is_some(), shares_gpus),
+        (
+            "--gpus-per-rank",
+            flags.gpus_per_rank.is_some(),
+            shares_gpus,
+        ),
+        (
+            "`mpi_args`",
+            own.mpi_args.is_some(),
+            launch.is_under_mpirun(),
+        ),
+        (
+            "--mpi-args",
+            flags.mpi_args.is_some(),
+            launch.is_under_mpirun(),
+        ),
+    ];
+    let unused = given
+        .into_iter()
+        .filter(|(_, is_given, applies)| *is_given && !applies);
+    unused.map(|(name, ..)| name).collect()
+}
+
+pub fn total_weight(cases: &[Case]) -> usize {
+    cases.iter().map(weight).sum()
 }
 
 /// About how many bytes of memory a case takes.
@@ -318,7 +430,7 @@ fn weight(case: &Case) -> usize {
     json.len() + 32 * strings
 }
 
-fn check_weight(bytes: usize) -> Result<()> {
+pub fn check_weight(bytes: usize) -> Result<()> {
     if bytes <= MAX_WEIGHT {
         return Ok(());
     }
@@ -343,140 +455,4 @@ pub fn flag_value<'a>(argv: &'a [String], short: &str, long: &str) -> Option<&'a
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::bench::matrix;
-
-    const MATRIX: &str = r#"{
-        "bench_args": "-b 8 -g 1", "base_env": ["A=base", "B=base", "C=base", "PASSED"],
-        "debug_env": ["C=debug", "FILE={LOGDIR}/x"],
-        "suites": [{"name": "one", "bins": ["all_reduce_perf", "osu_bw"], "args": "--ngpus=2 -t2", "env": ["B=suite", "C=suite"]},
-                   {"name": "bare", "bins": ["other"]}]}"#;
-
-    fn cases(options: CaseOptions) -> Result<Vec<Case>> {
-        expand(
-            &matrix::parse(MATRIX, &Settings::default(), None).unwrap(),
-            &options,
-        )
-    }
-
-    #[test]
-    fn variables_go_base_then_suite_then_debug() {
-        let launch = cases(CaseOptions {
-            debug: true,
-            ..Default::default()
-        })
-        .unwrap()
-        .remove(0)
-        .launch;
-        assert_eq!(
-            launch.env,
-            crate::oci::image::parse_env(["A=base", "B=suite", "C=debug", "FILE=/rocstack/logs/x"])
-        );
-        assert_eq!(launch.passed, ["PASSED"]);
-        assert_eq!(
-            cases(CaseOptions::default()).unwrap()[0].launch.env["C"],
-            "suite"
-        );
-    }
-
-    #[test]
-    fn a_programs_name_chooses_its_judge_and_gpus() {
-        let cases = cases(CaseOptions {
-            ranks: Some(3),
-            ..Default::default()
-        })
-        .unwrap();
-        let seen: Vec<_> = cases
-            .iter()
-            .map(|case| (case.judge.as_str(), case.gpus))
-            .collect();
-        assert_eq!(seen, [("rccl-tests", 12), ("osu", 0), ("exit", 0)]);
-    }
-
-    #[test]
-    fn ranks_scales_a_need_that_is_a_multiple_of_them() {
-        let needs = |ranks, gpus| {
-            let settings = Settings {
-                ranks: Some(ranks),
-                gpus: Some(gpus),
-                ..Settings::default()
-            };
-            new_case(
-                "s",
-                &settings,
-                vec!["x".into()],
-                &CaseOptions {
-                    ranks: Some(2),
-                    ..Default::default()
-                },
-            )
-            .gpus
-        };
-        assert_eq!(
-            [needs(8, 8), needs(4, 8), needs(16, 8), needs(8, 0)],
-            [2, 4, 8, 0]
-        );
-    }
-
-    #[test]
-    fn args_replaces_the_sections_and_keeps_the_suites() {
-        let cases = cases(CaseOptions {
-            args: Some(vec!["-e".into(), "1K".into()]),
-            ..Default::default()
-        })
-        .unwrap();
-        assert_eq!(
-            cases[0].launch.argv,
-            ["all_reduce_perf", "-e", "1K", "--ngpus=2", "-t2"]
-        );
-        assert_eq!(cases[2].launch.argv, ["other", "-e", "1K"]);
-    }
-
-    #[test]
-    fn a_filter_that_matches_nothing_is_an_error() {
-        let error = cases(CaseOptions {
-            suites: vec!["bare".into()],
-            bins: vec!["osu_bw".into()],
-            ..Default::default()
-        })
-        .unwrap_err();
-        assert!(error.message.contains("no bin `osu_bw`"));
-    }
-
-    #[test]
-    fn a_gin_matrix_has_mpiruns_arguments_and_a_size_for_all_ranks() {
-        let json = r#"{"mca": "-mca pml ob1", "tests": [
-            {"name": "a", "kind": "rccl-tests", "bin": "alltoall_perf", "args": "-e {E}", "env": ["A=1"]},
-            {"name": "b", "kind": "fixtures", "bin": "unit", "args": ""},
-            {"name": "c", "kind": "pytest", "bin": "test_x.py", "args": "-v"}]}"#;
-        let recipe = Settings {
-            args: vec!["-g".into(), "9".into()],
-            ..Settings::default()
-        };
-        let options = CaseOptions {
-            ranks: Some(2),
-            ..Default::default()
-        };
-        let cases = expand(
-            &matrix::parse(json, &recipe, options.ranks).unwrap(),
-            &options,
-        )
-        .unwrap();
-        let line = |case: &Case| {
-            format!(
-                "{}: {}",
-                case.judge,
-                crate::launch::argv::command(&case.launch, &[], 0).join(" ")
-            )
-        };
-        assert_eq!(
-            cases.iter().map(line).collect_vec(),
-            [
-                "rccl-tests: mpirun -np 2 -mca pml ob1 -x A alltoall_perf -e 67108864",
-                "gtest: unit",
-                "exit: python3 -m pytest test_x.py -v"
-            ]
-        );
-    }
-}
+mod tests;

@@ -1,0 +1,135 @@
+//! Tests of how suites and flags become cases.
+
+use super::*;
+use crate::format::request::Observe;
+
+const MATRIX: &str = r#"{
+        "bench_args": "-b 8 -g 1", "base_env": ["A=base", "B=base", "C=base", "PASSED"],
+        "debug_env": ["C=debug", "FILE={LOGDIR}/x"],
+        "suites": [{"name": "one", "bins": ["all_reduce_perf", "osu_bw"], "args": "--ngpus=2 -t2", "env": ["B=suite", "C=suite"]},
+                   {"name": "bare", "bins": ["other"]}]}"#;
+
+fn cases(request: RunRequest) -> Result<Vec<Case>> {
+    expand(
+        &matrix::parse(MATRIX, &Settings::default(), None).unwrap(),
+        &request,
+    )
+}
+
+fn with_ranks(ranks: u32) -> RunRequest {
+    let mut request = RunRequest::default();
+    request.overrides.ranks = Some(ranks);
+    request
+}
+
+#[test]
+fn variables_go_base_then_suite_then_debug() {
+    let launch = cases(RunRequest {
+        observe: Observe {
+            debug: true,
+            ..Default::default()
+        },
+        ..Default::default()
+    })
+    .unwrap()
+    .remove(0)
+    .launch;
+    assert_eq!(
+        launch.env,
+        crate::oci::image::parse_env(["A=base", "B=suite", "C=debug", "FILE=/rocstack/logs/x"])
+    );
+    assert_eq!(launch.passed, ["PASSED"]);
+    assert_eq!(
+        cases(RunRequest::default()).unwrap()[0].launch.env["C"],
+        "suite"
+    );
+}
+
+#[test]
+fn a_programs_name_chooses_its_judge_and_gpus() {
+    let cases = cases(with_ranks(3)).unwrap();
+    let seen: Vec<_> = cases
+        .iter()
+        .map(|case| (case.judge.as_str(), case.gpus))
+        .collect();
+    assert_eq!(seen, [("rccl-tests", 12), ("osu", 0), ("exit", 0)]);
+}
+
+#[test]
+fn ranks_scales_a_need_that_is_a_multiple_of_them() {
+    let needs = |ranks, gpus| {
+        let text =
+            format!("bench: {{suites: [{{name: s, command: x, ranks: {ranks}, gpus: {gpus}}}]}}");
+        expand(
+            &crate::recipe::from_text(&text).unwrap().bench,
+            &with_ranks(2),
+        )
+        .unwrap()[0]
+            .gpus
+    };
+    assert_eq!(
+        [needs(8, 8), needs(4, 8), needs(16, 8), needs(8, 0)],
+        [2, 4, 8, 0]
+    );
+}
+
+#[test]
+fn args_replaces_the_sections_and_keeps_the_suites() {
+    let cases = cases(RunRequest {
+        args: Some(vec!["-e".into(), "1K".into()]),
+        ..Default::default()
+    })
+    .unwrap();
+    assert_eq!(
+        cases[0].launch.argv,
+        ["all_reduce_perf", "-e", "1K", "--ngpus=2", "-t2"]
+    );
+    assert_eq!(cases[2].launch.argv, ["other", "-e", "1K"]);
+}
+
+#[test]
+fn a_filter_that_matches_nothing_is_an_error() {
+    let error = cases(RunRequest {
+        select: Selection {
+            suites: vec!["bare".into()],
+            bins: vec!["osu_bw".into()],
+            repeat: None,
+        },
+        ..Default::default()
+    })
+    .unwrap_err();
+    assert!(error.message.contains("no bin `osu_bw`"));
+}
+
+#[test]
+fn a_gin_matrix_has_mpiruns_arguments_and_a_size_for_all_ranks() {
+    let json = r#"{"mca": "-mca pml ob1", "tests": [
+            {"name": "a", "kind": "rccl-tests", "bin": "alltoall_perf", "args": "-e {E}", "env": ["A=1"]},
+            {"name": "b", "kind": "fixtures", "bin": "unit", "args": ""},
+            {"name": "c", "kind": "pytest", "bin": "test_x.py", "args": "-v"}]}"#;
+    let recipe = Settings {
+        args: vec!["-g".into(), "9".into()],
+        ..Settings::default()
+    };
+    let options = with_ranks(2);
+    let cases = expand(
+        &matrix::parse(json, &recipe, options.overrides.ranks).unwrap(),
+        &options,
+    )
+    .unwrap();
+    let line = |case: &Case| {
+        format!(
+            "{}: {}",
+            case.judge,
+            crate::launch::argv::command(&case.launch, &[], 0).join(" ")
+        )
+    };
+    assert_eq!(
+        cases.iter().map(line).collect_vec(),
+        [
+            "rccl-tests: mpirun -np 2 -mca pml ob1 -x A alltoall_perf -e 67108864",
+            "gtest: unit",
+            "exit: python3 -m pytest test_x.py -v"
+        ]
+    );
+}

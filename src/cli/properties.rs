@@ -1,0 +1,480 @@
+//! Seeded properties of every flag of `run` and every key of a suite. The flags are drawn from clap's definitions
+//! and the keys from the recipe's schema, so a new one is covered with no edit here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use clap::{Args, Parser};
+use itertools::Itertools;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use serde_json::{Value, json};
+
+use super::run_flags::BenchFlags;
+use super::{Cli, Command};
+use crate::bench::{cases, departures, preflight};
+use crate::format::bench::Bench;
+use crate::format::bundle::BundleManifest;
+use crate::format::case::Case;
+use crate::format::host::Gpu;
+use crate::format::judgement::{Judgement, Verdict};
+use crate::format::proof::{Exception, Proof, ProofResult};
+use crate::format::report::{CaseResult, Report};
+use crate::format::request::RunRequest;
+use crate::gfx::Targets;
+use crate::host::select::GpuSelection;
+use crate::host::{Host, HostFiles, HostInfo};
+use crate::oci::Digest;
+use crate::oci::image::parse_env;
+use crate::replay::cases::with_flags;
+use crate::report::push_gate::{self, Allowed, Decision};
+
+/// Each flag and key gets those of these that it takes.
+const WORDS: &[&str] = &[
+    "1/2",
+    "0",
+    "1",
+    "2",
+    "4",
+    "8",
+    "30s",
+    "1h",
+    "A=1",
+    "A=2",
+    "B=1",
+    "OF_IMAGE=2",
+    "A=1,2",
+    "A",
+    "s",
+    "true",
+    "none",
+    "exit",
+    "rdma",
+    "/data",
+    "here:/data",
+    "-np 1",
+    "env N={RANKS}",
+];
+
+fn request_of(flags: &[String]) -> Option<RunRequest> {
+    let line = ["rocstack", "run", "r.yaml"].map(String::from);
+    match Cli::try_parse_from([&line, flags].concat()).ok()?.command {
+        Command::Run(args) => args.request().ok(),
+        _ => None,
+    }
+}
+
+/// For each flag, the ways to write it.
+fn flags(matrix: &Path) -> Vec<Vec<Vec<String>>> {
+    let own = super::run::Args::augment_args(clap::Command::default());
+    let all = own
+        .get_arguments()
+        .filter_map(|flag| Some((flag.get_long()?, flag)))
+        .collect_vec();
+    let mut flags = Vec::new();
+    for (name, flag) in all {
+        let values = WORDS
+            .iter()
+            .map(ToString::to_string)
+            .chain([matrix.display().to_string()]);
+        let mut words = values
+            .map(|value| format!("--{name}={value}"))
+            .collect_vec();
+        if !flag.get_action().takes_values() {
+            words = vec![format!("--{name}")];
+        }
+        // Some flags need another beside them.
+        let ways = ["--strict", "--trace", "--slurm", "--kube"]
+            .iter()
+            .find_map(|other| {
+                let with_other = |word: &String| {
+                    [word.clone(), other.to_string()]
+                        .into_iter()
+                        .unique()
+                        .collect_vec()
+                };
+                let alone = words.iter().map(|word| vec![word.clone()]);
+                let ways = if *other == "--strict" {
+                    alone.collect_vec()
+                } else {
+                    words.iter().map(with_other).collect_vec()
+                };
+                let ways = ways
+                    .into_iter()
+                    .filter(|way| request_of(way).is_some())
+                    .collect_vec();
+                (!ways.is_empty()).then_some(ways)
+            });
+        flags.push(ways.unwrap_or_else(|| panic!("none of WORDS suits --{name}")));
+    }
+    flags
+}
+
+fn bench_of(section: &Value, suite: &Value) -> Option<Bench> {
+    let (mut section, mut suite) = (section.clone(), suite.clone());
+    suite["name"] = "s".into();
+    if ["bins", "command", "script"]
+        .iter()
+        .all(|key| suite.get(key).is_none())
+    {
+        suite["bins"] = "program".into();
+    }
+    section["metrics"]["A"] = json!({"regex": "(.)"});
+    section["suites"] = json!([suite]);
+    let text = format!("layers: {{s: {{}}}}\nbench: {section}");
+    Some(crate::recipe::from_text(&text).ok()?.bench)
+}
+
+/// For each key of a suite and of its `expect`, the ways to write it.
+fn keys() -> Vec<Vec<Value>> {
+    let schema = crate::recipe::schema(false).to_value();
+    let names = |of: &str| {
+        schema["$defs"][of]["properties"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .cloned()
+            .collect_vec()
+    };
+    let mut values = Vec::new();
+    for word in WORDS {
+        values.extend([json!(word), json!({"A": word}), json!({"A": [word, "3"]})]);
+    }
+    values.extend([json!({"A": {"regex": "(a)"}}), json!({"A": {"min": 1}})]);
+    let mut keys = Vec::new();
+    for (is_expect, name) in names("Bench")
+        .iter()
+        .map(|name| (false, name))
+        .chain(names("Expect").iter().map(|name| (true, name)))
+    {
+        if ["suites", "name", "expect"].contains(&name.as_str()) {
+            continue;
+        }
+        let suites = values.iter().map(|value| {
+            if is_expect {
+                json!({"expect": {name: value}})
+            } else {
+                json!({name: value})
+            }
+        });
+        let ways = suites
+            .filter(|suite| bench_of(&json!({}), suite).is_some())
+            .collect_vec();
+        assert!(!ways.is_empty(), "none of WORDS suits `{name}`");
+        keys.push(ways);
+    }
+    keys
+}
+
+fn hosts(count: usize, gpus: usize) -> Vec<Host> {
+    let gpu = |index| Gpu {
+        index,
+        gfx: "gfx90a".into(),
+        render_node: String::new(),
+        partitions: 1,
+        xgmi_peers: BTreeSet::new(),
+        unique_id: 0,
+    };
+    let host = Host {
+        selection: GpuSelection {
+            gpus: (0..gpus).map(gpu).collect(),
+            ..GpuSelection::default()
+        },
+        ..Host::alone(HostInfo::new("/".into(), HostFiles::default()))
+    };
+    vec![host; count]
+}
+
+/// The cases as `run` has them just before they start, if all can run.
+fn fitted(cases: &[Case], hosts: &[Host]) -> Option<Vec<Case>> {
+    let plan = preflight::plan(cases, hosts, &Targets::default(), true).ok()?;
+    let settle = |planned: preflight::PlannedCase| Case {
+        overrides: departures::overrides(&planned.case, &parse_env(["OF_IMAGE=1"])),
+        ..planned.case
+    };
+    plan.into_iter()
+        .map(|planned| planned.obstacle.is_none().then(|| settle(planned)))
+        .collect()
+}
+
+struct Drawn {
+    bench: Bench,
+    flags: Vec<String>,
+    request: RunRequest,
+    hosts: Vec<Host>,
+    cases: Vec<Case>,
+}
+
+/// Calls `check` for each run that can be made of some keys and flags. It must say that most of `least` counted.
+fn for_runs(least: usize, check: impl Fn(&Drawn) -> bool) {
+    let folder = tempfile::tempdir().unwrap();
+    let matrix = folder.path().join("m.json");
+    std::fs::write(
+        &matrix,
+        r#"{"suites": [{"name": "s", "bins": ["program"], "env": ["A=9"]}]}"#,
+    )
+    .unwrap();
+    let (flags, keys) = (flags(&matrix), keys());
+    // Most flags are about the machine, so those that reach the request are drawn more often.
+    let plain = json!(RunRequest::default());
+    let of_request = flags
+        .iter()
+        .filter(|ways| json!(request_of(&ways[0])) != plain)
+        .cloned()
+        .collect_vec();
+    let flags = [flags, of_request.clone(), of_request].concat();
+    let some_keys = |most| prop::collection::vec((select(keys.clone()), any::<Index>()), 0..most);
+    let strategy = (
+        some_keys(4),
+        some_keys(8),
+        prop::collection::vec((select(flags), any::<Index>()), 0..4),
+        1..3usize,
+    );
+    let config = Config {
+        cases: 3000,
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let counted = std::cell::Cell::new(0);
+    let mut runner =
+        TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let result = runner.run(&strategy, |(section, suite, flags, host_count)| {
+        let merged = |keys: &[(Vec<Value>, Index)]| {
+            Value::Object(
+                keys.iter()
+                    .flat_map(|(ways, index)| index.get(ways).as_object().unwrap().clone())
+                    .collect(),
+            )
+        };
+        let flags = flags
+            .iter()
+            .flat_map(|(ways, index)| index.get(ways).clone())
+            .collect_vec();
+        let hosts = hosts(host_count, 8);
+        if let Some(bench) = bench_of(&merged(&section), &merged(&suite))
+            && let Some(request) = request_of(&flags)
+            && let Some(cases) = cases::expand(&bench, &request)
+                .ok()
+                .and_then(|cases| fitted(&cases, &hosts))
+        {
+            let counts = check(&Drawn {
+                bench,
+                flags,
+                request,
+                hosts,
+                cases,
+            });
+            counted.set(counted.get() + usize::from(counts));
+        }
+        Ok(())
+    });
+    if let Err(
+        proptest::test_runner::TestError::Fail(why, _)
+        | proptest::test_runner::TestError::Abort(why),
+    ) = result
+    {
+        panic!("{why}");
+    }
+    assert!(
+        counted.get() >= least,
+        "only {} runs counted",
+        counted.get()
+    );
+}
+
+/// Whether the gate takes a run in which all of these cases passed.
+fn is_pushed(bench: &Bench, cases: &[Case]) -> bool {
+    let digest = Digest::of("image");
+    let stack = json!({"format": 1, "rocstack": "", "name": "r", "params": {}, "layers": [], "gfx_targets": [], "bench": bench,
+        "base": {"description": "", "key": digest, "packages": []}});
+    let passed = |case: &Case| CaseResult {
+        judgement: Judgement::new(Verdict::Pass),
+        proofs: vec![Proof {
+            claim: String::new(),
+            result: ProofResult::Held,
+            evidence: String::new(),
+            exception: None::<Exception>,
+        }],
+        emulated: case.launch.emulated.is_some(),
+        overrides: case.overrides.clone(),
+        ..CaseResult::new(case.id(), case.repeat)
+    };
+    let report = Report {
+        image: serde_json::from_value(json!({"tag": "", "config_digest": digest, "stack": stack}))
+            .unwrap(),
+        runs: cases.iter().map(passed).collect(),
+        ..Report::new("r")
+    };
+    let decision = push_gate::decide(&[("out".into(), report)], bench, &Allowed::default());
+    matches!(decision.unwrap(), Decision::Proved(_))
+}
+
+/// A case's values by their paths, such as `/launch/env/A`, less those that no program can tell.
+fn values(case: &Case) -> BTreeMap<String, Value> {
+    fn add(path: String, value: Value, all: &mut BTreeMap<String, Value>) {
+        match value {
+            Value::Object(keys) if keys.get("secs").is_none() => {
+                for (key, value) in keys {
+                    add(format!("{path}/{key}"), value, all);
+                }
+            }
+            value => drop(all.insert(path, value)),
+        }
+    }
+    let mut all = BTreeMap::new();
+    add(String::new(), json!(case), &mut all);
+    all.retain(|path, _| {
+        !path.starts_with("/spread")
+            && !["/repeat", "/overrides", "/gpus", "/gpus_per_rank"].contains(&path.as_str())
+    });
+    all
+}
+
+/// The image fails as it is declared, and passes at any other value that is not known to be as hard or harder.
+fn could_pass(declared: &Case, ran: &Case) -> Option<String> {
+    let [then, now] = [declared, ran].map(values);
+    let is_as_hard = |path: &str| {
+        let [then, now] = [&then, &now].map(|values| values.get(path).cloned().unwrap_or_default());
+        let seconds = |time: &Value| {
+            time["secs"]
+                .as_u64()
+                .filter(|seconds| *seconds > 0)
+                .unwrap_or(u64::MAX)
+        };
+        match path {
+            _ if then == now => true,
+            "/launch/mpirun/ranks" => now.as_u64() > then.as_u64(),
+            "/launch/gpus_per_rank" => then.is_u64() && now.as_u64() > then.as_u64(),
+            "/retries" => now.as_u64() < then.as_u64(),
+            "/limits/timeout" | "/limits/stall" => seconds(&now) <= seconds(&then),
+            "/expect/tolerance" => then.is_null() || now.as_f64() < then.as_f64(),
+            "/launch/workdir" => declared.launch.workdir() == ran.launch.workdir(),
+            "/launch/mpirun/args" => !ran.launch.is_under_mpirun(),
+            "/launch/devices"
+            | "/limits/kill_after"
+            | "/launch/trace"
+            | "/launch/keeps_cores"
+            | "/launch/tag_output" => true,
+            _ => path.starts_with("/launch/env/ROCSTACK_TRACE_"),
+        }
+    };
+    then.keys()
+        .chain(now.keys())
+        .find(|path| !is_as_hard(path))
+        .cloned()
+}
+
+#[test]
+fn no_flags_and_keys_make_a_failing_image_pass_the_push_gate() {
+    for_runs(
+        200,
+        |Drawn {
+             bench,
+             flags,
+             hosts,
+             cases,
+             ..
+         }| {
+            let plain = cases::expand(bench, &RunRequest::default()).unwrap();
+            let on_these_hosts = fitted(&plain, hosts);
+            if let Some(plain) = &on_these_hosts {
+                assert!(
+                    is_pushed(bench, plain),
+                    "a run with no flag is refused: {bench:?}"
+                );
+            }
+            if !is_pushed(bench, cases) {
+                return false;
+            }
+            for declared in on_these_hosts.unwrap_or(plain) {
+                let ran = cases.iter().find(|ran| ran.id() == declared.id()).unwrap();
+                // Where the declared case does not fit these hosts, its share of GPUs has not been settled.
+                let mut declared = declared.clone();
+                declared.launch.gpus_per_rank = declared
+                    .launch
+                    .gpus_per_rank
+                    .or(ran.launch.gpus_per_rank.and(declared.spread.gpus_per_rank));
+                assert_eq!(
+                    could_pass(&declared, ran),
+                    None,
+                    "{flags:?} on {}",
+                    json!(bench)
+                );
+            }
+            !flags.is_empty()
+        },
+    );
+}
+
+#[test]
+fn a_replay_on_another_host_runs_what_the_first_run_did() {
+    for_runs(
+        1000,
+        |Drawn {
+             bench,
+             flags,
+             request,
+             cases,
+             ..
+         }| {
+            let stored = json!({"format": 3, "config": null, "bench": bench, "request": request, "published": [], "jobs": cases, "prebuilt": []});
+            let mut without_request = stored.clone();
+            without_request["request"].take();
+            // The sources of mounts are not stored, and only the observer is shown one rank.
+            let mut again = RunRequest::default();
+            again.overrides.mounts = cases.first().map(|case| case.launch.mounts.clone());
+            again.observe.only_rank = request.observe.only_rank;
+            for (stored, is_old) in [(stored, false), (without_request, true)] {
+                let manifest: BundleManifest = serde_json::from_value(stored).unwrap();
+                let replayed =
+                    fitted(&with_flags(&manifest, &again).unwrap(), &hosts(1, 256)).unwrap();
+                let first = cases.iter().filter(|case| case.repeat == 1);
+                let stored_values = |case: &Case| {
+                    let mut values = values(case);
+                    values.remove("/launch/passed");
+                    values.retain(|path, _| !path.starts_with("/launch/emulated/"));
+                    // The formats with no request had none of these.
+                    values.retain(|path, _| {
+                        !is_old
+                            || !["/junit", "/launch/paths", "/emulated_args"]
+                                .iter()
+                                .any(|new| path.starts_with(new))
+                    });
+                    values
+                };
+                assert_eq!(
+                    replayed.iter().map(stored_values).collect_vec(),
+                    first.map(stored_values).collect_vec(),
+                    "{flags:?}, old: {is_old}"
+                );
+            }
+            true
+        },
+    );
+}
+
+#[test]
+fn a_suggested_command_asks_for_the_same_cases() {
+    for_runs(1000, |Drawn { flags, request, .. }| {
+        let mut expected = request.clone();
+        // The suggested command settles these for itself, and gets its hosts from other flags.
+        expected.select = Default::default();
+        (
+            expected.overrides.retries,
+            expected.tolerance,
+            expected.nodes,
+        ) = (None, None, None);
+        expected.overrides.sweep.clear();
+        let args = request.to_args();
+        assert_eq!(json!(request_of(&args)), json!(expected), "{flags:?}");
+        let known = BenchFlags::augment_args(clap::Command::default());
+        assert!(
+            known
+                .no_binary_name(true)
+                .try_get_matches_from(&args)
+                .is_ok()
+        );
+        true
+    });
+}

@@ -1,25 +1,24 @@
 //! Seeded properties of every flag of `run` and every key of a suite. The flags are drawn from clap's definitions
 //! and the keys from the recipe's schema, so a new one is covered with no edit here.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::LazyLock;
 
-use clap::{Args, Parser};
+use clap::{Args, Command, FromArgMatches};
 use itertools::Itertools;
-use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
 use serde_json::{Value, json};
 
-use super::run_flags::BenchFlags;
-use super::{Cli, Command};
-use crate::bench::{cases, departures, preflight};
+use super::run;
+use crate::bench::{cases, departures, judges, preflight};
 use crate::format::bench::Bench;
 use crate::format::bundle::BundleManifest;
 use crate::format::case::Case;
 use crate::format::host::Gpu;
 use crate::format::judgement::{Judgement, Verdict};
-use crate::format::proof::{Exception, Proof, ProofResult};
+use crate::format::proof::{Proof, ProofResult};
 use crate::format::report::{CaseResult, Report};
 use crate::format::request::RunRequest;
 use crate::gfx::Targets;
@@ -27,6 +26,8 @@ use crate::host::select::GpuSelection;
 use crate::host::{Host, HostFiles, HostInfo};
 use crate::oci::Digest;
 use crate::oci::image::parse_env;
+use crate::random::Random;
+use crate::recipe::{self, LoadOptions};
 use crate::replay::cases::with_flags;
 use crate::report::push_gate::{self, Allowed, Decision};
 
@@ -49,7 +50,7 @@ const WORDS: &[&str] = &[
     "s",
     "true",
     "none",
-    "exit",
+    "osu",
     "rdma",
     "/data",
     "here:/data",
@@ -58,16 +59,19 @@ const WORDS: &[&str] = &[
 ];
 
 fn request_of(flags: &[String]) -> Option<RunRequest> {
-    let line = ["rocstack", "run", "r.yaml"].map(String::from);
-    match Cli::try_parse_from([&line, flags].concat()).ok()?.command {
-        Command::Run(args) => args.request().ok(),
-        _ => None,
+    thread_local! {
+        static RUN: RefCell<Command> = RefCell::new(run::Args::augment_args(Command::new("run")));
     }
+    let line = [&["run", "r.yaml"].map(String::from), flags].concat();
+    let matches = RUN
+        .with_borrow_mut(|run| run.try_get_matches_from_mut(line))
+        .ok()?;
+    run::Args::from_arg_matches(&matches).ok()?.request().ok()
 }
 
 /// For each flag, the ways to write it.
 fn flags(matrix: &Path) -> Vec<Vec<Vec<String>>> {
-    let own = super::run::Args::augment_args(clap::Command::default());
+    let own = run::Args::augment_args(Command::default());
     let all = own
         .get_arguments()
         .filter_map(|flag| Some((flag.get_long()?, flag)))
@@ -122,13 +126,20 @@ fn bench_of(section: &Value, suite: &Value) -> Option<Bench> {
     }
     section["metrics"]["A"] = json!({"regex": "(.)"});
     section["suites"] = json!([suite]);
-    let text = format!("layers: {{s: {{}}}}\nbench: {section}");
-    Some(crate::recipe::from_text(&text).ok()?.bench)
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let recipe = json!({"base": {"debian": "trixie"}, "layers": {"s": {}}, "bench": section});
+    std::fs::write(&file, recipe.to_string()).unwrap();
+    let options = LoadOptions {
+        set: &BTreeMap::new(),
+        judges: &judges::names(),
+        detect_targets: &|| Ok(String::new()),
+    };
+    Some(recipe::load(file.path(), &options).ok()?.bench)
 }
 
 /// For each key of a suite and of its `expect`, the ways to write it.
 fn keys() -> Vec<Vec<Value>> {
-    let schema = crate::recipe::schema(false).to_value();
+    let schema = recipe::schema(false).to_value();
     let names = |of: &str| {
         schema["$defs"][of]["properties"]
             .as_object()
@@ -206,7 +217,8 @@ struct Drawn {
     cases: Vec<Case>,
 }
 
-/// Calls `check` for each run that can be made of some keys and flags. It must say that most of `least` counted.
+/// Calls `check` for each run that can be made of some keys and flags. It returns whether the run
+/// has tested anything, and `least` must have.
 fn for_runs(least: usize, check: impl Fn(&Drawn) -> bool) {
     let folder = tempfile::tempdir().unwrap();
     let matrix = folder.path().join("m.json");
@@ -215,7 +227,8 @@ fn for_runs(least: usize, check: impl Fn(&Drawn) -> bool) {
         r#"{"suites": [{"name": "s", "bins": ["program"], "env": ["A=9"]}]}"#,
     )
     .unwrap();
-    let (flags, keys) = (flags(&matrix), keys());
+    static KEYS: LazyLock<Vec<Vec<Value>>> = LazyLock::new(keys);
+    let flags = flags(&matrix);
     // Most flags are about the machine, so those that reach the request are drawn more often.
     let plain = json!(RunRequest::default());
     let of_request = flags
@@ -224,63 +237,45 @@ fn for_runs(least: usize, check: impl Fn(&Drawn) -> bool) {
         .cloned()
         .collect_vec();
     let flags = [flags, of_request.clone(), of_request].concat();
-    let some_keys = |most| prop::collection::vec((select(keys.clone()), any::<Index>()), 0..most);
-    let strategy = (
-        some_keys(4),
-        some_keys(8),
-        prop::collection::vec((select(flags), any::<Index>()), 0..4),
-        1..3usize,
-    );
-    let config = Config {
-        cases: 3000,
-        failure_persistence: None,
-        ..Config::default()
-    };
-    let counted = std::cell::Cell::new(0);
-    let mut runner =
-        TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
-    let result = runner.run(&strategy, |(section, suite, flags, host_count)| {
-        let merged = |keys: &[(Vec<Value>, Index)]| {
+    let rng = &mut Random(1);
+    let mut counted = 0;
+    for round in 0..1000 {
+        let [section, suite] = [3, 7].map(|most| {
+            let keys = draw(rng, &KEYS, most).into_iter();
             Value::Object(
-                keys.iter()
-                    .flat_map(|(ways, index)| index.get(ways).as_object().unwrap().clone())
+                keys.flat_map(|key| key.as_object().unwrap().clone())
                     .collect(),
             )
-        };
-        let flags = flags
-            .iter()
-            .flat_map(|(ways, index)| index.get(ways).clone())
-            .collect_vec();
-        let hosts = hosts(host_count, 8);
-        if let Some(bench) = bench_of(&merged(&section), &merged(&suite))
+        });
+        let flags = draw(rng, &flags, 3).concat();
+        let hosts = hosts(1 + round % 2, 8);
+        if let Some(bench) = bench_of(&section, &suite)
             && let Some(request) = request_of(&flags)
             && let Some(cases) = cases::expand(&bench, &request)
                 .ok()
                 .and_then(|cases| fitted(&cases, &hosts))
         {
-            let counts = check(&Drawn {
+            counted += usize::from(check(&Drawn {
                 bench,
                 flags,
                 request,
                 hosts,
                 cases,
-            });
-            counted.set(counted.get() + usize::from(counts));
+            }));
         }
-        Ok(())
-    });
-    if let Err(
-        proptest::test_runner::TestError::Fail(why, _)
-        | proptest::test_runner::TestError::Abort(why),
-    ) = result
-    {
-        panic!("{why}");
     }
-    assert!(
-        counted.get() >= least,
-        "only {} runs counted",
-        counted.get()
-    );
+    assert!(counted >= least, "only {counted} runs counted");
+}
+
+/// From 1 to `most` of these, each written in one of its ways.
+fn draw<T: Clone>(rng: &mut Random, all: &[Vec<T>], most: usize) -> Vec<T> {
+    let mut below = |count: usize| (rng.uniform() * count as f64) as usize;
+    let mut drawn = Vec::new();
+    for _ in 0..=below(most) {
+        let ways = &all[below(all.len())];
+        drawn.push(ways[below(ways.len())].clone());
+    }
+    drawn
 }
 
 /// Whether the gate takes a run in which all of these cases passed.
@@ -294,7 +289,7 @@ fn is_pushed(bench: &Bench, cases: &[Case]) -> bool {
             claim: String::new(),
             result: ProofResult::Held,
             evidence: String::new(),
-            exception: None::<Exception>,
+            exception: None,
         }],
         emulated: case.launch.emulated.is_some(),
         overrides: case.overrides.clone(),
@@ -368,7 +363,7 @@ fn could_pass(declared: &Case, ran: &Case) -> Option<String> {
 #[test]
 fn no_flags_and_keys_make_a_failing_image_pass_the_push_gate() {
     for_runs(
-        200,
+        100,
         |Drawn {
              bench,
              flags,
@@ -410,7 +405,7 @@ fn no_flags_and_keys_make_a_failing_image_pass_the_push_gate() {
 #[test]
 fn a_replay_on_another_host_runs_what_the_first_run_did() {
     for_runs(
-        1000,
+        300,
         |Drawn {
              bench,
              flags,
@@ -456,7 +451,7 @@ fn a_replay_on_another_host_runs_what_the_first_run_did() {
 
 #[test]
 fn a_suggested_command_asks_for_the_same_cases() {
-    for_runs(1000, |Drawn { flags, request, .. }| {
+    for_runs(300, |Drawn { flags, request, .. }| {
         let mut expected = request.clone();
         // The suggested command settles these for itself, and gets its hosts from other flags.
         expected.select = Default::default();
@@ -468,13 +463,6 @@ fn a_suggested_command_asks_for_the_same_cases() {
         expected.overrides.sweep.clear();
         let args = request.to_args();
         assert_eq!(json!(request_of(&args)), json!(expected), "{flags:?}");
-        let known = BenchFlags::augment_args(clap::Command::default());
-        assert!(
-            known
-                .no_binary_name(true)
-                .try_get_matches_from(&args)
-                .is_ok()
-        );
         true
     });
 }

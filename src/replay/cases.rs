@@ -13,14 +13,12 @@ use crate::format::case::{Case, CaseId, Launch};
 use crate::format::request::{OtherSuites, RunRequest, Selection};
 use crate::oci::image::Env;
 
-/// What the recorded run was asked. Which of this machine's variables a bench sees is the user's choice.
+/// What the recorded run was asked.
 pub fn recorded_request(manifest: &BundleManifest) -> RunRequest {
-    let mut request = manifest
+    manifest
         .request
         .clone()
-        .unwrap_or_else(|| migrated(manifest));
-    request.overrides.env.retain(|_, value| value.is_some());
-    request
+        .unwrap_or_else(|| migrated(manifest))
 }
 
 /// Names a case as the recorded run did, whatever `flags` do to its sweep.
@@ -51,10 +49,13 @@ pub fn with_flags(manifest: &BundleManifest, flags: &RunRequest) -> Result<Vec<C
             if !flags.spread().counts_ranks() && then.launch.mpirun.is_some() {
                 cases::set_ranks(&mut case, then.launch.ranks());
             }
-            case.launch
-                .passed
-                .retain(|name| flags.overrides.env.contains_key(name));
         }
+        // Which of this machine's variables a bench sees is the user's choice, by --env or in their own --matrix.
+        let is_from_own_matrix =
+            |name: &String| flags.suites.is_some() && !request.overrides.env.contains_key(name);
+        case.launch
+            .passed
+            .retain(|name| flags.overrides.env.contains_key(name) || is_from_own_matrix(name));
         replayed.push(case);
     }
     cases::select(replayed, &flags.select)

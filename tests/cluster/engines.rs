@@ -316,6 +316,45 @@ fn doctor_shows_where_a_fleets_hosts_differ() {
 }
 
 #[test]
+fn sockets_between_hosts_that_have_rdma_are_no_pass() {
+    let project = project();
+    let suites = r#"  suites:
+    - {name: fell-back, script: &log 'echo "NCCL INFO Channel 00 : 0[0] -> 1[0] via NET/Socket/0"'}
+    - {name: expected, script: *log, expect: {transport: socket}}
+    - {name: asked, script: *log, env: {NCCL_IB_DISABLE: 1}}"#;
+    project.write(
+        "sockets.yaml",
+        format!("extends: r.yaml\nparams: {{note: none}}\nbench:\n{suites}"),
+    );
+    let run = format!(
+        "run sockets.yaml --lock r.lock --set note=x --hosts {},node2 --host-root roots --suite fell-back,expected,asked --json",
+        socket(1)
+    );
+    fixtures::rdma_adapter(&project, "roots/node1", "mlx5_core");
+    project.sh("mkdir roots/node2");
+    assert_verdicts(
+        &project.run(&run).code(0).json(),
+        &[("fell-back", "pass", "warning: RCCL used TCP")],
+    );
+    fixtures::rdma_adapter(&project, "roots/node2", "mlx5_core");
+    let ran = project
+        .run(&run)
+        .code(1)
+        .says("rocstack triage sockets.yaml --suite fell-back")
+        .says("--set=note=x")
+        .says("--lock=r.lock");
+    assert_verdicts(
+        &ran.json(),
+        &[
+            ("fell-back", "invalid", "every host has working RDMA"),
+            ("expected", "pass", ""),
+            ("asked", "pass", ""),
+        ],
+    );
+    assert_eq!(leftovers(), "");
+}
+
+#[test]
 fn a_killed_container_names_its_host() {
     let project = project();
     for node in [2, 3, 1] {

@@ -142,10 +142,25 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
     assert_clean(&login, "FAILED");
     run(
         &login,
-        "./rocstack run image.tar --slurm --slurm-arg=--partition=none",
+        "./rocstack run image.tar --slurm --suite files --slurm-arg=--partition=none",
     )
     .code(4)
     .says("invalid partition");
+    for (flags, what) in [
+        ("--suite hog", "`memory`"),
+        (
+            "--suite files --device amd.com/gpu=0",
+            "a CDI name in `devices`",
+        ),
+        (
+            "--suite files --env ROCR_VISIBLE_DEVICES=1",
+            "ROCR_VISIBLE_DEVICES",
+        ),
+    ] {
+        run(&login, &format!("./rocstack run image.tar --slurm {flags}"))
+            .code(2)
+            .says(&format!("{what} cannot be applied under Slurm"));
+    }
 
     run(&login, "./rocstack gc --max-size 0").code(0);
     assert_eq!(login.sh("ls $ROCSTACK_HOME/sandboxes"), "");
@@ -213,9 +228,18 @@ fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     finish(interrupted).code(130);
     assert_clean(&login, "CANCELLED");
 
-    let timed_out = finish(bench("--json --suite hang --trace --timeout 15s"))
-        .code(1)
-        .json();
+    let mut bystander = start(&login, "bash -c 'exec -a other-job sleep 600'");
+    let timed_out = finish(bench(
+        "--json --suite hang --trace --timeout 15s --out late",
+    ));
+    bystander.kill().unwrap();
+    bystander.wait().unwrap();
+    let timed_out = timed_out.code(1).json();
+    let log = login.read("late/logs/01-hang-faults.log");
+    assert!(
+        log.contains("faults hang") && !log.contains("other-job"),
+        "{log}"
+    );
     assert_verdicts(
         &timed_out,
         &[

@@ -71,7 +71,8 @@ layers:
     sources:
       replaced: {git: "https://me:${{ pin }}@127.0.0.1:1/x.git", rev: "0000000000000000000000000000000000000000"}
     run: |
-      echo ${{ api_token }} ${{ index }} http://me:${{ login }}@127.0.0.1/ http://me:LEAKwritten/+@127.0.0.1/
+      echo ${{ api_token }} ${{ index }} http://me:${{ login }}@127.0.0.1/ http://me:Zq7xwritten/+@127.0.0.1/
+      touch $PREFIX/routes
       [[ ! -e fail ]]
 bench:
   launcher: none
@@ -82,14 +83,14 @@ bench:
       expect: {no_output: FROM_PARAM}
       script: env >dump; env >{LOGDIR}/dump; env; echo ${{ api_token }}"#,
     )
-    .with_env("PASSED_SECRET", "LEAKpassed")
+    .with_env("PASSED_SECRET", "Zq7xpassed")
     .with_env("GITHUB_STEP_SUMMARY", "kept/summary.md");
     project.sh("mkdir kept tree");
-    let recipe = "r.yaml --source replaced=tree --set api_token=LEAKparam --set login=LEAKlogin --set pin=LEAK \
-        --set index=https://me:LEAKindex@127.0.0.1/simple";
-    let variables = "-e MY_PASSWORD='LEAK<&\"quoted' --env URL=http://me:LEAKurl/1@127.0.0.1/ --env PASSED_SECRET \
-        --sweep SWEPT_TOKEN=LEAKswept";
-    let run = |command: String, code| project.run(&command).code(code).never_says("LEAK");
+    let recipe = "r.yaml --source replaced=tree --set api_token=Zq7xparam --set login=Zq7xlogin --set pin=Zq7x \
+        --set index=https://me:Zq7xindex@127.0.0.1/simple";
+    let variables = "-e MY_PASSWORD='Zq7x<&\"quoted' --env URL=http://me:Zq7xurl/1@127.0.0.1/ --env PASSED_SECRET \
+        --sweep SWEPT_TOKEN=Zq7xswept";
+    let run = |command: String, code| project.run(&command).code(code).never_says("Zq7x");
     run(
         format!("run {recipe} {variables} -v --out kept/out --cache-to kept/cache"),
         1,
@@ -111,28 +112,28 @@ bench:
         run(format!("{command} {recipe}"), 0);
     }
     for cache in [
-        "me:LEAKcache@127.0.0.1:1/c",
-        "http://me:LEAKcache@127.0.0.1:1/c",
+        "me:Zq7xcache@127.0.0.1:1/c",
+        "http://me:Zq7xcache@127.0.0.1:1/c",
     ] {
         project
             .run(&format!("run {recipe} --cache {cache} --out kept/cached"))
-            .never_says("LEAK");
+            .never_says("Zq7x");
     }
     run(
-        format!("run {recipe} --mistyped=http://me:LEAKtypo@127.0.0.1/"),
+        format!("run {recipe} --mistyped=http://me:Zq7xtypo@127.0.0.1/"),
         2,
     );
 
     // What was hidden is asked for again.
     run("replay kept/out".to_owned(), 2).says("needs the secret");
     run(
-        format!("replay kept/out --set api_token=LEAKparam {variables} --out kept/again"),
+        format!("replay kept/out --set api_token=Zq7xparam {variables} --out kept/again"),
         1,
     )
     .says("the image is the recorded one");
     run("run kept/image.tar".to_owned(), 2).says("--set api_token=VALUE");
     run(
-        "run kept/image.tar --set api_token=LEAKother --out kept/published".to_owned(),
+        "run kept/image.tar --set api_token=Zq7xother --out kept/published".to_owned(),
         1,
     );
 
@@ -153,7 +154,7 @@ bench:
     run(format!("build {recipe}"), 2).says("INDEX has a password");
 
     assert_eq!(
-        holders(&project, r#"kept "$ROCSTACK_HOME"/{logs,records}"#, "LEAK"),
+        holders(&project, r#"kept "$ROCSTACK_HOME"/{logs,records}"#, "Zq7x"),
         ""
     );
     assert_ne!(holders(&project, "kept", "hidden:api_token"), "");
@@ -163,18 +164,18 @@ bench:
 fn a_replay_builds_the_same_image_once_it_has_the_secret_again() {
     let project = Project::tiny(
         r#"params: {token: none}
-layers: {a: {prefix: /opt/a, run: "[[ ${{ token }} == *-right ]]"}}
+layers: {a: {prefix: /opt/a, run: "[[ ${{ token }} == *-right ]]; touch $PREFIX/again"}}
 bench: {suites: [{name: s, launcher: none, command: "false"}]}"#,
     );
     project
-        .run("run r.yaml --set token=LEAK-right --out out")
+        .run("run r.yaml --set token=Zq7x-right --out out")
         .code(1);
     project.forget();
     project.run("replay out").code(2).says("--set token=VALUE");
     project
-        .run("replay out --set token=LEAK-right --out again")
+        .run("replay out --set token=Zq7x-right --out again")
         .code(1)
         .says("the rebuilt image has the same digest")
         .never_says("no longer the same run");
-    assert_eq!(holders(&project, "out again", "LEAK"), "");
+    assert_eq!(holders(&project, "out again", "Zq7x"), "");
 }

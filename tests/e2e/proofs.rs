@@ -36,7 +36,8 @@ fn each_key_of_expect_and_each_setting_has_its_proof() {
   mounts: ["data:/my data:ro"]
   workdir: /my data
   memory: 200M
-  devices: [/dev/zero]
+  devices: [/dev/kfd]
+  gpus: 0
   env: {ODD: "a\nb 'c'"}
   metrics: {mean: {regex: 'bandwidth +: (\S+)'}}
   suites:
@@ -46,7 +47,8 @@ fn each_key_of_expect_and_each_setting_has_its_proof() {
       expect: {min_busbw: 0.1, output: 0 OK, no_output: WARN, transport: rdma, metrics: {mean: {min: 1}}}"#,
     );
     project.write("data/table", rccl_log(1, 10.0));
-    let report = project.json("run r.yaml --out out");
+    gpu_host(&project, &[]);
+    let report = project.json("run r.yaml --out out --host-root host");
     let lines = proofs(&report, "s");
     assert_has(
         &lines,
@@ -275,10 +277,11 @@ fn mpi4py_on_mpich_passes_only_as_one_job() {
     let project = python_project(
         r#"  ranks: 2
   command: python3 -m mpi4py.bench helloworld
+  env: {OMPI_ALLOW_RUN_AS_ROOT: 1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM: 1}
   suites:
     - {name: mpich}
     - {name: under-open-mpi, launcher: "/usr/bin/mpirun.openmpi --oversubscribe -np {RANKS}", env: {MPI4PY_MPIABI: mpich}}
-    - {name: in-a-script, launcher: none, ranks: 1, command: /usr/bin/mpirun.openmpi -np 2 python3 -m mpi4py.bench helloworld, env: {MPI4PY_MPIABI: mpich}}
+    - {name: in-a-script, launcher: none, ranks: 1, command: /usr/bin/mpirun.openmpi --oversubscribe -np 2 python3 -m mpi4py.bench helloworld, env: {MPI4PY_MPIABI: mpich}}
     - {name: no-launcher, launcher: "env N={RANKS}"}
     - {name: leaves, command: [python3, -c, "from mpi4py import MPI; import os; MPI.COMM_WORLD.barrier(); os._exit(0)"]}
     - {name: aborts, command: [python3, -c, "from mpi4py import MPI; MPI.COMM_WORLD.Abort(0)"]}

@@ -216,3 +216,29 @@ fn a_patch_reaches_the_pods_and_a_dry_run_prints_them() {
         "the mount was emptied between the cases"
     );
 }
+
+#[test]
+fn a_dry_run_pushes_nothing() {
+    let project = as_user(Project::tiny(
+        "bench: {suites: [{name: s, launcher: none, command: 'true'}]}",
+    ));
+    let repository = format!("{}/dry-run", registry());
+    let printed = project
+        .run(&format!(
+            "run r.yaml --kube --kube-registry {repository} --dry-run"
+        ))
+        .code(0)
+        .json();
+    let image = printed["items"][0]["spec"]["containers"][0]["image"]
+        .as_str()
+        .unwrap();
+    assert!(
+        image.starts_with(&format!("{repository}@sha256:")),
+        "{image}"
+    );
+    project.run(&format!("inspect {image}")).code(4);
+    project
+        .run(&format!("run r.yaml --kube --kube-registry {repository}"))
+        .code(0);
+    project.run(&format!("inspect {image}")).code(0);
+}

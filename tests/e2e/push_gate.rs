@@ -162,9 +162,9 @@ fn a_replay_keeps_the_recorded_flags_under_its_own() {
 fn the_limit_on_cases_is_for_all_variants_together() {
     let values = |count| json!(Vec::from_iter(0..count));
     let project = Project::tiny(&format!(
-        "matrix: {{x: {}}}\nbench: {{suites: [{{name: s, script: {}, sweep: {{A: {}}}}}]}}",
+        "matrix: {{x: {}}}\nbench: {{suites: [{{name: s, command: {}, sweep: {{A: {}}}}}]}}",
         values(16),
-        "x".repeat(200_000),
+        "x ".repeat(5_000),
         values(100)
     ));
     project.run("run r.yaml --list --set x=1").code(0);

@@ -1,15 +1,18 @@
 //! A recipe with those that it extends, and how their keys merge.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::model::{Layer, Need};
 use super::scope::Scope;
 use super::values::{List, Map, Text, entries};
 use super::{parse, written};
 use crate::error::{Result, TextFile};
+use crate::format::Name;
 use crate::oci::image::Env;
 
 const MAX_FILES: usize = 8;
@@ -156,4 +159,46 @@ pub fn by_name<'a, K: std::hash::Hash + Eq, T>(
         .into_iter()
         .filter_map(|(name, parts)| Some((name, Merged::new(parts)?)))
         .collect()
+}
+
+/// The image of a recipe with no `image.layers`: the `last` layer of each file, the furthest file's first. A layer
+/// that was added for an earlier one to depend on ships only if that dependency says so.
+pub fn default_image(layers: &IndexMap<Name, Layer>, last: &[Name]) -> Vec<Need> {
+    let mut roots: Vec<&Name> = Vec::new();
+    for name in last {
+        let is_dependency = |root: &&Name| reached(layers, root, true).contains(name);
+        if !roots.iter().any(is_dependency) {
+            // A root that the new one brings keeps the place that `needs` gives it.
+            let brought = reached(layers, name, false);
+            roots.retain(|root| !brought.contains(root));
+            roots.push(name);
+        }
+    }
+    let need = |name: &Name| {
+        Some(Need {
+            name: name.clone(),
+            position: layers.get(name)?.position.clone(),
+        })
+    };
+    roots.into_iter().filter_map(need).collect()
+}
+
+/// The layers that ship with `start`, and `with_builds` those that their builds need too.
+fn reached<'a>(
+    layers: &'a IndexMap<Name, Layer>,
+    start: &'a Name,
+    with_builds: bool,
+) -> BTreeSet<&'a Name> {
+    let mut seen = BTreeSet::new();
+    let mut pending = vec![start];
+    while let Some(name) = pending.pop() {
+        if let Some(layer) = layers.get(name)
+            && seen.insert(name)
+        {
+            let builds = layer.build_needs.iter().filter(|_| with_builds);
+            let needs = layer.needs.iter().chain(&layer.run_needs).chain(builds);
+            pending.extend(needs.map(|need| &need.name));
+        }
+    }
+    seen
 }

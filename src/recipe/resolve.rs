@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::extends::{self, Merged, RecipeFile};
 use super::matrix::Matrix;
 use super::model::Layer;
-use super::model::{Base, ImageSpec, Need, Recipe};
+use super::model::{Base, ImageSpec, Recipe};
 use super::pip;
 use super::scope::Declared;
 use super::scope::{Allowance, Scope, word};
@@ -93,7 +93,7 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
             "add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`",
         ));
     };
-    let mut layers = layers(&written)?;
+    let (mut layers, last_layers) = layers(&written)?;
     let uses_apt = |layer: &Layer| !layer.packages.is_empty() || !layer.build_packages.is_empty();
     let has_apt = matches!(base, Base::Debian(_)) || layers.values().any(uses_apt);
     for layer in layers.values_mut() {
@@ -105,10 +105,7 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
         None => ImageSpec::default(),
     };
     if image.layers.is_empty() {
-        image.layers.extend(layers.last().map(|(name, layer)| Need {
-            name: name.clone(),
-            position: layer.position.clone(),
-        }));
+        image.layers = extends::default_image(&layers, &last_layers);
     }
     let context = bench::BenchContext {
         layers: &layers.keys().collect_vec(),
@@ -179,19 +176,23 @@ fn params<'a>(
     ))
 }
 
-/// Those of a recipe that is extended come first.
-fn layers(written: &Merged<'_, written::Recipe>) -> Result<IndexMap<Name, Layer>> {
+/// The layers, and the last one that each file adds. Those of a recipe that is extended come first.
+fn layers(written: &Merged<'_, written::Recipe>) -> Result<(IndexMap<Name, Layer>, Vec<Name>)> {
+    let mut last_layers = Vec::new();
     let mut named = Vec::new();
     let mut positions = BTreeMap::new();
     for (scope, part) in written.parts().rev() {
         let mut in_this_file = BTreeSet::new();
+        let mut last = None;
         for (text, layer) in entries(&part.layers) {
             let name = scope.read(text, Name::from_str)?;
             let position = scope.position(text);
             if !in_this_file.insert(name.clone()) {
                 return Err(position.error("this layer's name is repeated"));
             }
-            positions.insert(name.clone(), position.clone());
+            if positions.insert(name.clone(), position.clone()).is_none() {
+                last = Some(name.clone());
+            }
             if positions.len() > MAX_LAYERS {
                 return Err(
                     position.error(format!("a recipe can have at most {MAX_LAYERS} layers"))
@@ -199,13 +200,14 @@ fn layers(written: &Merged<'_, written::Recipe>) -> Result<IndexMap<Name, Layer>
             }
             named.push((name, scope, layer));
         }
+        last_layers.extend(last);
     }
     let mut layers = IndexMap::new();
     for (name, written) in extends::by_name(named) {
         let layer = layer::resolve(&name, positions[&name].clone(), &written)?;
         layers.insert(name, layer);
     }
-    Ok(layers)
+    Ok((layers, last_layers))
 }
 
 /// An item may hold several targets, so that a param can.

@@ -105,3 +105,25 @@ fn an_error_points_into_the_file_that_has_the_mistake() {
         project.run("plan r.yaml").code(2).says(place);
     }
 }
+
+#[test]
+fn the_other_recipes_image_stays_when_a_layer_is_added() {
+    let project = project();
+    let shipped = |rest: &str| {
+        project.write(
+            "r.yaml",
+            format!("extends: common/parent.yaml\nparams: {{word: x}}\n{rest}"),
+        );
+        project.inside("", "cd /opt; echo *")
+    };
+    let extra = "layers: {extra: {prefix: /opt/extra}}";
+    assert_eq!(shipped(extra), "copied extra used");
+    assert_eq!(
+        shipped(&format!("{extra}\nimage: {{layers: extra}}")),
+        "extra"
+    );
+    assert_eq!(
+        shipped("layers: {tool: {prefix: /opt/tool}, used: {build_needs: tool}}"),
+        "copied used"
+    );
+}

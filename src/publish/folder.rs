@@ -11,6 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::format::Prefix;
 use crate::image::{Image, LayerSource};
 use crate::recipe::Layer;
+use crate::store::Staging;
 use crate::text::{shell_words, some_of};
 
 /// Refuses what cannot be exported, before anything is built. `layers` are the image's, as the recipe has them.
@@ -43,10 +44,8 @@ pub fn export_prefixes(
     let folder = std::path::absolute(folder)?;
     let parent = folder.parent().unwrap_or(&folder);
     fs_err::create_dir_all(parent)?;
-    let staging = tempfile::Builder::new()
-        .prefix(".rocstack-")
-        .permissions(PermissionsExt::from_mode(0o777))
-        .tempdir_in(parent)?;
+    let staging = Staging::new(parent)?;
+    fs_err::create_dir(staging.path())?;
     let task = session.events.task("export");
     for layer in image
         .stack
@@ -63,12 +62,12 @@ pub fn export_prefixes(
         blobs
             .suspecting(
                 &blob,
-                unpack(task.meter(blobs.read(&blob)?), staging.path(), &prefixes),
+                unpack(task.meter(blobs.read(&blob)?), &staging.path(), &prefixes),
             )
             .context(format_args!("unpacking {}", layer.name))?;
     }
     fs_err::write(staging.path().join("env.sh"), script(layers, &prefixes))?;
-    fs_err::rename(staging.keep(), &folder)?;
+    staging.commit(&folder)?;
     task.done(format_args!("source {}", folder.join("env.sh").display()));
     let packages: Vec<&String> = layers.iter().flat_map(|layer| &layer.packages).collect();
     if !packages.is_empty() {

@@ -6,17 +6,18 @@
 
 mod blobs;
 mod locks;
+mod output;
 pub mod packed;
 mod records;
 
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use blobs::Blobs;
 pub use locks::{Lock, Owner};
+pub use output::{Staging, write_atomically};
 pub use records::{Records, unseal};
 use tempfile::NamedTempFile;
 
@@ -210,20 +211,4 @@ fn rename(file: NamedTempFile, path: &Path) -> Result<()> {
         .map(drop)
         .map_err(|failed| failed.error)
         .context(format_args!("writing {}", path.display()))
-}
-
-/// Writes any file so that readers see the old content or the whole of the new.
-pub fn write_atomically(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    fs_err::create_dir_all(folder)?;
-    let mut file = temp_file_in(folder)?;
-    let mut out = std::io::BufWriter::with_capacity(256 * 1024, &mut file);
-    write(&mut out)?;
-    out.flush()?;
-    drop(out);
-    commit(file, &path)
 }

@@ -139,3 +139,13 @@ fn a_newer_store_is_left_alone() {
     project.run("build r.yaml").code(4).says("upgrade rocstack");
     assert_eq!(project.sh(r#"ls "$ROCSTACK_HOME""#), "store.json");
 }
+
+#[test]
+fn a_killed_export_leaves_no_file() {
+    let project = Project::tiny("layers: {a: {prefix: /opt/a, run: 'echo >$PREFIX/f'}}");
+    project.sh("mkdir out; $ROCSTACK export r.yaml --oci first.tar");
+    // All else is in the store by now, so the first file to be synced is the archive, once it is written.
+    project.sh("! strace -fyo calls -e trace=fsync -e inject=fsync:signal=KILL $ROCSTACK export r.yaml --oci out/image.tar");
+    assert!(project.read("calls").contains("/project/out/"));
+    assert_eq!(project.sh("ls -A out"), "");
+}

@@ -5,6 +5,7 @@ pub mod compress;
 mod digest;
 pub mod image;
 mod path;
+pub mod redirect;
 pub mod registry;
 mod sparse;
 pub mod spool;

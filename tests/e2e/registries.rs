@@ -1,7 +1,10 @@
 //! Pushing and pulling where the registry wants tokens, or a gateway stands in the way.
 
-use crate::support::gateway::{Action, Gateway, Request, Traffic};
-use crate::support::servers::Registry;
+use std::io::{BufReader, Write};
+use std::sync::{Arc, Mutex};
+
+use crate::support::gateway::{Action, Gateway, Request, Traffic, answer, read_head};
+use crate::support::servers::{Registry, listen};
 use crate::support::tokens::{PASSWORD, TokenService, login};
 use crate::support::{Project, fixtures, wait_until};
 
@@ -340,4 +343,87 @@ fn a_large_layer_gets_through_cuts_and_drops_without_starting_again() {
         sent >= size
     });
     assert_is_thrifty("pull, cut at 100 MB", sent);
+}
+
+/// A gateway that sends on to `storage` the requests that `is_sent_on` picks, and wants a password for all others.
+fn redirecting(registry: &Registry, storage: &str, is_sent_on: fn(&Request) -> bool) -> Gateway {
+    let redirect: &str = format!("307 Elsewhere\r\nLocation: http://{storage}/first").leak();
+    Gateway::start(&registry.address, move |request, _| {
+        if is_sent_on(request) {
+            Action::Answer(redirect)
+        } else if request.head.to_lowercase().contains("authorization: basic") {
+            Action::Pass
+        } else {
+            Action::Answer("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"r\"")
+        }
+    })
+}
+
+#[test]
+fn the_target_of_a_redirect_never_gets_the_password() {
+    let (registry, project) = (Registry::start(), project(1000));
+    project
+        .run(&format!("push r.yaml {}/a:1", registry.address))
+        .code(0);
+    let heard = Arc::new(Mutex::new(String::new()));
+    let log = heard.clone();
+    let storage = listen(move |client| {
+        let Some(request) = read_head(&mut BufReader::new(&client)) else {
+            return;
+        };
+        *log.lock().unwrap() += &request.head.to_lowercase();
+        let own = client.local_addr().unwrap();
+        let status = match request.line.as_str() {
+            "GET /first" => "307 Elsewhere\r\nLocation: /second".to_owned(),
+            _ => format!("401 Who\r\nWWW-Authenticate: Bearer realm=\"http://{own}/token\""),
+        };
+        let _ = answer(&client, &status, "");
+    });
+    let choices: [fn(&Request) -> bool; 2] = [
+        |request| request.line.contains("/blobs/"),
+        |request| request.line.contains("/blobs/") || request.line == "GET /v2/",
+    ];
+    for is_sent_on in choices {
+        let gateway = redirecting(&registry, &storage, is_sent_on);
+        project.write(
+            "docker/config.json",
+            login(&gateway.address, "ci", PASSWORD),
+        );
+        let ran = project.run(&format!("inspect {}/a:1", gateway.address));
+        let heard = std::mem::take(&mut *heard.lock().unwrap());
+        assert!(
+            heard.contains("/second") && !heard.contains("authorization"),
+            "{heard}"
+        );
+        ran.code(4).says(&format!("on to http://{storage}"));
+    }
+}
+
+#[test]
+fn a_pull_stops_at_a_layers_stated_size() {
+    let (registry, project) = (Registry::start(), project(1000));
+    project
+        .run(&format!("push r.yaml {}/a:1", registry.address))
+        .code(0);
+    project.forget();
+    let storage = listen(|mut client| {
+        read_head(&mut BufReader::new(&client));
+        let _ = write!(client, "HTTP/1.1 200 OK\r\n\r\n");
+        for _ in 0..100 {
+            let _ = client.write_all(&[0; MB as usize]);
+        }
+    });
+    let redirect: &str = format!("307 Elsewhere\r\nLocation: http://{storage}/").leak();
+    // The first blob to be asked for is the config.
+    let gateway = Gateway::start(&registry.address, move |request, traffic| {
+        if has(request, &["/blobs/"]) && count(traffic, &["/blobs/"]) > 0 {
+            Action::Answer(redirect)
+        } else {
+            Action::Pass
+        }
+    });
+    project
+        .run(&format!("exec {}/a:1 -- true", gateway.address))
+        .code(4)
+        .says("it has more than");
 }

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use super::connection::answer_limit;
 use super::{Reference, credential};
 use crate::error::{Error, Kind, Result};
+use crate::oci::redirect;
 use crate::rt::{self, Failure, http};
 
 /// How a registry has asked to be signed in to.
@@ -149,8 +150,8 @@ impl Authenticator {
             ..error
         };
         let asked_at = Instant::now();
-        let response = http::send(request, None, answer_limit()?)
-            .map_err(|failure| failure.map(of_service))?;
+        let response =
+            redirect::send(request, answer_limit()?).map_err(|failure| failure.map(of_service))?;
         let status = response.status();
         if matches!(status.as_u16(), 401 | 403) {
             return Err(self

@@ -9,11 +9,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use itertools::Itertools;
 use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderName};
+use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Method, Response, Url};
 
 use super::auth::Authenticator;
 use super::{Purpose, Reference, RegistryAccess};
 use crate::error::{Context, Error, Kind, Result};
+use crate::oci::redirect;
 use crate::rt::stream::Body;
 use crate::rt::{self, Failure, http};
 use crate::text::printable;
@@ -88,9 +90,8 @@ impl Connection {
         let registry = reference.resolve_registry();
         let client = client_for(registry, access)?;
         let ping = |scheme: &str| {
-            http::send(
+            redirect::send(
                 client.get(format!("{scheme}://{registry}/v2/")),
-                None,
                 answer_limit()?,
             )
         };
@@ -120,7 +121,6 @@ impl Connection {
         });
         let (scheme, response) = answer?;
         let auth = Authenticator::new(&client, reference, scheme == "https");
-        auth.hear_refusal(&response);
         let name = reference.repository();
         let actions = if purpose == Purpose::Push {
             "pull,push"
@@ -128,6 +128,9 @@ impl Connection {
             "pull"
         };
         let url = Url::parse(&format!("{scheme}://{registry}/v2/{name}/")).map_err(Error::input)?;
+        if response.url().origin() == url.origin() {
+            auth.hear_refusal(&response);
+        }
         Ok(Self {
             client,
             url,
@@ -169,15 +172,26 @@ impl Connection {
         if let Some(bytes) = call.bytes {
             request = request.body(bytes);
         }
-        let limit = if call.stream.is_some() {
-            rt::silence_limit()?
-        } else {
-            answer_limit()?
+        let response = match call.stream {
+            // A stream cannot be sent twice, so its redirect is the caller's failure.
+            Some(stream) => http::send(request, Some(stream), rt::silence_limit()?)?,
+            None => redirect::send(request, answer_limit()?)?,
         };
-        let response = http::send(request, call.stream, limit)?;
         if !matches!(response.status().as_u16(), 401 | 403) {
             self.has_refused_new_proof.store(false, Relaxed);
             return Ok(response);
+        }
+        // Only the registry may say where its password goes. Asking it again can renew a link that has expired.
+        if response.url().origin() != self.url.origin() {
+            let error = Error::environment(format!(
+                "the registry sent the request on to {}, which answered {}",
+                response.url().origin().ascii_serialization(),
+                response.status()
+            ));
+            if self.has_refused_new_proof.swap(true, Relaxed) {
+                return Err(Failure::Final(error));
+            }
+            return Err(Failure::Passing(error));
         }
         self.auth.hear_refusal(&response);
         let error = self.auth.refusal(&failure_of(response).error().message);
@@ -230,7 +244,11 @@ fn client_for(registry: &str, access: &RegistryAccess) -> Result<Client> {
                 .context(path.display())?,
         );
     }
-    http::client(|builder| builder.tls_certs_merge(certificates))
+    http::client(|builder| {
+        builder
+            .tls_certs_merge(certificates)
+            .redirect(Policy::none())
+    })
 }
 
 fn with_tls_help(error: Error, registry: &str) -> Error {

@@ -14,16 +14,19 @@ use crate::rt::{Failure, Patience, http};
 pub struct BlobReader {
     connection: Arc<Connection>,
     digest: Digest,
+    /// The most bytes that it can have.
+    limit: u64,
     body: Option<Box<dyn Read + Send>>,
     offset: u64,
     hash: Hasher,
 }
 
 impl BlobReader {
-    pub fn new(connection: Arc<Connection>, digest: Digest) -> Self {
+    pub fn new(connection: Arc<Connection>, digest: Digest, limit: u64) -> Self {
         Self {
             connection,
             digest,
+            limit,
             body: None,
             offset: 0,
             hash: Hasher::default(),
@@ -71,6 +74,13 @@ impl Read for BlobReader {
             }
         };
         self.offset += length as u64;
+        if self.offset > self.limit {
+            let message = format!(
+                "the registry's copy is corrupt: it has more than {} bytes",
+                self.limit
+            );
+            return Err(Error::environment(message).into());
+        }
         self.hash.update(&buffer[..length]);
         if length == 0 && !buffer.is_empty() && self.hash.blob().digest != self.digest {
             return Err(Error::environment("the registry's copy is corrupt").into());

@@ -6,9 +6,10 @@ mod credentials;
 mod download;
 mod upload;
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use connection::{Call, Connection};
 pub use credentials::credential;
@@ -61,6 +62,8 @@ pub fn names_host(text: &str) -> bool {
 #[derive(Clone)]
 pub struct Repository {
     connection: Arc<Connection>,
+    /// Each blob's size, as the manifests read so far state it. No download goes on past that.
+    sizes: Arc<Mutex<HashMap<Digest, u64>>>,
     pub reference: Reference,
 }
 
@@ -70,6 +73,7 @@ impl Repository {
             .context(format_args!("reaching {}", reference.registry()))?;
         Ok(Self {
             connection: connection.into(),
+            sizes: Arc::default(),
             reference: reference.clone(),
         })
     }
@@ -110,6 +114,10 @@ impl Repository {
             http::bytes(self.connection.send(call)?, MAX_MANIFEST)
         });
         let json = unless_missing(json).context(format_args!("reading {}", self.reference))?;
+        if let Some(Ok(manifest)) = json.as_deref().map(Manifest::from_json) {
+            let blobs = manifest.layers.iter().chain([&manifest.config]);
+            rt::lock(&self.sizes).extend(blobs.map(|(_, blob)| (blob.digest, blob.size)));
+        }
         match (&json, self.reference.digest()) {
             (Some(json), Some(digest)) if Digest::of(json).to_string() != digest => Err(
                 Error::environment(format!("the registry's {} is corrupt", self.reference)),
@@ -229,9 +237,10 @@ impl Repository {
             .context(format_args!("uploading to {}", self.reference))
     }
 
-    /// It goes on where a connection breaks, and its last read fails if the digest is wrong.
+    /// It goes on where a connection breaks, and its last read fails if the digest or the size is wrong.
     pub fn open_blob(&self, digest: &Digest) -> impl Read + Send + use<> {
-        BlobReader::new(self.connection.clone(), *digest)
+        let size = rt::lock(&self.sizes).get(digest).copied();
+        BlobReader::new(self.connection.clone(), *digest, size.unwrap_or(u64::MAX))
     }
 
     pub fn blob<T>(

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Session;
 use super::layers::BuiltLayers;
+use super::{Session, start};
 use crate::engine::ContainerSpec;
 use crate::error::{Error, Result};
 use crate::event::{Phase, Task};
@@ -12,6 +12,7 @@ use crate::format::records::PassedCheck;
 use crate::image::load::Loader;
 use crate::image::{Image, LayerSource};
 use crate::oci::Digest;
+use crate::oci::image::Start;
 use crate::plan::Plan;
 use crate::rt::transcript::Transcript;
 use crate::text::{count, duration, shell_words};
@@ -92,6 +93,27 @@ impl Checker<'_> {
                 }
             }
         }
+        self.record_pass(NAME)
+    }
+
+    /// Starts the image as `docker run` would, if its recipe says how.
+    pub fn check_start(&self, layers: &dyn LayerSource) -> Result<()> {
+        const NAME: &str = "# start";
+        let config = &self.image.config;
+        if config.start == Start::default() || self.has_passed(NAME) {
+            return Ok(());
+        }
+        let task = self.session.events.task("image");
+        let engine = self.session.engine.get()?;
+        let loader = Loader {
+            store: &self.session.store,
+            engine,
+            task: &task,
+        };
+        let image = loader.load(config, layers)?;
+        task.phase(Phase::Checking, "checking that it starts");
+        start::check_start(&self.session.engine, &image, &config.start)
+            .inspect_err(|_| task.failed())?;
         self.record_pass(NAME)
     }
 

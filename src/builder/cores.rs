@@ -24,11 +24,9 @@ impl Cores {
     }
 
     pub fn of_this_machine() -> Self {
-        let system = rustix::system::sysinfo();
-        let memory = u64::saturating_mul(system.totalram as _, system.mem_unit.into());
         Self::of_machine(
             std::thread::available_parallelism().map_or(1, Into::into),
-            memory,
+            super::memory::available(),
         )
     }
 

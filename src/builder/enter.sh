@@ -44,7 +44,17 @@ if [[ -n ${PREFIX-} ]]; then
     echo "rocstack: the prefix $PREFIX is not empty in the file system beneath this layer" >&2
     exit 1
   fi
+  for home in "$HOME" "${TMPDIR-}" "${XDG_RUNTIME_DIR-}"; do
+    [[ -z $home || -d $home ]] || mkdir -p "$home"
+  done
 fi
+
+# The script may empty /tmp, so what is needed afterwards is held in variables and open files.
+time_of() { [[ -n ${PREFIX-} ]] || find "$control/$1" -printf '@%C@' 2>/dev/null || true; }
+began=$(time_of run)
+keys_script=$(<"$control/keys.sh")
+own_script=$(<"$control/run")
+remove_keys() { [[ -z $1 || ! -d /var/lib/dpkg/info ]] || "$BASH" -c "$keys_script" keys.sh "$1" <<<"$2"; }
 
 # The engine's list of changes misses some: an edit that keeps a file's size and time, and on some
 # storage drivers what was in a folder that has been made anew. Without GNU find, it has to do.
@@ -59,6 +69,7 @@ for file in "${machine_ids[@]}"; do ids_before[$file]=$(machine_id "$file"); don
 
 # A failed install is what someone opens a shell to look into.
 install_packages || [[ $mode == shell ]]
+remove_keys "$began" ''
 install_wheels || [[ $mode == shell ]]
 
 # Lists the sources that the last build wrote to or removed. /src/.synced has the time at which it began.
@@ -83,20 +94,18 @@ if [[ -e $control/sent ]]; then
     echo "rocstack: the last build altered its sources"
     exit 1
   fi
-  [[ ! -s $control/removed ]] || xargs -0 rm -rf -- <"$control/removed"
   # make and ninja must see the files that were sent as new.
   [[ ! -s $control/sent ]] || xargs -0 touch -h -- <"$control/sent"
   echo >/src/.synced
   # File times move in ticks, and a write by the script must fall in a later one.
   read -r -t 0.02 <><(:) || true
-  echo "rocstack: /src is up to date"
 fi
 
 cd "$folder"
 [[ $mode == build && (-z ${PREFIX-} || -n $is_podman) ]] || exec "$@"
-# The script may empty /tmp, so what is needed afterwards is held here.
-began=$(find "$control/run" -printf '@%C@' 2>/dev/null) || true
 : >>"$control/before"
+: >"$control/installed"
+installed=$(time_of installed)
 exec 3<"$control/before"
 "$@" 3<&-
 [[ -d $control ]] || mkdir -p "$control"
@@ -112,6 +121,8 @@ if [[ -n ${PREFIX-} ]]; then
   [[ ! -s $control/owners ]] || printf '\n%s\n' "rocstack: not all of the prefix is root's"
   exit
 fi
+# The script may have installed packages too.
+remove_keys "$installed" "$own_script"
 # systemd and dbus write a random ID as they are installed. Empty, it is made anew on each machine.
 for file in "${machine_ids[@]}"; do
   id=$(machine_id "$file")

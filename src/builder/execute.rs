@@ -27,8 +27,6 @@ use crate::text::{count, duration};
 
 /// The lines by which `enter.sh` reports on itself.
 mod marker {
-    /// The files of an incremental build are in place, whatever happens next.
-    pub const SYNCED: &str = "rocstack: /src is up to date";
     /// It has listed the sources that an earlier build's script wrote to or removed.
     pub const ALTERED: &str = "rocstack: the last build altered its sources";
     /// It has listed owners that the engine is going to forget.
@@ -98,17 +96,11 @@ impl Executor<'_> {
         let mut has_owners = false;
         let mut is_altered = false;
         let status = container.start(None).finish(&mut |_, bytes| {
-            let mut is_synced = false;
             transcript.write(bytes, |line| {
-                is_synced |= line == marker::SYNCED;
                 is_altered |= line == marker::ALTERED;
                 has_owners |= line == marker::OWNERS;
                 self.task.output(line);
-            })?;
-            match &mut workspace {
-                Some(workspace) if is_synced => workspace.commit(),
-                _ => Ok(()),
-            }
+            })
         })?;
         transcript.finish(|_| ());
         if is_altered && let Some(mut workspace) = workspace.take() {
@@ -123,6 +115,9 @@ impl Executor<'_> {
                 .log(&log));
         }
 
+        if let Some(workspace) = &mut workspace {
+            workspace.commit()?;
+        }
         let blob = self
             .capture(&container, has_owners)
             .context(format_args!("capturing {name}"));
@@ -278,7 +273,7 @@ impl Executor<'_> {
     }
 
     fn env(&self) -> Result<Env> {
-        let Step { layer, parents, .. } = self.step();
+        let layer = &self.step().layer;
         let mut env = parse_env([
             "USER=root",
             "LOGNAME=root",
@@ -302,11 +297,8 @@ impl Executor<'_> {
             env.extend(CA_VARIABLES.map(|name| (name.to_owned(), format!("{CONTROL}/ca.crt"))));
             env.insert("APT_CONFIG".into(), format!("{CONTROL}/apt.conf"));
         }
-        env.extend(
-            self.project
-                .plan
-                .env(&self.layers.base.built()?.config.env, parents),
-        );
+        let base = &self.layers.base.built()?.config.env;
+        env.extend(self.project.plan.build_env(base, self.id));
         match &layer.prefix {
             Some(prefix) => env.insert("PREFIX".into(), prefix.to_string()),
             None => env.remove("PREFIX"),
@@ -338,6 +330,7 @@ impl Executor<'_> {
     ) -> Result<()> {
         tar.dir(".rocstack", 0o755)?;
         tar.file(".rocstack/enter.sh", include_bytes!("enter.sh"))?;
+        tar.file(".rocstack/keys.sh", include_bytes!("keys.sh"))?;
         tar.file(
             ".rocstack/run",
             self.step()
@@ -361,7 +354,6 @@ impl Executor<'_> {
                 &path_list(changes.sent.iter().filter(|_| !changes.is_new)),
             )?;
             tar.file(".rocstack/kept", &path_list(&changes.kept))?;
-            tar.file(".rocstack/removed", &path_list(&changes.removed))?;
         }
         for (index, package) in packages.iter().enumerate() {
             let path = match self.step().layer.prefix {

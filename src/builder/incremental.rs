@@ -20,7 +20,6 @@ pub struct Changes {
     /// The volume needs everything, and nothing was built from it yet.
     pub is_new: bool,
     pub sent: BTreeSet<EntryPath>,
-    pub removed: Vec<EntryPath>,
     /// The files that should be there as they were sent.
     pub kept: Vec<EntryPath>,
     pub token: String,
@@ -54,8 +53,8 @@ impl<'a> Workspace<'a> {
         };
         let kept = engine.kept_volumes()?;
         let has_volumes = workspace.volumes().iter().all(|name| kept.contains(name));
-        match store.records.get(&id) {
-            Some(held) if has_volumes => workspace.record = held,
+        match store.records.get::<WorkspaceRecord>(&id) {
+            Some(held) if has_volumes && !held.files.is_empty() => workspace.record = held,
             _ => workspace.reset()?,
         }
         Ok(workspace)
@@ -108,7 +107,8 @@ impl<'a> Workspace<'a> {
                     .map(|(path, leaf)| (name.join(path), leaf.clone())),
             );
         }
-        if !self.record.files.is_empty() && changes_a_link(&self.record.files, &self.wanted) {
+        let held = &self.record.files;
+        if !held.is_empty() && (removes(held, &self.wanted) || changes_a_link(held, &self.wanted)) {
             self.reset()?;
         }
         Ok(())
@@ -132,17 +132,21 @@ impl<'a> Workspace<'a> {
             .extend(paths.into_iter().map(|path| (path, None)));
     }
 
-    /// What has to change in the volume.
+    /// What has to change in the volume. Until [`Self::commit`] the store's record lists no file, so the next build starts
+    /// afresh if this one fails or is stopped: make would take a half-written target for up to date.
     pub fn begin(&mut self) -> Result<Changes> {
         let mut changes = changes(&self.record.files, &self.wanted);
         changes.token = format!("{} {}", self.store.owner()?.name, jiff::Timestamp::now());
         self.record.token = changes.token.clone();
-        self.distrust(changes.sent.iter().chain(&changes.removed).cloned());
-        self.store.records.put(&self.id, &self.record)?;
+        let unfinished = WorkspaceRecord {
+            volumes: self.record.volumes.clone(),
+            ..WorkspaceRecord::default()
+        };
+        self.store.records.put(&self.id, &unfinished)?;
         Ok(changes)
     }
 
-    /// Records that the volume now holds what was wanted.
+    /// Records that the volumes hold what was wanted, and a finished build of it.
     pub fn commit(&mut self) -> Result<()> {
         self.record.files = self
             .wanted
@@ -165,15 +169,15 @@ fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes 
             changes.kept.push(path.clone());
         }
     }
-    // What lay in a folder that is now a file or a link went when that was replaced.
-    let is_replaced =
-        |folder: EntryPath| wanted.get(&folder).is_some_and(|leaf| *leaf != Leaf::Dir);
-    for path in held.keys() {
-        if !wanted.contains_key(path) && !path.ancestors().any(is_replaced) {
-            changes.removed.push(path.clone());
-        }
-    }
     changes
+}
+
+/// make does not notice a file that has gone, so what was built from it would still ship.
+fn removes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> bool {
+    held.iter().any(|(path, old)| match wanted.get(path) {
+        Some(new) => (*new == Leaf::Dir) != (*old == Some(Leaf::Dir)),
+        None => true,
+    })
 }
 
 fn is_held(held: &BTreeMap<EntryPath, Option<Leaf>>, path: &EntryPath, leaf: &Leaf) -> bool {

@@ -39,11 +39,7 @@ impl StepInputs<'_> {
     /// All but what comes from its parents.
     pub fn own(&self, task: &Task) -> Result<LayerInputs> {
         let mut inputs = self.without_packages()?;
-        for deb in self.packages.of(self.id, task)? {
-            inputs
-                .packages
-                .insert(deb.name.clone(), (deb.version.clone(), deb.sha256));
-        }
+        key::add_packages(&mut inputs, self.packages.of(self.id, task)?);
         Ok(inputs)
     }
 
@@ -52,10 +48,8 @@ impl StepInputs<'_> {
         let step = self.project.step(self.id);
         if inputs.method == Method::Clean {
             inputs.parents = self.layers.file_system(&step.parents)?.diff_ids;
-            inputs.env = self
-                .project
-                .plan
-                .env(&self.layers.base.built()?.config.env, &step.parents);
+            let base = &self.layers.base.built()?.config.env;
+            inputs.env = self.project.plan.build_env(base, self.id);
             if let Some(pip) = &mut inputs.pip {
                 pip.shipped = self.layers.file_system(&step.shipped_parents)?.diff_ids;
             }
@@ -67,6 +61,7 @@ impl StepInputs<'_> {
             && self.cache.get(&inputs.key()?)?.is_none()
         {
             inputs.method = Method::Incremental;
+            inputs.version = key::MENDED;
         }
         Ok(inputs)
     }

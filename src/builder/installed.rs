@@ -29,8 +29,12 @@ pub fn add_unpinned_packages(
         .iter()
         .chain(shipped.flat_map(|layer| &layer.packages))
     {
-        installed
-            .retain(|package| package.name != pinned.name || package.version != pinned.version);
+        installed.retain(|package| {
+            let is_foreign = pinned
+                .architecture()
+                .is_some_and(|architecture| architecture != package.architecture);
+            package.name != pinned.name || package.version != pinned.version || is_foreign
+        });
     }
     stack.other_packages = installed;
     Ok(())

@@ -16,6 +16,7 @@ mod incremental;
 mod inputs;
 pub mod installed;
 mod layers;
+mod memory;
 mod packages;
 mod prefetch;
 pub mod preview;
@@ -24,6 +25,7 @@ mod schedule;
 mod session;
 mod sources;
 mod stack;
+mod start;
 mod step;
 pub mod variants;
 pub mod verify;
@@ -186,6 +188,7 @@ impl Builder {
             image: &image,
         };
         checker.check_prefixes(&self.layers)?;
+        checker.check_start(&file_system)?;
         checker.run_checks(&file_system, meanwhile)?;
         Ok((image, file_system))
     }

@@ -83,6 +83,12 @@ impl ArchiveFile {
         self.file.ends_with(".whl")
     }
 
+    /// Of a Debian package, as its file's name has it: `i386` in `pool/libc6_2.41_i386.deb`.
+    pub fn architecture(&self) -> Option<&str> {
+        let name = self.file.rsplit('/').next()?.strip_suffix(".deb")?;
+        name.splitn(3, '_').nth(2)
+    }
+
     pub fn blob(&self) -> Blob {
         Blob {
             digest: self.sha256,

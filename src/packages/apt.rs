@@ -8,6 +8,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
 use super::listing::{date_in, parse_listing, roots_in};
+use super::sources::{self, OWN_SUITE, OwnSources, url_in};
 use super::{AptSettings, bootstrap};
 use crate::engine::{ContainerSpec, JobVolume, LazyEngine, Network, Volume};
 use crate::error::{Error, Position, Result};
@@ -15,7 +16,7 @@ use crate::event::{Phase, Task};
 use crate::format::lock::{ArchiveFile, PackagesPin};
 use crate::oci::image::Env;
 use crate::oci::tar::Entry;
-use crate::oci::{Blob, EntryPath};
+use crate::oci::{Blob, Digest, EntryPath};
 use crate::recipe::{AptRepository, Archive, Base, Download};
 use crate::rt::lock;
 use crate::rt::running::Channel;
@@ -128,27 +129,43 @@ impl Apt {
         parse_listing(&self.ask_online(root, &["source".to_owned(), package.to_owned()], task)?)
     }
 
-    /// The URLs under which packages may be found. The base of a `debian` recipe needs no `root`.
-    pub fn mirror_urls(&self, root: Option<&AptRoot<'_>>, task: &Task) -> Result<Vec<String>> {
-        let mut lines = self.base_sources()?;
+    /// The URLs under which most packages are found. Given any mirror, this looks into no `root`.
+    pub fn mirror_urls(&self, root: Option<&AptRoot<'_>>) -> Result<Vec<String>> {
+        let mirrors = self.base_sources()?;
         let mut urls = Vec::new();
         if let Some(root) = root {
             urls.extend(archives(root).map(|archive| archive.url.as_str()));
-            if lines.is_empty() {
-                let files = [("apt.conf".to_owned(), Vec::new())];
-                let listing =
-                    self.run_script(root, &["roots".to_owned()], &files, Network::None, task)?;
-                lines = listing.lines().map(String::from).collect();
-            }
         }
-        urls.extend(
-            lines
-                .iter()
-                .filter_map(|line| line.split(' ').find(|word| word.starts_with("http"))),
-        );
-        Ok(roots_in(
-            &urls.iter().map(|url| format!("root {url}")).join("\n"),
-        ))
+        urls.extend(mirrors.iter().filter_map(|line| url_in(line)));
+        let mut urls = web_roots(&urls);
+        if let Some(root) = root.filter(|_| mirrors.is_empty()) {
+            urls.extend(self.own_urls(root)?);
+        }
+        Ok(urls.into_iter().unique().collect())
+    }
+
+    /// The URLs in `root`'s own sources that no mirror stands for, such as a vendor's.
+    pub fn own_urls(&self, root: &AptRoot<'_>) -> Result<Vec<String>> {
+        let own = self.own_sources(root)?;
+        Ok(web_roots(&own.urls_beside(&self.base_sources()?)))
+    }
+
+    fn own_sources(&self, root: &AptRoot<'_>) -> Result<OwnSources> {
+        let container = self.engine.get()?.create(&ContainerSpec {
+            image: (root.load)()?,
+            argv: ["bash", "-c", sources::PRINT].map(String::from).into(),
+            ..Default::default()
+        })?;
+        let mut printed = Vec::new();
+        // With no bash there are no sources, and `apt.sh` fails with the reason.
+        container.start(None).finish(&mut |channel, bytes| {
+            if channel == Channel::Stdout {
+                printed.extend_from_slice(bytes);
+            }
+            Ok(())
+        })?;
+        self.engine.discard(container);
+        Ok(OwnSources::parse(&printed.to_str_lossy()))
     }
 
     /// How to get `file` once the mirror has dropped it.
@@ -202,14 +219,14 @@ impl Apt {
             .collect())
     }
 
-    /// The `deb` lines that stand in for the base's own, if any do.
+    /// The `deb` lines that stand for the distribution's archives, if any do.
     fn base_sources(&self) -> Result<Vec<String>> {
         let suite = match &self.suite {
             Some(suite) if self.settings.mirrors.is_empty() => {
                 return bootstrap::default_sources(suite);
             }
             Some(suite) => format!("{suite} main"),
-            None => "@SUITE@".to_owned(),
+            None => OWN_SUITE.to_owned(),
         };
         let line = |mirror: &String| {
             if mirror.starts_with("deb ") {
@@ -225,25 +242,35 @@ impl Apt {
         if self.is_isolated {
             return Err(super::network_refusal("asking apt"));
         }
-        let mirrors: String = self
-            .base_sources()?
-            .iter()
-            .map(|line| format!("{line}\n"))
-            .collect();
-        let mut files = vec![("mirrors".to_owned(), mirrors.into_bytes())];
+        let mirrors = self.base_sources()?;
+        let own = self.own_sources(root)?;
+        let mut named = Vec::new();
+        for repository in &root.repositories {
+            if let Some(archive) = &repository.archive {
+                named.push((archive.url.trim_end_matches('/'), repository.suite.as_str()));
+            }
+        }
+        let mut files = Vec::new();
+        for (name, text) in own.files(&mirrors, &named) {
+            files.push((format!("sources.list.d/{name}"), text.into_bytes()));
+        }
         let mut conf = self.settings.options().to_vec();
         if let Some(authorities) = certificate_authorities() {
             files.push(("ca.crt".to_owned(), authorities));
             conf.push(format!("Acquire::https::CAInfo \"{FOLDER}/ca.crt\";"));
         }
         files.push(("apt.conf".to_owned(), (conf.join("\n") + "\n").into_bytes()));
-        files.extend(self.repository_files(root, task)?);
-        // The mirror is one that this machine can reach, perhaps on its loopback.
-        self.run_script(root, arguments, &files, Network::Host, task)
+        files.extend(self.repository_files(root, own.main_archive(&mirrors), task)?);
+        self.run_script(root, arguments, &files, task)
     }
 
-    /// The key, source line and priority of each extra repository.
-    fn repository_files(&self, root: &AptRoot<'_>, task: &Task) -> Result<Vec<(String, Vec<u8>)>> {
+    /// The key, source line and priority of each extra repository. One with no `url` is a suite of `main_archive`.
+    fn repository_files(
+        &self,
+        root: &AptRoot<'_>,
+        main_archive: Option<&str>,
+        task: &Task,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
         let mut files = Vec::new();
         // apt wants one list of keys wherever a repository is named.
         let mut keys: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
@@ -256,34 +283,32 @@ impl Apt {
         }
         let mut lines = BTreeSet::new();
         for (index, repository) in root.repositories.iter().enumerate() {
-            let place = match &repository.archive {
-                None => "@MIRROR@".to_owned(),
-                Some(Archive { url, .. }) => {
-                    format!(
-                        "[signed-by={}] {url}",
-                        keys.get(url.trim_end_matches('/'))
-                            .into_iter()
-                            .flatten()
-                            .join(",")
-                    )
+            let suite = &repository.suite;
+            let (options, url) = match (&repository.archive, main_archive) {
+                (Some(Archive { url, .. }), _) => {
+                    let keys = keys.get(url.trim_end_matches('/')).into_iter().flatten();
+                    let keys = keys.map(String::as_str).collect_vec().join(",");
+                    (format!("[signed-by={keys}] "), url.as_str())
+                }
+                (None, Some(url)) => (String::new(), url),
+                (None, None) => {
+                    let message = format!("the base has no mirror for the suite {suite}");
+                    return Err(Error::environment(message).help("name one with --apt-mirror"));
                 }
             };
-            let line = format!(
-                "deb {place} {} {}\n",
-                repository.suite,
-                repository.components.join(" ")
-            );
+            let components = repository.components.join(" ");
+            let line = format!("deb {options}{url} {suite} {components}\n").into_bytes();
             if lines.insert(line.clone()) {
                 files.push((
-                    format!("repositories/extra-{index:03}.list"),
-                    line.into_bytes(),
+                    format!("sources.list.d/extra-{index:03}.list"),
+                    line.clone(),
                 ));
             }
-            if let Some(preference) = preference(repository) {
-                files.push((
-                    format!("preferences.d/extra-{index:03}"),
-                    preference.into_bytes(),
-                ));
+            let label = Digest::of_json(&(url.trim_end_matches('/'), suite))?.hex();
+            if let Some(preference) = preference(repository, &label) {
+                // apt takes the first preference that matches, so the recipe's go before the base's.
+                files.push((format!("preferences.d/000-{index:03}"), preference.into()));
+                files.push((format!("labels/{label}"), line));
             }
         }
         Ok(files)
@@ -308,7 +333,6 @@ impl Apt {
         root: &AptRoot<'_>,
         arguments: &[String],
         files: &[(String, Vec<u8>)],
-        network: Network,
         task: &Task,
     ) -> Result<String> {
         let image = (root.load)()?;
@@ -323,12 +347,9 @@ impl Apt {
         let container = engine.create(&ContainerSpec {
             image,
             argv: [&script, arguments].concat(),
-            env: if network == Network::Host {
-                proxy_env()
-            } else {
-                Env::new()
-            },
-            network,
+            env: proxy_env(),
+            // The mirror is one that this machine can reach, perhaps on its loopback.
+            network: Network::Host,
             volumes: vec![Volume::scratch(FOLDER), lists.at("/tmp/.rocstack-lists")],
             ..Default::default()
         })?;
@@ -379,23 +400,26 @@ fn archives<'a>(root: &AptRoot<'a>) -> impl Iterator<Item = &'a Archive> {
         .filter_map(|repository| repository.archive.as_ref())
 }
 
-/// The apt preference that gives a repository its priority.
-fn preference(repository: &AptRepository) -> Option<String> {
-    let (pin, priority) = match &repository.archive {
+/// Those of `urls` that rocstack can download from, each with a slash at its end.
+fn web_roots(urls: &[&str]) -> Vec<String> {
+    let urls = urls.iter().filter(|url| url.starts_with("http"));
+    roots_in(&urls.map(|url| format!("root {url}")).join("\n"))
+}
+
+/// The apt preference that gives a repository its priority. `apt.sh` gives the repository that `label`.
+fn preference(repository: &AptRepository, label: &str) -> Option<String> {
+    let priority = match repository.archive {
         // Without one, apt would keep away from a suite such as experimental.
-        None => (
-            format!("release {}", repository.suite),
-            repository.priority.unwrap_or(500),
-        ),
-        Some(archive) => {
-            let url = reqwest::Url::parse(&archive.url).ok()?;
-            (
-                format!("origin \"{}\"", url.host_str()?),
-                repository.priority?,
-            )
-        }
+        None => repository.priority.unwrap_or(500),
+        Some(_) => repository.priority?,
     };
-    Some(format!(
-        "Package: *\nPin: {pin}\nPin-Priority: {priority}\n"
-    ))
+    let mut pins = Vec::new();
+    for component in &repository.components {
+        pins.push(format!("l={label},c={component}"));
+    }
+    if pins.is_empty() {
+        pins.push(format!("l={label}"));
+    }
+    let stanza = |pin| format!("Package: *\nPin: release {pin}\nPin-Priority: {priority}\n");
+    Some(pins.iter().map(stanza).join("\n"))
 }

@@ -2,7 +2,7 @@
 # Asks apt, in a throw-away container, where things are. Standard output is for rocstack:
 # "root URL" for each repository, then what `apt-get --print-uris` prints.
 #
-# usage: apt.sh roots | install PACKAGE... | source PACKAGE
+# usage: apt.sh install PACKAGE... | source PACKAGE
 set -euo pipefail
 shopt -s nullglob
 
@@ -10,25 +10,7 @@ command -v apt-get >/dev/null || exit 96
 cd /tmp/.rocstack
 # This outlives the container.
 kept=/tmp/.rocstack-lists
-mkdir -p sources.list.d preferences.d $kept/lists/partial cache/archives/partial
-
-if [[ -s mirrors ]]; then
-  # shellcheck source=/dev/null
-  . /etc/os-release
-  suite=${VERSION_CODENAME-}
-  while read -r line; do
-    if [[ $line == *@SUITE@ && ${ID-} == ubuntu ]]; then
-      # An Ubuntu image has packages from all three, and each mirror has them under one URL.
-      for pocket in '' -updates -security; do echo "${line%@SUITE@}$suite$pocket main universe"; done
-    else
-      echo "${line/@SUITE@/$suite main}"
-    fi
-  done <mirrors >sources.list.d/mirrors.list
-else
-  for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
-    [[ ! -f $file ]] || cp "$file" "sources.list.d/base-${file##*/}"
-  done
-fi
+mkdir -p preferences.d $kept/lists/partial cache/archives/partial
 for file in /etc/apt/preferences.d/*; do cp "$file" preferences.d/; done
 
 apt=(
@@ -38,19 +20,6 @@ apt=(
   -o Dir::State::Lists="$kept/lists" -o Acquire::Languages=none
   -o Dir::Cache="$PWD/cache" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache="$kept/lists.bin"
 )
-# shellcheck disable=SC2016 # apt fills this in
-roots() { "${apt[@]}" indextargets --no-release-info --format 'root $(REPO_URI)'; }
-
-# A repository with no address is a suite of the base's first mirror.
-for file in repositories/*; do
-  line=$(<"$file")
-  if [[ $line == 'deb @MIRROR@ '* ]]; then
-    mirror=$(roots | awk '/security/ { other = $2; next } !first { first = $2 } END { print first ? first : other }')
-    [[ -n $mirror ]] || { echo "the base has no mirror for the suite ${line#* * }" >&2 && exit 97; }
-    line="deb $mirror ${line#* * }"
-  fi
-  echo "$line" >"sources.list.d/${file##*/}"
-done
 
 if [[ $1 == source ]]; then
   for file in sources.list.d/*; do
@@ -61,8 +30,8 @@ fi
 # apt would parse all its lists again if these were newer than its cache.
 touch --date=@0 sources.list sources.list.d sources.list.d/*
 
-roots
-[[ $1 != roots ]] || exit 0
+# shellcheck disable=SC2016 # apt fills this in
+"${apt[@]}" indextargets --no-release-info --format 'root $(REPO_URI)'
 
 wanted=$(cat /dev/null sources.list.d/* && "${apt[@]}" indextargets --no-release-info)
 if [[ ! -e $kept/fetched || $(<$kept/fetched) != "$wanted" ]]; then
@@ -71,6 +40,22 @@ if [[ ! -e $kept/fetched || $(<$kept/fetched) != "$wanted" ]]; then
   echo "$wanted" >$kept/fetched
 fi
 grep -h '^Date: ' /dev/null $kept/lists/*Release || true
+
+# apt pins by host or by the fields of a Release file, and two repositories can share them all. So each repository
+# in labels/ gets a label of its own, in a copy of the lists that apt has verified.
+if [[ -d labels ]]; then
+  mkdir -p lists/partial none
+  for file in "$kept"/lists/*_*; do ln -s "$file" lists/; done
+  for source in labels/*; do
+    uris=$("${apt[@]}" update --print-uris -o Dir::Etc::SourceList="$PWD/$source" -o Dir::Etc::SourceParts="$PWD/none")
+    name=$(sed -n 's/^[^ ]* \([^ ]*\)InRelease .*/\1/p' <<<"$uris")
+    for release in "lists/${name}InRelease" "lists/${name}Release"; do
+      [[ ! -e $release ]] || sed -i -E "/^Label:/Id; /^(MD5Sum|SHA[0-9]+):/Ii Label: ${source##*/}" "$release"
+    done
+  done
+  apt+=(-o Dir::State::Lists="$PWD/lists" -o Dir::Cache::srcpkgcache=)
+fi
+
 case $1 in
   install) "${apt[@]}" install -q --yes --print-uris --no-install-recommends "${@:2}" ;;
   source) "${apt[@]}" source -q --print-uris --only-source "$2" ;;

@@ -62,7 +62,27 @@ impl PackageDownloader {
         };
         self.downloader
             .require_network(&format!("the package {} {}", first.name, first.version))?;
-        let mirrors = self.apt.mirror_urls(root, task)?;
+        let mirrors = self.apt.mirror_urls(root)?;
+        let error = match self.download_from(&mirrors, files, trusts_store, task) {
+            Err(error) if !error.is_interrupt() => error,
+            outcome => return outcome,
+        };
+        // Only now is it worth a container to ask which other repositories the layers beneath have.
+        let mut others = root.map_or(Ok(Vec::new()), |root| self.apt.own_urls(root))?;
+        others.retain(|url| !mirrors.contains(url));
+        if others.is_empty() {
+            return Err(error);
+        }
+        self.download_from(&[others, mirrors].concat(), files, trusts_store, task)
+    }
+
+    fn download_from(
+        &self,
+        mirrors: &[String],
+        files: &[&ArchiveFile],
+        trusts_store: bool,
+        task: &Task,
+    ) -> Result<()> {
         let total = files.iter().map(|file| file.size).sum();
         task.transfer(
             format_args!("downloading {}", count(files.len(), "package")),
@@ -74,10 +94,12 @@ impl PackageDownloader {
                 .iter()
                 .map(|mirror| format!("{mirror}{path}"))
                 .collect_vec();
-            match self
-                .downloader
-                .fetch(&urls, trusts_store.then_some(&file.sha256), task)
-            {
+            match self.downloader.fetch(
+                &urls,
+                trusts_store.then_some(&file.sha256),
+                file.size,
+                task,
+            ) {
                 Ok(blob) if blob.digest == file.sha256 => Ok(None),
                 Ok(_) => Err(Error::build(format!(
                     "the mirror's {} is not the one that the lock pins",

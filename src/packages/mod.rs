@@ -8,6 +8,7 @@ mod pinning;
 pub mod pip;
 mod pip_settings;
 mod settings;
+mod sources;
 
 pub use apt::{Apt, AptRoot, certificate_authorities, proxy_env};
 pub use download::PackageDownloader;

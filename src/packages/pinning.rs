@@ -101,10 +101,11 @@ impl PackagePins {
             pin.context(format_args!("resolving the packages of {}", request.layer))
         };
         let files = self.pins.get_or(current, &request.names, resolve)?.packages;
-        // One file for each name, as the key has them, so that an edited lock cannot make a key mean two things.
+        // In one order and once each, as the key has them, so that an edited lock cannot make a key mean two things.
+        // A name has a file for each architecture.
         let by_name: BTreeMap<_, _> = files
             .into_iter()
-            .map(|file| (file.name.clone(), file))
+            .map(|file| ((file.name.clone(), file.file.clone()), file))
             .collect();
         Ok(by_name.into_values().collect())
     }

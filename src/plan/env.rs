@@ -1,6 +1,7 @@
 //! How the layers of a file system make up its environment.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use itertools::Itertools;
 
@@ -30,6 +31,22 @@ pub fn merge<'a>(base: &Env, layers: impl Iterator<Item = &'a Layer>) -> Env {
         }
     }
     env
+}
+
+/// Drops the variables that would send a prefix layer's build to a folder that it cannot write to. Their defaults are
+/// in `/tmp`. `enter.sh` makes the folders of those that stay.
+pub fn drop_read_only_folders(env: &mut Env) {
+    const WRITTEN_TO: [&str; 5] = [
+        "HOME",
+        "TMPDIR",
+        "XDG_CACHE_HOME",
+        "XDG_STATE_HOME",
+        "XDG_RUNTIME_DIR",
+    ];
+    env.retain(|name, folder| {
+        let is_within = |top: &&str| Path::new(folder).starts_with(top);
+        !WRITTEN_TO.contains(&name.as_str()) || ["/tmp", "/build"].iter().any(is_within)
+    });
 }
 
 /// A layer may replace a value of one that it brings. Any other winner would be an accident of order.

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::format::key::{LayerInputs, Method, PipInputs};
+use crate::format::lock::ArchiveFile;
 use crate::oci::Digest;
 use crate::oci::image::{Env, architecture};
 use crate::recipe::Layer;
@@ -17,10 +18,32 @@ use crate::recipe::Layer;
 /// container's settings or to what is captured.
 pub const VERSION: u32 = 1;
 
+/// In place of [`VERSION`] for the kinds of layer that a cache may hold wrongly built under that: a system layer with a
+/// script or with a package that makes a key, and an incremental build.
+pub const MENDED: u32 = VERSION + 1;
+
+/// Debian's packages whose install makes a private key. This only decides which cached layers are built again: a build
+/// leaves out the keys of any package.
+const KEY_MAKERS: [&str; 12] = [
+    "bind9",
+    "dropbear",
+    "dropbear-initramfs",
+    "knot",
+    "libreswan",
+    "munge",
+    "nsd",
+    "openssh-server",
+    "ssl-cert",
+    "tinysshd",
+    "unbound",
+    "xrdp",
+];
+
 /// What the layer itself says. The caller adds what has to be looked up.
 pub fn inputs_of(layer: &Layer) -> LayerInputs {
+    let has_system_script = layer.prefix.is_none() && layer.run.is_some();
     LayerInputs {
-        version: VERSION,
+        version: if has_system_script { MENDED } else { VERSION },
         platform: format!("linux/{}", architecture()),
         prefix: layer.prefix.clone(),
         run: layer.run.clone(),
@@ -35,6 +58,21 @@ pub fn inputs_of(layer: &Layer) -> LayerInputs {
             requirements: layer.pip.clone(),
             shipped: Vec::new(),
         }),
+    }
+}
+
+/// Adds a layer's pinned packages or wheels. A package in a second architecture goes by its file too.
+pub fn add_packages(inputs: &mut LayerInputs, files: &[ArchiveFile]) {
+    for file in files {
+        let mut name = file.name.clone();
+        if !file.is_wheel() && KEY_MAKERS.contains(&name.as_str()) {
+            inputs.version = MENDED;
+        }
+        while inputs.packages.contains_key(&name) {
+            name += &format!(" ({})", file.file);
+        }
+        let pin = (file.version.clone(), file.sha256);
+        inputs.packages.insert(name, pin);
     }
 }
 
@@ -125,6 +163,27 @@ pub(super) mod tests {
             edit(&mut edited);
             assert!(keys.insert(edited.key().unwrap()), "edit {index}");
         }
+    }
+
+    #[test]
+    fn only_a_layer_that_may_have_been_built_wrongly_has_a_new_key() {
+        let version = |layer: &str, package: &str| {
+            let recipe = crate::recipe::from_text(&format!("layers: {{a: {layer}}}")).unwrap();
+            let mut inputs = inputs_of(&recipe.layers[0]);
+            let file = ArchiveFile {
+                name: package.to_owned(),
+                version: "1".to_owned(),
+                file: format!("{package}_1_all.deb"),
+                size: 0,
+                sha256: Digest::of(""),
+            };
+            add_packages(&mut inputs, &[file]);
+            inputs.version
+        };
+        assert_eq!(version("{run: chmod 700 /etc}", "make"), 2);
+        assert_eq!(version("{}", "openssh-server"), 2);
+        assert_eq!(version("{}", "make"), 1);
+        assert_eq!(version("{prefix: /opt/a, run: make}", "make"), 1);
     }
 
     /// Drawn from so few characters that equal and nearly equal values are common.

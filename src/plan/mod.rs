@@ -134,6 +134,16 @@ impl Plan {
         env::merge(base, file_system.iter().map(|id| &self.steps[*id].layer))
     }
 
+    /// The variables that a step's build inherits.
+    pub fn build_env(&self, base: &Env, id: StepId) -> Env {
+        let step = &self.steps[id];
+        let mut env = self.env(base, &step.parents);
+        if step.layer.prefix.is_some() {
+            env::drop_read_only_folders(&mut env);
+        }
+        env
+    }
+
     /// The extra apt repositories that a step sees: its own and those of the layers beneath.
     pub fn repositories(&self, id: StepId) -> Vec<&AptRepository> {
         let ids = self.steps[id].parents.iter().chain([&id]);

@@ -122,11 +122,7 @@ fn checksums(digest: &Digest) -> Vec<Checksum> {
 }
 
 fn deb(stack: &Stack, file: &ArchiveFile) -> SpdxPackage {
-    let architecture = if file.file.ends_with("_all.deb") {
-        "all".to_owned()
-    } else {
-        architecture()
-    };
+    let architecture = file.architecture().map_or_else(architecture, String::from);
     let package = InstalledPackage {
         name: file.name.clone(),
         version: file.version.clone(),

@@ -157,6 +157,8 @@ pub struct Source {
     pub position: Position,
     pub origin: Origin,
     pub patches: Vec<PathBuf>,
+    /// The build needs the content of files in Git LFS, and must not get their pointers.
+    pub lfs: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -66,6 +66,7 @@ pub fn resolve(
             position,
             origin,
             patches,
+            lfs: scope.maybe(&written.lfs, boolean)?.unwrap_or(true),
         },
     ))
 }

@@ -129,6 +129,8 @@ pub struct Source {
     /// The only folders of the repository to fetch. They keep their paths.
     pub subdirs: Option<List>,
     pub submodules: Option<Text>,
+    /// `false` gives the build the pointers of files in Git LFS, and not their content.
+    pub lfs: Option<Text>,
     /// A Debian source package, as NAME or NAME/SUITE, whose upstream tarball is used.
     pub debian: Option<Text>,
     /// Patch files, applied in order as `git apply` does.
@@ -139,7 +141,7 @@ pub struct Source {
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Image {
-    /// These and all that ships with them. By default, the last layer.
+    /// These and all that ships with them. By default, the last layer, and that of each recipe that is extended.
     pub layers: Option<List>,
     /// Globs left out of the image's prefix layers, but not of builds.
     pub exclude: Option<List>,

@@ -8,7 +8,7 @@ use reqwest::{Client, Url};
 
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
-use crate::oci::{Blob, Digest};
+use crate::oci::{Blob, Digest, redirect};
 use crate::recipe::Download;
 use crate::rt::{self, Failure, http};
 use crate::store::Store;
@@ -98,10 +98,17 @@ impl Downloader {
             None,
         );
         let urls = [std::slice::from_ref(&download.url), &download.mirrors].concat();
-        self.fetch(&urls, sha256, task)
+        self.fetch(&urls, sha256, u64::MAX, task)
     }
 
-    pub fn fetch(&self, urls: &[String], sha256: Option<&Digest>, task: &Task) -> Result<Blob> {
+    /// A server that sends more than `limit` bytes has the wrong file.
+    pub fn fetch(
+        &self,
+        urls: &[String],
+        sha256: Option<&Digest>,
+        limit: u64,
+        task: &Task,
+    ) -> Result<Blob> {
         let name = file_name(urls.first().map_or("", String::as_str));
         let _only_one = sha256
             .map(|sha256| self.store.lock(sha256, || ()))
@@ -116,7 +123,7 @@ impl Downloader {
         let mut all = Error::environment(format!("cannot download {name}"));
         let mut gone = true;
         for url in urls {
-            let error = match rt::retry(|| self.attempt(url, sha256, task)) {
+            let error = match rt::retry(|| self.attempt(url, sha256, limit, task)) {
                 Ok(blob) => return Ok(blob),
                 Err(error) if error.is_interrupt() => return Err(error),
                 Err(error) => error,
@@ -130,7 +137,13 @@ impl Downloader {
         Err(if gone { all.blame(Kind::Missing) } else { all })
     }
 
-    fn attempt(&self, url: &str, sha256: Option<&Digest>, task: &Task) -> Result<Blob, Failure> {
+    fn attempt(
+        &self,
+        url: &str,
+        sha256: Option<&Digest>,
+        limit: u64,
+        task: &Task,
+    ) -> Result<Blob, Failure> {
         let url = Url::parse(url).map_err(Error::input)?;
         let mut first_failure = None;
         let write = |out: &mut dyn Write| {
@@ -140,7 +153,7 @@ impl Downloader {
                     .and_then(|mut file| io::copy(&mut file, &mut out))
                     .map(drop)
                     .map_err(Failure::from),
-                _ => self.copy(&url, sha256.is_some(), &mut out),
+                _ => self.copy(&url, sha256.is_some(), limit, &mut out),
             };
             copied.map_err(|failure| first_failure.insert(failure).error().clone())
         };
@@ -160,7 +173,13 @@ impl Downloader {
     }
 
     /// Copies the whole file, asking for the rest whenever a connection breaks after some progress.
-    fn copy(&self, url: &Url, pinned: bool, out: &mut impl Write) -> Result<(), Failure> {
+    fn copy(
+        &self,
+        url: &Url,
+        pinned: bool,
+        limit: u64,
+        out: &mut impl Write,
+    ) -> Result<(), Failure> {
         let mut offset = 0;
         let mut version = None::<HeaderValue>;
         let mut total = None;
@@ -173,7 +192,7 @@ impl Downloader {
                     request.header(IF_RANGE, version)
                 });
             }
-            let response = http::send(request, None, rt::silence_limit()?)?;
+            let response = redirect::send(request, rt::silence_limit()?)?;
             let status = response.status();
             let answered = Error::environment(format!("the server answered {status}"));
             match status.as_u16() {
@@ -207,6 +226,11 @@ impl Downloader {
                         break Error::environment(format!("it ended after {offset} bytes"));
                     }
                     Ok(0) => return Ok(()),
+                    Ok(n) if offset + n as u64 > limit => {
+                        let message =
+                            format!("it is larger than the {limit} bytes that the lock pins");
+                        return Err(Error::build(message).into());
+                    }
                     Ok(n) => offset += out.write_all(&buffer[..n]).map(|()| n as u64)?,
                     Err(error) => break Error::from(error),
                 }
@@ -229,7 +253,7 @@ impl Downloader {
                     });
                     builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
                 }
-                builder
+                builder.redirect(reqwest::redirect::Policy::none())
             })
         };
         self.client

@@ -6,14 +6,21 @@ use std::process::Command;
 use bstr::ByteSlice;
 
 use super::scan::{self, Keep};
-use super::{Fidelity, Snapshot};
+use super::{Fidelity, Snapshot, lfs};
 use crate::error::{Context, Error, Kind, Result};
-use crate::event::Events;
 use crate::recipe::GitSource;
 use crate::rt::process::output_unless_stalled;
 use crate::rt::{self, Failure};
 use crate::store::Store;
 use crate::text::public_url;
+
+/// A git hook that runs rocstack has these set for its own repository.
+pub const REPOSITORY_VARIABLES: [&str; 4] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+];
 
 pub fn is_commit(rev: &str) -> bool {
     rev.len() == 40 && rev.bytes().all(|b| b.is_ascii_hexdigit())
@@ -45,13 +52,7 @@ pub fn command(folder: &Path) -> Command {
     ];
     git.args(settings.iter().flat_map(|setting| ["-c", setting]));
     git.env("GIT_ATTR_NOSYSTEM", "1");
-    // A git hook that runs rocstack has these set for its own repository.
-    for name in [
-        "GIT_DIR",
-        "GIT_WORK_TREE",
-        "GIT_INDEX_FILE",
-        "GIT_OBJECT_DIRECTORY",
-    ] {
+    for name in REPOSITORY_VARIABLES {
         git.env_remove(name);
     }
     git
@@ -118,7 +119,6 @@ pub fn snapshot(
     source: &GitSource,
     commit: &str,
     fidelity: Fidelity,
-    events: &Events,
 ) -> Result<Snapshot> {
     if !is_commit(commit) {
         return Err(Error::input(format!("`{commit}` is not a commit id")));
@@ -126,7 +126,7 @@ pub fn snapshot(
     let scratch = store.scratch_dir()?;
     // Filters such as git-lfs are set up on some machines and not on others. Submodules get this template too.
     let template = store.scratch_dir()?;
-    if fidelity == Fidelity::Exact {
+    if fidelity != Fidelity::Legacy {
         fs_err::create_dir(template.path().join("info"))?;
         fs_err::write(template.path().join("info/attributes"), "* -filter\n")?;
     }
@@ -208,23 +208,17 @@ pub fn snapshot(
             .collect::<Vec<_>>())?;
     }
     let snapshot = scan::snapshot_scratch(store, scratch.path(), Keep::Files)?;
-    for (path, leaf) in &snapshot.tree.0 {
-        let may_be_pointer = leaf
-            .blob()
-            .is_some_and(|blob| (100..200).contains(&blob.size));
-        if may_be_pointer && is_lfs_pointer(&fs_err::read(scratch.path().join(path.as_path()))?) {
-            events.warn(format_args!(
-                "{} has files in Git LFS, such as {path}, and the build gets their pointers; use a `path` source for them",
-                name(source)
-            ));
-            break;
-        }
+    if fidelity != Fidelity::Exact {
+        return Ok(snapshot);
     }
-    Ok(snapshot)
-}
-
-fn is_lfs_pointer(content: &[u8]) -> bool {
-    content.starts_with(b"version ") && content.contains_str("\noid sha256:")
+    let pointers = lfs::pointers(store, &snapshot)?;
+    if pointers.is_empty() {
+        return Ok(snapshot);
+    }
+    rt::parallel(&pointers, 4, |(path, content)| {
+        lfs::download(scratch.path(), path, content)
+    })?;
+    scan::snapshot_scratch(store, scratch.path(), Keep::Files)
 }
 
 /// `good`, and then the commits up to `bad` that touch the source's `subdirs`, each with its subject.

@@ -4,6 +4,7 @@ pub mod download;
 mod files;
 mod git;
 pub mod gzipped;
+mod lfs;
 mod listing;
 pub mod lock;
 mod own_output;
@@ -17,7 +18,7 @@ use std::path::Path;
 use download::Downloader;
 pub use files::SnapshotFiles;
 pub use git::history;
-use lock::{PinRequest, Pins};
+use lock::{PinRequest, Pins, Policy};
 pub use patch::difference;
 use scan::Scan;
 pub use snapshot::Snapshot;
@@ -44,6 +45,8 @@ pub struct PinnedSource {
     pub input: SourceInput,
     pub pinned: SourcePin,
     pub patches: Vec<Vec<u8>>,
+    /// The build must get no Git LFS pointer.
+    lfs: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -59,8 +62,16 @@ pub enum SourcePin {
 #[derive(Clone, Copy, PartialEq)]
 enum Fidelity {
     Exact,
+    /// Exact, except that a file in Git LFS stays a pointer.
+    Pointers,
     /// As older locks pin it: hard links are copies, sparse files stay packed, and this machine's git filters apply.
     Legacy,
+}
+
+impl Fidelity {
+    fn of(lfs: bool) -> Self {
+        if lfs { Self::Exact } else { Self::Pointers }
+    }
 }
 
 /// Pins and fetches sources.
@@ -74,6 +85,15 @@ pub struct Fetcher<'a> {
 impl Fetcher<'_> {
     /// Pins a remote source, or snapshots a local one. `names` are those that `lock --update` may use.
     pub fn pin(&self, source: &Source, names: &[&str], task: &Task) -> Result<PinnedSource> {
+        let pinned = self.pin_content(source, names, task)?;
+        // Before any key is looked up, for a cache may have a layer that was built from the pointers.
+        if pinned.lfs {
+            lfs::refuse_pointers(self.store, &pinned.input.content)?;
+        }
+        Ok(pinned)
+    }
+
+    fn pin_content(&self, source: &Source, names: &[&str], task: &Task) -> Result<PinnedSource> {
         let (pinned, request) = match &source.origin {
             Origin::Path { root, subdirs } => {
                 let content = self.scan(root, subdirs)?.snapshot(self.store);
@@ -103,19 +123,55 @@ impl Fetcher<'_> {
             }
             Origin::Git(git) => {
                 let commit = self.pin_commit(git, names, task)?;
-                let what = format!("{} at {commit:.12}", git::name(git));
-                let request =
-                    PinRequest::new("content", what, &(&commit, &git.subdirs, git.submodules))?;
+                let request = self.tree_request(git, &commit, source.lfs, task)?;
                 (SourcePin::Git(git.clone(), commit), request)
             }
         };
         let fetch = || {
             Ok(ContentPin {
-                content: self.fetch(&pinned, Fidelity::Exact, task)?.content,
+                content: self.fetch(&pinned, Fidelity::of(source.lfs), task)?.content,
             })
         };
         let content = self.pins.get_or(&request, &[], fetch)?.content;
         finish(source, pinned, content)
+    }
+
+    /// Asks for a commit's content. An older lock has only the pin with pointers, which serves if there are none.
+    fn tree_request(
+        &self,
+        git: &GitSource,
+        commit: &str,
+        lfs: bool,
+        task: &Task,
+    ) -> Result<PinRequest> {
+        let what = format!("{} at {commit:.12}", git::name(git));
+        let tree = (commit, &git.subdirs, git.submodules);
+        let with_pointers = PinRequest::new("content", &what, &tree)?;
+        let with_content = PinRequest::new("content", &what, &(tree, "lfs"))?;
+        if !lfs {
+            return Ok(with_pointers);
+        }
+        let older = self.pins.peek::<ContentPin>(&with_pointers);
+        let Some(older) = older.filter(|_| !self.pins.has(&with_content)) else {
+            return Ok(with_content);
+        };
+        let snapshot = match snapshot::find(self.store, &older.content) {
+            Some(snapshot) => snapshot,
+            None if self.pins.policy == Policy::Preview => return Ok(with_pointers),
+            None => {
+                let pinned = SourcePin::Git(git.clone(), commit.to_owned());
+                match self.fetch(&pinned, Fidelity::Pointers, task) {
+                    Ok(snapshot) => snapshot,
+                    Err(error) if error.is_interrupt() => return Err(error),
+                    // A cache may have the layer. If it has to be built, the source is looked at then.
+                    Err(_) => return Ok(with_pointers),
+                }
+            }
+        };
+        if snapshot.content != older.content || lfs::pointers(self.store, &snapshot)?.is_empty() {
+            self.pins.adopt(&with_pointers, &with_content);
+        }
+        Ok(with_content)
     }
 
     /// What rocstack writes is no part of a source, or each run would change the key.
@@ -156,7 +212,7 @@ impl Fetcher<'_> {
         if let Some(snapshot) = snapshot::find(self.store, &expected) {
             return Ok(snapshot);
         }
-        let snapshot = self.fetch(&source.pinned, Fidelity::Exact, task)?;
+        let snapshot = self.fetch(&source.pinned, Fidelity::of(source.lfs), task)?;
         let content = snapshot.content;
         if content == expected {
             return Ok(snapshot);
@@ -178,6 +234,9 @@ impl Fetcher<'_> {
     /// The source as its build gets it.
     pub fn patched(&self, source: &PinnedSource, task: &Task) -> Result<Snapshot> {
         let snapshot = self.snapshot(source, task)?;
+        if source.lfs {
+            lfs::refuse_pointers(self.store, &snapshot.content)?;
+        }
         if source.patches.is_empty() {
             Ok(snapshot)
         } else {
@@ -197,7 +256,7 @@ impl Fetcher<'_> {
                 let what = format!("{} at {commit:.12}", git::name(git));
                 self.downloader.require_network(&what)?;
                 task.phase(Phase::Fetching, format_args!("fetching {what}"));
-                return git::snapshot(self.store, git, commit, fidelity, &task.events)
+                return git::snapshot(self.store, git, commit, fidelity)
                     .context(format_args!("fetching {what}"));
             }
             SourcePin::Url(download, sha256) => (
@@ -250,5 +309,7 @@ fn finish(source: &Source, pinned: SourcePin, content: Digest) -> Result<PinnedS
         },
         pinned,
         patches,
+        // A bundle's snapshot is what its build got, and Debian's tarball is all that Debian builds from.
+        lfs: source.lfs && !matches!(source.origin, Origin::Stored(_) | Origin::Debian(_)),
     })
 }

@@ -71,7 +71,7 @@ fn unpack(
     fidelity: Fidelity,
 ) -> Result<Snapshot> {
     let mut spool = Spool::new(store.scratch_file()?);
-    let holes = if fidelity == Fidelity::Exact {
+    let holes = if fidelity != Fidelity::Legacy {
         Holes::Fill
     } else {
         Holes::LeavePacked
@@ -115,7 +115,7 @@ fn unpack(
         };
         tree.insert(path, leaf);
     }
-    if fidelity == Fidelity::Exact {
+    if fidelity != Fidelity::Legacy {
         tree.join_hard_links(|path| sealed.items.get(&top.join(path)).map(|item| item.inode()));
     }
     snapshot::take(store, tree, None, |path| {

@@ -548,3 +548,15 @@ fn only_a_layer_with_the_network_gets_this_machines_authorities() {
         "/\nsite site"
     );
 }
+
+#[test]
+fn a_prefix_build_can_write_to_its_home() {
+    for (home, seen) in [("/root", "/tmp"), ("/build/home", "/build/home")] {
+        let project = Project::tiny(&format!(
+            "layers:
+  low: {{env: {{HOME: {home}, TMPDIR: /etc}}}}
+  a: {{prefix: /opt/a, needs: low, run: 'touch ~/cache ${{TMPDIR-/tmp}}/scratch; echo ~ >$PREFIX/home'}}"
+        ));
+        assert_eq!(project.inside("", "cat /opt/a/home"), seen);
+    }
+}

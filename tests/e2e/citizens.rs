@@ -89,3 +89,33 @@ fn a_ci_job_names_the_recipe_that_it_is_for() {
         .run("init other --ci gitlab --recipe '$HOME.yaml'")
         .code(2);
 }
+
+#[test]
+fn an_image_that_cannot_start_fails_its_check() {
+    let layer = r#"layers:
+  a:
+    prefix: /opt/a
+    run: |
+      cd $PREFIX; echo true >bare; echo '#!/bin/absent' >lost; cp /bin/true private; chmod +x *; chmod 700 private"#;
+    let project = Project::new();
+    let export = |image: &str| {
+        project.recipe(&format!("{layer}\nimage: {image}"));
+        project.run("export r.yaml --oci image.tar")
+    };
+    for (image, why) in [
+        ("{user: nosuchuser}", "as nosuchuser"),
+        ("{user: '0:nosuchgroup'}", "nosuchgroup"),
+        ("{workdir: /opt/a/bare}", "in /opt/a/bare"),
+        ("{entrypoint: [/opt/a/absent]}", "no program /opt/a/absent"),
+        ("{cmd: [absent]}", "no program absent"),
+        ("{cmd: [/opt/a/bare]}", "has no #! line"),
+        ("{cmd: [/opt/a/lost]}", "/opt/a/lost"),
+        ("{cmd: [/opt/a/private], user: 4321}", "may run"),
+    ] {
+        export(image).code(3).says("cannot start").says(why);
+        assert!(!project.path("image.tar").exists());
+    }
+    // A server never ends, and a tool may fail for want of arguments.
+    export("{cmd: [sleep, 600]}").code(0);
+    export("{entrypoint: [/bin/false]}").code(0);
+}

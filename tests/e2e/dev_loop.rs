@@ -1,6 +1,8 @@
 //! Edits, `--incremental`, `--prebuilt` and `--timings`.
 
-use crate::support::{Project, layer};
+use rustix::process::Signal;
+
+use crate::support::{Project, layer, signal};
 
 #[test]
 fn an_incremental_build_sees_only_changed_files_as_new() {
@@ -21,15 +23,17 @@ fn an_incremental_build_sees_only_changed_files_as_new() {
         )
     };
     assert_eq!(compiled(), "a.c b.c c.c / a.c b.c c.c");
-    project.sh("echo B >s/b.c; rm s/c.c");
-    assert_eq!(compiled(), "b.c / a.c b.c");
+    project.sh("echo B >s/b.c");
+    assert_eq!(compiled(), "b.c / a.c b.c c.c");
+    project.sh("rm s/c.c");
+    assert_eq!(compiled(), "a.c b.c / a.c b.c");
     project.write("s/a.c", "error");
     project
         .run("build r.yaml --incremental")
         .code(3)
         .says("sending 1 changed file");
     project.write("s/a.c", "mended");
-    assert_eq!(compiled(), "a.c / a.c b.c");
+    assert_eq!(compiled(), "a.c b.c / a.c b.c");
 
     assert_eq!(
         layer(&project.json("build r.yaml --incremental"), "a")["unpinned"],
@@ -52,6 +56,42 @@ fn an_incremental_build_sees_only_changed_files_as_new() {
             .len(),
         2
     );
+}
+
+#[test]
+fn an_incremental_build_ships_nothing_unfinished_and_nothing_of_a_removed_file() {
+    let project = Project::tiny(
+        r#"layers:
+  a:
+    prefix: /opt/a
+    sources: {s: {path: s}}
+    run: |
+      for f in *.c; do [ $BUILD/$f.o -nt $f ] || { cat $f; echo half-way >&2; . ./pause; echo end; } >$BUILD/$f.o; done
+      cat $BUILD/*.o >$PREFIX/all"#,
+    );
+    project.sh("mkdir s; echo a >s/a.c; echo b >s/b.c; : >s/pause");
+    let shipped = || project.inside("--incremental", "echo $(</opt/a/all)");
+    assert_eq!(shipped(), "a end b end");
+    project.sh("rm s/b.c");
+    assert_eq!(shipped(), "a end");
+
+    for (word, stop) in [
+        ("failed", None),
+        ("interrupted", Some(Signal::INT)),
+        ("killed", Some(Signal::KILL)),
+    ] {
+        project.write("s/a.c", format!("{word}\n"));
+        project.write("s/pause", stop.map_or("exit 1", |_| "sleep 600"));
+        project.write("log", "");
+        let mut job = project.spawn("build r.yaml --incremental --verbose 2>log");
+        project.wait_for("log", "half-way");
+        if let Some(stop) = stop {
+            signal(&job, stop);
+        }
+        assert!(!job.wait().unwrap().success());
+        project.write("s/pause", "");
+        assert_eq!(shipped(), format!("{word} end"));
+    }
 }
 
 #[test]

@@ -191,3 +191,111 @@ fn a_pin_follows_the_scripts_beneath_it() {
     project.run("build r.yaml --locked").code(2);
     project.inside("", "test -e /usr/share/zoneinfo/UTC");
 }
+
+/// Adds a package to the flat repository `www/FOLDER`, which `www/key.asc` signs. All have the same Release fields.
+/// The package has the file `/usr/share/NAME-ARCH`, which holds the folder's name.
+fn add_package(project: &Project, folder: &str, package: &str, postinst: &str) {
+    project.write("postinst", format!("#!/bin/sh -e\n{postinst}\n"));
+    project.sh(&format!(
+        r#"read -r name version arch <<<'{package}'; export GNUPGHOME=$PWD/gnupg; rm -rf deb; mkdir -p www/{folder} deb/{{DEBIAN,usr/share}}
+        [ -d gnupg ] || {{ mkdir -m 700 gnupg; gpg -q --batch --passphrase '' --quick-gen-key signer ed25519; gpg -a --export >www/key.asc; }}
+        printf '%s\n' "Package: $name" "Version: $version" "Architecture: $arch" 'Multi-Arch: same' 'Maintainer: none' 'Description: test' >deb/DEBIAN/control
+        install postinst deb/DEBIAN; echo {folder} >deb/usr/share/$name-$arch; chmod -R u=rwX,go=rX deb
+        dpkg-deb -Zgzip --root-owner-group -b deb www/{folder}; cd www/{folder}; rm -f InRelease
+        apt-ftparchive packages . >Packages; apt-ftparchive -o APT::FTPArchive::Release::Label=same release . >../Release
+        gpg --clearsign -o InRelease ../Release; gpgconf --kill all"#
+    ));
+}
+
+/// A project on the quickstart's base, and a server for its repositories.
+fn with_repositories() -> (Project, Files, String) {
+    let project = fixtures::quickstart();
+    let server = Files::serve(project.path("www"));
+    let architecture = project.sh("dpkg --print-architecture");
+    (project, server, architecture)
+}
+
+fn set_layers(project: &Project, layers: &str) {
+    project.write(
+        "r.yaml",
+        format!("base: {{debian: trixie}}\nlayers:\n{layers}"),
+    );
+}
+
+#[test]
+fn a_mirror_stands_only_for_the_distribution() {
+    let (project, Files { url, .. }, arch) = with_repositories();
+    add_package(&project, "mirror", &format!("hipcc 5.7 {arch}"), "");
+    add_package(&project, "vendor", &format!("hipcc 6.4 {arch}"), "");
+    // Nothing listens where the distribution's archive is said to be.
+    set_layers(
+        &project,
+        &format!(
+            "  low:
+    run: |
+      echo 'deb http://127.0.0.1:1/d trixie-updates main' >/etc/apt/sources.list
+      echo 'deb [trusted=yes] {url}/vendor ./' >>/etc/apt/sources.list
+  top: {{needs: low, packages: hipcc}}"
+        ),
+    );
+    let mirror = format!("--apt-mirror 'deb [trusted=yes] {url}/mirror ./'");
+    assert_eq!(project.inside(&mirror, "cat /usr/share/hipcc-*"), "vendor");
+}
+
+#[test]
+fn a_priority_is_one_repositorys_on_a_shared_host() {
+    let (project, Files { url, .. }, arch) = with_repositories();
+    add_package(&project, "old", &format!("tool 1 {arch}"), "");
+    add_package(&project, "new", &format!("tool 2 {arch}"), "");
+    let mirror = format!("--apt-mirror 'deb [trusted=yes] {url}/new ./'");
+    for (priority, expected) in [(600, "old"), (400, "new")] {
+        let repository = format!(
+            "{{url: '{url}/old', suite: ./, key: {{url: '{url}/key.asc'}}, priority: {priority}}}"
+        );
+        set_layers(
+            &project,
+            &format!("  a: {{packages: tool, repositories: [{repository}]}}"),
+        );
+        assert_eq!(project.inside(&mirror, "cat /usr/share/tool-*"), expected);
+    }
+}
+
+#[test]
+fn a_package_is_installed_in_both_its_architectures() {
+    let (project, Files { url, .. }, arch) = with_repositories();
+    add_package(&project, "m", &format!("libboth 1 {arch}"), "");
+    add_package(&project, "m", "libboth 1 i386", "");
+    set_layers(
+        &project,
+        "  low: {run: dpkg --add-architecture i386}\n  top: {needs: low, packages: [libboth, 'libboth:i386']}",
+    );
+    let mirror = format!("--apt-mirror 'deb [trusted=yes] {url}/m ./'");
+    assert_eq!(project.inside(&mirror, "cat /usr/share/libboth-*"), "m\nm");
+    project
+        .run(&format!("inspect r.yaml --sbom {mirror}"))
+        .says("libboth@1?arch=i386")
+        .says(&format!("libboth@1?arch={arch}"));
+}
+
+#[test]
+fn no_key_that_an_install_makes_ships() {
+    let (project, Files { url, .. }, arch) = with_repositories();
+    let postinst = r"mkdir /etc/d; cd /etc/d; echo plain >settings; od -N9 /dev/urandom | tee host.pem >host.pub; ln -s host.pem 1f.0
+        umask 77; head -c 99 /dev/urandom >shared.key; (echo '-----BEGIN EC PRIVATE KEY-----'; cat host.pub) >host; echo plain >quiet";
+    add_package(&project, "m", &format!("daemon 1 {arch}"), postinst);
+    let mirror = format!("--apt-mirror 'deb [trusted=yes] {url}/m ./'");
+    let own = "(umask 77; echo mine >/etc/d/own.key)";
+    for layer in [
+        format!("packages: daemon, run: '{own}'"),
+        format!("sources: {{s: {{path: www/m}}}}, run: 'dpkg -i *.deb; {own}'"),
+    ] {
+        set_layers(&project, &format!("  a: {{{layer}}}"));
+        assert_eq!(
+            project.inside(&mirror, "cd /etc/d; echo *"),
+            "own.key quiet settings"
+        );
+        project
+            .run(&format!("verify r.yaml --layer a {mirror}"))
+            .code(0);
+    }
+}

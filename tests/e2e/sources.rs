@@ -408,3 +408,37 @@ fn patches_apply_in_order() {
     set_source(&project, "{path: pkg-1.0, patches: [2.patch]}");
     project.run("build r.yaml").code(3).says("does not apply");
 }
+
+/// A repository whose `sub/weights` is in Git LFS.
+fn with_lfs() -> Project {
+    let project = Project::new();
+    project.sh(
+        "git init -q repo; cd repo; git lfs install --local; git lfs track weights; mkdir sub
+        echo real >sub/weights; git add .; git commit -qm one",
+    );
+    project
+}
+
+#[test]
+fn a_file_in_git_lfs_is_its_content_or_an_error() {
+    let project = with_lfs();
+    set_source(&project, "{git: repo, subdirs: [sub]}");
+    assert_eq!(files(&project, ""), "./sub/weights:real");
+    set_source(&project, "{git: repo, subdirs: [sub], lfs: false}");
+    assert!(files(&project, "").contains("oid sha256:"));
+
+    // This is also the lock of a release that took pointers unasked, and the store has that layer.
+    set_source(&project, "{git: repo, subdirs: [sub]}");
+    project.run("build r.yaml --locked").code(2);
+    assert_eq!(files(&project, ""), "./sub/weights:real");
+
+    project.sh("rm -r repo/.git/lfs/objects; GIT_LFS_SKIP_SMUDGE=1 git clone -q repo clone");
+    set_source(&project, "{path: clone, lfs: false}");
+    assert_eq!(project.built(""), ["a"]);
+    for source in ["{git: repo}", "{path: clone}"] {
+        set_source(&project, source);
+        let ran = project.run("build r.yaml");
+        assert_ne!(ran.status, Some(0));
+        ran.says("sub/weights is").says("lfs: false");
+    }
+}

@@ -91,3 +91,15 @@ fn a_file_that_rocstack_did_not_write_is_never_touched() {
         assert_eq!(project.read(&format!("{name}.d/{name}")), "mine");
     }
 }
+
+#[test]
+fn a_bisection_leaves_no_earlier_runs_report_beside_its_steps() {
+    let project = project("[[ ${{ n }} = 1 ]]");
+    project.edit("r.yaml", "bench:", "params: {n: 1}\nbench:");
+    project.run("run r.yaml --out out").code(0);
+    project
+        .run("bisect r.yaml --vary n --values 1,2 --out out")
+        .code(0);
+    assert_eq!(project.sh("ls out | xargs"), "1 2");
+    assert!(project.path("out/.earlier/1/report.json").exists());
+}

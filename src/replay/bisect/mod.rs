@@ -65,6 +65,7 @@ impl Bisection<'_> {
             Some(folder) => folder.clone(),
             None => out_folder::create_for(good_end.name())?,
         };
+        out_folder::set_aside(&folder)?;
 
         let mut progress = self.saved_progress(&key);
         let mut steps = Vec::new();

@@ -115,6 +115,8 @@ impl OwnOutput {
                 [b"keys", _] | [b"blobs", b"sha256", _] => self.has(folder(), Voucher::Cache),
                 // An export that is the whole source was asked for by name.
                 [b"env.sh"] | [b"opt", _, ..] if depth > 0 => self.has(folder(), Voucher::Prefixes),
+                // An output that is being made, or whose job was killed.
+                [name, _, ..] => name.starts_with(b".rocstack-partial-"),
                 _ => false,
             };
             if is_vouched_for {
@@ -215,6 +217,15 @@ mod tests {
             let on_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
             assert!(is_signed(on_windows.as_bytes()), "{text}");
         }
+    }
+
+    #[test]
+    fn an_output_that_is_being_made_is_rocstacks() {
+        let root = tempfile::tempdir().unwrap();
+        let staging = crate::store::Staging::new(root.path()).unwrap();
+        let file = staging.path();
+        let file = file.strip_prefix(root.path()).unwrap().to_str().unwrap();
+        assert!(OwnOutput::under(root.path()).is_vouched_for(&EntryPath::new(file).unwrap()));
     }
 
     #[test]

@@ -70,7 +70,7 @@ fn any_program_has_figures_and_a_verdict() {
         .run("run image.tar --suite low --out again")
         .code(1)
         .says("under the expected");
-    assert_eq!(report["image"]["stack"]["format"], 2);
+    assert_eq!(report["image"]["stack"]["format"], 3);
 }
 
 #[test]

@@ -91,6 +91,17 @@ need_conda() {
   micromamba create --quiet --yes --prefix "$1" --channel conda-forge "${@:3}"
 }
 
+# usage: need_python FOLDER REQUIREMENT...
+need_python() {
+  [[ ! -e $1/installed ]] || return 0
+  need python3:python3
+  python3 -c 'import ensurepip' 2>/dev/null || need /nonexistent:python3-venv
+  say "installing ${*:2} in $1"
+  python3 -m venv --clear "$1"
+  "$1/bin/pip" install --quiet "${@:2}"
+  touch "$1/installed"
+}
+
 # What kubernetes.sh runs. Its programs go in $target/kubernetes/bin.
 need_kubernetes() {
   need ip:iproute2 ps:procps openssl:openssl jq:jq skopeo:skopeo docker-registry:docker-registry containerd:containerd \

@@ -13,6 +13,7 @@ use crate::plan::{StepId, explain};
 use crate::recipe::Origin;
 use crate::source::snapshot;
 use crate::store::Store;
+use crate::text::secrets;
 
 pub struct StepHistory<'a> {
     pub id: StepId,
@@ -41,6 +42,7 @@ impl StepHistory<'_> {
         parents: Vec<(String, Digest)>,
         took: Option<Duration>,
     ) -> Result<()> {
+        let inputs = secrets::scrubbed(&inputs)?;
         let last = self.last();
         if took.is_none() && last.as_ref().is_some_and(|last| last.inputs == inputs) {
             return Ok(());
@@ -61,6 +63,7 @@ impl StepHistory<'_> {
         let Some(last) = self.last() else {
             return vec!["not built before".to_owned()];
         };
+        let inputs = &secrets::scrubbed(inputs).unwrap_or_else(|_| inputs.clone());
         let mut reasons = explain::own(&last.inputs, inputs, |old, new| {
             self.changed_files(old, new).unwrap_or_default()
         });
@@ -70,7 +73,15 @@ impl StepHistory<'_> {
                 (inputs, parents),
             ));
             if reasons.is_empty() {
-                reasons.push("its last build is no longer in the store".to_owned());
+                let has_secret = inputs.run.iter().any(|run| run.contains("***"));
+                let or_secret = if has_secret {
+                    ", or had another secret"
+                } else {
+                    ""
+                };
+                reasons.push(format!(
+                    "its last build is no longer in the store{or_secret}"
+                ));
             }
         }
         reasons

@@ -22,6 +22,7 @@ mod prefetch;
 pub mod preview;
 mod project;
 mod schedule;
+mod secrets;
 mod session;
 mod sources;
 mod stack;

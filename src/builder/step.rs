@@ -54,6 +54,7 @@ impl StepBuilder<'_> {
             );
             let started = Instant::now();
             let blob = self.build(&inputs)?;
+            super::secrets::require_none_in(&blob, &step.name, &inputs, &session.store)?;
             took = Some(started.elapsed());
             Ok(blob)
         })?;

@@ -10,6 +10,8 @@ usage: wheels.py survey          prints beneath.json
 
 The files are in the current folder. The status is 96 if there is no pip, and 97 if an index cannot be reached.
 """
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -19,9 +21,11 @@ import subprocess
 import sys
 from importlib import metadata, util
 from pathlib import Path
+from typing import Any, Callable
 
 # PYTHONPATH is set before Python's version is known, so it names site-packages through this link.
 ANY_VERSION = "python3"
+PIP = util.find_spec("pip")
 
 OTHER_LAYERS = f'''"""Reads the .pth files of the image's other wheels, which Python skips in a folder on PYTHONPATH."""
 import os, site, sys
@@ -31,8 +35,8 @@ for folder in list(sys.path):
 '''
 
 
-def survey():
-    packages = {}
+def survey() -> None:
+    packages: dict[str, list[str]] = {}
     for package in metadata.distributions():
         name, version = package.metadata.get("Name"), package.metadata.get("Version")
         if not name or not version:
@@ -45,24 +49,24 @@ def survey():
     print("\n" + json.dumps({"sites": site.getsitepackages(), "packages": packages}))
 
 
-def read_survey():
+def read_survey() -> dict[str, Any]:
     """A survey is empty if no Python ships beneath the layer."""
     lines = Path("beneath.json").read_text().splitlines()
     return json.loads(lines[-1]) if lines else {"sites": site.getsitepackages(), "packages": {}}
 
 
-def make_environment(folder):
+def make_environment(folder: str) -> Path:
     """Returns its site-packages."""
     subprocess.run([os.path.realpath(sys.executable), "-m", "venv", "--without-pip", folder], check=True)
     return next(Path(folder).glob("lib/*/site-packages"))
 
 
-def pip_path():
+def pip_path() -> str:
     """A folder with pip's code, and with only the metadata of each package that ships."""
     folder = Path("pip-path").absolute()
     if not folder.exists():
         folder.mkdir()
-        (folder / "pip").symlink_to(Path(util.find_spec("pip").origin).parent)
+        (folder / "pip").symlink_to(Path(str(PIP and PIP.origin)).parent)
         for name, (version, text) in read_survey()["packages"].items():
             info = folder / f"{name}-{re.sub(r'[^A-Za-z0-9.+!]', '_', version)}.dist-info"
             info.mkdir()
@@ -70,18 +74,18 @@ def pip_path():
     return str(folder)
 
 
-def pip(environment, *arguments):
+def pip(environment: str, *arguments: str) -> bool:
     """Returns whether it succeeded."""
     argv = [f"{environment}/bin/python3", "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
     return subprocess.run(argv, env=dict(os.environ, PYTHONPATH=pip_path())).returncode == 0
 
 
-def pip_install(run, environment, *flags):
+def pip_install(run: Callable[..., bool], environment: str, *flags: str) -> bool:
     own = ["--no-user", "--no-compile", "--no-warn-conflicts", "--no-warn-script-location", "-r", "requirements.txt"]
     return run(environment, "install", *own, *flags)
 
 
-def pip_online(environment, *arguments):
+def pip_online(environment: str, *arguments: str) -> bool:
     """pip passes over an index that is down, and takes another's build. Here that is a failure."""
     flags = ["--only-binary", ":all:", "--progress-bar", "off", "--retries", "3", "--cache-dir", "cache", "--log", "log"]
     has_succeeded = pip(environment, *arguments, *flags)
@@ -93,9 +97,10 @@ def pip_online(environment, *arguments):
             sys.exit(97)
     if not has_succeeded:
         sys.exit(1)
+    return True
 
 
-def download(should_resolve):
+def download(should_resolve: bool) -> None:
     if os.path.exists("ca.crt"):
         os.environ["PIP_CERT"] = os.environ["SSL_CERT_FILE"] = os.path.abspath("ca.crt")
     trial = os.path.abspath("trial")
@@ -112,7 +117,7 @@ def download(should_resolve):
         pip_online(trial, "download", "--no-deps", "--dest", "wheels", "-r", "requirements.txt")
 
 
-def install(prefix):
+def install(prefix: str) -> None:
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         del os.environ[name]
     os.environ.update(PIP_CONFIG_FILE=os.devnull, PYTHONHASHSEED="0")
@@ -136,7 +141,7 @@ os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 mode = sys.argv[1]
 if mode == "survey":
     survey()
-elif not util.find_spec("pip"):
+elif not PIP:
     sys.exit(96)
 elif mode == "install":
     install(sys.argv[2])

@@ -130,6 +130,7 @@ fn source(source: &Source) -> written::Source {
     let patches = list(source.patches.iter().map(|patch| text(patch.display())));
     let mut file = written::Source {
         patches,
+        lfs: (!source.lfs).then(|| text(false)),
         ..Default::default()
     };
     match &source.origin {

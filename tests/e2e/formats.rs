@@ -31,6 +31,27 @@ fn every_recorded_format_opens() {
             .code(1)
             .says("the rebuilt image has the same digest")
             .says("\nreproduced");
+        project
+            .run("replay out --debug --args=-x")
+            .code(1)
+            .says("no longer the same run, by --args");
+        project
+            .run("push r.yaml 127.0.0.1:1/x:y --passed out")
+            .code(1)
+            .says("did not pass");
+        // The first release had no matrix.
+        if !recording.ends_with("/1.tar.gz") {
+            project.run("compare matrix matrix").code(5).says("x=2");
+            assert_eq!(
+                project.json("run image.tar --list")["runs"][1]["sweep"]["V"],
+                "2"
+            );
+            let replayed = project.run("replay out --json").code(1).json();
+            assert_eq!(
+                replayed["runs"][1]["env"],
+                serde_json::json!({"B": "flag", "V": "2"})
+            );
+        }
         project.forget();
         project.sh(r#"mv store "$ROCSTACK_HOME""#);
         assert_eq!(status(""), "cached");

@@ -15,9 +15,11 @@ tar -C root --owner=0 --group=0 -cf base.tar tmp
 cat >r.yaml <<'END'
 base: {rootfs: base.tar}
 layers: {a: {prefix: /opt/a, env: {A: b}}}
-bench: {ranks: 2, timeout: 9s, suites: [{name: s, bins: [absent], gpus: 0}]}
+bench: {ranks: 2, timeout: 9s, stall: 8s, sweep: {V: [1, 2]}, suites: [{name: s, bins: [absent], gpus: 0}]}
 END
-"$rocstack" run r.yaml --host-root host --cache-to cache --out out || (($? == 1))
+"$rocstack" run r.yaml --host-root host --cache-to cache --env B=flag --out out || (($? == 1))
+printf 'extends: r.yaml\nmatrix: {x: [1, 2]}\n' >matrix.yaml
+"$rocstack" run matrix.yaml --host-root host --out matrix || (($? == 1))
 "$rocstack" export r.yaml --oci image.tar
 cp -a store kept
 "$rocstack" gc --max-size 0
@@ -30,5 +32,6 @@ END
 ROCSTACK_HOME=$PWD/other "$rocstack" lock locked.yaml
 ROCSTACK_HOME=$PWD/other "$rocstack" gc --max-size 0
 
-tar --owner=0 --group=0 -czf "$archive" base.tar r.yaml locked.yaml locked.lock store cache image.tar out/report.json out/replay.tar.gz
+tar --owner=0 --group=0 -czf "$archive" base.tar r.yaml locked.yaml locked.lock store cache image.tar out/report.json out/replay.tar.gz \
+  matrix/report.json
 rm -r "$PWD"

@@ -4,6 +4,8 @@
  * It is linked against no C library, and so takes whichever the image has. It starts before all other libraries, so
  * that those with crash handlers of their own, such as UCX, hand over to it. */
 #define _GNU_SOURCE
+#include "preload.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -18,8 +20,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include "preload.h"
 
 enum { STACK_SIZE = 1 << 16, UNWIND_SECONDS = 60 };
 

@@ -1,5 +1,7 @@
 //! Holds a case's output against its `expect.output`, `expect.no_output`, `metrics` and `expect.metrics`.
 
+use std::collections::HashMap;
+
 use regex::Regex;
 
 use super::assessment::Assessment;
@@ -111,6 +113,7 @@ impl<'a> Expectations<'a> {
                 ),
             }
         }
+        let mut of_ranks = HashMap::new();
         for ((name, spec), mut finder) in self.case.metrics.iter().zip(self.finders) {
             let read = match &spec.file {
                 Some(file) => read_file(file)
@@ -118,6 +121,13 @@ impl<'a> Expectations<'a> {
                     .map_err(|error| error.message),
                 None => Ok(()),
             };
+            // A file has one writer, unless its lines are tagged.
+            let ranks = if spec.file.is_some() {
+                1
+            } else {
+                self.case.launch.ranks()
+            };
+            of_ranks.insert(name, finder.last_of_each_rank(ranks));
             let claim = Claim::Metric(name.clone());
             match read.and_then(|()| finder.finish()) {
                 Ok(_) if has_cut_a_line && spec.file.is_none() => whole.doubt(claim, &cut_line),
@@ -153,14 +163,42 @@ impl<'a> Expectations<'a> {
             if self.case.launch.emulated.is_some() {
                 let why = format!("the limit on {name} does not apply to an emulated run");
                 whole.excuse(claim, Exception::Emulated, why);
-            } else if let Some(metric) = metric {
-                match excess(&metric, bounds) {
-                    Some(excess) => whole.refute(claim, Verdict::Slow, excess),
-                    None => whole.hold(claim, metric),
+            } else if let Some((metric, values)) = metric.zip(of_ranks.remove(name)) {
+                match values.map(|values| excess_of_any(&metric, &values, bounds)) {
+                    Err(why) => whole.refute(
+                        claim,
+                        Verdict::Invalid,
+                        format_args!("a rank's {name} is missing: {why}"),
+                    ),
+                    Ok(Some(excess)) => whole.refute(claim, Verdict::Slow, excess),
+                    Ok(None) => whole.hold(claim, metric),
                 }
             }
         }
     }
+}
+
+/// How the last value of some rank, or else the metric's own, is out of its bounds.
+fn excess_of_any(
+    metric: &Metric,
+    values: &[(Option<u32>, f64)],
+    bounds: &Bounds,
+) -> Option<String> {
+    for &(rank, value) in values {
+        if let Some(excess) = excess(
+            &Metric {
+                value,
+                ..metric.clone()
+            },
+            bounds,
+        ) {
+            return Some(match rank.filter(|_| values.len() > 1) {
+                Some(rank) => format!("on rank {rank}, {excess}"),
+                None => excess,
+            });
+        }
+    }
+    excess(metric, bounds)
 }
 
 /// How a metric is out of its bounds, if it is.

@@ -1,11 +1,14 @@
 //! Finds one metric in lines of text.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::output::Cleaner;
+use super::output::{Cleaner, rank_of};
 use crate::error::{Error, Result};
+use crate::format::bench::MAX_RANKS;
 use crate::format::metric::Locator;
 use crate::text::printable;
 
@@ -15,8 +18,15 @@ const MAX_DOCUMENT: usize = 16 << 20;
 /// The last value that has been seen is the metric's.
 pub struct MetricFinder {
     way: Way,
-    last: Option<String>,
+    last: Option<Number>,
+    /// The last value of each rank whose lines are tagged.
+    by_rank: BTreeMap<u32, Number>,
+    /// The last values of lines that are not.
+    untagged: VecDeque<Number>,
 }
+
+/// A value, or why it is none.
+type Number = Result<f64, String>;
 
 enum Way {
     Regex(Regex),
@@ -76,7 +86,12 @@ impl MetricFinder {
                 document: Document::default(),
             },
         };
-        Ok(Self { way, last: None })
+        Ok(Self {
+            way,
+            last: None,
+            by_rank: BTreeMap::new(),
+            untagged: VecDeque::new(),
+        })
     }
 
     /// Takes a line as it was printed, and the same without a launcher's prefix.
@@ -93,11 +108,22 @@ impl MetricFinder {
                             .to_owned(),
                     )
                 };
-                last_in(printed).or_else(|| last_in(bare))
+                last_in(bare).or_else(|| last_in(printed))
             }
             Way::Json { pointer, document } => document.line(bare, pointer),
         };
-        self.last = found.or(self.last.take());
+        let Some(value) = found.as_deref().map(number) else {
+            return;
+        };
+        if let Some(rank) = rank_of(printed).filter(|rank| *rank < MAX_RANKS) {
+            self.by_rank.insert(rank, value.clone());
+        } else {
+            if self.untagged.len() == MAX_RANKS as usize {
+                self.untagged.pop_front();
+            }
+            self.untagged.push_back(value.clone());
+        }
+        self.last = Some(value);
     }
 
     /// A file's lines are read as those of the output are.
@@ -106,7 +132,7 @@ impl MetricFinder {
         if let Way::Json { pointer, .. } = &self.way
             && let Some(value) = value_at(pointer, text)
         {
-            self.last = Some(value);
+            self.last = Some(number(&value));
             return;
         }
         let mut cleaner = Cleaner::default();
@@ -117,21 +143,43 @@ impl MetricFinder {
         }
     }
 
+    /// The last value of each rank that has printed one. Where no tag tells the ranks apart, as under another
+    /// launcher than mpirun, those are taken to be the last values of all.
+    pub fn last_of_each_rank(&self, ranks: u32) -> Result<Vec<(Option<u32>, f64)>, String> {
+        let tagged = self
+            .by_rank
+            .iter()
+            .map(|(rank, value)| (Some(*rank), value));
+        let untagged = self
+            .untagged
+            .iter()
+            .rev()
+            .take(ranks as usize)
+            .map(|value| (None, value));
+        tagged
+            .chain(untagged)
+            .map(|(rank, value)| Ok((rank, value.clone()?)))
+            .collect()
+    }
+
     /// The number, or why there is none.
-    pub fn finish(self) -> Result<f64, String> {
-        let Some(text) = self.last else {
-            return Err(match self.way {
+    pub fn finish(self) -> Number {
+        self.last.unwrap_or_else(|| {
+            Err(match self.way {
                 Way::Regex(regex) => format!("no line matches `{regex}`"),
                 Way::Json { pointer, .. } => format!("no JSON document has {pointer}"),
-            });
-        };
-        let number = text
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|number| number.is_finite());
-        number.ok_or_else(|| format!("`{}` is not a number", super::output::quotable(&text)))
+            })
+        })
     }
+}
+
+fn number(text: &str) -> Number {
+    let number = text
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite());
+    number.ok_or_else(|| format!("`{}` is not a number", super::output::quotable(text)))
 }
 
 fn value_at(pointer: &str, json: &str) -> Option<String> {
@@ -184,6 +232,19 @@ mod tests {
             let text = format!("{{\"a\": 1}}\n{last}");
             assert_eq!(find(Locator::Json("/a".into()), &text), Ok(2.0), "{text:?}");
         }
+    }
+
+    #[test]
+    fn each_rank_has_its_last_value() {
+        let of_two = |text| {
+            let mut finder = MetricFinder::new(&Locator::Regex(r"^x=(\S+)".into())).unwrap();
+            finder.file(text);
+            finder.last_of_each_rank(2)
+        };
+        let tagged = "[1,0]<stdout>:x=1\n[a@1,1][n:7]<stdout>: x=2\n[1,1]<stderr>:x=3\n";
+        assert_eq!(of_two(tagged), Ok(vec![(Some(0), 1.0), (Some(1), 3.0)]));
+        assert_eq!(of_two("x=1\nx=2\nx=3"), Ok(vec![(None, 3.0), (None, 2.0)]));
+        assert!(of_two("[1,0]<stdout>:x=nan\n[1,1]<stdout>:x=2").is_err());
     }
 
     #[test]

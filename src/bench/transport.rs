@@ -19,19 +19,25 @@ pub fn log_request(case: &Case, hosts: &[Host]) -> LogRequest {
     }
 }
 
-/// Whether it runs between hosts that all have working RDMA, and says nothing of its transport.
-pub fn must_not_fall_back(case: &Case, hosts: &[Host]) -> bool {
-    let hosts = case.launch.hosts_among(hosts);
+/// Whether its suite has chosen TCP, by `expect.transport` or by RCCL's own variables.
+pub fn asks_for_sockets(case: &Case) -> bool {
     let is = |name: &str, value: &str| {
         let own = case.launch.env.get(name);
         own.is_some_and(|own| own.trim().eq_ignore_ascii_case(value))
     };
-    let asks_for_sockets = is("NCCL_IB_DISABLE", "1") || is("NCCL_NET", "socket");
+    case.expect.transport == Some(Transport::Socket)
+        || is("NCCL_IB_DISABLE", "1")
+        || is("NCCL_NET", "socket")
+}
+
+/// Whether it runs between hosts that all have working RDMA, and says nothing of its transport.
+pub fn must_not_fall_back(case: &Case, hosts: &[Host]) -> bool {
+    let hosts = case.launch.hosts_among(hosts);
     hosts.len() > 1
         && hosts.iter().all(|host| host.info.has_working_rdma())
         && case.launch.emulated.is_none()
         && case.expect.transport.is_none()
-        && !asks_for_sockets
+        && !asks_for_sockets(case)
 }
 
 pub fn record(log: &RcclLog, whole: &mut Assessment) {

@@ -18,7 +18,7 @@ use crate::format::report::Report;
 use crate::format::request::RunRequest;
 use crate::replay::{read_run, write_bundle};
 use crate::report::baseline;
-use crate::report::files::write_report;
+use crate::report::files::{is_folder_of_runs, write_report};
 use crate::run::ImageSource;
 use crate::run::Run;
 use crate::run::benches::Outcome;
@@ -72,7 +72,7 @@ impl Args {
         let baseline = self.baseline.as_deref();
         let finished = self.bench.reporting_errors(&self.recipe, baseline, || {
             self.with_variants(global, |run, mut all| {
-                self.add_baselines(&mut all, run.request)?;
+                self.add_baselines(&mut all, run)?;
                 match &mut all[..] {
                     [only] if only.target.variant().is_empty() => {
                         Ok(Finished::One(self.run_one(run, only, global)?.into()))
@@ -217,7 +217,7 @@ impl Args {
         let benches = Benches {
             cases,
             folder: self.bench.out.clone(),
-            baseline: baseline.as_ref(),
+            baseline: baseline.as_deref(),
             listener: &mut case_printer(global, &self.bench.container),
             write: write_report,
         };
@@ -227,13 +227,18 @@ impl Args {
     }
 
     /// Gives each variant its earlier run, less the cases that this one leaves out on purpose.
-    fn add_baselines(&self, all: &mut [Variant], request: &RunRequest) -> Result<()> {
+    fn add_baselines(&self, all: &mut [Variant], run: Run<'_>) -> Result<()> {
         let Some(path) = &self.baseline else {
             return Ok(());
         };
-        let is_pooled = baseline::is_folder_of_runs(path);
-        let reports = if is_pooled {
-            baseline::pool(path, all.first().map_or("", |first| first.target.name()))?
+        let is_pooled = is_folder_of_runs(path);
+        let mut reports = if is_pooled {
+            let recipe = all.first().map_or("", |first| first.target.name());
+            baseline::pool(path, recipe, |error| {
+                run.session
+                    .events
+                    .warn(format_args!("the baseline leaves out {error}"));
+            })
         } else {
             read_run(path)?
         };
@@ -244,10 +249,12 @@ impl Args {
             baseline,
         } in all
         {
-            let mut earlier = baseline::of_variant(&reports, &target.variant(), is_alone);
-            if request.select.is_partial() || self.shard.is_some() || is_pooled {
+            let mut earlier = baseline::take_variant(&mut reports, &target.variant(), is_alone);
+            if run.request.select.is_partial() || self.shard.is_some() || is_pooled {
                 let ids: HashSet<CaseId> = cases.iter().map(Case::id).collect();
-                earlier.runs.retain(|result| ids.contains(&result.id()));
+                for report in &mut earlier {
+                    report.runs.retain(|result| ids.contains(&result.id()));
+                }
             }
             *baseline = Some(earlier);
         }

@@ -49,17 +49,6 @@ pub struct Metric {
     pub better: Option<Better>,
 }
 
-impl Metric {
-    /// A positive number that rises as the metric gets better.
-    pub fn speed(&self) -> Option<f64> {
-        let speed = match self.better? {
-            Better::Higher => self.value,
-            Better::Lower => self.value.recip(),
-        };
-        (speed > 0.0 && speed.is_finite()).then_some(speed)
-    }
-}
-
 impl Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(

@@ -40,7 +40,7 @@ impl Spread {
                 return Err(Error::input("--only-rank needs mpirun as the launcher"));
             }
         }
-        launch.tag_output = self.only_rank.is_some();
+        launch.tag_output |= self.only_rank.is_some();
         launch.gpus_per_rank = self.gpus_per_rank.or(launch.gpus_per_rank);
         Ok(per_host)
     }

@@ -7,10 +7,9 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-pub use super::files::is_folder_of_runs;
 use super::files::{distinct_runs, read_reports};
 use super::history::{CaseHistory, NightFacts};
-use crate::error::Result;
+use crate::error::Error;
 use crate::format::case::CaseId;
 use crate::format::judgement::Verdict;
 use crate::format::point::Point;
@@ -61,12 +60,12 @@ struct Pool {
 }
 
 /// A report for each variant of a recipe and each kind of hardware in a folder of runs, the latest first. A case's
-/// results there are those of a few runs at its latest level.
-pub fn pool(folder: &Path, recipe: &str) -> Result<Vec<Report>> {
+/// results there are those of a few runs at its latest level. `warn` is told of each report that cannot be read.
+pub fn pool(folder: &Path, recipe: &str, warn: impl Fn(Error)) -> Vec<Report> {
     let runs = distinct_runs(&[folder.to_owned()]);
-    Ok(pool_runs(&runs, recipe, |run| {
-        read_reports(run).unwrap_or_default()
-    }))
+    pool_runs(&runs, recipe, |run| {
+        read_reports(run).map_err(&warn).unwrap_or_default()
+    })
 }
 
 /// Reads each run once for its speeds, and the chosen ones again for their results, so only one is whole in memory.
@@ -148,14 +147,13 @@ fn ranked_case(result: &CaseResult) -> RankedCase {
     (result.id(), result.judgement.ranks)
 }
 
-/// The report that a variant is held against. If there is none it is empty, and the comparison is inconclusive.
-/// A run of one image takes a baseline of one image, whatever its params are.
-pub fn of_variant(reports: &[Report], variant: &Point, is_alone: bool) -> Report {
+/// Takes out the reports that a variant may be held against: one for each kind of hardware. A run of one image takes a
+/// baseline of one image, whatever its params are.
+pub fn take_variant(reports: &mut Vec<Report>, variant: &Point, is_alone: bool) -> Vec<Report> {
     let is_any = is_alone && reports.iter().map(|report| &report.params).all_equal();
-    let found = reports
-        .iter()
-        .find(|report| is_any || report.params == *variant);
-    found.cloned().unwrap_or_else(|| Report::new(""))
+    reports
+        .extract_if(.., |report| is_any || report.params == *variant)
+        .collect()
 }
 
 #[cfg(test)]

@@ -9,18 +9,22 @@ use crate::format::comparison::{Comparison, Conclusion};
 use crate::format::judgement::Verdict;
 use crate::format::report::Report;
 
-/// Makes each bench `slow` that passed but is a regression from `baseline`. A run with a bad verdict has
-/// failed already, and is not compared.
-pub fn hold_against(baseline: &Report, report: &mut Report) -> Option<Comparison> {
+/// Makes each bench `slow` that passed but is a regression from the baseline that had its hardware. A run with
+/// a bad verdict has failed already, and is not compared.
+pub fn hold_against(baselines: &[Report], report: &mut Report) -> Option<Comparison> {
     if report.has_bad_case() {
         return None;
     }
+    let own = Hardware::of(report);
+    let alike = baselines.iter().find(|each| Hardware::of(each) == own);
+    let none = Report::new("");
+    let baseline = alike.or(baselines.first()).unwrap_or(&none);
     // The run is still going on, which is no reason to doubt it.
     let error = report.error.take();
     let mut comparison = compare(baseline, report);
     report.error = error;
 
-    let [earlier, own] = [baseline, &*report].map(Hardware::of);
+    let earlier = Hardware::of(baseline);
     if earlier != own && !baseline.runs.is_empty() {
         comparison.conclusion = Conclusion::Inconclusive;
         for change in &mut comparison.benches {

@@ -14,7 +14,6 @@ pub mod markdown;
 mod page;
 pub mod progress;
 pub mod push_gate;
-mod repeats;
 #[cfg(test)]
 pub mod samples;
 mod side_by_side;

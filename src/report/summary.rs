@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::repeats::{Repeats, median};
+use super::speed::repeats::Repeats;
+use super::speed::{median, speeds};
 use super::table::figure;
 use crate::format::case::CaseId;
 use crate::format::judgement::{Measure, Verdict};
@@ -120,21 +121,12 @@ impl<'a> Group<'a> {
     /// The fastest repeat's speed less the slowest's, in percent of the median: at the largest size, or else of
     /// the first metric.
     fn scatter(&self) -> Option<f64> {
-        let judgements = || self.results.iter().map(|result| &result.judgement);
-        let mut repeats = Repeats::new(
-            &judgements()
-                .filter_map(|each| Some(each.largest_row()?.first))
-                .collect_vec(),
-        );
-        if repeats.sample.samples == 0 {
-            repeats = Repeats::of_speeds(
-                judgements().filter_map(|each| each.metrics.iter().find_map(Metric::speed)),
-            );
-        }
-        repeats
-            .sample
+        let all = speeds(self.results.iter().map(|result| &result.judgement));
+        let (_, readings) = all.values().next()?.last_key_value()?;
+        Repeats(readings)
+            .sample()
             .scatter_percent
-            .filter(|_| repeats.sample.samples > 1)
+            .filter(|_| readings.len() > 1)
     }
 
     /// In the order of [`COLUMNS`]. A cell with nothing to say is empty.

@@ -30,8 +30,8 @@ pub struct Benches<'a> {
     pub cases: &'a [Case],
     /// The output folder. Without one, a new one is made.
     pub folder: Option<PathBuf>,
-    /// An earlier run that this one may not be slower than.
-    pub baseline: Option<&'a Report>,
+    /// An earlier run for each kind of hardware. This one may not be slower than its like.
+    pub baseline: Option<&'a [Report]>,
     pub listener: &'a mut dyn FnMut(CaseEvent<'_>),
     pub write: WriteReport,
 }

@@ -28,7 +28,7 @@ pub struct Variant {
     pub target: Target,
     pub cases: Vec<Case>,
     /// An earlier run that this one may not be slower than.
-    pub baseline: Option<Report>,
+    pub baseline: Option<Vec<Report>>,
 }
 
 /// The cases of each target. One that the shard leaves none of is dropped, and so never built.
@@ -122,7 +122,7 @@ impl MatrixRun<'_> {
             let benches = Benches {
                 cases,
                 folder: Some(self.folder.join(&name)),
-                baseline: baseline.as_ref(),
+                baseline: baseline.as_deref(),
                 listener: self.listener,
                 write: write_json,
             };

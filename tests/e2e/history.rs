@@ -154,7 +154,7 @@ fn the_bisection_that_is_suggested_finds_a_small_step() {
 fn a_baseline_is_the_latest_level_of_the_runs_that_are_alike() {
     let project = fixtures::timed_project();
     let first = project.json("run r.yaml --suite figure --repeat 3 --out out");
-    for night in 1..=25 {
+    for night in 1..=27 {
         let mut report = first.clone();
         report["started"] = format!("2026-01-{night:02}T02:00:00Z").into();
         let mut rate = if night > 20 { 120 } else { 100 };
@@ -176,7 +176,7 @@ fn a_baseline_is_the_latest_level_of_the_runs_that_are_alike() {
             "run r.yaml --suite figure --repeat 3 --set rate={rate} --baseline {baseline}"
         ))
     };
-    run(119, "nights").code(0);
+    run(119, "nights").code(0).says("leaves out nights/damaged");
     run(100, "nights").code(1).says("(120 -> 100 MB/s)");
     run(500, "nights/24")
         .code(5)

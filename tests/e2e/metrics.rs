@@ -298,3 +298,27 @@ fn a_commands_tolerance_comes_before_the_cases() {
         .code(2)
         .says("not a percentage");
 }
+
+#[test]
+fn a_limit_holds_for_each_ranks_last_value() {
+    let project = fixtures::quickstart();
+    project.write(
+        "r.yaml",
+        r#"extends: recipes/common/trixie.yaml
+bench:
+  ranks: 2
+  gpus: 0
+  script: if [[ $OMPI_COMM_WORLD_RANK = 0 ]]; then echo x=$FIRST; else sleep 1; echo x=1; echo x=9; echo x=9; fi
+  metrics: {x: {regex: '^x=(.*)'}}
+  expect: {output: '^x=9$', metrics: {x: {min: 5}}}
+  suites: [{name: slow, env: {FIRST: 2}}, {name: fast, env: {FIRST: 8}}, {name: broken, env: {FIRST: nan}}]"#,
+    );
+    assert_verdicts(
+        &project.run("run r.yaml --json").code(1).json(),
+        &[
+            ("slow", "slow", "on rank 0, x is 2"),
+            ("fast", "pass", ""),
+            ("broken", "invalid", "not a number"),
+        ],
+    );
+}

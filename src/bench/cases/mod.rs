@@ -308,10 +308,12 @@ fn new_case(suite: &str, settings: &Settings, mut argv: Vec<String>, request: &R
     };
     let mut expect = settings.expect.clone().unwrap_or_default();
     expect.tolerance = request.tolerance.or(expect.tolerance);
-    let launch = Launch {
+    let mut launch = Launch {
         watch_loader: !expect.libraries.is_empty(),
         ..new_launch(settings, &argv, request)
     };
+    // A limit holds for each rank, so their lines must be told apart.
+    launch.tag_output = !expect.metrics.is_empty() && launch.is_under_mpirun();
     let default_judge = judges::for_program(file_name(&bin));
     let gpus_per_rank = (default_judge == rccl::KIND.name && settings.gpus.is_none())
         .then(|| rccl_tests_gpus(&argv));

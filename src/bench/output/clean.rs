@@ -85,9 +85,17 @@ fn shape_of(prefix: &str) -> String {
     pattern + r"\s?"
 }
 
+/// The rank that mpirun's tag says has printed a line.
+pub fn rank_of(line: &str) -> Option<u32> {
+    static RANK: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(&format!(r"\[[^\[\]]*,([0-9]+)\]{TAG}")).ok());
+    RANK.as_ref()?.captures(line)?.get(1)?.as_str().parse().ok()
+}
+
 fn without_known(line: &str) -> Cow<'_, str> {
-    static PATTERNS: LazyLock<[Option<Regex>; 2]> =
-        LazyLock::new(|| [START, TAG].map(|pattern| Regex::new(pattern).ok()));
+    static PATTERNS: LazyLock<[Option<Regex>; 2]> = LazyLock::new(|| {
+        [START, &format!("^{TAG} ?|{TAG}")].map(|pattern| Regex::new(pattern).ok())
+    });
     let [start, tag] = &*PATTERNS;
     let line = start
         .as_ref()

@@ -6,15 +6,15 @@ mod rccl_log;
 
 use std::io::Read;
 
-pub use clean::Cleaner;
+pub use clean::{Cleaner, rank_of};
 pub use patterns::PatternMatch;
 pub use rccl_log::RcclLog;
 
 use super::assessment::Assessment;
-use super::emulation;
 use super::judges::{JUDGES, Judge, Subject};
+use super::{emulation, transport};
 use crate::error::{Context, Result};
-use crate::format::judgement::{Transport, Verdict};
+use crate::format::judgement::Verdict;
 use crate::rt;
 use crate::text::{Lines, decoded};
 
@@ -155,9 +155,7 @@ impl Log {
             .filter_map(|section| section.worst_failure)
             .collect();
         let asks_for_sockets = match subject {
-            Subject::Own(case) | Subject::Script(case) => {
-                case.expect.transport == Some(Transport::Socket)
-            }
+            Subject::Own(case) | Subject::Script(case) => transport::asks_for_sockets(case),
             Subject::SavedLog(_) => false,
         };
         let lost_rdma = self

@@ -170,7 +170,7 @@ impl Settings {
 
     /// The same for the command line's settings. Its mounts and devices add up too, and its count of ranks, in
     /// whichever way it is given, replaces any below.
-    pub fn as_flags_over(mut self, below: &Self) -> Self {
+    pub fn flags_over(mut self, below: &Self) -> Self {
         let mut below = below.clone();
         if self.ranks.or(self.ranks_per_host).is_some() {
             below.ranks_per_host = None;

@@ -101,7 +101,7 @@ impl RunRequest {
         Self {
             suites: self.suites.or(recorded.suites.clone()),
             args: self.args.or(recorded.args.clone()),
-            overrides: overrides.as_flags_over(&below),
+            overrides: overrides.flags_over(&below),
             tolerance: self.tolerance.or(recorded.tolerance),
             observe: Observe {
                 debug: self.observe.debug || recorded.observe.debug,

@@ -93,9 +93,8 @@ pub(super) fn secret_parts(text: &[u8]) -> Vec<Range<usize>> {
         let is_variable = secret.starts_with(b"${")
             || secret.starts_with(b"$(")
             || secret.starts_with(b"$") && !secret.iter().any(u8::is_ascii_lowercase);
-        !secret.is_empty()
-            && !is_variable
-            && !(secret.starts_with(b"***") && secret.ends_with(b"***"))
+        let is_hidden = secret.starts_with(b"***") && secret.ends_with(b"***");
+        !(secret.is_empty() || is_variable || is_hidden)
     });
     parts
 }

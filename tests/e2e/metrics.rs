@@ -225,7 +225,7 @@ fn a_run_with_other_settings_than_the_recipes_proves_nothing() {
     }
     // These only fit it to the host, so it gets as far as the registry.
     project
-        .run("run r.yaml --out out --env B=1 --mount .:/data --timeout 9m")
+        .run("run r.yaml --out out --env NCCL_IB_HCA=mlx5_0 --timeout 9m")
         .code(0);
     project
         .run("push r.yaml 127.0.0.1:1/x:y --passed out --offline")

@@ -51,7 +51,7 @@ fn every_output_agrees_with_the_exit_code() {
         assert_eq!(say_passed(&project), [code == 0; 4], "{flags}");
         project
             .run(&format!(
-                "push r.yaml {}/stack:1 --passed out",
+                "push r.yaml {}/stack:1 --passed out --allow-skipped",
                 registry.address
             ))
             .code(i32::from(code != 0));

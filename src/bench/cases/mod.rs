@@ -98,7 +98,7 @@ pub fn asked(mut declared: Settings, request: &RunRequest) -> Settings {
     if declared.gpus == Some(0) {
         flags.gpus_per_rank = None;
     }
-    flags.as_flags_over(&declared)
+    flags.flags_over(&declared)
 }
 
 /// Keeps the cases that `--suite` and `--bin` ask for, and refuses a name that no case has.

@@ -24,7 +24,7 @@ use crate::launch::watch::{CORES_DIR, EVIDENCE_DIR};
 use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
 use crate::rt;
 use crate::text::decoded;
-use crate::text::secrets::StreamScrubber;
+use crate::text::secrets::{StreamScrubber, scrub};
 
 pub struct Evidence<'a> {
     pub case: &'a Case,
@@ -72,8 +72,9 @@ impl Evidence<'_> {
         if !self.case.artifacts.is_empty() {
             files.extend(self.artifacts(assessment)?);
         }
-        for file in &files {
+        for file in &mut files {
             scrub_file(file)?;
+            *file = scrub_name(self.out, file)?;
         }
         let names = files
             .iter()
@@ -216,4 +217,24 @@ fn scrub_file(path: &Path) -> Result<()> {
         .set_permissions(file.metadata()?.permissions())?;
     clean.persist(path).map_err(|failure| failure.error)?;
     Ok(())
+}
+
+/// Moves a file of the output folder if its path there has a secret, and returns where it now is.
+fn scrub_name(out: &Path, file: &Path) -> Result<PathBuf> {
+    let name = file.strip_prefix(out).unwrap_or(file).to_string_lossy();
+    let clean = scrub(&name);
+    if clean == name {
+        return Ok(file.to_owned());
+    }
+    // CI systems refuse to upload a file with these in its name.
+    let mut moved = out.join(clean.replace(['*', ':'], "_"));
+    while moved.exists() {
+        moved.as_mut_os_string().push("_");
+    }
+    fs_err::create_dir_all(moved.parent().unwrap_or(out))?;
+    fs_err::rename(file, &moved)?;
+    for emptied in file.ancestors().skip(1).take_while(|folder| *folder != out) {
+        let _ = std::fs::remove_dir(emptied);
+    }
+    Ok(moved)
 }

@@ -7,10 +7,10 @@ use bstr::ByteSlice;
 use crate::error::{Error, Result};
 use crate::format::key::LayerInputs;
 use crate::oci::Blob;
-use crate::store::Store;
+use crate::store::{Store, packed};
 use crate::text::secrets;
 
-/// Refuses a layer that has been built with a secret, and has that in one of its files.
+/// Refuses a layer that has been built with a secret, and has that in one of its files, and removes it from the store.
 pub fn require_none_in(
     layer: &Blob,
     name: &str,
@@ -24,7 +24,7 @@ pub fn require_none_in(
     if given.is_empty() {
         return Ok(());
     }
-    store.blobs.read_tar(layer, |path, _, content| {
+    let searched = store.blobs.read_tar(layer, |path, _, content| {
         if holds_any(&mut path.as_path().as_os_str().as_encoded_bytes(), &given)?
             || holds_any(content, &given)?
         {
@@ -35,7 +35,8 @@ pub fn require_none_in(
             .help("remove that file before the script ends"));
         }
         Ok(())
-    })
+    });
+    searched.inspect_err(|_| packed::discard(store, layer))
 }
 
 fn holds_any(content: &mut dyn Read, values: &[String]) -> Result<bool> {

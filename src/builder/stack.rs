@@ -78,10 +78,7 @@ fn refuse_secrets_in_config(recipe: &Recipe, plan: &Plan) -> Result<()> {
             .map(|word| ("entrypoint", word)),
     );
     texts.extend(image.start.cmd.iter().map(|word| ("cmd", word)));
-    match texts
-        .iter()
-        .find(|(_, text)| secrets::scrub(text) != **text)
-    {
+    match texts.iter().find(|(_, text)| secrets::known().is_in(text)) {
         Some((name, _)) => Err(Error::input(format!(
             "the image's {name} has a password or a token in it, which would ship"
         ))
@@ -204,8 +201,7 @@ fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {
             *value = "(a local path)".to_owned();
         } else if value.contains("://") {
             *value = without_secrets(value);
-        } else if secrets::is_secret_name(name) && !value.is_empty() || secrets::known().has(value)
-        {
+        } else if secrets::known().has(value) {
             *value = secrets::stand_in(name);
         }
     }

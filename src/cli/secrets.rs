@@ -32,8 +32,8 @@ fn learn_word(secrets: &mut Secrets, previous: &str, word: &str) {
             secrets.add_given(name, value)
         }
         Some((name, values)) if flag == "--sweep" => {
-            for value in values.split(',') {
-                secrets.add_passed(name, value.trim_matches([' ', '"']));
+            for (value, number) in values.split(',').zip(1..) {
+                secrets.add_given(&format!("{number}.{name}"), value.trim_matches([' ', '"']));
             }
         }
         Some((name, value)) => secrets.add_passed(name, value),

@@ -17,9 +17,9 @@ use crate::oci::EntryPath;
 pub struct Name(String);
 
 impl Name {
-    /// The nearest name to any text.
+    /// The nearest name to any text, less its secrets. Files and folders are named with this.
     pub fn from_lossy(text: &str) -> Self {
-        let kept: String = text
+        let kept: String = crate::text::secrets::scrub(text)
             .chars()
             .map(|c| if allowed(c) { c } else { '-' })
             .take(100)

@@ -121,6 +121,10 @@ pub fn download(
 pub fn url(text: &str) -> Result<String, String> {
     match reqwest::Url::parse(text.trim()) {
         Ok(url) if matches!(url.scheme(), "http" | "https" | "file") => Ok(url.into()),
+        Err(_) if without_credentials(text) != text => Err(format!(
+            "the login of `{}` cannot be read: write a `/`, `?` or `#` in it as %2F, %3F or %23",
+            without_credentials(text)
+        )),
         _ => Err(format!(
             "`{}` is not an http, https or file URL",
             without_credentials(text)

@@ -190,10 +190,10 @@ impl Bundle {
             return Err(Error::input(format!("the image has to be built again, and needs the secret {name}, which is never stored"))
                 .help(format!("give it again with --set {name}=VALUE")));
         }
-        if restored.contains(":***@") {
+        if secrets::has_lost_secret(&restored) {
             self.session
                 .events
-                .warn("the recipe had a password written in a URL, which the bundle lacks");
+                .warn("the recipe had a secret written in a URL, so its image is built with *** in that place");
         }
         let path = self.folder.path().join(format!(".{RECIPE}"));
         fs_err::write(&path, &*restored)?;

@@ -111,6 +111,7 @@ pub fn run_benches(
         None => out_folder::create_for(source.name())?,
     };
     out_folder::begin(&folder, &report, benches.write)?;
+    out_folder::require_room_for(&folder, benches.cases)?;
 
     let outcome = Outcome {
         report,

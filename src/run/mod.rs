@@ -24,7 +24,7 @@ use crate::host::{Host, rdma};
 use crate::image::Image;
 use crate::launch::facts::FactFinder;
 use crate::oci::Digest;
-use crate::text::printable;
+use crate::text::{printable, secrets};
 
 pub use delivered::Delivered;
 
@@ -172,6 +172,13 @@ fn fit_to_image(
     let mut warnings = BTreeSet::new();
     for PlannedCase { case, .. } in plan.iter_mut().filter(|planned| planned.obstacle.is_none()) {
         case.overrides = departures::overrides(case, &image.config.env);
+        let mut texts = case.launch.argv.iter().chain(case.launch.env.values());
+        if texts.any(|text| secrets::has_lost_secret(text)) {
+            warnings.insert(format!(
+                "a URL of the suite `{}` had a secret, which is never stored, so it runs with *** in that place",
+                printable(&case.suite)
+            ));
+        }
         case.launch.apply_paths(&image.config.env);
         let facts = finder.facts_for(&case.launch)?;
         case.launch.mpi = facts.mpi;

@@ -1,12 +1,15 @@
 //! A run's output folder, which describes that run alone from the moment that it starts. An earlier run there is
 //! moved aside, and a file that rocstack did not write is never touched.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::bench::cases::file_stem;
 use crate::error::{Context, Error, Result};
 use crate::format::Name;
 use crate::format::bundle::BUNDLE_FILE;
+use crate::format::case::Case;
 use crate::format::report::{REPORT_FILE, Report};
 use crate::format::triage::{SMALLEST_FOLDER, TRIAGE_FILE, TRIAGE_PAGE, TRIALS_FOLDER};
 use crate::oci::EntryPath;
@@ -68,6 +71,30 @@ pub fn begin(folder: &Path, report: &Report, write: WriteReport) -> Result<()> {
         require_replaceable(&folder.join(name))?;
     }
     write(&unfinished(report), folder)
+}
+
+/// Refuses a folder that has been begun, and still has a log or artifacts under the name of one of these cases.
+pub fn require_room_for(folder: &Path, cases: &[Case]) -> Result<()> {
+    let stems = cases
+        .iter()
+        .enumerate()
+        .map(|(index, case)| file_stem(case, index));
+    let stems: HashSet<String> = stems.chain(["00-build".to_owned()]).collect();
+    for kind in ["logs", "artifacts"] {
+        for entry in folder.join(kind).read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let name = name.strip_suffix(".log").unwrap_or(&name);
+            let first_try = name.rsplit_once(".try").map_or(name, |(stem, _)| stem);
+            let is_empty = entry
+                .path()
+                .read_dir()
+                .is_ok_and(|mut files| files.next().is_none());
+            if !is_empty && (stems.contains(name) || stems.contains(first_try)) {
+                return Err(in_the_way(&entry.path()));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// What stands in for a report until its run is over.

@@ -41,6 +41,18 @@ pub fn compressed(
     Ok(blob)
 }
 
+/// Removes a layer that has just been put and that no record names, with its compressed forms.
+pub fn discard(store: &Store, layer: &Blob) {
+    let keys = [Compression::Gzip, Compression::Zstd].map(|compression| key(layer, compression));
+    let packed = keys
+        .iter()
+        .flatten()
+        .filter_map(|key| store.records.get::<PackedLayer>(key));
+    for blob in packed.map(|packed| packed.blob).chain([*layer]) {
+        let _ = std::fs::remove_file(store.blobs.path(&blob.digest));
+    }
+}
+
 /// Puts a new layer in the store.
 #[derive(Clone, Copy)]
 pub struct LayerWriter<'a> {

@@ -13,7 +13,7 @@ use regex::{Captures, Regex};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::urls::secret_parts;
+use super::urls::{secret_parts, urls_in};
 
 /// A shorter value would match ordinary text. It is hidden only in a URL, or as a param's whole value.
 const SHORTEST: usize = 8;
@@ -81,11 +81,36 @@ pub fn hidden_names(text: &str) -> BTreeSet<&str> {
         .collect()
 }
 
-pub fn is_secret_name(name: &str) -> bool {
+/// Whether a URL in a text has had a secret that has no name, and so cannot be put back.
+pub fn has_lost_secret(text: &str) -> bool {
+    urls_in(text)
+        .any(|url| url.replace(NAMED, "").matches(HIDDEN).count() > hidden_names(url).len())
+}
+
+fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase();
-    ["token", "password", "secret"]
-        .iter()
-        .any(|end| name.ends_with(end))
+    [
+        "token",
+        "password",
+        "secret",
+        "secret_key",
+        "access_key",
+        "api_key",
+    ]
+    .iter()
+    .any(|end| name.ends_with(end))
+}
+
+/// The secret parts of the URLs in a text, less a short name before the `@`. That is hidden in its URL, but is more
+/// likely a user's or an organisation's than a token.
+fn url_secrets(text: &str) -> impl Iterator<Item = &str> {
+    const SHORTEST_TOKEN: usize = 20;
+    let parts = secret_parts(text.as_bytes()).into_iter();
+    parts
+        .filter(|part| {
+            part.len() >= SHORTEST_TOKEN || !text.as_bytes()[..part.start].ends_with(b"://")
+        })
+        .filter_map(|part| text.get(part))
 }
 
 fn edit_strings(json: &str, edit: impl Fn(&str) -> String) -> Cow<'_, str> {
@@ -107,16 +132,18 @@ impl Secrets {
     /// Learns a param or variable that the user has given. All of it is secret if its name says so, and else
     /// the password of a URL in it.
     pub fn add_given(&mut self, name: &str, value: &str) {
-        let password = secret_parts(value.as_bytes()).into_iter().next();
-        let password = password
-            .and_then(|range| value.get(range))
-            .filter(|_| !is_secret_name(name));
+        let password = url_secrets(value).next().filter(|_| !is_secret_name(name));
         self.given
             .insert(name.to_owned(), password.unwrap_or(value).to_owned());
         if is_secret_name(name) || password.is_some() {
             self.add_named(name, password.unwrap_or(value));
         }
         self.add_urls(value);
+        // However short it is, a password is known by what stands around it.
+        if let Some(password) = password.filter(|password| password.chars().count() < SHORTEST) {
+            self.spellings
+                .push((format!(":{password}@"), format!(":{}@", stand_in(name))));
+        }
     }
 
     /// The same for any other named value, such as one that is passed through. No stored file can ask for it back.
@@ -133,8 +160,11 @@ impl Secrets {
 
     /// Learns the secret parts of the URLs in a text, for a program may print one by itself.
     pub fn add_urls(&mut self, text: &str) {
-        for range in secret_parts(text.as_bytes()) {
-            self.add_unnamed(text.get(range).unwrap_or_default());
+        for secret in url_secrets(text) {
+            // A password such as `postgres` is also an ordinary word, and is hidden only in its URL.
+            if !secret.chars().all(|letter| letter.is_ascii_lowercase()) {
+                self.add_unnamed(secret);
+            }
         }
     }
 
@@ -158,6 +188,17 @@ impl Secrets {
             percent_decode_str(value).decode_utf8_lossy().into_owned(),
             utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
             value.replace(' ', "%20"),
+            // As bash's `printf %q` and `set -x` write it.
+            value
+                .chars()
+                .flat_map(|c| {
+                    [
+                        r#" !"$&'()*,;<>?[\]^`{|}"#.contains(c).then_some('\\'),
+                        Some(c),
+                    ]
+                })
+                .flatten()
+                .collect(),
             value.replace('\'', r"'\''"),
             value.replace('\\', r"\\").replace('"', "\\\""),
         ];
@@ -181,7 +222,12 @@ impl Secrets {
         self.values.contains(value) || self.wholes.contains(value)
     }
 
-    /// The long values that a text holds.
+    /// Whether a text holds a value that has been learnt.
+    pub fn is_in(&self, text: &str) -> bool {
+        !self.found_in(text).is_empty()
+    }
+
+    /// The values that a text holds, as it spells them.
     pub fn found_in(&self, text: &str) -> Vec<String> {
         let all = self.spellings.iter().map(|(spelling, _)| spelling);
         all.filter(|spelling| text.contains(*spelling))
@@ -271,7 +317,20 @@ mod tests {
         assert_eq!(scrub(&clean), clean);
         assert_eq!(secrets.restore(&clean, str::to_owned), text);
         assert_eq!(scrub(r"s3cret%2F%27one 's3cret/'\''one'"), "*** '***'");
+        assert_eq!(scrub(r"s3cret/\'one"), "***");
+        assert!(!has_lost_secret(&clean) && has_lost_secret("ftp://u:***@h"));
         assert!(secrets.has("1234") && !secrets.has("1.2.3.4.5"));
+    }
+
+    #[test]
+    fn an_ordinary_word_is_hidden_only_in_its_url() {
+        let mut secrets = Secrets::default();
+        let text = "postgres://postgres:postgres@db https://Our-Company@forge/Our-Company";
+        secrets.add_urls(text);
+        assert_eq!(
+            secrets.scrub(text.as_bytes()).as_bstr(),
+            "postgres://postgres:***@db https://***@forge/Our-Company"
+        );
     }
 
     #[test]

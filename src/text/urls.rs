@@ -4,35 +4,47 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-/// The value of a query's parameter is secret if its name has one of these in it.
-const SECRET_PARAMETERS: [&str; 7] = [
+/// The value of a query's parameter is secret if its name ends in one of these. A bare `key` is too often a plain one.
+const SECRET_PARAMETERS: [&str; 9] = [
     "token",
     "password",
     "secret",
     "sig",
-    "key",
+    "signature",
     "credential",
-    "auth",
+    "apikey",
+    "api_key",
+    "access_key",
 ];
+const QUOTES: &[u8] = b"'\"`<>\0";
 
 /// For each URL in a text, where it starts after its `://`, and the rest of it up to any next URL.
 fn addresses(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     text.find_iter("://").map(|at| {
         let rest = &text[at + 3..];
-        let is_end = |(index, byte): (usize, &u8)| {
-            byte.is_ascii_whitespace()
-                || b"'\"`<>\0".contains(byte)
-                || rest[index..].starts_with(b"://")
-        };
-        (
-            at + 3,
-            &rest[..rest
-                .iter()
-                .enumerate()
-                .position(is_end)
-                .unwrap_or(rest.len())],
-        )
+        let is_end =
+            |at: &usize| rest[*at].is_ascii_whitespace() || rest[*at..].starts_with(b"://");
+        let word = &rest[..(0..rest.len()).find(is_end).unwrap_or(rest.len())];
+        // A quote ends a URL, unless it is in a password.
+        let first_quote = word.find_byteset(QUOTES).unwrap_or(word.len());
+        let is_in_password =
+            word[..first_quote]
+                .split_once_str(":")
+                .is_some_and(|(user, start)| {
+                    !user.contains(&b'/') && !user.starts_with(b"[") && !is_port(start)
+                });
+        let host = login_length(word).filter(|_| is_in_password).unwrap_or(0);
+        let length = word[host..]
+            .find_byteset(QUOTES)
+            .map_or(word.len(), |end| host + end);
+        (at + 3, &word[..length])
     })
+}
+
+/// Whether what follows a colon is a port, or a shell's variable for one, and then perhaps a path.
+fn is_port(text: &[u8]) -> bool {
+    let port = &text[..text.find_byteset("/?#").unwrap_or(text.len())];
+    port.starts_with(b"$") || !port.is_empty() && port.iter().all(u8::is_ascii_digit)
 }
 
 /// The length of the `USER:PASSWORD` that an address starts with.
@@ -41,9 +53,9 @@ fn login_length(address: &[u8]) -> Option<usize> {
     let host = authority.rsplit_str("@").next()?;
     // What looks like a host with no port after its colon is the start of a password that has a slash.
     let is_cut_short = !host.starts_with(b"[")
-        && host.split_once_str(":").is_some_and(|(_, port)| {
-            !port.starts_with(b"$") && (port.is_empty() || !port.iter().all(u8::is_ascii_digit))
-        });
+        && host
+            .split_once_str(":")
+            .is_some_and(|(_, port)| !is_port(port));
     let later = address[authority.len()..]
         .find_byte(b'@')
         .filter(|_| is_cut_short);
@@ -53,7 +65,7 @@ fn login_length(address: &[u8]) -> Option<usize> {
     (!address[at..].starts_with(b"@sha256:")).then_some(at)
 }
 
-/// Where the URLs of a text have passwords and tokens, in order. A shell's variable is none, and nor is what
+/// Where the URLs of a text have passwords and tokens, in order. A variable or a template's field is none, and nor is what
 /// has been hidden already.
 pub(super) fn secret_parts(text: &[u8]) -> Vec<Range<usize>> {
     let mut parts = Vec::new();
@@ -80,9 +92,11 @@ pub(super) fn secret_parts(text: &[u8]) -> Vec<Range<usize>> {
             if let Some((name, value)) = parameter.split_once_str("=")
                 && SECRET_PARAMETERS
                     .iter()
-                    .any(|word| name.to_ascii_lowercase().contains_str(word))
+                    .any(|word| name.to_ascii_lowercase().ends_with(word.as_bytes()))
             {
-                let length = value.find_byteset("#;|)\\").unwrap_or(value.len());
+                let is_of_token =
+                    |byte: &&u8| byte.is_ascii_alphanumeric() || b"%._~+/=-".contains(byte);
+                let length = value.iter().take_while(is_of_token).count();
                 parts.push(at + name.len() + 1..at + name.len() + 1 + length);
             }
             at += parameter.len() + 1;
@@ -90,7 +104,9 @@ pub(super) fn secret_parts(text: &[u8]) -> Vec<Range<usize>> {
     }
     parts.retain(|part| {
         let secret = &text[part.clone()];
-        let is_variable = secret.starts_with(b"${")
+        let is_variable = secret == b"%s"
+            || secret.starts_with(b"{") && secret.ends_with(b"}")
+            || secret.starts_with(b"${")
             || secret.starts_with(b"$(")
             || secret.starts_with(b"$") && !secret.iter().any(u8::is_ascii_lowercase);
         let is_hidden = secret.starts_with(b"***") && secret.ends_with(b"***");
@@ -123,10 +139,13 @@ pub fn is_local_url(url: &str) -> bool {
     url.starts_with('/') || url.to_lowercase().starts_with("file:")
 }
 
-/// The URLs in a text. Each ends at a space or a quote.
+/// The URLs in a text.
 pub fn urls_in(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || c == '\'' || c == '"')
-        .filter(|word| word.contains("://"))
+    addresses(text.as_bytes()).filter_map(|(start, address)| {
+        let scheme =
+            text[..start - 3].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '+');
+        text.get(scheme.len()..start + address.len())
+    })
 }
 
 /// `text` with each URL in it made [public](public_url).
@@ -155,8 +174,16 @@ mod tests {
                 &["ghp_1", "ghp_2"],
             ),
             (
-                "http://h/f?v=1&X-Amz-Signature=ab&token=cd#e",
+                "http://h/f?author=me&X-Amz-Signature=ab&token=cd#e",
                 &["ab", "cd"],
+            ),
+            (
+                "'http://u:a'b\"<`c@h/x' \"http://h:80\",\"a@b\"",
+                &["a'b\"<`c"],
+            ),
+            (
+                "http://h/?token=ab,12.5 http://h/?key=size https://%s:%s@h?token={t}",
+                &["ab"],
             ),
             ("http://h/?to=http://u:p@other", &["p"]),
             (

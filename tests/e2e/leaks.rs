@@ -79,17 +79,17 @@ bench:
   env: {FROM_PARAM: "${{ api_token }}"}
   suites:
     - name: s
-      artifacts: [dump]
+      artifacts: [dump, "*.txt"]
       expect: {no_output: FROM_PARAM}
-      script: env >dump; env >{LOGDIR}/dump; env; echo ${{ api_token }}"#,
+      script: touch ${{ api_token }}.txt {LOGDIR}/${{ api_token }}; env >dump; env >{LOGDIR}/dump; env; echo ${{ api_token }}"#,
     )
     .with_env("PASSED_SECRET", "Zq7xpassed")
     .with_env("GITHUB_STEP_SUMMARY", "kept/summary.md");
     project.sh("mkdir kept tree");
     let recipe = "r.yaml --source replaced=tree --set api_token=Zq7xparam --set login=Zq7xlogin --set pin=Zq7x \
         --set index=https://me:Zq7xindex@127.0.0.1/simple";
-    let variables = "-e MY_PASSWORD='Zq7x<&\"quoted' --env URL=http://me:Zq7xurl/1@127.0.0.1/ --env PASSED_SECRET \
-        --sweep SWEPT_TOKEN=Zq7xswept";
+    let variables = "-e MY_PASSWORD='Zq7x<&\"quoted' --env URL=\"http://me:u'Zq7xurl/1@127.0.0.1/\" --env PASSED_SECRET \
+        --sweep SWEPT_TOKEN=Zq7xswept1,Zq7xswept2";
     let run = |command: String, code| project.run(&command).code(code).never_says("Zq7x");
     run(
         format!("run {recipe} {variables} -v --out kept/out --cache-to kept/cache"),
@@ -124,6 +124,13 @@ bench:
         2,
     );
 
+    run(
+        format!(
+            "bisect {recipe} --vary index --values http://u:Zq7xgood1@h/,http://u:Zq7xbad12@h/ --out kept/steps"
+        ),
+        2,
+    );
+
     // What was hidden is asked for again.
     run("replay kept/out".to_owned(), 2).says("needs the secret");
     run(
@@ -153,10 +160,7 @@ bench:
     );
     run(format!("build {recipe}"), 2).says("INDEX has a password");
 
-    assert_eq!(
-        holders(&project, r#"kept "$ROCSTACK_HOME"/{logs,records}"#, "Zq7x"),
-        ""
-    );
+    assert_eq!(holders(&project, r#"kept "$ROCSTACK_HOME""#, "Zq7x"), "");
     assert_ne!(holders(&project, "kept", "hidden:api_token"), "");
 }
 
@@ -178,4 +182,22 @@ bench: {suites: [{name: s, launcher: none, command: "false"}]}"#,
         .says("the rebuilt image has the same digest")
         .never_says("no longer the same run");
     assert_eq!(holders(&project, "out again", "Zq7x"), "");
+}
+
+#[test]
+fn a_short_password_does_not_ship_and_an_ordinary_url_is_left_alone() {
+    let project = Project::tiny(
+        r#"params: {index: "postgres://postgres:postgres@db"}
+layers: {a: {prefix: /opt/a, run: "echo run postgres '${{ index }}' >$PREFIX/conf"}}
+bench: {suites: [{name: s, launcher: none, script: "echo 'http://h/kv?key=size,12.5' | grep -x .*size,12.5"}]}"#,
+    );
+    project
+        .run("build r.yaml --set index=https://u:Zq7x@h/")
+        .code(3)
+        .says("/opt/a/conf");
+    project.run("run r.yaml --out out").code(0);
+    project
+        .run("replay out --out again")
+        .code(0)
+        .says("?key=size,12.5");
 }

@@ -103,3 +103,23 @@ fn a_bisection_leaves_no_earlier_runs_report_beside_its_steps() {
     assert_eq!(project.sh("ls out | xargs"), "1 2");
     assert!(project.path("out/.earlier/1/report.json").exists());
 }
+
+#[test]
+fn a_users_file_with_the_name_of_a_log_or_an_artifact_is_not_replaced() {
+    let project = Project::tiny(
+        "bench: {suites: [{name: s, launcher: none, script: touch a, artifacts: [a]}]}",
+    );
+    for (out, file) in [
+        ("one", "logs/01-s-script.log"),
+        ("two", "artifacts/01-s-script/a"),
+    ] {
+        project.write(&format!("{out}/{file}"), "mine");
+        for _ in 0..2 {
+            project
+                .run(&format!("run r.yaml --out {out}"))
+                .code(2)
+                .says("01-s-script");
+        }
+        assert_eq!(project.read(&format!("{out}/{file}")), "mine");
+    }
+}

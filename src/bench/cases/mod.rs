@@ -17,7 +17,7 @@ use crate::format::point::{Point, combinations};
 use crate::format::request::{OtherSuites, RunRequest, Selection};
 use crate::format::spread::Spread;
 use crate::launch::LOG_DIR;
-use crate::text::secrets::{hidden_names, scrub};
+use crate::text::secrets::hidden_names;
 use crate::text::{printable, size};
 
 const DEFAULT_LIMITS: Limits = Limits {
@@ -212,8 +212,12 @@ pub fn require_secrets(case: &Case) -> Result<()> {
     let Some(name) = hidden_names(&json).pop_first().map(printable) else {
         return Ok(());
     };
-    let is_variable = case.launch.env.contains_key(&*name);
-    let flag = if is_variable { "--env" } else { "--set" };
+    // The values of a sweep are numbered, as in `2.NAME`.
+    let (flag, name) = match name.split_once('.') {
+        Some((number, name)) if number.parse::<u32>().is_ok() => ("--sweep", name),
+        _ if case.launch.env.contains_key(&*name) => ("--env", &*name),
+        _ => ("--set", &*name),
+    };
     Err(Error::input(format!(
         "the suite `{}` needs the secret {name}, which is never stored",
         printable(&case.suite)
@@ -226,14 +230,11 @@ pub fn file_stem(case: &Case, index: usize) -> String {
     let mut stem = format!(
         "{:02}-{}-{}",
         index + 1,
-        Name::from_lossy(&scrub(&case.suite)),
-        Name::from_lossy(file_name(&scrub(&case.bin)))
+        Name::from_lossy(&case.suite),
+        Name::from_lossy(file_name(&case.bin))
     );
     if !case.sweep.is_empty() {
-        stem += &format!(
-            "-{}",
-            Name::from_lossy(&scrub(&case.sweep.0.values().join(" ")).replace(' ', "-"))
-        );
+        stem += &format!("-{}", Name::from_lossy(&case.sweep.0.values().join(" ")));
         // A file's name has at most 255 bytes, and these are ASCII.
         stem.truncate(230);
     }

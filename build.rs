@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             "-Wl,-z,now,-z,initfirst",
         ])
         .args(["-U_FORTIFY_SOURCE", "-fno-stack-protector"])
-        .args(["preload.c", "mpi.c"].map(|file| format!("{PRELOAD}/{file}")))
+        .args(["preload.c", "exec.c", "mpi.c", "symbols.c"].map(|file| format!("{PRELOAD}/{file}")))
         .args(["-lgcc", "-o"])
         .arg(library)
         .status()?;

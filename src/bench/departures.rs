@@ -99,7 +99,7 @@ pub fn between(declared: &Case, ran: &Case, image: &Env) -> Vec<Departure> {
     compare(
         "--tolerance",
         tolerance != expect.tolerance,
-        expect.tolerance.is_some() && tolerance > expect.tolerance,
+        tolerance > expect.tolerance,
     );
     found
 }

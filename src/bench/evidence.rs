@@ -89,7 +89,7 @@ impl Evidence<'_> {
     }
 
     /// A file from each host on which the case has written it. There is at least one.
-    pub fn texts_of(&self, file: &str) -> Result<Vec<String>> {
+    fn texts_of(&self, file: &str) -> Result<Vec<String>> {
         let path = Path::new(self.case.launch.workdir()).join(file);
         let mut texts = Vec::new();
         for each in &self.finished.containers {
@@ -115,6 +115,17 @@ impl Evidence<'_> {
         // Hosts that share a mount have one file between them.
         texts.dedup();
         Ok(texts)
+    }
+
+    /// The same for a file that may have `{RANK}` in its name. Each rank must then have written its own.
+    pub fn texts_of_ranks(&self, file: &str) -> Result<Vec<String>> {
+        if !file.contains("{RANK}") {
+            return self.texts_of(file);
+        }
+        let ranks = 0..self.case.launch.ranks();
+        ranks
+            .map(|rank| self.text_of(&file.replace("{RANK}", &rank.to_string())))
+            .collect()
     }
 
     /// Copies a folder of each container into `folder`.

@@ -8,7 +8,7 @@ use super::assessment::Assessment;
 use super::claims::Claim;
 use super::metrics::MetricFinder;
 use super::output::Cleaner;
-use super::output::quotable;
+use super::output::{pieces_by_rank, quotable};
 use crate::error::{Error, Result};
 use crate::format::case::Case;
 use crate::format::judgement::Verdict;
@@ -66,7 +66,13 @@ impl<'a> Expectations<'a> {
         self.lines[channel as usize] = lines;
     }
 
-    pub fn line(&mut self, printed: &str) {
+    pub fn line(&mut self, line: &str) {
+        for piece in pieces_by_rank(line) {
+            self.line_of_one_rank(piece);
+        }
+    }
+
+    fn line_of_one_rank(&mut self, printed: &str) {
         let bare = &*self.cleaner.clean(printed);
         for (regex, found) in self.awaited.iter_mut().chain(&mut self.forbidden) {
             if found.is_none() && (regex.is_match(printed) || regex.is_match(bare)) {
@@ -80,8 +86,13 @@ impl<'a> Expectations<'a> {
         }
     }
 
-    /// `read_file` gives a metric's file, or why not.
-    pub fn assess(mut self, read_file: impl Fn(&str) -> Result<String>, whole: &mut Assessment) {
+    /// `read_file` gives a metric's file, or why not. `ranks` counts those of a script's own mpirun too.
+    pub fn assess(
+        mut self,
+        ranks: u32,
+        read_file: impl Fn(&str) -> Result<String>,
+        whole: &mut Assessment,
+    ) {
         let mut has_cut_a_line = false;
         for mut lines in std::mem::take(&mut self.lines) {
             lines.finish(|line| self.line(line));
@@ -121,13 +132,17 @@ impl<'a> Expectations<'a> {
                     .map_err(|error| error.message),
                 None => Ok(()),
             };
-            // A file has one writer, unless its lines are tagged.
-            let ranks = if spec.file.is_some() {
-                1
+            let untagged = if ranks > 1 {
+                finder.untagged_range()
             } else {
-                self.case.launch.ranks()
+                Ok(Vec::new())
             };
-            of_ranks.insert(name, finder.last_of_each_rank(ranks));
+            of_ranks.insert(
+                name,
+                finder
+                    .last_of_each_rank()
+                    .and_then(|tagged| Ok((tagged, untagged?))),
+            );
             let claim = Claim::Metric(name.clone());
             match read.and_then(|()| finder.finish()) {
                 Ok(_) if has_cut_a_line && spec.file.is_none() => whole.doubt(claim, &cut_line),
@@ -164,41 +179,61 @@ impl<'a> Expectations<'a> {
                 let why = format!("the limit on {name} does not apply to an emulated run");
                 whole.excuse(claim, Exception::Emulated, why);
             } else if let Some((metric, values)) = metric.zip(of_ranks.remove(name)) {
-                match values.map(|values| excess_of_any(&metric, &values, bounds)) {
+                match values {
+                    Ok((tagged, untagged)) => {
+                        assess_limit(&metric, &tagged, &untagged, bounds, whole)
+                    }
                     Err(why) => whole.refute(
                         claim,
                         Verdict::Invalid,
                         format_args!("a rank's {name} is missing: {why}"),
                     ),
-                    Ok(Some(excess)) => whole.refute(claim, Verdict::Slow, excess),
-                    Ok(None) => whole.hold(claim, metric),
                 }
             }
         }
     }
 }
 
-/// How the last value of some rank, or else the metric's own, is out of its bounds.
-fn excess_of_any(
+/// A limit holds for each rank's last value. Of the `untagged` values, any may be one of those.
+fn assess_limit(
     metric: &Metric,
-    values: &[(Option<u32>, f64)],
+    tagged: &[(u32, f64)],
+    untagged: &[f64],
     bounds: &Bounds,
-) -> Option<String> {
-    for &(rank, value) in values {
-        if let Some(excess) = excess(
+    whole: &mut Assessment,
+) {
+    let claim = Claim::MetricLimit(metric.name.clone());
+    let excess_of = |value: f64| {
+        excess(
             &Metric {
                 value,
                 ..metric.clone()
             },
             bounds,
-        ) {
-            return Some(match rank.filter(|_| values.len() > 1) {
-                Some(rank) => format!("on rank {rank}, {excess}"),
-                None => excess,
-            });
-        }
+        )
+    };
+    let of_rank = tagged
+        .iter()
+        .find_map(|(rank, value)| Some((rank, excess_of(*value)?)));
+    if let Some((rank, excess)) = of_rank.filter(|_| tagged.len() > 1) {
+        whole.refute(
+            claim,
+            Verdict::Slow,
+            format_args!("on rank {rank}, {excess}"),
+        );
+    } else if let Some(excess) = excess(metric, bounds) {
+        whole.refute(claim, Verdict::Slow, excess);
+    } else if let Some(excess) = untagged.iter().find_map(|value| excess_of(*value)) {
+        whole.doubt(
+            claim,
+            format_args!(
+                "in an earlier line {excess}, and no tag shows that this was no rank's last"
+            ),
+        );
+        whole.remark("Have the metric match only each rank's final line, or give your own mpirun --tag-output.");
+    } else {
+        whole.hold(claim, metric);
     }
-    excess(metric, bounds)
 }
 
 /// How a metric is out of its bounds, if it is.
@@ -240,7 +275,7 @@ mod tests {
             expectations.write(Channel::Stdout, format!("{end}\n").as_bytes());
         }
         let mut whole = Assessment::default();
-        expectations.assess(|_| panic!("it has no file"), &mut whole);
+        expectations.assess(1, |_| panic!("it has no file"), &mut whole);
         whole.verdict()
     }
 

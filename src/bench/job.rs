@@ -26,6 +26,8 @@ pub struct JobNotes {
     unmeasured: BTreeSet<u32>,
     /// One of those has Open MPI under another launcher, or the other way round.
     has_foreign_mpi: bool,
+    /// A rank has started a program without the watching library.
+    has_escaped: bool,
     left_early: BTreeSet<u32>,
 }
 
@@ -49,6 +51,7 @@ impl JobNotes {
                     self.has_foreign_mpi |= is_foreign == 1;
                     unfinalized = Some(rank);
                 }
+                ("escaped", _) => self.has_escaped = true,
                 ("finalized", _) => unfinalized = None,
                 ("aborted", &[rank]) => drop(self.left_early.insert(rank)),
                 _ => {}
@@ -63,7 +66,13 @@ impl JobNotes {
         self.split = self.split.or(other.split);
         self.unmeasured.extend(other.unmeasured);
         self.has_foreign_mpi |= other.has_foreign_mpi;
+        self.has_escaped |= other.has_escaped;
         self.left_early.extend(other.left_early);
+    }
+
+    /// The size of the largest job, which a script's own mpirun may have started.
+    pub fn largest_job(&self) -> u32 {
+        self.joined.last().map_or(0, |(size, _)| *size)
     }
 
     /// For a launch that has exited with 0. `whole.ranks` is what the program's own table lists.
@@ -103,6 +112,9 @@ impl JobNotes {
         } else if (1..ranks as usize).contains(&started) {
             let text = format!("only {started} of its {ranks} ranks started");
             whole.refute(claim, Verdict::Invalid, text);
+        } else if self.has_escaped {
+            let why = "a rank started a program without rocstack's LD_PRELOAD, so nothing shows whether that joined the job";
+            whole.excuse(claim, Exception::Unwatched, why);
         } else if !launch.is_preloaded() || started == 0 && launch.is_under_mpirun() {
             let why = "the watching library was in no rank, as with a static program";
             whole.excuse(claim, Exception::Unwatched, why);
@@ -170,6 +182,7 @@ mod tests {
         );
         assert_eq!(fate(2, &["unmeasured 0 1;finalized"]), "invalid Broken");
         assert_eq!(fate(2, &["unmeasured 0 0;finalized"]), "pass NotChecked");
+        assert_eq!(fate(2, &["escaped"]), "pass NotChecked");
         assert_eq!(fate(1, &[]), "invalid Broken");
         assert_eq!(fate(0, &[]), "pass NotChecked");
     }

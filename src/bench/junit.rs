@@ -13,7 +13,7 @@ use crate::text::{count, printable, some_of};
 
 const MAX_TESTS: usize = 100_000;
 
-/// `texts` has the file from each host that wrote it, or why there is none.
+/// `texts` has the file from each rank or host that wrote it, or why there is none.
 pub fn assess(file: &str, texts: Result<Vec<String>>, whole: &mut Assessment) {
     let claim = Claim::Junit(file.to_owned());
     let parse_all = |texts: Vec<String>| texts.iter().map(|text| parse(text)).collect();
@@ -62,6 +62,10 @@ fn parse(xml: &str) -> Result<Vec<TestResult>> {
             Event::Start(tag) => {
                 depth += 1;
                 match (tag.local_name().as_ref(), &mut open) {
+                    // pytest writes this for the test that was running when it was interrupted.
+                    (b"testcase", _) if attribute(&tag, "name").is_empty() => {
+                        return Err(Error::input("a test has no name, as after an interrupt"));
+                    }
                     (b"testcase", _) => open = Some(test_case(&tag)),
                     (b"testsuite" | b"testsuites", _) => {
                         for name in ["failures", "errors"] {
@@ -163,15 +167,16 @@ mod tests {
             (skipped.to_owned(), Verdict::Invalid),
             (String::new(), Verdict::Invalid),
             (
-                format!("{good}<testcase><failure/><skipped/></testcase>"),
+                format!("{good}<testcase name='f'><failure/><skipped/></testcase>"),
                 Verdict::Fail,
             ),
             (
-                format!("{good}<testcase><error>x</error></testcase>"),
+                format!("{good}<testcase name='e'><error>x</error></testcase>"),
                 Verdict::Fail,
             ),
             (format!("{good}<testsuite errors='1'/>"), Verdict::Fail),
-            (format!("{good}<testcase>"), Verdict::Invalid),
+            (format!("{good}<testcase name='open'>"), Verdict::Invalid),
+            (format!("{good}<testcase time='0'/>"), Verdict::Invalid),
         ] {
             assert_eq!(
                 verdict(&format!("<testsuite>{inside}</testsuite>")),

@@ -1,6 +1,6 @@
 //! Finds one metric in lines of text.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use regex::Regex;
 use serde::de::IgnoredAny;
@@ -21,8 +21,8 @@ pub struct MetricFinder {
     last: Option<Number>,
     /// The last value of each rank whose lines are tagged.
     by_rank: BTreeMap<u32, Number>,
-    /// The last values of lines that are not.
-    untagged: VecDeque<Number>,
+    /// The least and the greatest value of the lines that are not, or why one of them is no number.
+    untagged: Option<Result<[f64; 2], String>>,
 }
 
 /// A value, or why it is none.
@@ -90,7 +90,7 @@ impl MetricFinder {
             way,
             last: None,
             by_rank: BTreeMap::new(),
-            untagged: VecDeque::new(),
+            untagged: None,
         })
     }
 
@@ -118,10 +118,10 @@ impl MetricFinder {
         if let Some(rank) = rank_of(printed).filter(|rank| *rank < MAX_RANKS) {
             self.by_rank.insert(rank, value.clone());
         } else {
-            if self.untagged.len() == MAX_RANKS as usize {
-                self.untagged.pop_front();
-            }
-            self.untagged.push_back(value.clone());
+            self.untagged = Some(value.clone().and_then(|value| {
+                let [least, greatest] = self.untagged.take().unwrap_or(Ok([value; 2]))?;
+                Ok([least.min(value), greatest.max(value)])
+            }));
         }
         self.last = Some(value);
     }
@@ -143,23 +143,20 @@ impl MetricFinder {
         }
     }
 
-    /// The last value of each rank that has printed one. Where no tag tells the ranks apart, as under another
-    /// launcher than mpirun, those are taken to be the last values of all.
-    pub fn last_of_each_rank(&self, ranks: u32) -> Result<Vec<(Option<u32>, f64)>, String> {
-        let tagged = self
-            .by_rank
+    /// The last value of each rank whose lines are tagged.
+    pub fn last_of_each_rank(&self) -> Result<Vec<(u32, f64)>, String> {
+        self.by_rank
             .iter()
-            .map(|(rank, value)| (Some(*rank), value));
-        let untagged = self
-            .untagged
-            .iter()
-            .rev()
-            .take(ranks as usize)
-            .map(|value| (None, value));
-        tagged
-            .chain(untagged)
-            .map(|(rank, value)| Ok((rank, value.clone()?)))
+            .map(|(rank, value)| Ok((*rank, value.clone()?)))
             .collect()
+    }
+
+    /// The least and the greatest value of the lines that are not. Any of those may be some rank's last.
+    pub fn untagged_range(&self) -> Result<Vec<f64>, String> {
+        self.untagged
+            .clone()
+            .transpose()
+            .map(|range| range.into_iter().flatten().collect())
     }
 
     /// The number, or why there is none.
@@ -239,11 +236,13 @@ mod tests {
         let of_two = |text| {
             let mut finder = MetricFinder::new(&Locator::Regex(r"^x=(\S+)".into())).unwrap();
             finder.file(text);
-            finder.last_of_each_rank(2)
+            finder
+                .last_of_each_rank()
+                .and_then(|tagged| Ok((tagged, finder.untagged_range()?)))
         };
         let tagged = "[1,0]<stdout>:x=1\n[a@1,1][n:7]<stdout>: x=2\n[1,1]<stderr>:x=3\n";
-        assert_eq!(of_two(tagged), Ok(vec![(Some(0), 1.0), (Some(1), 3.0)]));
-        assert_eq!(of_two("x=1\nx=2\nx=3"), Ok(vec![(None, 3.0), (None, 2.0)]));
+        assert_eq!(of_two(tagged), Ok((vec![(0, 1.0), (1, 3.0)], vec![])));
+        assert_eq!(of_two("x=1\nx=3\nx=2"), Ok((vec![], vec![1.0, 3.0])));
         assert!(of_two("[1,0]<stdout>:x=nan\n[1,1]<stdout>:x=2").is_err());
     }
 

@@ -297,10 +297,11 @@ impl Runner<'_> {
                         expectations.line(line);
                     }
                 }
-                expectations.assess(|file| evidence.text_of(file), assessment);
+                let ranks = case.launch.ranks().max(observations.job.largest_job());
+                expectations.assess(ranks, |file| evidence.text_of(file), assessment);
                 observations.assess_settings(&case.launch, assessment);
                 if let Some(file) = &case.junit {
-                    junit::assess(file, evidence.texts_of(file), assessment);
+                    junit::assess(file, evidence.texts_of_ranks(file), assessment);
                 }
             }
             observations.report(result, assessment, exit.stop.is_some());

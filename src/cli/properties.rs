@@ -343,7 +343,7 @@ fn could_pass(declared: &Case, ran: &Case) -> Option<String> {
             "/launch/gpus_per_rank" => then.is_u64() && now.as_u64() > then.as_u64(),
             "/retries" => now.as_u64() < then.as_u64(),
             "/limits/timeout" | "/limits/stall" => seconds(&now) <= seconds(&then),
-            "/expect/tolerance" => then.is_null() || now.as_f64() < then.as_f64(),
+            "/expect/tolerance" => now.as_f64() < then.as_f64(),
             "/launch/workdir" => declared.launch.workdir() == ran.launch.workdir(),
             "/launch/mpirun/args" => !ran.launch.is_under_mpirun(),
             "/launch/devices"

@@ -78,7 +78,7 @@ impl RunRequest {
         }
     }
 
-    /// For a replay: this request on top of the recorded one. What to select, and from which hosts, is this one's.
+    /// For a replay: this request on top of the recorded one. Which cases to run, and on how many hosts, is this one's to say.
     pub fn over(self, recorded: &Self) -> Self {
         let mut below = recorded.overrides.clone();
         // `--env` and `--sweep` exclude each other for one variable, so the newer one wins.
@@ -110,7 +110,10 @@ impl RunRequest {
                 only_rank: self.observe.only_rank,
             },
             emulate: self.emulate || recorded.emulate,
-            select: self.select,
+            select: Selection {
+                repeat: self.select.repeat.or(recorded.select.repeat),
+                ..self.select
+            },
             strict: self.strict,
             nodes: self.nodes,
         }

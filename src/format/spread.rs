@@ -50,9 +50,9 @@ impl Spread {
         match (self.ranks, self.ranks_per_host, self.gpus_per_rank) {
             (Some(ranks), Some(each), _) if each.saturating_mul(hosts) != ranks => {
                 Err(Error::input(format!(
-                    "--ranks {ranks} is not --ranks-per-host {each} on {hosts_in_words}"
+                    "{ranks} ranks are not {each} per host on {hosts_in_words}"
                 ))
-                .help("leave one of them out"))
+                .help("give only one of `ranks` and `ranks_per_host`, as a key or a flag, or use as many hosts as they imply"))
             }
             (_, Some(each), _) => Ok(each),
             // With too few GPUs for one rank, it is their lack that gets reported.
@@ -133,7 +133,7 @@ mod tests {
         assert_eq!(fit(3, Some(6), Some(2), Some(3)), "2 of 6");
         assert_eq!(
             fit(3, Some(4), Some(2), None),
-            "--ranks 4 is not --ranks-per-host 2 on 3 hosts"
+            "4 ranks are not 2 per host on 3 hosts"
         );
         assert_eq!(fit(3, None, None, Some(2)), "4 of 12");
         assert_eq!(

@@ -129,6 +129,7 @@ fn migrated(manifest: &BundleManifest) -> RunRequest {
         emulate: cases.iter().any(|case| case.launch.emulated.is_some()),
         ..RunRequest::default()
     };
+    request.select.repeat = manifest.cases.iter().map(|case| case.repeat).max();
     request.observe.trace = cases.iter().any(|case| case.launch.trace);
     request.observe.cores = cases.iter().any(|case| case.launch.keeps_cores);
     request

@@ -96,7 +96,7 @@ impl Replay {
             preflight::require_mounts(&case.launch)?;
             cases::require_secrets(case)?;
         }
-        cases::repeated(&cases, flags.select.repeats())
+        cases::repeated(&cases, self.request(flags).select.repeats())
     }
 
     /// Says how these hosts and options differ from the recorded ones, and which flags would fit.
@@ -113,7 +113,7 @@ impl Replay {
             .iter()
             .any(|result| result.slower_than_baseline)
         {
-            lines.push("it was slow against a baseline, which the bundle lacks: add --repeat, and `rocstack compare` the two".into());
+            self.session.events.warn("it was slow against a baseline, which the bundle lacks: `rocstack compare` that with this replay");
         }
         if let Some(first) = hosts.first() {
             let mut changes = differences::hosts(&recorded.host, &first.info.summary);

@@ -36,6 +36,19 @@ pub fn decide(runs: &[(String, Report)], bench: &Bench, allowed: &Allowed) -> Re
     let mut digests = BTreeSet::new();
     let mut results: HashMap<CaseId, Vec<&CaseResult>> = HashMap::new();
     let declared = declared_cases(bench)?;
+    let axes: HashMap<_, _> = declared
+        .iter()
+        .map(|case| (&case.suite, &case.sweep.0))
+        .collect();
+    // A variable that only `--sweep` has added is an override of the declared case.
+    let declared_id = |result: &CaseResult| {
+        let mut id = result.id();
+        id.sweep.0.retain(|name, _| {
+            axes.get(&result.suite)
+                .is_some_and(|axes| axes.contains_key(name))
+        });
+        id
+    };
     for (name, report) in runs {
         // A shard that skipped all of its cases has an error, but nothing against the image.
         let is_all_skipped = !report.runs.is_empty()
@@ -55,7 +68,11 @@ pub fn decide(runs: &[(String, Report)], bench: &Bench, allowed: &Allowed) -> Re
                 "the run in {name} was emulated; if that is enough, add --allow-emulated"
             )));
         }
-        let changed = changed_cases(&declared, &image.stack.bench, report)?;
+        let changed = changed_cases(
+            &declared,
+            &image.stack.bench,
+            &report.runs.iter().map(declared_id).collect(),
+        )?;
         if !changed.is_empty() {
             return Ok(Decision::Refused(format!(
                 "the run in {name} had other settings than the recipe now has for {}",
@@ -64,7 +81,7 @@ pub fn decide(runs: &[(String, Report)], bench: &Bench, allowed: &Allowed) -> Re
         }
         digests.insert(image.config_digest);
         for result in &report.runs {
-            results.entry(result.id()).or_default().push(result);
+            results.entry(declared_id(result)).or_default().push(result);
         }
     }
     let Ok(digest) = digests.into_iter().exactly_one() else {
@@ -118,13 +135,16 @@ fn declared_cases(bench: &Bench) -> Result<Vec<Case>> {
     cases::expand(&secrets::scrubbed(bench)?, &RunRequest::default())
 }
 
-/// The cases of a report that its own bench declared in another way.
-fn changed_cases(declared: &[Case], recorded: &Bench, report: &Report) -> Result<Vec<CaseId>> {
+/// The cases that have run, and that the run's own bench declared in another way.
+fn changed_cases(
+    declared: &[Case],
+    recorded: &Bench,
+    has_run: &HashSet<CaseId>,
+) -> Result<Vec<CaseId>> {
     let recorded: HashSet<Digest> = declared_cases(recorded)?
         .iter()
         .map(Digest::of_json)
         .try_collect()?;
-    let has_run: HashSet<CaseId> = report.runs.iter().map(CaseResult::id).collect();
     let mut changed = Vec::new();
     for case in declared.iter().filter(|case| has_run.contains(&case.id())) {
         if !recorded.contains(&Digest::of_json(case)?) {

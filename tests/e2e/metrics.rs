@@ -311,7 +311,12 @@ bench:
   script: if [[ $OMPI_COMM_WORLD_RANK = 0 ]]; then echo x=$FIRST; else sleep 1; echo x=1; echo x=9; echo x=9; fi
   metrics: {x: {regex: '^x=(.*)'}}
   expect: {output: '^x=9$', metrics: {x: {min: 5}}}
-  suites: [{name: slow, env: {FIRST: 2}}, {name: fast, env: {FIRST: 8}}, {name: broken, env: {FIRST: nan}}]"#,
+  suites:
+    - {name: slow, env: {FIRST: 2}}
+    - {name: fast, env: {FIRST: 8}}
+    - {name: broken, env: {FIRST: nan}}
+    - {name: untagged, env: {FIRST: 2}, launcher: "mpirun --oversubscribe -np {RANKS}"}
+    - {name: no-line-end, script: "sleep $OMPI_COMM_WORLD_RANK; printf x=$((OMPI_COMM_WORLD_RANK * 9))"}"#,
     );
     assert_verdicts(
         &project.run("run r.yaml --json").code(1).json(),
@@ -319,6 +324,8 @@ bench:
             ("slow", "slow", "on rank 0, x is 2"),
             ("fast", "pass", ""),
             ("broken", "invalid", "not a number"),
+            ("untagged", "invalid", "in an earlier line x is 1"),
+            ("no-line-end", "slow", "on rank 0, x is 0"),
         ],
     );
 }

@@ -287,6 +287,8 @@ fn mpi4py_on_mpich_passes_only_as_one_job() {
     - {name: aborts, command: [python3, -c, "from mpi4py import MPI; MPI.COMM_WORLD.Abort(0)"]}
     - {name: dlsym, command: /opt/own/dlsym_mpi /opt/wheels/lib/libmpi.so.12}
     - {name: dlsym-other, command: /opt/own/dlsym_mpi libmpi.so.40}
+    - {name: cleaned, command: env -u LD_PRELOAD python3 -m mpi4py.bench helloworld}
+    - {name: subprocess, command: [python3, -c, "import subprocess; subprocess.run('/bin/true', env={})"]}
     - {name: no-mpi, command: "true"}"#,
     );
     let report = project.run("run r.yaml --json").code(1).json();
@@ -309,6 +311,8 @@ fn mpi4py_on_mpich_passes_only_as_one_job() {
                 "invalid",
                 "of another kind than the launcher",
             ),
+            ("cleaned", "pass", "without rocstack's LD_PRELOAD"),
+            ("subprocess", "pass", "without rocstack's LD_PRELOAD"),
             ("no-mpi", "pass", ""),
         ],
     );
@@ -332,6 +336,11 @@ fn pytest_is_judged_by_its_junit_file() {
     - {name: good, script: "pytest -p no:cacheprovider /tests --junitxml results.xml -k 'good or skipped'"}
     - {name: all-skipped, script: "pytest -p no:cacheprovider /tests --junitxml results.xml -k skipped"}
     - {name: hidden, script: "pytest -p no:cacheprovider /tests --junitxml results.xml >/dev/null || true"}
+    - name: one-rank-fails
+      launcher: mpirun
+      ranks: 2
+      junit: "{RANK}.xml"
+      script: "tests=(bad good); pytest -p no:cacheprovider /tests --junitxml $PMI_RANK.xml -k ${tests[PMI_RANK]} >/dev/null || true"
     - {name: no-file, script: "pytest -p no:cacheprovider /tests -k good"}"#,
     );
     project.write(
@@ -345,6 +354,7 @@ fn pytest_is_judged_by_its_junit_file() {
             ("good", "pass", ""),
             ("all-skipped", "invalid", "no test in results.xml passed"),
             ("hidden", "fail", "test_it.test_bad"),
+            ("one-rank-fails", "fail", "test_it.test_bad"),
             ("no-file", "invalid", "there is no file /tmp/results.xml"),
         ],
     );

@@ -99,6 +99,23 @@ fn shards_add_up_and_each_exception_needs_its_flag() {
 }
 
 #[test]
+fn an_added_sweep_and_a_tolerance_are_overrides() {
+    let project = Project::tiny("bench: {suites: [{name: s, launcher: none, command: 'true'}]}");
+    project
+        .run("run r.yaml --sweep Z=a,b --tolerance 90 --repeat 2 --out out")
+        .code(0);
+    push(&project, "--passed out")
+        .code(1)
+        .says("by --env Z, --tolerance;");
+    push(
+        &project,
+        "--passed out --allow-override Z --allow-override tolerance",
+    )
+    .code(4);
+    project.run("replay out").code(0).says("4 pass");
+}
+
+#[test]
 fn a_suite_may_declare_its_placement() {
     let project = Project::tiny(
         "bench: {suites: [{name: s, launcher: 'env N={RANKS}', script: 'echo saw $N $HIP_VISIBLE_DEVICES', ranks_per_host: 2, gpus_per_rank: 2}]}",

@@ -21,6 +21,7 @@ struct Pytest {
     last: Option<String>,
     first_with_failure: Option<String>,
     has_passed: bool,
+    is_interrupted: bool,
 }
 
 impl Judge for Pytest {
@@ -34,6 +35,8 @@ impl Judge for Pytest {
             .ok()
         });
         let line = line.trim();
+        self.is_interrupted |= line.starts_with("!!!")
+            && (line.contains("Interrupt") || line.contains("outcomes.Exit"));
         if !SUMMARY
             .as_ref()
             .is_some_and(|summary| summary.is_match(line))
@@ -57,6 +60,12 @@ impl Judge for Pytest {
         let mut whole = Assessment::default();
         match (self.first_with_failure, self.last) {
             (Some(summary), _) => whole.find(Verdict::Fail, format_args!("pytest says: {summary}")),
+            (None, Some(summary)) if self.is_interrupted => {
+                whole.find(
+                    Verdict::Invalid,
+                    format_args!("pytest was interrupted after {summary}"),
+                );
+            }
             (None, Some(_)) if self.has_passed => {}
             (None, Some(summary)) => whole.find(
                 Verdict::Invalid,
@@ -91,6 +100,10 @@ mod tests {
                 Verdict::Pass,
             ),
             ("== 3 skipped, 1 deselected in 0.01s ==", Verdict::Invalid),
+            (
+                "!!!!! KeyboardInterrupt !!!!!\n== 1 passed in 5.01s ==",
+                Verdict::Invalid,
+            ),
             ("== no tests ran in 0.01s ==", Verdict::Invalid),
             (
                 "1 failed, 2 passed in 0.10s\n3 passed in 0.10s",

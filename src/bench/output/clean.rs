@@ -85,11 +85,33 @@ fn shape_of(prefix: &str) -> String {
     pattern + r"\s?"
 }
 
+static RANK_TAG: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(&format!(r"\[[^\[\]]*,([0-9]+)\]{TAG}")).ok());
+
 /// The rank that mpirun's tag says has printed a line.
 pub fn rank_of(line: &str) -> Option<u32> {
-    static RANK: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(&format!(r"\[[^\[\]]*,([0-9]+)\]{TAG}")).ok());
-    RANK.as_ref()?.captures(line)?.get(1)?.as_str().parse().ok()
+    RANK_TAG
+        .as_ref()?
+        .captures(line)?
+        .get(1)?
+        .as_str()
+        .parse()
+        .ok()
+}
+
+/// A line cut where its tags pass from one rank to another, as when a rank prints no line end.
+pub fn pieces_by_rank(line: &str) -> Vec<&str> {
+    let tags = RANK_TAG.iter().flat_map(|tag| tag.find_iter(line));
+    let changes = tags
+        .dedup_by(|one, other| rank_of(one.as_str()) == rank_of(other.as_str()))
+        .skip(1);
+    let cuts = [0]
+        .into_iter()
+        .chain(changes.map(|tag| tag.start()))
+        .chain([line.len()]);
+    cuts.tuple_windows()
+        .map(|(start, end)| &line[start..end])
+        .collect()
 }
 
 fn without_known(line: &str) -> Cow<'_, str> {

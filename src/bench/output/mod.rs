@@ -6,7 +6,7 @@ mod rccl_log;
 
 use std::io::Read;
 
-pub use clean::{Cleaner, rank_of};
+pub use clean::{Cleaner, pieces_by_rank, rank_of};
 pub use patterns::PatternMatch;
 pub use rccl_log::RcclLog;
 

@@ -4,13 +4,13 @@
  * Each note is a line in /rocstack/evidence/PID.mpi:
  *   joined RANK SIZE PROMISED   after MPI_Init. PROMISED is the size that the launcher gave, or 0.
  *   unmeasured RANK IS_FOREIGN  it has used MPI through dlsym, or an MPI whose constants are not known here.
+ *   escaped                     a rank has started a program without this library.
  *   finalized
  *   aborted RANK */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,74 +28,17 @@ enum { MPICH_WORLD = 0x44000000, STANDARD_ABI_WORLD = 0x101, NO_SUCH_FUNCTION = 
 
 static int has_noted_job;
 
-static uintptr_t relocated(const struct dl_phdr_info* object, uintptr_t address) {
-  /* glibc relocates the dynamic section in place, and musl does not. */
-  return address < object->dlpi_addr ? address + object->dlpi_addr : address;
-}
-
-/* What one loaded object defines, by its GNU hash table. */
-static void* defined_in(const struct dl_phdr_info* object, const char* name) {
-  const uint32_t* table = NULL;
-  const ElfW(Sym)* symbols = NULL;
-  const char* names = NULL;
-  for (int index = 0; index < object->dlpi_phnum; index++) {
-    if (object->dlpi_phdr[index].p_type != PT_DYNAMIC) continue;
-    const ElfW(Dyn)* entry = (const ElfW(Dyn)*)(object->dlpi_addr + object->dlpi_phdr[index].p_vaddr);
-    for (; entry->d_tag != DT_NULL; entry++) {
-      if (entry->d_tag == DT_GNU_HASH) table = (const uint32_t*)relocated(object, entry->d_un.d_ptr);
-      if (entry->d_tag == DT_SYMTAB) symbols = (const ElfW(Sym)*)relocated(object, entry->d_un.d_ptr);
-      if (entry->d_tag == DT_STRTAB) names = (const char*)relocated(object, entry->d_un.d_ptr);
-    }
-  }
-  if (!table || !symbols || !names || !table[0]) return NULL;
-
-  uint32_t hash = 5381;
-  for (const char* letter = name; *letter; letter++) hash = hash * 33 + (unsigned char)*letter;
-  const uint32_t bucket_count = table[0], first_hashed = table[1], bloom_words = table[2];
-  const uint32_t* buckets = (const uint32_t*)((const ElfW(Addr)*)(table + 4) + bloom_words);
-  const uint32_t* chains = buckets + bucket_count;
-  for (uint32_t index = buckets[hash % bucket_count]; index && index >= first_hashed; index++) {
-    if (symbols[index].st_shndx != SHN_UNDEF && strcmp(names + symbols[index].st_name, name) == 0)
-      return (void*)(object->dlpi_addr + symbols[index].st_value);
-    if (chains[index - first_hashed] & 1) break;
-  }
-  return NULL;
-}
-
-struct Search {
-  const char* name;
-  /* If this is set, only an object that also defines it counts. */
-  const char* companion;
-  void* found;
-};
-
-static int search_object(struct dl_phdr_info* object, size_t size, void* data) {
-  (void)size;
-  struct Search* search = data;
-  if (strstr(object->dlpi_name, PRELOAD_PATH)) return 0;
-  if (search->companion && !defined_in(object, search->companion)) return 0;
-  search->found = defined_in(object, search->name);
-  return search->found != NULL;
-}
-
-/* Unlike dlsym, this also sees what Python has opened with RTLD_LOCAL, and is safe while the process exits. */
-static void* loaded(const char* name, const char* companion) {
-  struct Search search = {name, companion, NULL};
-  dl_iterate_phdr(search_object, &search);
-  return search.found;
-}
-
 /* A function of the real MPI, and not of a profiler or of a serial stub such as MUMPS's. */
 static void* of_mpi(const char* name) { return loaded(name, "PMPI_Initialized"); }
 
-/* What the caller would have got without this library. */
+/* What the caller would have got without this library. A stub that Python has opened must not stand in for an MPI. */
 static void* wrapped(const char* name) {
   void* function = dlsym ? dlsym(RTLD_NEXT, name) : NULL;
   if (!function) function = of_mpi(name);
-  return function ? function : loaded(name, NULL);
+  return function ? function : next_definition(name);
 }
 
-static void note(const char* line) {
+void note(const char* line) {
   char path[64];
   int saved = errno;
   (void)snprintf(path, sizeof path, "/rocstack/evidence/%d.mpi", getpid());

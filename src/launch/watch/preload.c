@@ -1,5 +1,6 @@
 /* Preloaded into every process of a bench. It notes where a rank runs, and holds a thread that crashes while
- * unwind.sh reads its stack. It wraps only the calls in mpi.c, so a run that goes well pays only at start-up.
+ * unwind.sh reads its stack. It wraps only the calls in mpi.c and exec.c, so a run that goes well pays only at
+ * start-up.
  *
  * It is linked against no C library, and so takes whichever the image has. It starts before all other libraries, so
  * that those with crash handlers of their own, such as UCX, hand over to it. */
@@ -38,7 +39,8 @@ static int run_script(void* argument) {
   sigprocmask(SIG_SETMASK, &none, NULL);
   alarm(UNWIND_SECONDS);
   char* const no_variables[] = {NULL};
-  execve(argv[0], argv, no_variables);
+  /* Not through exec.c, which would take this for a program that has escaped the watch. */
+  syscall(SYS_execve, argv[0], argv, no_variables);
   return 127;
 }
 
@@ -173,6 +175,7 @@ __attribute__((constructor)) static void start(int argc, char** argv, char** var
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   note_rank(variables);
   read_job_size(variables);
+  find_exec_functions();
   first_pid = getpid();
   const char* log = value_of(variables, "LD_DEBUG_OUTPUT");
   if (strstr(log, "/rocstack/loader/") == log) (void)snprintf(loader_log, sizeof loader_log, "%s.real", log);

@@ -13,6 +13,17 @@ extern struct Launch {
   int is_by_open_mpi;
 } launch;
 
+/* The first definition in another object than this library. With a `companion`, the object must define that too. */
+void* loaded(const char* name, const char* companion);
+/* The first definition in an object that was loaded after this library. */
+void* next_definition(const char* name);
+
+/* Adds a line to this process's notes, which mpi.c describes. */
+void note(const char* line);
+
+/* Finds the functions that exec.c wraps. That takes a lock, which may be held for ever in the child of a fork. */
+void find_exec_functions(void);
+
 /* At exit, notes the MPI calls that went past the wrappers, as those through dlsym do. */
 void note_unwrapped_mpi(void);
 

@@ -226,9 +226,7 @@ fn assess_limit(
     } else if let Some(excess) = untagged.iter().find_map(|value| excess_of(*value)) {
         whole.doubt(
             claim,
-            format_args!(
-                "in an earlier line {excess}, and no tag shows that this was no rank's last"
-            ),
+            format_args!("earlier, {excess}, and no tag shows that this was no rank's last"),
         );
         whole.remark("Have the metric match only each rank's final line, or give your own mpirun --tag-output.");
     } else {

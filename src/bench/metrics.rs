@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -96,34 +96,32 @@ impl MetricFinder {
 
     /// Takes a line as it was printed, and the same without a launcher's prefix.
     pub fn line(&mut self, printed: &str, bare: &str) {
-        let found = match &mut self.way {
+        let mut found: Vec<Number> = match &mut self.way {
             Way::Regex(regex) => {
-                let last_in = |line| {
-                    Some(
-                        regex
-                            .captures_iter(line)
-                            .last()?
-                            .get(1)
-                            .map_or("", |group| group.as_str())
-                            .to_owned(),
-                    )
-                };
-                last_in(bare).or_else(|| last_in(printed))
+                let line = if regex.is_match(bare) { bare } else { printed };
+                let value =
+                    |groups: Captures<'_>| number(groups.get(1).map_or("", |group| group.as_str()));
+                regex.captures_iter(line).map(value).collect()
             }
-            Way::Json { pointer, document } => document.line(bare, pointer),
+            Way::Json { pointer, document } => {
+                Vec::from_iter(document.line(bare, pointer).as_deref().map(number))
+            }
         };
-        let Some(value) = found.as_deref().map(number) else {
+        let Some(last) = found.pop() else {
             return;
         };
-        if let Some(rank) = rank_of(printed).filter(|rank| *rank < MAX_RANKS) {
-            self.by_rank.insert(rank, value.clone());
-        } else {
-            self.untagged = Some(value.clone().and_then(|value| {
+        // mpirun may join the unfinished lines of several ranks under one tag, so only the last value has a rank.
+        match rank_of(printed).filter(|rank| *rank < MAX_RANKS) {
+            Some(rank) => drop(self.by_rank.insert(rank, last.clone())),
+            None => found.push(last.clone()),
+        }
+        for value in found {
+            self.untagged = Some(value.and_then(|value| {
                 let [least, greatest] = self.untagged.take().unwrap_or(Ok([value; 2]))?;
                 Ok([least.min(value), greatest.max(value)])
             }));
         }
-        self.last = Some(value);
+        self.last = Some(last);
     }
 
     /// A file's lines are read as those of the output are.

@@ -351,7 +351,8 @@ fn could_pass(declared: &Case, ran: &Case) -> Option<String> {
             | "/launch/trace"
             | "/launch/keeps_cores"
             | "/launch/tag_output" => true,
-            _ => path.starts_with("/launch/env/ROCSTACK_TRACE_"),
+            // A swept value is also in `env`.
+            _ => path.starts_with("/launch/env/ROCSTACK_TRACE_") || path.starts_with("/sweep/"),
         }
     };
     then.keys()
@@ -383,7 +384,18 @@ fn no_flags_and_keys_make_a_failing_image_pass_the_push_gate() {
                 return false;
             }
             for declared in on_these_hosts.unwrap_or(plain) {
-                let ran = cases.iter().find(|ran| ran.id() == declared.id()).unwrap();
+                let has_its_values = |ran: &&Case| {
+                    declared
+                        .sweep
+                        .0
+                        .iter()
+                        .all(|(name, value)| ran.sweep.0.get(name) == Some(value))
+                };
+                let ran = cases
+                    .iter()
+                    .filter(has_its_values)
+                    .find(|ran| ran.bin == declared.bin)
+                    .unwrap();
                 // Where the declared case does not fit these hosts, its share of GPUs has not been settled.
                 let mut declared = declared.clone();
                 declared.launch.gpus_per_rank = declared

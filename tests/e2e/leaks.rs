@@ -128,7 +128,7 @@ bench:
         format!(
             "bisect {recipe} --vary index --values http://u:Zq7xgood1@h/,http://u:Zq7xbad12@h/ --out kept/steps"
         ),
-        2,
+        5,
     );
 
     // What was hidden is asked for again.

@@ -316,7 +316,10 @@ bench:
     - {name: fast, env: {FIRST: 8}}
     - {name: broken, env: {FIRST: nan}}
     - {name: untagged, env: {FIRST: 2}, launcher: "mpirun --oversubscribe -np {RANKS}"}
-    - {name: no-line-end, script: "sleep $OMPI_COMM_WORLD_RANK; printf x=$((OMPI_COMM_WORLD_RANK * 9))"}"#,
+    - name: no-line-end
+      script: sleep $OMPI_COMM_WORLD_RANK; printf x=$((OMPI_COMM_WORLD_RANK * 9))
+      metrics: {x: {regex: 'x=(\d)'}}
+      expect: {output: x=9}"#,
     );
     assert_verdicts(
         &project.run("run r.yaml --json").code(1).json(),
@@ -324,8 +327,8 @@ bench:
             ("slow", "slow", "on rank 0, x is 2"),
             ("fast", "pass", ""),
             ("broken", "invalid", "not a number"),
-            ("untagged", "invalid", "in an earlier line x is 1"),
-            ("no-line-end", "slow", "on rank 0, x is 0"),
+            ("untagged", "invalid", "earlier, x is 1"),
+            ("no-line-end", "invalid", "earlier, x is 0"),
         ],
     );
 }

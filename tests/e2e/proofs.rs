@@ -277,11 +277,10 @@ fn mpi4py_on_mpich_passes_only_as_one_job() {
     let project = python_project(
         r#"  ranks: 2
   command: python3 -m mpi4py.bench helloworld
-  env: {OMPI_ALLOW_RUN_AS_ROOT: 1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM: 1}
   suites:
     - {name: mpich}
-    - {name: under-open-mpi, launcher: "/usr/bin/mpirun.openmpi --oversubscribe -np {RANKS}", env: {MPI4PY_MPIABI: mpich}}
-    - {name: in-a-script, launcher: none, ranks: 1, command: /usr/bin/mpirun.openmpi --oversubscribe -np 2 python3 -m mpi4py.bench helloworld, env: {MPI4PY_MPIABI: mpich}}
+    - {name: other-mpi, env: {MPI4PY_MPIABI: openmpi}}
+    - {name: in-a-script, launcher: none, ranks: 1, command: mpirun -np 2 python3 -m mpi4py.bench helloworld, env: {MPI4PY_MPIABI: openmpi}}
     - {name: no-launcher, launcher: "env N={RANKS}"}
     - {name: leaves, command: [python3, -c, "from mpi4py import MPI; import os; MPI.COMM_WORLD.barrier(); os._exit(0)"]}
     - {name: aborts, command: [python3, -c, "from mpi4py import MPI; MPI.COMM_WORLD.Abort(0)"]}
@@ -297,7 +296,7 @@ fn mpi4py_on_mpich_passes_only_as_one_job() {
         &[
             ("mpich", "pass", ""),
             (
-                "under-open-mpi",
+                "other-mpi",
                 "invalid",
                 "started 2 ranks, but one of them is in an MPI job of 1",
             ),

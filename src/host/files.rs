@@ -33,7 +33,7 @@ const ROUTES: &str = "proc/net/route";
 const ADDRESSES: &str = "proc/net/fib_trie";
 
 const CPU_FILES: [&str; 3] = [CPU_INFO, CPU_SIBLINGS, OWN_STATUS];
-const FOR_A_RUN: [&str; 10] = [
+const FOR_A_RUN: [&str; 11] = [
     "sys/class/kfd/kfd/topology/nodes/*/properties",
     "sys/class/kfd/kfd/topology/nodes/*/io_links/*/properties",
     KERNEL,
@@ -42,12 +42,12 @@ const FOR_A_RUN: [&str; 10] = [
     COMMAND_LINE,
     NUMA_BALANCING,
     RDMA_DRIVERS,
+    "sys/class/infiniband/*/ports/*/state",
     ROUTES,
     ADDRESSES,
 ];
-const FOR_DOCTOR: [&str; 8] = [
+const FOR_DOCTOR: [&str; 7] = [
     "sys/class/infiniband/*/fw_ver",
-    "sys/class/infiniband/*/ports/*/state",
     "sys/class/infiniband/*/ports/*/rate",
     "sys/class/infiniband/*/ports/*/link_layer",
     "sys/class/infiniband/*/ports/*/gids/*",

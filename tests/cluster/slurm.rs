@@ -249,7 +249,7 @@ fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     );
     assert_clean(&login, "FAILED");
 
-    let queued = bench("--slurm-arg=--hold");
+    let queued = bench("--suite hang --slurm-arg=--hold");
     wait_until("the job is queued", || state(&login) == "PENDING");
     signal(&queued, Signal::INT);
     finish(queued).code(130);

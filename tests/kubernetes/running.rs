@@ -219,13 +219,11 @@ fn a_patch_reaches_the_pods_and_a_dry_run_prints_them() {
 
 #[test]
 fn a_dry_run_pushes_nothing() {
-    let project = as_user(Project::tiny(
-        "bench: {suites: [{name: s, launcher: none, command: 'true'}]}",
-    ));
+    let project = as_user(crate::hosts::project());
     let repository = format!("{}/dry-run", registry());
     let printed = project
         .run(&format!(
-            "run r.yaml --kube --kube-registry {repository} --dry-run"
+            "run r.yaml --suite files --kube --kube-registry {repository} --dry-run"
         ))
         .code(0)
         .json();
@@ -238,7 +236,9 @@ fn a_dry_run_pushes_nothing() {
     );
     project.run(&format!("inspect {image}")).code(4);
     project
-        .run(&format!("run r.yaml --kube --kube-registry {repository}"))
+        .run(&format!(
+            "run r.yaml --suite files --kube --kube-registry {repository}"
+        ))
         .code(0);
     project.run(&format!("inspect {image}")).code(0);
 }

@@ -66,7 +66,11 @@ fn gives_the_right_verdicts(project: &Project, version: &str) {
         if hosts.is_empty() || verdicts(&report)["killed"].starts_with("crash") {
             assert_verdicts(&report, &[("killed", "crash", "signal 9")]);
         } else {
-            assert_verdicts(&report, &[("killed", "fail", "rank 2 never entered")]);
+            // A rank that was still in the call before has not entered the next one either.
+            assert_verdicts(
+                &report,
+                &[("killed", "fail", "rank 2 is outside any traced call")],
+            );
         }
         assert_eq!(
             project.read("out/logs/02-quiet-bash.log"),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::judgement::Transport;
 use super::metric::{Bounds, MetricSpec};
 use super::point::Axes;
+use super::spread::Spread;
 use super::{Name, required};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -118,6 +120,15 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn spread(&self, only_rank: Option<u32>) -> Spread {
+        Spread {
+            ranks: self.ranks,
+            ranks_per_host: self.ranks_per_host,
+            gpus_per_rank: self.gpus_per_rank,
+            only_rank,
+        }
+    }
+
     /// These settings on top of `below`. Arguments, variables, paths and sweeps add up; the rest replaces.
     pub fn over(self, below: &Self) -> Self {
         let mut below = below.clone();
@@ -345,31 +356,29 @@ pub fn parse_device(text: &str) -> Result<String, String> {
 pub const MAX_RANKS: u32 = 65_536;
 
 pub fn parse_ranks(text: &str) -> Result<u32, String> {
-    let ranks = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|ranks| (1..=MAX_RANKS).contains(ranks));
-    ranks.ok_or_else(|| format!("`{text}` is not a number of ranks from 1 to {MAX_RANKS}"))
+    parse_count(text, "ranks", 1..=MAX_RANKS)
 }
 
 pub const MAX_GPUS_PER_RANK: u32 = 256;
 
 pub fn parse_gpus_per_rank(text: &str) -> Result<u32, String> {
-    let gpus = text.trim().parse().ok();
-    gpus.filter(|gpus| (1..=MAX_GPUS_PER_RANK).contains(gpus))
-        .ok_or_else(|| format!("`{text}` is not a number of GPUs from 1 to {MAX_GPUS_PER_RANK}"))
+    parse_count(text, "GPUs", 1..=MAX_GPUS_PER_RANK)
 }
 
 pub const MAX_RETRIES: u32 = 100;
 
 pub fn parse_retries(text: &str) -> Result<u32, String> {
-    let retries = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|retries| *retries <= MAX_RETRIES);
-    retries.ok_or_else(|| format!("`{text}` is not a number of retries from 0 to {MAX_RETRIES}"))
+    parse_count(text, "retries", 0..=MAX_RETRIES)
+}
+
+fn parse_count(text: &str, noun: &str, allowed: RangeInclusive<u32>) -> Result<u32, String> {
+    let count = text.trim().parse().ok();
+    count
+        .filter(|count| allowed.contains(count))
+        .ok_or_else(|| {
+            let (least, most) = allowed.into_inner();
+            format!("`{text}` is not a number of {noun} from {least} to {most}")
+        })
 }
 
 /// The most combinations of one suite's sweep.

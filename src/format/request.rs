@@ -70,12 +70,7 @@ impl Selection {
 
 impl RunRequest {
     pub fn spread(&self) -> Spread {
-        Spread {
-            ranks: self.overrides.ranks,
-            ranks_per_host: self.overrides.ranks_per_host,
-            gpus_per_rank: self.overrides.gpus_per_rank,
-            only_rank: self.observe.only_rank,
-        }
+        self.overrides.spread(self.observe.only_rank)
     }
 
     /// For a replay: this request on top of the recorded one. Which cases to run, and on how many hosts, is this one's to say.

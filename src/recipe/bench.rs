@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use super::expect;
 use super::extends::{Merged, by_name};
-use super::scope::{Scope, absolute_path, boolean, number};
+use super::scope::{Scope, absolute_path, boolean, number, shell_variables};
 use super::values::List;
 use super::values::{Map, Text, entries, items};
 use super::written_bench as written;
@@ -208,13 +208,7 @@ fn variables(
 fn require_literal(scope: &Scope<'_>, name: &Text, value: &Text) -> Result<()> {
     let name = scope.text(name)?;
     let text = scope.text(value)?;
-    let mut references = text.split('$').skip(1).filter_map(|rest| {
-        let mut words = rest
-            .trim_start_matches('{')
-            .split(|c: char| !c.is_alphanumeric() && c != '_');
-        words.next()
-    });
-    if references.any(|word| word == name) {
+    if shell_variables(&text).any(|word| word == name) {
         return Err(scope
             .position(value)
             .error(format!(

@@ -9,7 +9,7 @@ use super::extends::Merged;
 use super::model::{AptRepository, Archive, Layer, Need};
 use super::pip;
 use super::scope::Declared;
-use super::scope::{Scope, boolean, number, word};
+use super::scope::{Scope, boolean, number, shell_variables, word};
 use super::values::Map;
 use super::values::{List, Text, entries};
 use super::{parse, source, written};
@@ -67,14 +67,8 @@ pub fn resolve(
             .flat_map(|(name, folders)| folders.iter().map(move |folder| (name, folder))),
     );
     for (variable, value) in exports {
-        let words = value.split('$').skip(1).filter_map(|rest| {
-            rest.trim_start_matches('{')
-                .split(|c: char| !c.is_alphanumeric() && c != '_')
-                .next()
-        });
-        if let Some(word) = words
-            .into_iter()
-            .find(|word| word == variable || *word == "PREFIX")
+        if let Some(word) =
+            shell_variables(value).find(|word| word == variable || *word == "PREFIX")
         {
             return Err(position
                 .error(format!(

@@ -276,3 +276,12 @@ pub fn word(text: &str) -> Result<String, String> {
     }
     Ok(text.to_owned())
 }
+
+/// The names that a shell would expand in `text`, as `$NAME` or `${NAME}`.
+pub fn shell_variables(text: &str) -> impl Iterator<Item = &str> {
+    text.split('$').skip(1).filter_map(|rest| {
+        rest.trim_start_matches('{')
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .next()
+    })
+}

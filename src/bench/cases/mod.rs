@@ -15,7 +15,6 @@ use crate::format::bench::{MAX_RETRIES, MAX_SWEEP};
 use crate::format::case::{Case, Launch, Limits, Mpirun};
 use crate::format::point::{Point, combinations};
 use crate::format::request::{OtherSuites, RunRequest, Selection};
-use crate::format::spread::Spread;
 use crate::launch::LOG_DIR;
 use crate::text::secrets::hidden_names;
 use crate::text::{printable, size};
@@ -321,7 +320,7 @@ fn new_case(suite: &str, settings: &Settings, mut argv: Vec<String>, request: &R
     Case {
         suite: suite.to_owned(),
         repeat: 1,
-        spread: spread(settings, request),
+        spread: settings.spread(request.observe.only_rank),
         limits: Limits {
             timeout: settings.timeout.unwrap_or(DEFAULT_LIMITS.timeout),
             kill_after: settings.kill_after.unwrap_or(DEFAULT_LIMITS.kill_after),
@@ -351,15 +350,6 @@ fn new_case(suite: &str, settings: &Settings, mut argv: Vec<String>, request: &R
         bin,
         launch,
         expect,
-    }
-}
-
-pub fn spread(settings: &Settings, request: &RunRequest) -> Spread {
-    Spread {
-        ranks: settings.ranks,
-        ranks_per_host: settings.ranks_per_host,
-        gpus_per_rank: settings.gpus_per_rank,
-        only_rank: request.observe.only_rank,
     }
 }
 

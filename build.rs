@@ -6,7 +6,7 @@ use std::path::PathBuf;
 const PRELOAD: &str = "src/launch/watch";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for input in ["ci", "images", "kubernetes", "recipes", PRELOAD] {
+    for input in ["images", "recipes", "templates", PRELOAD] {
         println!("cargo::rerun-if-changed={input}");
     }
     let library = PathBuf::from(std::env::var("OUT_DIR")?).join("preload.so");

@@ -10,7 +10,10 @@ use crate::format::output::InitOutput;
 use crate::text::{shell_words, some_of};
 
 static SHIPPED: [(&str, Dir<'_>); 3] = [
-    ("kubernetes", include_dir!("$CARGO_MANIFEST_DIR/kubernetes")),
+    (
+        "kubernetes",
+        include_dir!("$CARGO_MANIFEST_DIR/templates/kubernetes"),
+    ),
     ("images", include_dir!("$CARGO_MANIFEST_DIR/images")),
     ("recipes", include_dir!("$CARGO_MANIFEST_DIR/recipes")),
 ];
@@ -28,7 +31,7 @@ pub struct Args {
     recipe: String,
 }
 
-/// The recipe that the jobs in `ci/` name.
+/// The recipe that the jobs in `templates/ci/` name.
 const JOB_RECIPE: &str = "recipes/rocm7.yaml";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -43,9 +46,18 @@ impl Service {
         match self {
             Self::Github => (
                 ".github/workflows/rocstack.yml",
-                include_str!("../../ci/github-actions.yml"),
+                include_str!(concat!(
+                    env!("CARGO_MANIFEST_DIR"),
+                    "/templates/ci/github-actions.yml"
+                )),
             ),
-            Self::Gitlab => (".gitlab-ci.yml", include_str!("../../ci/gitlab-ci.yml")),
+            Self::Gitlab => (
+                ".gitlab-ci.yml",
+                include_str!(concat!(
+                    env!("CARGO_MANIFEST_DIR"),
+                    "/templates/ci/gitlab-ci.yml"
+                )),
+            ),
         }
     }
 }

@@ -196,7 +196,7 @@ fn the_drop_in_script_runs_a_matrix() {
     fixtures::gpu_host(&project, &[90010; 2]);
     project.write("m.json", "\u{feff}{\"_comment\": [], \"bench_args\": \"-b 8\",\r\n\"base_env\": [\"A=base\", \"PASSED\"], \"debug_env\": [\"NCCL_DEBUG_FILE={LOGDIR}/debug.%p.log\"],
         \"suites\": [{\"name\": \"s\", \"bins\": [\"all_reduce_perf\"], \"args\": \"-R 2\", \"env\": [\"A=suite\"]}]}");
-    let script = checkout().join("ci/rccl-device-api.sh");
+    let script = checkout().join("recipes/rccl-device-api.sh");
     let variables = "ROCSTACK_RECIPE=r.yaml CONFIG=m.json NP=2 BENCH_ARGS='-e 1G' RCCL_CI_DEBUG=0 RCCL_CI_DEBUG_DIR=debug PASSED=ambient-value";
     project.sh(&format!("{variables} {script:?} --host-root host"));
     assert_eq!(

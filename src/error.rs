@@ -93,6 +93,13 @@ impl Error {
         Self::new(Kind::Build, message)
     }
 
+    pub fn offline(what: &str) -> Self {
+        Self::environment(format!(
+            "{what} is not in the store, and --offline forbids fetching it"
+        ))
+        .help("run it once without --offline")
+    }
+
     pub fn environment(message: impl Display) -> Self {
         Self::new(Kind::Environment, message)
     }

@@ -7,20 +7,21 @@ use std::time::Duration;
 
 use rustix::process::{getgid, getuid};
 
-use super::{Allocation, Container, user_name};
-use crate::builder::Session;
-use crate::engine::{ContainerSpec, Engine, EngineContainer};
+use super::{Allocation, user_name};
 use crate::error::{Error, Result};
 use crate::event::Events;
-use crate::host::lease::Lease;
+use crate::host::lease::{self, Lease};
 use crate::host::limits::HardLimits;
-use crate::host::{Host, INFINIBAND, lease};
+use crate::host::{Host, INFINIBAND};
 use crate::image::Image;
 use crate::image::load::own_name;
 use crate::oci::EntryPath;
 use crate::oci::tar::Entry;
 use crate::rt::running::Process;
 use crate::rt::stream::Body;
+use crate::runtime::docker::{Engine, EngineContainer};
+use crate::runtime::{Container, ContainerSpec};
+use crate::session::Session;
 use crate::text::size;
 
 /// With more, a program that closes every possible file takes minutes to start.
@@ -69,7 +70,7 @@ impl EngineAllocation {
         if is_rootless {
             spec.groups.clear();
             // With the host's IPC, it could not mount /dev/mqueue.
-            spec.shm_size = Some(crate::mpi::SHARED_MEMORY);
+            spec.shm_size = Some(crate::runtime::mpi::SHARED_MEMORY);
         }
         spec.user = Some(if is_rootless {
             "0:0".to_owned()

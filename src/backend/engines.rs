@@ -3,23 +3,23 @@
 use itertools::Itertools;
 use std::collections::HashMap;
 
-use super::docker::any_image;
 use super::engine_allocation::EngineAllocation;
-use super::survey::{Examined, Machine, Surveyed};
+use super::local::any_image;
+use super::survey::{Examined, Machine, Surveyed, check_engine};
 use super::{
     Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, SurveyOptions,
 };
-use crate::builder::Session;
-use crate::engine::{Endpoint, Engine, Network};
 use crate::error::{Context, Error, Result};
 use crate::host::limits::HardLimits;
-use crate::host::{Depth, Host, HostFiles, doctor, short_name};
+use crate::host::{Depth, Host, HostFiles, short_name};
 use crate::image::load::{Loader, own_name};
 use crate::image::{Image, LayerSource};
 use crate::oci::image::ImageConfig;
 use crate::rt;
-use crate::text::shell_words;
-use crate::text::{printable, without_credentials};
+use crate::runtime::Network;
+use crate::runtime::docker::{Endpoint, Engine};
+use crate::session::Session;
+use crate::text::{printable, shell_words, without_credentials};
 
 struct Engines {
     session: Session,
@@ -149,7 +149,7 @@ impl Backend for Engines {
             };
             Ok(Examined {
                 name: named.name.clone(),
-                engine: Some(doctor::engine(Ok(&named.engine))),
+                engine: Some(check_engine(Ok(&named.engine))),
                 limits: image
                     .as_ref()
                     .ok()

@@ -1,31 +1,27 @@
 //! Back ends: where containers run. The rest of rocstack knows them only by these traits.
 
-pub mod docker;
 mod engine_allocation;
 mod engines;
-mod fault;
 pub mod kubernetes;
+pub mod local;
 mod slurm;
 mod survey;
 mod user_name;
 
-use std::io::Read;
-
-use docker::Docker;
-pub use fault::Fault;
+use self::local::Docker;
+use crate::model::fault::Fault;
+use crate::runtime::Container;
 pub use survey::{Examined, SurveyOptions};
 
-use crate::builder::Session;
-use crate::engine::ContainerSpec;
 use crate::error::Result;
-use crate::format::case::Case;
 use crate::host::lease::Lease;
 use crate::host::{Depth, Host};
 use crate::image::{Image, LayerSource};
+use crate::model::case::Case;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
-use crate::rt::running::Process;
-use crate::rt::stream::Body;
+use crate::runtime::ContainerSpec;
+use crate::session::Session;
 
 /// How many hosts are dealt with at once.
 pub const FAN_OUT: usize = 32;
@@ -175,35 +171,4 @@ pub trait Allocation: Sync {
     fn release(self: Box<Self>, _has_passed: bool) -> Result<()> {
         Ok(())
     }
-}
-
-/// An image that is ready to run on one host. Dropping it removes it.
-pub trait Container: Send + Sync {
-    /// Starts its first process.
-    fn start(&self, input: Option<Body>) -> Process;
-
-    /// Starts one more process beside the first.
-    fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process;
-
-    /// Signals the first process. In a cluster, the agent does that for a launch with no terminal.
-    fn signal(&self, _signal: &str) {}
-
-    /// Sets the size of its terminal.
-    fn resize(&self, _rows: u16, _columns: u16) {}
-
-    /// Its processes, as `ps` lists them.
-    fn processes(&self) -> Result<Vec<String>>;
-
-    /// Whether the kernel has killed one of its processes for want of memory.
-    fn ran_out_of_memory(&self) -> Result<bool>;
-
-    /// Whether its host can still be reached.
-    fn answers(&self) -> bool;
-
-    /// A tar archive of `path`, whose entries start with its last part. If there is no such path, the error is
-    /// of the kind `Missing`.
-    fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>>;
-
-    /// Removes it, and reports a failure to.
-    fn remove(&mut self) -> Result<()>;
 }

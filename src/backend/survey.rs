@@ -10,9 +10,10 @@ use rustix::process::getuid;
 use crate::error::{Context, Result};
 use crate::format::output::HealthCheck;
 use crate::host::limits::HardLimits;
-use crate::host::network::{Interface, InterfaceChoice};
-use crate::host::select::GpuChoice;
-use crate::host::{Depth, Host, HostFiles, HostInfo, network, select, short_name};
+use crate::host::network::{self, Interface, InterfaceChoice};
+use crate::host::select::{self, GpuChoice};
+use crate::host::{Depth, Host, HostFiles, HostInfo, short_name};
+use crate::runtime::docker::Engine;
 
 #[derive(Clone, Default)]
 pub struct SurveyOptions {
@@ -148,5 +149,21 @@ impl Surveyed {
         }
         let hosts = read()?;
         Ok(self.0.get_or_init(|| hosts).clone())
+    }
+}
+
+pub fn check_engine(engine: Result<&Engine>) -> HealthCheck {
+    match engine.and_then(|engine| Ok((engine, engine.info()?))) {
+        Ok((engine, info)) => {
+            let endpoint = crate::text::without_credentials(&engine.endpoint.address);
+            HealthCheck::ok(
+                "engine",
+                format!(
+                    "version {} with {}, at {endpoint}",
+                    info.version, info.storage_driver
+                ),
+            )
+        }
+        Err(error) => HealthCheck::error("engine", &error),
     }
 }

@@ -1,7 +1,8 @@
 //! Gives the caller's uid and gid names in a container, without which `whoami`, ssh and Python's `getuser` fail.
 
-use crate::engine::{ContainerSpec, EngineContainer};
 use crate::error::{Kind, Result};
+use crate::runtime::ContainerSpec;
+use crate::runtime::docker::EngineContainer;
 
 /// Adds them to the container's own `/etc/passwd` and `/etc/group`, before it starts.
 pub fn add(container: &EngineContainer, spec: &ContainerSpec) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::format::case::{Case, Launch, Limits};
+use crate::model::case::{Case, Launch, Limits};
 use crate::oci::image::Env;
 
 /// These name a host's own devices, or only add to a log. One may be added where neither suite nor image sets it.

@@ -1,24 +1,12 @@
-//! What a run on emulated GPUs can and cannot show.
+//! The GPUs that a case gets under `--emulate`, and what the emulator leaves in its container.
 
-use std::io::Read;
-
-use super::assessment::Assessment;
-use crate::backend::Container;
 use crate::error::{Error, Result};
-use crate::format::case::{Case, EmulatedGpus};
-use crate::format::judgement::{Measure, Verdict};
-use crate::gfx::{self, Targets};
 use crate::launch::EMULATOR_DIR;
 use crate::launch::collect::read_archive;
-
-/// How `images/emulator/runtime/stop.cpp` starts the line that names what it lacks.
-pub const LACKS: &str = "rocstack emulator: it lacks ";
-
-/// How the line of a rank on an emulated GPU names its device.
-pub const DEVICE: &str = "] Emulated gfx";
-
-/// For whoever reads a result.
-pub const CAVEAT: &str = "The GPUs were emulated on the CPU. That checks loading, set-up and values, and says nothing of speed, the driver or the hardware.";
+use crate::model::case::{Case, EmulatedGpus};
+use crate::model::gfx::{self, Targets};
+use crate::runtime::Container;
+use std::io::Read;
 
 /// The GPUs of a case with `ranks` ranks on each host.
 pub fn gpus_for(case: &Case, ranks: u32, targets: &Targets) -> Result<EmulatedGpus> {
@@ -69,36 +57,4 @@ pub fn stops_in(container: &dyn Container) -> Result<Vec<String>> {
         .lines()
         .map(String::from)
         .collect())
-}
-
-/// With no time left in a result, none can reach a limit, a comparison or a chart.
-pub fn drop_times(assessment: &mut Assessment) {
-    let without_times = |half: Measure| Measure {
-        wrong: half.wrong,
-        ..Measure::default()
-    };
-    assessment.avg_busbw = None;
-    assessment.metrics.clear();
-    for row in &mut assessment.rows {
-        row.first = without_times(row.first);
-        row.in_place = row.in_place.map(without_times);
-    }
-}
-
-/// If the emulator lacks something, whatever else went wrong may have followed from the rank that it ended.
-pub fn overrule(assessment: &mut Assessment, lacks: &[String]) {
-    if lacks.is_empty() {
-        return;
-    }
-    assessment.findings.clear();
-    for what in lacks {
-        assessment.find(Verdict::Invalid, format_args!("the emulator lacks {what}"));
-    }
-    assessment.remark(
-        "That says nothing of the program. Run it on a GPU, or give its suite `emulate: false`.",
-    );
-    assessment.emulator_lacks = lacks.to_vec();
-    for test in &mut assessment.tests {
-        test.verdict = test.verdict.min(Verdict::Invalid);
-    }
 }

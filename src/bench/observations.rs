@@ -7,23 +7,23 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::assessment::Assessment;
-use super::claims::Claim;
-use super::job::JobNotes;
-use super::output::RcclLog;
-use super::stacks::{self, ProcessStacks};
-use crate::backend::{Container, FAN_OUT};
+use crate::backend::FAN_OUT;
 use crate::error::Result;
-use crate::format::case::Launch;
-use crate::format::judgement::Verdict;
-use crate::format::proof::Exception;
-use crate::format::report::CaseResult;
+use crate::judge::assessment::Assessment;
+use crate::judge::claims::Claim;
+use crate::judge::job::JobNotes;
+use crate::judge::output::RcclLog;
+use crate::judge::stacks::{self, ProcessStacks};
 use crate::launch::collect::read_archive;
 use crate::launch::watch::{self, EVIDENCE_DIR};
 use crate::launch::{Finished, LOG_DIR};
+use crate::model::case::Launch;
+use crate::model::judgement::Verdict;
+use crate::model::proof::Exception;
+use crate::model::report::CaseResult;
 use crate::rt;
-use crate::text::Lines;
-use crate::text::some_of;
+use crate::runtime::Container;
+use crate::text::{Lines, some_of};
 
 /// The most that is read of one process's stacks.
 const MAX_FILE: u64 = 1 << 20;

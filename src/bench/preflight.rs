@@ -5,16 +5,16 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::emulation;
-use super::trace::TRACER;
 use crate::error::{Context, Error, Result};
-use crate::format::case::{Case, Launch};
-use crate::format::host::{Gpu, describe, gfx_targets};
-use crate::format::request::RunRequest;
-use crate::gfx::{self, Targets};
 use crate::host::Host;
 use crate::host::select::GpuSelection;
 use crate::image::Image;
+use crate::judge::trace::TRACER;
 use crate::launch::argv::EMULATOR;
+use crate::model::case::{Case, Launch};
+use crate::model::gfx::{self, Targets};
+use crate::model::host::{Gpu, describe, gfx_targets};
+use crate::model::request::RunRequest;
 use crate::text::count;
 
 /// A case with its ranks and GPUs settled for some hosts.

@@ -1,30 +1,28 @@
 //! Runs one case in fresh containers, and judges it.
 
 use std::path::Path;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::assessment::Assessment;
+use super::cases;
 use super::evidence::Evidence;
-use super::expectations::Expectations;
 use super::observations::{self, Observations};
-use super::output::{Log, RcclLog};
 use super::preflight::PlannedCase;
-use super::verdict::Circumstances;
-use super::{cases, claims, emulation, junit, verdict};
 use crate::backend::Allocation;
 use crate::error::{Error, Result};
-use crate::format::case::Case;
-use crate::format::judgement::Verdict;
-use crate::format::report::Attempt;
-use crate::format::report::{CaseResult, RankPlacement};
-use crate::format::stack::Stack;
 use crate::host::Host;
-use crate::launch;
+use crate::judge::assessment::Assessment;
+use crate::judge::expectations::Expectations;
+use crate::judge::output::{Log, RcclLog};
+use crate::judge::verdict::{self, Circumstances};
+use crate::judge::{claims, emulation, junit};
 use crate::launch::placement::place_ranks;
-use crate::launch::{Finished, Io, argv};
+use crate::launch::{self, Finished, Io, argv};
+use crate::model::case::Case;
+use crate::model::judgement::Verdict;
+use crate::model::report::{Attempt, CaseResult, RankPlacement};
+use crate::model::stack::Stack;
 use crate::rt;
 use crate::rt::transcript::Transcript;
 use crate::text::secrets;
@@ -84,7 +82,7 @@ impl Recorder<'_> {
             if self.log.symptoms.has_gpu_stop() {
                 break;
             }
-            for line in emulation::stops_in(each.container.as_ref())? {
+            for line in super::emulation::stops_in(each.container.as_ref())? {
                 self.write(format!("\n{line}\n").as_bytes())?;
             }
         }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use indexmap::IndexSet;
 
 use crate::error::{Error, Result, suggest};
-use crate::format::case::{Case, CaseId};
+use crate::model::case::{Case, CaseId};
 
 /// Keeps the cases whose `name` is one of `wanted`, or fits one as a glob. With none wanted, all are kept.
 pub fn keep_named(
@@ -86,7 +86,7 @@ mod tests {
 
     use super::*;
     use crate::bench::cases::expand;
-    use crate::format::request::{RunRequest, Selection};
+    use crate::model::request::{RunRequest, Selection};
 
     fn cases(select: &Selection) -> Result<Vec<Case>> {
         let request = RunRequest {

@@ -5,21 +5,25 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 
+use super::Project;
 use super::base_image::BaseImage;
-use super::{Project, Session};
+use crate::builder::BuildContext;
 use crate::cache::BuiltLayer;
-use crate::engine::EngineImage;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
-use crate::format::lock::{ArchiveFile, ImagePin};
-use crate::format::tree::Leaf;
+use crate::format::lock::ImagePin;
 use crate::image;
+use crate::model::stack::ArchiveFile;
+use crate::model::tree::Leaf;
 use crate::oci::compress::decompress;
 use crate::oci::image::{ImageConfig, architecture};
 use crate::oci::{Blob, Digest, Hashing, registry};
-use crate::packages::{PackageDownloader, bootstrap};
+use crate::packages::PackageDownloader;
+use crate::packages::apt::bootstrap;
 use crate::plan::key;
 use crate::recipe::Base;
+use crate::runtime::docker::EngineImage;
+use crate::session::Session;
 use crate::source::lock::PinRequest;
 use crate::source::scan::{Keep, Scan};
 
@@ -62,7 +66,7 @@ impl From<BuiltLayer> for BuiltBase {
 }
 
 pub struct BaseLayer {
-    pub(super) session: Session,
+    pub(super) context: BuildContext,
     project: Arc<Project>,
     packages: Arc<PackageDownloader>,
     pinned: OnceLock<Result<PinnedBase>>,
@@ -70,9 +74,13 @@ pub struct BaseLayer {
 }
 
 impl BaseLayer {
-    pub fn new(session: Session, project: Arc<Project>, packages: Arc<PackageDownloader>) -> Self {
+    pub fn new(
+        context: BuildContext,
+        project: Arc<Project>,
+        packages: Arc<PackageDownloader>,
+    ) -> Self {
         Self {
-            session,
+            context,
             project,
             packages,
             pinned: OnceLock::new(),
@@ -88,7 +96,7 @@ impl BaseLayer {
     }
 
     fn pin(&self) -> Result<PinnedBase> {
-        let task = self.session.events.task("base");
+        let task = self.context.session.events.task("base");
         match &self.project.recipe.base {
             Base::Debian(suite) => {
                 let request = PinRequest::new(
@@ -97,10 +105,10 @@ impl BaseLayer {
                     &("debian", suite, architecture()),
                 )?;
                 let pin = self.project.pins.get_or(&request, &["base"], || {
-                    self.session
+                    self.context
                         .downloader
                         .require_network(&format!("the package list of Debian {suite}"))?;
-                    bootstrap::resolve(&self.session.apt, suite, &task)
+                    bootstrap::resolve(&self.context.apt, suite, &task)
                 })?;
                 Ok(PinnedBase::Debian(pin.packages))
             }
@@ -109,7 +117,7 @@ impl BaseLayer {
                 Box::new(self.image(name).pin(&task)?),
             )),
             Base::Rootfs(path) => {
-                let tree = Scan::new(path, &[], Keep::Files)?.tree(&self.session.store)?;
+                let tree = Scan::new(path, &[], Keep::Files)?.tree(&self.context.session.store)?;
                 let blob = tree.0.values().find_map(Leaf::blob);
                 let blob =
                     blob.ok_or_else(|| Error::input(format!("{} is not a file", path.display())))?;
@@ -119,12 +127,11 @@ impl BaseLayer {
     }
 
     fn image<'a>(&'a self, name: &'a str) -> BaseImage<'a> {
-        let Session {
-            engine,
+        let BuildContext {
+            session: Session { engine, events, .. },
             downloader,
-            events,
             ..
-        } = &self.session;
+        } = &self.context;
         BaseImage {
             name,
             engine,
@@ -137,9 +144,14 @@ impl BaseLayer {
     /// What the packages above it are pinned against. Of an archive, only its files count.
     pub fn identity(&self) -> Result<Digest> {
         match self.pinned()? {
-            PinnedBase::Rootfs(..) if !self.is_built() && !self.session.store.is_writable() => Err(
-                Error::new(Kind::Inconclusive, "the base has not been read yet"),
-            ),
+            PinnedBase::Rootfs(..)
+                if !self.is_built() && !self.context.session.store.is_writable() =>
+            {
+                Err(Error::new(
+                    Kind::Inconclusive,
+                    "the base has not been read yet",
+                ))
+            }
             PinnedBase::Rootfs(..) => Digest::of_json(&self.built()?.config.diff_ids),
             pinned => pinned.key(),
         }
@@ -165,7 +177,7 @@ impl BaseLayer {
     pub fn cached(&self) -> Result<Option<&BuiltBase>> {
         let pinned = self.pinned()?;
         if !matches!(pinned, PinnedBase::Image(..)) {
-            let Some(layer) = self.session.cache.get(&pinned.key()?)? else {
+            let Some(layer) = self.context.cache.get(&pinned.key()?)? else {
                 return Ok(None);
             };
             let _ = self.built.set(Ok(layer.into()));
@@ -181,20 +193,20 @@ impl BaseLayer {
                 layer: None,
             });
         }
-        let task = self.session.events.task("base");
+        let task = self.context.session.events.task("base");
         let layer = self
-            .session
+            .context
             .cache
             .get_or_build(&pinned.key()?, &task, || self.build(&task, on_miss));
         let layer = layer.inspect_err(|_| task.failed())?;
         layer.announce(&task);
-        self.session.cache.share(&layer, "base");
+        self.context.cache.share(&layer, "base");
         Ok(layer.into())
     }
 
     /// Builds its layer, whatever the caches hold.
     pub fn build(&self, task: &Task, after_downloads: impl FnOnce()) -> Result<Blob> {
-        let store = &self.session.store;
+        let store = &self.context.session.store;
         match self.pinned()? {
             PinnedBase::Image(name, _) => Err(Error::build(format!("{name} is pulled, not built"))),
             PinnedBase::Debian(files) => {

@@ -1,13 +1,13 @@
 //! A base that is an image: pinning it, and finding that very image again.
 
-use crate::engine::{EngineImage, LazyEngine};
 use crate::error::{Error, Result};
 use crate::event::{Events, Task};
 use crate::format::lock::ImagePin;
+use crate::oci::Digest;
 use crate::oci::image::architecture;
-use crate::oci::registry::Reference;
-use crate::oci::{Digest, registry};
+use crate::oci::registry::{self, Reference};
 use crate::rt;
+use crate::runtime::docker::{EngineImage, LazyEngine};
 use crate::source::download::Downloader;
 use crate::source::lock::{PinRequest, Pins, Policy};
 

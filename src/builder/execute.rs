@@ -1,19 +1,17 @@
 //! Runs a step's build in a container that is the same on every machine.
 
-use std::io;
-use std::io::Write;
+use std::io::{self, Write};
 
-use super::capture::CONTROL;
+use super::Project;
+use super::capture::{self, CONTROL};
 use super::incremental::{Changes, TOKEN_FILE, Workspace};
 use super::layers::BuiltLayers;
 use super::packages::StepPackages;
 use super::sources::StepSources;
-use super::{Project, Session, capture};
-use crate::engine::{ContainerSpec, EngineContainer, Network, Volume};
+use crate::builder::BuildContext;
 use crate::error::{Context, Error, Result};
 use crate::event::{Phase, Task};
-use crate::format::lock::ArchiveFile;
-use crate::mpi;
+use crate::model::stack::ArchiveFile;
 use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::{Entry, Writer};
 use crate::oci::{Blob, EPOCH, EntryPath};
@@ -21,6 +19,8 @@ use crate::packages::pip::WHEELS_PY;
 use crate::packages::{certificate_authorities, proxy_env};
 use crate::plan::{Step, StepId};
 use crate::rt::transcript::Transcript;
+use crate::runtime::docker::EngineContainer;
+use crate::runtime::{ContainerSpec, Network, Volume, mpi};
 use crate::source::{Snapshot, SnapshotFiles};
 use crate::store::packed::LayerWriter;
 use crate::text::{count, duration};
@@ -52,7 +52,7 @@ pub struct Executor<'a> {
     pub id: StepId,
     pub task: &'a Task,
     pub project: &'a Project,
-    pub session: &'a Session,
+    pub context: &'a BuildContext,
     pub layers: &'a BuiltLayers,
     pub sources: &'a StepSources,
     pub packages: &'a StepPackages,
@@ -69,7 +69,7 @@ impl Executor<'_> {
         let has_packages =
             !layer.pip.is_empty() || !self.packages.of(self.id, self.task)?.is_empty();
         if layer.run.is_none() && !has_packages {
-            return capture::nothing(&self.session.store, layer.prefix.as_ref());
+            return capture::nothing(&self.context.session.store, layer.prefix.as_ref());
         }
         let argv = ["bash", "-euo", "pipefail", &format!("{CONTROL}/run")]
             .map(String::from)
@@ -91,7 +91,7 @@ impl Executor<'_> {
             },
         );
 
-        let log = self.session.store.new_log(name)?;
+        let log = self.context.session.store.new_log(name)?;
         let mut transcript = Transcript::to_file(&log)?;
         let mut has_owners = false;
         let mut is_altered = false;
@@ -122,7 +122,7 @@ impl Executor<'_> {
             .capture(&container, has_owners)
             .context(format_args!("capturing {name}"));
         match workspace {
-            None => self.session.engine.discard(container),
+            None => self.context.session.engine.discard(container),
             // The next to hold the workspace may remove its volumes, which must not be in use by then.
             Some(_) => drop(container),
         }
@@ -153,9 +153,9 @@ impl Executor<'_> {
 
     fn capture(&self, container: &EngineContainer, has_owners: bool) -> Result<Blob> {
         let writer = LayerWriter {
-            store: &self.session.store,
+            store: &self.context.session.store,
             compression: self.project.compression_of(self.id),
-            threads: self.session.cores.total,
+            threads: self.context.session.cores.total,
         };
         self.task.transfer("capturing the layer", None);
         if let Some(prefix) = &self.step().layer.prefix {
@@ -163,7 +163,7 @@ impl Executor<'_> {
         }
         let pristine = || {
             let image = self.layers.load(&self.step().parents, self.task)?;
-            self.session.engine.get()?.create(&ContainerSpec {
+            self.context.session.engine.get()?.create(&ContainerSpec {
                 image,
                 argv: vec!["bash".into()],
                 ..Default::default()
@@ -199,7 +199,7 @@ impl Executor<'_> {
         let spec = self.spec(mode, command, workspace.as_deref())?;
         self.task.detail("creating its container");
         let (container, changes) = match workspace {
-            None => (self.session.engine.get()?.create(&spec)?, None),
+            None => (self.context.session.engine.get()?.create(&spec)?, None),
             Some(workspace) => (
                 workspace.create_container(&spec, &sources)?,
                 Some(workspace.begin()?),
@@ -316,6 +316,7 @@ impl Executor<'_> {
             pending.retain(|other| !self.layers.is_settled(*other));
         }
         let share = self
+            .context
             .session
             .cores
             .share(&self.project.plan, self.id, &pending);
@@ -363,7 +364,7 @@ impl Executor<'_> {
             tar.append(
                 &EntryPath::new(path)?,
                 &Entry::file(package.size),
-                self.session.store.blobs.read(&package.blob())?,
+                self.context.session.store.blobs.read(&package.blob())?,
             )?;
         }
         Ok(())
@@ -377,7 +378,7 @@ impl Executor<'_> {
     ) -> Result<()> {
         for (folder, files) in sources {
             tar.append(folder, &Entry::dir(), io::empty())?;
-            SnapshotFiles::new(&self.session.store, files).read_in(
+            SnapshotFiles::new(&self.context.session.store, files).read_in(
                 folder,
                 |path| changes.is_none_or(|changes| changes.sent.contains(path)),
                 |path, entry, content| tar.append(&path, &entry, content),

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::engine::{ContainerSpec, Engine, EngineContainer};
 use crate::error::{Kind, Result};
 use crate::format::records::WorkspaceRecord;
-use crate::format::tree::Leaf;
+use crate::model::tree::Leaf;
 use crate::oci::{Digest, EntryPath};
+use crate::runtime::ContainerSpec;
+use crate::runtime::docker::{Engine, EngineContainer};
 use crate::source::Snapshot;
 use crate::store::{Lock, Store};
 

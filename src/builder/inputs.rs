@@ -7,7 +7,7 @@ use super::sources::StepSources;
 use crate::cache::LayerCache;
 use crate::error::Result;
 use crate::event::Task;
-use crate::format::key::{LayerInputs, Method};
+use crate::model::key::{LayerInputs, Method};
 use crate::oci::Digest;
 use crate::plan::{StepId, key};
 use crate::source::scan::{Keep, Scan};

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::Project;
 use super::base::BaseLayer;
-use super::{Project, Session};
+use crate::builder::BuildContext;
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Result};
 use crate::event::Task;
@@ -13,6 +14,7 @@ use crate::oci::image::ImageConfig;
 use crate::oci::{Blob, Digest};
 use crate::packages::AptRoot;
 use crate::plan::StepId;
+use crate::session::Session;
 
 pub struct BuiltLayers {
     project: Arc<Project>,
@@ -65,11 +67,11 @@ impl BuiltLayers {
 
     /// Puts that file system on the engine, and returns its name there.
     pub fn load(&self, steps: &[StepId], task: &Task) -> Result<String> {
-        let session = &self.base.session;
+        let context = &self.base.context;
         let file_system = self.file_system(steps)?;
         Loader {
-            store: &session.store,
-            engine: session.engine.get()?,
+            store: &context.session.store,
+            engine: context.session.engine.get()?,
             task,
         }
         .load(&file_system.config(), &file_system)
@@ -134,6 +136,7 @@ impl LayerSource for FileSystem {
             Some((_, layer)) => Some(layer.record.blob.size),
             None => self
                 .base
+                .context
                 .session
                 .store
                 .blobs
@@ -143,13 +146,17 @@ impl LayerSource for FileSystem {
     }
 
     fn fetch(&self, diff_id: &Digest) -> Result<Blob> {
-        let Session {
-            store,
-            engine,
+        let BuildContext {
+            session:
+                Session {
+                    store,
+                    engine,
+                    events,
+                    ..
+                },
             cache,
-            events,
             ..
-        } = &self.base.session;
+        } = &self.base.context;
         if let Some((name, layer)) = self.find(diff_id) {
             return cache.fetch(layer, name);
         }

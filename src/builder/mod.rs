@@ -3,41 +3,37 @@
 //! [`Builder`] only puts the parts together. `sources` and `packages` pin a step's inputs, `step` finds or builds
 //! its layer, `schedule` does that for many steps at once, and `assemble` and `check` make the image.
 
-pub mod assemble;
 mod base;
 mod base_image;
 mod capture;
-mod check;
-mod cores;
+mod context;
 mod differences;
 mod execute;
 mod history;
+pub mod image;
 mod incremental;
 mod inputs;
-pub mod installed;
 mod layers;
-mod memory;
 mod packages;
 mod prefetch;
 pub mod preview;
 mod project;
 mod schedule;
 mod secrets;
-mod session;
 mod sources;
-mod stack;
-mod start;
 mod step;
 pub mod variants;
 pub mod verify;
 
 use std::sync::Arc;
 
+pub use self::context::BuildContext;
+use self::image::check::Checker;
+pub use self::image::check::Meanwhile;
+pub use self::image::stack::public_variant;
 use self::project::Siblings;
+use crate::session::Session;
 use base::BaseLayer;
-use check::Checker;
-pub use check::Meanwhile;
-pub use cores::Cores;
 use execute::Executor;
 use history::StepHistory;
 use inputs::StepInputs;
@@ -48,13 +44,10 @@ use packages::StepPackages;
 use prefetch::{Miss, Misses, Prefetcher};
 pub use project::{BuildOptions, Foreign, Project};
 use schedule::Scheduler;
-pub use session::{MachineOptions, Session};
 use sources::StepSources;
-pub use stack::public_variant;
 use step::StepBuilder;
 
 use crate::cache::BuiltLayer;
-use crate::engine::{ContainerSpec, EngineContainer};
 use crate::error::{Kind, Result};
 use crate::event::Task;
 use crate::image::Image;
@@ -64,10 +57,12 @@ use crate::packages::{Apt, PackageDownloader, PackagePins};
 use crate::plan::{Step, StepId};
 use crate::recipe::Recipe;
 use crate::rt;
+use crate::runtime::ContainerSpec;
+use crate::runtime::docker::EngineContainer;
 use crate::source::download::Downloader;
 
 pub struct Builder {
-    pub session: Session,
+    pub context: BuildContext,
     pub project: Arc<Project>,
     pub layers: Arc<BuiltLayers>,
     pub sources: Arc<StepSources>,
@@ -77,15 +72,15 @@ pub struct Builder {
 impl Builder {
     /// `foreign` is given for the recipe of a bundle.
     pub fn open(
-        session: &Session,
+        context: &BuildContext,
         recipe: Recipe,
         options: BuildOptions,
         foreign: Option<Foreign>,
     ) -> Result<Self> {
         Ok(Self::new(
-            session,
+            context,
             Arc::new(Project::new(
-                session,
+                context,
                 recipe,
                 options,
                 foreign,
@@ -94,24 +89,23 @@ impl Builder {
         ))
     }
 
-    fn new(session: &Session, project: Arc<Project>) -> Self {
-        let Session {
-            store,
-            engine,
+    fn new(context: &BuildContext, project: Arc<Project>) -> Self {
+        let BuildContext {
+            session: Session { store, engine, .. },
             downloader,
             ..
-        } = session;
+        } = context;
         let pins = &project.pins;
         let apt = Arc::new(Apt::new(
             store.clone(),
             engine.clone(),
             downloader.clone(),
             pins.clone(),
-            session.apt.clone(),
+            context.apt.clone(),
             &project.recipe.base,
             project.is_isolated(),
         ));
-        let apt_settings = session.apt.clone();
+        let apt_settings = context.apt.clone();
         let package_downloader = Arc::new(PackageDownloader {
             store: store.clone(),
             apt: apt.clone(),
@@ -127,13 +121,13 @@ impl Builder {
             packages: package_downloader.clone(),
             is_foreign: project.is_foreign,
         });
-        let base = BaseLayer::new(session.clone(), project.clone(), package_downloader);
+        let base = BaseLayer::new(context.clone(), project.clone(), package_downloader);
         let layers = Arc::new(BuiltLayers::new(project.clone(), base));
         let sources = Arc::new(StepSources::new(
             project.clone(),
             layers.clone(),
             package_pins.clone(),
-            session.events.clone(),
+            context.session.events.clone(),
         ));
         let pip = Pip {
             pins: pins.clone(),
@@ -149,7 +143,7 @@ impl Builder {
             pip,
         );
         Self {
-            session: session.clone(),
+            context: context.clone(),
             project,
             layers,
             sources,
@@ -163,11 +157,12 @@ impl Builder {
         loop {
             match work(self) {
                 Err(error) if error.kind == Kind::Corrupt && tries_left > 0 => {
-                    self.session
+                    self.context
+                        .session
                         .events
                         .warn(format_args!("{error}; making it again"));
                     tries_left -= 1;
-                    *self = Self::new(&self.session, self.project.clone());
+                    *self = Self::new(&self.context, self.project.clone());
                 }
                 outcome => return outcome,
             }
@@ -181,10 +176,10 @@ impl Builder {
 
     pub fn image_with(&self, meanwhile: Meanwhile<'_>) -> Result<(Image, FileSystem)> {
         // A missing engine should show before the first download.
-        self.session.engine.get()?;
-        let (image, file_system) = assemble::assemble(self)?;
+        self.context.session.engine.get()?;
+        let (image, file_system) = image::assemble(self)?;
         let checker = Checker {
-            session: &self.session,
+            session: &self.context.session,
             plan: &self.project.plan,
             image: &image,
         };
@@ -201,11 +196,11 @@ impl Builder {
 
         // A missing pin or a bad source should show now, not after an hour of compiling.
         self.layers.base.pinned()?;
-        rt::parallel(&order, self.session.cores.total.min(4), |id| {
+        rt::parallel(&order, self.context.session.cores.total.min(4), |id| {
             self.sources.of(*id).map(drop)
         })?;
         if !self.project.pins.can_resolve() {
-            let task = self.session.events.task("lock");
+            let task = self.context.session.events.task("lock");
             for id in &order {
                 if self.packages.needs_parents(*id, &task)? {
                     break;
@@ -217,14 +212,14 @@ impl Builder {
         let prefetcher = Prefetcher {
             order: &order,
             project: &self.project,
-            session: &self.session,
+            context: &self.context,
             layers: &self.layers,
             sources: &self.sources,
             packages: &self.packages,
         };
         prefetcher.during(|misses| {
             self.layers.base.built_with(|| misses.report(Miss::Base))?;
-            let scheduler = Scheduler::new(&self.project.plan, &self.layers, &self.session);
+            let scheduler = Scheduler::new(&self.project.plan, &self.layers, &self.context);
             scheduler.run(&order, |id| self.get_or_build(id, &scheduler, misses))
         })
     }
@@ -234,7 +229,7 @@ impl Builder {
         self.layers.base.pinned()?;
         for id in self.project.plan.everything() {
             let step = self.project.step(id);
-            let task = self.session.events.task(&step.name);
+            let task = self.context.session.events.task(&step.name);
             self.sources.of(id)?;
             if self.packages.needs_parents(id, &task)? {
                 self.build(&step.parents)?;
@@ -248,7 +243,7 @@ impl Builder {
     pub fn build_environment(&self, id: StepId, spec: ContainerSpec) -> Result<EngineContainer> {
         let step = self.project.step(id);
         self.build(&step.parents)?;
-        self.executor(id, &self.session.events.task(&step.name))
+        self.executor(id, &self.context.session.events.task(&step.name))
             .shell(spec)
     }
 
@@ -295,8 +290,8 @@ impl Builder {
         StepInputs {
             id,
             project: &self.project,
-            store: &self.session.store,
-            cache: &self.session.cache,
+            store: &self.context.session.store,
+            cache: &self.context.cache,
             layers: &self.layers,
             sources: &self.sources,
             packages: &self.packages,
@@ -307,7 +302,7 @@ impl Builder {
         StepHistory {
             id,
             project: &self.project,
-            store: &self.session.store,
+            store: &self.context.session.store,
             sources: &self.sources,
         }
     }
@@ -317,7 +312,7 @@ impl Builder {
             id,
             task,
             project: &self.project,
-            session: &self.session,
+            context: &self.context,
             layers: &self.layers,
             sources: &self.sources,
             packages: &self.packages,
@@ -331,7 +326,11 @@ impl Builder {
         scheduler: &Scheduler<'_>,
         misses: &Misses,
     ) -> Result<BuiltLayer> {
-        let task = self.session.events.task(&self.project.step(id).name);
+        let task = self
+            .context
+            .session
+            .events
+            .task(&self.project.step(id).name);
         let step = StepBuilder {
             inputs: self.inputs(id),
             history: self.history(id),

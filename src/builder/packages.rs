@@ -9,7 +9,7 @@ use super::layers::BuiltLayers;
 use super::sources::StepSources;
 use crate::error::Result;
 use crate::event::Task;
-use crate::format::lock::ArchiveFile;
+use crate::model::stack::ArchiveFile;
 use crate::oci::Digest;
 use crate::oci::image::Env;
 use crate::packages::pip::{Load, Pip, WheelRequest, project_name};

@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::Project;
 use super::layers::BuiltLayers;
 use super::packages::StepPackages;
 use super::sources::StepSources;
-use super::{Project, Session};
+use crate::builder::BuildContext;
 use crate::plan::StepId;
 use crate::rt;
 
@@ -32,7 +33,7 @@ pub struct Prefetcher<'a> {
     /// The steps that are wanted, each after its parents.
     pub order: &'a [StepId],
     pub project: &'a Project,
-    pub session: &'a Session,
+    pub context: &'a BuildContext,
     pub layers: &'a BuiltLayers,
     pub sources: &'a StepSources,
     pub packages: &'a StepPackages,
@@ -46,7 +47,7 @@ impl Prefetcher<'_> {
     }
 
     fn serve(&self, mut misses: UnboundedReceiver<Miss>) {
-        if self.session.downloader.offline {
+        if self.context.downloader.offline {
             return;
         }
         let mut fetched = BTreeSet::new();
@@ -84,7 +85,7 @@ impl Prefetcher<'_> {
             if step.layer.packages.is_empty() {
                 continue;
             }
-            let task = self.session.events.task(&step.name);
+            let task = self.context.session.events.task(&step.name);
             if step.parents.iter().any(|parent| unpinned.contains(parent))
                 || self.packages.needs_parents(*id, &task).unwrap_or(true)
             {
@@ -96,7 +97,7 @@ impl Prefetcher<'_> {
 
     fn fetch(&self, id: StepId, is_pinned: bool) {
         let step = self.project.step(id);
-        let task = self.session.events.task(&step.name);
+        let task = self.context.session.events.task(&step.name);
         if is_pinned && !step.layer.packages.is_empty() && !self.layers.is_settled(id) {
             let _ = self.packages.download_early(id, &task);
         }
@@ -111,7 +112,7 @@ impl Prefetcher<'_> {
         // With other repositories, apt would have to fetch its lists again.
         steps.retain(|id| plan.repositories(*id) == plan.repositories(beneath));
         if !steps.is_empty() {
-            let task = self.session.events.task("prefetch");
+            let task = self.context.session.events.task("prefetch");
             let _ = self.packages.download_likely(beneath, &steps, &task);
         }
         steps

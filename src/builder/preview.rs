@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Builder, assemble};
+use super::{Builder, image};
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
 use crate::format::output::{LayerStatus, PlannedLayer, PlannedStatus};
@@ -39,7 +39,7 @@ impl Outlook {
 
 /// The base, and then each step that the image needs.
 pub fn preview(builder: &Builder) -> Result<(PlannedLayer, Vec<(StepId, PlannedLayer)>)> {
-    assemble::warn_of_unneeded_layers(&builder.project, &builder.session.events);
+    image::warn_of_unneeded_layers(&builder.project, &builder.context.session.events);
     let base = match builder.layers.base.cached() {
         Ok(Some(base)) => base
             .layer
@@ -61,7 +61,7 @@ pub fn preview(builder: &Builder) -> Result<(PlannedLayer, Vec<(StepId, PlannedL
 
 fn look_for(builder: &Builder, id: StepId) -> Result<Outlook> {
     let Builder {
-        session,
+        context,
         project,
         layers,
         ..
@@ -78,7 +78,10 @@ fn look_for(builder: &Builder, id: StepId) -> Result<Outlook> {
     {
         waits.push(format!("waits on {}", project.step(*parent).name));
     }
-    let own = match builder.inputs(id).own(&session.events.task(&step.name)) {
+    let own = match builder
+        .inputs(id)
+        .own(&context.session.events.task(&step.name))
+    {
         Ok(own) => own,
         Err(error) => return Ok(Outlook::Build([vec![missing_pin(error)?], waits].concat())),
     };
@@ -88,7 +91,7 @@ fn look_for(builder: &Builder, id: StepId) -> Result<Outlook> {
         ));
     }
     let inputs = builder.inputs(id).complete(own)?;
-    let Some(layer) = session.cache.get(&inputs.key()?)? else {
+    let Some(layer) = context.cache.get(&inputs.key()?)? else {
         let parents = builder.inputs(id).named_parents()?;
         return Ok(Outlook::Build(
             builder.history(id).reasons(&inputs, Some(&parents)),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::Session;
+use crate::builder::BuildContext;
 use crate::error::{Context, Error, Result, suggest};
-use crate::format::Name;
+use crate::model::Name;
 use crate::oci::compress::Compression;
 use crate::packages::network_refusal;
 use crate::plan::{Plan, Step, StepId};
@@ -100,7 +100,7 @@ pub struct Project {
 impl Project {
     /// Checks all that can be checked without an engine or a network.
     pub fn new(
-        session: &Session,
+        context: &BuildContext,
         mut recipe: Recipe,
         mut options: BuildOptions,
         foreign: Option<Foreign>,
@@ -113,7 +113,7 @@ impl Project {
                 .unwrap_or_else(|| recipe.path.with_extension("lock")),
             policy: options.policy.clone(),
             is_read_only: options.keeps_lock,
-            is_offline: session.downloader.offline,
+            is_offline: context.downloader.offline,
             remedy: lock_remedy(&options, &options.arguments()),
         };
         let mut of_variant = options.clone();
@@ -138,9 +138,9 @@ impl Project {
         let pins = match &siblings.pins {
             Some(pins) => pins.clone(),
             None => Arc::new(Pins::open(
-                session.store.clone(),
-                session.events.clone(),
-                session.resolved.clone(),
+                context.session.store.clone(),
+                context.session.events.clone(),
+                context.resolved.clone(),
                 lock,
             )?),
         };

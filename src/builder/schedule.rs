@@ -4,27 +4,26 @@ use std::sync::Mutex;
 
 use tokio::sync::SemaphorePermit;
 
-use super::Session;
 use super::layers::BuiltLayers;
+use crate::builder::BuildContext;
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
 use crate::plan::{Plan, StepId};
-use crate::rt;
-use crate::rt::lock;
+use crate::rt::{self, lock};
 
 pub struct Scheduler<'a> {
     plan: &'a Plan,
     layers: &'a BuiltLayers,
-    session: &'a Session,
+    context: &'a BuildContext,
     first_failure: Mutex<Option<Error>>,
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(plan: &'a Plan, layers: &'a BuiltLayers, session: &'a Session) -> Self {
+    pub fn new(plan: &'a Plan, layers: &'a BuiltLayers, context: &'a BuildContext) -> Self {
         Self {
             plan,
             layers,
-            session,
+            context,
             first_failure: Mutex::default(),
         }
     }
@@ -60,7 +59,7 @@ impl<'a> Scheduler<'a> {
         match get_or_build(id) {
             Ok(layer) => {
                 self.layers.settle(id, Some(layer.clone()));
-                self.session.cache.share(&layer, &step.name);
+                self.context.cache.share(&layer, &step.name);
             }
             Err(error) => self.fail(error),
         }
@@ -75,13 +74,13 @@ impl<'a> Scheduler<'a> {
             error.kind,
             Kind::Interrupted | Kind::Corrupt | Kind::Abandoned
         ) {
-            self.session.events.warn(error);
+            self.context.session.events.warn(error);
         }
     }
 
     /// Waits until one more layer may build. After a failure, none may.
     pub fn wait_for_turn(&self) -> Result<SemaphorePermit<'a>> {
-        let permit = rt::wait(self.session.build_slots.acquire())?.map_err(Error::environment)?;
+        let permit = rt::wait(self.context.build_slots.acquire())?.map_err(Error::environment)?;
         self.require_no_failure()?;
         Ok(permit)
     }

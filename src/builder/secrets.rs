@@ -5,7 +5,7 @@ use std::io::Read;
 use bstr::ByteSlice;
 
 use crate::error::{Error, Result};
-use crate::format::key::LayerInputs;
+use crate::model::key::LayerInputs;
 use crate::oci::Blob;
 use crate::store::{Store, packed};
 use crate::text::secrets;

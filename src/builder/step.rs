@@ -14,8 +14,8 @@ use super::schedule::Scheduler;
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
 use crate::event::Phase;
-use crate::format::Prefix;
-use crate::format::key::{LayerInputs, Method};
+use crate::model::Prefix;
+use crate::model::key::{LayerInputs, Method};
 use crate::oci::spool::Spool;
 use crate::oci::tar::Entry;
 use crate::oci::{Blob, Digest};
@@ -36,7 +36,7 @@ impl StepBuilder<'_> {
             id,
             task,
             project,
-            session,
+            context,
             layers,
             ..
         } = self.executor;
@@ -44,7 +44,7 @@ impl StepBuilder<'_> {
         let inputs = self.inputs.complete(self.inputs.own(task)?)?;
         let parents = self.inputs.named_parents()?;
         let mut took = None;
-        let mut layer = session.cache.get_or_build(&inputs.key()?, task, || {
+        let mut layer = context.cache.get_or_build(&inputs.key()?, task, || {
             self.download()?;
             let _turn = self.scheduler.wait_for_turn()?;
             let reasons = self.history.reasons(&inputs, Some(&parents));
@@ -54,7 +54,7 @@ impl StepBuilder<'_> {
             );
             let started = Instant::now();
             let blob = self.build(&inputs)?;
-            super::secrets::require_none_in(&blob, &step.name, &inputs, &session.store)?;
+            super::secrets::require_none_in(&blob, &step.name, &inputs, &context.session.store)?;
             took = Some(started.elapsed());
             Ok(blob)
         })?;
@@ -91,12 +91,12 @@ impl StepBuilder<'_> {
         let Executor {
             id,
             project,
-            session,
+            context,
             ..
         } = self.executor;
         match (inputs.method, &inputs.prefix) {
             (Method::Prebuilt(content), Some(prefix)) => {
-                copy_prebuilt(&session.store, &content, prefix)
+                copy_prebuilt(&context.session.store, &content, prefix)
             }
             (Method::Incremental, _) => {
                 // After a change to anything but the sources' content, old objects are wrong.
@@ -112,8 +112,8 @@ impl StepBuilder<'_> {
                     rest,
                 );
                 let workspace = Workspace::open(
-                    &session.store,
-                    session.engine.get()?,
+                    &context.session.store,
+                    context.session.engine.get()?,
                     Digest::of_json(&identity)?,
                 )?;
                 self.executor.build(Some(workspace))

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::project::Siblings;
-use super::{BuildOptions, Builder, Project, Session, packages};
+use super::{BuildOptions, Builder, Project, packages};
+use crate::builder::BuildContext;
 use crate::error::{Error, Result, suggest};
-use crate::format::Name;
+use crate::model::Name;
 use crate::plan::Plan;
 use crate::recipe::Recipe;
 use crate::source::lock::Policy;
@@ -16,7 +17,7 @@ pub const AT_ONCE: usize = 8;
 
 /// A builder for each of `recipes`.
 pub fn open(
-    session: &Session,
+    context: &BuildContext,
     recipes: Vec<Recipe>,
     options: &BuildOptions,
 ) -> Result<Vec<Builder>> {
@@ -27,13 +28,14 @@ pub fn open(
     }
     let mut builders = Vec::new();
     for recipe in recipes {
-        let mut own = session.clone();
+        let mut own = context.clone();
         if are_several {
-            own.events = session
+            own.session.events = context
+                .session
                 .events
                 .labelled(super::public_variant(&recipe).to_string());
         }
-        let project = Project::new(session, recipe, options.clone(), None, &siblings)?;
+        let project = Project::new(context, recipe, options.clone(), None, &siblings)?;
         siblings.pins = Some(project.pins.clone());
         builders.push(Builder::new(&own, Arc::new(project)));
     }

@@ -1,13 +1,13 @@
 //! Builds layers again on their recorded parents, and compares the results.
 
+use super::Builder;
 use super::differences::compare_layers;
-use super::{Builder, Session};
+use crate::builder::BuildContext;
 use crate::cache::BuiltLayer;
 use crate::error::Result;
 use crate::event::{Phase, Task};
 use crate::format::output::{Verification, VerifyOutput};
-use crate::oci::Blob;
-use crate::oci::Digest;
+use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
 use crate::rt;
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ pub fn verify(
     verified: &Verified,
 ) -> Result<VerifyOutput> {
     let Builder {
-        session,
+        context,
         project,
         layers,
         ..
@@ -40,15 +40,15 @@ pub fn verify(
         build_packages: Vec::new(),
     };
     if let (None, Some(layer)) = (only, &layers.base.built()?.layer) {
-        let base = build_again(session, verified, "base", layer, |task| {
+        let base = build_again(context, verified, "base", layer, |task| {
             layers.base.build(task, || ())
         })?;
         output.reproducible &= base.reproducible;
         output.base = Some(base);
     }
-    let verifications = rt::parallel(&steps, session.cores.total, |id| {
+    let verifications = rt::parallel(&steps, context.session.cores.total, |id| {
         build_again(
-            session,
+            context,
             verified,
             &project.step(*id).name,
             layers.get(*id)?,
@@ -67,13 +67,13 @@ pub fn verify(
 }
 
 fn build_again(
-    session: &Session,
+    context: &BuildContext,
     verified: &Verified,
     name: &str,
     first: &BuiltLayer,
     build: impl FnOnce(&Task) -> Result<Blob>,
 ) -> Result<Verification> {
-    let task = session.events.task(name);
+    let task = context.session.events.task(name);
     let known = rt::lock(&verified.0).get(&first.key).copied();
     let second = match known {
         Some(blob) => blob,
@@ -86,7 +86,11 @@ fn build_again(
     let reproducible = second == first.record.blob;
     let mut differences = Vec::new();
     if !reproducible {
-        differences = compare_layers(&session.store, &session.cache.fetch(first, name)?, &second)?;
+        differences = compare_layers(
+            &context.session.store,
+            &context.cache.fetch(first, name)?,
+            &second,
+        )?;
     }
     task.done(if reproducible { "the same" } else { "differs" });
     let differing = differences

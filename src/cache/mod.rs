@@ -1,10 +1,8 @@
 //! The layer cache: the store first, then any shared caches. Each layer is built once across all jobs.
 
-pub mod gc;
 mod shared;
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 pub use shared::{CacheLocation, SharedCaches};
@@ -15,8 +13,7 @@ use crate::format::output::LayerStatus;
 use crate::format::records::LayerRecord;
 use crate::image::inventory;
 use crate::oci::{Blob, Digest};
-use crate::rt;
-use crate::rt::lock;
+use crate::rt::{self, lock};
 use crate::store::Store;
 use crate::text::size;
 

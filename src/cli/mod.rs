@@ -1,48 +1,28 @@
 //! The command line: a file for each command, with flags in and an exit code out.
 
-mod bisect;
-mod build;
-mod compare;
-mod doctor;
-mod exec;
-mod exit;
-mod flags;
-mod gc;
-mod given_flags;
-mod history;
-mod host_flags;
-mod init;
-mod inspect;
-mod judge;
-mod lock;
-mod output;
-mod plan;
-#[cfg(test)]
-mod properties;
-mod push;
-mod replay;
-mod run;
-mod run_flags;
-mod run_matrix;
-mod run_output;
-mod run_preview;
+pub mod args;
+pub mod commands;
+pub mod print;
 mod secrets;
-mod triage;
-mod variants;
-mod verify;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 
+use self::args::Global;
+use self::commands::{
+    bisect, build, compare, doctor, exec, gc, history, init, inspect, judge, lock, plan, push,
+    replay, run, triage, verify,
+};
+use self::print::exit::{self, Code};
 use clap::{CommandFactory, Parser, Subcommand};
-use exit::Code;
-use flags::Global;
 
 use crate::error::Result;
 
 /// Builds ROCm, Open MPI and RCCL stacks into reproducible OCI images, and runs benches in them.
 #[derive(Parser)]
 #[command(name = "rocstack", version, max_term_width = 110)]
-#[command(after_help = flags::examples(&[
+#[command(after_help = args::examples(&[
     ("Write the shipped recipes here", "rocstack init"),
     ("Build the smallest, and run its benches with no GPU", "rocstack run recipes/quickstart.yaml --emulate"),
     ("See a command's flags and examples", "rocstack run --help"),
@@ -127,20 +107,12 @@ fn dispatch(command: Command, global: &Global) -> Result<Code> {
         Command::Doctor(args) => args.run(global),
         Command::Gc(args) => args.run(global),
         Command::Schema { layer } => {
-            output::json(&crate::recipe::schema(layer)).map(|()| Code::SUCCESS)
+            print::json(&crate::recipe::schema(layer)).map(|()| Code::SUCCESS)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rocstack", &mut script);
-            output::line(String::from_utf8_lossy(&script)).map(|()| Code::SUCCESS)
+            print::line(String::from_utf8_lossy(&script)).map(|()| Code::SUCCESS)
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_flags_are_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
     }
 }

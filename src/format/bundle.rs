@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::bench::Bench;
-use super::case::Case;
-use super::request::RunRequest;
-use super::required;
+use crate::model::bench::Bench;
+use crate::model::case::Case;
+use crate::model::request::RunRequest;
+use crate::model::required;
 use crate::oci::image::ImageConfig;
 
 pub const BUNDLE_FILE: &str = "replay.tar.gz";

@@ -1,12 +1,11 @@
 //! What `compare` finds.
 
-use std::fmt;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::case::CaseId;
+use crate::model::case::CaseId;
 
 /// In rising order of what a gate must know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]

@@ -7,11 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Record, parse_versioned, read_text, required};
+use super::{Record, parse_versioned};
 use crate::error::{Context, Result};
-use crate::oci::Blob;
+use crate::model::required;
+use crate::model::stack::ArchiveFile;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
+use crate::rt::file::read_text;
 
 const VERSION: u32 = 1;
 
@@ -64,36 +66,6 @@ impl LockFile {
 
     pub fn to_text(&self) -> Result<String> {
         Ok(serde_json::to_string_pretty(self)? + "\n")
-    }
-}
-
-/// A file in a package archive, as a lock holds it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ArchiveFile {
-    pub name: String,
-    pub version: String,
-    /// Its path below the root of any mirror, or a wheel's file name.
-    pub file: String,
-    pub size: u64,
-    pub sha256: Digest,
-}
-
-impl ArchiveFile {
-    pub fn is_wheel(&self) -> bool {
-        self.file.ends_with(".whl")
-    }
-
-    /// Of a Debian package, as its file's name has it: `i386` in `pool/libc6_2.41_i386.deb`.
-    pub fn architecture(&self) -> Option<&str> {
-        let name = self.file.rsplit('/').next()?.strip_suffix(".deb")?;
-        name.splitn(3, '_').nth(2)
-    }
-
-    pub fn blob(&self) -> Blob {
-        Blob {
-            digest: self.sha256,
-            size: self.size,
-        }
     }
 }
 

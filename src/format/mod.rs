@@ -1,50 +1,29 @@
 //! Every type that is stored or printed as JSON. A change here is a change to what users keep, and
 //! `snapshots/` shows it.
 //!
-//! A field that a file must have has no default, and an `Option` is marked [`required`]. Only a field that
+//! A field that a file must have has no default, and an `Option` is marked `required`. Only a field that
 //! older files lack may have `#[serde(default)]`.
 
-pub mod bench;
 pub mod bundle;
-pub mod case;
 pub mod comparison;
 mod file;
 pub mod history;
-pub mod host;
-pub mod judgement;
-pub mod key;
 pub mod lock;
-pub mod metric;
-mod names;
 pub mod output;
-pub mod point;
-pub mod proof;
 pub mod records;
 pub mod report;
-pub mod request;
 pub mod sbom;
-pub mod spread;
-pub mod stack;
 pub mod timeline;
-pub mod tree;
 pub mod triage;
 
-pub use file::{parse_versioned, read_text};
-pub use names::{Name, Prefix, env_name};
+pub use self::file::parse_versioned;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
 
 /// A small JSON file in the store, found by its kind and a key.
 pub trait Record: Serialize + DeserializeOwned {
     /// The folder under `records/`.
     const KIND: &'static str;
-}
-
-/// Reads an `Option` that may be null but not missing. serde would take a missing one for `None`.
-pub fn required<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    Option::deserialize(deserializer)
 }
 
 #[cfg(test)]
@@ -53,6 +32,8 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::model::report::Report;
+    use crate::model::{bench, tree};
 
     /// A line for each type, with its fields' names and types and those that are required.
     macro_rules! shapes {
@@ -86,7 +67,7 @@ mod tests {
         use lock::*;
         use records::*;
         insta::assert_snapshot!(shapes!(SchemaSettings::default().for_serialize() =>
-            report::Report, report::MatrixReport, bundle::BundleManifest, LockFile, PackagesPin, ImagePin, DownloadPin, CommitPin, ContentPin,
+            Report, report::MatrixReport, bundle::BundleManifest, LockFile, PackagesPin, ImagePin, DownloadPin, CommitPin, ContentPin,
             StoreHeader, LayerRecord, BuildHistory, WorkspaceRecord, TaggedImage, Sandbox, ImageFacts, PackedLayer, PushedTo,
             KubeNamespace, StatCache, Unchanged, BisectProgress, tree::WholeSnapshot, tree::EditedSnapshot, timeline::TraceEvent,
         ));

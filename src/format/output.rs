@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::host::Gpu;
-use super::judgement::Judgement;
 use super::lock::LockFile;
-use super::point::Point;
 use super::records::Mark;
-use super::report::{RankPlacement, Report};
-use super::stack::Stack;
 use crate::error::Error;
+use crate::model::host::Gpu;
+use crate::model::judgement::Judgement;
+use crate::model::point::Point;
+use crate::model::report::{RankPlacement, Report};
+use crate::model::stack::Stack;
 use crate::oci::Digest;
 use crate::oci::image::Env;
 

@@ -1,19 +1,20 @@
 //! The store's records.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::case::Mpi;
-use super::key::LayerInputs;
-use super::report::Report;
+use crate::model::case::Mpi;
+use crate::model::key::LayerInputs;
+use crate::model::report::Report;
+use crate::model::tree::{EditedSnapshot, SnapshotArchive, WholeSnapshot};
 
-use super::tree::Leaf;
-use super::{Record, required};
+use super::Record;
+use crate::model::required;
+use crate::model::tree::Leaf;
 use crate::oci::{Blob, Digest, EntryPath};
 
 /// `store.json`.
@@ -207,4 +208,16 @@ pub struct KubeNamespace {
 
 impl Record for KubeNamespace {
     const KIND: &'static str = "namespaces";
+}
+
+impl Record for WholeSnapshot {
+    const KIND: &'static str = "snapshots";
+}
+
+impl Record for EditedSnapshot {
+    const KIND: &'static str = "edits";
+}
+
+impl Record for SnapshotArchive {
+    const KIND: &'static str = WholeSnapshot::KIND;
 }

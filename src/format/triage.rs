@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::judgement::Verdict;
+use crate::model::judgement::Verdict;
 
 pub const TRIAGE_FILE: &str = "triage.json";
 pub const TRIAGE_PAGE: &str = "triage.html";

@@ -8,8 +8,9 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::network::{self, Interface};
-use crate::engine::{Bind, ContainerSpec, Engine, Network};
 use crate::error::{Context, Result};
+use crate::runtime::docker::Engine;
+use crate::runtime::{Bind, ContainerSpec, Network};
 
 pub const TOPOLOGY: &str = "sys/class/kfd/kfd/topology/nodes";
 pub const KERNEL: &str = "proc/sys/kernel/osrelease";

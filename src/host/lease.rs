@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::HostInfo;
-use crate::engine::Engine;
 use crate::error::{Context, Result};
 use crate::event::Events;
-use crate::format::host::Gpu;
+use crate::model::host::Gpu;
 use crate::oci::Digest;
+use crate::runtime::docker::Engine;
 use crate::text::printable;
 
 /// Each GPU's file names its holder and the label of their containers, and is emptied when they let go.

@@ -1,7 +1,8 @@
 //! The most that a bench's process on a host can be given, of the two limits that RCCL runs into.
 
-use crate::engine::{ContainerSpec, Engine};
 use crate::error::{Kind, Result};
+use crate::runtime::ContainerSpec;
+use crate::runtime::docker::Engine;
 
 /// A command whose output is for [`HardLimits::parse`].
 pub const PROBE: [&str; 3] = ["bash", "-c", "ulimit -Hl; ulimit -Hn"];

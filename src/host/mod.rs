@@ -1,14 +1,12 @@
 //! Machines that run containers: their GPUs, settings and interfaces, and who is using them.
 
 mod cpus;
-pub mod doctor;
-mod files;
-pub mod fleet;
+pub mod files;
 pub mod host_list;
 pub mod lease;
 pub mod limits;
 pub mod network;
-mod pci;
+pub mod pci;
 pub mod rdma;
 pub mod select;
 mod topology;
@@ -20,10 +18,11 @@ use itertools::Itertools;
 use network::Interface;
 use select::GpuSelection;
 
-use crate::engine::{ContainerSpec, Engine};
 use crate::error::Result;
-use crate::format::Name;
-use crate::format::host::HostSummary;
+use crate::model::Name;
+use crate::model::host::HostSummary;
+use crate::runtime::ContainerSpec;
+use crate::runtime::docker::Engine;
 
 /// The folder of the RDMA devices.
 pub const INFINIBAND: &str = "/dev/infiniband";
@@ -70,7 +69,7 @@ pub struct HostInfo {
     pub summary: HostSummary,
     /// Where its `dev/` is, as the engine sees it.
     root: PathBuf,
-    files: HostFiles,
+    pub files: HostFiles,
 }
 
 impl HostInfo {

@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::HostFiles;
 use super::files::RDMA_DRIVERS;
-use crate::format::host::HostSummary;
 use crate::format::records::ImageFacts;
+use crate::model::host::HostSummary;
 
 const DEVICES: &str = "sys/class/infiniband";
 

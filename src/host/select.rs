@@ -6,9 +6,9 @@ use itertools::Itertools;
 
 use super::HostInfo;
 use super::files::DeviceNode;
-use crate::engine::Device;
 use crate::error::{Error, Result};
-use crate::format::host::{Gpu, describe, gfx_targets};
+use crate::model::host::{Gpu, describe, gfx_targets};
+use crate::runtime::Device;
 
 /// What the user has said about GPUs.
 #[derive(Clone, Debug, Default)]
@@ -168,7 +168,7 @@ pub fn add_device(host: &HostInfo, path: &str, selection: &mut GpuSelection) {
 }
 
 /// The container joins the node's group, so the caller need not be in it.
-pub(super) fn obstacle(host: &HostInfo, path: &str, uid: u32) -> Option<Error> {
+pub fn obstacle(host: &HostInfo, path: &str, uid: u32) -> Option<Error> {
     let Some(node) = host.files.devices.get(path.trim_start_matches('/')) else {
         return Some(
             Error::environment(format!("the kernel lists GPUs, but there is no {path}"))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::files::TOPOLOGY;
-use crate::format::host::Gpu;
+use crate::model::host::Gpu;
 
 /// `CRAT_IOLINK_TYPE_XGMI` in the kernel.
 const XGMI: u64 = 11;

@@ -6,16 +6,15 @@ use std::path::PathBuf;
 use oci_spec::image::MediaType;
 
 use super::{Image, LayerSource};
-use crate::engine::{Engine, EngineImage};
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::format::Record;
 use crate::format::records::{Sandbox, TaggedImage};
 use crate::oci::image::{ImageConfig, Manifest};
-use crate::oci::tar;
-use crate::oci::tar::Node;
+use crate::oci::tar::{self, Node};
 use crate::oci::{Blob, Digest, archive};
 use crate::rt;
+use crate::runtime::docker::{Engine, EngineImage};
 use crate::store::Store;
 
 /// Sending this much takes as long as looking through an engine's images.

@@ -9,8 +9,8 @@ use std::io::Read;
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::format::report::ImageInfo;
-use crate::format::stack::Stack;
+use crate::model::report::ImageInfo;
+use crate::model::stack::Stack;
 use crate::oci::image::ImageConfig;
 use crate::oci::spool::{Sealed, Spool};
 use crate::oci::{Blob, Digest, EntryPath};

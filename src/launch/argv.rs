@@ -3,11 +3,11 @@
 use itertools::Itertools;
 
 use super::{CONTROL_DIR, EMULATOR_DIR, LOADER_DIR, LOG_DIR};
-use crate::format::bench::LAUNCHER_FIELDS;
-use crate::format::case::{Launch, Mpi, Mpirun};
 use crate::host::Host;
-use crate::mpi::{self, LOCAL_RANK, RANK};
+use crate::model::bench::LAUNCHER_FIELDS;
+use crate::model::case::{Launch, Mpi, Mpirun};
 use crate::oci::image::Env;
+use crate::runtime::mpi::{self, LOCAL_RANK, RANK};
 use crate::text::{secrets, shell_words};
 
 /// Holds the path of the library that puts the emulator in HIP's place, in an image that has it.

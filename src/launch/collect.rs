@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use crate::backend::Container;
 use crate::error::{Error, Kind, Result};
 use crate::oci::EntryPath;
 use crate::oci::tar::{self, Entry, Node};
+use crate::runtime::Container;
 use crate::text::size;
 
 /// Copies what is in a container's `source` folder into `folder`. Returns the files written.

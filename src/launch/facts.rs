@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::argv;
 use super::spec::container_spec;
 use crate::backend::Allocation;
-use crate::engine::{ContainerSpec, Network};
 use crate::error::Result;
-use crate::format::case::{Launch, Mpi};
 use crate::format::records::ImageFacts;
+use crate::model::case::{Launch, Mpi};
 use crate::oci::Digest;
+use crate::rt;
+use crate::runtime::{ContainerSpec, Network, mpi};
 use crate::store::Store;
-use crate::{mpi, rt};
 
 const SCRIPT: &str = include_str!("facts.sh");
 const TIME_LIMIT: Duration = Duration::from_secs(120);

@@ -14,12 +14,14 @@ pub mod watch;
 use std::time::Duration;
 
 pub use terminal::Io;
-pub use timer::{Silence, Stop};
 
-use crate::backend::{Allocation, Container, Fault};
+use crate::backend::Allocation;
 use crate::error::Result;
-use crate::format::case::{Launch, Limits};
 use crate::host::Host;
+use crate::model::case::{Launch, Limits};
+use crate::model::exit::Exit;
+use crate::model::fault::Fault;
+use crate::runtime::Container;
 
 /// Folders that the ranks can write to, and that are read back afterwards.
 pub const LOG_DIR: &str = "/rocstack/logs";
@@ -30,48 +32,6 @@ const CONTROL_DIR: &str = "/rocstack/control";
 
 /// The longest that a host's stacks are waited for.
 const UNWIND_TIME: Duration = Duration::from_secs(60);
-
-/// How a launch ended.
-#[derive(Clone, Debug, Default)]
-pub struct Exit {
-    /// With any fault, this says nothing of the program.
-    pub status: i64,
-    pub stop: Option<Stop>,
-    /// At the stop.
-    pub silence: Silence,
-    /// It outlived SIGTERM and `kill_after`.
-    pub was_killed: bool,
-    /// The processes at the stop, as `ps` lists them.
-    pub processes: Vec<String>,
-    pub faults: Vec<Fault>,
-    /// The ranks that mpirun started on each host of a cluster.
-    pub ranks_by_host: Vec<Vec<u32>>,
-}
-
-impl Exit {
-    pub fn is_interrupted(&self) -> bool {
-        self.stop == Some(Stop::Interrupt)
-    }
-
-    pub fn memory_kill(&self) -> Option<&Fault> {
-        self.faults
-            .iter()
-            .find(|fault| matches!(fault, Fault::OutOfMemory { .. }))
-    }
-
-    /// The faults other than a memory kill, which may well be the program's doing.
-    pub fn host_faults(&self) -> Vec<&Fault> {
-        self.faults
-            .iter()
-            .filter(|fault| !matches!(fault, Fault::OutOfMemory { .. }))
-            .collect()
-    }
-
-    /// Whether a host is to blame for how it ended, so that nothing has been learnt of the stack.
-    pub fn has_host_trouble(&self) -> bool {
-        !self.faults.is_empty() && self.memory_kill().is_none()
-    }
-}
 
 /// A launch that is over, with its files still to be had.
 pub struct Finished {

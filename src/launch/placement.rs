@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::format::case::Case;
-use crate::format::report::RankPlacement;
 use crate::host::Host;
+use crate::model::case::Case;
+use crate::model::report::RankPlacement;
 
 /// What `--only-rank` shows of a line: that rank's part, and whatever mpirun itself wrote.
 pub fn shown(only_rank: Option<u32>, line: &str) -> Option<String> {

@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::terminal::Terminal;
 use super::timer::Timer;
-use super::{Exit, Io, Stop, UNWIND_TIME, list_processes, watch};
-use crate::backend::{Container, Fault};
+use super::{Io, UNWIND_TIME, list_processes, watch};
 use crate::error::Result;
-use crate::format::case::Limits;
+use crate::model::case::Limits;
+use crate::model::exit::{Exit, Stop};
+use crate::model::fault::Fault;
 use crate::rt;
 use crate::rt::running::{Channel, Process};
+use crate::runtime::Container;
 
 /// A process that is stuck in the GPU driver can outlive SIGKILL. Removing its container will tell.
 const KILL_TIME: Duration = Duration::from_secs(30);

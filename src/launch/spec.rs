@@ -3,14 +3,13 @@
 use itertools::Itertools;
 
 use super::{EMULATOR_DIR, LOADER_DIR, LOG_DIR, argv, watch};
-use crate::engine::{Bind, ContainerSpec, Network, Volume};
-use crate::format::bench::{Mount, is_cdi_name};
-use crate::format::case::Launch;
-use crate::format::host::{Gpu, gfx_targets};
-use crate::host::select::GpuSelection;
-use crate::host::{Host, INFINIBAND, select};
-use crate::mpi;
+use crate::host::select::{self, GpuSelection};
+use crate::host::{Host, INFINIBAND};
+use crate::model::bench::{Mount, is_cdi_name};
+use crate::model::case::Launch;
+use crate::model::host::{Gpu, gfx_targets};
 use crate::oci::image::Env;
+use crate::runtime::{Bind, ContainerSpec, Network, Volume, mpi};
 
 const EMULATED_GFX: &str = "ROCSTACK_EMULATED_GFX";
 

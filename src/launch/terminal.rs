@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-use crate::backend::Container;
-use crate::engine::ContainerSpec;
 use crate::error::Result;
 use crate::rt;
 use crate::rt::running::{Process, Sink};
 use crate::rt::stream::{Body, body_of};
+use crate::runtime::{Container, ContainerSpec};
 
 pub struct Io<'a> {
     pub sink: Sink<'a>,

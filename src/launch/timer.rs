@@ -1,25 +1,10 @@
 //! When a launch has to be stopped: at its time limit, or after too long a silence.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::format::case::Limits;
-
-/// Why a launch did not end by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
-    TimeLimit(Duration),
-    Stall(Duration),
-    Interrupt,
-}
-
-/// How long a launch had printed nothing when it was stopped.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Silence {
-    pub length: Duration,
-    /// It had never printed anything.
-    pub is_total: bool,
-}
+use crate::model::case::Limits;
+use crate::model::exit::{Silence, Stop};
 
 pub(super) struct Timer {
     limits: Limits,
@@ -81,6 +66,8 @@ impl Timer {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -1,19 +1,12 @@
 //! Debian packages and Python wheels. Real apt and pip say which files a request means, and rocstack pins those.
 
-mod apt;
-pub mod bootstrap;
-mod download;
-mod listing;
-mod pinning;
+pub mod apt;
 pub mod pip;
-mod pip_settings;
-mod settings;
-mod sources;
 
+pub use self::apt::download::PackageDownloader;
+pub use self::apt::pinning::{PackagePins, PackageRequest};
+pub use self::apt::settings::AptSettings;
 pub use apt::{Apt, AptRoot, certificate_authorities, proxy_env};
-pub use download::PackageDownloader;
-pub use pinning::{PackagePins, PackageRequest};
-pub use settings::AptSettings;
 
 use crate::error::Error;
 use crate::oci::EntryPath;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use crate::format::key::{LayerInputs, Method};
+use crate::model::key::{LayerInputs, Method};
 use crate::oci::Digest;
 
 /// How many files, packages or variables are named before the rest are counted.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::StepId;
 use crate::error::{Position, Result, suggest};
-use crate::format::Name;
+use crate::model::Name;
 use crate::recipe::{Layer, Need, Recipe};
 
 /// Docker's classic store holds 125 layers, and a base has some of its own.

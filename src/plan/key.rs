@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::format::key::{LayerInputs, Method, PipInputs};
-use crate::format::lock::ArchiveFile;
+use crate::model::key::{LayerInputs, Method, PipInputs};
+use crate::model::stack::ArchiveFile;
 use crate::oci::Digest;
 use crate::oci::image::{Env, architecture};
 use crate::recipe::Layer;
@@ -86,8 +86,8 @@ pub(super) mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::format::Name;
-    use crate::format::key::SourceInput;
+    use crate::model::Name;
+    use crate::model::key::SourceInput;
 
     pub fn inputs() -> LayerInputs {
         let name: Name = "rccl".parse().unwrap();
@@ -201,7 +201,7 @@ pub(super) mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn keys_are_equal_exactly_when_inputs_are(a in similar_inputs(), b in similar_inputs()) {

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use graph::Graph;
 
 use crate::error::{Error, Result, suggest};
-use crate::format::Name;
+use crate::model::Name;
 use crate::oci::Digest;
 use crate::oci::image::Env;
 use crate::recipe::{AptRepository, Layer, Recipe};

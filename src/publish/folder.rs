@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::builder::Session;
 use crate::error::{Context, Error, Result};
-use crate::format::Prefix;
 use crate::image::{Image, LayerSource};
+use crate::model::Prefix;
 use crate::recipe::Layer;
+use crate::session::Session;
 use crate::store::Staging;
 use crate::text::{shell_words, some_of};
 

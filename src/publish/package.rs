@@ -6,7 +6,6 @@ use std::path::Path;
 use oci_spec::image::MediaType;
 
 use super::{STACK, sbom};
-use crate::builder::Session;
 use crate::error::Result;
 use crate::event::Events;
 use crate::image::{Image, LayerSource};
@@ -15,6 +14,7 @@ use crate::oci::image::Manifest;
 use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::oci::{Blob, Digest, archive, canonical_json};
 use crate::rt;
+use crate::session::Session;
 use crate::store::{Store, packed, write_atomically};
 use crate::text::size;
 
@@ -47,9 +47,7 @@ impl BaseInRegistry {
     }
 
     fn read(session: &Session, reference: &Reference) -> Result<Self> {
-        session
-            .downloader
-            .require_network("the base image's manifest")?;
+        session.require_network("the base image's manifest")?;
         let repository = Repository::open(reference, &session.registries, Purpose::Pull)?;
         let (Manifest { mut layers, .. }, _) = repository.image_manifest()?;
         for (kind, _) in &mut layers {

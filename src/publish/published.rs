@@ -5,15 +5,15 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::STACK;
-use crate::builder::Session;
 use crate::error::{Context, Error, Result};
 use crate::format::parse_versioned;
-use crate::format::stack::{STACK_FORMAT, Stack};
 use crate::image::load::layers_held;
 use crate::image::{Image, LayerSource};
+use crate::model::stack::{STACK_FORMAT, Stack};
 use crate::oci::image::{ImageConfig, Manifest, described};
 use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::oci::{Blob, Digest, archive};
+use crate::session::Session;
 use crate::text::{printable, secrets};
 
 /// Of a manifest or a config.
@@ -78,7 +78,7 @@ pub struct Published {
 
 impl Published {
     pub fn from_registry(session: &Session, reference: &Reference) -> Result<Self> {
-        session.downloader.require_network(&reference.whole())?;
+        session.require_network(&reference.whole())?;
         let repository = Repository::open(reference, &session.registries, Purpose::Pull)?;
         let (manifest, digest) = repository.image_manifest()?;
         Self::new(session, Storage::Registry(repository), manifest, digest).context(reference)

@@ -8,15 +8,15 @@ use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
 
 use super::package::{Document, ReadyLayer};
 use super::{Contents, Package};
-use crate::builder::Session;
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::format::output::Transfer;
 use crate::format::records::PushedTo;
 use crate::oci::image::descriptor;
-use crate::oci::registry::Repository;
-use crate::oci::{Blob, Digest, canonical_json, registry};
+use crate::oci::registry::{self, Repository};
+use crate::oci::{Blob, Digest, canonical_json};
 use crate::rt::{self, lock};
+use crate::session::Session;
 use crate::store::Store;
 use crate::text::{count, size};
 

@@ -2,13 +2,12 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::format::lock::ArchiveFile;
 use crate::format::sbom::{
     BuildDefinition, BuilderId, Checksum, CreationInfo, ExternalParameters, ExternalRef,
     InternalParameters, LayerDigests, Patches, Predicate, Provenance, Relationship, Resource,
     RunDetails, Spdx, SpdxPackage, UnpinnedLayer,
 };
-use crate::format::stack::{InstalledPackage, SourceInfo, Stack};
+use crate::model::stack::{ArchiveFile, InstalledPackage, SourceInfo, Stack};
 use crate::oci::image::architecture;
 use crate::oci::{Digest, EPOCH_TEXT};
 

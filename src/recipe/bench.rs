@@ -5,21 +5,17 @@ use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use super::expect;
 use super::extends::{Merged, by_name};
 use super::scope::{Scope, absolute_path, boolean, number, shell_variables};
-use super::values::List;
-use super::values::{Map, Text, entries, items};
-use super::written_bench as written;
-use crate::error::Error;
-use crate::error::{Result, suggest};
-use crate::format::Name;
-use crate::format::bench::{
-    Bench, LAUNCHER_FIELDS, Launcher, Mount, Program, Settings, Suite, parse_device, parse_ranks,
+use super::values::{List, Map, Text, entries, items};
+use super::{expect, written_bench as written};
+use crate::error::{Error, Result, suggest};
+use crate::model::bench::{
+    Bench, LAUNCHER_FIELDS, Launcher, MAX_SWEEP, Mount, Program, Settings, Suite, Variables,
+    parse_device, parse_gpus_per_rank, parse_ranks, parse_retries,
 };
-use crate::format::bench::{MAX_SWEEP, Variables, parse_gpus_per_rank, parse_retries};
-use crate::format::env_name;
-use crate::format::point::{Axes, combinations};
+use crate::model::point::{Axes, combinations};
+use crate::model::{Name, env_name};
 use crate::text::{parse_duration, parse_size};
 
 /// The names that a bench may use.

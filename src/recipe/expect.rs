@@ -11,10 +11,10 @@ use super::scope::{Scope, number};
 use super::values::{Map, OneOr, Text};
 use super::written_bench as written;
 use crate::error::{Result, suggest};
-use crate::format::Name;
-use crate::format::bench::{Expect, MinBusbw, Tolerance};
-use crate::format::judgement::Transport;
-use crate::format::metric::{Better, Bounds, Locator, MetricSpec};
+use crate::model::Name;
+use crate::model::bench::{Expect, MinBusbw, Tolerance};
+use crate::model::judgement::Transport;
+use crate::model::metric::{Better, Bounds, Locator, MetricSpec};
 
 const MAX_METRICS: usize = 200;
 

@@ -12,7 +12,7 @@ use super::scope::Scope;
 use super::values::{List, Map, Text, entries};
 use super::{parse, written};
 use crate::error::{Result, TextFile};
-use crate::format::Name;
+use crate::model::Name;
 use crate::oci::image::Env;
 
 const MAX_FILES: usize = 8;

@@ -7,15 +7,11 @@ use std::str::FromStr;
 
 use super::extends::Merged;
 use super::model::{AptRepository, Archive, Layer, Need};
-use super::pip;
-use super::scope::Declared;
-use super::scope::{Scope, boolean, number, shell_variables, word};
-use super::values::Map;
-use super::values::{List, Text, entries};
-use super::{parse, source, written};
-use crate::error::Position;
-use crate::error::{Result, suggest};
-use crate::format::{Name, Prefix, env_name};
+use super::scope::{Declared, Scope, boolean, number, shell_variables, word};
+use super::values::{List, Map, Text, entries};
+use super::{parse, pip, source, written};
+use crate::error::{Position, Result, suggest};
+use crate::model::{Name, Prefix, env_name};
 
 const MAX_USES: usize = 8;
 

@@ -9,7 +9,7 @@ use super::extends::{RecipeFile, read_chain};
 use super::scope::Declared;
 use super::values::entries;
 use crate::error::{Error, Position, Result};
-use crate::format::point::{Axes, Point, combinations};
+use crate::model::point::{Axes, Point, combinations};
 
 const MAX_VARIANTS: usize = 256;
 

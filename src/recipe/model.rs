@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use crate::error::Position;
-use crate::format::bench::Bench;
-use crate::format::point::Point;
-use crate::format::{Name, Prefix};
-use crate::gfx::{self, GPU_TARGETS, Targets};
-use crate::oci::image::Env;
-use crate::oci::image::Start;
+use crate::model::bench::Bench;
+use crate::model::gfx::{self, GPU_TARGETS, Targets};
+use crate::model::point::Point;
+use crate::model::{Name, Prefix};
+use crate::oci::image::{Env, Start};
 use crate::oci::{Digest, EntryPath};
 use crate::text::public_url;
 

@@ -11,7 +11,7 @@ use serde_saphyr::{Error as YamlError, Location};
 use super::SCHEMA;
 use super::values::{Text, span};
 use crate::error::{Error, Position, Result, TextFile, suggest};
-use crate::format::read_text;
+use crate::rt::file::read_text;
 
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;

@@ -10,20 +10,15 @@ use itertools::Itertools;
 
 use super::extends::{self, Merged, RecipeFile};
 use super::matrix::Matrix;
-use super::model::Layer;
-use super::model::{Base, ImageSpec, Recipe};
-use super::pip;
-use super::scope::Declared;
-use super::scope::{Allowance, Scope, word};
-use super::scope::{absolute_path, boolean};
-use super::values::{List, entries, items};
-use super::values::{Map, Text};
-use super::{bench, layer, parse, written};
+use super::model::{Base, ImageSpec, Layer, Recipe};
+use super::scope::{Allowance, Declared, Scope, absolute_path, boolean, word};
+use super::values::{List, Map, Text, entries, items};
+use super::{bench, layer, parse, pip, written};
 use crate::error::{Error, Result, TextFile, suggest};
-use crate::format::Name;
-use crate::format::bench::Bench;
-use crate::format::point::Point;
-use crate::gfx::{self, GPU_TARGETS, Targets};
+use crate::model::Name;
+use crate::model::bench::Bench;
+use crate::model::gfx::{self, GPU_TARGETS, Targets};
+use crate::model::point::Point;
 use crate::oci::image::Start;
 
 const MAX_LAYERS: usize = 500;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::parse::MAX_BYTES;
 use super::values::{List, Map, Text, entries, items};
 use crate::error::{Error, Position, Result, TextFile, suggest};
-use crate::format::env_name;
+use crate::model::env_name;
 use crate::oci::image::Env;
 
 /// How much text a recipe's values may come to, which params could otherwise double without end.

@@ -8,7 +8,7 @@ use super::scope::{Scope, boolean, word};
 use super::values::{List, Text, items};
 use super::written;
 use crate::error::Result;
-use crate::format::Name;
+use crate::model::Name;
 use crate::oci::{Digest, EntryPath};
 use crate::text::without_credentials;
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::values::{List, Map, Text};
 use super::{AptRepository, Archive, Base, Layer, Need, Origin, Recipe, Source, written};
 use crate::error::Result;
-use crate::gfx::GPU_TARGETS;
+use crate::model::gfx::GPU_TARGETS;
 
 /// JSON, which is YAML. Only the param `gpu_targets` stays open, so that it can be built for another GPU.
 pub fn to_text(recipe: &Recipe) -> Result<String> {

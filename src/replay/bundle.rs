@@ -2,28 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::confine::Confinement;
 use super::portable::Portable;
 use super::{EDITS, LOCK, MANIFEST, RECIPE};
 use crate::bench::cases;
-use crate::builder::{BuildOptions, Builder, Foreign, Session};
+use crate::builder::{BuildContext, BuildOptions, Builder, Foreign};
 use crate::error::{Context, Error, Result};
 use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
+use crate::format::parse_versioned;
 use crate::format::report::parse_reports;
-use crate::format::report::{REPORT_FILE, Report};
-use crate::format::{parse_versioned, read_text};
-use crate::gfx::Targets;
+use crate::model::gfx::Targets;
+use crate::model::report::{REPORT_FILE, Report};
 use crate::oci::compress::decompress;
-use crate::oci::tar;
-use crate::oci::tar::Node;
+use crate::oci::tar::{self, Node};
 use crate::recipe;
-use crate::report::files::{read_reports, variant_folders};
+use crate::rt::file::read_text;
+use crate::run::earlier::{read_reports, variant_folders};
 use crate::source::SnapshotFiles;
-use crate::text::some_of;
-use crate::text::{printable, secrets, size};
+use crate::text::{printable, secrets, size, some_of};
 
 const MAX_UNPACKED: u64 = 32 << 30;
 const MAX_JSON: u64 = 1 << 30;
@@ -88,7 +86,7 @@ pub fn read_run(path: &Path) -> Result<Vec<Report>> {
 }
 
 pub struct Bundle {
-    session: Session,
+    context: BuildContext,
     /// Has all of it but its logs.
     folder: tempfile::TempDir,
     pub manifest: BundleManifest,
@@ -99,13 +97,13 @@ pub struct Bundle {
 
 impl Bundle {
     /// `path` is a bundle, or the output folder that holds one.
-    pub fn open(session: &Session, path: &Path) -> Result<Self> {
+    pub fn open(context: &BuildContext, path: &Path) -> Result<Self> {
         let path = &if path.is_dir() {
             bundle_in(path)?
         } else {
             path.to_owned()
         };
-        let folder = session.store.scratch_dir()?;
+        let folder = context.session.store.scratch_dir()?;
         read_files(path, |name, content| {
             if !name.starts_with("logs") {
                 let file = folder.path().join(name);
@@ -126,7 +124,7 @@ impl Bundle {
         }
         for name in &passed {
             let name = printable(name);
-            session.events.note(format_args!(
+            context.session.events.note(format_args!(
                 "the run passed {name} through, whose value is not recorded; give it with --env {name}=VALUE"
             ));
         }
@@ -136,7 +134,7 @@ impl Bundle {
             secrets.extend(secrets::hidden_names(&text).into_iter().map(String::from));
         }
         Ok(Self {
-            session: session.clone(),
+            context: context.clone(),
             secrets,
             folder,
             manifest,
@@ -172,7 +170,7 @@ impl Bundle {
                 .unwrap_or(file.path())
                 .to_string_lossy();
             if file.path().is_file() && name != MANIFEST && name != REPORT_FILE {
-                let blob = self.session.store.blobs.put(|out| {
+                let blob = self.context.session.store.blobs.put(|out| {
                     std::io::copy(&mut fs_err::File::open(file.path())?, out)?;
                     Ok(())
                 })?;
@@ -191,8 +189,7 @@ impl Bundle {
                 .help(format!("give it again with --set {name}=VALUE")));
         }
         if secrets::has_lost_secret(&restored) {
-            self.session
-                .events
+            self.context.session.events
                 .warn("the recipe had a secret written in a URL, so its image is built with *** in that place");
         }
         let path = self.folder.path().join(format!(".{RECIPE}"));
@@ -209,7 +206,7 @@ impl Bundle {
                 .help("run that image once on this machine, and replay again"));
         }
         let confinement = Confinement {
-            store: &self.session.store,
+            store: &self.context.session.store,
             folder: root,
         };
         let mut recipe = recipe::load_confined(&self.recipe_with_secrets()?, &options.set)
@@ -250,12 +247,12 @@ impl Bundle {
             if !folder.exists() {
                 fs_err::create_dir(&folder)?;
                 let snapshot = confinement.snapshot(&root.join(member))?;
-                SnapshotFiles::new(&self.session.store, &snapshot)
+                SnapshotFiles::new(&self.context.session.store, &snapshot)
                     .write_to(&snapshot.tree, &folder)?;
             }
             foreign.prebuilt.insert(layer.clone(), folder);
         }
-        Builder::open(&self.session, recipe, options, Some(foreign))
+        Builder::open(&self.context, recipe, options, Some(foreign))
     }
 }
 
@@ -293,6 +290,6 @@ fn read_index(folder: &Path) -> Result<(BundleManifest, Report)> {
             &secrets::restore_json(&text(MANIFEST)?, str::to_owned),
             BUNDLE_FORMAT,
         )?,
-        Report::parse(&text(REPORT_FILE)?)?,
+        crate::format::report::parse_report(&text(REPORT_FILE)?)?,
     ))
 }

@@ -7,10 +7,10 @@ use itertools::Itertools;
 use crate::bench::cases;
 use crate::bench::departures::{self, Departure};
 use crate::error::Result;
-use crate::format::bench::{Bench, Launcher, Program, Settings, Suite};
 use crate::format::bundle::BundleManifest;
-use crate::format::case::{Case, CaseId, Launch};
-use crate::format::request::{OtherSuites, RunRequest, Selection};
+use crate::model::bench::{Bench, Launcher, Program, Settings, Suite};
+use crate::model::case::{Case, CaseId, Launch};
+use crate::model::request::{OtherSuites, RunRequest, Selection};
 use crate::oci::image::Env;
 
 /// What the recorded run was asked.

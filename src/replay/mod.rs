@@ -1,13 +1,11 @@
 //! A run as one file that another machine can run again, and the searches for a bad revision and a bad host.
 
-pub mod bisect;
 mod bundle;
 pub mod cases;
 mod confine;
 mod pack;
 mod portable;
 pub mod rerun;
-pub mod triage;
 
 pub use bundle::{Bundle, is_bundle, read_run};
 pub use pack::{ImageOrigin, write_bundle};

@@ -8,16 +8,15 @@ use super::{EDITS, LOCK, RECIPE};
 use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::event::Task;
-use crate::format::Name;
 use crate::image::LayerSource;
+use crate::model::Name;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
-use crate::recipe::{Archive, Base, Download, GitSource, Layer, Origin, Source};
+use crate::recipe::{self, Archive, Base, Download, GitSource, Layer, Origin, Source};
 use crate::source::scan::{Keep, Scan};
-use crate::source::{PinnedSource, Snapshot, SourcePin, snapshot};
+use crate::source::{self, PinnedSource, Snapshot, SourcePin, snapshot};
 use crate::store::Store;
 use crate::text::{is_local_url, public_url, without_credentials};
-use crate::{recipe, source};
 
 /// Files for a bundle, by their names in it.
 #[derive(Default)]
@@ -34,7 +33,7 @@ pub struct Portable {
 pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
     let mut rewriter = Rewriter {
         builder,
-        store: &builder.session.store,
+        store: &builder.context.session.store,
         task,
         portable: Portable::default(),
     };
@@ -100,7 +99,7 @@ impl Rewriter<'_> {
 
     fn rewrite_layer(&mut self, id: StepId, layer: &mut Layer) -> Result<()> {
         let Builder {
-            session,
+            context,
             project,
             sources,
             ..
@@ -111,7 +110,7 @@ impl Rewriter<'_> {
             .flat_map(|repository| &mut repository.archive)
         {
             let sha256 =
-                source::pin_download(&project.pins, &session.downloader, key, &[], self.task)?;
+                source::pin_download(&project.pins, &context.downloader, key, &[], self.task)?;
             *url = public_url(url);
             // The key is found by its digest. If its address is a secret, the repository's stands in.
             *key = public_download(key, sha256).unwrap_or(Download {

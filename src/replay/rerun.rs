@@ -6,36 +6,35 @@ use itertools::Itertools;
 
 use super::cases::{departures, recorded_id, recorded_request, with_flags};
 use super::{Bundle, ImageOrigin};
+use crate::analysis::differences;
 use crate::backend::Backend;
-use crate::bench::cases;
 use crate::bench::departures::in_words;
-use crate::bench::preflight;
-use crate::builder::{BuildOptions, Builder, Session};
+use crate::bench::{cases, preflight};
+use crate::builder::{BuildContext, BuildOptions, Builder};
 use crate::error::{Error, Result};
 use crate::event::Events;
-use crate::format::case::{Case, CaseId, Launch};
-use crate::format::judgement::Verdict;
 use crate::format::output::ReplayOutput;
-use crate::format::report::Report;
-use crate::format::request::RunRequest;
-use crate::gfx::{GPU_TARGETS, Targets};
 use crate::host::Host;
 use crate::image::load::layers_held;
 use crate::image::{Image, LayerSource};
 use crate::launch::argv;
+use crate::model::case::{Case, CaseId, Launch};
+use crate::model::gfx::{GPU_TARGETS, Targets};
+use crate::model::judgement::Verdict;
+use crate::model::report::Report;
+use crate::model::request::RunRequest;
 use crate::oci::image::ImageConfig;
 use crate::oci::{Blob, Digest, registry};
 use crate::publish::Published;
-use crate::report::differences;
 use crate::rt;
 use crate::run::benches::Outcome;
-use crate::run::target::{auto_targets, build_and_deliver, deliver_published};
+use crate::run::image::{auto_targets, build_and_deliver, deliver_published};
 use crate::run::{ImageSource, survey};
 use crate::text::{printable, secrets, shell_words};
 
 /// A bundle as the source of a run's image.
 pub struct Replay {
-    session: Session,
+    context: BuildContext,
     pub bundle: Bundle,
     /// What the user changes in its recipe.
     options: BuildOptions,
@@ -45,11 +44,11 @@ pub struct Replay {
 
 impl Replay {
     /// Opens the bundle that `options.path` names.
-    pub fn open(session: &Session, mut options: BuildOptions) -> Result<Self> {
-        let bundle = Bundle::open(session, &options.path)?;
+    pub fn open(context: &BuildContext, mut options: BuildOptions) -> Result<Self> {
+        let bundle = Bundle::open(context, &options.path)?;
         options.set.retain(|name, _| !bundle.secrets.contains(name));
         Ok(Self {
-            session: session.clone(),
+            context: context.clone(),
             bundle,
             options,
             rebuilt: None,
@@ -113,7 +112,7 @@ impl Replay {
             .iter()
             .any(|result| result.slower_than_baseline)
         {
-            self.session.events.warn("it was slow against a baseline, which the bundle lacks: `rocstack compare` that with this replay");
+            self.context.session.events.warn("it was slow against a baseline, which the bundle lacks: `rocstack compare` that with this replay");
         }
         if let Some(first) = hosts.first() {
             let mut changes = differences::hosts(&recorded.host, &first.info.summary);
@@ -150,7 +149,7 @@ impl Replay {
             lines.push("with these flags, this is no longer the same run".into());
         }
         for line in lines {
-            self.session.events.note(printable(&line));
+            self.context.session.events.note(printable(&line));
         }
         Ok(())
     }
@@ -207,7 +206,7 @@ impl Replay {
         backend: &dyn Backend,
         auto_targets: impl FnOnce() -> Result<String>,
     ) -> Result<Image> {
-        let events = self.session.events.clone();
+        let events = self.context.session.events.clone();
         if !self.options.changes_recipe()
             && let Some(image) = self.find_recorded(backend)?
         {
@@ -254,7 +253,7 @@ impl Replay {
             return Ok(None);
         };
         let local = LocalLayers {
-            session: &self.session,
+            context: &self.context,
             config,
         };
         if config.digest()? == recorded.config_digest && local.are_all_here() {
@@ -267,7 +266,7 @@ impl Replay {
         for reference in &self.bundle.manifest.published {
             match self.pull_if_same(reference, config, backend) {
                 Ok(None) => {}
-                Err(error) if !error.is_interrupt() => self.session.events.warn(error),
+                Err(error) if !error.is_interrupt() => self.context.session.events.warn(error),
                 found => return found,
             }
         }
@@ -280,7 +279,8 @@ impl Replay {
         config: &ImageConfig,
         backend: &dyn Backend,
     ) -> Result<Option<Image>> {
-        let published = Published::from_registry(&self.session, &registry::parse(reference)?)?;
+        let published =
+            Published::from_registry(&self.context.session, &registry::parse(reference)?)?;
         if published.config != *config {
             return Ok(None);
         }
@@ -331,7 +331,7 @@ impl ImageSource for Replay {
 
 /// The layers of an image that this machine's store and engine have between them.
 struct LocalLayers<'a> {
-    session: &'a Session,
+    context: &'a BuildContext,
     config: &'a ImageConfig,
 }
 
@@ -348,16 +348,21 @@ impl LocalLayers<'_> {
 
 impl LayerSource for LocalLayers<'_> {
     fn size(&self, diff_id: &Digest) -> Option<u64> {
-        self.session.store.blobs.get(diff_id).map(|blob| blob.size)
+        self.context
+            .session
+            .store
+            .blobs
+            .get(diff_id)
+            .map(|blob| blob.size)
     }
 
     fn fetch(&self, diff_id: &Digest) -> Result<Blob> {
-        let blob = self.session.store.blobs.get(diff_id);
+        let blob = self.context.session.store.blobs.get(diff_id);
         blob.ok_or_else(|| Error::environment(format!("the store has no layer {diff_id}")))
     }
 
     fn on_usual_engine(&self) -> Result<usize> {
-        layers_held(self.session.engine.get()?, self.config, None)
+        layers_held(self.context.session.engine.get()?, self.config, None)
     }
 }
 

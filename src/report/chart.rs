@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-use crate::format::judgement::Measure;
+use crate::model::judgement::Measure;
 use crate::text::size;
 
 /// The plot area within a view of 480 by 260.

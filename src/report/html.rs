@@ -7,16 +7,16 @@ use super::chart::{Chart, Curves, speed_charts};
 use super::page::render;
 use super::side_by_side::{Contest, contests};
 use super::summary::{Group, Summary, groups, notes};
-use crate::bench::emulation::CAVEAT;
 use crate::error::Result;
 use crate::format::comparison::Comparison;
-use crate::format::host::{HostSummary, describe};
-use crate::format::judgement::{Measure, Row, TestResult, Verdict};
-use crate::format::proof::Proof;
-use crate::format::report::{
+use crate::judge::emulation::CAVEAT;
+use crate::model::host::{HostSummary, describe};
+use crate::model::judgement::{Measure, Row, TestResult, Verdict};
+use crate::model::proof::Proof;
+use crate::model::report::{
     CaseResult, FoldedStack, ImageInfo, RankPlacement, Report, TraceTotal, tally,
 };
-use crate::format::stack::LayerInfo;
+use crate::model::stack::LayerInfo;
 use crate::text::{shell_words, some_of};
 
 /// A page shows this many rows or files of a bench. report.json has them all.

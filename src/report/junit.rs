@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use quick_junit::TestRerun;
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
 use crate::error::{Error, Result};
-use crate::format::judgement::{Judgement, Verdict};
-use crate::format::report::{CaseResult, Report};
+use crate::model::judgement::{Judgement, Verdict};
+use crate::model::report::{CaseResult, Report};
 
 pub fn render(reports: &[Report]) -> Result<String> {
     let mut junit = quick_junit::Report::new(reports.first().map_or("", |report| &report.name));

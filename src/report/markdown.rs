@@ -3,10 +3,9 @@
 use itertools::Itertools;
 
 use super::summary::{Summary, groups, notes};
-use crate::bench::emulation::CAVEAT;
-use crate::format::host::describe;
-use crate::format::report::Report;
-use crate::format::report::tally;
+use crate::judge::emulation::CAVEAT;
+use crate::model::host::describe;
+use crate::model::report::{Report, tally};
 use crate::text::printable;
 
 pub fn render(reports: &[Report]) -> String {

@@ -8,10 +8,10 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::chart::{Chart, Curves, MAX_SERIES, speed_charts};
-use super::speed::repeats::{Pair, Repeats};
-use super::speed::{Change, Doubt, Series, Sizes, Threshold, percent, speeds};
 use super::summary::Group;
-use crate::format::judgement::Verdict;
+use crate::analysis::speed::repeats::{Pair, Repeats};
+use crate::analysis::speed::{Change, Doubt, Series, Sizes, Threshold, percent, speeds};
+use crate::model::judgement::Verdict;
 use crate::text::{quantity, size};
 
 /// The most series, such as data types, that are shown of one program.
@@ -192,10 +192,10 @@ fn winner(at: String, unit: &str, bytes: u64, entrants: &[Entrant<'_>]) -> Optio
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::point::Point;
-    use crate::format::report::Report;
-    use crate::report::samples::table_result;
+    use crate::model::point::Point;
+    use crate::model::report::Report;
     use crate::report::summary::groups;
+    use crate::testing::samples::table_result;
 
     /// Each entrant has a name, a verdict, and the times of each repeat. Returns the winners and their leads.
     fn winners(entrants: &[(&str, Verdict, &[&[f64]])]) -> Vec<(String, f64)> {

@@ -7,14 +7,14 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::speed::repeats::Repeats;
-use super::speed::{median, speeds};
 use super::table::figure;
-use crate::format::case::CaseId;
-use crate::format::judgement::{Measure, Verdict};
-use crate::format::metric::Metric;
-use crate::format::point::Point;
-use crate::format::report::{CaseResult, Report};
+use crate::analysis::speed::repeats::Repeats;
+use crate::analysis::speed::{median, speeds};
+use crate::model::case::CaseId;
+use crate::model::judgement::{Measure, Verdict};
+use crate::model::metric::Metric;
+use crate::model::point::Point;
+use crate::model::report::{CaseResult, Report};
 use crate::text::duration;
 
 /// The repeats of one case in one variant.

@@ -8,11 +8,10 @@ use itertools::Itertools;
 
 use super::summary::{self, Summary, groups};
 use super::table::{Table, figure};
-use crate::bench::emulation::CAVEAT;
 use crate::format::comparison::{Comparison, Conclusion, SizeChange};
-use crate::format::judgement::{Judgement, Measure, Row, Verdict};
-use crate::format::report::tally;
-use crate::format::report::{CaseResult, RankPlacement, Report, TraceTotal};
+use crate::judge::emulation::CAVEAT;
+use crate::model::judgement::{Judgement, Measure, Row, Verdict};
+use crate::model::report::{CaseResult, RankPlacement, Report, TraceTotal, tally};
 use crate::text::{count, printable, size};
 
 /// Of each kind of difference between two runs.

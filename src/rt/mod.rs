@@ -2,6 +2,7 @@
 //! and every wait here ends early on an interrupt, so that destructors can clean up.
 
 mod family;
+pub mod file;
 pub mod http;
 mod patience;
 mod pipe;

@@ -6,24 +6,24 @@ use itertools::Itertools;
 
 use super::{ImageSource, Run, Work, execute};
 use crate::backend::Allocation;
-use crate::bench::preflight::PlannedCase;
-use crate::bench::{cases, preflight};
+use crate::bench::cases;
+use crate::bench::preflight::{self, PlannedCase};
 use crate::builder::Builder;
-use crate::engine::ContainerSpec;
 use crate::error::{Error, Result};
-use crate::format::bench::{Launcher, Settings};
-use crate::format::case::{Case, Launch, Limits};
-use crate::format::report::RankPlacement;
-use crate::format::request::RunRequest;
-use crate::gfx::Targets;
 use crate::host::Host;
 use crate::image::Image;
-use crate::launch;
 use crate::launch::placement::{place_ranks, shown};
-use crate::launch::{Exit, Io, argv, single};
+use crate::launch::{self, Io, argv, single};
+use crate::model::bench::{Launcher, Settings};
+use crate::model::case::{Case, Launch, Limits};
+use crate::model::exit::Exit;
+use crate::model::gfx::Targets;
+use crate::model::report::RankPlacement;
+use crate::model::request::RunRequest;
 use crate::rt::running::Channel;
 use crate::rt::stdio;
 use crate::rt::transcript::Transcript;
+use crate::runtime::ContainerSpec;
 use crate::text::{Lines, count};
 
 const KILL_AFTER: Duration = Duration::from_secs(10);
@@ -103,6 +103,7 @@ pub fn run_in_layer(
     let container = builder.repairing(|builder| builder.build_environment(id, spec.clone()))?;
     if spec.tty {
         builder
+            .context
             .session
             .events
             .note("the layer's script is: bash -euo pipefail /tmp/.rocstack/run");

@@ -1,12 +1,12 @@
 //! An image that is built ahead of its run.
 
 use super::ImageSource;
-use super::target::Target;
+use super::image::Target;
 use crate::backend::Backend;
 use crate::error::Result;
-use crate::format::report::Report;
-use crate::gfx::Targets;
 use crate::image::Image;
+use crate::model::gfx::Targets;
+use crate::model::report::Report;
 
 /// A target whose image has been built and delivered, or has failed to be.
 pub struct Delivered<'a> {

@@ -3,14 +3,13 @@
 use super::benches::warn_of_ignored_flags;
 use super::{ImageSource, Run, resources, survey};
 use crate::backend::Submission;
-use crate::bench::preflight;
-use crate::bench::preflight::PlannedCase;
+use crate::bench::preflight::{self, PlannedCase};
 use crate::error::{Kind, Result};
-use crate::format::case::Case;
 use crate::format::output::{DryRunOutput, PlannedCommand};
 use crate::launch;
 use crate::launch::facts::FactFinder;
 use crate::launch::placement::place_ranks;
+use crate::model::case::Case;
 use crate::text::shell_words;
 
 /// Too few GPUs here is no reason not to show a command. Nothing is submitted to a scheduler.

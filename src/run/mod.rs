@@ -3,27 +3,30 @@
 pub mod attached;
 pub mod benches;
 mod delivered;
-pub mod doctor;
 pub mod dry_run;
+pub mod earlier;
+pub mod files;
+pub mod image;
 pub mod out_folder;
-pub mod target;
 pub mod variants;
 
 use std::collections::BTreeSet;
 
 use crate::backend::{Allocation, Backend, Resources};
-use crate::bench::preflight::PlannedCase;
-use crate::bench::{departures, preflight, transport};
-use crate::builder::{Meanwhile, Session};
+use crate::bench::departures;
+use crate::bench::preflight::{self, PlannedCase};
+use crate::builder::Meanwhile;
 use crate::error::{Error, Result};
-use crate::format::case::{Case, Mpi};
-use crate::format::report::Report;
-use crate::format::request::RunRequest;
-use crate::gfx::Targets;
 use crate::host::{Host, rdma};
 use crate::image::Image;
+use crate::judge::transport;
 use crate::launch::facts::FactFinder;
+use crate::model::case::{Case, Mpi};
+use crate::model::gfx::Targets;
+use crate::model::report::Report;
+use crate::model::request::RunRequest;
 use crate::oci::Digest;
+use crate::session::Session;
 use crate::text::{printable, secrets};
 
 pub use delivered::Delivered;

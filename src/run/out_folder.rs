@@ -5,18 +5,19 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::earlier::read_reports;
+use super::files::{
+    COMPARISON_FILE, JUNIT_FILE, PAGE_FILE, VARIANTS_FOLDER, WriteReport, in_the_way,
+    require_replaceable, write_report, write_text,
+};
 use crate::bench::cases::file_stem;
 use crate::error::{Context, Error, Result};
-use crate::format::Name;
 use crate::format::bundle::BUNDLE_FILE;
-use crate::format::case::Case;
-use crate::format::report::{REPORT_FILE, Report};
 use crate::format::triage::{SMALLEST_FOLDER, TRIAGE_FILE, TRIAGE_PAGE, TRIALS_FOLDER};
+use crate::model::Name;
+use crate::model::case::Case;
+use crate::model::report::{REPORT_FILE, Report};
 use crate::oci::EntryPath;
-use crate::report::files::{COMPARISON_FILE, JUNIT_FILE, PAGE_FILE, VARIANTS_FOLDER, WriteReport};
-use crate::report::files::{
-    in_the_way, read_reports, require_replaceable, write_report, write_text,
-};
 use crate::rt;
 use crate::source::scan::{FOLDER_MARK, OwnOutput, UNFINISHED, is_signed_file};
 

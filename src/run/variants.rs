@@ -4,23 +4,20 @@
 use std::path::Path;
 use std::sync::Mutex;
 
-use super::Delivered;
-use super::admit;
 use super::benches::{Benches, Outcome, new_report, run_benches};
-use super::target::Target;
-use super::{ImageSource, Run, out_folder, survey};
+use super::files::{VARIANTS_FOLDER, write_json, write_matrix_report};
+use super::image::Target;
+use super::{Delivered, ImageSource, Run, admit, out_folder, survey};
 use crate::bench::runner::CaseEvent;
 use crate::bench::selection::Shard;
 use crate::bench::{cases, preflight};
 use crate::builder::variants::AT_ONCE;
-use crate::error::Kind;
-use crate::error::{Error, Result};
-use crate::format::Name;
-use crate::format::case::Case;
-use crate::format::report::Report;
-use crate::format::request::RunRequest;
+use crate::error::{Error, Kind, Result};
 use crate::image::Image;
-use crate::report::files::{VARIANTS_FOLDER, write_json, write_matrix_report};
+use crate::model::Name;
+use crate::model::case::Case;
+use crate::model::report::Report;
+use crate::model::request::RunRequest;
 use crate::rt;
 
 /// One image, and what is to run in it.

@@ -76,10 +76,7 @@ impl Downloader {
 
     pub fn require_network(&self, what: &str) -> Result<()> {
         if self.offline {
-            return Err(Error::environment(format!(
-                "{what} is not in the store, and --offline forbids fetching it"
-            ))
-            .help("run it once without --offline"));
+            return Err(Error::offline(what));
         }
         Ok(())
     }

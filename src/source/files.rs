@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use super::Snapshot;
 use crate::error::{Error, Result};
-use crate::format::tree::{Leaf, Tree};
+use crate::model::tree::{Leaf, Tree};
 use crate::oci::EntryPath;
 use crate::oci::tar::{Entry, Node};
 use crate::store::Store;

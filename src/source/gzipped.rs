@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use super::{Snapshot, SnapshotFiles};
 use crate::error::Result;
 use crate::format::records::PackedLayer;
-use crate::format::tree::Tree;
+use crate::model::tree::Tree;
 use crate::oci::tar::{BLOCK, Entry, Writer};
 use crate::oci::{Blob, Digest, EntryPath};
 use crate::rt;

@@ -26,8 +26,9 @@ pub use unpack::import;
 
 use crate::error::{Context, Error, Result};
 use crate::event::{Phase, Task};
-use crate::format::key::SourceInput;
-use crate::format::lock::{ArchiveFile, CommitPin, ContentPin, DownloadPin};
+use crate::format::lock::{CommitPin, ContentPin, DownloadPin};
+use crate::model::key::SourceInput;
+use crate::model::stack::ArchiveFile;
 use crate::oci::{Blob, Digest, EntryPath};
 use crate::recipe::{Download, GitSource, Origin, Source};
 use crate::store::Store;

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use bstr::ByteSlice;
 use regex::bytes::Regex;
 
-use crate::format::report::REPORT_FILE;
+use crate::model::report::REPORT_FILE;
 use crate::oci::EntryPath;
 
 /// How much of a file's start may be needed to tell whether it is signed.
@@ -202,7 +202,8 @@ fn head(file: &Path, bytes: u64) -> Vec<u8> {
 mod tests {
     use super::*;
     use crate::format::lock::LockFile;
-    use crate::format::report::{MatrixReport, Report};
+    use crate::format::report::MatrixReport;
+    use crate::model::report::Report;
 
     #[test]
     fn rocstacks_files_are_signed_however_they_are_saved() {

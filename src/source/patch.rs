@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use super::scan::{self, Keep};
 use super::{Snapshot, SnapshotFiles, snapshot};
 use crate::error::{Context, Error, Kind, Result};
-use crate::format::tree::{Leaf, Tree};
+use crate::model::tree::{Leaf, Tree};
 use crate::oci::EntryPath;
 use crate::store::Store;
 
@@ -162,7 +162,7 @@ mod tests {
     use crate::source::snapshot::tests::{similar_texts, take_texts};
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 24, ..crate::testing::seeded() })]
 
         #[test]
         fn plain_files_can_always_be_said_as_a_patch(old in similar_texts(), new in similar_texts()) {

@@ -12,7 +12,7 @@ pub use super::own_output::{FOLDER_MARK, OwnOutput, UNFINISHED, is_signed, is_si
 use super::{Snapshot, listing, snapshot};
 use crate::error::{Context, Error, Result};
 use crate::format::records::{Stamp, StatCache, Unchanged};
-use crate::format::tree::{Leaf, Tree};
+use crate::model::tree::{Leaf, Tree};
 use crate::oci::{Blob, Digest, EntryPath, Hasher};
 use crate::store::Store;
 

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 
 use super::EntryPath;
 use crate::error::{Error, Result};
-use crate::format::tree::{EditedSnapshot, Leaf, SnapshotArchive, Tree, WholeSnapshot};
+use crate::model::tree::{EditedSnapshot, Leaf, SnapshotArchive, Tree, WholeSnapshot};
 use crate::oci::tar::Writer;
 use crate::oci::{Blob, Digest, Hashing};
 use crate::store::Store;
@@ -229,7 +229,7 @@ pub(super) mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 24, ..crate::testing::seeded() })]
 
         #[test]
         fn every_edit_reads_back_as_it_was(versions in prop::collection::vec(similar_texts(), 1..5)) {

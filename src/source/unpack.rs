@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::{Fidelity, Snapshot, snapshot};
 use crate::error::{Context, Error, Result};
-use crate::format::tree::{Leaf, Tree};
+use crate::model::tree::{Leaf, Tree};
 use crate::oci::compress::decompress;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Holes, Node};

@@ -8,11 +8,12 @@ use itertools::Itertools;
 use super::container::PodContainer;
 use super::pods::{Pod, PodGroup};
 use crate::backend::survey::Machine;
-use crate::backend::{Allocation, Container, FAN_OUT, Fault, SurveyOptions};
-use crate::builder::Session;
-use crate::engine::ContainerSpec;
+use crate::backend::{Allocation, FAN_OUT, SurveyOptions};
 use crate::error::{Context, Error, Result};
 use crate::host::limits::{self, HardLimits};
+use crate::model::fault::Fault;
+use crate::runtime::{Container, ContainerSpec};
+use crate::session::Session;
 
 use crate::host::{Depth, Host, HostFiles};
 use crate::rt::{self, lock};

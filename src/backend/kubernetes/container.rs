@@ -10,14 +10,13 @@ use itertools::Itertools;
 
 use super::link::Link;
 use super::pods::Pod;
-use crate::backend::Container;
-use crate::engine::ContainerSpec;
 use crate::error::{Error, Kind, Result};
-use crate::format::host::Gpu;
+use crate::model::host::Gpu;
 use crate::oci::EntryPath;
 use crate::oci::tar::{self, Entry};
 use crate::rt::running::Process;
 use crate::rt::stream::Body;
+use crate::runtime::{Container, ContainerSpec};
 use crate::store::Store;
 use crate::text::shell_words;
 

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::patch::merge;
 use crate::error::{Error, Result};
-use crate::format::bench::Mount;
-use crate::format::case::Case;
+use crate::model::bench::Mount;
+use crate::model::case::Case;
 
 pub const CONTAINER: &str = "bench";
 /// A label with the id of the store, and one with the name of the job in it.

@@ -28,7 +28,6 @@ use super::{
     Allocation, Backend, BackendOptions, Examined, FAN_OUT, LoadProbeImage, Resources, Submission,
     SurveyOptions,
 };
-use crate::builder::Session;
 use crate::error::{Context, Error, Kind, Result};
 use crate::format::output::HealthCheck;
 use crate::host::{Depth, Host};
@@ -39,6 +38,7 @@ use crate::oci::image::ImageConfig;
 use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::publish::{self, Contents, Package};
 use crate::rt::{self, lock};
+use crate::session::Session;
 use crate::text::shell_words;
 
 #[derive(Clone)]
@@ -107,9 +107,7 @@ impl Kubernetes {
                 "name a repository to push it to with --kube-registry, or run a published image",
             ));
         };
-        self.session
-            .downloader
-            .require_network(&reference.whole())?;
+        self.session.require_network(&reference.whole())?;
         Repository::open(reference, &self.session.registries, Purpose::Push)
     }
 

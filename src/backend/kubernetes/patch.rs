@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::format::read_text;
+use crate::rt::file::read_text;
 
 pub fn read(path: &Path) -> Result<Value> {
     let patch: Value = serde_saphyr::from_str(&read_text(path, 1 << 20)?)

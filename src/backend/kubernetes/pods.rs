@@ -12,9 +12,10 @@ use super::api::Api;
 use super::link::Link;
 use super::manifest::GROUP_LABEL;
 use super::status::{PodStatus, Wait, explanation};
-use crate::backend::{FAN_OUT, Fault};
+use crate::backend::FAN_OUT;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::{Phase, Task};
+use crate::model::fault::Fault;
 use crate::rt;
 use crate::text::{count, duration, some_of};
 

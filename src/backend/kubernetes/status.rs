@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::manifest::{CONTAINER, SCRATCH_FOLDERS};
-use crate::backend::Fault;
+use crate::model::fault::Fault;
 use crate::text::printable;
 
 /// A Pod as the API gives it.

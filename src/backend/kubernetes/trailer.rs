@@ -56,7 +56,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
         #[test]
         fn the_output_is_the_same_however_it_is_cut(output in "[\0ab]{0,20}", size in 1usize..12) {
             let stream = format!("{output}\0abc137late");

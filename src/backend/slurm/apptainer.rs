@@ -8,17 +8,16 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::step::JobNode;
-use crate::backend::Container;
-use crate::engine::{Bind, ContainerSpec};
 use crate::error::{Context, Error, Kind, Result};
-use crate::format::bench::is_cdi_name;
-use crate::format::case::Launch;
-use crate::format::host::Gpu;
 use crate::format::output::HealthCheck;
 use crate::image::load::sandbox_folder;
+use crate::model::bench::is_cdi_name;
+use crate::model::case::Launch;
+use crate::model::host::Gpu;
 use crate::oci::image::{Env, ImageConfig};
 use crate::rt::running::Process;
 use crate::rt::stream::Body;
+use crate::runtime::{Bind, Container, ContainerSpec};
 use crate::store::Store;
 use crate::text::shell_words;
 

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use super::gres;
 use super::step::{JobNode, output_text};
-use crate::backend::{Fault, Resources};
+use crate::backend::Resources;
 use crate::error::{Context, Error, Result};
 use crate::event::{Events, Phase, Task};
 use crate::host::host_list;
-use crate::rt;
-use crate::rt::Failure;
+use crate::model::fault::Fault;
+use crate::rt::{self, Failure};
 use crate::store::Store;
 
 /// The longest that a job's epilog is waited for.

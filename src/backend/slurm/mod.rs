@@ -13,21 +13,20 @@ use itertools::Itertools;
 use job::Job;
 use step::JobNode;
 
-use super::Submission;
 use super::survey::{Examined, Machine};
 use super::{
-    Allocation, Backend, BackendOptions, Container, FAN_OUT, Fault, LoadProbeImage, Resources,
+    Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, Submission,
     SurveyOptions,
 };
-use crate::builder::Session;
-use crate::engine::ContainerSpec;
-use crate::error::Error;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::limits::{self, HardLimits};
 use crate::host::{Depth, Host, HostFiles};
 use crate::image::{Image, LayerSource};
+use crate::model::fault::Fault;
 use crate::oci::image::ImageConfig;
 use crate::rt;
+use crate::runtime::{Container, ContainerSpec};
+use crate::session::Session;
 use crate::store::Store;
 
 struct Slurm {

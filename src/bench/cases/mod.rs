@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::judges::rccl;
+use super::rccl_ci;
 use super::selection::keep_named;
-use super::{judges, matrix};
 use crate::error::{Context, Error, Result};
-use crate::format::Name;
-use crate::format::bench::{Bench, Launcher, Program, Settings, Suite};
-use crate::format::bench::{MAX_RETRIES, MAX_SWEEP};
-use crate::format::case::{Case, Launch, Limits, Mpirun};
-use crate::format::point::{Point, combinations};
-use crate::format::request::{OtherSuites, RunRequest, Selection};
+use crate::judge::programs::{self, rccl};
 use crate::launch::LOG_DIR;
+use crate::model::Name;
+use crate::model::bench::{Bench, Launcher, MAX_RETRIES, MAX_SWEEP, Program, Settings, Suite};
+use crate::model::case::{Case, Launch, Limits, Mpirun};
+use crate::model::point::{Point, combinations};
+use crate::model::request::{OtherSuites, RunRequest, Selection};
 use crate::text::secrets::hidden_names;
 use crate::text::{printable, size};
 
@@ -33,7 +32,7 @@ const MAX_WEIGHT: usize = 128 << 20;
 pub fn expand(bench: &Bench, request: &RunRequest) -> Result<Vec<Case>> {
     let bench = match &request.suites {
         Some(OtherSuites::Matrix { path, json }) => {
-            &matrix::parse(json, &bench.defaults, request.overrides.ranks)
+            &rccl_ci::parse(json, &bench.defaults, request.overrides.ranks)
                 .bad_input()
                 .context(path.display())?
         }
@@ -189,7 +188,7 @@ pub fn of_command(launch: Launch) -> Case {
 
 /// Refuses a case from an image or a bundle that no recipe could have given to this rocstack.
 pub fn check(case: &Case) -> Result<()> {
-    if !judges::names().contains(&case.judge.as_str()) {
+    if !programs::names().contains(&case.judge.as_str()) {
         return Err(Error::input(format!(
             "this rocstack has no judge `{}`",
             printable(&case.judge)
@@ -314,7 +313,7 @@ fn new_case(suite: &str, settings: &Settings, mut argv: Vec<String>, request: &R
     };
     // A limit holds for each rank, so their lines must be told apart.
     launch.tag_output = !expect.metrics.is_empty() && launch.is_under_mpirun();
-    let default_judge = judges::for_program(file_name(&bin));
+    let default_judge = programs::for_program(file_name(&bin));
     let gpus_per_rank = (default_judge == rccl::KIND.name && settings.gpus.is_none())
         .then(|| rccl_tests_gpus(&argv));
     Case {

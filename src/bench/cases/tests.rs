@@ -1,7 +1,7 @@
 //! Tests of how suites and flags become cases.
 
 use super::*;
-use crate::format::request::Observe;
+use crate::model::request::Observe;
 
 const MATRIX: &str = r#"{
         "bench_args": "-b 8 -g 1", "base_env": ["A=base", "B=base", "C=base", "PASSED"],
@@ -11,7 +11,7 @@ const MATRIX: &str = r#"{
 
 fn cases(request: RunRequest) -> Result<Vec<Case>> {
     expand(
-        &matrix::parse(MATRIX, &Settings::default(), None).unwrap(),
+        &rccl_ci::parse(MATRIX, &Settings::default(), None).unwrap(),
         &request,
     )
 }
@@ -113,7 +113,7 @@ fn a_gin_matrix_has_mpiruns_arguments_and_a_size_for_all_ranks() {
     };
     let options = with_ranks(2);
     let cases = expand(
-        &matrix::parse(json, &recipe, options.overrides.ranks).unwrap(),
+        &rccl_ci::parse(json, &recipe, options.overrides.ranks).unwrap(),
         &options,
     )
     .unwrap();

@@ -13,13 +13,13 @@ use std::io::{self, Read};
 pub use prefix::prefix;
 pub use system::system;
 
-use crate::engine::EngineContainer;
 use crate::error::{Error, Result};
 use crate::event::Task;
-use crate::format::Prefix;
+use crate::model::Prefix;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath};
+use crate::runtime::docker::EngineContainer;
 use crate::store::Store;
 
 /// rocstack's own files in a build's container.

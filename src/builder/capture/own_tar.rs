@@ -3,12 +3,12 @@
 
 use std::io::{Read, Write};
 
-use crate::engine::EngineContainer;
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::oci::EntryPath;
 use crate::rt;
 use crate::rt::running::Channel;
+use crate::runtime::docker::EngineContainer;
 
 /// Gives `read` an archive of the container's prefix, or if it has none, of the `wanted` files. `None` if that has
 /// failed in any way, as it does with no GNU tar. The engine must then be asked.

@@ -8,12 +8,12 @@ use super::allowed;
 use super::cut::Cut;
 use super::listing::Listing;
 use super::own_tar::read_with_own_tar;
-use crate::engine::EngineContainer;
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::oci::spool::InOrder;
 use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath};
+use crate::runtime::docker::EngineContainer;
 use crate::store::packed::LayerWriter;
 
 /// `None` unless the container's `tar` gives exactly what the listing has.

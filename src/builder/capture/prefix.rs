@@ -5,13 +5,13 @@ use std::io::{self, Read};
 
 use super::own_tar::read_with_own_tar;
 use super::{allowed, listed, read_folder, split};
-use crate::engine::EngineContainer;
 use crate::error::{Error, Result};
 use crate::event::Task;
-use crate::format::Prefix;
+use crate::model::Prefix;
 use crate::oci::spool::{InOrder, Spool};
 use crate::oci::tar::{self, Entry};
 use crate::oci::{Blob, EntryPath};
+use crate::runtime::docker::EngineContainer;
 use crate::store::packed::LayerWriter;
 
 /// With more bytes, it pays to start the container again for its `tar`.

@@ -7,13 +7,13 @@ use std::path::Path;
 use super::cut::Cut;
 use super::listing::{Listing, can_be_asked_for};
 use super::{allowed, listed, packages, read_folder, split};
-use crate::engine::{Change, EngineContainer};
 use crate::error::{Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Entry, Node};
 use crate::oci::{Blob, EntryPath};
 use crate::packages::is_apt_litter;
+use crate::runtime::docker::{Change, EngineContainer};
 use crate::store::packed::LayerWriter;
 
 /// `pristine` makes a container of the file system that the build began with. If the build `has_script`, no program

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::backend::Fault;
+use crate::model::fault::Fault;
 
 #[derive(Default)]
 pub struct HostState {

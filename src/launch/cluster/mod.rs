@@ -13,13 +13,13 @@ pub(super) use supervisor::Agents;
 use super::spec::container_spec;
 use super::{CONTROL_DIR, Finished, Io, argv};
 use crate::backend::{Allocation, FAN_OUT};
-use crate::engine::{ContainerSpec, Network, Volume};
 use crate::error::{Context, Result};
-use crate::format::case::{Launch, Limits, Mpi};
 use crate::host::Host;
 use crate::host::network::Interface;
+use crate::model::case::{Launch, Limits, Mpi};
 use crate::oci::image::Env;
-use crate::{mpi, rt};
+use crate::rt;
+use crate::runtime::{ContainerSpec, Network, Volume, mpi};
 
 /// What each container has in [`CONTROL_DIR`].
 const SCRIPTS: [(&str, &str); 4] = [

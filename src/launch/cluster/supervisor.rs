@@ -10,17 +10,20 @@ use itertools::Itertools;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::faults::{self, HostState, STOPPED_ANSWERING, StartRequest};
-use crate::backend::{Container, FAN_OUT, Fault};
+use crate::backend::FAN_OUT;
 use crate::error::Result;
-use crate::format::case::{Launch, Limits};
 use crate::host::{Host, short_name};
 use crate::launch::timer::Timer;
 use crate::launch::{
-    CONTROL_DIR, Exit, Finished, HostContainer, Io, Stop, UNWIND_TIME, argv, list_processes, watch,
+    CONTROL_DIR, Finished, HostContainer, Io, UNWIND_TIME, argv, list_processes, watch,
 };
+use crate::model::case::{Launch, Limits};
+use crate::model::exit::{Exit, Stop};
+use crate::model::fault::Fault;
 use crate::rt;
 use crate::rt::running::{Channel, Process, ProcessEvent};
 use crate::rt::stream::Body;
+use crate::runtime::Container;
 use crate::text::Lines;
 
 /// A host that is silent for this long is lost, unless `ROCSTACK_HOST_SILENCE_LIMIT` says otherwise.

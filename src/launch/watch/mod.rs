@@ -10,10 +10,10 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 
-use crate::engine::{ContainerSpec, Volume};
 use crate::error::{Error, Result};
-use crate::format::case::{Launch, LogRequest};
+use crate::model::case::{Launch, LogRequest};
 use crate::rt::process;
+use crate::runtime::{ContainerSpec, Volume};
 
 const TOOLS_DIR: &str = "/rocstack/tools";
 /// Has `started`, `all.settings`, `PID.stack`, `PID.crash`, `RANK.rank`, `PID.mpi` and `PID.rccl`.

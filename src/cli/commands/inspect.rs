@@ -1,0 +1,141 @@
+//! `rocstack inspect`
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
+use crate::builder::Builder;
+use crate::builder::image::assemble;
+use crate::builder::image::installed::add_unpinned_packages;
+use crate::cli::args::{Global, RecipeFlags, examples};
+use crate::cli::print;
+use crate::cli::print::exit::Code;
+use crate::error::Result;
+use crate::format::output::InspectOutput;
+use crate::image::Image;
+use crate::model::stack::Stack;
+use crate::oci::Digest;
+use crate::publish::sbom;
+use crate::report::table::Table;
+use crate::run::image::Target;
+use crate::store::Access;
+use crate::text::{count, size};
+
+/// Show what an image holds: layers, sizes, versions and gfx targets
+#[derive(clap::Args)]
+#[command(after_help = examples(&[("Save a published image's SBOM", "rocstack inspect registry.example.org/rccl:nightly --sbom >sbom.json")]))]
+pub struct Args {
+    /// A recipe, which is built if need be, a published reference or an OCI archive
+    recipe: PathBuf,
+    /// Print its SPDX bill of materials
+    #[arg(long, conflicts_with = "provenance")]
+    sbom: bool,
+    /// Print its SLSA provenance
+    #[arg(long)]
+    provenance: bool,
+    #[command(flatten)]
+    flags: RecipeFlags,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Code> {
+        let context = &self.flags.machine.context(global, Access::Shared)?;
+        let session = &context.session;
+        let (image, manifest) = match Target::open(
+            context,
+            &global.this_host(session),
+            self.flags.options(&self.recipe),
+        )? {
+            Target::Recipe(mut builder) => {
+                (builder.repairing(|builder| self.image_of(builder))?, None)
+            }
+            Target::Published(published) => (published.image()?, Some(published.manifest_digest)),
+        };
+        let Image {
+            digest,
+            config,
+            stack,
+            ..
+        } = image;
+        if self.sbom {
+            print::json(&sbom::spdx(&stack, &digest))?;
+        } else if self.provenance {
+            print::json(&sbom::provenance(&stack, &digest, manifest.as_ref()))?;
+        } else {
+            let text = format!("{}\n\n{}", fact_table(&stack, &digest), layer_table(&stack));
+            print::result(
+                global,
+                &InspectOutput {
+                    config_digest: digest,
+                    digest: manifest,
+                    env: config.env,
+                    stack,
+                },
+                text,
+            )?;
+        }
+        Ok(Code::SUCCESS)
+    }
+
+    fn image_of(&self, builder: &Builder) -> Result<Image> {
+        let (mut image, file_system) = assemble(builder)?;
+        if self.sbom {
+            add_unpinned_packages(builder, &file_system, &mut image.stack)?;
+        }
+        Ok(image)
+    }
+}
+
+fn fact_table(stack: &Stack, digest: &Digest) -> Table {
+    let or_none = |list: String| {
+        if list.is_empty() {
+            "none known".to_owned()
+        } else {
+            list
+        }
+    };
+    let mut table = Table::default();
+    table.row(&["name", &stack.name]);
+    table.row(&["config digest", &digest.to_string()]);
+    table.row(&[
+        "base",
+        &format!(
+            "{} ({})",
+            stack.base.description,
+            count(stack.base.packages.len(), "pinned package")
+        ),
+    ]);
+    table.row(&["gfx targets", &or_none(stack.gfx_targets.iter().join(", "))]);
+    table.row(&[
+        "suites",
+        &or_none(
+            stack
+                .bench
+                .suites
+                .iter()
+                .map(|suite| &suite.name)
+                .join(", "),
+        ),
+    ]);
+    for (name, value) in &stack.params {
+        table.row(&["param", &format!("{name}={value}")]);
+    }
+    table
+}
+
+fn layer_table(stack: &Stack) -> Table {
+    let mut table = Table::with_headings(&["layer", "size", "ships", "holds"]).align_right(1..2);
+    for layer in &stack.layers {
+        let ships = match (&layer.shipped, &layer.prefix) {
+            (None, _) => "no".to_owned(),
+            (Some(_), None) => "/".to_owned(),
+            (Some(_), Some(prefix)) => prefix.to_string(),
+        };
+        let mut holds = layer.versions();
+        if let Some(why) = &layer.unpinned {
+            holds.insert(0, format!("UNPINNED ({why})"));
+        }
+        table.row_with_list(&[&layer.name, &size(layer.size), &ships], &holds);
+    }
+    table
+}

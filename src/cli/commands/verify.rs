@@ -1,0 +1,101 @@
+//! `rocstack verify`
+
+use std::path::PathBuf;
+
+use crate::builder::verify::{Verified, verify};
+use crate::builder::{Builder, public_variant};
+use crate::cli::args::{RecipeFlags, examples};
+use crate::cli::print::variants::{self, Answer};
+use crate::cli::{Code, Global};
+use crate::error::{Error, Result};
+use crate::format::output::VerifyOutput;
+use crate::rt;
+use crate::run::image::open_variants;
+use crate::store::Access;
+use crate::text::{count, printable};
+
+/// Build each layer again, and name every file that comes out differently
+#[derive(clap::Args)]
+#[command(after_help = examples(&[("Check that one layer is reproducible", "rocstack verify r.yaml --layer rccl")]))]
+pub struct Args {
+    recipe: PathBuf,
+    /// Only this layer
+    #[arg(long, value_name = "NAME")]
+    layer: Option<String>,
+    #[command(flatten)]
+    flags: RecipeFlags,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> Result<Code> {
+        if self.flags.incremental || !self.flags.prebuilt.is_empty() {
+            return Err(Error::input(
+                "an --incremental or --prebuilt layer cannot be built again from its recipe",
+            ));
+        }
+        let context = &self.flags.machine.context(global, Access::Shared)?;
+        let session = &context.session;
+        let mut builders = open_variants(
+            context,
+            &global.this_host(session),
+            &self.flags.options(&self.recipe),
+        )?;
+        // One at a time, so that a layer that they share is built again only once.
+        let verified = Verified::default();
+        let mut answers = Vec::new();
+        for builder in &mut builders {
+            rt::check_interrupt()?;
+            answers.push((
+                public_variant(&builder.project.recipe),
+                self.verify(builder, &verified),
+            ));
+        }
+        variants::print(answers, global)
+    }
+
+    fn verify(&self, builder: &mut Builder, verified: &Verified) -> Result<Answer<VerifyOutput>> {
+        let only = self
+            .layer
+            .as_ref()
+            .map(|name| builder.project.plan.find(name))
+            .transpose()?;
+        let json = builder.repairing(|builder| verify(builder, only, verified))?;
+        Ok(Answer {
+            text: in_words(&json),
+            code: Code::success_if(json.reproducible),
+            json,
+        })
+    }
+}
+
+fn in_words(result: &VerifyOutput) -> String {
+    let mut text = String::new();
+    let layers = result
+        .base
+        .iter()
+        .chain(&result.build_packages)
+        .chain(&result.layers);
+    for layer in layers.filter(|layer| !layer.reproducible) {
+        text += &format!(
+            "{} differs in {}:\n",
+            layer.name,
+            count(layer.differences.len(), "file")
+        );
+        for difference in &layer.differences {
+            let hint = difference
+                .hint
+                .map(|hint| format!("; it looks like {hint}"))
+                .unwrap_or_default();
+            text += &format!(
+                "  {}: {}{hint}\n",
+                printable(&difference.path),
+                difference.how
+            );
+        }
+    }
+    text + if result.reproducible {
+        "reproducible"
+    } else {
+        "not reproducible"
+    }
+}

@@ -1,0 +1,150 @@
+//! Checks whether this machine can build, and whether a back end's hosts can run a target's benches.
+
+pub mod fleet;
+pub mod host;
+
+use itertools::Itertools;
+use rustix::process::getuid;
+
+use crate::backend::{Backend, Examined, SurveyOptions};
+use crate::bench::preflight::{self, Obstacle};
+use crate::error::{Kind, Result};
+use crate::format::output::{DoctorOutput, HealthCheck};
+use crate::host::{Depth, Host, short_name};
+use crate::model::request::RunRequest;
+use crate::run::ImageSource;
+use crate::run::image::Target;
+use crate::session::Session;
+
+/// The suites of `target` are checked too.
+pub fn examine(
+    session: &Session,
+    backend: &dyn Backend,
+    options: &SurveyOptions,
+    mut target: Option<Target>,
+    depth: Depth,
+) -> Result<DoctorOutput> {
+    let examined = match &mut target {
+        Some(target) => backend.examine(Some(&mut || target.load_probe_image(backend)), depth)?,
+        None => backend.examine(None, depth)?,
+    };
+    let mut findings = vec![host::disk(session.store.root())];
+    findings.extend(host::tools());
+    let hosts = match &examined[..] {
+        [only] if only.name.is_empty() => {
+            findings.extend(check_host(only)?);
+            only.machine
+                .iter()
+                .map(|machine| options.lone_host(machine.info.clone()))
+                .try_collect()?
+        }
+        all => check_cluster(all, options, &mut findings)?,
+    };
+    if let Some(target) = target.filter(|_| !hosts.is_empty()) {
+        findings.extend(check_suites(&target, &hosts)?);
+    }
+    let first = examined.iter().find_map(|host| host.machine.as_ref().ok());
+    Ok(DoctorOutput {
+        gpus: first
+            .map(|machine| machine.info.summary.gpus.clone())
+            .unwrap_or_default(),
+        findings,
+    })
+}
+
+fn check_host(host: &Examined) -> Result<Vec<HealthCheck>> {
+    let mut checks = host.engine.iter().cloned().collect_vec();
+    match &host.machine {
+        Ok(machine) => checks.extend(host::machine(&machine.info, getuid().as_raw())),
+        Err(error) if error.kind == Kind::Environment => {
+            checks.push(HealthCheck::error("host", error))
+        }
+        Err(error) if error.kind == Kind::Inconclusive => {
+            checks.push(HealthCheck::warning(
+                "host",
+                error,
+                error.help.as_deref().unwrap_or_default(),
+            ));
+            return Ok(checks);
+        }
+        Err(error) => return Err(error.clone()),
+    }
+    match host.limits {
+        Some(limits) => checks.extend(host::limits(limits)),
+        None => checks.push(HealthCheck::warning(
+            "memlock",
+            "with no image there to try, a bench's limits are not known",
+            "run any recipe first",
+        )),
+    }
+    Ok(checks)
+}
+
+/// Adds the findings on each host and on all together. Returns the hosts, unless they cannot form a cluster.
+fn check_cluster(
+    examined: &[Examined],
+    options: &SurveyOptions,
+    findings: &mut Vec<HealthCheck>,
+) -> Result<Vec<Host>> {
+    let mut checks = Vec::new();
+    let mut facts = Vec::new();
+    let mut machines = Vec::new();
+    for host in examined {
+        let name = short_name(&host.name);
+        checks.push((name.clone(), check_host(host)?));
+        if let Ok(machine) = &host.machine {
+            facts.push((name, fleet::facts(&machine.info, host.limits)));
+            machines.push((host.name.clone(), machine.clone()));
+        }
+    }
+    findings.extend(fleet::fold(checks));
+    findings.extend(fleet::differences(&facts));
+    if machines.is_empty() {
+        return Ok(Vec::new());
+    }
+    let hosts = options.cluster(machines);
+    findings.push(match &hosts {
+        Ok(hosts) => {
+            let subnets = hosts
+                .iter()
+                .filter_map(|host| Some(host.interface.as_ref()?.subnet))
+                .unique()
+                .join(", ");
+            HealthCheck::ok(
+                "network",
+                format!("the ranks would reach each other in {subnets}"),
+            )
+        }
+        Err(error) => HealthCheck::error("network", error),
+    });
+    Ok(hosts.unwrap_or_default())
+}
+
+fn check_suites(target: &Target, hosts: &[Host]) -> Result<Vec<HealthCheck>> {
+    let mut checks = Vec::new();
+    for case in target
+        .cases(&RunRequest::default())?
+        .iter()
+        .unique_by(|case| &case.suite)
+    {
+        let suite = &case.suite;
+        checks.push(
+            match preflight::fit(case, hosts, &target.targets()).obstacle {
+                None => HealthCheck::ok("suite", format!("`{suite}` can run")),
+                Some(obstacle) if obstacle.skips(case, false) => {
+                    let fix = obstacle.error.help.as_deref().unwrap_or_default();
+                    HealthCheck::warning(
+                        "suite",
+                        format!("`{suite}` will be skipped: {}", obstacle.error),
+                        fix,
+                    )
+                }
+                Some(Obstacle { error, .. }) => HealthCheck {
+                    message: format!("`{suite}` cannot run: {error}"),
+                    ..HealthCheck::error("suite", &error)
+                },
+            },
+        );
+    }
+    Ok(checks)
+}

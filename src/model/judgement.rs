@@ -1,0 +1,162 @@
+//! A verdict, with the table and the reasons behind it.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::metric::Metric;
+use super::required;
+
+/// From the best to the worst, so that the worst of several is their maximum.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Skip,
+    Pass,
+    Slow,
+    Invalid,
+    Fail,
+    Crash,
+    Timeout,
+    Oom,
+    Wrong,
+}
+
+impl Verdict {
+    pub fn is_bad(self) -> bool {
+        self > Self::Pass
+    }
+}
+
+impl Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A way for RCCL to move data between two ranks.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// From GPU to GPU, within a host.
+    P2p,
+    /// Through the host's memory.
+    Shm,
+    Rdma,
+    /// TCP.
+    Socket,
+}
+
+impl Transport {
+    pub const ALL: [Self; 4] = [Self::P2p, Self::Shm, Self::Rdma, Self::Socket];
+}
+
+impl Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    #[serde(deserialize_with = "required")]
+    pub ranks: Option<u32>,
+    #[serde(deserialize_with = "required")]
+    pub avg_busbw: Option<f64>,
+    pub rows: Vec<Row>,
+    #[serde(default)]
+    pub metrics: Vec<Metric>,
+    pub diagnosis: Vec<String>,
+    /// How RCCL says that it moved the data.
+    #[serde(default)]
+    pub transport: BTreeSet<Transport>,
+    /// Those of a GoogleTest program, or of the suite's `junit` file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestResult>,
+    /// With any of these, the verdict says nothing of the stack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub emulator_lacks: Vec<String>,
+}
+
+impl Judgement {
+    pub fn new(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            ranks: None,
+            avg_busbw: None,
+            rows: Vec::new(),
+            metrics: Vec::new(),
+            diagnosis: Vec::new(),
+            transport: BTreeSet::new(),
+            tests: Vec::new(),
+            emulator_lacks: Vec::new(),
+        }
+    }
+
+    pub fn largest_row(&self) -> Option<&Row> {
+        self.rows.iter().rev().max_by_key(|row| row.size)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TestResult {
+    pub name: String,
+    pub verdict: Verdict,
+    pub seconds: f64,
+    /// The start of what a test that failed printed.
+    pub output: Option<String>,
+}
+
+/// One line of a bench's table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Row {
+    pub size: u64,
+    #[serde(deserialize_with = "required")]
+    pub count: Option<u64>,
+    /// The data type, operation and root, which tell the sweeps of one run apart.
+    pub series: String,
+    /// The table's first half, which is out of place unless it has only the other.
+    #[serde(flatten)]
+    pub first: Measure,
+    #[serde(deserialize_with = "required")]
+    pub in_place: Option<Measure>,
+}
+
+impl Row {
+    /// That of its first half.
+    pub fn bandwidth(&self) -> Option<f64> {
+        self.first.bandwidth()
+    }
+
+    pub fn halves(&self) -> impl Iterator<Item = Measure> {
+        [self.first].into_iter().chain(self.in_place)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Measure {
+    #[serde(deserialize_with = "required")]
+    pub time_us: Option<f64>,
+    /// GB/s, as is `busbw`.
+    #[serde(deserialize_with = "required")]
+    pub algbw: Option<f64>,
+    #[serde(deserialize_with = "required")]
+    pub busbw: Option<f64>,
+    /// How many values were wrong, if they were counted.
+    #[serde(deserialize_with = "required")]
+    pub wrong: Option<f64>,
+}
+
+impl Measure {
+    /// The bus bandwidth, or the plain one of a bench that has no other.
+    pub fn bandwidth(&self) -> Option<f64> {
+        self.busbw.or(self.algbw)
+    }
+}

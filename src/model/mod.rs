@@ -1,0 +1,31 @@
+//! The nouns of rocstack, with no I/O. Most are stored or printed as JSON, so a change here can be a change to what
+//! users keep; `format`'s snapshots show that.
+
+pub mod bench;
+pub mod case;
+pub mod exit;
+pub mod fault;
+pub mod gfx;
+pub mod host;
+pub mod judgement;
+pub mod key;
+pub mod metric;
+mod names;
+pub mod point;
+pub mod proof;
+pub mod report;
+pub mod request;
+pub mod spread;
+pub mod stack;
+pub mod tree;
+
+use serde::{Deserialize, Deserializer};
+
+pub use self::names::{Name, Prefix, env_name};
+
+/// Reads an `Option` that may be null but not missing. serde would take a missing one for `None`.
+pub fn required<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Option::deserialize(deserializer)
+}

@@ -1,0 +1,350 @@
+//! `report.json`: all that is known of a run.
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+use super::bench::Tolerance;
+use super::case::CaseId;
+use super::host::HostSummary;
+use super::judgement::{Judgement, Verdict};
+use super::point::Point;
+use super::proof::Proof;
+use super::request::RunRequest;
+use super::required;
+use super::stack::Stack;
+use crate::error::Error;
+use crate::oci::Digest;
+use crate::oci::image::Env;
+use crate::text::secrets;
+
+pub const REPORT_FILE: &str = "report.json";
+/// That of a [`Report`] and of a [`MatrixReport`]. Only a matrix had 3, and only a plain report 1 and 2.
+pub const FORMAT: u32 = 4;
+
+/// All that is known of a run. Every other report is drawn from this.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    pub format: u32,
+    pub rocstack: String,
+    pub name: String,
+    /// Which variant of its recipe's matrix it is.
+    #[serde(default, skip_serializing_if = "Point::is_empty")]
+    pub params: Point,
+    /// The recipe's path as it was given. Of an absolute one, only the file's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<String>,
+    /// The commit that the recipe's checkout was at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    pub started: String,
+    /// What the command line asked of the cases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<RunRequest>,
+    /// Absent if the run ended before there was an image.
+    #[serde(deserialize_with = "required")]
+    pub image: Option<ImageInfo>,
+    /// Of a cluster, the first.
+    pub host: HostSummary,
+    /// The names of a cluster's hosts.
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    /// One for each case and repeat.
+    pub runs: Vec<CaseResult>,
+    /// What ended the run before its last bench, or why it proves nothing though no bench failed.
+    #[serde(deserialize_with = "required")]
+    pub error: Option<String>,
+    /// The whole output of the build or check that failed, relative to the output folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build_log: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImageInfo {
+    pub tag: String,
+    pub config_digest: Digest,
+    pub stack: Stack,
+}
+
+impl Report {
+    pub fn new(name: &str) -> Self {
+        Self {
+            format: FORMAT,
+            rocstack: env!("CARGO_PKG_VERSION").to_owned(),
+            name: name.to_owned(),
+            params: Point::default(),
+            recipe: None,
+            commit: None,
+            started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
+            request: None,
+            image: None,
+            host: HostSummary::default(),
+            hosts: Vec::new(),
+            runs: Vec::new(),
+            error: None,
+            build_log: None,
+        }
+    }
+
+    pub fn set_error(&mut self, error: &Error) {
+        let parts = [
+            Some(&*error.message),
+            error.output.as_deref(),
+            error.help.as_deref(),
+        ];
+        self.error = Some(secrets::scrub(&parts.into_iter().flatten().join("\n")));
+    }
+
+    /// Its logs and artifacts, relative to the output folder.
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        self.build_log
+            .iter()
+            .chain(self.runs.iter().flat_map(CaseResult::all_files))
+    }
+
+    /// The same report, with its paths as seen from the parent of its `folder`.
+    pub fn under(mut self, folder: &str) -> Self {
+        let mut paths: Vec<&mut String> = self.build_log.iter_mut().collect();
+        for CaseResult {
+            log,
+            files,
+            attempts,
+            ..
+        } in &mut self.runs
+        {
+            paths.push(log);
+            paths.extend(files);
+            for Attempt { log, files, .. } in attempts {
+                paths.push(log);
+                paths.extend(files);
+            }
+        }
+        for path in paths {
+            *path = format!("{folder}/{path}");
+        }
+        self
+    }
+
+    pub fn has_bad_case(&self) -> bool {
+        self.runs.iter().any(|case| case.verdict().is_bad())
+    }
+
+    pub fn has_host_trouble(&self) -> bool {
+        self.runs.iter().any(|case| case.host_trouble)
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        self.runs.iter().any(|case| case.emulated)
+    }
+
+    /// Some bench did not pass, and each such was stopped by something that the emulator lacks.
+    pub fn is_bad_only_for_the_emulator(&self) -> bool {
+        let mut bad = self
+            .runs
+            .iter()
+            .map(|case| &case.judgement)
+            .filter(|judgement| judgement.verdict.is_bad());
+        self.has_bad_case() && bad.all(|judgement| !judgement.emulator_lacks.is_empty())
+    }
+
+    /// Something passed, and the rest was skipped.
+    pub fn passed(&self) -> bool {
+        self.error.is_none()
+            && !self.has_bad_case()
+            && self.runs.iter().any(|case| case.verdict() == Verdict::Pass)
+    }
+
+    pub fn tally(&self) -> String {
+        tally(std::slice::from_ref(self))
+    }
+}
+
+/// "4 pass, 2 skip".
+pub fn tally(reports: &[Report]) -> String {
+    let results = || reports.iter().flat_map(|report| &report.runs);
+    let counts = results().counts_by(CaseResult::verdict);
+    let mut text = counts
+        .iter()
+        .sorted()
+        .rev()
+        .map(|(verdict, count)| format!("{count} {verdict}"))
+        .join(", ");
+    if text.is_empty() {
+        text += "nothing ran";
+    }
+    if let flaky @ 1.. = results().filter(|result| result.flaky).count() {
+        text += &format!(" ({flaky} flaky)");
+    }
+    if reports.iter().any(Report::is_emulated) {
+        text += " (emulated)";
+    }
+    let with_errors = reports
+        .iter()
+        .filter(|report| report.error.is_some())
+        .count();
+    if reports.len() > 1 && with_errors > 0 {
+        text += &format!(
+            ", and an error in {with_errors} of {} variants",
+            reports.len()
+        );
+    }
+    text
+}
+
+/// What came of one case.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CaseResult {
+    pub suite: String,
+    pub bin: String,
+    #[serde(default)]
+    pub sweep: Point,
+    /// Counts from 1 under `--repeat`.
+    pub repeat: u32,
+    /// Relative to the output folder, as `files` are.
+    pub log: String,
+    #[serde(flatten)]
+    pub judgement: Judgement,
+    /// Each claim that it had to prove. A case that was skipped has none.
+    #[serde(default)]
+    pub proofs: Vec<Proof>,
+    /// It ran under `--emulate`, so its rows have no times.
+    #[serde(default)]
+    pub emulated: bool,
+    /// It passed, and is `slow` only for `--baseline`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slower_than_baseline: bool,
+    pub seconds: f64,
+    #[serde(deserialize_with = "required")]
+    pub status: Option<i64>,
+    pub command: Vec<String>,
+    /// Without those that were passed through.
+    pub env: Env,
+    pub files: Vec<String>,
+    /// Under `--trace`, what each rank spent in each function.
+    pub trace: Vec<TraceTotal>,
+    /// The end of the log of a run that went wrong.
+    #[serde(deserialize_with = "required")]
+    pub log_tail: Option<String>,
+    /// A host was lost or never joined, so the verdict says nothing of the stack.
+    #[serde(default)]
+    pub host_trouble: bool,
+    /// Where each rank ran.
+    #[serde(default)]
+    pub placement: Vec<RankPlacement>,
+    /// If it had to be stopped, how long it had printed nothing by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silent_seconds: Option<f64>,
+    /// Where its processes were when they crashed or had to be stopped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<FoldedStack>,
+    /// It passed, but not at its first try.
+    #[serde(default)]
+    pub flaky: bool,
+    /// The tries before this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+    /// How it was made easier than its recipe declares it, each by the flag that sets that value.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub overrides: BTreeSet<String>,
+    /// That of `expect.tolerance` or `--tolerance`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<Tolerance>,
+}
+
+/// A try that did not pass, and was followed by another.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    pub verdict: Verdict,
+    pub diagnosis: Vec<String>,
+    pub log: String,
+    pub files: Vec<String>,
+}
+
+impl CaseResult {
+    /// Of a case that has not run.
+    pub fn new(id: CaseId, repeat: u32) -> Self {
+        Self {
+            suite: id.suite,
+            bin: id.bin,
+            sweep: id.sweep,
+            repeat,
+            log: String::new(),
+            judgement: Judgement::new(Verdict::Skip),
+            proofs: Vec::new(),
+            emulated: false,
+            slower_than_baseline: false,
+            seconds: 0.0,
+            status: None,
+            command: Vec::new(),
+            env: Env::new(),
+            files: Vec::new(),
+            trace: Vec::new(),
+            log_tail: None,
+            host_trouble: false,
+            placement: Vec::new(),
+            silent_seconds: None,
+            stacks: Vec::new(),
+            flaky: false,
+            attempts: Vec::new(),
+            overrides: BTreeSet::new(),
+            tolerance: None,
+        }
+    }
+
+    pub fn id(&self) -> CaseId {
+        CaseId {
+            suite: self.suite.clone(),
+            bin: self.bin.clone(),
+            sweep: self.sweep.clone(),
+        }
+    }
+
+    /// Its log and its other files, and those of its earlier tries.
+    pub fn all_files(&self) -> impl Iterator<Item = &String> {
+        let earlier = self
+            .attempts
+            .iter()
+            .flat_map(|attempt| [&attempt.log].into_iter().chain(&attempt.files));
+        [&self.log].into_iter().chain(&self.files).chain(earlier)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.judgement.verdict
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceTotal {
+    pub rank: u32,
+    pub call: String,
+    pub calls: u64,
+    pub bytes: u64,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RankPlacement {
+    pub host: String,
+    pub rank: u32,
+    /// By their indices on the host.
+    pub gpus: Vec<usize>,
+    /// The CPUs that the launcher bound it to, such as `0-7`. Only a rank that has started has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<String>,
+}
+
+/// The threads that were in one place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FoldedStack {
+    /// Empty for a program that ran without ranks.
+    pub ranks: Vec<u32>,
+    pub program: String,
+    /// The signal that it crashed of.
+    #[serde(deserialize_with = "required")]
+    pub signal: Option<String>,
+    /// Whether these are their processes' first threads, or those that crashed.
+    pub main: bool,
+    /// The functions that they were all in, innermost first. One with no name is shown by its file.
+    pub frames: Vec<String>,
+}

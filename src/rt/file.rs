@@ -1,0 +1,25 @@
+//! Reads the text files that users keep.
+
+use crate::error::{Context, Error, Result};
+use crate::text::{decoded, size};
+use std::io::Read;
+use std::path::Path;
+
+/// Reads a text file of at most `limit` bytes, with Unix line ends.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    decoded(fs_err::File::open(path).bad_input()?)
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
+        .bad_input()?;
+    let path = path.display();
+    if bytes.len() as u64 > limit {
+        return Err(Error::input(format!(
+            "{path} is over the limit of {}",
+            size(limit)
+        )));
+    }
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Error::input(format!("{path} is not UTF-8 text")).help("save it as UTF-8"))?;
+    Ok(text.replace("\r\n", "\n"))
+}

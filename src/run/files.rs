@@ -1,0 +1,102 @@
+//! The report files in a run's output folder.
+
+use serde::Serialize;
+use std::io::Write;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::format::comparison::Comparison;
+use crate::format::report::MatrixReport;
+use crate::model::report::{REPORT_FILE, Report};
+use crate::report::{html, junit, markdown};
+use crate::source::scan::{is_signed, is_signed_file};
+use crate::store::write_atomically;
+
+pub const JUNIT_FILE: &str = "junit.xml";
+pub const PAGE_FILE: &str = "report.html";
+/// The page that compares a run with its baseline.
+pub const COMPARISON_FILE: &str = "compare.html";
+
+/// Has a folder for each variant of a matrix, with that variant's logs, bundle and `report.json`.
+pub const VARIANTS_FOLDER: &str = "variants";
+
+/// Writes a report's files into its output folder.
+pub type WriteReport = fn(&Report, &Path) -> Result<()>;
+
+/// Writes the JSON, the JUnit file and the page.
+pub fn write_report(report: &Report, folder: &Path) -> Result<()> {
+    write_json(report, folder)?;
+    write_pages(std::slice::from_ref(report), folder)
+}
+
+/// Writes the JSON, the JUnit file and the page of all variants of a matrix.
+pub fn write_matrix_report(reports: &[Report], folder: &Path) -> Result<()> {
+    write_json(&MatrixReport::new(reports.to_vec()), folder)?;
+    write_pages(reports, folder)
+}
+
+/// One variant gets no more, or a CI system that looks for JUnit files would count its cases twice.
+pub fn write_json(report: &impl Serialize, folder: &Path) -> Result<()> {
+    write_text(
+        &folder.join(REPORT_FILE),
+        &(serde_json::to_string_pretty(report)? + "\n"),
+    )
+}
+
+fn write_pages(reports: &[Report], folder: &Path) -> Result<()> {
+    // The report beside it vouches for the JUnit file, which has no signature.
+    write_file(&folder.join(JUNIT_FILE), &junit::render(reports)?)?;
+    write_text(&folder.join(PAGE_FILE), &html::report(reports)?)
+}
+
+/// `runs` are the paths of the two that were compared.
+pub fn comparison_page(comparison: &Comparison, runs: [&Path; 2]) -> Result<String> {
+    html::comparison(comparison, runs.map(|run| run.display().to_string()))
+}
+
+/// Writes the page of a comparison, to a path that rocstack has chosen.
+pub fn write_comparison(comparison: &Comparison, runs: [&Path; 2], page: &Path) -> Result<()> {
+    require_replaceable(page)?;
+    write_text(page, &comparison_page(comparison, runs)?)
+}
+
+/// Refuses a path that rocstack has chosen, if a file of the user's is there.
+pub fn require_replaceable(path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|file| file.len() > 0) && !is_signed_file(path) {
+        return Err(in_the_way(path));
+    }
+    Ok(())
+}
+
+pub fn in_the_way(path: &Path) -> Error {
+    let path = path.display();
+    Error::input(format!(
+        "rocstack did not write {path}, and will not replace it"
+    ))
+    .help("move it, or have the output go elsewhere")
+}
+
+/// Writes any report or page. It must be signed, or it would become part of a source and stay in `--out`.
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    debug_assert!(
+        is_signed(text.as_bytes()),
+        "source::own_output has no signature for {path:?}"
+    );
+    write_file(path, text)
+}
+
+fn write_file(path: &Path, text: &str) -> Result<()> {
+    write_atomically(path, |out| Ok(out.write_all(text.as_bytes())?))
+}
+
+/// Adds the summary to the page of a GitHub Actions job, if this is one.
+pub fn write_job_summary(reports: &[Report]) -> Result<()> {
+    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else {
+        return Ok(());
+    };
+    let mut file = fs_err::OpenOptions::new()
+        .append(true)
+        .create(true)
+        .open(path)?;
+    Ok(file.write_all(markdown::render(reports).as_bytes())?)
+}

@@ -1,0 +1,45 @@
+//! What one command works with on this machine.
+
+mod cores;
+mod memory;
+
+use std::sync::Arc;
+
+pub use self::cores::Cores;
+use crate::error::{Error, Result};
+use crate::event::Events;
+use crate::oci::registry::RegistryAccess;
+use crate::runtime::docker::LazyEngine;
+use crate::store::Store;
+
+#[derive(Clone)]
+pub struct Session {
+    pub store: Arc<Store>,
+    pub events: Events,
+    pub engine: Arc<LazyEngine>,
+    pub registries: RegistryAccess,
+    pub cores: Cores,
+    pub is_offline: bool,
+}
+
+impl Session {
+    /// A session with this machine's defaults.
+    pub fn new(store: Store, events: Events) -> Self {
+        let store = Arc::new(store);
+        Self {
+            engine: Arc::new(LazyEngine::new(store.clone())),
+            registries: RegistryAccess::default(),
+            cores: Cores::of_this_machine(),
+            is_offline: false,
+            store,
+            events,
+        }
+    }
+
+    pub fn require_network(&self, what: &str) -> Result<()> {
+        if self.is_offline {
+            return Err(Error::offline(what));
+        }
+        Ok(())
+    }
+}

@@ -11,10 +11,12 @@ fn the_tutorial_does_what_it_shows() {
     let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
     let mut project = Project::new().with_env("PATH", path);
 
-    // With the quickstart's store and pins, only the tutorial's own layer has to be built.
+    // With the quickstart's store and pins, its image and the tutorial's base are built already.
     let quickstart = fixtures::quickstart();
     project.store.clone_from(&quickstart.store);
-    project.write("sum.lock", quickstart.read("recipes/quickstart.lock"));
+    let pins = quickstart.read("recipes/quickstart.lock");
+    project.write("sum.lock", &pins);
+    project.write("recipes/quickstart.lock", &pins);
 
     // That store outlives the test. A file that is new each time keeps the layer from being cached already.
     project.write("sum/unique", project.path("").to_str().unwrap());

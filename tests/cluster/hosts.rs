@@ -1,11 +1,11 @@
-//! The hosts that `scripts/test-cluster` has made, and a stack to run on them.
+//! The hosts that `scripts/test cluster` has made, and a stack to run on them.
 
 use std::process::Child;
 
 use crate::support::{Project, Ran, fixtures, wait_until};
 
 pub fn setting(name: &str) -> String {
-    std::env::var(format!("ROCSTACK_TEST_{name}")).expect("scripts/test-cluster runs these tests")
+    std::env::var(format!("ROCSTACK_TEST_{name}")).expect("scripts/test cluster runs these tests")
 }
 
 pub fn socket(node: u8) -> String {

@@ -1,4 +1,4 @@
-//! The rocstack binary on several hosts: real engines, sshd, Slurm and Apptainer. `scripts/test-cluster`
+//! The rocstack binary on several hosts: real engines, sshd, Slurm and Apptainer. `scripts/test cluster`
 //! makes the hosts and runs these as root; without it they fail.
 
 #![allow(

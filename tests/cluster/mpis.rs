@@ -96,7 +96,7 @@ fn open_mpi_5() {
 }
 
 #[test]
-#[ignore = "scripts/test-mpis runs it"]
+#[ignore = "scripts/test mpis runs it"]
 fn open_mpi_4() {
     gives_the_right_verdicts(
         &with_mpi("bookworm", "openmpi-bin", "libopenmpi-dev"),
@@ -105,7 +105,7 @@ fn open_mpi_4() {
 }
 
 #[test]
-#[ignore = "scripts/test-mpis runs it"]
+#[ignore = "scripts/test mpis runs it"]
 fn open_mpi_6() {
     gives_the_right_verdicts(
         &with_mpi("forky", "openmpi-bin", "libopenmpi-dev"),
@@ -114,7 +114,7 @@ fn open_mpi_6() {
 }
 
 #[test]
-#[ignore = "scripts/test-mpis runs it"]
+#[ignore = "scripts/test mpis runs it"]
 fn mpich() {
     gives_the_right_verdicts(&with_mpi("bookworm", "mpich", "libmpich-dev"), "HYDRA");
 }

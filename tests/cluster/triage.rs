@@ -1,4 +1,4 @@
-//! `triage` on six hosts whose links are really slowed and cut. `scripts/test-triage` runs these.
+//! `triage` on six hosts whose links are really slowed and cut. `scripts/test triage` runs these.
 
 use serde_json::{Value, json};
 

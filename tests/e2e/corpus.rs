@@ -1,5 +1,5 @@
 //! Real machines' logs, topologies and matrices. They are other people's data and are not in this
-//! repository: `ROCSTACK_TEST_CORPUS=DIR cargo test --test e2e -- --ignored` reads them from DIR.
+//! repository: `ROCSTACK_TEST_CORPUS=DIR scripts/test e2e corpus::` reads them from DIR.
 
 use std::path::PathBuf;
 

@@ -1,5 +1,5 @@
-//! The rocstack binary against the real engine, apt, git, registry and mpirun. `scripts/test` installs
-//! and starts what these need; without it they fail.
+//! The rocstack binary against the real engine, apt, git, registry and mpirun. `scripts/test e2e` sets up
+//! what these need; without it they fail.
 
 #![allow(
     clippy::unwrap_used,

@@ -291,7 +291,7 @@ fn a_gateway_that_takes_only_small_requests_gets_smaller_chunks() {
         .code(0);
 }
 
-/// `scripts/test-publishing` runs this with 2 GB.
+/// `scripts/test publishing` runs this with 2 GB.
 #[test]
 fn a_large_layer_gets_through_cuts_and_drops_without_starting_again() {
     let size =

@@ -1,4 +1,4 @@
-//! The cluster that `scripts/test-kubernetes` has made.
+//! The cluster that `scripts/test kubernetes` has made.
 
 use std::sync::LazyLock;
 

@@ -1,5 +1,5 @@
 //! The rocstack binary on a real Kubernetes cluster, as a user who has only the shipped Role.
-//! `scripts/test-kubernetes` makes the cluster and runs these as root; without it they fail.
+//! `scripts/test kubernetes` makes the cluster and runs these as root; without it they fail.
 
 #![allow(
     clippy::unwrap_used,

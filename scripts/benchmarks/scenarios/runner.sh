@@ -1,0 +1,35 @@
+# shellcheck shell=bash disable=SC2154,SC2317 # `main` sets the variables, and `versus` calls the functions
+# A new runner: an empty store and engine, and a registry cache that has all of the ROCm 7 stack.
+
+# purpose: A new runner with a registry cache, beside BuildKit
+scenario_runner() {
+  local stack=$registry/bench/stack cache=type=registry,ref=$registry/bench/cache
+  local bench=(mpirun -np 2 collbench all_reduce --backend mpi -b 1K -e 4M -f 4)
+  cp recipes/rocm7.yaml recipes/runner.yaml
+  shorten_rocm7 recipes/runner.yaml
+  echo '    - {name: first, args: all_reduce --backend mpi -e 4M, ranks: 2, gpus: 0}' >>recipes/runner.yaml
+  quietly "$rocstack" push recipes/runner.yaml "$stack" --compression zstd --cache-to "$registry/cache"
+
+  # With every step cached, it does not count what the steps were. So BuildKit's copy the same files.
+  mkdir -p runner
+  {
+    printf 'FROM scratch\nCOPY --link --from=%s / /\n' "$stack"
+    skopeo inspect --tls-verify=false "docker://$stack" | jq -r '.Env[] | "ENV " + .'
+  } >runner/Dockerfile
+  peer_build() { quietly build --output type=image,name=bench/runner,compression=zstd "$@" runner; }
+  peer_build --cache-to "$cache,compression=zstd"
+
+  as_new() { forget_ours && forget_theirs && sync && until_line '^# *nThread' "$@"; }
+  peer_run() {
+    docker run --rm --init --shm-size 16g --env OMPI_ALLOW_RUN_AS_ROOT=1 --env OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+      --env PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe "$1" "${bench[@]}"
+  }
+  peer() { peer_build --cache-from "$cache" && peer_run bench/runner; }
+  ours() { as_new "$rocstack" run recipes/runner.yaml --locked --cache "$registry/cache" --suite first --out run; }
+  theirs() { as_new peer; }
+  pulled() { as_new peer_run "$stack"; }
+  in_turns "$runs" ours theirs pulled
+  speed "A new runner, from a registry cache to the ROCm 7 bench's first line" ours theirs 1.5
+  speed 'Its floor: docker run of the published image' pulled theirs ''
+  forget_theirs
+}

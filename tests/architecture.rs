@@ -141,7 +141,6 @@ fn only_the_command_line_knows_clap() {
 }
 
 #[test]
-#[ignore = "the tree is on its way there"]
 fn a_case_is_never_changed() {
     assert_eq!(
         files_with(r"&mut (\[|Vec<)?Case\b|mut \w+: Case\b"),

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use itertools::Itertools;
 
-use crate::bench::cases;
 use crate::error::Result;
 use crate::model::bench::Bench;
 use crate::model::case::{Case, CaseId};
@@ -24,6 +23,9 @@ pub struct Allowed {
     pub overrides: Vec<String>,
 }
 
+/// Expands a bench section into its cases.
+pub type Expand = fn(&Bench, &RunRequest) -> Result<Vec<Case>>;
+
 pub enum Decision {
     /// With the config digest of the image that passed.
     Proved(Digest),
@@ -32,13 +34,20 @@ pub enum Decision {
 
 /// Runs prove an image only if none of them failed, and between them they passed every case of `bench` as it is
 /// now declared. Each comes with its name.
-pub fn decide(runs: &[(String, Report)], bench: &Bench, allowed: &Allowed) -> Result<Decision> {
+pub fn decide(
+    runs: &[(String, Report)],
+    bench: &Bench,
+    expand: Expand,
+    allowed: &Allowed,
+) -> Result<Decision> {
+    // A report has no secret, so the cases that it is held against may have none.
+    let declared_cases = |bench: &Bench| expand(&secrets::scrubbed(bench)?, &RunRequest::default());
     let mut digests = BTreeSet::new();
     let mut results: HashMap<CaseId, Vec<&CaseResult>> = HashMap::new();
     let declared = declared_cases(bench)?;
     let axes: HashMap<_, _> = declared
         .iter()
-        .map(|case| (&case.suite, &case.sweep.0))
+        .map(|case| (&case.id.suite, &case.id.sweep.0))
         .collect();
     // A variable that only `--sweep` has added is an override of the declared case.
     let declared_id = |result: &CaseResult| {
@@ -70,7 +79,7 @@ pub fn decide(runs: &[(String, Report)], bench: &Bench, allowed: &Allowed) -> Re
         }
         let changed = changed_cases(
             &declared,
-            &image.stack.bench,
+            &declared_cases(&image.stack.bench)?,
             &report.runs.iter().map(declared_id).collect(),
         )?;
         if !changed.is_empty() {
@@ -96,7 +105,7 @@ pub fn decide(runs: &[(String, Report)], bench: &Bench, allowed: &Allowed) -> Re
     for case in &declared {
         let Some(gap) = gap(
             case,
-            results.get(&case.id()).map_or(&[], Vec::as_slice),
+            results.get(&case.id).map_or(&[], Vec::as_slice),
             allowed,
         ) else {
             continue;
@@ -106,8 +115,8 @@ pub fn decide(runs: &[(String, Report)], bench: &Bench, allowed: &Allowed) -> Re
             .take(MAX_GAPS)
             .find(|(known, _)| *known == gap)
         {
-            Some((_, ids)) => ids.push(case.id()),
-            None => cases_by_gap.push((gap, vec![case.id()])),
+            Some((_, ids)) => ids.push(case.id.clone()),
+            None => cases_by_gap.push((gap, vec![case.id.clone()])),
         }
     }
     if cases_by_gap.is_empty() {
@@ -130,25 +139,18 @@ const MAX_GAPS: usize = 8;
 /// Stands in a [`gap`] for the cases that have it.
 const CASES: &str = "{CASES}";
 
-/// As a report has them, and so with no secret.
-fn declared_cases(bench: &Bench) -> Result<Vec<Case>> {
-    cases::expand(&secrets::scrubbed(bench)?, &RunRequest::default())
-}
-
 /// The cases that have run, and that the run's own bench declared in another way.
 fn changed_cases(
     declared: &[Case],
-    recorded: &Bench,
+    recorded: &[Case],
     has_run: &HashSet<CaseId>,
 ) -> Result<Vec<CaseId>> {
-    let recorded: HashSet<Digest> = declared_cases(recorded)?
-        .iter()
-        .map(Digest::of_json)
-        .try_collect()?;
+    let digest = |case: &Case| Digest::of_json(&(&case.id, &case.declared));
+    let recorded: HashSet<Digest> = recorded.iter().map(digest).try_collect()?;
     let mut changed = Vec::new();
-    for case in declared.iter().filter(|case| has_run.contains(&case.id())) {
-        if !recorded.contains(&Digest::of_json(case)?) {
-            changed.push(case.id());
+    for case in declared.iter().filter(|case| has_run.contains(&case.id)) {
+        if !recorded.contains(&digest(case)?) {
+            changed.push(case.id.clone());
         }
     }
     Ok(changed)
@@ -165,7 +167,7 @@ fn gap(case: &Case, results: &[&CaseResult], allowed: &Allowed) -> Option<String
     }
     if let Some(gap) = gaps.into_iter().next() {
         Some(gap)
-    } else if results.is_empty() && !case.optional {
+    } else if results.is_empty() && !case.is_optional() {
         Some(format!("did not run {CASES}"))
     } else if allowed.skipped {
         None

@@ -9,6 +9,7 @@ mod survey;
 mod user_name;
 
 use self::local::Docker;
+use crate::model::bench::Settings;
 use crate::model::fault::Fault;
 use crate::runtime::Container;
 pub use survey::{Examined, SurveyOptions};
@@ -17,7 +18,6 @@ use crate::error::Result;
 use crate::host::lease::Lease;
 use crate::host::{Depth, Host};
 use crate::image::{Image, LayerSource};
-use crate::model::case::Case;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::runtime::ContainerSpec;
@@ -64,13 +64,14 @@ pub type LoadProbeImage<'a> = &'a mut dyn FnMut() -> Result<Digest>;
 #[derive(Clone, Default)]
 pub struct Resources<'a> {
     /// For the scheduler's queue.
-    pub name: &'a str,
+    pub name: String,
     pub hosts: Option<u32>,
     /// If there are any, it must be these.
     pub host_names: Vec<String>,
     /// The most that any case needs on each host.
     pub gpus: u32,
-    pub cases: &'a [Case],
+    /// The settings of each suite, by its name.
+    pub suites: Vec<(&'a str, &'a Settings)>,
     /// The image's reference, if a registry is known to have it.
     pub published: Option<String>,
 }

@@ -1,12 +1,18 @@
 //! How a case that runs differs from the one that its recipe declares. This compares values and not flags, so
 //! a new flag cannot slip past it.
 
+use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::model::case::{Case, Launch, Limits};
+use super::place::count_ranks;
+use crate::host::Host;
+use crate::model::bench::Settings;
+use crate::model::case::Case;
+use crate::model::launch::DEFAULT_WORKDIR;
+use crate::model::workload::{Placement, Workload};
 use crate::oci::image::Env;
 
 /// These name a host's own devices, or only add to a log. One may be added where neither suite nor image sets it.
@@ -32,169 +38,176 @@ pub struct Departure {
     pub is_easier: bool,
 }
 
-/// A case's `overrides`: the departures after which its pass does not prove what its recipe declares.
-pub fn overrides(case: &Case, image: &Env) -> BTreeSet<String> {
-    let mut names = case.overrides.clone();
-    if let Some(declared) = &case.declared {
-        let easier = between(declared, case, image)
-            .into_iter()
-            .filter(|each| each.is_easier);
-        names.extend(easier.map(|each| each.name));
-    }
-    names
-}
+/// The keys that [`between`] has a rule for. A change of any other key is taken to make a case easier.
+const KEYS_WITH_RULES: [&str; 13] = [
+    "ranks",
+    "ranks_per_host",
+    "gpus_per_rank",
+    "mpi_args",
+    "timeout",
+    "stall",
+    "kill_after",
+    "retries",
+    "expect",
+    "workdir",
+    "devices",
+    "env",
+    "mounts",
+];
 
-/// `image` has the image's own variables.
-pub fn between(declared: &Case, ran: &Case, image: &Env) -> Vec<Departure> {
-    // No `..`, so that a new field has to be put in one group or the other.
-    let Case {
-        launch,
-        limits: Limits {
-            timeout,
-            kill_after,
-            stall,
-        },
-        retries,
-        expect,
-        // These have no flag, or follow from `launch`.
-        suite: _,
-        bin: _,
-        sweep: _,
-        repeat: _,
-        spread: _,
-        gpus: _,
-        gpus_per_rank: _,
-        optional: _,
-        any_host: _,
-        emulated_args: _,
-        needs_real_gpus: _,
-        judge: _,
-        artifacts: _,
-        metrics: _,
-        junit: _,
-        overrides: _,
-        declared: _,
-        ignored: _,
-    } = declared;
-    let mut found = of_launches(launch, &ran.launch, image);
-    let mut compare = |name: &str, differs: bool, is_easier: bool| {
-        let name = name.to_owned();
-        found.extend(differs.then_some(Departure { name, is_easier }));
-    };
-    let limit =
-        |time: Option<Duration>| time.filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
-    for (name, declared, ran) in [
-        ("--timeout", Some(*timeout), Some(ran.limits.timeout)),
-        ("--stall", *stall, ran.limits.stall),
-    ] {
-        compare(
-            name,
-            limit(ran) != limit(declared),
-            limit(ran) > limit(declared),
+/// A case's overrides on `hosts`: the departures after which its pass does not prove what its recipe declares.
+pub fn overrides(
+    case: &Case,
+    placement: &Placement,
+    hosts: &[Host],
+    image: &Env,
+) -> BTreeSet<String> {
+    let as_declared = count_ranks(&case.declared, hosts).ok();
+    // If the declared case does not fit these hosts, the number of ranks that it names stands.
+    let declared_ranks = as_declared
+        .as_ref()
+        .map_or(case.declared.ranks(), Placement::ranks);
+    let mut found = between(
+        &case.declared,
+        &case.asked,
+        [declared_ranks, placement.ranks()],
+        image,
+    );
+    if case.declared.settings.ranks_per_host.is_some() && case.asked.has_launcher() {
+        let declared = as_declared.map(|declared| declared.ranks_per_host);
+        found.add(
+            "--ranks-per-host",
+            declared != Some(placement.ranks_per_host),
+            true,
         );
     }
-    compare("--kill-after", ran.limits.kill_after != *kill_after, false);
-    compare("--retries", ran.retries != *retries, ran.retries > *retries);
-    let tolerance = ran.expect.tolerance;
-    compare(
-        "--tolerance",
-        tolerance != expect.tolerance,
-        tolerance > expect.tolerance,
-    );
-    found
+    found.add("--matrix", case.is_from_matrix, true);
+    let easier = found.0.into_iter().filter(|each| each.is_easier);
+    easier.map(|each| each.name).collect()
 }
 
-fn of_launches(declared: &Launch, ran: &Launch, image: &Env) -> Vec<Departure> {
-    let Launch {
-        argv,
-        mpirun,
-        env,
-        passed,
-        workdir: _,
-        mounts,
-        devices,
-        gpus_per_rank,
-        // These have no flag.
-        paths: _,
-        memory: _,
-        wants_gpus: _,
-        wrap: _,
-        // A report says by itself that it was emulated.
-        emulated: _,
-        // These only observe.
-        watch_loader: _,
-        trace: _,
-        tag_output: _,
-        keeps_cores: _,
-        mpi: _,
-        watch: _,
-    } = declared;
-    let mut found = Vec::new();
-    let mut compare = |name: &str, differs: bool, is_easier: bool| {
-        let name = name.to_owned();
-        found.extend(differs.then_some(Departure { name, is_easier }));
-    };
-    compare("--args", ran.argv != *argv, true);
-    compare(
-        "--ranks",
-        ran.ranks() != declared.ranks(),
-        ran.ranks() < declared.ranks(),
-    );
-    if let (Some(declared), Some(ran)) = (mpirun, &ran.mpirun) {
-        let only_binds = ran
-            .args
-            .strip_prefix(&declared.args[..])
-            .is_some_and(only_binds);
-        compare(
+/// How `ran` differs from `declared`. `ranks` are theirs, in that order, and `image` has the image's own variables.
+pub fn between(declared: &Workload, ran: &Workload, ranks: [u32; 2], image: &Env) -> Departures {
+    let mut found = Departures::default();
+    let [then, now] = [&declared.settings, &ran.settings];
+    found.add("--args", ran.argv != declared.argv, true);
+    found.add("--ranks", ranks[1] != ranks[0], ranks[1] < ranks[0]);
+    if ran.is_under_mpirun() {
+        let [then, now] = [then, now].map(|each| each.mpi_args.as_deref().unwrap_or_default());
+        found.add(
             "--mpi-args",
-            declared.other.is_none() && ran.args != declared.args,
-            !only_binds,
+            now != then,
+            !now.strip_prefix(then).is_some_and(only_binds),
         );
     }
     // With no share of its own, a rank sees every GPU.
-    let [declared_share, share] =
-        [*gpus_per_rank, ran.gpus_per_rank].map(|each| each.unwrap_or(u32::MAX));
-    compare(
+    let shares = [declared, ran].map(|each| each.gpu_share().unwrap_or(u32::MAX));
+    found.add(
         "--gpus-per-rank",
-        share != declared_share,
-        share < declared_share,
+        shares[1] != shares[0],
+        shares[1] < shares[0],
     );
-    compare("--workdir", ran.workdir() != declared.workdir(), true);
-    compare("--device", ran.devices != *devices, false);
+    let workdirs = [then, now].map(|each| each.workdir.as_deref().unwrap_or(DEFAULT_WORKDIR));
+    found.add("--workdir", workdirs[1] != workdirs[0], true);
+    found.add("--device", now.devices != then.devices, false);
+    found.add_variables(then, now, image);
+    found.add_mounts(then, now);
 
-    let names: BTreeSet<_> = env
-        .keys()
-        .chain(passed)
-        .chain(ran.env.keys())
-        .chain(&ran.passed)
-        .collect();
-    for name in names {
-        let value = |launch: &Launch| match launch.passed.contains(name) {
-            true => None,
-            false => Some(launch.env.get(name).or(image.get(name)).cloned()),
-        };
-        let only_fits_host =
-            HOST_VARIABLES.contains(&name.as_str()) && value(declared) == Some(None);
-        compare(
-            &format!("--env {name}"),
-            value(ran) != value(declared),
-            !only_fits_host,
-        );
-    }
-    for mount in &ran.mounts {
-        let is_declared = mounts
-            .iter()
-            .any(|own| own.target == mount.target && own.read_only == mount.read_only);
-        let was_writable = mounts
-            .iter()
-            .any(|own| own.target == mount.target && !own.read_only);
-        compare(
-            &format!("--mount {}", mount.target),
-            !is_declared,
-            !was_writable,
+    let limits = [declared, ran].map(Workload::limits);
+    let or_endless =
+        |time: Option<Duration>| time.filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
+    found.add_limit(
+        "--timeout",
+        limits.map(|each| or_endless(Some(each.timeout))),
+    );
+    found.add_limit("--stall", limits.map(|each| or_endless(each.stall)));
+    found.add(
+        "--kill-after",
+        limits[1].kill_after != limits[0].kill_after,
+        false,
+    );
+    found.add_limit(
+        "--retries",
+        [then, now].map(|each| each.retries.unwrap_or(0)),
+    );
+    let mut expectations = [then, now].map(|each| each.expect.clone().unwrap_or_default());
+    found.add_limit(
+        "--tolerance",
+        expectations.each_mut().map(|each| each.tolerance.take()),
+    );
+    found.add(
+        "--expect",
+        json!(expectations[1]) != json!(expectations[0]),
+        true,
+    );
+
+    let [then, now] = [json!(then), json!(now)];
+    let keys = [&then, &now]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(Map::keys);
+    for key in keys
+        .unique()
+        .filter(|key| !KEYS_WITH_RULES.contains(&key.as_str()))
+    {
+        found.add(
+            &format!("--{}", key.replace('_', "-")),
+            now[key] != then[key],
+            true,
         );
     }
     found
+}
+
+#[derive(Default)]
+pub struct Departures(pub Vec<Departure>);
+
+impl Departures {
+    pub fn add(&mut self, name: &str, differs: bool, is_easier: bool) {
+        let name = name.to_owned();
+        self.0
+            .extend(differs.then_some(Departure { name, is_easier }));
+    }
+
+    /// A higher limit is easier.
+    fn add_limit<T: PartialOrd>(&mut self, name: &str, [declared, ran]: [T; 2]) {
+        self.add(name, ran != declared, ran > declared);
+    }
+
+    fn add_variables(&mut self, declared: &Settings, ran: &Settings, image: &Env) {
+        let names: BTreeSet<_> = declared.env.keys().chain(ran.env.keys()).collect();
+        for name in names {
+            // `None` is not set at all, and `Some(None)` is passed through.
+            let [then, now] = [declared, ran].map(|each| {
+                let own = each.env.get(name).map(Option::as_ref);
+                own.or(image.get(name).map(Some))
+            });
+            let only_fits_host = HOST_VARIABLES.contains(&name.as_str()) && then.is_none();
+            self.add(&format!("--env {name}"), now != then, !only_fits_host);
+        }
+    }
+
+    fn add_mounts(&mut self, declared: &Settings, ran: &Settings) {
+        for mount in ran.mounts.iter().flatten() {
+            let at_target = declared
+                .mounts
+                .iter()
+                .flatten()
+                .filter(|own| own.target == mount.target);
+            let were_read_only = at_target.map(|own| own.read_only).collect_vec();
+            let differs = !were_read_only.contains(&mount.read_only);
+            self.add(
+                &format!("--mount {}", mount.target),
+                differs,
+                !were_read_only.contains(&false),
+            );
+        }
+    }
+
+    /// "--ranks, --env A".
+    pub fn in_words(&self) -> String {
+        self.0.iter().map(|each| &each.name).unique().join(", ")
+    }
 }
 
 /// Whether these arguments of mpirun only say which CPUs a rank may use.
@@ -208,9 +221,4 @@ fn only_binds(args: &[String]) -> bool {
         }
     }
     true
-}
-
-/// "--ranks, --env A".
-pub fn in_words(departures: &[Departure]) -> String {
-    departures.iter().map(|each| &each.name).unique().join(", ")
 }

@@ -3,15 +3,15 @@
 use crate::error::{Error, Result};
 use crate::launch::EMULATOR_DIR;
 use crate::launch::collect::read_archive;
-use crate::model::case::{Case, EmulatedGpus};
 use crate::model::gfx::{self, Targets};
+use crate::model::launch::EmulatedGpus;
 use crate::runtime::Container;
 use std::io::Read;
 
-/// The GPUs of a case with `ranks` ranks on each host.
-pub fn gpus_for(case: &Case, ranks: u32, targets: &Targets) -> Result<EmulatedGpus> {
+/// The GPUs of a host that has `ranks` ranks, which need `needed` between them.
+pub fn gpus_for(needed: u32, ranks: u32, targets: &Targets) -> Result<EmulatedGpus> {
     let mut allowed = targets.emulated();
-    if case.gpus > 0 && allowed.is_empty() {
+    if needed > 0 && allowed.is_empty() {
         let known = if targets.built.is_empty() {
             &targets.supported
         } else {
@@ -32,12 +32,12 @@ pub fn gpus_for(case: &Case, ranks: u32, targets: &Targets) -> Result<EmulatedGp
             },
         );
     }
-    // It does not ask for the stack's GPUs, so it may bring code of its own.
+    // The workload does not ask for the stack's GPUs, so it may bring code of its own.
     if allowed.is_empty() {
         allowed = gfx::EMULATED.to_vec();
     }
     Ok(EmulatedGpus {
-        count: case.gpus.max(ranks),
+        count: needed.max(ranks),
         gfx: allowed.join(","),
     })
 }

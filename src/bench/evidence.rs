@@ -15,16 +15,17 @@ use crate::judge::trace::{self, Traces};
 use crate::launch::collect::{collect_artifacts, collect_folder, read_file};
 use crate::launch::watch::{CORES_DIR, EVIDENCE_DIR};
 use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::judgement::Verdict;
 use crate::model::report::CaseResult;
 use crate::model::stack::Stack;
 use crate::rt;
+use crate::store::write_atomically;
 use crate::text::decoded;
 use crate::text::secrets::{StreamScrubber, scrub};
 
 pub struct Evidence<'a> {
-    pub case: &'a Case,
+    pub placed: &'a PlacedCase,
     pub finished: &'a Finished,
     /// The output folder, and the name of this case's folders in it.
     pub out: &'a Path,
@@ -32,13 +33,18 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
+    fn artifact_names(&self) -> &[String] {
+        let settings = &self.placed.case.asked.settings;
+        settings.artifacts.as_deref().unwrap_or_default()
+    }
+
     pub fn libraries(&self, stack: &Stack) -> Result<Option<Libraries>> {
-        if !self.case.launch.watch_loader || !self.finished.exit.host_faults().is_empty() {
+        if !self.placed.launch.watch_loader || !self.finished.exit.host_faults().is_empty() {
             return Ok(None);
         }
         let mut libraries = Libraries::new(&stack.layers);
         for each in &self.finished.containers {
-            libraries.read(each.container.archive(LOADER_DIR)?, self.case)?;
+            libraries.read(each.container.archive(LOADER_DIR)?, self.placed)?;
         }
         Ok(Some(libraries))
     }
@@ -46,13 +52,13 @@ impl Evidence<'_> {
     pub fn collect(&self, result: &mut CaseResult, assessment: &mut Assessment) -> Result<()> {
         let logs = self.out.join("logs").join(self.stem);
         let mut files = Vec::new();
-        if argv::uses_log_dir(&self.case.launch) {
+        if argv::uses_log_dir(&self.placed.launch) {
             files = self.folder_of_each_host(LOG_DIR, &logs)?;
         }
-        if self.case.launch.trace {
+        if self.placed.launch.trace {
             let traces = trace::read(&files)?;
             let timeline = logs.join("timeline.json");
-            trace::write_timeline(&traces, &timeline)?;
+            write_atomically(&timeline, |out| trace::write_timeline(&traces, out))?;
             files.push(timeline);
             result.trace = traces
                 .values()
@@ -60,13 +66,13 @@ impl Evidence<'_> {
                 .collect();
             self.assess_traces(&traces, assessment);
         }
-        if self.case.launch.watch.is_some() && assessment.verdict() > Verdict::Slow {
+        if self.placed.launch.watch.is_some() && assessment.verdict() > Verdict::Slow {
             files.extend(self.folder_of_each_host(EVIDENCE_DIR, &logs.join("evidence"))?);
         }
-        if self.case.launch.keeps_cores {
+        if self.placed.launch.keeps_cores {
             files.extend(self.cores(result, assessment)?);
         }
-        if !self.case.artifacts.is_empty() {
+        if !self.artifact_names().is_empty() {
             files.extend(self.artifacts(assessment)?);
         }
         for file in &mut files {
@@ -87,7 +93,7 @@ impl Evidence<'_> {
 
     /// A file from each host on which the case has written it. There is at least one.
     fn texts_of(&self, file: &str) -> Result<Vec<String>> {
-        let path = Path::new(self.case.launch.workdir()).join(file);
+        let path = Path::new(self.placed.launch.workdir()).join(file);
         let mut texts = Vec::new();
         for each in &self.finished.containers {
             let container = each.container.as_ref();
@@ -119,7 +125,7 @@ impl Evidence<'_> {
         if !file.contains("{RANK}") {
             return self.texts_of(file);
         }
-        let ranks = 0..self.case.launch.ranks();
+        let ranks = 0..self.placed.launch.ranks();
         ranks
             .map(|rank| self.text_of(&file.replace("{RANK}", &rank.to_string())))
             .collect()
@@ -135,7 +141,7 @@ impl Evidence<'_> {
 
     fn cores(&self, result: &CaseResult, assessment: &mut Assessment) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
-        if self.case.launch.watch.is_some() {
+        if self.placed.launch.watch.is_some() {
             files = self.folder_of_each_host(
                 CORES_DIR,
                 &self.out.join("artifacts").join(self.stem).join("cores"),
@@ -154,7 +160,7 @@ impl Evidence<'_> {
     }
 
     fn assess_traces(&self, traces: &Traces, assessment: &mut Assessment) {
-        let ranks = self.case.launch.ranks();
+        let ranks = self.placed.launch.ranks();
         let verdict = assessment.verdict();
         let exit = &self.finished.exit;
         if traces.is_empty() {
@@ -172,10 +178,9 @@ impl Evidence<'_> {
 
     fn artifacts(&self, assessment: &mut Assessment) -> Result<Vec<PathBuf>> {
         let folder = self.out.join("artifacts").join(self.stem);
-        let workdir = Path::new(self.case.launch.workdir());
+        let workdir = Path::new(self.placed.launch.workdir());
         let patterns = self
-            .case
-            .artifacts
+            .artifact_names()
             .iter()
             .map(|path| workdir.join(path).display().to_string())
             .collect_vec();
@@ -187,7 +192,7 @@ impl Evidence<'_> {
             )
         })?;
         let mut files = Vec::new();
-        for (index, artifact) in self.case.artifacts.iter().enumerate() {
+        for (index, artifact) in self.artifact_names().iter().enumerate() {
             let found: Result<Vec<PathBuf>> = by_host
                 .iter()
                 .map(|found| found[index].clone())

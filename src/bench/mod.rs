@@ -3,8 +3,10 @@
 pub mod cases;
 pub mod departures;
 pub mod emulation;
+pub mod event;
 mod evidence;
 mod observations;
+pub mod place;
 pub mod preflight;
 pub mod rccl_ci;
 pub mod runner;

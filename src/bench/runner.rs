@@ -6,36 +6,34 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::cases;
+use super::event::{Listener, RunEvent};
 use super::evidence::Evidence;
 use super::observations::{self, Observations};
-use super::preflight::PlannedCase;
+use super::place::{Obstacle, place_regardless};
 use crate::backend::Allocation;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::judge::assessment::Assessment;
 use crate::judge::expectations::Expectations;
 use crate::judge::output::{Log, RcclLog};
-use crate::judge::verdict::{self, Circumstances};
+use crate::judge::verdict::{self, Observed};
 use crate::judge::{claims, emulation, junit};
 use crate::launch::placement::place_ranks;
 use crate::launch::{self, Finished, Io, argv};
-use crate::model::case::Case;
+use crate::model::case::{Case, PlacedCase};
 use crate::model::judgement::Verdict;
-use crate::model::report::{Attempt, CaseResult, RankPlacement};
+use crate::model::launch::Launch;
+use crate::model::report::{Attempt, CaseResult};
 use crate::model::stack::Stack;
+use crate::oci::image::Env;
 use crate::rt;
 use crate::rt::transcript::Transcript;
 use crate::text::secrets;
-
-/// What happens while cases run.
-pub enum CaseEvent<'a> {
-    Started(&'a Case, Vec<RankPlacement>),
-    Output(&'a str),
-}
+use crate::text::shell_words;
 
 pub struct Runner<'a> {
     pub allocation: &'a dyn Allocation,
-    /// Those of the allocation's hosts that the cases run on.
+    /// The allocation's hosts that the cases run on.
     pub hosts: &'a [Host],
     pub stack: &'a Stack,
     /// The output folder.
@@ -47,21 +45,21 @@ struct Recorder<'a> {
     transcript: Transcript,
     log: Log,
     expectations: Expectations<'a>,
-    listener: &'a mut dyn FnMut(CaseEvent<'_>),
+    listener: Listener<'a>,
 }
 
 impl Recorder<'_> {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.transcript.write(bytes, |line| {
             self.log.line(line);
-            (self.listener)(CaseEvent::Output(line));
+            (self.listener)(RunEvent::Output(line));
         })
     }
 
     fn end_last_line(&mut self) {
         self.transcript.finish(|line| {
             self.log.line(line);
-            (self.listener)(CaseEvent::Output(line));
+            (self.listener)(RunEvent::Output(line));
         });
     }
 
@@ -96,19 +94,19 @@ impl Runner<'_> {
     pub fn run(
         &self,
         index: usize,
-        planned: &PlannedCase,
-        listener: &mut dyn FnMut(CaseEvent<'_>),
+        placed: &PlacedCase,
+        listener: Listener<'_>,
     ) -> (CaseResult, Result<()>) {
-        let stem = cases::file_stem(&planned.case, index);
+        let stem = cases::file_stem(&placed.case.id, index);
         let mut attempts = Vec::new();
         loop {
             let stem = match attempts.len() {
                 0 => stem.clone(),
                 earlier => format!("{stem}.try{}", earlier + 1),
             };
-            let (mut result, outcome) = self.try_once(&stem, planned, listener);
+            let (mut result, outcome) = self.try_once(&stem, placed, listener);
             if outcome.is_err()
-                || attempts.len() >= planned.case.retries as usize
+                || attempts.len() >= placed.case.asked.settings.retries.unwrap_or(0) as usize
                 || !is_worth_retrying(&result)
             {
                 result.flaky = !attempts.is_empty() && result.verdict() == Verdict::Pass;
@@ -136,38 +134,55 @@ impl Runner<'_> {
         }
     }
 
+    /// The result of a case that cannot run on these hosts, with a log that says why.
+    pub fn skip(&self, index: usize, case: &Case, obstacle: &Obstacle) -> Result<CaseResult> {
+        let placement = place_regardless(&case.asked, self.hosts);
+        let launch = launch::launch_for(&case.asked, &placement, &Env::new());
+        let mut result = self.new_result(case, &launch, &cases::file_stem(&case.id, index));
+        let line = format!("skipped: {}\n", obstacle.reason());
+        self.start_log(&result)?.write(line.as_bytes(), |_| ())?;
+        result.judgement.diagnosis.push(obstacle.reason());
+        Ok(secrets::scrubbed(&result)?)
+    }
+
+    fn new_result(&self, case: &Case, launch: &Launch, stem: &str) -> CaseResult {
+        CaseResult {
+            log: format!("logs/{stem}.log"),
+            emulated: case.asked.is_emulated,
+            command: argv::command(launch, self.hosts, 0),
+            env: launch.env.clone(),
+            tolerance: case.expect().tolerance,
+            ..CaseResult::new(case.id.clone(), case.repeat)
+        }
+    }
+
     fn try_once(
         &self,
         stem: &str,
-        planned: &PlannedCase,
-        listener: &mut dyn FnMut(CaseEvent<'_>),
+        placed: &PlacedCase,
+        listener: Listener<'_>,
     ) -> (CaseResult, Result<()>) {
-        let case = &planned.case;
+        let PlacedCase { case, launch, .. } = placed;
         let mut result = CaseResult {
-            log: format!("logs/{stem}.log"),
-            emulated: case.launch.emulated.is_some(),
-            command: argv::command(&case.launch, self.hosts, 0),
-            env: case.launch.env.clone(),
-            overrides: case.overrides.clone(),
-            tolerance: case.expect.tolerance,
-            ..CaseResult::new(case.id(), case.repeat)
+            overrides: placed.overrides.clone(),
+            ..self.new_result(case, launch, stem)
         };
-        if let Some(obstacle) = &planned.obstacle {
-            let written = self.start_log(&result).and_then(|mut log| {
-                log.write(
-                    format!("skipped: {}\n", obstacle.reason()).as_bytes(),
-                    |_| (),
-                )
-            });
-            result.judgement.diagnosis.push(obstacle.reason());
-            return (result, written);
-        }
-
-        listener(CaseEvent::Started(case, place_ranks(case, self.hosts, &[])));
-        let claims = claims::of(case, self.hosts);
+        listener(RunEvent::CaseStarted(case));
+        listener(RunEvent::RanksPlaced(&place_ranks(
+            launch,
+            case.asked.gpu_need,
+            self.hosts,
+            &[],
+        )));
+        tracing::debug!(
+            case = case.title(),
+            "launching {}",
+            shell_words(&result.command)
+        );
+        let claims = claims::of(placed);
         let started = Instant::now();
         let mut assessment = Assessment::default();
-        let outcome = self.launch_and_assess(case, stem, &mut result, &mut assessment, listener);
+        let outcome = self.launch_and_assess(placed, stem, &mut result, &mut assessment, listener);
         result.seconds = started.elapsed().as_secs_f64();
         if let Err(error) = &outcome {
             if !error.is_interrupt() {
@@ -194,22 +209,26 @@ impl Runner<'_> {
 
     fn launch_and_assess(
         &self,
-        case: &Case,
+        placed: &PlacedCase,
         stem: &str,
         result: &mut CaseResult,
         assessment: &mut Assessment,
-        listener: &mut dyn FnMut(CaseEvent<'_>),
+        listener: Listener<'_>,
     ) -> Result<()> {
         // File times come in seconds, and a file that the last case left in a mount must look older than this one.
-        let reads_files =
-            case.junit.is_some() || case.metrics.values().any(|spec| spec.file.is_some());
-        if reads_files && !case.launch.mounts.is_empty() {
+        let reads_files = placed.case.asked.settings.junit.is_some()
+            || placed
+                .case
+                .metrics()
+                .values()
+                .any(|spec| spec.file.is_some());
+        if reads_files && !placed.launch.mounts.is_empty() {
             rt::sleep(Duration::from_secs(1))?;
         }
         let mut recorder = Recorder {
             transcript: self.start_log(result)?,
             log: Log::default(),
-            expectations: Expectations::new(case)?,
+            expectations: Expectations::new(placed)?,
             listener,
         };
         let sink = &mut |channel, bytes: &[u8]| {
@@ -219,8 +238,8 @@ impl Runner<'_> {
         let launched = launch::run(
             self.allocation,
             self.hosts,
-            &case.launch,
-            case.limits,
+            &placed.launch,
+            placed.case.asked.limits(),
             Io::output_to(sink),
         );
         recorder.end_last_line();
@@ -233,7 +252,7 @@ impl Runner<'_> {
             }
         };
         let evidence = Evidence {
-            case,
+            placed,
             finished: &finished,
             out: self.out,
             stem,
@@ -254,15 +273,22 @@ impl Runner<'_> {
         result: &mut CaseResult,
         assessment: &mut Assessment,
     ) -> Result<()> {
-        let Evidence { case, finished, .. } = *evidence;
+        let Evidence {
+            placed, finished, ..
+        } = *evidence;
         let exit = &finished.exit;
         result.status = (!exit.is_interrupted()).then_some(exit.status);
         result.host_trouble = exit.has_host_trouble();
         result.silent_seconds = exit.stop.map(|_| exit.silence.length.as_secs_f64());
-        result.placement = place_ranks(case, self.hosts, &exit.ranks_by_host);
+        result.placement = place_ranks(
+            &placed.launch,
+            placed.case.asked.gpu_need,
+            self.hosts,
+            &exit.ranks_by_host,
+        );
 
-        let observations = Observations::read(&case.launch, finished)?;
-        if case.launch.emulated_gpus().is_some() && exit.host_faults().is_empty() {
+        let observations = Observations::read(&placed.launch, finished)?;
+        if placed.launch.emulated_gpus().is_some() && exit.host_faults().is_empty() {
             recorder.add_hidden_stops(finished)?;
         }
         recorder.add_rccl_log(&observations.rccl)?;
@@ -276,29 +302,28 @@ impl Runner<'_> {
         result.log_tail = Some(recorder.transcript.tail());
 
         let libraries = evidence.libraries(self.stack)?;
-        let circumstances = Circumstances {
-            case,
+        let observed = Observed {
+            placed,
             exit,
             libraries: libraries.as_ref(),
             job: &observations.job,
-            hosts: case.launch.hosts_among(self.hosts),
         };
-        *assessment = verdict::of_case(recorder.log, &circumstances);
+        *assessment = verdict::of_case(recorder.log, &observed);
         if assessment.emulator_lacks.is_empty() {
             if !exit.is_interrupted() && exit.host_faults().is_empty() {
                 let mut expectations = recorder.expectations;
                 if !expectations.is_empty() {
-                    observations::logged_lines(&case.launch, finished, &mut |line| {
+                    observations::logged_lines(&placed.launch, finished, &mut |line| {
                         expectations.line(line)
                     })?;
                     for line in observations.rccl.digest() {
                         expectations.line(line);
                     }
                 }
-                let ranks = case.launch.ranks().max(observations.job.largest_job());
+                let ranks = placed.launch.ranks().max(observations.job.largest_job());
                 expectations.assess(ranks, |file| evidence.text_of(file), assessment);
-                observations.assess_settings(&case.launch, assessment);
-                if let Some(file) = &case.junit {
+                observations.assess_settings(&placed.launch, assessment);
+                if let Some(file) = &placed.case.asked.settings.junit {
                     junit::assess(file, evidence.texts_of_ranks(file), assessment);
                 }
             }

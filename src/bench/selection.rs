@@ -7,15 +7,15 @@ use indexmap::IndexSet;
 use crate::error::{Error, Result, suggest};
 use crate::model::case::{Case, CaseId};
 
-/// Keeps the cases whose `name` is one of `wanted`, or fits one as a glob. With none wanted, all are kept.
-pub fn keep_named(
-    cases: &mut Vec<Case>,
+/// The cases whose `name` is one of `wanted`, or fits one as a glob. With none wanted, all are kept.
+pub fn named(
+    mut cases: Vec<Case>,
     what: &str,
     wanted: &[&str],
     name: fn(&Case) -> &str,
-) -> Result<()> {
+) -> Result<Vec<Case>> {
     if wanted.is_empty() {
-        return Ok(());
+        return Ok(cases);
     }
     let known: IndexSet<&str> = cases.iter().map(name).collect();
     let mut chosen = IndexSet::new();
@@ -37,7 +37,7 @@ pub fn keep_named(
         chosen.extend(matches.into_iter().map(String::from));
     }
     cases.retain(|case| chosen.contains(name(case)));
-    Ok(())
+    Ok(cases)
 }
 
 /// One of several jobs that share a run. Cases are dealt out in turn, and a case's repeats stay together.
@@ -51,13 +51,15 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn keep_own(&mut self, cases: &mut Vec<Case>) {
-        let ids: IndexSet<CaseId> = cases.iter().map(Case::id).collect();
+    /// This shard's share of `cases`.
+    pub fn deal(&mut self, mut cases: Vec<Case>) -> Vec<Case> {
+        let ids: IndexSet<CaseId> = cases.iter().map(|case| case.id.clone()).collect();
         cases.retain(|case| {
-            ids.get_index_of(&case.id())
+            ids.get_index_of(&case.id)
                 .is_some_and(|turn| (self.dealt + turn) % self.count == self.index)
         });
         self.dealt += ids.len();
+        cases
     }
 }
 
@@ -105,7 +107,7 @@ mod tests {
                 ..Selection::default()
             };
             cases(&options)
-                .map(|cases| cases.iter().map(|case| &case.suite).dedup().join(" "))
+                .map(|cases| cases.iter().map(|case| &case.id.suite).dedup().join(" "))
                 .ok()
         };
         assert_eq!(suites("a*").unwrap(), "a1 a2");
@@ -125,8 +127,7 @@ mod tests {
             let mut shard: Shard = text.parse().unwrap();
             let before = seen.len();
             for variant in 0..2 {
-                let mut own = all.clone();
-                shard.keep_own(&mut own);
+                let own = shard.deal(all.clone());
                 seen.extend(own.iter().map(|case| (variant, case.title())));
             }
             assert_eq!(seen.len() - before, expected);

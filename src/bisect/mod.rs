@@ -9,7 +9,7 @@ use itertools::Itertools;
 use mark::mark;
 use search::Next;
 
-use crate::bench::runner::CaseEvent;
+use crate::bench::event::Listener;
 use crate::builder::{BuildContext, BuildOptions, Builder};
 use crate::error::{Error, Kind, Result, suggest};
 use crate::format::output::{BisectOutput, BisectStep};
@@ -19,7 +19,6 @@ use crate::oci::Digest;
 use crate::recipe::{GitSource, Origin, Recipe};
 use crate::replay::write_bundle;
 use crate::run::benches::{Benches, Outcome, run_benches};
-use crate::run::files::write_report;
 use crate::run::image::{Target, load_recipe};
 use crate::run::{ImageSource, Run, out_folder, survey};
 use crate::session::Session;
@@ -58,15 +57,12 @@ pub struct Bisection<'a> {
 }
 
 impl Bisection<'_> {
-    pub fn search(&self, listener: &mut dyn FnMut(CaseEvent<'_>)) -> Result<BisectOutput> {
+    pub fn search(&self, listener: Listener<'_>) -> Result<BisectOutput> {
         let Session { store, events, .. } = self.run.session;
         let candidates = self.candidates()?;
         let mut good_end = self.target(&candidates[0].name)?;
         let key = self.progress_key(&candidates, &mut good_end)?;
-        let folder = match &self.out {
-            Some(folder) => folder.clone(),
-            None => out_folder::create_for(good_end.name())?,
-        };
+        let folder = out_folder::given_or_new(self.out.as_deref(), good_end.name())?;
         out_folder::set_aside(&folder)?;
 
         let mut progress = self.saved_progress(&key);
@@ -185,6 +181,7 @@ impl Bisection<'_> {
         let hosts = survey(self.run.backend, good_end)?.unwrap_or_default();
         let (Range::Commits { source: varied, .. } | Range::Values { param: varied, .. }) =
             &self.range;
+        let cases = good_end.cases(self.run.request)?;
         Digest::of_json(&(
             BuildOptions {
                 path: std::path::absolute(&self.recipe.path)?,
@@ -197,7 +194,10 @@ impl Bisection<'_> {
                 .iter()
                 .map(|candidate| &candidate.name)
                 .collect_vec(),
-            good_end.cases(self.run.request)?,
+            cases
+                .iter()
+                .map(|case| (&case.id, &case.asked))
+                .collect_vec(),
             hosts
                 .iter()
                 .map(|host| (&host.name, &host.info.summary))
@@ -231,23 +231,13 @@ impl Bisection<'_> {
         &self,
         candidate: &str,
         folder: &Path,
-        listener: &mut dyn FnMut(CaseEvent<'_>),
+        listener: Listener<'_>,
     ) -> Result<Outcome> {
         let mut target = self.target(candidate)?;
         // A param may change the benches too.
         let cases = &target.cases(self.run.request)?;
         let folder = Some(folder.join(Name::from_lossy(candidate).as_str()));
-        let outcome = run_benches(
-            self.run,
-            &mut target,
-            Benches {
-                cases,
-                folder,
-                baseline: None,
-                listener,
-                write: write_report,
-            },
-        )?;
+        let outcome = run_benches(self.run, &mut target, Benches::new(cases, folder), listener)?;
         write_bundle(self.run.session, &outcome, (&target).into());
         Ok(outcome)
     }

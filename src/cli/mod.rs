@@ -2,7 +2,10 @@
 
 pub mod args;
 pub mod commands;
+mod log;
 pub mod print;
+#[cfg(test)]
+mod reference;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -74,7 +77,9 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return exit::report_usage(&error).into(),
     };
-    let result = crate::rt::catch_signals().and_then(|()| dispatch(command, &global));
+    let result = crate::rt::catch_signals()
+        .and_then(|()| log::start())
+        .and_then(|()| dispatch(command, &global));
     global.print_timings();
     let mut code = result.unwrap_or_else(|error| exit::report(&error, global.json));
     if let Err(error) = crate::rt::stdio::flush()

@@ -2,7 +2,7 @@
 //! and the keys from the recipe's schema, so a new one is covered with no edit here.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -14,23 +14,23 @@ use serde_json::{Value, json};
 use super::commands::run;
 use crate::analysis::push_gate::{self, Allowed, Decision};
 use crate::bench::{cases, departures, preflight};
-use crate::format::bundle::BundleManifest;
-use crate::host::select::GpuSelection;
-use crate::host::{Host, HostFiles, HostInfo};
+use crate::format::bundle::{BundleManifest, RecordedCase};
+use crate::host::Host;
 use crate::judge::programs;
+use crate::launch::launch_for;
 use crate::model::bench::Bench;
-use crate::model::case::Case;
+use crate::model::case::{Case, PlacedCase};
 use crate::model::gfx::Targets;
-use crate::model::host::Gpu;
 use crate::model::judgement::{Judgement, Verdict};
 use crate::model::proof::{Proof, ProofResult};
 use crate::model::report::{CaseResult, Report};
 use crate::model::request::RunRequest;
 use crate::oci::Digest;
-use crate::oci::image::parse_env;
+use crate::oci::image::{Env, parse_env};
 use crate::recipe::{self, LoadOptions};
 use crate::replay::cases::with_flags;
 use crate::testing::random::Random;
+use crate::testing::samples;
 
 /// Each flag and key gets those of these that it takes.
 const WORDS: &[&str] = &[
@@ -180,34 +180,23 @@ fn keys() -> Vec<Vec<Value>> {
 }
 
 fn hosts(count: usize, gpus: usize) -> Vec<Host> {
-    let gpu = |index| Gpu {
-        index,
-        gfx: "gfx90a".into(),
-        render_node: String::new(),
-        partitions: 1,
-        xgmi_peers: BTreeSet::new(),
-        unique_id: 0,
-    };
-    let host = Host {
-        selection: GpuSelection {
-            gpus: (0..gpus).map(gpu).collect(),
-            ..GpuSelection::default()
-        },
-        ..Host::alone(HostInfo::new("/".into(), HostFiles::default()))
-    };
-    vec![host; count]
+    vec![samples::host(&vec!["gfx90a"; gpus]); count]
 }
 
 /// The cases as `run` has them just before they start, if all can run.
-fn fitted(cases: &[Case], hosts: &[Host]) -> Option<Vec<Case>> {
+fn fitted(cases: &[Case], hosts: &[Host]) -> Option<Vec<PlacedCase>> {
     let plan = preflight::plan(cases, hosts, &Targets::default(), true).ok()?;
-    let settle = |planned: preflight::PlannedCase| Case {
-        overrides: departures::overrides(&planned.case, &parse_env(["OF_IMAGE=1"])),
-        ..planned.case
-    };
-    plan.into_iter()
-        .map(|planned| planned.obstacle.is_none().then(|| settle(planned)))
-        .collect()
+    let mut placed = Vec::new();
+    for (case, placement) in cases.iter().zip(plan) {
+        let placement = placement.ok()?;
+        placed.push(PlacedCase {
+            overrides: departures::overrides(case, &placement, hosts, &parse_env(["OF_IMAGE=1"])),
+            launch: launch_for(&case.asked, &placement, &Env::new()),
+            case: case.clone(),
+            placement,
+        });
+    }
+    Some(placed)
 }
 
 struct Drawn {
@@ -215,7 +204,7 @@ struct Drawn {
     flags: Vec<String>,
     request: RunRequest,
     hosts: Vec<Host>,
-    cases: Vec<Case>,
+    cases: Vec<PlacedCase>,
 }
 
 /// Calls `check` for each run that can be made of some keys and flags. It returns whether the run
@@ -280,11 +269,11 @@ fn draw<T: Clone>(rng: &mut Random, all: &[Vec<T>], most: usize) -> Vec<T> {
 }
 
 /// Whether the gate takes a run in which all of these cases passed.
-fn is_pushed(bench: &Bench, cases: &[Case]) -> bool {
+fn is_pushed(bench: &Bench, cases: &[PlacedCase]) -> bool {
     let digest = Digest::of("image");
     let stack = json!({"format": 1, "rocstack": "", "name": "r", "params": {}, "layers": [], "gfx_targets": [], "bench": bench,
         "base": {"description": "", "key": digest, "packages": []}});
-    let passed = |case: &Case| CaseResult {
+    let passed = |placed: &PlacedCase| CaseResult {
         judgement: Judgement::new(Verdict::Pass),
         proofs: vec![Proof {
             claim: String::new(),
@@ -292,9 +281,9 @@ fn is_pushed(bench: &Bench, cases: &[Case]) -> bool {
             evidence: String::new(),
             exception: None,
         }],
-        emulated: case.launch.emulated.is_some(),
-        overrides: case.overrides.clone(),
-        ..CaseResult::new(case.id(), case.repeat)
+        emulated: placed.launch.emulated.is_some(),
+        overrides: placed.overrides.clone(),
+        ..CaseResult::new(placed.case.id.clone(), placed.case.repeat)
     };
     let report = Report {
         image: serde_json::from_value(json!({"tag": "", "config_digest": digest, "stack": stack}))
@@ -302,12 +291,43 @@ fn is_pushed(bench: &Bench, cases: &[Case]) -> bool {
         runs: cases.iter().map(passed).collect(),
         ..Report::new("r")
     };
-    let decision = push_gate::decide(&[("out".into(), report)], bench, &Allowed::default());
+    let decision = push_gate::decide(
+        &[("out".into(), report)],
+        bench,
+        cases::expand,
+        &Allowed::default(),
+    );
     matches!(decision.unwrap(), Decision::Proved(_))
 }
 
+/// A case with all that was settled for it, in the shape of a job of bundle format 2. A key that this does not
+/// name is there as the suite has it.
+fn as_job(
+    PlacedCase {
+        case,
+        launch,
+        placement,
+        ..
+    }: &PlacedCase,
+) -> Value {
+    let mut job = json!(case.asked.settings);
+    let in_launch_or_limits = "mpi_args wrap launcher ranks ranks_per_host timeout kill_after stall env paths mounts workdir devices memory emulate";
+    let keys = job.as_object_mut().unwrap();
+    keys.retain(|key, _| !in_launch_or_limits.split(' ').contains(&key.as_str()));
+    let settings = &case.asked.settings;
+    let settled = json!({
+        "suite": case.id.suite, "bin": case.id.bin, "sweep": case.id.sweep, "repeat": case.repeat,
+        "launch": launch, "limits": case.asked.limits(), "judge": case.judge, "expect": case.expect(),
+        "metrics": case.metrics(), "optional": case.is_optional(), "retries": settings.retries.unwrap_or(0),
+        "artifacts": settings.artifacts.clone().unwrap_or_default(), "needs_real_gpus": settings.emulate == Some(false),
+        "gpus": case.asked.gpus_on_host(placement.ranks_per_host), "gpus_per_rank": case.asked.gpu_need.per_rank(),
+    });
+    keys.extend(settled.as_object().unwrap().clone());
+    job
+}
+
 /// A case's values by their paths, such as `/launch/env/A`, less those that no program can tell.
-fn values(case: &Case) -> BTreeMap<String, Value> {
+fn values(case: &PlacedCase) -> BTreeMap<String, Value> {
     fn add(path: String, value: Value, all: &mut BTreeMap<String, Value>) {
         match value {
             Value::Object(keys) if keys.get("secs").is_none() => {
@@ -319,16 +339,13 @@ fn values(case: &Case) -> BTreeMap<String, Value> {
         }
     }
     let mut all = BTreeMap::new();
-    add(String::new(), json!(case), &mut all);
-    all.retain(|path, _| {
-        !path.starts_with("/spread")
-            && !["/repeat", "/overrides", "/gpus", "/gpus_per_rank"].contains(&path.as_str())
-    });
+    add(String::new(), as_job(case), &mut all);
+    all.retain(|path, _| !["/repeat", "/gpus", "/gpus_per_rank"].contains(&path.as_str()));
     all
 }
 
 /// The image fails as it is declared, and passes at any other value that is not known to be as hard or harder.
-fn could_pass(declared: &Case, ran: &Case) -> Option<String> {
+fn could_pass(declared: &PlacedCase, ran: &PlacedCase) -> Option<String> {
     let [then, now] = [declared, ran].map(values);
     let is_as_hard = |path: &str| {
         let [then, now] = [&then, &now].map(|values| values.get(path).cloned().unwrap_or_default());
@@ -384,25 +401,22 @@ fn no_flags_and_keys_make_a_failing_image_pass_the_push_gate() {
             if !is_pushed(bench, cases) {
                 return false;
             }
-            for declared in on_these_hosts.unwrap_or(plain) {
-                let has_its_values = |ran: &&Case| {
+            let as_named = || plain.into_iter().map(samples::placed).collect();
+            for declared in on_these_hosts.unwrap_or_else(as_named) {
+                let has_its_values = |ran: &&PlacedCase| {
                     declared
+                        .case
+                        .id
                         .sweep
                         .0
                         .iter()
-                        .all(|(name, value)| ran.sweep.0.get(name) == Some(value))
+                        .all(|(name, value)| ran.case.id.sweep.0.get(name) == Some(value))
                 };
                 let ran = cases
                     .iter()
                     .filter(has_its_values)
-                    .find(|ran| ran.bin == declared.bin)
+                    .find(|ran| ran.case.id.bin == declared.case.id.bin)
                     .unwrap();
-                // Where the declared case does not fit these hosts, its share of GPUs has not been settled.
-                let mut declared = declared.clone();
-                declared.launch.gpus_per_rank = declared
-                    .launch
-                    .gpus_per_rank
-                    .or(ran.launch.gpus_per_rank.and(declared.spread.gpus_per_rank));
                 assert_eq!(
                     could_pass(&declared, ran),
                     None,
@@ -426,28 +440,34 @@ fn a_replay_on_another_host_runs_what_the_first_run_did() {
              cases,
              ..
          }| {
-            let stored = json!({"format": 3, "config": null, "bench": bench, "request": request, "published": [], "jobs": cases, "prebuilt": []});
-            let mut without_request = stored.clone();
-            without_request["request"].take();
+            let recorded = cases
+                .iter()
+                .map(|placed| RecordedCase::new(&placed.case, placed.placement.ranks()))
+                .collect_vec();
+            let jobs = cases.iter().map(as_job).collect_vec();
+            let stored = json!({"format": 3, "config": null, "bench": bench, "request": request, "published": [], "cases": recorded, "prebuilt": []});
+            let without_request = json!({"format": 2, "config": null, "bench": bench, "published": [], "jobs": jobs, "prebuilt": []});
             // The sources of mounts are not stored, and only the observer is shown one rank.
             let mut again = RunRequest::default();
             again.overrides.mounts = cases.first().map(|case| case.launch.mounts.clone());
             again.observe.only_rank = request.observe.only_rank;
             for (stored, is_old) in [(stored, false), (without_request, true)] {
-                let manifest: BundleManifest = serde_json::from_value(stored).unwrap();
+                let manifest = BundleManifest::parse(&stored.to_string()).unwrap();
                 let replayed =
                     fitted(&with_flags(&manifest, &again).unwrap(), &hosts(1, 256)).unwrap();
-                let first = cases.iter().filter(|case| case.repeat == 1);
-                let stored_values = |case: &Case| {
+                let first = cases.iter().filter(|placed| placed.case.repeat == 1);
+                let stored_values = |case: &PlacedCase| {
                     let mut values = values(case);
                     values.remove("/launch/passed");
                     values.retain(|path, _| !path.starts_with("/launch/emulated/"));
                     // The formats with no request had none of these.
+                    let mut newer = vec!["/junit".to_owned(), "/emulated_args".to_owned()];
+                    let with_paths = cases
+                        .iter()
+                        .flat_map(|placed| placed.case.asked.settings.paths.keys());
+                    newer.extend(with_paths.map(|name| format!("/launch/env/{name}")));
                     values.retain(|path, _| {
-                        !is_old
-                            || !["/junit", "/launch/paths", "/emulated_args"]
-                                .iter()
-                                .any(|new| path.starts_with(new))
+                        !is_old || !newer.iter().any(|new| path.starts_with(new))
                     });
                     values
                 };
@@ -474,7 +494,7 @@ fn a_suggested_command_asks_for_the_same_cases() {
             expected.nodes,
         ) = (None, None, None);
         expected.overrides.sweep.clear();
-        let args = request.to_args();
+        let args = super::args::run::to_args(request);
         assert_eq!(json!(request_of(&args)), json!(expected), "{flags:?}");
         true
     });

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rustix::process::getuid;
 
 use crate::backend::{Backend, Examined, SurveyOptions};
-use crate::bench::preflight::{self, Obstacle};
+use crate::bench::place::{Obstacle, place};
 use crate::error::{Kind, Result};
 use crate::format::output::{DoctorOutput, HealthCheck};
 use crate::host::{Depth, Host, short_name};
@@ -125,26 +125,24 @@ fn check_suites(target: &Target, hosts: &[Host]) -> Result<Vec<HealthCheck>> {
     for case in target
         .cases(&RunRequest::default())?
         .iter()
-        .unique_by(|case| &case.suite)
+        .unique_by(|case| &case.id.suite)
     {
-        let suite = &case.suite;
-        checks.push(
-            match preflight::fit(case, hosts, &target.targets()).obstacle {
-                None => HealthCheck::ok("suite", format!("`{suite}` can run")),
-                Some(obstacle) if obstacle.skips(case, false) => {
-                    let fix = obstacle.error.help.as_deref().unwrap_or_default();
-                    HealthCheck::warning(
-                        "suite",
-                        format!("`{suite}` will be skipped: {}", obstacle.error),
-                        fix,
-                    )
-                }
-                Some(Obstacle { error, .. }) => HealthCheck {
-                    message: format!("`{suite}` cannot run: {error}"),
-                    ..HealthCheck::error("suite", &error)
-                },
+        let suite = &case.id.suite;
+        checks.push(match place(&case.asked, hosts, &target.targets()).err() {
+            None => HealthCheck::ok("suite", format!("`{suite}` can run")),
+            Some(obstacle) if obstacle.skips(case, false) => {
+                let fix = obstacle.error.help.as_deref().unwrap_or_default();
+                HealthCheck::warning(
+                    "suite",
+                    format!("`{suite}` will be skipped: {}", obstacle.error),
+                    fix,
+                )
+            }
+            Some(Obstacle { error, .. }) => HealthCheck {
+                message: format!("`{suite}` cannot run: {error}"),
+                ..HealthCheck::error("suite", &error)
             },
-        );
+        });
     }
     Ok(checks)
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::case::Mpi;
 use crate::model::key::LayerInputs;
+use crate::model::launch::Mpi;
 use crate::model::report::Report;
 use crate::model::tree::{EditedSnapshot, SnapshotArchive, WholeSnapshot};
 

@@ -51,3 +51,20 @@ pub fn parse_reports(json: &str) -> Result<Vec<Report>> {
 pub fn parse_report(json: &str) -> Result<Report> {
     parse_versioned(json, FORMAT)
 }
+
+/// What `report.json` holds, and `run --json` prints.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum ReportFile {
+    Plain(Box<Report>),
+    Matrix(MatrixReport),
+}
+
+impl ReportFile {
+    pub fn new(mut reports: Vec<Report>, is_flat: bool) -> Self {
+        match reports.pop_if(|_| is_flat) {
+            Some(only) => Self::Plain(only.into()),
+            None => Self::Matrix(MatrixReport::new(reports)),
+        }
+    }
+}

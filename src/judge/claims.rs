@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use super::transport;
-use crate::host::Host;
 use crate::model::Name;
 use crate::model::bench::Expect;
-use crate::model::case::{Case, Setting};
+use crate::model::case::PlacedCase;
 use crate::model::judgement::Transport;
+use crate::model::launch::Setting;
 use crate::model::proof::{Exception, Proof, ProofResult};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,8 +58,7 @@ impl Display for Claim {
     }
 }
 
-/// The claims of a case that is to run on `hosts`.
-pub fn of(case: &Case, hosts: &[Host]) -> Vec<Claim> {
+pub fn of(placed: &PlacedCase) -> Vec<Claim> {
     // No `..`, so that a new key of `expect` cannot be left without a claim.
     let Expect {
         min_busbw,
@@ -70,26 +69,26 @@ pub fn of(case: &Case, hosts: &[Host]) -> Vec<Claim> {
         metrics,
         // It is for comparisons of runs.
         tolerance: _,
-    } = case.expect.clone();
+    } = placed.case.expect().clone();
     let mut claims = vec![
         Claim::Exit,
-        Claim::Judge(case.judge.clone()),
-        Claim::OneJob(case.launch.ranks()),
+        Claim::Judge(placed.case.judge.clone()),
+        Claim::OneJob(placed.launch.ranks()),
     ];
-    claims.extend(case.junit.clone().map(Claim::Junit));
+    claims.extend(placed.case.asked.settings.junit.clone().map(Claim::Junit));
     claims.extend(min_busbw.map(|_| Claim::MinBusbw));
     for (name, layer) in libraries {
         claims.push(Claim::Library(name, layer));
     }
     claims.extend(transport.map(Claim::Transport));
-    if transport::must_not_fall_back(case, hosts) {
+    if transport::must_not_fall_back(placed) {
         claims.push(Claim::NoSocketFallback);
     }
     claims.extend(output.into_iter().map(Claim::Output));
     claims.extend(no_output.into_iter().map(Claim::NoOutput));
-    claims.extend(case.metrics.keys().cloned().map(Claim::Metric));
+    claims.extend(placed.case.metrics().keys().cloned().map(Claim::Metric));
     claims.extend(metrics.into_keys().map(Claim::MetricLimit));
-    let mut settings: Vec<_> = case
+    let mut settings: Vec<_> = placed
         .launch
         .settings()
         .into_iter()

@@ -9,9 +9,6 @@ pub const LACKS: &str = "rocstack emulator: it lacks ";
 /// How the line of a rank on an emulated GPU names its device.
 pub const DEVICE: &str = "] Emulated gfx";
 
-/// For whoever reads a result.
-pub const CAVEAT: &str = "The GPUs were emulated on the CPU. That checks loading, set-up and values, and says nothing of speed, the driver or the hardware.";
-
 /// With no time left in a result, none can reach a limit, a comparison or a chart.
 pub fn drop_times(assessment: &mut Assessment) {
     let without_times = |half: Measure| Measure {

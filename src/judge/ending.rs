@@ -2,29 +2,30 @@
 
 use super::assessment::Assessment;
 use super::output::Symptoms;
-use crate::model::case::{Case, Mpi};
+use crate::model::case::PlacedCase;
 use crate::model::exit::{Exit, Silence, Stop};
 use crate::model::judgement::Verdict;
+use crate::model::launch::Mpi;
 use crate::text::{duration, size};
 
 /// Status 137 is the same for the kernel's memory killer, for SIGKILL and for `exit(137)`. So the cause comes
 /// from the engine, the clock and mpirun's own words.
-pub fn assess(case: &Case, exit: &Exit, symptoms: &Symptoms, whole: &mut Assessment) {
+pub fn assess(placed: &PlacedCase, exit: &Exit, symptoms: &Symptoms, whole: &mut Assessment) {
     if exit.stop.is_none() && exit.faults.is_empty() {
-        if exit.status == 0 && symptoms.has_abort && case.launch.is_under_mpirun() {
+        if exit.status == 0 && symptoms.has_abort && placed.launch.is_under_mpirun() {
             whole.find(
                 Verdict::Fail,
                 "a rank called MPI_Abort, though mpirun exited with 0",
             );
         }
-        return assess_status(exit.status, case.launch.mpi, symptoms, whole);
+        return assess_status(exit.status, placed.launch.mpi, symptoms, whole);
     }
     whole.treat_as_aftermath();
     if let Some(stop) = exit.stop {
-        assess_stop(stop, case, exit, whole);
+        assess_stop(stop, placed, exit, whole);
     }
     if let Some(kill) = exit.memory_kill() {
-        let limit = match case.launch.memory {
+        let limit = match placed.launch.memory {
             Some(bytes) => format!("its memory limit of {}", size(bytes)),
             None => "the host's memory".to_owned(),
         };
@@ -35,7 +36,7 @@ pub fn assess(case: &Case, exit: &Exit, symptoms: &Symptoms, whole: &mut Assessm
     }
 }
 
-fn assess_stop(stop: Stop, case: &Case, exit: &Exit, whole: &mut Assessment) {
+fn assess_stop(stop: Stop, placed: &PlacedCase, exit: &Exit, whole: &mut Assessment) {
     let output = in_words(exit.silence);
     let mut text = match stop {
         Stop::TimeLimit(limit) => {
@@ -55,7 +56,7 @@ fn assess_stop(stop: Stop, case: &Case, exit: &Exit, whole: &mut Assessment) {
     if exit.was_killed {
         text += &format!(
             "; it ignored SIGTERM for {}, and was killed",
-            duration(case.limits.kill_after)
+            duration(placed.case.asked.limits().kill_after)
         );
     }
     whole.find_cause(

@@ -9,7 +9,7 @@ use super::claims::Claim;
 use super::metrics::MetricFinder;
 use super::output::{Cleaner, pieces_by_rank, quotable};
 use crate::error::{Error, Result};
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::judgement::Verdict;
 use crate::model::metric::{Bounds, Metric};
 use crate::model::proof::Exception;
@@ -18,7 +18,7 @@ use crate::text::secrets::scrub;
 use crate::text::{Lines, size};
 
 pub struct Expectations<'a> {
-    case: &'a Case,
+    placed: &'a PlacedCase,
     /// By channel, so that a line of one stream does not cut into a line of the other.
     lines: [Lines; 2],
     cleaner: Cleaner,
@@ -31,7 +31,7 @@ pub struct Expectations<'a> {
 }
 
 impl<'a> Expectations<'a> {
-    pub fn new(case: &'a Case) -> Result<Self> {
+    pub fn new(placed: &'a PlacedCase) -> Result<Self> {
         let compile = |patterns: &[String]| -> Result<Vec<_>> {
             patterns
                 .iter()
@@ -39,13 +39,14 @@ impl<'a> Expectations<'a> {
                 .collect()
         };
         Ok(Self {
-            case,
+            placed,
             lines: Default::default(),
             cleaner: Cleaner::default(),
-            awaited: compile(&case.expect.output)?,
-            forbidden: compile(&case.expect.no_output)?,
-            finders: case
-                .metrics
+            awaited: compile(&placed.case.expect().output)?,
+            forbidden: compile(&placed.case.expect().no_output)?,
+            finders: placed
+                .case
+                .metrics()
                 .values()
                 .map(|spec| MetricFinder::new(&spec.locator))
                 .collect::<Result<_>>()?,
@@ -78,7 +79,7 @@ impl<'a> Expectations<'a> {
                 *found = Some(quotable(&scrub(bare.trim())));
             }
         }
-        for (spec, finder) in self.case.metrics.values().zip(&mut self.finders) {
+        for (spec, finder) in self.placed.case.metrics().values().zip(&mut self.finders) {
             if spec.file.is_none() {
                 finder.line(printed, bare);
             }
@@ -124,7 +125,7 @@ impl<'a> Expectations<'a> {
             }
         }
         let mut of_ranks = HashMap::new();
-        for ((name, spec), mut finder) in self.case.metrics.iter().zip(self.finders) {
+        for ((name, spec), mut finder) in self.placed.case.metrics().iter().zip(self.finders) {
             let read = match &spec.file {
                 Some(file) => read_file(file)
                     .map(|text| finder.file(&text))
@@ -153,7 +154,7 @@ impl<'a> Expectations<'a> {
                         better: spec.better,
                     };
                     // An emulated run's figures reach no report.
-                    if self.case.launch.emulated.is_some() {
+                    if self.placed.launch.emulated.is_some() {
                         whole.hold(claim, "a number was read");
                     } else {
                         whole.hold(claim, &metric);
@@ -167,14 +168,14 @@ impl<'a> Expectations<'a> {
                 ),
             }
         }
-        for (name, bounds) in &self.case.expect.metrics {
+        for (name, bounds) in &self.placed.case.expect().metrics {
             let claim = Claim::MetricLimit(name.clone());
             let metric = whole
                 .metrics
                 .iter()
                 .find(|metric| metric.name == *name)
                 .cloned();
-            if self.case.launch.emulated.is_some() {
+            if self.placed.launch.emulated.is_some() {
                 let why = format!("the limit on {name} does not apply to an emulated run");
                 whole.excuse(claim, Exception::Emulated, why);
             } else if let Some((metric, values)) = metric.zip(of_ranks.remove(name)) {
@@ -264,7 +265,8 @@ mod tests {
                 expect: {output: ['^Success=1$'], no_output: FAILED, metrics: {t: {min: 1, max: 2}}}}]}",
         );
         let cases = expand(&recipe.unwrap().bench, &RunRequest::default()).unwrap();
-        let mut expectations = Expectations::new(&cases[0]).unwrap();
+        let placed = crate::testing::samples::placed(cases[0].clone());
+        let mut expectations = Expectations::new(&placed).unwrap();
         for line in output.lines() {
             let (start, end) = line.split_at(line.len() / 2);
             expectations.write(Channel::Stdout, format!("[1,0]<stdout>:{start}").as_bytes());

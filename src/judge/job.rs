@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::assessment::Assessment;
 use super::claims::Claim;
-use crate::model::case::Launch;
 use crate::model::judgement::Verdict;
+use crate::model::launch::Launch;
 use crate::model::proof::Exception;
 use crate::text::{count, ranks_in_words};
 
@@ -141,7 +141,7 @@ impl JobNotes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::case::{LogRequest, Mpirun};
+    use crate::model::launch::{LogRequest, Mpirun};
 
     /// For two ranks under mpirun, of which so many were seen to start.
     fn fate(started: u32, processes: &[&str]) -> String {

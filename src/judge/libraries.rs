@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::assessment::Assessment;
 use super::claims::Claim;
 use crate::error::Result;
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::judgement::Verdict;
 use crate::model::stack::LayerInfo;
 use crate::oci::tar;
@@ -43,9 +43,11 @@ impl Libraries {
     }
 
     /// Adds an archive of the loader's `RANK.PID` files, and the watching library's `RANK.real`.
-    pub fn read(&mut self, archive: impl Read, case: &Case) -> Result<()> {
+    pub fn read(&mut self, archive: impl Read, placed: &PlacedCase) -> Result<()> {
         let is_expected = |path: &Path| {
-            case.expect
+            placed
+                .case
+                .expect()
                 .libraries
                 .keys()
                 .any(|name| is_named(path, name))
@@ -86,11 +88,11 @@ impl Libraries {
         self.owners.get(&file).map(String::as_str)
     }
 
-    pub fn assess(&self, case: &Case, has_ended_well: bool, whole: &mut Assessment) {
-        for (name, layer) in &case.expect.libraries {
+    pub fn assess(&self, placed: &PlacedCase, has_ended_well: bool, whole: &mut Assessment) {
+        for (name, layer) in &placed.case.expect().libraries {
             let claim = || Claim::Library(name.clone(), layer.clone());
             let mut ranks_by_copy: BTreeMap<Option<&PathBuf>, Vec<u32>> = BTreeMap::new();
-            for rank in 0..case.launch.ranks() {
+            for rank in 0..placed.launch.ranks() {
                 let loaded = self.loaded.get(&rank).into_iter().flatten();
                 let copies = loaded.filter(|path| is_named(path, name)).collect_vec();
                 if copies.is_empty() {

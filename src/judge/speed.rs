@@ -5,20 +5,21 @@ use itertools::Itertools;
 use super::assessment::Assessment;
 use super::claims::Claim;
 use crate::model::bench::MinBusbw;
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::host::{Gpu, describe};
 use crate::model::judgement::{Row, Verdict};
 use crate::model::proof::Exception;
 
 /// `gpus` are those of its first host.
-pub fn assess(case: &Case, gpus: &[Gpu], whole: &mut Assessment) {
-    let is_emulated = case.launch.emulated.is_some();
+pub fn assess(placed: &PlacedCase, gpus: &[Gpu], whole: &mut Assessment) {
+    let is_emulated = placed.launch.emulated.is_some();
     if is_emulated && whole.verdict() == Verdict::Timeout {
         whole.remark(
             "Emulated GPUs are slow. If it was still printing, give it smaller sizes in `emulated_args`.",
         );
     }
-    let (Verdict::Pass, Some(min_busbw)) = (whole.verdict(), &case.expect.min_busbw) else {
+    let (Verdict::Pass, Some(min_busbw)) = (whole.verdict(), &placed.case.expect().min_busbw)
+    else {
         return;
     };
     let claim = Claim::MinBusbw;

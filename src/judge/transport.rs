@@ -3,16 +3,16 @@
 use super::assessment::Assessment;
 use super::claims::Claim;
 use super::output::RcclLog;
-use crate::host::Host;
-use crate::model::case::{Case, LogRequest};
+use crate::model::case::PlacedCase;
 use crate::model::judgement::{Transport, Verdict};
+use crate::model::launch::LogRequest;
 use crate::model::proof::Exception;
 
 /// When a case has RCCL write its log to a file.
-pub fn log_request(case: &Case, hosts: &[Host]) -> LogRequest {
-    if case.expect.transport.is_some() || must_not_fall_back(case, hosts) {
+pub fn log_request(placed: &PlacedCase) -> LogRequest {
+    if placed.case.expect().transport.is_some() || must_not_fall_back(placed) {
         LogRequest::Needed
-    } else if case.launch.wants_gpus {
+    } else if placed.launch.wants_gpus {
         LogRequest::Unasked
     } else {
         LogRequest::Never
@@ -20,36 +20,35 @@ pub fn log_request(case: &Case, hosts: &[Host]) -> LogRequest {
 }
 
 /// Whether its suite has chosen TCP, by `expect.transport` or by RCCL's own variables.
-pub fn asks_for_sockets(case: &Case) -> bool {
+pub fn asks_for_sockets(placed: &PlacedCase) -> bool {
     let is = |name: &str, value: &str| {
-        let own = case.launch.env.get(name);
+        let own = placed.launch.env.get(name);
         own.is_some_and(|own| own.trim().eq_ignore_ascii_case(value))
     };
-    case.expect.transport == Some(Transport::Socket)
+    placed.case.expect().transport == Some(Transport::Socket)
         || is("NCCL_IB_DISABLE", "1")
         || is("NCCL_NET", "socket")
 }
 
 /// Whether it runs between hosts that all have working RDMA, and says nothing of its transport.
-pub fn must_not_fall_back(case: &Case, hosts: &[Host]) -> bool {
-    let hosts = case.launch.hosts_among(hosts);
-    hosts.len() > 1
-        && hosts.iter().all(|host| host.info.has_working_rdma())
-        && case.launch.emulated.is_none()
-        && case.expect.transport.is_none()
-        && !asks_for_sockets(case)
+pub fn must_not_fall_back(placed: &PlacedCase) -> bool {
+    placed.placement.hosts > 1
+        && placed.placement.has_rdma
+        && placed.launch.emulated.is_none()
+        && placed.case.expect().transport.is_none()
+        && !asks_for_sockets(placed)
 }
 
 pub fn record(log: &RcclLog, whole: &mut Assessment) {
     whole.transport = log.connections.keys().flatten().copied().collect();
 }
 
-/// Records the transports of a case that ran on `hosts`, and settles its claim about them.
-pub fn assess(case: &Case, log: &RcclLog, hosts: &[Host], whole: &mut Assessment) {
+/// Records the transports of a case, and settles its claim about them.
+pub fn assess(placed: &PlacedCase, log: &RcclLog, whole: &mut Assessment) {
     record(log, whole);
-    if let Some(expected) = case.expect.transport {
-        require(expected, log, hosts.len(), whole);
-    } else if !must_not_fall_back(case, hosts) {
+    if let Some(expected) = placed.case.expect().transport {
+        require(expected, log, placed.placement.hosts as usize, whole);
+    } else if !must_not_fall_back(placed) {
         warn_of_sockets(log, whole);
     } else if whole.transport.contains(&Transport::Socket) {
         let text = format!(

@@ -12,24 +12,22 @@ use super::programs::{self, Subject, rccl};
 use super::{emulation, ending, speed, transport};
 use crate::error::{Context, Error, Result};
 use crate::format::output::JudgeOutput;
-use crate::host::Host;
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::exit::Exit;
 use crate::model::judgement::{Row, Verdict};
+use crate::model::report::EMULATION_CAVEAT;
 use crate::text::{count, decoded, size};
 
 /// The findings of so many runs of one log are enough to read.
 const MAX_RUN_FINDINGS: usize = 20;
 
 /// What is known of a case that has just run, beside its log.
-pub struct Circumstances<'a> {
-    pub case: &'a Case,
+pub struct Observed<'a> {
+    pub placed: &'a PlacedCase,
     pub exit: &'a Exit,
     /// `None` if they could not be read, or none is expected.
     pub libraries: Option<&'a Libraries>,
     pub job: &'a JobNotes,
-    /// Those that it ran on.
-    pub hosts: &'a [Host],
 }
 
 /// A saved log, or a JSON file of rccl-tests.
@@ -78,7 +76,7 @@ pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
         for assessment in runs.iter_mut().chain([&mut whole]) {
             emulation::drop_times(assessment);
         }
-        whole.remark(emulation::CAVEAT);
+        whole.remark(EMULATION_CAVEAT);
     }
     if whole.has_no_rows_yet && whole.verdict() == Verdict::Invalid {
         whole.remark("The log shows no error, so the run may have hung or been cut short.");
@@ -92,22 +90,21 @@ pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
     }
 }
 
-pub fn of_case(log: Log, circumstances: &Circumstances<'_>) -> Assessment {
-    let Circumstances {
-        case,
+pub fn of_case(log: Log, observed: &Observed<'_>) -> Assessment {
+    let Observed {
+        placed,
         exit,
         libraries,
         job,
-        hosts,
-    } = *circumstances;
-    let (results, symptoms) = match case.judge.as_str() {
+    } = *observed;
+    let (results, symptoms) = match placed.case.judge.as_str() {
         // A pipe or a script can hide a status, but not the results that were printed.
-        programs::EXIT => log.finish(None, Subject::Script(case)),
-        judge => log.finish(Some(judge), Subject::Own(case)),
+        programs::EXIT => log.finish(None, Subject::Script(placed)),
+        judge => log.finish(Some(judge), Subject::Own(placed)),
     };
     let mut whole = Assessment::default();
     whole.test(
-        Claim::Judge(case.judge.clone()),
+        Claim::Judge(placed.case.judge.clone()),
         what_was_read(&results),
         |whole| {
             *whole = combine(&results);
@@ -125,26 +122,25 @@ pub fn of_case(log: Log, circumstances: &Circumstances<'_>) -> Assessment {
             .retain(|finding| finding.verdict == Verdict::Wrong);
     }
     whole.test(Claim::Exit, "it exited with 0", |whole| {
-        ending::assess(case, exit, &symptoms, whole)
+        ending::assess(placed, exit, &symptoms, whole)
     });
 
     let has_ended_well = exit.status == 0 && exit.stop.is_none() && exit.faults.is_empty();
     if has_ended_well {
-        job.assess(&case.launch, &mut whole);
+        job.assess(&placed.launch, &mut whole);
     } else {
-        job.assess_split(case.launch.ranks(), &mut whole);
+        job.assess_split(placed.launch.ranks(), &mut whole);
     }
     // rccl-tests lists its ranks, so for it their number is never assumed.
-    if case.judge != rccl::KIND.name {
-        whole.ranks = Some(case.launch.ranks());
+    if placed.case.judge != rccl::KIND.name {
+        whole.ranks = Some(placed.launch.ranks());
     }
     if let Some(libraries) = libraries {
-        libraries.assess(case, has_ended_well, &mut whole);
+        libraries.assess(placed, has_ended_well, &mut whole);
     }
-    transport::assess(case, &symptoms.rccl, hosts, &mut whole);
-    let gpus = hosts.first().map_or(&[][..], |host| &host.selection.gpus);
-    speed::assess(case, gpus, &mut whole);
-    explain(&symptoms, case.launch.emulated.is_some(), &mut whole);
+    transport::assess(placed, &symptoms.rccl, &mut whole);
+    speed::assess(placed, &placed.placement.gpus, &mut whole);
+    explain(&symptoms, placed.launch.emulated.is_some(), &mut whole);
     whole
 }
 
@@ -250,37 +246,39 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
-    use crate::bench::cases;
     use crate::judge::programs::rccl::LOG;
-    use crate::model::bench::MinBusbw;
-    use crate::model::case::{Launch, Mpirun};
+    use crate::model::bench::{Expect, MinBusbw, Settings};
+    use crate::testing::samples;
+
     use crate::model::exit::Stop;
     use crate::model::fault::Fault;
 
-    fn case(judge: &str) -> Case {
-        let mpirun = Mpirun {
-            ranks: 2,
-            args: Vec::new(),
-            other: None,
-        };
-        Case {
-            judge: judge.to_owned(),
-            ..cases::of_command(Launch {
-                mpirun: Some(mpirun),
-                ..Launch::default()
-            })
-        }
+    /// A case of two ranks.
+    fn case_with(judge: &str, min_busbw: Option<MinBusbw>) -> PlacedCase {
+        let case = samples::case(Settings {
+            judge: Some(judge.to_owned()),
+            ranks: Some(2),
+            expect: Some(Expect {
+                min_busbw,
+                ..Expect::default()
+            }),
+            ..Settings::default()
+        });
+        samples::placed(case)
     }
 
-    fn verdict(case: &Case, text: &str, exit: &Exit) -> Verdict {
+    fn case(judge: &str) -> PlacedCase {
+        case_with(judge, None)
+    }
+
+    fn verdict(placed: &PlacedCase, text: &str, exit: &Exit) -> Verdict {
         of_case(
             Log::read(text.as_bytes()).unwrap(),
-            &Circumstances {
-                case,
+            &Observed {
+                placed,
                 exit,
                 libraries: None,
                 job: &JobNotes::default(),
-                hosts: &[],
             },
         )
         .verdict()
@@ -364,17 +362,16 @@ mod tests {
 
     #[test]
     fn a_floor_is_held_against_the_slower_half_of_the_largest_size() {
-        let mut case = case("rccl-tests");
         for (floor, expected) in [(6.0, Verdict::Pass), (6.1, Verdict::Slow)] {
-            case.expect.min_busbw = Some(MinBusbw::Always(floor));
+            let case = case_with("rccl-tests", Some(MinBusbw::Always(floor)));
             assert_eq!(verdict(&case, LOG, &Exit::default()), expected);
         }
     }
 
     #[test]
     fn a_floor_with_no_figure_for_the_host_is_no_pass() {
-        let mut case = case("rccl-tests");
-        case.expect.min_busbw = Some(MinBusbw::ByTarget([("gfx942".into(), 0.1)].into()));
+        let floor = MinBusbw::ByTarget([("gfx942".into(), 0.1)].into());
+        let case = case_with("rccl-tests", Some(floor));
         assert_eq!(verdict(&case, LOG, &Exit::default()), Verdict::Invalid);
     }
 

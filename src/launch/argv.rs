@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{CONTROL_DIR, EMULATOR_DIR, LOADER_DIR, LOG_DIR};
 use crate::host::Host;
 use crate::model::bench::LAUNCHER_FIELDS;
-use crate::model::case::{Launch, Mpi, Mpirun};
+use crate::model::launch::{Launch, Mpi, Mpirun};
 use crate::oci::image::Env;
 use crate::runtime::mpi::{self, LOCAL_RANK, RANK};
 use crate::text::{secrets, shell_words};

@@ -7,7 +7,7 @@ use super::spec::container_spec;
 use crate::backend::Allocation;
 use crate::error::Result;
 use crate::format::records::ImageFacts;
-use crate::model::case::{Launch, Mpi};
+use crate::model::launch::{Launch, Mpi};
 use crate::oci::Digest;
 use crate::rt;
 use crate::runtime::{ContainerSpec, Network, mpi};
@@ -20,19 +20,17 @@ const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "OPAL_PREFIX", "RDMA
 
 pub struct FactFinder<'a> {
     store: &'a Store,
-    allocation: &'a dyn Allocation,
     image: Digest,
-    /// Those that this run has found, by key. The store keeps none that depend on a mount.
+    /// The facts that this run has found, by key. The store keeps none that depend on a mount.
     found: Vec<(Digest, ImageFacts)>,
     /// What the last [`Mpi::Unknown`] gave as its version. The store keeps no facts of such an image.
     pub unknown_mpirun: String,
 }
 
 impl<'a> FactFinder<'a> {
-    pub fn new(store: &'a Store, allocation: &'a dyn Allocation, image: Digest) -> Self {
+    pub fn new(store: &'a Store, image: Digest) -> Self {
         Self {
             store,
-            allocation,
             image,
             found: Vec::new(),
             unknown_mpirun: String::new(),
@@ -40,7 +38,11 @@ impl<'a> FactFinder<'a> {
     }
 
     /// What `launch` finds in the image.
-    pub fn facts_for(&mut self, launch: &Launch) -> Result<ImageFacts> {
+    pub fn facts_for(
+        &mut self,
+        allocation: &dyn Allocation,
+        launch: &Launch,
+    ) -> Result<ImageFacts> {
         let mut env = argv::variables(launch);
         env.retain(|name, _| SEARCH_PATHS.contains(&name.as_str()));
         let mounts: Vec<_> = launch
@@ -57,12 +59,15 @@ impl<'a> FactFinder<'a> {
         }
 
         let argv = ["bash", "-c", SCRIPT].map(String::from).into();
-        let output = self.output_of(&Launch {
-            argv,
-            env,
-            mounts: launch.mounts.clone(),
-            ..Launch::default()
-        })?;
+        let output = output_of(
+            allocation,
+            &Launch {
+                argv,
+                env,
+                mounts: launch.mounts.clone(),
+                ..Launch::default()
+            },
+        )?;
         let facts = parse(&output);
         if facts.mpi == Some(Mpi::Unknown) {
             let first_line = mpirun_version(&output).and_then(|version| version.lines().next());
@@ -73,25 +78,25 @@ impl<'a> FactFinder<'a> {
         self.found.push((key, facts.clone()));
         Ok(facts)
     }
+}
 
-    /// The status does not matter: an image with no bash can still run a bench.
-    fn output_of(&self, launch: &Launch) -> Result<String> {
-        let mut output = Vec::new();
-        if let Some(host) = self.allocation.hosts().first() {
-            let spec = ContainerSpec {
-                network: Network::None,
-                ..container_spec(host, launch)
-            };
-            let container = self.allocation.create(host, spec)?;
-            container
-                .start(None)
-                .follow(rt::after(TIME_LIMIT), &mut |_, bytes| {
-                    output.extend(bytes.iter().take((1 << 20) - output.len()));
-                    Ok(())
-                })?;
-        }
-        Ok(String::from_utf8_lossy(&output).into_owned())
+/// The status does not matter: an image with no bash can still run a bench.
+fn output_of(allocation: &dyn Allocation, launch: &Launch) -> Result<String> {
+    let mut output = Vec::new();
+    if let Some(host) = allocation.hosts().first() {
+        let spec = ContainerSpec {
+            network: Network::None,
+            ..container_spec(host, launch)
+        };
+        let container = allocation.create(host, spec)?;
+        container
+            .start(None)
+            .follow(rt::after(TIME_LIMIT), &mut |_, bytes| {
+                output.extend(bytes.iter().take((1 << 20) - output.len()));
+                Ok(())
+            })?;
     }
+    Ok(String::from_utf8_lossy(&output).into_owned())
 }
 
 fn mpirun_version(output: &str) -> Option<&str> {

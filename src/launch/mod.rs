@@ -3,6 +3,7 @@
 pub mod argv;
 mod cluster;
 pub mod collect;
+mod derive;
 pub mod facts;
 pub mod placement;
 pub mod single;
@@ -13,14 +14,15 @@ pub mod watch;
 
 use std::time::Duration;
 
+pub use derive::launch_for;
 pub use terminal::Io;
 
 use crate::backend::Allocation;
 use crate::error::Result;
 use crate::host::Host;
-use crate::model::case::{Launch, Limits};
 use crate::model::exit::Exit;
 use crate::model::fault::Fault;
+use crate::model::launch::{Launch, Limits};
 use crate::runtime::Container;
 
 /// Folders that the ranks can write to, and that are read back afterwards.
@@ -100,11 +102,6 @@ pub fn run(
 
 /// What a dry run shows: on one host the command that starts the container, and on a cluster the launcher's.
 pub fn shell_command(allocation: &dyn Allocation, launch: &Launch) -> Result<Vec<String>> {
-    // The tools that watch a launch are no part of the image.
-    let launch = &Launch {
-        watch: None,
-        ..launch.clone()
-    };
     if let [host] = allocation.hosts()
         && !host.is_in_cluster()
         && let Some(command) =

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::host::Host;
-use crate::model::case::Case;
+use crate::model::launch::Launch;
 use crate::model::report::RankPlacement;
+use crate::model::workload::GpuNeed;
 
 /// What `--only-rank` shows of a line: that rank's part, and whatever mpirun itself wrote.
 pub fn shown(only_rank: Option<u32>, line: &str) -> Option<String> {
@@ -30,8 +31,12 @@ pub fn shown(only_rank: Option<u32>, line: &str) -> Option<String> {
 }
 
 /// Each rank's host and GPUs. Where `ranks_by_host` does not tell, ranks fill the hosts in order.
-pub fn place_ranks(case: &Case, hosts: &[Host], ranks_by_host: &[Vec<u32>]) -> Vec<RankPlacement> {
-    let launch = &case.launch;
+pub fn place_ranks(
+    launch: &Launch,
+    need: GpuNeed,
+    hosts: &[Host],
+    ranks_by_host: &[Vec<u32>],
+) -> Vec<RankPlacement> {
     let hosts = launch.hosts_among(hosts);
     let per_host = launch.ranks() / (hosts.len() as u32).max(1);
     let mut placement = Vec::new();
@@ -54,7 +59,7 @@ pub fn place_ranks(case: &Case, hosts: &[Host], ranks_by_host: &[Vec<u32>]) -> V
             .enumerate()
         {
             // A rank whose share is not known may use any.
-            let gpus = match launch.gpus_per_rank.or(case.gpus_per_rank) {
+            let gpus = match launch.gpus_per_rank.or(need.per_rank()) {
                 Some(each) => all_gpus
                     .iter()
                     .copied()

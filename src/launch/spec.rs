@@ -6,8 +6,8 @@ use super::{EMULATOR_DIR, LOADER_DIR, LOG_DIR, argv, watch};
 use crate::host::select::{self, GpuSelection};
 use crate::host::{Host, INFINIBAND};
 use crate::model::bench::{Mount, is_cdi_name};
-use crate::model::case::Launch;
 use crate::model::host::{Gpu, gfx_targets};
+use crate::model::launch::Launch;
 use crate::oci::image::Env;
 use crate::runtime::{Bind, ContainerSpec, Network, Volume, mpi};
 

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-use crate::model::case::Limits;
 use crate::model::exit::{Silence, Stop};
+use crate::model::launch::Limits;
 
 pub(super) struct Timer {
     limits: Limits,

@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use super::judgement::Transport;
 use super::metric::{Bounds, MetricSpec};
 use super::point::Axes;
-use super::spread::Spread;
 use super::{Name, required};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +22,7 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// Each suite's, and the section's own.
+    /// The settings of each suite, and the section's own.
     pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
         self.suites
             .iter()
@@ -51,7 +50,7 @@ pub struct Suite {
     pub settings: Settings,
 }
 
-/// One with no value, which only a matrix or a flag can give, is passed through from the caller.
+/// A variable with no value, which only a matrix or a flag can give, is passed through from the caller.
 pub type Variables = BTreeMap<String, Option<String>>;
 
 /// What the section or a suite says. `None` leaves the choice to the level below.
@@ -120,13 +119,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn spread(&self, only_rank: Option<u32>) -> Spread {
-        Spread {
-            ranks: self.ranks,
-            ranks_per_host: self.ranks_per_host,
-            gpus_per_rank: self.gpus_per_rank,
-            only_rank,
-        }
+    /// Whether these settings have a say in the number of ranks.
+    pub fn counts_ranks(&self) -> bool {
+        self.ranks
+            .or(self.ranks_per_host)
+            .or(self.gpus_per_rank)
+            .is_some()
     }
 
     /// These settings on top of `below`. Arguments, variables, paths and sweeps add up; the rest replaces.
@@ -179,19 +177,14 @@ impl Settings {
         }
     }
 
-    /// The same for the command line's settings. Its mounts and devices add up too, and its count of ranks, in
+    /// Like [`Self::over`], for the command line's settings. Their mounts and devices add up too, and their count of ranks, in
     /// whichever way it is given, replaces any below.
     pub fn flags_over(mut self, below: &Self) -> Self {
         let mut below = below.clone();
         if self.ranks.or(self.ranks_per_host).is_some() {
             below.ranks_per_host = None;
         }
-        if self
-            .ranks
-            .or(self.ranks_per_host)
-            .or(self.gpus_per_rank)
-            .is_some()
-        {
+        if self.counts_ranks() {
             below.ranks = None;
         }
         if let (Some(given), Some(mut mounts)) = (&mut self.mounts, below.mounts.clone()) {
@@ -246,7 +239,7 @@ pub struct Expect {
     /// Regular expressions that some line of the output must match.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub output: Vec<String>,
-    /// Those that none may match.
+    /// Regular expressions that no line may match.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub no_output: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -9,15 +9,16 @@ pub mod gfx;
 pub mod host;
 pub mod judgement;
 pub mod key;
+pub mod launch;
 pub mod metric;
 mod names;
 pub mod point;
 pub mod proof;
 pub mod report;
 pub mod request;
-pub mod spread;
 pub mod stack;
 pub mod tree;
+pub mod workload;
 
 use serde::{Deserialize, Deserializer};
 

@@ -348,3 +348,6 @@ pub struct FoldedStack {
     /// The functions that they were all in, innermost first. One with no name is shown by its file.
     pub frames: Vec<String>,
 }
+
+/// Goes with every result from emulated GPUs.
+pub const EMULATION_CAVEAT: &str = "The GPUs were emulated on the CPU. That checks loading, set-up and values, and says nothing of speed, the driver or the hardware.";

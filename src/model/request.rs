@@ -2,15 +2,12 @@
 //! value that was passed through.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::bench::{Bench, Mount, Settings, Tolerance};
-use super::spread::Spread;
-use crate::text::shell_words;
+use super::bench::{Bench, Settings, Tolerance};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunRequest {
@@ -69,10 +66,6 @@ impl Selection {
 }
 
 impl RunRequest {
-    pub fn spread(&self) -> Spread {
-        self.overrides.spread(self.observe.only_rank)
-    }
-
     /// For a replay: this request on top of the recorded one. Which cases to run, and on how many hosts, is this one's to say.
     pub fn over(self, recorded: &Self) -> Self {
         let mut below = recorded.overrides.clone();
@@ -112,60 +105,5 @@ impl RunRequest {
             strict: self.strict,
             nodes: self.nodes,
         }
-    }
-
-    /// The flags that make a case run as it did, for a command that is suggested to the user. That command chooses
-    /// its own case, and how often to try it.
-    pub fn to_args(&self) -> Vec<String> {
-        let Self {
-            overrides: flags,
-            observe,
-            ..
-        } = self;
-        let mut args = Vec::new();
-        let mut push = |flag: &str, values: Vec<String>| {
-            args.extend(values.iter().map(|value| format!("--{flag}={value}")));
-        };
-        let number = |number: Option<u32>| Vec::from_iter(number.map(|number| number.to_string()));
-        let time = |time: Option<Duration>| {
-            Vec::from_iter(time.map(|time| format!("{}s", time.as_secs_f64())))
-        };
-        if let Some(OtherSuites::Matrix { path, .. }) = &self.suites {
-            push("matrix", vec![path.display().to_string()]);
-        }
-        push("args", self.args.iter().map(shell_words).collect());
-        push("ranks", number(flags.ranks));
-        push("ranks-per-host", number(flags.ranks_per_host));
-        push("gpus-per-rank", number(flags.gpus_per_rank));
-        push("only-rank", number(observe.only_rank));
-        push("mpi-args", flags.mpi_args.iter().map(shell_words).collect());
-        push("timeout", time(flags.timeout));
-        push("kill-after", time(flags.kill_after));
-        push("stall", time(flags.stall));
-        let variable =
-            |(name, value): (&String, &Option<String>)| [name].into_iter().chain(value).join("=");
-        push("env", flags.env.iter().map(variable).collect());
-        push(
-            "mount",
-            flags
-                .mounts
-                .iter()
-                .flatten()
-                .map(Mount::to_string)
-                .collect(),
-        );
-        push("device", flags.devices.clone().unwrap_or_default());
-        push("workdir", flags.workdir.iter().cloned().collect());
-        let switches = [
-            ("--emulate", self.emulate),
-            ("--strict", self.strict),
-            ("--debug", observe.debug),
-            ("--trace", observe.trace),
-            ("--cores", observe.cores),
-        ];
-        for (flag, is_on) in switches {
-            args.extend(is_on.then(|| flag.to_owned()));
-        }
-        args
     }
 }

@@ -7,51 +7,16 @@ use std::path::{Path, PathBuf};
 use super::confine::Confinement;
 use super::portable::Portable;
 use super::{EDITS, LOCK, MANIFEST, RECIPE};
-use crate::bench::cases;
 use crate::builder::{BuildContext, BuildOptions, Builder, Foreign};
 use crate::error::{Context, Error, Result};
-use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
-use crate::format::parse_versioned;
-use crate::format::report::parse_reports;
+use crate::format::bundle::{BUNDLE_FILE, BundleManifest};
 use crate::model::gfx::Targets;
 use crate::model::report::{REPORT_FILE, Report};
-use crate::oci::compress::decompress;
-use crate::oci::tar::{self, Node};
 use crate::recipe;
 use crate::rt::file::read_text;
-use crate::run::earlier::{read_reports, variant_folders};
+use crate::run::earlier::{MAX_JSON, read_bundle_files, read_reports, variant_folders};
 use crate::source::SnapshotFiles;
-use crate::text::{printable, secrets, size, some_of};
-
-const MAX_UNPACKED: u64 = 32 << 30;
-const MAX_JSON: u64 = 1 << 30;
-
-/// Visits the files of a bundle. One with a link or a device in it is refused.
-fn read_files(
-    path: &Path,
-    mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<()>,
-) -> Result<()> {
-    let mut total = 0u64;
-    let archive = decompress(fs_err::File::open(path).bad_input()?)?;
-    let read = tar::read(archive, |name, entry, content| match entry.node {
-        Node::File { size: bytes } => {
-            total = total.saturating_add(bytes);
-            if total > MAX_UNPACKED {
-                return Err(Error::input(format!(
-                    "it unpacks to over {}",
-                    size(MAX_UNPACKED)
-                )));
-            }
-            visit(name.as_path(), content)
-        }
-        Node::Dir => Ok(()),
-        _ => Err(Error::input(format!("{name} is not a plain file"))),
-    });
-    read.bad_input().context(format_args!(
-        "{} is not a usable replay bundle",
-        path.display()
-    ))
-}
+use crate::text::{printable, secrets, some_of};
 
 /// Whether `path` is gzipped, as no recipe or OCI archive is, or is an output folder with a bundle.
 pub fn is_bundle(path: &Path) -> bool {
@@ -64,25 +29,6 @@ pub fn is_bundle(path: &Path) -> bool {
         return magic == [0x1f, 0x8b];
     }
     path.join(BUNDLE_FILE).is_file()
-}
-
-/// The report in an output folder, a report file or a bundle. A matrix has one for each variant.
-pub fn read_run(path: &Path) -> Result<Vec<Report>> {
-    if path.is_dir()
-        || path
-            .extension()
-            .is_some_and(|extension| extension == "json")
-    {
-        return read_reports(path);
-    }
-    let mut json = String::new();
-    read_files(path, |name, content| {
-        if name == REPORT_FILE {
-            content.take(MAX_JSON).read_to_string(&mut json)?;
-        }
-        Ok(())
-    })?;
-    parse_reports(&json).context(format_args!("the report in {}", path.display()))
 }
 
 pub struct Bundle {
@@ -104,7 +50,7 @@ impl Bundle {
             path.to_owned()
         };
         let folder = context.session.store.scratch_dir()?;
-        read_files(path, |name, content| {
+        read_bundle_files(path, |name, content| {
             if !name.starts_with("logs") {
                 let file = folder.path().join(name);
                 fs_err::create_dir_all(file.parent().unwrap_or(&file))?;
@@ -117,11 +63,11 @@ impl Bundle {
 
         // Which of this machine's variables a bench sees is the user's choice, with --env NAME.
         manifest.bench.pass_nothing_through();
-        let mut passed = BTreeSet::new();
-        for case in &mut manifest.cases {
-            cases::check(case).context(path.display())?;
-            passed.extend(case.launch.passed.drain(..));
-        }
+        let passed: BTreeSet<_> = manifest
+            .cases
+            .iter()
+            .flat_map(|case| &case.passed)
+            .collect();
         for name in &passed {
             let name = printable(name);
             context.session.events.note(format_args!(
@@ -286,10 +232,7 @@ fn read_index(folder: &Path) -> Result<(BundleManifest, Report)> {
         _ => Err(Error::input(format!("it has no {name}"))),
     };
     Ok((
-        parse_versioned(
-            &secrets::restore_json(&text(MANIFEST)?, str::to_owned),
-            BUNDLE_FORMAT,
-        )?,
+        BundleManifest::parse(&secrets::restore_json(&text(MANIFEST)?, str::to_owned))?,
         crate::format::report::parse_report(&text(REPORT_FILE)?)?,
     ))
 }

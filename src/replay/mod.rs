@@ -7,7 +7,7 @@ mod pack;
 mod portable;
 pub mod rerun;
 
-pub use bundle::{Bundle, is_bundle, read_run};
+pub use self::bundle::{Bundle, is_bundle};
 pub use pack::{ImageOrigin, write_bundle};
 
 /// The files of a bundle, beside the report and the logs.

@@ -113,7 +113,7 @@ fn gather(
         format: BUNDLE_FORMAT,
         config: None,
         bench: Bench::default(),
-        request: outcome.report.request.clone(),
+        request: outcome.report.request.clone().unwrap_or_default(),
         published: Vec::new(),
         cases: outcome.cases.clone(),
         prebuilt: Vec::new(),

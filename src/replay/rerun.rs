@@ -4,11 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::cases::{departures, recorded_id, recorded_request, with_flags};
+use super::cases::{departures, recorded_id, with_flags};
 use super::{Bundle, ImageOrigin};
 use crate::analysis::differences;
 use crate::backend::Backend;
-use crate::bench::departures::in_words;
 use crate::bench::{cases, preflight};
 use crate::builder::{BuildContext, BuildOptions, Builder};
 use crate::error::{Error, Result};
@@ -17,13 +16,15 @@ use crate::format::output::ReplayOutput;
 use crate::host::Host;
 use crate::image::load::layers_held;
 use crate::image::{Image, LayerSource};
-use crate::launch::argv;
-use crate::model::case::{Case, CaseId, Launch};
+use crate::launch::{argv, launch_for};
+use crate::model::bench::{Launcher, Settings};
+use crate::model::case::{Case, CaseId};
 use crate::model::gfx::{GPU_TARGETS, Targets};
 use crate::model::judgement::Verdict;
 use crate::model::report::Report;
-use crate::model::request::RunRequest;
-use crate::oci::image::ImageConfig;
+use crate::model::request::{Observe, RunRequest};
+use crate::model::workload::{GpuNeed, Placement, Workload};
+use crate::oci::image::{Env, ImageConfig};
 use crate::oci::{Blob, Digest, registry};
 use crate::publish::Published;
 use crate::rt;
@@ -64,10 +65,10 @@ impl Replay {
 
     /// The user's `flags` on top of what the recorded run was asked.
     pub fn request(&self, flags: &RunRequest) -> RunRequest {
-        flags.clone().over(&recorded_request(&self.bundle.manifest))
+        flags.clone().over(&self.bundle.manifest.request)
     }
 
-    /// Those that failed, unless the user wants `all` or has chosen some, or none failed.
+    /// The cases that failed, unless the user wants `all` or has chosen some, or none failed.
     pub fn cases(&self, flags: &RunRequest, all: bool) -> Result<Vec<Case>> {
         let mut cases = with_flags(&self.bundle.manifest, flags)?;
         let failures = self
@@ -77,22 +78,26 @@ impl Replay {
             .iter()
             .filter(|result| result.verdict().is_bad());
         let failed: HashSet<CaseId> = failures
-            .map(|result| recorded_id(result.id(), flags))
+            .map(|result| recorded_id(&result.id(), flags))
             .collect();
         let has_failed = |case: &Case| {
-            let id = secrets::scrubbed(case).map_or(case.id(), |stored| stored.id());
-            failed.contains(&recorded_id(id, flags))
+            let id = secrets::scrubbed(&case.id).unwrap_or_else(|_| case.id.clone());
+            failed.contains(&recorded_id(&id, flags))
         };
         if !all && !flags.select.is_partial() && cases.iter().any(has_failed) {
-            cases.retain(has_failed);
             // Skipping the very bench that failed would not be a replay.
-            for case in &mut cases {
-                case.optional = false;
-            }
+            let required = Settings {
+                optional: Some(false),
+                ..Settings::default()
+            };
+            let failed = cases.iter().filter(|case| has_failed(case));
+            cases = failed
+                .map(|case| case.with(case.asked.with(required.clone())))
+                .collect();
         }
         for case in &cases {
-            preflight::require_devices([&case.launch], flags)?;
-            preflight::require_mounts(&case.launch)?;
+            preflight::require_devices(&case.asked, flags)?;
+            preflight::require_mounts(&case.asked)?;
             cases::require_secrets(case)?;
         }
         cases::repeated(&cases, self.request(flags).select.repeats())
@@ -138,13 +143,13 @@ impl Replay {
             ));
         }
         let changes = departures(&self.bundle.manifest, flags, cases)?;
-        if !changes.is_empty() {
+        if !changes.0.is_empty() {
             lines.push(format!(
                 "this is no longer the same run, by {}",
-                in_words(&changes)
+                changes.in_words()
             ));
         } else if self.options.changes_recipe()
-            || flags.emulate && !recorded_request(&self.bundle.manifest).emulate
+            || flags.emulate && !self.bundle.manifest.request.emulate
         {
             lines.push("with these flags, this is no longer the same run".into());
         }
@@ -162,8 +167,10 @@ impl Replay {
         let available = gpus.len() as u32;
         let recorded_hosts = self.bundle.report.hosts.len().max(1) as u32;
         let ranks_that_fit = |case: &Case| {
-            let needed = case.gpus.saturating_mul(recorded_hosts);
-            let per_rank = (needed / case.launch.ranks().max(1)).max(1);
+            let ranks = case.asked.ranks().max(1);
+            let on_each = case.asked.gpu_need.on_host(ranks.div_ceil(recorded_hosts));
+            let needed = on_each.saturating_mul(recorded_hosts);
+            let per_rank = (needed / ranks).max(1);
             (needed > available).then_some(available / per_rank)
         };
         let mut flags = Vec::new();
@@ -393,23 +400,30 @@ fn is_reproduced(recorded: &Report, now: &Report) -> bool {
 }
 
 /// A case's container with a shell in place of its command, which is put in the shell's history.
-pub fn shell_for(case: &Case, events: &Events) -> Launch {
-    let mut launch = Launch {
-        watch_loader: false,
-        ..case.launch.clone()
-    };
+pub fn shell_for(case: &Case, events: &Events) -> Workload {
+    let mut shell = Workload::clone(&case.asked);
+    shell.settings.expect = None;
+    let launch = launch_for(&shell, &Placement::nominal(&shell), &Env::new());
     let command = shell_words(argv::command(&launch, &[], 0));
     events.note(format_args!(
         "the bench's command is one Up key away, and in $ROCSTACK_COMMAND:\n  {}",
         printable(&command)
     ));
-    launch.env.insert("ROCSTACK_COMMAND".to_owned(), command);
     let script = r#"printf '%s\n' "$ROCSTACK_COMMAND" >"$HOME/.bash_history"; exec bash"#;
-    Launch {
-        argv: ["bash", "-c", script].map(String::from).into(),
-        mpirun: None,
-        trace: false,
-        wrap: Vec::new(),
-        ..launch
-    }
+    shell.argv = ["bash", "-c", script].map(String::from).into();
+    // A shell opens on a host with too few real GPUs, and gets as many emulated ones as the command needs.
+    shell.gpu_need = if shell.is_emulated {
+        GpuNeed::PerHost(shell.gpus_on_host(shell.ranks()))
+    } else {
+        GpuNeed::None
+    };
+    shell.observe = Observe::default();
+    shell
+        .settings
+        .env
+        .insert("ROCSTACK_COMMAND".to_owned(), Some(command));
+    shell.settings.launcher = Some(Launcher::None);
+    shell.settings.wrap = None;
+    shell.settings.emulate = None;
+    shell
 }

@@ -9,12 +9,11 @@ use super::side_by_side::{Contest, contests};
 use super::summary::{Group, Summary, groups, notes};
 use crate::error::Result;
 use crate::format::comparison::Comparison;
-use crate::judge::emulation::CAVEAT;
 use crate::model::host::{HostSummary, describe};
 use crate::model::judgement::{Measure, Row, TestResult, Verdict};
 use crate::model::proof::Proof;
 use crate::model::report::{
-    CaseResult, FoldedStack, ImageInfo, RankPlacement, Report, TraceTotal, tally,
+    CaseResult, EMULATION_CAVEAT, FoldedStack, ImageInfo, RankPlacement, Report, TraceTotal, tally,
 };
 use crate::model::stack::LayerInfo;
 use crate::text::{shell_words, some_of};
@@ -98,7 +97,10 @@ pub fn report(reports: &[Report]) -> Result<String> {
         passed: reports.iter().all(Report::passed),
         facts: first.map(facts).unwrap_or_default(),
         params: shared_params(reports),
-        caveat: reports.iter().any(Report::is_emulated).then_some(CAVEAT),
+        caveat: reports
+            .iter()
+            .any(Report::is_emulated)
+            .then_some(EMULATION_CAVEAT),
         host: first.map(|report| &report.host),
         gpus: first
             .map(|report| describe(&report.host.gpus))

@@ -3,9 +3,8 @@
 use itertools::Itertools;
 
 use super::summary::{Summary, groups, notes};
-use crate::judge::emulation::CAVEAT;
 use crate::model::host::describe;
-use crate::model::report::{Report, tally};
+use crate::model::report::{EMULATION_CAVEAT, Report, tally};
 use crate::text::printable;
 
 pub fn render(reports: &[Report]) -> String {
@@ -29,7 +28,7 @@ pub fn render(reports: &[Report]) -> String {
         }
     }
     if reports.iter().any(Report::is_emulated) {
-        page += &format!("{CAVEAT}\n\n");
+        page += &format!("{EMULATION_CAVEAT}\n\n");
     }
     let groups = groups(reports);
     let Summary { columns, rows } = Summary::new(&groups);

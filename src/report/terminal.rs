@@ -9,9 +9,10 @@ use itertools::Itertools;
 use super::summary::{self, Summary, groups};
 use super::table::{Table, figure};
 use crate::format::comparison::{Comparison, Conclusion, SizeChange};
-use crate::judge::emulation::CAVEAT;
 use crate::model::judgement::{Judgement, Measure, Row, Verdict};
-use crate::model::report::{CaseResult, RankPlacement, Report, TraceTotal, tally};
+use crate::model::report::{
+    CaseResult, EMULATION_CAVEAT, RankPlacement, Report, TraceTotal, tally,
+};
 use crate::text::{count, printable, size};
 
 /// Of each kind of difference between two runs.
@@ -63,7 +64,7 @@ pub fn summary(reports: &[Report], folder: &Path) -> String {
         }
     }
     if reports.iter().any(Report::is_emulated) {
-        notes += &format!("\n{CAVEAT}");
+        notes += &format!("\n{EMULATION_CAVEAT}");
     }
     let table = if rows.is_empty() {
         String::new()

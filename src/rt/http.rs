@@ -44,6 +44,12 @@ pub fn send(
             body.inspect(move |_| *lock(&last_activity) = Instant::now()),
         ));
     }
+    let (client, request) = request.build_split();
+    let request = request.map_err(|error| Error::caused_by(&error.without_url()))?;
+    let (method, url) = (
+        request.method().clone(),
+        crate::text::public_url(request.url().as_str()),
+    );
     let silent = async {
         while let Some(left) = limit.checked_sub({ *lock(&last_activity) }.elapsed()) {
             tokio::time::sleep(left.min(Duration::from_secs(3600))).await;
@@ -51,10 +57,12 @@ pub fn send(
     };
     let response = super::wait(async {
         tokio::select! {
-            response = request.send() => Some(response),
+            response = client.execute(request) => Some(response),
             () = silent => None,
         }
     })?;
+    let status = response.iter().flatten().map(Response::status).next();
+    tracing::debug!(?status, "{method} {url}");
     response.ok_or_else(|| silence(limit))?.map_err(|error| {
         let is_certificate = is_bad_certificate(&error);
         let error = Error::caused_by(&error.without_url());

@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::family;
 use crate::error::{Error, Kind, Result};
+use crate::text::shell_words;
 use crate::text::{Tail, duration, printable, without_secrets};
 
 /// The standard output of a program that must succeed.
@@ -32,6 +33,17 @@ pub fn find(program: &str) -> Option<PathBuf> {
     std::env::split_paths(&path)
         .map(|folder| folder.join(program))
         .find(|file| file.is_file())
+}
+
+/// Puts a command's words in the debug log. Its variables may hold secrets, and are left out.
+pub(super) fn log(command: &Command) {
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
+    tracing::debug!(
+        "running {}",
+        shell_words(words.map(|word| word.to_string_lossy()))
+    );
 }
 
 pub fn missing(command: &Command, error: &std::io::Error) -> Error {
@@ -59,6 +71,7 @@ async fn stall(pid: Option<Pid>, limit: Option<Duration>) -> Duration {
 }
 
 fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>> {
+    log(command);
     let program = command.get_program().to_string_lossy().into_owned();
     let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
     command

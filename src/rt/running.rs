@@ -142,6 +142,7 @@ pub fn spawn(command: Command, input: Option<Body>) -> Process {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
+        super::process::log(command.as_std());
         let mut child = Child(
             command
                 .spawn()

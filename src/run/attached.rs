@@ -4,22 +4,23 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::{ImageSource, Run, Work, execute};
+use super::{ImageSource, Run, survey};
 use crate::backend::Allocation;
-use crate::bench::cases;
-use crate::bench::preflight::{self, PlannedCase};
+use crate::bench::event::{Listener, RunEvent};
+use crate::bench::{cases, place, preflight};
 use crate::builder::Builder;
 use crate::error::{Error, Result};
+use crate::event::Events;
 use crate::host::Host;
-use crate::image::Image;
 use crate::launch::placement::{place_ranks, shown};
-use crate::launch::{self, Io, argv, single};
+use crate::launch::{self, Io, argv, launch_for, single};
 use crate::model::bench::{Launcher, Settings};
-use crate::model::case::{Case, Launch, Limits};
 use crate::model::exit::Exit;
 use crate::model::gfx::Targets;
-use crate::model::report::RankPlacement;
+use crate::model::launch::{Launch, Limits};
 use crate::model::request::RunRequest;
+use crate::model::workload::{GpuNeed, Placement, Workload};
+use crate::oci::image::Env;
 use crate::rt::running::Channel;
 use crate::rt::stdio;
 use crate::rt::transcript::Transcript;
@@ -28,14 +29,14 @@ use crate::text::{Lines, count};
 
 const KILL_AFTER: Duration = Duration::from_secs(10);
 
-/// A command with the variables, mounts and devices of a bench section.
-pub fn launch_like(
-    defaults: &Settings,
+/// A command with the variables, mounts and devices of a bench section, and the ranks and limit of the flags.
+pub fn command_like(
+    section: &Settings,
     argv: &[String],
     has_ranks: bool,
     request: &RunRequest,
-) -> Launch {
-    let launcher = match &defaults.launcher {
+) -> Workload {
+    let launcher = match &section.launcher {
         _ if !has_ranks => Launcher::None,
         Some(other @ Launcher::Other(_)) => other.clone(),
         _ => Launcher::Mpirun,
@@ -43,44 +44,82 @@ pub fn launch_like(
     let settings = Settings {
         launcher: Some(launcher),
         ranks: None,
-        ranks_per_host: None,
+        ranks_per_host: (!request.overrides.counts_ranks()).then_some(1),
+        gpus_per_rank: None,
         gpus: None,
         wrap: None,
-        ..defaults.clone()
+        expect: None,
+        emulate: None,
+        ..section.clone()
     };
-    cases::new_launch(&cases::asked(settings, request), argv, request)
+    cases::workload(argv.to_vec(), &cases::asked(settings, request), request)
 }
 
-/// Runs `launch` in the image. `on_start` gets its ranks' places just before they start.
+/// Runs `command` in the image.
 pub fn run_attached(
     run: Run<'_>,
     source: &mut dyn ImageSource,
-    launch: Launch,
-    on_start: &dyn Fn(&[RankPlacement]),
+    command: &Workload,
+    listener: Listener<'_>,
 ) -> Result<Exit> {
-    let mut spread = run.request.spread();
-    if !spread.counts_ranks() {
-        spread.ranks_per_host = Some(1);
+    preflight::require_mounts(command)?;
+    let need = run.need(source, &[("", command)]);
+    if let Some(hosts) = survey(run.backend, source)? {
+        place_command(command, &hosts, &source.targets())?;
+    } else {
+        need.hosts
+            .map(|hosts| place::ranks_per_host(command, hosts, 0))
+            .transpose()?;
+        run.backend.admit(&need)?;
     }
-    let mut work = Attached {
-        run,
-        case: [Case {
-            spread,
-            ..cases::of_command(launch)
-        }],
-        on_start,
-        exit: Exit::default(),
+    let image = run.image(source, Some(command))?;
+    preflight::require_tools(command, &image)?;
+
+    let mut held = run.hold(&image, &need)?;
+    let placement = place_command(command, held.hosts(), &image.stack.targets())?;
+    let launch = held.launch(command, &placement)?;
+    if launch.wants_real_gpus() {
+        held.lease_gpus(&format!("a command in {}", image.tag))?;
+    }
+    describe_gpus(&launch, held.hosts(), &run.session.events);
+    listener(RunEvent::RanksPlaced(&place_ranks(
+        &launch,
+        GpuNeed::None,
+        held.hosts(),
+        &[],
+    )));
+    let exit = match command.observe.only_rank {
+        None => relay_all(run, held.allocation.as_ref(), &launch)?,
+        Some(_) => relay_one_rank(run, held.allocation.as_ref(), &launch)?,
     };
-    execute(run, source, &mut work)?;
-    Ok(work.exit)
+    // On one host the status tells of a memory kill. On several, mpirun's may hide it.
+    if held.hosts().iter().any(Host::is_in_cluster) {
+        require_no_faults(&exit)?;
+    }
+    held.release(exit.status == 0 && exit.stop.is_none())?;
+    Ok(exit)
 }
 
-/// Runs `launch` in a layer's build environment: before its script, or `after_failure` of that.
+fn place_command(command: &Workload, hosts: &[Host], targets: &Targets) -> Result<Placement> {
+    // Real GPUs are passed whatever code the stack has, for the command may bring its own.
+    let targets = if command.is_emulated {
+        targets
+    } else {
+        &Targets::default()
+    };
+    let placement = place::place(command, hosts, targets).map_err(|obstacle| *obstacle.error)?;
+    if !command.is_emulated {
+        place::require_one_kind_of_gpu(hosts)?;
+    }
+    Ok(placement)
+}
+
+/// Runs `command` in a layer's build environment: before its script, or `after_failure` of that.
 pub fn run_in_layer(
     builder: &mut Builder,
     layer: &str,
     after_failure: bool,
-    launch: &Launch,
+    command: &Workload,
     request: &RunRequest,
 ) -> Result<Exit> {
     let id = builder.project.plan.find(layer)?;
@@ -88,6 +127,7 @@ pub fn run_in_layer(
     let mut relay = Relay::new(limits);
     let sink = &mut |channel, bytes: &[u8]| relay.write(channel, bytes);
     let io = Io::interactive(sink);
+    let launch = &launch_for(command, &Placement::nominal(command), &Env::new());
     let mut argv = launch.argv.clone();
     if after_failure {
         argv.splice(
@@ -119,127 +159,66 @@ fn limits(request: &RunRequest) -> Limits {
     }
 }
 
-struct Attached<'a> {
-    run: Run<'a>,
-    case: [Case; 1],
-    on_start: &'a dyn Fn(&[RankPlacement]),
-    exit: Exit,
-}
-
-impl Work for Attached<'_> {
-    fn cases(&self) -> &[Case] {
-        &self.case
+fn describe_gpus(launch: &Launch, hosts: &[Host], events: &Events) {
+    if let Some(gpus) = launch.emulated_gpus() {
+        return events.note(format_args!(
+            "with {} on each host",
+            count(gpus.count as usize, "emulated GPU")
+        ));
     }
-
-    fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>> {
-        let [case] = &self.case;
-        preflight::require_mounts(&case.launch)?;
-        let is_emulated = case.launch.emulated.is_some();
-        // Real GPUs are passed whatever code the stack has, for the command may bring its own.
-        let targets = if is_emulated {
-            targets
-        } else {
-            &Targets::default()
-        };
-        let planned = preflight::fit(case, hosts, targets);
-        if let Some(obstacle) = planned.obstacle {
-            return Err(*obstacle.error);
-        }
-        if !is_emulated {
-            preflight::require_one_kind_of_gpu(hosts)?;
-        }
-        Ok(vec![planned])
-    }
-
-    fn description(&self, image: &Image) -> String {
-        format!("a command in {}", image.tag)
-    }
-
-    fn perform(
-        &mut self,
-        allocation: &dyn Allocation,
-        _: &Image,
-        plan: &[PlannedCase],
-    ) -> Result<bool> {
-        for PlannedCase { case, .. } in plan {
-            self.describe_gpus(&case.launch, allocation.hosts());
-            (self.on_start)(&place_ranks(case, allocation.hosts(), &[]));
-            self.exit = match case.spread.only_rank {
-                None => self.relay_all(allocation, &case.launch)?,
-                Some(_) => self.relay_one_rank(allocation, &case.launch)?,
-            };
-            // On one host the status tells of a memory kill. On several, mpirun's may hide it.
-            if allocation.hosts().iter().any(Host::is_in_cluster) {
-                require_no_faults(&self.exit)?;
-            }
-        }
-        Ok(self.exit.status == 0 && self.exit.stop.is_none())
+    for error in hosts
+        .iter()
+        .filter_map(|host| host.selection.obstacle.as_ref())
+    {
+        events.warn(format_args!("no GPU is passed: {error}"));
     }
 }
 
-impl Attached<'_> {
-    fn describe_gpus(&self, launch: &Launch, hosts: &[Host]) {
-        let events = &self.run.session.events;
-        if let Some(gpus) = launch.emulated_gpus() {
-            return events.note(format_args!(
-                "with {} on each host",
-                count(gpus.count as usize, "emulated GPU")
-            ));
-        }
-        for error in hosts
-            .iter()
-            .filter_map(|host| host.selection.obstacle.as_ref())
-        {
-            events.warn(format_args!("no GPU is passed: {error}"));
-        }
-    }
+fn relay_all(run: Run<'_>, allocation: &dyn Allocation, launch: &Launch) -> Result<Exit> {
+    let limits = limits(run.request);
+    let mut relay = Relay::new(limits);
+    let sink = &mut |channel, bytes: &[u8]| relay.write(channel, bytes);
+    launch::run(
+        allocation,
+        allocation.hosts(),
+        launch,
+        limits,
+        Io::interactive(sink),
+    )?
+    .remove()
+}
 
-    fn relay_all(&self, allocation: &dyn Allocation, launch: &Launch) -> Result<Exit> {
-        let limits = limits(self.run.request);
-        let mut relay = Relay::new(limits);
-        let sink = &mut |channel, bytes: &[u8]| relay.write(channel, bytes);
-        launch::run(
-            allocation,
-            allocation.hosts(),
-            launch,
-            limits,
-            Io::interactive(sink),
-        )?
-        .remove()
-    }
-
-    /// Shows the lines of `--only-rank`, and keeps all in a log.
-    fn relay_one_rank(&self, allocation: &dyn Allocation, launch: &Launch) -> Result<Exit> {
-        let Run {
-            session, request, ..
-        } = self.run;
-        let path = session.store.new_log("exec")?;
-        session
-            .events
-            .note(format_args!("every rank's output is in {}", path.display()));
-        let mut log = Transcript::to_file(&path)?;
-        let mut lines = [Lines::default(), Lines::default()];
-        let show = |channel, line: &str| {
-            if let Some(line) = shown(request.observe.only_rank, line) {
-                let _ = stdio::offer(channel, format!("{line}\n").as_bytes());
-            }
-        };
-        let sink = &mut |channel, bytes: &[u8]| {
-            lines[channel as usize].feed(bytes, |line| show(channel, line));
-            log.write(bytes, |_| ())
-        };
-        let finished = launch::run(
-            allocation,
-            allocation.hosts(),
-            launch,
-            limits(request),
-            Io::piped(sink),
-        );
-        for channel in [Channel::Stdout, Channel::Stderr] {
-            lines[channel as usize].finish(|line| show(channel, line));
+/// Shows the lines of `--only-rank`, and keeps all in a log.
+fn relay_one_rank(run: Run<'_>, allocation: &dyn Allocation, launch: &Launch) -> Result<Exit> {
+    let Run {
+        session, request, ..
+    } = run;
+    let path = session.store.new_log("exec")?;
+    session
+        .events
+        .note(format_args!("every rank's output is in {}", path.display()));
+    let mut log = Transcript::to_file(&path)?;
+    let mut lines = [Lines::default(), Lines::default()];
+    let show = |channel, line: &str| {
+        if let Some(line) = shown(request.observe.only_rank, line) {
+            let _ = stdio::offer(channel, format!("{line}\n").as_bytes());
         }
-        finished?.remove()
+    };
+    let sink = &mut |channel, bytes: &[u8]| {
+        lines[channel as usize].feed(bytes, |line| show(channel, line));
+        log.write(bytes, |_| ())
+    };
+    let finished = launch::run(
+        allocation,
+        allocation.hosts(),
+        launch,
+        limits(request),
+        Io::piped(sink),
+    );
+    for channel in [Channel::Stdout, Channel::Stderr] {
+        lines[channel as usize].finish(|line| show(channel, line));
     }
+    finished?.remove()
 }
 
 fn require_no_faults(exit: &Exit) -> Result<()> {

@@ -5,21 +5,20 @@ use std::path::PathBuf;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
-use super::files::{WriteReport, write_report};
-use super::{ImageSource, Run, Work, execute, out_folder, survey};
+use super::files::ReportFiles;
+use super::{ImageSource, Run, out_folder, survey};
 use crate::analysis::gate;
-use crate::backend::Allocation;
-use crate::bench::cases;
-use crate::bench::preflight::{self, PlannedCase};
-use crate::bench::runner::{CaseEvent, Runner};
+use crate::bench::event::{Listener, RunEvent};
+use crate::bench::place::place_regardless;
+use crate::bench::runner::Runner;
+use crate::bench::{cases, preflight};
 use crate::error::{Error, Kind, Result};
-use crate::event::Events;
+use crate::format::bundle::RecordedCase;
 use crate::format::comparison::Comparison;
 use crate::host::Host;
 use crate::image::Image;
 use crate::model::bench::Bench;
 use crate::model::case::Case;
-use crate::model::gfx::Targets;
 use crate::model::report::Report;
 use crate::model::request::RunRequest;
 use crate::rt;
@@ -31,8 +30,22 @@ pub struct Benches<'a> {
     pub folder: Option<PathBuf>,
     /// An earlier run for each kind of hardware. This one may not be slower than its like.
     pub baseline: Option<&'a [Report]>,
-    pub listener: &'a mut dyn FnMut(CaseEvent<'_>),
-    pub write: WriteReport,
+    /// The image or the failure to get it, if that was tried ahead of the run.
+    pub built: Option<Result<Image>>,
+    pub files: ReportFiles,
+}
+
+impl<'a> Benches<'a> {
+    /// A run of one image, with no baseline.
+    pub fn new(cases: &'a [Case], folder: Option<PathBuf>) -> Self {
+        Self {
+            cases,
+            folder,
+            baseline: None,
+            built: None,
+            files: ReportFiles::All,
+        }
+    }
 }
 
 /// A run that is over, with its reports written.
@@ -40,22 +53,22 @@ pub struct Outcome {
     pub report: Report,
     pub folder: PathBuf,
     pub image: Option<Image>,
-    /// As they were last fitted to the hosts.
-    pub cases: Vec<Case>,
+    /// The cases for a bundle, with the ranks that they were given if they got that far.
+    pub cases: Vec<RecordedCase>,
     /// With the baseline, if there is one and the benches passed.
     pub comparison: Option<Comparison>,
     /// What ended it early, or why it proves nothing.
     pub error: Option<Error>,
-    write: WriteReport,
+    files: ReportFiles,
 }
 
 impl Outcome {
-    /// Of cases that have run in some other way. Their reports are written now.
+    /// The outcome of cases that a triage has run. Their reports are written now.
     pub fn written(
         report: Report,
         folder: PathBuf,
         image: Image,
-        cases: Vec<Case>,
+        cases: Vec<RecordedCase>,
     ) -> Result<Self> {
         let outcome = Self {
             report,
@@ -64,7 +77,7 @@ impl Outcome {
             cases,
             comparison: None,
             error: None,
-            write: write_report,
+            files: ReportFiles::All,
         };
         outcome.write_reports()?;
         Ok(outcome)
@@ -90,7 +103,7 @@ impl Outcome {
     }
 
     fn write_reports(&self) -> Result<()> {
-        rt::uninterrupted(|| (self.write)(&self.report, &self.folder))
+        rt::uninterrupted(|| self.files.write(&self.report, &self.folder))
     }
 }
 
@@ -99,123 +112,141 @@ pub fn run_benches(
     run: Run<'_>,
     source: &mut dyn ImageSource,
     benches: Benches<'_>,
+    listener: Listener<'_>,
 ) -> Result<Outcome> {
     // A mistake in --gpus or --iface should not leave an output folder behind.
-    survey(run.backend, source)?;
+    let hosts = survey(run.backend, source)?;
     warn_of_ignored_flags(run, benches.cases);
-    let mut report = new_report(source.name(), run.request)?;
-    source.describe(&mut report);
-    let folder = match &benches.folder {
-        Some(folder) => folder.clone(),
-        None => out_folder::create_for(source.name())?,
-    };
-    out_folder::begin(&folder, &report, benches.write)?;
+    let report = new_report(source, run.request)?;
+    let folder = out_folder::given_or_new(benches.folder.as_deref(), source.name())?;
+    out_folder::begin(&folder, &report, benches.files)?;
     out_folder::require_room_for(&folder, benches.cases)?;
 
-    let outcome = Outcome {
+    let recorded = benches
+        .cases
+        .iter()
+        .map(|case| RecordedCase::new(case, case.asked.ranks()));
+    let mut outcome = Outcome {
         report,
         folder,
         image: None,
-        cases: benches.cases.to_vec(),
+        cases: recorded.collect(),
         comparison: None,
         error: None,
-        write: benches.write,
+        files: benches.files,
     };
-    let mut work = BenchWork {
-        request: run.request,
-        events: &run.session.events,
-        benches,
-        outcome,
-    };
-    let executed = execute(run, source, &mut work);
-
-    let mut outcome = work.outcome;
-    match executed.and_then(|()| gate::require_proof(&outcome.report, outcome.comparison.as_ref()))
-    {
+    let ran = get_image(run, source, &benches, hosts.as_deref(), &mut outcome)
+        .and_then(|image| run_cases(run, source, &image, &benches, listener, &mut outcome))
+        .and_then(|()| gate::require_proof(&outcome.report, outcome.comparison.as_ref()));
+    match ran {
         Ok(()) => outcome.write_reports()?,
         Err(error) => outcome.fail(error)?,
     }
     Ok(outcome)
 }
 
-struct BenchWork<'a, 'b> {
-    request: &'a RunRequest,
-    events: &'a Events,
-    benches: Benches<'b>,
-    outcome: Outcome,
+/// Refuses what cannot run before the build, and then gets the image.
+fn get_image(
+    run: Run<'_>,
+    source: &mut dyn ImageSource,
+    benches: &Benches<'_>,
+    hosts: Option<&[Host]>,
+    outcome: &mut Outcome,
+) -> Result<Image> {
+    set_hosts(&mut outcome.report, hosts.unwrap_or_default());
+    let image = match &benches.built {
+        Some(built) => built.clone()?,
+        None => {
+            run.refuse_early(source, benches.cases, hosts)?;
+            run.image(source, benches.cases.first().map(|case| &*case.asked))?
+        }
+    };
+    outcome.report.image = Some(image.info());
+    outcome.image = Some(image.clone());
+    for case in benches.cases {
+        preflight::require_tools(&case.asked, &image)?;
+    }
+    Ok(image)
 }
 
-impl Work for BenchWork<'_, '_> {
-    fn cases(&self) -> &[Case] {
-        self.benches.cases
+/// Holds the hosts, and runs the cases one after another. A bad verdict does not stop the run.
+fn run_cases(
+    run: Run<'_>,
+    source: &dyn ImageSource,
+    image: &Image,
+    benches: &Benches<'_>,
+    listener: Listener<'_>,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let Outcome { report, folder, .. } = outcome;
+    let mut held = run.hold(image, &run.need_of_cases(source, benches.cases))?;
+    let hosts = held.hosts().to_vec();
+    set_hosts(report, &hosts);
+    let plan = preflight::plan(
+        benches.cases,
+        &hosts,
+        &image.stack.targets(),
+        run.request.strict,
+    )?;
+
+    let task = run.session.events.task("image");
+    task.detail("looking for its MPI");
+    let mut prepared = Vec::new();
+    for ((case, placement), recorded) in benches.cases.iter().zip(plan).zip(&mut outcome.cases) {
+        recorded.ranks = place_regardless(&case.asked, &hosts).ranks();
+        prepared.push(match placement {
+            Ok(placement) => Ok(held.prepare(case, placement, &hosts)?),
+            Err(obstacle) => Err(obstacle),
+        });
+    }
+    drop(task);
+    if prepared
+        .iter()
+        .flatten()
+        .any(|placed| placed.launch.wants_real_gpus())
+    {
+        held.lease_gpus(&format!("a run of {}", report.name))?;
     }
 
-    fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>> {
-        set_hosts(&mut self.outcome.report, hosts);
-        preflight::plan(self.benches.cases, hosts, targets, self.request.strict)
-    }
-
-    fn note_image(&mut self, image: &Image) {
-        self.outcome.report.image = Some(image.info());
-        self.outcome.image = Some(image.clone());
-    }
-
-    fn is_watched(&self) -> bool {
-        true
-    }
-
-    fn description(&self, _: &Image) -> String {
-        format!("a run of {}", self.outcome.report.name)
-    }
-
-    /// A bad verdict does not stop the run.
-    fn perform(
-        &mut self,
-        allocation: &dyn Allocation,
-        image: &Image,
-        plan: &[PlannedCase],
-    ) -> Result<bool> {
-        let Outcome {
-            report,
-            folder,
-            cases,
-            comparison,
-            ..
-        } = &mut self.outcome;
-        *cases = plan.iter().map(|planned| planned.case.clone()).collect();
-        let runner = Runner {
-            allocation,
-            hosts: allocation.hosts(),
-            stack: &image.stack,
-            out: folder,
+    let runner = Runner {
+        allocation: held.allocation.as_ref(),
+        hosts: &hosts,
+        stack: &image.stack,
+        out: folder,
+    };
+    for (index, (case, placed)) in benches.cases.iter().zip(&prepared).enumerate() {
+        let placed = match placed {
+            Ok(placed) => placed,
+            Err(obstacle) => {
+                report.runs.push(runner.skip(index, case, obstacle)?);
+                continue;
+            }
         };
-        for (index, planned) in plan.iter().enumerate() {
-            let task = self.events.task(planned.case.title());
-            task.detail("starting");
-            let mut has_spoken = false;
-            let (result, can_go_on) = runner.run(index, planned, &mut |event| {
-                if matches!(event, CaseEvent::Output(_)) && !has_spoken {
-                    has_spoken = true;
-                    task.detail("running");
-                }
-                (self.benches.listener)(event);
-            });
-            report.runs.push(result);
-            can_go_on?;
-        }
-        if let Some(baseline) = self.benches.baseline {
-            *comparison = gate::hold_against(baseline, report);
-        }
-        Ok(!report.has_bad_case())
+        let task = run.session.events.task(case.title());
+        task.detail("starting");
+        let mut has_spoken = false;
+        let (result, can_go_on) = runner.run(index, placed, &mut |event| {
+            if matches!(event, RunEvent::Output(_)) && !has_spoken {
+                has_spoken = true;
+                task.detail("running");
+            }
+            listener(event);
+        });
+        report.runs.push(result);
+        can_go_on?;
     }
+    if let Some(baseline) = benches.baseline {
+        outcome.comparison = gate::hold_against(baseline, report);
+    }
+    held.release(!report.has_bad_case())
 }
 
 /// The report of a run that has yet to start.
-pub fn new_report(name: &str, request: &RunRequest) -> Result<Report> {
-    Ok(Report {
-        request: Some(secrets::scrubbed(request)?),
-        ..Report::new(name)
-    })
+pub fn new_report(source: &dyn ImageSource, request: &RunRequest) -> Result<Report> {
+    let mut report = Report::new(source.name());
+    report.request = Some(secrets::scrubbed(request)?);
+    source.describe(&mut report);
+    Ok(report)
 }
 
 pub fn set_hosts(report: &mut Report, hosts: &[Host]) {
@@ -234,7 +265,10 @@ pub fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
     let mut suites_by_flag: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
     for case in cases {
         for flag in &case.ignored {
-            suites_by_flag.entry(flag).or_default().insert(&case.suite);
+            suites_by_flag
+                .entry(flag)
+                .or_default()
+                .insert(&case.id.suite);
         }
     }
     for (flag, suites) in suites_by_flag {

@@ -1,15 +1,15 @@
 //! `--dry-run`: builds the image, and gives each case's command instead of running it.
 
 use super::benches::warn_of_ignored_flags;
-use super::{ImageSource, Run, resources, survey};
+use super::{ImageSource, Run, survey};
 use crate::backend::Submission;
-use crate::bench::preflight::{self, PlannedCase};
+use crate::bench::place::{place, place_regardless};
+use crate::bench::preflight;
 use crate::error::{Kind, Result};
 use crate::format::output::{DryRunOutput, PlannedCommand};
 use crate::launch;
-use crate::launch::facts::FactFinder;
 use crate::launch::placement::place_ranks;
-use crate::model::case::Case;
+use crate::model::case::{Case, CaseId};
 use crate::text::shell_words;
 
 /// Too few GPUs here is no reason not to show a command. Nothing is submitted to a scheduler.
@@ -18,9 +18,9 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
     let image = source.deliver(run.backend)?;
     warn_of_ignored_flags(run, cases);
     for case in cases {
-        preflight::require_tools(&case.launch, &image)?;
+        preflight::require_tools(&case.asked, &image)?;
     }
-    let need = resources(run, source, cases);
+    let need = run.need_of_cases(source, cases);
     match run.backend.submission(&image, &need)? {
         Some(Submission::Sbatch(command)) => {
             return Ok(DryRunOutput {
@@ -36,30 +36,29 @@ pub fn dry_run(run: Run<'_>, source: &mut dyn ImageSource, cases: &[Case]) -> Re
         }
         None => {}
     }
-    let allocation = run.backend.allocate(&image, &need)?;
-    let mut finder = FactFinder::new(&run.session.store, allocation.as_ref(), image.digest);
+    let mut held = run.hold(&image, &need)?;
     let mut output = DryRunOutput::default();
     for case in cases {
-        preflight::require_mounts(&case.launch)?;
-        let PlannedCase { mut case, obstacle } =
-            preflight::fit(case, allocation.hosts(), &image.stack.targets());
-        let obstacle = match obstacle {
-            Some(obstacle)
-                if obstacle.error.kind == Kind::Input && !obstacle.skips(&case, false) =>
-            {
+        preflight::require_mounts(&case.asked)?;
+        let (placement, obstacle) = match place(&case.asked, held.hosts(), &image.stack.targets()) {
+            Ok(placement) => (placement, None),
+            Err(obstacle) if obstacle.error.kind == Kind::Input && !obstacle.skips(case, false) => {
                 return Err(*obstacle.error);
             }
-            obstacle => obstacle.map(|obstacle| obstacle.error.message),
+            Err(obstacle) => (
+                place_regardless(&case.asked, held.hosts()),
+                Some(obstacle.error.message),
+            ),
         };
-        case.launch.apply_paths(&image.config.env);
-        case.launch.mpi = finder.facts_for(&case.launch)?.mpi;
-        let argv = launch::shell_command(allocation.as_ref(), &case.launch)?;
+        let launch = held.launch(&case.asked, &placement)?;
+        let argv = launch::shell_command(held.allocation.as_ref(), &launch)?;
+        let CaseId { suite, bin, sweep } = case.id.clone();
         output.runs.push(PlannedCommand {
             title: case.title(),
-            placement: place_ranks(&case, allocation.hosts(), &[]),
-            suite: case.suite,
-            bin: case.bin,
-            sweep: case.sweep,
+            placement: place_ranks(&launch, case.asked.gpu_need, held.hosts(), &[]),
+            suite,
+            bin,
+            sweep,
             command: shell_words(&argv),
             argv,
             obstacle,

@@ -20,13 +20,23 @@ pub const COMPARISON_FILE: &str = "compare.html";
 /// Has a folder for each variant of a matrix, with that variant's logs, bundle and `report.json`.
 pub const VARIANTS_FOLDER: &str = "variants";
 
-/// Writes a report's files into its output folder.
-pub type WriteReport = fn(&Report, &Path) -> Result<()>;
+/// The files that a report is written as.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ReportFiles {
+    /// The JSON, the JUnit file and the page.
+    All,
+    /// A variant's own folder gets no more, or a CI system that looks for JUnit files would count its cases twice.
+    JsonOnly,
+}
 
-/// Writes the JSON, the JUnit file and the page.
-pub fn write_report(report: &Report, folder: &Path) -> Result<()> {
-    write_json(report, folder)?;
-    write_pages(std::slice::from_ref(report), folder)
+impl ReportFiles {
+    pub fn write(self, report: &Report, folder: &Path) -> Result<()> {
+        write_json(report, folder)?;
+        if self == Self::All {
+            write_pages(std::slice::from_ref(report), folder)?;
+        }
+        Ok(())
+    }
 }
 
 /// Writes the JSON, the JUnit file and the page of all variants of a matrix.
@@ -35,8 +45,7 @@ pub fn write_matrix_report(reports: &[Report], folder: &Path) -> Result<()> {
     write_pages(reports, folder)
 }
 
-/// One variant gets no more, or a CI system that looks for JUnit files would count its cases twice.
-pub fn write_json(report: &impl Serialize, folder: &Path) -> Result<()> {
+fn write_json(report: &impl Serialize, folder: &Path) -> Result<()> {
     write_text(
         &folder.join(REPORT_FILE),
         &(serde_json::to_string_pretty(report)? + "\n"),

@@ -11,11 +11,12 @@ use crate::image::load::latest_tag;
 use crate::image::{self, Image, LayerSource};
 use crate::judge::programs;
 use crate::model::bench::Bench;
-use crate::model::case::{Case, Launch};
+use crate::model::case::Case;
 use crate::model::gfx::Targets;
 use crate::model::point::Point;
 use crate::model::report::Report;
 use crate::model::request::RunRequest;
+use crate::model::workload::Workload;
 use crate::oci::{Digest, registry, tar};
 use crate::publish::Published;
 use crate::recipe::{self, LoadOptions, Recipe};
@@ -75,17 +76,17 @@ impl Target {
     pub fn cases(&self, request: &RunRequest) -> Result<Vec<Case>> {
         let cases = cases_of(self.bench(), request)?;
         for case in &cases {
-            self.require_devices_granted(&case.launch, request)?;
+            self.require_devices_granted(&case.asked, request)?;
             cases::require_secrets(case)?;
         }
         Ok(cases)
     }
 
     /// A published image is someone else's, and gets only the devices that the user has named.
-    pub fn require_devices_granted(&self, launch: &Launch, request: &RunRequest) -> Result<()> {
+    pub fn require_devices_granted(&self, workload: &Workload, request: &RunRequest) -> Result<()> {
         match self {
             Self::Recipe(_) => Ok(()),
-            Self::Published(_) => preflight::require_devices([launch], request),
+            Self::Published(_) => preflight::require_devices(workload, request),
         }
     }
 }

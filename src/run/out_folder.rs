@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::earlier::read_reports;
 use super::files::{
-    COMPARISON_FILE, JUNIT_FILE, PAGE_FILE, VARIANTS_FOLDER, WriteReport, in_the_way,
-    require_replaceable, write_report, write_text,
+    COMPARISON_FILE, JUNIT_FILE, PAGE_FILE, ReportFiles, VARIANTS_FOLDER, in_the_way,
+    require_replaceable, write_text,
 };
 use crate::bench::cases::file_stem;
 use crate::error::{Context, Error, Result};
@@ -35,8 +35,11 @@ const SUBFOLDERS: [&str; 5] = [
     SMALLEST_FOLDER,
 ];
 
-/// Makes a new folder that git, and so a path source, ignores.
-pub fn create_for(name: &str) -> Result<PathBuf> {
+/// The folder of `--out`, or else a new one that git, and so a path source, ignores.
+pub fn given_or_new(given: Option<&Path>, name: &str) -> Result<PathBuf> {
+    if let Some(folder) = given {
+        return Ok(folder.to_owned());
+    }
     let parent = Path::new("rocstack-out");
     fs_err::create_dir_all(parent)?;
     fs_err::write(parent.join(".gitignore"), "*\n")?;
@@ -59,7 +62,7 @@ pub fn create_for(name: &str) -> Result<PathBuf> {
 }
 
 /// Moves an earlier run aside, and writes reports that say that this one did not finish.
-pub fn begin(folder: &Path, report: &Report, write: WriteReport) -> Result<()> {
+pub fn begin(folder: &Path, report: &Report, files: ReportFiles) -> Result<()> {
     if folder.is_file() {
         return Err(Error::input(format!(
             "{} is a file, not a folder",
@@ -71,7 +74,7 @@ pub fn begin(folder: &Path, report: &Report, write: WriteReport) -> Result<()> {
     for name in REPORTS.into_iter().chain([BUNDLE_FILE]) {
         require_replaceable(&folder.join(name))?;
     }
-    write(&unfinished(report), folder)
+    files.write(&unfinished(report), folder)
 }
 
 /// Refuses a folder that has been begun, and still has a log or artifacts under the name of one of these cases.
@@ -79,7 +82,7 @@ pub fn require_room_for(folder: &Path, cases: &[Case]) -> Result<()> {
     let stems = cases
         .iter()
         .enumerate()
-        .map(|(index, case)| file_stem(case, index));
+        .map(|(index, case)| file_stem(&case.id, index));
     let stems: HashSet<String> = stems.chain(["00-build".to_owned()]).collect();
     for kind in ["logs", "artifacts"] {
         for entry in folder.join(kind).read_dir().into_iter().flatten().flatten() {
@@ -210,11 +213,11 @@ pub fn reporting_errors<T>(
     command: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let Some(out) = out else { return command() };
-    begin(out, &report, write_report)?;
+    begin(out, &report, ReportFiles::All)?;
     command().inspect_err(|error| {
         report.set_error(error);
         // If this fails too, the reports still say that the run did not finish.
-        let _ = rt::uninterrupted(|| write_report(&report, out));
+        let _ = rt::uninterrupted(|| ReportFiles::All.write(&report, out));
     })
 }
 

@@ -1,16 +1,17 @@
 //! Runs the variants of a matrix. Their images are built side by side, and then their benches run one at a time,
-//! so that no build or bench disturbs another's figures.
+//! so that no build or bench disturbs another's figures. A recipe with no matrix is a matrix of one.
 
-use std::path::Path;
+use itertools::Itertools;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::benches::{Benches, Outcome, new_report, run_benches};
-use super::files::{VARIANTS_FOLDER, write_json, write_matrix_report};
+use super::files::{ReportFiles, VARIANTS_FOLDER, write_matrix_report};
 use super::image::Target;
-use super::{Delivered, ImageSource, Run, admit, out_folder, survey};
-use crate::bench::runner::CaseEvent;
+use super::{ImageSource, Run, out_folder, survey};
+use crate::bench::cases;
+use crate::bench::event::{Listener, RunEvent};
 use crate::bench::selection::Shard;
-use crate::bench::{cases, preflight};
 use crate::builder::variants::AT_ONCE;
 use crate::error::{Error, Kind, Result};
 use crate::image::Image;
@@ -50,7 +51,7 @@ pub fn choose_cases(
             .help("fix an axis with --set, or choose a --suite"));
         }
         if let Some(shard) = &mut shard {
-            shard.keep_own(&mut cases);
+            cases = shard.deal(cases);
         }
         weight += cases::total_weight(&cases);
         cases::check_weight(weight)?;
@@ -63,104 +64,142 @@ pub fn choose_cases(
         }
     }
     if variants.is_empty() {
-        return Err(
-            Error::new(Kind::Inconclusive, "this shard has no case, so nothing ran")
-                .help("use fewer shards"),
-        );
+        return Err(empty_shard());
     }
     Ok(variants)
 }
 
-/// A matrix that is being run.
-pub struct MatrixRun<'a> {
-    pub run: Run<'a>,
-    pub folder: &'a Path,
-    /// Called before a variant's benches.
-    pub on_start: &'a dyn Fn(&Target),
-    pub listener: &'a mut dyn FnMut(CaseEvent<'_>),
-    /// Called after them.
-    pub on_end: &'a dyn Fn(&Target, &Outcome),
+fn empty_shard() -> Error {
+    Error::new(Kind::Inconclusive, "this shard has no case, so nothing ran")
+        .help("use fewer shards")
 }
 
-impl MatrixRun<'_> {
-    /// One variant's failure stops no other. Returns every variant's report as the folder's own has it, and the
-    /// outcomes of those that came before any interrupt.
-    pub fn all(self, mut variants: Vec<Variant>) -> Result<(Vec<Report>, Vec<Outcome>)> {
-        let mut reports = Vec::new();
-        for Variant { target, .. } in &variants {
-            let mut report = new_report(target.name(), self.run.request)?;
-            target.describe(&mut report);
-            reports.push(out_folder::unfinished(&report));
-        }
-        if let Some(first) = reports.first() {
-            out_folder::begin(self.folder, first, write_json)?;
-        }
-        write_matrix_report(&reports, self.folder)?;
-        let images = self.deliver_all(&mut variants)?;
+/// A run of some variants. One variant's failure stops no other.
+pub struct MatrixRun<'a> {
+    run: Run<'a>,
+    variants: Vec<Variant>,
+    /// Each variant's image, where there are several to build ahead.
+    images: Vec<Result<Image>>,
+    pub results: Results,
+}
 
-        let mut outcomes = Vec::new();
-        for (index, (variant, image)) in variants.iter_mut().zip(images).enumerate() {
-            let Variant {
-                target,
-                cases,
-                baseline,
-            } = variant;
-            let values = target
-                .variant()
-                .0
-                .into_values()
-                .collect::<Vec<_>>()
-                .join("-");
-            let name = format!(
-                "{VARIANTS_FOLDER}/{:02}-{}",
-                index + 1,
-                Name::from_lossy(&values)
-            );
-            let benches = Benches {
-                cases,
-                folder: Some(self.folder.join(&name)),
-                baseline: baseline.as_deref(),
-                listener: self.listener,
-                write: write_json,
-            };
-            (self.on_start)(target);
-            let outcome = run_benches(self.run, &mut Delivered { target, image }, benches)?;
-            (self.on_end)(target, &outcome);
-            reports[index] = outcome.report.clone().under(&name);
-            outcomes.push(outcome);
-            if rt::check_interrupt().is_err() {
-                break;
-            }
-            // The page grows with each variant, so it is drawn on the way only for the first few.
-            if index < 16 && index + 1 < reports.len() {
-                write_matrix_report(&reports, self.folder)?;
-            }
+/// What a run has come to so far.
+pub struct Results {
+    pub folder: PathBuf,
+    /// There is no matrix, so the one variant has the output folder to itself.
+    pub is_flat: bool,
+    /// Every variant's report, as the output folder's own has it.
+    pub reports: Vec<Report>,
+    /// The outcomes of the variants that have run.
+    pub outcomes: Vec<Outcome>,
+}
+
+impl<'a> MatrixRun<'a> {
+    /// Begins the output folder. If there are several variants, it builds each whose benches can run.
+    pub fn begin(run: Run<'a>, mut variants: Vec<Variant>, out: Option<&Path>) -> Result<Self> {
+        let first = variants.first_mut().ok_or_else(empty_shard)?;
+        // A mistake in --gpus or --iface should not leave an output folder behind.
+        let hosts = survey(run.backend, &mut first.target)?;
+        let mut results = Results {
+            folder: out_folder::given_or_new(out, first.target.name())?,
+            is_flat: first.target.variant().is_empty(),
+            reports: Vec::new(),
+            outcomes: Vec::new(),
+        };
+        for variant in &variants {
+            results.reports.push(out_folder::unfinished(&new_report(
+                &variant.target,
+                run.request,
+            )?));
         }
-        rt::uninterrupted(|| write_matrix_report(&reports, self.folder))?;
-        Ok((reports, outcomes))
+        if !results.is_flat {
+            out_folder::begin(&results.folder, &results.reports[0], ReportFiles::JsonOnly)?;
+            results.write()?;
+        }
+
+        let mut images = Vec::new();
+        if variants.len() > 1 {
+            images = side_by_side(&mut variants, |Variant { target, cases, .. }| {
+                run.refuse_early(target, cases, hosts.as_deref())?;
+                target.deliver(run.backend)
+            })?;
+        }
+        Ok(Self {
+            run,
+            variants,
+            images,
+            results,
+        })
     }
 
-    /// Builds each variant whose benches can run.
-    fn deliver_all(&self, variants: &mut [Variant]) -> Result<Vec<Result<Image>>> {
-        let run @ Run {
-            backend, request, ..
-        } = self.run;
-        let hosts = match variants.first_mut() {
-            Some(first) => survey(backend, &mut first.target)?,
-            None => None,
+    /// Runs the next variant's benches. There is none after the last, or after an interrupt.
+    pub fn run_next(&mut self, listener: Listener<'_>) -> Result<Option<(&Target, &Outcome)>> {
+        let results = &mut self.results;
+        let index = results.outcomes.len();
+        let is_interrupted = index > 0 && rt::check_interrupt().is_err();
+        let Some(variant) = self.variants.get_mut(index).filter(|_| !is_interrupted) else {
+            results.write()?;
+            return Ok(None);
         };
-        side_by_side(variants, |Variant { target, cases, .. }| {
-            match &hosts {
-                Some(hosts) => drop(preflight::plan(
-                    cases,
-                    hosts,
-                    &target.targets(),
-                    request.strict,
-                )?),
-                None => admit(run, target, cases)?,
-            }
-            target.deliver(backend)
-        })
+        // The page grows with each variant, so it is drawn on the way only for the first few.
+        if (1..=16).contains(&index) {
+            results.write()?;
+        }
+        let mut benches = Benches::new(&variant.cases, Some(results.folder.clone()));
+        benches.baseline = variant.baseline.as_deref();
+        benches.built = self.images.get(index).cloned();
+        let params = variant.target.variant();
+        let values = Name::from_lossy(&params.0.values().join("-"));
+        let subfolder = format!("{VARIANTS_FOLDER}/{:02}-{values}", index + 1);
+        if !results.is_flat {
+            benches.folder = Some(results.folder.join(&subfolder));
+            benches.files = ReportFiles::JsonOnly;
+            listener(RunEvent::VariantStarted(&params));
+        }
+        let outcome = run_benches(self.run, &mut variant.target, benches, listener)?;
+        let report = outcome.report.clone();
+        results.reports[index] = if results.is_flat {
+            report
+        } else {
+            report.under(&subfolder)
+        };
+        results.outcomes.push(outcome);
+        Ok(Some((&variant.target, &results.outcomes[index])))
+    }
+}
+
+impl Results {
+    /// The results of a run that has no variants to choose from, such as a replay.
+    pub fn of_one(outcome: Outcome) -> Self {
+        Self {
+            folder: outcome.folder.clone(),
+            is_flat: true,
+            reports: vec![outcome.report.clone()],
+            outcomes: vec![outcome],
+        }
+    }
+
+    /// Puts an error in each report that has none.
+    pub fn fail(&mut self, error: &Error) -> Result<()> {
+        for report in self
+            .reports
+            .iter_mut()
+            .filter(|report| report.error.is_none())
+        {
+            report.set_error(error);
+        }
+        for outcome in &mut self.outcomes {
+            outcome.fail(error.clone())?;
+        }
+        self.write()
+    }
+
+    /// Writes the reports of all variants together. With no matrix, the variant's own are those.
+    fn write(&self) -> Result<()> {
+        if self.is_flat {
+            return Ok(());
+        }
+        rt::uninterrupted(|| write_matrix_report(&self.reports, &self.folder))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What each MPI needs to be told before it will run in a container.
 
-use crate::model::case::Mpi;
+use crate::model::launch::Mpi;
 use crate::oci::image::{Env, parse_env};
 
 /// Docker's 64 MB is too little for Open MPI and RCCL. This is a ceiling, and costs nothing unused.

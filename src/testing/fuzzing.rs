@@ -1,17 +1,17 @@
-//! What `fuzz/` feeds with any bytes: each parser of outside input, and all that goes on to use its result.
+//! What `tests/fuzz/` feeds with any bytes: each parser of outside input, and all that goes on to use its result.
 
 use std::sync::LazyLock;
 
 use crate::analysis::compare::compare;
-use crate::bench::preflight;
+use crate::bench::place::place;
 use crate::builder::{BuildContext, BuildOptions};
 use crate::error::Result;
 use crate::event::Events;
 use crate::host::select::{self, GpuChoice};
 use crate::host::{Host, HostFiles, HostInfo, network};
 use crate::judge::verdict;
-use crate::launch::argv;
 use crate::launch::placement::place_ranks;
+use crate::launch::{argv, launch_for};
 use crate::model::case::CaseId;
 use crate::model::report::{CaseResult, Report};
 use crate::model::request::RunRequest;
@@ -90,10 +90,10 @@ fn open_bundle(bytes: &[u8]) -> Result<()> {
         HostFiles::default(),
     ))];
     for case in &with_flags(&bundle.manifest, &RunRequest::default())? {
-        let planned = preflight::fit(case, &hosts, &bundle.targets());
-        if planned.obstacle.is_none() {
-            place_ranks(&planned.case, &hosts, &[]);
-            argv::command(&planned.case.launch, &hosts, 0);
+        if let Ok(placement) = place(&case.asked, &hosts, &bundle.targets()) {
+            let launch = launch_for(&case.asked, &placement, &Default::default());
+            place_ranks(&launch, case.asked.gpu_need, &hosts, &[]);
+            argv::command(&launch, &hosts, 0);
         }
     }
     bundle.builder(BuildOptions::default())?;

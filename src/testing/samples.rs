@@ -1,9 +1,18 @@
-//! Results with given figures, for unit tests.
+//! Hosts, cases and results with given figures, for unit tests.
 
-use crate::model::case::CaseId;
+use crate::bench::cases::expand;
+use crate::host::select::GpuSelection;
+use crate::host::{Host, HostFiles, HostInfo};
+use crate::launch::launch_for;
+use crate::model::bench::{Bench, Program, Settings, Suite};
+use crate::model::case::{Case, CaseId, PlacedCase};
+use crate::model::host::Gpu;
 use crate::model::judgement::{Measure, Row, Verdict};
 use crate::model::metric::{Better, Metric};
 use crate::model::report::CaseResult;
+use crate::model::request::RunRequest;
+use crate::model::workload::Placement;
+use crate::oci::image::Env;
 
 pub fn id(suite: &str) -> CaseId {
     CaseId {
@@ -40,4 +49,49 @@ pub fn metric_result(suite: &str, value: f64, better: Better) -> CaseResult {
         better: Some(better),
     });
     result
+}
+
+/// A host that stands alone, with GPUs of these targets.
+pub fn host(gfx: &[&str]) -> Host {
+    let gpu = |(index, gfx): (usize, &&str)| Gpu {
+        index,
+        gfx: gfx.to_string(),
+        render_node: String::new(),
+        partitions: 1,
+        xgmi_peers: Default::default(),
+        unique_id: 0,
+    };
+    let selection = GpuSelection {
+        gpus: gfx.iter().enumerate().map(gpu).collect(),
+        ..GpuSelection::default()
+    };
+    Host {
+        selection,
+        ..Host::alone(HostInfo::new("/".into(), HostFiles::default()))
+    }
+}
+
+/// The case of a suite that has these settings and runs `program`.
+pub fn case(mut settings: Settings) -> Case {
+    settings.program = Some(Program::Bins(vec!["program".into()]));
+    let suite = Suite {
+        name: "s".into(),
+        settings,
+    };
+    let bench = Bench {
+        suites: vec![suite],
+        ..Bench::default()
+    };
+    expand(&bench, &RunRequest::default()).unwrap().remove(0)
+}
+
+/// A case with the ranks that it names, on no host in particular.
+pub fn placed(case: Case) -> PlacedCase {
+    let placement = Placement::nominal(&case.asked);
+    PlacedCase {
+        launch: launch_for(&case.asked, &placement, &Env::new()),
+        case,
+        placement,
+        overrides: Default::default(),
+    }
 }

@@ -8,7 +8,7 @@ mod urls;
 mod words;
 
 pub use lines::{Lines, Tail, decoded, printable};
-pub use shell::{shell_operator, shell_words, split_words};
+pub use shell::{flag_value, shell_operator, shell_words, split_words};
 pub use units::{parse_duration, parse_size};
 pub use urls::{is_local_url, public_url, urls_in, without_credentials, without_secrets};
 pub use words::{count, duration, quantity, ranks_in_words, size, some_of};

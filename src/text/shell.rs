@@ -37,6 +37,19 @@ pub fn shell_words<S: AsRef<str>>(argv: impl IntoIterator<Item = S>) -> String {
         .join(" ")
 }
 
+/// The last value of a flag, written as `-g 2`, `-g2`, `--ngpus 2` or `--ngpus=2`.
+pub fn flag_value<'a>(argv: &'a [String], short: &str, long: &str) -> Option<&'a str> {
+    let mut value = None;
+    for (index, word) in argv.iter().enumerate().skip(1) {
+        match word.strip_prefix(long).or_else(|| word.strip_prefix(short)) {
+            Some("") => value = argv.get(index + 1).map(String::as_str).or(value),
+            Some(attached) => value = Some(attached.trim_start_matches('=')),
+            None => {}
+        }
+    }
+    value
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,10 +11,12 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use self::rounds::{Fleet, Record, Rounds};
+use self::rounds::{Fleet, Rounds, TrialRun};
 use self::search::{Findings, GoodImage, Mystery, Scale, Setup, Software, Trial};
 use crate::analysis::{history, speed};
+use crate::bench::preflight;
 use crate::error::{Error, Result};
+use crate::format::bundle::RecordedCase;
 use crate::format::triage::{
     Culprit, SMALLEST_FOLDER, TRIAGE_FILE, TRIAGE_PAGE, TRIALS_FOLDER, TriageOutput, TrialSummary,
 };
@@ -24,10 +26,10 @@ use crate::model::judgement::Verdict;
 use crate::model::report::Report;
 use crate::replay::write_bundle;
 use crate::run::benches::{Outcome, set_hosts, warn_of_ignored_flags};
-use crate::run::files::{require_replaceable, write_report, write_text};
+use crate::run::files::{ReportFiles, require_replaceable, write_text};
 use crate::run::image::Target;
-use crate::run::{Delivered, ImageSource, Run, execute, out_folder, prepare};
-use crate::text::{shell_words, some_of};
+use crate::run::{ImageSource, Run, out_folder, survey};
+use crate::text::{secrets, shell_words, some_of};
 
 pub struct Triage<'a> {
     pub run: Run<'a>,
@@ -52,16 +54,13 @@ impl Triage<'_> {
     pub fn search(mut self) -> Result<(TriageOutput, Vec<String>, PathBuf)> {
         let case = self.only_case()?;
         warn_of_ignored_flags(self.run, std::slice::from_ref(&case));
-        if self.all_pairs && case.launch.mpirun.is_none() {
+        if self.all_pairs && !case.asked.has_launcher() {
             return Err(Error::input(format!(
                 "--all-pairs needs a suite with ranks, and `{}` has no launcher",
-                case.suite
+                case.id.suite
             )));
         }
-        let folder = match &self.out {
-            Some(folder) => folder.clone(),
-            None => out_folder::create_for(self.target.name())?,
-        };
+        let folder = out_folder::given_or_new(self.out.as_deref(), self.target.name())?;
         let trials_folder = folder.join(TRIALS_FOLDER);
         out_folder::create_own(&trials_folder)?;
         let repeat = self.run.request.select.repeats() as usize;
@@ -69,44 +68,43 @@ impl Triage<'_> {
             run: self.run,
             setup: Setup {
                 units: 0,
-                has_groups: case.launch.mpirun.is_some(),
+                has_groups: case.asked.has_launcher(),
                 all_pairs: self.all_pairs,
                 repeat,
                 has_good: self.good.is_some(),
             },
-            case: [Case {
-                optional: true,
-                ..case
-            }],
+            case: &case,
             folder: &trials_folder,
             software: Software::Suspect,
             fleet: Fleet::default(),
             trials: Vec::new(),
             records: Vec::new(),
-            findings: None,
         };
+        preflight::require_mounts(&case.asked)?;
+        match survey(self.run.backend, &mut self.target)? {
+            Some(hosts) => rounds.set_fleet(&hosts, &self.target.targets())?,
+            // The suite's own number of ranks need not fit the hosts that a scheduler is asked for.
+            None => self.run.backend.admit(
+                &self
+                    .run
+                    .need_of_cases(&self.target, std::slice::from_ref(&case)),
+            )?,
+        }
         // Both images are built first, so that no build comes between two rounds.
-        let image = prepare(self.run, &mut self.target, &mut rounds)?;
+        let image = self.run.image(&mut self.target, Some(&case.asked))?;
         let good_image = self
             .good
             .as_mut()
             .map(|good| good.deliver(self.run.backend))
             .transpose()?;
         let found = loop {
-            if let Some(found) = rounds.findings.take() {
+            let (target, image) = match (rounds.software, &self.good, &good_image) {
+                (Software::Good, Some(good), Some(image)) => (good, image),
+                _ => (&self.target, &image),
+            };
+            if let Some(found) = rounds.run_with(target, image)? {
                 break found;
             }
-            let mut source = match (rounds.software, self.good.as_ref().zip(good_image.clone())) {
-                (Software::Good, Some((target, image))) => Delivered {
-                    target,
-                    image: Ok(image),
-                },
-                _ => Delivered {
-                    target: &self.target,
-                    image: Ok(image.clone()),
-                },
-            };
-            execute(self.run, &mut source, &mut rounds)?;
         };
 
         let names = rounds.fleet.names();
@@ -119,7 +117,7 @@ impl Triage<'_> {
                 _ => None,
             };
             (output.layers, output.next) =
-                history::software_change(&reports[0], &reports[1], rounds.case[0].id(), slower);
+                history::software_change(&reports[0], &reports[1], case.id.clone(), slower);
             if let Some(command) = output.next.as_mut().filter(|_| !self.flags.is_empty()) {
                 *command += &format!(" {}", shell_words(&self.flags));
             }
@@ -141,7 +139,7 @@ impl Triage<'_> {
         cases.into_iter().exactly_one().map_err(|cases| {
             Error::input(format!(
                 "triage runs one case, and there are {}",
-                some_of(&cases.map(|case| case.id()).collect_vec(), 6)
+                some_of(&cases.map(|case| case.id).collect_vec(), 6)
             ))
             .help("choose one with --suite, --bin and --env")
         })
@@ -257,7 +255,11 @@ impl Triage<'_> {
             return Ok(());
         };
 
-        let Record { case, result } = &rounds.records[index];
+        let TrialRun {
+            case,
+            ranks,
+            result,
+        } = &rounds.records[index];
         let mut result = result.clone();
         if result.verdict() == Verdict::Pass {
             result.slower_than_baseline = true;
@@ -268,7 +270,7 @@ impl Triage<'_> {
                 .insert(0, "it was slower than other runs of the triage".to_owned());
         }
         let folder = folder.join(SMALLEST_FOLDER);
-        out_folder::begin(&folder, &self.report(&image), write_report)?;
+        out_folder::begin(&folder, &self.report(&image), ReportFiles::All)?;
         for file in result
             .all_files()
             .filter(|file| rounds.folder.join(file).is_file())
@@ -276,7 +278,13 @@ impl Triage<'_> {
             fs_err::create_dir_all(folder.join(file).parent().unwrap_or(&folder))?;
             fs_err::copy(rounds.folder.join(file), folder.join(file))?;
         }
+        // A replay runs it once, within the limit that it had here.
+        let mut request = self.run.request.clone();
+        request.select.repeat = None;
+        request.overrides.timeout = case.asked.settings.timeout;
+        request.overrides.retries = Some(0);
         let mut report = Report {
+            request: Some(secrets::scrubbed(&request)?),
             runs: vec![result],
             ..self.report(&image)
         };
@@ -284,7 +292,8 @@ impl Triage<'_> {
             &mut report,
             &rounds.fleet.hosts_of(&rounds.trials[index].group)?,
         );
-        let outcome = Outcome::written(report, folder, image, vec![case.clone()])?;
+        let outcome =
+            Outcome::written(report, folder, image, vec![RecordedCase::new(case, *ranks)])?;
         output.bundle = write_bundle(self.run.session, &outcome, (&self.target).into());
         let TrialSummary {
             on, diagnosis, log, ..
@@ -307,7 +316,7 @@ fn summaries(rounds: &Rounds<'_>, names: &[String]) -> Vec<TrialSummary> {
         .map(|(kind, trials)| (kind, Scale::of(&trials)))
         .collect();
     let mut summaries = Vec::new();
-    for (trial, Record { result, .. }) in rounds.trials.iter().zip(&rounds.records) {
+    for (trial, TrialRun { result, .. }) in rounds.trials.iter().zip(&rounds.records) {
         let scale = &scales[&kind(trial)];
         let verdict = match (trial.has_failed, scale.is_slow(trial)) {
             (true, _) => result.verdict(),

@@ -9,20 +9,21 @@ use itertools::Itertools;
 use super::measures::measures;
 use super::search::{self, Findings, Group, Next, Setup, Software, Trial};
 use crate::analysis::speed::{Question, Threshold};
-use crate::backend::Allocation;
-use crate::bench::preflight::{self, PlannedCase};
+use crate::bench::place::{place, place_regardless};
+use crate::bench::preflight;
 use crate::bench::runner::Runner;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Phase;
 use crate::host::{Host, select};
 use crate::image::Image;
+use crate::model::bench::Settings;
 use crate::model::case::Case;
 use crate::model::gfx::Targets;
 use crate::model::judgement::Verdict;
 use crate::model::report::CaseResult;
-use crate::model::spread::Spread;
+use crate::model::workload::{GpuNeed, Workload};
 use crate::rt;
-use crate::run::{Run, Work};
+use crate::run::{Held, ImageSource, Run};
 use crate::text::{count, some_of};
 
 /// The most groups that run at once.
@@ -83,16 +84,16 @@ impl Fleet {
 }
 
 /// A trial as it ran.
-pub struct Record {
+pub struct TrialRun {
     pub case: Case,
+    pub ranks: u32,
     pub result: CaseResult,
 }
 
-/// It is the work of one allocation for as long as the search stays with one image.
+/// The state of a search.
 pub struct Rounds<'a> {
     pub run: Run<'a>,
-    /// It is optional, for a scheduler is asked for hosts that its own number of ranks need not fit.
-    pub case: [Case; 1],
+    pub case: &'a Case,
     /// `units` is settled once the hosts are known.
     pub setup: Setup,
     pub folder: &'a Path,
@@ -100,13 +101,13 @@ pub struct Rounds<'a> {
     pub fleet: Fleet,
     pub trials: Vec<Trial>,
     /// By trial.
-    pub records: Vec<Record>,
-    pub findings: Option<Findings>,
+    pub records: Vec<TrialRun>,
 }
 
 impl Rounds<'_> {
     /// Every host gets the same number of ranks in every group.
-    fn ranks_per_host(&self, case: &Case) -> u32 {
+    fn ranks_per_host(&self) -> u32 {
+        let asked = &self.case.asked;
         let hosts = self.fleet.hosts.len().max(1) as u32;
         let gpus = self
             .fleet
@@ -115,13 +116,17 @@ impl Rounds<'_> {
             .map(|host| host.selection.gpus.len() as u32)
             .min()
             .unwrap_or(0);
-        let Spread {
+        let Settings {
             ranks_per_host,
             gpus_per_rank,
             ..
-        } = case.spread;
-        let ranks = case.launch.ranks();
-        let that_fit = gpus / gpus_per_rank.or(case.gpus_per_rank).unwrap_or(1).max(1);
+        } = asked.settings;
+        let ranks = asked.ranks();
+        let that_fit = gpus
+            / gpus_per_rank
+                .or(asked.gpu_need.per_rank())
+                .unwrap_or(1)
+                .max(1);
         ranks_per_host.unwrap_or(if ranks.is_multiple_of(hosts) {
             ranks / hosts
         } else {
@@ -130,38 +135,35 @@ impl Rounds<'_> {
     }
 
     /// The case as it runs on one group.
-    fn fit(
-        &self,
-        case: &Case,
-        group: &Group,
-        targets: &Targets,
-    ) -> Result<(PlannedCase, Vec<Host>)> {
-        let hosts = self.fleet.hosts_of(group)?;
-        let mut case = Case {
-            optional: false,
-            retries: 0,
-            ..case.clone()
+    fn case_for(&self, group: &Group) -> Case {
+        let asked = &self.case.asked;
+        let is_of_gpus = self.fleet.gpus().is_some();
+        let ranks = if is_of_gpus {
+            group.len() as u32
+        } else {
+            self.ranks_per_host()
         };
-        let mut ranks = self.ranks_per_host(&case);
-        if self.fleet.gpus().is_some() {
-            ranks = group.len() as u32;
-            case.gpus = case.gpus.min(ranks);
-            case.gpus_per_rank = case.gpus_per_rank.map(|_| 1);
-        } else if case.gpus > 0 && case.gpus.is_multiple_of(case.launch.ranks()) {
-            case.gpus_per_rank
-                .get_or_insert(case.gpus / case.launch.ranks());
-        }
-        case.limits.timeout = self.time_limit(&case, group);
-        case.spread = Spread {
-            ranks: None,
+        let gpu_need = match asked.gpu_need {
+            GpuNeed::PerHost(gpus) if is_of_gpus => GpuNeed::PerHost(gpus.min(ranks)),
+            GpuNeed::PerRank(_) if is_of_gpus => GpuNeed::PerRank(1),
+            need => need.shared_by(asked.ranks()),
+        };
+        let flags = Settings {
             ranks_per_host: Some(ranks),
-            ..case.spread
+            optional: Some(false),
+            retries: Some(0),
+            timeout: Some(self.time_limit(group)),
+            ..Settings::default()
         };
-        Ok((preflight::fit(&case, &hosts, targets), hosts))
+        self.case.with(Workload {
+            gpu_need,
+            ..asked.with(flags)
+        })
     }
 
     /// A hang is likely here, and must not cost the suite's whole timeout each time. `--timeout` is taken as it is.
-    fn time_limit(&self, case: &Case, group: &Group) -> Duration {
+    fn time_limit(&self, group: &Group) -> Duration {
+        let timeout = self.case.asked.limits().timeout;
         let passed = self
             .trials
             .iter()
@@ -174,18 +176,12 @@ impl Rounds<'_> {
         let factor = if group.len() > 2 { 10.0 } else { 5.0 };
         match longest.and_then(|seconds| Duration::try_from_secs_f64(factor * seconds + 20.0).ok())
         {
-            Some(limit) if case.limits.timeout.is_zero() || limit < case.limits.timeout => limit,
-            _ => case.limits.timeout,
+            Some(limit) if timeout.is_zero() || limit < timeout => limit,
+            _ => timeout,
         }
     }
 
-    fn run_round(
-        &mut self,
-        groups: &[Group],
-        case: &Case,
-        allocation: &dyn Allocation,
-        image: &Image,
-    ) -> Result<()> {
+    fn run_round(&mut self, groups: &[Group], held: &mut Held<'_>) -> Result<()> {
         let round = self.trials.last().map_or(0, |trial| trial.round + 1);
         let with = if self.software == Software::Good {
             ", with the good image"
@@ -205,41 +201,43 @@ impl Rounds<'_> {
                 groups.iter().map(Vec::len).max().unwrap_or(0)
             ),
         );
-        let mut fitted = Vec::new();
-        for group in groups {
-            fitted.push((
-                self.trials.len() + fitted.len(),
-                self.fit(case, group, &image.stack.targets())?,
-            ));
+        let stack = &held.image.stack;
+        let mut trials = Vec::new();
+        for (index, group) in (self.trials.len()..).zip(groups) {
+            let case = self.case_for(group);
+            let hosts = self.fleet.hosts_of(group)?;
+            let placed = match place(&case.asked, &hosts, &stack.targets()) {
+                Ok(placement) => Ok(held.prepare(&case, placement, &hosts)?),
+                Err(obstacle) => Err(obstacle),
+            };
+            trials.push((index, case, hosts, placed));
         }
         // A node of a scheduler takes one launch at a time.
         let shares_a_node =
             self.fleet.gpus().is_some() && self.fleet.hosts.iter().any(Host::is_in_cluster);
-        let out = self.folder;
-        let results = rt::parallel(
-            &fitted,
-            if shares_a_node { 1 } else { AT_ONCE },
-            |(index, (planned, hosts))| {
-                match (Runner {
-                    allocation,
-                    hosts,
-                    stack: &image.stack,
-                    out,
-                })
-                .run(*index, planned, &mut |_| ())
-                {
-                    (_, Err(error)) if error.is_interrupt() || error.kind == Kind::Full => {
-                        Err(error)
-                    }
-                    // Any other error is in the result, and is some host's doing.
-                    (result, _) => Ok(result),
-                }
-            },
-        )?;
+        let (allocation, out) = (held.allocation.as_ref(), self.folder);
+        let at_once = if shares_a_node { 1 } else { AT_ONCE };
+        let results = rt::parallel(&trials, at_once, |(index, case, hosts, placed)| {
+            let runner = Runner {
+                allocation,
+                hosts,
+                stack,
+                out,
+            };
+            let (result, ending) = match placed {
+                Ok(placed) => runner.run(*index, placed, &mut |_| ()),
+                Err(obstacle) => return runner.skip(*index, case, obstacle),
+            };
+            match ending {
+                Err(error) if error.is_interrupt() || error.kind == Kind::Full => Err(error),
+                // Any other error is in the result, and is some host's doing.
+                _ => Ok(result),
+            }
+        })?;
 
         let names = self.fleet.names();
         let mut failed = Vec::new();
-        for ((group, (_, (planned, _))), mut result) in groups.iter().zip(fitted).zip(results) {
+        for ((group, (_, case, hosts, _)), mut result) in groups.iter().zip(trials).zip(results) {
             if let Some(lacked) = result.judgement.emulator_lacks.first() {
                 return Err(Error::new(
                     Kind::Inconclusive,
@@ -265,8 +263,9 @@ impl Rounds<'_> {
                 },
                 threshold: Threshold::new(result.tolerance, Question::Fleet),
             });
-            self.records.push(Record {
-                case: planned.case,
+            self.records.push(TrialRun {
+                ranks: place_regardless(&case.asked, &hosts).ranks(),
+                case,
                 result,
             });
         }
@@ -277,15 +276,9 @@ impl Rounds<'_> {
         });
         Ok(())
     }
-}
 
-impl Work for Rounds<'_> {
-    fn cases(&self) -> &[Case] {
-        &self.case
-    }
-
-    /// The suite must fit some unit. One that it does not fit is a finding.
-    fn plan(&mut self, hosts: &[Host], targets: &Targets) -> Result<Vec<PlannedCase>> {
+    /// Takes `hosts` for the fleet. The suite must fit some unit of it, and one that it does not fit is a finding.
+    pub fn set_fleet(&mut self, hosts: &[Host], targets: &Targets) -> Result<()> {
         let fleet = Fleet {
             hosts: hosts.to_vec(),
         };
@@ -296,65 +289,60 @@ impl Work for Rounds<'_> {
         }
         self.setup.units = fleet.names().len();
         self.fleet = fleet;
-        let [case] = &self.case;
-        preflight::require_mounts(&case.launch)?;
-        if self.fleet.gpus().is_some() && !case.launch.wants_real_gpus() {
+        if self.fleet.gpus().is_some() && !self.case.asked.wants_real_gpus() {
             return Err(Error::input(format!(
                 "on one host, triage looks for a bad GPU, and `{}` is given none",
-                case.suite
+                self.case.id.suite
             )));
         }
         let mut refusal = Error::input("there is no host");
-        for unit in 0..self.setup.units {
-            match self.fit(case, &vec![unit], targets)?.0.obstacle {
-                None => {
-                    return Ok(vec![PlannedCase {
-                        case: case.clone(),
-                        obstacle: None,
-                    }]);
-                }
-                Some(obstacle) => refusal = *obstacle.error,
+        for group in (0..self.setup.units).map(|unit| vec![unit]) {
+            match place(
+                &self.case_for(&group).asked,
+                &self.fleet.hosts_of(&group)?,
+                targets,
+            ) {
+                Ok(_) => return Ok(()),
+                Err(obstacle) => refusal = *obstacle.error,
             }
         }
-        Err(refusal).context(format_args!("the suite `{}` cannot run", case.suite))
+        Err(refusal).context(preflight::cannot_run(self.case))
     }
 
-    fn is_watched(&self) -> bool {
-        true
-    }
-
-    fn host_names(&self) -> Vec<String> {
-        self.fleet
+    /// Holds the hosts, and runs rounds until the search ends or asks for the other image.
+    pub fn run_with(
+        &mut self,
+        source: &dyn ImageSource,
+        image: &Image,
+    ) -> Result<Option<Findings>> {
+        preflight::require_tools(&self.case.asked, image)?;
+        let mut need = self
+            .run
+            .need_of_cases(source, std::slice::from_ref(self.case));
+        need.host_names = self
+            .fleet
             .hosts
             .iter()
             .map(|host| host.name.clone())
-            .collect()
-    }
-
-    fn description(&self, image: &Image) -> String {
-        format!("a triage of {}", image.stack.name)
-    }
-
-    fn perform(
-        &mut self,
-        allocation: &dyn Allocation,
-        image: &Image,
-        plan: &[PlannedCase],
-    ) -> Result<bool> {
-        for PlannedCase { case, .. } in plan {
-            while self.findings.is_none() {
-                match search::next(self.setup, &self.trials) {
-                    Next::Done(findings) => self.findings = Some(findings),
-                    Next::Round(software, groups) if software == self.software => {
-                        self.run_round(&groups, case, allocation, image)?
-                    }
-                    Next::Round(software, _) => {
-                        self.software = software;
-                        break;
-                    }
+            .collect();
+        let mut held = self.run.hold(image, &need)?;
+        self.set_fleet(held.hosts(), &image.stack.targets())?;
+        if self.case.asked.wants_real_gpus() {
+            held.lease_gpus(&format!("a triage of {}", image.stack.name))?;
+        }
+        let findings = loop {
+            match search::next(self.setup, &self.trials) {
+                Next::Done(findings) => break Some(findings),
+                Next::Round(software, groups) if software == self.software => {
+                    self.run_round(&groups, &mut held)?
+                }
+                Next::Round(software, _) => {
+                    self.software = software;
+                    break None;
                 }
             }
-        }
-        Ok(self.trials.iter().all(|trial| !trial.has_failed))
+        };
+        held.release(self.trials.iter().all(|trial| !trial.has_failed))?;
+        Ok(findings)
     }
 }

@@ -84,6 +84,7 @@ bench:
       script: touch ${{ api_token }}.txt {LOGDIR}/${{ api_token }}; env >dump; env >{LOGDIR}/dump; env; echo ${{ api_token }}"#,
     )
     .with_env("PASSED_SECRET", "Zq7xpassed")
+.with_env("ROCSTACK_LOG", "trace")
     .with_env("GITHUB_STEP_SUMMARY", "kept/summary.md");
     project.sh("mkdir kept tree");
     let recipe = "r.yaml --source replaced=tree --set api_token=Zq7xparam --set login=Zq7xlogin --set pin=Zq7x \
@@ -200,4 +201,24 @@ bench: {suites: [{name: s, launcher: none, script: "echo 'http://h/kv?key=size,1
         .run("replay out --out again")
         .code(0)
         .says("?key=size,12.5");
+}
+
+#[test]
+fn the_debug_log_shows_requests_and_launches_without_their_secrets() {
+    let project = Project::new().with_env("ROCSTACK_LOG", "debug");
+    project.write("www/f", "data");
+    let server = Files::serve(project.path("www"));
+    project.recipe(&format!(
+        r#"layers: {{a: {{prefix: /opt/a, sources: {{u: {{url: "{}/f?token=hunter2"}}}}, run: "cp f $PREFIX"}}}}
+bench: {{suites: [{{name: s, launcher: none, command: "true"}}]}}"#,
+        server.url
+    ));
+    project
+        .run("run r.yaml --env API_TOKEN=hunter2hunter2")
+        .code(0)
+        .says(&format!("GET {}/f", server.url))
+        .says("launching true")
+        .never_says("hunter2");
+    let project = project.with_env("ROCSTACK_LOG", "rocstack=loud");
+    project.run("plan r.yaml").code(2).says("ROCSTACK_LOG");
 }

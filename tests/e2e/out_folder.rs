@@ -30,7 +30,9 @@ fn an_earlier_run_is_moved_aside_whole_and_leaves_no_green() {
     assert_eq!(files(&project, "out/.earlier/1"), whole);
 
     project.run("replay out/.earlier/1 --out out").code(0);
-    project.run("triage r.yaml --dry-run --out out").code(2);
+    project
+        .run("triage r.yaml --suite absent --out out")
+        .code(2);
     assert_eq!(
         project.read("out/.earlier/2/logs/01-s-script.log"),
         "evidence\n"

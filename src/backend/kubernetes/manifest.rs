@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use super::patch::merge;
 use crate::error::{Error, Result};
-use crate::model::bench::Mount;
-use crate::model::case::Case;
+use crate::model::bench::{Mount, Settings};
 
 pub const CONTAINER: &str = "bench";
 /// A label with the id of the store, and one with the name of the job in it.
@@ -33,35 +32,38 @@ pub struct Needs {
 
 impl Needs {
     /// Refuses what a Pod cannot give, rather than run a case with other settings than it asks for.
-    pub fn of(cases: &[Case], gpus: u32) -> Result<Self> {
-        if let Some(device) = cases.iter().flat_map(|case| &case.launch.devices).next() {
+    pub fn of(suites: &[(&str, &Settings)], gpus: u32) -> Result<Self> {
+        let mut devices = suites
+            .iter()
+            .flat_map(|(_, settings)| settings.devices.iter().flatten());
+        if let Some(device) = devices.next() {
             return Err(Error::input(format!("a Pod cannot be given the device {device} by name"))
                 .help("ask for its device plugin's resource in --kube-patch, and leave out `devices` and --device"));
         }
-        let Some(first) = cases.first() else {
+        let mounts = |settings: &Settings| settings.mounts.clone().unwrap_or_default();
+        let Some((first_name, first)) = suites.first() else {
             return Ok(Self {
                 gpus,
                 ..Self::default()
             });
         };
-        for other in cases {
-            let key = if other.launch.memory != first.launch.memory {
+        for (name, other) in suites {
+            let key = if other.memory != first.memory {
                 "memory"
-            } else if other.launch.mounts != first.launch.mounts {
+            } else if mounts(other) != mounts(first) {
                 "mounts"
             } else {
                 continue;
             };
             return Err(Error::input(format!(
-                "the suites `{}` and `{}` differ in `{key}`, and a run's Pods are the same for all",
-                first.suite, other.suite
+                "the suites `{first_name}` and `{name}` differ in `{key}`, and a run's Pods are the same for all"
             ))
             .help("run them apart, with --suite"));
         }
         Ok(Self {
             gpus,
-            memory: first.launch.memory,
-            mounts: first.launch.mounts.clone(),
+            memory: first.memory,
+            mounts: mounts(first),
         })
     }
 }

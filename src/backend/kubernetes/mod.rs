@@ -137,7 +137,7 @@ impl Kubernetes {
             store: &store.id,
             job,
             image,
-            needs: &Needs::of(need.cases, gpus)?,
+            needs: &Needs::of(&need.suites, gpus)?,
             gpu_resource: &self.options.gpu_resource,
             patches: &self.patches,
         };
@@ -175,7 +175,7 @@ impl Kubernetes {
             .try_for_each(|pod| pods::create(&api, pod, true))
             .context("the cluster refuses the Pod");
         refusal.map_err(|error| {
-            let mount = need.cases.iter().find_map(|case| case.launch.mounts.first());
+            let mount = need.suites.iter().find_map(|(_, settings)| settings.mounts.as_ref()?.first());
             match (mount, self.options.patches.is_empty()) {
                 _ if error.kind != Kind::Refused => error,
                 (Some(mount), _) => error.help(format!(
@@ -236,7 +236,7 @@ impl Backend for Kubernetes {
         depth: Depth,
     ) -> Result<Vec<Examined>> {
         let need = Resources {
-            name: "doctor",
+            name: "doctor".to_owned(),
             hosts: self.nodes,
             ..Resources::default()
         };

@@ -11,8 +11,7 @@ use super::step::JobNode;
 use crate::error::{Context, Error, Kind, Result};
 use crate::format::output::HealthCheck;
 use crate::image::load::sandbox_folder;
-use crate::model::bench::is_cdi_name;
-use crate::model::case::Launch;
+use crate::model::bench::{Settings, is_cdi_name};
 use crate::model::host::Gpu;
 use crate::oci::image::{Env, ImageConfig};
 use crate::rt::running::Process;
@@ -129,18 +128,23 @@ impl Apptainer {
 }
 
 /// Refuses what a step cannot be given, rather than run a case with other settings than it asks for.
-pub fn require_applicable(launch: &Launch) -> Result<()> {
-    let (what, help) = if launch.memory.is_some() {
+pub fn require_applicable(settings: &Settings) -> Result<()> {
+    let (what, help) = if settings.memory.is_some() {
         (
             "`memory`",
             "limit the whole job with --slurm-arg=--mem=SIZE, and leave out `memory`",
         )
-    } else if launch.devices.iter().any(|device| is_cdi_name(device)) {
+    } else if settings
+        .devices
+        .iter()
+        .flatten()
+        .any(|device| is_cdi_name(device))
+    {
         (
             "a CDI name in `devices`",
             "a step sees all of its node's devices, so name the node's path",
         )
-    } else if launch.env.contains_key("ROCR_VISIBLE_DEVICES") {
+    } else if matches!(settings.env.get("ROCR_VISIBLE_DEVICES"), Some(Some(_))) {
         (
             "ROCR_VISIBLE_DEVICES",
             "choose GPUs with --gpus, or with HIP_VISIBLE_DEVICES",

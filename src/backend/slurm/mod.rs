@@ -79,15 +79,15 @@ impl Backend for Slurm {
     }
 
     fn admit(&self, need: &Resources<'_>) -> Result<()> {
-        for case in need.cases {
-            apptainer::require_applicable(&case.launch)?;
+        for (_, settings) in &need.suites {
+            apptainer::require_applicable(settings)?;
         }
         Ok(())
     }
 
     fn examine(&self, _: Option<LoadProbeImage<'_>>, depth: Depth) -> Result<Vec<Examined>> {
         let job = self.job(&Resources {
-            name: "doctor",
+            name: "doctor".to_owned(),
             hosts: self.nodes,
             ..Resources::default()
         })?;

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::model::request::Observe;
+use crate::testing::samples::placed;
 
 const MATRIX: &str = r#"{
         "bench_args": "-b 8 -g 1", "base_env": ["A=base", "B=base", "C=base", "PASSED"],
@@ -16,6 +17,10 @@ fn cases(request: RunRequest) -> Result<Vec<Case>> {
     )
 }
 
+fn gpus(case: &Case) -> u32 {
+    case.asked.gpus_on_host(case.asked.ranks())
+}
+
 fn with_ranks(ranks: u32) -> RunRequest {
     let mut request = RunRequest::default();
     request.overrides.ranks = Some(ranks);
@@ -24,23 +29,24 @@ fn with_ranks(ranks: u32) -> RunRequest {
 
 #[test]
 fn variables_go_base_then_suite_then_debug() {
-    let launch = cases(RunRequest {
+    let mut debugged = cases(RunRequest {
         observe: Observe {
             debug: true,
             ..Default::default()
         },
         ..Default::default()
     })
-    .unwrap()
-    .remove(0)
-    .launch;
+    .unwrap();
+    let launch = placed(debugged.remove(0)).launch;
     assert_eq!(
         launch.env,
         crate::oci::image::parse_env(["A=base", "B=suite", "C=debug", "FILE=/rocstack/logs/x"])
     );
     assert_eq!(launch.passed, ["PASSED"]);
     assert_eq!(
-        cases(RunRequest::default()).unwrap()[0].launch.env["C"],
+        placed(cases(RunRequest::default()).unwrap().remove(0))
+            .launch
+            .env["C"],
         "suite"
     );
 }
@@ -50,22 +56,18 @@ fn a_programs_name_chooses_its_judge_and_gpus() {
     let cases = cases(with_ranks(3)).unwrap();
     let seen: Vec<_> = cases
         .iter()
-        .map(|case| (case.judge.as_str(), case.gpus))
+        .map(|case| (case.judge.as_str(), gpus(case)))
         .collect();
     assert_eq!(seen, [("rccl-tests", 12), ("osu", 0), ("exit", 0)]);
 }
 
 #[test]
 fn ranks_scales_a_need_that_is_a_multiple_of_them() {
-    let needs = |ranks, gpus| {
+    let needs = |ranks, need| {
         let text =
-            format!("bench: {{suites: [{{name: s, command: x, ranks: {ranks}, gpus: {gpus}}}]}}");
-        expand(
-            &crate::recipe::from_text(&text).unwrap().bench,
-            &with_ranks(2),
-        )
-        .unwrap()[0]
-            .gpus
+            format!("bench: {{suites: [{{name: s, command: x, ranks: {ranks}, gpus: {need}}}]}}");
+        let bench = crate::recipe::from_text(&text).unwrap().bench;
+        gpus(&expand(&bench, &with_ranks(2)).unwrap()[0])
     };
     assert_eq!(
         [needs(8, 8), needs(4, 8), needs(16, 8), needs(8, 0)],
@@ -81,10 +83,10 @@ fn args_replaces_the_sections_and_keeps_the_suites() {
     })
     .unwrap();
     assert_eq!(
-        cases[0].launch.argv,
+        cases[0].asked.argv,
         ["all_reduce_perf", "-e", "1K", "--ngpus=2", "-t2"]
     );
-    assert_eq!(cases[2].launch.argv, ["other", "-e", "1K"]);
+    assert_eq!(cases[2].asked.argv, ["other", "-e", "1K"]);
 }
 
 #[test]
@@ -121,7 +123,7 @@ fn a_gin_matrix_has_mpiruns_arguments_and_a_size_for_all_ranks() {
         format!(
             "{}: {}",
             case.judge,
-            crate::launch::argv::command(&case.launch, &[], 0).join(" ")
+            crate::launch::argv::command(&placed(case.clone()).launch, &[], 0).join(" ")
         )
     };
     assert_eq!(

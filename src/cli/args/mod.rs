@@ -44,7 +44,13 @@ pub struct Global {
     #[arg(skip)]
     recorded: Arc<Mutex<Timings>>,
     /// Read the GPU host's sys/, proc/ and dev/ under this folder
-    #[arg(long, global = true, value_name = "DIR", env = "ROCSTACK_HOST_ROOT")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "ROCSTACK_HOST_ROOT",
+        hide_short_help = true
+    )]
     pub host_root: Option<PathBuf>,
 }
 

@@ -19,7 +19,7 @@ use crate::model::request::{Observe, OtherSuites, RunRequest, Selection};
 use crate::rt::file::read_text;
 use crate::run::out_folder;
 use crate::session::Session;
-use crate::text::{parse_duration, split_words};
+use crate::text::{parse_duration, shell_words, split_words};
 
 /// A list that one flag gives whole.
 #[derive(Clone)]
@@ -108,9 +108,6 @@ pub struct BenchFlags {
     /// Run every bench this many times
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: Option<u32>,
-    /// Try a bench that does not pass up to this many more times. Wrong values are never retried
-    #[arg(long, value_name = "N", value_parser = parse_retries)]
-    retries: Option<u32>,
     /// Run every bench with each of these values of a variable. Quote a value that has a comma
     #[arg(long, value_name = "NAME=A,B", value_parser = sweep)]
     sweep: Vec<(String, Vec<String>)>,
@@ -126,11 +123,24 @@ pub struct BenchFlags {
     /// Fail where an optional suite would be skipped
     #[arg(long)]
     strict: bool,
-    /// Build the image, and print each bench's `docker run` command instead of running it
-    #[arg(long)]
-    pub dry_run: bool,
     #[command(flatten)]
     pub container: ContainerFlags,
+}
+
+// This is no part of `BenchFlags`, because to `triage` each failure is evidence.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Benches")]
+pub struct RetryFlag {
+    /// Try a bench that does not pass up to this many more times. Wrong values are never retried
+    #[arg(long, value_name = "N", value_parser = parse_retries)]
+    retries: Option<u32>,
+}
+
+impl RetryFlag {
+    pub fn add_to(&self, mut request: RunRequest) -> RunRequest {
+        request.overrides.retries = self.retries;
+        request
+    }
 }
 
 impl ContainerFlags {
@@ -167,7 +177,7 @@ impl ContainerFlags {
     /// Whether they ask for a command to be run as ranks.
     pub fn has_ranks(&self) -> bool {
         self.hosts.imply_ranks()
-            || self.request().spread().counts_ranks()
+            || self.request().overrides.counts_ranks()
             || self.ranks.only_rank.is_some()
     }
 }
@@ -200,7 +210,7 @@ impl BenchFlags {
             overrides: Settings {
                 kill_after: self.kill_after,
                 stall: self.stall,
-                retries: self.retries,
+
                 sweep: self.axes(),
                 ..request.overrides
             },
@@ -214,9 +224,14 @@ impl BenchFlags {
         })
     }
 
-    pub fn backend(&self, session: &Session, global: &Global) -> Result<Box<dyn Backend>> {
+    pub fn backend(
+        &self,
+        session: &Session,
+        global: &Global,
+        is_dry_run: bool,
+    ) -> Result<Box<dyn Backend>> {
         let mut options = self.container.hosts.options(global)?;
-        options.is_dry_run = self.dry_run;
+        options.is_dry_run = is_dry_run;
         backend::open(session, &options)
     }
 
@@ -275,4 +290,59 @@ fn sweep(text: &str) -> Result<(String, Vec<String>), String> {
             .unique()
             .collect(),
     ))
+}
+
+/// The flags that make a case run as it did, for a command that is suggested to the user. That command chooses
+/// its own case, and how often to try it.
+pub fn to_args(request: &RunRequest) -> Vec<String> {
+    let RunRequest {
+        overrides: flags,
+        observe,
+        ..
+    } = request;
+    let mut args = Vec::new();
+    let mut push = |flag: &str, values: Vec<String>| {
+        args.extend(values.iter().map(|value| format!("--{flag}={value}")));
+    };
+    let number = |number: Option<u32>| Vec::from_iter(number.map(|number| number.to_string()));
+    let time = |time: Option<Duration>| {
+        Vec::from_iter(time.map(|time| format!("{}s", time.as_secs_f64())))
+    };
+    if let Some(OtherSuites::Matrix { path, .. }) = &request.suites {
+        push("matrix", vec![path.display().to_string()]);
+    }
+    push("args", request.args.iter().map(shell_words).collect());
+    push("ranks", number(flags.ranks));
+    push("ranks-per-host", number(flags.ranks_per_host));
+    push("gpus-per-rank", number(flags.gpus_per_rank));
+    push("only-rank", number(observe.only_rank));
+    push("mpi-args", flags.mpi_args.iter().map(shell_words).collect());
+    push("timeout", time(flags.timeout));
+    push("kill-after", time(flags.kill_after));
+    push("stall", time(flags.stall));
+    let variable =
+        |(name, value): (&String, &Option<String>)| [name].into_iter().chain(value).join("=");
+    push("env", flags.env.iter().map(variable).collect());
+    push(
+        "mount",
+        flags
+            .mounts
+            .iter()
+            .flatten()
+            .map(Mount::to_string)
+            .collect(),
+    );
+    push("device", flags.devices.clone().unwrap_or_default());
+    push("workdir", flags.workdir.iter().cloned().collect());
+    let switches = [
+        ("--emulate", request.emulate),
+        ("--strict", request.strict),
+        ("--debug", observe.debug),
+        ("--trace", observe.trace),
+        ("--cores", observe.cores),
+    ];
+    for (flag, is_on) in switches {
+        args.extend(is_on.then(|| flag.to_owned()));
+    }
+    args
 }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use crate::analysis::speed::repeats::MIN_REPEATS;
 use crate::bisect::{Bisection, Range};
 use crate::cli::args::run::BenchFlags;
+use crate::cli::args::run::RetryFlag;
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print;
 use crate::cli::print::exit::Code;
-use crate::cli::print::run::case_printer;
+use crate::cli::print::run::printer;
 use crate::error::{Error, Kind, Result};
 use crate::model::bench::Tolerance;
 use crate::run::Run;
@@ -49,6 +50,8 @@ pub struct Args {
     #[arg(long)]
     restart: bool,
     #[command(flatten)]
+    retries: RetryFlag,
+    #[command(flatten)]
     bench: BenchFlags,
     #[command(flatten)]
     flags: RecipeFlags,
@@ -56,12 +59,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
-        if self.bench.dry_run {
-            return Err(Error::input(
-                "a bisection has no dry run: each step depends on the last one's result",
-            ));
-        }
-        let mut request = self.bench.request()?;
+        let mut request = self.retries.add_to(self.bench.request()?);
         request.tolerance = self.tolerance;
         if self.tolerance.is_some() && (request.select.repeats() as usize) < MIN_REPEATS {
             return Err(Error::input(format!(
@@ -93,7 +91,7 @@ impl Args {
             restart: self.restart,
             out: self.bench.out.clone(),
         };
-        let mut print = case_printer(global, &self.bench.container);
+        let mut print = printer(global, &self.bench.container);
         let result = bisection.search(&mut |event| {
             if global.verbose {
                 print(event);

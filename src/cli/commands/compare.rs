@@ -12,8 +12,8 @@ use crate::format::comparison::{Comparison, Conclusion};
 use crate::format::output::{VariantOutput, VariantsOutput};
 use crate::model::bench::Tolerance;
 use crate::model::point::Point;
-use crate::replay::read_run;
 use crate::report::terminal;
+use crate::run::earlier::read_run;
 use crate::run::files::{COMPARISON_FILE, comparison_page};
 
 /// Compare two runs: their stacks, their hosts and their speed at each size

@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
+use crate::bench::event::RunEvent;
 use crate::builder::{BuildContext, BuildOptions};
 use crate::cli::args::run::ContainerFlags;
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print::exit::{self, Code};
 use crate::error::{Error, Result};
 use crate::model::bench::Settings;
-use crate::model::case::Launch;
 use crate::model::exit::{Exit, Stop};
-use crate::model::report::RankPlacement;
+use crate::model::workload::Workload;
 use crate::replay::{Bundle, is_bundle};
 use crate::report::terminal;
 use crate::rt::stdio;
-use crate::run::attached::{self, launch_like, run_attached};
+use crate::run::attached::{self, command_like, run_attached};
 use crate::run::image::Target;
 use crate::run::{ImageSource, Run};
 use crate::store::Access;
@@ -115,14 +115,14 @@ impl AttachFlags {
                 .help("open a bench's container with `rocstack replay --shell`, or a layer's with --layer"));
         }
         let mut target = Target::open(context, run.backend, self.flags.options(&self.recipe))?;
-        let launch = launch_like(
+        let command = command_like(
             &target.bench().defaults,
             argv,
             self.container.has_ranks(),
             run.request,
         );
-        target.require_devices_granted(&launch, run.request)?;
-        attach(run, &mut target, launch, &self.container)
+        target.require_devices_granted(&command, run.request)?;
+        attach(run, &mut target, &command, &self.container)
     }
 
     fn run_in_layer(
@@ -151,30 +151,32 @@ impl AttachFlags {
                 }
             },
         };
-        let launch = launch_like(&Settings::default(), argv, false, run.request);
+        let command = command_like(&Settings::default(), argv, false, run.request);
         code_of(attached::run_in_layer(
             &mut builder,
             layer,
             self.failed,
-            &launch,
+            &command,
             run.request,
         ))
     }
 }
 
-/// Runs `launch` joined to this process's input and output.
+/// Runs `command` joined to this process's input and output.
 pub fn attach(
     run: Run<'_>,
     source: &mut dyn ImageSource,
-    launch: Launch,
+    command: &Workload,
     flags: &ContainerFlags,
 ) -> Result<Code> {
-    let show_placement = |ranks: &[RankPlacement]| {
-        if flags.ranks.show_placement {
-            run.session.events.note(terminal::placement(ranks));
+    // Standard output is the command's own.
+    let listener = &mut |event: RunEvent<'_>| match event {
+        RunEvent::RanksPlaced(ranks) if flags.ranks.show_placement => {
+            run.session.events.note(terminal::placement(ranks))
         }
+        _ => {}
     };
-    code_of(run_attached(run, source, launch, &show_placement))
+    code_of(run_attached(run, source, command, listener))
 }
 
 /// The command's own status.

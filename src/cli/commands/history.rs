@@ -7,9 +7,8 @@ use crate::cli::args::{Global, examples};
 use crate::cli::print;
 use crate::cli::print::exit::Code;
 use crate::error::{Error, Kind, Result};
-use crate::replay::read_run;
 use crate::report;
-use crate::run::earlier::{distinct_runs, is_folder_of_runs};
+use crate::run::earlier::{distinct_runs, is_folder_of_runs, read_run};
 use crate::run::files::{require_replaceable, write_text};
 
 /// Find when each bench became slower or faster over many runs, and what changed then

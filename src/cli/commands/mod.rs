@@ -15,6 +15,5 @@ pub mod plan;
 pub mod push;
 pub mod replay;
 pub mod run;
-pub mod run_matrix;
 pub mod triage;
 pub mod verify;

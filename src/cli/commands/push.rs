@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use crate::analysis::push_gate::{self, Allowed, Decision};
+use crate::bench::cases;
 use crate::builder::image::assemble;
 use crate::builder::image::installed::add_unpinned_packages;
 use crate::builder::{BuildOptions, Builder, FileSystem, public_variant};
@@ -18,7 +19,7 @@ use crate::model::proof::Exception;
 use crate::oci::compress::Compression;
 use crate::oci::registry::{self, Purpose, Repository};
 use crate::publish::{self, BaseInRegistry, Contents, Package};
-use crate::replay::read_run;
+use crate::run::earlier::read_run;
 use crate::run::image::open_recipe;
 use crate::store::Access;
 
@@ -175,8 +176,12 @@ impl Push {
                 "the run in {paths} has no variant `{variant}`"
             )));
         }
-        let tested = match push_gate::decide(&runs, &builder.project.recipe.bench, &self.allowed())?
-        {
+        let tested = match push_gate::decide(
+            &runs,
+            &builder.project.recipe.bench,
+            cases::expand,
+            &self.allowed(),
+        )? {
             Decision::Proved(digest) => digest,
             Decision::Refused(why) => return Ok(Some(why)),
         };

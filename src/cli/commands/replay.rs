@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use super::exec;
 use crate::builder::BuildOptions;
 use crate::cli::args::run::BenchFlags;
+use crate::cli::args::run::RetryFlag;
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print::exit::{self, Code};
-use crate::cli::print::run::{case_printer, exit_code, print_outcome};
+use crate::cli::print::run::{exit_code, print_results, printer};
 use crate::cli::print::variants::Answer;
 use crate::cli::print::{self, preview};
 use crate::error::{Error, Result};
@@ -16,7 +17,7 @@ use crate::replay::rerun::{Replay, shell_for};
 use crate::replay::write_bundle;
 use crate::run::benches::{Benches, run_benches};
 use crate::run::dry_run::dry_run;
-use crate::run::files::write_report;
+use crate::run::variants::Results;
 use crate::run::{Run, survey};
 use crate::store::Access;
 
@@ -39,6 +40,11 @@ pub struct Args {
     /// Let a rebuild give this host's network to the layers that ask for it, and to apt
     #[arg(long)]
     allow_network: bool,
+    /// Build the image, and print each bench's `docker run` command instead of running it
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    retries: RetryFlag,
     #[command(flatten)]
     bench: BenchFlags,
     #[command(flatten)]
@@ -48,7 +54,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let container = &self.bench.container;
-        if self.bench.dry_run {
+        if self.dry_run {
             let plan = self.with_cases(global, |run, replay, cases| dry_run(run, replay, cases))?;
             let Answer { json, text, code } = preview::commands(plan, container);
             print::result(global, &json, text)?;
@@ -59,38 +65,33 @@ impl Args {
                 let case = cases
                     .first()
                     .ok_or_else(|| Error::input("the bundle has no bench"))?;
-                exec::attach(run, replay, shell_for(case, &run.session.events), container)
+                exec::attach(
+                    run,
+                    replay,
+                    &shell_for(case, &run.session.events),
+                    container,
+                )
             });
         }
-        let (mut outcome, result) =
+        let (outcome, result) =
             self.bench
                 .reporting_errors(&self.bundle, Some(&self.bundle), || {
                     self.with_cases(global, |run, replay, cases| {
-                        let listener = &mut case_printer(global, container);
-                        let outcome = run_benches(
-                            run,
-                            replay,
-                            Benches {
-                                cases,
-                                folder: self.bench.out.clone(),
-                                baseline: None,
-                                listener,
-                                write: write_report,
-                            },
-                        )?;
+                        let benches = Benches::new(cases, self.bench.out.clone());
+                        let outcome =
+                            run_benches(run, replay, benches, &mut printer(global, container))?;
                         write_bundle(run.session, &outcome, replay.origin());
                         let result = replay.conclude(&outcome);
                         Ok((outcome, result))
                     })
                 })?;
-
-        let events = &global.events();
-        print_outcome(&mut outcome, &result, events, global)?;
-        // A failed build may be the very thing to reproduce, so the conclusion follows its error.
-        let code = if outcome.has_failed_to_build() {
-            exit_code(outcome).unwrap_or_else(|error| exit::report(&error, false))
-        } else {
-            exit_code(outcome)?
+        let has_failed_to_build = outcome.has_failed_to_build();
+        let mut results = Results::of_one(outcome);
+        print_results(&mut results, &result, global)?;
+        let code = match exit_code(&results) {
+            // A failed build may be the very thing to reproduce, so the conclusion follows its error.
+            Err(error) if has_failed_to_build => exit::report(&error, false),
+            code => code?,
         };
         let conclusion = if result.reproduced {
             "reproduced"
@@ -98,7 +99,7 @@ impl Args {
             "not reproduced"
         };
         if global.json {
-            events.note(conclusion);
+            global.events().note(conclusion);
         } else {
             print::line(conclusion)?;
         }
@@ -120,7 +121,7 @@ impl Args {
                 ..self.flags.options(&self.bundle)
             },
         )?;
-        let flags = self.bench.request()?;
+        let flags = self.retries.add_to(self.bench.request()?);
         let request = &replay.request(&flags);
         if request.emulate && !flags.emulate {
             if self.bench.container.hosts.gpus.is_some() {
@@ -133,7 +134,7 @@ impl Args {
                 .note("the recorded run was emulated, and so is this one");
         }
         let cases = replay.cases(&flags, self.all)?;
-        let backend = &*self.bench.backend(session, global)?;
+        let backend = &*self.bench.backend(session, global, self.dry_run)?;
         let hosts = survey(backend, &mut replay)?.unwrap_or_default();
         replay.introduce(&hosts, &cases, &flags)?;
         work(

@@ -1,37 +1,36 @@
 //! `rocstack run`
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::run_matrix::{self, MatrixOutcome};
-use crate::analysis::baseline;
+use crate::analysis::compare::as_one;
 use crate::bench::selection::Shard;
 use crate::cli::args::run::BenchFlags;
+use crate::cli::args::run::RetryFlag;
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print::exit::Code;
-use crate::cli::print::run::{
-    case_printer, exit_code, print_comparison, print_outcome, suggest_replay,
-};
+use crate::cli::print::run::{exit_code, print_comparison, print_results, printer, suggest_replay};
 use crate::cli::print::{preview, variants};
 use crate::error::Result;
+use crate::format::report::ReportFile;
 use crate::model::bench::Tolerance;
-use crate::model::case::{Case, CaseId};
 use crate::model::report::Report;
 use crate::model::request::RunRequest;
-use crate::replay::{read_run, write_bundle};
-use crate::run::benches::{Benches, Outcome, run_benches};
+use crate::replay::write_bundle;
+use crate::run::Run;
 use crate::run::dry_run::dry_run;
-use crate::run::earlier::{distinct_runs, is_folder_of_runs, read_reports};
-use crate::run::files::write_report;
+use crate::run::earlier::add_baselines;
 use crate::run::image::Target;
-use crate::run::variants::{Variant, choose_cases};
-use crate::run::{ImageSource, Run};
+use crate::run::variants::{MatrixRun, Variant, choose_cases};
 use crate::store::Access;
 use crate::text::{printable, shell_words};
 
 /// Build an image, or take a published one, and run its benches
 #[derive(clap::Args)]
-#[command(after_help = examples(&[
+#[command(
+    mut_args(hide_unless_common),
+    after_help = "`rocstack run --help` lists every flag, with examples."
+)]
+#[command(after_long_help = examples(&[
     ("Run every suite on this host's GPUs", "rocstack run recipes/rocm7.yaml"),
     ("Check RCCL's values with no GPU", "rocstack run recipes/quickstart.yaml --emulate"),
     ("Run one suite on two hosts", "rocstack run r.yaml --suite all-reduce --hosts gpu1,gpu2 --ranks 16"),
@@ -52,64 +51,70 @@ pub struct Args {
     /// Print the cases, and build nothing
     #[arg(long, conflicts_with = "dry_run")]
     list: bool,
+    /// Build the image, and print each bench's `docker run` command instead of running it
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    retries: RetryFlag,
     #[command(flatten)]
     bench: BenchFlags,
     #[command(flatten)]
     flags: RecipeFlags,
 }
 
-/// A run that is over.
-enum Finished {
-    One(Box<Outcome>),
-    Matrix(MatrixOutcome),
+/// `-h` fits on one screen, so it shows only these flags.
+fn hide_unless_common(flag: clap::Arg) -> clap::Arg {
+    const COMMON: &str =
+        "recipe baseline out suite repeat emulate env timeout ranks hosts slurm set source";
+    let is_common = COMMON.split(' ').any(|name| flag.get_id() == name);
+    flag.hide_short_help(!is_common)
 }
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
-        if self.list || self.bench.dry_run {
+        if self.list || self.dry_run {
             return self.with_variants(global, |run, all| self.preview(run, all, global));
         }
         let baseline = self.baseline.as_deref();
-        let finished = self.bench.reporting_errors(&self.recipe, baseline, || {
-            self.with_variants(global, |run, mut all| {
-                self.add_baselines(&mut all, run)?;
-                match &mut all[..] {
-                    [only] if only.target.variant().is_empty() => {
-                        Ok(Finished::One(self.run_one(run, only, global)?.into()))
-                    }
-                    _ => Ok(Finished::Matrix(run_matrix::run(
-                        run,
-                        all,
-                        &self.bench,
-                        global,
-                    )?)),
+        let mut results = self.bench.reporting_errors(&self.recipe, baseline, || {
+            self.with_variants(global, |run, mut variants| {
+                if let Some(baseline) = baseline {
+                    add_baselines(run, &mut variants, baseline, self.shard.is_some())?;
                 }
+                let listener = &mut printer(global, &self.bench.container);
+                let mut matrix = MatrixRun::begin(run, variants, self.bench.out.as_deref())?;
+                while let Some((target, outcome)) = matrix.run_next(listener)? {
+                    write_bundle(run.session, outcome, target.into());
+                }
+                Ok(matrix.results)
             })
         })?;
-        let mut outcome = match finished {
-            Finished::One(outcome) => *outcome,
-            Finished::Matrix(matrix) => {
-                let reports = matrix.reports.clone();
-                let code = matrix.print(baseline, global);
-                self.suggest_triage(&reports, global);
-                return code;
-            }
-        };
+        let json = ReportFile::new(results.reports.clone(), results.is_flat);
+        print_results(&mut results, &json, global)?;
+
         let events = &global.events();
-        let report = outcome.report.clone();
-        print_outcome(&mut outcome, &report, events, global)?;
-        suggest_replay(&outcome, events);
-        self.suggest_triage(&[report], global);
-        if let (Some(comparison), Some(baseline)) = (&outcome.comparison, baseline) {
-            print_comparison(comparison, baseline, &outcome.folder, events);
+        let mut comparisons = Vec::new();
+        for outcome in &mut results.outcomes {
+            suggest_replay(outcome, events);
+            let params = outcome.report.params.clone();
+            comparisons.extend(
+                outcome
+                    .comparison
+                    .take()
+                    .map(|comparison| (params, comparison)),
+            );
         }
-        exit_code(outcome)
+        self.suggest_triage(&results.reports, global);
+        if let Some(baseline) = baseline.filter(|_| !comparisons.is_empty()) {
+            print_comparison(&as_one(comparisons), baseline, &results.folder, events);
+        }
+        exit_code(&results)
     }
 
     pub fn request(&self) -> Result<RunRequest> {
         Ok(RunRequest {
             tolerance: self.tolerance,
-            ..self.bench.request()?
+            ..self.retries.add_to(self.bench.request()?)
         })
     }
 
@@ -174,7 +179,7 @@ impl Args {
     ) -> Result<T> {
         let context = &self.flags.machine.context(global, Access::Shared)?;
         let session = &context.session;
-        let backend = &*self.bench.backend(session, global)?;
+        let backend = &*self.bench.backend(session, global, self.dry_run)?;
         let request = &self.request()?;
         let targets = Target::open_all(context, backend, &self.flags.options(&self.recipe))?;
         work(
@@ -203,69 +208,5 @@ impl Args {
             ));
         }
         variants::print(answers, global)
-    }
-
-    fn run_one(
-        &self,
-        run: Run<'_>,
-        Variant {
-            target,
-            cases,
-            baseline,
-        }: &mut Variant,
-        global: &Global,
-    ) -> Result<Outcome> {
-        let benches = Benches {
-            cases,
-            folder: self.bench.out.clone(),
-            baseline: baseline.as_deref(),
-            listener: &mut case_printer(global, &self.bench.container),
-            write: write_report,
-        };
-        let outcome = run_benches(run, target, benches)?;
-        write_bundle(run.session, &outcome, (&*target).into());
-        Ok(outcome)
-    }
-
-    /// Gives each variant its earlier run, less the cases that this one leaves out on purpose.
-    fn add_baselines(&self, all: &mut [Variant], run: Run<'_>) -> Result<()> {
-        let Some(path) = &self.baseline else {
-            return Ok(());
-        };
-        let is_pooled = is_folder_of_runs(path);
-        let mut reports = if is_pooled {
-            let recipe = all.first().map_or("", |first| first.target.name());
-            baseline::pool(
-                &distinct_runs(std::slice::from_ref(path)),
-                recipe,
-                |earlier| {
-                    read_reports(earlier).unwrap_or_else(|error| {
-                        run.session
-                            .events
-                            .warn(format_args!("the baseline leaves out {error}"));
-                        Vec::new()
-                    })
-                },
-            )
-        } else {
-            read_run(path)?
-        };
-        let is_alone = all.len() == 1 && self.shard.is_none();
-        for Variant {
-            target,
-            cases,
-            baseline,
-        } in all
-        {
-            let mut earlier = baseline::take_variant(&mut reports, &target.variant(), is_alone);
-            if run.request.select.is_partial() || self.shard.is_some() || is_pooled {
-                let ids: HashSet<CaseId> = cases.iter().map(Case::id).collect();
-                for report in &mut earlier {
-                    report.runs.retain(|result| ids.contains(&result.id()));
-                }
-            }
-            *baseline = Some(earlier);
-        }
-        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use crate::cli::args::run::BenchFlags;
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print;
 use crate::cli::print::exit::Code;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Kind, Result};
 use crate::format::triage::Culprit;
 use crate::run::Run;
 use crate::run::image::Target;
@@ -23,8 +23,6 @@ use crate::triage::{self, Triage};
     ("Find the bad GPU of this host", "rocstack triage r.yaml --suite all-reduce"),
 ]))]
 #[command(
-    mut_arg("dry_run", |flag| flag.hide(true)),
-    mut_arg("retries", |flag| flag.hide(true)),
     mut_arg("repeat", |flag| flag.help("Run each host in at least this many pairs"))
 )]
 pub struct Args {
@@ -48,11 +46,6 @@ impl Args {
             triage::clear(folder)?;
         }
         let request = &self.bench.request()?;
-        if self.bench.dry_run || request.overrides.retries.is_some() {
-            return Err(Error::input(
-                "triage takes no --dry-run or --retries: each round depends on how the last one went",
-            ));
-        }
         let context = &self.flags.machine.context(global, Access::Shared)?;
         let session = &context.session;
         let mut hosts = self.bench.container.hosts.options(global)?;

@@ -41,12 +41,12 @@ pub fn commands(plan: DryRunOutput, flags: &ContainerFlags) -> Answer<DryRunOutp
 
 pub fn list(cases: &[Case]) -> Answer<ListOutput> {
     let listed = |case: &Case| ListedCase {
-        suite: case.suite.clone(),
-        bin: case.bin.clone(),
-        sweep: case.sweep.clone(),
+        suite: case.id.suite.clone(),
+        bin: case.id.bin.clone(),
+        sweep: case.id.sweep.clone(),
         repeat: case.repeat,
-        ranks: case.launch.ranks(),
-        argv: case.launch.argv.clone(),
+        ranks: case.asked.ranks(),
+        argv: case.asked.argv.clone(),
     };
     let text = cases
         .iter()

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use std::path::Path;
-use std::slice;
 
-use super::exit::Code;
-use crate::bench::runner::CaseEvent;
+use super::exit::{self, Code};
+use super::variants;
+use crate::bench::event::RunEvent;
 use crate::cli::args::Global;
 use crate::cli::args::run::ContainerFlags;
 use crate::cli::print;
@@ -14,19 +14,19 @@ use crate::event::Events;
 use crate::format::bundle::BUNDLE_FILE;
 use crate::format::comparison::Comparison;
 use crate::launch::placement;
-use crate::model::report::Report;
 use crate::report::terminal;
 use crate::rt::running::Channel;
-use crate::rt::stdio;
+use crate::rt::{self, stdio};
 use crate::run::benches::Outcome;
 use crate::run::files::{COMPARISON_FILE, write_comparison, write_job_summary};
+use crate::run::variants::Results;
 use crate::text::{printable, shell_words};
 
 /// How many lines of a bench are shown without `--verbose`. Its log has them all.
 const SHOWN_LINES: usize = 500;
 
 /// Shows a line beside the benches' output. The logs have that too, so it may be dropped if nobody reads.
-pub fn show(line: &str, global: &Global) {
+fn show(line: &str, global: &Global) {
     let channel = if global.json {
         Channel::Stderr
     } else {
@@ -38,24 +38,28 @@ pub fn show(line: &str, global: &Global) {
 }
 
 /// A listener that shows each case's title and output.
-pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseEvent<'_>) {
+pub fn printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(RunEvent<'_>) {
     let show = move |line: &str| show(line, global);
+    let show_title =
+        move |title: String| show(&format!("\n{}", console::style(printable(&title)).bold()));
     let mut shown = 0;
     move |event| match event {
-        CaseEvent::Started(case, ranks) => {
+        RunEvent::VariantStarted(params) => show_title(format!("### {params}")),
+        RunEvent::CaseStarted(case) => {
             shown = 0;
-            let emulated = if case.launch.emulated.is_some() {
+            let emulated = if case.asked.is_emulated {
                 " (emulated)"
             } else {
                 ""
             };
-            let title = format!("==> {}{emulated}", printable(&case.title()));
-            show(&format!("\n{}", console::style(title).bold()));
+            show_title(format!("==> {}{emulated}", case.title()));
+        }
+        RunEvent::RanksPlaced(ranks) => {
             if flags.ranks.show_placement {
-                show(&terminal::placement(&ranks));
+                show(&terminal::placement(ranks));
             }
         }
-        CaseEvent::Output(line) => {
+        RunEvent::Output(line) => {
             let Some(line) = placement::shown(flags.ranks.only_rank, line) else {
                 return;
             };
@@ -70,15 +74,11 @@ pub fn case_printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(CaseE
 }
 
 /// Prints the summary. With `--json` that goes to standard error, and `json` to standard output.
-pub fn print_outcome(
-    outcome: &mut Outcome,
-    json: &impl Serialize,
-    events: &Events,
-    global: &Global,
-) -> Result<()> {
+pub fn print_results(results: &mut Results, json: &impl Serialize, global: &Global) -> Result<()> {
+    let events = global.events();
     let mut printed = Ok(());
-    if !outcome.report.runs.is_empty() {
-        let summary = terminal::summary(slice::from_ref(&outcome.report), &outcome.folder);
+    if !results.is_flat || results.reports.iter().any(|report| !report.runs.is_empty()) {
+        let summary = terminal::summary(&results.reports, &results.folder);
         if global.json {
             events.note(summary);
         } else {
@@ -90,16 +90,28 @@ pub fn print_outcome(
     }
     // The reports must not say that the run passed while the exit code says otherwise.
     if let Err(error) = printed {
-        outcome.fail(error)?;
+        results.fail(&error)?;
     }
-    add_job_summary(slice::from_ref(&outcome.report), events);
+    if let Err(error) = write_job_summary(&results.reports) {
+        events.warn(format_args!("cannot write the job summary: {error}"));
+    }
     Ok(())
 }
 
-pub fn add_job_summary(reports: &[Report], events: &Events) {
-    if let Err(error) = write_job_summary(reports) {
-        events.warn(format_args!("cannot write the job summary: {error}"));
+/// A run with no matrix ends with its error. Of a matrix, each variant's error is shown here.
+pub fn exit_code(results: &Results) -> Result<Code> {
+    if !results.is_flat {
+        rt::check_interrupt()?;
     }
+    let mut codes = Vec::new();
+    for Outcome { report, error, .. } in &results.outcomes {
+        codes.push(match error {
+            Some(error) if results.is_flat => return Err(error.clone()),
+            Some(error) => exit::report_variant(&report.params, error),
+            None => Code::success_if(report.passed()),
+        });
+    }
+    Ok(variants::overall(&codes))
 }
 
 /// Says how to replay a run that went wrong, if it has a bundle.
@@ -132,11 +144,4 @@ pub fn print_comparison(comparison: &Comparison, baseline: &Path, folder: &Path,
         "\nagainst the baseline:\n{}",
         terminal::comparison(comparison)
     ));
-}
-
-pub fn exit_code(outcome: Outcome) -> Result<Code> {
-    match outcome.error {
-        Some(error) => Err(error),
-        None => Ok(Code::success_if(outcome.report.passed())),
-    }
 }

@@ -7,7 +7,7 @@ mod pytest;
 pub mod rccl;
 
 use super::assessment::Assessment;
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::judgement::Verdict;
 
 /// Every judge.
@@ -44,9 +44,9 @@ pub trait Judge {
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     /// A case that has this judge. It must have printed exactly one run, for all of its ranks.
-    Own(&'a Case),
+    Own(&'a PlacedCase),
     /// A case with the judge `exit`, such as a script, which may have run anything.
-    Script(&'a Case),
+    Script(&'a PlacedCase),
     /// A saved log, with its `--ranks`.
     SavedLog(Option<u32>),
 }

@@ -4,10 +4,10 @@ use itertools::Itertools;
 
 use super::rccl::NO_MPI;
 use super::{Judge, JudgeKind, Reading, RowBudget, Subject, not_one_table, number};
-use crate::bench::cases::flag_value;
 use crate::judge::assessment::Assessment;
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::judgement::{Measure, Row, Verdict};
+use crate::text::flag_value;
 
 pub const KIND: JudgeKind = JudgeKind {
     name: "osu",
@@ -70,10 +70,10 @@ impl Judge for Osu {
         };
         match (subject, self.tables.len()) {
             (Subject::Own(_), 0) => reading = not_one_table(reading.runs, "it printed no table"),
-            (Subject::Own(case), 1) => check_last_size(case, &mut reading.runs[0]),
-            (Subject::Own(case), tables) => {
+            (Subject::Own(placed), 1) => check_last_size(placed, &mut reading.runs[0]),
+            (Subject::Own(placed), tables) => {
                 let mut problem = format!("it printed {tables} headers instead of one");
-                if case.launch.ranks() > 1 {
+                if placed.launch.ranks() > 1 {
                     problem += &format!("; {NO_MPI}");
                 }
                 reading = not_one_table(reading.runs, &problem);
@@ -89,7 +89,7 @@ impl Judge for Osu {
             _ => {}
         }
         let expected = match subject {
-            Subject::Own(case) => Some(case.launch.ranks()),
+            Subject::Own(placed) => Some(placed.launch.ranks()),
             Subject::SavedLog(ranks) => ranks,
             Subject::Script(_) => None,
         };
@@ -257,15 +257,16 @@ fn columns(header: &str) -> Vec<String> {
 }
 
 /// With the command at hand, the last size is known too: that of `-m [MIN:]MAX`, or at least 1 MiB.
-fn check_last_size(case: &Case, run: &mut Assessment) {
-    let argv = &case.launch.argv;
+fn check_last_size(placed: &PlacedCase, run: &mut Assessment) {
+    let argv = &placed.launch.argv;
     if flag_value(argv, "-M", "--mem-limit").is_some() {
         return;
     }
     let asked = flag_value(argv, "-m", "--message-size")
         .and_then(|range| range.rsplit(':').next()?.parse().ok());
-    let sweeps_by_default =
-        case.bin.contains("osu_") && !case.bin.contains("_op") && !case.bin.contains("_cas");
+    let sweeps_by_default = placed.case.id.bin.contains("osu_")
+        && !placed.case.id.bin.contains("_op")
+        && !placed.case.id.bin.contains("_cas");
     let Some(max) = asked.or(sweeps_by_default.then_some(1u64 << 20)) else {
         return;
     };

@@ -4,15 +4,14 @@ mod blame;
 mod file;
 
 use std::collections::BTreeMap;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::io::{Read, Write};
+use std::path::PathBuf;
 
 pub use blame::blame;
 
 use crate::error::Result;
 use crate::format::timeline::{CallDetails, ProcessName, TraceEvent};
 use crate::model::report::TraceTotal;
-use crate::store::write_atomically;
 
 /// Holds the path of the tracer's library, in an image that has it.
 pub const TRACER: &str = "ROCSTACK_TRACER";
@@ -64,7 +63,7 @@ pub fn read(files: &[PathBuf]) -> Result<Traces> {
 }
 
 /// Writes the Trace Event format, which Perfetto opens. A call that never returned ends now.
-pub fn write_timeline(traces: &Traces, path: &Path) -> Result<()> {
+pub fn write_timeline(traces: &Traces, out: &mut dyn Write) -> Result<()> {
     let now = u64::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(0);
     let origin = traces
         .values()
@@ -73,39 +72,38 @@ pub fn write_timeline(traces: &Traces, path: &Path) -> Result<()> {
         .min()
         .unwrap_or(0);
     let micros = |nanos: u64| nanos as f64 / 1000.0;
-    write_atomically(path, |out| {
-        write!(out, "{{\"traceEvents\": [")?;
-        let mut separator = "\n";
-        let mut write_event = |event: TraceEvent<'_>| -> Result<()> {
-            out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
-            Ok(serde_json::to_writer(&mut *out, &event)?)
-        };
-        for (rank, trace) in traces {
-            // Perfetto takes process 0 for the kernel's idle task.
-            let pid = u64::from(*rank) + 1;
-            write_event(TraceEvent::Metadata {
-                name: "process_name",
+
+    write!(out, "{{\"traceEvents\": [")?;
+    let mut separator = "\n";
+    let mut write_event = |event: TraceEvent<'_>| -> Result<()> {
+        out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
+        Ok(serde_json::to_writer(&mut *out, &event)?)
+    };
+    for (rank, trace) in traces {
+        // Perfetto takes process 0 for the kernel's idle task.
+        let pid = u64::from(*rank) + 1;
+        write_event(TraceEvent::Metadata {
+            name: "process_name",
+            pid,
+            tid: pid,
+            args: ProcessName {
+                name: format!("rank {rank}"),
+            },
+        })?;
+        for call in &trace.calls {
+            write_event(TraceEvent::Complete {
+                name: &call.name,
                 pid,
                 tid: pid,
-                args: ProcessName {
-                    name: format!("rank {rank}"),
+                ts: micros(call.start - origin),
+                dur: micros(call.end.unwrap_or(now).saturating_sub(call.start)),
+                args: CallDetails {
+                    bytes: call.bytes,
+                    number: call.ordinal,
+                    returned: call.end.is_some(),
                 },
             })?;
-            for call in &trace.calls {
-                write_event(TraceEvent::Complete {
-                    name: &call.name,
-                    pid,
-                    tid: pid,
-                    ts: micros(call.start - origin),
-                    dur: micros(call.end.unwrap_or(now).saturating_sub(call.start)),
-                    args: CallDetails {
-                        bytes: call.bytes,
-                        number: call.ordinal,
-                        returned: call.end.is_some(),
-                    },
-                })?;
-            }
         }
-        Ok(writeln!(out, "\n]}}")?)
-    })
+    }
+    Ok(writeln!(out, "\n]}}")?)
 }

@@ -16,7 +16,7 @@ use crate::backend::{Allocation, FAN_OUT};
 use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::host::network::Interface;
-use crate::model::case::{Launch, Limits, Mpi};
+use crate::model::launch::{Launch, Limits, Mpi};
 use crate::oci::image::Env;
 use crate::rt;
 use crate::runtime::{ContainerSpec, Network, Volume, mpi};

@@ -17,9 +17,9 @@ use crate::launch::timer::Timer;
 use crate::launch::{
     CONTROL_DIR, Finished, HostContainer, Io, UNWIND_TIME, argv, list_processes, watch,
 };
-use crate::model::case::{Launch, Limits};
 use crate::model::exit::{Exit, Stop};
 use crate::model::fault::Fault;
+use crate::model::launch::{Launch, Limits};
 use crate::rt;
 use crate::rt::running::{Channel, Process, ProcessEvent};
 use crate::rt::stream::Body;

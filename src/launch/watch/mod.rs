@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 
 use crate::error::{Error, Result};
-use crate::model::case::{Launch, LogRequest};
+use crate::model::launch::{Launch, LogRequest};
 use crate::rt::process;
 use crate::runtime::{ContainerSpec, Volume};
 

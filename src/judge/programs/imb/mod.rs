@@ -73,7 +73,7 @@ impl Judge for Imb {
 
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
         let expected = match subject {
-            Subject::Own(case) => Some(case.launch.ranks()),
+            Subject::Own(placed) => Some(placed.launch.ranks()),
             Subject::SavedLog(ranks) => ranks,
             Subject::Script(_) => None,
         };

@@ -10,11 +10,10 @@ pub use output::tests::LOG;
 use output::{Parser, Sweep, Table};
 
 use super::{Judge, JudgeKind, MAX_ROWS, Reading, Subject, not_one_table};
-use crate::bench::cases::flag_value;
 use crate::judge::assessment::Assessment;
-use crate::model::case::Case;
+use crate::model::case::PlacedCase;
 use crate::model::judgement::{Row, Verdict};
-use crate::text::{count, parse_size};
+use crate::text::{count, flag_value, parse_size};
 
 pub const KIND: JudgeKind = JudgeKind {
     name: "rccl-tests",
@@ -39,9 +38,9 @@ impl Judge for RcclTests {
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
         let Parser { tables, budget, .. } = self.0;
         let mut reading = match subject {
-            Subject::Own(case) => read_own(&tables, case),
+            Subject::Own(placed) => read_own(&tables, placed),
             _ if tables.is_empty() => return None,
-            Subject::Script(case) => read_script(&tables, case),
+            Subject::Script(placed) => read_script(&tables, placed),
             Subject::SavedLog(ranks) => read_saved(&tables, ranks),
         };
         budget.report(&mut reading.whole);
@@ -49,8 +48,8 @@ impl Judge for RcclTests {
     }
 }
 
-fn read_own(tables: &[Table], case: &Case) -> Reading {
-    let ranks = case.launch.ranks();
+fn read_own(tables: &[Table], placed: &PlacedCase) -> Reading {
+    let ranks = placed.launch.ranks();
     let mut runs = tables
         .iter()
         .map(|table| assess(table, Some(ranks)))
@@ -58,7 +57,7 @@ fn read_own(tables: &[Table], case: &Case) -> Reading {
     match tables {
         [] => not_one_table(runs, "it printed no table"),
         [table] => {
-            check_range(table, &case.launch.argv, &mut runs[0]);
+            check_range(table, &placed.launch.argv, &mut runs[0]);
             Reading {
                 runs,
                 ..Reading::default()
@@ -84,12 +83,12 @@ fn read_own(tables: &[Table], case: &Case) -> Reading {
     }
 }
 
-fn read_script(tables: &[Table], case: &Case) -> Reading {
+fn read_script(tables: &[Table], placed: &PlacedCase) -> Reading {
     let mut reading = Reading {
         runs: tables.iter().map(|table| assess(table, None)).collect(),
         ..Reading::default()
     };
-    if case.launch.ranks() > 1 && are_one_rank_jobs(tables) {
+    if placed.launch.ranks() > 1 && are_one_rank_jobs(tables) {
         reading.whole.find(Verdict::Invalid, NO_MPI);
     }
     reading

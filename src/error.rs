@@ -129,25 +129,31 @@ impl Error {
         Self::environment(message)
     }
 
-    pub fn help(self, help: impl Display) -> Self {
-        Self {
-            help: Some(help.to_string().into()),
-            ..self
-        }
+    pub fn help(mut self, help: impl Display) -> Self {
+        self.help = Some(help.to_string().into());
+        self
     }
 
-    pub fn local_help(self, help: impl Display) -> Self {
-        Self {
-            local_help: Some(help.to_string().into()),
-            ..self
-        }
+    pub fn local_help(mut self, help: impl Display) -> Self {
+        self.local_help = Some(help.to_string().into());
+        self
     }
 
-    pub fn log(self, log: &Path) -> Self {
-        Self {
-            log: Some(log.into()),
-            ..self
-        }
+    pub fn log(mut self, log: &Path) -> Self {
+        self.log = Some(log.into());
+        self
+    }
+
+    /// Replaces the message, and keeps the kind, the help and the output.
+    pub fn reworded(mut self, message: impl Display) -> Self {
+        self.message = message.to_string();
+        self
+    }
+
+    /// Puts "`subject`: " before the message.
+    pub fn about(mut self, subject: impl Display) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
     }
 
     /// All that there is to tell the user at this machine.
@@ -161,19 +167,15 @@ impl Error {
         (!lines.is_empty()).then(|| lines.join("\n"))
     }
 
-    pub fn output(self, output: &str) -> Self {
+    pub fn output(mut self, output: &str) -> Self {
         let output = output.trim_end();
-        Self {
-            output: (!output.is_empty()).then(|| output.into()),
-            ..self
-        }
+        self.output = (!output.is_empty()).then(|| output.into());
+        self
     }
 
-    pub fn at(self, position: &Position) -> Self {
-        Self {
-            position: Some(position.clone()),
-            ..self
-        }
+    pub fn at(mut self, position: &Position) -> Self {
+        self.position = Some(position.clone());
+        self
     }
 
     /// Blames someone else. An interrupt, a damaged blob or a full disk stays what it is.
@@ -232,10 +234,7 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn context(self, doing: impl Display) -> Result<T> {
         self.map_err(|error| match error.into() {
             error if error.is_interrupt() => error,
-            error => Error {
-                message: format!("{doing}: {}", error.message),
-                ..error
-            },
+            error => error.about(doing),
         })
     }
 

@@ -66,16 +66,13 @@ impl Events {
     /// The same, with `label` after the name of each task.
     pub fn labelled(&self, label: String) -> Self {
         let listener = self.0.clone();
-        Self::new(move |Event { at, kind }| match kind {
-            EventKind::Task { id, name, progress } => listener(Event {
-                at,
-                kind: EventKind::Task {
-                    id,
-                    name: &format!("{name} [{label}]"),
-                    progress,
-                },
-            }),
-            kind => listener(Event { at, kind }),
+        Self::new(move |Event { at, kind }| {
+            let EventKind::Task { id, name, progress } = kind else {
+                return listener(Event { at, kind });
+            };
+            let name = &format!("{name} [{label}]");
+            let kind = EventKind::Task { id, name, progress };
+            listener(Event { at, kind });
         })
     }
 

@@ -1,6 +1,6 @@
 //! Image archives that are an OCI layout and a `docker save` file at once, so every engine loads them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
 use oci_spec::image::{ImageIndex, MediaType};
@@ -28,13 +28,12 @@ pub fn write<R: Read>(
     let manifest_json = manifest.to_json()?;
     let manifest_blob = Blob::of(&manifest_json);
     let mut entry = descriptor(&MediaType::ImageManifest, &manifest_blob)?;
-    entry.set_annotations(Some(HashMap::from([
-        ("io.containerd.image.name".to_owned(), name.to_owned()),
-        (
-            "org.opencontainers.image.ref.name".to_owned(),
-            name.to_owned(),
-        ),
-    ])));
+    let name_keys = [
+        "io.containerd.image.name",
+        "org.opencontainers.image.ref.name",
+    ];
+    let annotations = name_keys.map(|key| (key.to_owned(), name.to_owned()));
+    entry.set_annotations(Some(annotations.into()));
     let mut index = ImageIndex::default();
     index
         .set_media_type(Some(MediaType::ImageIndex))
@@ -58,11 +57,8 @@ pub fn write<R: Read>(
     let mut written = BTreeSet::new();
     for (_, blob) in manifest.layers.iter().skip(held) {
         if written.insert(blob.digest) {
-            tar.append(
-                &EntryPath::new(blob_path(&blob.digest))?,
-                &Entry::file(blob.size),
-                open(blob)?,
-            )?;
+            let path = EntryPath::new(blob_path(&blob.digest))?;
+            tar.append(&path, &Entry::file(blob.size), open(blob)?)?;
         }
     }
     tar.finish()

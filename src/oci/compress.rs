@@ -49,10 +49,8 @@ fn zstd(input: impl Read, out: impl Write, threads: usize) -> Result<()> {
     // Zero workers is another algorithm with other bytes; one and more agree.
     encoder.multithread(threads.clamp(1, 16) as u32)?;
     // It gives out 32 KiB for each write. With larger writes, its output would pile up.
-    io::copy(
-        &mut io::BufReader::with_capacity(32 << 10, input),
-        &mut encoder,
-    )?;
+    let mut input = io::BufReader::with_capacity(32 << 10, input);
+    io::copy(&mut input, &mut encoder)?;
     encoder.finish()?;
     Ok(())
 }
@@ -79,14 +77,10 @@ fn gzip(mut input: impl Read, mut out: impl Write, threads: usize) -> Result<()>
         }
     }
     let last_block = [3, 0];
-    Ok(out.write_all(
-        &[
-            &last_block[..],
-            &crc.sum().to_le_bytes(),
-            &crc.amount().to_le_bytes(),
-        ]
-        .concat(),
-    )?)
+    out.write_all(&last_block)?;
+    out.write_all(&crc.sum().to_le_bytes())?;
+    out.write_all(&crc.amount().to_le_bytes())?;
+    Ok(())
 }
 
 fn deflate(block: &[u8]) -> Result<Vec<u8>> {
@@ -123,11 +117,8 @@ mod tests {
     fn a_failure_midway_leaves_nothing_for_the_next_layer() {
         let layer = b"layer ".repeat(4 << 20);
         let mut full = [0; 8];
-        assert!(
-            Compression::Zstd
-                .compress(&layer[..], &mut full[..], 2)
-                .is_err()
-        );
+        let cut_short = Compression::Zstd.compress(&layer[..], &mut full[..], 2);
+        assert!(cut_short.is_err());
         let mut out = Vec::new();
         Compression::Zstd.compress(&layer[..], &mut out, 2).unwrap();
         assert!(zstd::decode_all(&out[..]).unwrap() == layer);

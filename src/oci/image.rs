@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use oci_spec::image::{
     Arch, Config, Descriptor, History, ImageConfiguration, ImageManifestBuilder, MediaType, Os,
     RootFs,
@@ -59,27 +60,21 @@ impl Start {
 impl ImageConfig {
     pub fn to_json(&self) -> Result<Vec<u8>> {
         let mut config = Config::default();
-        config.set_env(Some(
-            self.env
-                .iter()
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect(),
-        ));
-        let Start {
-            entrypoint,
-            mut cmd,
-            user,
-            workdir,
-        } = self.start.clone();
-        if entrypoint.is_empty() && cmd.is_empty() {
-            cmd.push("bash".to_owned());
+        let env = self
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        let mut start = self.start.clone();
+        if start.entrypoint.is_empty() && start.cmd.is_empty() {
+            start.cmd.push("bash".to_owned());
         }
         let unless_empty = |words: Vec<String>| (!words.is_empty()).then_some(words);
         config
-            .set_entrypoint(unless_empty(entrypoint))
-            .set_cmd(unless_empty(cmd))
-            .set_user(user)
-            .set_working_dir(workdir);
+            .set_env(Some(env.collect()))
+            .set_entrypoint(unless_empty(start.entrypoint))
+            .set_cmd(unless_empty(start.cmd))
+            .set_user(start.user)
+            .set_working_dir(start.workdir);
         let mut history = Vec::new();
         for line in &self.history {
             let mut entry = History::default();
@@ -112,22 +107,14 @@ impl ImageConfig {
             user: config.user().clone(),
             workdir: config.working_dir().clone(),
         };
+        let diff_ids = image.rootfs().diff_ids().iter().map(|id| id.parse());
+        let history = image.history().iter().flatten();
         Ok(Self {
-            diff_ids: image
-                .rootfs()
-                .diff_ids()
-                .iter()
-                .map(|id| id.parse())
-                .collect::<Result<_>>()?,
+            diff_ids: diff_ids.collect::<Result<_>>()?,
             env: parse_env(config.env().iter().flatten()),
             labels: config.labels().clone().into_iter().flatten().collect(),
             start: start.normalized(),
-            history: image
-                .history()
-                .iter()
-                .flatten()
-                .filter_map(|entry| entry.created_by().clone())
-                .collect(),
+            history: history.flat_map(|step| step.created_by().clone()).collect(),
         })
     }
 
@@ -137,14 +124,13 @@ impl ImageConfig {
 }
 
 pub fn parse_env(pairs: impl IntoIterator<Item = impl AsRef<str>>) -> Env {
-    let split = |pair: &str| {
-        pair.split_once('=')
-            .map(|(name, value)| (name.into(), value.into()))
-    };
-    pairs
-        .into_iter()
-        .filter_map(|pair| split(pair.as_ref()))
-        .collect()
+    let mut env = Env::new();
+    for pair in pairs {
+        if let Some((name, value)) = pair.as_ref().split_once('=') {
+            env.insert(name.into(), value.into());
+        }
+    }
+    env
 }
 
 /// An image manifest, or an artifact in the shape of one.
@@ -177,30 +163,19 @@ impl Manifest {
 
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let manifest: oci_spec::image::ImageManifest = serde_json::from_slice(json)?;
+        let annotations = manifest.annotations().clone().unwrap_or_default();
         Ok(Self {
             config: described(manifest.config())?,
-            layers: manifest
-                .layers()
-                .iter()
-                .map(described)
-                .collect::<Result<_>>()?,
-            annotations: manifest
-                .annotations()
-                .clone()
-                .into_iter()
-                .flatten()
-                .collect(),
+            layers: manifest.layers().iter().map(described).try_collect()?,
+            annotations: annotations.into_iter().collect(),
         })
     }
 }
 
 pub fn descriptor(kind: &MediaType, blob: &Blob) -> Result<Descriptor> {
     let digest = blob.digest.to_string().parse::<oci_spec::image::Digest>();
-    Ok(Descriptor::new(
-        kind.clone(),
-        blob.size,
-        digest.map_err(|error| Error::caused_by(&error))?,
-    ))
+    let digest = digest.map_err(|error| Error::caused_by(&error))?;
+    Ok(Descriptor::new(kind.clone(), blob.size, digest))
 }
 
 pub fn described(descriptor: &Descriptor) -> Result<(MediaType, Blob)> {

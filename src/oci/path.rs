@@ -63,12 +63,8 @@ impl EntryPath {
     }
 
     pub fn join(&self, rest: &Self) -> Self {
-        Self(
-            self.parts()
-                .chain(rest.parts())
-                .collect::<Vec<_>>()
-                .join(&b'/'),
-        )
+        let parts: Vec<_> = self.parts().chain(rest.parts()).collect();
+        Self(parts.join(&b'/'))
     }
 
     pub fn strip_prefix(&self, folder: &Self) -> Option<Self> {

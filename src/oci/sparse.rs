@@ -49,26 +49,15 @@ impl Sparse {
             self.map = read_map(&mut data)?;
         }
         let mut stretches = VecDeque::new();
+        let mut push = |is_hole, left| stretches.push_back(Stretch { is_hole, left });
         let mut end = 0;
         for &[offset, length] in self.map.as_chunks().0 {
-            stretches.push_back(Stretch {
-                is_hole: true,
-                left: offset.checked_sub(end).ok_or_else(damaged)?,
-            });
-            stretches.push_back(Stretch {
-                is_hole: false,
-                left: length,
-            });
+            push(true, offset.checked_sub(end).ok_or_else(damaged)?);
+            push(false, length);
             end = offset.checked_add(length).ok_or_else(damaged)?;
         }
-        let last_hole = self
-            .size
-            .and_then(|size| size.checked_sub(end))
-            .ok_or_else(damaged)?;
-        stretches.push_back(Stretch {
-            is_hole: true,
-            left: last_hole,
-        });
+        let last_hole = self.size.and_then(|size| size.checked_sub(end));
+        push(true, last_hole.ok_or_else(damaged)?);
         Ok(Filled { data, stretches })
     }
 }
@@ -112,11 +101,7 @@ struct Filled<R> {
 impl<R: Read> Read for Filled<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         crate::rt::check_interrupt()?;
-        while self
-            .stretches
-            .front()
-            .is_some_and(|stretch| stretch.left == 0)
-        {
+        while let Some(Stretch { left: 0, .. }) = self.stretches.front() {
             self.stretches.pop_front();
         }
         let Some(stretch) = self.stretches.front_mut() else {

@@ -1,7 +1,6 @@
 //! Collects entries in any order, with their content on disk, and writes them as a canonical layer.
 
-use std::collections::btree_map::BTreeMap;
-use std::collections::hash_map::{self, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
@@ -15,7 +14,7 @@ pub struct Item {
     pub entry: Entry,
     offset: u64,
     /// Shared by the names of one hard-linked file.
-    inode: u64,
+    pub inode: u64,
 }
 
 pub struct Spool {
@@ -23,12 +22,6 @@ pub struct Spool {
     file: BufWriter<File>,
     length: u64,
     inodes: u64,
-}
-
-impl Item {
-    pub fn inode(&self) -> u64 {
-        self.inode
-    }
 }
 
 impl Spool {
@@ -76,10 +69,6 @@ impl Spool {
         })
     }
 
-    fn get(&self, path: &EntryPath) -> Option<&Entry> {
-        self.items.get(path).map(|item| &item.entry)
-    }
-
     pub fn retain(&mut self, mut keep: impl FnMut(&EntryPath) -> bool) {
         self.items.retain(|path, _| keep(path));
     }
@@ -90,10 +79,8 @@ impl Spool {
         let mut missing = Vec::new();
         for path in self.items.keys() {
             for folder in path.ancestors() {
-                match self.get(&folder) {
-                    Some(Entry {
-                        node: Node::Dir, ..
-                    }) => break,
+                match self.items.get(&folder) {
+                    Some(item) if item.entry.node == Node::Dir => break,
                     Some(_) => {
                         return Err(Error::input(format!(
                             "{path} lies beneath {folder}, which is not a folder"
@@ -136,23 +123,12 @@ impl Sealed {
         let mut writer = tar::Writer::new(out);
         let mut first_names = HashMap::new();
         for (path, item) in &self.items {
-            match first_names.entry(item.inode) {
-                hash_map::Entry::Occupied(first) if item.entry.node != Node::Dir => {
-                    let node = Node::HardLink(EntryPath::clone(*first.get()));
-                    writer.append(
-                        path,
-                        &Entry {
-                            node,
-                            ..item.entry.clone()
-                        },
-                        io::empty(),
-                    )?;
-                }
-                first => {
-                    first.or_insert(path);
-                    writer.append(path, &item.entry, self.content(item))?;
-                }
+            let first = *first_names.entry(item.inode).or_insert(path);
+            let mut entry = item.entry.clone();
+            if first != path && entry.node != Node::Dir {
+                entry.node = Node::HardLink(first.clone());
             }
+            writer.append(path, &entry, self.content(item))?;
         }
         writer.finish()
     }
@@ -173,30 +149,25 @@ impl<W: Write> InOrder<W> {
     }
 
     /// Returns whether the entry could come next. If not, nothing was written.
-    pub fn add(&mut self, path: EntryPath, entry: Entry, content: impl Read) -> Result<bool> {
+    pub fn add(&mut self, path: EntryPath, mut entry: Entry, content: impl Read) -> Result<bool> {
         let parent = path.parent();
-        let is_placed = parent.is_root()
-            || self
-                .seen
-                .get(&parent)
-                .is_some_and(|folder| folder.node == Node::Dir);
-        let entry = match &entry.node {
-            Node::HardLink(first) => (self.seen.get(first))
-                .filter(|first| !matches!(first.node, Node::Dir | Node::HardLink(_)))
-                .map(|first| Entry {
-                    node: entry.node.clone(),
-                    ..first.clone()
-                }),
-            _ => Some(entry),
-        };
-        let is_next = is_placed
-            && self
-                .seen
-                .last_key_value()
-                .is_none_or(|(last, _)| *last < path);
-        let Some(entry) = entry.filter(|_| is_next) else {
+        let has_folder = self
+            .seen
+            .get(&parent)
+            .is_some_and(|folder| folder.node == Node::Dir);
+        let is_last = self.seen.keys().next_back() < Some(&path);
+        if !(is_last && (parent.is_root() || has_folder)) {
             return Ok(false);
-        };
+        }
+        if let Node::HardLink(first) = &entry.node {
+            let is_linkable = |first: &&Entry| !matches!(first.node, Node::Dir | Node::HardLink(_));
+            let Some(first) = self.seen.get(first).filter(is_linkable) else {
+                return Ok(false);
+            };
+            let mut link = first.clone();
+            link.node = entry.node;
+            entry = link;
+        }
         self.writer.append(&path, &entry, content)?;
         self.seen.insert(path, entry);
         Ok(true)
@@ -259,32 +230,20 @@ mod tests {
     fn files() -> impl Strategy<Value = Files> {
         let name = prop::collection::vec(48u8.., 1..130);
         let content = prop::collection::vec(any::<u8>(), 0..1100);
-        let details = (
-            content,
-            0u32..0o7777,
-            0u64..1 << 32,
-            prop::option::of(name.clone()),
-        );
-        prop::collection::btree_map(name, details, 0..12).prop_map(|files| {
-            let file =
-                |(name, (content, mode, uid, link)): (Vec<u8>, (Vec<u8>, _, _, Option<_>))| {
-                    let path = path([&b"d/"[..], &name[..1], b"/", &name].concat());
-                    match link {
-                        Some(target) => {
-                            (path, Entry::new(Node::Symlink(target), 0o777), Vec::new())
-                        }
-                        None => (
-                            path,
-                            Entry {
-                                mode,
-                                uid,
-                                ..Entry::file(content.len() as u64)
-                            },
-                            content,
-                        ),
-                    }
-                };
-            files.into_iter().map(file).collect()
+        let link = prop::option::of(name.clone());
+        let details = (content, 0u32..0o7777, 0u64..1 << 32, link);
+        prop::collection::btree_map(name, details, 0..12).prop_map(|drawn| {
+            let mut files = Files::new();
+            for (name, (content, mode, uid, link)) in drawn {
+                let path = path([&b"d/"[..], &name[..1], b"/", &name].concat());
+                if let Some(target) = link {
+                    files.push((path, Entry::new(Node::Symlink(target), 0o777), Vec::new()));
+                } else {
+                    let file = Entry::file(content.len() as u64);
+                    files.push((path, Entry { mode, uid, ..file }, content));
+                }
+            }
+            files
         })
     }
 
@@ -350,12 +309,8 @@ mod tests {
     #[test]
     fn an_endless_name_is_refused() {
         let bytes = layer(&vec![(path("n".repeat(2 << 20)), Entry::file(0), vec![])]).unwrap();
-        assert!(
-            tar::read(&bytes[..], |_, _, _| Ok(()))
-                .unwrap_err()
-                .message
-                .contains("1 MiB")
-        );
+        let error = tar::read(&bytes[..], |_, _, _| Ok(())).unwrap_err();
+        assert!(error.message.contains("1 MiB"));
     }
 
     /// A change here changes every image's digest: raise `plan::key::VERSION` with it.
@@ -367,23 +322,14 @@ mod tests {
             capability: Some(vec![1, 0, 0, 2]),
             ..Entry::file(2)
         };
+        let hard_link = Entry::new(Node::HardLink(path("opt/x/ping")), 0);
+        let long_link = Entry::new(Node::Symlink(vec![b't'; 120]), 0o777);
+        let device = Entry::new(Node::Char(1, 3), 0o666);
         let files = vec![
             (path("opt/x/ping"), ping, b"hi".to_vec()),
-            (
-                path("opt/x/pong"),
-                Entry::new(Node::HardLink(path("opt/x/ping")), 0),
-                vec![],
-            ),
-            (
-                path("n".repeat(120)),
-                Entry::new(Node::Symlink(vec![b't'; 120]), 0o777),
-                vec![],
-            ),
-            (
-                path("dev/null"),
-                Entry::new(Node::Char(1, 3), 0o666),
-                vec![],
-            ),
+            (path("opt/x/pong"), hard_link, vec![]),
+            (path("n".repeat(120)), long_link, vec![]),
+            (path("dev/null"), device, vec![]),
         ];
         assert_eq!(
             Digest::of(layer(&files).unwrap()).hex(),

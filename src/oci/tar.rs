@@ -129,19 +129,13 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn file(&mut self, path: &str, content: &[u8]) -> Result<()> {
-        self.append(
-            &EntryPath::new(path)?,
-            &Entry::file(content.len() as u64),
-            content,
-        )
+        let entry = Entry::file(content.len() as u64);
+        self.append(&EntryPath::new(path)?, &entry, content)
     }
 
     pub fn dir(&mut self, path: &str, mode: u32) -> Result<()> {
-        self.append(
-            &EntryPath::new(path)?,
-            &Entry::new(Node::Dir, mode),
-            io::empty(),
-        )
+        let entry = Entry::new(Node::Dir, mode);
+        self.append(&EntryPath::new(path)?, &entry, io::empty())
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -193,9 +187,9 @@ const MAX_HEADER: u64 = 1 << 20;
 const MAX_TRAILER: u64 = 256 << 20;
 
 /// Reads no more than it has been allowed.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+struct BoundedReader<'a, R>(R, &'a Cell<u64>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for BoundedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         crate::rt::check_interrupt()?;
         let n = self.0.read(buffer)?;
@@ -246,14 +240,12 @@ pub fn read_entries(
     holes: Holes,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    let allowance = Cell::new(MAX_HEADER);
-    let mut archive = tar::Archive::new(Rationed(
-        io::BufReader::with_capacity(256 * 1024, archive),
-        &allowance,
-    ));
+    let budget = Cell::new(MAX_HEADER);
+    let archive = io::BufReader::with_capacity(256 * 1024, archive);
+    let mut archive = tar::Archive::new(BoundedReader(archive, &budget));
     for item in archive.entries()? {
         let mut item = item?;
-        allowance.set(item.size().saturating_add(MAX_HEADER));
+        budget.set(item.size().saturating_add(MAX_HEADER));
         let path = EntryPath::new(item.path_bytes())?;
         let link = item.link_name_bytes().unwrap_or_default().into_owned();
         let header = item.header();
@@ -275,21 +267,14 @@ pub fn read_entries(
             EntryType::Fifo => Node::Fifo,
             _ => Node::File { size: item.size() },
         };
-        let mode = if matches!(node, Node::Symlink(_)) {
-            0o777
-        } else {
-            header.mode()? & 0o7777
+        let mode = match node {
+            Node::Symlink(_) => 0o777,
+            _ => header.mode()? & 0o7777,
         };
+        let mut entry = Entry::new(node, mode);
         // Some writers leave the owner's fields blank.
-        let uid = header.uid().unwrap_or(0);
-        let gid = header.gid().unwrap_or(0);
-        let mut entry = Entry {
-            node,
-            mode,
-            uid,
-            gid,
-            capability: None,
-        };
+        entry.uid = header.uid().unwrap_or(0);
+        entry.gid = header.gid().unwrap_or(0);
         let mut sparse = Sparse::default();
         for extension in item.pax_extensions()?.into_iter().flatten() {
             let extension = extension.map_err(|_| {
@@ -306,26 +291,17 @@ pub fn read_entries(
             Some(size) => {
                 let path = sparse.path.take().unwrap_or(path);
                 let mut content = sparse.fill(&mut item).context(&path)?;
-                visit(
-                    path,
-                    Entry {
-                        node: Node::File { size },
-                        ..entry
-                    },
-                    &mut content,
-                )?;
+                entry.node = Node::File { size };
+                visit(path, entry, &mut content)?;
             }
             None => visit(path, entry, &mut item)?,
         }
         io::copy(&mut item, &mut io::sink())?;
-        allowance.set(MAX_HEADER);
+        budget.set(MAX_HEADER);
     }
     // Digests and checksums are compared at the end of a stream.
-    if io::copy(
-        &mut archive.into_inner().0.take(MAX_TRAILER),
-        &mut io::sink(),
-    )? == MAX_TRAILER
-    {
+    let mut trailer = archive.into_inner().0.take(MAX_TRAILER);
+    if io::copy(&mut trailer, &mut io::sink())? == MAX_TRAILER {
         return Err(Error::input(
             "it goes on for over 256 MiB after the end of its archive",
         ));

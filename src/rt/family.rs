@@ -2,6 +2,10 @@
 
 use rustix::process::Pid;
 
+pub fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}
+
 pub fn members(root: Pid) -> Vec<Pid> {
     let mut parents = Vec::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
@@ -11,12 +15,8 @@ pub fn members(root: Pid) -> Vec<Pid> {
     let mut members = vec![root];
     let mut next = 0;
     while let Some(member) = members.get(next).copied() {
-        members.extend(
-            parents
-                .iter()
-                .filter(|(_, parent)| *parent == member)
-                .map(|(pid, _)| *pid),
-        );
+        let children = parents.iter().filter(|(_, parent)| *parent == member);
+        members.extend(children.map(|(pid, _)| *pid));
         next += 1;
     }
     members

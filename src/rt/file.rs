@@ -1,9 +1,16 @@
-//! Reads the text files that users keep.
+//! Finds and reads the text files that users keep.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result};
 use crate::text::{decoded, size};
-use std::io::Read;
-use std::path::Path;
+
+/// The path in an environment variable, unless that is unset or empty.
+pub fn env_path(name: &str) -> Option<PathBuf> {
+    let value = std::env::var_os(name)?;
+    (!value.is_empty()).then(|| value.into())
+}
 
 /// Reads a text file of at most `limit` bytes, with Unix line ends.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {

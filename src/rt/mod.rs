@@ -4,9 +4,9 @@
 mod family;
 pub mod file;
 pub mod http;
-mod patience;
 mod pipe;
 pub mod process;
+mod retry;
 pub mod running;
 pub mod stdio;
 pub mod stream;
@@ -22,8 +22,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-pub use self::patience::{Failure, Patience, retry, silence_limit};
 pub use self::pipe::{Tee, pipe};
+pub use self::retry::{Failure, RetryPolicy, retry, silence_limit};
 use crate::error::{Error, Result};
 use crate::text::parse_duration;
 
@@ -87,9 +87,9 @@ pub fn catch_signals() -> Result<()> {
             signals.recv().await;
             INTERRUPT.cancel();
             // One stop often arrives as several signals. A later one means "do not wait".
-            let patience = tokio::time::Instant::now() + Duration::from_secs(5);
+            let grace_ends = Instant::now() + Duration::from_secs(5);
             while signals.recv().await.is_some() {
-                if tokio::time::Instant::now() > patience {
+                if Instant::now() > grace_ends {
                     std::process::exit(130);
                 }
             }
@@ -158,9 +158,9 @@ pub fn finish<F: Future>(future: F) -> Result<F::Output> {
     Ok(runtime()?.block_on(future))
 }
 
-/// Waits for `future` through any interrupt, but no longer than `patience`.
-pub fn finish_within<F: Future>(patience: Duration, future: F) -> Result<Option<F::Output>> {
-    finish(async { tokio::time::timeout(patience, future).await.ok() })
+/// Waits for `future` through any interrupt, but no longer than `limit`.
+pub fn finish_within<F: Future>(limit: Duration, future: F) -> Result<Option<F::Output>> {
+    finish(async { tokio::time::timeout(limit, future).await.ok() })
 }
 
 pub fn sleep(time: Duration) -> Result<()> {

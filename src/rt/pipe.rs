@@ -18,25 +18,25 @@ pub fn pipe<W, R: Send>(
     let (chunks, receiver) = sync_channel(CHUNKS);
     std::thread::scope(|scope| {
         let reader = scope.spawn(|| {
-            read(&mut Outlet {
+            read(&mut PipeReader {
                 chunks: receiver,
                 chunk: io::Cursor::default(),
             })
         });
-        let mut inlet = Inlet {
+        let mut writer = PipeWriter {
             chunks,
             is_broken: false,
         };
-        let mut buffered = BufWriter::with_capacity(CHUNK, &mut inlet);
+        let mut buffered = BufWriter::with_capacity(CHUNK, &mut writer);
         let written =
             write(&mut buffered).and_then(|value| Ok(buffered.flush().map(|()| value)?));
         let _unsent = buffered.into_parts();
-        let has_reader_left = inlet.is_broken;
+        let has_reader_left = writer.is_broken;
         if let Err(error) = &written {
             // Bytes that merely ended would look complete.
-            let _ = inlet.chunks.send(Err(error.clone()));
+            let _ = writer.chunks.send(Err(error.clone()));
         }
-        drop(inlet);
+        drop(writer);
         let read = reader
             .join()
             .unwrap_or_else(|_| Err(Error::environment("a thread has died")));
@@ -47,12 +47,12 @@ pub fn pipe<W, R: Send>(
     })
 }
 
-struct Inlet {
+struct PipeWriter {
     chunks: SyncSender<Result<Vec<u8>>>,
     is_broken: bool,
 }
 
-impl Write for Inlet {
+impl Write for PipeWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let n = bytes.len().min(CHUNK);
         self.is_broken = self.chunks.send(Ok(bytes[..n].to_vec())).is_err();
@@ -67,12 +67,12 @@ impl Write for Inlet {
     }
 }
 
-struct Outlet {
+struct PipeReader {
     chunks: Receiver<Result<Vec<u8>>>,
     chunk: io::Cursor<Vec<u8>>,
 }
 
-impl Read for Outlet {
+impl Read for PipeReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let n = self.chunk.read(buffer)?;

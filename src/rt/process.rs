@@ -1,15 +1,14 @@
 //! Runs the host's programs (git, mmdebstrap, apt-config) so that an interrupt stops them too.
 
 use std::path::PathBuf;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::family;
 use crate::error::{Error, Kind, Result};
-use crate::text::shell_words;
-use crate::text::{Tail, duration, printable, without_secrets};
+use crate::text::{Tail, duration, printable, shell_words, without_secrets};
 
 /// The standard output of a program that must succeed.
 pub fn output(command: &mut Command) -> Result<Vec<u8>> {
@@ -80,7 +79,7 @@ fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>
         .stderr(Stdio::piped());
     let child = super::wait(async { command.spawn() })?
         .map_err(|error| missing(command.as_std(), &error))?;
-    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    let pid = family::pid_of(&child);
     let mut ended = Box::pin(child.wait_with_output());
     let waited = super::wait(async {
         tokio::select! {
@@ -91,11 +90,7 @@ fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>
             }
         }
     });
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = match waited.flatten() {
+    let output = match waited.flatten() {
         Ok(output) => output?,
         Err(error) => {
             // git does not pass a signal on to its helpers.
@@ -106,12 +101,13 @@ fn run(command: &mut Command, silence_limit: Option<Duration>) -> Result<Vec<u8>
             return Err(error);
         }
     };
+    let status = output.status;
     if status.success() {
-        return Ok(stdout);
+        return Ok(output.stdout);
     }
     super::check_interrupt()?;
     let mut tail = Tail::default();
-    for line in String::from_utf8_lossy(&stderr).lines() {
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
         tail.push(&printable(line));
     }
     Err(Error::environment(format!("{program} failed ({status})"))

@@ -6,10 +6,11 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
+use super::process::{log, missing};
 use super::stream::Body;
 use crate::error::{Error, Result};
 
@@ -110,11 +111,7 @@ struct Child(tokio::process::Child);
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if let Some(pid) = self
-            .0
-            .id()
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
-        {
+        if let Some(pid) = super::family::pid_of(&self.0) {
             let _ = kill_process(pid, Signal::TERM);
         }
     }
@@ -142,12 +139,9 @@ pub fn spawn(command: Command, input: Option<Body>) -> Process {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
-        super::process::log(command.as_std());
-        let mut child = Child(
-            command
-                .spawn()
-                .map_err(|error| super::process::missing(command.as_std(), &error))?,
-        );
+        log(command.as_std());
+        let spawned = command.spawn();
+        let mut child = Child(spawned.map_err(|error| missing(command.as_std(), &error))?);
         if let Some((input, stdin)) = input.zip(child.0.stdin.take()) {
             feed(input, stdin);
         }

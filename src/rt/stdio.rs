@@ -23,7 +23,7 @@ const RELAY_BACKLOG: usize = 1 << 20;
 const MAX_BACKLOG: usize = 16 << 20;
 const PAUSE: Duration = Duration::from_millis(2);
 
-struct Outlet {
+struct StdStream {
     file: BorrowedFd<'static>,
     backlog: Mutex<Backlog>,
 }
@@ -37,8 +37,8 @@ struct Backlog {
     error: Option<Errno>,
 }
 
-fn outlet(channel: Channel) -> &'static Outlet {
-    static OUTLETS: LazyLock<Vec<Outlet>> = LazyLock::new(|| {
+fn stream(channel: Channel) -> &'static StdStream {
+    static STREAMS: LazyLock<Vec<StdStream>> = LazyLock::new(|| {
         let mut files = vec![rustix::stdio::stdout(), rustix::stdio::stderr()];
         // After `2>&1` the two share a backlog, which keeps their lines in order.
         files.dedup_by_key(|file| {
@@ -48,16 +48,16 @@ fn outlet(channel: Channel) -> &'static Outlet {
         });
         files
             .into_iter()
-            .map(|file| Outlet {
+            .map(|file| StdStream {
                 file,
                 backlog: Mutex::default(),
             })
             .collect()
     });
-    &OUTLETS[channel as usize % OUTLETS.len()]
+    &STREAMS[channel as usize % STREAMS.len()]
 }
 
-impl Outlet {
+impl StdStream {
     fn is_writable_within(&self, seconds: i64) -> bool {
         let limit = Timespec {
             tv_sec: seconds,
@@ -101,24 +101,24 @@ impl Outlet {
 /// For a result, none of which may be lost.
 pub fn write(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     let clean = secrets::known().scrub(bytes);
-    write_as_it_is(channel, &clean)
+    write_unscrubbed(channel, &clean)
 }
 
 /// The same for a JSON text.
 pub fn write_json(channel: Channel, json: &str) -> io::Result<()> {
-    write_as_it_is(channel, secrets::scrub_json(json).as_bytes())
+    write_unscrubbed(channel, secrets::scrub_json(json).as_bytes())
 }
 
-fn write_as_it_is(channel: Channel, bytes: &[u8]) -> io::Result<()> {
-    let outlet = outlet(channel);
-    let mut backlog = lock(&outlet.backlog);
+fn write_unscrubbed(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    let stream = stream(channel);
+    let mut backlog = lock(&stream.backlog);
     if backlog.error.is_none() {
         backlog.bytes.extend(bytes);
-        outlet.write_what_fits(&mut backlog);
+        stream.write_what_fits(&mut backlog);
     }
     if !backlog.bytes.is_empty() && !backlog.has_thread {
         backlog.has_thread = true;
-        std::thread::spawn(|| outlet.write_until_empty());
+        std::thread::spawn(|| stream.write_until_empty());
     }
     backlog.error.map_or(Ok(()), |error| Err(error.into()))
 }
@@ -126,15 +126,15 @@ fn write_as_it_is(channel: Channel, bytes: &[u8]) -> io::Result<()> {
 /// For progress and a bench's lines, which the logs have too.
 pub fn offer(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     let clean = secrets::known().scrub(bytes);
-    offer_as_it_is(channel, &clean)
+    offer_unscrubbed(channel, &clean)
 }
 
-fn offer_as_it_is(channel: Channel, bytes: &[u8]) -> io::Result<()> {
-    let outlet = outlet(channel);
-    let is_full = outlet.waiting() > MAX_BACKLOG;
-    let was_full = std::mem::replace(&mut lock(&outlet.backlog).is_dropping, is_full);
+fn offer_unscrubbed(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    let stream = stream(channel);
+    let is_full = stream.waiting() > MAX_BACKLOG;
+    let was_full = std::mem::replace(&mut lock(&stream.backlog).is_dropping, is_full);
     match (is_full, was_full) {
-        (false, _) => write_as_it_is(channel, bytes),
+        (false, _) => write_unscrubbed(channel, bytes),
         (true, false) => write(
             channel,
             b"(rocstack dropped output here, for nobody was reading it)\n",
@@ -145,23 +145,23 @@ fn offer_as_it_is(channel: Channel, bytes: &[u8]) -> io::Result<()> {
 
 /// For the output of `exec`, which is the user's own data and is not scrubbed. This waits for the reader, but not past `deadline` or an interrupt.
 pub fn relay(channel: Channel, bytes: &[u8], deadline: Option<Instant>) -> Result<()> {
-    while outlet(channel).waiting() > RELAY_BACKLOG
+    while stream(channel).waiting() > RELAY_BACKLOG
         && deadline.is_none_or(|deadline| Instant::now() < deadline)
     {
         super::sleep(PAUSE)?;
     }
-    Ok(offer_as_it_is(channel, bytes)?)
+    Ok(offer_unscrubbed(channel, bytes)?)
 }
 
 /// Whether whatever read standard output has gone, as `head` does when it has seen enough.
 pub fn has_lost_its_reader() -> bool {
-    lock(&outlet(Channel::Stdout).backlog).error == Some(Errno::PIPE)
+    lock(&stream(Channel::Stdout).backlog).error == Some(Errno::PIPE)
 }
 
 /// Waits until the readers have taken everything. After an interrupt, they get one more second.
 pub fn flush() -> Result<()> {
     let mut interrupted_at = None;
-    while outlet(Channel::Stdout).waiting() + outlet(Channel::Stderr).waiting() > 0 {
+    while stream(Channel::Stdout).waiting() + stream(Channel::Stderr).waiting() > 0 {
         if let Err(interrupt) = super::check_interrupt()
             && interrupted_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(1)
         {
@@ -169,7 +169,7 @@ pub fn flush() -> Result<()> {
         }
         std::thread::sleep(PAUSE);
     }
-    match lock(&outlet(Channel::Stdout).backlog).error {
+    match lock(&stream(Channel::Stdout).backlog).error {
         // The reader has seen enough, as `head` does.
         None | Some(Errno::PIPE) => Ok(()),
         Some(error) => Err(io::Error::from(error)).context("writing to standard output"),

@@ -17,12 +17,9 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn to_file(path: &Path) -> Result<Self> {
-        Ok(Self {
-            file: Some(fs_err::File::create(path)?),
-            scrubber: StreamScrubber::default(),
-            lines: Lines::default(),
-            tail: Tail::default(),
-        })
+        let mut transcript = Self::default();
+        transcript.file = Some(fs_err::File::create(path)?);
+        Ok(transcript)
     }
 
     /// Calls `each_line` for each line that `bytes` completes.

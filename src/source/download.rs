@@ -17,17 +17,12 @@ use crate::text::{public_url, without_credentials};
 /// The last part of a URL's path.
 pub fn file_name(url: &str) -> String {
     let url = without_credentials(url);
-    let last = url
-        .split(['?', '#'])
-        .next()
-        .and_then(|path| path.rsplit('/').next())
-        .unwrap_or_default();
-    match percent_encoding::percent_decode_str(last)
-        .decode_utf8_lossy()
-        .replace(['/', '\0'], "_")
-    {
-        name if matches!(name.as_str(), "" | "." | "..") => "download".to_owned(),
-        name => name,
+    let path = url.split(['?', '#']).next().unwrap_or_default();
+    let last = path.rsplit('/').next().unwrap_or_default();
+    let name = percent_encoding::percent_decode_str(last).decode_utf8_lossy();
+    match &*name {
+        "" | "." | ".." => "download".to_owned(),
+        _ => name.replace(['/', '\0'], "_"),
     }
 }
 
@@ -185,13 +180,14 @@ impl Downloader {
             let mut request = self.client()?.get(url.clone());
             if offset > 0 {
                 request = request.header(RANGE, format!("bytes={offset}-"));
-                request = version.iter().fold(request, |request, version| {
-                    request.header(IF_RANGE, version)
-                });
+                if let Some(version) = &version {
+                    request = request.header(IF_RANGE, version);
+                }
             }
             let response = redirect::send(request, rt::silence_limit()?)?;
             let status = response.status();
             let answered = Error::environment(format!("the server answered {status}"));
+            let range = response.headers().get(CONTENT_RANGE);
             match status.as_u16() {
                 200 if offset == 0 => {
                     total = response.content_length();
@@ -199,13 +195,7 @@ impl Downloader {
                         .iter()
                         .find_map(|name| response.headers().get(name).cloned())
                 }
-                206 if offset > 0
-                    && resumes_at(
-                        response.headers().get(CONTENT_RANGE),
-                        offset,
-                        &mut total,
-                        pinned,
-                    ) => {}
+                206 if offset > 0 && resumes_at(range, offset, &mut total, pinned) => {}
                 200 | 206 => {
                     return Err(Failure::Passing(Error::environment(
                         "the download was cut short, and the server cannot resume it",

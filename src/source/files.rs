@@ -33,17 +33,12 @@ impl<'a> SnapshotFiles<'a> {
 
     /// Whatever is not a file is empty.
     pub fn open(&self, path: &EntryPath) -> Result<Box<dyn Read>> {
-        let Snapshot {
-            tree,
-            edit,
-            archive,
-            ..
-        } = self.snapshot;
+        let archive = &self.snapshot.archive;
         let blobs = &self.store.blobs;
-        let Some(blob) = tree.0.get(path).and_then(Leaf::blob) else {
+        let Some(blob) = self.snapshot.tree.0.get(path).and_then(Leaf::blob) else {
             return Ok(Box::new(io::empty()));
         };
-        if edit.changes.contains_key(path) {
+        if self.snapshot.edit.changes.contains_key(path) {
             return Ok(Box::new(blobs.read(&blob)?));
         }
         let offset = blobs.suspecting(archive, self.offset_of(path))?;

@@ -28,13 +28,8 @@ pub fn is_commit(rev: &str) -> bool {
 
 /// The repository's name, for people.
 pub fn name(source: &GitSource) -> String {
-    super::download::file_name(
-        source
-            .url
-            .trim_end_matches('/')
-            .trim_end_matches(".git")
-            .trim_end_matches('/'),
-    )
+    let url = source.url.trim_end_matches('/').trim_end_matches(".git");
+    super::download::file_name(url.trim_end_matches('/'))
 }
 
 /// git, in `folder`, without the settings that would make a checkout differ between machines.
@@ -64,27 +59,24 @@ fn run(folder: &Path, args: &[&str]) -> Result<String> {
 }
 
 fn run_command(git: impl Fn() -> Command, args: &[&str]) -> Result<String> {
-    let said = rt::retry(|| {
-        output_unless_stalled(git().args(args)).map_err(|error| {
-            let signs = [
-                "unable to access",
-                "early EOF",
-                "RPC failed",
-                "Connection reset",
-                "timed out",
-            ];
-            let passing = error
-                .output
-                .as_deref()
-                .is_some_and(|said| signs.iter().any(|sign| said.contains(sign)));
-            if passing {
-                Failure::Passing(error)
-            } else {
-                error.into()
-            }
-        })
-    })?;
+    let said = rt::retry(|| output_unless_stalled(git().args(args)).map_err(classify))?;
     Ok(said.to_str_lossy().into_owned())
+}
+
+/// git has no status of its own for a network fault, so its words have to tell.
+fn classify(error: Error) -> Failure {
+    let signs = [
+        "unable to access",
+        "early EOF",
+        "RPC failed",
+        "Connection reset",
+        "timed out",
+    ];
+    let said = error.output.as_deref().unwrap_or_default();
+    if signs.iter().any(|sign| said.contains(sign)) {
+        return Failure::Passing(error);
+    }
+    error.into()
 }
 
 /// The commit that a tag or branch names now. As for git, a tag wins over a branch.
@@ -158,26 +150,23 @@ pub fn snapshot(
         // Some servers hand out a commit only as part of a branch's history.
         git(&["fetch", "--quiet", "--tags", filter, "origin"])?;
         git(&["cat-file", "-e", commit])
-            .map_err(|_| Error {
-                message: "the repository has no such commit".into(),
-                ..refusal
-            })
+            .map_err(|_| refusal.reworded("the repository has no such commit"))
             .bad_input()?;
     }
     let subdirs: Vec<String> = source.subdirs.iter().map(ToString::to_string).collect();
     if !subdirs.is_empty() {
         // Not cone mode, which would bring every file of the folders above as well.
-        let escape = |c: char| {
-            if "*?[\\ ".contains(c) {
-                format!("\\{c}")
-            } else {
-                c.to_string()
+        let mut patterns = String::new();
+        for subdir in &subdirs {
+            patterns.push('/');
+            for letter in subdir.chars() {
+                if "*?[\\ ".contains(letter) {
+                    patterns.push('\\');
+                }
+                patterns.push(letter);
             }
-        };
-        let patterns: String = subdirs
-            .iter()
-            .map(|subdir| format!("/{}\n", subdir.chars().map(escape).collect::<String>()))
-            .collect();
+            patterns.push('\n');
+        }
         fs_err::create_dir_all(scratch.path().join(".git/info"))?;
         fs_err::write(scratch.path().join(".git/info/sparse-checkout"), patterns)?;
         git(&["config", "core.sparseCheckout", "true"])?;
@@ -192,7 +181,7 @@ pub fn snapshot(
             .help("check the source's `subdirs`"));
     }
     if source.submodules {
-        let update = [
+        let mut update = vec![
             "--literal-pathspecs",
             "submodule",
             "update",
@@ -202,10 +191,8 @@ pub fn snapshot(
             "--depth=1",
             "--",
         ];
-        git(&update
-            .into_iter()
-            .chain(subdirs.iter().map(String::as_str))
-            .collect::<Vec<_>>())?;
+        update.extend(subdirs.iter().map(String::as_str));
+        git(&update)?;
     }
     let snapshot = scan::snapshot_scratch(store, scratch.path(), Keep::Files)?;
     if fidelity != Fidelity::Exact {
@@ -244,13 +231,8 @@ pub fn history(
     ])
     .context(format_args!("fetching the history of {url}"))?;
     let commit = |rev: &str| {
-        let found = git(&[
-            "rev-parse",
-            "--verify",
-            "--end-of-options",
-            &format!("{rev}^{{commit}}"),
-        ]);
-        found
+        let object = format!("{rev}^{{commit}}");
+        git(&["rev-parse", "--verify", "--end-of-options", &object])
             .map(|commit| commit.trim().to_owned())
             .map_err(|_| Error::input(format!("{url} has no revision `{rev}`")))
     };
@@ -260,7 +242,7 @@ pub fn history(
         .map_err(|_| Error::input("the good revision is not an ancestor of the bad one"))?;
     let range = format!("{good}..{bad}");
     let subdirs: Vec<String> = source.subdirs.iter().map(ToString::to_string).collect();
-    let list = [
+    let mut log = vec![
         "--literal-pathspecs",
         "log",
         "--no-show-signature",
@@ -271,16 +253,10 @@ pub fn history(
         &range,
         "--",
     ];
-    let later = git(&list
-        .into_iter()
-        .chain(subdirs.iter().map(String::as_str))
-        .collect::<Vec<_>>())?;
-    let later = later
-        .lines()
-        .filter_map(|line| line.split_once(' '))
-        .map(|(commit, subject)| (commit.to_owned(), subject.to_owned()));
-    Ok([(good.clone(), String::new())]
-        .into_iter()
-        .chain(later)
-        .collect())
+    log.extend(subdirs.iter().map(String::as_str));
+    let mut commits = vec![(good, String::new())];
+    for (commit, subject) in git(&log)?.lines().filter_map(|line| line.split_once(' ')) {
+        commits.push((commit.to_owned(), subject.to_owned()));
+    }
+    Ok(commits)
 }

@@ -81,7 +81,7 @@ pub fn download(checkout: &Path, path: &EntryPath, content: &Blob) -> Result<()>
     let help = format!("check that git-lfs is installed, and that the server has the file; {HELP}");
     match output_unless_stalled(&mut smudge) {
         Err(error) if error.is_interrupt() => Err(error),
-        Err(error) => Err(Error { message, ..error }.help(help)),
+        Err(error) => Err(error.reworded(message).help(help)),
         Ok(_) if Blob::of_reader(&mut fs_err::File::open(&file)?)? == *content => Ok(()),
         Ok(_) => Err(Error::environment(message).help(help)),
     }

@@ -144,11 +144,8 @@ fn known_to_git(folder: &Path) -> Result<Vec<PathBuf>> {
 /// The name in `? NAME` or `H MODE OBJECT STAGE\tNAME`, and whether it is another repository.
 fn parse_line(line: &[u8]) -> Option<(&[u8], bool)> {
     if let Some(untracked) = line.strip_prefix(b"? ") {
-        return Some(
-            untracked
-                .strip_suffix(b"/")
-                .map_or((untracked, false), |name| (name, true)),
-        );
+        let folder = untracked.strip_suffix(b"/");
+        return Some((folder.unwrap_or(untracked), folder.is_some()));
     }
     let tab = memchr::memchr(b'\t', line)?;
     Some((&line[tab + 1..], line.get(2..)?.starts_with(b"160000 ")))
@@ -171,5 +168,5 @@ fn without_git(folder: &Path, refusal: Error) -> Result<Vec<PathBuf>> {
         "cannot tell which of the ignored files in {} git tracks: {refusal}",
         folder.display()
     );
-    Err(Error { message, ..refusal })
+    Err(refusal.reworded(message))
 }

@@ -100,43 +100,34 @@ impl Pins {
         resolved: Arc<Resolved>,
         options: LockOptions,
     ) -> Result<Self> {
-        let LockOptions {
-            path,
-            policy,
-            is_read_only,
-            is_offline,
-            remedy,
-        } = options;
-        let folder = path
-            .parent()
-            .filter(|folder| folder.is_dir())
-            .unwrap_or(Path::new("."));
-        let writes_file =
-            !is_read_only && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
+        let folder = options.path.parent().filter(|folder| folder.is_dir());
+        let folder = folder.unwrap_or(Path::new("."));
+        let is_writable = rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
         let state = Mutex::new(State {
-            pins: pins_in(&path)?,
+            pins: pins_in(&options.path)?,
             ..State::default()
         });
         Ok(Self {
             store,
             events,
             resolved,
-            path,
-            policy,
-            writes_file,
-            is_offline,
-            remedy,
+            path: options.path,
+            policy: options.policy,
+            writes_file: is_writable && !options.is_read_only,
+            is_offline: options.is_offline,
+            remedy: options.remedy,
             state,
         })
     }
 
+    fn describe_missing(&self, request: &PinRequest) -> String {
+        let PinRequest { kind, what, .. } = request;
+        format!("{} has no {kind} pin for {what}", self.path.display())
+    }
+
     fn store_key(&self) -> Digest {
-        Digest::of(
-            std::path::absolute(&self.path)
-                .unwrap_or_default()
-                .as_os_str()
-                .as_bytes(),
-        )
+        let path = std::path::absolute(&self.path).unwrap_or_default();
+        Digest::of(path.as_os_str().as_bytes())
     }
 
     pub fn can_resolve(&self) -> bool {
@@ -181,14 +172,9 @@ impl Pins {
     /// Lets the answer to `older`, as an older lock puts the request, stand for `request`.
     pub fn adopt(&self, older: &PinRequest, request: &PinRequest) {
         let mut state = lock(&self.state);
-        if let Some(pin) = state.pins.get(&older.id).cloned() {
-            state.pins.insert(
-                request.id,
-                Pin {
-                    id: request.id,
-                    ..pin
-                },
-            );
+        if let Some(mut pin) = state.pins.get(&older.id).cloned() {
+            pin.id = request.id;
+            state.pins.insert(pin.id, pin);
             state.superseded.insert(older.id);
             state.has_changed = true;
         }
@@ -205,13 +191,7 @@ impl Pins {
             return Ok(answer);
         }
         if self.policy == Policy::Locked {
-            let message = format!(
-                "{} has no {} pin for {}",
-                self.path.display(),
-                request.kind,
-                request.what
-            );
-            return Err(Error::input(message).local_help(&self.remedy));
+            return Err(Error::input(self.describe_missing(request)).local_help(&self.remedy));
         }
         let _only_one = self
             .can_resolve()
@@ -261,12 +241,7 @@ impl Pins {
         if request.kind == CONTENT {
             return Ok(kept);
         }
-        let unlocked = format!(
-            "{} has no {} pin for {}",
-            self.path.display(),
-            request.kind,
-            request.what
-        );
+        let unlocked = self.describe_missing(request);
         if self.policy == Policy::Extend && !self.is_offline {
             self.events
                 .note(format_args!("{unlocked}, so each run looks it up"));
@@ -280,11 +255,8 @@ impl Pins {
     }
 
     fn kept_in_store(&self) -> BTreeMap<Digest, Pin> {
-        self.store
-            .records
-            .get::<LockFile>(&self.store_key())
-            .map(LockFile::into_map)
-            .unwrap_or_default()
+        let kept = self.store.records.get::<LockFile>(&self.store_key());
+        kept.map(LockFile::into_map).unwrap_or_default()
     }
 
     fn get<T: DeserializeOwned>(&self, request: &PinRequest, names: &[&str]) -> Result<Option<T>> {
@@ -376,7 +348,6 @@ fn pins_in(path: &Path) -> Result<BTreeMap<Digest, Pin>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Access;
 
     #[derive(Serialize, serde::Deserialize)]
     struct Answer {
@@ -390,8 +361,7 @@ mod tests {
         is_offline: bool,
     ) -> Pins {
         let events = Events::new(|_| ());
-        let store =
-            Arc::new(Store::open(&folder.path().join("store"), Access::Shared, &events).unwrap());
+        let store = Arc::new(Store::for_test(&folder.path().join("store")));
         let path = folder.path().join("r.lock");
         let options = LockOptions {
             path,
@@ -415,14 +385,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let with = |policy| open(&folder, policy, false, false);
         let both = |pins: Pins, today| ["a", "b"].map(|name| answer(&pins, name, today).unwrap());
-        assert_eq!(
-            answer(&with(Policy::Locked), "a", 1).unwrap_err().kind,
-            Kind::Input
-        );
-        assert_eq!(
-            answer(&with(Policy::Preview), "a", 1).unwrap_err().kind,
-            Kind::Inconclusive
-        );
+        let refusal = |policy| answer(&with(policy), "a", 1).unwrap_err().kind;
+        assert_eq!(refusal(Policy::Locked), Kind::Input);
+        assert_eq!(refusal(Policy::Preview), Kind::Inconclusive);
         assert_eq!(both(with(Policy::Extend), 1), [1, 1]);
         assert_eq!(both(with(Policy::Extend), 2), [1, 1]);
         assert_eq!(both(with(Policy::Update(Some("b".into()))), 3), [1, 3]);
@@ -437,19 +402,13 @@ mod tests {
     #[test]
     fn a_variant_looks_a_name_up_on_each_run_unless_it_is_offline() {
         let folder = tempfile::tempdir().unwrap();
-        assert_eq!(
-            answer(&open(&folder, Policy::Extend, true, false), "a", 1).unwrap(),
-            1
-        );
-        assert_eq!(
-            answer(&open(&folder, Policy::Extend, true, false), "a", 2).unwrap(),
-            2
-        );
-        assert_eq!(
-            answer(&open(&folder, Policy::Extend, true, true), "a", 3).unwrap(),
-            2
-        );
-        assert!(answer(&open(&folder, Policy::Locked, true, false), "a", 4).is_err());
+        let ask = |policy, is_offline, today| {
+            answer(&open(&folder, policy, true, is_offline), "a", today)
+        };
+        assert_eq!(ask(Policy::Extend, false, 1).unwrap(), 1);
+        assert_eq!(ask(Policy::Extend, false, 2).unwrap(), 2);
+        assert_eq!(ask(Policy::Extend, true, 3).unwrap(), 2);
+        assert!(ask(Policy::Locked, false, 4).is_err());
         assert!(!folder.path().join("r.lock").exists());
     }
 

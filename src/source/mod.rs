@@ -24,7 +24,7 @@ use scan::Scan;
 pub use snapshot::Snapshot;
 pub use unpack::import;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::event::{Phase, Task};
 use crate::format::lock::{CommitPin, ContentPin, DownloadPin};
 use crate::model::key::SourceInput;
@@ -98,28 +98,20 @@ impl Fetcher<'_> {
         let (pinned, request) = match &source.origin {
             Origin::Path { root, subdirs } => {
                 let content = self.scan(root, subdirs)?.snapshot(self.store);
-                return finish(
-                    source,
-                    SourcePin::Local,
-                    content.map_err(|error| error.at(&source.position))?,
-                );
+                let content = content.map_err(|error| error.at(&source.position))?;
+                return with_patches(source, SourcePin::Local, content);
             }
-            Origin::Stored(content) => return finish(source, SourcePin::Local, *content),
+            Origin::Stored(content) => return with_patches(source, SourcePin::Local, *content),
             Origin::Url(download) => {
                 let sha256 = pin_download(self.pins, self.downloader, download, names, task)?;
                 let file = download::file_name(&download.url);
-                (
-                    SourcePin::Url(download.clone(), sha256),
-                    PinRequest::new("content", &file, &(sha256, &file))?,
-                )
+                let request = PinRequest::new("content", &file, &(sha256, &file))?;
+                (SourcePin::Url(download.clone(), sha256), request)
             }
             Origin::Debian(package) => {
                 let file = self.packages.pin(package, names, task)?;
-                let request = PinRequest::new(
-                    "content",
-                    format!("{package} {}", file.version),
-                    &file.sha256,
-                )?;
+                let what = format!("{package} {}", file.version);
+                let request = PinRequest::new("content", what, &file.sha256)?;
                 (SourcePin::Debian(package.clone(), file), request)
             }
             Origin::Git(git) => {
@@ -134,7 +126,7 @@ impl Fetcher<'_> {
             })
         };
         let content = self.pins.get_or(&request, &[], fetch)?.content;
-        finish(source, pinned, content)
+        with_patches(source, pinned, content)
     }
 
     /// Asks for a commit's content. An older lock has only the pin with pointers, which serves if there are none.
@@ -187,17 +179,11 @@ impl Fetcher<'_> {
         if git::is_commit(&git.rev) {
             return Ok(git.rev.to_lowercase());
         }
-        let request = PinRequest::new(
-            "commit",
-            format!("{} {}", git::name(git), git.rev),
-            &(without_credentials(&git.url), &git.rev),
-        )?;
+        let what = format!("{} {}", git::name(git), git.rev);
+        let request = PinRequest::new("commit", &what, &(without_credentials(&git.url), &git.rev))?;
         let resolve = || {
-            self.downloader.require_network(&request.what)?;
-            task.phase(
-                Phase::Resolving,
-                format_args!("looking up {}", request.what),
-            );
+            self.downloader.require_network(&what)?;
+            task.phase(Phase::Resolving, format_args!("looking up {what}"));
             git::resolve(git).map(|commit| CommitPin { commit })
         };
         Ok(self.pins.get_or(&request, names, resolve)?.commit)
@@ -249,7 +235,7 @@ impl Fetcher<'_> {
         let (blob, name) = match pinned {
             SourcePin::Local => {
                 return Err(Error::new(
-                    crate::error::Kind::Corrupt,
+                    Kind::Corrupt,
                     "a snapshot has vanished from the store",
                 ));
             }
@@ -297,7 +283,7 @@ pub fn pin_download(
     Ok(pins.get_or(&request, names, resolve)?.sha256)
 }
 
-fn finish(source: &Source, pinned: SourcePin, content: Digest) -> Result<PinnedSource> {
+fn with_patches(source: &Source, pinned: SourcePin, content: Digest) -> Result<PinnedSource> {
     let patches: Vec<_> = source
         .patches
         .iter()

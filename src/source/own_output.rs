@@ -41,11 +41,8 @@ const SIGNATURES: [&str; 6] = [
 
 pub fn is_signed(head: &[u8]) -> bool {
     static ANY: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(&format!(
-            r"(?s-u)\A(?:\xef\xbb\xbf)?(?:{})",
-            SIGNATURES.join("|")
-        ))
-        .ok()
+        let signatures = SIGNATURES.join("|");
+        Regex::new(&format!(r"(?s-u)\A(?:\xef\xbb\xbf)?(?:{signatures})")).ok()
     });
     ANY.as_ref().is_some_and(|any| any.is_match(head)) || is_bundle(head)
 }
@@ -175,12 +172,8 @@ fn has_voucher(folder: &Path, voucher: Voucher) -> bool {
         Voucher::Mark => is_signed_file(&folder.join(".gitignore")),
         Voucher::Prefixes => head(&folder.join("env.sh"), 100).contains_str("\nROCSTACK_ROOT="),
         Voucher::Cache => {
-            let mut entries = folder
-                .join("keys")
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten();
+            let entries = folder.join("keys").read_dir();
+            let mut entries = entries.into_iter().flatten().flatten();
             entries.any(|entry| head(&entry.path(), 100).contains_str("dev.rocstack.layer"))
         }
     }

@@ -128,11 +128,8 @@ pub fn difference(store: &Store, old: &Snapshot, new: &Snapshot) -> Result<Vec<u
     let scratch = store.scratch_dir()?;
     let git = |args: &[&str]| {
         let mut git = super::git::command(scratch.path());
-        crate::rt::process::output(
-            git.env("GIT_CONFIG_GLOBAL", "/dev/null")
-                .arg("--git-dir=git")
-                .args(args),
-        )
+        git.env("GIT_CONFIG_GLOBAL", "/dev/null");
+        crate::rt::process::output(git.arg("--git-dir=git").args(args))
     };
     git(&["init", "--quiet", "--bare", "--template="])?;
     let mut trees = Vec::new();
@@ -205,11 +202,8 @@ mod tests {
             let expected = succeeds(r#"printf %s "$0" | GIT_DIR=none git apply"#)
                 .then(|| scan::tree_of_scratch(&whole, Keep::Everything).unwrap());
             let patched = apply(&store, &original, &[patch.clone().into_bytes()]);
-            assert_eq!(
-                patched.ok().map(|patched| patched.tree),
-                expected,
-                "{patch}"
-            );
+            let tree = patched.ok().map(|patched| patched.tree);
+            assert_eq!(tree, expected, "{patch}");
         }
     }
 }

@@ -75,10 +75,8 @@ impl Scan {
                 .map_err(std::io::Error::from)
                 .context(real.display())
                 .bad_input()?;
-            (
-                root.parent().unwrap_or(root).to_owned(),
-                vec![(name, stat.into())],
-            )
+            let folder = root.parent().unwrap_or(root);
+            (folder.to_owned(), vec![(name, stat.into())])
         };
         let key = Digest::of([real.as_os_str().as_bytes(), &serde_json::to_vec(subdirs)?].concat());
         Ok(Self {
@@ -115,10 +113,7 @@ impl Scan {
     }
 
     pub fn tree(&self, store: &Store) -> Result<Tree> {
-        let mut cache = store
-            .records
-            .get::<StatCache>(&self.key)
-            .unwrap_or_default();
+        let mut cache: StatCache = store.records.get(&self.key).unwrap_or_default();
         let (tree, has_learnt) = self.hash(&mut cache)?;
         if store.is_writable() && has_learnt {
             cache.0.retain(|path, _| tree.0.contains_key(path));
@@ -209,12 +204,8 @@ impl Scan {
             let full = self.folder.join(path.as_path());
             let kind = FileType::from_raw_mode(stat.mode);
             let leaf = if kind.is_symlink() {
-                Leaf::Link(
-                    fs_err::read_link(&full)
-                        .bad_input()?
-                        .into_os_string()
-                        .into_vec(),
-                )
+                let target = fs_err::read_link(&full).bad_input()?;
+                Leaf::Link(target.into_os_string().into_vec())
             } else if kind.is_dir() {
                 Leaf::Dir
             } else {

@@ -288,10 +288,8 @@ pub(super) mod tests {
             std::os::unix::fs::FileExt::write_at(&file, b"!", offset).unwrap();
             file.set_modified(time).unwrap();
 
-            assert_eq!(
-                texts_of(&store, &edited.content).unwrap_err().kind,
-                Kind::Corrupt
-            );
+            let error = texts_of(&store, &edited.content).unwrap_err();
+            assert_eq!(error.kind, Kind::Corrupt);
             assert!(!exists(&store, &edited.content));
         }
     }

@@ -46,12 +46,10 @@ pub fn verify(store: &Store, blob: &Blob, name: &str) -> Result<()> {
 
 pub fn snapshot(store: &Store, blob: &Blob, name: &str, fidelity: Fidelity) -> Result<Snapshot> {
     if is_archive(store, blob, name)? {
+        let unpacked = unpack(store, decompress(store.blobs.read(blob)?)?, true, fidelity);
         return store
             .blobs
-            .suspecting(
-                blob,
-                unpack(store, decompress(store.blobs.read(blob)?)?, true, fidelity),
-            )
+            .suspecting(blob, unpacked)
             .context(format_args!("unpacking {name}"));
     }
     let mut tree = Tree::default();
@@ -71,10 +69,9 @@ fn unpack(
     fidelity: Fidelity,
 ) -> Result<Snapshot> {
     let mut spool = Spool::new(store.scratch_file()?);
-    let holes = if fidelity != Fidelity::Legacy {
-        Holes::Fill
-    } else {
-        Holes::LeavePacked
+    let holes = match fidelity {
+        Fidelity::Legacy => Holes::LeavePacked,
+        _ => Holes::Fill,
     };
     tar::read_entries(archive, holes, |path, entry, content| {
         if path.is_root() {
@@ -84,20 +81,17 @@ fn unpack(
         }
     })?;
     let sealed = spool.seal()?;
-    let top = match sealed.items.first_key_value().filter(|_| without_top) {
-        Some((first, item))
-            if item.entry.node == Node::Dir
-                && sealed
-                    .items
-                    .keys()
-                    .all(|path| path.is_within(first.as_path())) =>
-        {
-            first.clone()
-        }
-        _ => EntryPath::default(),
-    };
+    let items = &sealed.items;
+    let mut top = EntryPath::default();
+    if without_top
+        && let Some((first, item)) = items.first_key_value()
+        && item.entry.node == Node::Dir
+        && items.keys().all(|path| path.is_within(first.as_path()))
+    {
+        top = first.clone();
+    }
     let mut tree = Tree::default();
-    for (path, item) in &sealed.items {
+    for (path, item) in items {
         let Some(path) = path.strip_prefix(&top).filter(|path| !path.is_root()) else {
             continue;
         };
@@ -116,13 +110,11 @@ fn unpack(
         tree.insert(path, leaf);
     }
     if fidelity != Fidelity::Legacy {
-        tree.join_hard_links(|path| sealed.items.get(&top.join(path)).map(|item| item.inode()));
+        tree.join_hard_links(|path| items.get(&top.join(path)).map(|item| item.inode));
     }
     snapshot::take(store, tree, None, |path| {
-        let item = sealed
-            .items
-            .get(&top.join(path))
-            .ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+        let missing = io::Error::from(io::ErrorKind::NotFound);
+        let item = items.get(&top.join(path)).ok_or(missing)?;
         Ok(sealed.content(item))
     })
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::error::{Context, Result};
@@ -59,7 +60,7 @@ pub struct Owner {
     pub name: String,
     pub folder: PathBuf,
     _alive: Lock,
-    keep: std::sync::atomic::AtomicBool,
+    keep: AtomicBool,
 }
 
 impl Owner {
@@ -79,49 +80,43 @@ impl Owner {
             .replace('.', "");
         let folder = work.join(&name);
         fs_err::rename(&unnamed, &folder)?;
-        Ok(Self {
+        Ok(Self::new(name, folder, alive))
+    }
+
+    fn new(name: String, folder: PathBuf, alive: Lock) -> Self {
+        Self {
             name,
             folder,
             _alive: alive,
             keep: false.into(),
-        })
+        }
     }
 
     pub(super) fn dead_siblings(&self) -> Vec<Self> {
         let siblings = self.folder.parent().and_then(|work| work.read_dir().ok());
-        let dead = |entry: std::fs::DirEntry| {
-            let name = entry.file_name().into_string().ok()?;
-            let folder = entry.path();
-            if name.starts_with('.') || name == self.name {
-                return None;
+        let mut dead = Vec::new();
+        for entry in siblings.into_iter().flatten().flatten() {
+            if let Ok(name) = entry.file_name().into_string()
+                && !name.starts_with('.')
+                && name != self.name
+                && let Ok(file) = File::options()
+                    .append(true)
+                    .open(entry.path().join("alive"))
+                && file.try_lock().is_ok()
+            {
+                dead.push(Self::new(name, entry.path(), Lock(file)));
             }
-            let file = File::options()
-                .append(true)
-                .open(folder.join("alive"))
-                .ok()?;
-            file.try_lock().ok()?;
-            Some(Self {
-                name,
-                folder,
-                _alive: Lock(file),
-                keep: false.into(),
-            })
-        };
-        siblings
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(dead)
-            .collect()
+        }
+        dead
     }
 
     pub fn has_leftovers(&self) -> bool {
-        self.keep.load(std::sync::atomic::Ordering::Relaxed)
+        self.keep.load(Ordering::Relaxed)
     }
 
     /// Leaves the folder behind, so that a later job removes the containers that this one could not.
     pub fn leave_trace(&self) {
-        self.keep.store(true, std::sync::atomic::Ordering::Relaxed);
+        self.keep.store(true, Ordering::Relaxed);
     }
 }
 

@@ -25,6 +25,7 @@ use crate::error::{Context, Error, Result};
 use crate::event::Events;
 use crate::format::records::StoreHeader;
 use crate::oci::Digest;
+use crate::rt::file::env_path;
 
 const FORMAT: u32 = 1;
 
@@ -49,13 +50,8 @@ pub struct Store {
 impl Store {
     /// `$ROCSTACK_HOME`, or `rocstack` in the XDG cache directory.
     pub fn default_root() -> Result<PathBuf> {
-        let var = |name| {
-            std::env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
-        };
-        var("ROCSTACK_HOME")
-            .or_else(|| Some(var("XDG_CACHE_HOME")?.join("rocstack")))
+        env_path("ROCSTACK_HOME")
+            .or_else(|| Some(env_path("XDG_CACHE_HOME")?.join("rocstack")))
             .or_else(|| Some(std::env::home_dir()?.join(".cache/rocstack")))
             .ok_or_else(|| Error::environment("there is no home folder").help("set ROCSTACK_HOME"))
     }
@@ -131,9 +127,7 @@ impl Store {
 
     /// Whether the job of this name still runs.
     pub fn is_job_alive(&self, name: &str) -> bool {
-        let file = File::options()
-            .read(true)
-            .open(self.root.join("work").join(name).join("alive"));
+        let file = File::open(self.root.join("work").join(name).join("alive"));
         file.is_ok_and(|file| file.try_lock_shared().is_err())
     }
 
@@ -150,11 +144,9 @@ impl Store {
         let folder = self.root.join("logs");
         fs_err::create_dir_all(&folder)?;
         let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-        Ok(folder.join(format!(
-            "{}-{time}-{}-{number}.log",
-            name.replace(':', "-"),
-            self.owner()?.name
-        )))
+        let name = name.replace(':', "-");
+        let owner = &self.owner()?.name;
+        Ok(folder.join(format!("{name}-{time}-{owner}-{number}.log")))
     }
 
     /// A nameless file on the store's disk.

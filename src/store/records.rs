@@ -37,13 +37,8 @@ impl Records {
 
     /// Every record of a kind. This is no use of them.
     pub fn all<R: Record>(&self) -> impl Iterator<Item = R> {
-        let files = self
-            .folder
-            .join(R::KIND)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
+        let files = self.folder.join(R::KIND).read_dir();
+        let files = files.into_iter().flatten().flatten();
         files.filter_map(|file| unseal(&std::fs::read(file.path()).ok()?))
     }
 
@@ -52,11 +47,8 @@ impl Records {
         // A tree's record is too large to hold twice.
         let mut json = BufWriter::new(Hashing::new(&mut file));
         serde_json::to_writer(&mut json, record)?;
-        let digest = json
-            .into_inner()
-            .map_err(IntoInnerError::into_error)?
-            .blob()
-            .digest;
+        let hashed = json.into_inner().map_err(IntoInnerError::into_error)?;
+        let digest = hashed.blob().digest;
         file.write_all(&[b"\n", &checksum_line(&digest)[..]].concat())?;
         super::rename(file, &self.record_path::<R>(key))
     }

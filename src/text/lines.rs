@@ -4,6 +4,12 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io::Read;
 
+use itertools::Itertools;
+
+/// The regex for mpirun's `[JOB,RANK]<stdout>:` tag, in two parts. The rank is the first part's group.
+pub const TAG_RANK: &str = r"\[[^\[\]]*,([0-9]+)\]";
+pub const TAG_STREAM: &str = r"<std(?:out|err|diag)>:";
+
 /// UTF-8, from a stream that may start with the BOM of UTF-8 or UTF-16.
 pub fn decoded(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new()
@@ -68,23 +74,18 @@ pub struct Tail(VecDeque<String>);
 
 impl Tail {
     pub fn push(&mut self, line: &str) {
-        let mut slot = if self.0.len() == 30 {
-            self.0.pop_front()
-        } else {
-            None
+        // The oldest line's buffer is used again.
+        let mut slot = String::new();
+        if self.0.len() == 30 {
+            slot = self.0.pop_front().unwrap_or_default();
         }
-        .unwrap_or_default();
         slot.clear();
         slot.push_str(&line[..line.floor_char_boundary(400)]);
         self.0.push_back(slot);
     }
 
     pub fn text(&self) -> String {
-        self.0
-            .iter()
-            .map(String::as_str)
-            .collect::<Vec<_>>()
-            .join("\n")
+        self.0.iter().join("\n")
     }
 }
 

@@ -113,6 +113,18 @@ fn url_secrets(text: &str) -> impl Iterator<Item = &str> {
         .filter_map(|part| text.get(part))
 }
 
+/// `value` as bash's `printf %q` and `set -x` write it.
+fn shell_escaped(value: &str) -> String {
+    let mut escaped = String::new();
+    for letter in value.chars() {
+        if r#" !"$&'()*,;<>?[\]^`{|}"#.contains(letter) {
+            escaped.push('\\');
+        }
+        escaped.push(letter);
+    }
+    escaped
+}
+
 fn edit_strings(json: &str, edit: impl Fn(&str) -> String) -> Cow<'_, str> {
     static STRING: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*":?"#).ok());
@@ -188,17 +200,7 @@ impl Secrets {
             percent_decode_str(value).decode_utf8_lossy().into_owned(),
             utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
             value.replace(' ', "%20"),
-            // As bash's `printf %q` and `set -x` write it.
-            value
-                .chars()
-                .flat_map(|c| {
-                    [
-                        r#" !"$&'()*,;<>?[\]^`{|}"#.contains(c).then_some('\\'),
-                        Some(c),
-                    ]
-                })
-                .flatten()
-                .collect(),
+            shell_escaped(value),
             value.replace('\'', r"'\''"),
             value.replace('\\', r"\\").replace('"', "\\\""),
         ];
@@ -208,11 +210,9 @@ impl Secrets {
         // Only the value itself can be put back as it was.
         self.spellings
             .push((value.to_owned(), placeholder.to_owned()));
-        self.spellings.extend(
-            spellings
-                .into_iter()
-                .map(|other| (other, HIDDEN.to_owned())),
-        );
+        for other in spellings {
+            self.spellings.push((other, HIDDEN.to_owned()));
+        }
         self.spellings
             .sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.len()));
     }

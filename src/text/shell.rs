@@ -1,5 +1,7 @@
 //! Words as a shell splits and quotes them.
 
+use itertools::Itertools;
+
 /// Splits text into words as a shell would, with no expansion.
 pub fn split_words(text: &str) -> Result<Vec<String>, String> {
     shlex::split(text).ok_or_else(|| format!("a quote is not closed in `{text}`"))
@@ -31,10 +33,7 @@ pub fn shell_words<S: AsRef<str>>(argv: impl IntoIterator<Item = S>) -> String {
             format!("'{}'", word.replace('\'', r"'\''"))
         }
     };
-    argv.into_iter()
-        .map(|word| quote(word.as_ref()))
-        .collect::<Vec<_>>()
-        .join(" ")
+    argv.into_iter().map(|word| quote(word.as_ref())).join(" ")
 }
 
 /// The last value of a flag, written as `-g 2`, `-g2`, `--ngpus 2` or `--ngpus=2`.

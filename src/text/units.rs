@@ -46,11 +46,8 @@ mod tests {
             ("2d", 172_800),
             ("1h 30m", 5400),
         ] {
-            assert_eq!(
-                parse_duration(text),
-                Ok(Duration::from_secs(seconds)),
-                "{text}"
-            );
+            let expected = Duration::from_secs(seconds);
+            assert_eq!(parse_duration(text), Ok(expected), "{text}");
         }
         for text in ["", "-1", "soon", "inf", "NaN", "1e18", "-5m"] {
             assert!(parse_duration(text).is_err(), "{text}");

@@ -197,11 +197,8 @@ mod tests {
             ("://:@ :// ://?=&", &[]),
         ] {
             let parts = secret_parts(text.as_bytes());
-            assert_eq!(
-                Vec::from_iter(parts.into_iter().map(|part| &text[part])),
-                expected,
-                "{text}"
-            );
+            let found: Vec<_> = parts.into_iter().map(|part| &text[part]).collect();
+            assert_eq!(found, expected, "{text}");
         }
     }
 

@@ -28,8 +28,8 @@ enum Challenge {
 }
 
 /// The value of an `Authorization` header.
-#[derive(Clone)]
-pub struct Proof {
+#[derive(Clone, Default)]
+pub struct Authorization {
     pub header: Option<String>,
     expires: Option<Instant>,
     /// It was made for the request at hand.
@@ -37,7 +37,7 @@ pub struct Proof {
 }
 
 #[derive(Deserialize)]
-struct Token {
+struct TokenResponse {
     token: Option<String>,
     access_token: Option<String>,
     expires_in: Option<f64>,
@@ -49,7 +49,7 @@ pub struct Authenticator {
     is_encrypted: bool,
     challenge: Mutex<Option<Challenge>>,
     /// By their scopes.
-    proofs: Mutex<HashMap<Vec<String>, Proof>>,
+    cache: Mutex<HashMap<Vec<String>, Authorization>>,
 }
 
 impl Authenticator {
@@ -59,12 +59,12 @@ impl Authenticator {
             reference: reference.clone(),
             is_encrypted,
             challenge: Mutex::default(),
-            proofs: Mutex::default(),
+            cache: Mutex::default(),
         }
     }
 
-    /// Takes the challenge of an answer that refuses a request, and forgets the proofs so far.
-    pub fn hear_refusal(&self, response: &Response) {
+    /// Takes the challenge of an answer that refuses a request, and drops the cached tokens.
+    pub fn note_challenge(&self, response: &Response) {
         let headers = response
             .headers()
             .get_all(WWW_AUTHENTICATE)
@@ -73,30 +73,26 @@ impl Authenticator {
         if let Some(challenge) = challenge_in(headers) {
             *rt::lock(&self.challenge) = Some(challenge);
         }
-        rt::lock(&self.proofs).clear();
+        rt::lock(&self.cache).clear();
     }
 
-    pub fn proof(&self, scopes: &[String]) -> Result<Proof, Failure> {
+    pub fn authorize(&self, scopes: &[String]) -> Result<Authorization, Failure> {
         let Some(challenge) = rt::lock(&self.challenge).clone() else {
-            return Ok(Proof {
-                header: None,
-                expires: None,
-                is_new: false,
-            });
+            return Ok(Authorization::default());
         };
         // The lock is held while signing in, so that threads share one token.
-        let mut proofs = rt::lock(&self.proofs);
-        if let Some(proof) = proofs
+        let mut cache = rt::lock(&self.cache);
+        if let Some(grant) = cache
             .get(scopes)
-            .filter(|proof| proof.expires.is_none_or(|expires| Instant::now() < expires))
+            .filter(|grant| grant.expires.is_none_or(|expires| Instant::now() < expires))
         {
-            return Ok(Proof {
+            return Ok(Authorization {
                 is_new: false,
-                ..proof.clone()
+                ..grant.clone()
             });
         }
-        let proof = match challenge {
-            Challenge::Basic => Proof {
+        let grant = match challenge {
+            Challenge::Basic => Authorization {
                 header: self.login()?,
                 expires: None,
                 is_new: true,
@@ -105,8 +101,8 @@ impl Authenticator {
                 self.token(&realm, service.as_deref(), scopes)?
             }
         };
-        proofs.insert(scopes.to_vec(), proof.clone());
-        Ok(proof)
+        cache.insert(scopes.to_vec(), grant.clone());
+        Ok(grant)
     }
 
     /// The user's name and password, as a header.
@@ -129,7 +125,7 @@ impl Authenticator {
         realm: &str,
         service: Option<&str>,
         scopes: &[String],
-    ) -> Result<Proof, Failure> {
+    ) -> Result<Authorization, Failure> {
         let mut url = Url::parse(realm)
             .map_err(|_| Error::environment("the registry names no usable token service"))?;
         if self.is_encrypted && url.scheme() != "https" {
@@ -145,10 +141,7 @@ impl Authenticator {
         if let Some(login) = self.login()? {
             request = request.header(AUTHORIZATION, login);
         }
-        let of_service = |error: Error| Error {
-            message: format!("the registry's token service: {error}"),
-            ..error
-        };
+        let of_service = |error: Error| error.about("the registry's token service");
         let asked_at = Instant::now();
         let response =
             redirect::send(request, answer_limit()?).map_err(|failure| failure.map(of_service))?;
@@ -163,19 +156,14 @@ impl Authenticator {
             return Err(http::failure(&response, error).map(|error| error.blame(Kind::Environment)));
         }
         let no_token = || of_service(Error::environment("its answer has no token"));
-        let Token {
-            token,
-            access_token,
-            expires_in,
-        } = serde_json::from_slice(&http::bytes(response, 1 << 20)?).map_err(|_| no_token())?;
+        let json = http::bytes(response, 1 << 20)?;
+        let answer: TokenResponse = serde_json::from_slice(&json).map_err(|_| no_token())?;
+        let token = answer.token.or(answer.access_token).ok_or_else(no_token)?;
         // The protocol's default is a minute. A token must outlive the start of the request that carries it.
-        let life =
-            Duration::try_from_secs_f64(expires_in.unwrap_or(60.0) * 0.8).unwrap_or_default();
-        Ok(Proof {
-            header: Some(format!(
-                "Bearer {}",
-                token.or(access_token).ok_or_else(no_token)?
-            )),
+        let seconds = answer.expires_in.unwrap_or(60.0) * 0.8;
+        let life = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        Ok(Authorization {
+            header: Some(format!("Bearer {token}")),
             expires: asked_at.checked_add(life),
             is_new: true,
         })
@@ -189,11 +177,8 @@ impl Authenticator {
             ),
             _ => format!("there is no login for it here: run `docker login {registry}`"),
         };
-        Error::new(
-            Kind::Refused,
-            format!("the registry refused access ({said})"),
-        )
-        .help(help)
+        let message = format!("the registry refused access ({said})");
+        Error::new(Kind::Refused, message).help(help)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Single requests to one repository, each with the right proof and a limit on silence.
+//! Single requests to one repository, each with the right token and a limit on silence.
 
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -81,7 +81,7 @@ pub struct Connection {
     url: Url,
     scope: String,
     auth: Authenticator,
-    has_refused_new_proof: AtomicBool,
+    has_refused_new_token: AtomicBool,
 }
 
 impl Connection {
@@ -89,54 +89,23 @@ impl Connection {
     pub fn open(reference: &Reference, access: &RegistryAccess, purpose: Purpose) -> Result<Self> {
         let registry = reference.resolve_registry();
         let client = client_for(registry, access)?;
-        let ping = |scheme: &str| {
-            redirect::send(
-                client.get(format!("{scheme}://{registry}/v2/")),
-                answer_limit()?,
-            )
-        };
-        let answer = rt::retry(|| {
-            let (scheme, response) =
-                match (!access.plain_http.iter().any(|plain| plain == registry))
-                    .then(|| ping("https"))
-                {
-                    None => ("http", ping("http")?),
-                    // As for Docker, a registry on loopback may speak either. A bad certificate stays an error.
-                    Some(Err(Failure::Passing(error)))
-                        if error.kind != Kind::Stalled && is_loopback(registry) =>
-                    {
-                        ("http", ping("http")?)
-                    }
-                    Some(response) => (
-                        "https",
-                        response.map_err(|failure| {
-                            failure.map(|error| with_tls_help(error, registry))
-                        })?,
-                    ),
-                };
-            if response.status().is_server_error() || response.status() == 429 {
-                return Err(failure_of(response));
-            }
-            Ok((scheme, response))
-        });
-        let (scheme, response) = answer?;
+        let (scheme, response) = rt::retry(|| ping(&client, registry, access))?;
         let auth = Authenticator::new(&client, reference, scheme == "https");
         let name = reference.repository();
-        let actions = if purpose == Purpose::Push {
-            "pull,push"
-        } else {
-            "pull"
+        let actions = match purpose {
+            Purpose::Pull => "pull",
+            Purpose::Push => "pull,push",
         };
         let url = Url::parse(&format!("{scheme}://{registry}/v2/{name}/")).map_err(Error::input)?;
         if response.url().origin() == url.origin() {
-            auth.hear_refusal(&response);
+            auth.note_challenge(&response);
         }
         Ok(Self {
             client,
             url,
             scope: format!("repository:{name}:{actions}"),
             auth,
-            has_refused_new_proof: AtomicBool::new(false),
+            has_refused_new_token: AtomicBool::new(false),
         })
     }
 
@@ -158,16 +127,15 @@ impl Connection {
             .map_err(|why| Error::environment(format!("the registry gave a bad URL: {why}")))?;
         let mut scopes = vec![self.scope.clone()];
         scopes.extend(call.source.map(|name| format!("repository:{name}:pull")));
-        let proof = self.auth.proof(&scopes)?;
+        let grant = self.auth.authorize(&scopes)?;
         // An upload may be sent on to a storage service, which must not see the login.
-        let header = proof.header.filter(|_| url.origin() == self.url.origin());
+        let header = grant.header.filter(|_| url.origin() == self.url.origin());
         let mut request = self.client.request(call.method, url);
-        for (name, value) in call
-            .headers
-            .into_iter()
-            .chain(header.map(|value| (AUTHORIZATION, value)))
-        {
+        for (name, value) in call.headers {
             request = request.header(name, value);
+        }
+        if let Some(header) = header {
+            request = request.header(AUTHORIZATION, header);
         }
         if let Some(bytes) = call.bytes {
             request = request.body(bytes);
@@ -178,7 +146,7 @@ impl Connection {
             None => redirect::send(request, answer_limit()?)?,
         };
         if !matches!(response.status().as_u16(), 401 | 403) {
-            self.has_refused_new_proof.store(false, Relaxed);
+            self.has_refused_new_token.store(false, Relaxed);
             return Ok(response);
         }
         // Only the registry may say where its password goes. Asking it again can renew a link that has expired.
@@ -188,31 +156,59 @@ impl Connection {
                 response.url().origin().ascii_serialization(),
                 response.status()
             ));
-            if self.has_refused_new_proof.swap(true, Relaxed) {
+            if self.has_refused_new_token.swap(true, Relaxed) {
                 return Err(Failure::Final(error));
             }
             return Err(Failure::Passing(error));
         }
-        self.auth.hear_refusal(&response);
+        self.auth.note_challenge(&response);
         let error = self.auth.refusal(&failure_of(response).error().message);
         // Even a new token may expire while a gateway holds the request, so only a second in a row is final.
-        if proof.is_new && self.has_refused_new_proof.swap(true, Relaxed) {
+        if grant.is_new && self.has_refused_new_token.swap(true, Relaxed) {
             return Err(Failure::Final(error));
         }
         Err(Failure::Passing(error))
     }
 }
 
-/// With the reasons that the registry gives.
+/// Asks for `/v2/`. Returns the scheme that the registry speaks, and its answer.
+fn ping(
+    client: &Client,
+    registry: &str,
+    access: &RegistryAccess,
+) -> Result<(&'static str, Response), Failure> {
+    let get = |scheme: &str| {
+        let request = client.get(format!("{scheme}://{registry}/v2/"));
+        redirect::send(request, answer_limit()?)
+    };
+    let (scheme, response) = if access.plain_http.iter().any(|plain| plain == registry) {
+        ("http", get("http")?)
+    } else {
+        match get("https") {
+            Ok(response) => ("https", response),
+            // As for Docker, a registry on loopback may speak either. A bad certificate stays an error.
+            Err(Failure::Passing(error))
+                if error.kind != Kind::Stalled && is_loopback(registry) =>
+            {
+                ("http", get("http")?)
+            }
+            Err(failure) => return Err(failure.map(|error| with_tls_help(error, registry))),
+        }
+    };
+    if response.status().is_server_error() || response.status() == 429 {
+        return Err(failure_of(response));
+    }
+    Ok((scheme, response))
+}
+
+/// The failure for an error status, with the reasons that the registry gives.
 pub fn failure_of(response: Response) -> Failure {
     #[derive(serde::Deserialize)]
     struct Errors {
         errors: Vec<serde_json::Value>,
     }
-    let failure = http::failure(
-        &response,
-        Error::environment(format!("it answered {}", response.status())),
-    );
+    let error = Error::environment(format!("it answered {}", response.status()));
+    let failure = http::failure(&response, error);
     let body = http::bytes(response, 1 << 16).unwrap_or_default();
     let Ok(Errors { errors }) = serde_json::from_slice(&body) else {
         return failure;
@@ -229,20 +225,16 @@ pub fn failure_of(response: Response) -> Failure {
 }
 
 fn client_for(registry: &str, access: &RegistryAccess) -> Result<Client> {
-    let of_docker = PathBuf::from(format!("/etc/docker/certs.d/{registry}/ca.crt"));
+    let docker_ca = PathBuf::from(format!("/etc/docker/certs.d/{registry}/ca.crt"));
+    let mut paths = access.authorities.clone();
+    if docker_ca.exists() {
+        paths.push(docker_ca);
+    }
     let mut certificates = Vec::new();
-    for path in access
-        .authorities
-        .iter()
-        .chain(Some(&of_docker).filter(|path| path.exists()))
-    {
+    for path in &paths {
         let bundle = Certificate::from_pem_bundle(&fs_err::read(path).bad_input()?);
-        certificates.extend(
-            bundle
-                .map_err(|error| Error::caused_by(&error))
-                .bad_input()
-                .context(path.display())?,
-        );
+        let bundle = bundle.map_err(|error| Error::caused_by(&error));
+        certificates.extend(bundle.bad_input().context(path.display())?);
     }
     http::client(|builder| {
         builder
@@ -264,16 +256,11 @@ fn with_tls_help(error: Error, registry: &str) -> Error {
 }
 
 fn is_loopback(registry: &str) -> bool {
-    let url = Url::parse(&format!("http://{registry}")).ok();
-    let host = url
-        .as_ref()
-        .and_then(|url| url.host_str())
-        .unwrap_or_default()
-        .trim_matches(['[', ']']);
-    host == "localhost"
-        || host
-            .parse::<IpAddr>()
-            .is_ok_and(|address| address.is_loopback())
+    let Ok(url) = Url::parse(&format!("http://{registry}")) else {
+        return false;
+    };
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use docker_credential::{CredentialRetrievalError, DockerCredential, get_credenti
 use super::Reference;
 use crate::error::{Context, Error, Result};
 use crate::rt;
+use crate::rt::file::env_path;
 use crate::text::duration;
 
 /// It is read anew each time, for a helper's password may expire.
@@ -50,19 +51,14 @@ fn search(reference: &Reference) -> Result<Option<DockerCredential>> {
 
 /// All have the format of Docker's.
 fn login_files() -> Vec<PathBuf> {
-    let variable = |name| {
-        std::env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
     let folder =
-        |name, in_home| variable(name).or_else(|| Some(std::env::home_dir()?.join(in_home)));
+        |name, in_home| env_path(name).or_else(|| Some(std::env::home_dir()?.join(in_home)));
     let files = [
-        variable("REGISTRY_AUTH_FILE"),
+        env_path("REGISTRY_AUTH_FILE"),
         folder("DOCKER_CONFIG", ".docker").map(|folder| folder.join("config.json")),
-        variable("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json")),
+        env_path("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json")),
         folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("containers/auth.json")),
-        variable("APPTAINER_AUTH_FILE"),
+        env_path("APPTAINER_AUTH_FILE"),
         folder("APPTAINER_CONFIGDIR", ".apptainer").map(|folder| folder.join("docker-config.json")),
     ];
     files.into_iter().flatten().collect()

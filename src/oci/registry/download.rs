@@ -9,7 +9,7 @@ use reqwest::{Method, StatusCode};
 use super::connection::{Call, Connection};
 use crate::error::Error;
 use crate::oci::{Digest, Hasher};
-use crate::rt::{Failure, Patience, http};
+use crate::rt::{self, Failure, http};
 
 pub struct BlobReader {
     connection: Arc<Connection>,
@@ -66,13 +66,7 @@ impl BlobReader {
 
 impl Read for BlobReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut patience = Patience::default();
-        let length = loop {
-            match self.try_read(buffer) {
-                Ok(length) => break length,
-                Err(failure) => patience.wait_after(failure)?,
-            }
-        };
+        let length = rt::retry(|| self.try_read(buffer))?;
         self.offset += length as u64;
         if self.offset > self.limit {
             let message = format!(

@@ -99,13 +99,8 @@ impl Repository {
     }
 
     fn manifest_path(&self) -> String {
-        format!(
-            "manifests/{}",
-            self.reference
-                .digest()
-                .or(self.reference.tag())
-                .unwrap_or("latest")
-        )
+        let name = self.reference.digest().or(self.reference.tag());
+        format!("manifests/{}", name.unwrap_or("latest"))
     }
 
     pub fn manifest(&self) -> Result<Option<Vec<u8>>> {
@@ -178,12 +173,9 @@ impl Repository {
                 .context(format_args!("reading {}", fallback.reference))?,
             None => ImageIndex::default(),
         };
-        if index
-            .manifests()
-            .iter()
-            .all(|listed| listed.digest() != entry.digest())
-        {
-            let entries = [index.manifests().clone(), vec![entry]].concat();
+        let mut entries = index.manifests().clone();
+        if !entries.iter().any(|old| old.digest() == entry.digest()) {
+            entries.push(entry);
             index
                 .set_media_type(Some(MediaType::ImageIndex))
                 .set_manifests(entries);

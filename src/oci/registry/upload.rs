@@ -11,17 +11,17 @@ use super::has_blob;
 use crate::error::{Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::{Blob, Digest};
-use crate::rt::{self, Failure, Patience, stream};
+use crate::rt::{self, Failure, RetryPolicy, stream};
 
 /// A larger blob goes in chunks of this size. That is under the 100 MB that many gateways allow.
 const LARGEST_CHUNK: u64 = 64 << 20;
 /// Registries that are backed by an object store take none smaller.
 const SMALLEST_CHUNK: u64 = 5 << 20;
 
-type Source<'a> = Box<dyn Read + Send + 'a>;
+type BlobSource<'a> = Box<dyn Read + Send + 'a>;
 
 /// An upload that the registry has begun.
-struct Session {
+struct UploadState {
     url: Url,
     /// How many bytes it has.
     offset: u64,
@@ -84,9 +84,9 @@ struct Upload<'a, 'b> {
     connection: &'a Connection,
     blob: &'a Blob,
     task: Option<&'a Task>,
-    open: &'a dyn Fn() -> Result<Source<'b>>,
+    open: &'a dyn Fn() -> Result<BlobSource<'b>>,
     chunking: Chunking,
-    session: Option<Session>,
+    state: Option<UploadState>,
     setback: Setback,
 }
 
@@ -94,62 +94,53 @@ pub fn upload<'b>(
     connection: &Connection,
     blob: &Blob,
     task: Option<&Task>,
-    open: &dyn Fn() -> Result<Source<'b>>,
+    open: &dyn Fn() -> Result<BlobSource<'b>>,
 ) -> Result<()> {
-    let chunking = Chunking::new(blob.size);
     let mut upload = Upload {
         connection,
         blob,
         task,
         open,
-        chunking,
-        session: None,
+        chunking: Chunking::new(blob.size),
+        state: None,
         setback: Setback::Other,
     };
-    let mut patience = Patience::default();
+    let mut retries = RetryPolicy::default();
     let mut furthest = 0;
     loop {
-        let Err(failure) = upload.go_on() else {
+        let Err(failure) = upload.resume() else {
             return Ok(());
         };
         if matches!(failure.error().kind, Kind::Interrupted | Kind::Corrupt) {
-            return patience.wait_after(failure);
+            return retries.wait_after(failure);
         }
         // A gateway may give up on a request that the registry goes on to finish.
         if upload.setback != Setback::Other && has_blob(connection, &blob.digest)? {
             return Ok(());
         }
-        upload.session = upload
-            .session
+        upload.state = upload
+            .state
             .take()
-            .and_then(|session| ask_offset(connection, &session.url));
-        let offset = upload.session.as_ref().map_or(0, |session| session.offset);
+            .and_then(|state| ask_offset(connection, &state.url));
+        let offset = upload.state.as_ref().map_or(0, |state| state.offset);
         if offset > furthest && upload.setback != Setback::Refused {
             furthest = offset;
-            patience = Patience::default();
+            retries = RetryPolicy::default();
         } else if !upload.chunking.adapt(upload.setback, blob.size) {
-            patience.wait_after(failure)?;
+            retries.wait_after(failure)?;
         }
     }
 }
 
 impl Upload<'_, '_> {
     /// Sends the rest of the blob, and finishes the upload.
-    fn go_on(&mut self) -> Result<(), Failure> {
+    fn resume(&mut self) -> Result<(), Failure> {
         self.setback = Setback::Other;
-        let resumable = self
-            .session
-            .take()
-            .filter(|session| self.chunking.size.is_some() && session.offset <= self.blob.size);
-        let Session {
-            mut url,
-            mut offset,
-        } = match resumable {
-            Some(session) => session,
-            None => Session {
-                url: start(self.connection)?,
-                offset: 0,
-            },
+        let is_resumable =
+            |state: &UploadState| self.chunking.size.is_some() && state.offset <= self.blob.size;
+        let (mut url, mut offset) = match self.state.take().filter(is_resumable) {
+            Some(state) => (state.url, state.offset),
+            None => (start(self.connection)?, 0),
         };
         let mut source = (self.open)()?;
         io::copy(&mut source.by_ref().take(offset), &mut io::sink())?;
@@ -159,30 +150,25 @@ impl Upload<'_, '_> {
         }
 
         while let Some(size) = self.chunking.size.filter(|_| offset < self.blob.size) {
-            self.session = Some(Session {
+            self.state = Some(UploadState {
                 url: url.clone(),
                 offset,
             });
             let length = size.min(self.blob.size - offset);
-            let call = Call::new(Method::PATCH, &url).header(
-                CONTENT_RANGE,
-                format_args!("{offset}-{}", offset + length - 1),
-            );
+            let range = format!("{offset}-{}", offset + length - 1);
+            let call = Call::new(Method::PATCH, &url).header(CONTENT_RANGE, range);
             url = location(&self.send(call, &mut source, length)?)?;
             self.chunking.do_chunks_work |= offset > 0;
             offset += length;
         }
-        self.session = self.chunking.size.map(|_| Session {
+        self.state = self.chunking.size.map(|_| UploadState {
             url: url.clone(),
             offset,
         });
         url.query_pairs_mut()
             .append_pair("digest", &self.blob.digest.to_string());
-        let finished = self.send(
-            Call::new(Method::PUT, url),
-            &mut source,
-            self.blob.size - offset,
-        );
+        let call = Call::new(Method::PUT, url);
+        let finished = self.send(call, &mut source, self.blob.size - offset);
         // A source checks its digest at its end. If the registry found the bytes wrong, this tells whose fault it is.
         if finished.is_err() && self.setback == Setback::Refused {
             io::copy(&mut source, &mut io::sink())?;
@@ -194,15 +180,12 @@ impl Upload<'_, '_> {
     fn send(
         &mut self,
         call: Call,
-        source: &mut Source<'_>,
+        source: &mut BlobSource<'_>,
         length: u64,
     ) -> Result<Response, Failure> {
-        let Self {
-            connection, task, ..
-        } = *self;
         let write = |out: &mut dyn Write| {
             let mut bytes = source.take(length);
-            match task {
+            match self.task {
                 Some(task) => io::copy(&mut task.meter(bytes), out)?,
                 None => io::copy(&mut bytes, out)?,
             };
@@ -210,7 +193,7 @@ impl Upload<'_, '_> {
         };
         let call = call.header(CONTENT_TYPE, "application/octet-stream");
         let answer = stream::send(write, |body| {
-            Ok(connection.exchange(call.stream(body, length)))
+            Ok(self.connection.exchange(call.stream(body, length)))
         })?;
         self.setback = match answer.as_ref().map(|response| response.status().as_u16()) {
             Ok(..300) => return answer,
@@ -238,13 +221,13 @@ fn location(response: &Response) -> Result<Url, Failure> {
 }
 
 /// How far an upload has got, unless the registry has dropped it or does not say.
-fn ask_offset(connection: &Connection, url: &Url) -> Option<Session> {
+fn ask_offset(connection: &Connection, url: &Url) -> Option<UploadState> {
     let response = rt::retry(|| connection.send(Call::new(Method::GET, url))).ok()?;
     let range = response.headers().get(RANGE)?.to_str().ok()?;
     let last: u64 = range.rsplit('-').next()?.trim().parse().ok()?;
     // An empty upload has the range 0-0 too.
     let offset = if last == 0 { 0 } else { last.checked_add(1)? };
-    Some(Session {
+    Some(UploadState {
         url: location(&response).unwrap_or_else(|_| url.clone()),
         offset,
     })
@@ -260,14 +243,8 @@ pub fn try_to_start(connection: &Connection) -> Result<()> {
 }
 
 pub fn mount(connection: &Connection, from: &str, digest: &Digest) -> bool {
-    let call = || {
-        Call::new(
-            Method::POST,
-            format!("blobs/uploads/?mount={digest}&from={from}"),
-        )
-        .reading_from(from)
-        .bytes(b"")
-    };
+    let path = format!("blobs/uploads/?mount={digest}&from={from}");
+    let call = || Call::new(Method::POST, &path).reading_from(from).bytes(b"");
     let Ok(response) = rt::retry(|| connection.send(call())) else {
         return false;
     };

@@ -60,14 +60,14 @@ impl Failure {
 
 /// What is left of the tries for one piece of work. A transfer starts a new one whenever it gets further.
 #[derive(Default)]
-pub struct Patience {
+pub struct RetryPolicy {
     tries: usize,
     has_stalled: bool,
     asks: usize,
     asked_wait: Duration,
 }
 
-impl Patience {
+impl RetryPolicy {
     /// Waits until it is time for the next try, or returns the error if there is to be none.
     pub fn wait_after(&mut self, failure: Failure) -> Result<()> {
         super::sleep(self.pause_after(failure)?)
@@ -103,13 +103,13 @@ impl Patience {
     }
 }
 
-/// Tries for as long as one [`Patience`] lasts.
+/// Tries for as long as one [`RetryPolicy`] lasts.
 pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-    let mut patience = Patience::default();
+    let mut retries = RetryPolicy::default();
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(failure) => patience.wait_after(failure)?,
+            Err(failure) => retries.wait_after(failure)?,
         }
     }
 }
@@ -118,10 +118,10 @@ pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
 mod tests {
     use super::*;
 
-    /// The pauses, in seconds, until patience with `failure` runs out.
+    /// The pauses, in seconds, until the retries of `failure` run out.
     fn pauses(failure: impl Fn() -> Failure) -> Vec<f64> {
-        let mut patience = Patience::default();
-        std::iter::from_fn(|| patience.pause_after(failure()).ok())
+        let mut retries = RetryPolicy::default();
+        std::iter::from_fn(|| retries.pause_after(failure()).ok())
             .map(|pause| pause.as_secs_f64())
             .collect()
     }

@@ -58,12 +58,10 @@ pub fn refuse_conflicts(
 ) -> Result<()> {
     let mut setters: BTreeMap<&String, Vec<(StepId, &String)>> = BTreeMap::new();
     for id in file_system {
-        for (name, value) in graph
-            .layer(*id)
-            .env
-            .iter()
-            .filter(|(name, _)| !settled.contains_key(*name))
-        {
+        for (name, value) in &graph.layer(*id).env {
+            if settled.contains_key(name) {
+                continue;
+            }
             let standing = setters.entry(name).or_default();
             standing.retain(|(earlier, _)| !graph.brings(*id, *earlier));
             standing.push((*id, value));

@@ -57,22 +57,20 @@ pub fn own(
             "the prebuilt folder changed",
         ),
     ];
-    let mut reasons: Vec<String> = plain
-        .iter()
-        .filter(|(differs, _)| *differs)
-        .map(|(_, why)| why.to_string())
-        .collect();
-    reasons.extend(
-        differences(&old.packages, &new.packages)
-            .iter()
-            .map(|what| format!("packages: {what}")),
-    );
-    reasons.extend(
-        old.sources
-            .keys()
-            .filter(|name| !new.sources.contains_key(*name))
-            .map(|name| format!("source {name} removed")),
-    );
+    let mut reasons = Vec::new();
+    for (differs, why) in plain {
+        if differs {
+            reasons.push(why.to_owned());
+        }
+    }
+    for what in differences(&old.packages, &new.packages) {
+        reasons.push(format!("packages: {what}"));
+    }
+    for name in old.sources.keys() {
+        if !new.sources.contains_key(name) {
+            reasons.push(format!("source {name} removed"));
+        }
+    }
     for (name, source) in &new.sources {
         let Some(before) = old.sources.get(name) else {
             reasons.push(format!("source {name} added"));
@@ -100,20 +98,16 @@ pub fn inherited(old: (&LayerInputs, &Parents), new: (&LayerInputs, &Parents)) -
     let mut reasons = Vec::new();
     if old.0.parents != new.0.parents {
         let by_name = |layers: &Parents| layers.iter().cloned().collect::<BTreeMap<_, _>>();
-        reasons.extend(
-            differences(&by_name(old.1), &by_name(new.1))
-                .iter()
-                .map(|what| format!("beneath it: {what}")),
-        );
+        for what in differences(&by_name(old.1), &by_name(new.1)) {
+            reasons.push(format!("beneath it: {what}"));
+        }
         if reasons.is_empty() {
             reasons.push("the layers beneath it changed order".to_owned());
         }
     }
-    reasons.extend(
-        differences(&old.0.env, &new.0.env)
-            .iter()
-            .map(|what| format!("env: {what}")),
-    );
+    for what in differences(&old.0.env, &new.0.env) {
+        reasons.push(format!("env: {what}"));
+    }
     reasons
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::{Itertools, chain};
+
 use super::StepId;
 use crate::error::{Position, Result, suggest};
 use crate::model::Name;
@@ -63,35 +65,21 @@ impl<'a> Graph<'a> {
         }
         let layer = self.layer(id);
         trail.push(id);
-        for need in layer
-            .needs
-            .iter()
-            .chain(&layer.build_needs)
-            .chain(&layer.run_needs)
-        {
+        for need in chain!(&layer.needs, &layer.build_needs, &layer.run_needs) {
             let needed = self.id(need)?;
             if let Some(start) = trail.iter().position(|id| *id == needed) {
-                let cycle: Vec<_> = trail[start..]
-                    .iter()
-                    .chain([&needed])
-                    .map(|id| self.name(*id).as_str())
-                    .collect();
-                let message = format!("layers need each other in a cycle: {}", cycle.join(" -> "));
-                return Err(need
-                    .position
-                    .error(message)
-                    .help("remove one of these dependencies"));
+                let cycle = trail[start..].iter().chain([&needed]);
+                let cycle = cycle.map(|id| self.name(*id)).join(" -> ");
+                let message = format!("layers need each other in a cycle: {cycle}");
+                let help = "remove one of these dependencies";
+                return Err(need.position.error(message).help(help));
             }
             if layer.prefix.is_none() && self.layer(needed).prefix.is_some() {
-                let message = format!(
-                    "the system layer `{}` cannot need the prefix layer `{}`",
-                    self.name(id),
-                    need.name
-                );
-                return Err(need
-                    .position
-                    .error(message)
-                    .help(format!("give `{}` a `prefix` too", self.name(id))));
+                let (name, other) = (self.name(id), &need.name);
+                let message =
+                    format!("the system layer `{name}` cannot need the prefix layer `{other}`");
+                let help = format!("give `{name}` a `prefix` too");
+                return Err(need.position.error(message).help(help));
             }
             self.visit(needed, trail, done)?;
         }
@@ -121,11 +109,8 @@ impl<'a> Graph<'a> {
     pub fn build_file_system(&self, id: StepId) -> Result<Vec<StepId>> {
         let layer = self.layer(id);
         let place = format!("the build of `{}`", self.name(id));
-        let stack = self.stack(
-            self.closure(layer.needs.iter().chain(&layer.build_needs))?,
-            &place,
-            &layer.position,
-        )?;
+        let needed = self.closure(layer.needs.iter().chain(&layer.build_needs))?;
+        let stack = self.stack(needed, &place, &layer.position)?;
         self.refuse_overlap(id, &stack, &place)?;
         Ok(stack)
     }
@@ -164,22 +149,16 @@ impl<'a> Graph<'a> {
             return Ok(());
         };
         for other in others {
-            if let Some(taken) = self
-                .layer(*other)
-                .prefix
-                .as_ref()
-                .filter(|taken| taken.overlaps(prefix))
+            if let Some(taken) = &self.layer(*other).prefix
+                && taken.overlaps(prefix)
             {
                 let name = self.name(id);
                 let other = self.name(*other);
                 let message = format!(
                     "the prefixes of `{name}` ({prefix}) and `{other}` ({taken}) overlap in {place}"
                 );
-                return Err(self
-                    .layer(id)
-                    .position
-                    .error(message)
-                    .help("give each a folder of its own"));
+                let help = "give each a folder of its own";
+                return Err(self.layer(id).position.error(message).help(help));
             }
         }
         Ok(())

@@ -91,6 +91,10 @@ pub(super) mod tests {
 
     pub fn inputs() -> LayerInputs {
         let name: Name = "rccl".parse().unwrap();
+        let source = SourceInput {
+            content: Digest::of("tree"),
+            patches: vec![Digest::of("fix")],
+        };
         LayerInputs {
             version: 1,
             platform: "linux/amd64".into(),
@@ -98,14 +102,7 @@ pub(super) mod tests {
             run: Some("make".into()),
             network: false,
             packages: [("gcc".into(), ("14".into(), Digest::of("gcc")))].into(),
-            sources: [(
-                name.clone(),
-                SourceInput {
-                    content: Digest::of("tree"),
-                    patches: vec![Digest::of("fix")],
-                },
-            )]
-            .into(),
+            sources: [(name.clone(), source)].into(),
             workdir: Some(name),
             parents: vec![Digest::of("base"), Digest::of("rocm")],
             env: [("PATH".into(), "/bin".into())].into(),
@@ -125,6 +122,9 @@ pub(super) mod tests {
 
     #[test]
     fn every_input_changes_the_key() {
+        fn source(inputs: &mut LayerInputs) -> &mut SourceInput {
+            inputs.sources.values_mut().next().unwrap()
+        }
         let edits: [fn(&mut LayerInputs); 13] = [
             |i| {
                 i.pip = Some(PipInputs {
@@ -137,21 +137,9 @@ pub(super) mod tests {
             |i| i.prefix = None,
             |i| i.run = Some("make ".into()),
             |i| i.network = true,
-            |i| {
-                i.packages
-                    .values_mut()
-                    .for_each(|(_, digest)| *digest = Digest::of("other"))
-            },
-            |i| {
-                i.sources
-                    .values_mut()
-                    .for_each(|source| source.content = Digest::of("other"))
-            },
-            |i| {
-                i.sources
-                    .values_mut()
-                    .for_each(|source| source.patches.clear())
-            },
+            |i| i.packages.get_mut("gcc").unwrap().1 = Digest::of("other"),
+            |i| source(i).content = Digest::of("other"),
+            |i| source(i).patches.clear(),
             |i| i.workdir = None,
             |i| i.parents.reverse(),
             |i| i.env.clear(),
@@ -189,15 +177,12 @@ pub(super) mod tests {
     /// Drawn from so few characters that equal and nearly equal values are common.
     fn similar_inputs() -> impl Strategy<Value = LayerInputs> {
         let text = || "[a=\"\\\\\n]{0,1}";
-        (
-            prop::option::of(text()),
-            prop::collection::btree_map(text(), text(), 0..2),
-        )
-            .prop_map(|(run, env)| LayerInputs {
-                run,
-                env,
-                ..inputs()
-            })
+        let env = prop::collection::btree_map(text(), text(), 0..2);
+        (prop::option::of(text()), env).prop_map(|(run, env)| LayerInputs {
+            run,
+            env,
+            ..inputs()
+        })
     }
 
     proptest! {

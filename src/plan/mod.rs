@@ -184,6 +184,8 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
+
     use super::*;
 
     fn plan(layers: &str) -> Result<Plan> {
@@ -198,12 +200,7 @@ mod tests {
              app: {prefix: /opt/a, needs: [lib, high], build_needs: tool, build_packages: gcc}",
         )
         .unwrap();
-        let names = |ids: &[StepId]| {
-            ids.iter()
-                .map(|id| plan.steps[*id].name.as_str())
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
+        let names = |ids: &[StepId]| ids.iter().map(|id| &plan.steps[*id].name).join(" ");
         assert_eq!(names(&plan.image), "low high data lib app");
         assert_eq!(
             names(&plan.steps[plan.find("app").unwrap()].parents),

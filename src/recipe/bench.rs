@@ -30,8 +30,7 @@ pub(super) fn resolve(
 ) -> Result<Bench> {
     if let Some((scope, name)) = written.get(|part| &part.name) {
         return Err(scope
-            .position(name)
-            .error("`name` belongs to a suite")
+            .error(name, "`name` belongs to a suite")
             .help("list suites under `suites`"));
     }
     let mut bench = Bench {
@@ -43,11 +42,10 @@ pub(super) fn resolve(
             name,
             settings: settings(&written, context)?,
         };
-        if let (Some(own), Some(written), Some(section)) = (
-            &mut suite.settings.expect,
-            written.section(|part| &part.expect),
-            &bench.defaults.expect,
-        ) {
+        if let Some(own) = &mut suite.settings.expect
+            && let Some(written) = written.section(|part| &part.expect)
+            && let Some(section) = &bench.defaults.expect
+        {
             expect::inherit(own, &written, section);
         }
         if let Some((scope, name)) = written.get(|part| &part.name) {
@@ -76,12 +74,10 @@ fn suites<'a>(
             };
             let name = scope.text(text)?;
             if suite.suites.is_some() {
-                return Err(scope.position(text).error("a suite cannot have `suites`"));
+                return Err(scope.error(text, "a suite cannot have `suites`"));
             }
             if !in_this_file.insert(name.clone()) {
-                return Err(scope
-                    .position(text)
-                    .error(format!("two suites are named `{name}`")));
+                return Err(scope.error(text, format!("two suites are named `{name}`")));
             }
             named.push((name, scope, suite));
         }
@@ -132,17 +128,9 @@ fn check_suite(Suite { name, settings }: &Suite, defaults: &Settings) -> Result<
 }
 
 fn settings(written: &Merged<'_, written::Bench>, context: &BenchContext<'_>) -> Result<Settings> {
-    let is_any_host = |text: &str| {
-        text.trim()
-            .replace('_', "-")
-            .eq_ignore_ascii_case("any-host")
-    };
-    let any_host = written
-        .read(
-            |part| &part.optional,
-            |scope, text| Ok(is_any_host(&scope.text(text)?)),
-        )?
-        .unwrap_or(false);
+    let optional = written.maybe(|part| &part.optional, String::from_str)?;
+    let optional = optional.unwrap_or_default().trim().replace('_', "-");
+    let any_host = optional.eq_ignore_ascii_case("any-host");
     let (launcher_scope, with_launcher) = written.nearest_with(|part| part.launcher.is_some());
     Ok(Settings {
         program: program(written)?,
@@ -206,10 +194,10 @@ fn require_literal(scope: &Scope<'_>, name: &Text, value: &Text) -> Result<()> {
     let text = scope.text(value)?;
     if shell_variables(&text).any(|word| word == name) {
         return Err(scope
-            .position(value)
-            .error(format!(
-                "${name} would not be expanded in the value of {name}"
-            ))
+            .error(
+                value,
+                format!("${name} would not be expanded in the value of {name}"),
+            )
             .help("`paths` puts folders in front of a variable"));
     }
     Ok(())
@@ -243,29 +231,19 @@ fn program(written: &Merged<'_, written::Bench>) -> Result<Option<Program>> {
     let (scope, part) = written.nearest_with(|part| {
         part.bins.is_some() || part.command.is_some() || part.script.is_some()
     });
-    let script = part
-        .script
-        .as_ref()
-        .map(|text| scope.text(text))
-        .transpose()?;
+    let script = scope.maybe(&part.script, String::from_str)?;
     let programs = [
         scope.words(&part.bins)?.map(Program::Bins),
         scope.words(&part.command)?.map(Program::Command),
         script.map(Program::Script),
     ];
-    programs
-        .into_iter()
-        .flatten()
-        .at_most_one()
-        .map_err(|_| Error {
-            position: part
-                .name
-                .iter()
-                .chain(program_texts(part))
-                .next()
-                .map(|text| scope.position(text)),
+    programs.into_iter().flatten().at_most_one().map_err(|_| {
+        let culprit = part.name.iter().chain(program_texts(part)).next();
+        Error {
+            position: culprit.map(|text| scope.position(text)),
             ..Error::input("`bins`, `command` and `script` exclude each other")
-        })
+        }
+    })
 }
 
 fn mounts(scope: &Scope<'_>, list: &List) -> Result<Vec<Mount>> {
@@ -286,9 +264,10 @@ fn sweep(scope: &Scope<'_>, written: &Map<List>) -> Result<Axes> {
         }
         let values = scope.texts(values)?;
         if values.is_empty() || !values.iter().all_unique() {
-            return Err(scope
-                .position(name)
-                .error("a swept variable needs some values, and each only once"));
+            return Err(scope.error(
+                name,
+                "a swept variable needs some values, and each only once",
+            ));
         }
         axes.insert(scope.read(name, env_name)?, values);
     }
@@ -296,18 +275,14 @@ fn sweep(scope: &Scope<'_>, written: &Map<List>) -> Result<Axes> {
 }
 
 fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher>> {
-    let (Some(argv), Some(first)) = (
-        scope.words(written)?,
-        written.iter().flat_map(List::items).next(),
-    ) else {
+    let (Some(argv), Some(first)) = (scope.words(written)?, items(written).first()) else {
         return Ok(None);
     };
     if argv.len() < 2 {
         let name = scope.read(first, |text| one_of(text, &["mpirun", "none"]))?;
-        return Ok(Some(if name == "none" {
-            Launcher::None
-        } else {
-            Launcher::Mpirun
+        return Ok(Some(match name.as_str() {
+            "none" => Launcher::None,
+            _ => Launcher::Mpirun,
         }));
     }
     // `${NAME}` is a shell's.
@@ -321,8 +296,7 @@ fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher
         |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
     match fields.find(|name| is_field(name) && !LAUNCHER_FIELDS.contains(name)) {
         Some(name) => Err(scope
-            .position(first)
-            .error(format!("a launcher has no {{{name}}}"))
+            .error(first, format!("a launcher has no {{{name}}}"))
             .help(suggest(name, LAUNCHER_FIELDS))),
         None => Ok(Some(Launcher::Other(argv))),
     }

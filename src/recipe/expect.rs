@@ -20,13 +20,11 @@ const MAX_METRICS: usize = 200;
 
 pub fn resolve(written: &Merged<'_, written::Expect>, layers: &[&Name]) -> Result<Expect> {
     let pattern = |text: &str| line_pattern(text).map(|regex| regex.to_string());
+    let libraries = |scope: &Scope<'_>, map: &Map<Text>| libraries(scope, map, layers);
     Ok(Expect {
         min_busbw: written.read(|part| &part.min_busbw, min_busbw)?,
         libraries: written
-            .read(
-                |part| &part.libraries,
-                |scope, written| libraries(scope, written, layers),
-            )?
+            .read(|part| &part.libraries, libraries)?
             .unwrap_or_default(),
         transport: written.maybe(|part| &part.transport, transport)?,
         output: written
@@ -72,12 +70,7 @@ pub fn inherit(own: &mut Expect, written: &Merged<'_, written::Expect>, section:
 }
 
 fn min_busbw(scope: &Scope<'_>, written: &OneOr<Map<Text>>) -> Result<MinBusbw> {
-    let bandwidth = |text: &str| {
-        number::<f64>(text)
-            .ok()
-            .filter(|value| value.is_finite())
-            .ok_or(format!("`{text}` is not a number of GB/s"))
-    };
+    let bandwidth = |text: &str| finite(text).ok_or(format!("`{text}` is not a number of GB/s"));
     match written {
         OneOr::One(text) => Ok(MinBusbw::Always(scope.read(text, bandwidth)?)),
         OneOr::Many(map) => {
@@ -99,8 +92,7 @@ fn libraries(
         let name = scope.read(layer, Name::from_str)?;
         if !layers.contains(&&name) {
             return Err(scope
-                .position(layer)
-                .error(format!("unknown layer `{name}`"))
+                .error(layer, format!("unknown layer `{name}`"))
                 .help(suggest(name.as_str(), layers)));
         }
         libraries.insert(scope.text(library)?, name);
@@ -109,11 +101,11 @@ fn libraries(
 }
 
 fn limits(scope: &Scope<'_>, written: &Map<written::Bounds>) -> Result<BTreeMap<String, Bounds>> {
-    written
-        .0
-        .iter()
-        .map(|(name, written)| Ok((scope.text(name)?, bounds(scope, name, written)?)))
-        .collect()
+    scope.by_name(written, |name, written| bounds(scope, name, written))
+}
+
+fn finite(text: &str) -> Option<f64> {
+    number::<f64>(text).ok().filter(|value| value.is_finite())
 }
 
 fn transport(text: &str) -> Result<Transport, String> {
@@ -124,21 +116,13 @@ fn transport(text: &str) -> Result<Transport, String> {
 }
 
 fn bounds(scope: &Scope<'_>, name: &Text, written: &written::Bounds) -> Result<Bounds> {
-    let finite = |text: &str| {
-        number::<f64>(text)
-            .ok()
-            .filter(|value| value.is_finite())
-            .ok_or(format!("`{text}` is not a number"))
-    };
-    match (
-        scope.maybe(&written.min, finite)?,
-        scope.maybe(&written.max, finite)?,
-    ) {
-        (None, None) => Err(scope
-            .position(name)
-            .error("give this metric a `min` or a `max`")),
+    let bound = |text: &str| finite(text).ok_or(format!("`{text}` is not a number"));
+    let min = scope.maybe(&written.min, bound)?;
+    let max = scope.maybe(&written.max, bound)?;
+    match (min, max) {
+        (None, None) => Err(scope.error(name, "give this metric a `min` or a `max`")),
         (Some(min), Some(max)) if min > max => {
-            Err(scope.position(name).error("its `min` is above its `max`"))
+            Err(scope.error(name, "its `min` is above its `max`"))
         }
         (min, max) => Ok(Bounds { min, max }),
     }
@@ -149,15 +133,12 @@ pub fn metrics(
     written: &Map<written::Metric>,
 ) -> Result<BTreeMap<String, MetricSpec>> {
     if let Some((name, _)) = written.0.get(MAX_METRICS) {
-        return Err(scope
-            .position(name)
-            .error(format!("a suite can have at most {MAX_METRICS} metrics")));
+        return Err(scope.error(
+            name,
+            format!("a suite can have at most {MAX_METRICS} metrics"),
+        ));
     }
-    written
-        .0
-        .iter()
-        .map(|(name, written)| Ok((scope.text(name)?, metric(scope, name, written)?)))
-        .collect()
+    scope.by_name(written, |name, written| metric(scope, name, written))
 }
 
 fn metric(scope: &Scope<'_>, name: &Text, written: &written::Metric) -> Result<MetricSpec> {
@@ -165,9 +146,7 @@ fn metric(scope: &Scope<'_>, name: &Text, written: &written::Metric) -> Result<M
         (Some(text), None) => Locator::Regex(scope.read(text, number_pattern)?),
         (None, Some(text)) => Locator::Json(scope.read(text, json_pointer)?),
         _ => {
-            return Err(scope
-                .position(name)
-                .error("a metric has exactly one of `regex` and `json`"));
+            return Err(scope.error(name, "a metric has exactly one of `regex` and `json`"));
         }
     };
     let better = scope.maybe(&written.better, |text| one_of(text, &["higher", "lower"]))?;
@@ -177,12 +156,9 @@ fn metric(scope: &Scope<'_>, name: &Text, written: &written::Metric) -> Result<M
         unit: scope
             .maybe(&written.unit, String::from_str)?
             .unwrap_or_default(),
-        better: better.map(|word| {
-            if word == "higher" {
-                Better::Higher
-            } else {
-                Better::Lower
-            }
+        better: better.map(|word| match word.as_str() {
+            "higher" => Better::Higher,
+            _ => Better::Lower,
         }),
     })
 }

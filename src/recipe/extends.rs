@@ -12,7 +12,7 @@ use super::scope::Scope;
 use super::values::{List, Map, Text, entries};
 use super::{parse, written};
 use crate::error::{Result, TextFile};
-use crate::model::Name;
+use crate::model::{Name, env_name};
 use crate::oci::image::Env;
 
 const MAX_FILES: usize = 8;
@@ -33,11 +33,8 @@ pub fn read_chain(path: &Path) -> Result<Vec<RecipeFile>> {
                 "recipes extend each other in a cycle, or more than {MAX_FILES} deep"
             )));
         }
-        let path = file
-            .path
-            .parent()
-            .unwrap_or(Path::new(""))
-            .join(&parent.value);
+        let folder = file.path.parent().unwrap_or(Path::new(""));
+        let path = folder.join(&parent.value);
         if !path.is_file() {
             return Err(position
                 .error(format!("there is no file {}", path.display()))
@@ -141,7 +138,9 @@ impl<'a, T> Merged<'a, T> {
     pub fn env(&self, key: fn(&T) -> &Option<Map<Text>>) -> Result<Env> {
         let mut env = Env::new();
         for (scope, part) in self.parts().rev() {
-            env.extend(scope.env_of(entries(key(part)))?);
+            for (name, value) in entries(key(part)) {
+                env.insert(scope.read(name, env_name)?, scope.text(value)?);
+            }
         }
         Ok(env)
     }

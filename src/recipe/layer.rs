@@ -1,9 +1,10 @@
 //! Resolves one layer, through the layer files that it uses.
 
-use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::str::FromStr;
+
+use itertools::Itertools;
 
 use super::extends::Merged;
 use super::model::{AptRepository, Archive, Layer, Need};
@@ -32,21 +33,17 @@ pub fn resolve(
     let mut layer = Layer::empty(position.clone());
     merge(written, &mut layer, &mut BTreeSet::new(), 0)?;
 
-    let for_prefix_layers = [
+    for (key, is_empty) in [
         ("build_needs", layer.build_needs.is_empty()),
         ("run_needs", layer.run_needs.is_empty()),
         ("build_packages", layer.build_packages.is_empty()),
         ("pip", layer.pip.is_empty()),
-    ];
-    if let (None, Some((key, _))) = (
-        &layer.prefix,
-        for_prefix_layers.iter().find(|(_, empty)| !empty),
-    ) {
-        return Err(position
-            .error(format!(
-                "`{name}` is a system layer, so it cannot have `{key}`"
-            ))
-            .help("give it a `prefix`, or use `needs` and `packages`"));
+    ] {
+        if layer.prefix.is_none() && !is_empty {
+            let message = format!("`{name}` is a system layer, so it cannot have `{key}`");
+            let help = "give it a `prefix`, or use `needs` and `packages`";
+            return Err(position.error(message).help(help));
+        }
     }
     if layer.prefix.is_some() && !layer.packages.is_empty() {
         return Err(position
@@ -56,12 +53,10 @@ pub fn resolve(
             .help("use `build_packages`, or move them to a system layer that this one needs"));
     }
     // No shell reads these values, so a Dockerfile's `PATH: /x:$PATH` would lose the path.
-    let exports = layer.env.iter().chain(
-        layer
-            .paths
-            .iter()
-            .flat_map(|(name, folders)| folders.iter().map(move |folder| (name, folder))),
-    );
+    let mut exports = layer.env.iter().collect_vec();
+    for (variable, folders) in &layer.paths {
+        exports.extend(folders.iter().map(|folder| (variable, folder)));
+    }
     for (variable, value) in exports {
         if let Some(word) =
             shell_variables(value).find(|word| word == variable || *word == "PREFIX")
@@ -118,30 +113,27 @@ fn merge(
     let Some((scope, used)) = written.get(|part| &part.r#use) else {
         for (scope, part) in written.parts() {
             if let Some((name, _)) = entries(&part.with).first() {
-                return Err(scope
-                    .position(name)
-                    .error("`with` gives values to a layer file, but there is no `use`"));
+                return Err(scope.error(
+                    name,
+                    "`with` gives values to a layer file, but there is no `use`",
+                ));
             }
         }
         return Ok(());
     };
     if depth == MAX_USES {
-        return Err(scope.position(used).error(format!(
-            "layer files use each other in a cycle, or more than {MAX_USES} deep"
-        )));
+        return Err(scope.error(
+            used,
+            format!("layer files use each other in a cycle, or more than {MAX_USES} deep"),
+        ));
     }
     let (inner, file): (written::Layer, _) = parse::read(&source::existing(scope, used)?)?;
     parse::known_schema(&file, &inner.schema)?;
-    scope.allowance.spend(file.text.len())?;
+    scope.budget.spend(file.text.len())?;
     let declared = Declared::all(&file, &inner.params);
     let given = given_values(written, &file.path, &declared)?;
-    let inner_scope = Scope::new(
-        file.clone(),
-        declared,
-        given,
-        &|_, value| Ok(value),
-        scope.allowance,
-    )?;
+    let unchanged = |_: &str, value| Ok(value);
+    let inner_scope = Scope::new(file.clone(), declared, given, &unchanged, scope.budget)?;
     merge(&Merged::one(&inner_scope, &inner), layer, taken, depth + 1)
 }
 
@@ -160,10 +152,7 @@ fn given_values(
         for (name, value) in entries(&part.with) {
             if !known.contains(&&name.value) {
                 let message = format!("{} has no param `{}`", used.display(), name.value);
-                return Err(scope
-                    .position(name)
-                    .error(message)
-                    .help(suggest(&name.value, known)));
+                return Err(scope.error(name, message).help(suggest(&name.value, known)));
             }
             given
                 .entry(name.value.clone())
@@ -222,8 +211,10 @@ fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<AptRep
         }),
         _ => {
             return Err(scope
-                .position(&written.suite)
-                .error("a repository has both `url` and `key`, or neither")
+                .error(
+                    &written.suite,
+                    "a repository has both `url` and `key`, or neither",
+                )
                 .help("with neither, it is a suite of the base's own mirror"));
         }
     };

@@ -14,14 +14,14 @@ use crate::model::point::{Axes, Point, combinations};
 const MAX_VARIANTS: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Matrix<'a> {
+pub(super) struct ParamMatrix<'a> {
     /// Each axis is a param, whether `params` has it or not.
     pub declared: Vec<Declared<'a>>,
     axes: Axes,
     position: Option<Position>,
 }
 
-impl<'a> Matrix<'a> {
+impl<'a> ParamMatrix<'a> {
     /// That of the nearest file that has one. `set` leaves an axis one value, and a nearer file's `params`
     /// takes it out.
     pub fn of(chain: &'a [RecipeFile], set: &BTreeMap<String, String>) -> Result<Self> {
@@ -108,5 +108,5 @@ impl<'a> Matrix<'a> {
 
 /// The variants that `set` leaves. A recipe with no matrix has one, which is empty.
 pub fn variants(path: &Path, set: &BTreeMap<String, String>) -> Result<Vec<Point>> {
-    Matrix::of(&read_chain(path)?, set)?.variants()
+    ParamMatrix::of(&read_chain(path)?, set)?.variants()
 }

@@ -49,11 +49,7 @@ impl Recipe {
         let mut urls = Vec::new();
         for layer in self.layers.values() {
             urls.extend(layer.run.iter().flat_map(|run| crate::text::urls_in(run)));
-            for Archive { url, key } in layer
-                .repositories
-                .iter()
-                .flat_map(|repository| &repository.archive)
-            {
+            for Archive { url, key } in layer.repositories.iter().flat_map(|repo| &repo.archive) {
                 urls.push(url);
                 urls.extend(key.urls());
             }

@@ -131,18 +131,13 @@ fn explain(file: &Arc<TextFile>, error: &YamlError) -> Error {
                 "the limits are {MAX_DEPTH} levels and {MAX_NODES} values, with aliases expanded"
             )),
         _ => {
-            let line = file.text.lines().nth(
-                error
-                    .location()
-                    .map_or(0, |at| at.line().saturating_sub(1) as usize),
-            );
-            if line.is_some_and(|line| line.contains("${{")) {
-                position
-                    .error(said)
-                    .help("inside [...] or {...}, put quotes around a value with ${{ }}")
-            } else {
-                position.error(said)
+            let number = error.location().map_or(0, |at| at.line().saturating_sub(1));
+            let line = file.text.lines().nth(number as usize).unwrap_or_default();
+            let error = position.error(said);
+            if line.contains("${{") {
+                return error.help("inside [...] or {...}, put quotes around a value with ${{ }}");
             }
+            error
         }
     }
 }

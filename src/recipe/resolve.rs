@@ -9,9 +9,9 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::extends::{self, Merged, RecipeFile};
-use super::matrix::Matrix;
+use super::matrix::ParamMatrix;
 use super::model::{Base, ImageSpec, Layer, Recipe};
-use super::scope::{Allowance, Declared, Scope, absolute_path, boolean, word};
+use super::scope::{Declared, Scope, TextBudget, absolute_path, boolean, word};
 use super::values::{List, Map, Text, entries, items};
 use super::{bench, layer, parse, pip, written};
 use crate::error::{Error, Result, TextFile, suggest};
@@ -50,14 +50,12 @@ pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Reci
     }
     parse::known_schema(&file, &written.schema)?;
     let detect_targets = &|| Err(Error::input("name the gfx targets"));
-    resolve(
-        &[(written, file)],
-        &LoadOptions {
-            set,
-            judges: &[],
-            detect_targets,
-        },
-    )
+    let options = LoadOptions {
+        set,
+        judges: &[],
+        detect_targets,
+    };
+    resolve(&[(written, file)], &options)
 }
 
 /// `chain` has the recipe's own file, and then those that it extends.
@@ -66,8 +64,8 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
         return Err(Error::input("there is no recipe"));
     };
     let path = &file.path;
-    let allowance = Allowance::default();
-    let (scope, variant) = params(chain, file, options, &allowance)?;
+    let budget = TextBudget::default();
+    let (scope, variant) = params(chain, file, options, &budget)?;
     let scopes = chain
         .iter()
         .map(|(_, file)| scope.in_file(file))
@@ -75,19 +73,13 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
     let written = Merged::new(scopes.iter().zip(chain.iter().map(|(written, _)| written)))
         .unwrap_or(Merged::one(&scope, own));
 
-    let Some(base) = written.read(
-        |part| &part.base,
-        |scope, written| base(scope, written, path),
-    )?
-    else {
-        return Err(Error::input(format!(
-            "{} has no `base`, so it is not a recipe",
-            path.display()
-        ))
-        .help(
+    let Some((base_scope, written_base)) = written.get(|part| &part.base) else {
+        let message = format!("{} has no `base`, so it is not a recipe", path.display());
+        return Err(Error::input(message).help(
             "add one such as `base: {debian: trixie}`; a layer file is named by a recipe's `use`",
         ));
     };
+    let base = base(base_scope, written_base, path)?;
     let (mut layers, last_layers) = layers(&written)?;
     let uses_apt = |layer: &Layer| !layer.packages.is_empty() || !layer.build_packages.is_empty();
     let has_apt = matches!(base, Base::Debian(_)) || layers.values().any(uses_apt);
@@ -138,9 +130,9 @@ fn params<'a>(
     chain: &[RecipeFile],
     file: &Arc<TextFile>,
     options: &LoadOptions<'_>,
-    allowance: &'a Allowance,
+    budget: &'a TextBudget,
 ) -> Result<(Scope<'a>, Point)> {
-    let matrix = Matrix::of(chain, options.set)?;
+    let matrix = ParamMatrix::of(chain, options.set)?;
     let variant = matrix.only_variant()?;
     let of_files = chain
         .iter()
@@ -165,10 +157,8 @@ fn params<'a>(
     };
     let mut given = options.set.clone();
     given.extend(variant.0.clone());
-    Ok((
-        Scope::new(file.clone(), declared, given, &settle, allowance)?,
-        variant,
-    ))
+    let scope = Scope::new(file.clone(), declared, given, &settle, budget)?;
+    Ok((scope, variant))
 }
 
 /// The layers, and the last one that each file adds. Those of a recipe that is extended come first.
@@ -217,11 +207,8 @@ fn gpu_support(scope: &Scope<'_>, written: &Option<List>) -> Result<BTreeSet<Str
 }
 
 fn refuse_unsupported(targets: &Targets) -> Result<()> {
-    let Some(target) = targets
-        .built
-        .iter()
-        .find(|target| !targets.supports(target))
-    else {
+    let mut built = targets.built.iter();
+    let Some(target) = built.find(|target| !targets.supports(target)) else {
         return Ok(());
     };
     let supported = gfx::in_words(&targets.supported);
@@ -237,10 +224,9 @@ fn base(scope: &Scope<'_>, written: &written::Base, path: &Path) -> Result<Base>
             crate::oci::registry::parse(text).map(|_| Base::Image(text.to_owned()))
         }),
         (None, None, Some(archive)) => super::source::existing(scope, archive).map(Base::Rootfs),
-        (_, Some(second), None) | (_, _, Some(second)) => Err(scope
-            .position(second)
-            .error("there are two bases")
-            .help(help)),
+        (_, Some(second), None) | (_, _, Some(second)) => {
+            Err(scope.error(second, "there are two bases").help(help))
+        }
         (None, None, None) => {
             Err(Error::input(format!("{} has an empty `base`", path.display())).help(help))
         }
@@ -260,18 +246,14 @@ fn image(written: &Merged<'_, written::Image>) -> Result<ImageSpec> {
             .build();
         glob.map_err(|error| error.to_string())
     };
-    let labels = |scope: &Scope<'_>, labels: &Map<Text>| {
-        labels
-            .0
-            .iter()
-            .map(|(name, value)| Ok((scope.text(name)?, scope.text(value)?)))
-            .collect()
-    };
+    let labels =
+        |scope: &Scope<'_>, labels: &Map<Text>| scope.by_name(labels, |_, value| scope.text(value));
+    let needs = |scope: &Scope<'_>, names: &List| layer::needs(scope, names.items());
     let start = Start {
         entrypoint: written.words(|part| &part.entrypoint)?.unwrap_or_default(),
         cmd: written.words(|part| &part.cmd)?.unwrap_or_default(),
         user: written
-            .read(|part| &part.user, |scope, user| scope.text(user))?
+            .maybe(|part| &part.user, String::from_str)?
             .filter(|user| !user.is_empty()),
         workdir: written.maybe(|part| &part.workdir, absolute_path)?,
     };
@@ -284,10 +266,7 @@ fn image(written: &Merged<'_, written::Image>) -> Result<ImageSpec> {
             .maybe(|part| &part.apt_sources, boolean)?
             .unwrap_or(false),
         layers: written
-            .read(
-                |part| &part.layers,
-                |scope, names| layer::needs(scope, names.items()),
-            )?
+            .read(|part| &part.layers, needs)?
             .unwrap_or_default(),
         exclude: written
             .each(|part| &part.exclude, glob)?
@@ -321,14 +300,12 @@ pub mod tests {
             .iter()
             .map(|(name, value)| (name.to_string(), value.to_string()))
             .collect();
-        resolve(
-            &[parse::from_text(file)?],
-            &LoadOptions {
-                set: &set,
-                judges: &[],
-                detect_targets: &|| Ok("gfx942".to_owned()),
-            },
-        )
+        let options = LoadOptions {
+            set: &set,
+            judges: &[],
+            detect_targets: &|| Ok("gfx942".to_owned()),
+        };
+        resolve(&[parse::from_text(file)?], &options)
     }
 
     #[test]
@@ -345,12 +322,8 @@ pub mod tests {
             script(&[("a", "8"), ("gpu_targets", "gfx90a")]),
             "v8 gfx90a ${{ a }}"
         );
-        assert!(
-            with_params(text, &[("c", "")])
-                .unwrap_err()
-                .message
-                .contains("no param `c`")
-        );
+        let error = with_params(text, &[("c", "")]).unwrap_err();
+        assert!(error.message.contains("no param `c`"));
     }
 
     #[test]

@@ -10,19 +10,17 @@ use std::sync::Arc;
 use super::parse::MAX_BYTES;
 use super::values::{List, Map, Text, entries, items};
 use crate::error::{Error, Position, Result, TextFile, suggest};
-use crate::model::env_name;
-use crate::oci::image::Env;
 
 /// How much text a recipe's values may come to, which params could otherwise double without end.
-pub struct Allowance(Cell<usize>);
+pub struct TextBudget(Cell<usize>);
 
-impl Default for Allowance {
+impl Default for TextBudget {
     fn default() -> Self {
         Self(Cell::new(16 * MAX_BYTES))
     }
 }
 
-impl Allowance {
+impl TextBudget {
     pub fn spend(&self, bytes: usize) -> Result<()> {
         let left = self.0.get().checked_sub(bytes);
         self.0.set(left.ok_or_else(|| {
@@ -62,7 +60,7 @@ impl<'a> Declared<'a> {
 pub struct Scope<'a> {
     file: Arc<TextFile>,
     pub params: BTreeMap<String, String>,
-    pub allowance: &'a Allowance,
+    pub budget: &'a TextBudget,
 }
 
 impl<'a> Scope<'a> {
@@ -73,12 +71,12 @@ impl<'a> Scope<'a> {
         mut pending: Vec<Declared<'_>>,
         mut given: BTreeMap<String, String>,
         settle: &dyn Fn(&str, String) -> Result<String>,
-        allowance: &'a Allowance,
+        budget: &'a TextBudget,
     ) -> Result<Self> {
         let mut scope = Self {
             file: file.clone(),
             params: BTreeMap::new(),
-            allowance,
+            budget,
         };
         if let Some(param) = pending.get(1000) {
             return Err(param.error("there can be at most 1000 params"));
@@ -123,12 +121,17 @@ impl<'a> Scope<'a> {
         text.position_in(&self.file)
     }
 
+    /// An error that points at `text`.
+    pub fn error(&self, text: &Text, message: impl Display) -> Error {
+        self.position(text).error(message)
+    }
+
     pub fn text(&self, text: &Text) -> Result<String> {
-        let error = |message: &str| self.position(text).error(message);
+        let error = |message: &str| self.error(text, message);
         let mut filled = String::new();
         let mut rest = text.value.as_str();
         let mut push = |piece: &str| {
-            self.allowance
+            self.budget
                 .spend(piece.len())
                 .map(|()| filled.push_str(piece))
         };
@@ -143,24 +146,8 @@ impl<'a> Scope<'a> {
                     .help("write `${{ name }}`, or `$${{` for those three characters")
             };
             let (reference, after) = after.split_once("}}").ok_or_else(unclosed)?;
-            let name = reference.trim();
-            let value = self.params.get(name).ok_or_else(|| {
-                // Point at the reference itself, which in a script may be many lines down.
-                let mut position = self.position(text);
-                let written = format!("${{{{{reference}}}}}");
-                if let Some(at) = self
-                    .file
-                    .text
-                    .get(position.span.start..)
-                    .and_then(|text| text.find(&written))
-                {
-                    position.span =
-                        position.span.start + at..position.span.start + at + written.len();
-                }
-                position
-                    .error(format!("unknown param `{name}`"))
-                    .help(suggest(name, self.params.keys()))
-            })?;
+            let value = self.params.get(reference.trim());
+            let value = value.ok_or_else(|| self.unknown_param(text, reference))?;
             push(before).and_then(|()| push(value))?;
             rest = after;
         }
@@ -171,13 +158,28 @@ impl<'a> Scope<'a> {
         Ok(filled)
     }
 
+    /// Points at the reference itself, which in a script may be many lines down.
+    fn unknown_param(&self, text: &Text, reference: &str) -> Error {
+        let mut position = self.position(text);
+        let written = format!("${{{{{reference}}}}}");
+        let start = position.span.start;
+        let rest = self.file.text.get(start..).unwrap_or_default();
+        if let Some(at) = rest.find(&written) {
+            position.span = start + at..start + at + written.len();
+        }
+        let name = reference.trim();
+        position
+            .error(format!("unknown param `{name}`"))
+            .help(suggest(name, self.params.keys()))
+    }
+
     /// The value as `convert` reads it, with any complaint pointing at it.
     pub fn read<T, E: Display>(
         &self,
         text: &Text,
         convert: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<T> {
-        convert(&self.text(text)?).map_err(|why| self.position(text).error(why))
+        convert(&self.text(text)?).map_err(|why| self.error(text, why))
     }
 
     pub fn maybe<T, E: Display>(
@@ -206,9 +208,7 @@ impl<'a> Scope<'a> {
         match list {
             None => Ok(None),
             Some(List::One(text)) => match crate::text::shell_operator(&self.text(text)?) {
-                Some(operator) => Err(self
-                    .position(text)
-                    .error(format!("no shell reads this, so `{operator}` would be part of an argument"))
+                Some(operator) => Err(self.error(text, format!("no shell reads this, so `{operator}` would be part of an argument"))
                     .help("for a shell, use `script` in place of `command`; for an argument, quote it")),
                 None => self.read(text, crate::text::split_words).map(Some),
             },
@@ -216,11 +216,14 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub fn env_of(&self, entries: &[(Text, Text)]) -> Result<Env> {
-        entries
-            .iter()
-            .map(|(name, value)| Ok((self.read(name, env_name)?, self.text(value)?)))
-            .collect()
+    /// A mapping with its keys filled in, and each value as `read` gives it.
+    pub fn by_name<V, U>(
+        &self,
+        map: &Map<V>,
+        read: impl Fn(&Text, &V) -> Result<U>,
+    ) -> Result<BTreeMap<String, U>> {
+        let entry = |(name, value): &(Text, V)| Ok((self.text(name)?, read(name, value)?));
+        map.0.iter().map(entry).collect()
     }
 
     pub fn texts(&self, list: &List) -> Result<Vec<String>> {
@@ -229,11 +232,8 @@ impl<'a> Scope<'a> {
 
     /// A path relative to this file.
     pub fn path(&self, relative: &str) -> PathBuf {
-        self.file
-            .path
-            .parent()
-            .unwrap_or(Path::new(""))
-            .join(relative)
+        let folder = self.file.path.parent().unwrap_or(Path::new(""));
+        folder.join(relative)
     }
 }
 

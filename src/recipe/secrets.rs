@@ -1,10 +1,11 @@
 //! Tells the scrubber what is secret in a recipe.
 
+use itertools::Itertools;
+
 use super::Recipe;
 use super::extends::read_chain;
 use crate::error::Result;
-use crate::text::secrets;
-use crate::text::{public_url, urls_in};
+use crate::text::{public_url, secrets, urls_in};
 
 /// This also reads the files as they are written, so a URL counts even if another recipe replaces it.
 pub fn learn_secrets(recipe: &Recipe) -> Result<()> {
@@ -12,11 +13,7 @@ pub fn learn_secrets(recipe: &Recipe) -> Result<()> {
     let texts: Vec<String> = chain.iter().map(|(_, file)| squeezed(&file.text)).collect();
     let urls: Vec<&str> = texts.iter().flat_map(|text| urls_in(text)).collect();
     let whole = urls.join(" ");
-    let public = urls
-        .iter()
-        .map(|url| public_url(url))
-        .collect::<Vec<_>>()
-        .join(" ");
+    let public = urls.iter().map(|url| public_url(url)).join(" ");
     secrets::remember(|secrets| secrets.add_urls(&whole));
     for (name, value) in &recipe.params {
         let reference = format!("${{{{{name}}}}}");

@@ -18,26 +18,17 @@ pub fn resolve(
     written: &written::Source,
 ) -> Result<(Name, Source)> {
     let position = scope.position(name);
-    let misplaced = [
-        (
-            "sha256",
-            "url",
-            written.sha256.is_some() && written.url.is_none(),
-        ),
-        ("rev", "git", written.rev.is_some() && written.git.is_none()),
-        (
-            "submodules",
-            "git",
-            written.submodules.is_some() && written.git.is_none(),
-        ),
-        (
-            "subdirs",
-            "git",
-            written.subdirs.is_some() && written.git.is_none(),
-        ),
-    ];
-    if let Some((key, kind, _)) = misplaced.iter().find(|(.., misplaced)| *misplaced) {
-        return Err(position.error(format!("`{key}` belongs to a `{kind}` source")));
+    let is_url = written.url.is_some();
+    let is_git = written.git.is_some();
+    for (key, is_given, kind, is_of_kind) in [
+        ("sha256", written.sha256.is_some(), "url", is_url),
+        ("rev", written.rev.is_some(), "git", is_git),
+        ("submodules", written.submodules.is_some(), "git", is_git),
+        ("subdirs", written.subdirs.is_some(), "git", is_git),
+    ] {
+        if is_given && !is_of_kind {
+            return Err(position.error(format!("`{key}` belongs to a `{kind}` source")));
+        }
     }
     let origin = match (&written.path, &written.url, &written.git, &written.debian) {
         // Whether it exists is checked once `--source` has had its say.
@@ -60,15 +51,14 @@ pub fn resolve(
         .iter()
         .map(|patch| existing(scope, patch))
         .collect::<Result<_>>()?;
-    Ok((
-        scope.read(name, Name::from_str)?,
-        Source {
-            position,
-            origin,
-            patches,
-            lfs: scope.maybe(&written.lfs, boolean)?.unwrap_or(true),
-        },
-    ))
+    let name = scope.read(name, Name::from_str)?;
+    let source = Source {
+        position,
+        origin,
+        patches,
+        lfs: scope.maybe(&written.lfs, boolean)?.unwrap_or(true),
+    };
+    Ok((name, source))
 }
 
 fn git(scope: &Scope<'_>, url: &Text, written: &written::Source) -> Result<GitSource> {
@@ -112,7 +102,7 @@ pub fn download(
     Ok(Download {
         url: urls
             .next()
-            .unwrap_or_else(|| Err(scope.position(owner).error("the list of URLs is empty")))?,
+            .unwrap_or_else(|| Err(scope.error(owner, "the list of URLs is empty")))?,
         mirrors: urls.collect::<Result<_>>()?,
         sha256: scope.maybe(sha256, optional_digest)?.flatten(),
     })
@@ -139,7 +129,6 @@ pub fn existing(scope: &Scope<'_>, text: &Text) -> Result<PathBuf> {
         return Ok(path);
     }
     Err(scope
-        .position(text)
-        .error(format!("there is no file {}", path.display()))
+        .error(text, format!("there is no file {}", path.display()))
         .help("a path is relative to the file that says it"))
 }

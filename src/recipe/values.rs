@@ -126,7 +126,7 @@ pub enum OneOr<C> {
 impl<'de, C: Deserialize<'de>> Deserialize<'de> for OneOr<C> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Spanned {
-            value: Unplaced(value),
+            value: ScalarOr(value),
             referenced,
             ..
         } = Spanned::deserialize(deserializer)?;
@@ -155,9 +155,9 @@ impl<C: JsonSchema> JsonSchema for OneOr<C> {
 }
 
 /// `#[serde(untagged)]` would buffer the value, and so lose the places of its parts.
-struct Unplaced<C>(Result<C, String>);
+struct ScalarOr<C>(Result<C, String>);
 
-impl<'de, C: Deserialize<'de>> Deserialize<'de> for Unplaced<C> {
+impl<'de, C: Deserialize<'de>> Deserialize<'de> for ScalarOr<C> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either<C>(PhantomData<C>);
 

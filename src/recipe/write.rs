@@ -22,15 +22,12 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
         params: targets.map(|targets| Map(vec![(text(GPU_TARGETS), Some(text(targets)))])),
         gpu_support: list(recipe.gpu_support.iter().map(text)),
         base: Some(base(&recipe.base)),
-        layers: map(recipe
-            .layers
-            .iter()
-            .map(|(name, each)| (name, layer(each, open_targets)))),
+        layers: map(&recipe.layers, |each| layer(each, open_targets)),
         image: Some(written::Image {
             layers: needs(&image.layers),
             exclude: list(image.exclude.iter().map(text)),
-            env: map(image.env.iter().map(|(name, value)| (name, text(value)))),
-            labels: map(image.labels.iter().map(|(name, value)| (name, text(value)))),
+            env: map(&image.env, text),
+            labels: map(&image.labels, text),
             entrypoint: list(image.start.entrypoint.iter().map(text)),
             cmd: list(image.start.cmd.iter().map(text)),
             user: image.start.user.as_ref().map(text),
@@ -56,8 +53,12 @@ fn list(items: impl Iterator<Item = Text>) -> Option<List> {
     (!items.is_empty()).then_some(List::Many(items))
 }
 
-fn map<T>(entries: impl Iterator<Item = (impl Display, T)>) -> Option<Map<T>> {
-    let entries = entries.map(|(key, value)| (text(key), value)).collect_vec();
+fn map<V, T>(
+    entries: impl IntoIterator<Item = (impl Display, V)>,
+    write: impl Fn(V) -> T,
+) -> Option<Map<T>> {
+    let entry = |(key, value)| (text(key), write(value));
+    let entries = entries.into_iter().map(entry).collect_vec();
     (!entries.is_empty()).then_some(Map(entries))
 }
 
@@ -93,19 +94,12 @@ fn layer(layer: &Layer, open_targets: Option<&str>) -> written::Layer {
         build_packages: list(layer.build_packages.iter().map(with_param)),
         pip: list(layer.pip.iter().map(with_param)),
         repositories: (!repositories.is_empty()).then_some(repositories),
-        sources: map(layer
-            .sources
-            .iter()
-            .map(|(name, each)| (name, source(each)))),
+        sources: map(&layer.sources, source),
         run: layer.run.as_ref().map(with_param),
-        env: map(layer
-            .env
-            .iter()
-            .map(|(name, value)| (name, with_param(value)))),
-        paths: map(layer
-            .paths
-            .iter()
-            .map(|(name, folders)| (name, List::Many(folders.iter().map(text).collect())))),
+        env: map(&layer.env, with_param),
+        paths: map(&layer.paths, |folders| {
+            List::Many(folders.iter().map(text).collect())
+        }),
         check: list(layer.check.iter().map(with_param)),
         network: layer.network.then(|| text(true)),
         ..Default::default()

@@ -50,12 +50,8 @@ pub(super) fn has_enough_cores(launch: &Launch, hosts: &[Host]) -> bool {
 
 /// The whole argv on `hosts[index]`.
 pub fn command(launch: &Launch, hosts: &[Host], index: usize) -> Vec<String> {
-    command_at(
-        launch,
-        &addresses(hosts),
-        index,
-        has_enough_cores(launch, hosts),
-    )
+    let has_enough_cores = has_enough_cores(launch, hosts);
+    command_at(launch, &addresses(hosts), index, has_enough_cores)
 }
 
 fn command_at(
@@ -72,11 +68,9 @@ fn command_at(
             ..
         }) => other_launcher(launcher, *ranks, addresses, index),
         Some(mpirun) if launch.mpi.is_some_and(Mpi::has_hydra) => hydra(launch, mpirun, addresses),
-        Some(Mpirun { ranks, args, .. }) if launch.mpi == Some(Mpi::Unknown) => [
-            &["mpirun".to_owned(), "-np".to_owned(), ranks.to_string()],
-            &args[..],
-        ]
-        .concat(),
+        Some(mpirun) if launch.mpi == Some(Mpi::Unknown) => {
+            [mpirun_np(mpirun), mpirun.args.clone()].concat()
+        }
         Some(mpirun) => open_mpi(launch, mpirun, addresses, has_enough_cores),
     };
     if launch.is_under_mpirun() && !addresses.is_empty() {
@@ -86,17 +80,17 @@ fn command_at(
     argv
 }
 
+fn mpirun_np(mpirun: &Mpirun) -> Vec<String> {
+    vec!["mpirun".into(), "-np".into(), mpirun.ranks.to_string()]
+}
+
 fn open_mpi(
     launch: &Launch,
     mpirun: &Mpirun,
     addresses: &[String],
     has_enough_cores: bool,
 ) -> Vec<String> {
-    let mut argv = vec![
-        "mpirun".to_owned(),
-        "-np".to_owned(),
-        mpirun.ranks.to_string(),
-    ];
+    let mut argv = mpirun_np(mpirun);
     if !addresses.is_empty() {
         let per_host = mpirun.ranks as usize / addresses.len();
         // A daemon that detached could not be followed, and would end its Slurm step.
@@ -189,9 +183,9 @@ fn host_slots(hosts: &[String], per_host: usize) -> String {
 /// What each rank runs: the program itself, or a shell that sets it up and then becomes it.
 fn rank_command(launch: &Launch) -> Vec<String> {
     let mut script = rank_setup(launch);
-    let needs_shelter =
+    let needs_shell =
         launch.is_under_mpirun() && launch.argv.iter().any(|word| confuses_mpirun(word));
-    if script.is_empty() && !needs_shelter {
+    if script.is_empty() && !needs_shell {
         return launch.argv.clone();
     }
     script += "exec ";

@@ -32,11 +32,8 @@ pub fn collect_artifacts(
     let staging = tempfile::tempdir_in(folder)?;
     let mut matches = Vec::new();
     for (index, pattern) in patterns.iter().enumerate() {
-        matches.push(fetch(
-            container,
-            pattern,
-            &staging.path().join(index.to_string()),
-        ));
+        let into = staging.path().join(index.to_string());
+        matches.push(fetch(container, pattern, &into));
     }
     let has_clash = have_clashing_names(matches.iter().flatten());
     let files = matches
@@ -50,7 +47,7 @@ pub fn collect_artifacts(
 }
 
 /// The files that one pattern matches.
-struct Found {
+struct Matched {
     /// Where they have been copied to.
     staging: PathBuf,
     /// The container's folder that `names` start from, without its first slash.
@@ -58,7 +55,7 @@ struct Found {
     names: Vec<PathBuf>,
 }
 
-impl Found {
+impl Matched {
     fn move_to(&self, folder: &Path, keeps_whole_paths: bool) -> Result<Vec<PathBuf>> {
         let folder = if keeps_whole_paths {
             &folder.join(&self.origin)
@@ -76,9 +73,9 @@ impl Found {
     }
 }
 
-fn have_clashing_names<'a>(matches: impl Iterator<Item = &'a Found>) -> bool {
+fn have_clashing_names<'a>(matches: impl Iterator<Item = &'a Matched>) -> bool {
     let mut origins = BTreeMap::new();
-    for Found { origin, names, .. } in matches {
+    for Matched { origin, names, .. } in matches {
         for top in names.iter().filter_map(|name| name.iter().next()) {
             if *origins.entry(top).or_insert(origin) != origin {
                 return true;
@@ -88,7 +85,7 @@ fn have_clashing_names<'a>(matches: impl Iterator<Item = &'a Found>) -> bool {
     false
 }
 
-fn fetch(container: &dyn Container, pattern: &str, folder: &Path) -> Result<Found> {
+fn fetch(container: &dyn Container, pattern: &str, folder: &Path) -> Result<Matched> {
     let pattern = pattern.trim_end_matches('/');
     if let Some(at) = pattern.find(['*', '?', '[', '{']) {
         let (root, rest) = pattern.split_at(pattern[..at].rfind('/').unwrap_or(0));
@@ -101,7 +98,7 @@ fn fetch(container: &dyn Container, pattern: &str, folder: &Path) -> Result<Foun
                 .ancestors()
                 .any(|path| path != "" && glob.is_match(path))
         };
-        return Ok(Found {
+        return Ok(Matched {
             staging: folder.to_owned(),
             origin: normal(root),
             names: copy(container, &format!("{root}/."), folder, matches)?,
@@ -113,15 +110,11 @@ fn fetch(container: &dyn Container, pattern: &str, folder: &Path) -> Result<Foun
     origin.pop();
     if names.is_empty() {
         // "LINK/." follows a link to a folder, such as bazel-testlogs.
-        let inner = copy(
-            container,
-            &format!("{pattern}/."),
-            &folder.join(&name),
-            |_| true,
-        )?;
+        let source = format!("{pattern}/.");
+        let inner = copy(container, &source, &folder.join(&name), |_| true)?;
         names = inner.iter().map(|inner| name.join(inner)).collect();
     }
-    Ok(Found {
+    Ok(Matched {
         staging: folder.to_owned(),
         origin,
         names,
@@ -189,35 +182,27 @@ fn copy(
     }
     let archive_root = Path::new(source.rsplit_once('/').map_or("/", |(parent, _)| parent));
     for (name, target) in symlinks {
-        if copy_linked_file(
-            container,
-            &archive_root.join(&name),
-            target,
-            &folder.join(&name),
-        )? {
+        let link = archive_root.join(&name);
+        if copy_linked_file(container, link, target, &folder.join(&name))? {
             names.push(name);
         }
     }
     Ok(names)
 }
 
-/// Copies the file that a link leads to. Returns false if it leads to anything else.
+/// Copies the file that the link at `path` leads to. Returns false if it leads to anything else.
 fn copy_linked_file(
     container: &dyn Container,
-    link: &Path,
-    target: Vec<u8>,
+    mut path: PathBuf,
+    mut target: Vec<u8>,
     file: &Path,
 ) -> Result<bool> {
     const MAX_HOPS: usize = 8;
-    let mut path = link.to_owned();
-    let mut target = target;
+
     for _ in 0..MAX_HOPS {
         path.pop();
-        path = Path::new("/").join(normal(
-            &path
-                .join(&*String::from_utf8_lossy(&target))
-                .to_string_lossy(),
-        ));
+        path.push(&*String::from_utf8_lossy(&target));
+        path = Path::new("/").join(normal(&path.to_string_lossy()));
         let mut archive = match container.archive(&path.to_string_lossy()) {
             Err(error) if error.kind == Kind::Missing => return Ok(false),
             archive => ::tar::Archive::new(archive?),

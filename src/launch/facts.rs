@@ -1,5 +1,6 @@
 //! Finds out which MPI and which RDMA libraries an image has, by running it. The store remembers the answer.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::argv;
@@ -22,7 +23,7 @@ pub struct FactFinder<'a> {
     store: &'a Store,
     image: Digest,
     /// The facts that this run has found, by key. The store keeps none that depend on a mount.
-    found: Vec<(Digest, ImageFacts)>,
+    found: HashMap<Digest, ImageFacts>,
     /// What the last [`Mpi::Unknown`] gave as its version. The store keeps no facts of such an image.
     pub unknown_mpirun: String,
 }
@@ -32,7 +33,7 @@ impl<'a> FactFinder<'a> {
         Self {
             store,
             image,
-            found: Vec::new(),
+            found: HashMap::new(),
             unknown_mpirun: String::new(),
         }
     }
@@ -51,23 +52,20 @@ impl<'a> FactFinder<'a> {
             .map(|mount| (&mount.source, &mount.target))
             .collect();
         let key = Digest::of_json(&(self.image, SCRIPT, &env, format!("{mounts:?}")))?;
-        if let Some((_, facts)) = self.found.iter().find(|(known, _)| *known == key) {
+        if let Some(facts) = self.found.get(&key) {
             return Ok(facts.clone());
         }
         if let Some(facts) = self.store.records.get(&key) {
             return Ok(facts);
         }
 
-        let argv = ["bash", "-c", SCRIPT].map(String::from).into();
-        let output = output_of(
-            allocation,
-            &Launch {
-                argv,
-                env,
-                mounts: launch.mounts.clone(),
-                ..Launch::default()
-            },
-        )?;
+        let probe = Launch {
+            argv: ["bash", "-c", SCRIPT].map(String::from).into(),
+            env,
+            mounts: launch.mounts.clone(),
+            ..Launch::default()
+        };
+        let output = output_of(allocation, &probe)?;
         let facts = parse(&output);
         if facts.mpi == Some(Mpi::Unknown) {
             let first_line = mpirun_version(&output).and_then(|version| version.lines().next());
@@ -75,7 +73,7 @@ impl<'a> FactFinder<'a> {
         } else if facts.has_bash && mounts.is_empty() {
             self.store.records.put(&key, &facts)?;
         }
-        self.found.push((key, facts.clone()));
+        self.found.insert(key, facts.clone());
         Ok(facts)
     }
 }

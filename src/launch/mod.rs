@@ -89,13 +89,11 @@ pub fn run(
     if !finished.exit.is_interrupted()
         && let Some(fault) = allocation.fault(hosts)?
     {
+        let faults = &mut finished.exit.faults;
         if let Fault::OutOfMemory { .. } = fault {
-            finished
-                .exit
-                .faults
-                .retain(|other| !matches!(other, Fault::OutOfMemory { .. }));
+            faults.retain(|other| !matches!(other, Fault::OutOfMemory { .. }));
         }
-        finished.exit.faults.insert(0, fault);
+        faults.insert(0, fault);
     }
     Ok(finished)
 }

@@ -8,11 +8,12 @@ use crate::host::Host;
 use crate::model::launch::Launch;
 use crate::model::report::RankPlacement;
 use crate::model::workload::GpuNeed;
+use crate::text::{TAG_RANK, TAG_STREAM};
 
 /// What `--only-rank` shows of a line: that rank's part, and whatever mpirun itself wrote.
 pub fn shown(only_rank: Option<u32>, line: &str) -> Option<String> {
     static TAG: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"\[[^\[\]]*,([0-9]+)\]<std(?:out|err|diag)>: ?").ok());
+        LazyLock::new(|| Regex::new(&format!("{TAG_RANK}{TAG_STREAM} ?")).ok());
     let (Some(wanted), Some(tag)) = (only_rank, &*TAG) else {
         return Some(line.to_owned());
     };
@@ -52,20 +53,14 @@ pub fn place_ranks(
             None => Vec::new(),
         };
         let planned = (index * per_host..(index + 1) * per_host).collect();
-        for (local_rank, rank) in ranks_by_host
-            .get(index as usize)
-            .unwrap_or(&planned)
-            .iter()
-            .enumerate()
-        {
+        let ranks = ranks_by_host.get(index as usize).unwrap_or(&planned);
+        for (local_rank, rank) in ranks.iter().enumerate() {
             // A rank whose share is not known may use any.
             let gpus = match launch.gpus_per_rank.or(need.per_rank()) {
-                Some(each) => all_gpus
-                    .iter()
-                    .copied()
-                    .skip(local_rank * each as usize)
-                    .take(each as usize)
-                    .collect(),
+                Some(each) => {
+                    let from_own = all_gpus.iter().skip(local_rank * each as usize);
+                    from_own.take(each as usize).copied().collect()
+                }
                 None => all_gpus.clone(),
             };
             placement.push(RankPlacement {

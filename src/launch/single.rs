@@ -56,7 +56,7 @@ pub fn supervise(
         if let Some(status) = status {
             return Ok(Exit {
                 status,
-                faults: supervisor.memory_kill()?,
+                faults: supervisor.oom_faults()?,
                 ..Exit::default()
             });
         }
@@ -103,17 +103,15 @@ impl Supervisor<'_> {
         }
         exit.status = status.unwrap_or(137);
         if status.is_some() {
-            exit.faults = self.memory_kill()?;
+            exit.faults = self.oom_faults()?;
         }
         Ok(exit)
     }
 
-    fn memory_kill(&self) -> Result<Vec<Fault>> {
-        let ran_out = self.container.ran_out_of_memory()?;
-        Ok(if ran_out {
-            vec![Fault::OutOfMemory { hosts: Vec::new() }]
-        } else {
-            Vec::new()
-        })
+    fn oom_faults(&self) -> Result<Vec<Fault>> {
+        if self.container.ran_out_of_memory()? {
+            return Ok(vec![Fault::OutOfMemory { hosts: Vec::new() }]);
+        }
+        Ok(Vec::new())
     }
 }

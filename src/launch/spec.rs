@@ -84,28 +84,21 @@ fn env(host: &Host, launch: &Launch, gpus: &[Gpu]) -> Env {
         env.extend(mpi::oversubscribe_env(launch.mpi));
     }
     env.insert("HOME".into(), "/tmp".into());
-    if let Some(emulated) = launch.emulated_gpus() {
+    let (count, gfx) = if let Some(emulated) = launch.emulated_gpus() {
         let allowed = own.get(EMULATED_GFX).unwrap_or(&emulated.gfx);
-        env.insert("ROCSTACK_GPU_COUNT".into(), emulated.count.to_string());
-        env.insert(
-            "ROCSTACK_GFX_TARGET".into(),
-            allowed.split(',').take(1).collect(),
-        );
         env.insert(EMULATED_GFX.into(), allowed.clone());
+        let first = allowed.split(',').take(1).collect();
+        (emulated.count.to_string(), first)
     } else {
-        env.insert("ROCSTACK_GPU_COUNT".into(), gpus.len().to_string());
-        env.insert(
-            "ROCSTACK_GFX_TARGET".into(),
-            gfx_targets(gpus).iter().join(","),
-        );
-    }
+        (gpus.len().to_string(), gfx_targets(gpus).iter().join(","))
+    };
+    env.insert("ROCSTACK_GPU_COUNT".into(), count);
+    env.insert("ROCSTACK_GFX_TARGET".into(), gfx);
     // In the container, the GPUs that were passed are numbered from 0 in the host's order.
     if !gpus.is_sorted_by_key(|gpu| gpu.index) {
         let index_inside = |gpu: &Gpu| gpus.iter().filter(|other| other.index < gpu.index).count();
-        env.insert(
-            "ROCR_VISIBLE_DEVICES".into(),
-            gpus.iter().map(index_inside).join(","),
-        );
+        let order = gpus.iter().map(index_inside).join(",");
+        env.insert("ROCR_VISIBLE_DEVICES".into(), order);
     }
     // The caller's values have chosen the GPUs already, and the container numbers those anew.
     for name in &launch.passed {

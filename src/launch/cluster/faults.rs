@@ -25,7 +25,7 @@ pub struct HostState {
     pub daemon_failure: Option<i64>,
     pub running_daemons: usize,
     /// How many of its launchers and daemons have had their stacks written.
-    pub unwound: usize,
+    pub stacks_written: usize,
     pub ranks: BTreeSet<u32>,
     /// The sizes of the jobs that its ranks took themselves to be in.
     job_sizes: BTreeSet<u32>,
@@ -53,10 +53,10 @@ impl HostState {
     }
 
     /// Takes a line from its agent.
-    pub fn hear(&mut self, line: &str, now: Duration) -> Option<StartRequest> {
+    pub fn on_line(&mut self, line: &str, now: Duration) -> Option<StartRequest> {
         self.last_heard = Some(now);
         match line.splitn(4, ' ').collect_vec()[..] {
-            ["unwound"] => self.unwound += 1,
+            ["unwound"] => self.stacks_written += 1,
             ["reaches"] => self.last_reached_next = Some(now),
             [order @ ("beat" | "sync"), ref state @ ..] => {
                 self.is_interface_down = state.first().is_some_and(|state| state.ends_with("down"));
@@ -95,14 +95,10 @@ pub const STOPPED_ANSWERING: &str = "it stopped answering";
 pub fn network_faults(hosts: &[HostState], since: Duration) -> Vec<Fault> {
     let mut lost = Vec::new();
     for host in hosts.iter().filter(|host| host.is_lost(since)) {
-        let why = host
-            .why_gone
-            .as_deref()
-            .unwrap_or(STOPPED_ANSWERING)
-            .to_owned();
+        let why = host.why_gone.as_deref().unwrap_or(STOPPED_ANSWERING);
         lost.push(Fault::HostLost {
             host: host.name.clone(),
-            why,
+            why: why.to_owned(),
         });
     }
     if !lost.is_empty() || hosts.len() < 2 {
@@ -121,26 +117,19 @@ fn link_faults(hosts: &[HostState], since: Duration) -> Vec<Fault> {
     let mut down = Vec::new();
     let mut cut_off = Vec::new();
     let mut links = Vec::new();
-    for (index, host) in hosts
-        .iter()
-        .enumerate()
-        .filter(|(_, host)| cannot_reach_next(host))
-    {
+    for (index, host) in hosts.iter().enumerate() {
+        if !cannot_reach_next(host) {
+            continue;
+        }
+        let name = host.name.clone();
         let previous = &hosts[(index + hosts.len() - 1) % hosts.len()];
-        let next = &hosts[(index + 1) % hosts.len()];
         if host.is_interface_down {
-            down.push(Fault::InterfaceDown {
-                host: host.name.clone(),
-            });
+            down.push(Fault::InterfaceDown { host: name });
         } else if cannot_reach_next(previous) && !is_all_broken {
-            cut_off.push(Fault::HostCutOff {
-                host: host.name.clone(),
-            });
+            cut_off.push(Fault::HostCutOff { host: name });
         } else {
-            links.push(Fault::LinkDown {
-                from: host.name.clone(),
-                to: next.name.clone(),
-            });
+            let to = hosts[(index + 1) % hosts.len()].name.clone();
+            links.push(Fault::LinkDown { from: name, to });
         }
     }
     // Each of these kinds would cause those after it.
@@ -216,9 +205,9 @@ mod tests {
                 is_used: true,
                 ..HostState::default()
             };
-            host.hear("reaches", Duration::ZERO);
+            host.on_line("reaches", Duration::ZERO);
             for line in *lines {
-                host.hear(line, Duration::from_secs(10));
+                host.on_line(line, Duration::from_secs(10));
             }
             hosts.push(host);
         }
@@ -245,12 +234,8 @@ mod tests {
             (&[alone], ""),
         ];
         for (lines, expected) in cases {
-            assert_eq!(
-                network_faults(&hosts(lines), Duration::from_secs(5))
-                    .iter()
-                    .join("; "),
-                expected
-            );
+            let faults = network_faults(&hosts(lines), Duration::from_secs(5));
+            assert_eq!(faults.iter().join("; "), expected);
         }
     }
 

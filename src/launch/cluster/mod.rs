@@ -4,11 +4,12 @@
 //! host. In place of ssh it calls `rsh.sh`, which asks the supervisor here to start its command on another
 //! host. So an image needs no sshd and no key.
 
+mod agents;
 mod faults;
 mod supervisor;
 
+pub(super) use agents::Agents;
 use itertools::Itertools;
-pub(super) use supervisor::Agents;
 
 use super::spec::container_spec;
 use super::{CONTROL_DIR, Finished, Io, argv};
@@ -40,15 +41,11 @@ pub(super) fn run(
         .iter()
         .filter_map(|host| host.interface.as_ref())
         .collect_vec();
-    let containers = rt::parallel(
-        &hosts.iter().enumerate().collect_vec(),
-        FAN_OUT,
-        |(index, host)| {
-            allocation
-                .create(host, agent_spec(host, launch, &interfaces, *index))
-                .context(&host.name)
-        },
-    )?;
+    let numbered = hosts.iter().enumerate().collect_vec();
+    let containers = rt::parallel(&numbered, FAN_OUT, |(index, host)| {
+        let spec = agent_spec(host, launch, &interfaces, *index);
+        allocation.create(host, spec).context(&host.name)
+    })?;
     supervisor::supervise(hosts, containers, launch, limits, io)
 }
 

@@ -40,26 +40,26 @@ pub(super) fn equip(spec: &mut ContainerSpec, launch: &Launch) {
     if launch.keeps_cores {
         spec.volumes.push(Volume::scratch(CORES_DIR));
     }
-    match rccl_log {
+    let request = match rccl_log {
         LogRequest::Never => None,
-        LogRequest::Unasked => spec
-            .env
-            .insert("ROCSTACK_RCCL_LOG".into(), "unasked".into()),
-        LogRequest::Needed => spec.env.insert("ROCSTACK_RCCL_LOG".into(), "needed".into()),
+        LogRequest::Unasked => Some("unasked"),
+        LogRequest::Needed => Some("needed"),
     };
+    if let Some(request) = request {
+        spec.env.insert("ROCSTACK_RCCL_LOG".into(), request.into());
+    }
+    let mut add_tool =
+        |name: &str, content| spec.files.push((format!("{TOOLS_DIR}/{name}"), content));
     for (name, content) in TOOLS {
-        spec.files
-            .push((format!("{TOOLS_DIR}/{name}"), Bytes::from_static(content)));
+        add_tool(name, Bytes::from_static(content));
     }
     let mut settings = String::new();
     for (key, name, value) in launch.settings() {
         settings += &format!("{key}\0{name}\0{value}\0");
     }
-    spec.files
-        .push((format!("{TOOLS_DIR}/settings"), settings.into()));
+    add_tool("settings", settings.into());
     for (name, content) in unwinder().into_iter().flatten() {
-        spec.files
-            .push((format!("{TOOLS_DIR}/elfutils/{name}"), content.clone()));
+        add_tool(&format!("elfutils/{name}"), content.clone());
     }
 }
 
@@ -68,11 +68,8 @@ pub(super) fn watched(launch: &Launch, argv: Vec<String>) -> Vec<String> {
     if launch.watch.is_none() {
         return argv;
     }
-    [
-        vec!["bash".to_owned(), format!("{TOOLS_DIR}/watch.sh")],
-        argv,
-    ]
-    .concat()
+    let watch = vec!["bash".to_owned(), format!("{TOOLS_DIR}/watch.sh")];
+    [watch, argv].concat()
 }
 
 /// The command that writes the stacks of a container's processes.
@@ -109,15 +106,9 @@ fn libraries_in(listing: &str) -> Vec<(&str, &Path)> {
             continue;
         };
         let (name, path) = entry.split_once(" => ").unwrap_or((entry, entry));
+        let is_loader = name.starts_with('/');
         if path.starts_with('/') {
-            libraries.push((
-                if name.starts_with('/') {
-                    "loader"
-                } else {
-                    name
-                },
-                Path::new(path),
-            ));
+            libraries.push((if is_loader { "loader" } else { name }, Path::new(path)));
         }
     }
     libraries

@@ -1,27 +1,22 @@
 //! Follows a launch on all its hosts to its end: starts the daemons that the launcher asks for, and notices
 //! what is lost.
 
+mod diagnosis;
+
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::stream::{BoxStream, SelectAll};
-use itertools::Itertools;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::faults::{self, HostState, STOPPED_ANSWERING, StartRequest};
-use crate::backend::FAN_OUT;
+use super::agents::{Agents, Role};
+use super::faults::{self, HostState, StartRequest};
 use crate::error::Result;
 use crate::host::{Host, short_name};
 use crate::launch::timer::Timer;
-use crate::launch::{
-    CONTROL_DIR, Finished, HostContainer, Io, UNWIND_TIME, argv, list_processes, watch,
-};
+use crate::launch::{CONTROL_DIR, Finished, HostContainer, Io, UNWIND_TIME, argv, watch};
 use crate::model::exit::{Exit, Stop};
-use crate::model::fault::Fault;
 use crate::model::launch::{Launch, Limits};
 use crate::rt;
-use crate::rt::running::{Channel, Process, ProcessEvent};
+use crate::rt::running::{Channel, ProcessEvent};
 use crate::rt::stream::Body;
 use crate::runtime::Container;
 use crate::text::Lines;
@@ -32,28 +27,6 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 const A_FEW_HEARTBEATS: Duration = Duration::from_secs(5);
 /// For containers to start, and again for mpirun's ranks.
 const START_TIME: Duration = Duration::from_secs(120);
-
-/// What a process is to the launch.
-#[derive(Clone, Copy)]
-enum Role {
-    Agent,
-    Launcher,
-    /// Started for the `rsh.sh` with this `id` on the host `requester`.
-    Daemon {
-        requester: usize,
-        id: u32,
-    },
-}
-
-/// The events of all processes, each with the index of its host.
-type AllEvents = SelectAll<BoxStream<'static, (usize, Role, ProcessEvent)>>;
-
-/// Keeps the agents running, and so their containers in being, until it is dropped.
-pub struct Agents {
-    /// By host.
-    orders: Vec<UnboundedSender<String>>,
-    events: AllEvents,
-}
 
 struct Supervisor<'a> {
     launch: &'a Launch,
@@ -85,10 +58,7 @@ pub fn supervise(
         timer: Timer::start(limits),
         containers,
         addresses: argv::addresses(hosts),
-        agents: Agents {
-            orders: Vec::new(),
-            events: SelectAll::new(),
-        },
+        agents: Agents::default(),
         agent_lines: hosts.iter().map(|_| Lines::default()).collect(),
         hosts: hosts
             .iter()
@@ -141,12 +111,8 @@ impl Supervisor<'_> {
             for index in 0..launchers {
                 self.running_launchers += 1;
                 let input = self.io.input();
-                self.start(
-                    index,
-                    Role::Launcher,
-                    argv::command(launch, hosts, index),
-                    input,
-                );
+                let argv = argv::command(launch, hosts, index);
+                self.start(index, Role::Launcher, argv, input);
             }
         }
 
@@ -170,7 +136,7 @@ impl Supervisor<'_> {
         exit.silence = self.timer.silence();
 
         exit.faults = self.find_faults(expected_ranks)?;
-        let patience = if exit.faults.is_empty() {
+        let grace = if exit.faults.is_empty() {
             limits.kill_after
         } else {
             limits.kill_after.min(A_FEW_HEARTBEATS)
@@ -180,8 +146,8 @@ impl Supervisor<'_> {
             self.write_stacks()?;
         }
         // A script can exit with 0 after one of its programs was killed.
-        exit.faults.extend(self.memory_kill()?);
-        exit.was_killed = !self.terminate(launchers, patience)?;
+        exit.faults.extend(self.oom_fault()?);
+        exit.was_killed = !self.terminate(launchers, grace)?;
         exit.status = if exit.was_killed { 137 } else { self.status };
         if expected_ranks.is_some() {
             exit.ranks_by_host = self
@@ -208,30 +174,19 @@ impl Supervisor<'_> {
         if self.launch.watch.is_none() {
             return Ok(());
         }
-        self.order(self.hosts.len(), "stacks");
+        self.agents.order(self.hosts.len(), "stacks");
         self.wait(rt::after(UNWIND_TIME), |this| {
-            let running = this.running_launchers
-                + this
-                    .hosts
-                    .iter()
-                    .map(|host| host.running_daemons)
-                    .sum::<usize>();
-            this.has_network_fault()
-                || this.hosts.iter().map(|host| host.unwound).sum::<usize>() >= running
+            let daemons: usize = this.hosts.iter().map(|host| host.running_daemons).sum();
+            let written: usize = this.hosts.iter().map(|host| host.stacks_written).sum();
+            this.has_network_fault() || written >= this.running_launchers + daemons
         })?;
         Ok(())
     }
 
     /// Returns whether all have answered.
     fn start_agents(&mut self) -> Result<bool> {
-        for index in 0..self.hosts.len() {
-            let (orders, input) = order_channel();
-            self.agents.orders.push(orders);
-            self.listen(
-                index,
-                Role::Agent,
-                self.containers[index].start(Some(input)),
-            );
+        for container in &self.containers {
+            self.agents.start(container.as_ref());
         }
         self.wait(rt::after(START_TIME), |this| {
             this.hosts
@@ -257,158 +212,32 @@ impl Supervisor<'_> {
         self.running_launchers == 0 || self.status != 0 || self.has_network_fault()
     }
 
-    fn has_network_fault(&self) -> bool {
-        !faults::network_faults(&self.hosts, self.clock.saturating_sub(self.silence_limit))
-            .is_empty()
-    }
-
-    fn has_ended_well(&self) -> bool {
-        self.is_idle()
-            && self.status == 0
-            && self
-                .hosts
-                .iter()
-                .all(|host| host.is_synced && host.daemon_failure.is_none())
-    }
-
-    /// Of several kinds of fault, only the one that would cause the others.
-    fn find_faults(&mut self, expected_ranks: Option<u32>) -> Result<Vec<Fault>> {
-        let network_faults = self.find_network_faults()?;
-        if !network_faults.is_empty() {
-            return Ok(network_faults);
-        }
-        let has_failed = self.status != 0;
-        if !has_failed
-            && self.running_launchers == 0
-            && !self.wait(rt::after(self.silence_limit), Self::is_idle)?
-        {
-            let busy = self.hosts.iter().filter(|host| host.running_daemons > 0);
-            return Ok(busy
-                .map(|host| Fault::DaemonLeft {
-                    host: host.name.clone(),
-                })
-                .collect());
-        }
-        let mut found = faults::daemon_faults(&self.hosts, has_failed);
-        // A launcher that failed by itself, as for a wrong flag, has said why no rank started.
-        if found.is_empty() && !has_failed {
-            found.extend(faults::missing_ranks(&self.hosts, expected_ranks));
-        }
-        Ok(found)
-    }
-
-    fn find_network_faults(&mut self) -> Result<Vec<Fault>> {
-        let mut since = self.clock;
-        if self.has_network_fault() {
-            since = since.saturating_sub(A_FEW_HEARTBEATS);
-        } else {
-            self.hear_from_all(since)?;
-        }
-        for (host, container) in self.hosts.iter_mut().zip(&self.containers) {
-            // A connection that breaks looks like a container that ends.
-            if host.is_lost(since) && !(host.is_gone() && container.answers()) {
-                host.why_gone = Some(STOPPED_ANSWERING.to_owned());
-            }
-        }
-        Ok(faults::network_faults(&self.hosts, since))
-    }
-
-    /// Has every host answer once more, for mpirun can exit with 0 after losing one.
-    fn hear_from_all(&mut self, since: Duration) -> Result<()> {
-        self.order(self.hosts.len(), "sync");
-        self.wait(rt::after(self.silence_limit), |this| {
-            this.hosts
-                .iter()
-                .all(|host| host.is_synced || host.is_gone())
-        })?;
-        self.wait(rt::after(A_FEW_HEARTBEATS), |this| {
-            this.has_ended_well() || faults::network_faults(&this.hosts, since).is_empty()
-        })?;
-        if self.has_ended_well() {
-            for host in &mut self.hosts {
-                host.forget_link();
-            }
-        }
-        Ok(())
-    }
-
-    fn processes(&self) -> Result<Vec<String>> {
-        let mut lines = Vec::new();
-        for (host, listing) in self.on_each_live_host(list_processes)? {
-            lines.push(format!("on {host}:"));
-            lines.extend(listing);
-        }
-        Ok(lines)
-    }
-
-    fn memory_kill(&self) -> Result<Option<Fault>> {
-        let answers =
-            self.on_each_live_host(|container| container.ran_out_of_memory().unwrap_or(false))?;
-        let hosts = answers
-            .into_iter()
-            .filter(|(_, ran_out)| *ran_out)
-            .map(|(host, _)| host)
-            .collect_vec();
-        Ok((!hosts.is_empty()).then_some(Fault::OutOfMemory { hosts }))
-    }
-
-    /// Each answer, with its host's name.
-    fn on_each_live_host<T: Send>(
-        &self,
-        ask: impl Fn(&dyn Container) -> T + Sync,
-    ) -> Result<Vec<(String, T)>> {
-        let live = self
-            .hosts
-            .iter()
-            .zip(&self.containers)
-            .filter(|(host, _)| !host.is_gone())
-            .collect_vec();
-        rt::parallel(&live, FAN_OUT, |(host, container)| {
-            Ok((host.name.clone(), ask(container.as_ref())))
-        })
-    }
-
-    /// Signals the launchers, which pass that on. Returns whether they end within `patience`.
-    fn terminate(&mut self, launchers: usize, patience: Duration) -> Result<bool> {
+    /// Signals the launchers, which pass that on. Returns whether they end within `grace`.
+    fn terminate(&mut self, launchers: usize, grace: Duration) -> Result<bool> {
         self.is_stopping = true;
-        self.order(launchers, "signal TERM");
-        self.wait(rt::after(patience), |this| this.running_launchers == 0)
+        self.agents.order(launchers, "signal TERM");
+        self.wait(rt::after(grace), |this| this.running_launchers == 0)
     }
 
     /// Ends all that still runs, so that the files that it leaves are final.
     fn kill_all(&mut self) -> Result<()> {
         self.is_stopping = true;
-        self.order(self.hosts.len(), "signal KILL");
-        let patience = if self.hosts.iter().any(HostState::is_gone) {
+        self.agents.order(self.hosts.len(), "signal KILL");
+        let grace = if self.hosts.iter().any(HostState::is_gone) {
             Duration::from_secs(1)
         } else {
             A_FEW_HEARTBEATS
         };
-        self.wait(rt::after(patience), Self::is_idle)?;
+        self.wait(rt::after(grace), Self::is_idle)?;
         Ok(())
-    }
-
-    /// Sends an order to the agents of the first `hosts` hosts.
-    fn order(&self, hosts: usize, order: &str) {
-        for orders in self.agents.orders.iter().take(hosts) {
-            let _ = orders.send(order.to_owned());
-        }
     }
 
     fn start(&mut self, index: usize, role: Role, argv: Vec<String>, input: Option<Body>) {
         self.hosts[index].is_used = true;
         let mut argv = watch::watched(self.launch, argv);
         argv.insert(0, format!("{CONTROL_DIR}/start.sh"));
-        self.listen(index, role, self.containers[index].exec(argv, input));
-    }
-
-    fn listen(&mut self, index: usize, role: Role, process: Process) {
-        self.agents.events.push(
-            process
-                .events
-                .map(move |event| (index, role, event))
-                .boxed(),
-        );
+        let process = self.containers[index].exec(argv, input);
+        self.agents.listen(index, role, process);
     }
 
     /// Handles events until `is_done` or `deadline`. Returns whether it is done.
@@ -446,7 +275,7 @@ impl Supervisor<'_> {
             Role::Agent if channel == Channel::Stdout => {
                 let mut requests = Vec::new();
                 self.agent_lines[index].feed(bytes, |line| {
-                    requests.extend(self.hosts[index].hear(line, self.clock))
+                    requests.extend(self.hosts[index].on_line(line, self.clock))
                 });
                 for request in requests {
                     self.start_daemon(index, request)?;
@@ -484,22 +313,15 @@ impl Supervisor<'_> {
                 if status != 0 && !self.is_stopping {
                     host.daemon_failure.get_or_insert(status);
                 }
-                self.report_status(requester, id, status);
+                self.agents.report_status(requester, id, status);
             }
         }
     }
 
-    fn start_daemon(
-        &mut self,
-        requester: usize,
-        StartRequest {
-            id,
-            address,
-            command,
-        }: StartRequest,
-    ) -> Result<()> {
+    fn start_daemon(&mut self, requester: usize, request: StartRequest) -> Result<()> {
+        let (id, address) = (request.id, request.address);
         let index = self.addresses.iter().position(|known| *known == address);
-        let problem = match (index, command) {
+        let problem = match (index, request.command) {
             (None, _) => "is not the address of one of the hosts",
             (_, None) => "was sent a command of over 16 KiB",
             (Some(index), Some(command)) => {
@@ -509,28 +331,8 @@ impl Supervisor<'_> {
                 return Ok(());
             }
         };
-        self.report_status(requester, id, 255);
-        (self.io.sink)(
-            Channel::Stderr,
-            format!("rocstack: {address} {problem}\n").as_bytes(),
-        )
+        self.agents.report_status(requester, id, 255);
+        let line = format!("rocstack: {address} {problem}\n");
+        (self.io.sink)(Channel::Stderr, line.as_bytes())
     }
-
-    /// Lets a waiting `rsh.sh` exit.
-    fn report_status(&self, requester: usize, id: u32, status: i64) {
-        let _ = self.agents.orders[requester].send(format!("status {id} {status}"));
-    }
-}
-
-/// An agent's input: its orders, or else a heartbeat each second, until the sender is dropped.
-fn order_channel() -> (UnboundedSender<String>, Body) {
-    let (sender, receiver) = unbounded_channel::<String>();
-    let input = futures_util::stream::unfold(receiver, |mut receiver| async {
-        let line = match tokio::time::timeout(Duration::from_secs(1), receiver.recv()).await {
-            Ok(order) => order?,
-            Err(_) => "beat".to_owned(),
-        };
-        Some((Ok(Bytes::from(line + "\n")), receiver))
-    });
-    (sender, input.boxed())
 }

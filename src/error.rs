@@ -17,11 +17,11 @@ pub enum Kind {
     Build,
     /// The engine, a registry, the network, the disk or the GPUs.
     Environment,
-    /// The engine tripped over its own housekeeping, so another try can succeed.
+    /// The engine raced with its own clean-up, so another try can succeed.
     Transient,
     /// A server stopped answering.
     Stalled,
-    /// A server does not take the login.
+    /// A server rejects the login.
     Refused,
     /// A server's certificate is not one that this machine trusts.
     Untrusted,
@@ -34,7 +34,7 @@ pub enum Kind {
     /// Nothing ran, or no conclusion can be drawn.
     Inconclusive,
     Interrupted,
-    /// It was not started, for something else had failed.
+    /// The work was not started, because something else had failed.
     Abandoned,
 }
 
@@ -63,11 +63,11 @@ pub struct Error {
     pub kind: Kind,
     pub message: String,
     pub help: Option<Box<str>>,
-    /// More help, with this machine's paths or the user's flags. It stays out of reports.
+    /// Help that names this machine's paths or the user's flags, and so stays out of reports.
     pub local_help: Option<Box<str>>,
     /// Another program's output, shown as it is below the message.
     pub output: Option<Box<str>>,
-    /// The file with all of that output.
+    /// The log file with the whole of `output`.
     pub log: Option<Box<Path>>,
     pub position: Option<Position>,
 }
@@ -156,7 +156,7 @@ impl Error {
         self
     }
 
-    /// All that there is to tell the user at this machine.
+    /// The log's path, the help and the local help, for the terminal.
     pub fn whole_help(&self) -> Option<String> {
         let mut lines = Vec::new();
         if let Some(log) = &self.log {
@@ -178,7 +178,7 @@ impl Error {
         self
     }
 
-    /// Blames someone else. An interrupt, a damaged blob or a full disk stays what it is.
+    /// Changes the kind, unless the error is an interrupt, a damaged blob or a full disk.
     pub fn blame(self, kind: Kind) -> Self {
         match self.kind {
             Kind::Interrupted | Kind::Corrupt | Kind::Full => self,

@@ -42,16 +42,16 @@ pub enum Phase {
 pub enum Progress<'a> {
     /// The task has moved on to something that may take a while.
     Phase(Phase, &'a str),
-    /// The same for something brief, which only `--timings` shows.
+    /// A brief phase, which only `--timings` shows.
     Detail(&'a str),
-    /// A phase that moves bytes, with their number where it is known.
+    /// A phase that moves bytes, with their total if that is known.
     Transfer(&'a str, Option<u64>),
     Moved(u64),
     /// A line of the build's own output.
     Output(&'a str),
     Done(&'a str, Duration),
     Failed(Duration),
-    /// The task is over, with nothing to say for itself.
+    /// The task was dropped. This carries no outcome.
     Closed,
 }
 
@@ -63,7 +63,7 @@ impl Events {
         Self(Arc::new(listener))
     }
 
-    /// The same, with `label` after the name of each task.
+    /// A handle that puts `label` after each task's name.
     pub fn labelled(&self, label: String) -> Self {
         let listener = self.0.clone();
         Self::new(move |Event { at, kind }| {
@@ -76,7 +76,7 @@ impl Events {
         })
     }
 
-    /// The same, with nothing but the warnings.
+    /// A handle that passes on only warnings.
     pub fn quiet(&self) -> Self {
         let listener = self.0.clone();
         Self::new(move |event| {
@@ -86,7 +86,7 @@ impl Events {
         })
     }
 
-    /// The same, with one more listener.
+    /// Adds a listener.
     pub fn and(self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
         Self::new(move |event| {
             self.0(event);

@@ -38,7 +38,7 @@ pub(super) fn addresses(hosts: &[Host]) -> Vec<String> {
         .collect()
 }
 
-/// Whether each host has a core for each of its ranks. With no hosts, or unknown cores, it has not.
+/// Whether each host has a core for each of its ranks. False with no hosts, or unknown cores.
 pub(super) fn has_enough_cores(launch: &Launch, hosts: &[Host]) -> bool {
     let fewest = hosts
         .iter()
@@ -133,7 +133,7 @@ fn hydra(launch: &Launch, mpirun: &Mpirun, addresses: &[String]) -> Vec<String> 
         argv.push("-genvnone".to_owned());
     }
     if launch.tag_output {
-        // As Open MPI's tags are.
+        // Imitate Open MPI's tags.
         argv.extend(["-prepend-pattern", "[0,%r]<stdout>: "].map(String::from));
     }
     argv.extend_from_slice(&mpirun.args);
@@ -180,7 +180,7 @@ fn host_slots(hosts: &[String], per_host: usize) -> String {
         .join(",")
 }
 
-/// What each rank runs: the program itself, or a shell that sets it up and then becomes it.
+/// What each rank runs: the program itself, or a shell that sets the rank up and then execs it.
 fn rank_command(launch: &Launch) -> Vec<String> {
     let mut script = rank_setup(launch);
     let needs_shell =

@@ -22,7 +22,7 @@ pub fn collect_folder(
 }
 
 /// Copies the files, folders and globs of `patterns` into `folder`, and returns the files written for each.
-/// They go by their own names. If two of those clash, all go by their whole paths.
+/// Each match keeps only its own name. If two names clash, all keep their whole paths.
 pub fn collect_artifacts(
     container: &dyn Container,
     patterns: &[String],
@@ -41,14 +41,14 @@ pub fn collect_artifacts(
         .map(|found| found?.move_to(folder, has_clash))
         .collect();
     drop(staging);
-    // This fails unless nothing was found.
+    // Remove the folder if it is empty.
     let _ = std::fs::remove_dir(folder);
     Ok(files)
 }
 
 /// The files that one pattern matches.
 struct Matched {
-    /// Where they have been copied to.
+    /// Where the files have been copied to.
     staging: PathBuf,
     /// The container's folder that `names` start from, without its first slash.
     origin: PathBuf,
@@ -225,7 +225,7 @@ fn copy_linked_file(
     Ok(false)
 }
 
-/// A plain file of at most `limit` bytes: the second in which it was last written, and its content.
+/// Reads a plain file of at most `limit` bytes. Returns its modification time in seconds, and its content.
 pub fn read_file(
     container: &dyn Container,
     path: &str,

@@ -78,7 +78,7 @@ impl<'a> FactFinder<'a> {
     }
 }
 
-/// The status does not matter: an image with no bash can still run a bench.
+/// The launch's output. Its status is ignored: an image with no bash can still run a bench.
 fn output_of(allocation: &dyn Allocation, launch: &Launch) -> Result<String> {
     let mut output = Vec::new();
     if let Some(host) = allocation.hosts().first() {

@@ -29,28 +29,28 @@ use crate::runtime::Container;
 pub const LOG_DIR: &str = "/rocstack/logs";
 pub const LOADER_DIR: &str = "/rocstack/loader";
 pub const EMULATOR_DIR: &str = "/rocstack/emulator";
-/// Has the scripts through which rocstack and a cluster's launcher reach each other.
+/// The folder of the scripts through which rocstack and a cluster's launcher reach each other.
 const CONTROL_DIR: &str = "/rocstack/control";
 
 /// The longest that a host's stacks are waited for.
 const UNWIND_TIME: Duration = Duration::from_secs(60);
 
-/// A launch that is over, with its files still to be had.
+/// A launch that is over, whose containers still hold its files.
 pub struct Finished {
     pub exit: Exit,
-    /// Those that can still be reached.
+    /// The containers that can still be reached.
     pub containers: Vec<HostContainer>,
     _agents: Option<cluster::Agents>,
 }
 
 pub struct HostContainer {
-    /// The name of its host's folder among the results. It is empty for a host that stands alone.
+    /// The name of the host's folder among the results. Empty outside a cluster.
     pub folder: String,
     pub container: Box<dyn Container>,
 }
 
 impl Finished {
-    /// Removes the containers, and reports a failure to.
+    /// Removes the containers. Unlike dropping them, this reports a failure.
     pub fn remove(mut self) -> Result<Exit> {
         for each in &mut self.containers {
             each.container.remove()?;

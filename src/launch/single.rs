@@ -88,7 +88,7 @@ impl Supervisor<'_> {
             ..Exit::default()
         };
         if is_watched {
-            // It may have ended just now, and then there are no stacks.
+            // The container may have just ended, and then there are no stacks.
             let _ = self
                 .container
                 .exec(watch::stacks_command(), None)

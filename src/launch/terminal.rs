@@ -18,7 +18,7 @@ pub struct Io<'a> {
 }
 
 impl<'a> Io<'a> {
-    /// With no input.
+    /// Output only, with no input.
     pub fn output_to(sink: Sink<'a>) -> Self {
         Self {
             sink,
@@ -27,7 +27,7 @@ impl<'a> Io<'a> {
         }
     }
 
-    /// With this process's input.
+    /// Output, and this process's standard input.
     pub fn piped(sink: Sink<'a>) -> Self {
         Self {
             reads_stdin: true,
@@ -35,7 +35,7 @@ impl<'a> Io<'a> {
         }
     }
 
-    /// The same, and with a terminal if this process has one.
+    /// Like [`Self::piped`], with a terminal if this process has one.
     pub fn interactive(sink: Sink<'a>) -> Self {
         Self {
             has_terminal: io::stdin().is_terminal() && io::stdout().is_terminal(),
@@ -76,7 +76,7 @@ impl Terminal {
         })
     }
 
-    /// As [`Process::follow`], and keeps the container's terminal at the size of this one.
+    /// Like [`Process::follow`], and keeps the container's terminal at the size of this one.
     pub fn follow(
         &mut self,
         container: &dyn Container,

@@ -15,7 +15,7 @@ pub fn blob_path(digest: &Digest) -> String {
     format!("blobs/sha256/{}", digest.hex())
 }
 
-/// Writes an archive of `manifest` named `name`, leaving out its first `held` layers.
+/// Writes an archive of `manifest` named `name`, without the first `held` layers, which the reader has.
 /// `files` are its config, at [`blob_path`], and anything else that is to travel with it.
 pub fn write<R: Read>(
     out: impl Write,

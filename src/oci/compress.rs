@@ -37,7 +37,7 @@ impl Compression {
 const BLOCK: u64 = 1 << 20;
 
 fn zstd(input: impl Read, out: impl Write, threads: usize) -> Result<()> {
-    // Its buffers are large, and the allocator keeps those of an old context beside those of a new one.
+    // Reuse one context: its buffers are large, and the allocator would keep an old one's beside a new one's.
     static CONTEXT: LazyLock<Mutex<CCtx<'static>>> = LazyLock::new(Mutex::default);
     let mut context = crate::rt::lock(&CONTEXT);
     let failure = |code| Error::environment(zstd_safe::get_error_name(code));
@@ -46,9 +46,9 @@ fn zstd(input: impl Read, out: impl Write, threads: usize) -> Result<()> {
         .map_err(failure)?;
     let mut encoder = zstd::Encoder::with_context(out, &mut context);
     encoder.set_parameter(CParameter::CompressionLevel(3))?;
-    // Zero workers is another algorithm with other bytes; one and more agree.
+    // With zero workers, zstd writes other bytes. With one or more, the bytes are the same.
     encoder.multithread(threads.clamp(1, 16) as u32)?;
-    // It gives out 32 KiB for each write. With larger writes, its output would pile up.
+    // The encoder emits at most 32 KiB for each write. With larger writes, its output would pile up.
     let mut input = io::BufReader::with_capacity(32 << 10, input);
     io::copy(&mut input, &mut encoder)?;
     encoder.finish()?;
@@ -92,7 +92,7 @@ fn deflate(block: &[u8]) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-/// `input` less its gzip, bzip2, xz or zstd compression, if it has any.
+/// Decompresses gzip, bzip2, xz or zstd. Any other input passes through.
 pub fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut input = io::BufReader::with_capacity(256 * 1024, input);
     Ok(match input.fill_buf()? {

@@ -73,7 +73,7 @@ impl From<Digest> for String {
     }
 }
 
-/// Some bytes, by their digest and number.
+/// The digest and size of some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blob {
     pub digest: Digest,
@@ -123,7 +123,7 @@ impl Hasher {
         self.size += bytes.len() as u64;
     }
 
-    /// What it has been given so far.
+    /// The digest and size of the input so far.
     pub fn blob(&self) -> Blob {
         let mut digest = [0; 32];
         digest.copy_from_slice(self.context.clone().finish().as_ref());
@@ -148,7 +148,7 @@ impl<T> Hashing<T> {
         }
     }
 
-    /// What has passed so far.
+    /// The digest and size of the bytes so far.
     pub fn blob(&self) -> Blob {
         self.hasher.blob()
     }

@@ -20,7 +20,7 @@ pub fn architecture() -> String {
     Arch::default().to_string()
 }
 
-/// All that makes an image what it is. Its digest is the image's identity.
+/// An image's config, whose digest is the image's ID.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ImageConfig {
     pub diff_ids: Vec<Digest>,
@@ -33,11 +33,11 @@ pub struct ImageConfig {
     pub history: Vec<String>,
 }
 
-/// What `docker run` starts. A bench and `exec` do not go by it.
+/// What `docker run` starts. Benches and `exec` ignore it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Start {
     pub entrypoint: Vec<String>,
-    /// With neither this nor an entry point, it is `bash`.
+    /// Defaults to `bash` if there is no entry point either.
     pub cmd: Vec<String>,
     pub user: Option<String>,
     pub workdir: Option<String>,
@@ -48,7 +48,7 @@ impl Start {
         *self == Self::default()
     }
 
-    /// The one spelling that a config's JSON is read back as.
+    /// Drops a `cmd` that is only the default, so that a config equals itself read back from JSON.
     pub fn normalized(mut self) -> Self {
         if self.entrypoint.is_empty() && self.cmd == ["bash"] {
             self.cmd.clear();

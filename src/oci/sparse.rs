@@ -11,7 +11,7 @@ const MAX_REGIONS: u64 = 1 << 20;
 /// What a member's extended header says of its holes.
 #[derive(Default)]
 pub struct Sparse {
-    /// With the holes. `None` if the member is not sparse.
+    /// The file's size, holes included. `None` if the member is not sparse.
     pub size: Option<u64>,
     pub path: Option<EntryPath>,
     /// The offset and the length of each region that has data.
@@ -43,7 +43,7 @@ impl Sparse {
         Ok(())
     }
 
-    /// The whole file, from the member's stored bytes.
+    /// Reads the whole file, with zeros for its holes, from the member's stored `data`.
     pub fn fill(mut self, mut data: impl Read) -> Result<impl Read> {
         if self.is_map_in_data {
             self.map = read_map(&mut data)?;
@@ -62,7 +62,7 @@ impl Sparse {
     }
 }
 
-/// A count of regions and then two numbers for each, one to a line, in whole blocks.
+/// Format 1.0's map: a count of regions, then two numbers for each, one to a line, in whole blocks.
 fn read_map(data: &mut impl Read) -> Result<Vec<u64>> {
     let mut numbers = Vec::new();
     let mut line = Vec::new();

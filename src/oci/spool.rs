@@ -148,7 +148,7 @@ impl<W: Write> InOrder<W> {
         }
     }
 
-    /// Returns whether the entry could come next. If not, nothing was written.
+    /// Returns false, and writes nothing, if the entry is out of order.
     pub fn add(&mut self, path: EntryPath, mut entry: Entry, content: impl Read) -> Result<bool> {
         let parent = path.parent();
         let has_folder = self

@@ -56,7 +56,7 @@ impl Entry {
         Self::new(Node::File { size }, 0o644)
     }
 
-    /// How many bytes of content it has.
+    /// The size of the entry's content.
     pub fn size(&self) -> u64 {
         match self.node {
             Node::File { size } => size,
@@ -85,7 +85,7 @@ impl<W: Write> Writer<W> {
         self.pad(size)
     }
 
-    /// The start of an entry. Returns how many bytes of content must follow it, before [`Self::pad`].
+    /// Writes an entry's header. Returns how many bytes of content must follow it, before [`Self::pad`].
     pub fn header(&mut self, path: &EntryPath, entry: &Entry) -> Result<u64> {
         let (kind, size, link, device): (_, _, &[u8], _) = match &entry.node {
             Node::Dir => (EntryType::Directory, 0, b"", (0, 0)),
@@ -186,7 +186,7 @@ const MAX_HEADER: u64 = 1 << 20;
 /// Padding after an archive's end marker is a few blocks.
 const MAX_TRAILER: u64 = 256 << 20;
 
-/// Reads no more than it has been allowed.
+/// Fails once it has read more bytes than the shared budget has left.
 struct BoundedReader<'a, R>(R, &'a Cell<u64>);
 
 impl<R: Read> Read for BoundedReader<'_, R> {
@@ -200,7 +200,7 @@ impl<R: Read> Read for BoundedReader<'_, R> {
     }
 }
 
-/// Whether a stream starts as a tar archive of this century does.
+/// Whether a stream starts with a ustar header, as POSIX and GNU archives do.
 pub fn has_magic(mut stream: impl Read) -> bool {
     let mut block = [0; BLOCK as usize];
     stream.read_exact(&mut block).is_ok() && &block[257..262] == b"ustar"
@@ -231,7 +231,7 @@ pub fn read_with_root(
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holes {
     Fill,
-    /// Gives its map and data as they are stored, under a made-up name. Older locks pin that.
+    /// Gives the file's map and data as they are stored, under a made-up name. Older locks pin that.
     LeavePacked,
 }
 

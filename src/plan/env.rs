@@ -49,7 +49,8 @@ pub fn drop_read_only_folders(env: &mut Env) {
     });
 }
 
-/// A layer may replace a value of one that it brings. Any other winner would be an accident of order.
+/// A layer may override a variable of a layer that it ships with. Between unrelated layers, order would decide by
+/// accident.
 pub fn refuse_conflicts(
     graph: &Graph<'_>,
     file_system: &[StepId],
@@ -63,7 +64,7 @@ pub fn refuse_conflicts(
                 continue;
             }
             let standing = setters.entry(name).or_default();
-            standing.retain(|(earlier, _)| !graph.brings(*id, *earlier));
+            standing.retain(|(earlier, _)| !graph.ships_with(*id, *earlier));
             standing.push((*id, value));
         }
     }

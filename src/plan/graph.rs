@@ -16,7 +16,7 @@ pub struct Graph<'a> {
     recipe: &'a Recipe,
     names: Vec<&'a Name>,
     /// For each layer, all that ships with it, in order, without itself.
-    brings: Vec<Vec<StepId>>,
+    ships_with: Vec<Vec<StepId>>,
 }
 
 impl<'a> Graph<'a> {
@@ -24,7 +24,7 @@ impl<'a> Graph<'a> {
         let mut graph = Self {
             recipe,
             names: recipe.layers.keys().collect(),
-            brings: vec![Vec::new(); recipe.layers.len()],
+            ships_with: vec![Vec::new(); recipe.layers.len()],
         };
         let mut done = BTreeSet::new();
         for id in 0..recipe.layers.len() {
@@ -41,8 +41,9 @@ impl<'a> Graph<'a> {
         &self.recipe.layers[id]
     }
 
-    pub fn brings(&self, layer: StepId, other: StepId) -> bool {
-        self.brings[layer].contains(&other)
+    /// Whether every image that has `layer` has `other` too.
+    pub fn ships_with(&self, layer: StepId, other: StepId) -> bool {
+        self.ships_with[layer].contains(&other)
     }
 
     fn id(&self, need: &Need) -> Result<StepId> {
@@ -84,18 +85,18 @@ impl<'a> Graph<'a> {
             self.visit(needed, trail, done)?;
         }
         trail.pop();
-        self.brings[id] = self.closure(layer.needs.iter().chain(&layer.run_needs))?;
+        self.ships_with[id] = self.closure(layer.needs.iter().chain(&layer.run_needs))?;
         done.insert(id);
         Ok(())
     }
 
-    /// Depth first through the lists as written: each dependency after what it brings.
+    /// `needs` and all that ships with them, depth first in the order written, each after its own dependencies.
     fn closure(&self, needs: impl Iterator<Item = &'a Need>) -> Result<Vec<StepId>> {
         let mut order = indexmap::IndexSet::new();
         for need in needs {
             let id = self.id(need)?;
             if !order.contains(&id) {
-                order.extend(self.brings[id].iter().copied().chain([id]));
+                order.extend(self.ships_with[id].iter().copied().chain([id]));
             }
             if order.len() > MAX_DEPTH {
                 return Err(need
@@ -123,13 +124,13 @@ impl<'a> Graph<'a> {
         self.stack(self.closure(roots.iter())?, "the image", &top.position)
     }
 
-    /// System layers along their line of descent, then prefix layers.
+    /// Orders a file system: system layers, each built on the one before, then prefix layers.
     fn stack(&self, layers: Vec<StepId>, place: &str, position: &Position) -> Result<Vec<StepId>> {
         let (mut stack, prefixes): (Vec<_>, Vec<_>) = layers
             .into_iter()
             .partition(|id| self.layer(*id).prefix.is_none());
         for (lower, upper) in stack.iter().zip(stack.iter().skip(1)) {
-            if !self.brings(*upper, *lower) {
+            if !self.ships_with(*upper, *lower) {
                 let lower = self.name(*lower);
                 let upper = self.name(*upper);
                 return Err(position

@@ -18,8 +18,8 @@ use crate::recipe::Layer;
 /// container's settings or to what is captured.
 pub const VERSION: u32 = 1;
 
-/// In place of [`VERSION`] for the kinds of layer that a cache may hold wrongly built under that: a system layer with a
-/// script or with a package that makes a key, and an incremental build.
+/// Replaces [`VERSION`] for the kinds of layer that were once built wrongly, and may be cached so: a system layer with
+/// a script or with a package that makes a key, and an incremental build.
 pub const MENDED: u32 = VERSION + 1;
 
 /// Debian's packages whose install makes a private key. This only decides which cached layers are built again: a build
@@ -39,7 +39,7 @@ const KEY_MAKERS: [&str; 12] = [
     "xrdp",
 ];
 
-/// What the layer itself says. The caller adds what has to be looked up.
+/// The inputs that the layer itself gives. The caller adds what has to be looked up.
 pub fn inputs_of(layer: &Layer) -> LayerInputs {
     let has_system_script = layer.prefix.is_none() && layer.run.is_some();
     LayerInputs {
@@ -61,7 +61,7 @@ pub fn inputs_of(layer: &Layer) -> LayerInputs {
     }
 }
 
-/// Adds a layer's pinned packages or wheels. A package in a second architecture goes by its file too.
+/// Adds a layer's pinned packages or wheels. A second architecture's package gets its file's name added.
 pub fn add_packages(inputs: &mut LayerInputs, files: &[ArchiveFile]) {
     for file in files {
         let mut name = file.name.clone();

@@ -24,7 +24,7 @@ pub type StepId = usize;
 pub struct Step {
     pub name: String,
     pub layer: Layer,
-    /// The file system of its build, bottom first, without the base.
+    /// The file system of the step's build, bottom first, without the base.
     pub parents: Vec<StepId>,
     /// The parents that are in every image with it, unlike `build_needs` and `build_packages`.
     pub shipped_parents: Vec<StepId>,
@@ -33,7 +33,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// The recipe's layer that it belongs to.
+    /// The recipe's layer that the step belongs to.
     pub fn layer_name(&self) -> &str {
         self.name.split(':').next().unwrap_or_default()
     }
@@ -56,7 +56,7 @@ impl Plan {
             let mut parents = graph.build_file_system(id)?;
             env::refuse_conflicts(&graph, &parents, &Env::new(), &layer.position)?;
             let mut shipped_parents = parents.clone();
-            shipped_parents.retain(|parent| graph.brings(id, *parent));
+            shipped_parents.retain(|parent| graph.ships_with(id, *parent));
             if !layer.build_packages.is_empty() {
                 let systems = parents.partition_point(|id| graph.layer(*id).prefix.is_none());
                 let layer = Layer {

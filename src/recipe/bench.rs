@@ -57,7 +57,7 @@ pub(super) fn resolve(
     Ok(bench)
 }
 
-/// Those of a recipe that is extended come first.
+/// The suites by name. An extended recipe's suites come first.
 fn suites<'a>(
     written: &Merged<'a, written::Bench>,
 ) -> Result<IndexMap<String, Merged<'a, written::Bench>>> {
@@ -285,7 +285,7 @@ fn launcher(scope: &Scope<'_>, written: &Option<List>) -> Result<Option<Launcher
             _ => Launcher::Mpirun,
         }));
     }
-    // `${NAME}` is a shell's.
+    // `${NAME}` is a shell variable, and not a field.
     let fields = argv
         .iter()
         .flat_map(|word| word.split('{').zip(word.split('{').skip(1)));

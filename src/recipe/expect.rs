@@ -163,7 +163,7 @@ fn metric(scope: &Scope<'_>, name: &Text, written: &written::Metric) -> Result<M
     })
 }
 
-/// A regular expression for one line. One that could never match, or always would, proves nothing.
+/// A regular expression for one line. Refuses one that could never match, or always would.
 fn line_pattern(text: &str) -> Result<Regex, String> {
     // YAML ends a block with a line end.
     let text = text.trim_end_matches('\n');

@@ -1,4 +1,4 @@
-//! A recipe with those that it extends, and how their keys merge.
+//! A recipe with the recipes that it extends, and how their keys merge.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -61,7 +61,7 @@ impl<'a, T> Merged<'a, T> {
         }
     }
 
-    /// `parts` has the nearest first. It is `None` if there are none.
+    /// `parts` has the nearest file's first. Returns `None` if it is empty.
     pub fn new(parts: impl IntoIterator<Item = (&'a Scope<'a>, &'a T)>) -> Option<Self> {
         let mut parts = parts.into_iter();
         Some(Self {
@@ -70,7 +70,7 @@ impl<'a, T> Merged<'a, T> {
         })
     }
 
-    /// The nearest first.
+    /// Each file's part, the nearest first.
     pub fn parts(&self) -> impl DoubleEndedIterator<Item = (&'a Scope<'a>, &'a T)> {
         [self.nearest]
             .into_iter()
@@ -182,7 +182,7 @@ pub fn default_image(layers: &IndexMap<Name, Layer>, last: &[Name]) -> Vec<Need>
     roots.into_iter().filter_map(need).collect()
 }
 
-/// The layers that ship with `start`, and `with_builds` those that their builds need too.
+/// The layers that ship with `start`, and, if `with_builds`, the layers that their builds need.
 fn reached<'a>(
     layers: &'a IndexMap<Name, Layer>,
     start: &'a Name,

@@ -16,7 +16,7 @@ use crate::model::{Name, Prefix, env_name};
 
 const MAX_USES: usize = 8;
 
-/// `position` is where the recipe names it.
+/// `position` is where the recipe names the layer.
 pub fn resolve(
     name: &Name,
     position: Position,
@@ -137,7 +137,8 @@ fn merge(
     merge(&Merged::one(&inner_scope, &inner), layer, taken, depth + 1)
 }
 
-/// The values of `with`, by name. Those of a recipe beyond the one with the `use` were for another file.
+/// The values of `with`, by name. Recipes beyond the one with the `use` are skipped: their values were for another
+/// file.
 fn given_values(
     written: &Merged<'_, written::Layer>,
     used: &Path,
@@ -182,7 +183,7 @@ pub fn needs(scope: &Scope<'_>, names: &[Text]) -> Result<Vec<Need>> {
         .collect()
 }
 
-/// Sorted, since their order means nothing. An item may hold several names or none, so that a param can.
+/// The names, sorted, since their order means nothing. An item may hold several names or none, so that a param can.
 fn package_names(scope: &Scope<'_>, list: &List) -> Result<Vec<String>> {
     let mut names = BTreeSet::new();
     for item in list.items() {

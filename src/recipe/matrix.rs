@@ -22,7 +22,7 @@ pub(super) struct ParamMatrix<'a> {
 }
 
 impl<'a> ParamMatrix<'a> {
-    /// That of the nearest file that has one. `set` leaves an axis one value, and a nearer file's `params`
+    /// The matrix of the nearest file that has one. `set` leaves an axis one value, and a nearer file's `params`
     /// takes it out.
     pub fn of(chain: &'a [RecipeFile], set: &BTreeMap<String, String>) -> Result<Self> {
         let mut matrix = Self::default();
@@ -85,7 +85,7 @@ impl<'a> ParamMatrix<'a> {
         })
     }
 
-    /// For whatever works with one image.
+    /// The one variant, for a command that works with a single image.
     pub fn only_variant(&self) -> Result<Point> {
         let mut variants = self.variants()?;
         if variants.len() == 1 {

@@ -19,7 +19,7 @@ pub struct Recipe {
     pub name: Name,
     pub path: PathBuf,
     pub params: BTreeMap<String, String>,
-    /// Those of its params that its matrix varies.
+    /// The params that the matrix varies.
     pub variant: Point,
     pub gpu_support: BTreeSet<String>,
     pub base: Base,
@@ -44,7 +44,7 @@ impl Recipe {
                 .any(|url| plain(&public_url(url)).contains(&value))
     }
 
-    /// Those of its sources, its repositories and its scripts.
+    /// The URLs in the recipe's sources, repositories and scripts.
     fn urls(&self) -> Vec<&str> {
         let mut urls = Vec::new();
         for layer in self.layers.values() {
@@ -64,7 +64,7 @@ impl Recipe {
         urls
     }
 
-    /// As far as they are known before anything is built.
+    /// The gfx targets, as far as they are known before anything is built.
     pub fn targets(&self) -> Targets {
         let listed = self.params.get(GPU_TARGETS);
         Targets {
@@ -84,7 +84,7 @@ pub enum Base {
 
 #[derive(Clone, Debug)]
 pub struct Layer {
-    /// Where the recipe names it.
+    /// Where the recipe names the layer.
     pub position: Position,
     pub prefix: Option<Prefix>,
     pub needs: Vec<Need>,
@@ -133,7 +133,7 @@ pub struct Need {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AptRepository {
-    /// Without one, it is another suite of the base's own mirror.
+    /// `None` for another suite of the base's own mirror.
     pub archive: Option<Archive>,
     pub suite: String,
     pub components: Vec<String>,

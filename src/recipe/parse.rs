@@ -67,7 +67,7 @@ fn parse<T: DeserializeOwned>(file: &Arc<TextFile>) -> Result<T> {
         .map_err(|error| explain(file, error.original_error()))
 }
 
-/// A syntax error comes with its line and column only.
+/// The span of `at`. A syntax error has only a line and a column, and no byte offset.
 fn place(text: &str, at: Location) -> Range<usize> {
     if at.span().byte_offset().is_some() {
         return span(at);

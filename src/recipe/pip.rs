@@ -8,7 +8,7 @@ use super::values::List;
 use crate::error::Result;
 use crate::text::shell_words;
 
-/// Sorted, since their order means nothing. An empty item is left out, so that a param can hold none.
+/// The requirements, sorted, since their order means nothing. An empty item is left out, so that a param can hold none.
 pub fn requirements(scope: &Scope<'_>, list: &List) -> Result<Vec<String>> {
     let mut requirements = BTreeSet::new();
     for item in list.items() {
@@ -42,7 +42,7 @@ pub fn add_implied_keys(layer: &mut Layer, has_apt: bool) {
     let Some(prefix) = layer.prefix.as_ref().filter(|_| !layer.pip.is_empty()) else {
         return;
     };
-    // A bundle's recipe has all of these already.
+    // Skip duplicates: a bundle's recipe already has the implied keys.
     let add = |list: &mut Vec<String>, item: String| {
         if !list.contains(&item) {
             list.push(item);

@@ -24,7 +24,7 @@ use crate::oci::image::Start;
 const MAX_LAYERS: usize = 500;
 
 pub struct LoadOptions<'a> {
-    /// Values for its params.
+    /// Values for the recipe's params.
     pub set: &'a BTreeMap<String, String>,
     /// The names that `judge` may have.
     pub judges: &'a [&'a str],
@@ -58,7 +58,7 @@ pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Reci
     resolve(&[(written, file)], &options)
 }
 
-/// `chain` has the recipe's own file, and then those that it extends.
+/// `chain` has the recipe's own file, and then the files that it extends.
 fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
     let [(own, file), ..] = chain else {
         return Err(Error::input("there is no recipe"));
@@ -161,7 +161,7 @@ fn params<'a>(
     Ok((scope, variant))
 }
 
-/// The layers, and the last one that each file adds. Those of a recipe that is extended come first.
+/// The layers, and the last one that each file adds. An extended recipe's layers come first.
 fn layers(written: &Merged<'_, written::Recipe>) -> Result<(IndexMap<Name, Layer>, Vec<Name>)> {
     let mut last_layers = Vec::new();
     let mut named = Vec::new();

@@ -65,7 +65,7 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     /// Gives each param its value from `given`, or else its default, which may name other params.
-    /// `settle` has the last word on each.
+    /// `settle` may then replace each value.
     pub fn new(
         file: Arc<TextFile>,
         mut pending: Vec<Declared<'_>>,
@@ -109,7 +109,7 @@ impl<'a> Scope<'a> {
         Ok(Self { file, ..scope })
     }
 
-    /// The same params, for the values of another file.
+    /// A scope with these params, for the values of another file.
     pub fn in_file(&self, file: &Arc<TextFile>) -> Self {
         Self {
             file: file.clone(),
@@ -173,7 +173,7 @@ impl<'a> Scope<'a> {
             .help(suggest(name, self.params.keys()))
     }
 
-    /// The value as `convert` reads it, with any complaint pointing at it.
+    /// Fills in the value and parses it with `convert`. An error points at the value.
     pub fn read<T, E: Display>(
         &self,
         text: &Text,
@@ -208,8 +208,13 @@ impl<'a> Scope<'a> {
         match list {
             None => Ok(None),
             Some(List::One(text)) => match crate::text::shell_operator(&self.text(text)?) {
-                Some(operator) => Err(self.error(text, format!("no shell reads this, so `{operator}` would be part of an argument"))
-                    .help("for a shell, use `script` in place of `command`; for an argument, quote it")),
+                Some(operator) => {
+                    let message = format!(
+                        "no shell reads this, so `{operator}` would be part of an argument"
+                    );
+                    let help = "for a shell, use `script` in place of `command`; for an argument, quote it";
+                    Err(self.error(text, message).help(help))
+                }
                 None => self.read(text, crate::text::split_words).map(Some),
             },
             Some(list) => self.texts(list).map(Some),

@@ -7,7 +7,7 @@ use super::extends::read_chain;
 use crate::error::Result;
 use crate::text::{public_url, secrets, urls_in};
 
-/// This also reads the files as they are written, so a URL counts even if another recipe replaces it.
+/// Reads the files as written too, so a URL counts even if another recipe replaces it.
 pub fn learn_secrets(recipe: &Recipe) -> Result<()> {
     let chain = read_chain(&recipe.path)?;
     let texts: Vec<String> = chain.iter().map(|(_, file)| squeezed(&file.text)).collect();
@@ -33,7 +33,7 @@ pub fn learn_secrets(recipe: &Recipe) -> Result<()> {
     Ok(())
 }
 
-/// `${{ name }}` as `${{name}}`, so that a URL stays one word.
+/// Rewrites `${{ name }}` as `${{name}}`, so that a URL stays one word.
 fn squeezed(text: &str) -> String {
     let mut pieces = text.split("${{");
     let mut squeezed = pieces.next().unwrap_or_default().to_owned();

@@ -31,7 +31,7 @@ pub fn resolve(
         }
     }
     let origin = match (&written.path, &written.url, &written.git, &written.debian) {
-        // Whether it exists is checked once `--source` has had its say.
+        // The path's existence is checked later, because `--source` may replace it.
         (Some(path), None, None, None) => Origin::Path {
             root: scope.path(&scope.text(path)?),
             subdirs: Vec::new(),
@@ -86,7 +86,7 @@ fn git(scope: &Scope<'_>, url: &Text, written: &written::Source) -> Result<GitSo
     })
 }
 
-/// `owner` is what an empty list of URLs is blamed on.
+/// The error for an empty list of URLs points at `owner`.
 pub fn download(
     scope: &Scope<'_>,
     owner: &Text,

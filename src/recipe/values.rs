@@ -1,4 +1,4 @@
-//! The shapes that values take in a recipe. Every scalar is text, as written, with its place.
+//! The shapes that values take in a recipe. Every scalar is text, as written, with its span.
 
 use crate::error::{Position, TextFile};
 use std::borrow::Cow;
@@ -154,7 +154,7 @@ impl<C: JsonSchema> JsonSchema for OneOr<C> {
     }
 }
 
-/// `#[serde(untagged)]` would buffer the value, and so lose the places of its parts.
+/// `#[serde(untagged)]` would buffer the value, and so lose the spans of its parts.
 struct ScalarOr<C>(Result<C, String>);
 
 impl<'de, C: Deserialize<'de>> Deserialize<'de> for ScalarOr<C> {

@@ -9,7 +9,8 @@ use super::{AptRepository, Archive, Base, Layer, Need, Origin, Recipe, Source, w
 use crate::error::Result;
 use crate::model::gfx::GPU_TARGETS;
 
-/// JSON, which is YAML. Only the param `gpu_targets` stays open, so that it can be built for another GPU.
+/// The recipe as JSON, which is valid YAML. Only the param `gpu_targets` stays open, so that it can be built for
+/// another GPU.
 pub fn to_text(recipe: &Recipe) -> Result<String> {
     let targets = recipe.params.get(GPU_TARGETS);
     let open_targets = targets

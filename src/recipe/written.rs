@@ -14,17 +14,17 @@ use super::written_bench::Bench;
 pub struct Recipe {
     /// The recipe format: 1.
     pub schema: Option<Text>,
-    /// Another recipe that this one starts from. Params, layers, suites and `env` merge by name.
+    /// A recipe to inherit from. Params, layers, suites and `env` merge by name.
     pub extends: Option<Text>,
     /// Names the image. By default, the file's name.
     pub name: Option<Text>,
-    /// Values for `${{ name }}`, which `--set` replaces. One with no value must be given.
+    /// Default values for `${{ name }}`, which `--set` overrides. A param with no default must be set.
     pub params: Option<Map<Option<Text>>>,
     /// Params with several values. Each combination is a variant, with an image of its own.
     pub matrix: Option<Map<List>>,
-    /// The gfx targets that its ROCm and RCCL support. Others are refused before the build.
+    /// The gfx targets that the recipe's ROCm and RCCL support. Other targets are refused before the build.
     pub gpu_support: Option<List>,
-    /// Needed, unless the recipe of `extends` has one.
+    /// The base of every layer. Required, unless it is inherited through `extends`.
     pub base: Option<Base>,
     pub layers: Option<Map<Layer>>,
     pub image: Option<Image>,
@@ -38,7 +38,7 @@ pub struct Recipe {
 pub struct Base {
     /// A Debian suite, bootstrapped with mmdebstrap.
     pub debian: Option<Text>,
-    /// An image from the engine if it has it, else pulled.
+    /// An image reference. The image is pulled unless the engine has it.
     pub image: Option<Text>,
     /// A tar archive of a root file system.
     pub rootfs: Option<Text>,
@@ -51,13 +51,13 @@ pub struct Base {
 pub struct Layer {
     /// In a layer file only: the recipe format.
     pub schema: Option<Text>,
-    /// In a layer file only: its params. One with no value must be given by `with`.
+    /// In a layer file only: the file's params. A param with no default must be set in `with`.
     pub params: Option<Map<Option<Text>>>,
     /// A layer file. Keys given here replace the file's.
     pub r#use: Option<Text>,
     /// Values for the params of the layer file.
     pub with: Option<Map<Text>>,
-    /// The folder under /opt that is all of this layer. Without it, this is a system layer.
+    /// The folder under /opt that holds all of this layer's files. A layer with no prefix is a system layer.
     pub prefix: Option<Text>,
     /// Layers that are present in the build and ship with this one.
     pub needs: Option<List>,
@@ -71,9 +71,9 @@ pub struct Layer {
     pub build_packages: Option<List>,
     /// Python requirements, such as `numpy>=2`, whose wheels are pinned and installed in the prefix.
     pub pip: Option<List>,
-    /// More apt repositories, for this layer and those that sit on it.
+    /// More apt repositories, for this layer and the layers built on it.
     pub repositories: Option<Vec<Repository>>,
-    /// Each lands in /src/NAME. The build starts in the first.
+    /// Sources by name, each unpacked to /src/NAME. The build starts in the first.
     pub sources: Option<Map<Source>>,
     /// A script for `bash -euo pipefail`, with $PREFIX, $BUILD and $JOBS.
     pub run: Option<Text>,
@@ -91,14 +91,14 @@ pub struct Layer {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Repository {
-    /// Without `url` and `key`, the suite is on the base's own mirror.
+    /// The repository's URL. Without `url` and `key`, the suite is on the base's own mirror.
     pub url: Option<Text>,
     /// A suite, or `./` for a flat repository.
     pub suite: Text,
-    /// By default, `main`.
+    /// The repository's components. By default, `main`.
     pub components: Option<List>,
     pub key: Option<Key>,
-    /// An apt pin priority for all of its packages.
+    /// An apt pin priority for all of the repository's packages.
     pub priority: Option<Text>,
 }
 
@@ -111,12 +111,12 @@ pub struct Key {
     pub sha256: Option<Text>,
 }
 
-/// Give one of `path`, `url`, `git` and `debian`.
+/// A source. Give one of `path`, `url`, `git` and `debian`.
 #[skip_serializing_none]
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Source {
-    /// A folder or file, relative to the file that says it.
+    /// A folder or file, relative to the file that names it.
     pub path: Option<Text>,
     /// A download, or a list of its mirrors. A tar archive is unpacked.
     pub url: Option<List>,
@@ -141,19 +141,19 @@ pub struct Source {
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Image {
-    /// These and all that ships with them. By default, the last layer, and that of each recipe that is extended.
+    /// The layers to ship, with all that they need. By default, the last layer of this and each extended recipe.
     pub layers: Option<List>,
-    /// Globs left out of the image's prefix layers, but not of builds.
+    /// Globs of files to leave out of the image's prefix layers. Builds still see the files.
     pub exclude: Option<List>,
     pub env: Option<Map<Text>>,
     pub labels: Option<Map<Text>>,
-    /// For `docker run`. Benches do not use it.
+    /// The entry point for `docker run`. Benches do not use it.
     pub entrypoint: Option<List>,
-    /// For `docker run`. Without this or an entry point, it is `bash`.
+    /// The command for `docker run`. By default `bash`, if there is no entry point.
     pub cmd: Option<List>,
-    /// For `docker run`: a name or a uid, with `:GROUP` if you like.
+    /// The user for `docker run`: a name or a uid, optionally with `:GROUP`.
     pub user: Option<Text>,
-    /// For `docker run`.
+    /// The working folder for `docker run`.
     pub workdir: Option<Text>,
     /// `true` writes a line for each layer, which `docker history` shows.
     pub history: Option<Text>,

@@ -11,9 +11,9 @@ use super::values::{List, Map, OneOr, Text};
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Bench {
-    /// In the bench section only.
+    /// The suites. In the bench section only.
     pub suites: Option<Vec<Bench>>,
-    /// In a suite only.
+    /// The suite's name. In a suite only.
     pub name: Option<Text>,
     /// Programs to run, once each.
     pub bins: Option<List>,
@@ -39,13 +39,13 @@ pub struct Bench {
     pub wrap: Option<List>,
     /// `mpirun`, `none`, or another launcher's argv, with fields such as `{RANKS}` and `{HOSTS}`.
     pub launcher: Option<List>,
-    /// The ranks over all hosts.
+    /// The total number of ranks, over all hosts.
     pub ranks: Option<Text>,
-    /// The ranks on each host. Without `ranks`, it runs on any number of hosts.
+    /// The number of ranks on each host. Without `ranks`, the suite runs on any number of hosts.
     pub ranks_per_host: Option<Text>,
     /// Gives each rank this many GPUs, and hides the others from it.
     pub gpus_per_rank: Option<Text>,
-    /// Such as 600s or 10m.
+    /// The time limit, such as 600s or 10m.
     pub timeout: Option<Text>,
     /// The time between SIGTERM and SIGKILL.
     pub kill_after: Option<Text>,
@@ -54,11 +54,11 @@ pub struct Bench {
     pub env: Option<Map<Text>>,
     /// Folders put in front of the image's search paths.
     pub paths: Option<Map<List>>,
-    /// Added under `--debug`. `{LOGDIR}` is a folder that comes back with the logs.
+    /// Variables added under `--debug`. `{LOGDIR}` is a folder that comes back with the logs.
     pub debug_env: Option<Map<Text>>,
     /// The GPUs needed on each host. By default, what an rccl-tests run takes, else 0.
     pub gpus: Option<Text>,
-    /// `true` skips the suite if there are too few GPUs. `any-host` skips it whatever keeps it from running.
+    /// `true` skips the suite if there are too few GPUs. `any-host` skips it for any reason that it cannot run.
     pub optional: Option<Text>,
     /// `rccl-tests`, `osu`, `imb`, `gtest`, `pytest` or `exit`. By default, chosen by the program's name.
     pub judge: Option<Text>,
@@ -80,11 +80,11 @@ pub struct Bench {
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expect {
-    /// GB/s at the largest size, or a map of that by gfx target.
+    /// The lowest bus bandwidth at the largest size, in GB/s: one number, or a map by gfx target.
     pub min_busbw: Option<OneOr<Map<Text>>>,
     /// For each library, the layer whose copy every rank must load.
     pub libraries: Option<Map<Text>>,
-    /// `rdma`, `socket`, `p2p` or `shm`: what RCCL must move the data by.
+    /// `rdma`, `socket`, `p2p` or `shm`: the transport that RCCL must use.
     pub transport: Option<Text>,
     /// Regular expressions that some line of the output must match.
     pub output: Option<List>,
@@ -96,7 +96,7 @@ pub struct Expect {
     pub tolerance: Option<Text>,
 }
 
-/// Give one of `regex` and `json`.
+/// A metric. Give one of `regex` and `json`.
 #[skip_serializing_none]
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

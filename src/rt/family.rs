@@ -22,7 +22,7 @@ pub fn members(root: Pid) -> Vec<Pid> {
     members
 }
 
-/// From `PID (NAME) STATE PARENT …`, where the name may hold anything.
+/// Parses `PID (NAME) STATE PARENT …`, where the name may hold anything.
 fn pid_and_parent(stat: &str) -> Option<(Pid, Pid)> {
     let pid = stat.split(' ').next()?;
     let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
@@ -32,7 +32,7 @@ fn pid_and_parent(stat: &str) -> Option<(Pid, Pid)> {
     ))
 }
 
-/// Their counts of bytes read and written, which stand still while all of them wait. `None` if the kernel keeps none.
+/// The I/O counters of `root` and its descendants, which stand still while all wait. `None` if the kernel keeps none.
 pub fn activity(root: Pid) -> Option<String> {
     let counts =
         |pid: Pid| std::fs::read_to_string(format!("/proc/{}/io", pid.as_raw_nonzero())).ok();

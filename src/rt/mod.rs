@@ -28,10 +28,11 @@ use crate::error::{Error, Result};
 use crate::text::parse_duration;
 
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
-static SHIELDS: AtomicUsize = AtomicUsize::new(0);
+/// How many calls of [`uninterrupted`] are running.
+static UNINTERRUPTED: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// What stops this thread's work: an interrupt, and for the extra work of [`beside`] also the end of the main.
+    /// Cancelled by an interrupt. For the `extra` work of [`beside`], also cancelled when the main work ends.
     static STOP: RefCell<CancellationToken> = RefCell::new(INTERRUPT.clone());
 }
 
@@ -100,9 +101,9 @@ pub fn catch_signals() -> Result<()> {
 
 /// Runs `work`, on any threads, as if no interrupt had come: for the reports of an interrupted run.
 pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
-    SHIELDS.fetch_add(1, Ordering::Relaxed);
+    UNINTERRUPTED.fetch_add(1, Ordering::Relaxed);
     let value = work();
-    SHIELDS.fetch_sub(1, Ordering::Relaxed);
+    UNINTERRUPTED.fetch_sub(1, Ordering::Relaxed);
     value
 }
 
@@ -120,7 +121,9 @@ pub fn beside<T>(extra: impl FnOnce() + Send, work: impl FnOnce() -> T) -> T {
 }
 
 pub fn check_interrupt() -> Result<()> {
-    if STOP.with_borrow(CancellationToken::is_cancelled) && SHIELDS.load(Ordering::Relaxed) == 0 {
+    if STOP.with_borrow(CancellationToken::is_cancelled)
+        && UNINTERRUPTED.load(Ordering::Relaxed) == 0
+    {
         Err(Error::interrupted())
     } else {
         Ok(())
@@ -130,14 +133,14 @@ pub fn check_interrupt() -> Result<()> {
 /// Waits for `future`, or for an interrupt.
 pub fn wait<F: Future>(future: F) -> Result<F::Output> {
     check_interrupt()?;
-    if SHIELDS.load(Ordering::Relaxed) > 0 {
+    if UNINTERRUPTED.load(Ordering::Relaxed) > 0 {
         return finish(future);
     }
     let stop = STOP.with_borrow(Clone::clone);
     finish(stop.run_until_cancelled(future))?.ok_or_else(Error::interrupted)
 }
 
-/// The same, but gives `None` once `deadline` has passed.
+/// Like [`wait`], but gives `None` once `deadline` has passed.
 pub fn wait_until<F: Future>(deadline: Option<Instant>, future: F) -> Result<Option<F::Output>> {
     match deadline {
         None => wait(future).map(Some),
@@ -148,7 +151,7 @@ pub fn wait_until<F: Future>(deadline: Option<Instant>, future: F) -> Result<Opt
     }
 }
 
-/// The deadline that is `time` from now, or none if that is too far off to tell.
+/// The deadline that is `time` from now, or none if that overflows.
 pub fn after(time: Duration) -> Option<Instant> {
     Instant::now().checked_add(time)
 }
@@ -172,7 +175,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Maps `items` on up to `threads` threads, keeping their order. After an error none is started.
+/// Maps `items` on up to `threads` threads, keeping their order. After an error, no further item is started.
 pub fn parallel<T: Sync, U: Send>(
     items: &[T],
     threads: usize,

@@ -10,7 +10,7 @@ const CHUNK: usize = 256 * 1024;
 const CHUNKS: usize = 4;
 
 /// Gives what `write` writes to `read`, which runs on another thread. If one fails, so does the other, and the
-/// error is that of the first.
+/// first error is returned.
 pub fn pipe<W, R: Send>(
     write: impl FnOnce(&mut dyn Write) -> Result<W>,
     read: impl FnOnce(&mut dyn Read) -> Result<R> + Send,
@@ -33,7 +33,7 @@ pub fn pipe<W, R: Send>(
         let _unsent = buffered.into_parts();
         let has_reader_left = writer.is_broken;
         if let Err(error) = &written {
-            // Bytes that merely ended would look complete.
+            // Send the error, or the reader would take the cut stream for complete.
             let _ = writer.chunks.send(Err(error.clone()));
         }
         drop(writer);

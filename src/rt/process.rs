@@ -15,12 +15,12 @@ pub fn output(command: &mut Command) -> Result<Vec<u8>> {
     run(command, None)
 }
 
-/// The same for a program that talks to a server. It is stopped once it has moved no byte for the silence limit.
+/// Like [`output`], for a program that talks to a server. Stops it once it has moved no byte for the silence limit.
 pub fn output_unless_stalled(command: &mut Command) -> Result<Vec<u8>> {
     run(command, Some(super::silence_limit()?))
 }
 
-/// The same in a process group of its own, out of reach of Ctrl-C. It cannot ask for a password there.
+/// Like [`output`], in a process group of its own. Ctrl-C misses the program there, and it cannot ask for a password.
 pub fn output_of_group(command: &mut Command) -> Result<Vec<u8>> {
     std::os::unix::process::CommandExt::process_group(command, 0);
     run(command, None)

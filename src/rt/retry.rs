@@ -1,18 +1,18 @@
 //! How long a server may be silent, and whether and when a failed attempt is made again. Registries, downloads,
-//! git and the engine all go by this.
+//! git and the engine all use this policy.
 
 use std::time::Duration;
 
 use crate::error::{Error, Kind, Result};
 use crate::text::duration;
 
-/// Before each further try.
+/// The pause before each retry.
 const PAUSES: [Duration; 3] = [
     Duration::from_millis(250),
     Duration::from_secs(1),
     Duration::from_secs(4),
 ];
-/// The most that is waited, in all, because a server has asked for it.
+/// The limit on the total of the waits that a server asks for.
 const MAX_ASKED_WAIT: Duration = Duration::from_secs(300);
 
 /// How often a server may ask for a wait, however short.
@@ -48,7 +48,7 @@ impl Failure {
         error
     }
 
-    /// The same kind of failure, with another error.
+    /// Changes the error, and keeps whether and when to retry.
     pub fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
         match self {
             Self::Passing(error) => Self::Passing(change(error)),
@@ -58,7 +58,7 @@ impl Failure {
     }
 }
 
-/// What is left of the tries for one piece of work. A transfer starts a new one whenever it gets further.
+/// Counts the retries of one piece of work. A transfer starts a new count whenever it makes progress.
 #[derive(Default)]
 pub struct RetryPolicy {
     tries: usize,
@@ -88,7 +88,7 @@ impl RetryPolicy {
                 }
                 Ok(wait)
             }
-            // A silence has cost its whole limit already, so it gets only one more try.
+            // A stall has already cost the whole silence limit, so it is retried only once.
             Failure::Passing(error)
                 if error.kind == Kind::Stalled
                     && std::mem::replace(&mut self.has_stalled, true) =>
@@ -103,7 +103,7 @@ impl RetryPolicy {
     }
 }
 
-/// Tries for as long as one [`RetryPolicy`] lasts.
+/// Repeats `attempt` until it succeeds or the [`RetryPolicy`] gives up.
 pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
     let mut retries = RetryPolicy::default();
     loop {

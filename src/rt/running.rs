@@ -26,11 +26,11 @@ pub type Sink<'a> = &'a mut dyn FnMut(Channel, &[u8]) -> Result<()>;
 pub enum ProcessEvent {
     Started,
     Wrote(Channel, Bytes),
-    /// Its exit status, or why there is none. Nothing follows.
+    /// The exit status, or why there is none. This is the last event.
     Exited(Result<i64>),
 }
 
-/// It starts when its events are first read.
+/// A process that starts when its events are first read.
 pub struct Process {
     pub events: BoxStream<'static, ProcessEvent>,
 }
@@ -68,7 +68,7 @@ impl Process {
         }
     }
 
-    /// Starts it now, so that a time limit can count from here.
+    /// Starts the process now, so that a time limit can count from here.
     pub fn started(mut self) -> Result<Self> {
         match super::wait(self.events.next())? {
             Some(ProcessEvent::Exited(Err(error))) => Err(error),
@@ -76,7 +76,7 @@ impl Process {
         }
     }
 
-    /// Hands over its output until it exits. Returns its status, or `None` if `deadline` comes first.
+    /// Passes the output to `sink` until the process exits. Returns its status, or `None` if `deadline` comes first.
     pub fn follow(&mut self, deadline: Option<Instant>, sink: Sink<'_>) -> Result<Option<i64>> {
         while let Some(event) = super::wait_until(deadline, self.events.next())? {
             match event.ok_or_else(|| Error::environment("the process is gone"))? {
@@ -88,7 +88,7 @@ impl Process {
         Ok(None)
     }
 
-    /// The same with no deadline.
+    /// Like [`Self::follow`], with no deadline.
     pub fn finish(mut self, sink: Sink<'_>) -> Result<i64> {
         self.follow(None, sink)?
             .ok_or_else(|| Error::environment("the process is gone"))
@@ -106,7 +106,7 @@ pub fn feed(mut input: Body, mut process: impl AsyncWrite + Send + Unpin + 'stat
     });
 }
 
-/// Asks its process to stop when dropped: srun passes that on to its step, as it cannot SIGKILL.
+/// Sends SIGTERM when dropped. srun passes that on to its step, and could not pass on SIGKILL.
 struct Child(tokio::process::Child);
 
 impl Drop for Child {
@@ -117,7 +117,7 @@ impl Drop for Child {
     }
 }
 
-/// A program of this machine, out of reach of Ctrl-C. Dropping the stream stops it.
+/// Runs a program of this machine, out of reach of Ctrl-C. Dropping the stream stops it.
 pub fn spawn(command: Command, input: Option<Body>) -> Process {
     fn read(
         pipe: Option<impl AsyncRead>,

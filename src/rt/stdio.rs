@@ -98,13 +98,13 @@ impl StdStream {
     }
 }
 
-/// For a result, none of which may be lost.
+/// Scrubs and writes a result. Nothing is dropped, however slow the reader.
 pub fn write(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     let clean = secrets::known().scrub(bytes);
     write_unscrubbed(channel, &clean)
 }
 
-/// The same for a JSON text.
+/// Like [`write()`], but scrubs only the JSON's strings.
 pub fn write_json(channel: Channel, json: &str) -> io::Result<()> {
     write_unscrubbed(channel, secrets::scrub_json(json).as_bytes())
 }
@@ -123,7 +123,7 @@ fn write_unscrubbed(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     backlog.error.map_or(Ok(()), |error| Err(error.into()))
 }
 
-/// For progress and a bench's lines, which the logs have too.
+/// Scrubs and writes progress or a bench's lines. A full backlog drops them, since the logs have them too.
 pub fn offer(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     let clean = secrets::known().scrub(bytes);
     offer_unscrubbed(channel, &clean)
@@ -143,7 +143,8 @@ fn offer_unscrubbed(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     }
 }
 
-/// For the output of `exec`, which is the user's own data and is not scrubbed. This waits for the reader, but not past `deadline` or an interrupt.
+/// Writes the output of `exec`, which is the user's own data and is not scrubbed.
+/// Waits for the reader, but not past `deadline` or an interrupt.
 pub fn relay(channel: Channel, bytes: &[u8], deadline: Option<Instant>) -> Result<()> {
     while stream(channel).waiting() > RELAY_BACKLOG
         && deadline.is_none_or(|deadline| Instant::now() < deadline)

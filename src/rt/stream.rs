@@ -15,7 +15,8 @@ pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
 const CHUNK: usize = 256 * 1024;
 
-/// Reads ahead on the runtime. An engine writes a few bytes at a time, and waking a thread for each costs more than they do.
+/// Reads ahead on the runtime. An engine writes a few bytes at a time, and waking a thread for each costs more than
+/// they do.
 pub struct Reader {
     chunks: mpsc::Receiver<Result<Bytes>>,
     chunk: Bytes,
@@ -83,7 +84,7 @@ impl Write for Sender {
 
 /// Runs `request` with a body that `write` produces as it is sent.
 ///
-/// Of two errors the first cause wins: a failed writer also fails the request, and a refused
+/// If both fail, the first cause wins: a failed writer also fails the request, and a refused
 /// request also fails the writer.
 pub fn send<T>(
     write: impl FnOnce(&mut dyn Write) -> Result<()> + Send,
@@ -97,7 +98,7 @@ pub fn send<T>(
             let written = write(&mut out).and_then(|()| Ok(out.flush()?));
             match written {
                 Err(error) if !sender.is_closed() => {
-                    // A body that merely ended would look complete to the other side.
+                    // Send the error, or the server would take the cut body for complete.
                     let _ = super::wait(sender.send(Err(error.clone().into())));
                     Some(error)
                 }
@@ -109,7 +110,7 @@ pub fn send<T>(
     })
 }
 
-/// What `source` gives, read on a thread that ends with it or with this process.
+/// Streams `source` from a thread, which ends when `source` or this process does.
 pub fn body_of(mut source: impl Read + Send + 'static) -> Body {
     let (sender, mut receiver) = mpsc::channel(4);
     std::thread::spawn(move || io::copy(&mut source, &mut Sender(sender)));

@@ -1,4 +1,4 @@
-//! A process's output on its way, scrubbed, to a log file, and to whoever wants it line by line.
+//! Scrubs a process's output, writes it to a log file, and passes it on line by line.
 
 use std::io::Write;
 use std::path::Path;

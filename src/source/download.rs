@@ -26,8 +26,8 @@ pub fn file_name(url: &str) -> String {
     }
 }
 
-/// Whether `Content-Range: bytes FIRST-LAST/TOTAL` goes on from `offset`, in a file of the same `total` size.
-/// A `pinned` download may do without, for its digest will tell.
+/// Whether `Content-Range: bytes FIRST-LAST/TOTAL` resumes at `offset`, in a file of the same `total` size.
+/// A `pinned` download may lack the header, because its digest is checked anyway.
 fn resumes_at(
     range: Option<&HeaderValue>,
     offset: u64,
@@ -45,7 +45,7 @@ fn resumes_at(
     first == Some(offset) && (size.is_none() || size == *total) && (pinned || total.is_some())
 }
 
-/// By URL scheme, in place of those that the usual variables name.
+/// Proxies by URL scheme, which override the usual variables.
 pub type Proxies = Vec<(&'static str, String)>;
 
 pub struct Downloader {

@@ -1,4 +1,4 @@
-//! Reads the files of a snapshot. Each is verified by itself, so that one can be had without the others.
+//! Reads the files of a snapshot. Each is verified by itself, so that one can be read without the others.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -31,7 +31,7 @@ impl<'a> SnapshotFiles<'a> {
         }
     }
 
-    /// Whatever is not a file is empty.
+    /// Opens a file. Any other entry reads as empty.
     pub fn open(&self, path: &EntryPath) -> Result<Box<dyn Read>> {
         let archive = &self.snapshot.archive;
         let blobs = &self.store.blobs;
@@ -62,7 +62,7 @@ impl<'a> SnapshotFiles<'a> {
         Ok(offsets)
     }
 
-    /// Visits the entries as they would be in `folder`, if they are wanted there.
+    /// Visits the wanted entries, with `folder` put before their paths.
     pub fn read_in(
         &self,
         folder: &EntryPath,

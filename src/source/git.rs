@@ -14,7 +14,7 @@ use crate::rt::{self, Failure};
 use crate::store::Store;
 use crate::text::public_url;
 
-/// A git hook that runs rocstack has these set for its own repository.
+/// Variables to unset: a git hook that runs rocstack has them set for its own repository.
 pub const REPOSITORY_VARIABLES: [&str; 4] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -32,7 +32,7 @@ pub fn name(source: &GitSource) -> String {
     super::download::file_name(url.trim_end_matches('/'))
 }
 
-/// git, in `folder`, without the settings that would make a checkout differ between machines.
+/// A git command in `folder`, without the settings that would make a checkout differ between machines.
 pub fn command(folder: &Path) -> Command {
     let mut git = Command::new("git");
     git.current_dir(folder);

@@ -29,7 +29,7 @@ pub fn size_of_entries(tree: &Tree) -> Result<u64> {
     Ok(size)
 }
 
-/// Gzip files that, joined end to end, hold that much.
+/// Gzip members that, joined end to end, hold the tree's tar archive without its end blocks.
 pub fn gzipped_entries(store: &Store, snapshot: &Snapshot, threads: usize) -> Result<Vec<Blob>> {
     let tree = &snapshot.tree;
     let files = SnapshotFiles::new(store, snapshot);
@@ -60,7 +60,8 @@ pub fn gzipped_entries(store: &Store, snapshot: &Snapshot, threads: usize) -> Re
     })
 }
 
-/// The entry alone decides, so that a change elsewhere does not move the end. A larger one is more likely to.
+/// Depends on this entry alone, so that a change elsewhere moves no boundary. A larger entry is likelier to end a
+/// stretch.
 fn ends_stretch(path: &EntryPath, entry: &Entry) -> bool {
     let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(path);
     hash % STRETCH < BLOCK + entry.size()

@@ -12,7 +12,7 @@ use crate::oci::{Blob, Digest, EntryPath};
 use crate::rt::process::output_unless_stalled;
 use crate::store::Store;
 
-/// In bytes, with room for two of the format's extensions.
+/// A pointer's size in bytes, with room for two of the format's extensions.
 const POINTER_SIZES: Range<u64> = 100..320;
 
 const HELP: &str = "to build with the pointers, set `lfs: false` on the source";

@@ -151,7 +151,7 @@ fn parse_line(line: &[u8]) -> Option<(&[u8], bool)> {
     Some((&line[tab + 1..], line.get(2..)?.starts_with(b"160000 ")))
 }
 
-/// git is needed only if something is ignored, for that may be tracked all the same.
+/// Lists a repository after git has failed. Fails if any file is ignored, because git may track it all the same.
 fn without_git(folder: &Path, refusal: Error) -> Result<Vec<PathBuf>> {
     crate::rt::check_interrupt()?;
     let mut ignoring = walker(folder);

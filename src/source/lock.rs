@@ -46,7 +46,7 @@ pub enum Policy {
     /// Pin what is not pinned yet.
     #[default]
     Extend,
-    /// Pin anew what goes by this name, or everything.
+    /// Update the pins with this name, or all pins.
     Update(Option<String>),
     /// A missing pin is the user's error.
     Locked,
@@ -75,7 +75,7 @@ struct State {
     used: BTreeSet<Digest>,
     /// Resolved by this job.
     fresh: BTreeSet<Digest>,
-    /// Those that now go by another id too.
+    /// Pins that [`Pins::adopt`] has copied to a new id.
     superseded: BTreeSet<Digest>,
     has_changed: bool,
 }
@@ -157,19 +157,19 @@ impl Pins {
         name.as_deref().is_none_or(|name| names.contains(&name))
     }
 
-    /// The answer to `request`, if there is one. This is no use of it.
+    /// The answer to `request`, if there is one. Does not mark the pin as used.
     pub fn peek<T: DeserializeOwned>(&self, request: &PinRequest) -> Option<T> {
         T::deserialize(&lock(&self.state).pins.get(&request.id)?.answer).ok()
     }
 
-    /// Every answer that is a `T`. This is no use of them.
+    /// Every answer that is a `T`. Does not mark the pins as used.
     pub fn all<T: DeserializeOwned>(&self) -> Vec<T> {
         let state = lock(&self.state);
         let answers = state.pins.values().map(|pin| T::deserialize(&pin.answer));
         answers.flatten().collect()
     }
 
-    /// Lets the answer to `older`, as an older lock puts the request, stand for `request`.
+    /// Copies the pin of `older`, which is how older locks word the request, to `request`.
     pub fn adopt(&self, older: &PinRequest, request: &PinRequest) {
         let mut state = lock(&self.state);
         if let Some(mut pin) = state.pins.get(&older.id).cloned() {
@@ -318,7 +318,7 @@ impl Pins {
         self.update(|saved| drop(saved.insert(pin.id, pin.clone())))
     }
 
-    /// Changes the saved pins as they are now, which keeps what other jobs have added.
+    /// Rereads the saved pins before changing them, to keep what other jobs have added.
     fn update(&self, change: impl FnOnce(&mut BTreeMap<Digest, Pin>)) -> Result<()> {
         let _only_one = self.store.lock(&self.store_key(), || ())?;
         let mut saved = if self.writes_file {

@@ -55,7 +55,7 @@ pub enum SourcePin {
     Local,
     Url(Download, Digest),
     Git(GitSource, String),
-    /// With the package as the recipe names it.
+    /// The package as the recipe names it, and its file.
     Debian(String, ArchiveFile),
 }
 
@@ -87,7 +87,7 @@ impl Fetcher<'_> {
     /// Pins a remote source, or snapshots a local one. `names` are those that `lock --update` may use.
     pub fn pin(&self, source: &Source, names: &[&str], task: &Task) -> Result<PinnedSource> {
         let pinned = self.pin_content(source, names, task)?;
-        // Before any key is looked up, for a cache may have a layer that was built from the pointers.
+        // Check before any key is looked up, because a cache may have a layer that was built from the pointers.
         if pinned.lfs {
             lfs::refuse_pointers(self.store, &pinned.input.content)?;
         }
@@ -129,7 +129,8 @@ impl Fetcher<'_> {
         with_patches(source, pinned, content)
     }
 
-    /// Asks for a commit's content. An older lock has only the pin with pointers, which serves if there are none.
+    /// The pin request for a commit's content. An older lock has only the pin with pointers, which serves if there are
+    /// none.
     fn tree_request(
         &self,
         git: &GitSource,
@@ -260,7 +261,7 @@ impl Fetcher<'_> {
     }
 }
 
-/// The download's SHA-256: the recipe's, else the lock's, else that of what it is today.
+/// The download's SHA-256: the recipe's, else the lock's, else that of a fresh download.
 pub fn pin_download(
     pins: &Pins,
     downloader: &Downloader,

@@ -2,6 +2,9 @@
 //!
 //! A file is rocstack's if it is *signed*: its first bytes say what it is. Logs and other files that hold a program's
 //! bytes cannot be, so they are rocstack's if a signed file in a folder above *vouches* for them.
+//!
+//! A list of paths would go stale, and be lost in a copy. `write_text` asserts that this module recognises what it
+//! writes.
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
@@ -21,7 +24,7 @@ pub const HEAD_BYTES: u64 = 32 << 10;
 /// As a `.gitignore`, this vouches for all of its folder.
 pub const FOLDER_MARK: &str = "# Written by rocstack, as is all of this folder.\n*\n";
 
-/// The error of a report that stands in until its run is over.
+/// The error in the placeholder report that is written when a run starts.
 pub const UNFINISHED: &str = "the run did not finish";
 
 /// How each kind of signed file starts.
@@ -140,7 +143,7 @@ impl OwnOutput {
 /// The logs and artifacts of a report's cases.
 struct CaseFiles {
     listed: HashSet<String>,
-    /// A run that is going on, or was killed, has listed none. Its files are those written since its report was.
+    /// An unfinished or killed run lists no files, so every file that is newer than its report counts.
     unfinished_since: Option<SystemTime>,
 }
 
@@ -223,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn their_likes_are_not() {
+    fn lookalikes_are_not_signed() {
         for text in [
             "",
             r#"{"format": 1, "name": "rocstack"}"#,

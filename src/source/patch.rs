@@ -15,7 +15,7 @@ use crate::model::tree::{Leaf, Tree};
 use crate::oci::EntryPath;
 use crate::store::Store;
 
-/// A patch saved with a BOM or with CRLF throughout is the same patch. One that only changes CRLF
+/// Reads a patch, and strips a BOM, and CRLF if every line has it. A patch that only changes CRLF
 /// files has plain line ends in its own headers, and is left as it is.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = fs_err::read(path).bad_input()?;
@@ -74,7 +74,7 @@ pub fn apply(store: &Store, original: &Snapshot, patches: &[Vec<u8>]) -> Result<
     })
 }
 
-/// From `ADDED\tREMOVED\tPATH\0`. A path that leaves the tree is for git to refuse.
+/// Parses `ADDED\tREMOVED\tPATH\0`. A path that leaves the tree is for git to refuse.
 fn paths_in(numstat: &[u8]) -> impl Iterator<Item = EntryPath> {
     numstat
         .split_str("\0")
@@ -91,7 +91,7 @@ fn part_for(tree: &Tree, paths: &BTreeSet<EntryPath>) -> Result<Tree> {
             needed.extend([folder.join(&attributes), folder]);
         }
     }
-    // A patched file leaves its other names, and one of those then holds the content.
+    // Patching a hard-linked file splits it from its other names, and one of those must then hold the content.
     for (path, leaf) in &tree.0 {
         if let Leaf::HardLink(first) = leaf {
             needed.extend([path.clone(), first.clone()]);
@@ -108,7 +108,7 @@ fn part_for(tree: &Tree, paths: &BTreeSet<EntryPath>) -> Result<Tree> {
 
 fn with_part_replaced(tree: &Tree, before: &Tree, after: &Tree) -> Tree {
     let mut tree = tree.clone();
-    // Backwards, a folder comes after what is in it. git has removed any that looked empty to it.
+    // In reverse order, a folder comes after its contents. git has removed any that looked empty to it.
     for path in before.0.keys().rev() {
         if tree.within(path).nth(1).is_none() {
             tree.0.remove(path);
@@ -162,7 +162,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 24, ..crate::testing::seeded() })]
 
         #[test]
-        fn plain_files_can_always_be_said_as_a_patch(old in similar_texts(), new in similar_texts()) {
+        fn any_change_to_plain_files_can_be_a_patch(old in similar_texts(), new in similar_texts()) {
             let folder = tempfile::tempdir().unwrap();
             let store = Store::for_test(folder.path());
             let [from, to] = [&old, &new].map(|texts| take_texts(&store, texts, None));

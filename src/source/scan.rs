@@ -33,7 +33,7 @@ pub enum Keep {
 struct FileStat {
     stamp: Stamp,
     mode: u32,
-    /// Its device, if it has several names.
+    /// The file's device, if it has hard links.
     device: Option<u64>,
 }
 
@@ -133,7 +133,7 @@ impl Scan {
             return Ok(last.content);
         }
         let tree = self.tree(store)?;
-        // Its memory serves for the next tree.
+        // Free the listing before another tree is loaded.
         self.found = Vec::new();
         let content = tree.content()?;
         if !store.is_writable() {
@@ -143,7 +143,8 @@ impl Scan {
             let similar = last.and_then(|last| snapshot::find(store, &last.content));
             self.take(store, tree, similar.as_ref())?;
         }
-        // Files that are too new to have stamps match no later scan, which still learns what to be an edit of.
+        // With files too new for stamps, store a digest that never matches. The record still gives the next scan a
+        // parent.
         let stamps = stamps.unwrap_or(Digest::of(""));
         store
             .records
@@ -157,7 +158,8 @@ impl Scan {
         })
     }
 
-    /// None if a second write could yet come within one tick of the file system's clock, and leave the same stamp.
+    /// `None` for a file so new that a second write, in the same tick of the file system's clock, would leave the same
+    /// stamp.
     fn stamp(&self, stat: &FileStat) -> Option<Stamp> {
         let (.., changed) = stat.stamp;
         let tick = if changed % SECOND == 0 {

@@ -12,7 +12,7 @@ use crate::oci::tar::Writer;
 use crate::oci::{Blob, Digest, Hashing};
 use crate::store::Store;
 
-/// With more, a tree is stored whole again, for each changed file is synced and looked for by itself.
+/// With more changes, a tree is stored whole again, because each changed file costs a sync and a look-up.
 const MAX_CHANGES: usize = 500;
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub struct Snapshot {
     pub tree: Tree,
     /// A whole snapshot is its own parent, with no changes.
     pub(super) edit: EditedSnapshot,
-    /// The parent's.
+    /// The parent's tar archive.
     pub(super) archive: Blob,
 }
 

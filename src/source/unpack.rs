@@ -11,7 +11,7 @@ use crate::oci::tar::{self, Holes, Node};
 use crate::oci::{Blob, EntryPath};
 use crate::store::Store;
 
-/// Whether the file is a tar archive, by its first block or else by what it calls itself.
+/// Whether the file is a tar archive, by its first block or else by its name.
 fn is_archive(store: &Store, blob: &Blob, name: &str) -> Result<bool> {
     let has_magic = tar::has_magic(decompress(store.blobs.read(blob)?)?);
     let endings = [
@@ -57,7 +57,7 @@ pub fn snapshot(store: &Store, blob: &Blob, name: &str, fidelity: Fidelity) -> R
     snapshot::take(store, tree, None, |_| store.blobs.read(blob))
 }
 
-/// A snapshot's own archive, from another store.
+/// Imports a snapshot's archive from another store.
 pub fn import(store: &Store, archive: impl Read) -> Result<Snapshot> {
     unpack(store, archive, false, Fidelity::Exact)
 }

@@ -17,7 +17,7 @@ use crate::oci::tar::Entry;
 use crate::oci::{Blob, Digest, EPOCH, EntryPath, Hasher, Hashing};
 use crate::rt::{self, lock};
 
-/// Every blob gets this time, so any later write to it shows without reading it.
+/// Every blob gets this modification time, so any later write to it shows without reading it.
 fn sealed_time() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(EPOCH)
 }
@@ -25,7 +25,7 @@ fn sealed_time() -> SystemTime {
 /// The store's `blobs/`.
 pub struct Blobs {
     folder: PathBuf,
-    /// Where a file is written before it gets its name. A store that is only read has none.
+    /// Where a file is written before it is renamed into place. `None` if the store is read-only.
     pub(super) scratch: Option<PathBuf>,
     /// The CRC of each blob that this job has written. It shows damage too, in a fraction of SHA-256's time.
     written: Mutex<HashMap<Digest, u32>>,
@@ -71,7 +71,7 @@ impl Blobs {
         self.put_if(write, |_| Ok(()))
     }
 
-    /// Keeps what `write` writes, provided that `accept` does.
+    /// Stores what `write` writes, unless `accept` returns an error.
     pub fn put_if(
         &self,
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
@@ -125,13 +125,13 @@ impl Blobs {
         self.read_part(blob, 0, blob)
     }
 
-    /// The same for a `part` of it, which starts at `offset`.
+    /// Like [`Self::read`], for the `part` of `whole` that starts at `offset`.
     pub fn read_part(&self, whole: &Blob, offset: u64, part: &Blob) -> Result<impl Read + use<>> {
         let mut file = self.open_unverified(whole)?;
         file.seek(SeekFrom::Start(offset))?;
         let check = match lock(&self.written).get(&part.digest) {
-            Some(crc) => Check::Crc(Crc::new(), *crc),
-            None => Check::Sha256(Box::default(), part.digest),
+            Some(crc) => Checksum::Crc(Crc::new(), *crc),
+            None => Checksum::Sha256(Box::default(), part.digest),
         };
         Ok(Verified {
             file: file.take(part.size),
@@ -149,7 +149,7 @@ impl Blobs {
         })
     }
 
-    /// `result`, unless it failed because `blob` is damaged: a parser meets a flipped byte before
+    /// Returns `result`, or [`Kind::Corrupt`] if it failed and `blob` is damaged: a parser meets a flipped byte before
     /// the digest does.
     pub fn suspecting<T>(&self, blob: &Blob, result: Result<T>) -> Result<T> {
         if result.is_err() {
@@ -175,7 +175,7 @@ fn unpacking(packed: impl Read) -> impl FnOnce(&mut dyn Write) -> Result<()> {
     }
 }
 
-/// A file and its length. It goes to the disk as it is written, so that the sync at its end is short.
+/// A file and its length. Starts write-back as the file grows, so that the final sync is short.
 struct WriteBehind(NamedTempFile, u64);
 
 impl Write for WriteBehind {
@@ -196,13 +196,13 @@ impl Write for WriteBehind {
     }
 }
 
-/// What has been read so far, and what it must come to.
-enum Check {
+/// The running checksum, and its expected value.
+enum Checksum {
     Sha256(Box<Hasher>, Digest),
     Crc(Crc, u32),
 }
 
-impl Check {
+impl Checksum {
     fn update(&mut self, bytes: &[u8]) {
         match self {
             Self::Sha256(hasher, _) => hasher.update(bytes),
@@ -220,7 +220,7 @@ impl Check {
 
 struct Verified {
     file: io::Take<fs_err::File>,
-    check: Check,
+    check: Checksum,
 }
 
 impl Read for Verified {

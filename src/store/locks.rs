@@ -56,6 +56,8 @@ impl Lock {
 
 /// A job's scratch folder, with a lock that shows the job to be alive. Its name is in the label of
 /// every container that the job makes. Dropping it removes the folder.
+///
+/// A file lock is used because a process id means nothing across containers.
 pub struct Owner {
     pub name: String,
     pub folder: PathBuf,
@@ -66,7 +68,7 @@ pub struct Owner {
 impl Owner {
     pub(super) fn register(work: &Path) -> Result<Self> {
         fs_err::create_dir_all(work)?;
-        // It gets its real name only when locked, or another job could take it for dead.
+        // The folder gets its real name only once it is locked, or another job could take this one for dead.
         let unnamed = tempfile::Builder::new()
             .prefix(".")
             .rand_bytes(12)

@@ -1,7 +1,7 @@
 //! The content-addressed store, shared by concurrent jobs.
 //!
 //! Everything is written to a scratch folder and renamed into place, and a record is written after the blobs that
-//! it names. So a reader sees a whole thing or nothing. Blobs are synced first. Records are not, for one that a
+//! it names. So a reader sees a whole thing or nothing. Blobs are synced first. Records are not, because one that a
 //! power cut has torn fails its checksum.
 
 mod blobs;
@@ -32,7 +32,7 @@ const FORMAT: u32 = 1;
 pub enum Access {
     /// Changes nothing on disk; the store need not exist.
     Read,
-    /// Beside other jobs, but not beside `gc`.
+    /// Runs alongside other jobs, but not alongside `gc`.
     Shared,
     Exclusive,
 }

@@ -13,12 +13,12 @@ use tempfile::TempDir;
 use crate::error::{Context, Result};
 
 const STAGING: &str = ".rocstack-partial-";
-/// In a staging folder. Its job holds a lock on it.
+/// The file in a staging folder that the folder's job keeps locked.
 const LOCK: &str = "lock";
 /// A staging folder with no lock file may be one that a job is just making.
-const SETTLED: Duration = Duration::from_secs(3600);
+const GRACE_PERIOD: Duration = Duration::from_secs(3600);
 
-/// A hidden folder beside an output, in which that is made. If its job is killed, the next one there removes it.
+/// A hidden folder in which an output is made, beside its final path. If the job is killed, the next job removes it.
 pub struct Staging {
     // NFS cannot remove a folder while a file in it is open, so the lock is dropped first.
     _lock: File,
@@ -62,7 +62,7 @@ fn remove_abandoned(parent: &Path) {
         let folder = entry.path();
         let is_abandoned = match File::options().write(true).open(folder.join(LOCK)) {
             Ok(lock) => lock.try_lock().is_ok(),
-            Err(_) => !folder.join("output").exists() && age(&folder) > Some(SETTLED),
+            Err(_) => !folder.join("output").exists() && age(&folder) > Some(GRACE_PERIOD),
         };
         if is_abandoned {
             let _ = std::fs::remove_dir_all(folder);
@@ -106,7 +106,7 @@ pub fn write_atomically(
     staging.commit(&path)
 }
 
-/// A file that goes with this process, and the path by which it can be given a name. NFS has no such files.
+/// An `O_TMPFILE` file, which vanishes with this process, and the path to link it from. NFS has no such files.
 fn nameless_file(folder: &Path) -> Option<(File, PathBuf)> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)).ok()?);

@@ -11,7 +11,7 @@ use crate::oci::compress::Compression;
 use crate::oci::{Blob, Digest};
 use crate::rt::{self, Tee, lock};
 
-/// One layer is compressed at a time, for that takes every core, and tens of megabytes.
+/// Only one layer is compressed at a time, because each takes every core, and tens of megabytes.
 static COMPRESSOR: Mutex<()> = Mutex::new(());
 
 fn key(layer: &Blob, compression: Compression) -> Result<Digest> {
@@ -57,7 +57,8 @@ pub fn discard(store: &Store, layer: &Blob) {
 #[derive(Clone, Copy)]
 pub struct LayerWriter<'a> {
     pub store: &'a Store,
-    /// How it is going to be published. It is then compressed as it comes, unless another layer is.
+    /// The compression to publish with. If set, the layer is compressed as it is written, unless the compressor is
+    /// busy.
     pub compression: Option<Compression>,
     pub threads: usize,
 }

@@ -13,7 +13,7 @@ use crate::oci::{Digest, Hashing};
 /// The store's `records/`.
 pub struct Records {
     pub(super) folder: PathBuf,
-    /// Where a file is written before it gets its name. A store that is only read has none.
+    /// Where a file is written before it is renamed into place. `None` if the store is read-only.
     pub(super) scratch: Option<PathBuf>,
 }
 
@@ -35,7 +35,7 @@ impl Records {
         Some(record)
     }
 
-    /// Every record of a kind. This is no use of them.
+    /// Every record of a kind. This does not count as a use, for `gc`.
     pub fn all<R: Record>(&self) -> impl Iterator<Item = R> {
         let files = self.folder.join(R::KIND).read_dir();
         let files = files.into_iter().flatten().flatten();

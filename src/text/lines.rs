@@ -10,14 +10,14 @@ use itertools::Itertools;
 pub const TAG_RANK: &str = r"\[[^\[\]]*,([0-9]+)\]";
 pub const TAG_STREAM: &str = r"<std(?:out|err|diag)>:";
 
-/// UTF-8, from a stream that may start with the BOM of UTF-8 or UTF-16.
+/// Decodes to UTF-8 a stream that may start with the BOM of UTF-8 or UTF-16.
 pub fn decoded(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new()
         .strip_bom(true)
         .build(input)
 }
 
-/// Another program's line, less whatever could drive a terminal or break an XML file.
+/// Strips from another program's line whatever could drive a terminal or break an XML file.
 pub fn printable(line: &str) -> Cow<'_, str> {
     let unwanted = |c: char| c.is_control() && c != '\t' || matches!(c, '\u{fffe}' | '\u{ffff}');
     if line.contains(unwanted) {

@@ -1,6 +1,6 @@
 //! The one scrubber. All that rocstack prints or stores goes through it as its last step.
 //!
-//! It hides what any URL's shape shows to be secret, and the values that this process has been told to
+//! The scrubber hides the passwords and tokens in any URL, and the values that this process has been told to
 //! [`remember`]. A value with a name becomes `***hidden:NAME***`, so that a replay can ask for it again.
 
 use std::borrow::Cow;
@@ -25,7 +25,7 @@ pub struct Secrets {
     /// Each way to write a long value, the longest first, with what stands in for it.
     spellings: Vec<(String, String)>,
     values: BTreeSet<String>,
-    /// Those of [`Self::add_whole`].
+    /// The values from [`Self::add_whole`].
     wholes: BTreeSet<String>,
     /// What `--set` and `--env` have given, secret or not.
     given: BTreeMap<String, String>,
@@ -33,7 +33,7 @@ pub struct Secrets {
 
 static KNOWN: LazyLock<RwLock<Secrets>> = LazyLock::new(RwLock::default);
 
-/// Those of this process.
+/// The secrets that this process knows.
 pub fn known() -> RwLockReadGuard<'static, Secrets> {
     KNOWN.read().unwrap_or_else(PoisonError::into_inner)
 }
@@ -101,8 +101,8 @@ fn is_secret_name(name: &str) -> bool {
     .any(|end| name.ends_with(end))
 }
 
-/// The secret parts of the URLs in a text, less a short name before the `@`. That is hidden in its URL, but is more
-/// likely a user's or an organisation's than a token.
+/// The secret parts of the URLs in a text, except a short name before the `@`. Such a name is hidden in its URL, but is
+/// more likely a user's or an organisation's than a token.
 fn url_secrets(text: &str) -> impl Iterator<Item = &str> {
     const SHORTEST_TOKEN: usize = 20;
     let parts = secret_parts(text.as_bytes()).into_iter();
@@ -134,7 +134,7 @@ fn edit_strings(json: &str, edit: impl Fn(&str) -> String) -> Cow<'_, str> {
     string.replace_all(json, |found: &Captures<'_>| {
         match serde_json::from_str::<String>(&found[0]) {
             Ok(text) => serde_json::Value::from(edit(&text)).to_string(),
-            // With its colon, a key is no JSON.
+            // A key is matched with its colon, so it does not parse and stays as it is.
             Err(_) => found[0].to_owned(),
         }
     })
@@ -151,14 +151,14 @@ impl Secrets {
             self.add_named(name, password.unwrap_or(value));
         }
         self.add_urls(value);
-        // However short it is, a password is known by what stands around it.
+        // A short password is still recognised between its `:` and `@`.
         if let Some(password) = password.filter(|password| password.chars().count() < SHORTEST) {
             self.spellings
                 .push((format!(":{password}@"), format!(":{}@", stand_in(name))));
         }
     }
 
-    /// The same for any other named value, such as one that is passed through. No stored file can ask for it back.
+    /// Learns any other named value, such as a variable that is passed through. A replay cannot ask for it back.
     pub fn add_passed(&mut self, name: &str, value: &str) {
         if is_secret_name(name) {
             self.add_unnamed(value);
@@ -170,7 +170,7 @@ impl Secrets {
         self.add(value, &stand_in(name));
     }
 
-    /// Learns the secret parts of the URLs in a text, for a program may print one by itself.
+    /// Learns the secret parts of the URLs in a text, because a program may print one without its URL.
     pub fn add_urls(&mut self, text: &str) {
         for secret in url_secrets(text) {
             // A password such as `postgres` is also an ordinary word, and is hidden only in its URL.

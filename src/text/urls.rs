@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-/// The value of a query's parameter is secret if its name ends in one of these. A bare `key` is too often a plain one.
+/// The value of a query's parameter is secret if its name ends in one of these. A bare `key` is too often no secret.
 const SECRET_PARAMETERS: [&str; 9] = [
     "token",
     "password",
@@ -65,7 +65,7 @@ fn login_length(address: &[u8]) -> Option<usize> {
     (!address[at..].starts_with(b"@sha256:")).then_some(at)
 }
 
-/// Where the URLs of a text have passwords and tokens, in order. A variable or a template's field is none, and nor is what
+/// The ranges of the passwords and tokens in a text's URLs, in order. Skips variables, a template's fields, and what
 /// has been hidden already.
 pub(super) fn secret_parts(text: &[u8]) -> Vec<Range<usize>> {
     let mut parts = Vec::new();
@@ -134,7 +134,7 @@ pub fn public_url(url: &str) -> String {
     url.split('?').next().unwrap_or_default().to_owned()
 }
 
-/// Whether it names a file of this machine.
+/// Whether `url` names a file of this machine.
 pub fn is_local_url(url: &str) -> bool {
     url.starts_with('/') || url.to_lowercase().starts_with("file:")
 }

@@ -14,7 +14,7 @@ while read -r line <&3; do
   if [[ $line == *.request ]]; then printf '%s\n' "$(<"$line")"; else printf '%s\n' "$line"; fi
 done &
 
-# A refusal proves the link as well as an answer does.
+# A refused connection proves the link as well as an accepted one does.
 while :; do
   answer=$(LC_ALL=C timeout 2 bash -c ": <>/dev/tcp/$2/9 && echo refused" 2>&1)
   [[ $answer != *refused* ]] || echo reaches >&3

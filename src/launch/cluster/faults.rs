@@ -10,24 +10,24 @@ use crate::model::fault::Fault;
 #[derive(Default)]
 pub struct HostState {
     pub name: String,
-    /// When its agent last wrote anything.
+    /// When the host's agent last wrote anything.
     pub last_heard: Option<Duration>,
-    /// When it last reached the next host. A firewall may keep that from ever happening.
+    /// When the host last reached the next host. A firewall may keep that from ever happening.
     last_reached_next: Option<Duration>,
     is_interface_down: bool,
-    /// It has answered the order `sync`, so all that it wrote before has been heard.
+    /// The agent has answered the order `sync`, so all that it wrote before has been heard.
     pub is_synced: bool,
-    /// Why its agent is gone, if it is.
+    /// Why the agent is gone, if it is.
     pub why_gone: Option<String>,
     /// A launcher or a daemon was started there. A daemon is whatever a launcher starts through `rsh.sh`.
     pub is_used: bool,
     /// The status of the first daemon that failed there while the launcher ran.
     pub daemon_failure: Option<i64>,
     pub running_daemons: usize,
-    /// How many of its launchers and daemons have had their stacks written.
+    /// How many of the host's launchers and daemons have had their stacks written.
     pub stacks_written: usize,
     pub ranks: BTreeSet<u32>,
-    /// The sizes of the jobs that its ranks took themselves to be in.
+    /// The job sizes that the host's ranks have reported.
     job_sizes: BTreeSet<u32>,
 }
 
@@ -47,12 +47,12 @@ impl HostState {
         }
     }
 
-    /// Stops watching its link. A launch that ended well need not wait for one more proof of that.
+    /// Stops watching the host's link. A launch that ended well need not wait for one more proof of that.
     pub fn forget_link(&mut self) {
         self.last_reached_next = None;
     }
 
-    /// Takes a line from its agent.
+    /// Handles a line from the host's agent.
     pub fn on_line(&mut self, line: &str, now: Duration) -> Option<StartRequest> {
         self.last_heard = Some(now);
         match line.splitn(4, ' ').collect_vec()[..] {
@@ -90,7 +90,7 @@ impl HostState {
 
 pub const STOPPED_ANSWERING: &str = "it stopped answering";
 
-/// The hosts that are gone, or that have been silent or cut off `since` then. A lost host breaks its
+/// The hosts that are gone, or that have been silent or cut off since the time `since`. A lost host breaks its
 /// neighbours' links too, so links are named only if no host is lost.
 pub fn network_faults(hosts: &[HostState], since: Duration) -> Vec<Fault> {
     let mut lost = Vec::new();
@@ -155,12 +155,12 @@ pub fn daemon_faults(hosts: &[HostState], has_launcher_failed: bool) -> Vec<Faul
     faults
 }
 
-/// What keeps this from being one job on all hosts. `ranks` is given if each rank reports that it has started.
+/// The fault, if the ranks do not form one job on all hosts. `ranks` is given if each rank reports that it has started.
 pub fn missing_ranks(hosts: &[HostState], ranks: Option<u32>) -> Option<Fault> {
-    let names_where = |is_so: &dyn Fn(&HostState) -> bool| {
+    let names_where = |matches: &dyn Fn(&HostState) -> bool| {
         let names = hosts
             .iter()
-            .filter(|host| is_so(host))
+            .filter(|host| matches(host))
             .map(|host| host.name.clone())
             .collect_vec();
         (!names.is_empty()).then_some(names)

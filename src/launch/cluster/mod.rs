@@ -79,6 +79,8 @@ fn agent_spec(
     ContainerSpec {
         network: Network::Host,
         stdin: true,
+        // rocstack cannot remove a container across a cut link, so each removes itself. The price is that a killed
+        // container's files are lost.
         auto_remove: true,
         ..spec
     }

@@ -1,8 +1,11 @@
 //! Watches a bench's processes, so that a crash or a hang leaves their stacks.
 //!
 //! The tools go into a volume, so the image stays as it is. `watch.sh` preloads `preload.c` into every process.
-//! That runs `unwind.sh` at a crash, and `stacks.sh` runs it for every process of a launch that has to be
-//! stopped. `mpi.c` notes each process's MPI job, and `settings.sh` tests the container's settings. The unwinder is this machine's `eu-stack`, with its own libraries and loader.
+//! The library runs `unwind.sh` at a crash, and `stacks.sh` runs it for every process of a launch that has to be
+//! stopped. `mpi.c` notes each process's MPI job, and `settings.sh` tests the container's settings.
+//!
+//! A preloaded library catches crashes. A core file would need the host's `core_pattern`, which is usually a pipe to
+//! another program, and a debugger around each rank would shut out profilers and LeakSanitizer.
 
 use std::path::Path;
 use std::process::Command;
@@ -16,7 +19,7 @@ use crate::rt::process;
 use crate::runtime::{ContainerSpec, Volume};
 
 const TOOLS_DIR: &str = "/rocstack/tools";
-/// Has `started`, `all.settings`, `PID.stack`, `PID.crash`, `RANK.rank`, `PID.mpi` and `PID.rccl`.
+/// The folder for `started`, `all.settings`, `PID.stack`, `PID.crash`, `RANK.rank`, `PID.mpi` and `PID.rccl`.
 pub const EVIDENCE_DIR: &str = "/rocstack/evidence";
 pub const CORES_DIR: &str = "/rocstack/cores";
 
@@ -31,7 +34,7 @@ const TOOLS: [(&str, &[u8]); 5] = [
     ),
 ];
 
-/// Gives the container of a launch that is watched what it needs for that.
+/// Adds the watch's tools, volumes and variables to the container, if the launch is watched.
 pub(super) fn equip(spec: &mut ContainerSpec, launch: &Launch) {
     let Some(rccl_log) = launch.watch else { return };
     spec.argv = watched(launch, std::mem::take(&mut spec.argv));
@@ -77,7 +80,9 @@ pub(super) fn stacks_command() -> Vec<String> {
     vec!["bash".to_owned(), format!("{TOOLS_DIR}/stacks.sh")]
 }
 
-/// The files of `eu-stack` by name, or why this machine has none to give.
+/// This machine's `eu-stack`, with its libraries and loader, by file name.
+///
+/// The unwinder does not come from a layer: a layer would change the digest, and a published image would lack it.
 pub fn unwinder() -> Result<&'static [(String, Bytes)]> {
     static FILES: OnceLock<Result<Vec<(String, Bytes)>>> = OnceLock::new();
     FILES

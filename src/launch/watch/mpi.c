@@ -3,7 +3,7 @@
  *
  * Each note is a line in /rocstack/evidence/PID.mpi:
  *   joined RANK SIZE PROMISED   after MPI_Init. PROMISED is the size that the launcher gave, or 0.
- *   unmeasured RANK IS_FOREIGN  it has used MPI through dlsym, or an MPI whose constants are not known here.
+ *   unmeasured RANK IS_FOREIGN  the process used MPI through dlsym, or an MPI whose constants are not known here.
  *   escaped                     a rank has started a program without this library.
  *   finalized
  *   aborted RANK */
@@ -19,7 +19,7 @@
 
 #include "preload.h"
 
-/* Before glibc 2.34 it is null in a program that does not link libdl. */
+/* Before glibc 2.34, dlsym is null in a program that does not link libdl. */
 #pragma weak dlsym
 
 /* A communicator is an int or a pointer, and is passed in the same register either way. */
@@ -81,7 +81,7 @@ static void note_unmeasured(void) {
   note(line);
 }
 
-/* Passes on the status of an MPI_Init. That may call PMPI_Init, so this can be reached twice. */
+/* Passes on the status of an MPI_Init. MPI_Init may call PMPI_Init, so this can run twice. */
 static int note_job(int status) {
   if (status != 0 || has_noted_job || !is_set("PMPI_Initialized")) return status;
   has_noted_job = 1;

@@ -2,8 +2,8 @@
  * unwind.sh reads its stack. It wraps only the calls in mpi.c and exec.c, so a run that goes well pays only at
  * start-up.
  *
- * It is linked against no C library, and so takes whichever the image has. It starts before all other libraries, so
- * that those with crash handlers of their own, such as UCX, hand over to it. */
+ * The library is linked against no C library, and so takes whichever the image has. It starts before all other
+ * libraries, so that libraries with their own crash handlers, such as UCX, hand over to it. */
 #define _GNU_SOURCE
 #include "preload.h"
 
@@ -79,7 +79,7 @@ static void on_crash(int signal_number) {
 }
 
 static void catch_crashes(void) {
-  /* For a main thread that has overflowed its own. */
+  /* An alternate stack, for a main thread that has overflowed its own. */
   static _Alignas(16) char stack[STACK_SIZE];
   stack_t alternate;
   if (sigaltstack(NULL, &alternate) == 0 && alternate.ss_flags & SS_DISABLE) {
@@ -96,7 +96,7 @@ static void catch_crashes(void) {
   }
 }
 
-/* Where a variable is in `variables`, or else where those end. */
+/* The variable's entry in `variables`, or else the NULL at their end. */
 static char** find(char** variables, const char* name) {
   size_t length = strlen(name);
   while (*variables && (strncmp(*variables, name, length) != 0 || (*variables)[length] != '=')) variables++;

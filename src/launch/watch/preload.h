@@ -6,9 +6,9 @@
 
 /* What the launcher's variables said when this process started. */
 extern struct Launch {
-  /* Empty in a process that is no rank's. */
+  /* Empty in a process that belongs to no rank. */
   char rank[12];
-  /* 0 if no MPI's launcher has started it. */
+  /* The job's size, or 0 if no MPI launcher started this process. */
   int size;
   int is_by_open_mpi;
 } launch;
@@ -21,7 +21,7 @@ void* next_definition(const char* name);
 /* Adds a line to this process's notes, which mpi.c describes. */
 void note(const char* line);
 
-/* Finds the functions that exec.c wraps. That takes a lock, which may be held for ever in the child of a fork. */
+/* Finds the functions that exec.c wraps. Call it early: it takes a lock, which a forked child may never get. */
 void find_exec_functions(void);
 
 /* At exit, notes the MPI calls that went past the wrappers, as those through dlsym do. */

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Tests from inside a container that it has its settings, and prints "KEY held|broken|unknown WHAT" for each.
-# Its input has a key, a name and a value for each setting, and a NUL after each of those.
-# It is sourced, and its own variables start with an underscore, so that it sees the bench's.
+# The input has a key, a name and a value for each setting, and a NUL after each of those.
+# The script is sourced, and its own variables start with an underscore, so that it sees the bench's.
 
 _is_mounted() {
   while read -r _ _ _ _ _point _; do

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Writes the stacks of this container's processes, but for its shells.
+# Writes the stacks of this container's processes, except its shells.
 evidence=/rocstack/evidence
 running=0
 for process in /proc/[0-9]*; do

@@ -23,7 +23,7 @@ static const void* dynamic_entry(const struct dl_phdr_info* object, ElfW(Sxword)
   return NULL;
 }
 
-/* What one loaded object defines, by its GNU hash table. */
+/* Looks a symbol up in one loaded object's GNU hash table. */
 static void* defined_in(const struct dl_phdr_info* object, const char* name) {
   const uint32_t* table = dynamic_entry(object, DT_GNU_HASH);
   const ElfW(Sym)* symbols = dynamic_entry(object, DT_SYMTAB);
@@ -47,9 +47,9 @@ static void* defined_in(const struct dl_phdr_info* object, const char* name) {
 
 struct Search {
   const char* name;
-  /* If this is set, only an object that also defines it counts. */
+  /* If set, only an object that also defines this symbol counts. */
   const char* companion;
-  /* If this is set, only the objects after this library count. It is cleared once that has been passed. */
+  /* If set, objects are skipped until the search has passed this library, which clears it. */
   int is_before;
   void* found;
 };

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Becomes a command, with the variables by which it and all that it starts are watched.
+# Execs a command, with the variables that watch it and all of its children.
 #
 # usage: watch.sh COMMAND...
 # shellcheck source=src/launch/watch/settings.sh
@@ -11,7 +11,7 @@ if [[ -z ${ROCSTACK_NO_PRELOAD-} ]]; then
   export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
 fi
 
-# Its time tells the files that the bench writes from those that were there.
+# This file's time separates the files that the bench writes from older ones.
 [[ -e /rocstack/evidence/started ]] || : >/rocstack/evidence/started
 
 [[ ! -d /rocstack/cores ]] || ulimit -S -c hard

@@ -17,7 +17,7 @@ use crate::error::{Error, Kind, Result};
 use crate::oci::redirect;
 use crate::rt::{self, Failure, http};
 
-/// How a registry has asked to be signed in to.
+/// The sign-in scheme that a registry's `WWW-Authenticate` header asks for.
 #[derive(Clone, Debug, PartialEq)]
 enum Challenge {
     Basic,
@@ -32,7 +32,7 @@ enum Challenge {
 pub struct Authorization {
     pub header: Option<String>,
     expires: Option<Instant>,
-    /// It was made for the request at hand.
+    /// The header was made for this request, and did not come from the cache.
     pub is_new: bool,
 }
 
@@ -48,7 +48,7 @@ pub struct Authenticator {
     reference: Reference,
     is_encrypted: bool,
     challenge: Mutex<Option<Challenge>>,
-    /// By their scopes.
+    /// Authorizations, by their scopes.
     cache: Mutex<HashMap<Vec<String>, Authorization>>,
 }
 
@@ -63,7 +63,7 @@ impl Authenticator {
         }
     }
 
-    /// Takes the challenge of an answer that refuses a request, and drops the cached tokens.
+    /// Records the challenge in a refusal, and drops the cached tokens.
     pub fn note_challenge(&self, response: &Response) {
         let headers = response
             .headers()
@@ -111,7 +111,7 @@ impl Authenticator {
             Some(DockerCredential::UsernamePassword(user, password)) => {
                 format!("{user}:{password}")
             }
-            // The registries that issue these take them as a password under this user name.
+            // Registries take an identity token as the password of this user name.
             Some(DockerCredential::IdentityToken(token)) => {
                 format!("00000000-0000-0000-0000-000000000000:{token}")
             }
@@ -182,7 +182,7 @@ impl Authenticator {
     }
 }
 
-/// A token is preferred, for it keeps the password out of each request.
+/// Prefers a bearer token, which keeps the password out of each request.
 fn challenge_in<'a>(headers: impl Iterator<Item = &'a str>) -> Option<Challenge> {
     let mut found = None;
     for challenge in

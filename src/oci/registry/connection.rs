@@ -32,7 +32,7 @@ pub struct Call {
     headers: Vec<(HeaderName, String)>,
     bytes: Option<Bytes>,
     stream: Option<Body>,
-    /// Another repository that it reads from.
+    /// The repository that a cross-repository mount reads from.
     source: Option<String>,
 }
 
@@ -77,7 +77,7 @@ impl Call {
 
 pub struct Connection {
     client: Client,
-    /// It ends in `/v2/NAME/`.
+    /// The repository's base URL, which ends in `/v2/NAME/`.
     url: Url,
     scope: String,
     auth: Authenticator,
@@ -85,7 +85,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Finds out whether the registry has TLS, and how it wants to be signed in to.
+    /// Finds out whether the registry has TLS, and which sign-in it asks for.
     pub fn open(reference: &Reference, access: &RegistryAccess, purpose: Purpose) -> Result<Self> {
         let registry = reference.resolve_registry();
         let client = client_for(registry, access)?;
@@ -119,7 +119,7 @@ impl Connection {
         }
     }
 
-    /// The same, but it leaves every status to the caller except a refusal of the login.
+    /// Like [`Self::send`], but returns the response for any status other than 401 and 403.
     pub fn exchange(&self, call: Call) -> Result<Response, Failure> {
         let url = self
             .url
@@ -149,7 +149,7 @@ impl Connection {
             self.has_refused_new_token.store(false, Relaxed);
             return Ok(response);
         }
-        // Only the registry may say where its password goes. Asking it again can renew a link that has expired.
+        // Ignore another server's challenge, which could misdirect the password. A retry can renew an expired link.
         if response.url().origin() != self.url.origin() {
             let error = Error::environment(format!(
                 "the registry sent the request on to {}, which answered {}",
@@ -163,7 +163,7 @@ impl Connection {
         }
         self.auth.note_challenge(&response);
         let error = self.auth.refusal(&failure_of(response).error().message);
-        // Even a new token may expire while a gateway holds the request, so only a second in a row is final.
+        // Even a new token may expire while a gateway holds the request, so only a second refusal in a row is final.
         if grant.is_new && self.has_refused_new_token.swap(true, Relaxed) {
             return Err(Failure::Final(error));
         }

@@ -10,7 +10,7 @@ use crate::rt;
 use crate::rt::file::env_path;
 use crate::text::duration;
 
-/// It is read anew each time, for a helper's password may expire.
+/// The registry's login. It is never cached, because a helper's password may expire.
 pub fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
     let limit = rt::silence_limit()?;
     let wanted = reference.clone();
@@ -49,7 +49,7 @@ fn search(reference: &Reference) -> Result<Option<DockerCredential>> {
     Ok(None)
 }
 
-/// All have the format of Docker's.
+/// The files that may hold logins, all in the format of Docker's `config.json`.
 fn login_files() -> Vec<PathBuf> {
     let folder =
         |name, in_home| env_path(name).or_else(|| Some(std::env::home_dir()?.join(in_home)));

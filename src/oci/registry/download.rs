@@ -1,4 +1,4 @@
-//! Reads a blob, and goes on from where it was if the connection breaks.
+//! Downloads a blob, and resumes if the connection breaks.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::rt::{self, Failure, http};
 pub struct BlobReader {
     connection: Arc<Connection>,
     digest: Digest,
-    /// The most bytes that it can have.
+    /// The blob's largest allowed size.
     limit: u64,
     body: Option<Box<dyn Read + Send>>,
     offset: u64,
@@ -33,7 +33,7 @@ impl BlobReader {
         }
     }
 
-    /// The blob from `offset` on.
+    /// Requests the blob from `offset` on.
     fn request_rest(&self) -> Result<Box<dyn Read + Send>, Failure> {
         let mut call = Call::new(Method::GET, format!("blobs/{}", self.digest));
         if self.offset > 0 {
@@ -43,7 +43,7 @@ impl BlobReader {
         let is_rest = response.status() == StatusCode::PARTIAL_CONTENT
             && response.headers().contains_key(CONTENT_RANGE);
         let mut body = http::body(response)?;
-        // Not every server takes a range.
+        // Some servers ignore the range, so skip the bytes that were already read.
         if !is_rest {
             io::copy(&mut body.by_ref().take(self.offset), &mut io::sink())
                 .map_err(|error| Failure::Passing(error.into()))?;

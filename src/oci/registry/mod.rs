@@ -1,4 +1,7 @@
 //! One repository of a registry, over the distribution API.
+//!
+//! The oci-client crate is not used. It hides a response's headers, so `Retry-After` and an upload's offset cannot be
+//! read. It also cannot resume an upload, or ask for a token with the second scope that a cross-repository mount needs.
 
 mod auth;
 mod connection;
@@ -39,7 +42,7 @@ pub struct RegistryAccess {
     pub authorities: Vec<PathBuf>,
 }
 
-/// What a repository is opened for. Some registries make a new one only for a token that may push.
+/// What a repository is opened for. Some registries create a repository only for a token that may push.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Pull,
@@ -62,7 +65,7 @@ pub fn names_host(text: &str) -> bool {
 #[derive(Clone)]
 pub struct Repository {
     connection: Arc<Connection>,
-    /// Each blob's size, as the manifests read so far state it. No download goes on past that.
+    /// Each blob's size, as the manifests read so far state it. A download that is longer fails.
     sizes: Arc<Mutex<HashMap<Digest, u64>>>,
     pub reference: Reference,
 }
@@ -78,7 +81,7 @@ impl Repository {
         })
     }
 
-    /// The same repository under another tag.
+    /// This repository under another tag.
     pub fn tagged(&self, tag: String) -> Self {
         let reference = Reference::with_tag(
             self.reference.registry().into(),
@@ -121,7 +124,7 @@ impl Repository {
         }
     }
 
-    /// The image's manifest and its digest. Of a multi-platform image, this platform's.
+    /// The image's manifest and its digest. From a multi-platform image, takes this platform's.
     pub fn image_manifest(&self) -> Result<(Manifest, Digest)> {
         let fetch = |from: &Self| {
             from.manifest()?.ok_or_else(|| {
@@ -146,7 +149,7 @@ impl Repository {
         Ok((manifest, Digest::of(&json)))
     }
 
-    /// Writes an image's manifest, unless it is there already: an immutable tag refuses even the same again.
+    /// Writes an image's manifest, unless it is there already: an immutable tag refuses even an identical one.
     pub fn put_manifest(&self, json: &[u8]) -> Result<()> {
         if !self.has_manifest(json) {
             self.put(&MediaType::ImageManifest, json)?;
@@ -154,7 +157,7 @@ impl Repository {
         Ok(())
     }
 
-    /// An error is a no, for a login may be allowed to write and not to read.
+    /// An error counts as false, because a login may be allowed to write but not to read.
     fn has_manifest(&self, json: &[u8]) -> bool {
         self.manifest()
             .is_ok_and(|present| present.as_deref() == Some(json))
@@ -184,7 +187,7 @@ impl Repository {
         Ok(())
     }
 
-    /// Returns whether the registry has listed it among its subject's referrers.
+    /// Writes a manifest. Returns whether the registry has listed it among its subject's referrers.
     fn put(&self, kind: &MediaType, json: &[u8]) -> Result<bool> {
         let response = rt::retry(|| {
             let call = Call::new(Method::PUT, self.manifest_path()).header(CONTENT_TYPE, kind);
@@ -229,7 +232,8 @@ impl Repository {
             .context(format_args!("uploading to {}", self.reference))
     }
 
-    /// It goes on where a connection breaks, and its last read fails if the digest or the size is wrong.
+    /// Opens a blob. The reader resumes a broken connection, and its last read fails if the digest or the size is
+    /// wrong.
     pub fn open_blob(&self, digest: &Digest) -> impl Read + Send + use<> {
         let size = rt::lock(&self.sizes).get(digest).copied();
         BlobReader::new(self.connection.clone(), *digest, size.unwrap_or(u64::MAX))

@@ -13,9 +13,9 @@ use crate::event::Task;
 use crate::oci::{Blob, Digest};
 use crate::rt::{self, Failure, RetryPolicy, stream};
 
-/// A larger blob goes in chunks of this size. That is under the 100 MB that many gateways allow.
+/// A larger blob goes in chunks of this size, because many gateways allow only 100 MB.
 const LARGEST_CHUNK: u64 = 64 << 20;
-/// Registries that are backed by an object store take none smaller.
+/// Registries that are backed by an object store accept no smaller chunk.
 const SMALLEST_CHUNK: u64 = 5 << 20;
 
 type BlobSource<'a> = Box<dyn Read + Send + 'a>;
@@ -23,7 +23,7 @@ type BlobSource<'a> = Box<dyn Read + Send + 'a>;
 /// An upload that the registry has begun.
 struct UploadState {
     url: Url,
-    /// How many bytes it has.
+    /// How many bytes the registry has received.
     offset: u64,
 }
 
@@ -34,17 +34,17 @@ struct Chunking {
     size: Option<u64>,
     has_tried_whole: bool,
     has_tried_chunks: bool,
-    /// A second chunk has been taken. Some registries take a first, and no more.
+    /// The registry has accepted a second chunk. Some accept only the first.
     do_chunks_work: bool,
 }
 
 /// Why a request that carried bytes failed.
 #[derive(Clone, Copy, PartialEq)]
 enum Setback {
-    /// It was cut, timed out or was called too large.
+    /// The request was cut, timed out or was rejected as too large.
     TooLong,
     Refused,
-    /// Its size had nothing to do with it.
+    /// The request's size was not the cause.
     Other,
 }
 
@@ -59,7 +59,7 @@ impl Chunking {
         }
     }
 
-    /// Changes to a way that has not been tried, if one may help. Returns whether it has.
+    /// Switches to an untried chunk size. Returns false if none may help.
     fn adapt(&mut self, setback: Setback, blob_size: u64) -> bool {
         let smaller = |size: u64| Some((size / 4).max(SMALLEST_CHUNK));
         self.size = match (self.size, setback) {
@@ -169,7 +169,7 @@ impl Upload<'_, '_> {
             .append_pair("digest", &self.blob.digest.to_string());
         let call = Call::new(Method::PUT, url);
         let finished = self.send(call, &mut source, self.blob.size - offset);
-        // A source checks its digest at its end. If the registry found the bytes wrong, this tells whose fault it is.
+        // Read the source to its end, where it checks its digest: the refusal may be due to a corrupt local blob.
         if finished.is_err() && self.setback == Setback::Refused {
             io::copy(&mut source, &mut io::sink())?;
         }
@@ -248,7 +248,7 @@ pub fn mount(connection: &Connection, from: &str, digest: &Digest) -> bool {
     let Ok(response) = rt::retry(|| connection.send(call())) else {
         return false;
     };
-    // A registry that will not mount it begins an upload instead.
+    // A registry that will not mount the blob begins an upload instead.
     if response.status() != StatusCode::CREATED
         && let Ok(url) = location(&response)
     {

@@ -28,7 +28,7 @@ impl Supervisor<'_> {
                 .all(|host| host.is_synced && host.daemon_failure.is_none())
     }
 
-    /// Of several kinds of fault, only the one that would cause the others.
+    /// Returns only the root cause: of several kinds of fault, the one that would cause the others.
     pub(super) fn find_faults(&mut self, expected_ranks: Option<u32>) -> Result<Vec<Fault>> {
         let network_faults = self.find_network_faults()?;
         if !network_faults.is_empty() {
@@ -70,7 +70,7 @@ impl Supervisor<'_> {
         Ok(faults::network_faults(&self.hosts, since))
     }
 
-    /// Has every host answer once more, for mpirun can exit with 0 after losing one.
+    /// Has every host answer once more, because mpirun can exit with 0 after losing one.
     fn hear_from_all(&mut self, since: Duration) -> Result<()> {
         self.agents.order(self.hosts.len(), "sync");
         self.wait(rt::after(self.silence_limit), |this| {
@@ -109,7 +109,7 @@ impl Supervisor<'_> {
         Ok((!hosts.is_empty()).then_some(Fault::OutOfMemory { hosts }))
     }
 
-    /// Each answer, with its host's name.
+    /// Calls `ask` for each live host's container. Returns each answer with its host's name.
     fn on_each_live_host<T: Send>(
         &self,
         ask: impl Fn(&dyn Container) -> T + Sync,

@@ -23,9 +23,9 @@ use crate::text::Lines;
 
 /// A host that is silent for this long is lost, unless `ROCSTACK_HOST_SILENCE_LIMIT` says otherwise.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
-/// Within this, a host that is well has sent a heartbeat and has reached the next host.
+/// Within this time, a healthy host has sent a heartbeat and has reached the next host.
 const A_FEW_HEARTBEATS: Duration = Duration::from_secs(5);
-/// For containers to start, and again for mpirun's ranks.
+/// How long containers may take to start, and then mpirun's ranks.
 const START_TIME: Duration = Duration::from_secs(120);
 
 struct Supervisor<'a> {
@@ -183,7 +183,7 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    /// Returns whether all have answered.
+    /// Returns whether every agent has answered.
     fn start_agents(&mut self) -> Result<bool> {
         for container in &self.containers {
             self.agents.start(container.as_ref());
@@ -282,7 +282,7 @@ impl Supervisor<'_> {
                 }
                 Ok(())
             }
-            // These would only complain of being stopped.
+            // During a stop, agents and daemons only complain of being stopped.
             Role::Agent | Role::Daemon { .. } if self.is_stopping => Ok(()),
             _ => {
                 self.timer.note_output();

@@ -62,24 +62,19 @@ pub fn overrides(
     hosts: &[Host],
     image: &Env,
 ) -> BTreeSet<String> {
-    let as_declared = count_ranks(&case.declared, hosts).ok();
+    let Case {
+        declared, asked, ..
+    } = case;
+    let as_declared = count_ranks(declared, hosts).ok();
     // If the declared case does not fit these hosts, the number of ranks that it names stands.
-    let declared_ranks = as_declared
+    let ranks = as_declared
         .as_ref()
-        .map_or(case.declared.ranks(), Placement::ranks);
-    let mut found = between(
-        &case.declared,
-        &case.asked,
-        [declared_ranks, placement.ranks()],
-        image,
-    );
-    if case.declared.settings.ranks_per_host.is_some() && case.asked.has_launcher() {
-        let declared = as_declared.map(|declared| declared.ranks_per_host);
-        found.add(
-            "--ranks-per-host",
-            declared != Some(placement.ranks_per_host),
-            true,
-        );
+        .map_or(declared.ranks(), Placement::ranks);
+    let mut found = between(declared, asked, [ranks, placement.ranks()], image);
+    if declared.settings.ranks_per_host.is_some() && asked.has_launcher() {
+        let differs =
+            as_declared.is_none_or(|then| then.ranks_per_host != placement.ranks_per_host);
+        found.add("--ranks-per-host", differs, true);
     }
     found.add("--matrix", case.is_from_matrix, true);
     let easier = found.0.into_iter().filter(|each| each.is_easier);
@@ -91,22 +86,15 @@ pub fn between(declared: &Workload, ran: &Workload, ranks: [u32; 2], image: &Env
     let mut found = Departures::default();
     let [then, now] = [&declared.settings, &ran.settings];
     found.add("--args", ran.argv != declared.argv, true);
-    found.add("--ranks", ranks[1] != ranks[0], ranks[1] < ranks[0]);
+    found.add_count("--ranks", ranks);
     if ran.is_under_mpirun() {
         let [then, now] = [then, now].map(|each| each.mpi_args.as_deref().unwrap_or_default());
-        found.add(
-            "--mpi-args",
-            now != then,
-            !now.strip_prefix(then).is_some_and(only_binds),
-        );
+        let is_easier = !now.strip_prefix(then).is_some_and(only_binds);
+        found.add("--mpi-args", now != then, is_easier);
     }
     // With no share of its own, a rank sees every GPU.
     let shares = [declared, ran].map(|each| each.gpu_share().unwrap_or(u32::MAX));
-    found.add(
-        "--gpus-per-rank",
-        shares[1] != shares[0],
-        shares[1] < shares[0],
-    );
+    found.add_count("--gpus-per-rank", shares);
     let workdirs = [then, now].map(|each| each.workdir.as_deref().unwrap_or(DEFAULT_WORKDIR));
     found.add("--workdir", workdirs[1] != workdirs[0], true);
     found.add("--device", now.devices != then.devices, false);
@@ -116,45 +104,25 @@ pub fn between(declared: &Workload, ran: &Workload, ranks: [u32; 2], image: &Env
     let limits = [declared, ran].map(Workload::limits);
     let or_endless =
         |time: Option<Duration>| time.filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
-    found.add_limit(
-        "--timeout",
-        limits.map(|each| or_endless(Some(each.timeout))),
-    );
+    let timeouts = limits.map(|each| or_endless(Some(each.timeout)));
+    found.add_limit("--timeout", timeouts);
     found.add_limit("--stall", limits.map(|each| or_endless(each.stall)));
-    found.add(
-        "--kill-after",
-        limits[1].kill_after != limits[0].kill_after,
-        false,
-    );
-    found.add_limit(
-        "--retries",
-        [then, now].map(|each| each.retries.unwrap_or(0)),
-    );
-    let mut expectations = [then, now].map(|each| each.expect.clone().unwrap_or_default());
-    found.add_limit(
-        "--tolerance",
-        expectations.each_mut().map(|each| each.tolerance.take()),
-    );
-    found.add(
-        "--expect",
-        json!(expectations[1]) != json!(expectations[0]),
-        true,
-    );
+    let graces = limits.map(|each| each.kill_after);
+    found.add("--kill-after", graces[1] != graces[0], false);
+    let retries = [then, now].map(|each| each.retries.unwrap_or(0));
+    found.add_limit("--retries", retries);
+    let mut expects = [then, now].map(|each| each.expect.clone().unwrap_or_default());
+    let tolerances = expects.each_mut().map(|each| each.tolerance.take());
+    found.add_limit("--tolerance", tolerances);
+    found.add("--expect", json!(expects[1]) != json!(expects[0]), true);
 
     let [then, now] = [json!(then), json!(now)];
-    let keys = [&then, &now]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flat_map(Map::keys);
-    for key in keys
-        .unique()
-        .filter(|key| !KEYS_WITH_RULES.contains(&key.as_str()))
-    {
-        found.add(
-            &format!("--{}", key.replace('_', "-")),
-            now[key] != then[key],
-            true,
-        );
+    let objects = [&then, &now].into_iter().filter_map(Value::as_object);
+    for key in objects.flat_map(Map::keys).unique() {
+        if !KEYS_WITH_RULES.contains(&key.as_str()) {
+            let flag = format!("--{}", key.replace('_', "-"));
+            found.add(&flag, now[key] != then[key], true);
+        }
     }
     found
 }
@@ -167,6 +135,11 @@ impl Departures {
         let name = name.to_owned();
         self.0
             .extend(differs.then_some(Departure { name, is_easier }));
+    }
+
+    /// A lower count is easier.
+    fn add_count(&mut self, name: &str, [declared, ran]: [u32; 2]) {
+        self.add(name, ran != declared, ran < declared);
     }
 
     /// A higher limit is easier.
@@ -189,18 +162,13 @@ impl Departures {
 
     fn add_mounts(&mut self, declared: &Settings, ran: &Settings) {
         for mount in ran.mounts.iter().flatten() {
-            let at_target = declared
-                .mounts
+            let mut same_target = declared.mounts.clone().unwrap_or_default();
+            same_target.retain(|own| own.target == mount.target);
+            let differs = same_target
                 .iter()
-                .flatten()
-                .filter(|own| own.target == mount.target);
-            let were_read_only = at_target.map(|own| own.read_only).collect_vec();
-            let differs = !were_read_only.contains(&mount.read_only);
-            self.add(
-                &format!("--mount {}", mount.target),
-                differs,
-                !were_read_only.contains(&false),
-            );
+                .all(|own| own.read_only != mount.read_only);
+            let was_writable = same_target.iter().any(|own| !own.read_only);
+            self.add(&format!("--mount {}", mount.target), differs, !was_writable);
         }
     }
 

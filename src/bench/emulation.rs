@@ -22,15 +22,12 @@ pub fn gpus_for(needed: u32, ranks: u32, targets: &Targets) -> Result<EmulatedGp
             gfx::EMULATED.join(" and "),
             gfx::in_words(known)
         ));
-        return Err(
-            match gfx::EMULATED
-                .iter()
-                .find(|gfx| targets.is_settable && targets.supports(gfx))
-            {
-                Some(gfx) => error.help(format!("build it with `--set gpu_targets={gfx}`")),
-                None => error,
-            },
-        );
+        for gfx in gfx::EMULATED {
+            if targets.is_settable && targets.supports(gfx) {
+                return Err(error.help(format!("build it with `--set gpu_targets={gfx}`")));
+            }
+        }
+        return Err(error);
     }
     // The workload does not ask for the stack's GPUs, so it may bring code of its own.
     if allowed.is_empty() {

@@ -42,9 +42,10 @@ impl Evidence<'_> {
         if !self.placed.launch.watch_loader || !self.finished.exit.host_faults().is_empty() {
             return Ok(None);
         }
+        let expect = self.placed.case.expect();
         let mut libraries = Libraries::new(&stack.layers);
         for each in &self.finished.containers {
-            libraries.read(each.container.archive(LOADER_DIR)?, self.placed)?;
+            libraries.read(each.container.archive(LOADER_DIR)?, expect)?;
         }
         Ok(Some(libraries))
     }
@@ -142,10 +143,8 @@ impl Evidence<'_> {
     fn cores(&self, result: &CaseResult, assessment: &mut Assessment) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         if self.placed.launch.watch.is_some() {
-            files = self.folder_of_each_host(
-                CORES_DIR,
-                &self.out.join("artifacts").join(self.stem).join("cores"),
-            )?;
+            let folder = self.out.join("artifacts").join(self.stem).join("cores");
+            files = self.folder_of_each_host(CORES_DIR, &folder)?;
         }
         let has_stack = result.stacks.iter().any(|stack| stack.signal.is_some());
         if files.is_empty() && !has_stack && assessment.verdict() == Verdict::Crash {
@@ -185,11 +184,8 @@ impl Evidence<'_> {
             .map(|path| workdir.join(path).display().to_string())
             .collect_vec();
         let by_host = rt::parallel(&self.finished.containers, FAN_OUT, |each| {
-            collect_artifacts(
-                each.container.as_ref(),
-                &patterns,
-                &folder.join(&each.folder),
-            )
+            let folder = folder.join(&each.folder);
+            collect_artifacts(each.container.as_ref(), &patterns, &folder)
         })?;
         let mut files = Vec::new();
         for (index, artifact) in self.artifact_names().iter().enumerate() {

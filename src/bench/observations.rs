@@ -135,8 +135,8 @@ impl Observations {
 
     /// Adds the ranks' CPUs to a result, and the stacks to one that has gone wrong.
     pub fn report(&self, result: &mut CaseResult, assessment: &mut Assessment, was_stopped: bool) {
-        for placed in &mut result.placement {
-            placed.cpus = self.cpus.get(&placed.rank).cloned();
+        for place in &mut result.placement {
+            place.cpus = self.cpus.get(&place.rank).cloned();
         }
         // A test may crash a child on purpose.
         if !self.has_rank_crashed && !assessment.verdict().is_bad() {
@@ -145,12 +145,8 @@ impl Observations {
         result.stacks = stacks::fold(&self.processes);
         let is_crash = assessment.verdict() == Verdict::Crash
             || self.has_rank_crashed && !was_stopped && !result.host_trouble;
-        for stack in result
-            .stacks
-            .iter()
-            .filter(|stack| stack.main)
-            .take(SHOWN_STACKS)
-        {
+        let main_stacks = result.stacks.iter().filter(|stack| stack.main);
+        for stack in main_stacks.take(SHOWN_STACKS) {
             if is_crash && stack.signal.is_some() {
                 assessment.find_cause(Verdict::Crash, stacks::in_words(stack));
             } else {
@@ -190,14 +186,9 @@ fn text_of(content: &mut dyn Read) -> Result<String> {
 
 /// A field of `/proc/PID/status`.
 fn field(status: &str, name: &str) -> Option<String> {
-    status.lines().find_map(|line| {
-        Some(
-            line.strip_prefix(name)?
-                .strip_prefix(':')?
-                .trim()
-                .to_owned(),
-        )
-    })
+    let mut fields = status.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = fields.find(|(key, _)| *key == name)?;
+    Some(value.trim().to_owned())
 }
 
 /// Visits the lines that RCCL has logged to files, less the INFO lines that only rocstack has asked for.

@@ -6,7 +6,6 @@ use itertools::Itertools;
 use super::emulation;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::host::select::GpuSelection;
 use crate::model::bench::MAX_RANKS;
 use crate::model::case::Case;
 use crate::model::gfx::{self, Targets};
@@ -77,21 +76,16 @@ pub fn place(
     let hosts = &hosts[..hosts.len().min(placement.hosts as usize)];
     let needed = workload.gpus_on_host(placement.ranks_per_host);
     if workload.is_emulated {
-        placement.emulated = Some(emulation::gpus_for(
-            needed,
-            placement.ranks_per_host,
-            targets,
-        )?);
+        let gpus = emulation::gpus_for(needed, placement.ranks_per_host, targets)?;
+        placement.emulated = Some(gpus);
     } else if needed > 0 {
         for host in hosts {
-            check_gpus(workload, needed as usize, &host.selection, targets).map_err(
-                |mut obstacle| {
-                    if host.is_in_cluster() {
-                        obstacle.error.message = format!("on {}, {}", host.name, obstacle.error);
-                    }
-                    obstacle
-                },
-            )?;
+            if let Err(mut obstacle) = check_gpus(workload, needed as usize, host, targets) {
+                if host.is_in_cluster() {
+                    obstacle.error.message = format!("on {}, {}", host.name, obstacle.error);
+                }
+                return Err(obstacle);
+            }
         }
         require_one_kind_of_gpu(hosts)?;
     }
@@ -219,10 +213,10 @@ pub fn require_one_kind_of_gpu(hosts: &[Host]) -> Result<()> {
 fn check_gpus(
     workload: &Workload,
     needed: usize,
-    selection: &GpuSelection,
+    host: &Host,
     targets: &Targets,
 ) -> Result<(), Obstacle> {
-    let gpus = &selection.gpus;
+    let gpus = &host.selection.gpus;
     if gpus.len() < needed {
         let fix = if gpus.is_empty() {
             "`rocstack doctor` shows what this host has, and --emulate runs it with no GPU"
@@ -239,14 +233,11 @@ fn check_gpus(
             Cause::TooFewGpus,
         ));
     }
-    if let Some(error) = &selection.obstacle {
+    if let Some(error) = &host.selection.obstacle {
         return Err(error.clone().into());
     }
-    if !workload
-        .settings
-        .env
-        .contains_key("HSA_OVERRIDE_GFX_VERSION")
-    {
+    let env = &workload.settings.env;
+    if !env.contains_key("HSA_OVERRIDE_GFX_VERSION") {
         require_code(gpus, needed, targets)?;
     }
     Ok(())

@@ -11,20 +11,20 @@ use crate::text::split_words;
 const GIN_MESSAGE_SIZE: u64 = 32 << 20;
 
 #[derive(Deserialize)]
-struct Matrix {
+struct MatrixFile {
     /// Arguments for mpirun.
     mca: Option<Args>,
     tests: Option<Vec<GinTest>>,
     bench_args: Option<Args>,
     base_env: Option<Vec<String>>,
     debug_env: Option<Vec<String>>,
-    suites: Option<Vec<Entry>>,
+    suites: Option<Vec<DeviceApiSuite>>,
     #[serde(flatten)]
     rest: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct DeviceApiSuite {
     name: String,
     bins: Option<Vec<String>>,
     args: Option<Args>,
@@ -63,7 +63,7 @@ enum Args {
 
 /// The matrix's suites in place of the recipe's, whose other settings stay. `ranks` is that of `--ranks`.
 pub fn parse(json: &str, recipe: &Settings, ranks: Option<u32>) -> Result<Bench> {
-    let matrix: Matrix = serde_json::from_str(json)?;
+    let matrix: MatrixFile = serde_json::from_str(json)?;
     refuse_unknown(
         &matrix.rest,
         &[
@@ -89,25 +89,8 @@ pub fn parse(json: &str, recipe: &Settings, ranks: Option<u32>) -> Result<Bench>
         defaults.args = words(matrix.bench_args)?;
     }
     let mut suites = Vec::new();
-    for Entry {
-        name,
-        bins,
-        args,
-        env,
-        rest,
-    } in matrix.suites.unwrap_or_default()
-    {
-        refuse_unknown(&rest, &["name", "bins", "args", "env"])?;
-        let bins =
-            bins.filter(|bins| !bins.is_empty() && bins.iter().all(|bin| !bin.trim().is_empty()));
-        let bins = bins.ok_or_else(|| Error::input(format!("the suite `{name}` has no bins")))?;
-        let settings = Settings {
-            program: Some(Program::Bins(bins)),
-            args: words(args)?,
-            env: variables(env)?,
-            ..Default::default()
-        };
-        suites.push(Suite { name, settings });
+    for suite in matrix.suites.unwrap_or_default() {
+        suites.push(device_api_suite(suite)?);
     }
     for test in matrix.tests.unwrap_or_default() {
         suites.push(gin_suite(test, ranks.or(defaults.ranks).unwrap_or(1))?);
@@ -119,29 +102,36 @@ pub fn parse(json: &str, recipe: &Settings, ranks: Option<u32>) -> Result<Bench>
     }
 }
 
-fn gin_suite(
-    GinTest {
-        name,
-        kind,
-        bin,
-        args,
-        env,
-        rest,
-    }: GinTest,
-    ranks: u32,
-) -> Result<Suite> {
-    refuse_unknown(&rest, &["name", "kind", "bin", "args", "env"])?;
+fn device_api_suite(suite: DeviceApiSuite) -> Result<Suite> {
+    refuse_unknown(&suite.rest, &["name", "bins", "args", "env"])?;
+    let name = suite.name;
+    let bins = suite.bins.unwrap_or_default();
+    if bins.is_empty() || bins.iter().any(|bin| bin.trim().is_empty()) {
+        return Err(Error::input(format!("the suite `{name}` has no bins")));
+    }
+    let settings = Settings {
+        program: Some(Program::Bins(bins)),
+        args: words(suite.args)?,
+        env: variables(suite.env)?,
+        ..Default::default()
+    };
+    Ok(Suite { name, settings })
+}
+
+fn gin_suite(test: GinTest, ranks: u32) -> Result<Suite> {
+    let GinTest { name, bin, .. } = test;
+    refuse_unknown(&test.rest, &["name", "kind", "bin", "args", "env"])?;
     if bin.trim().is_empty() {
         return Err(Error::input(format!("the test `{name}` has no bin")));
     }
     let end_size = (GIN_MESSAGE_SIZE * u64::from(ranks)).to_string();
     let mut settings = Settings {
         program: Some(Program::Bins(vec![bin.clone()])),
-        args: words(args)?
+        args: words(test.args)?
             .iter()
             .map(|word| word.replace("{E}", &end_size))
             .collect(),
-        env: variables(env)?,
+        env: variables(test.env)?,
         ..Default::default()
     };
     // The recipe's judge and limits are those of its own benches.
@@ -151,7 +141,7 @@ fn gin_suite(
         expect: Some(Expect::default()),
         ..settings.clone()
     };
-    settings = match kind {
+    settings = match test.kind {
         GinKind::RcclTests => settings,
         GinKind::Rocshmem => other_program("exit", None),
         GinKind::Fixtures => other_program("gtest", Some(Launcher::None)),

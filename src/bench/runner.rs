@@ -98,6 +98,7 @@ impl Runner<'_> {
         listener: Listener<'_>,
     ) -> (CaseResult, Result<()>) {
         let stem = cases::file_stem(&placed.case.id, index);
+        let retries = placed.case.asked.settings.retries.unwrap_or(0) as usize;
         let mut attempts = Vec::new();
         loop {
             let stem = match attempts.len() {
@@ -105,10 +106,7 @@ impl Runner<'_> {
                 earlier => format!("{stem}.try{}", earlier + 1),
             };
             let (mut result, outcome) = self.try_once(&stem, placed, listener);
-            if outcome.is_err()
-                || attempts.len() >= placed.case.asked.settings.retries.unwrap_or(0) as usize
-                || !is_worth_retrying(&result)
-            {
+            if outcome.is_err() || attempts.len() >= retries || !is_worth_retrying(&result) {
                 result.flaky = !attempts.is_empty() && result.verdict() == Verdict::Pass;
                 result.attempts = attempts;
                 return match secrets::scrubbed(&result) {
@@ -119,17 +117,11 @@ impl Runner<'_> {
                     ),
                 };
             }
-            let CaseResult {
-                judgement,
-                log,
-                files,
-                ..
-            } = result;
             attempts.push(Attempt {
-                verdict: judgement.verdict,
-                diagnosis: judgement.diagnosis,
-                log,
-                files,
+                verdict: result.verdict(),
+                diagnosis: result.judgement.diagnosis,
+                log: result.log,
+                files: result.files,
             });
         }
     }
@@ -168,12 +160,8 @@ impl Runner<'_> {
             ..self.new_result(case, launch, stem)
         };
         listener(RunEvent::CaseStarted(case));
-        listener(RunEvent::RanksPlaced(&place_ranks(
-            launch,
-            case.asked.gpu_need,
-            self.hosts,
-            &[],
-        )));
+        let places = place_ranks(launch, case.asked.gpu_need, self.hosts, &[]);
+        listener(RunEvent::RanksPlaced(&places));
         tracing::debug!(
             case = case.title(),
             "launching {}",
@@ -215,33 +203,25 @@ impl Runner<'_> {
         assessment: &mut Assessment,
         listener: Listener<'_>,
     ) -> Result<()> {
+        let PlacedCase { case, launch, .. } = placed;
         // File times come in seconds, and a file that the last case left in a mount must look older than this one.
-        let reads_files = placed.case.asked.settings.junit.is_some()
-            || placed
-                .case
-                .metrics()
-                .values()
-                .any(|spec| spec.file.is_some());
-        if reads_files && !placed.launch.mounts.is_empty() {
+        let reads_files = case.asked.settings.junit.is_some()
+            || case.metrics().values().any(|spec| spec.file.is_some());
+        if reads_files && !launch.mounts.is_empty() {
             rt::sleep(Duration::from_secs(1))?;
         }
         let mut recorder = Recorder {
             transcript: self.start_log(result)?,
             log: Log::default(),
-            expectations: Expectations::new(placed)?,
+            expectations: Expectations::new(case)?,
             listener,
         };
         let sink = &mut |channel, bytes: &[u8]| {
             recorder.expectations.write(channel, bytes);
             recorder.write(bytes)
         };
-        let launched = launch::run(
-            self.allocation,
-            self.hosts,
-            &placed.launch,
-            placed.case.asked.limits(),
-            Io::output_to(sink),
-        );
+        let (limits, io) = (case.asked.limits(), Io::output_to(sink));
+        let launched = launch::run(self.allocation, self.hosts, launch, limits, io);
         recorder.end_last_line();
         result.log_tail = Some(recorder.transcript.tail());
         let finished = match launched {
@@ -273,22 +253,17 @@ impl Runner<'_> {
         result: &mut CaseResult,
         assessment: &mut Assessment,
     ) -> Result<()> {
-        let Evidence {
-            placed, finished, ..
-        } = *evidence;
+        let (placed, finished) = (evidence.placed, evidence.finished);
+        let PlacedCase { case, launch, .. } = placed;
         let exit = &finished.exit;
         result.status = (!exit.is_interrupted()).then_some(exit.status);
         result.host_trouble = exit.has_host_trouble();
         result.silent_seconds = exit.stop.map(|_| exit.silence.length.as_secs_f64());
-        result.placement = place_ranks(
-            &placed.launch,
-            placed.case.asked.gpu_need,
-            self.hosts,
-            &exit.ranks_by_host,
-        );
+        result.placement =
+            place_ranks(launch, case.asked.gpu_need, self.hosts, &exit.ranks_by_host);
 
-        let observations = Observations::read(&placed.launch, finished)?;
-        if placed.launch.emulated_gpus().is_some() && exit.host_faults().is_empty() {
+        let observations = Observations::read(launch, finished)?;
+        if launch.emulated_gpus().is_some() && exit.host_faults().is_empty() {
             recorder.add_hidden_stops(finished)?;
         }
         recorder.add_rccl_log(&observations.rccl)?;
@@ -313,17 +288,17 @@ impl Runner<'_> {
             if !exit.is_interrupted() && exit.host_faults().is_empty() {
                 let mut expectations = recorder.expectations;
                 if !expectations.is_empty() {
-                    observations::logged_lines(&placed.launch, finished, &mut |line| {
+                    observations::logged_lines(launch, finished, &mut |line| {
                         expectations.line(line)
                     })?;
                     for line in observations.rccl.digest() {
                         expectations.line(line);
                     }
                 }
-                let ranks = placed.launch.ranks().max(observations.job.largest_job());
+                let ranks = launch.ranks().max(observations.job.largest_job());
                 expectations.assess(ranks, |file| evidence.text_of(file), assessment);
-                observations.assess_settings(&placed.launch, assessment);
-                if let Some(file) = &placed.case.asked.settings.junit {
+                observations.assess_settings(launch, assessment);
+                if let Some(file) = &case.asked.settings.junit {
                     junit::assess(file, evidence.texts_of_ranks(file), assessment);
                 }
             }

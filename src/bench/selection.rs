@@ -88,13 +88,12 @@ mod tests {
 
     use super::*;
     use crate::bench::cases::expand;
-    use crate::model::request::{RunRequest, Selection};
+    use crate::model::request::RunRequest;
 
-    fn cases(select: &Selection) -> Result<Vec<Case>> {
-        let request = RunRequest {
-            select: select.clone(),
-            ..RunRequest::default()
-        };
+    fn cases(suite: &str, repeat: u32) -> Result<Vec<Case>> {
+        let mut request = RunRequest::default();
+        request.select.suites = vec![suite.to_owned()];
+        request.select.repeat = Some(repeat);
         let text = "bench: {command: x, suites: [{name: a1, sweep: {V: [1, 2]}}, {name: a2}, {name: 'b[1]'}, {name: b1}]}";
         expand(&crate::recipe::from_text(text).unwrap().bench, &request)
     }
@@ -102,11 +101,7 @@ mod tests {
     #[test]
     fn a_name_comes_before_a_glob() {
         let suites = |pattern: &str| {
-            let options = Selection {
-                suites: vec![pattern.to_owned()],
-                ..Selection::default()
-            };
-            cases(&options)
+            cases(pattern, 1)
                 .map(|cases| cases.iter().map(|case| &case.id.suite).dedup().join(" "))
                 .ok()
         };
@@ -117,11 +112,7 @@ mod tests {
 
     #[test]
     fn shards_have_each_case_once_with_all_its_repeats() {
-        let all = cases(&Selection {
-            repeat: Some(2),
-            ..Selection::default()
-        })
-        .unwrap();
+        let all = cases("*", 2).unwrap();
         let mut seen = Vec::new();
         for (text, expected) in [("1/3", 8), ("2/3", 6), ("3/3", 6)] {
             let mut shard: Shard = text.parse().unwrap();

@@ -1,11 +1,10 @@
 //! What `compare` finds.
 
-use std::fmt::{self, Display};
-
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::case::CaseId;
+use crate::model::display_in_lower_case;
 
 /// In rising order of what a gate must know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -17,11 +16,7 @@ pub enum Conclusion {
     Regression,
 }
 
-impl Display for Conclusion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lower_case!(Conclusion);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Comparison {

@@ -1,10 +1,11 @@
 //! What `history` finds.
 
-use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::model::display_in_lower_case;
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct HistoryOutput {
@@ -53,8 +54,4 @@ pub enum Direction {
     Faster,
 }
 
-impl Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lower_case!(Direction);

@@ -25,11 +25,8 @@ impl MatrixReport {
 /// A report for each variant of a matrix, or the one of any other run.
 pub fn parse_reports(json: &str) -> Result<Vec<Report>> {
     // Nearly every file is a plain report that can be read in one pass.
-    if let Ok(
-        report @ Report {
-            format: ..=FORMAT, ..
-        },
-    ) = serde_json::from_str(json)
+    if let Ok(report) = serde_json::from_str::<Report>(json)
+        && report.format <= FORMAT
     {
         return Ok(vec![report]);
     }

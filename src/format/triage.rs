@@ -1,11 +1,11 @@
 //! What `triage` finds. It is printed, and kept as `triage.json`.
 
-use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::model::display_in_lower_case;
 use crate::model::judgement::Verdict;
 
 pub const TRIAGE_FILE: &str = "triage.json";
@@ -45,11 +45,7 @@ pub enum Culprit {
     Inconclusive,
 }
 
-impl Display for Culprit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lower_case!(Culprit);
 
 /// One run of the suite.
 #[derive(Serialize, JsonSchema)]

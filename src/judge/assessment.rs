@@ -52,36 +52,36 @@ impl Assessment {
             .fold(Verdict::Pass, Verdict::max)
     }
 
-    pub fn find(&mut self, verdict: Verdict, text: impl Display) {
+    fn add(&mut self, verdict: Verdict, priority: Priority, text: impl Display) {
         self.findings.push(Finding {
             verdict,
-            priority: Priority::Normal,
+            priority,
             text: text.to_string(),
         });
     }
 
+    pub fn find(&mut self, verdict: Verdict, text: impl Display) {
+        self.add(verdict, Priority::Normal, text);
+    }
+
     pub fn find_cause(&mut self, verdict: Verdict, text: impl Display) {
-        self.findings.push(Finding {
-            verdict,
-            priority: Priority::Cause,
-            text: text.to_string(),
-        });
+        self.add(verdict, Priority::Cause, text);
+    }
+
+    /// Records why the output proves nothing.
+    pub fn invalidate(&mut self, why: impl Display) {
+        self.find(Verdict::Invalid, why);
+    }
+
+    pub fn find_wrong_values(&mut self, size: u64) {
+        self.find(Verdict::Wrong, format!("values were wrong at {size} bytes"));
     }
 
     /// Quotes the log's own reason. That leads a plain failure, and follows any finding that says more.
     pub fn quote_reason(&mut self, line: &str) {
         let text = format!("the log says: {line}");
-        if self
-            .findings
-            .iter()
-            .all(|finding| !finding.text.ends_with(&text))
-        {
-            let verdict = self.verdict().min(Verdict::Fail);
-            self.findings.push(Finding {
-                verdict,
-                priority: Priority::Reason,
-                text,
-            });
+        if !self.findings.iter().any(|old| old.text.ends_with(&text)) {
+            self.add(self.verdict().min(Verdict::Fail), Priority::Reason, text);
         }
     }
 
@@ -104,7 +104,7 @@ impl Assessment {
     pub fn doubt(&mut self, claim: Claim, why: impl Display) {
         self.ledger
             .enter(claim, ProofResult::NotChecked, &why, None);
-        self.find(Verdict::Invalid, why);
+        self.invalidate(why);
     }
 
     /// Says why a claim could not be checked, in a case that may pass all the same.
@@ -138,7 +138,7 @@ impl Assessment {
             |proof: &&Proof| proof.result != ProofResult::Held && proof.exception.is_none();
         if !self.verdict().is_bad() {
             for proof in proofs.iter().filter(is_open) {
-                self.find(Verdict::Invalid, format_args!("not proved: {proof}"));
+                self.invalidate(format_args!("not proved: {proof}"));
             }
         }
         proofs
@@ -146,12 +146,17 @@ impl Assessment {
 
     /// Takes what has been found so far for the aftermath of something else, and so for no worse than `Fail`.
     /// Wrong values are never that.
-    pub fn treat_as_aftermath(&mut self) {
+    pub fn cap_at_fail(&mut self) {
         for finding in &mut self.findings {
             if finding.verdict != Verdict::Wrong {
                 finding.verdict = finding.verdict.min(Verdict::Fail);
             }
         }
+    }
+
+    pub fn keep_worst_findings(&mut self, most: usize) {
+        self.findings.sort_by_key(|each| Reverse(each.verdict));
+        self.findings.truncate(most);
     }
 
     /// Adds another part of the same output.
@@ -207,7 +212,7 @@ mod tests {
         let mut assessment = Assessment::default();
         assessment.remark("remark");
         assessment.find(Verdict::Crash, "signal");
-        assessment.treat_as_aftermath();
+        assessment.cap_at_fail();
         assessment.find_cause(Verdict::Fail, "host");
         assessment.find(Verdict::Timeout, "limit");
         let judgement = assessment.into_judgement();

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
+use itertools::Itertools;
+
 use super::transport;
 use crate::model::Name;
 use crate::model::bench::Expect;
@@ -88,14 +90,8 @@ pub fn of(placed: &PlacedCase) -> Vec<Claim> {
     claims.extend(no_output.into_iter().map(Claim::NoOutput));
     claims.extend(placed.case.metrics().keys().cloned().map(Claim::Metric));
     claims.extend(metrics.into_keys().map(Claim::MetricLimit));
-    let mut settings: Vec<_> = placed
-        .launch
-        .settings()
-        .into_iter()
-        .map(|(key, ..)| key)
-        .collect();
-    settings.dedup();
-    claims.extend(settings.into_iter().map(Claim::Setting));
+    let keys = placed.launch.settings().into_iter().map(|(key, ..)| key);
+    claims.extend(keys.dedup().map(Claim::Setting));
     claims
 }
 

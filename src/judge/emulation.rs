@@ -30,7 +30,7 @@ pub fn overrule(assessment: &mut Assessment, lacks: &[String]) {
     }
     assessment.findings.clear();
     for what in lacks {
-        assessment.find(Verdict::Invalid, format_args!("the emulator lacks {what}"));
+        assessment.invalidate(format_args!("the emulator lacks {what}"));
     }
     assessment.remark(
         "That says nothing of the program. Run it on a GPU, or give its suite `emulate: false`.",

@@ -20,7 +20,7 @@ pub fn assess(placed: &PlacedCase, exit: &Exit, symptoms: &Symptoms, whole: &mut
         }
         return assess_status(exit.status, placed.launch.mpi, symptoms, whole);
     }
-    whole.treat_as_aftermath();
+    whole.cap_at_fail();
     if let Some(stop) = exit.stop {
         assess_stop(stop, placed, exit, whole);
     }

@@ -9,16 +9,16 @@ use super::claims::Claim;
 use super::metrics::MetricFinder;
 use super::output::{Cleaner, pieces_by_rank, quotable};
 use crate::error::{Error, Result};
-use crate::model::case::PlacedCase;
+use crate::model::case::Case;
 use crate::model::judgement::Verdict;
-use crate::model::metric::{Bounds, Metric};
+use crate::model::metric::{Bounds, Metric, MetricSpec};
 use crate::model::proof::Exception;
 use crate::rt::running::Channel;
 use crate::text::secrets::scrub;
 use crate::text::{Lines, size};
 
 pub struct Expectations<'a> {
-    placed: &'a PlacedCase,
+    case: &'a Case,
     /// By channel, so that a line of one stream does not cut into a line of the other.
     lines: [Lines; 2],
     cleaner: Cleaner,
@@ -31,25 +31,21 @@ pub struct Expectations<'a> {
 }
 
 impl<'a> Expectations<'a> {
-    pub fn new(placed: &'a PlacedCase) -> Result<Self> {
+    pub fn new(case: &'a Case) -> Result<Self> {
         let compile = |patterns: &[String]| -> Result<Vec<_>> {
             patterns
                 .iter()
                 .map(|pattern| Ok((Regex::new(pattern).map_err(Error::input)?, None)))
                 .collect()
         };
+        let finder = |spec: &MetricSpec| MetricFinder::new(&spec.locator);
         Ok(Self {
-            placed,
+            case,
             lines: Default::default(),
             cleaner: Cleaner::default(),
-            awaited: compile(&placed.case.expect().output)?,
-            forbidden: compile(&placed.case.expect().no_output)?,
-            finders: placed
-                .case
-                .metrics()
-                .values()
-                .map(|spec| MetricFinder::new(&spec.locator))
-                .collect::<Result<_>>()?,
+            awaited: compile(&case.expect().output)?,
+            forbidden: compile(&case.expect().no_output)?,
+            finders: case.metrics().values().map(finder).collect::<Result<_>>()?,
         })
     }
 
@@ -79,7 +75,7 @@ impl<'a> Expectations<'a> {
                 *found = Some(quotable(&scrub(bare.trim())));
             }
         }
-        for (spec, finder) in self.placed.case.metrics().values().zip(&mut self.finders) {
+        for (spec, finder) in self.case.metrics().values().zip(&mut self.finders) {
             if spec.file.is_none() {
                 finder.line(printed, bare);
             }
@@ -125,7 +121,7 @@ impl<'a> Expectations<'a> {
             }
         }
         let mut of_ranks = HashMap::new();
-        for ((name, spec), mut finder) in self.placed.case.metrics().iter().zip(self.finders) {
+        for ((name, spec), mut finder) in self.case.metrics().iter().zip(self.finders) {
             let read = match &spec.file {
                 Some(file) => read_file(file)
                     .map(|text| finder.file(&text))
@@ -137,12 +133,8 @@ impl<'a> Expectations<'a> {
             } else {
                 Ok(Vec::new())
             };
-            of_ranks.insert(
-                name,
-                finder
-                    .last_of_each_rank()
-                    .and_then(|tagged| Ok((tagged, untagged?))),
-            );
+            let tagged = finder.last_of_each_rank();
+            of_ranks.insert(name, tagged.and_then(|tagged| Ok((tagged, untagged?))));
             let claim = Claim::Metric(name.clone());
             match read.and_then(|()| finder.finish()) {
                 Ok(_) if has_cut_a_line && spec.file.is_none() => whole.doubt(claim, &cut_line),
@@ -154,7 +146,7 @@ impl<'a> Expectations<'a> {
                         better: spec.better,
                     };
                     // An emulated run's figures reach no report.
-                    if self.placed.launch.emulated.is_some() {
+                    if self.case.asked.is_emulated {
                         whole.hold(claim, "a number was read");
                     } else {
                         whole.hold(claim, &metric);
@@ -168,14 +160,14 @@ impl<'a> Expectations<'a> {
                 ),
             }
         }
-        for (name, bounds) in &self.placed.case.expect().metrics {
+        for (name, bounds) in &self.case.expect().metrics {
             let claim = Claim::MetricLimit(name.clone());
             let metric = whole
                 .metrics
                 .iter()
                 .find(|metric| metric.name == *name)
                 .cloned();
-            if self.placed.launch.emulated.is_some() {
+            if self.case.asked.is_emulated {
                 let why = format!("the limit on {name} does not apply to an emulated run");
                 whole.excuse(claim, Exception::Emulated, why);
             } else if let Some((metric, values)) = metric.zip(of_ranks.remove(name)) {
@@ -203,15 +195,7 @@ fn assess_limit(
     whole: &mut Assessment,
 ) {
     let claim = Claim::MetricLimit(metric.name.clone());
-    let excess_of = |value: f64| {
-        excess(
-            &Metric {
-                value,
-                ..metric.clone()
-            },
-            bounds,
-        )
-    };
+    let excess_of = |value: f64| excess(metric, value, bounds);
     let of_rank = tagged
         .iter()
         .find_map(|(rank, value)| Some((rank, excess_of(*value)?)));
@@ -221,7 +205,7 @@ fn assess_limit(
             Verdict::Slow,
             format_args!("on rank {rank}, {excess}"),
         );
-    } else if let Some(excess) = excess(metric, bounds) {
+    } else if let Some(excess) = excess_of(metric.value) {
         whole.refute(claim, Verdict::Slow, excess);
     } else if let Some(excess) = untagged.iter().find_map(|value| excess_of(*value)) {
         whole.doubt(
@@ -234,23 +218,15 @@ fn assess_limit(
     }
 }
 
-/// How a metric is out of its bounds, if it is.
-fn excess(
-    Metric {
-        name, value, unit, ..
-    }: &Metric,
-    bounds: &Bounds,
-) -> Option<String> {
+/// How a `value` of a metric is out of its bounds, if it is.
+fn excess(Metric { name, unit, .. }: &Metric, value: f64, bounds: &Bounds) -> Option<String> {
     let (side, limit) = match *bounds {
-        Bounds { min: Some(min), .. } if *value < min => ("under", min),
-        Bounds { max: Some(max), .. } if *value > max => ("over", max),
+        Bounds { min: Some(min), .. } if value < min => ("under", min),
+        Bounds { max: Some(max), .. } if value > max => ("over", max),
         _ => return None,
     };
-    Some(
-        format!("{name} is {value}, {side} the expected {limit} {unit}")
-            .trim_end()
-            .to_owned(),
-    )
+    let text = format!("{name} is {value}, {side} the expected {limit} {unit}");
+    Some(text.trim_end().to_owned())
 }
 
 #[cfg(test)]
@@ -265,8 +241,8 @@ mod tests {
                 expect: {output: ['^Success=1$'], no_output: FAILED, metrics: {t: {min: 1, max: 2}}}}]}",
         );
         let cases = expand(&recipe.unwrap().bench, &RunRequest::default()).unwrap();
-        let placed = crate::testing::samples::placed(cases[0].clone());
-        let mut expectations = Expectations::new(&placed).unwrap();
+
+        let mut expectations = Expectations::new(&cases[0]).unwrap();
         for line in output.lines() {
             let (start, end) = line.split_at(line.len() / 2);
             expectations.write(Channel::Stdout, format!("[1,0]<stdout>:{start}").as_bytes());

@@ -22,8 +22,8 @@ pub struct JobNotes {
     joined: BTreeSet<(u32, u32)>,
     /// A job's size and the launcher's number of ranks, where those differ.
     split: Option<(u32, u32)>,
-    /// The ranks that used MPI with no word of their job's size.
-    unmeasured: BTreeSet<u32>,
+    /// Some rank used MPI in a way that hides its job's size.
+    has_unmeasured: bool,
     /// One of those has Open MPI under another launcher, or the other way round.
     has_foreign_mpi: bool,
     /// A rank has started a program without the watching library.
@@ -47,7 +47,7 @@ impl JobNotes {
                     unfinalized = (size > 1).then_some(rank);
                 }
                 ("unmeasured", &[rank, is_foreign]) => {
-                    self.unmeasured.insert(rank);
+                    self.has_unmeasured = true;
                     self.has_foreign_mpi |= is_foreign == 1;
                     unfinalized = Some(rank);
                 }
@@ -64,7 +64,7 @@ impl JobNotes {
         self.started.extend(other.started);
         self.joined.extend(other.joined);
         self.split = self.split.or(other.split);
-        self.unmeasured.extend(other.unmeasured);
+        self.has_unmeasured |= other.has_unmeasured;
         self.has_foreign_mpi |= other.has_foreign_mpi;
         self.has_escaped |= other.has_escaped;
         self.left_early.extend(other.left_early);
@@ -106,7 +106,7 @@ impl JobNotes {
         } else if self.has_foreign_mpi {
             let text = "its MPI is of another kind than the launcher, and nothing shows that its ranks formed one job";
             whole.refute(claim, Verdict::Invalid, text);
-        } else if !self.unmeasured.is_empty() {
+        } else if self.has_unmeasured {
             let why = "it calls MPI in a way that hides the job's size, such as through dlsym";
             whole.excuse(claim, Exception::Unwatched, why);
         } else if (1..ranks as usize).contains(&started) {

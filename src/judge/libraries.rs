@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::assessment::Assessment;
 use super::claims::Claim;
 use crate::error::Result;
+use crate::model::bench::Expect;
 use crate::model::case::PlacedCase;
 use crate::model::judgement::Verdict;
 use crate::model::stack::LayerInfo;
@@ -43,15 +44,8 @@ impl Libraries {
     }
 
     /// Adds an archive of the loader's `RANK.PID` files, and the watching library's `RANK.real`.
-    pub fn read(&mut self, archive: impl Read, placed: &PlacedCase) -> Result<()> {
-        let is_expected = |path: &Path| {
-            placed
-                .case
-                .expect()
-                .libraries
-                .keys()
-                .any(|name| is_named(path, name))
-        };
+    pub fn read(&mut self, archive: impl Read, expect: &Expect) -> Result<()> {
+        let is_expected = |path: &Path| expect.libraries.keys().any(|name| is_named(path, name));
         let mut buffer = vec![0; 64 * 1024];
         tar::read(archive, |path, _, content| {
             let file_name = String::from_utf8_lossy(path.name());

@@ -17,7 +17,7 @@ const MAX_DOCUMENT: usize = 16 << 20;
 
 /// The last value that has been seen is the metric's.
 pub struct MetricFinder {
-    way: Way,
+    matcher: Matcher,
     last: Option<Number>,
     /// The last value of each rank whose lines are tagged.
     by_rank: BTreeMap<u32, Number>,
@@ -28,21 +28,24 @@ pub struct MetricFinder {
 /// A value, or why it is none.
 type Number = Result<f64, String>;
 
-enum Way {
+enum Matcher {
     Regex(Regex),
-    Json { pointer: String, document: Document },
+    Json {
+        pointer: String,
+        document: PartialJson,
+    },
 }
 
 /// A JSON document that is being put together from lines. It is one line, or is indented between its first line and
 /// its last.
 #[derive(Default)]
-struct Document {
+struct PartialJson {
     text: String,
     /// How far its first line is indented.
     indent: usize,
 }
 
-impl Document {
+impl PartialJson {
     /// The text at `pointer`, if this line completes a document that has it.
     fn line(&mut self, line: &str, pointer: &str) -> Option<String> {
         let content = line.trim_start();
@@ -79,15 +82,15 @@ fn parse_fault(json: &str) -> Option<serde_json::Error> {
 
 impl MetricFinder {
     pub fn new(locator: &Locator) -> Result<Self> {
-        let way = match locator {
-            Locator::Regex(pattern) => Way::Regex(Regex::new(pattern).map_err(Error::input)?),
-            Locator::Json(pointer) => Way::Json {
+        let matcher = match locator {
+            Locator::Regex(pattern) => Matcher::Regex(Regex::new(pattern).map_err(Error::input)?),
+            Locator::Json(pointer) => Matcher::Json {
                 pointer: pointer.clone(),
-                document: Document::default(),
+                document: PartialJson::default(),
             },
         };
         Ok(Self {
-            way,
+            matcher,
             last: None,
             by_rank: BTreeMap::new(),
             untagged: None,
@@ -96,14 +99,14 @@ impl MetricFinder {
 
     /// Takes a line as it was printed, and the same without a launcher's prefix.
     pub fn line(&mut self, printed: &str, bare: &str) {
-        let mut found: Vec<Number> = match &mut self.way {
-            Way::Regex(regex) => {
+        let mut found: Vec<Number> = match &mut self.matcher {
+            Matcher::Regex(regex) => {
                 let line = if regex.is_match(bare) { bare } else { printed };
                 let value =
                     |groups: Captures<'_>| number(groups.get(1).map_or("", |group| group.as_str()));
                 regex.captures_iter(line).map(value).collect()
             }
-            Way::Json { pointer, document } => {
+            Matcher::Json { pointer, document } => {
                 Vec::from_iter(document.line(bare, pointer).as_deref().map(number))
             }
         };
@@ -127,7 +130,7 @@ impl MetricFinder {
     /// A file's lines are read as those of the output are.
     pub fn file(&mut self, text: &str) {
         let text = text.trim_start_matches('\u{feff}');
-        if let Way::Json { pointer, .. } = &self.way
+        if let Matcher::Json { pointer, .. } = &self.matcher
             && let Some(value) = value_at(pointer, text)
         {
             self.last = Some(number(&value));
@@ -160,9 +163,9 @@ impl MetricFinder {
     /// The number, or why there is none.
     pub fn finish(self) -> Number {
         self.last.unwrap_or_else(|| {
-            Err(match self.way {
-                Way::Regex(regex) => format!("no line matches `{regex}`"),
-                Way::Json { pointer, .. } => format!("no JSON document has {pointer}"),
+            Err(match self.matcher {
+                Matcher::Regex(regex) => format!("no line matches `{regex}`"),
+                Matcher::Json { pointer, .. } => format!("no JSON document has {pointer}"),
             })
         })
     }

@@ -6,12 +6,11 @@ use super::assessment::Assessment;
 use super::claims::Claim;
 use crate::model::bench::MinBusbw;
 use crate::model::case::PlacedCase;
-use crate::model::host::{Gpu, describe};
+use crate::model::host::describe;
 use crate::model::judgement::{Row, Verdict};
 use crate::model::proof::Exception;
 
-/// `gpus` are those of its first host.
-pub fn assess(placed: &PlacedCase, gpus: &[Gpu], whole: &mut Assessment) {
+pub fn assess(placed: &PlacedCase, whole: &mut Assessment) {
     let is_emulated = placed.launch.emulated.is_some();
     if is_emulated && whole.verdict() == Verdict::Timeout {
         whole.remark(
@@ -33,6 +32,7 @@ pub fn assess(placed: &PlacedCase, gpus: &[Gpu], whole: &mut Assessment) {
     let floor = match min_busbw {
         MinBusbw::Always(floor) => *floor,
         MinBusbw::ByTarget(floors) => {
+            let gpus = &placed.placement.gpus;
             let each: Option<Vec<f64>> = gpus
                 .iter()
                 .map(|gpu| floors.get(&gpu.gfx).copied())
@@ -66,14 +66,9 @@ pub fn assess(placed: &PlacedCase, gpus: &[Gpu], whole: &mut Assessment) {
 /// The largest size, and the lowest bandwidth of any series or half there.
 fn slowest_at_largest_size(rows: &[Row]) -> Option<(u64, f64)> {
     let largest = rows.iter().map(|row| row.size).max()?;
-    let halves = rows
-        .iter()
-        .filter(|row| row.size == largest)
-        .flat_map(Row::halves);
-    Some((
-        largest,
-        halves
-            .filter_map(|half| half.bandwidth())
-            .reduce(f64::min)?,
-    ))
+    let last = rows.iter().filter(|row| row.size == largest);
+    let bandwidths = last
+        .flat_map(Row::halves)
+        .filter_map(|half| half.bandwidth());
+    Some((largest, bandwidths.reduce(f64::min)?))
 }

@@ -75,22 +75,20 @@ fn frame(line: &str) -> Option<(String, bool)> {
     let (function, file) = rest.rsplit_once(" - ").unwrap_or((rest, "unknown"));
     // Without a symbol's version, or a C++ function's parameters.
     let function = function.trim().replace("(anonymous namespace)::", "");
+    let file = file.rsplit('/').next().unwrap_or(file);
     let name = match function.split(['@', '(']).next().unwrap_or_default() {
-        "" => format!(
-            "[{}]",
-            file.rsplit('/')
-                .next()
-                .unwrap_or(file)
-                .trim_matches(['[', ']'])
-        ),
+        "" => format!("[{}]", file.trim_matches(['[', ']'])),
         name => quotable(name),
     };
     Some((name, after_call.is_none()))
 }
 
-/// The frames from the program's call of MPI, RCCL or HIP outwards, or all if it is in none. Those further in
-/// change from moment to moment while a rank polls.
-fn from_library_call(frames: &[String]) -> &[String] {
+/// All frames of a crash. Of any other stack, the frames from the program's call of MPI, RCCL or HIP outwards, if it is
+/// in one: the inner frames change from moment to moment while a rank polls.
+fn telling_frames<'a>(frames: &'a [String], signal: &Option<String>) -> &'a [String] {
+    if signal.is_some() {
+        return frames;
+    }
     let is_call = |name: &String| {
         ["MPI_", "PMPI_", "nccl", "hip"]
             .iter()
@@ -108,25 +106,14 @@ pub fn fold(processes: &[ProcessStacks]) -> Vec<FoldedStack> {
         process.signal.is_some() || process.rank.is_some() || !has_ranks && !is_init
     };
     let mut folded: IndexMap<_, FoldedStack> = IndexMap::new();
-    for ProcessStacks {
-        rank,
-        signal,
-        program,
-        threads,
-        ..
-    } in processes.iter().filter(is_wanted)
-    {
-        // A crash is news even with no stack.
-        for (index, frames) in threads
-            .iter()
-            .enumerate()
-            .filter(|(_, frames)| signal.is_some() || !frames.is_empty())
-        {
-            let place = if signal.is_some() {
-                frames
-            } else {
-                from_library_call(frames)
-            };
+    for process in processes.iter().filter(is_wanted) {
+        let (program, signal) = (&process.program, &process.signal);
+        for (index, frames) in process.threads.iter().enumerate() {
+            // A crash is news even with no stack.
+            if frames.is_empty() && signal.is_none() {
+                continue;
+            }
+            let place = telling_frames(frames, signal);
             let stack = folded
                 .entry((program, signal, index == 0, place))
                 .or_insert_with(|| FoldedStack {
@@ -136,15 +123,10 @@ pub fn fold(processes: &[ProcessStacks]) -> Vec<FoldedStack> {
                     main: index == 0,
                     frames: frames.clone(),
                 });
-            let shared = stack
-                .frames
-                .iter()
-                .rev()
-                .zip(frames.iter().rev())
-                .take_while(|(a, b)| a == b)
-                .count();
+            let outermost_first = stack.frames.iter().rev().zip(frames.iter().rev());
+            let shared = outermost_first.take_while(|(a, b)| a == b).count();
             stack.frames.drain(..stack.frames.len() - shared);
-            stack.ranks.extend(rank);
+            stack.ranks.extend(process.rank);
         }
     }
     let mut stacks = folded.into_values().collect_vec();
@@ -164,25 +146,14 @@ pub fn fold(processes: &[ProcessStacks]) -> Vec<FoldedStack> {
 }
 
 /// "ranks 0 and 1 (bench) were in MPI_Allreduce < step < main".
-pub fn in_words(
-    FoldedStack {
-        ranks,
-        program,
-        signal,
-        frames,
-        ..
-    }: &FoldedStack,
-) -> String {
+pub fn in_words(stack: &FoldedStack) -> String {
+    let FoldedStack { ranks, program, .. } = stack;
     let who = if ranks.is_empty() {
         program.clone()
     } else {
         format!("{} ({program})", ranks_in_words(ranks))
     };
-    let frames = if signal.is_some() {
-        frames
-    } else {
-        from_library_call(frames)
-    };
+    let frames = telling_frames(&stack.frames, &stack.signal);
     // What lies outside `main` is the same in every program.
     let end = frames
         .iter()
@@ -197,7 +168,7 @@ pub fn in_words(
         names.splice(SHOWN_FRAMES - 3..names.len() - 2, ["..."]);
     }
     let place = names.join(" < ");
-    match signal {
+    match &stack.signal {
         Some(signal) if place.is_empty() => format!("{who} died of {signal}"),
         Some(signal) => format!("{who} died of {signal} in {place}"),
         None if ranks.len() > 1 => format!("{who} were in {place}"),

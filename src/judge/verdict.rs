@@ -1,13 +1,12 @@
 //! From a log, and how its process ended, to a verdict. A pass has to be proved.
 
-use std::cmp::Reverse;
 use std::io::Read;
 
 use super::assessment::Assessment;
 use super::claims::Claim;
 use super::job::JobNotes;
 use super::libraries::Libraries;
-use super::output::{Log, PatternMatch, Results, Symptoms};
+use super::output::{Log, LogResults, PatternMatch, Symptoms};
 use super::programs::{self, Subject, rccl};
 use super::{emulation, ending, speed, transport};
 use crate::error::{Context, Error, Result};
@@ -35,11 +34,7 @@ pub fn of_file(input: impl Read, ranks: Option<u32>) -> Result<JudgeOutput> {
     const MAX_JSON: u64 = 64 << 20;
     let mut input = decoded(input);
     let mut start = Vec::new();
-    input
-        .by_ref()
-        .take(256)
-        .read_to_end(&mut start)
-        .bad_input()?;
+    (&mut input).take(256).read_to_end(&mut start).bad_input()?;
     if !rccl::json::is_json(&start) {
         return Ok(of_saved_log(Log::read(start.chain(input))?, ranks));
     }
@@ -57,14 +52,12 @@ pub fn of_file(input: impl Read, ranks: Option<u32>) -> Result<JudgeOutput> {
     })
 }
 
-pub fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
+fn of_saved_log(log: Log, ranks: Option<u32>) -> JudgeOutput {
     let (results, symptoms) = log.finish(None, Subject::SavedLog(ranks));
     let mut runs = results.runs.clone();
     let mut whole = combine(&results);
     if !results.is_known {
-        whole.find(
-            Verdict::Invalid,
-            "the log holds no table of rccl-tests, nccl-tests, OSU or IMB, and no results of GoogleTest or pytest",
+        whole.invalidate("the log holds no table of rccl-tests, nccl-tests, OSU or IMB, and no results of GoogleTest or pytest",
         );
     }
     if !results.runs.is_empty() || !results.is_known {
@@ -139,12 +132,12 @@ pub fn of_case(log: Log, observed: &Observed<'_>) -> Assessment {
         libraries.assess(placed, has_ended_well, &mut whole);
     }
     transport::assess(placed, &symptoms.rccl, &mut whole);
-    speed::assess(placed, &placed.placement.gpus, &mut whole);
+    speed::assess(placed, &mut whole);
     explain(&symptoms, placed.launch.emulated.is_some(), &mut whole);
     whole
 }
 
-fn what_was_read(results: &Results) -> String {
+fn what_was_read(results: &LogResults) -> String {
     let rows: usize = results.runs.iter().map(|run| run.rows.len()).sum();
     match (rows, results.whole.tests.len()) {
         (0, 0) => "the log shows no certain failure".to_owned(),
@@ -162,32 +155,19 @@ pub fn rows_so_far(log: Log) -> Vec<Row> {
 }
 
 /// All runs as one. It has the rows of all, and the other figures of the worst.
-fn combine(results: &Results) -> Assessment {
-    let mut whole = results
-        .runs
-        .iter()
-        .max_by_key(|run| run.verdict())
-        .cloned()
-        .unwrap_or_default();
-    if results.runs.len() > 1 {
-        whole.rows = results
-            .runs
-            .iter()
-            .flat_map(|run| run.rows.clone())
-            .collect();
+fn combine(results: &LogResults) -> Assessment {
+    let runs = &results.runs;
+    let worst = runs.iter().max_by_key(|run| run.verdict());
+    let mut whole = worst.cloned().unwrap_or_default();
+    if runs.len() > 1 {
+        whole.rows = runs.iter().flat_map(|run| run.rows.clone()).collect();
         whole.findings.clear();
-        for (run, number) in results.runs.iter().zip(1..) {
+        for (run, number) in runs.iter().zip(1..) {
             for finding in &run.findings {
-                whole.find(
-                    finding.verdict,
-                    format_args!("run {number}: {}", finding.text),
-                );
+                whole.find(finding.verdict, format!("run {number}: {}", finding.text));
             }
         }
-        whole
-            .findings
-            .sort_by_key(|finding| Reverse(finding.verdict));
-        whole.findings.truncate(MAX_RUN_FINDINGS);
+        whole.keep_worst_findings(MAX_RUN_FINDINGS);
     }
     whole.merge(results.whole.clone());
     whole
@@ -201,7 +181,7 @@ fn count_failures(failures: &[PatternMatch], whole: &mut Assessment) {
 
 /// A test, or a program that no judge knows, may print what looks like a failure on purpose.
 fn note_failures_of_unknown_program(
-    results: &Results,
+    results: &LogResults,
     symptoms: &Symptoms,
     whole: &mut Assessment,
 ) {
@@ -219,7 +199,7 @@ fn explain(symptoms: &Symptoms, is_emulated: bool, whole: &mut Assessment) {
         let known = symptoms
             .explained
             .iter()
-            .filter(|found| !found.is_always_shown)
+            .filter(|found| !found.pattern.always)
             .map(|found| &found.line);
         for line in symptoms.rccl.reasons().chain(known) {
             whole.quote_reason(line);
@@ -227,12 +207,12 @@ fn explain(symptoms: &Symptoms, is_emulated: bool, whole: &mut Assessment) {
     }
     for found in &symptoms.explained {
         // Those that are always shown are about a host with real GPUs.
-        let is_shown = if found.is_always_shown {
+        let is_shown = if found.pattern.always {
             !is_emulated
         } else {
             is_bad
         };
-        if let Some(explanation) = found.explanation.filter(|_| is_shown) {
+        if let Some(explanation) = found.pattern.explanation.as_ref().filter(|_| is_shown) {
             whole.remark(explanation);
         }
     }
@@ -272,16 +252,13 @@ mod tests {
     }
 
     fn verdict(placed: &PlacedCase, text: &str, exit: &Exit) -> Verdict {
-        of_case(
-            Log::read(text.as_bytes()).unwrap(),
-            &Observed {
-                placed,
-                exit,
-                libraries: None,
-                job: &JobNotes::default(),
-            },
-        )
-        .verdict()
+        let observed = Observed {
+            placed,
+            exit,
+            libraries: None,
+            job: &JobNotes::default(),
+        };
+        of_case(Log::read(text.as_bytes()).unwrap(), &observed).verdict()
     }
 
     #[test]
@@ -306,19 +283,11 @@ mod tests {
             ),
         ] {
             for judge in ["rccl-tests", "exit"] {
-                assert_eq!(
-                    verdict(&case(judge), &text, &Exit::default()),
-                    expected,
-                    "{judge}\n{text}"
-                );
+                let live = verdict(&case(judge), &text, &Exit::default());
+                assert_eq!(live, expected, "{judge}\n{text}");
             }
-            assert_eq!(
-                of_saved_log(Log::read(text.as_bytes()).unwrap(), Some(2))
-                    .whole
-                    .verdict,
-                expected,
-                "{text}"
-            );
+            let saved = of_file(text.as_bytes(), Some(2)).unwrap().whole;
+            assert_eq!(saved.verdict, expected, "{text}");
         }
     }
 
@@ -352,11 +321,8 @@ mod tests {
                 Verdict::Timeout,
             ),
         ] {
-            assert_eq!(
-                verdict(&case("rccl-tests"), LOG, &exit),
-                expected,
-                "{exit:?}"
-            );
+            let found = verdict(&case("rccl-tests"), LOG, &exit);
+            assert_eq!(found, expected, "{exit:?}");
         }
     }
 
@@ -403,9 +369,7 @@ mod tests {
             let log = format!(
                 "{head}n:1:2 [0] a.cc:3 NCCL WARN {warning}\nn: Test NCCL failure a.cu:1 'error'"
             );
-            let diagnosis = of_saved_log(Log::read(log.as_bytes()).unwrap(), None)
-                .whole
-                .diagnosis;
+            let diagnosis = of_file(log.as_bytes(), None).unwrap().whole.diagnosis;
             assert!(diagnosis[0].ends_with(warning), "{diagnosis:?}");
             let guesses = diagnosis
                 .iter()

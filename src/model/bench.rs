@@ -32,12 +32,8 @@ impl Bench {
 
     /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
     pub fn pass_nothing_through(&mut self) {
-        for settings in self
-            .suites
-            .iter_mut()
-            .map(|suite| &mut suite.settings)
-            .chain([&mut self.defaults])
-        {
+        let suites = self.suites.iter_mut().map(|suite| &mut suite.settings);
+        for settings in suites.chain([&mut self.defaults]) {
             settings.env.retain(|_, value| value.is_some());
             settings.debug_env.retain(|_, value| value.is_some());
         }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 /// The param whose value `auto` stands for this host's gfx targets.
 pub const GPU_TARGETS: &str = "gpu_targets";
 
@@ -43,15 +45,11 @@ fn includes(targets: &BTreeSet<String>, gfx: &str) -> bool {
 
 /// `gfx11-generic` covers gfx11xx, and `gfx9-4-generic` gfx94x and gfx950.
 fn runs_on(target: &str, gfx: &str) -> bool {
-    match target
-        .strip_suffix("-generic")
-        .map(|family| family.replace('-', ""))
-    {
-        Some(family) => {
-            target == gfx || gfx.starts_with(&family) || family == "gfx94" && gfx == "gfx950"
-        }
-        None => target == gfx,
-    }
+    let Some(family) = target.strip_suffix("-generic") else {
+        return target == gfx;
+    };
+    let family = family.replace('-', "");
+    target == gfx || gfx.starts_with(&family) || family == "gfx94" && gfx == "gfx950"
 }
 
 /// The targets of a list such as `gfx90a:xnack-,gfx942`, without their features.
@@ -67,11 +65,7 @@ pub fn listed_in(list: &str) -> BTreeSet<String> {
 
 /// "gfx90a, gfx942".
 pub fn in_words(targets: &BTreeSet<String>) -> String {
-    targets
-        .iter()
-        .map(String::as_str)
-        .collect::<Vec<_>>()
-        .join(", ")
+    targets.iter().join(", ")
 }
 
 #[cfg(test)]

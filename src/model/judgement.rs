@@ -1,20 +1,31 @@
 //! A verdict, with the table and the reasons behind it.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::metric::Metric;
-use super::required;
+use super::{display_in_lower_case, required};
 
 /// From the best to the worst, so that the worst of several is their maximum.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
+    #[default]
     Skip,
     Pass,
     Slow,
@@ -32,11 +43,7 @@ impl Verdict {
     }
 }
 
-impl Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lower_case!(Verdict);
 
 /// A way for RCCL to move data between two ranks.
 #[derive(
@@ -57,13 +64,9 @@ impl Transport {
     pub const ALL: [Self; 4] = [Self::P2p, Self::Shm, Self::Rdma, Self::Socket];
 }
 
-impl Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lower_case!(Transport);
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Judgement {
     pub verdict: Verdict,
     #[serde(deserialize_with = "required")]
@@ -89,14 +92,7 @@ impl Judgement {
     pub fn new(verdict: Verdict) -> Self {
         Self {
             verdict,
-            ranks: None,
-            avg_busbw: None,
-            rows: Vec::new(),
-            metrics: Vec::new(),
-            diagnosis: Vec::new(),
-            transport: BTreeSet::new(),
-            tests: Vec::new(),
-            emulator_lacks: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -1,11 +1,11 @@
 //! What is started on the hosts. A launch is derived from a workload and its placement, and is never stored.
 
 use super::bench::{Mount, is_cdi_name};
+use super::display_in_lower_case;
 use crate::oci::image::Env;
 use crate::text::size;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
 
 pub const DEFAULT_WORKDIR: &str = "/tmp";
@@ -80,12 +80,10 @@ impl Launch {
     pub fn settings(&self) -> Vec<(Setting, String, String)> {
         let mut settings = Vec::new();
         // `paths` may have put a value under the name of a variable that is passed through.
-        for (name, value) in self
-            .env
-            .iter()
-            .filter(|(name, _)| !self.passed.contains(name))
-        {
-            settings.push((Setting::Env, name.clone(), value.clone()));
+        for (name, value) in &self.env {
+            if !self.passed.contains(name) {
+                settings.push((Setting::Env, name.clone(), value.clone()));
+            }
         }
         if let Some(folder) = &self.workdir {
             settings.push((Setting::Workdir, folder.clone(), String::new()));
@@ -157,11 +155,7 @@ pub enum Setting {
     Memory,
 }
 
-impl Display for Setting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lower_case!(Setting);
 
 /// The kinds of mpirun, which differ in their options and variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

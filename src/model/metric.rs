@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::text::quantity;
+
 /// Where a metric is found, and what it means.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -51,11 +53,6 @@ pub struct Metric {
 
 impl Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}",
-            self.name,
-            crate::text::quantity(self.value, &self.unit)
-        )
+        write!(f, "{} {}", self.name, quantity(self.value, &self.unit))
     }
 }

@@ -30,3 +30,15 @@ pub fn required<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 ) -> Result<Option<T>, D::Error> {
     Option::deserialize(deserializer)
 }
+
+/// Implements `Display` for an enum of plain variants, as the variant's name in lower case.
+macro_rules! display_in_lower_case {
+    ($name:ty) => {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&format!("{self:?}").to_lowercase())
+            }
+        }
+    };
+}
+pub(crate) use display_in_lower_case;

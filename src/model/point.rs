@@ -31,13 +31,8 @@ impl Point {
 
 impl Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .0
-                .iter()
-                .map(|(name, value)| format!("{name}={value}"))
-                .join(" "),
-        )
+        let mut pairs = self.0.iter().map(|(name, value)| format!("{name}={value}"));
+        f.write_str(&pairs.join(" "))
     }
 }
 

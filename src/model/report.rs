@@ -106,18 +106,12 @@ impl Report {
     /// The same report, with its paths as seen from the parent of its `folder`.
     pub fn under(mut self, folder: &str) -> Self {
         let mut paths: Vec<&mut String> = self.build_log.iter_mut().collect();
-        for CaseResult {
-            log,
-            files,
-            attempts,
-            ..
-        } in &mut self.runs
-        {
-            paths.push(log);
-            paths.extend(files);
-            for Attempt { log, files, .. } in attempts {
-                paths.push(log);
-                paths.extend(files);
+        for result in &mut self.runs {
+            paths.push(&mut result.log);
+            paths.extend(&mut result.files);
+            for attempt in &mut result.attempts {
+                paths.push(&mut attempt.log);
+                paths.extend(&mut attempt.files);
             }
         }
         for path in paths {
@@ -140,12 +134,8 @@ impl Report {
 
     /// Some bench did not pass, and each such was stopped by something that the emulator lacks.
     pub fn is_bad_only_for_the_emulator(&self) -> bool {
-        let mut bad = self
-            .runs
-            .iter()
-            .map(|case| &case.judgement)
-            .filter(|judgement| judgement.verdict.is_bad());
-        self.has_bad_case() && bad.all(|judgement| !judgement.emulator_lacks.is_empty())
+        let mut bad = self.runs.iter().filter(|case| case.verdict().is_bad());
+        self.has_bad_case() && bad.all(|case| !case.judgement.emulator_lacks.is_empty())
     }
 
     /// Something passed, and the rest was skipped.
@@ -193,7 +183,7 @@ pub fn tally(reports: &[Report]) -> String {
 }
 
 /// What came of one case.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CaseResult {
     pub suite: String,
     pub bin: String,
@@ -269,26 +259,7 @@ impl CaseResult {
             bin: id.bin,
             sweep: id.sweep,
             repeat,
-            log: String::new(),
-            judgement: Judgement::new(Verdict::Skip),
-            proofs: Vec::new(),
-            emulated: false,
-            slower_than_baseline: false,
-            seconds: 0.0,
-            status: None,
-            command: Vec::new(),
-            env: Env::new(),
-            files: Vec::new(),
-            trace: Vec::new(),
-            log_tail: None,
-            host_trouble: false,
-            placement: Vec::new(),
-            silent_seconds: None,
-            stacks: Vec::new(),
-            flaky: false,
-            attempts: Vec::new(),
-            overrides: BTreeSet::new(),
-            tolerance: None,
+            ..Self::default()
         }
     }
 

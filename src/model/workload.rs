@@ -77,11 +77,8 @@ impl Workload {
 
     /// The number of hosts that `ranks` and `ranks_per_host` imply together.
     pub fn implied_hosts(&self) -> Option<u32> {
-        Some(
-            self.settings
-                .ranks?
-                .div_ceil(self.settings.ranks_per_host?.max(1)),
-        )
+        let per_host = self.settings.ranks_per_host?.max(1);
+        Some(self.settings.ranks?.div_ceil(per_host))
     }
 
     /// Whether it is given GPUs, which is so even if it needs none, unless it says `gpus: 0`.

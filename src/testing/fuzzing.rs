@@ -12,7 +12,6 @@ use crate::host::{Host, HostFiles, HostInfo, network};
 use crate::judge::verdict;
 use crate::launch::placement::place_ranks;
 use crate::launch::{argv, launch_for};
-use crate::model::case::CaseId;
 use crate::model::report::{CaseResult, Report};
 use crate::model::request::RunRequest;
 use crate::packages::AptSettings;
@@ -30,15 +29,11 @@ pub fn log(bytes: &[u8]) {
         };
         terminal::judgement(&judgement);
         let result = CaseResult {
+            suite: "suite".into(),
+            bin: "bin".into(),
+            repeat: 1,
             judgement,
-            ..CaseResult::new(
-                CaseId {
-                    suite: "suite".into(),
-                    bin: "bin".into(),
-                    sweep: Default::default(),
-                },
-                1,
-            )
+            ..CaseResult::default()
         };
         draw(&Report {
             runs: vec![result; 3],
@@ -122,17 +117,12 @@ mod tests {
             ("bundle", super::bundle),
         ];
         for (name, target) in targets {
-            let files = std::fs::read_dir(format!(
-                "{}/tests/fuzzed/{name}",
-                env!("CARGO_MANIFEST_DIR")
-            ))
-            .unwrap();
-            assert!(
-                files
-                    .map(|file| target(&std::fs::read(file.unwrap().path()).unwrap()))
-                    .count()
-                    > 0
-            );
+            let folder = format!("{}/tests/fuzzed/{name}", env!("CARGO_MANIFEST_DIR"));
+            let files: Vec<_> = std::fs::read_dir(folder).unwrap().collect();
+            assert!(!files.is_empty());
+            for file in files {
+                target(&std::fs::read(file.unwrap().path()).unwrap());
+            }
         }
     }
 }

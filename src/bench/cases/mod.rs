@@ -68,7 +68,8 @@ pub fn expand(bench: &Bench, request: &RunRequest) -> Result<Vec<Case>> {
                 if request.overrides.ranks.is_some() && asked.has_launcher() {
                     asked.gpu_need = asked.gpu_need.shared_by(declared.ranks());
                 }
-                let default_judge = programs::for_program(file_name(bin));
+                let judge = asked.settings.judge.as_deref();
+                let judge = judge.unwrap_or(programs::for_program(file_name(bin)));
                 let case = Case {
                     id: CaseId {
                         suite: suite.name.clone(),
@@ -76,14 +77,9 @@ pub fn expand(bench: &Bench, request: &RunRequest) -> Result<Vec<Case>> {
                         sweep: sweep.clone(),
                     },
                     repeat: 1,
-                    judge: asked
-                        .settings
-                        .judge
-                        .as_deref()
-                        .unwrap_or(default_judge)
-                        .to_owned(),
+                    judge: judge.to_owned(),
                     is_from_matrix: request.suites.is_some(),
-                    ignored: not_applied(suite, program.has_bins(), &asked, request),
+                    ignored: ignored_settings(suite, program.has_bins(), &asked, request),
                     declared: declared.into(),
                     asked: asked.into(),
                 };
@@ -213,20 +209,16 @@ fn check(case: &Case) -> Result<()> {
         ))
         .help("upgrade rocstack"));
     }
-    let retries = case.asked.settings.retries.unwrap_or(0);
+    let settings = &case.asked.settings;
+    let retries = settings.retries.unwrap_or(0);
     if retries > MAX_RETRIES {
         return Err(Error::input(format!(
             "a bench cannot have {retries} retries"
         )));
     }
-    let Settings {
-        ranks,
-        ranks_per_host,
-        gpus_per_rank,
-        ..
-    } = case.asked.settings;
-    let gpus = gpus_per_rank.unwrap_or(1);
-    for ranks in [ranks, ranks_per_host].map(|count| count.unwrap_or(1)) {
+    let gpus = settings.gpus_per_rank.unwrap_or(1);
+    for ranks in [settings.ranks, settings.ranks_per_host] {
+        let ranks = ranks.unwrap_or(1);
         if !(1..=MAX_RANKS).contains(&ranks) || !(1..=MAX_GPUS_PER_RANK).contains(&gpus) {
             return Err(Error::input(format!(
                 "a bench cannot have {ranks} ranks of {gpus} GPUs each"
@@ -326,52 +318,34 @@ fn rccl_tests_gpus(argv: &[String]) -> u32 {
 }
 
 /// The flags, and the suite's own keys, that can have no effect on a workload.
-fn not_applied(
+fn ignored_settings(
     suite: &Suite,
     has_bins: bool,
     asked: &Workload,
     request: &RunRequest,
 ) -> Vec<&'static str> {
     let (own, flags) = (&suite.settings, &request.overrides);
-
-    let has_ranks = asked.has_launcher();
-    let shares_gpus = has_ranks && asked.wants_gpus();
-    let given = [
-        ("--args", request.args.is_some(), has_bins),
-        ("`ranks`", own.ranks > Some(1), has_ranks),
-        ("--ranks", flags.ranks.is_some(), has_ranks),
-        ("`ranks_per_host`", own.ranks_per_host.is_some(), has_ranks),
-        (
-            "--ranks-per-host",
-            flags.ranks_per_host.is_some(),
-            has_ranks,
-        ),
-        (
-            "--only-rank",
-            request.observe.only_rank.is_some(),
-            has_ranks,
-        ),
-        ("`gpus_per_rank`", own.gpus_per_rank.is_some(), shares_gpus),
-        (
-            "--gpus-per-rank",
-            flags.gpus_per_rank.is_some(),
-            shares_gpus,
-        ),
-        (
-            "`mpi_args`",
-            own.mpi_args.is_some(),
-            asked.is_under_mpirun(),
-        ),
-        (
-            "--mpi-args",
-            flags.mpi_args.is_some(),
-            asked.is_under_mpirun(),
-        ),
-    ];
-    let unused = given
-        .into_iter()
-        .filter(|(_, is_given, applies)| *is_given && !applies);
-    unused.map(|(name, ..)| name).collect()
+    let mut ignored = Vec::new();
+    let mut ignore = |name, is_given: bool| ignored.extend(is_given.then_some(name));
+    if !has_bins {
+        ignore("--args", request.args.is_some());
+    }
+    if !asked.has_launcher() {
+        ignore("`ranks`", own.ranks > Some(1));
+        ignore("--ranks", flags.ranks.is_some());
+        ignore("`ranks_per_host`", own.ranks_per_host.is_some());
+        ignore("--ranks-per-host", flags.ranks_per_host.is_some());
+        ignore("--only-rank", request.observe.only_rank.is_some());
+    }
+    if !asked.has_launcher() || !asked.wants_gpus() {
+        ignore("`gpus_per_rank`", own.gpus_per_rank.is_some());
+        ignore("--gpus-per-rank", flags.gpus_per_rank.is_some());
+    }
+    if !asked.is_under_mpirun() {
+        ignore("`mpi_args`", own.mpi_args.is_some());
+        ignore("--mpi-args", flags.mpi_args.is_some());
+    }
+    ignored
 }
 
 pub fn total_weight(cases: &[Case]) -> usize {

@@ -1,7 +1,6 @@
 //! Tests of how suites and flags become cases.
 
 use super::*;
-use crate::model::request::Observe;
 use crate::testing::samples::placed;
 
 const MATRIX: &str = r#"{
@@ -29,26 +28,16 @@ fn with_ranks(ranks: u32) -> RunRequest {
 
 #[test]
 fn variables_go_base_then_suite_then_debug() {
-    let mut debugged = cases(RunRequest {
-        observe: Observe {
-            debug: true,
-            ..Default::default()
-        },
-        ..Default::default()
-    })
-    .unwrap();
-    let launch = placed(debugged.remove(0)).launch;
+    let mut request = RunRequest::default();
+    request.observe.debug = true;
+    let launch = placed(cases(request).unwrap().remove(0)).launch;
     assert_eq!(
         launch.env,
         crate::oci::image::parse_env(["A=base", "B=suite", "C=debug", "FILE=/rocstack/logs/x"])
     );
     assert_eq!(launch.passed, ["PASSED"]);
-    assert_eq!(
-        placed(cases(RunRequest::default()).unwrap().remove(0))
-            .launch
-            .env["C"],
-        "suite"
-    );
+    let plain = placed(cases(RunRequest::default()).unwrap().remove(0));
+    assert_eq!(plain.launch.env["C"], "suite");
 }
 
 #[test]
@@ -91,15 +80,10 @@ fn args_replaces_the_sections_and_keeps_the_suites() {
 
 #[test]
 fn a_filter_that_matches_nothing_is_an_error() {
-    let error = cases(RunRequest {
-        select: Selection {
-            suites: vec!["bare".into()],
-            bins: vec!["osu_bw".into()],
-            repeat: None,
-        },
-        ..Default::default()
-    })
-    .unwrap_err();
+    let mut request = RunRequest::default();
+    request.select.suites = vec!["bare".into()];
+    request.select.bins = vec!["osu_bw".into()];
+    let error = cases(request).unwrap_err();
     assert!(error.message.contains("no bin `osu_bw`"));
 }
 
@@ -113,18 +97,11 @@ fn a_gin_matrix_has_mpiruns_arguments_and_a_size_for_all_ranks() {
         args: vec!["-g".into(), "9".into()],
         ..Settings::default()
     };
-    let options = with_ranks(2);
-    let cases = expand(
-        &rccl_ci::parse(json, &recipe, options.overrides.ranks).unwrap(),
-        &options,
-    )
-    .unwrap();
+    let bench = rccl_ci::parse(json, &recipe, Some(2)).unwrap();
+    let cases = expand(&bench, &with_ranks(2)).unwrap();
     let line = |case: &Case| {
-        format!(
-            "{}: {}",
-            case.judge,
-            crate::launch::argv::command(&placed(case.clone()).launch, &[], 0).join(" ")
-        )
+        let argv = crate::launch::argv::command(&placed(case.clone()).launch, &[], 0);
+        format!("{}: {}", case.judge, argv.join(" "))
     };
     assert_eq!(
         cases.iter().map(line).collect_vec(),

@@ -12,17 +12,15 @@ use crate::error::{Context, Result};
 use crate::model::bench::{Bench, Expect, Launcher, Mount, Program, Settings, Suite};
 use crate::model::case::CaseId;
 use crate::model::metric::MetricSpec;
-use crate::model::point::Point;
+use crate::model::point::Axes;
 use crate::model::request::{OtherSuites, RunRequest};
 use crate::model::workload::GpuNeed;
 use crate::oci::image::Env;
 
 #[derive(Deserialize)]
 struct Job {
-    suite: String,
-    bin: String,
-    #[serde(default)]
-    sweep: Point,
+    #[serde(flatten)]
+    id: CaseId,
     repeat: u32,
     launch: JobLaunch,
     limits: JobLimits,
@@ -78,14 +76,6 @@ struct JobMpirun {
 }
 
 impl Job {
-    fn id(&self) -> CaseId {
-        CaseId {
-            suite: self.suite.clone(),
-            bin: self.bin.clone(),
-            sweep: self.sweep.clone(),
-        }
-    }
-
     fn ranks(&self) -> u32 {
         self.launch.mpirun.as_ref().map_or(1, |mpirun| mpirun.ranks)
     }
@@ -99,7 +89,7 @@ pub fn migrate(manifest: &mut Map<String, Value>) -> Result<()> {
     let jobs = Vec::<Job>::deserialize(jobs).bad_input()?;
     let bench = Bench::deserialize(manifest.get("bench").unwrap_or_default()).bad_input()?;
     let recorded = |job: &Job| RecordedCase {
-        id: job.id(),
+        id: job.id.clone(),
         ranks: job.ranks(),
         gpu_need: match (job.gpus_per_rank, job.gpus) {
             (Some(each), _) => GpuNeed::PerRank(each),
@@ -122,7 +112,7 @@ fn request_for(jobs: &[Job], Bench { defaults, suites }: &Bench) -> RunRequest {
         .iter()
         .map(|suite| (&suite.name, &suite.settings))
         .collect();
-    let distinct = jobs.iter().unique_by(|job| job.id()).collect_vec();
+    let distinct = jobs.iter().unique_by(|job| &job.id).collect_vec();
     let has_section_args = |job: &&Job| {
         job.launch
             .argv
@@ -138,14 +128,11 @@ fn request_for(jobs: &[Job], Bench { defaults, suites }: &Bench) -> RunRequest {
     for job in &distinct {
         let mut settings = settings_of(job, &section_args);
         settings.debug_env = defaults.debug_env.clone();
-        settings.debug_env.extend(
-            by_name
-                .get(&job.suite)
-                .iter()
-                .flat_map(|own| own.debug_env.clone()),
-        );
+        if let Some(own) = by_name.get(&job.id.suite) {
+            settings.debug_env.extend(own.debug_env.clone());
+        }
         bench.suites.push(Suite {
-            name: job.suite.clone(),
+            name: job.id.suite.clone(),
             settings,
         });
     }
@@ -162,22 +149,30 @@ fn request_for(jobs: &[Job], Bench { defaults, suites }: &Bench) -> RunRequest {
 }
 
 fn settings_of(job: &Job, section_args: &[String]) -> Settings {
-    let JobLaunch { argv, mpirun, .. } = &job.launch;
+    let argv = &job.launch.argv;
     let own_args = argv
         .get(1..)
         .and_then(|args| args.strip_prefix(section_args));
     let (program, args) = match (argv.get(4), own_args) {
-        (Some(script), _) if argv.first() != Some(&job.bin) => {
+        (Some(script), _) if argv.first() != Some(&job.id.bin) => {
             (Program::Script(script.clone()), Vec::new())
         }
-        (_, Some(args)) => (Program::Bins(vec![job.bin.clone()]), args.to_vec()),
+        (_, Some(args)) => (Program::Bins(vec![job.id.bin.clone()]), args.to_vec()),
         _ => (Program::Command(argv.clone()), Vec::new()),
     };
     let launch = job.launch.clone();
-    let unswept = launch
-        .env
-        .into_iter()
-        .filter(|(name, _)| !job.sweep.0.contains_key(name));
+    let (launcher, mpi_args) = match launch.mpirun {
+        Some(JobMpirun { other, args, .. }) => {
+            (other.map_or(Launcher::Mpirun, Launcher::Other), args)
+        }
+        None => (Launcher::None, Vec::new()),
+    };
+    let mut env = launch.env;
+    let mut sweep = Axes::new();
+    for (name, value) in &job.id.sweep.0 {
+        env.remove(name);
+        sweep.insert(name.clone(), vec![value.clone()]);
+    }
     Settings {
         program: Some(program),
         args,
@@ -188,30 +183,19 @@ fn settings_of(job: &Job, section_args: &[String]) -> Settings {
             job.emulated_args.clone()
         },
         emulate: Some(!job.needs_real_gpus),
-        launcher: Some(match mpirun {
-            Some(mpirun) => mpirun
-                .other
-                .clone()
-                .map_or(Launcher::Mpirun, Launcher::Other),
-            None => Launcher::None,
-        }),
-        mpi_args: mpirun
-            .as_ref()
-            .map(|mpirun| mpirun.args.clone())
-            .filter(|args| !args.is_empty()),
+        launcher: Some(launcher),
+        mpi_args: Some(mpi_args).filter(|args| !args.is_empty()),
         ranks: Some(job.ranks()),
         gpus_per_rank: launch.gpus_per_rank,
         wrap: Some(launch.wrap),
         timeout: Some(job.limits.timeout),
         kill_after: Some(job.limits.kill_after),
         stall: job.limits.stall,
-        env: unswept.map(|(name, value)| (name, Some(value))).collect(),
-        sweep: job
-            .sweep
-            .0
-            .iter()
-            .map(|(name, value)| (name.clone(), vec![value.clone()]))
+        env: env
+            .into_iter()
+            .map(|(name, value)| (name, Some(value)))
             .collect(),
+        sweep,
         gpus: match job.gpus {
             _ if !launch.wants_gpus => Some(0),
             0 => None,

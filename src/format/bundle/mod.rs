@@ -56,12 +56,8 @@ pub struct RecordedCase {
 
 impl RecordedCase {
     pub fn new(case: &Case, ranks: u32) -> Self {
-        let passed = case
-            .asked
-            .settings
-            .env
-            .iter()
-            .filter(|(_, value)| value.is_none());
+        let env = &case.asked.settings.env;
+        let passed = env.iter().filter(|(_, value)| value.is_none());
         Self {
             id: case.id.clone(),
             ranks,

@@ -90,13 +90,8 @@ static RANK_TAG: LazyLock<Option<Regex>> =
 
 /// The rank that mpirun's tag says has printed a line.
 pub fn rank_of(line: &str) -> Option<u32> {
-    RANK_TAG
-        .as_ref()?
-        .captures(line)?
-        .get(1)?
-        .as_str()
-        .parse()
-        .ok()
+    let groups = RANK_TAG.as_ref()?.captures(line)?;
+    groups.get(1)?.as_str().parse().ok()
 }
 
 /// A line cut where its tags pass from one rank to another, as when a rank prints no line end.

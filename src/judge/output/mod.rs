@@ -27,6 +27,7 @@ pub struct Log {
     pub symptoms: Symptoms,
 }
 
+#[derive(Default)]
 struct Section {
     /// The judge that counted it as a run.
     judge: Option<&'static str>,
@@ -55,7 +56,7 @@ pub struct Symptoms {
 
 /// What the judges make of a log.
 #[derive(Default)]
-pub struct Results {
+pub struct LogResults {
     /// Each with the failure that was printed during it.
     pub runs: Vec<Assessment>,
     pub whole: Assessment,
@@ -73,10 +74,7 @@ impl Default for Log {
                 .iter()
                 .map(|kind| (kind.name, (kind.new)()))
                 .collect(),
-            sections: vec![Section {
-                judge: None,
-                worst_failure: None,
-            }],
+            sections: vec![Section::default()],
             symptoms: Symptoms::default(),
         }
     }
@@ -105,7 +103,10 @@ impl Log {
         for found in patterns::find(&line) {
             self.symptoms.add(&found);
             if let Some(Section { worst_failure, .. }) = self.sections.last_mut()
-                && found.verdict > worst_failure.as_ref().and_then(|worst| worst.verdict)
+                && found.pattern.verdict
+                    > worst_failure
+                        .as_ref()
+                        .and_then(|worst| worst.pattern.verdict)
             {
                 *worst_failure = Some(found);
             }
@@ -123,8 +124,8 @@ impl Log {
     }
 
     /// The results by the judge that is named `only`, or by all.
-    pub fn finish(self, only: Option<&str>, subject: Subject<'_>) -> (Results, Symptoms) {
-        let mut results = Results::default();
+    pub fn finish(self, only: Option<&str>, subject: Subject<'_>) -> (LogResults, Symptoms) {
+        let mut results = LogResults::default();
         let mut sections = self.sections;
         for (name, judge) in self.judges {
             if only.is_some_and(|only| only != name) {
@@ -134,15 +135,12 @@ impl Log {
                 continue;
             };
             let last_run = reading.runs.len().saturating_sub(1);
-            for (index, section) in sections
-                .extract_if(.., |section| section.judge == Some(name))
-                .enumerate()
-            {
+            let own = sections.extract_if(.., |section| section.judge == Some(name));
+            for (index, section) in own.enumerate() {
                 // A judge may have merged its runs into one.
-                if let (Some(failure), Some(run)) = (
-                    section.worst_failure,
-                    reading.runs.get_mut(index.min(last_run)),
-                ) {
+                if let Some(failure) = section.worst_failure
+                    && let Some(run) = reading.runs.get_mut(index.min(last_run))
+                {
                     failure.count_against(run);
                 }
             }
@@ -155,14 +153,11 @@ impl Log {
             .filter_map(|section| section.worst_failure)
             .collect();
         let asks_for_sockets = match subject {
-            Subject::Own(case) | Subject::Script(case) => transport::asks_for_sockets(case),
+            Subject::Own(placed) | Subject::Script(placed) => transport::asks_for_sockets(placed),
             Subject::SavedLog(_) => false,
         };
-        let lost_rdma = self
-            .symptoms
-            .explained
-            .iter()
-            .find(|found| found.is_lost_rdma);
+        let explained = &self.symptoms.explained;
+        let lost_rdma = explained.iter().find(|found| found.pattern.lost_rdma);
         if let Some(PatternMatch { line, .. }) = lost_rdma.filter(|_| !asks_for_sockets) {
             let why = format!("an RDMA adapter could not be used; the log says: {line}");
             results.whole.find_cause(Verdict::Invalid, why);
@@ -173,18 +168,15 @@ impl Log {
 
 impl Symptoms {
     fn add(&mut self, found: &PatternMatch) {
-        self.has_crash |= found.verdict == Some(Verdict::Crash);
-        self.has_rank_exit |= found.is_rank_exit;
-        self.has_abort |= found.is_abort;
-        if found.is_certain && self.certain_failure.is_none() {
+        self.has_crash |= found.pattern.verdict == Some(Verdict::Crash);
+        self.has_rank_exit |= found.pattern.rank_exit;
+        self.has_abort |= found.pattern.abort;
+        if found.pattern.certain && self.certain_failure.is_none() {
             self.certain_failure = Some(found.clone());
         }
-        if found.explanation.is_some()
-            && self
-                .explained
-                .iter()
-                .all(|known| known.explanation != found.explanation)
-        {
+        let explanation = &found.pattern.explanation;
+        let is_repeat = |known: &PatternMatch| known.pattern.explanation == *explanation;
+        if explanation.is_some() && !self.explained.iter().any(is_repeat) {
             self.explained.push(found.clone());
         }
     }

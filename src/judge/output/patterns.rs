@@ -9,29 +9,25 @@ use super::quotable;
 use crate::judge::assessment::Assessment;
 use crate::model::judgement::Verdict;
 
-#[derive(Deserialize)]
-struct LogPattern {
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct LogPattern {
     /// A regular expression, matched without regard to case.
     pattern: String,
     /// What the line proves. Most only explain a failure, since they also appear in good runs.
-    verdict: Option<Verdict>,
+    pub verdict: Option<Verdict>,
     /// What such a line means, or most likely means. One that guesses says so.
-    explanation: Option<String>,
+    pub explanation: Option<String>,
     /// Its explanation is worth giving even for a pass.
-    #[serde(default)]
-    always: bool,
+    pub always: bool,
     /// Its verdict holds whatever the program is, and however it exits.
-    #[serde(default)]
-    certain: bool,
+    pub certain: bool,
     /// It says that a rank exited by itself, and was not killed by a signal.
-    #[serde(default)]
-    rank_exit: bool,
+    pub rank_exit: bool,
     /// It says that a rank called `MPI_Abort`.
-    #[serde(default)]
-    abort: bool,
+    pub abort: bool,
     /// It says that an RDMA adapter cannot be used, after which a run goes on over TCP.
-    #[serde(default)]
-    lost_rdma: bool,
+    pub lost_rdma: bool,
 }
 
 static TABLE: LazyLock<(Vec<LogPattern>, RegexSet)> = LazyLock::new(|| {
@@ -45,18 +41,12 @@ static TABLE: LazyLock<(Vec<LogPattern>, RegexSet)> = LazyLock::new(|| {
 #[derive(Clone, Debug)]
 pub struct PatternMatch {
     pub line: String,
-    pub verdict: Option<Verdict>,
-    pub explanation: Option<&'static str>,
-    pub is_always_shown: bool,
-    pub is_certain: bool,
-    pub is_rank_exit: bool,
-    pub is_abort: bool,
-    pub is_lost_rdma: bool,
+    pub pattern: &'static LogPattern,
 }
 
 impl PatternMatch {
     pub fn count_against(&self, assessment: &mut Assessment) {
-        if let Some(verdict) = self.verdict {
+        if let Some(verdict) = self.pattern.verdict {
             assessment.find(verdict, format_args!("the log says: {}", self.line));
         }
     }
@@ -70,21 +60,11 @@ pub fn find(line: &str) -> Vec<PatternMatch> {
     }
     let line = line.trim();
     let mut found = Vec::new();
-    for pattern in set
-        .matches(line)
-        .into_iter()
-        .filter_map(|index| patterns.get(index))
-    {
-        found.push(PatternMatch {
-            line: quotable(line),
-            verdict: pattern.verdict,
-            explanation: pattern.explanation.as_deref(),
-            is_always_shown: pattern.always,
-            is_certain: pattern.certain,
-            is_rank_exit: pattern.rank_exit,
-            is_abort: pattern.abort,
-            is_lost_rdma: pattern.lost_rdma,
-        });
+    for index in set.matches(line) {
+        if let Some(pattern) = patterns.get(index) {
+            let line = quotable(line);
+            found.push(PatternMatch { line, pattern });
+        }
     }
     found
 }
@@ -101,13 +81,8 @@ mod tests {
             serde_json::from_str(include_str!("patterns.json")).unwrap();
         assert_eq!(TABLE.1.len(), table.len());
         for (index, entry) in table.iter().enumerate() {
-            assert!(
-                TABLE
-                    .1
-                    .matches(entry["example"].as_str().unwrap())
-                    .matched(index),
-                "{entry}"
-            );
+            let example = entry["example"].as_str().unwrap();
+            assert!(TABLE.1.matches(example).matched(index), "{entry}");
         }
     }
 

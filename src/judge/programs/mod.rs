@@ -34,7 +34,9 @@ pub trait Judge {
 
     /// How many runs of its programs have started so far. A line that shows a failure counts against the
     /// latest run. A judge whose programs print such lines on purpose counts no runs.
-    fn runs(&self) -> usize;
+    fn runs(&self) -> usize {
+        0
+    }
 
     /// `None` if the output has nothing for this judge and nothing was expected.
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading>;
@@ -51,11 +53,29 @@ pub enum Subject<'a> {
     SavedLog(Option<u32>),
 }
 
+impl Subject<'_> {
+    /// The number of ranks that each run must have had, if that is known.
+    fn ranks(self) -> Option<u32> {
+        match self {
+            Self::Own(placed) => Some(placed.launch.ranks()),
+            Self::Script(_) => None,
+            Self::SavedLog(ranks) => ranks,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Reading {
     pub runs: Vec<Assessment>,
     /// What belongs to no one run.
     pub whole: Assessment,
+}
+
+impl Reading {
+    fn of(runs: Vec<Assessment>) -> Self {
+        let whole = Assessment::default();
+        Self { runs, whole }
+    }
 }
 
 /// The values that `judge` may have.
@@ -80,11 +100,8 @@ fn not_one_table(runs: Vec<Assessment>, problem: &str) -> Reading {
             .retain(|finding| finding.verdict > Verdict::Invalid);
         run.merge(each);
     }
-    run.find(Verdict::Invalid, problem);
-    Reading {
-        runs: vec![run],
-        ..Reading::default()
-    }
+    run.invalidate(problem);
+    Reading::of(vec![run])
 }
 
 /// Counts the rows that a judge has kept, so that a huge log takes bounded memory.
@@ -102,12 +119,9 @@ impl RowBudget {
 
     fn report(&self, assessment: &mut Assessment) {
         if self.is_exceeded {
-            assessment.find(
-                Verdict::Invalid,
-                format_args!(
-                    "the log was read only as far as its first {MAX_ROWS} rows or {MAX_RUNS} tables"
-                ),
-            );
+            assessment.invalidate(format_args!(
+                "the log was read only as far as its first {MAX_ROWS} rows or {MAX_RUNS} tables"
+            ));
         }
     }
 }

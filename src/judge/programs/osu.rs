@@ -6,7 +6,7 @@ use super::rccl::NO_MPI;
 use super::{Judge, JudgeKind, Reading, RowBudget, Subject, not_one_table, number};
 use crate::judge::assessment::Assessment;
 use crate::model::case::PlacedCase;
-use crate::model::judgement::{Measure, Row, Verdict};
+use crate::model::judgement::{Measure, Row};
 use crate::text::flag_value;
 
 pub const KIND: JudgeKind = JudgeKind {
@@ -64,10 +64,7 @@ impl Judge for Osu {
     }
 
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
-        let mut reading = Reading {
-            runs: self.tables.iter().map(Table::assess).collect(),
-            ..Reading::default()
-        };
+        let mut reading = Reading::of(self.tables.iter().map(Table::assess).collect());
         match (subject, self.tables.len()) {
             (Subject::Own(_), 0) => reading = not_one_table(reading.runs, "it printed no table"),
             (Subject::Own(placed), 1) => check_last_size(placed, &mut reading.runs[0]),
@@ -88,21 +85,12 @@ impl Judge for Osu {
             }
             _ => {}
         }
-        let expected = match subject {
-            Subject::Own(placed) => Some(placed.launch.ranks()),
-            Subject::SavedLog(ranks) => ranks,
-            Subject::Script(_) => None,
-        };
-        for (ranks, expected) in self
-            .tables
-            .iter()
-            .filter_map(|table| table.ranks.zip(expected))
-        {
-            if ranks != expected {
-                reading.whole.find(
-                    Verdict::Invalid,
-                    format_args!("it had {ranks} ranks, and {expected} were expected"),
-                );
+        for table in &self.tables {
+            if let Some((ranks, expected)) = table.ranks.zip(subject.ranks())
+                && ranks != expected
+            {
+                let why = format!("it had {ranks} ranks, and {expected} were expected");
+                reading.whole.invalidate(why);
             }
         }
         self.budget.report(&mut reading.whole);
@@ -142,13 +130,8 @@ impl Table {
             return None;
         }
         let value = |name: &str| {
-            number(
-                cells.get(
-                    self.columns
-                        .iter()
-                        .position(|column| column.contains(name))?,
-                )?,
-            )
+            let index = self.columns.iter().position(|each| each.contains(name))?;
+            number(cells.get(index)?)
         };
         let size = value("size").unwrap_or(0.0) as u64;
         if cells.contains(&"Fail") {
@@ -208,27 +191,18 @@ impl Table {
             ..Assessment::default()
         };
         if let Some(size) = self.wrong_size {
-            run.find(
-                Verdict::Wrong,
-                format_args!("values were wrong at {size} bytes"),
-            );
+            run.find_wrong_values(size);
         }
         if self.rows.is_empty() {
-            run.find(Verdict::Invalid, "its table has no rows");
+            run.invalidate("its table has no rows");
         }
         if let Some(size) = self.cut_row {
-            run.find(
-                Verdict::Invalid,
-                format_args!("its row for {size} bytes is cut short"),
-            );
+            run.invalidate(format_args!("its row for {size} bytes is cut short"));
         }
         for (row, next) in self.rows.iter().tuple_windows() {
             let doubled = row.size.saturating_mul(2);
             if next.size > doubled.max(4) {
-                run.find(
-                    Verdict::Invalid,
-                    format_args!("its row for {doubled} bytes is missing"),
-                );
+                run.invalidate(format_args!("its row for {doubled} bytes is missing"));
                 break;
             }
         }
@@ -264,24 +238,21 @@ fn check_last_size(placed: &PlacedCase, run: &mut Assessment) {
     }
     let asked = flag_value(argv, "-m", "--message-size")
         .and_then(|range| range.rsplit(':').next()?.parse().ok());
-    let sweeps_by_default = placed.case.id.bin.contains("osu_")
-        && !placed.case.id.bin.contains("_op")
-        && !placed.case.id.bin.contains("_cas");
+    let bin = &placed.case.id.bin;
+    let sweeps_by_default = bin.contains("osu_") && !bin.contains("_op") && !bin.contains("_cas");
     let Some(max) = asked.or(sweeps_by_default.then_some(1u64 << 20)) else {
         return;
     };
     let last = run.rows.last().map_or(0, |row| row.size);
     if last > 0 && last.saturating_mul(2) <= max {
-        run.find(
-            Verdict::Invalid,
-            format_args!("its table ends at {last} bytes, before {max}"),
-        );
+        run.invalidate(format_args!("its table ends at {last} bytes, before {max}"));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::judgement::Verdict;
 
     fn table(text: &str) -> Table {
         let mut osu = Osu::default();

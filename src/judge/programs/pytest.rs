@@ -51,28 +51,19 @@ impl Judge for Pytest {
         self.last = Some(summary);
     }
 
-    /// A test may provoke a crash or an error, and pass.
-    fn runs(&self) -> usize {
-        0
-    }
-
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
         let mut whole = Assessment::default();
         match (self.first_with_failure, self.last) {
             (Some(summary), _) => whole.find(Verdict::Fail, format_args!("pytest says: {summary}")),
             (None, Some(summary)) if self.is_interrupted => {
-                whole.find(
-                    Verdict::Invalid,
-                    format_args!("pytest was interrupted after {summary}"),
-                );
+                whole.invalidate(format_args!("pytest was interrupted after {summary}"));
             }
             (None, Some(_)) if self.has_passed => {}
-            (None, Some(summary)) => whole.find(
-                Verdict::Invalid,
-                format_args!("no test passed; pytest says: {summary}"),
-            ),
+            (None, Some(summary)) => {
+                whole.invalidate(format_args!("no test passed; pytest says: {summary}"))
+            }
             (None, None) if matches!(subject, Subject::Own(_)) => {
-                whole.find(Verdict::Invalid, "pytest printed no summary")
+                whole.invalidate("pytest printed no summary")
             }
             (None, None) => return None,
         }

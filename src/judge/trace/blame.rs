@@ -19,17 +19,11 @@ fn numbered(call: &Call) -> String {
 pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
     let mut sequences: BTreeMap<u64, Sequence<'_>> = BTreeMap::new();
     for (rank, trace) in traces {
-        for (call, (sequence, position)) in trace
-            .calls
-            .iter()
-            .filter_map(|call| Some((call, call.place?)))
-        {
-            sequences
-                .entry(sequence)
-                .or_default()
-                .entry(position)
-                .or_default()
-                .insert(*rank, call);
+        for call in &trace.calls {
+            if let Some((sequence, position)) = call.place {
+                let sequence = sequences.entry(sequence).or_default();
+                sequence.entry(position).or_default().insert(*rank, call);
+            }
         }
     }
     // RCCL's sequence first. A rank that is a call short there goes on to wait in MPI, where the others then
@@ -37,7 +31,7 @@ pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
     let mut found = Vec::new();
     let mut stragglers = Vec::new();
     for sequence in sequences.values().rev() {
-        match mismatch(sequence) {
+        match sequence.values().find_map(disagreement) {
             Some(mismatch) => found.push(mismatch),
             None => stragglers.extend(straggler(sequence, traces, ranks)),
         }
@@ -63,12 +57,8 @@ pub fn blame(traces: &Traces, ranks: u32) -> Vec<String> {
             ));
         }
     }
-    if found.is_empty()
-        && traces
-            .values()
-            .flat_map(|trace| &trace.calls)
-            .any(|call| call.end.is_none())
-    {
+    let mut calls = traces.values().flat_map(|trace| &trace.calls);
+    if found.is_empty() && calls.any(|call| call.end.is_none()) {
         return vec![whereabouts(traces, 0..ranks)];
     }
     found
@@ -93,16 +83,11 @@ fn short_of_sends(traces: &Traces) -> Option<String> {
     let mut by_count: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
     for (rank, trace) in traces {
         let made = |name: &str| {
-            trace
-                .calls
-                .iter()
-                .rfind(|call| *call.name == *name)
-                .map_or(0, |call| call.ordinal)
+            let last = trace.calls.iter().rfind(|call| *call.name == *name);
+            last.map_or(0, |call| call.ordinal)
         };
-        by_count
-            .entry(made("ncclSend").saturating_add(made("ncclRecv")))
-            .or_default()
-            .push(*rank);
+        let count = made("ncclSend").saturating_add(made("ncclRecv"));
+        by_count.entry(count).or_default().push(*rank);
     }
     let ((fewer, short), (usual, others)) = by_count.into_iter().collect_tuple()?;
     (short.len() <= others.len()).then(|| {
@@ -114,19 +99,13 @@ fn short_of_sends(traces: &Traces) -> Option<String> {
     })
 }
 
-/// The first position at which the ranks made different calls.
-fn mismatch(sequence: &Sequence<'_>) -> Option<String> {
-    sequence.values().find_map(disagreement)
-}
-
+/// How the calls of the ranks at one position differ, if they do.
 fn disagreement(calls: &BTreeMap<u32, &Call>) -> Option<String> {
     let mut groups: BTreeMap<(&str, u64), (&Call, Vec<u32>)> = BTreeMap::new();
     for (rank, call) in calls {
-        groups
-            .entry((&call.name, call.bytes))
-            .or_insert((call, Vec::new()))
-            .1
-            .push(*rank);
+        let key = (&*call.name, call.bytes);
+        let (_, ranks) = groups.entry(key).or_insert((call, Vec::new()));
+        ranks.push(*rank);
     }
     let mut groups = groups.into_values().collect_vec();
     groups.sort_by_key(|(_, ranks)| (ranks.len(), Reverse(ranks.first().copied())));
@@ -206,11 +185,8 @@ fn whereabouts(traces: &Traces, ranks: impl Iterator<Item = u32>) -> String {
 
 /// "rank 2 is", "ranks 0 and 1 are".
 fn with_verb(ranks: &[u32], singular: &str, plural: &str) -> String {
-    format!(
-        "{} {}",
-        ranks_in_words(ranks),
-        if ranks.len() == 1 { singular } else { plural }
-    )
+    let verb = if ranks.len() == 1 { singular } else { plural };
+    format!("{} {verb}", ranks_in_words(ranks))
 }
 
 #[cfg(test)]

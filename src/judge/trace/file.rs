@@ -14,11 +14,8 @@ const ITEM: usize = 56;
 pub const SIZE: usize = HEADER + (SLOTS + EVENTS) * ITEM;
 
 fn words<const N: usize>(bytes: &[u8]) -> Option<[u64; N]> {
-    Some(
-        <[[u8; 8]; N]>::try_from(bytes.as_chunks().0.get(..N)?)
-            .ok()?
-            .map(u64::from_le_bytes),
-    )
+    let chunks: &[[u8; 8]; N] = bytes.as_chunks().0.first_chunk()?;
+    Some(chunks.map(u64::from_le_bytes))
 }
 
 pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
@@ -63,12 +60,10 @@ pub fn parse(bytes: &[u8]) -> Option<(u32, RankTrace)> {
     let calls = (written.saturating_sub(EVENTS as u64)..written)
         .filter_map(call)
         .collect();
-    Some((
-        rank,
-        RankTrace {
-            ranks,
-            totals,
-            calls,
-        },
-    ))
+    let trace = RankTrace {
+        ranks,
+        totals,
+        calls,
+    };
+    Some((rank, trace))
 }

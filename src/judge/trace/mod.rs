@@ -43,10 +43,10 @@ pub type Traces = BTreeMap<u32, RankTrace>;
 /// Reads the trace files among `files`. Of a rank's processes, the one that made the most calls counts.
 pub fn read(files: &[PathBuf]) -> Result<Traces> {
     let mut traces = Traces::new();
-    for path in files.iter().filter(|path| {
-        path.extension()
-            .is_some_and(|extension| extension == "trace")
-    }) {
+    for path in files {
+        if path.extension() != Some("trace".as_ref()) {
+            continue;
+        }
         let mut bytes = Vec::new();
         fs_err::File::open(path)?
             .take(file::SIZE as u64)

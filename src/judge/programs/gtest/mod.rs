@@ -13,29 +13,21 @@ use crate::text::{count, some_of};
 pub const KIND: JudgeKind = JudgeKind {
     name: "gtest",
     claims: |_| false,
-    new: || Box::new(GoogleTest::default()),
+    new: || Box::new(Tests::default()),
 };
 
-#[derive(Default)]
-struct GoogleTest(Tests);
-
-impl Judge for GoogleTest {
+impl Judge for Tests {
     fn line(&mut self, line: &str) {
-        self.0.line(line);
-    }
-
-    /// A test may provoke a crash or an error, and pass.
-    fn runs(&self) -> usize {
-        0
+        self.read_line(line);
     }
 
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
-        if self.0.is_empty() && !matches!(subject, Subject::Own(_)) {
+        if self.is_empty() && !matches!(subject, Subject::Own(_)) {
             return None;
         }
         Some(Reading {
             runs: Vec::new(),
-            whole: assess(&self.0),
+            whole: assess(&self),
         })
     }
 }
@@ -52,14 +44,8 @@ fn assess(tests: &Tests) -> Assessment {
     };
     let failed = names_with(Verdict::Fail);
     if !failed.is_empty() {
-        whole.find(
-            Verdict::Fail,
-            format_args!(
-                "{} failed: {}",
-                count(failed.len(), "test"),
-                some_of(&failed, 10)
-            ),
-        );
+        let (tests, names) = (count(failed.len(), "test"), some_of(&failed, 10));
+        whole.find(Verdict::Fail, format_args!("{tests} failed: {names}"));
     } else if let Some(failure) = &tests.other_failure {
         whole.find(
             Verdict::Fail,
@@ -67,24 +53,18 @@ fn assess(tests: &Tests) -> Assessment {
         );
     }
     if let Some(gap) = gap(tests, &names_with(Verdict::Invalid)) {
-        whole.find(Verdict::Invalid, gap);
+        whole.invalidate(gap);
     } else if tests.has_empty_run {
-        whole.find(Verdict::Invalid, "no test ran: does its filter match any?");
+        whole.invalidate("no test ran: does its filter match any?");
     } else if tests.passed == 0 && whole.verdict() == Verdict::Pass {
-        whole.find(Verdict::Invalid, "every test was skipped");
+        whole.invalidate("every test was skipped");
     } else if let (Some(line), Verdict::Pass) = (&tests.failed_assertion, whole.verdict()) {
-        whole.find(
-            Verdict::Invalid,
-            format_args!("no test failed, but an assertion did: {line}"),
-        );
+        whole.invalidate(format_args!("no test failed, but an assertion did: {line}"));
     }
     let skipped = names_with(Verdict::Skip);
     if !skipped.is_empty() {
-        whole.remark(format_args!(
-            "it skipped {}: {}",
-            count(skipped.len(), "test"),
-            some_of(&skipped, 10)
-        ));
+        let (tests, names) = (count(skipped.len(), "test"), some_of(&skipped, 10));
+        whole.remark(format_args!("it skipped {tests}: {names}"));
     }
     whole.tests = results;
     whole

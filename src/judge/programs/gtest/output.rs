@@ -44,7 +44,7 @@ struct Test {
 }
 
 impl Tests {
-    pub fn line(&mut self, line: &str) {
+    pub fn read_line(&mut self, line: &str) {
         // A test's own output may lack its line end, so a mark can stand anywhere.
         static MARK: LazyLock<Option<Regex>> = LazyLock::new(|| {
             Regex::new(
@@ -133,10 +133,8 @@ impl Tests {
         let Some(test) = self.test(text) else { return };
         test.running = test.running.saturating_sub(1);
         test.ended += 1;
-        test.result.seconds = test
-            .result
-            .seconds
-            .max(f64::from(milliseconds.unwrap_or(0)) / 1000.0);
+        let seconds = f64::from(milliseconds.unwrap_or(0)) / 1000.0;
+        test.result.seconds = test.result.seconds.max(seconds);
         test.result.verdict = test.result.verdict.max(verdict);
         if verdict == Verdict::Fail {
             test.result.output.get_or_insert(output);

@@ -2,7 +2,6 @@
 
 use crate::judge::assessment::Assessment;
 use crate::judge::output::quotable;
-use crate::model::judgement::Verdict;
 
 /// More than any run has, so that a huge log takes bounded memory.
 const MAX_NAMES: usize = 500;
@@ -58,32 +57,21 @@ impl Benchmarks {
     /// `tables` are the names of those that ran.
     pub fn assess(&self, tables: &[&str], run: &mut Assessment) {
         for name in self.unknown.iter().chain(self.ignored_names()) {
-            run.find(
-                Verdict::Invalid,
-                format_args!("IMB has no benchmark `{name}`, and ran without it"),
-            );
+            run.invalidate(format_args!(
+                "IMB has no benchmark `{name}`, and ran without it"
+            ));
         }
         for name in &self.listed {
-            if tables
-                .iter()
-                .any(|table| table.trim_start_matches("Multi-") == name)
-            {
+            let is_this = |other: &str| other.trim_start_matches("Multi-") == name;
+            if tables.iter().any(|table| is_this(table)) {
                 continue;
             }
-            if !self
-                .skipped
-                .iter()
-                .any(|skipped| skipped.trim_start_matches("Multi-") == name)
-            {
-                run.find(
-                    Verdict::Invalid,
-                    format_args!("{name} is listed, but has no table"),
-                );
+            if !self.skipped.iter().any(|skipped| is_this(skipped)) {
+                run.invalidate(format_args!("{name} is listed, but has no table"));
             } else if self.is_asked_for(name) {
-                run.find(
-                    Verdict::Invalid,
-                    format_args!("{name} was asked for, but cannot run with this number of ranks"),
-                );
+                run.invalidate(format_args!(
+                    "{name} was asked for, but cannot run with this number of ranks"
+                ));
             } else {
                 run.remark(format_args!(
                     "{name} does not fit this number of ranks, so IMB left it out"
@@ -101,21 +89,14 @@ impl Benchmarks {
     /// IMB-P2P passes over an unknown name without a word. Each of its flags takes one value.
     fn ignored_names(&self) -> Vec<&String> {
         let mut ignored = Vec::new();
-        if !self
-            .arguments
-            .first()
-            .is_some_and(|program| program.ends_with("IMB-P2P"))
-        {
+        let program = self.arguments.first();
+        if !program.is_some_and(|program| program.ends_with("IMB-P2P")) {
             return ignored;
         }
         for (before, word) in self.arguments.iter().zip(&self.arguments[1..]) {
             let is_name = !word.starts_with('-') && !before.starts_with('-');
-            if is_name
-                && !self
-                    .listed
-                    .iter()
-                    .any(|name| name.eq_ignore_ascii_case(word))
-            {
+            let is_this = |name: &String| name.eq_ignore_ascii_case(word);
+            if is_name && !self.listed.iter().any(is_this) {
                 ignored.push(word);
             }
         }

@@ -23,13 +23,13 @@ const OF_ONE_SIZE: [&str; 2] = ["Fetch_and_op", "Compare_and_swap"];
 
 #[derive(Default)]
 struct Imb {
-    runs: Vec<Run>,
+    runs: Vec<ImbRun>,
     budget: RowBudget,
 }
 
 /// The output of one program.
 #[derive(Default)]
-struct Run {
+struct ImbRun {
     largest_size: Option<u64>,
     benchmarks: Benchmarks,
     tables: Vec<Table>,
@@ -60,7 +60,7 @@ impl Judge for Imb {
             return;
         }
         if is_title {
-            self.runs.push(Run::default());
+            self.runs.push(ImbRun::default());
         }
         if let Some(run) = self.runs.last_mut().filter(|run| !run.has_ended) {
             self.budget.rows += usize::from(run.read_line(line));
@@ -72,16 +72,8 @@ impl Judge for Imb {
     }
 
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
-        let expected = match subject {
-            Subject::Own(placed) => Some(placed.launch.ranks()),
-            Subject::SavedLog(ranks) => ranks,
-            Subject::Script(_) => None,
-        };
-        let runs = self
-            .runs
-            .iter()
-            .map(|run| run.assess(expected))
-            .collect_vec();
+        let runs = self.runs.iter().map(|run| run.assess(subject.ranks()));
+        let runs = runs.collect_vec();
         let mut reading = match (subject, runs.len()) {
             (Subject::Own(_), 0) => not_one_table(runs, "it printed no table"),
             (Subject::Own(_), titles @ 2..) => not_one_table(
@@ -89,17 +81,14 @@ impl Judge for Imb {
                 &format!("it printed {titles} titles instead of one; {NO_MPI}"),
             ),
             (_, 0) => return None,
-            _ => Reading {
-                runs,
-                ..Reading::default()
-            },
+            _ => Reading::of(runs),
         };
         self.budget.report(&mut reading.whole);
         Some(reading)
     }
 }
 
-impl Run {
+impl ImbRun {
     /// Returns whether it has kept anything of the line.
     fn read_line(&mut self, line: &str) -> bool {
         let words = line.split_whitespace().take(32).collect_vec();
@@ -152,31 +141,26 @@ impl Run {
                 );
             }
             if let Some(gap) = table.gap(self.largest_size) {
-                run.find(Verdict::Invalid, format_args!("{}: {gap}", table.title()));
+                run.invalidate(format_args!("{}: {gap}", table.title()));
             }
         }
         let names = self.tables.iter().map(|table| table.name.as_str());
         self.benchmarks
             .assess(&names.unique().collect_vec(), &mut run);
         if self.tables.is_empty() {
-            run.find(Verdict::Invalid, "it has no table");
+            run.invalidate("it has no table");
         }
-        if let Some((ranks, expected)) = run
-            .ranks
-            .zip(expected_ranks)
-            .filter(|(ranks, expected)| ranks != expected)
+        if let Some((ranks, expected)) = run.ranks.zip(expected_ranks)
+            && ranks != expected
         {
-            run.find(
-                Verdict::Invalid,
-                format_args!("it had {ranks} ranks, and {expected} were expected"),
-            );
+            run.invalidate(format_args!(
+                "it had {ranks} ranks, and {expected} were expected"
+            ));
         }
         if !self.has_ended {
-            run.find(Verdict::Invalid, "the output stops before MPI_Finalize");
+            run.invalidate("the output stops before MPI_Finalize");
         }
-        run.findings
-            .sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-        run.findings.truncate(40);
+        run.keep_worst_findings(40);
         run.has_no_rows_yet = run.rows.is_empty() && !self.has_ended;
         run
     }
@@ -272,8 +256,7 @@ impl Table {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::output::Log;
-    use crate::judge::verdict::of_saved_log;
+    use crate::judge::verdict::of_file;
     use crate::model::judgement::Judgement;
 
     const LOG: &str = "\
@@ -303,7 +286,7 @@ mod tests {
 ";
 
     fn judge(log: &str, ranks: u32) -> Judgement {
-        of_saved_log(Log::read(log.as_bytes()).unwrap(), Some(ranks)).whole
+        of_file(log.as_bytes(), Some(ranks)).unwrap().whole
     }
 
     #[test]

@@ -5,10 +5,10 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::output::{Sweep, Table};
+use super::output::{SizeRange, Table};
 use crate::judge::assessment::Assessment;
 use crate::model::bench::MAX_RANKS;
-use crate::model::judgement::{Measure, Row, Verdict};
+use crate::model::judgement::{Measure, Row};
 
 /// Whether a file starts as JSON does, and not as a log whose lines start with a bracket.
 pub fn is_json(start: &[u8]) -> bool {
@@ -30,7 +30,7 @@ pub fn assess(json: &[u8], ranks: Option<u32>) -> Assessment {
         } else {
             "this is not the JSON of rccl-tests"
         };
-        run.find(Verdict::Invalid, format_args!("{problem}: {error}"));
+        run.invalidate(format_args!("{problem}: {error}"));
         run
     })
 }
@@ -42,13 +42,13 @@ fn read(json: &[u8], ranks: Option<u32>) -> serde_json::Result<Assessment> {
     if let [document] = &values[..]
         && document.get("config").is_some()
     {
-        let table = Document::deserialize(document)?.table();
+        let table = ResultsFile::deserialize(document)?.table();
         return Ok(super::read_saved(&[table], ranks).runs.remove(0));
     }
     if let [Value::Array(list)] = &mut values[..] {
         values = std::mem::take(list);
     }
-    let records: Vec<Record> = values.iter().map(Record::deserialize).try_collect()?;
+    let records: Vec<HalfRow> = values.iter().map(HalfRow::deserialize).try_collect()?;
     Ok(assess_records(&records, ranks))
 }
 
@@ -75,16 +75,12 @@ fn wrong_values(value: &Value) -> Option<f64> {
 }
 
 fn series(parts: [&Value; 3]) -> String {
-    let words = parts.iter().map(|part| {
-        part.as_str()
-            .map_or(part.to_string(), |text| text.trim().to_owned())
-    });
-    crate::text::printable(
-        &words
-            .filter(|word| !["", "null", "none", "-1"].contains(&word.as_str()))
-            .join(" "),
-    )
-    .into_owned()
+    let mut words = Vec::from(parts.map(|part| match part.as_str() {
+        Some(text) => text.trim().to_owned(),
+        None => part.to_string(),
+    }));
+    words.retain(|word| !["", "null", "none", "-1"].contains(&word.as_str()));
+    crate::text::printable(&words.join(" ")).into_owned()
 }
 
 fn first_wrong_size(rows: &[Row]) -> Option<u64> {
@@ -94,7 +90,7 @@ fn first_wrong_size(rows: &[Row]) -> Option<u64> {
 }
 
 #[derive(Deserialize)]
-struct Document {
+struct ResultsFile {
     config: Config,
     results: Vec<Value>,
     #[serde(default)]
@@ -117,7 +113,7 @@ struct Config {
     devices: Vec<Value>,
 }
 
-impl Document {
+impl ResultsFile {
     fn table(&self) -> Table {
         let config = &self.config;
         let half = |half: &Value| Measure {
@@ -144,12 +140,15 @@ impl Document {
         let ranks = ranks_per_process.saturating_mul(config.devices.len() as u32);
         let is_false = |okay: &Value| *okay == false || *okay == "false";
         Table {
-            sweep: config.step_factor.or(config.step_bytes).map(|step| Sweep {
-                min: config.minimum_bytes,
-                max: config.maximum_bytes,
-                step,
-                by_factor: config.step_factor.is_some(),
-            }),
+            sweep: config
+                .step_factor
+                .or(config.step_bytes)
+                .map(|step| SizeRange {
+                    min: config.minimum_bytes,
+                    max: config.maximum_bytes,
+                    step,
+                    by_factor: config.step_factor.is_some(),
+                }),
             ranks_per_process,
             ranks: (0..ranks.min(MAX_RANKS)).collect(),
             is_unchecked: config.validation == 0,
@@ -168,7 +167,7 @@ impl Document {
 /// One half of a row.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Record {
+struct HalfRow {
     name: Value,
     #[serde(default)]
     num_cycle: u64,
@@ -187,7 +186,7 @@ struct Record {
     wrong: Value,
 }
 
-fn rows_of(records: &[Record]) -> Vec<Row> {
+fn rows_of(records: &[HalfRow]) -> Vec<Row> {
     let mut rows: Vec<Row> = Vec::new();
     // The row that an in-place record of this cycle, series and size belongs to.
     let mut open = IndexMap::new();
@@ -223,7 +222,7 @@ fn rows_of(records: &[Record]) -> Vec<Row> {
 }
 
 /// Records announce no sizes and have no footer, so only a gap among them can show.
-fn assess_records(records: &[Record], expected: Option<u32>) -> Assessment {
+fn assess_records(records: &[HalfRow], expected: Option<u32>) -> Assessment {
     let rows = rows_of(records);
     let mut run = Assessment::default();
     for record in records {
@@ -232,55 +231,41 @@ fn assess_records(records: &[Record], expected: Option<u32>) -> Assessment {
             .map(|ranks| ranks.saturating_mul(record.gpus_per_rank.unwrap_or(1))));
         run.ranks = gpus;
         if let Some(expected) = expected.filter(|_| gpus != expected && record.ranks != expected) {
-            run.find(
-                Verdict::Invalid,
-                format_args!(
-                    "it had {} ranks, and {expected} were expected",
-                    gpus.unwrap_or(0)
-                ),
-            );
+            run.invalidate(format_args!(
+                "it had {} ranks, and {expected} were expected",
+                gpus.unwrap_or(0)
+            ));
             break;
         }
     }
     if let Some(size) = first_wrong_size(&rows) {
-        run.find(
-            Verdict::Wrong,
-            format_args!("values were wrong at {size} bytes"),
-        );
+        run.find_wrong_values(size);
     }
     if rows.iter().all(|row| row.size == 0) {
-        run.find(Verdict::Invalid, "it has no record with a size above 0");
+        run.invalidate("it has no record with a size above 0");
     }
-    if let Some(row) = rows.iter().find(|row| {
-        row.size > 0
-            && (row.first.time_us <= Some(0.0)
-                || row
-                    .halves()
-                    .any(|half| half.time_us.and(half.bandwidth()).is_none()))
-    }) {
-        run.find(
-            Verdict::Invalid,
-            format_args!(
-                "its row for {} bytes has no number for its time or bandwidth",
-                row.size
-            ),
-        );
+    let lacks_figures = |row: &Row| {
+        row.first.time_us <= Some(0.0)
+            || row
+                .halves()
+                .any(|half| half.time_us.and(half.bandwidth()).is_none())
+    };
+    if let Some(row) = rows.iter().find(|row| row.size > 0 && lacks_figures(row)) {
+        run.invalidate(format_args!(
+            "its row for {} bytes has no number for its time or bandwidth",
+            row.size
+        ));
     }
-    if let Some(row) = rows
-        .iter()
-        .find(|row| row.in_place.is_none())
-        .filter(|_| rows.iter().any(|row| row.in_place.is_some()))
+    if rows.iter().any(|row| row.in_place.is_some())
+        && let Some(row) = rows.iter().find(|row| row.in_place.is_none())
     {
-        run.find(
-            Verdict::Invalid,
-            format_args!("half of its row for {} bytes is missing", row.size),
-        );
+        run.invalidate(format_args!(
+            "half of its row for {} bytes is missing",
+            row.size
+        ));
     }
     if let Some(size) = size_before_gap(&rows) {
-        run.find(
-            Verdict::Invalid,
-            format_args!("a row after that for {size} bytes is missing"),
-        );
+        run.invalidate(format_args!("a row after that for {size} bytes is missing"));
     }
     if rows
         .iter()
@@ -312,6 +297,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::judgement::Verdict;
 
     #[test]
     fn a_document_is_held_to_what_it_announces() {

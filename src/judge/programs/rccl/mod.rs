@@ -7,7 +7,7 @@ mod rows;
 use itertools::Itertools;
 #[cfg(test)]
 pub use output::tests::LOG;
-use output::{Parser, Sweep, Table};
+use output::{Parser, SizeRange, Table};
 
 use super::{Judge, JudgeKind, MAX_ROWS, Reading, Subject, not_one_table};
 use crate::judge::assessment::Assessment;
@@ -18,25 +18,22 @@ use crate::text::{count, flag_value, parse_size};
 pub const KIND: JudgeKind = JudgeKind {
     name: "rccl-tests",
     claims: |name| name.ends_with("_perf") || name.ends_with("_perf_mpi"),
-    new: || Box::new(RcclTests::default()),
+    new: || Box::new(Parser::default()),
 };
 
 pub const NO_MPI: &str = "the processes ran as separate one-rank jobs: was the program built without MPI, or with another MPI than mpirun's?";
 
-#[derive(Default)]
-struct RcclTests(Parser);
-
-impl Judge for RcclTests {
+impl Judge for Parser {
     fn line(&mut self, line: &str) {
-        self.0.read_line(line);
+        self.read_line(line);
     }
 
     fn runs(&self) -> usize {
-        self.0.tables.len()
+        self.tables.len()
     }
 
     fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
-        let Parser { tables, budget, .. } = self.0;
+        let Parser { tables, budget, .. } = *self;
         let mut reading = match subject {
             Subject::Own(placed) => read_own(&tables, placed),
             _ if tables.is_empty() => return None,
@@ -58,24 +55,15 @@ fn read_own(tables: &[Table], placed: &PlacedCase) -> Reading {
         [] => not_one_table(runs, "it printed no table"),
         [table] => {
             check_range(table, &placed.launch.argv, &mut runs[0]);
-            Reading {
-                runs,
-                ..Reading::default()
-            }
+            Reading::of(runs)
         }
         _ => {
             // Where copies interleave, the head of one can be cut into two tables.
-            let headers = tables
-                .iter()
-                .filter(|table| table.sweep.is_some())
-                .count()
-                .max(2);
-            let mut problem = format!("it printed {headers} headers instead of one");
-            if ranks > 1
-                && tables
-                    .iter()
-                    .all(|table| table.ranks.len() <= table.ranks_per_process as usize)
-            {
+            let heads = tables.iter().filter(|table| table.sweep.is_some());
+            let mut problem = format!("it printed {} headers instead of one", heads.count().max(2));
+            let is_one_process =
+                |table: &Table| table.ranks.len() <= table.ranks_per_process as usize;
+            if ranks > 1 && tables.iter().all(is_one_process) {
                 problem += &format!("; {NO_MPI}");
             }
             not_one_table(runs, &problem)
@@ -84,12 +72,9 @@ fn read_own(tables: &[Table], placed: &PlacedCase) -> Reading {
 }
 
 fn read_script(tables: &[Table], placed: &PlacedCase) -> Reading {
-    let mut reading = Reading {
-        runs: tables.iter().map(|table| assess(table, None)).collect(),
-        ..Reading::default()
-    };
+    let mut reading = Reading::of(tables.iter().map(|table| assess(table, None)).collect());
     if placed.launch.ranks() > 1 && are_one_rank_jobs(tables) {
-        reading.whole.find(Verdict::Invalid, NO_MPI);
+        reading.whole.invalidate(NO_MPI);
     }
     reading
 }
@@ -107,10 +92,9 @@ fn read_saved(tables: &[Table], ranks: Option<u32>) -> Reading {
         reading.runs.push(assess(table, processes));
     }
     if ranks != Some(1) && are_one_rank_jobs(tables) {
-        reading.whole.find(
-            Verdict::Invalid,
-            format_args!("{NO_MPI} If they were meant to, say --ranks 1."),
-        );
+        reading.whole.invalidate(format_args!(
+            "{NO_MPI} If they were meant to, say --ranks 1."
+        ));
     }
     reading
 }
@@ -129,15 +113,12 @@ fn assess(table: &Table, processes: Option<u32>) -> Assessment {
         .filter(|ranks| *ranks > 0);
     run.avg_busbw = table.avg_busbw;
     if let Some(size) = table.wrong_size {
-        run.find(
-            Verdict::Wrong,
-            format_args!("values were wrong at {size} bytes"),
-        );
+        run.find_wrong_values(size);
     } else if table.footer_ok == Some(false) {
         run.find(Verdict::Wrong, "the footer reports values out of bounds");
     }
     for gap in gaps(table, processes) {
-        run.find(Verdict::Invalid, gap);
+        run.invalidate(gap);
     }
     if table.is_under_own_floor {
         run.find(
@@ -213,7 +194,7 @@ fn rank_gap(table: &Table, processes: Option<u32>) -> Option<String> {
 }
 
 /// The rows must be the whole sweep, once for each type, operation or cycle.
-fn sweep_gap(sweep: Sweep, rows: &[Row], ranks: u64) -> Option<String> {
+fn sweep_gap(sweep: SizeRange, rows: &[Row], ranks: u64) -> Option<String> {
     let sizes = sweep.sizes().take(MAX_ROWS + 2).collect_vec();
     if sizes.is_empty() {
         return Some("it announces no sizes".to_owned());
@@ -245,7 +226,7 @@ fn is_rounded_from(printed: u64, asked: u64, ranks: u64) -> bool {
 /// The sweep that must be complete is the one announced. A wrapper script may have made that another than
 /// the command asks for.
 fn check_range(table: &Table, argv: &[String], run: &mut Assessment) {
-    let Some(Sweep { min, max, .. }) = table.sweep.filter(|_| !table.is_reduced) else {
+    let Some(SizeRange { min, max, .. }) = table.sweep.filter(|_| !table.is_reduced) else {
         return;
     };
     let asked = |short, long| flag_value(argv, short, long).and_then(|size| parse_size(size).ok());

@@ -9,14 +9,14 @@ use crate::model::judgement::Row;
 
 /// The sizes that a run announces.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sweep {
+pub struct SizeRange {
     pub min: u64,
     pub max: u64,
     pub step: u64,
     pub by_factor: bool,
 }
 
-impl Sweep {
+impl SizeRange {
     pub fn sizes(self) -> impl Iterator<Item = u64> {
         let next = move |size: &u64| {
             let next = if self.by_factor {
@@ -33,7 +33,7 @@ impl Sweep {
 /// The output of one run.
 #[derive(Debug, Default)]
 pub struct Table {
-    pub sweep: Option<Sweep>,
+    pub sweep: Option<SizeRange>,
     /// Threads times GPUs: the ranks that each process stands for.
     pub ranks_per_process: u32,
     pub ranks: BTreeSet<u32>,
@@ -113,9 +113,9 @@ impl<'a> Comment<'a> {
         matches!(self.words[..], ["size" | "bytes", ..]) && self.words.contains(&"busbw")
     }
 
-    fn sweep(&self) -> Option<Sweep> {
+    fn sweep(&self) -> Option<SizeRange> {
         let (step, unit) = self.word_after("step")?.split_once('(')?;
-        Some(Sweep {
+        Some(SizeRange {
             min: self.integer_after("minBytes")?,
             max: self.integer_after("maxBytes")?,
             step: step.parse().ok()?,
@@ -256,7 +256,7 @@ pub mod tests {
         };
         assert_eq!(
             table.sweep,
-            Some(Sweep {
+            Some(SizeRange {
                 min: 1024,
                 max: 2048,
                 step: 2,

@@ -151,9 +151,8 @@ pub fn take_variant(reports: &mut Vec<Report>, variant: &Point, is_alone: bool) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::host::Gpu;
     use crate::model::metric::Better;
-    use crate::testing::samples::metric_result;
+    use crate::testing::samples::{host, metric_result};
 
     /// Three repeats of each case. A negative speed stands for a night that was slower than its baseline.
     fn night(day: usize, speed: f64, cases: usize) -> Report {
@@ -226,14 +225,7 @@ mod tests {
         let on = |day: usize| {
             let (gfx, speed) = [("gfx90a", 50.0), ("gfx942", 100.0)][day % 2];
             let mut report = night(day, speed, 1);
-            report.host.gpus.push(Gpu {
-                index: 0,
-                gfx: gfx.into(),
-                render_node: String::new(),
-                partitions: 1,
-                xgmi_peers: BTreeSet::new(),
-                unique_id: 0,
-            });
+            report.host.gpus = host(&[gfx]).selection.gpus;
             report
         };
         let (reports, _) = pooled(&(0..10).map(on).collect_vec());

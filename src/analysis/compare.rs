@@ -115,12 +115,10 @@ pub fn as_one(comparisons: Vec<(Point, Comparison)>) -> Comparison {
 /// The repeats of each case that ran.
 fn by_case(report: &Report) -> IndexMap<CaseId, Vec<&CaseResult>> {
     let mut cases: IndexMap<_, Vec<_>> = IndexMap::new();
-    for result in report
-        .runs
-        .iter()
-        .filter(|result| result.verdict() != Verdict::Skip)
-    {
-        cases.entry(result.id()).or_default().push(result);
+    for result in &report.runs {
+        if result.verdict() != Verdict::Skip {
+            cases.entry(result.id()).or_default().push(result);
+        }
     }
     cases
 }
@@ -177,31 +175,21 @@ fn settled_without_speeds(a: &[&CaseResult], b: &[&CaseResult]) -> Option<(Concl
     let inconclusive = |reason: &str| Some((Conclusion::Inconclusive, reason.to_owned()));
     let is_emulated = |results: &[&CaseResult]| results.iter().any(|result| result.emulated);
     let failure = |results: &[&CaseResult]| {
-        results
-            .iter()
-            .map(|result| result.verdict())
-            .max()
-            .filter(|verdict| *verdict > Verdict::Slow)
+        let worst = results.iter().map(|result| result.verdict()).max();
+        worst.filter(|verdict| *verdict > Verdict::Slow)
     };
-    let ranks = |results: &[&CaseResult]| {
-        results
-            .iter()
-            .map(|result| result.judgement.ranks)
-            .collect::<BTreeSet<_>>()
+    let ranks = |results: &[&CaseResult]| -> BTreeSet<_> {
+        results.iter().map(|each| each.judgement.ranks).collect()
     };
-    if a.is_empty() || b.is_empty() {
-        return inconclusive(if a.is_empty() {
-            "it did not run in A"
-        } else {
-            "it did not run in B"
-        });
+    if a.is_empty() {
+        return inconclusive("it did not run in A");
+    }
+    if b.is_empty() {
+        return inconclusive("it did not run in B");
     }
     if is_emulated(a) != is_emulated(b) {
-        return inconclusive(if is_emulated(a) {
-            "only A was emulated"
-        } else {
-            "only B was emulated"
-        });
+        let side = if is_emulated(a) { "A" } else { "B" };
+        return inconclusive(&format!("only {side} was emulated"));
     }
     match (failure(a), failure(b)) {
         (None, Some(now)) => Some((

@@ -1,6 +1,6 @@
 //! What differed in the circumstances of two runs, as lines of "what: before -> after".
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use itertools::Itertools;
@@ -15,11 +15,9 @@ pub fn changed<T: Display + PartialEq>(what: impl Display, a: T, b: T) -> Option
 }
 
 pub fn hosts(a: &HostSummary, b: &HostSummary) -> Vec<String> {
-    let text = |value: &Option<String>| {
-        value
-            .clone()
-            .filter(|value| !value.is_empty())
-            .unwrap_or_else(|| "none".to_owned())
+    let text = |value: &Option<String>| match value.as_deref() {
+        None | Some("") => "none".to_owned(),
+        Some(value) => value.to_owned(),
     };
     let switch = |on: Option<bool>| on.map_or("unknown", |on| if on { "on" } else { "off" });
     let differences = [
@@ -59,64 +57,42 @@ pub fn clusters(a: &Report, b: &Report) -> Vec<String> {
 pub fn stacks(a: &Stack, b: &Stack) -> Vec<String> {
     let facts = |stack: &Stack| {
         let mut facts = BTreeMap::from([("base".to_owned(), stack.base.description.clone())]);
-        facts.extend(
-            stack
-                .params
-                .iter()
-                .map(|(name, value)| (format!("param {name}"), value.clone())),
-        );
+        for (name, value) in &stack.params {
+            facts.insert(format!("param {name}"), value.clone());
+        }
         for layer in &stack.layers {
             facts.insert(format!("layer {}", layer.name), layer.diff_id.short());
-            facts.extend(layer.sources.iter().map(|source| {
-                (
-                    format!("source {} of {}", source.name, layer.name),
-                    source.version.clone(),
-                )
-            }));
+            for source in &layer.sources {
+                let what = format!("source {} of {}", source.name, layer.name);
+                facts.insert(what, source.version.clone());
+            }
         }
-        let packages = stack
-            .base
-            .packages
-            .iter()
-            .chain(stack.layers.iter().flat_map(|layer| &layer.packages));
-        facts.extend(
-            packages.map(|package| (format!("package {}", package.name), package.version.clone())),
-        );
+        let of_layers = stack.layers.iter().flat_map(|layer| &layer.packages);
+        for package in stack.base.packages.iter().chain(of_layers) {
+            facts.insert(format!("package {}", package.name), package.version.clone());
+        }
         facts
     };
     between(&facts(a), &facts(b))
 }
 
 pub fn setups(a: &CaseResult, b: &CaseResult) -> Vec<String> {
-    let differences = changed("command", shell_words(&a.command), shell_words(&b.command))
-        .into_iter()
-        .chain(between(&a.env, &b.env))
-        .chain(
-            transports(a)
-                .zip(transports(b))
-                .and_then(|(a, b)| changed("transport", a, b)),
-        );
-    differences
-        .map(|difference| format!("{}: {difference}", b.id()))
-        .collect()
-}
-
-fn transports(result: &CaseResult) -> Option<String> {
-    let transport = &result.judgement.transport;
-    (!transport.is_empty()).then(|| transport.iter().join(","))
+    let [command_a, command_b] = [a, b].map(|side| shell_words(&side.command));
+    let mut lines = Vec::from_iter(changed("command", command_a, command_b));
+    lines.extend(between(&a.env, &b.env));
+    let [ways_a, ways_b] = [a, b].map(|side| side.judgement.transport.iter().join(","));
+    if !ways_a.is_empty() && !ways_b.is_empty() {
+        lines.extend(changed("transport", ways_a, ways_b));
+    }
+    let id = b.id();
+    lines.iter().map(|line| format!("{id}: {line}")).collect()
 }
 
 fn between(a: &BTreeMap<String, String>, b: &BTreeMap<String, String>) -> Vec<String> {
-    let value = |facts: &BTreeMap<String, String>, name| {
-        facts
-            .get(name)
-            .cloned()
-            .unwrap_or_else(|| "none".to_owned())
-    };
-    a.keys()
-        .chain(b.keys())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .filter_map(|name| changed(name, value(a, name), value(b, name)))
-        .collect()
+    let mut lines = Vec::new();
+    for name in a.keys().merge(b.keys()).dedup() {
+        let [a, b] = [a, b].map(|side| side.get(name).map_or("none", String::as_str));
+        lines.extend(changed(name, a, b));
+    }
+    lines
 }

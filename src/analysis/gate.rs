@@ -57,31 +57,20 @@ pub fn require_proof(report: &Report, comparison: Option<&Comparison>) -> Result
     if report.has_bad_case() {
         return Ok(());
     }
-    if report
-        .runs
-        .iter()
-        .all(|result| result.verdict() == Verdict::Skip)
-    {
-        return Err(Error::new(
-            Kind::Inconclusive,
-            "nothing ran: every suite was skipped",
-        ));
+    let inconclusive = |why: &str| Err(Error::new(Kind::Inconclusive, why));
+    if report.runs.iter().all(|run| run.verdict() == Verdict::Skip) {
+        return inconclusive("nothing ran: every suite was skipped");
     }
-    let Some(comparison) =
-        comparison.filter(|comparison| comparison.conclusion == Conclusion::Inconclusive)
+    let Some(comparison) = comparison.filter(|each| each.conclusion == Conclusion::Inconclusive)
     else {
         return Ok(());
     };
-    let why = match comparison
-        .benches
-        .iter()
-        .find(|change| change.conclusion == Conclusion::Inconclusive)
-    {
+    let mut benches = comparison.benches.iter();
+    let why = match benches.find(|change| change.conclusion == Conclusion::Inconclusive) {
         Some(change) => format!("{}: {}", change.name, change.reason),
         None => "no bench has figures".to_owned(),
     };
-    Err(Error::new(
-        Kind::Inconclusive,
-        format!("the comparison with the baseline is inconclusive: {why}"),
+    inconclusive(&format!(
+        "the comparison with the baseline is inconclusive: {why}"
     ))
 }

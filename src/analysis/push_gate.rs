@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::error::Result;
@@ -60,11 +61,8 @@ pub fn decide(
     };
     for (name, report) in runs {
         // A shard that skipped all of its cases has an error, but nothing against the image.
-        let is_all_skipped = !report.runs.is_empty()
-            && report
-                .runs
-                .iter()
-                .all(|result| result.verdict() == Verdict::Skip);
+        let is_skip = |result: &CaseResult| result.verdict() == Verdict::Skip;
+        let is_all_skipped = !report.runs.is_empty() && report.runs.iter().all(is_skip);
         let is_good = report.passed() || is_all_skipped && runs.len() > 1;
         let Some(image) = report.image.as_ref().filter(|_| is_good) else {
             let why = report.error.clone().unwrap_or_else(|| report.tally());
@@ -101,22 +99,11 @@ pub fn decide(
     if runs.iter().all(|(_, report)| !report.passed()) {
         return Ok(Decision::Refused("the runs skipped every suite".to_owned()));
     }
-    let mut cases_by_gap: Vec<(String, Vec<CaseId>)> = Vec::new();
+    let mut cases_by_gap: IndexMap<String, Vec<&CaseId>> = IndexMap::new();
     for case in &declared {
-        let Some(gap) = gap(
-            case,
-            results.get(&case.id).map_or(&[], Vec::as_slice),
-            allowed,
-        ) else {
-            continue;
-        };
-        match cases_by_gap
-            .iter_mut()
-            .take(MAX_GAPS)
-            .find(|(known, _)| *known == gap)
-        {
-            Some((_, ids)) => ids.push(case.id.clone()),
-            None => cases_by_gap.push((gap, vec![case.id.clone()])),
+        let own = results.get(&case.id).map_or(&[][..], Vec::as_slice);
+        if let Some(gap) = gap(case, own, allowed) {
+            cases_by_gap.entry(gap).or_default().push(&case.id);
         }
     }
     if cases_by_gap.is_empty() {
@@ -159,11 +146,10 @@ fn changed_cases(
 /// What a case lacks, in words that follow "the run". One whole proof among its results is enough.
 fn gap(case: &Case, results: &[&CaseResult], allowed: &Allowed) -> Option<String> {
     let mut gaps = Vec::new();
-    for pass in results
-        .iter()
-        .filter(|result| result.verdict() == Verdict::Pass)
-    {
-        gaps.push(gap_in_pass(pass, allowed)?);
+    for result in results {
+        if result.verdict() == Verdict::Pass {
+            gaps.push(gap_in_pass(result, allowed)?);
+        }
     }
     if let Some(gap) = gaps.into_iter().next() {
         Some(gap)
@@ -184,17 +170,13 @@ fn gap_in_pass(pass: &CaseResult, allowed: &Allowed) -> Option<String> {
             "has no proofs for {CASES}, for an older rocstack made it; run it again"
         ));
     }
-    let is_allowed = |name: &str| {
-        allowed
-            .overrides
-            .iter()
-            .any(|given| short_name(given) == short_name(name))
-    };
-    let overrides = pass
+    let given = allowed
         .overrides
         .iter()
-        .filter(|name| !is_allowed(name))
+        .map(|name| short_name(name))
         .collect_vec();
+    let mut overrides = pass.overrides.iter().collect_vec();
+    overrides.retain(|name| !given.contains(&short_name(name)));
     if !overrides.is_empty() {
         let flags = overrides
             .iter()
@@ -206,9 +188,8 @@ fn gap_in_pass(pass: &CaseResult, allowed: &Allowed) -> Option<String> {
         ));
     }
     for proof in &pass.proofs {
-        if let Some(exception) = proof
-            .exception
-            .filter(|exception| !allowed.exceptions.contains(exception))
+        if let Some(exception) = proof.exception
+            && !allowed.exceptions.contains(&exception)
         {
             return Some(format!(
                 "has a claim of {CASES} that was not checked: {proof}; if that is enough, add {}",

@@ -18,16 +18,12 @@ use crate::text::{printable, some_of};
 /// A candidate's mark, and why. The first to pass is the good end, and becomes the `baseline`.
 pub fn mark(
     candidate: &str,
-    Outcome {
-        report,
-        folder,
-        error,
-        ..
-    }: Outcome,
+    outcome: Outcome,
     baseline: &mut Option<Report>,
     repeats: usize,
 ) -> Result<(Mark, String)> {
-    match error {
+    let Outcome { report, folder, .. } = outcome;
+    match outcome.error {
         // `Missing` is a download that is not there, such as a nightly that was never published.
         Some(error) if matches!(error.kind, Kind::Build | Kind::Missing | Kind::Inconclusive) => {
             return Ok((Mark::Skip, error.message));
@@ -82,11 +78,9 @@ fn against_good_end(good_end: &Report, report: &Report, repeats: usize) -> (Mark
         }
     }
     let emulated = cases(report, |result| result.emulated);
-    for bench in benches
-        .iter()
-        .filter(|bench| !emulated.contains(&bench.case))
-    {
-        if repeats >= MIN_REPEATS && bench.conclusion == Conclusion::Inconclusive {
+    for bench in &benches {
+        let has_speed = repeats >= MIN_REPEATS && !emulated.contains(&bench.case);
+        if has_speed && bench.conclusion == Conclusion::Inconclusive {
             let why = format!("against the good end (A), {}: {}", bench.name, bench.reason);
             return (Mark::Skip, printable(&why).into_owned());
         }

@@ -30,23 +30,15 @@ pub fn speed_charts(curves: &Curves) -> Vec<Chart> {
             let points = measures
                 .iter()
                 .filter_map(|(size, measure)| Some((*size, value(measure)?)));
-            series.push(Series {
+            series.push(LineData {
                 label: label.clone(),
                 points: points.take(MAX_POINTS).collect(),
             });
         }
         series
     };
-    let bandwidth = chart(
-        "Bandwidth (GB/s)",
-        Scale::Linear,
-        series(Measure::bandwidth),
-    );
-    let latency = chart(
-        "Latency (µs)",
-        Scale::Log,
-        series(|measure| measure.time_us),
-    );
+    let bandwidth = chart("Bandwidth (GB/s)", Axis::Linear, series(Measure::bandwidth));
+    let latency = chart("Latency (µs)", Axis::Log, series(|measure| measure.time_us));
     [bandwidth, latency].into_iter().flatten().collect()
 }
 
@@ -116,7 +108,7 @@ pub fn trend(
     })
 }
 
-struct Series {
+struct LineData {
     label: String,
     points: Vec<(u64, f64)>,
 }
@@ -138,18 +130,18 @@ struct Line {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Scale {
+enum Axis {
     Linear,
     Log,
 }
 
 /// `None` if there is nothing to draw. Sizes are always on a logarithmic axis.
-fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Option<Chart> {
+fn chart(title: &'static str, scale: Axis, mut series: Vec<LineData>) -> Option<Chart> {
     for series in &mut series {
         series.points.retain(|(size, value)| {
             *size > 0
                 && value.is_finite()
-                && (*value > 0.0 || scale == Scale::Linear && *value == 0.0)
+                && (*value > 0.0 || scale == Axis::Linear && *value == 0.0)
         });
     }
     series.retain(|series| !series.points.is_empty());
@@ -160,13 +152,13 @@ fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Option<C
     let first = smallest.ilog2();
     let last = (largest as f64).log2().ceil() as u32;
 
-    let ticks = if scale == Scale::Log {
+    let ticks = if scale == Axis::Log {
         decades(least, most)
     } else {
         round_steps(most)
     };
     let flatten = |value: f64| {
-        if scale == Scale::Log {
+        if scale == Axis::Log {
             value.log10()
         } else {
             value
@@ -181,7 +173,7 @@ fn chart(title: &'static str, scale: Scale, mut series: Vec<Series>) -> Option<C
     let y = |value: f64| round(BOTTOM - (BOTTOM - TOP) * (flatten(value) - low) / (high - low));
 
     let powers = (first..=last.min(63)).step_by((last - first).div_ceil(6).max(1) as usize);
-    let line = |series: &Series| Line {
+    let line = |series: &LineData| Line {
         is_joined: true,
         label: series.label.clone(),
         points: series
@@ -245,16 +237,16 @@ mod tests {
             vec![(0, 1.0), (1000, 3.0), (u64::MAX, 412.5)],
             vec![(1024, 10.0), (1024, 10.0)],
         ] {
-            for scale in [Scale::Linear, Scale::Log] {
+            for scale in [Axis::Linear, Axis::Log] {
                 let chart = chart(
                     "",
                     scale,
-                    vec![Series {
+                    vec![LineData {
                         label: String::new(),
                         points: points.clone(),
                     }],
                 );
-                assert_eq!(chart.is_none(), scale == Scale::Log && points.len() == 1);
+                assert_eq!(chart.is_none(), scale == Axis::Log && points.len() == 1);
                 for (x, y, _) in chart.iter().flat_map(|chart| &chart.lines[0].points) {
                     assert!(
                         (LEFT..=RIGHT).contains(x) && (TOP..=BOTTOM).contains(y),

@@ -117,22 +117,18 @@ pub fn report(reports: &[Report]) -> Result<String> {
 }
 
 fn facts(report: &Report) -> Vec<String> {
-    let hosts = if report.hosts.is_empty() {
-        report.host.name.clone()
+    let mut facts = vec![report.started.clone()];
+    if report.hosts.is_empty() {
+        facts.extend(report.host.name.clone());
     } else {
-        Some(some_of(&report.hosts, 4))
-    };
-    let facts = [
-        Some(report.started.clone()),
-        hosts,
-        Some(describe(&report.host.gpus)),
-        report
-            .commit
-            .as_ref()
-            .map(|commit| format!("commit {commit:.12}")),
-        Some(format!("rocstack {}", report.rocstack)),
-    ];
-    facts.into_iter().flatten().collect()
+        facts.push(some_of(&report.hosts, 4));
+    }
+    facts.push(describe(&report.host.gpus));
+    if let Some(commit) = &report.commit {
+        facts.push(format!("commit {commit:.12}"));
+    }
+    facts.push(format!("rocstack {}", report.rocstack));
+    facts
 }
 
 fn shared_params(reports: &[Report]) -> String {
@@ -166,18 +162,11 @@ fn case_view<'a>(group: &Group<'a>, worst: &'a CaseResult) -> CaseView<'a> {
     fn first_rows<T>(all: &[T]) -> &[T] {
         &all[..all.len().min(ROWS)]
     }
-    let label = |(series, is_in_place): (&str, bool)| {
-        if is_in_place {
-            format!("{series} in place")
-        } else {
-            series.to_owned()
-        }
-    };
-    let curves: Curves = group
-        .curves()
-        .into_iter()
-        .map(|(series, curve)| (label(series), curve))
-        .collect();
+    let mut curves = Curves::new();
+    for ((series, is_in_place), curve) in group.curves() {
+        let half = if is_in_place { " in place" } else { "" };
+        curves.insert(format!("{series}{half}"), curve);
+    }
     let files = group
         .results
         .iter()

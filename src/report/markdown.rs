@@ -12,19 +12,13 @@ pub fn render(reports: &[Report]) -> String {
     let mut page = format!("### rocstack: {}: {}\n\n", escape(name), tally(reports));
     for report in reports {
         if let Some(error) = &report.error {
-            page += &format!(
-                "**{}:** {}\n\n",
-                escape(&report.params.after("Not passed")),
-                escape(error)
-            );
+            let label = escape(&report.params.after("Not passed"));
+            page += &format!("**{label}:** {}\n\n", escape(error));
         }
         if let Some(image) = &report.image {
-            page += &format!(
-                "{} `{}` on {}.\n\n",
-                escape(&report.params.after("Image")),
-                image.config_digest,
-                describe(&report.host.gpus)
-            );
+            let label = escape(&report.params.after("Image"));
+            let gpus = describe(&report.host.gpus);
+            page += &format!("{label} `{}` on {gpus}.\n\n", image.config_digest);
         }
     }
     if reports.iter().any(Report::is_emulated) {
@@ -48,15 +42,11 @@ pub fn render(reports: &[Report]) -> String {
     }
     page.push('\n');
     for group in &groups {
-        if let Some(result) = group
-            .worst()
-            .filter(|result| result.verdict().is_bad() || result.flaky)
+        if let Some(result) = group.worst()
+            && (result.verdict().is_bad() || result.flaky)
         {
-            page += &format!(
-                "- **{}**: {}\n",
-                escape(&group.title()),
-                escape(&notes(result).join("; "))
-            );
+            let notes = escape(&notes(result).join("; "));
+            page += &format!("- **{}**: {notes}\n", escape(&group.title()));
         }
     }
     page + "\n"

@@ -19,7 +19,7 @@ use crate::text::{duration, size};
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
 /// A task that is under way.
-struct Line {
+struct TaskLine {
     name: String,
     text: String,
     started: Instant,
@@ -31,7 +31,7 @@ struct Printer {
     /// Present on a terminal.
     bars: Option<MultiProgress>,
     verbose: bool,
-    lines: HashMap<u64, Line>,
+    lines: HashMap<u64, TaskLine>,
 }
 
 /// With `verbose`, the builds' own output is shown too.
@@ -70,18 +70,12 @@ impl Printer {
 
     fn heartbeat(&mut self) {
         let mut reminders = Vec::new();
-        for line in self
-            .lines
-            .values_mut()
-            .filter(|line| line.last_printed.elapsed() >= HEARTBEAT)
-        {
-            line.last_printed = Instant::now();
-            reminders.push(format!(
-                "{:<20} still {} ({})",
-                line.name,
-                line.text,
-                duration(line.started.elapsed())
-            ));
+        for line in self.lines.values_mut() {
+            if line.last_printed.elapsed() >= HEARTBEAT {
+                line.last_printed = Instant::now();
+                let took = duration(line.started.elapsed());
+                reminders.push(format!("{:<20} still {} ({took})", line.name, line.text));
+            }
         }
         for reminder in reminders {
             self.print(reminder);
@@ -149,7 +143,7 @@ impl Printer {
                 .bars
                 .as_ref()
                 .map(|bars| bars.add(ProgressBar::no_length().with_prefix(name.to_owned())));
-            Line {
+            TaskLine {
                 name: name.to_owned(),
                 text: String::new(),
                 started: at,

@@ -51,20 +51,17 @@ struct Entrant<'a> {
 /// Only cases that have proved their figures take part.
 pub fn contests(groups: &[Group<'_>]) -> Vec<Contest> {
     let mut by_program: IndexMap<String, Vec<&Group<'_>>> = IndexMap::new();
-    for group in groups
-        .iter()
-        .filter(|group| matches!(group.verdict(), Verdict::Pass | Verdict::Slow))
-    {
-        by_program
-            .entry(format!("{} / {}", group.id.suite, group.id.bin))
-            .or_default()
-            .push(group);
+    for group in groups {
+        if matches!(group.verdict(), Verdict::Pass | Verdict::Slow) {
+            let program = format!("{} / {}", group.id.suite, group.id.bin);
+            by_program.entry(program).or_default().push(group);
+        }
     }
     let mut contests = Vec::new();
     for (program, entrants) in by_program.iter().filter(|(_, entrants)| entrants.len() > 1) {
         let mut by_series: IndexMap<Series, Vec<Entrant<'_>>> = IndexMap::new();
         for group in entrants {
-            for (series, sizes) in speeds(group.results.iter().map(|result| &result.judgement)) {
+            for (series, sizes) in speeds(group.judgements()) {
                 by_series
                     .entry(series)
                     .or_default()

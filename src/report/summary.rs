@@ -1,6 +1,6 @@
 //! The table that sums a run up, for the terminal, the page and a CI job. The repeats of a case are one row.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -11,7 +11,7 @@ use super::table::figure;
 use crate::analysis::speed::repeats::Repeats;
 use crate::analysis::speed::{median, speeds};
 use crate::model::case::CaseId;
-use crate::model::judgement::{Measure, Verdict};
+use crate::model::judgement::{Judgement, Measure, Verdict};
 use crate::model::metric::Metric;
 use crate::model::point::Point;
 use crate::model::report::{CaseResult, Report};
@@ -45,13 +45,13 @@ impl<'a> Group<'a> {
         self.variant.after(&self.id)
     }
 
-    /// The worst of its repeats'.
+    pub fn judgements(&self) -> impl Iterator<Item = &'a Judgement> {
+        self.results.iter().map(|result| &result.judgement)
+    }
+
+    /// The worst verdict of the repeats.
     pub fn verdict(&self) -> Verdict {
-        self.results
-            .iter()
-            .map(|result| result.verdict())
-            .max()
-            .unwrap_or(Verdict::Skip)
+        self.worst().map_or(Verdict::Skip, CaseResult::verdict)
     }
 
     /// The first repeat that has that verdict.
@@ -65,18 +65,12 @@ impl<'a> Group<'a> {
     /// For each series, the medians at each size. An in-place half is a series of its own, and comes second.
     pub fn curves(&self) -> IndexMap<(&'a str, bool), BTreeMap<u64, Measure>> {
         let mut repeats: IndexMap<_, BTreeMap<u64, Vec<Measure>>> = IndexMap::new();
-        for row in self
-            .results
-            .iter()
-            .flat_map(|result| &result.judgement.rows)
-        {
+        for row in self.judgements().flat_map(|each| &each.rows) {
             for (half, is_in_place) in row.halves().zip([false, true]) {
-                repeats
+                let sizes = repeats
                     .entry((row.series.as_str(), is_in_place))
-                    .or_default()
-                    .entry(row.size)
-                    .or_default()
-                    .push(half);
+                    .or_default();
+                sizes.entry(row.size).or_default().push(half);
             }
         }
         let medians = |measures: Vec<Measure>| Measure {
@@ -98,11 +92,7 @@ impl<'a> Group<'a> {
 
     /// Each with the median of its repeats.
     pub fn metrics(&self) -> Vec<Metric> {
-        let all = || {
-            self.results
-                .iter()
-                .flat_map(|result| &result.judgement.metrics)
-        };
+        let all = || self.judgements().flat_map(|each| &each.metrics);
         let with_median = |metric: &Metric| {
             let values = all()
                 .filter(|other| other.name == metric.name)
@@ -121,7 +111,7 @@ impl<'a> Group<'a> {
     /// The fastest repeat's speed less the slowest's, in percent of the median: at the largest size, or else of
     /// the first metric.
     fn scatter(&self) -> Option<f64> {
-        let all = speeds(self.results.iter().map(|result| &result.judgement));
+        let all = speeds(self.judgements());
         let (_, readings) = all.values().next()?.last_key_value()?;
         Repeats(readings)
             .sample()
@@ -131,13 +121,11 @@ impl<'a> Group<'a> {
 
     /// In the order of [`COLUMNS`]. A cell with nothing to say is empty.
     fn cells(&self) -> [String; COLUMNS.len()] {
-        let judgements = || self.results.iter().map(|result| &result.judgement);
         let number =
             |value: Option<f64>| value.map(|value| figure(Some(value))).unwrap_or_default();
         let bad = self
-            .results
-            .iter()
-            .filter(|result| result.verdict().is_bad())
+            .judgements()
+            .filter(|each| each.verdict.is_bad())
             .count();
         let runs = match (self.results.len(), bad) {
             (1, _) => String::new(),
@@ -146,27 +134,24 @@ impl<'a> Group<'a> {
         };
         let seconds = median(self.results.iter().map(|result| result.seconds))
             .filter(|_| self.verdict() != Verdict::Skip);
+        let time = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
+        let ranks = self.judgements().find_map(|each| each.ranks);
+        let averages = self.judgements().filter_map(|each| each.avg_busbw);
+        let largest_rows = self.judgements().filter_map(Judgement::largest_row);
+        let transports = self.judgements().flat_map(|each| &each.transport);
         [
             self.variant.to_string(),
             self.id.suite.clone(),
             self.id.sweep.after(&self.id.bin),
-            judgements().find_map(|each| each.ranks).iter().join(""),
+            ranks.iter().join(""),
             runs,
-            number(median(judgements().filter_map(|each| each.avg_busbw))),
-            number(median(
-                judgements().filter_map(|each| each.largest_row()?.bandwidth()),
-            )),
+            number(median(averages)),
+            number(median(largest_rows.filter_map(|row| row.bandwidth()))),
             self.scatter()
                 .map(|percent| format!("{percent:.1}%"))
                 .unwrap_or_default(),
-            seconds
-                .map(|seconds| duration(Duration::try_from_secs_f64(seconds).unwrap_or_default()))
-                .unwrap_or_default(),
-            judgements()
-                .flat_map(|each| &each.transport)
-                .collect::<BTreeSet<_>>()
-                .iter()
-                .join(","),
+            time.map(duration).unwrap_or_default(),
+            transports.sorted().dedup().join(","),
             self.metrics().iter().join(", "),
         ]
     }
@@ -221,23 +206,16 @@ impl Summary {
         let used = (0..COLUMNS.len())
             .filter(|index| cells.iter().any(|row| !row[*index].is_empty()))
             .collect_vec();
-        let or_dash = |cell: &String| {
-            if cell.is_empty() {
-                "-".to_owned()
-            } else {
-                cell.clone()
-            }
-        };
-        let row = |(group, cells): (&Group<'_>, &[String; COLUMNS.len()])| {
-            (
-                group.verdict(),
-                used.iter().map(|index| or_dash(&cells[*index])).collect(),
-            )
-        };
-        Self {
-            columns: used.iter().map(|index| COLUMNS[*index]).collect(),
-            rows: groups.iter().zip(&cells).map(row).collect(),
+        let mut rows = Vec::new();
+        for (group, cells) in groups.iter().zip(&cells) {
+            let shown = used.iter().map(|index| match cells[*index].as_str() {
+                "" => "-".to_owned(),
+                cell => cell.to_owned(),
+            });
+            rows.push((group.verdict(), shown.collect()));
         }
+        let columns = used.iter().map(|index| COLUMNS[*index]).collect();
+        Self { columns, rows }
     }
 }
 

@@ -32,12 +32,8 @@ impl Table {
 
     /// The cells may hold anybody's text.
     pub fn row(&mut self, cells: &[impl AsRef<str>]) {
-        self.rows.push(
-            cells
-                .iter()
-                .map(|cell| printable(cell.as_ref()).into_owned())
-                .collect(),
-        );
+        let cells = cells.iter().map(|cell| printable(cell.as_ref()).into());
+        self.rows.push(cells.collect());
     }
 
     /// A row whose last cell has a line for each item of `list`.

@@ -9,10 +9,8 @@ use itertools::Itertools;
 use super::summary::{self, Summary, groups};
 use super::table::{Table, figure};
 use crate::format::comparison::{Comparison, Conclusion, SizeChange};
-use crate::model::judgement::{Judgement, Measure, Row, Verdict};
-use crate::model::report::{
-    CaseResult, EMULATION_CAVEAT, RankPlacement, Report, TraceTotal, tally,
-};
+use crate::model::judgement::{Judgement, Row, Verdict};
+use crate::model::report::{CaseResult, EMULATION_CAVEAT, RankPlacement, Report, tally};
 use crate::text::{count, printable, size};
 
 /// Of each kind of difference between two runs.
@@ -47,19 +45,11 @@ pub fn summary(reports: &[Report], folder: &Path) -> String {
     let mut traces = String::new();
     let mut notes = String::new();
     for group in &groups {
-        traces.extend(
-            group
-                .results
-                .iter()
-                .filter(|result| !result.trace.is_empty())
-                .map(|result| trace(result)),
-        );
-        // Repeats that have the same to say, say it once.
-        for result in group
-            .results
-            .iter()
-            .unique_by(|result| summary::notes(result))
-        {
+        for result in group.results.iter().filter(|each| !each.trace.is_empty()) {
+            traces += &trace(result);
+        }
+        // Repeats with the same notes are shown once.
+        for result in group.results.iter().unique_by(|each| summary::notes(each)) {
             notes += &diagnosis(&group.title(), result, folder);
         }
     }
@@ -97,25 +87,14 @@ fn diagnosis(title: &str, result: &CaseResult, folder: &Path) -> String {
 fn trace(result: &CaseResult) -> String {
     let mut table =
         Table::with_headings(&["call", "rank", "calls", "bytes", "seconds"]).align_right(1..5);
-    for total in result
-        .trace
-        .iter()
-        .sorted_by_key(|total| &total.call)
-        .take(200)
-    {
-        let TraceTotal {
-            rank,
-            call,
-            calls,
-            bytes,
-            seconds,
-        } = total;
+    let by_call = result.trace.iter().sorted_by_key(|total| &total.call);
+    for total in by_call.take(200) {
         table.row(&[
-            call.clone(),
-            rank.to_string(),
-            calls.to_string(),
-            size(*bytes),
-            format!("{seconds:.3}"),
+            total.call.clone(),
+            total.rank.to_string(),
+            total.calls.to_string(),
+            size(total.bytes),
+            format!("{:.3}", total.seconds),
         ]);
     }
     format!(
@@ -126,16 +105,13 @@ fn trace(result: &CaseResult) -> String {
 
 pub fn placement(ranks: &[RankPlacement]) -> String {
     let mut table = Table::with_headings(&["host", "rank", "GPUs"]).align_right(1..2);
-    for RankPlacement {
-        host, rank, gpus, ..
-    } in ranks
-    {
-        let gpus = if gpus.is_empty() {
+    for place in ranks {
+        let gpus = if place.gpus.is_empty() {
             "none".to_owned()
         } else {
-            gpus.iter().join(",")
+            place.gpus.iter().join(",")
         };
-        table.row(&[host.clone(), rank.to_string(), gpus]);
+        table.row(&[place.host.clone(), place.rank.to_string(), gpus]);
     }
     table.to_string()
 }
@@ -171,17 +147,11 @@ fn rows(rows: &[Row]) -> Table {
             .align_right(0..5);
     for row in rows {
         let wrong: Option<f64> = row.halves().filter_map(|half| half.wrong).sum1();
-        let Measure {
-            time_us,
-            algbw,
-            busbw,
-            ..
-        } = row.first;
         table.row(&[
             size(row.size),
-            figure(time_us),
-            figure(algbw),
-            figure(busbw),
+            figure(row.first.time_us),
+            figure(row.first.algbw),
+            figure(row.first.busbw),
             wrong.map_or("-".to_owned(), |wrong| wrong.to_string()),
         ]);
     }
@@ -236,24 +206,18 @@ fn size_changes(changes: &[SizeChange]) -> Table {
         "speed",
     ];
     let mut table = Table::with_headings(&headings).align_right(0..8);
-    for SizeChange {
-        size: bytes,
-        a,
-        b,
-        change_percent,
-        conclusion,
-    } in changes
-    {
+    for change in changes {
+        let (a, b, conclusion) = (&change.a, &change.b, change.conclusion);
         let is_change = matches!(conclusion, Conclusion::Regression | Conclusion::Improvement);
         table.row(&[
-            size(*bytes),
+            size(change.size),
             figure(a.time_us),
             figure(b.time_us),
             figure(a.busbw),
             figure(b.busbw),
             percent(a.scatter_percent),
             percent(b.scatter_percent),
-            format!("{change_percent:+.1}%"),
+            format!("{:+.1}%", change.change_percent),
             if is_change {
                 conclusion.to_string()
             } else {

@@ -45,6 +45,13 @@ fn small_trials(output: &TriageOutput) -> impl Iterator<Item = &TrialSummary> {
         .filter(|trial| !trial.good_image && trial.on.len() <= 2)
 }
 
+fn count_failed(trials: &[&TrialSummary]) -> usize {
+    trials
+        .iter()
+        .filter(|each| each.verdict > Verdict::Slow)
+        .count()
+}
+
 /// The best, for a stall or a slow partner says nothing of the unit itself.
 fn percent<'a>(trials: impl Iterator<Item = &'a &'a TrialSummary>) -> Option<String> {
     trials
@@ -59,14 +66,11 @@ fn rows(output: &TriageOutput, names: &[String]) -> Vec<[String; 6]> {
         .flat_map(|trial| trial.on.iter().map(move |name| (name, trial)))
         .into_group_map();
     let mut rows = Vec::new();
-    for (name, own) in names
-        .iter()
-        .filter_map(|name| Some((name, by_unit.get(name)?)))
-    {
-        let failed = own
-            .iter()
-            .filter(|trial| trial.verdict > Verdict::Slow)
-            .count();
+    for name in names {
+        let Some(own) = by_unit.get(name) else {
+            continue;
+        };
+        let failed = count_failed(own);
         let slow = own
             .iter()
             .filter(|trial| trial.verdict == Verdict::Slow)
@@ -105,23 +109,18 @@ pub fn in_words(output: &TriageOutput, names: &[String]) -> String {
         count(output.rounds, "round")
     )];
     lines.extend(output.explanation.iter().map(|line| format!("  {line}")));
-    lines.extend(
-        (!output.layers.is_empty())
-            .then(|| format!("layers that differ: {}", output.layers.join(", "))),
-    );
-    lines.extend(output.next.iter().map(|command| format!("next: {command}")));
-    lines.extend(
-        output
-            .exclude
-            .iter()
-            .map(|flags| format!("to leave them out: {flags}")),
-    );
-    lines.extend(
-        output
-            .bundle
-            .iter()
-            .map(|bundle| format!("the bundle of that run: {}", bundle.display())),
-    );
+    if !output.layers.is_empty() {
+        lines.push(format!("layers that differ: {}", output.layers.join(", ")));
+    }
+    if let Some(command) = &output.next {
+        lines.push(format!("next: {command}"));
+    }
+    if let Some(flags) = &output.exclude {
+        lines.push(format!("to leave them out: {flags}"));
+    }
+    if let Some(bundle) = &output.bundle {
+        lines.push(format!("the bundle of that run: {}", bundle.display()));
+    }
     let text = lines.iter().map(|line| printable(line)).join("\n");
     if rows.is_empty() {
         text
@@ -138,23 +137,14 @@ pub fn page(output: &TriageOutput, names: &[String]) -> Result<String> {
         .into_iter()
         .sorted_by_key(|(on, _)| *on)
     {
-        let failed = trials
-            .iter()
-            .filter(|trial| trial.verdict > Verdict::Slow)
-            .count();
+        let failed = count_failed(&trials);
         let (class, text) = match failed {
             0 if trials.iter().all(|trial| trial.verdict == Verdict::Slow) => {
                 ("slow", percent(trials.iter()))
             }
             0 => ("pass", percent(trials.iter())),
-            _ => (
-                if failed == trials.len() {
-                    "failed"
-                } else {
-                    "mixed"
-                },
-                Some(format!("✗ {failed}")),
-            ),
+            _ if failed == trials.len() => ("failed", Some(format!("✗ {failed}"))),
+            _ => ("mixed", Some(format!("✗ {failed}"))),
         };
         let text = text.unwrap_or_else(|| "✓".to_owned());
         let tip = format!(

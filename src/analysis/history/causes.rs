@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::runs::{BenchId, Circumstances};
+use super::runs::{BenchId, Conditions};
 use crate::analysis::differences;
 use crate::text::shell_words;
 
-pub fn layers(before: &Circumstances, after: &Circumstances) -> Vec<String> {
+pub fn layers(before: &Conditions, after: &Conditions) -> Vec<String> {
     let names = after.layers.keys().chain(before.layers.keys()).unique();
     names
         .filter(|name| before.layers.get(*name) != after.layers.get(*name))
@@ -14,12 +14,12 @@ pub fn layers(before: &Circumstances, after: &Circumstances) -> Vec<String> {
         .collect()
 }
 
-pub fn host(before: &Circumstances, after: &Circumstances) -> Vec<String> {
-    let names = |circumstances: &Circumstances| {
-        if circumstances.hosts.is_empty() {
+pub fn host(before: &Conditions, after: &Conditions) -> Vec<String> {
+    let names = |conditions: &Conditions| {
+        if conditions.hosts.is_empty() {
             "one".to_owned()
         } else {
-            circumstances.hosts.join(",")
+            conditions.hosts.join(",")
         }
     };
     differences::changed("hosts", names(before), names(after))
@@ -39,8 +39,8 @@ pub fn tolerance_for(slower: f64) -> String {
 /// percent.
 pub fn bisect_command(
     bench: &BenchId,
-    before: &Circumstances,
-    after: &Circumstances,
+    before: &Conditions,
+    after: &Conditions,
     slower: Option<f64>,
 ) -> Option<String> {
     let differs = |old: Option<&String>, new: &String| old.filter(|old| *old != new).cloned();

@@ -8,8 +8,8 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::levels::{Fit, fit, of_run};
-use super::runs::{Circumstances, Curve, circumstances, curves_of_case};
-use super::trends::{Band, Entry, bands};
+use super::runs::{Conditions, Curve, conditions, curves_of_case};
+use super::trends::{Band, RunCurve, bands};
 use crate::analysis::speed::repeats::MIN_REPEATS;
 use crate::analysis::speed::{Change, Series, Threshold, median};
 use crate::model::report::{CaseResult, Report};
@@ -26,7 +26,7 @@ pub struct NightFacts {
     /// The caller's number for the run.
     pub run: usize,
     pub started: String,
-    circumstances: Circumstances,
+    conditions: Conditions,
 }
 
 impl NightFacts {
@@ -34,7 +34,7 @@ impl NightFacts {
         Self {
             run,
             started: report.started.clone(),
-            circumstances: circumstances(report),
+            conditions: conditions(report),
         }
     }
 }
@@ -120,13 +120,13 @@ impl CaseHistory {
     }
 }
 
-fn entries<'a>(nights: &[&'a Night], series: usize) -> Vec<Entry<'a>> {
+fn entries<'a>(nights: &[&'a Night], series: usize) -> Vec<RunCurve<'a>> {
     let mut entries = Vec::new();
     for (run, night) in nights.iter().enumerate() {
         if let Some(curve) = night.curves.iter().find(|curve| curve.series == series) {
-            entries.push(Entry {
+            entries.push(RunCurve {
                 run,
-                circumstances: &night.facts.circumstances,
+                conditions: &night.facts.conditions,
                 curve,
             });
         }
@@ -140,20 +140,14 @@ fn at_level(band: &Band<'_>) -> Vec<usize> {
     let (span, level, noise) = match fit(&band.samples, band.threshold) {
         Some(fit) => {
             let span = latest_span(&fit, band.threshold_of_two_runs);
-            (
-                span.clone(),
-                median(values[span].iter().copied()),
-                3.0 * fit.noise,
-            )
+            let level = median(values[span.clone()].iter().copied());
+            (span, level, 3.0 * fit.noise)
         }
         // Too few nights show no step. Of two, the faster may have been lucky, so the lower middle one is taken.
         None => {
             let mut rising = values.iter().copied().sorted_by(f64::total_cmp);
-            (
-                0..values.len(),
-                rising.nth(values.len().saturating_sub(1) / 2),
-                0.0,
-            )
+            let level = rising.nth(values.len().saturating_sub(1) / 2);
+            (0..values.len(), level, 0.0)
         }
     };
     let Some(level) = level else {

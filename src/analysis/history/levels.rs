@@ -4,7 +4,7 @@
 //! units of the noise, and each further level costs a penalty. No run can cost more than one that is three units
 //! off, so a stall or two cannot buy a level, however deep they are.
 
-use crate::analysis::speed::{self, Change, Level, LogSpeed, Threshold, change};
+use crate::analysis::speed::{self, Change, Level, LogSpeed, Threshold, change, of_exact};
 
 /// With fewer runs, nothing is known of the noise.
 pub const MIN_RUNS: usize = 6;
@@ -20,7 +20,7 @@ const DRIFT_WINDOW: usize = 60;
 
 /// One run of a series.
 #[derive(Clone, Copy)]
-pub struct Sample {
+pub struct RunSpeed {
     pub value: LogSpeed,
     /// The image or the host is not that of the run before.
     pub has_event: bool,
@@ -50,14 +50,9 @@ impl Fit {
         self.levels.last().is_some_and(|last| {
             self.levels
                 .iter()
-                .any(|earlier| between(*earlier, *last, self.threshold).is_slower())
+                .any(|earlier| of_exact(*earlier, *last, self.threshold).is_slower())
         })
     }
-}
-
-/// From one level to another. The noise has been paid for: it could not have bought a level.
-fn between(from: LogSpeed, to: LogSpeed, threshold: Threshold) -> Change {
-    change(&Level::exact(from), &Level::exact(to), threshold)
 }
 
 /// From a level to one run, which may stray by so much `noise`.
@@ -70,29 +65,23 @@ pub fn of_run(level: LogSpeed, run: LogSpeed, noise: f64, threshold: Threshold) 
 }
 
 /// `None` if there are too few runs.
-pub fn fit(samples: &[Sample], threshold: Threshold) -> Option<Fit> {
+pub fn fit(samples: &[RunSpeed], threshold: Threshold) -> Option<Fit> {
     if samples.len() < MIN_RUNS {
         return None;
     }
     let values: Vec<f64> = samples.iter().map(|sample| sample.value).collect();
     let noise = noise(&values);
-    let mut levels = flat_levels(samples, noise);
+    let mut levels = flat_levels(samples, &values, noise);
     merge_slow_tail(&values, &mut levels, noise, threshold);
     let drift = best_drift(samples, &levels, noise, threshold);
     let flat_runs = drift.as_ref().map_or(levels.len(), |drift| drift.start);
-    if let Some(Drift {
-        since,
-        start,
-        level,
-        slope,
-        ..
-    }) = drift
-    {
-        for (run, fitted) in levels.iter_mut().enumerate().skip(since) {
-            *fitted = level + slope * (run + 1).saturating_sub(start) as f64;
+    if let Some(drift) = drift {
+        for (run, level) in levels.iter_mut().enumerate().skip(drift.since) {
+            *level = drift.level + drift.slope * (run + 1).saturating_sub(drift.start) as f64;
         }
     }
 
+    // Levels compare as exact speeds, because noise alone cannot pay for a new level.
     let mut shifts = Vec::new();
     // The best and the worst level since the last shift, so that small steps add up.
     let mut highest = levels[0];
@@ -100,7 +89,7 @@ pub fn fit(samples: &[Sample], threshold: Threshold) -> Option<Fit> {
     for (at, &level) in levels.iter().enumerate().take(flat_runs) {
         highest = highest.max(level);
         lowest = lowest.min(level);
-        if between(highest, lowest, threshold).is_slower() {
+        if of_exact(highest, lowest, threshold).is_slower() {
             let by = if level == lowest {
                 level - highest
             } else {
@@ -130,7 +119,7 @@ pub fn fit(samples: &[Sample], threshold: Threshold) -> Option<Fit> {
     })
 }
 
-fn median(values: Vec<f64>) -> f64 {
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     speed::median(values).unwrap_or_default()
 }
 
@@ -145,11 +134,8 @@ fn noise(values: &[f64]) -> f64 {
         .collect();
     let limit = 4.5 * median(distances.clone());
     distances.retain(|distance| *distance <= limit);
-    let variance = distances
-        .iter()
-        .map(|distance| distance * distance)
-        .sum::<f64>()
-        / distances.len().max(1) as f64;
+    let squares: f64 = distances.iter().map(|distance| distance * distance).sum();
+    let variance = squares / distances.len().max(1) as f64;
     (variance / 2.0).sqrt().max(MIN_NOISE)
 }
 
@@ -157,7 +143,7 @@ fn cost(distance: f64, noise: f64) -> f64 {
     (distance / noise).powi(2).min(MAX_COST)
 }
 
-fn penalty(sample: &Sample) -> f64 {
+fn penalty(sample: &RunSpeed) -> f64 {
     if sample.has_event {
         LEVEL_PENALTY_AT_EVENT
     } else {
@@ -166,14 +152,13 @@ fn penalty(sample: &Sample) -> f64 {
 }
 
 /// The cheapest level for each run, by Viterbi's algorithm over a grid of half the noise.
-fn flat_levels(samples: &[Sample], noise: f64) -> Vec<f64> {
+fn flat_levels(samples: &[RunSpeed], values: &[f64], noise: f64) -> Vec<f64> {
     let spacing = noise / 2.0;
-    let mut grid: Vec<f64> = samples
-        .iter()
-        .flat_map(|sample| {
-            [-1.0, 0.0, 1.0].map(|offset| ((sample.value / spacing).round() + offset) * spacing)
-        })
-        .collect();
+    let mut grid = Vec::new();
+    for value in values {
+        let nearest = (value / spacing).round();
+        grid.extend([-1.0, 0.0, 1.0].map(|offset| (nearest + offset) * spacing));
+    }
     grid.sort_by(f64::total_cmp);
     grid.dedup();
 
@@ -202,12 +187,7 @@ fn flat_levels(samples: &[Sample], noise: f64) -> Vec<f64> {
     let mut end = samples.len();
     while end > 0 {
         let start = starts[end - 1];
-        levels[start..end].fill(median(
-            samples[start..end]
-                .iter()
-                .map(|sample| sample.value)
-                .collect(),
-        ));
+        levels[start..end].fill(median(values[start..end].to_vec()));
         end = start;
     }
     levels
@@ -234,7 +214,7 @@ struct Drift {
 }
 
 fn best_drift(
-    samples: &[Sample],
+    samples: &[RunSpeed],
     levels: &[f64],
     noise: f64,
     threshold: Threshold,
@@ -249,19 +229,10 @@ fn best_drift(
             .rposition(|level| *level != levels[start - 1])
             .map_or(0, |run| run + 1);
         let looked_at = since.max(start.saturating_sub(DRIFT_WINDOW));
-        let level = median(
-            samples[looked_at..start]
-                .iter()
-                .map(|sample| sample.value)
-                .collect(),
-        );
+        let level = median(samples[looked_at..start].iter().map(|sample| sample.value));
         // The later runs say the most about the slope.
         let steps = samples[start..].iter().zip(1..).skip((count - start) / 3);
-        let slope = median(
-            steps
-                .map(|(sample, steps)| (sample.value - level) / f64::from(steps))
-                .collect(),
-        );
+        let slope = median(steps.map(|(sample, steps)| (sample.value - level) / f64::from(steps)));
         if slope.abs() * ((count - start) as f64) <= 1.6 * threshold.0 {
             continue;
         }
@@ -308,7 +279,7 @@ mod tests {
         has_event: bool,
         speed: impl Fn(usize) -> f64,
     ) -> Fit {
-        let sample = |night| Sample {
+        let sample = |night| RunSpeed {
             value: (speed(night) * random.disturbance(0.01, 0.03)).ln(),
             has_event,
         };

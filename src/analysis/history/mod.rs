@@ -14,7 +14,7 @@ pub use self::levels::MIN_RUNS;
 use self::levels::{Shift, of_run};
 pub use self::runs::read_runs;
 use self::runs::{BenchId, PastRun, Runs};
-use self::trends::{Entry, Trend, trends};
+use self::trends::{RunCurve, Trend, trends};
 use super::speed::{self, Threshold};
 use crate::format::history::{Change, ChangeKind, Direction, HistoryOutput};
 use crate::model::case::CaseId;
@@ -70,13 +70,8 @@ impl History {
                 output.too_few_runs.push(name);
                 continue;
             }
-            if trends.iter().any(|trend| {
-                trend
-                    .band
-                    .entries
-                    .last()
-                    .is_some_and(|last| last.run + 1 < all.runs.len())
-            }) {
+            let mut last_entries = trends.iter().filter_map(|trend| trend.band.entries.last());
+            if last_entries.any(|last| last.run + 1 < all.runs.len()) {
                 output.not_in_latest_run.push(name.clone());
             }
             let shifts = clearest_shifts(&trends);
@@ -119,14 +114,14 @@ impl History {
 }
 
 /// For each bench, the runs that have each of its series. Both are in the order in which they first appear.
-fn entries_by_bench(all: &Runs) -> IndexMap<&BenchId, IndexMap<usize, Vec<Entry<'_>>>> {
-    let mut by_series: IndexMap<usize, Vec<Entry<'_>>> = IndexMap::new();
+fn entries_by_bench(all: &Runs) -> IndexMap<&BenchId, IndexMap<usize, Vec<RunCurve<'_>>>> {
+    let mut by_series: IndexMap<usize, Vec<RunCurve<'_>>> = IndexMap::new();
     for (run, past) in all.runs.iter().enumerate() {
         for variant in &past.variants {
             for curve in &variant.curves {
-                by_series.entry(curve.series).or_default().push(Entry {
+                by_series.entry(curve.series).or_default().push(RunCurve {
                     run,
-                    circumstances: &variant.circumstances,
+                    conditions: &variant.conditions,
                     curve,
                 });
             }
@@ -152,9 +147,8 @@ fn name_among(bench: &BenchId, all: &[&BenchId]) -> String {
     if twins.iter().any(|twin| twin.recipe != bench.recipe) {
         name = format!("{}: {name}", bench.recipe);
     }
-    if let Some(ranks) = bench
-        .ranks
-        .filter(|_| twins.iter().any(|twin| twin.ranks != bench.ranks))
+    if let Some(ranks) = bench.ranks
+        && twins.iter().any(|twin| twin.ranks != bench.ranks)
     {
         name += &format!(" ({})", count(ranks as usize, "rank"));
     }
@@ -204,23 +198,14 @@ fn change(
     shift: &Shift,
     runs: &[PastRun],
 ) -> Change {
-    let before = trend.band.entries[shift.at.saturating_sub(1)];
-    let first = trend.band.entries[shift.at];
-    let after = trend
-        .band
-        .entries
-        .last()
-        .filter(|_| shift.is_drift)
-        .unwrap_or(&first);
+    let entries = &trend.band.entries;
+    let before = entries[shift.at.saturating_sub(1)];
+    let first = entries[shift.at];
+    let after = entries.last().filter(|_| shift.is_drift).unwrap_or(&first);
     let percent = (speed::percent(shift.by).abs() * 10.0).round() / 10.0;
     // A bisection looks for the first slow candidate, so it cannot find a gain.
     let bisection = if shift.by < 0.0 {
-        causes::bisect_command(
-            bench,
-            before.circumstances,
-            after.circumstances,
-            Some(percent),
-        )
+        causes::bisect_command(bench, before.conditions, after.conditions, Some(percent))
     } else {
         None
     };
@@ -252,8 +237,8 @@ fn change(
         },
         percent,
         measure: trend.band.measure.clone(),
-        layers: causes::layers(before.circumstances, after.circumstances),
-        host: causes::host(before.circumstances, after.circumstances),
+        layers: causes::layers(before.conditions, after.conditions),
+        host: causes::host(before.conditions, after.conditions),
         next: bisection.unwrap_or_else(comparison),
     }
 }
@@ -272,7 +257,7 @@ pub fn software_change(
         case,
         ranks: None,
     };
-    let [good, bad] = [good, bad].map(runs::circumstances);
+    let [good, bad] = [good, bad].map(runs::conditions);
     (
         causes::layers(&good, &bad),
         causes::bisect_command(&bench, &good, &bad, slower),
@@ -282,19 +267,10 @@ pub fn software_change(
 fn plot(trend: &Trend<'_>) -> Option<Plot> {
     let first = trend.fit.levels.first()?;
     let percent = |value: &f64| speed::share(value - first) * 100.0;
-    let points = trend
-        .band
-        .entries
-        .iter()
-        .map(|entry| entry.run)
-        .zip(
-            trend
-                .band
-                .samples
-                .iter()
-                .map(|sample| percent(&sample.value)),
-        )
-        .collect_vec();
+    let mut points = Vec::new();
+    for (entry, sample) in trend.band.entries.iter().zip(&trend.band.samples) {
+        points.push((entry.run, percent(&sample.value)));
+    }
     let levels = trend.fit.levels.iter().map(percent).collect_vec();
     Some(Plot {
         measure: trend.band.measure.clone(),

@@ -35,12 +35,12 @@ pub struct PastRun {
 }
 
 pub struct PastVariant {
-    pub circumstances: Circumstances,
+    pub conditions: Conditions,
     pub curves: Vec<Curve>,
 }
 
 /// What may explain a change.
-pub struct Circumstances {
+pub struct Conditions {
     pub recipe: Option<String>,
     pub host: HostSummary,
     pub hosts: Vec<String>,
@@ -79,7 +79,7 @@ pub fn read_runs(paths: &[PathBuf], read: fn(&Path) -> Result<Vec<Report>>) -> R
             .map_err(Error::input)
             .context(format_args!("the start time in {}", path.display()))?;
         let variants = reports.iter().map(|report| PastVariant {
-            circumstances: circumstances(report),
+            conditions: conditions(report),
             curves: curves(report, &series),
         });
         Ok(PastRun {
@@ -93,8 +93,8 @@ pub fn read_runs(paths: &[PathBuf], read: fn(&Path) -> Result<Vec<Report>>) -> R
     Ok(Runs { runs, series })
 }
 
-pub fn circumstances(report: &Report) -> Circumstances {
-    let mut found = Circumstances {
+pub fn conditions(report: &Report) -> Conditions {
+    let mut found = Conditions {
         recipe: report.recipe.clone(),
         host: report.host.clone(),
         hosts: report.hosts.clone(),
@@ -107,12 +107,11 @@ pub fn circumstances(report: &Report) -> Circumstances {
         found.layers.insert("base".to_owned(), stack.base.key);
         for layer in &stack.layers {
             found.layers.insert(layer.name.clone(), layer.diff_id);
-            found.commits.extend(
-                layer
-                    .sources
-                    .iter()
-                    .filter_map(|source| Some((source.name.clone(), source.commit.clone()?))),
-            );
+            for source in &layer.sources {
+                if let Some(commit) = &source.commit {
+                    found.commits.insert(source.name.clone(), commit.clone());
+                }
+            }
         }
     }
     found

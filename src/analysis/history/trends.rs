@@ -3,8 +3,8 @@
 
 use itertools::Itertools;
 
-use super::levels::{Fit, Sample, fit, of_run};
-use super::runs::{Circumstances, Curve};
+use super::levels::{Fit, RunSpeed, fit, of_run};
+use super::runs::{Conditions, Curve};
 use crate::analysis::speed::{Change, LogSpeed, Question, Series, Threshold, median};
 use crate::text::size;
 
@@ -13,10 +13,10 @@ const BAND: usize = 3;
 
 /// A series in one run.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct RunCurve<'a> {
     /// Its place among all runs.
     pub run: usize,
-    pub circumstances: &'a Circumstances,
+    pub conditions: &'a Conditions,
     pub curve: &'a Curve,
 }
 
@@ -24,9 +24,9 @@ pub struct Entry<'a> {
 pub struct Band<'a> {
     /// The metric or the sizes, in words.
     pub measure: String,
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<RunCurve<'a>>,
     /// For each entry, how far it is from the usual.
-    pub samples: Vec<Sample>,
+    pub samples: Vec<RunSpeed>,
     /// The least change of its level that counts.
     pub threshold: Threshold,
     /// The least that a comparison of two runs would show.
@@ -39,7 +39,7 @@ pub struct Trend<'a> {
 }
 
 /// The trends of the bands that have enough runs.
-pub fn trends<'a>(series: &Series, entries: &[Entry<'a>]) -> Vec<Trend<'a>> {
+pub fn trends<'a>(series: &Series, entries: &[RunCurve<'a>]) -> Vec<Trend<'a>> {
     let mut trends = Vec::new();
     for band in bands(series, entries) {
         if let Some(fit) = fit(&band.samples, band.threshold) {
@@ -50,8 +50,8 @@ pub fn trends<'a>(series: &Series, entries: &[Entry<'a>]) -> Vec<Trend<'a>> {
 }
 
 /// From the largest sizes down. The sizes and the tolerance are those of the latest run.
-pub fn bands<'a>(series: &Series, entries: &[Entry<'a>]) -> Vec<Band<'a>> {
-    let Some(Entry { curve: latest, .. }) = entries.last() else {
+pub fn bands<'a>(series: &Series, entries: &[RunCurve<'a>]) -> Vec<Band<'a>> {
+    let Some(RunCurve { curve: latest, .. }) = entries.last() else {
         return Vec::new();
     };
     let sizes = latest.speeds.iter().map(|(size, _)| *size).collect_vec();
@@ -91,8 +91,8 @@ pub fn bands<'a>(series: &Series, entries: &[Entry<'a>]) -> Vec<Band<'a>> {
 }
 
 /// For each run, how far each size of a band is from the usual there.
-fn distances(band: &[u64], entries: &[Entry<'_>]) -> Vec<[Option<LogSpeed>; BAND]> {
-    let speeds_of = |entry: &Entry<'_>| {
+fn distances(band: &[u64], entries: &[RunCurve<'_>]) -> Vec<[Option<LogSpeed>; BAND]> {
+    let speeds_of = |entry: &RunCurve<'_>| {
         let speeds = &entry.curve.speeds;
         let at =
             |size: &u64| Some(speeds[speeds.binary_search_by_key(size, |(size, _)| *size).ok()?].1);
@@ -125,19 +125,19 @@ fn has_parted(own: &[Option<LogSpeed>], band: &[Option<LogSpeed>], threshold: Th
 
 /// The runs that have a value, and their samples.
 fn samples<'a>(
-    entries: &[Entry<'a>],
+    entries: &[RunCurve<'a>],
     values: &[Option<LogSpeed>],
-) -> (Vec<Entry<'a>>, Vec<Sample>) {
-    let mut kept: Vec<Entry<'a>> = Vec::new();
+) -> (Vec<RunCurve<'a>>, Vec<RunSpeed>) {
+    let mut kept: Vec<RunCurve<'a>> = Vec::new();
     let mut samples = Vec::new();
     for (entry, value) in entries.iter().zip(values) {
         let Some(value) = *value else { continue };
         let has_event = kept.last().is_some_and(|before| {
-            let (before, now) = (before.circumstances, entry.circumstances);
+            let (before, now) = (before.conditions, entry.conditions);
             !before.layers.values().eq(now.layers.values()) || before.host != now.host
         });
         kept.push(*entry);
-        samples.push(Sample { value, has_event });
+        samples.push(RunSpeed { value, has_event });
     }
     (kept, samples)
 }
@@ -146,20 +146,11 @@ fn in_words(series: &Series, band: &[u64]) -> String {
     match series {
         Series::Metric { name, .. } => name.clone(),
         Series::Table { name, is_in_place } => {
-            let sizes = [band.first(), band.last()]
-                .into_iter()
-                .flatten()
-                .dedup()
-                .map(|bytes| size(*bytes))
-                .join(" to ");
-            [
-                sizes.as_str(),
-                name,
-                if *is_in_place { "in place" } else { "" },
-            ]
-            .iter()
-            .filter(|part| !part.is_empty())
-            .join(", ")
+            let ends = band.first().into_iter().chain(band.last()).dedup();
+            let sizes = ends.map(|bytes| size(*bytes)).join(" to ");
+            let half = if *is_in_place { "in place" } else { "" };
+            let parts = [sizes.as_str(), name, half];
+            parts.iter().filter(|part| !part.is_empty()).join(", ")
         }
     }
 }

@@ -76,6 +76,11 @@ pub fn change(from: &Level, to: &Level, threshold: Threshold) -> Change {
     }
 }
 
+/// The change between two speeds whose noise has been allowed for already.
+pub fn of_exact(from: LogSpeed, to: LogSpeed, threshold: Threshold) -> Change {
+    change(&Level::exact(from), &Level::exact(to), threshold)
+}
+
 /// A speed as a share of one that it is so far `ahead` of. A rise from 0 has no ratio, and is given as a millionfold.
 pub fn share(ahead: f64) -> f64 {
     ahead.exp().min(1e6)

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-pub use self::change::{Change, Doubt, Level, Question, Threshold, change, percent, share};
+pub use self::change::{
+    Change, Doubt, Level, Question, Threshold, change, of_exact, percent, share,
+};
 use crate::model::judgement::{Judgement, Measure};
 use crate::model::metric::{Better, Metric};
 

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use super::grouping::disjoint;
 use super::luck::Tally;
 use super::scale::{Reference, Scale};
-use super::trial::{Group, Software, Trial, Unit, pair};
-use super::{Findings, GoodImage, Mystery, Next, Setup, has_any, runs_alone, whole};
-use crate::analysis::speed::{Change, Doubt, Level, change, share};
+use super::trial::{Group, Software, Trial, Unit, of_size, pair};
+use super::{Findings, GoodImage, Mystery, Next, Setup, runs_alone, whole};
+use crate::analysis::speed::{Change, Doubt, change, of_exact, share};
 
 const MIN_ROUNDS: usize = 3;
 /// Of each image, for their speeds to be compared.
@@ -39,7 +39,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
             .combinations(size)
             .filter(|group| !found.bad_links.contains(group)),
     );
-    let is_control = |trial: &&Trial| trial.group.len() == size && !has_any(trial, &found);
+    let is_control = |trial: &&Trial| trial.group.len() == size && !found.explains(trial);
     let controls = good.iter().copied().filter(is_control).collect_vec();
     let is_well = |trial: &&Trial| !trial.has_failed;
 
@@ -161,31 +161,18 @@ fn on<'a>(group: &Group, trials: &[&'a Trial]) -> Vec<&'a Trial> {
         .collect()
 }
 
-fn of_size<'a>(size: usize, trials: &[&'a Trial]) -> Vec<&'a Trial> {
-    trials
-        .iter()
-        .copied()
-        .filter(|trial| trial.group.len() == size)
-        .collect()
-}
-
 /// Whether one of these is faster than one of the `others` by some measure, if only by luck.
 fn is_any_ahead(trials: &[&Trial], others: &[&Trial]) -> bool {
-    trials
-        .iter()
-        .cartesian_product(others)
-        .any(|(trial, other)| {
-            trial.speeds.iter().any(|(measure, speed)| {
-                other.speeds.get(measure).is_some_and(|other| {
-                    change(
-                        &Level::exact(*other),
-                        &Level::exact(*speed),
-                        trial.threshold,
-                    )
-                    .is_faster()
-                })
-            })
-        })
+    for (trial, other) in trials.iter().cartesian_product(others) {
+        for (measure, speed) in &trial.speeds {
+            if let Some(other) = other.speeds.get(measure)
+                && of_exact(*other, *speed, trial.threshold).is_faster()
+            {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 /// Each blamed unit, with a cleared partner if the suite takes one.

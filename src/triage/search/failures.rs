@@ -30,11 +30,8 @@ impl Failures {
         let mut found = Self::default();
         // Each one that is blamed takes its failures off the others.
         loop {
-            let open = trials
-                .iter()
-                .copied()
-                .filter(|trial| !found.explains(trial))
-                .collect_vec();
+            let mut open = trials.to_vec();
+            open.retain(|trial| !found.explains(trial));
             let failed: BTreeSet<&Group> = open
                 .iter()
                 .filter(|trial| trial.has_failed)
@@ -80,11 +77,7 @@ impl Failures {
     }
 
     pub fn explains(&self, trial: &Trial) -> bool {
-        trial.group.iter().any(|unit| self.blamed.contains(unit))
-            || self
-                .blamed_links
-                .iter()
-                .any(|link| link.iter().all(|unit| trial.has(*unit)))
+        trial.involves(&self.blamed, &self.blamed_links)
     }
 }
 
@@ -113,13 +106,10 @@ fn worst_unit(trials: &[&Trial], involved: &BTreeSet<Unit>, units: usize) -> Opt
         {
             return 1.0;
         }
-        let others = trials
-            .iter()
-            .copied()
-            .filter(|trial| {
-                !trial.has(unit) && !trial.group.iter().any(|other| dead.contains(other))
-            })
-            .collect_vec();
+        let mut others = trials.to_vec();
+        others.retain(|trial| {
+            !trial.has(unit) && trial.group.iter().all(|other| !dead.contains(other))
+        });
         tally(&own(unit).copied().collect_vec()).chance_beside(tally(&others)) * units as f64
     };
     let (unit, doubt) = involved

@@ -15,13 +15,14 @@ mod trial;
 
 use std::collections::BTreeSet;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use self::failures::Failures;
 use self::grouping::{Meetings, disjoint, parts_of};
 pub use self::scale::Scale;
 use self::slowness::Slowness;
 pub use self::trial::{Group, Software, Trial, Unit};
+use self::trial::{of_size, singles};
 
 /// With fewer, the search knows too little of the noise.
 const MIN_TRIALS: usize = 12;
@@ -58,6 +59,13 @@ pub struct Findings {
     pub margin: Option<f64>,
 }
 
+impl Findings {
+    /// Whether a trial has a blamed unit or link.
+    fn explains(&self, trial: &Trial) -> bool {
+        trial.involves(&self.bad_units, &self.bad_links)
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Mystery {
     TooFewUnits,
@@ -91,12 +99,10 @@ pub enum GoodImage {
 }
 
 pub fn next(setup: Setup, trials: &[Trial]) -> Next {
-    let (before, since) = trials.split_at(
-        trials
-            .iter()
-            .position(|trial| trial.software == Software::Good)
-            .unwrap_or(trials.len()),
-    );
+    let first_good = trials
+        .iter()
+        .position(|trial| trial.software == Software::Good);
+    let (before, since) = trials.split_at(first_good.unwrap_or(trials.len()));
     match Search::new(setup, before).next() {
         Next::Done(findings) if setup.has_good && setup.units > 0 => {
             crossing::next(setup, findings, before, since)
@@ -128,13 +134,10 @@ impl<'a> Search<'a> {
         let failures = Failures::of(&small, setup.units);
         // Of two units, neither is the odd one out.
         let slowness = |size: usize| {
-            let has_figures = |trial: &&Trial| {
-                trial.group.len() == size
-                    && !trial.has_failed
-                    && !failures.explains(trial)
-                    && setup.units > 2
-            };
-            Slowness::of(&small.iter().copied().filter(has_figures).collect_vec())
+            let mut passed = of_size(size, &small);
+            passed
+                .retain(|trial| !trial.has_failed && !failures.explains(trial) && setup.units > 2);
+            Slowness::of(&passed)
         };
         let rounds = trials.last().map_or(0, |trial| trial.round + 1);
         Self {
@@ -155,29 +158,13 @@ impl<'a> Search<'a> {
             repeat,
             ..
         } = self.setup;
-        let mut found = Findings {
-            bad_units: [
-                &self.failures.blamed,
-                &self.alone.blamed,
-                &self.paired.blamed,
-            ]
-            .into_iter()
-            .flatten()
-            .copied()
-            .collect(),
-            bad_links: self
-                .failures
-                .blamed_links
-                .union(&self.paired.blamed_links)
-                .cloned()
-                .collect(),
-            margin: self
-                .paired
-                .scale
-                .finest_margin()
-                .or(self.alone.scale.finest_margin()),
-            ..Findings::default()
-        };
+        let (failures, alone, paired) = (&self.failures, &self.alone, &self.paired);
+        let mut found = Findings::default();
+        found
+            .bad_units
+            .extend(chain!(&failures.blamed, &alone.blamed, &paired.blamed));
+        found.bad_links = &failures.blamed_links | &paired.blamed_links;
+        found.margin = paired.scale.finest_margin().or(alone.scale.finest_margin());
         found
             .bad_links
             .retain(|link| link.iter().all(|unit| !found.bad_units.contains(unit)));
@@ -185,13 +172,10 @@ impl<'a> Search<'a> {
             .filter(|unit| !found.bad_units.contains(unit))
             .collect_vec();
         if self.trials.is_empty() && units >= 2 {
-            return Next::Round(
-                Software::Suspect,
-                left.iter().map(|unit| vec![*unit]).collect(),
-            );
+            return Next::Round(Software::Suspect, singles(&left));
         }
 
-        let is_unexplained = |trial: &&Trial| trial.has_failed && !has_any(trial, &found);
+        let is_unexplained = |trial: &&Trial| trial.has_failed && !found.explains(trial);
         let most_rounds = MAX_ROUNDS + repeat + if all_pairs { 2 * units } else { 0 };
         let small_round = self.small_round(&left, &found);
         if let Some(groups) = small_round
@@ -200,25 +184,15 @@ impl<'a> Search<'a> {
         {
             return Next::Round(Software::Suspect, groups);
         }
-        let in_doubt = self
-            .alone
-            .suspects
-            .iter()
-            .chain(&self.paired.suspects)
-            .any(|unit| left.contains(unit));
-        let faster = self
-            .alone
-            .faster
-            .union(&self.paired.faster)
-            .copied()
-            .collect_vec();
+        let in_doubt = chain!(&alone.suspects, &paired.suspects).any(|unit| left.contains(unit));
+        let faster = alone.faster.union(&paired.faster).copied().collect_vec();
         let failed = self.small.iter().copied().filter(is_unexplained).count();
         found.mystery = if failed > 0 {
             let last_size = self.small.last().map(|trial| trial.group.len());
             let like = self
                 .small
                 .iter()
-                .filter(|trial| Some(trial.group.len()) == last_size && !has_any(trial, &found))
+                .filter(|trial| Some(trial.group.len()) == last_size && !found.explains(trial))
                 .count();
             Some(Mystery::FailsAnywhere(
                 (failed as f64 / like.max(1) as f64).min(1.0),
@@ -249,11 +223,7 @@ impl<'a> Search<'a> {
     }
 
     fn fails_everywhere(&self) -> bool {
-        let usual = self
-            .small
-            .iter()
-            .filter(|trial| trial.group.len() == self.usual_size())
-            .collect_vec();
+        let usual = of_size(self.usual_size(), &self.small);
         self.rounds > 1
             && usual.len() >= self.setup.units.max(3)
             && usual.iter().all(|trial| trial.has_failed)
@@ -269,12 +239,8 @@ impl<'a> Search<'a> {
     /// The next single units and pairs, unless nothing more is to be learnt from any.
     fn small_round(&self, left: &[Unit], found: &Findings) -> Option<Vec<Group>> {
         let size = self.usual_size();
-        let usual = self
-            .small
-            .iter()
-            .copied()
-            .filter(|trial| trial.group.len() == size && !has_any(trial, found))
-            .collect_vec();
+        let mut usual = of_size(size, &self.small);
+        usual.retain(|trial| !found.explains(trial));
         let mut runs = vec![0; self.setup.units];
         for unit in usual.iter().flat_map(|trial| &trial.group) {
             runs[*unit] += 1;
@@ -282,86 +248,45 @@ impl<'a> Search<'a> {
         let least_runs = self.setup.repeat.max(if size == 1 { 4 } else { 1 });
         let lacks_runs =
             usual.len() < MIN_TRIALS || left.iter().any(|unit| runs[*unit] < least_runs);
-        let suspects = [&self.failures.suspects, &self.paired.suspects]
-            .into_iter()
-            .flatten();
-        let suspects: BTreeSet<Unit> = suspects
-            .copied()
-            .filter(|unit| left.contains(unit))
-            .collect();
-        let doubted_alone = left
-            .iter()
-            .copied()
-            .filter(|unit| self.is_doubted_alone(*unit))
-            .collect_vec();
-        if left.len() < size.max(2)
-            || size == 1 && !self.small.iter().any(|trial| trial.group.len() == 1)
-        {
+        let mut suspects = &self.failures.suspects | &self.paired.suspects;
+        suspects.retain(|unit| left.contains(unit));
+        let mut doubted_alone = left.to_vec();
+        doubted_alone.retain(|unit| self.is_doubted_alone(*unit));
+        let single_runs = of_size(1, &self.small).len();
+        if left.len() < size.max(2) || size == 1 && single_runs == 0 {
             return None;
         }
         // A few runs say little of how often a healthy unit stalls or fails, so in a small fleet all run alone again.
-        let singles = self
-            .small
-            .iter()
-            .filter(|trial| trial.group.len() == 1)
-            .count();
-        let is_noisy_alone = self
-            .alone
-            .scale
-            .0
-            .values()
-            .any(|usual| usual.margin() > usual.threshold.0);
-        let lacks_singles = is_noisy_alone && singles < MIN_TRIALS
-            || !doubted_alone.is_empty() && singles < 2 * MIN_TRIALS;
+        let mut references = self.alone.scale.0.values();
+        let is_noisy_alone = references.any(|usual| usual.margin() > usual.threshold.0);
+        let lacks_singles = is_noisy_alone && single_runs < MIN_TRIALS
+            || !doubted_alone.is_empty() && single_runs < 2 * MIN_TRIALS;
         if size == 1 || lacks_singles {
             let is_wanted =
                 lacks_singles || lacks_runs || !suspects.is_empty() || !doubted_alone.is_empty();
-            return is_wanted.then(|| left.iter().map(|unit| vec![*unit]).collect());
+            return is_wanted.then(|| singles(left));
         }
 
+        let mut links = Vec::from_iter(self.failures.suspect_links.clone());
         // A pair that was slow once has most likely stalled, so only `--all-pairs` spends rounds on it.
-        let slow_links = self
-            .paired
-            .suspect_links
-            .iter()
-            .filter(|_| self.setup.all_pairs);
-        let links = self
-            .failures
-            .suspect_links
-            .iter()
-            .chain(slow_links)
-            .chain(&self.paired.maybe_faster)
-            .filter(|link| link.iter().all(|unit| left.contains(unit)));
-        let mut groups = disjoint(
-            doubted_alone
-                .iter()
-                .map(|unit| vec![*unit])
-                .chain(links.cloned()),
-        );
-        let pairs = self
-            .small
-            .iter()
-            .copied()
-            .filter(|trial| trial.group.len() == 2)
-            .collect_vec();
-        let meetings = Meetings::of(&pairs, self.setup.units);
+        if self.setup.all_pairs {
+            links.extend(self.paired.suspect_links.clone());
+        }
+        links.extend(self.paired.maybe_faster.clone());
+        links.retain(|link| link.iter().all(|unit| left.contains(unit)));
+        let mut groups = disjoint(chain!(singles(&doubted_alone), links));
+        let meetings = Meetings::of(&of_size(2, &self.small), self.setup.units);
         let lacks_pairs =
             self.setup.all_pairs && left.iter().any(|unit| meetings.strangers(*unit, left) > 0);
         if groups.is_empty() && suspects.is_empty() && !lacks_runs && !lacks_pairs {
             return None;
         }
         // The others run too, and show how often a healthy pair stalls or fails.
-        let free = left
-            .iter()
-            .copied()
-            .filter(|unit| !groups.iter().any(|group| group.contains(unit)))
-            .collect_vec();
-        groups.extend(
-            meetings
-                .pair_up(&free, &suspects, self.rounds)
-                .into_iter()
-                .filter(|pair| !found.bad_links.contains(pair)),
-        );
+        let mut free = left.to_vec();
+        free.retain(|unit| !groups.iter().any(|group| group.contains(unit)));
+        let mut pairs = meetings.pair_up(&free, &suspects, self.rounds);
+        pairs.retain(|pair| !found.bad_links.contains(pair));
+        groups.extend(pairs);
         Some(groups).filter(|groups| !groups.is_empty())
     }
 
@@ -371,13 +296,11 @@ impl<'a> Search<'a> {
         let failed = self
             .trials
             .iter()
-            .filter(|trial| trial.has_failed && trial.group.len() > 2 && !has_any(trial, found));
+            .filter(|trial| trial.has_failed && trial.group.len() > 2 && !found.explains(trial));
         if let Some(smallest) = failed.min_by_key(|trial| trial.group.len()) {
-            let parts = disjoint(
-                parts_of(&smallest.group)
-                    .into_iter()
-                    .filter(|part| !has_run(part)),
-            );
+            let mut untried = parts_of(&smallest.group);
+            untried.retain(|part| !has_run(part));
+            let parts = disjoint(untried);
             return if parts.is_empty() {
                 Err(Some(Mystery::FailsTogether(smallest.group.clone())))
             } else {
@@ -415,16 +338,4 @@ fn whole(setup: Setup, found: &Findings) -> Group {
         .filter(is_kept)
         .take(if setup.has_groups { setup.units } else { 1 })
         .collect()
-}
-
-/// Whether a trial has a unit or a link that has been blamed.
-fn has_any(trial: &Trial, found: &Findings) -> bool {
-    trial
-        .group
-        .iter()
-        .any(|unit| found.bad_units.contains(unit))
-        || found
-            .bad_links
-            .iter()
-            .any(|link| link.iter().all(|unit| trial.has(*unit)))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::trial::{Trial, Unit};
-use crate::analysis::speed::{self, Change, Level, LogSpeed, Threshold, change};
+use crate::analysis::speed::{self, Change, Level, LogSpeed, Threshold, of_exact};
 
 /// The noise is taken from so many values, for that takes their number squared.
 const NOISE_SAMPLES: usize = 48;
@@ -44,11 +44,7 @@ impl Reference {
 
     /// From a healthy group to one run. The noise widens the tolerance, and the conclusion says how far.
     fn change_to(&self, run: LogSpeed) -> Change {
-        change(
-            &Level::exact(self.speed),
-            &Level::exact(run),
-            Threshold(self.margin()),
-        )
+        of_exact(self.speed, run, Threshold(self.margin()))
     }
 
     /// The median of all runs, which is surer than any one. Each run is taken to have this much `noise`.
@@ -75,39 +71,38 @@ impl Scale {
                 by_measure.entry(measure).or_default().push((trial, *speed));
             }
         }
-        by_measure.retain(|_, runs| runs.len() >= 3);
-        Self(
-            by_measure
-                .into_iter()
-                .map(|(measure, runs)| (measure.clone(), reference(&runs, runs[0].0.threshold)))
-                .collect(),
-        )
+        let mut scale = Self::default();
+        for (measure, runs) in by_measure {
+            if runs.len() >= 3 {
+                let usual = reference(&runs, runs[0].0.threshold);
+                scale.0.insert(measure.clone(), usual);
+            }
+        }
+        scale
+    }
+
+    /// Each speed of a trial, with the reference for its measure.
+    fn references(&self, trial: &Trial) -> impl Iterator<Item = (&Reference, LogSpeed)> {
+        let speeds = trial.speeds.iter();
+        speeds.filter_map(|(measure, speed)| Some((self.0.get(measure)?, *speed)))
     }
 
     pub fn is_slow(&self, trial: &Trial) -> bool {
-        trial.speeds.iter().any(|(measure, speed)| {
-            self.0
-                .get(measure)
-                .is_some_and(|usual| usual.change_to(*speed).is_slower())
-        })
+        self.references(trial)
+            .any(|(usual, speed)| usual.change_to(speed).is_slower())
     }
 
     /// Noise only slows a run, so this one shows that the usual group is not a healthy one.
     pub fn is_ahead(&self, trial: &Trial) -> bool {
-        trial.speeds.iter().any(|(measure, speed)| {
-            self.0
-                .get(measure)
-                .is_some_and(|usual| usual.change_to(*speed).is_faster())
-        })
+        self.references(trial)
+            .any(|(usual, speed)| usual.change_to(speed).is_faster())
     }
 
     /// A trial's speed as a share of a healthy group's, by the measure at which it stands out most.
     pub fn share(&self, trial: &Trial) -> Option<f64> {
-        let behind = trial.speeds.iter().filter_map(|(measure, speed)| {
-            self.0
-                .get(measure)
-                .map(|usual| (usual.speed - speed, usual.margin()))
-        });
+        let behind = self
+            .references(trial)
+            .map(|(usual, speed)| (usual.speed - speed, usual.margin()));
         behind
             .max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
             .map(|(distance, _)| speed::share(-distance))

@@ -37,24 +37,16 @@ impl Slowness {
         let scale = Scale::of(trials);
         let (slow, good): (Vec<&Trial>, Vec<&Trial>) =
             trials.iter().partition(|trial| scale.is_slow(trial));
-        let cleared: BTreeSet<Unit> = good
-            .iter()
-            .flat_map(|trial| &trial.group)
-            .copied()
-            .collect();
         let good_groups: BTreeSet<&Group> = good.iter().map(|trial| &trial.group).collect();
+        let cleared: BTreeSet<Unit> = good_groups.iter().copied().flatten().copied().collect();
 
         // A slow run counts against a unit only if the rest of its group is cleared.
         let mut strikes: BTreeMap<Unit, usize> = BTreeMap::new();
         let mut link_strikes: BTreeMap<&Group, usize> = BTreeMap::new();
         let mut stalls = 0;
         for trial in slow {
-            let uncleared: Vec<Unit> = trial
-                .group
-                .iter()
-                .copied()
-                .filter(|unit| !cleared.contains(unit))
-                .collect();
+            let mut uncleared = trial.group.clone();
+            uncleared.retain(|unit| !cleared.contains(unit));
             for unit in &uncleared {
                 *strikes.entry(*unit).or_default() += usize::from(uncleared.len() == 1);
             }

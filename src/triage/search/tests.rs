@@ -14,6 +14,20 @@ fn setup(units: usize) -> Setup {
     }
 }
 
+fn all_pairs(units: usize) -> Setup {
+    Setup {
+        all_pairs: true,
+        ..setup(units)
+    }
+}
+
+fn with_good_image(units: usize) -> Setup {
+    Setup {
+        has_good: true,
+        ..setup(units)
+    }
+}
+
 /// `run` gives a group's speed, or `None` for a failure. Returns the findings and the number of rounds.
 fn search(setup: Setup, mut run: impl FnMut(Software, &Group) -> Option<f64>) -> (Findings, usize) {
     let mut trials = Vec::new();
@@ -153,31 +167,11 @@ fn halving_is_wrong_more_often() {
 
 #[test]
 fn all_pairs_and_a_large_fleet_come_to_the_same() {
-    assert_eq!(
-        measure(
-            "all pairs",
-            64,
-            5,
-            false,
-            by_search(Setup {
-                all_pairs: true,
-                ..setup(64)
-            })
-        )
-        .0,
-        100.0
-    );
-    assert_eq!(
-        measure(
-            "slow only with others",
-            1024,
-            10,
-            false,
-            by_search(setup(1024))
-        )
-        .0,
-        100.0
-    );
+    let (right, _) = measure("all pairs", 64, 5, false, by_search(all_pairs(64)));
+    assert_eq!(right, 100.0);
+    let large = by_search(setup(1024));
+    let (right, _) = measure("slow only with others", 1024, 10, false, large);
+    assert_eq!(right, 100.0);
 }
 
 #[test]
@@ -207,13 +201,9 @@ fn a_dead_host_and_a_cut_link_are_named_in_any_fleet() {
 
 #[test]
 fn a_slow_link_takes_all_pairs() {
-    let (found, _) = search(
-        Setup {
-            all_pairs: true,
-            ..setup(6)
-        },
-        |_, group| Some(if *group == [1, 4] { 0.5 } else { 1.0 }),
-    );
+    let (found, _) = search(all_pairs(6), |_, group| {
+        Some(if *group == [1, 4] { 0.5 } else { 1.0 })
+    });
     assert_eq!(
         (found.bad_units.len(), found.bad_links),
         (0, [vec![1, 4]].into())
@@ -263,23 +253,13 @@ fn noise_and_failures_everywhere_blame_nobody() {
         assert!(blamed <= 12);
     }
     let mut random = Random(1);
-    assert_eq!(
-        search(setup(8), |_, _| Some(random.disturbance(0.5, 0.0)))
-            .0
-            .mystery,
-        Some(Mystery::TooNoisy)
-    );
-    assert_eq!(
-        search(setup(8), |_, _| None).0.mystery,
-        Some(Mystery::FailsAnywhere(1.0))
-    );
+    let (noisy, _) = search(setup(8), |_, _| Some(random.disturbance(0.5, 0.0)));
+    assert_eq!(noisy.mystery, Some(Mystery::TooNoisy));
+    let (failing, _) = search(setup(8), |_, _| None);
+    assert_eq!(failing.mystery, Some(Mystery::FailsAnywhere(1.0)));
     for units in 0..3 {
-        assert_eq!(
-            search(setup(units), |_, group| Some(1.0 + group[0] as f64))
-                .0
-                .mystery,
-            Some(Mystery::TooFewUnits)
-        );
+        let (few, _) = search(setup(units), |_, group| Some(1.0 + group[0] as f64));
+        assert_eq!(few.mystery, Some(Mystery::TooFewUnits));
     }
 }
 
@@ -292,13 +272,9 @@ fn a_failure_of_large_groups_is_shrunk() {
 #[test]
 fn a_good_image_tells_software_from_hardware() {
     let crossed = |run: fn(bool, &Group) -> Option<f64>| {
-        let (found, _) = search(
-            Setup {
-                has_good: true,
-                ..setup(6)
-            },
-            |software, group| run(software == Software::Good, group),
-        );
+        let (found, _) = search(with_good_image(6), |software, group| {
+            run(software == Software::Good, group)
+        });
         (found.good_image, found.bad_units.into_iter().collect_vec())
     };
     let half_as_fast = |size| {
@@ -352,14 +328,8 @@ fn a_good_image_tells_software_from_hardware() {
 fn two_images_of_one_speed_are_seldom_told_apart() {
     let is_blamed = |seed: &u64| {
         let mut random = Random(*seed);
-        let setup = Setup {
-            has_good: true,
-            ..setup(8)
-        };
-        search(setup, |_, _| Some(random.disturbance(0.02, 0.03)))
-            .0
-            .good_image
-            .is_some()
+        let run = |_, _: &Group| Some(random.disturbance(0.02, 0.03));
+        search(with_good_image(8), run).0.good_image.is_some()
     };
     let blamed = (0..500).filter(is_blamed).count();
     println!("equal images with 2% noise: {blamed} of 500 are called software");

@@ -1,6 +1,6 @@
 //! What the search knows: each run of the suite on a group. A unit is a host, or a GPU of the one host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::speed::{LogSpeed, Threshold};
 
@@ -35,6 +35,23 @@ impl Trial {
     pub fn has(&self, unit: Unit) -> bool {
         self.group.contains(&unit)
     }
+
+    /// Whether the group has one of `units`, or both ends of one of `links`.
+    pub fn involves(&self, units: &BTreeSet<Unit>, links: &BTreeSet<Group>) -> bool {
+        let has_link = |link: &Group| link.iter().all(|unit| self.has(*unit));
+        self.group.iter().any(|unit| units.contains(unit)) || links.iter().any(has_link)
+    }
+}
+
+pub fn of_size<'a>(size: usize, trials: &[&'a Trial]) -> Vec<&'a Trial> {
+    let mut trials = trials.to_vec();
+    trials.retain(|trial| trial.group.len() == size);
+    trials
+}
+
+/// Each unit as a group of its own.
+pub fn singles(units: &[Unit]) -> Vec<Group> {
+    units.iter().map(|unit| vec![*unit]).collect()
 }
 
 pub fn pair(a: Unit, b: Unit) -> Group {

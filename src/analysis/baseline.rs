@@ -77,7 +77,7 @@ pub fn pool(
         }
     }
 
-    // Each is a run, a pool and a case.
+    // The index of a run, the index of a pool, and a case.
     let mut chosen: HashSet<(usize, usize, RankedCase)> = HashSet::new();
     let mut to_read = BTreeSet::new();
     for (index, pool) in pools.values_mut().enumerate() {
@@ -126,7 +126,7 @@ fn add_night(pools: &mut IndexMap<PoolId, Pool>, run: usize, mut report: Report)
     }
 }
 
-/// Whether a result passed on real hardware, but for its own baseline.
+/// Whether a result ran on real hardware and passed, or failed only its own baseline.
 fn counts(result: &CaseResult) -> bool {
     (result.verdict() == Verdict::Pass || result.slower_than_baseline) && !result.emulated
 }
@@ -185,7 +185,7 @@ mod tests {
         values.dedup().collect()
     }
 
-    /// The speeds in the baseline, after so many nights at each speed.
+    /// The speeds in the baseline. Each stretch is a number of nights and their speed.
     fn bar(stretches: &[(usize, f64)]) -> Vec<f64> {
         let speeds = stretches
             .iter()

@@ -56,7 +56,7 @@ fn name_of(id: &CaseId, series: &Series, are_several: bool) -> String {
     }
 }
 
-/// One for each size that both have.
+/// A change for each size that both runs have.
 fn size_changes(
     series: &Series,
     a: &Sizes,
@@ -86,8 +86,8 @@ fn size_changes(
         };
         sizes.push(SizeChange {
             size,
-            a: a.sample(),
-            b: b.sample(),
+            a: a.medians(),
+            b: b.medians(),
             change_percent: percent(b.speed() - a.speed()),
             conclusion,
         });

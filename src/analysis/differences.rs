@@ -48,7 +48,7 @@ pub fn hosts(a: &HostSummary, b: &HostSummary) -> Vec<String> {
     differences.into_iter().chain(newer).flatten().collect()
 }
 
-/// That of their first hosts, and in their number.
+/// How the first hosts of two runs differ, and the numbers of hosts.
 pub fn clusters(a: &Report, b: &Report) -> Vec<String> {
     let number = changed("hosts", a.hosts.len().max(1), b.hosts.len().max(1));
     number.into_iter().chain(hosts(&a.host, &b.host)).collect()

@@ -19,7 +19,7 @@ pub fn hold_against(baselines: &[Report], report: &mut Report) -> Option<Compari
     let alike = baselines.iter().find(|each| Hardware::of(each) == own);
     let none = Report::new("");
     let baseline = alike.or(baselines.first()).unwrap_or(&none);
-    // The run is still going on, which is no reason to doubt it.
+    // The run is still going on, which must not make the comparison inconclusive.
     let error = report.error.take();
     let mut comparison = compare(baseline, report);
     report.error = error;

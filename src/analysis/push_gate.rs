@@ -28,7 +28,7 @@ pub struct Allowed {
 pub type Expand = fn(&Bench, &RunRequest) -> Result<Vec<Case>>;
 
 pub enum Decision {
-    /// With the config digest of the image that passed.
+    /// The config digest of the image that passed.
     Proved(Digest),
     Refused(String),
 }
@@ -41,7 +41,7 @@ pub fn decide(
     expand: Expand,
     allowed: &Allowed,
 ) -> Result<Decision> {
-    // A report has no secret, so the cases that it is held against may have none.
+    // Reports are scrubbed of secrets, so the cases that they are held against must be too.
     let declared_cases = |bench: &Bench| expand(&secrets::scrubbed(bench)?, &RunRequest::default());
     let mut digests = BTreeSet::new();
     let mut results: HashMap<CaseId, Vec<&CaseResult>> = HashMap::new();

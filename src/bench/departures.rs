@@ -15,7 +15,8 @@ use crate::model::launch::DEFAULT_WORKDIR;
 use crate::model::workload::{Placement, Workload};
 use crate::oci::image::Env;
 
-/// These name a host's own devices, or only add to a log. One may be added where neither suite nor image sets it.
+/// Variables that name a host's own devices, or only add to a log. Adding one is no override, unless the suite or the
+/// image sets it.
 const HOST_VARIABLES: [&str; 12] = [
     "NCCL_SOCKET_IFNAME",
     "NCCL_IB_HCA",
@@ -34,7 +35,7 @@ const HOST_VARIABLES: [&str; 12] = [
 pub struct Departure {
     /// The flag that sets the value, and the variable or mount if it has one: `--env NCCL_ALGO`.
     pub name: String,
-    /// What fails as it is declared may pass like this.
+    /// A case that fails as declared may pass with this departure.
     pub is_easier: bool,
 }
 
@@ -81,7 +82,7 @@ pub fn overrides(
     easier.map(|each| each.name).collect()
 }
 
-/// How `ran` differs from `declared`. `ranks` are theirs, in that order, and `image` has the image's own variables.
+/// How `ran` differs from `declared`. `ranks` has the declared count first, and `image` has the image's own variables.
 pub fn between(declared: &Workload, ran: &Workload, ranks: [u32; 2], image: &Env) -> Departures {
     let mut found = Departures::default();
     let [then, now] = [&declared.settings, &ran.settings];
@@ -155,6 +156,7 @@ impl Departures {
                 let own = each.env.get(name).map(Option::as_ref);
                 own.or(image.get(name).map(Some))
             });
+            // A new variable is an override too, because nothing can tell which variables a program reads.
             let only_fits_host = HOST_VARIABLES.contains(&name.as_str()) && then.is_none();
             self.add(&format!("--env {name}"), now != then, !only_fits_host);
         }

@@ -92,7 +92,7 @@ impl Evidence<'_> {
         Ok(self.texts_of(file)?.swap_remove(0))
     }
 
-    /// A file from each host on which the case has written it. There is at least one.
+    /// Reads a file from each host on which the case has written it. Fails if no host has.
     fn texts_of(&self, file: &str) -> Result<Vec<String>> {
         let path = Path::new(self.placed.launch.workdir()).join(file);
         let mut texts = Vec::new();
@@ -121,7 +121,7 @@ impl Evidence<'_> {
         Ok(texts)
     }
 
-    /// The same for a file that may have `{RANK}` in its name. Each rank must then have written its own.
+    /// Like [`Self::texts_of`], but if the name has `{RANK}`, each rank must have written its own file.
     pub fn texts_of_ranks(&self, file: &str) -> Result<Vec<String>> {
         if !file.contains("{RANK}") {
             return self.texts_of(file);

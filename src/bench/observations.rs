@@ -35,7 +35,7 @@ const SHOWN_STACKS: usize = 6;
 pub struct Observations {
     pub rccl: RcclLog,
     is_watched: bool,
-    /// By rank.
+    /// Each rank's CPU list.
     cpus: BTreeMap<u32, String>,
     processes: Vec<ProcessStacks>,
     /// A rank's own process has crashed, and not only something that it started.

@@ -33,7 +33,7 @@ impl Obstacle {
         }
     }
 
-    /// Whether `case` is skipped for it, and does not fail the run.
+    /// Whether this obstacle skips `case`, instead of failing the run.
     pub fn skips(&self, case: &Case, strict: bool) -> bool {
         // An emulated case never lacks GPUs, so being optional is no reason to skip it.
         if case.asked.is_emulated {
@@ -44,7 +44,7 @@ impl Obstacle {
             && (self.cause == Cause::TooFewGpus || case.asked.settings.any_host)
     }
 
-    /// For the report. Where GPUs go unused, it says how to use them.
+    /// The reason for a report. Where GPUs go unused, it says how to use them.
     pub fn reason(&self) -> String {
         match &self.error.help {
             Some(help) if self.cause == Cause::Other => format!("{}; {help}", self.error),
@@ -92,7 +92,7 @@ pub fn place(
     Ok(placement)
 }
 
-/// The nearest that a workload comes to a placement, whether or not it can run on the hosts.
+/// A placement to show, even for a workload that cannot run on the hosts.
 pub fn place_regardless(workload: &Workload, hosts: &[Host]) -> Placement {
     count_ranks(workload, hosts).unwrap_or_else(|_| Placement::nominal(workload))
 }
@@ -164,7 +164,7 @@ fn spread(workload: &Workload, hosts: u32, gpus: u32) -> Result<u32> {
             .help("give only one of `ranks` and `ranks_per_host`, as a key or a flag, or use as many hosts as they imply"))
         }
         (_, Some(each), _) => Ok(each),
-        // With too few GPUs for one rank, it is their lack that gets reported.
+        // With too few GPUs for one rank, let `check_gpus` report the lack.
         (None, None, Some(each)) if gpus <= each => Ok(1),
         (None, None, Some(each)) if gpus.is_multiple_of(each) => Ok(gpus / each),
         (None, None, Some(each)) => Err(Error::input(format!(
@@ -243,7 +243,7 @@ fn check_gpus(
     Ok(())
 }
 
-/// The stack must be able to run on all of `gpus`, of which a case needs so many.
+/// Requires device code for all of `gpus`. `needed` is how many the case takes, and only shapes the advice.
 fn require_code(gpus: &[Gpu], needed: usize, targets: &Targets) -> Result<()> {
     let Some(Gpu { gfx: missing, .. }) = gpus
         .iter()

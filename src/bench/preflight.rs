@@ -33,7 +33,7 @@ pub fn plan(
     Ok(plan)
 }
 
-/// Refuses cases that are bound to fail on whichever hosts a scheduler chooses, if it is asked for so many.
+/// Refuses cases that would fail on any hosts that a scheduler could choose. `hosts` is how many it is asked for.
 pub fn admit(cases: &[Case], hosts: Option<u32>) -> Result<()> {
     for case in cases {
         require_mounts(&case.asked)?;
@@ -95,7 +95,7 @@ mod tests {
     use crate::model::gfx;
     use crate::testing::samples::{self, host};
 
-    /// For a suite that needs two GPUs, of a stack for gfx90a.
+    /// Plans a suite that needs two GPUs, with a stack for gfx90a.
     fn fate(host: &Host, optional: bool, any_host: bool) -> String {
         let case = samples::case(Settings {
             gpus: Some(2),

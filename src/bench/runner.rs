@@ -63,7 +63,7 @@ impl Recorder<'_> {
         });
     }
 
-    /// Adds what matters of the log that RCCL wrote to a file. The listener does not hear of it.
+    /// Adds the key lines of RCCL's log file, without passing them to the listener.
     fn add_rccl_log(&mut self, rccl: &RcclLog) -> Result<()> {
         let lines = rccl.digest().join("\n");
         if lines.is_empty() {
@@ -308,7 +308,7 @@ impl Runner<'_> {
     }
 }
 
-/// No later pass makes up for wrong values, and what the emulator lacks it will lack again.
+/// No later pass makes up for wrong values, and a retry cannot give the emulator what it lacks.
 fn is_worth_retrying(result: &CaseResult) -> bool {
     result.verdict().is_bad()
         && result.verdict() != Verdict::Wrong

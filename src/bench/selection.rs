@@ -43,7 +43,7 @@ pub fn named(
 /// One of several jobs that share a run. Cases are dealt out in turn, and a case's repeats stay together.
 #[derive(Clone, Debug)]
 pub struct Shard {
-    /// From 0.
+    /// The shard's number, from 0.
     index: usize,
     count: usize,
     /// How many cases have been dealt, so that the next variant goes on where the last one ended.

@@ -11,32 +11,34 @@ use crate::model::display_in_lower_case;
 pub struct HistoryOutput {
     /// How many runs were read.
     pub runs: usize,
-    /// Oldest first.
-    pub changes: Vec<Change>,
+    /// The changes of speed, oldest first.
+    pub changes: Vec<SpeedChange>,
     /// The benches whose latest runs are slower than an earlier level.
     pub slower: Vec<String>,
-    /// Those whose last run is far slower, which the next runs have yet to confirm.
+    /// The benches whose last run is far slower, which later runs have yet to confirm.
     pub unconfirmed: Vec<String>,
-    /// Those with a trend that has no figure in the latest run, and so was judged only up to an earlier one.
+    /// The benches with a figure that the latest run lacks, and that was judged only up to an earlier run.
     pub not_in_latest_run: Vec<String>,
-    /// Those that have figures in too few runs to be judged.
+    /// The benches that have figures in too few runs to be judged.
     pub too_few_runs: Vec<String>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct Change {
+pub struct SpeedChange {
     /// The first folder at the new level, or the first of a drift.
     pub run: PathBuf,
     pub bench: String,
     pub kind: ChangeKind,
     pub direction: Direction,
-    /// Of the earlier speed, and never negative: 50 slower is twice the time.
+    /// The change in percent of the earlier speed, never negative: 50 slower is twice the time.
     pub percent: f64,
-    /// The sizes or the metric where it shows most clearly.
+    /// The sizes or the metric where the change is clearest.
     pub measure: String,
+    /// The layers that changed at the same time.
     pub layers: Vec<String>,
+    /// What changed on the hosts at the same time.
     pub host: Vec<String>,
-    /// The command that narrows it down.
+    /// The command that narrows the change down.
     pub next: String,
 }
 

@@ -17,10 +17,11 @@ use crate::rt::file::read_text;
 
 const VERSION: u32 = 1;
 
-/// What one request was found to mean. `answer` is one of the other types here, by `kind`.
+/// What one request of a recipe resolved to. The other fields depend on `kind`.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pin {
     pub kind: String,
+    /// The request, in words.
     #[serde(rename = "for")]
     pub what: String,
     pub id: Digest,
@@ -72,7 +73,7 @@ impl LockFile {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PackagesPin {
     pub packages: Vec<ArchiveFile>,
-    /// Its id takes in any scripts beneath it. Those of older locks do not.
+    /// The pin's ID covers the scripts of the layers beneath. In older locks it does not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub covers_scripts: bool,
     /// The date of the repositories' lists, by which a snapshot of them can be found.
@@ -86,7 +87,7 @@ pub struct ImagePin {
     /// The digest to pull, unless the image never came from a registry.
     #[serde(deserialize_with = "required")]
     pub digest: Option<Digest>,
-    /// What the engine called it, to find it again once its tag has moved.
+    /// The engine's ID for the image, to find it again once its tag has moved.
     pub engine_id: String,
     pub config: ImageConfig,
 }
@@ -101,7 +102,7 @@ pub struct CommitPin {
     pub commit: String,
 }
 
-/// With this a key is known without fetching, so a runner downloads only what it builds.
+/// A source's content digest. Keys are then known without fetching, so a runner downloads only what it builds.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ContentPin {
     pub content: Digest,

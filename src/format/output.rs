@@ -18,7 +18,7 @@ use crate::model::stack::Stack;
 use crate::oci::Digest;
 use crate::oci::image::Env;
 
-/// `layers` has the recipe's own. The base and the layers of `build_packages` stand beside it.
+/// The image, and its layers. `layers` has the recipe's own; the base and those of `build_packages` are listed apart.
 #[derive(Serialize, JsonSchema)]
 pub struct BuildOutput {
     pub image: ImageSummary,
@@ -40,7 +40,9 @@ pub struct LayerSummary {
     pub key: Digest,
     pub diff_id: Digest,
     pub status: LayerStatus,
+    /// The size in bytes, uncompressed.
     pub size: u64,
+    /// Why the layer may not be reproducible, or null.
     pub unpinned: Option<&'static str>,
 }
 
@@ -63,6 +65,7 @@ pub struct PlanOutput {
 pub struct PlannedLayer {
     pub name: String,
     pub status: PlannedStatus,
+    /// Why the layer must be built.
     pub reasons: Vec<String>,
     pub last_build_seconds: Option<f64>,
 }
@@ -87,6 +90,7 @@ pub struct VerifyOutput {
 pub struct Verification {
     pub name: String,
     pub reproducible: bool,
+    /// The paths in `differences`.
     pub differing: Vec<String>,
     pub differences: Vec<Difference>,
 }
@@ -98,9 +102,9 @@ pub struct Difference {
     pub hint: Option<&'static str>,
 }
 
-/// `path` is null where the file is not written.
 #[derive(Serialize, JsonSchema)]
 pub struct LockOutput {
+    /// Null if no file was written.
     pub path: Option<PathBuf>,
     pub lock: LockFile,
 }
@@ -109,14 +113,17 @@ pub struct LockOutput {
 pub struct JudgeOutput {
     #[serde(flatten)]
     pub whole: Judgement,
+    /// A judgement for each run in the log. The other fields are for the whole log.
     pub runs: Vec<Judgement>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct DryRunOutput {
     pub runs: Vec<PlannedCommand>,
+    /// The command that would submit the Slurm job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sbatch: Option<Vec<String>>,
+    /// The Kubernetes Pods that would be made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<serde_json::Value>,
 }
@@ -129,16 +136,21 @@ pub struct PlannedCommand {
     pub bin: String,
     pub sweep: Point,
     pub argv: Vec<String>,
+    /// `argv`, quoted for a shell.
     pub command: String,
+    /// Why the case cannot run on these hosts, or null.
     pub obstacle: Option<String>,
     pub placement: Vec<RankPlacement>,
 }
 
+/// The replay's report, and how it compares with the recorded run.
 #[derive(Serialize, JsonSchema)]
 pub struct ReplayOutput {
     #[serde(flatten)]
     pub report: Report,
+    /// Each case that ran got its recorded verdict, or a build that had failed did so again.
     pub reproduced: bool,
+    /// Whether the image has the recorded digest. Null if there was no image.
     pub same_image: Option<bool>,
     pub host_differences: Vec<String>,
 }
@@ -146,6 +158,7 @@ pub struct ReplayOutput {
 #[derive(Serialize, JsonSchema)]
 pub struct BisectOutput {
     pub first_bad: Option<String>,
+    /// The candidates that may be the first bad one. Skipped candidates can leave several.
     pub suspects: Vec<String>,
     pub conclusion: String,
     pub steps: Vec<BisectStep>,
@@ -161,6 +174,7 @@ pub struct BisectStep {
 #[derive(Serialize, JsonSchema)]
 pub struct PushOutput {
     pub reference: String,
+    /// The manifest's digest.
     pub digest: Digest,
     pub config_digest: Digest,
     pub transfer: Transfer,
@@ -170,6 +184,7 @@ pub struct PushOutput {
 pub struct Transfer {
     pub uploaded_blobs: usize,
     pub uploaded_bytes: u64,
+    /// The blobs that the registry took from another of its repositories.
     pub mounted_blobs: usize,
 }
 
@@ -183,10 +198,10 @@ pub struct ExportOutput {
     pub config_digest: Option<Digest>,
 }
 
-/// `digest` is the manifest's, of a published image.
 #[derive(Serialize, JsonSchema)]
 pub struct InspectOutput {
     pub config_digest: Digest,
+    /// The manifest's digest, if the image is published.
     pub digest: Option<Digest>,
     pub env: Env,
     pub stack: Stack,
@@ -194,7 +209,7 @@ pub struct InspectOutput {
 
 #[derive(Serialize, JsonSchema)]
 pub struct DoctorOutput {
-    /// Of the first host.
+    /// The GPUs of the first host.
     pub gpus: Vec<Gpu>,
     pub findings: Vec<HealthCheck>,
 }
@@ -205,7 +220,7 @@ pub struct HealthCheck {
     pub level: Level,
     pub message: String,
     pub fix: Option<String>,
-    /// With `--hosts` or `--slurm`, those that it is true of.
+    /// The hosts that the finding is about, with `--hosts` or `--slurm`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
 }
@@ -246,12 +261,13 @@ pub enum Level {
     Error,
 }
 
+/// What was removed.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct GcOutput {
     pub blobs: Vec<Digest>,
     pub images: Vec<String>,
     pub volumes: Vec<String>,
-    /// As NAMESPACE/NAME.
+    /// The Pods, as NAMESPACE/NAME.
     pub pods: Vec<String>,
     pub freed_bytes: u64,
     pub kept_bytes: u64,
@@ -262,7 +278,7 @@ pub struct InitOutput {
     pub files: Vec<PathBuf>,
 }
 
-/// For a command that fails before it has a result.
+/// The output of a command that fails before it has a result.
 #[derive(Serialize, JsonSchema)]
 pub struct ErrorOutput {
     pub error: ErrorDetails,
@@ -272,6 +288,7 @@ pub struct ErrorOutput {
 pub struct ErrorDetails {
     pub message: String,
     pub help: Option<String>,
+    /// The exit code.
     pub exit: u8,
 }
 
@@ -286,12 +303,12 @@ pub struct VariantOutput<T> {
     pub params: Point,
     #[serde(flatten)]
     pub result: Option<T>,
-    /// In place of a result.
+    /// Why the variant has no result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<ErrorDetails>,
 }
 
-/// Of `run --list`.
+/// The cases that `run --list` finds.
 #[derive(Serialize, JsonSchema)]
 pub struct ListOutput {
     pub runs: Vec<ListedCase>,

@@ -42,11 +42,11 @@ impl Record for LayerRecord {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Inventory {
-    /// The absolute paths of its shared libraries and of the links to them.
+    /// The absolute paths of the layer's shared libraries and of the links to them.
     pub libraries: Vec<String>,
-    /// The targets that its librccl has device code for.
+    /// The gfx targets that the layer's librccl has device code for.
     pub gfx_targets: BTreeSet<String>,
-    /// The places under `/opt` where it has files, to a depth of three.
+    /// The folders under `/opt` where the layer has files, to a depth of three.
     #[serde(default)]
     pub occupied: BTreeSet<String>,
     /// Whether compressed bundles and `.kpack` files were looked at. In older records they were not.
@@ -152,7 +152,7 @@ impl Record for StatCache {
     const KIND: &'static str = "stats";
 }
 
-/// What a source's files came to when they had these stamps. It spares reading the [`StatCache`].
+/// A source's content digest when its files had these stamps. It saves reading the [`StatCache`].
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Unchanged {
     pub stamps: Digest,
@@ -167,7 +167,7 @@ impl Record for Unchanged {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct BisectProgress {
     pub marks: BTreeMap<String, Mark>,
-    /// What each was built from when it got its mark.
+    /// What each candidate was built from when it got its mark.
     #[serde(default)]
     pub fingerprints: BTreeMap<String, Option<Digest>>,
     /// The run of the good end, which the others' speed is compared with.
@@ -183,7 +183,7 @@ impl Record for BisectProgress {
 pub enum Mark {
     Good,
     Bad,
-    /// It does not build, or proves nothing.
+    /// The candidate does not build, or proves nothing.
     Skip,
 }
 
@@ -200,7 +200,7 @@ impl Display for Mark {
 /// A namespace in which this store has made Pods.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct KubeNamespace {
-    /// Of the kubeconfig. A job that runs in a Pod has none.
+    /// The kubeconfig's context. A job that runs in a Pod has none.
     #[serde(deserialize_with = "required")]
     pub context: Option<String>,
     pub name: String,

@@ -10,9 +10,9 @@ use crate::model::judgement::Verdict;
 
 pub const TRIAGE_FILE: &str = "triage.json";
 pub const TRIAGE_PAGE: &str = "triage.html";
-/// In the output folder: the logs of all trials.
+/// The subfolder of the output folder that has the logs of all trials.
 pub const TRIALS_FOLDER: &str = "trials";
-/// In the output folder: the reports and the bundle of the smallest trial that went wrong.
+/// The subfolder that has the reports and the bundle of the smallest trial that went wrong.
 pub const SMALLEST_FOLDER: &str = "smallest";
 
 #[derive(Serialize, JsonSchema)]
@@ -21,17 +21,18 @@ pub struct TriageOutput {
     pub conclusion: Culprit,
     pub bad_hosts: Vec<String>,
     pub bad_links: Vec<[String; 2]>,
-    /// On one host, by their indices there.
+    /// The indices of the bad GPUs, in a triage of one host.
     pub bad_gpus: Vec<usize>,
     pub rounds: usize,
     /// The conclusion in words, with what it cannot tell.
     pub explanation: Vec<String>,
-    /// How to leave the bad ones out of a run.
+    /// The flags that leave the bad hosts or GPUs out of a run.
     pub exclude: Option<String>,
-    /// Those in which the two images differ, if software is to blame.
+    /// The layers in which the two images differ, if software is to blame.
     pub layers: Vec<String>,
+    /// The command that narrows a software fault down.
     pub next: Option<String>,
-    /// That of the smallest run that went wrong.
+    /// The replay bundle of the smallest run that went wrong.
     pub bundle: Option<PathBuf>,
     pub trials: Vec<TrialSummary>,
 }
@@ -50,16 +51,17 @@ display_in_lower_case!(Culprit);
 /// One run of the suite.
 #[derive(Serialize, JsonSchema)]
 pub struct TrialSummary {
-    /// From 1.
+    /// The round, counted from 1.
     pub round: usize,
-    /// Hosts, or GPUs.
+    /// The hosts or GPUs that the trial ran on.
     pub on: Vec<String>,
+    /// The trial ran the image of `--good`.
     pub good_image: bool,
-    /// `slow` is against the other groups of its size.
+    /// Here `slow` means slower than the other groups of the same size.
     pub verdict: Verdict,
-    /// In percent of a healthy group's.
+    /// The speed, in percent of a healthy group's.
     pub speed: Option<f64>,
     pub diagnosis: Option<String>,
-    /// Relative to the output folder.
+    /// The log's path, relative to the output folder.
     pub log: String,
 }

@@ -20,9 +20,9 @@ pub struct Finding {
 /// The order of findings that have the same verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    /// The others followed from it.
+    /// The other findings followed from this one.
     Cause,
-    /// The log's own word on why it failed.
+    /// The log's own reason for the failure.
     Reason,
     Normal,
 }
@@ -30,21 +30,21 @@ pub enum Priority {
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
     pub ranks: Option<u32>,
-    /// That of rccl-tests' footer, in GB/s.
+    /// The average bus bandwidth in rccl-tests' footer, in GB/s.
     pub avg_busbw: Option<f64>,
     pub metrics: Vec<Metric>,
     pub rows: Vec<Row>,
     pub tests: Vec<TestResult>,
     pub findings: Vec<Finding>,
     pub transport: BTreeSet<Transport>,
-    /// Its output stops before its first row.
+    /// The output stops before its first row.
     pub has_no_rows_yet: bool,
     pub emulator_lacks: Vec<String>,
     pub ledger: Ledger,
 }
 
 impl Assessment {
-    /// The worst of its findings.
+    /// The worst verdict of the findings.
     pub fn verdict(&self) -> Verdict {
         self.findings
             .iter()
@@ -77,7 +77,7 @@ impl Assessment {
         self.find(Verdict::Wrong, format!("values were wrong at {size} bytes"));
     }
 
-    /// Quotes the log's own reason. That leads a plain failure, and follows any finding that says more.
+    /// Quotes the log's own reason. The quote comes before a plain failure, and after any worse finding.
     pub fn quote_reason(&mut self, line: &str) {
         let text = format!("the log says: {line}");
         if !self.findings.iter().any(|old| old.text.ends_with(&text)) {
@@ -144,8 +144,7 @@ impl Assessment {
         proofs
     }
 
-    /// Takes what has been found so far for the aftermath of something else, and so for no worse than `Fail`.
-    /// Wrong values are never that.
+    /// After a timeout or a lost host, earlier findings are side effects. Lowers them to `Fail`, except `Wrong`.
     pub fn cap_at_fail(&mut self) {
         for finding in &mut self.findings {
             if finding.verdict != Verdict::Wrong {

@@ -17,11 +17,11 @@ use crate::model::proof::{Exception, Proof, ProofResult};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     Exit,
-    /// With the judge's name.
+    /// The named judge accepts the output.
     Judge(String),
-    /// With the number of ranks.
+    /// This many ranks form one MPI job.
     OneJob(u32),
-    /// With the file.
+    /// The tests in this JUnit file pass.
     Junit(String),
     MinBusbw,
     Library(String, Name),
@@ -69,7 +69,7 @@ pub fn of(placed: &PlacedCase) -> Vec<Claim> {
         output,
         no_output,
         metrics,
-        // It is for comparisons of runs.
+        // The tolerance only applies when runs are compared.
         tolerance: _,
     } = placed.case.expect().clone();
     let mut claims = vec![
@@ -100,7 +100,7 @@ pub fn of(placed: &PlacedCase) -> Vec<Claim> {
 pub struct Ledger(BTreeMap<Claim, Proof>);
 
 impl Ledger {
-    /// Of several entries for one claim, the first of the worst stays.
+    /// Keeps the worst result for each claim, and among equals the first.
     pub fn enter(
         &mut self,
         claim: Claim,

@@ -9,7 +9,7 @@ pub const LACKS: &str = "rocstack emulator: it lacks ";
 /// How the line of a rank on an emulated GPU names its device.
 pub const DEVICE: &str = "] Emulated gfx";
 
-/// With no time left in a result, none can reach a limit, a comparison or a chart.
+/// Removes the times, so that none can reach a limit, a comparison or a chart.
 pub fn drop_times(assessment: &mut Assessment) {
     let without_times = |half: Measure| Measure {
         wrong: half.wrong,

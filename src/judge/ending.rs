@@ -1,4 +1,4 @@
-//! What the way that a launch ended says of its case.
+//! Judges a case by how its launch ended.
 
 use super::assessment::Assessment;
 use super::output::Symptoms;
@@ -65,7 +65,7 @@ fn assess_stop(stop: Stop, placed: &PlacedCase, exit: &Exit, whole: &mut Assessm
     );
 }
 
-/// This is what tells a slow run from one that hangs.
+/// The length of the silence tells a slow run from one that hangs.
 fn in_words(Silence { length, is_total }: Silence) -> String {
     if is_total {
         "and had been silent from its start".to_owned()

@@ -22,11 +22,11 @@ pub struct Expectations<'a> {
     /// By channel, so that a line of one stream does not cut into a line of the other.
     lines: [Lines; 2],
     cleaner: Cleaner,
-    /// Those of `output`, each with the first line that it matches.
+    /// The patterns of `output`, each with the first line that it matches.
     awaited: Vec<(Regex, Option<String>)>,
-    /// Those of `no_output`, in the same way.
+    /// The patterns of `no_output`, each with the first line that it matches.
     forbidden: Vec<(Regex, Option<String>)>,
-    /// In the order of the case's metrics.
+    /// A finder for each of the case's metrics, in order.
     finders: Vec<MetricFinder>,
 }
 

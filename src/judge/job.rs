@@ -1,4 +1,6 @@
 //! Proves that a case's ranks formed one MPI job, from the notes of `launch/watch/mpi.c`.
+//!
+//! Each rank asks MPI for its job's size. mpirun's own count proves nothing, because ranks of another MPI never contact it.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +26,7 @@ pub struct JobNotes {
     split: Option<(u32, u32)>,
     /// Some rank used MPI in a way that hides its job's size.
     has_unmeasured: bool,
-    /// One of those has Open MPI under another launcher, or the other way round.
+    /// An unmeasured rank has Open MPI under another launcher, or the other way round.
     has_foreign_mpi: bool,
     /// A rank has started a program without the watching library.
     has_escaped: bool,
@@ -75,7 +77,7 @@ impl JobNotes {
         self.joined.last().map_or(0, |(size, _)| *size)
     }
 
-    /// For a launch that has exited with 0. `whole.ranks` is what the program's own table lists.
+    /// Judges a launch that exited with 0. `whole.ranks` is what the program's own table lists.
     pub fn assess(&self, launch: &Launch, whole: &mut Assessment) {
         if !self.left_early.is_empty() && !self.started.is_empty() {
             let ranks = ranks_in_words(&self.left_early.iter().copied().collect_vec());
@@ -143,7 +145,7 @@ mod tests {
     use super::*;
     use crate::model::launch::{LogRequest, Mpirun};
 
-    /// For two ranks under mpirun, of which so many were seen to start.
+    /// Judges two ranks under mpirun, of which `started` were seen to start.
     fn fate(started: u32, processes: &[&str]) -> String {
         let mut notes = JobNotes {
             started: (0..started).collect(),

@@ -135,7 +135,7 @@ fn test_case(tag: &BytesStart<'_>) -> TestResult {
     }
 }
 
-/// Empty if the tag lacks it.
+/// An attribute's value, or "" if the tag lacks it.
 fn attribute(tag: &BytesStart<'_>, name: &str) -> String {
     let Ok(Some(found)) = tag.try_get_attribute(name) else {
         return String::new();

@@ -21,7 +21,7 @@ use crate::text::{Lines, ranks_in_words};
 pub struct Libraries {
     /// The layer that each path of the image is from.
     owners: BTreeMap<PathBuf, String>,
-    /// For each rank, those that its processes initialised.
+    /// The libraries that each rank's processes initialised.
     loaded: BTreeMap<u32, BTreeSet<PathBuf>>,
     /// Where the path of a loaded library leads, once its links are followed.
     real_paths: BTreeMap<PathBuf, PathBuf>,
@@ -71,8 +71,8 @@ impl Libraries {
         })
     }
 
-    /// The layer of the file that `path` leads to. A file of another name, which the stack does not list, goes
-    /// by its link.
+    /// The layer of the file that `path` leads to. If that file has another name, the stack does not list it, so the
+    /// link decides.
     fn owner(&self, path: &Path, name: &str) -> Option<&str> {
         let file = match self.real_paths.get(path) {
             Some(real) if is_named(real, name) => real.clone(),
@@ -131,7 +131,7 @@ fn is_named(path: &Path, name: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-/// Without `..`, and with `/lib` spelt `/usr/lib`, to which it is a link.
+/// Resolves `..`, and spells `/lib` as `/usr/lib`, to which it is a link.
 fn normal(path: &str) -> PathBuf {
     let mut normal = PathBuf::new();
     for part in Path::new(path).components() {

@@ -15,13 +15,13 @@ use crate::text::printable;
 /// The longest JSON document that is put together from lines.
 const MAX_DOCUMENT: usize = 16 << 20;
 
-/// The last value that has been seen is the metric's.
+/// Finds a metric's values. The last one counts.
 pub struct MetricFinder {
     matcher: Matcher,
     last: Option<Number>,
     /// The last value of each rank whose lines are tagged.
     by_rank: BTreeMap<u32, Number>,
-    /// The least and the greatest value of the lines that are not, or why one of them is no number.
+    /// The least and the greatest value in untagged lines, or why one is not a number.
     untagged: Option<Result<[f64; 2], String>>,
 }
 
@@ -41,7 +41,7 @@ enum Matcher {
 #[derive(Default)]
 struct PartialJson {
     text: String,
-    /// How far its first line is indented.
+    /// The indent of the document's first line.
     indent: usize,
 }
 
@@ -152,7 +152,7 @@ impl MetricFinder {
             .collect()
     }
 
-    /// The least and the greatest value of the lines that are not. Any of those may be some rank's last.
+    /// The least and the greatest value in untagged lines. Any such value may be some rank's last.
     pub fn untagged_range(&self) -> Result<Vec<f64>, String> {
         self.untagged
             .clone()

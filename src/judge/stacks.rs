@@ -45,7 +45,7 @@ impl ProcessStacks {
             } else if let (Some(frames), Some((function, was_interrupted))) =
                 (process.threads.last_mut(), frame(&line))
             {
-                // Those so far are the signal's handlers.
+                // The frames so far are the signal's handlers.
                 if was_interrupted && process.signal.is_some() {
                     frames.clear();
                 }
@@ -65,15 +65,15 @@ impl ProcessStacks {
     }
 }
 
-/// From "#1  0x00007f00 - 1 name - /lib/file.so": its name, and whether a signal or the unwinder stopped it there.
-/// Only a frame that has made a call has the "- 1".
+/// Parses "#1  0x00007f00 - 1 name - /lib/file.so" into the name, and whether a signal or the unwinder stopped the
+/// thread there. Only a frame that has made a call has the "- 1".
 fn frame(line: &str) -> Option<(String, bool)> {
     let (_number, rest) = line.strip_prefix('#')?.split_once(" 0x")?;
     let (_address, rest) = rest.split_once(' ').unwrap_or((rest, ""));
     let after_call = rest.strip_prefix("- 1");
     let rest = after_call.unwrap_or(rest);
     let (function, file) = rest.rsplit_once(" - ").unwrap_or((rest, "unknown"));
-    // Without a symbol's version, or a C++ function's parameters.
+    // Drop a symbol's version, and a C++ function's parameters.
     let function = function.trim().replace("(anonymous namespace)::", "");
     let file = file.rsplit('/').next().unwrap_or(file);
     let name = match function.split(['@', '(']).next().unwrap_or_default() {
@@ -97,7 +97,7 @@ fn telling_frames<'a>(frames: &'a [String], signal: &Option<String>) -> &'a [Str
     &frames[frames.iter().rposition(is_call).unwrap_or(0)..]
 }
 
-/// Crashes come first, then main threads, and of each the rarest, for that is likely the one at fault.
+/// Sorts crashes first, then main threads. Within each, the rarest stack leads, because it is likely the one at fault.
 pub fn fold(processes: &[ProcessStacks]) -> Vec<FoldedStack> {
     let has_ranks = processes.iter().any(|process| process.rank.is_some());
     let is_wanted = |process: &&ProcessStacks| {

@@ -19,7 +19,7 @@ pub fn log_request(placed: &PlacedCase) -> LogRequest {
     }
 }
 
-/// Whether its suite has chosen TCP, by `expect.transport` or by RCCL's own variables.
+/// Whether the suite has chosen TCP, by `expect.transport` or by RCCL's own variables.
 pub fn asks_for_sockets(placed: &PlacedCase) -> bool {
     let is = |name: &str, value: &str| {
         let own = placed.launch.env.get(name);
@@ -30,7 +30,7 @@ pub fn asks_for_sockets(placed: &PlacedCase) -> bool {
         || is("NCCL_NET", "socket")
 }
 
-/// Whether it runs between hosts that all have working RDMA, and says nothing of its transport.
+/// Whether the case runs between hosts that all have working RDMA, and names no transport.
 pub fn must_not_fall_back(placed: &PlacedCase) -> bool {
     placed.placement.hosts > 1
         && placed.placement.has_rdma

@@ -17,7 +17,7 @@ use crate::model::judgement::{Row, Verdict};
 use crate::model::report::EMULATION_CAVEAT;
 use crate::text::{count, decoded, size};
 
-/// The findings of so many runs of one log are enough to read.
+/// The most findings that are kept from the runs of one log.
 const MAX_RUN_FINDINGS: usize = 20;
 
 /// What is known of a case that has just run, beside its log.
@@ -109,7 +109,7 @@ pub fn of_case(log: Log, observed: &Observed<'_>) -> Assessment {
         },
     );
     if exit.is_interrupted() {
-        // Whatever else it shows came of the interrupt.
+        // Any other finding is a side effect of the interrupt.
         whole
             .findings
             .retain(|finding| finding.verdict == Verdict::Wrong);
@@ -124,7 +124,7 @@ pub fn of_case(log: Log, observed: &Observed<'_>) -> Assessment {
     } else {
         job.assess_split(placed.launch.ranks(), &mut whole);
     }
-    // rccl-tests lists its ranks, so for it their number is never assumed.
+    // rccl-tests lists its ranks, so their number is read and never assumed.
     if placed.case.judge != rccl::KIND.name {
         whole.ranks = Some(placed.launch.ranks());
     }
@@ -206,7 +206,7 @@ fn explain(symptoms: &Symptoms, is_emulated: bool, whole: &mut Assessment) {
         }
     }
     for found in &symptoms.explained {
-        // Those that are always shown are about a host with real GPUs.
+        // The explanations that are always shown are about a host with real GPUs.
         let is_shown = if found.pattern.always {
             !is_emulated
         } else {

@@ -30,7 +30,7 @@ impl Bench {
             .chain([&self.defaults])
     }
 
-    /// For someone else's bench: which of the caller's variables it sees is the caller's choice.
+    /// Drops the passed-through variables of someone else's bench: only the caller may choose what it sees.
     pub fn pass_nothing_through(&mut self) {
         let suites = self.suites.iter_mut().map(|suite| &mut suite.settings);
         for settings in suites.chain([&mut self.defaults]) {
@@ -123,7 +123,7 @@ impl Settings {
             .is_some()
     }
 
-    /// These settings on top of `below`. Arguments, variables, paths and sweeps add up; the rest replaces.
+    /// Merges these settings over `below`. Arguments, variables, paths and sweeps add up; the rest replaces.
     pub fn over(self, below: &Self) -> Self {
         let mut below = below.clone();
         // A suite's own command takes no arguments from the section.
@@ -173,8 +173,8 @@ impl Settings {
         }
     }
 
-    /// Like [`Self::over`], for the command line's settings. Their mounts and devices add up too, and their count of ranks, in
-    /// whichever way it is given, replaces any below.
+    /// Like [`Self::over`], for the command line's settings. Mounts and devices add up too, and a count of ranks,
+    /// however it is given, replaces any below.
     pub fn flags_over(mut self, below: &Self) -> Self {
         let mut below = below.clone();
         if self.ranks.or(self.ranks_per_host).is_some() {
@@ -244,7 +244,7 @@ pub struct Expect {
     pub tolerance: Option<Tolerance>,
 }
 
-/// How much slower counts as slower, in percent.
+/// The slowdown that still counts as unchanged, in percent.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Tolerance(f64);

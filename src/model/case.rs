@@ -13,7 +13,7 @@ use super::metric::MetricSpec;
 use super::point::Point;
 use super::workload::{Placement, Workload};
 
-/// Names a case. It is the same for all its repeats.
+/// Names a case. All repeats of a case share one ID.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct CaseId {
     pub suite: String,
@@ -83,6 +83,6 @@ pub struct PlacedCase {
     pub case: Case,
     pub placement: Placement,
     pub launch: Launch,
-    /// How it is easier than its recipe declares it, each by the flag that sets the value.
+    /// The flags that made the case easier than its recipe declares.
     pub overrides: BTreeSet<String>,
 }

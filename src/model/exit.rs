@@ -6,12 +6,12 @@ use std::time::Duration;
 /// How a launch ended.
 #[derive(Clone, Debug, Default)]
 pub struct Exit {
-    /// With any fault, this says nothing of the program.
+    /// The exit status. After a fault, it says nothing of the program.
     pub status: i64,
     pub stop: Option<Stop>,
-    /// At the stop.
+    /// How long the launch had been silent when it was stopped.
     pub silence: Silence,
-    /// It outlived SIGTERM and `kill_after`.
+    /// The launch outlived SIGTERM and `kill_after`.
     pub was_killed: bool,
     /// The processes at the stop, as `ps` lists them.
     pub processes: Vec<String>,
@@ -39,7 +39,7 @@ impl Exit {
             .collect()
     }
 
-    /// Whether a host is to blame for how it ended, so that nothing has been learnt of the stack.
+    /// Whether a host is to blame for the ending, which then says nothing of the stack.
     pub fn has_host_trouble(&self) -> bool {
         !self.faults.is_empty() && self.memory_kill().is_none()
     }
@@ -57,6 +57,6 @@ pub enum Stop {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Silence {
     pub length: Duration,
-    /// It had never printed anything.
+    /// The launch never printed anything.
     pub is_total: bool,
 }

@@ -13,7 +13,7 @@ pub enum Fault {
     InterfaceDown {
         host: String,
     },
-    /// It can neither reach its neighbours nor be reached by them.
+    /// The host can neither reach its neighbours nor be reached by them.
     HostCutOff {
         host: String,
     },
@@ -53,7 +53,7 @@ pub enum Fault {
         ranks: usize,
         planned: usize,
     },
-    /// The scheduler took the hosts away. This is its account of that.
+    /// The scheduler took the hosts away, for this reason.
     Scheduler(String),
 }
 

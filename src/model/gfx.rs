@@ -7,17 +7,17 @@ use itertools::Itertools;
 /// The param whose value `auto` stands for this host's gfx targets.
 pub const GPU_TARGETS: &str = "gpu_targets";
 
-/// Those that the emulator runs, with the one that it prefers first.
+/// The targets that the emulator runs, the preferred one first.
 pub const EMULATED: [&str; 2] = ["gfx942", "gfx90a"];
 
 /// What is known of a stack's targets. An empty set means that nothing is.
 #[derive(Clone, Debug, Default)]
 pub struct Targets {
-    /// It has code for these.
+    /// The targets that the stack has device code for.
     pub built: BTreeSet<String>,
-    /// Its recipe's `gpu_support`.
+    /// The recipe's `gpu_support`.
     pub supported: BTreeSet<String>,
-    /// Its recipe has the param `gpu_targets`.
+    /// The recipe has the param `gpu_targets`.
     pub is_settable: bool,
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::count;
 
-/// What can make a bench behave differently on another machine. What is not known is `None`.
+/// What can make a bench behave differently on another host. An unknown value is null.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostSummary {
     pub gpus: Vec<Gpu>,
@@ -23,7 +23,7 @@ pub struct HostSummary {
     pub cpu: Option<String>,
     /// The physical cores that a container there may use.
     pub cores: Option<u32>,
-    /// Who ran the benches.
+    /// The user who ran the benches.
     pub uid: Option<u32>,
     /// The kernel's driver for each RDMA device.
     pub rdma: Option<BTreeMap<String, String>>,
@@ -31,15 +31,15 @@ pub struct HostSummary {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
-    /// As ROCm numbers them: in the order of the nodes, counting GPUs only.
+    /// The GPU's number in ROCm, which counts the GPU nodes in order.
     pub index: usize,
     pub gfx: String,
     pub render_node: String,
     /// How many GPUs its card is partitioned into.
     pub partitions: usize,
-    /// The indices of the GPUs that it has an XGMI link to.
+    /// The indices of the GPUs that this one has an XGMI link to.
     pub xgmi_peers: BTreeSet<usize>,
-    /// Of the card. It identifies a machine, so it stays out of reports.
+    /// The card's serial number. It identifies a machine, so it stays out of reports.
     #[serde(skip)]
     pub unique_id: u64,
 }

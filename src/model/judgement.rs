@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::metric::Metric;
 use super::{display_in_lower_case, required};
 
-/// From the best to the worst, so that the worst of several is their maximum.
+/// How a case ended. The values go from the best to the worst, and the worst of several counts.
 #[derive(
     Clone,
     Copy,
@@ -71,19 +71,21 @@ pub struct Judgement {
     pub verdict: Verdict,
     #[serde(deserialize_with = "required")]
     pub ranks: Option<u32>,
+    /// The average bus bandwidth in rccl-tests' footer, in GB/s.
     #[serde(deserialize_with = "required")]
     pub avg_busbw: Option<f64>,
     pub rows: Vec<Row>,
     #[serde(default)]
     pub metrics: Vec<Metric>,
+    /// The reasons for the verdict, the worst first, and then any remarks.
     pub diagnosis: Vec<String>,
-    /// How RCCL says that it moved the data.
+    /// The transports that RCCL's log shows.
     #[serde(default)]
     pub transport: BTreeSet<Transport>,
-    /// Those of a GoogleTest program, or of the suite's `junit` file.
+    /// The tests of a GoogleTest program, or of the suite's `junit` file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestResult>,
-    /// With any of these, the verdict says nothing of the stack.
+    /// The instructions and calls that the emulator lacked. With any, the verdict says nothing of the stack.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub emulator_lacks: Vec<String>,
 }
@@ -113,20 +115,23 @@ pub struct TestResult {
 /// One line of a bench's table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Row {
+    /// The message size in bytes.
     pub size: u64,
+    /// The number of elements.
     #[serde(deserialize_with = "required")]
     pub count: Option<u64>,
     /// The data type, operation and root, which tell the sweeps of one run apart.
     pub series: String,
-    /// The table's first half, which is out of place unless it has only the other.
+    /// The out-of-place figures, or the in-place ones if the table has no others.
     #[serde(flatten)]
     pub first: Measure,
+    /// The in-place figures, if the table has both kinds.
     #[serde(deserialize_with = "required")]
     pub in_place: Option<Measure>,
 }
 
 impl Row {
-    /// That of its first half.
+    /// The bandwidth of the first half.
     pub fn bandwidth(&self) -> Option<f64> {
         self.first.bandwidth()
     }
@@ -138,11 +143,13 @@ impl Row {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Measure {
+    /// The time in microseconds.
     #[serde(deserialize_with = "required")]
     pub time_us: Option<f64>,
-    /// GB/s, as is `busbw`.
+    /// The algorithm bandwidth in GB/s.
     #[serde(deserialize_with = "required")]
     pub algbw: Option<f64>,
+    /// The bus bandwidth in GB/s.
     #[serde(deserialize_with = "required")]
     pub busbw: Option<f64>,
     /// How many values were wrong, if they were counted.

@@ -25,7 +25,7 @@ pub struct LayerInputs {
     /// The source that the build starts in.
     #[serde(deserialize_with = "required")]
     pub workdir: Option<Name>,
-    /// The diff IDs of the file system that it is built on.
+    /// The diff IDs of the file system that the layer is built on.
     #[serde(rename = "beneath")]
     pub parents: Vec<Digest>,
     pub env: Env,

@@ -16,12 +16,12 @@ pub struct Limits {
     /// Zero means none, as for timeout(1).
     pub timeout: Duration,
     pub kill_after: Duration,
-    /// The longest that it may print nothing.
+    /// The longest that a launch may print nothing.
     pub stall: Option<Duration>,
 }
 
 impl Limits {
-    /// For a launch that starts now.
+    /// When the timeout ends, for a launch that starts now.
     pub fn deadline(self) -> Option<Instant> {
         if self.timeout.is_zero() {
             None
@@ -36,7 +36,7 @@ impl Limits {
 #[cfg_attr(test, derive(Serialize))]
 pub struct Launch {
     pub argv: Vec<String>,
-    /// Without this, the command runs once and with no launcher.
+    /// `None` runs the command once, with no launcher.
     pub mpirun: Option<Mpirun>,
     pub env: Env,
     /// Variables whose values come from the caller's environment, and are never recorded.
@@ -46,7 +46,7 @@ pub struct Launch {
     pub devices: Vec<String>,
     pub memory: Option<u64>,
     pub wants_gpus: bool,
-    /// With this, the GPUs that it wants are emulated.
+    /// The GPUs to emulate, if the launch wants any.
     pub emulated: Option<EmulatedGpus>,
     /// Has the dynamic loader write what each rank loads to a file.
     pub watch_loader: bool,
@@ -54,7 +54,7 @@ pub struct Launch {
     pub trace: bool,
     /// A profiler's argv, to go in front of each rank's.
     pub wrap: Vec<String>,
-    /// Each rank sees only its own GPUs, so many of them.
+    /// The number of GPUs that each rank sees. The others are hidden from it.
     pub gpus_per_rank: Option<u32>,
     /// Has mpirun mark each line with its rank.
     pub tag_output: bool,
@@ -76,7 +76,7 @@ impl Launch {
         self.workdir.as_deref().unwrap_or(DEFAULT_WORKDIR)
     }
 
-    /// What can be tested inside its container, by key, each with a name and a value.
+    /// The settings that can be checked inside the container, each as a key, a name and a value.
     pub fn settings(&self) -> Vec<(Setting, String, String)> {
         let mut settings = Vec::new();
         // `paths` may have put a value under the name of a variable that is passed through.
@@ -102,7 +102,7 @@ impl Launch {
         settings
     }
 
-    /// Whether the watching library is put into its processes.
+    /// Whether the watching library is preloaded into the launch's processes.
     pub fn is_preloaded(&self) -> bool {
         let opts_out = self
             .env
@@ -161,16 +161,16 @@ display_in_lower_case!(Setting);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mpi {
-    /// Or older.
+    /// Open MPI 4 or older.
     OpenMpi4,
     OpenMpi5,
-    /// Or newer.
+    /// Open MPI 6 or newer.
     OpenMpi6,
-    /// Or any other with its launcher, Hydra.
+    /// MPICH, or any other MPI with its launcher, Hydra.
     Mpich,
-    /// Its launcher is a Hydra with other options for hosts.
+    /// Intel MPI, whose Hydra has other options for hosts.
     Intel,
-    /// It gets only `-np`, which every mpirun takes.
+    /// An unknown mpirun gets only `-np`, which every mpirun takes.
     Unknown,
 }
 
@@ -184,9 +184,9 @@ impl Mpi {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogRequest {
     Never,
-    /// Unless the user has set `NCCL_DEBUG`.
+    /// Log, unless the user has set `NCCL_DEBUG`.
     Unasked,
-    /// Unless the user's `NCCL_DEBUG` already shows the transport.
+    /// Log, unless the user's `NCCL_DEBUG` already shows the transport.
     Needed,
 }
 
@@ -195,7 +195,7 @@ pub enum LogRequest {
 #[cfg_attr(test, derive(Serialize))]
 pub struct EmulatedGpus {
     pub count: u32,
-    /// A comma list. A process gets the first for which it has code.
+    /// The gfx targets, separated by commas. A process gets the first for which it has code.
     pub gfx: String,
 }
 

@@ -21,7 +21,7 @@ pub struct MetricSpec {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Locator {
-    /// Its one group is the number.
+    /// A regular expression whose one group is the number.
     Regex(String),
     /// A JSON pointer.
     Json(String),
@@ -46,7 +46,7 @@ pub struct Metric {
     pub name: String,
     pub value: f64,
     pub unit: String,
-    /// Without it, the metric is shown but never compared.
+    /// Which way is better. A metric without this is shown but never compared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub better: Option<Better>,
 }

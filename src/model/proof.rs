@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// One claim of a case, and what became of it.
+/// One claim that a case had to prove, and whether it held.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Proof {
     pub claim: String,
@@ -16,7 +16,7 @@ pub struct Proof {
     pub exception: Option<Exception>,
 }
 
-/// From the best to the worst.
+/// Whether a claim held. The values go from the best to the worst.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -43,7 +43,7 @@ pub enum Exception {
 }
 
 impl Exception {
-    /// The flag with which `push --passed` takes it.
+    /// The flag that makes `push --passed` accept this exception.
     pub fn flag(self) -> &'static str {
         match self {
             Self::Emulated => "--allow-emulated",

@@ -20,37 +20,40 @@ use crate::oci::image::Env;
 use crate::text::secrets;
 
 pub const REPORT_FILE: &str = "report.json";
-/// That of a [`Report`] and of a [`MatrixReport`]. Only a matrix had 3, and only a plain report 1 and 2.
+/// The format of a [`Report`] and of a `MatrixReport`. Format 3 was only a matrix's, and 1 and 2 only a plain report's.
 pub const FORMAT: u32 = 4;
 
 /// All that is known of a run. Every other report is drawn from this.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub format: u32,
+    /// The version of rocstack.
     pub rocstack: String,
+    /// The recipe's name.
     pub name: String,
-    /// Which variant of its recipe's matrix it is.
+    /// The run's variant of the recipe's matrix.
     #[serde(default, skip_serializing_if = "Point::is_empty")]
     pub params: Point,
-    /// The recipe's path as it was given. Of an absolute one, only the file's name.
+    /// The recipe's path as given. An absolute path is cut to its file name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recipe: Option<String>,
     /// The commit that the recipe's checkout was at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// When the run started, in UTC, as RFC 3339.
     pub started: String,
     /// What the command line asked of the cases.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<RunRequest>,
-    /// Absent if the run ended before there was an image.
+    /// Null if the run ended before there was an image.
     #[serde(deserialize_with = "required")]
     pub image: Option<ImageInfo>,
-    /// Of a cluster, the first.
+    /// The host, or a cluster's first host.
     pub host: HostSummary,
     /// The names of a cluster's hosts.
     #[serde(default)]
     pub hosts: Vec<String>,
-    /// One for each case and repeat.
+    /// A result for each case and repeat.
     pub runs: Vec<CaseResult>,
     /// What ended the run before its last bench, or why it proves nothing though no bench failed.
     #[serde(deserialize_with = "required")]
@@ -96,14 +99,14 @@ impl Report {
         self.error = Some(secrets::scrub(&parts.into_iter().flatten().join("\n")));
     }
 
-    /// Its logs and artifacts, relative to the output folder.
+    /// The run's logs and artifacts, relative to the output folder.
     pub fn files(&self) -> impl Iterator<Item = &String> {
         self.build_log
             .iter()
             .chain(self.runs.iter().flat_map(CaseResult::all_files))
     }
 
-    /// The same report, with its paths as seen from the parent of its `folder`.
+    /// Puts `folder` in front of every path, for a report that is kept one folder up.
     pub fn under(mut self, folder: &str) -> Self {
         let mut paths: Vec<&mut String> = self.build_log.iter_mut().collect();
         for result in &mut self.runs {
@@ -132,7 +135,7 @@ impl Report {
         self.runs.iter().any(|case| case.emulated)
     }
 
-    /// Some bench did not pass, and each such was stopped by something that the emulator lacks.
+    /// Whether some case is bad, and every bad case was stopped by something that the emulator lacks.
     pub fn is_bad_only_for_the_emulator(&self) -> bool {
         let mut bad = self.runs.iter().filter(|case| case.verdict().is_bad());
         self.has_bad_case() && bad.all(|case| !case.judgement.emulator_lacks.is_empty())
@@ -191,25 +194,27 @@ pub struct CaseResult {
     pub sweep: Point,
     /// Counts from 1 under `--repeat`.
     pub repeat: u32,
-    /// Relative to the output folder, as `files` are.
+    /// The log's path, relative to the output folder.
     pub log: String,
     #[serde(flatten)]
     pub judgement: Judgement,
-    /// Each claim that it had to prove. A case that was skipped has none.
+    /// The claims that the case had to prove. A skipped case has none.
     #[serde(default)]
     pub proofs: Vec<Proof>,
-    /// It ran under `--emulate`, so its rows have no times.
+    /// The case ran under `--emulate`, so its rows have no times.
     #[serde(default)]
     pub emulated: bool,
-    /// It passed, and is `slow` only for `--baseline`.
+    /// The case passed, and is `slow` only because of `--baseline`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub slower_than_baseline: bool,
     pub seconds: f64,
+    /// The exit status. Null if the case was skipped, interrupted or could not be followed to its end.
     #[serde(deserialize_with = "required")]
     pub status: Option<i64>,
     pub command: Vec<String>,
-    /// Without those that were passed through.
+    /// The variables that were set, except those passed through from the caller.
     pub env: Env,
+    /// The case's other files, relative to the output folder.
     pub files: Vec<String>,
     /// Under `--trace`, what each rank spent in each function.
     pub trace: Vec<TraceTotal>,
@@ -222,22 +227,22 @@ pub struct CaseResult {
     /// Where each rank ran.
     #[serde(default)]
     pub placement: Vec<RankPlacement>,
-    /// If it had to be stopped, how long it had printed nothing by then.
+    /// How long the case had printed nothing when it was stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silent_seconds: Option<f64>,
-    /// Where its processes were when they crashed or had to be stopped.
+    /// Where the processes were when they crashed or were stopped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<FoldedStack>,
-    /// It passed, but not at its first try.
+    /// The case passed, but not at its first try.
     #[serde(default)]
     pub flaky: bool,
     /// The tries before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
-    /// How it was made easier than its recipe declares it, each by the flag that sets that value.
+    /// The flags that made the case easier than its recipe declares.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub overrides: BTreeSet<String>,
-    /// That of `expect.tolerance` or `--tolerance`.
+    /// The value of `--tolerance`, or else of `expect.tolerance`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tolerance: Option<Tolerance>,
 }
@@ -252,7 +257,7 @@ pub struct Attempt {
 }
 
 impl CaseResult {
-    /// Of a case that has not run.
+    /// The result of a case that has not run.
     pub fn new(id: CaseId, repeat: u32) -> Self {
         Self {
             suite: id.suite,
@@ -271,7 +276,7 @@ impl CaseResult {
         }
     }
 
-    /// Its log and its other files, and those of its earlier tries.
+    /// The log and the other files of every try.
     pub fn all_files(&self) -> impl Iterator<Item = &String> {
         let earlier = self
             .attempts
@@ -288,6 +293,7 @@ impl CaseResult {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TraceTotal {
     pub rank: u32,
+    /// The function's name.
     pub call: String,
     pub calls: u64,
     pub bytes: u64,
@@ -298,9 +304,9 @@ pub struct TraceTotal {
 pub struct RankPlacement {
     pub host: String,
     pub rank: u32,
-    /// By their indices on the host.
+    /// The indices of the rank's GPUs on its host.
     pub gpus: Vec<usize>,
-    /// The CPUs that the launcher bound it to, such as `0-7`. Only a rank that has started has them.
+    /// The CPUs that the launcher bound the rank to, such as `0-7`. Known only once the rank has started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<String>,
 }
@@ -311,12 +317,12 @@ pub struct FoldedStack {
     /// Empty for a program that ran without ranks.
     pub ranks: Vec<u32>,
     pub program: String,
-    /// The signal that it crashed of.
+    /// The signal that caused the crash, if there was one.
     #[serde(deserialize_with = "required")]
     pub signal: Option<String>,
-    /// Whether these are their processes' first threads, or those that crashed.
+    /// Whether the threads are main threads, or the ones that crashed.
     pub main: bool,
-    /// The functions that they were all in, innermost first. One with no name is shown by its file.
+    /// The functions that all the threads were in, innermost first. A function with no name is shown by its file.
     pub frames: Vec<String>,
 }
 

@@ -12,11 +12,11 @@ use super::bench::{Bench, Settings, Tolerance};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunRequest {
     pub select: Selection,
-    /// Suites in place of the recipe's.
+    /// The suites of `--matrix` or of an old bundle, which replace the recipe's.
     pub suites: Option<OtherSuites>,
-    /// In place of the section's `args`. A suite's still follow.
+    /// The value of `--args`, which replaces the section's `args`. A suite's own still follow.
     pub args: Option<Vec<String>>,
-    /// The command line as one more level above the section and the suite.
+    /// The flags that override the settings of the section and the suites.
     pub overrides: Settings,
     pub tolerance: Option<Tolerance>,
     pub observe: Observe,
@@ -27,6 +27,7 @@ pub struct RunRequest {
     pub nodes: Option<u32>,
 }
 
+/// The values of `--suite`, `--bin` and `--repeat`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Selection {
     pub suites: Vec<String>,
@@ -47,6 +48,7 @@ pub enum OtherSuites {
     Recorded(Box<Bench>),
 }
 
+/// The flags `--debug`, `--trace`, `--cores` and `--only-rank`.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Observe {
     pub debug: bool,
@@ -66,7 +68,7 @@ impl Selection {
 }
 
 impl RunRequest {
-    /// For a replay: this request on top of the recorded one. Which cases to run, and on how many hosts, is this one's to say.
+    /// Merges a replay's request over the recorded one. The choice of cases and of hosts is never inherited.
     pub fn over(self, recorded: &Self) -> Self {
         let mut below = recorded.overrides.clone();
         // `--env` and `--sweep` exclude each other for one variable, so the newer one wins.

@@ -1,4 +1,4 @@
-//! What an image holds and where it came from. This travels with it, beside its identity, and
+//! What an image holds and where it came from. The record travels with the image, but is no part of its digest. It
 //! holds no credential and no path of the machine that built it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,19 +18,20 @@ pub const STACK_FORMAT: u32 = 3;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stack {
     pub format: u32,
-    /// The version of rocstack that made it.
+    /// The version of rocstack that built the image.
     pub rocstack: String,
+    /// The recipe's name.
     pub name: String,
     pub params: BTreeMap<String, String>,
     pub base: BaseInfo,
-    /// In the order of building. Those that were needed only to build have no `shipped`.
+    /// The layers in build order. A layer that was needed only to build has no `shipped`.
     pub layers: Vec<LayerInfo>,
-    /// The Debian packages that rocstack did not install. They are looked for only to publish it, or for its SBOM.
+    /// The Debian packages that rocstack did not install. Listed only for a published image or an SBOM.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_packages: Vec<InstalledPackage>,
-    /// The targets that it has device code for. Empty if that is not known.
+    /// The gfx targets that the image has device code for. Empty if unknown.
     pub gfx_targets: BTreeSet<String>,
-    /// The targets that its recipe supports. Empty if that does not say.
+    /// The gfx targets that the recipe supports. Empty if the recipe does not say.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub gpu_support: BTreeSet<String>,
     pub bench: Bench,
@@ -67,22 +68,24 @@ pub struct LayerInfo {
     pub name: String,
     pub key: Digest,
     pub diff_id: Digest,
+    /// The size in bytes, uncompressed.
     pub size: u64,
-    /// Its diff ID in the image, which `image.exclude` may have changed.
+    /// The layer's diff ID in the image, which `image.exclude` may have changed. Null if the image lacks the layer.
     #[serde(deserialize_with = "required")]
     pub shipped: Option<Digest>,
     #[serde(deserialize_with = "required")]
     pub prefix: Option<Prefix>,
+    /// Why the layer may not be reproducible, or null.
     #[serde(deserialize_with = "required")]
     pub unpinned: Option<String>,
     pub packages: Vec<ArchiveFile>,
     pub sources: Vec<SourceInfo>,
-    /// Its copies of the libraries that the benches expect.
+    /// The paths of the layer's copies of the libraries that the benches expect.
     pub libraries: Vec<String>,
 }
 
 impl LayerInfo {
-    /// A line's worth of what is in it: its sources, and the packages that make up a ROCm stack.
+    /// The versions of the layer's sources and of its ROCm, RCCL and MPI packages: few enough for one line.
     pub fn versions(&self) -> Vec<String> {
         let notable = ["rccl", "mpi", "amdhip", "rocm", "hsa-runtime", "hipcc"];
         let is_notable = |package: &&ArchiveFile| {
@@ -112,8 +115,10 @@ pub struct SourceInfo {
     pub url: Option<String>,
     #[serde(deserialize_with = "required")]
     pub commit: Option<String>,
+    /// The digest of the download.
     #[serde(deserialize_with = "required")]
     pub sha256: Option<Digest>,
+    /// The digest of the source's files.
     pub content: Digest,
     pub patches: Vec<Digest>,
 }
@@ -130,8 +135,9 @@ pub struct InstalledPackage {
 pub struct ArchiveFile {
     pub name: String,
     pub version: String,
-    /// Its path below the root of any mirror, or a wheel's file name.
+    /// The path below the root of any mirror, or a wheel's file name.
     pub file: String,
+    /// The size in bytes.
     pub size: u64,
     pub sha256: Digest,
 }
@@ -141,7 +147,7 @@ impl ArchiveFile {
         self.file.ends_with(".whl")
     }
 
-    /// Of a Debian package, as its file's name has it: `i386` in `pool/libc6_2.41_i386.deb`.
+    /// A Debian package's architecture, from its file name: `i386` in `pool/libc6_2.41_i386.deb`.
     pub fn architecture(&self) -> Option<&str> {
         let name = self.file.rsplit('/').next()?.strip_suffix(".deb")?;
         name.splitn(3, '_').nth(2)

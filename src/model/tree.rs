@@ -94,7 +94,8 @@ impl Tree {
         entry
     }
 
-    /// What goes in a key: the digest of its canonical JSON, which for a large tree is too much to hold.
+    /// The digest of the tree's canonical JSON, for keys. The JSON is streamed, because a large tree's is too big to
+    /// hold.
     pub fn content(&self) -> Result<Digest> {
         let mut leaves = Vec::with_capacity(self.0.len());
         for (path, leaf) in &self.0 {
@@ -107,7 +108,7 @@ impl Tree {
         Ok(out.get_ref().blob().digest)
     }
 
-    /// What has to change for it to become `new`.
+    /// The changes that turn this tree into `new`.
     pub fn changes_to<'a>(
         &'a self,
         new: &'a Self,
@@ -152,7 +153,7 @@ pub struct WholeSnapshot {
 pub struct EditedSnapshot {
     /// The whole snapshot's content digest.
     pub parent: Digest,
-    /// `None` has been removed. Each file here is a blob of its own.
+    /// `None` marks a removed path. Each file here is a blob of its own.
     pub changes: BTreeMap<EntryPath, Option<Leaf>>,
 }
 

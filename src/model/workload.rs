@@ -51,7 +51,8 @@ impl GpuNeed {
         }
     }
 
-    /// Shares a host's need evenly between `ranks` ranks if it divides, so that it follows another number of them.
+    /// Turns a need per host into a need per rank, if it divides by `ranks`, so that it scales with another number of
+    /// ranks.
     pub fn shared_by(self, ranks: u32) -> Self {
         match self {
             Self::PerHost(gpus) if gpus.is_multiple_of(ranks) => Self::PerRank(gpus / ranks.max(1)),
@@ -81,7 +82,7 @@ impl Workload {
         Some(self.settings.ranks?.div_ceil(per_host))
     }
 
-    /// Whether it is given GPUs, which is so even if it needs none, unless it says `gpus: 0`.
+    /// A workload is given GPUs even if it needs none, unless it says `gpus: 0`.
     pub fn wants_gpus(&self) -> bool {
         self.settings.gpus != Some(0)
     }
@@ -96,7 +97,7 @@ impl Workload {
         self.settings.gpus_per_rank.filter(|_| applies)
     }
 
-    /// The GPUs that it needs on a host that has `ranks` of its ranks.
+    /// The GPUs needed on a host with `ranks` ranks.
     pub fn gpus_on_host(&self, ranks: u32) -> u32 {
         let shares = self.gpu_share().unwrap_or(0).saturating_mul(ranks);
         self.gpu_need.on_host(ranks).max(shares)
@@ -122,10 +123,10 @@ impl Workload {
 /// The ranks and GPUs that a workload gets on some hosts.
 #[derive(Clone, Debug)]
 pub struct Placement {
-    /// With no launcher, this is 1 however many there are.
+    /// The hosts that get ranks: always 1 with no launcher.
     pub hosts: u32,
     pub ranks_per_host: u32,
-    /// Present under `--emulate`.
+    /// The emulated GPUs, under `--emulate`.
     pub emulated: Option<EmulatedGpus>,
     /// The real GPUs of the first host.
     pub gpus: Vec<Gpu>,

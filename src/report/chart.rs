@@ -22,7 +22,7 @@ const MAX_POINTS: usize = 500;
 /// By label, what was measured at each size.
 pub type Curves = IndexMap<String, BTreeMap<u64, Measure>>;
 
-/// One of bandwidth and one of latency, where there are such figures.
+/// A chart of bandwidth and a chart of latency, where there are such figures.
 pub fn speed_charts(curves: &Curves) -> Vec<Chart> {
     let series = |value: fn(&Measure) -> Option<f64>| {
         let mut series = Vec::new();
@@ -125,7 +125,7 @@ pub struct Chart {
 struct Line {
     label: String,
     is_joined: bool,
-    /// Each with its tooltip. One that has none gets no dot.
+    /// Each point's x, y and tooltip. A point with no tooltip gets no dot.
     points: Vec<(f64, f64, String)>,
 }
 
@@ -198,7 +198,7 @@ fn chart(title: &'static str, scale: Axis, mut series: Vec<LineData>) -> Option<
     })
 }
 
-/// From zero to at least `most`, in up to five steps of 1, 2 or 5 times a power of ten.
+/// Ticks from zero to at least `most`, in up to five steps of 1, 2 or 5 times a power of ten.
 fn round_steps(most: f64) -> Vec<f64> {
     let most = most.clamp(0.01, 1e12);
     let decade = 10f64.powf((most / 5.0).log10().floor());

@@ -29,14 +29,14 @@ struct ReportPage<'a> {
     passed: bool,
     /// When, where and from which commit.
     facts: Vec<String>,
-    /// Those that all variants share.
+    /// The params that all variants share.
     params: String,
     caveat: Option<&'static str>,
     host: Option<&'a HostSummary>,
     gpus: String,
     summary: Summary,
     contests: Vec<Contest>,
-    /// One for each row of the summary.
+    /// A view for each row of the summary.
     cases: Vec<CaseView<'a>>,
     variants: Vec<VariantView<'a>>,
 }
@@ -56,7 +56,7 @@ struct VariantView<'a> {
 struct CaseView<'a> {
     title: String,
     verdict: Verdict,
-    /// It has passed at once, and the page shows its curves elsewhere.
+    /// The case passed at its first try, and the page shows its curves elsewhere.
     is_folded: bool,
     notes: Vec<String>,
     proofs: &'a [Proof],
@@ -78,7 +78,7 @@ struct CaseView<'a> {
 #[derive(Serialize)]
 struct ComparisonPage<'a> {
     comparison: &'a Comparison,
-    /// By bench.
+    /// The charts of each bench.
     charts: Vec<Vec<Chart>>,
     labels: [String; 2],
 }

@@ -30,7 +30,7 @@ fn suites(report: &Report) -> Vec<TestSuite> {
             .or_default()
             .extend(cases(result));
     }
-    // Or a run that never got to its benches would show as green.
+    // Without this test case, a run that never got to its benches would show as green.
     if let Some(error) = &report.error {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         status.set_message(error);

@@ -28,7 +28,7 @@ struct TaskLine {
 }
 
 struct Printer {
-    /// Present on a terminal.
+    /// The live lines, on a terminal.
     bars: Option<MultiProgress>,
     verbose: bool,
     lines: HashMap<u64, TaskLine>,
@@ -58,7 +58,7 @@ pub fn events(verbose: bool) -> Events {
 
 impl Printer {
     fn print(&self, line: impl Display) {
-        // That nobody reads the progress is no reason to stop a build.
+        // A closed stderr must not stop a build.
         let print = || {
             let _ = stdio::offer(Channel::Stderr, format!("{line}\n").as_bytes());
         };

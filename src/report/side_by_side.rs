@@ -36,7 +36,7 @@ struct Winner {
     /// The fastest entrant, or [`NO_WINNER`].
     label: String,
     figure: String,
-    /// The second, or the entrants that cannot be told apart.
+    /// The runner-up, or the entrants that cannot be told apart.
     second: String,
     /// How much faster the fastest median is than the second, in percent.
     lead: f64,
@@ -135,10 +135,10 @@ fn of_table(title: String, series: &str, entrants: &[Entrant<'_>]) -> Contest {
 
 /// The medians. `unit` is a metric's.
 fn in_words(repeats: Repeats<'_>, unit: &str) -> String {
-    let sample = repeats.sample();
+    let medians = repeats.medians();
     let figures = [
-        (sample.time_us, "µs"),
-        (sample.busbw, "GB/s"),
+        (medians.time_us, "µs"),
+        (medians.busbw, "GB/s"),
         (repeats.value(), unit),
     ];
     figures

@@ -90,7 +90,7 @@ impl<'a> Group<'a> {
             .collect()
     }
 
-    /// Each with the median of its repeats.
+    /// Each metric, with the median of its repeats.
     pub fn metrics(&self) -> Vec<Metric> {
         let all = || self.judgements().flat_map(|each| &each.metrics);
         let with_median = |metric: &Metric| {
@@ -114,12 +114,12 @@ impl<'a> Group<'a> {
         let all = speeds(self.judgements());
         let (_, readings) = all.values().next()?.last_key_value()?;
         Repeats(readings)
-            .sample()
+            .medians()
             .scatter_percent
             .filter(|_| readings.len() > 1)
     }
 
-    /// In the order of [`COLUMNS`]. A cell with nothing to say is empty.
+    /// The cells in the order of [`COLUMNS`]. A cell with nothing to say is empty.
     fn cells(&self) -> [String; COLUMNS.len()] {
         let number =
             |value: Option<f64>| value.map(|value| figure(Some(value))).unwrap_or_default();
@@ -177,7 +177,7 @@ const fn number(heading: &'static str) -> Column {
     }
 }
 
-/// Those after the verdict.
+/// The columns after the verdict.
 const COLUMNS: [Column; 11] = [
     text("variant"),
     text("suite"),
@@ -194,9 +194,9 @@ const COLUMNS: [Column; 11] = [
 
 #[derive(Serialize)]
 pub struct Summary {
-    /// Those in which some row has something to say.
+    /// The columns that are not empty in every row.
     pub columns: Vec<Column>,
-    /// One for each group, with its verdict.
+    /// A row for each group, with its verdict.
     pub rows: Vec<(Verdict, Vec<String>)>,
 }
 

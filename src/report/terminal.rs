@@ -13,7 +13,7 @@ use crate::model::judgement::{Judgement, Row, Verdict};
 use crate::model::report::{CaseResult, EMULATION_CAVEAT, RankPlacement, Report, tally};
 use crate::text::{count, printable, size};
 
-/// Of each kind of difference between two runs.
+/// The most lines shown for each kind of difference between two runs.
 const SHOWN_DIFFERENCES: usize = 20;
 
 fn coloured(verdict: Verdict) -> impl Display {

@@ -24,7 +24,7 @@ struct Span {
 pub struct Timings {
     began: Instant,
     spans: Vec<Span>,
-    /// By task, the index of the span that it is in.
+    /// The index of each task's current span.
     open: HashMap<u64, usize>,
 }
 

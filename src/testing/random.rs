@@ -4,7 +4,7 @@
 pub struct Random(pub u64);
 
 impl Random {
-    /// From 0 to just under 1.
+    /// A number from 0 to just under 1.
     pub fn uniform(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mut bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -12,14 +12,14 @@ use crate::report::page::render;
 use crate::report::table::Table;
 use crate::text::{count, printable};
 
-/// A terminal's table has so many rows, the worst first.
+/// The most rows in a terminal's table. The worst come first.
 const SHOWN_UNITS: usize = 32;
 const HEADINGS: [&str; 6] = ["", "runs", "failed", "slow", "best alone", "best in pairs"];
 
 /// Some runs of one unit, or of one pair.
 #[derive(Serialize)]
 struct Cell {
-    /// The places of its units in the list of all.
+    /// `x` and `y` are the indices of the cell's units.
     x: usize,
     y: usize,
     /// `failed`, `mixed`, `slow` or `pass`.
@@ -52,7 +52,7 @@ fn count_failed(trials: &[&TrialSummary]) -> usize {
         .count()
 }
 
-/// The best, for a stall or a slow partner says nothing of the unit itself.
+/// The best speed, because a stall or a slow partner says nothing of the unit itself.
 fn percent<'a>(trials: impl Iterator<Item = &'a &'a TrialSummary>) -> Option<String> {
     trials
         .filter_map(|trial| trial.speed)
@@ -60,7 +60,7 @@ fn percent<'a>(trials: impl Iterator<Item = &'a &'a TrialSummary>) -> Option<Str
         .map(|speed| format!("{speed:.0}%"))
 }
 
-/// One for each unit, the worst first.
+/// A row for each unit, the worst first.
 fn rows(output: &TriageOutput, names: &[String]) -> Vec<[String; 6]> {
     let by_unit = small_trials(output)
         .flat_map(|trial| trial.on.iter().map(move |name| (name, trial)))

@@ -28,7 +28,7 @@ pub fn host(before: &Conditions, after: &Conditions) -> Vec<String> {
         .collect()
 }
 
-/// The tolerance with which two runs show a slowdown of so many percent: half of it.
+/// The tolerance with which two runs show a slowdown of `slower` percent: half of that.
 pub fn tolerance_for(slower: f64) -> String {
     let half = slower / 2.0;
     let scale = if half < 1.0 { 100.0 } else { 10.0 };

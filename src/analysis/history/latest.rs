@@ -14,11 +14,11 @@ use crate::analysis::speed::repeats::MIN_REPEATS;
 use crate::analysis::speed::{Change, Series, Threshold, median};
 use crate::model::report::{CaseResult, Report};
 
-/// The level is found among so many of the latest nights.
+/// The number of latest nights among which the level is found.
 const WINDOW: usize = 30;
-/// Nights are taken until they have so many repeats in all.
+/// Nights are taken until their repeats add up to this.
 const ENOUGH_REPEATS: usize = 9;
-/// So many red nights outweigh a single pass.
+/// The number of red nights that outweigh a single pass.
 const RED_NIGHTS: usize = 3;
 
 /// What the cases of one run share.
@@ -56,7 +56,7 @@ impl Night {
 pub struct CaseHistory {
     series: IndexSet<Series>,
     passed: Vec<Night>,
-    /// Those that were slower than their own baseline.
+    /// The nights that were slower than their own baseline.
     red: Vec<Night>,
 }
 

@@ -12,10 +12,10 @@ pub const MIN_RUNS: usize = 6;
 const MAX_COST: f64 = 9.0;
 /// A new level takes three runs that are far from the old one.
 const LEVEL_PENALTY: f64 = 22.0;
-/// Or two, where the image or the host has changed.
+/// Two runs are enough where the image or the host has changed.
 const LEVEL_PENALTY_AT_EVENT: f64 = 16.0;
 const MIN_NOISE: f64 = 0.005;
-/// A drift is looked for among so many of the latest runs. An older one shows as steps.
+/// The number of latest runs in which a drift is looked for. An older drift shows as steps.
 const DRIFT_WINDOW: usize = 60;
 
 /// One run of a series.
@@ -36,7 +36,7 @@ pub struct Shift {
 }
 
 pub struct Fit {
-    /// For each run.
+    /// The fitted level of each run.
     pub levels: Vec<f64>,
     pub shifts: Vec<Shift>,
     pub noise: f64,
@@ -55,7 +55,7 @@ impl Fit {
     }
 }
 
-/// From a level to one run, which may stray by so much `noise`.
+/// The change from a level to one run, which may stray by `noise`.
 pub fn of_run(level: LogSpeed, run: LogSpeed, noise: f64, threshold: Threshold) -> Change {
     change(
         &Level::exact(level),
@@ -164,7 +164,7 @@ fn flat_levels(samples: &[RunSpeed], values: &[f64], noise: f64) -> Vec<f64> {
 
     // For each level of the grid, the cheapest way to end at it: its cost, and the run at which it came there.
     let mut ways = vec![(0.0, 0); grid.len()];
-    // For each run, that start in the cheapest way of all up to it.
+    // For each run, where the last level starts in the cheapest fit that ends there.
     let mut starts = Vec::new();
     let mut cheapest = 0.0;
     for (run, sample) in samples.iter().enumerate() {
@@ -209,7 +209,7 @@ struct Drift {
     start: usize,
     level: f64,
     slope: f64,
-    /// How much cheaper it is than the flat levels.
+    /// How much cheaper the drift is than the flat levels.
     gain: f64,
 }
 
@@ -219,7 +219,7 @@ fn best_drift(
     noise: f64,
     threshold: Threshold,
 ) -> Option<Drift> {
-    /// A shorter one cannot be told from a step.
+    /// A shorter drift cannot be told from a step.
     const SHORTEST: usize = 5;
     let count = samples.len();
     let mut best: Option<Drift> = None;
@@ -243,7 +243,7 @@ fn best_drift(
             gain += cost(samples[run].value - levels[run], noise)
                 - cost(samples[run].value - drifted, noise);
             if run >= start && levels[run] != levels[run - 1] {
-                // Where both explain it alike, a step is the likelier.
+                // Where a step and a drift fit equally well, prefer the step.
                 gain += if has_steps {
                     LEVEL_PENALTY
                 } else {

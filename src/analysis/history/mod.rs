@@ -16,7 +16,7 @@ pub use self::runs::read_runs;
 use self::runs::{BenchId, PastRun, Runs};
 use self::trends::{RunCurve, Trend, trends};
 use super::speed::{self, Threshold};
-use crate::format::history::{Change, ChangeKind, Direction, HistoryOutput};
+use crate::format::history::{ChangeKind, Direction, HistoryOutput, SpeedChange};
 use crate::model::case::CaseId;
 use crate::model::report::Report;
 use crate::text::{count, shell_words};
@@ -32,7 +32,7 @@ pub struct History {
 pub struct BenchHistory {
     pub name: String,
     pub is_slower: bool,
-    pub changes: Vec<Change>,
+    pub changes: Vec<SpeedChange>,
     pub plot: Option<Plot>,
 }
 
@@ -137,7 +137,7 @@ fn entries_by_bench(all: &Runs) -> IndexMap<&BenchId, IndexMap<usize, Vec<RunCur
     by_bench
 }
 
-/// It has the recipe and the ranks only where those tell it from another.
+/// A bench's name, with the recipe and the ranks only where they tell it from another bench.
 fn name_among(bench: &BenchId, all: &[&BenchId]) -> String {
     let mut name = bench.variant.after(&bench.case);
     let twins = all
@@ -161,7 +161,7 @@ fn clearest_shifts<'a>(trends: &'a [Trend<'a>]) -> Vec<(&'a Trend<'a>, &'a Shift
         .iter()
         .flat_map(|trend| trend.fit.shifts.iter().map(move |shift| (trend, shift)));
     let clarity = |(trend, shift): &(&Trend<'_>, &Shift)| shift.by.abs() / trend.fit.noise;
-    // The runs that it may belong to. A drift goes on to the end.
+    // The first and last run that a shift may belong to. A drift goes on to the end.
     let reach = |(trend, shift): &(&Trend<'_>, &Shift)| {
         let run = trend.band.entries[shift.at].run;
         (run, if shift.is_drift { usize::MAX } else { run + 2 })
@@ -197,7 +197,7 @@ fn change(
     trend: &Trend<'_>,
     shift: &Shift,
     runs: &[PastRun],
-) -> Change {
+) -> SpeedChange {
     let entries = &trend.band.entries;
     let before = entries[shift.at.saturating_sub(1)];
     let first = entries[shift.at];
@@ -222,7 +222,7 @@ fn change(
             &tolerance,
         ])
     };
-    Change {
+    SpeedChange {
         run: runs[first.run].path.clone(),
         bench: name.to_owned(),
         kind: if shift.is_drift {

@@ -46,7 +46,7 @@ pub struct Conditions {
     pub hosts: Vec<String>,
     /// The base's key, and each layer's diff ID.
     pub layers: IndexMap<String, Digest>,
-    /// By the name of its source.
+    /// Each git source's commit, by the source's name.
     pub commits: BTreeMap<String, String>,
     pub params: BTreeMap<String, String>,
 }
@@ -56,7 +56,7 @@ pub struct Curve {
     pub series: usize,
     /// Each size, with the median speed there. A metric has only the size 0.
     pub speeds: Box<[(u64, LogSpeed)]>,
-    /// The case's own.
+    /// The case's own tolerance.
     pub tolerance: Option<Tolerance>,
 }
 

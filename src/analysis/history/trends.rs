@@ -8,13 +8,13 @@ use super::runs::{Conditions, Curve};
 use crate::analysis::speed::{Change, LogSpeed, Question, Series, Threshold, median};
 use crate::text::size;
 
-/// A band's speed is the median of so many sizes, which is steadier than any one of them.
+/// The number of sizes in a band. Their median is steadier than any one of them.
 const BAND: usize = 3;
 
 /// A series in one run.
 #[derive(Clone, Copy)]
 pub struct RunCurve<'a> {
-    /// Its place among all runs.
+    /// The run's index among all runs.
     pub run: usize,
     pub conditions: &'a Conditions,
     pub curve: &'a Curve,
@@ -25,9 +25,9 @@ pub struct Band<'a> {
     /// The metric or the sizes, in words.
     pub measure: String,
     pub entries: Vec<RunCurve<'a>>,
-    /// For each entry, how far it is from the usual.
+    /// How far each entry's speed is from the usual.
     pub samples: Vec<RunSpeed>,
-    /// The least change of its level that counts.
+    /// The smallest change of level that counts.
     pub threshold: Threshold,
     /// The least that a comparison of two runs would show.
     pub threshold_of_two_runs: Threshold,
@@ -49,7 +49,7 @@ pub fn trends<'a>(series: &Series, entries: &[RunCurve<'a>]) -> Vec<Trend<'a>> {
     trends
 }
 
-/// From the largest sizes down. The sizes and the tolerance are those of the latest run.
+/// The bands, from the largest sizes down. The sizes and the tolerance are those of the latest run.
 pub fn bands<'a>(series: &Series, entries: &[RunCurve<'a>]) -> Vec<Band<'a>> {
     let Some(RunCurve { curve: latest, .. }) = entries.last() else {
         return Vec::new();

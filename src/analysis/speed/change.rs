@@ -9,7 +9,7 @@ pub struct Level {
     pub speed: LogSpeed,
     /// How far luck alone may have moved `speed`.
     pub noise: f64,
-    /// The runs that it rests on.
+    /// The number of runs behind the estimate.
     pub samples: usize,
 }
 
@@ -81,17 +81,17 @@ pub fn of_exact(from: LogSpeed, to: LogSpeed, threshold: Threshold) -> Change {
     change(&Level::exact(from), &Level::exact(to), threshold)
 }
 
-/// A speed as a share of one that it is so far `ahead` of. A rise from 0 has no ratio, and is given as a millionfold.
+/// The ratio of two speeds whose logarithms differ by `ahead`. A rise from 0 has no ratio, and counts as a millionfold.
 pub fn share(ahead: f64) -> f64 {
     ahead.exp().min(1e6)
 }
 
-/// How many percent faster a speed is that is so far `ahead`: -50 is twice the time.
+/// A difference of logarithms as a change in percent: -50 is twice the time.
 pub fn percent(ahead: f64) -> f64 {
     (share(ahead) - 1.0) * 100.0
 }
 
-/// What is held against what. That sets the tolerance of a case that has none.
+/// The kind of comparison, which sets the default tolerance.
 #[derive(Clone, Copy)]
 pub enum Question {
     /// The repeats of two runs, at this size.
@@ -109,7 +109,7 @@ pub enum Question {
 pub struct Threshold(pub f64);
 
 impl Threshold {
-    /// The tolerance that was `asked` for, or else the default. Those for sizes are AMD's cluster validation suite's.
+    /// The `asked` tolerance, or else the default. The defaults for sizes come from AMD's cluster validation suite.
     pub fn new(asked: Option<Tolerance>, question: Question) -> Self {
         let default = match question {
             Question::Size(..=0x10_0000) => 12.5,

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 
 use super::{Change, Doubt, Level, LogSpeed, Reading, Threshold, change, median, quantile, share};
-use crate::format::comparison::Sample;
+use crate::format::comparison::Medians;
 
 /// With fewer repeats on either side, too little is known of the noise to pass or fail a run.
 pub const MIN_REPEATS: usize = 3;
@@ -48,10 +48,10 @@ impl Repeats<'_> {
         self.at(1.0 - SLOW) - self.at(SLOW)
     }
 
-    pub fn sample(self) -> Sample {
+    pub fn medians(self) -> Medians {
         let measures = || self.0.iter().map(|reading| reading.measure);
         let of_median = |place| share(self.at(place) - self.speed());
-        Sample {
+        Medians {
             samples: self.0.len(),
             time_us: median(measures().filter_map(|measure| measure.time_us)),
             busbw: median(measures().filter_map(|measure| measure.bandwidth())),
@@ -82,14 +82,14 @@ impl Pair<'_> {
         }
     }
 
-    /// From a place among A's repeats to one among B's, with the noise of each.
+    /// The change from a quantile of A's repeats to one of B's, with the noise of each.
     fn change(self, places: [f64; 2], noises: [f64; 2]) -> Change {
         let from = self.a.level(places[0], noises[0]);
         change(&from, &self.b.level(places[1], noises[1]), self.threshold)
     }
 
-    /// The change at this size with no other to agree, which must stand far out of the scatter of both runs: of
-    /// their own, and of the `usual` at other sizes.
+    /// The change at this size, with no neighbour to confirm it. It must far exceed the scatter of both runs, here and
+    /// at the other sizes (`usual`).
     pub fn change_alone(self, usual: [f64; 2]) -> Change {
         let scatters = [
             self.a.scatter().max(usual[0]),

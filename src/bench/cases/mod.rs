@@ -113,7 +113,7 @@ pub fn asked(mut declared: Settings, request: &RunRequest) -> Settings {
     asked
 }
 
-/// `argv` with `settings`. It needs no GPUs but those that its ranks are given.
+/// The workload of a plain command, which needs no GPUs but those that its ranks are given.
 pub fn workload(mut argv: Vec<String>, settings: &Settings, request: &RunRequest) -> Workload {
     let mut settings = Settings {
         sweep: Axes::new(),

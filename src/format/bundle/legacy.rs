@@ -1,4 +1,4 @@
-//! Reads bundles of formats 1 and 2. They have no request, and list each case whole, as a job.
+//! Reads bundles of formats 1 and 2, which have no request and list each case whole, as a job.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;

@@ -20,7 +20,7 @@ pub const BUNDLE_FORMAT: u32 = 3;
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BundleManifest {
     pub format: u32,
-    /// Absent if the build failed.
+    /// The image's config, or `None` if the build failed.
     #[serde(deserialize_with = "required")]
     pub config: Option<ImageConfig>,
     pub bench: Bench,
@@ -28,7 +28,7 @@ pub struct BundleManifest {
     pub request: RunRequest,
     /// References that the image is known to have been published under.
     pub published: Vec<String>,
-    /// One for each result in the report, and for any that the run did not reach.
+    /// A case for each result in the report, and for any that the run did not reach.
     pub cases: Vec<RecordedCase>,
     /// The `--prebuilt` layers, each with the member that holds its folder.
     pub prebuilt: Vec<(String, String)>,

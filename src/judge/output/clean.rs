@@ -34,7 +34,7 @@ const MAX_PREFIX: usize = 200;
 /// Takes off the prefixes that are known, and any other that a program's first line has shown.
 #[derive(Default)]
 pub struct Cleaner {
-    /// The latest first.
+    /// The prefixes learnt so far, the latest first.
     learnt: Vec<Regex>,
 }
 

@@ -20,7 +20,7 @@ use crate::text::{Lines, decoded};
 
 pub struct Log {
     cleaner: Cleaner,
-    /// Every judge reads every log, for a script may run any of their programs.
+    /// Every judge reads every log, because a script may run any of their programs.
     judges: Vec<(&'static str, Box<dyn Judge>)>,
     /// The stretch before any run, and then one for each run.
     sections: Vec<Section>,
@@ -29,7 +29,7 @@ pub struct Log {
 
 #[derive(Default)]
 struct Section {
-    /// The judge that counted it as a run.
+    /// The judge that counted this section as a run.
     judge: Option<&'static str>,
     worst_failure: Option<PatternMatch>,
 }
@@ -42,13 +42,13 @@ pub struct Symptoms {
     /// The known failures that have an explanation, each once.
     pub explained: Vec<PatternMatch>,
     pub rccl: RcclLog,
-    /// It says that a process died of a signal.
+    /// The log says that a process died of a signal.
     pub has_crash: bool,
     /// mpirun says that a rank exited by itself.
     pub has_rank_exit: bool,
     /// A rank has called `MPI_Abort`, whose code may be 0.
     pub has_abort: bool,
-    /// It lists a rank on an emulated GPU.
+    /// The log lists a rank on an emulated GPU.
     pub is_emulated: bool,
     /// The first few instructions and calls that the emulator has said it lacks.
     pub emulator_lacks: Vec<String>,
@@ -57,10 +57,10 @@ pub struct Symptoms {
 /// What the judges make of a log.
 #[derive(Default)]
 pub struct LogResults {
-    /// Each with the failure that was printed during it.
+    /// The runs, each with the failure that was printed during it.
     pub runs: Vec<Assessment>,
     pub whole: Assessment,
-    /// Some judge knew the output, or was owed it.
+    /// Some judge recognised the output, or was named by the case.
     pub is_known: bool,
     /// The worst failures outside those runs.
     pub other_failures: Vec<PatternMatch>,
@@ -131,22 +131,22 @@ impl Log {
             if only.is_some_and(|only| only != name) {
                 continue;
             }
-            let Some(mut reading) = judge.finish(subject) else {
+            let Some(mut program) = judge.finish(subject) else {
                 continue;
             };
-            let last_run = reading.runs.len().saturating_sub(1);
+            let last_run = program.runs.len().saturating_sub(1);
             let own = sections.extract_if(.., |section| section.judge == Some(name));
             for (index, section) in own.enumerate() {
                 // A judge may have merged its runs into one.
                 if let Some(failure) = section.worst_failure
-                    && let Some(run) = reading.runs.get_mut(index.min(last_run))
+                    && let Some(run) = program.runs.get_mut(index.min(last_run))
                 {
                     failure.count_against(run);
                 }
             }
             results.is_known = true;
-            results.runs.extend(reading.runs);
-            results.whole.merge(reading.whole);
+            results.runs.extend(program.runs);
+            results.whole.merge(program.whole);
         }
         results.other_failures = sections
             .into_iter()
@@ -191,13 +191,13 @@ impl Symptoms {
         }
     }
 
-    /// Whether it says why a GPU, real or emulated, stopped a process.
+    /// Whether the log says why a GPU, real or emulated, stopped a process.
     pub fn has_gpu_stop(&self) -> bool {
         !self.emulator_lacks.is_empty() || self.certain_failure.is_some()
     }
 }
 
-/// As much of a log's text as a diagnosis quotes.
+/// Cuts a log's text to the length that a diagnosis quotes.
 pub fn quotable(text: &str) -> String {
     text[..text.floor_char_boundary(300)].to_owned()
 }

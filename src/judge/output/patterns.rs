@@ -18,15 +18,15 @@ pub struct LogPattern {
     pub verdict: Option<Verdict>,
     /// What such a line means, or most likely means. One that guesses says so.
     pub explanation: Option<String>,
-    /// Its explanation is worth giving even for a pass.
+    /// The explanation is worth giving even for a pass.
     pub always: bool,
-    /// Its verdict holds whatever the program is, and however it exits.
+    /// The verdict holds whatever the program is, and however it exits.
     pub certain: bool,
-    /// It says that a rank exited by itself, and was not killed by a signal.
+    /// The line says that a rank exited by itself, and was not killed by a signal.
     pub rank_exit: bool,
-    /// It says that a rank called `MPI_Abort`.
+    /// The line says that a rank called `MPI_Abort`.
     pub abort: bool,
-    /// It says that an RDMA adapter cannot be used, after which a run goes on over TCP.
+    /// The line says that an RDMA adapter cannot be used, after which a run goes on over TCP.
     pub lost_rdma: bool,
 }
 

@@ -16,7 +16,7 @@ pub struct RcclLog {
     /// For each way that a connection took, the first line that says so. `None` is a plug-in's network that may
     /// or may not be RDMA.
     pub connections: BTreeMap<Option<Transport>, String>,
-    /// Why it has no RDMA, in its own words.
+    /// The line that says why RCCL has no RDMA.
     pub why_no_rdma: Option<String>,
     /// The first line of each kind. All ranks tend to say the same, with other numbers.
     warnings: IndexMap<String, String>,
@@ -76,7 +76,7 @@ impl RcclLog {
             .take(3)
     }
 
-    /// The few lines from which all of this could be read again.
+    /// The few lines from which this whole `RcclLog` could be rebuilt.
     pub fn digest(&self) -> impl Iterator<Item = &String> {
         let is_over_sockets = self.connections.contains_key(&Some(Transport::Socket));
         let why_no_rdma = self.why_no_rdma.iter().filter(move |_| is_over_sockets);
@@ -86,7 +86,7 @@ impl RcclLog {
     }
 }
 
-/// From "Channel 00/0 : 3[1] -> 0[0] [receive] via NET/IB/0/GDRDMA".
+/// The transport in "Channel 00/0 : 3[1] -> 0[0] [receive] via NET/IB/0/GDRDMA".
 fn connection(message: &str) -> Option<Option<Transport>> {
     let (ends, way) = message.split_once(" via ")?;
     if !ends.contains(" -> ") {

@@ -16,12 +16,12 @@ pub const JUDGES: &[JudgeKind] = &[rccl::KIND, osu::KIND, imb::KIND, gtest::KIND
 /// The `judge` that goes by the exit status. Any results that the other judges know still count.
 pub const EXIT: &str = "exit";
 
-/// Past these a judge reads no further, and the log cannot pass.
+/// A judge stops results at these limits, and the log then cannot pass.
 const MAX_ROWS: usize = 50_000;
 const MAX_RUNS: usize = 2_000;
 
 pub struct JudgeKind {
-    /// As a recipe's `judge` has it.
+    /// The value of a recipe's `judge` key.
     pub name: &'static str,
     /// Whether a program with this file name gets this judge unasked.
     pub claims: fn(&str) -> bool,
@@ -32,14 +32,14 @@ pub trait Judge {
     /// Takes the next line, which has no line end, colour code or launcher's prefix.
     fn line(&mut self, line: &str);
 
-    /// How many runs of its programs have started so far. A line that shows a failure counts against the
-    /// latest run. A judge whose programs print such lines on purpose counts no runs.
+    /// How many runs of its programs have started so far. A line that shows a failure counts against the latest run. A
+    /// test may provoke a crash or an error and pass, so the judges of tests count no runs.
     fn runs(&self) -> usize {
         0
     }
 
     /// `None` if the output has nothing for this judge and nothing was expected.
-    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading>;
+    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<ProgramResults>;
 }
 
 /// Whose output a judge has read.
@@ -65,13 +65,13 @@ impl Subject<'_> {
 }
 
 #[derive(Default)]
-pub struct Reading {
+pub struct ProgramResults {
     pub runs: Vec<Assessment>,
     /// What belongs to no one run.
     pub whole: Assessment,
 }
 
-impl Reading {
+impl ProgramResults {
     fn of(runs: Vec<Assessment>) -> Self {
         let whole = Assessment::default();
         Self { runs, whole }
@@ -91,8 +91,8 @@ pub fn for_program(file_name: &str) -> &'static str {
         .map_or(EXIT, |kind| kind.name)
 }
 
-/// The reading of a case that had to print one table, and printed `runs` instead.
-fn not_one_table(runs: Vec<Assessment>, problem: &str) -> Reading {
+/// The result of a case that had to print one table, and printed `runs` instead.
+fn not_one_table(runs: Vec<Assessment>, problem: &str) -> ProgramResults {
     let mut run = Assessment::default();
     for mut each in runs {
         // The tables of several copies are mixed up, so their gaps mean nothing.
@@ -101,7 +101,7 @@ fn not_one_table(runs: Vec<Assessment>, problem: &str) -> Reading {
         run.merge(each);
     }
     run.invalidate(problem);
-    Reading::of(vec![run])
+    ProgramResults::of(vec![run])
 }
 
 /// Counts the rows that a judge has kept, so that a huge log takes bounded memory.

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::rccl::NO_MPI;
-use super::{Judge, JudgeKind, Reading, RowBudget, Subject, not_one_table, number};
+use super::{Judge, JudgeKind, ProgramResults, RowBudget, Subject, not_one_table, number};
 use crate::judge::assessment::Assessment;
 use crate::model::case::PlacedCase;
 use crate::model::judgement::{Measure, Row};
@@ -23,7 +23,7 @@ struct Osu {
 
 #[derive(Default)]
 struct Table {
-    /// In lower case and without spaces, such as "avglatency(us)".
+    /// The headings, in lower case and without spaces, such as "avglatency(us)".
     columns: Vec<String>,
     /// The data type of the rows that come next.
     series: String,
@@ -32,7 +32,7 @@ struct Table {
     cut_row: Option<u64>,
     /// The first size with wrong values.
     wrong_size: Option<u64>,
-    /// Few of the benches say.
+    /// The number of ranks, which few of the benches print.
     ranks: Option<u32>,
 }
 
@@ -63,23 +63,23 @@ impl Judge for Osu {
         self.tables.len()
     }
 
-    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
-        let mut reading = Reading::of(self.tables.iter().map(Table::assess).collect());
+    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<ProgramResults> {
+        let mut results = ProgramResults::of(self.tables.iter().map(Table::assess).collect());
         match (subject, self.tables.len()) {
-            (Subject::Own(_), 0) => reading = not_one_table(reading.runs, "it printed no table"),
-            (Subject::Own(placed), 1) => check_last_size(placed, &mut reading.runs[0]),
+            (Subject::Own(_), 0) => results = not_one_table(results.runs, "it printed no table"),
+            (Subject::Own(placed), 1) => check_last_size(placed, &mut results.runs[0]),
             (Subject::Own(placed), tables) => {
                 let mut problem = format!("it printed {tables} headers instead of one");
                 if placed.launch.ranks() > 1 {
                     problem += &format!("; {NO_MPI}");
                 }
-                reading = not_one_table(reading.runs, &problem);
+                results = not_one_table(results.runs, &problem);
             }
             (_, 0) => return None,
             (Subject::SavedLog(Some(_)), _)
                 if self.tables.iter().any(|table| table.ranks.is_none()) =>
             {
-                reading
+                results
                     .whole
                     .remark("OSU does not list its ranks, so their number was not checked")
             }
@@ -90,11 +90,11 @@ impl Judge for Osu {
                 && ranks != expected
             {
                 let why = format!("it had {ranks} ranks, and {expected} were expected");
-                reading.whole.invalidate(why);
+                results.whole.invalidate(why);
             }
         }
-        self.budget.report(&mut reading.whole);
-        Some(reading)
+        self.budget.report(&mut results.whole);
+        Some(results)
     }
 }
 
@@ -230,7 +230,7 @@ fn columns(header: &str) -> Vec<String> {
     columns
 }
 
-/// With the command at hand, the last size is known too: that of `-m [MIN:]MAX`, or at least 1 MiB.
+/// Checks the last size against the command: the MAX of `-m [MIN:]MAX`, or at least 1 MiB.
 fn check_last_size(placed: &PlacedCase, run: &mut Assessment) {
     let argv = &placed.launch.argv;
     if flag_value(argv, "-M", "--mem-limit").is_some() {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Judge, JudgeKind, Reading, Subject};
+use super::{Judge, JudgeKind, ProgramResults, Subject};
 use crate::judge::assessment::Assessment;
 use crate::judge::output::quotable;
 use crate::model::judgement::Verdict;
@@ -51,7 +51,7 @@ impl Judge for Pytest {
         self.last = Some(summary);
     }
 
-    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
+    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<ProgramResults> {
         let mut whole = Assessment::default();
         match (self.first_with_failure, self.last) {
             (Some(summary), _) => whole.find(Verdict::Fail, format_args!("pytest says: {summary}")),
@@ -67,7 +67,7 @@ impl Judge for Pytest {
             }
             (None, None) => return None,
         }
-        Some(Reading {
+        Some(ProgramResults {
             runs: Vec::new(),
             whole,
         })

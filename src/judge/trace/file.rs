@@ -9,7 +9,7 @@ use crate::text::printable;
 const HEADER: usize = 64;
 const SLOTS: usize = 64;
 const EVENTS: usize = 16_384;
-/// Of a total and of an event alike.
+/// The size in bytes of a total, and of an event.
 const ITEM: usize = 56;
 pub const SIZE: usize = HEADER + (SLOTS + EVENTS) * ITEM;
 

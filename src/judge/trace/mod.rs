@@ -21,7 +21,7 @@ pub struct Call {
     pub name: std::rc::Rc<str>,
     /// Counts this function's calls from 1.
     ordinal: u64,
-    /// Which library's collectives on all ranks it belongs to, and its position among them.
+    /// The call's sequence (one library's collectives on all ranks), and its position in that sequence.
     place: Option<(u64, u64)>,
     bytes: u64,
     /// Nanoseconds since 1970.
@@ -31,10 +31,10 @@ pub struct Call {
 
 #[derive(Debug, Default)]
 pub struct RankTrace {
-    /// The size of the job that it took itself to be in, or 0 if it never learned that.
+    /// The job's size as this rank saw it, or 0 if it never learned that.
     pub ranks: u64,
     pub totals: Vec<TraceTotal>,
-    /// The latest, oldest first.
+    /// The latest calls, oldest first.
     calls: Vec<Call>,
 }
 

@@ -12,9 +12,9 @@ use super::{Findings, GoodImage, Mystery, Next, Setup, runs_alone, whole};
 use crate::analysis::speed::{Change, Doubt, change, of_exact, share};
 
 const MIN_ROUNDS: usize = 3;
-/// Of each image, for their speeds to be compared.
+/// The fewest trials of each image for their speeds to be compared.
 const MIN_TRIALS: usize = 6;
-/// The same, for the whole fleet as one group.
+/// The fewest trials of each image on the whole fleet as one group.
 const WHOLE_RUNS: usize = 5;
 const MAX_ROUNDS: usize = 16;
 
@@ -89,7 +89,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
         );
     }
 
-    // What every unit has alone, or only the whole has, could not be seen by comparing the suspect image with itself.
+    // Comparing the suspect image with itself cannot show a fault that every single unit has, or only the whole fleet.
     let good_alone = of_size(1, &good);
     let rounds_alone = match (runs_alone(before), found.bad_units.is_empty()) {
         (false, _) => 1,
@@ -161,7 +161,7 @@ fn on<'a>(group: &Group, trials: &[&'a Trial]) -> Vec<&'a Trial> {
         .collect()
 }
 
-/// Whether one of these is faster than one of the `others` by some measure, if only by luck.
+/// Whether one of `trials` is faster than one of `others` by some measure, if only by luck.
 fn is_any_ahead(trials: &[&Trial], others: &[&Trial]) -> bool {
     for (trial, other) in trials.iter().cartesian_product(others) {
         for (measure, speed) in &trial.speeds {
@@ -229,9 +229,9 @@ fn innocent_units(found: &Findings, good: &[&Trial], before: &[Trial]) -> BTreeS
 /// How the good image's speed compares with the suspect one's.
 #[derive(Default)]
 struct Lead {
-    /// The measure by which it is furthest ahead, beyond the noise.
+    /// The measure by which the good image is furthest ahead, beyond the noise.
     proved: Option<GoodImage>,
-    /// By some measure it is ahead, but within the noise.
+    /// The good image is ahead by some measure, but within the noise.
     is_possible: bool,
 }
 

@@ -9,26 +9,26 @@ use super::trial::{Group, Trial, Unit};
 
 /// A unit or a link is blamed once the chance that any would fail so often by luck is under this.
 const DOUBT: f64 = 0.005;
-/// A suspect is let go after so many passes in a row. They would show a fault of 30% of runs, 95 times in 100.
+/// A suspect is cleared after this many passes in a row, which would catch a fault in 30% of runs 95 times in 100.
 const PASSES_TO_CLEAR: usize = 9;
-/// Each end of a blamed link has passed at least so often with others.
+/// A link is blamed only if each end has passed this often with others.
 const LINK_CREDIT: usize = 3;
 
 #[derive(Default)]
 pub struct Failures {
     pub blamed: BTreeSet<Unit>,
     pub blamed_links: BTreeSet<Group>,
-    /// In a failure that nothing blamed explains, and not let go yet.
+    /// The units in a failure that nothing blamed explains, until they are cleared.
     pub suspects: BTreeSet<Unit>,
-    /// Those to run again now.
+    /// The links to run again now.
     pub suspect_links: BTreeSet<Group>,
 }
 
 impl Failures {
-    /// `trials` are of single units and of pairs, among so many `units`.
+    /// `trials` are of single units and of pairs. `units` is the size of the fleet.
     pub fn of(trials: &[&Trial], units: usize) -> Self {
         let mut found = Self::default();
-        // Each one that is blamed takes its failures off the others.
+        // Blame one unit or link at a time: its failures then no longer count against the others.
         loop {
             let mut open = trials.to_vec();
             open.retain(|trial| !found.explains(trial));
@@ -88,7 +88,7 @@ fn tally(trials: &[&Trial]) -> Tally {
     }
 }
 
-/// The one that fails the most surely more often than the groups without it do.
+/// The unit that most surely fails more often than the groups without it.
 fn worst_unit(trials: &[&Trial], involved: &BTreeSet<Unit>, units: usize) -> Option<Unit> {
     let own = |unit: Unit| trials.iter().filter(move |trial| trial.has(unit));
     // Two dead hosts must not make each other look ordinary.
@@ -99,7 +99,7 @@ fn worst_unit(trials: &[&Trial], involved: &BTreeSet<Unit>, units: usize) -> Opt
         .collect();
     let doubt = |unit: Unit| {
         let failed = own(unit).filter(|trial| trial.has_failed).collect_vec();
-        // With only ever one partner, it may be their link.
+        // If the unit only ever fails with one partner, their link may be at fault.
         if failed
             .iter()
             .all(|trial| trial.group.len() == 2 && trial.group == failed[0].group)
@@ -150,7 +150,7 @@ impl<'a> FailingLink<'a> {
         })
     }
 
-    /// Its first failure only made it one of so many `candidates`.
+    /// The link's first failure does not count: it only made the link one of the `candidates`.
     fn is_beyond_luck(&self, candidates: usize) -> bool {
         let chance = Tally::streak(self.failures - 1).chance_beside(self.apart);
         self.credit >= LINK_CREDIT && chance * candidates as f64 <= DOUBT

@@ -21,7 +21,7 @@ impl Meetings {
         Self(counts)
     }
 
-    /// How many of `others` it has never been a pair with.
+    /// How many of `others` have never been paired with `unit`.
     pub fn strangers(&self, unit: Unit, others: &[Unit]) -> usize {
         others
             .iter()
@@ -29,7 +29,7 @@ impl Meetings {
             .count()
     }
 
-    /// Pairs up `units`. Each suspect gets a partner that is none, and each unit the one that it has met least.
+    /// Pairs up `units`. A suspect gets a partner that is not suspect, and each unit the partner that it has met least.
     pub fn pair_up(&self, units: &[Unit], suspects: &BTreeSet<Unit>, round: usize) -> Vec<Group> {
         // Neighbours often share a switch, so the order is shuffled, though the same for the same trials.
         let shuffled = |unit: Unit| {
@@ -64,7 +64,7 @@ impl Meetings {
     }
 }
 
-/// As many of `groups` as share no unit, the earlier ones first.
+/// Picks groups that share no unit, preferring the earlier ones.
 pub fn disjoint(groups: impl IntoIterator<Item = Group>) -> Vec<Group> {
     let mut taken = BTreeSet::new();
     let mut chosen = Vec::new();

@@ -1,6 +1,6 @@
 //! How likely a bad record is to be luck.
 
-/// So many `runs`, of which so many were `bad`.
+/// A number of runs, and how many of them were bad.
 #[derive(Clone, Copy)]
 pub struct Tally {
     pub bad: usize,
@@ -14,8 +14,8 @@ impl Tally {
 
     /// The chance of a record this bad or worse, for something that is no different from the `others`.
     ///
-    /// It is the tail of the beta-binomial distribution, which allows for how little a few others say of the true
-    /// rate. The terms are kept as logarithms, for they can be too small for an `f64`.
+    /// This is the tail of the beta-binomial distribution, which allows for how little a few others say of the true
+    /// rate. The terms are kept as logarithms, because they can be too small for an `f64`.
     pub fn chance_beside(self, others: Tally) -> f64 {
         let bad = (others.bad + 1) as f64;
         let good = (others.runs - others.bad + 1) as f64;

@@ -2,6 +2,9 @@
 //!
 //! Each unit runs alone, and then in pairs with new partners until each is cleared or blamed. Then all that are
 //! left run as one group, which is shrunk if it fails. With a good image, `crossing` comes last.
+//!
+//! The search pairs hosts, and does not halve the fleet. One stall would send halving down the wrong half, and a
+//! group's speed depends on its size.
 
 mod crossing;
 mod failures;
@@ -24,9 +27,9 @@ use self::slowness::Slowness;
 pub use self::trial::{Group, Software, Trial, Unit};
 use self::trial::{of_size, singles};
 
-/// With fewer, the search knows too little of the noise.
+/// With fewer trials, the search knows too little of the noise.
 const MIN_TRIALS: usize = 12;
-/// For units that stay in doubt. `--all-pairs` and `--repeat` come on top.
+/// The most rounds for units that stay in doubt. `--all-pairs` and `--repeat` come on top.
 const MAX_ROUNDS: usize = 24;
 /// If not even half the speed would stand out from the noise, nothing is known.
 const MAX_MARGIN: f64 = std::f64::consts::LN_2;
@@ -70,13 +73,13 @@ impl Findings {
 pub enum Mystery {
     TooFewUnits,
     TooNoisy,
-    /// These are faster than the rest, who are more.
+    /// These units are faster than the majority.
     MostAreSlower(Group),
     /// This share of the small groups fail, wherever they are.
     FailsAnywhere(f64),
-    /// It fails, and no part of it that was tried does.
+    /// This group fails, and no part of it that was tried does.
     FailsTogether(Group),
-    /// It is under the suite's own limit, and no unit is slower than the others.
+    /// This group is under the suite's own limit, and no unit is slower than the others.
     EvenlySlow(Group),
 }
 
@@ -84,9 +87,9 @@ pub enum Mystery {
 pub enum GoodImage {
     /// The good image does well where the suspect one does not.
     Works,
-    /// It passes on each unit alone, which the suspect one does on none.
+    /// The good image passes on each unit alone, and the suspect one on none.
     WorksAlone,
-    /// It does well on these units, on which alone the suspect one does not.
+    /// Only the suspect image does badly, and only on these units.
     WorksOn(BTreeSet<Unit>),
     /// On groups of this size, the suspect image has this share of its speed, by this measure.
     IsFaster {
@@ -94,7 +97,7 @@ pub enum GoodImage {
         measure: String,
         share: f64,
     },
-    /// It has the same trouble.
+    /// The good image has the same trouble.
     SuffersToo,
 }
 
@@ -116,7 +119,7 @@ struct Search<'a> {
     setup: Setup,
     trials: &'a [Trial],
     rounds: usize,
-    /// Those of single units and of pairs.
+    /// The trials of single units and of pairs.
     small: Vec<&'a Trial>,
     failures: Failures,
     alone: Slowness,
@@ -132,7 +135,7 @@ impl<'a> Search<'a> {
             .filter(|trial| trial.group.len() == 2 || trial.group.len() == 1 && runs_alone)
             .collect_vec();
         let failures = Failures::of(&small, setup.units);
-        // Of two units, neither is the odd one out.
+        // With only two units, neither is the odd one out.
         let slowness = |size: usize| {
             let mut passed = of_size(size, &small);
             passed
@@ -290,7 +293,8 @@ impl<'a> Search<'a> {
         Some(groups).filter(|groups| !groups.is_empty())
     }
 
-    /// All that are left as one group, or the parts of the smallest that has failed. The error is the end.
+    /// The next large groups: all remaining units as one, or the parts of the smallest group that failed. `Err` ends
+    /// the search, with what is left unexplained.
     fn large_round(&self, found: &Findings) -> Result<Vec<Group>, Option<Mystery>> {
         let has_run = |group: &Group| self.trials.iter().any(|trial| trial.group == *group);
         let failed = self

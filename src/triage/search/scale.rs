@@ -7,12 +7,12 @@ use itertools::Itertools;
 use super::trial::{Trial, Unit};
 use crate::analysis::speed::{self, Change, Level, LogSpeed, Threshold, of_exact};
 
-/// The noise is taken from so many values, for that takes their number squared.
+/// The most values that the noise is estimated from, because the cost is quadratic.
 const NOISE_SAMPLES: usize = 48;
 
 #[derive(Clone, Copy)]
 pub struct Reference {
-    /// That of a healthy group.
+    /// The speed of a healthy group.
     pub speed: LogSpeed,
     /// The standard deviation of one run.
     pub noise: f64,
@@ -42,7 +42,7 @@ impl Reference {
         (4.0 * self.noise).max(self.threshold.0)
     }
 
-    /// From a healthy group to one run. The noise widens the tolerance, and the conclusion says how far.
+    /// The change from a healthy group to one run. The noise widens the tolerance, and the conclusion says how far.
     fn change_to(&self, run: LogSpeed) -> Change {
         of_exact(self.speed, run, Threshold(self.margin()))
     }
@@ -58,7 +58,7 @@ impl Reference {
     }
 }
 
-/// By measure.
+/// The reference for each measure.
 #[derive(Default)]
 pub struct Scale(pub BTreeMap<String, Reference>);
 
@@ -92,7 +92,7 @@ impl Scale {
             .any(|(usual, speed)| usual.change_to(speed).is_slower())
     }
 
-    /// Noise only slows a run, so this one shows that the usual group is not a healthy one.
+    /// Whether a trial is faster than usual. Noise only slows a run, so the usual group is then not a healthy one.
     pub fn is_ahead(&self, trial: &Trial) -> bool {
         self.references(trial)
             .any(|(usual, speed)| usual.change_to(speed).is_faster())
@@ -114,8 +114,8 @@ impl Scale {
     }
 }
 
-/// From the groups whose units have each been near the fastest in some run. Choosing by unit, and not by a run's
-/// own figure, keeps their unlucky runs in.
+/// The reference of the groups whose units have each been near the fastest in some run. Choosing by unit, and not by a
+/// run's own figure, keeps their unlucky runs in.
 fn reference(runs: &[(&Trial, f64)], threshold: Threshold) -> Reference {
     let rough = Reference::of(
         &runs.iter().map(|(_, speed)| *speed).collect_vec(),

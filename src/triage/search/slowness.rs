@@ -8,9 +8,9 @@ use super::luck::Tally;
 use super::scale::Scale;
 use super::trial::{Group, Trial, Unit};
 
-/// Something is blamed once the chance that any of its kind would look so bad by luck is under this.
+/// A unit or a link is blamed once the chance that any would look so slow by luck is under this.
 const DOUBT: f64 = 0.01;
-/// A small fleet gets the same number of runs as one of this size, for it knows less of its noise.
+/// A small fleet gets as many runs as a fleet of this size, because less is known of its noise.
 const LEAST_CANDIDATES: usize = 32;
 
 /// A group is faster than the rest once it has been so in this many runs, and in all of its runs.
@@ -76,7 +76,7 @@ impl Slowness {
             verdicts.insert(unit);
         }
         if 2 * cleared.len() < units {
-            // Which of them are in the wrong is not for a vote to say.
+            // If most hosts are slow, there is no healthy majority to compare with, so blame none.
             let blamed = std::mem::take(&mut found.blamed);
             if found.suspects.is_empty() {
                 found.faster = cleared.clone();

@@ -146,7 +146,7 @@ fn slow_hosts_among_64_are_named_in_five_rounds() {
 
 #[test]
 fn halving_is_wrong_more_often() {
-    // It is told the healthy speed, and splits each group that is 5% under it.
+    // Halving is told the healthy speed, and splits each group that is 5% under it.
     let halving = |fleet: &mut Fleet| {
         let mut groups = vec![(0..64).collect_vec()];
         let mut named = BTreeSet::new();

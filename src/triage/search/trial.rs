@@ -5,27 +5,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::analysis::speed::{LogSpeed, Threshold};
 
 pub type Unit = usize;
-/// In rising order.
+/// Units, in rising order.
 pub type Group = Vec<Unit>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Software {
     /// The image that is in doubt.
     Suspect,
-    /// That of `--good`.
+    /// The image of `--good`.
     Good,
 }
 
 #[derive(Clone, Debug)]
 pub struct Trial {
-    /// From 0. The trials of one round ran at once.
+    /// The round, from 0. The trials of one round ran at once.
     pub round: usize,
     pub software: Software,
     pub group: Group,
     pub has_failed: bool,
-    /// It is `slow` by the suite's own `expect`.
+    /// The trial is `slow` by the suite's own `expect`.
     pub is_under_floor: bool,
-    /// Its speed by each measure, unless it has failed.
+    /// The speed by each measure. Empty if the trial failed.
     pub speeds: BTreeMap<String, LogSpeed>,
     /// However quiet the runs are, a smaller difference is not slow.
     pub threshold: Threshold,

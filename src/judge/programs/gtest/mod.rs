@@ -5,7 +5,7 @@ mod output;
 use itertools::Itertools;
 use output::{MAX_TESTS, Tests};
 
-use super::{Judge, JudgeKind, Reading, Subject};
+use super::{Judge, JudgeKind, ProgramResults, Subject};
 use crate::judge::assessment::Assessment;
 use crate::model::judgement::Verdict;
 use crate::text::{count, some_of};
@@ -21,11 +21,11 @@ impl Judge for Tests {
         self.read_line(line);
     }
 
-    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
+    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<ProgramResults> {
         if self.is_empty() && !matches!(subject, Subject::Own(_)) {
             return None;
         }
-        Some(Reading {
+        Some(ProgramResults {
             runs: Vec::new(),
             whole: assess(&self),
         })

@@ -8,9 +8,9 @@ use regex::Regex;
 use crate::judge::output::quotable;
 use crate::model::judgement::{TestResult, Verdict};
 
-/// Past this many, a log is not read on, and cannot pass.
+/// Reading stops at this many tests, and the log then cannot pass.
 pub const MAX_TESTS: usize = 100_000;
-/// Of what a test prints, so much is kept for its failure.
+/// The most bytes of a test's output that are kept for its failure.
 const MAX_OUTPUT: usize = 4000;
 
 /// What all the copies of a program, and all their repeats, have said together.
@@ -31,14 +31,14 @@ pub struct Tests {
     /// Some summary says that no test ran.
     pub has_empty_run: bool,
     pub is_too_long: bool,
-    /// Since the last test started.
+    /// The output since the last test started.
     output: String,
 }
 
 #[derive(Debug)]
 struct Test {
     result: TestResult,
-    /// The copies that have started it and not ended it.
+    /// How many copies of the program have started the test and not ended it.
     running: u64,
     ended: u64,
 }
@@ -150,7 +150,7 @@ impl Tests {
         self.by_name.values().map(|test| test.ended).sum()
     }
 
-    /// One for each name, with its worst verdict. A test that never ended is `invalid`, unless it failed too.
+    /// A result for each test, with its worst verdict. A test that never ended is `invalid`, unless it failed too.
     pub fn results(&self) -> Vec<TestResult> {
         let mut results = Vec::new();
         for test in self.by_name.values() {
@@ -164,7 +164,7 @@ impl Tests {
     }
 }
 
-/// From `Suite.Name/0, where GetParam() = 4 (12 ms)`.
+/// The test's name in `Suite.Name/0, where GetParam() = 4 (12 ms)`.
 fn name_in(text: &str) -> String {
     quotable(text.split([' ', ',']).next().unwrap_or_default())
 }

@@ -9,13 +9,13 @@ const MAX_NAMES: usize = 500;
 #[derive(Default)]
 pub struct Benchmarks {
     part: Part,
-    /// The words of its command line.
+    /// The words of IMB's command line.
     arguments: Vec<String>,
-    /// Those that it has announced.
+    /// The benchmarks that IMB has announced.
     listed: Vec<String>,
-    /// Those that it does not know.
+    /// The names that IMB does not know.
     unknown: Vec<String>,
-    /// Those that do not fit its number of ranks.
+    /// The benchmarks that do not fit the number of ranks.
     skipped: Vec<String>,
 }
 
@@ -80,7 +80,7 @@ impl Benchmarks {
         }
     }
 
-    /// Whether the command line names it, or a file of names. Otherwise it is only among the defaults.
+    /// Whether the command line names the benchmark, or a file of names. Otherwise it is only among the defaults.
     fn is_asked_for(&self, name: &str) -> bool {
         let mut words = self.arguments.iter().flat_map(|word| word.split(','));
         words.any(|word| word.eq_ignore_ascii_case(name) || word == "-input")

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use self::benchmarks::Benchmarks;
 use super::rccl::NO_MPI;
-use super::{Judge, JudgeKind, Reading, RowBudget, Subject, not_one_table, number};
+use super::{Judge, JudgeKind, ProgramResults, RowBudget, Subject, not_one_table, number};
 use crate::judge::assessment::Assessment;
 use crate::judge::output::quotable;
 use crate::model::judgement::{Measure, Row, Verdict};
@@ -44,7 +44,7 @@ struct Table {
     mode: String,
     processes: u32,
     groups: u32,
-    /// The processes that sit it out.
+    /// The number of processes that take no part.
     waiting: u32,
     columns: Vec<String>,
     rows: Vec<Row>,
@@ -71,25 +71,25 @@ impl Judge for Imb {
         self.runs.len()
     }
 
-    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
+    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<ProgramResults> {
         let runs = self.runs.iter().map(|run| run.assess(subject.ranks()));
         let runs = runs.collect_vec();
-        let mut reading = match (subject, runs.len()) {
+        let mut results = match (subject, runs.len()) {
             (Subject::Own(_), 0) => not_one_table(runs, "it printed no table"),
             (Subject::Own(_), titles @ 2..) => not_one_table(
                 runs,
                 &format!("it printed {titles} titles instead of one; {NO_MPI}"),
             ),
             (_, 0) => return None,
-            _ => Reading::of(runs),
+            _ => ProgramResults::of(runs),
         };
-        self.budget.report(&mut reading.whole);
-        Some(reading)
+        self.budget.report(&mut results.whole);
+        Some(results)
     }
 }
 
 impl ImbRun {
-    /// Returns whether it has kept anything of the line.
+    /// Returns whether anything of the line was kept.
     fn read_line(&mut self, line: &str) -> bool {
         let words = line.split_whitespace().take(32).collect_vec();
         let count = |word: &str| word.parse().unwrap_or(0);
@@ -219,7 +219,7 @@ impl Table {
         });
     }
 
-    /// What it lacks to be a proof. `largest_size` is the run's, unless the user has listed the sizes.
+    /// Why the table is no proof. `largest_size` is the run's, unless the user has listed the sizes.
     fn gap(&self, largest_size: Option<u64>) -> Option<String> {
         if let Some(row) = &self.broken_row {
             return Some(format!("a row has no figures: {row}"));

@@ -21,7 +21,7 @@ pub fn is_json(start: &[u8]) -> bool {
     letters.starts_with(b"{\"") || letters == b"[{\""
 }
 
-/// `ranks` is the number that it must show.
+/// `ranks` is the number of ranks that the file must show.
 pub fn assess(json: &[u8], ranks: Option<u32>) -> Assessment {
     read(json, ranks).unwrap_or_else(|error| {
         let mut run = Assessment::default();
@@ -109,7 +109,7 @@ struct Config {
     step_bytes: Option<u64>,
     #[serde(default)]
     validation: Value,
-    /// One for each process.
+    /// An entry for each process.
     devices: Vec<Value>,
 }
 
@@ -164,7 +164,7 @@ impl ResultsFile {
     }
 }
 
-/// One half of a row.
+/// A record of `-Z json`: the out-of-place or the in-place half of a row.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct HalfRow {

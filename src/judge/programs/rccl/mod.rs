@@ -9,7 +9,7 @@ use itertools::Itertools;
 pub use output::tests::LOG;
 use output::{Parser, SizeRange, Table};
 
-use super::{Judge, JudgeKind, MAX_ROWS, Reading, Subject, not_one_table};
+use super::{Judge, JudgeKind, MAX_ROWS, ProgramResults, Subject, not_one_table};
 use crate::judge::assessment::Assessment;
 use crate::model::case::PlacedCase;
 use crate::model::judgement::{Row, Verdict};
@@ -32,20 +32,20 @@ impl Judge for Parser {
         self.tables.len()
     }
 
-    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<Reading> {
+    fn finish(self: Box<Self>, subject: Subject<'_>) -> Option<ProgramResults> {
         let Parser { tables, budget, .. } = *self;
-        let mut reading = match subject {
+        let mut results = match subject {
             Subject::Own(placed) => read_own(&tables, placed),
             _ if tables.is_empty() => return None,
             Subject::Script(placed) => read_script(&tables, placed),
             Subject::SavedLog(ranks) => read_saved(&tables, ranks),
         };
-        budget.report(&mut reading.whole);
-        Some(reading)
+        budget.report(&mut results.whole);
+        Some(results)
     }
 }
 
-fn read_own(tables: &[Table], placed: &PlacedCase) -> Reading {
+fn read_own(tables: &[Table], placed: &PlacedCase) -> ProgramResults {
     let ranks = placed.launch.ranks();
     let mut runs = tables
         .iter()
@@ -55,7 +55,7 @@ fn read_own(tables: &[Table], placed: &PlacedCase) -> Reading {
         [] => not_one_table(runs, "it printed no table"),
         [table] => {
             check_range(table, &placed.launch.argv, &mut runs[0]);
-            Reading::of(runs)
+            ProgramResults::of(runs)
         }
         _ => {
             // Where copies interleave, the head of one can be cut into two tables.
@@ -71,32 +71,32 @@ fn read_own(tables: &[Table], placed: &PlacedCase) -> Reading {
     }
 }
 
-fn read_script(tables: &[Table], placed: &PlacedCase) -> Reading {
-    let mut reading = Reading::of(tables.iter().map(|table| assess(table, None)).collect());
+fn read_script(tables: &[Table], placed: &PlacedCase) -> ProgramResults {
+    let mut results = ProgramResults::of(tables.iter().map(|table| assess(table, None)).collect());
     if placed.launch.ranks() > 1 && are_one_rank_jobs(tables) {
-        reading.whole.invalidate(NO_MPI);
+        results.whole.invalidate(NO_MPI);
     }
-    reading
+    results
 }
 
-fn read_saved(tables: &[Table], ranks: Option<u32>) -> Reading {
-    let mut reading = Reading::default();
+fn read_saved(tables: &[Table], ranks: Option<u32>) -> ProgramResults {
+    let mut results = ProgramResults::default();
     for table in tables {
-        // Whoever gives --ranks may have counted its processes or its GPUs.
+        // --ranks may count the processes or the GPUs.
         let processes = match ranks {
             Some(gpus) if gpus as usize == table.ranks.len() => {
                 Some(gpus / table.ranks_per_process.max(1))
             }
             processes => processes,
         };
-        reading.runs.push(assess(table, processes));
+        results.runs.push(assess(table, processes));
     }
     if ranks != Some(1) && are_one_rank_jobs(tables) {
-        reading.whole.invalidate(format_args!(
+        results.whole.invalidate(format_args!(
             "{NO_MPI} If they were meant to, say --ranks 1."
         ));
     }
-    reading
+    results
 }
 
 fn are_one_rank_jobs(tables: &[Table]) -> bool {
@@ -133,7 +133,7 @@ fn assess(table: &Table, processes: Option<u32>) -> Assessment {
     run
 }
 
-/// What a table lacks to be a proof.
+/// Why a table is no proof.
 fn gaps(table: &Table, processes: Option<u32>) -> Vec<String> {
     if table.rows.is_empty() && table.footer_ok.is_none() {
         let place = match table.cut_row {
@@ -223,8 +223,8 @@ fn is_rounded_from(printed: u64, asked: u64, ranks: u64) -> bool {
     }
 }
 
-/// The sweep that must be complete is the one announced. A wrapper script may have made that another than
-/// the command asks for.
+/// Remarks if the announced sizes are not those of the command, as after a wrapper script. The announced sizes are the
+/// ones that must be complete.
 fn check_range(table: &Table, argv: &[String], run: &mut Assessment) {
     let Some(SizeRange { min, max, .. }) = table.sweep.filter(|_| !table.is_reduced) else {
         return;

@@ -38,7 +38,7 @@ pub struct Table {
     pub ranks_per_process: u32,
     pub ranks: BTreeSet<u32>,
     pub repeats_a_rank: bool,
-    /// It has shortened its sweep for want of memory.
+    /// The program has lowered its largest size for lack of memory.
     pub is_reduced: bool,
     pub is_unchecked: bool,
     pub has_header: bool,
@@ -50,7 +50,7 @@ pub struct Table {
     /// Whether the footer says that all values were right.
     pub footer_ok: Option<bool>,
     pub avg_busbw: Option<f64>,
-    /// Its JSON says that the average is under `NCCL_TESTS_MIN_BW`.
+    /// The JSON file says that the average is under `NCCL_TESTS_MIN_BW`.
     pub is_under_own_floor: bool,
 }
 
@@ -165,8 +165,8 @@ impl Parser {
         }
     }
 
-    /// A run's head is a title, its settings and a header, and any may be missing. A part that the last run
-    /// has already had, or is past, starts the next.
+    /// A run's head is a title, its settings and a header, and any may be missing. A new run starts at a part that the
+    /// last run has already had or passed.
     fn starts_a_run(&self, comment: &Comment<'_>) -> bool {
         let still_in_head = self
             .tables

@@ -58,9 +58,9 @@ impl Column {
 /// A row is printed in three pieces, and other output can fall between them.
 #[derive(Default)]
 pub struct RowReader {
-    /// Up to the last measure. What follows that, such as the algorithm, is not needed.
+    /// The columns up to the last measure. Later ones, such as the algorithm, are not needed.
     columns: Vec<Column>,
-    /// Those so far of the row at hand.
+    /// The cells of the current row so far.
     pub cells: Vec<String>,
     hosts: BTreeSet<String>,
 }

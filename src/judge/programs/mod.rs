@@ -16,7 +16,7 @@ pub const JUDGES: &[JudgeKind] = &[rccl::KIND, osu::KIND, imb::KIND, gtest::KIND
 /// The `judge` that goes by the exit status. Any results that the other judges know still count.
 pub const EXIT: &str = "exit";
 
-/// A judge stops results at these limits, and the log then cannot pass.
+/// A judge stops reading at these limits, and the log then cannot pass.
 const MAX_ROWS: usize = 50_000;
 const MAX_RUNS: usize = 2_000;
 

@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::judge::output::quotable;
 use crate::model::judgement::{TestResult, Verdict};
 
-/// Reading stops at this many tests, and the log then cannot pass.
+/// Parsing stops at this many tests, and the log then cannot pass.
 pub const MAX_TESTS: usize = 100_000;
 /// The most bytes of a test's output that are kept for its failure.
 const MAX_OUTPUT: usize = 4000;

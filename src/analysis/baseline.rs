@@ -77,7 +77,7 @@ pub fn pool(
         }
     }
 
-    // Each is a run, a pool and a case.
+    // The index of a run, the index of a pool, and a case.
     let mut chosen: HashSet<(usize, usize, RankedCase)> = HashSet::new();
     let mut to_read = BTreeSet::new();
     for (index, pool) in pools.values_mut().enumerate() {
@@ -126,7 +126,7 @@ fn add_night(pools: &mut IndexMap<PoolId, Pool>, run: usize, mut report: Report)
     }
 }
 
-/// Whether a result passed on real hardware, but for its own baseline.
+/// Whether a result ran on real hardware and passed, or failed only its own baseline.
 fn counts(result: &CaseResult) -> bool {
     (result.verdict() == Verdict::Pass || result.slower_than_baseline) && !result.emulated
 }
@@ -151,9 +151,8 @@ pub fn take_variant(reports: &mut Vec<Report>, variant: &Point, is_alone: bool) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::host::Gpu;
     use crate::model::metric::Better;
-    use crate::testing::samples::metric_result;
+    use crate::testing::samples::{host, metric_result};
 
     /// Three repeats of each case. A negative speed stands for a night that was slower than its baseline.
     fn night(day: usize, speed: f64, cases: usize) -> Report {
@@ -186,7 +185,7 @@ mod tests {
         values.dedup().collect()
     }
 
-    /// The speeds in the baseline, after so many nights at each speed.
+    /// The speeds in the baseline. Each stretch is a number of nights and their speed.
     fn bar(stretches: &[(usize, f64)]) -> Vec<f64> {
         let speeds = stretches
             .iter()
@@ -226,14 +225,7 @@ mod tests {
         let on = |day: usize| {
             let (gfx, speed) = [("gfx90a", 50.0), ("gfx942", 100.0)][day % 2];
             let mut report = night(day, speed, 1);
-            report.host.gpus.push(Gpu {
-                index: 0,
-                gfx: gfx.into(),
-                render_node: String::new(),
-                partitions: 1,
-                xgmi_peers: BTreeSet::new(),
-                unique_id: 0,
-            });
+            report.host.gpus = host(&[gfx]).selection.gpus;
             report
         };
         let (reports, _) = pooled(&(0..10).map(on).collect_vec());

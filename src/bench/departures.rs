@@ -15,7 +15,8 @@ use crate::model::launch::DEFAULT_WORKDIR;
 use crate::model::workload::{Placement, Workload};
 use crate::oci::image::Env;
 
-/// These name a host's own devices, or only add to a log. One may be added where neither suite nor image sets it.
+/// Variables that name a host's own devices, or only add to a log. Adding one is no override, unless the suite or the
+/// image sets it.
 const HOST_VARIABLES: [&str; 12] = [
     "NCCL_SOCKET_IFNAME",
     "NCCL_IB_HCA",
@@ -34,7 +35,7 @@ const HOST_VARIABLES: [&str; 12] = [
 pub struct Departure {
     /// The flag that sets the value, and the variable or mount if it has one: `--env NCCL_ALGO`.
     pub name: String,
-    /// What fails as it is declared may pass like this.
+    /// A case that fails as declared may pass with this departure.
     pub is_easier: bool,
 }
 
@@ -62,51 +63,39 @@ pub fn overrides(
     hosts: &[Host],
     image: &Env,
 ) -> BTreeSet<String> {
-    let as_declared = count_ranks(&case.declared, hosts).ok();
+    let Case {
+        declared, asked, ..
+    } = case;
+    let as_declared = count_ranks(declared, hosts).ok();
     // If the declared case does not fit these hosts, the number of ranks that it names stands.
-    let declared_ranks = as_declared
+    let ranks = as_declared
         .as_ref()
-        .map_or(case.declared.ranks(), Placement::ranks);
-    let mut found = between(
-        &case.declared,
-        &case.asked,
-        [declared_ranks, placement.ranks()],
-        image,
-    );
-    if case.declared.settings.ranks_per_host.is_some() && case.asked.has_launcher() {
-        let declared = as_declared.map(|declared| declared.ranks_per_host);
-        found.add(
-            "--ranks-per-host",
-            declared != Some(placement.ranks_per_host),
-            true,
-        );
+        .map_or(declared.ranks(), Placement::ranks);
+    let mut found = between(declared, asked, [ranks, placement.ranks()], image);
+    if declared.settings.ranks_per_host.is_some() && asked.has_launcher() {
+        let differs =
+            as_declared.is_none_or(|then| then.ranks_per_host != placement.ranks_per_host);
+        found.add("--ranks-per-host", differs, true);
     }
     found.add("--matrix", case.is_from_matrix, true);
     let easier = found.0.into_iter().filter(|each| each.is_easier);
     easier.map(|each| each.name).collect()
 }
 
-/// How `ran` differs from `declared`. `ranks` are theirs, in that order, and `image` has the image's own variables.
+/// How `ran` differs from `declared`. `ranks` has the declared count first, and `image` has the image's own variables.
 pub fn between(declared: &Workload, ran: &Workload, ranks: [u32; 2], image: &Env) -> Departures {
     let mut found = Departures::default();
     let [then, now] = [&declared.settings, &ran.settings];
     found.add("--args", ran.argv != declared.argv, true);
-    found.add("--ranks", ranks[1] != ranks[0], ranks[1] < ranks[0]);
+    found.add_count("--ranks", ranks);
     if ran.is_under_mpirun() {
         let [then, now] = [then, now].map(|each| each.mpi_args.as_deref().unwrap_or_default());
-        found.add(
-            "--mpi-args",
-            now != then,
-            !now.strip_prefix(then).is_some_and(only_binds),
-        );
+        let is_easier = !now.strip_prefix(then).is_some_and(only_binds);
+        found.add("--mpi-args", now != then, is_easier);
     }
     // With no share of its own, a rank sees every GPU.
     let shares = [declared, ran].map(|each| each.gpu_share().unwrap_or(u32::MAX));
-    found.add(
-        "--gpus-per-rank",
-        shares[1] != shares[0],
-        shares[1] < shares[0],
-    );
+    found.add_count("--gpus-per-rank", shares);
     let workdirs = [then, now].map(|each| each.workdir.as_deref().unwrap_or(DEFAULT_WORKDIR));
     found.add("--workdir", workdirs[1] != workdirs[0], true);
     found.add("--device", now.devices != then.devices, false);
@@ -116,45 +105,25 @@ pub fn between(declared: &Workload, ran: &Workload, ranks: [u32; 2], image: &Env
     let limits = [declared, ran].map(Workload::limits);
     let or_endless =
         |time: Option<Duration>| time.filter(|time| !time.is_zero()).unwrap_or(Duration::MAX);
-    found.add_limit(
-        "--timeout",
-        limits.map(|each| or_endless(Some(each.timeout))),
-    );
+    let timeouts = limits.map(|each| or_endless(Some(each.timeout)));
+    found.add_limit("--timeout", timeouts);
     found.add_limit("--stall", limits.map(|each| or_endless(each.stall)));
-    found.add(
-        "--kill-after",
-        limits[1].kill_after != limits[0].kill_after,
-        false,
-    );
-    found.add_limit(
-        "--retries",
-        [then, now].map(|each| each.retries.unwrap_or(0)),
-    );
-    let mut expectations = [then, now].map(|each| each.expect.clone().unwrap_or_default());
-    found.add_limit(
-        "--tolerance",
-        expectations.each_mut().map(|each| each.tolerance.take()),
-    );
-    found.add(
-        "--expect",
-        json!(expectations[1]) != json!(expectations[0]),
-        true,
-    );
+    let graces = limits.map(|each| each.kill_after);
+    found.add("--kill-after", graces[1] != graces[0], false);
+    let retries = [then, now].map(|each| each.retries.unwrap_or(0));
+    found.add_limit("--retries", retries);
+    let mut expects = [then, now].map(|each| each.expect.clone().unwrap_or_default());
+    let tolerances = expects.each_mut().map(|each| each.tolerance.take());
+    found.add_limit("--tolerance", tolerances);
+    found.add("--expect", json!(expects[1]) != json!(expects[0]), true);
 
     let [then, now] = [json!(then), json!(now)];
-    let keys = [&then, &now]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flat_map(Map::keys);
-    for key in keys
-        .unique()
-        .filter(|key| !KEYS_WITH_RULES.contains(&key.as_str()))
-    {
-        found.add(
-            &format!("--{}", key.replace('_', "-")),
-            now[key] != then[key],
-            true,
-        );
+    let objects = [&then, &now].into_iter().filter_map(Value::as_object);
+    for key in objects.flat_map(Map::keys).unique() {
+        if !KEYS_WITH_RULES.contains(&key.as_str()) {
+            let flag = format!("--{}", key.replace('_', "-"));
+            found.add(&flag, now[key] != then[key], true);
+        }
     }
     found
 }
@@ -167,6 +136,11 @@ impl Departures {
         let name = name.to_owned();
         self.0
             .extend(differs.then_some(Departure { name, is_easier }));
+    }
+
+    /// A lower count is easier.
+    fn add_count(&mut self, name: &str, [declared, ran]: [u32; 2]) {
+        self.add(name, ran != declared, ran < declared);
     }
 
     /// A higher limit is easier.
@@ -182,6 +156,7 @@ impl Departures {
                 let own = each.env.get(name).map(Option::as_ref);
                 own.or(image.get(name).map(Some))
             });
+            // A new variable is an override too, because nothing can tell which variables a program reads.
             let only_fits_host = HOST_VARIABLES.contains(&name.as_str()) && then.is_none();
             self.add(&format!("--env {name}"), now != then, !only_fits_host);
         }
@@ -189,18 +164,13 @@ impl Departures {
 
     fn add_mounts(&mut self, declared: &Settings, ran: &Settings) {
         for mount in ran.mounts.iter().flatten() {
-            let at_target = declared
-                .mounts
+            let mut same_target = declared.mounts.clone().unwrap_or_default();
+            same_target.retain(|own| own.target == mount.target);
+            let differs = same_target
                 .iter()
-                .flatten()
-                .filter(|own| own.target == mount.target);
-            let were_read_only = at_target.map(|own| own.read_only).collect_vec();
-            let differs = !were_read_only.contains(&mount.read_only);
-            self.add(
-                &format!("--mount {}", mount.target),
-                differs,
-                !were_read_only.contains(&false),
-            );
+                .all(|own| own.read_only != mount.read_only);
+            let was_writable = same_target.iter().any(|own| !own.read_only);
+            self.add(&format!("--mount {}", mount.target), differs, !was_writable);
         }
     }
 

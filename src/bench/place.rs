@@ -6,7 +6,6 @@ use itertools::Itertools;
 use super::emulation;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::host::select::GpuSelection;
 use crate::model::bench::MAX_RANKS;
 use crate::model::case::Case;
 use crate::model::gfx::{self, Targets};
@@ -34,7 +33,7 @@ impl Obstacle {
         }
     }
 
-    /// Whether `case` is skipped for it, and does not fail the run.
+    /// Whether this obstacle skips `case`, instead of failing the run.
     pub fn skips(&self, case: &Case, strict: bool) -> bool {
         // An emulated case never lacks GPUs, so being optional is no reason to skip it.
         if case.asked.is_emulated {
@@ -45,7 +44,7 @@ impl Obstacle {
             && (self.cause == Cause::TooFewGpus || case.asked.settings.any_host)
     }
 
-    /// For the report. Where GPUs go unused, it says how to use them.
+    /// The reason for a report. Where GPUs go unused, it says how to use them.
     pub fn reason(&self) -> String {
         match &self.error.help {
             Some(help) if self.cause == Cause::Other => format!("{}; {help}", self.error),
@@ -77,28 +76,23 @@ pub fn place(
     let hosts = &hosts[..hosts.len().min(placement.hosts as usize)];
     let needed = workload.gpus_on_host(placement.ranks_per_host);
     if workload.is_emulated {
-        placement.emulated = Some(emulation::gpus_for(
-            needed,
-            placement.ranks_per_host,
-            targets,
-        )?);
+        let gpus = emulation::gpus_for(needed, placement.ranks_per_host, targets)?;
+        placement.emulated = Some(gpus);
     } else if needed > 0 {
         for host in hosts {
-            check_gpus(workload, needed as usize, &host.selection, targets).map_err(
-                |mut obstacle| {
-                    if host.is_in_cluster() {
-                        obstacle.error.message = format!("on {}, {}", host.name, obstacle.error);
-                    }
-                    obstacle
-                },
-            )?;
+            if let Err(mut obstacle) = check_gpus(workload, needed as usize, host, targets) {
+                if host.is_in_cluster() {
+                    obstacle.error.message = format!("on {}, {}", host.name, obstacle.error);
+                }
+                return Err(obstacle);
+            }
         }
         require_one_kind_of_gpu(hosts)?;
     }
     Ok(placement)
 }
 
-/// The nearest that a workload comes to a placement, whether or not it can run on the hosts.
+/// A placement to show, even for a workload that cannot run on the hosts.
 pub fn place_regardless(workload: &Workload, hosts: &[Host]) -> Placement {
     count_ranks(workload, hosts).unwrap_or_else(|_| Placement::nominal(workload))
 }
@@ -170,7 +164,7 @@ fn spread(workload: &Workload, hosts: u32, gpus: u32) -> Result<u32> {
             .help("give only one of `ranks` and `ranks_per_host`, as a key or a flag, or use as many hosts as they imply"))
         }
         (_, Some(each), _) => Ok(each),
-        // With too few GPUs for one rank, it is their lack that gets reported.
+        // With too few GPUs for one rank, let `check_gpus` report the lack.
         (None, None, Some(each)) if gpus <= each => Ok(1),
         (None, None, Some(each)) if gpus.is_multiple_of(each) => Ok(gpus / each),
         (None, None, Some(each)) => Err(Error::input(format!(
@@ -219,10 +213,10 @@ pub fn require_one_kind_of_gpu(hosts: &[Host]) -> Result<()> {
 fn check_gpus(
     workload: &Workload,
     needed: usize,
-    selection: &GpuSelection,
+    host: &Host,
     targets: &Targets,
 ) -> Result<(), Obstacle> {
-    let gpus = &selection.gpus;
+    let gpus = &host.selection.gpus;
     if gpus.len() < needed {
         let fix = if gpus.is_empty() {
             "`rocstack doctor` shows what this host has, and --emulate runs it with no GPU"
@@ -239,20 +233,17 @@ fn check_gpus(
             Cause::TooFewGpus,
         ));
     }
-    if let Some(error) = &selection.obstacle {
+    if let Some(error) = &host.selection.obstacle {
         return Err(error.clone().into());
     }
-    if !workload
-        .settings
-        .env
-        .contains_key("HSA_OVERRIDE_GFX_VERSION")
-    {
+    let env = &workload.settings.env;
+    if !env.contains_key("HSA_OVERRIDE_GFX_VERSION") {
         require_code(gpus, needed, targets)?;
     }
     Ok(())
 }
 
-/// The stack must be able to run on all of `gpus`, of which a case needs so many.
+/// Requires device code for all of `gpus`. `needed` is how many the case takes, and only shapes the advice.
 fn require_code(gpus: &[Gpu], needed: usize, targets: &Targets) -> Result<()> {
     let Some(Gpu { gfx: missing, .. }) = gpus
         .iter()

@@ -20,9 +20,9 @@ pub struct Finding {
 /// The order of findings that have the same verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    /// The others followed from it.
+    /// The other findings followed from this one.
     Cause,
-    /// The log's own word on why it failed.
+    /// The log's own reason for the failure.
     Reason,
     Normal,
 }
@@ -30,21 +30,21 @@ pub enum Priority {
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
     pub ranks: Option<u32>,
-    /// That of rccl-tests' footer, in GB/s.
+    /// The average bus bandwidth in rccl-tests' footer, in GB/s.
     pub avg_busbw: Option<f64>,
     pub metrics: Vec<Metric>,
     pub rows: Vec<Row>,
     pub tests: Vec<TestResult>,
     pub findings: Vec<Finding>,
     pub transport: BTreeSet<Transport>,
-    /// Its output stops before its first row.
+    /// The output stops before its first row.
     pub has_no_rows_yet: bool,
     pub emulator_lacks: Vec<String>,
     pub ledger: Ledger,
 }
 
 impl Assessment {
-    /// The worst of its findings.
+    /// The worst verdict of the findings.
     pub fn verdict(&self) -> Verdict {
         self.findings
             .iter()
@@ -52,36 +52,36 @@ impl Assessment {
             .fold(Verdict::Pass, Verdict::max)
     }
 
-    pub fn find(&mut self, verdict: Verdict, text: impl Display) {
+    fn add(&mut self, verdict: Verdict, priority: Priority, text: impl Display) {
         self.findings.push(Finding {
             verdict,
-            priority: Priority::Normal,
+            priority,
             text: text.to_string(),
         });
+    }
+
+    pub fn find(&mut self, verdict: Verdict, text: impl Display) {
+        self.add(verdict, Priority::Normal, text);
     }
 
     pub fn find_cause(&mut self, verdict: Verdict, text: impl Display) {
-        self.findings.push(Finding {
-            verdict,
-            priority: Priority::Cause,
-            text: text.to_string(),
-        });
+        self.add(verdict, Priority::Cause, text);
     }
 
-    /// Quotes the log's own reason. That leads a plain failure, and follows any finding that says more.
+    /// Records why the output proves nothing.
+    pub fn invalidate(&mut self, why: impl Display) {
+        self.find(Verdict::Invalid, why);
+    }
+
+    pub fn find_wrong_values(&mut self, size: u64) {
+        self.find(Verdict::Wrong, format!("values were wrong at {size} bytes"));
+    }
+
+    /// Quotes the log's own reason. The quote comes before a plain failure, and after any worse finding.
     pub fn quote_reason(&mut self, line: &str) {
         let text = format!("the log says: {line}");
-        if self
-            .findings
-            .iter()
-            .all(|finding| !finding.text.ends_with(&text))
-        {
-            let verdict = self.verdict().min(Verdict::Fail);
-            self.findings.push(Finding {
-                verdict,
-                priority: Priority::Reason,
-                text,
-            });
+        if !self.findings.iter().any(|old| old.text.ends_with(&text)) {
+            self.add(self.verdict().min(Verdict::Fail), Priority::Reason, text);
         }
     }
 
@@ -104,7 +104,7 @@ impl Assessment {
     pub fn doubt(&mut self, claim: Claim, why: impl Display) {
         self.ledger
             .enter(claim, ProofResult::NotChecked, &why, None);
-        self.find(Verdict::Invalid, why);
+        self.invalidate(why);
     }
 
     /// Says why a claim could not be checked, in a case that may pass all the same.
@@ -138,20 +138,24 @@ impl Assessment {
             |proof: &&Proof| proof.result != ProofResult::Held && proof.exception.is_none();
         if !self.verdict().is_bad() {
             for proof in proofs.iter().filter(is_open) {
-                self.find(Verdict::Invalid, format_args!("not proved: {proof}"));
+                self.invalidate(format_args!("not proved: {proof}"));
             }
         }
         proofs
     }
 
-    /// Takes what has been found so far for the aftermath of something else, and so for no worse than `Fail`.
-    /// Wrong values are never that.
-    pub fn treat_as_aftermath(&mut self) {
+    /// After a timeout or a lost host, earlier findings are side effects. Lowers them to `Fail`, except `Wrong`.
+    pub fn cap_at_fail(&mut self) {
         for finding in &mut self.findings {
             if finding.verdict != Verdict::Wrong {
                 finding.verdict = finding.verdict.min(Verdict::Fail);
             }
         }
+    }
+
+    pub fn keep_worst_findings(&mut self, most: usize) {
+        self.findings.sort_by_key(|each| Reverse(each.verdict));
+        self.findings.truncate(most);
     }
 
     /// Adds another part of the same output.
@@ -207,7 +211,7 @@ mod tests {
         let mut assessment = Assessment::default();
         assessment.remark("remark");
         assessment.find(Verdict::Crash, "signal");
-        assessment.treat_as_aftermath();
+        assessment.cap_at_fail();
         assessment.find_cause(Verdict::Fail, "host");
         assessment.find(Verdict::Timeout, "limit");
         let judgement = assessment.into_judgement();

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
+use itertools::Itertools;
+
 use super::transport;
 use crate::model::Name;
 use crate::model::bench::Expect;
@@ -15,11 +17,11 @@ use crate::model::proof::{Exception, Proof, ProofResult};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     Exit,
-    /// With the judge's name.
+    /// The named judge accepts the output.
     Judge(String),
-    /// With the number of ranks.
+    /// This many ranks form one MPI job.
     OneJob(u32),
-    /// With the file.
+    /// The tests in this JUnit file pass.
     Junit(String),
     MinBusbw,
     Library(String, Name),
@@ -67,7 +69,7 @@ pub fn of(placed: &PlacedCase) -> Vec<Claim> {
         output,
         no_output,
         metrics,
-        // It is for comparisons of runs.
+        // The tolerance only applies when runs are compared.
         tolerance: _,
     } = placed.case.expect().clone();
     let mut claims = vec![
@@ -88,14 +90,8 @@ pub fn of(placed: &PlacedCase) -> Vec<Claim> {
     claims.extend(no_output.into_iter().map(Claim::NoOutput));
     claims.extend(placed.case.metrics().keys().cloned().map(Claim::Metric));
     claims.extend(metrics.into_keys().map(Claim::MetricLimit));
-    let mut settings: Vec<_> = placed
-        .launch
-        .settings()
-        .into_iter()
-        .map(|(key, ..)| key)
-        .collect();
-    settings.dedup();
-    claims.extend(settings.into_iter().map(Claim::Setting));
+    let keys = placed.launch.settings().into_iter().map(|(key, ..)| key);
+    claims.extend(keys.dedup().map(Claim::Setting));
     claims
 }
 
@@ -104,7 +100,7 @@ pub fn of(placed: &PlacedCase) -> Vec<Claim> {
 pub struct Ledger(BTreeMap<Claim, Proof>);
 
 impl Ledger {
-    /// Of several entries for one claim, the first of the worst stays.
+    /// Keeps the worst result for each claim, and among equals the first.
     pub fn enter(
         &mut self,
         claim: Claim,

@@ -9,7 +9,7 @@ pub const LACKS: &str = "rocstack emulator: it lacks ";
 /// How the line of a rank on an emulated GPU names its device.
 pub const DEVICE: &str = "] Emulated gfx";
 
-/// With no time left in a result, none can reach a limit, a comparison or a chart.
+/// Removes the times, so that none can reach a limit, a comparison or a chart.
 pub fn drop_times(assessment: &mut Assessment) {
     let without_times = |half: Measure| Measure {
         wrong: half.wrong,
@@ -30,7 +30,7 @@ pub fn overrule(assessment: &mut Assessment, lacks: &[String]) {
     }
     assessment.findings.clear();
     for what in lacks {
-        assessment.find(Verdict::Invalid, format_args!("the emulator lacks {what}"));
+        assessment.invalidate(format_args!("the emulator lacks {what}"));
     }
     assessment.remark(
         "That says nothing of the program. Run it on a GPU, or give its suite `emulate: false`.",

@@ -1,4 +1,4 @@
-//! What the way that a launch ended says of its case.
+//! Judges a case by how its launch ended.
 
 use super::assessment::Assessment;
 use super::output::Symptoms;
@@ -20,7 +20,7 @@ pub fn assess(placed: &PlacedCase, exit: &Exit, symptoms: &Symptoms, whole: &mut
         }
         return assess_status(exit.status, placed.launch.mpi, symptoms, whole);
     }
-    whole.treat_as_aftermath();
+    whole.cap_at_fail();
     if let Some(stop) = exit.stop {
         assess_stop(stop, placed, exit, whole);
     }
@@ -65,7 +65,7 @@ fn assess_stop(stop: Stop, placed: &PlacedCase, exit: &Exit, whole: &mut Assessm
     );
 }
 
-/// This is what tells a slow run from one that hangs.
+/// The length of the silence tells a slow run from one that hangs.
 fn in_words(Silence { length, is_total }: Silence) -> String {
     if is_total {
         "and had been silent from its start".to_owned()

@@ -1,4 +1,6 @@
 //! Proves that a case's ranks formed one MPI job, from the notes of `launch/watch/mpi.c`.
+//!
+//! Each rank asks MPI for its job's size. mpirun's own count proves nothing, because ranks of another MPI never contact it.
 
 use std::collections::BTreeSet;
 
@@ -22,9 +24,9 @@ pub struct JobNotes {
     joined: BTreeSet<(u32, u32)>,
     /// A job's size and the launcher's number of ranks, where those differ.
     split: Option<(u32, u32)>,
-    /// The ranks that used MPI with no word of their job's size.
-    unmeasured: BTreeSet<u32>,
-    /// One of those has Open MPI under another launcher, or the other way round.
+    /// Some rank used MPI in a way that hides its job's size.
+    has_unmeasured: bool,
+    /// An unmeasured rank has Open MPI under another launcher, or the other way round.
     has_foreign_mpi: bool,
     /// A rank has started a program without the watching library.
     has_escaped: bool,
@@ -47,7 +49,7 @@ impl JobNotes {
                     unfinalized = (size > 1).then_some(rank);
                 }
                 ("unmeasured", &[rank, is_foreign]) => {
-                    self.unmeasured.insert(rank);
+                    self.has_unmeasured = true;
                     self.has_foreign_mpi |= is_foreign == 1;
                     unfinalized = Some(rank);
                 }
@@ -64,7 +66,7 @@ impl JobNotes {
         self.started.extend(other.started);
         self.joined.extend(other.joined);
         self.split = self.split.or(other.split);
-        self.unmeasured.extend(other.unmeasured);
+        self.has_unmeasured |= other.has_unmeasured;
         self.has_foreign_mpi |= other.has_foreign_mpi;
         self.has_escaped |= other.has_escaped;
         self.left_early.extend(other.left_early);
@@ -75,7 +77,7 @@ impl JobNotes {
         self.joined.last().map_or(0, |(size, _)| *size)
     }
 
-    /// For a launch that has exited with 0. `whole.ranks` is what the program's own table lists.
+    /// Judges a launch that exited with 0. `whole.ranks` is what the program's own table lists.
     pub fn assess(&self, launch: &Launch, whole: &mut Assessment) {
         if !self.left_early.is_empty() && !self.started.is_empty() {
             let ranks = ranks_in_words(&self.left_early.iter().copied().collect_vec());
@@ -106,7 +108,7 @@ impl JobNotes {
         } else if self.has_foreign_mpi {
             let text = "its MPI is of another kind than the launcher, and nothing shows that its ranks formed one job";
             whole.refute(claim, Verdict::Invalid, text);
-        } else if !self.unmeasured.is_empty() {
+        } else if self.has_unmeasured {
             let why = "it calls MPI in a way that hides the job's size, such as through dlsym";
             whole.excuse(claim, Exception::Unwatched, why);
         } else if (1..ranks as usize).contains(&started) {
@@ -143,7 +145,7 @@ mod tests {
     use super::*;
     use crate::model::launch::{LogRequest, Mpirun};
 
-    /// For two ranks under mpirun, of which so many were seen to start.
+    /// Judges two ranks under mpirun, of which `started` were seen to start.
     fn fate(started: u32, processes: &[&str]) -> String {
         let mut notes = JobNotes {
             started: (0..started).collect(),

@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::text::quantity;
+
 /// Where a metric is found, and what it means.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,7 +21,7 @@ pub struct MetricSpec {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Locator {
-    /// Its one group is the number.
+    /// A regular expression whose one group is the number.
     Regex(String),
     /// A JSON pointer.
     Json(String),
@@ -44,18 +46,13 @@ pub struct Metric {
     pub name: String,
     pub value: f64,
     pub unit: String,
-    /// Without it, the metric is shown but never compared.
+    /// Which way is better. A metric without this is shown but never compared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub better: Option<Better>,
 }
 
 impl Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}",
-            self.name,
-            crate::text::quantity(self.value, &self.unit)
-        )
+        write!(f, "{} {}", self.name, quantity(self.value, &self.unit))
     }
 }

@@ -29,14 +29,14 @@ struct ReportPage<'a> {
     passed: bool,
     /// When, where and from which commit.
     facts: Vec<String>,
-    /// Those that all variants share.
+    /// The params that all variants share.
     params: String,
     caveat: Option<&'static str>,
     host: Option<&'a HostSummary>,
     gpus: String,
     summary: Summary,
     contests: Vec<Contest>,
-    /// One for each row of the summary.
+    /// A view for each row of the summary.
     cases: Vec<CaseView<'a>>,
     variants: Vec<VariantView<'a>>,
 }
@@ -56,7 +56,7 @@ struct VariantView<'a> {
 struct CaseView<'a> {
     title: String,
     verdict: Verdict,
-    /// It has passed at once, and the page shows its curves elsewhere.
+    /// The case passed at its first try, and the page shows its curves elsewhere.
     is_folded: bool,
     notes: Vec<String>,
     proofs: &'a [Proof],
@@ -78,7 +78,7 @@ struct CaseView<'a> {
 #[derive(Serialize)]
 struct ComparisonPage<'a> {
     comparison: &'a Comparison,
-    /// By bench.
+    /// The charts of each bench.
     charts: Vec<Vec<Chart>>,
     labels: [String; 2],
 }
@@ -117,22 +117,18 @@ pub fn report(reports: &[Report]) -> Result<String> {
 }
 
 fn facts(report: &Report) -> Vec<String> {
-    let hosts = if report.hosts.is_empty() {
-        report.host.name.clone()
+    let mut facts = vec![report.started.clone()];
+    if report.hosts.is_empty() {
+        facts.extend(report.host.name.clone());
     } else {
-        Some(some_of(&report.hosts, 4))
-    };
-    let facts = [
-        Some(report.started.clone()),
-        hosts,
-        Some(describe(&report.host.gpus)),
-        report
-            .commit
-            .as_ref()
-            .map(|commit| format!("commit {commit:.12}")),
-        Some(format!("rocstack {}", report.rocstack)),
-    ];
-    facts.into_iter().flatten().collect()
+        facts.push(some_of(&report.hosts, 4));
+    }
+    facts.push(describe(&report.host.gpus));
+    if let Some(commit) = &report.commit {
+        facts.push(format!("commit {commit:.12}"));
+    }
+    facts.push(format!("rocstack {}", report.rocstack));
+    facts
 }
 
 fn shared_params(reports: &[Report]) -> String {
@@ -166,18 +162,11 @@ fn case_view<'a>(group: &Group<'a>, worst: &'a CaseResult) -> CaseView<'a> {
     fn first_rows<T>(all: &[T]) -> &[T] {
         &all[..all.len().min(ROWS)]
     }
-    let label = |(series, is_in_place): (&str, bool)| {
-        if is_in_place {
-            format!("{series} in place")
-        } else {
-            series.to_owned()
-        }
-    };
-    let curves: Curves = group
-        .curves()
-        .into_iter()
-        .map(|(series, curve)| (label(series), curve))
-        .collect();
+    let mut curves = Curves::new();
+    for ((series, is_in_place), curve) in group.curves() {
+        let half = if is_in_place { " in place" } else { "" };
+        curves.insert(format!("{series}{half}"), curve);
+    }
     let files = group
         .results
         .iter()

@@ -36,7 +36,7 @@ struct Winner {
     /// The fastest entrant, or [`NO_WINNER`].
     label: String,
     figure: String,
-    /// The second, or the entrants that cannot be told apart.
+    /// The runner-up, or the entrants that cannot be told apart.
     second: String,
     /// How much faster the fastest median is than the second, in percent.
     lead: f64,
@@ -51,20 +51,17 @@ struct Entrant<'a> {
 /// Only cases that have proved their figures take part.
 pub fn contests(groups: &[Group<'_>]) -> Vec<Contest> {
     let mut by_program: IndexMap<String, Vec<&Group<'_>>> = IndexMap::new();
-    for group in groups
-        .iter()
-        .filter(|group| matches!(group.verdict(), Verdict::Pass | Verdict::Slow))
-    {
-        by_program
-            .entry(format!("{} / {}", group.id.suite, group.id.bin))
-            .or_default()
-            .push(group);
+    for group in groups {
+        if matches!(group.verdict(), Verdict::Pass | Verdict::Slow) {
+            let program = format!("{} / {}", group.id.suite, group.id.bin);
+            by_program.entry(program).or_default().push(group);
+        }
     }
     let mut contests = Vec::new();
     for (program, entrants) in by_program.iter().filter(|(_, entrants)| entrants.len() > 1) {
         let mut by_series: IndexMap<Series, Vec<Entrant<'_>>> = IndexMap::new();
         for group in entrants {
-            for (series, sizes) in speeds(group.results.iter().map(|result| &result.judgement)) {
+            for (series, sizes) in speeds(group.judgements()) {
                 by_series
                     .entry(series)
                     .or_default()
@@ -138,10 +135,10 @@ fn of_table(title: String, series: &str, entrants: &[Entrant<'_>]) -> Contest {
 
 /// The medians. `unit` is a metric's.
 fn in_words(repeats: Repeats<'_>, unit: &str) -> String {
-    let sample = repeats.sample();
+    let medians = repeats.medians();
     let figures = [
-        (sample.time_us, "µs"),
-        (sample.busbw, "GB/s"),
+        (medians.time_us, "µs"),
+        (medians.busbw, "GB/s"),
         (repeats.value(), unit),
     ];
     figures

@@ -4,7 +4,7 @@
 //! units of the noise, and each further level costs a penalty. No run can cost more than one that is three units
 //! off, so a stall or two cannot buy a level, however deep they are.
 
-use crate::analysis::speed::{self, Change, Level, LogSpeed, Threshold, change};
+use crate::analysis::speed::{self, Change, Level, LogSpeed, Threshold, change, of_exact};
 
 /// With fewer runs, nothing is known of the noise.
 pub const MIN_RUNS: usize = 6;
@@ -12,15 +12,15 @@ pub const MIN_RUNS: usize = 6;
 const MAX_COST: f64 = 9.0;
 /// A new level takes three runs that are far from the old one.
 const LEVEL_PENALTY: f64 = 22.0;
-/// Or two, where the image or the host has changed.
+/// Two runs are enough where the image or the host has changed.
 const LEVEL_PENALTY_AT_EVENT: f64 = 16.0;
 const MIN_NOISE: f64 = 0.005;
-/// A drift is looked for among so many of the latest runs. An older one shows as steps.
+/// The number of latest runs in which a drift is looked for. An older drift shows as steps.
 const DRIFT_WINDOW: usize = 60;
 
 /// One run of a series.
 #[derive(Clone, Copy)]
-pub struct Sample {
+pub struct RunSpeed {
     pub value: LogSpeed,
     /// The image or the host is not that of the run before.
     pub has_event: bool,
@@ -36,7 +36,7 @@ pub struct Shift {
 }
 
 pub struct Fit {
-    /// For each run.
+    /// The fitted level of each run.
     pub levels: Vec<f64>,
     pub shifts: Vec<Shift>,
     pub noise: f64,
@@ -50,17 +50,12 @@ impl Fit {
         self.levels.last().is_some_and(|last| {
             self.levels
                 .iter()
-                .any(|earlier| between(*earlier, *last, self.threshold).is_slower())
+                .any(|earlier| of_exact(*earlier, *last, self.threshold).is_slower())
         })
     }
 }
 
-/// From one level to another. The noise has been paid for: it could not have bought a level.
-fn between(from: LogSpeed, to: LogSpeed, threshold: Threshold) -> Change {
-    change(&Level::exact(from), &Level::exact(to), threshold)
-}
-
-/// From a level to one run, which may stray by so much `noise`.
+/// The change from a level to one run, which may stray by `noise`.
 pub fn of_run(level: LogSpeed, run: LogSpeed, noise: f64, threshold: Threshold) -> Change {
     change(
         &Level::exact(level),
@@ -70,29 +65,23 @@ pub fn of_run(level: LogSpeed, run: LogSpeed, noise: f64, threshold: Threshold) 
 }
 
 /// `None` if there are too few runs.
-pub fn fit(samples: &[Sample], threshold: Threshold) -> Option<Fit> {
+pub fn fit(samples: &[RunSpeed], threshold: Threshold) -> Option<Fit> {
     if samples.len() < MIN_RUNS {
         return None;
     }
     let values: Vec<f64> = samples.iter().map(|sample| sample.value).collect();
     let noise = noise(&values);
-    let mut levels = flat_levels(samples, noise);
+    let mut levels = flat_levels(samples, &values, noise);
     merge_slow_tail(&values, &mut levels, noise, threshold);
     let drift = best_drift(samples, &levels, noise, threshold);
     let flat_runs = drift.as_ref().map_or(levels.len(), |drift| drift.start);
-    if let Some(Drift {
-        since,
-        start,
-        level,
-        slope,
-        ..
-    }) = drift
-    {
-        for (run, fitted) in levels.iter_mut().enumerate().skip(since) {
-            *fitted = level + slope * (run + 1).saturating_sub(start) as f64;
+    if let Some(drift) = drift {
+        for (run, level) in levels.iter_mut().enumerate().skip(drift.since) {
+            *level = drift.level + drift.slope * (run + 1).saturating_sub(drift.start) as f64;
         }
     }
 
+    // Levels compare as exact speeds, because noise alone cannot pay for a new level.
     let mut shifts = Vec::new();
     // The best and the worst level since the last shift, so that small steps add up.
     let mut highest = levels[0];
@@ -100,7 +89,7 @@ pub fn fit(samples: &[Sample], threshold: Threshold) -> Option<Fit> {
     for (at, &level) in levels.iter().enumerate().take(flat_runs) {
         highest = highest.max(level);
         lowest = lowest.min(level);
-        if between(highest, lowest, threshold).is_slower() {
+        if of_exact(highest, lowest, threshold).is_slower() {
             let by = if level == lowest {
                 level - highest
             } else {
@@ -130,7 +119,7 @@ pub fn fit(samples: &[Sample], threshold: Threshold) -> Option<Fit> {
     })
 }
 
-fn median(values: Vec<f64>) -> f64 {
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     speed::median(values).unwrap_or_default()
 }
 
@@ -145,11 +134,8 @@ fn noise(values: &[f64]) -> f64 {
         .collect();
     let limit = 4.5 * median(distances.clone());
     distances.retain(|distance| *distance <= limit);
-    let variance = distances
-        .iter()
-        .map(|distance| distance * distance)
-        .sum::<f64>()
-        / distances.len().max(1) as f64;
+    let squares: f64 = distances.iter().map(|distance| distance * distance).sum();
+    let variance = squares / distances.len().max(1) as f64;
     (variance / 2.0).sqrt().max(MIN_NOISE)
 }
 
@@ -157,7 +143,7 @@ fn cost(distance: f64, noise: f64) -> f64 {
     (distance / noise).powi(2).min(MAX_COST)
 }
 
-fn penalty(sample: &Sample) -> f64 {
+fn penalty(sample: &RunSpeed) -> f64 {
     if sample.has_event {
         LEVEL_PENALTY_AT_EVENT
     } else {
@@ -166,20 +152,19 @@ fn penalty(sample: &Sample) -> f64 {
 }
 
 /// The cheapest level for each run, by Viterbi's algorithm over a grid of half the noise.
-fn flat_levels(samples: &[Sample], noise: f64) -> Vec<f64> {
+fn flat_levels(samples: &[RunSpeed], values: &[f64], noise: f64) -> Vec<f64> {
     let spacing = noise / 2.0;
-    let mut grid: Vec<f64> = samples
-        .iter()
-        .flat_map(|sample| {
-            [-1.0, 0.0, 1.0].map(|offset| ((sample.value / spacing).round() + offset) * spacing)
-        })
-        .collect();
+    let mut grid = Vec::new();
+    for value in values {
+        let nearest = (value / spacing).round();
+        grid.extend([-1.0, 0.0, 1.0].map(|offset| (nearest + offset) * spacing));
+    }
     grid.sort_by(f64::total_cmp);
     grid.dedup();
 
     // For each level of the grid, the cheapest way to end at it: its cost, and the run at which it came there.
     let mut ways = vec![(0.0, 0); grid.len()];
-    // For each run, that start in the cheapest way of all up to it.
+    // For each run, where the last level starts in the cheapest fit that ends there.
     let mut starts = Vec::new();
     let mut cheapest = 0.0;
     for (run, sample) in samples.iter().enumerate() {
@@ -202,12 +187,7 @@ fn flat_levels(samples: &[Sample], noise: f64) -> Vec<f64> {
     let mut end = samples.len();
     while end > 0 {
         let start = starts[end - 1];
-        levels[start..end].fill(median(
-            samples[start..end]
-                .iter()
-                .map(|sample| sample.value)
-                .collect(),
-        ));
+        levels[start..end].fill(median(values[start..end].to_vec()));
         end = start;
     }
     levels
@@ -229,17 +209,17 @@ struct Drift {
     start: usize,
     level: f64,
     slope: f64,
-    /// How much cheaper it is than the flat levels.
+    /// How much cheaper the drift is than the flat levels.
     gain: f64,
 }
 
 fn best_drift(
-    samples: &[Sample],
+    samples: &[RunSpeed],
     levels: &[f64],
     noise: f64,
     threshold: Threshold,
 ) -> Option<Drift> {
-    /// A shorter one cannot be told from a step.
+    /// A shorter drift cannot be told from a step.
     const SHORTEST: usize = 5;
     let count = samples.len();
     let mut best: Option<Drift> = None;
@@ -249,19 +229,10 @@ fn best_drift(
             .rposition(|level| *level != levels[start - 1])
             .map_or(0, |run| run + 1);
         let looked_at = since.max(start.saturating_sub(DRIFT_WINDOW));
-        let level = median(
-            samples[looked_at..start]
-                .iter()
-                .map(|sample| sample.value)
-                .collect(),
-        );
+        let level = median(samples[looked_at..start].iter().map(|sample| sample.value));
         // The later runs say the most about the slope.
         let steps = samples[start..].iter().zip(1..).skip((count - start) / 3);
-        let slope = median(
-            steps
-                .map(|(sample, steps)| (sample.value - level) / f64::from(steps))
-                .collect(),
-        );
+        let slope = median(steps.map(|(sample, steps)| (sample.value - level) / f64::from(steps)));
         if slope.abs() * ((count - start) as f64) <= 1.6 * threshold.0 {
             continue;
         }
@@ -272,7 +243,7 @@ fn best_drift(
             gain += cost(samples[run].value - levels[run], noise)
                 - cost(samples[run].value - drifted, noise);
             if run >= start && levels[run] != levels[run - 1] {
-                // Where both explain it alike, a step is the likelier.
+                // Where a step and a drift fit equally well, prefer the step.
                 gain += if has_steps {
                     LEVEL_PENALTY
                 } else {
@@ -308,7 +279,7 @@ mod tests {
         has_event: bool,
         speed: impl Fn(usize) -> f64,
     ) -> Fit {
-        let sample = |night| Sample {
+        let sample = |night| RunSpeed {
             value: (speed(night) * random.disturbance(0.01, 0.03)).ln(),
             has_event,
         };

@@ -20,15 +20,16 @@ use crate::text::{Lines, decoded};
 
 pub struct Log {
     cleaner: Cleaner,
-    /// Every judge reads every log, for a script may run any of their programs.
+    /// Every judge reads every log, because a script may run any of their programs.
     judges: Vec<(&'static str, Box<dyn Judge>)>,
     /// The stretch before any run, and then one for each run.
     sections: Vec<Section>,
     pub symptoms: Symptoms,
 }
 
+#[derive(Default)]
 struct Section {
-    /// The judge that counted it as a run.
+    /// The judge that counted this section as a run.
     judge: Option<&'static str>,
     worst_failure: Option<PatternMatch>,
 }
@@ -41,13 +42,13 @@ pub struct Symptoms {
     /// The known failures that have an explanation, each once.
     pub explained: Vec<PatternMatch>,
     pub rccl: RcclLog,
-    /// It says that a process died of a signal.
+    /// The log says that a process died of a signal.
     pub has_crash: bool,
     /// mpirun says that a rank exited by itself.
     pub has_rank_exit: bool,
     /// A rank has called `MPI_Abort`, whose code may be 0.
     pub has_abort: bool,
-    /// It lists a rank on an emulated GPU.
+    /// The log lists a rank on an emulated GPU.
     pub is_emulated: bool,
     /// The first few instructions and calls that the emulator has said it lacks.
     pub emulator_lacks: Vec<String>,
@@ -55,11 +56,11 @@ pub struct Symptoms {
 
 /// What the judges make of a log.
 #[derive(Default)]
-pub struct Results {
-    /// Each with the failure that was printed during it.
+pub struct LogResults {
+    /// The runs, each with the failure that was printed during it.
     pub runs: Vec<Assessment>,
     pub whole: Assessment,
-    /// Some judge knew the output, or was owed it.
+    /// Some judge recognised the output, or was named by the case.
     pub is_known: bool,
     /// The worst failures outside those runs.
     pub other_failures: Vec<PatternMatch>,
@@ -73,10 +74,7 @@ impl Default for Log {
                 .iter()
                 .map(|kind| (kind.name, (kind.new)()))
                 .collect(),
-            sections: vec![Section {
-                judge: None,
-                worst_failure: None,
-            }],
+            sections: vec![Section::default()],
             symptoms: Symptoms::default(),
         }
     }
@@ -105,7 +103,10 @@ impl Log {
         for found in patterns::find(&line) {
             self.symptoms.add(&found);
             if let Some(Section { worst_failure, .. }) = self.sections.last_mut()
-                && found.verdict > worst_failure.as_ref().and_then(|worst| worst.verdict)
+                && found.pattern.verdict
+                    > worst_failure
+                        .as_ref()
+                        .and_then(|worst| worst.pattern.verdict)
             {
                 *worst_failure = Some(found);
             }
@@ -123,46 +124,40 @@ impl Log {
     }
 
     /// The results by the judge that is named `only`, or by all.
-    pub fn finish(self, only: Option<&str>, subject: Subject<'_>) -> (Results, Symptoms) {
-        let mut results = Results::default();
+    pub fn finish(self, only: Option<&str>, subject: Subject<'_>) -> (LogResults, Symptoms) {
+        let mut results = LogResults::default();
         let mut sections = self.sections;
         for (name, judge) in self.judges {
             if only.is_some_and(|only| only != name) {
                 continue;
             }
-            let Some(mut reading) = judge.finish(subject) else {
+            let Some(mut program) = judge.finish(subject) else {
                 continue;
             };
-            let last_run = reading.runs.len().saturating_sub(1);
-            for (index, section) in sections
-                .extract_if(.., |section| section.judge == Some(name))
-                .enumerate()
-            {
+            let last_run = program.runs.len().saturating_sub(1);
+            let own = sections.extract_if(.., |section| section.judge == Some(name));
+            for (index, section) in own.enumerate() {
                 // A judge may have merged its runs into one.
-                if let (Some(failure), Some(run)) = (
-                    section.worst_failure,
-                    reading.runs.get_mut(index.min(last_run)),
-                ) {
+                if let Some(failure) = section.worst_failure
+                    && let Some(run) = program.runs.get_mut(index.min(last_run))
+                {
                     failure.count_against(run);
                 }
             }
             results.is_known = true;
-            results.runs.extend(reading.runs);
-            results.whole.merge(reading.whole);
+            results.runs.extend(program.runs);
+            results.whole.merge(program.whole);
         }
         results.other_failures = sections
             .into_iter()
             .filter_map(|section| section.worst_failure)
             .collect();
         let asks_for_sockets = match subject {
-            Subject::Own(case) | Subject::Script(case) => transport::asks_for_sockets(case),
+            Subject::Own(placed) | Subject::Script(placed) => transport::asks_for_sockets(placed),
             Subject::SavedLog(_) => false,
         };
-        let lost_rdma = self
-            .symptoms
-            .explained
-            .iter()
-            .find(|found| found.is_lost_rdma);
+        let explained = &self.symptoms.explained;
+        let lost_rdma = explained.iter().find(|found| found.pattern.lost_rdma);
         if let Some(PatternMatch { line, .. }) = lost_rdma.filter(|_| !asks_for_sockets) {
             let why = format!("an RDMA adapter could not be used; the log says: {line}");
             results.whole.find_cause(Verdict::Invalid, why);
@@ -173,18 +168,15 @@ impl Log {
 
 impl Symptoms {
     fn add(&mut self, found: &PatternMatch) {
-        self.has_crash |= found.verdict == Some(Verdict::Crash);
-        self.has_rank_exit |= found.is_rank_exit;
-        self.has_abort |= found.is_abort;
-        if found.is_certain && self.certain_failure.is_none() {
+        self.has_crash |= found.pattern.verdict == Some(Verdict::Crash);
+        self.has_rank_exit |= found.pattern.rank_exit;
+        self.has_abort |= found.pattern.abort;
+        if found.pattern.certain && self.certain_failure.is_none() {
             self.certain_failure = Some(found.clone());
         }
-        if found.explanation.is_some()
-            && self
-                .explained
-                .iter()
-                .all(|known| known.explanation != found.explanation)
-        {
+        let explanation = &found.pattern.explanation;
+        let is_repeat = |known: &PatternMatch| known.pattern.explanation == *explanation;
+        if explanation.is_some() && !self.explained.iter().any(is_repeat) {
             self.explained.push(found.clone());
         }
     }
@@ -199,13 +191,13 @@ impl Symptoms {
         }
     }
 
-    /// Whether it says why a GPU, real or emulated, stopped a process.
+    /// Whether the log says why a GPU, real or emulated, stopped a process.
     pub fn has_gpu_stop(&self) -> bool {
         !self.emulator_lacks.is_empty() || self.certain_failure.is_some()
     }
 }
 
-/// As much of a log's text as a diagnosis quotes.
+/// Cuts a log's text to the length that a diagnosis quotes.
 pub fn quotable(text: &str) -> String {
     text[..text.floor_char_boundary(300)].to_owned()
 }

@@ -21,7 +21,7 @@ pub struct Call {
     pub name: std::rc::Rc<str>,
     /// Counts this function's calls from 1.
     ordinal: u64,
-    /// Which library's collectives on all ranks it belongs to, and its position among them.
+    /// The call's sequence (one library's collectives on all ranks), and its position in that sequence.
     place: Option<(u64, u64)>,
     bytes: u64,
     /// Nanoseconds since 1970.
@@ -31,10 +31,10 @@ pub struct Call {
 
 #[derive(Debug, Default)]
 pub struct RankTrace {
-    /// The size of the job that it took itself to be in, or 0 if it never learned that.
+    /// The job's size as this rank saw it, or 0 if it never learned that.
     pub ranks: u64,
     pub totals: Vec<TraceTotal>,
-    /// The latest, oldest first.
+    /// The latest calls, oldest first.
     calls: Vec<Call>,
 }
 
@@ -43,10 +43,10 @@ pub type Traces = BTreeMap<u32, RankTrace>;
 /// Reads the trace files among `files`. Of a rank's processes, the one that made the most calls counts.
 pub fn read(files: &[PathBuf]) -> Result<Traces> {
     let mut traces = Traces::new();
-    for path in files.iter().filter(|path| {
-        path.extension()
-            .is_some_and(|extension| extension == "trace")
-    }) {
+    for path in files {
+        if path.extension() != Some("trace".as_ref()) {
+            continue;
+        }
         let mut bytes = Vec::new();
         fs_err::File::open(path)?
             .take(file::SIZE as u64)

@@ -7,14 +7,14 @@ use itertools::Itertools;
 use super::grouping::disjoint;
 use super::luck::Tally;
 use super::scale::{Reference, Scale};
-use super::trial::{Group, Software, Trial, Unit, pair};
-use super::{Findings, GoodImage, Mystery, Next, Setup, has_any, runs_alone, whole};
-use crate::analysis::speed::{Change, Doubt, Level, change, share};
+use super::trial::{Group, Software, Trial, Unit, of_size, pair};
+use super::{Findings, GoodImage, Mystery, Next, Setup, runs_alone, whole};
+use crate::analysis::speed::{Change, Doubt, change, of_exact, share};
 
 const MIN_ROUNDS: usize = 3;
-/// Of each image, for their speeds to be compared.
+/// The fewest trials of each image for their speeds to be compared.
 const MIN_TRIALS: usize = 6;
-/// The same, for the whole fleet as one group.
+/// The fewest trials of each image on the whole fleet as one group.
 const WHOLE_RUNS: usize = 5;
 const MAX_ROUNDS: usize = 16;
 
@@ -39,7 +39,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
             .combinations(size)
             .filter(|group| !found.bad_links.contains(group)),
     );
-    let is_control = |trial: &&Trial| trial.group.len() == size && !has_any(trial, &found);
+    let is_control = |trial: &&Trial| trial.group.len() == size && !found.explains(trial);
     let controls = good.iter().copied().filter(is_control).collect_vec();
     let is_well = |trial: &&Trial| !trial.has_failed;
 
@@ -89,7 +89,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
         );
     }
 
-    // What every unit has alone, or only the whole has, could not be seen by comparing the suspect image with itself.
+    // Comparing the suspect image with itself cannot show a fault that every single unit has, or only the whole fleet.
     let good_alone = of_size(1, &good);
     let rounds_alone = match (runs_alone(before), found.bad_units.is_empty()) {
         (false, _) => 1,
@@ -161,31 +161,18 @@ fn on<'a>(group: &Group, trials: &[&'a Trial]) -> Vec<&'a Trial> {
         .collect()
 }
 
-fn of_size<'a>(size: usize, trials: &[&'a Trial]) -> Vec<&'a Trial> {
-    trials
-        .iter()
-        .copied()
-        .filter(|trial| trial.group.len() == size)
-        .collect()
-}
-
-/// Whether one of these is faster than one of the `others` by some measure, if only by luck.
+/// Whether one of `trials` is faster than one of `others` by some measure, if only by luck.
 fn is_any_ahead(trials: &[&Trial], others: &[&Trial]) -> bool {
-    trials
-        .iter()
-        .cartesian_product(others)
-        .any(|(trial, other)| {
-            trial.speeds.iter().any(|(measure, speed)| {
-                other.speeds.get(measure).is_some_and(|other| {
-                    change(
-                        &Level::exact(*other),
-                        &Level::exact(*speed),
-                        trial.threshold,
-                    )
-                    .is_faster()
-                })
-            })
-        })
+    for (trial, other) in trials.iter().cartesian_product(others) {
+        for (measure, speed) in &trial.speeds {
+            if let Some(other) = other.speeds.get(measure)
+                && of_exact(*other, *speed, trial.threshold).is_faster()
+            {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 /// Each blamed unit, with a cleared partner if the suite takes one.
@@ -242,9 +229,9 @@ fn innocent_units(found: &Findings, good: &[&Trial], before: &[Trial]) -> BTreeS
 /// How the good image's speed compares with the suspect one's.
 #[derive(Default)]
 struct Lead {
-    /// The measure by which it is furthest ahead, beyond the noise.
+    /// The measure by which the good image is furthest ahead, beyond the noise.
     proved: Option<GoodImage>,
-    /// By some measure it is ahead, but within the noise.
+    /// The good image is ahead by some measure, but within the noise.
     is_possible: bool,
 }
 

@@ -8,9 +8,9 @@ use regex::Regex;
 use crate::judge::output::quotable;
 use crate::model::judgement::{TestResult, Verdict};
 
-/// Past this many, a log is not read on, and cannot pass.
+/// Parsing stops at this many tests, and the log then cannot pass.
 pub const MAX_TESTS: usize = 100_000;
-/// Of what a test prints, so much is kept for its failure.
+/// The most bytes of a test's output that are kept for its failure.
 const MAX_OUTPUT: usize = 4000;
 
 /// What all the copies of a program, and all their repeats, have said together.
@@ -31,20 +31,20 @@ pub struct Tests {
     /// Some summary says that no test ran.
     pub has_empty_run: bool,
     pub is_too_long: bool,
-    /// Since the last test started.
+    /// The output since the last test started.
     output: String,
 }
 
 #[derive(Debug)]
 struct Test {
     result: TestResult,
-    /// The copies that have started it and not ended it.
+    /// How many copies of the program have started the test and not ended it.
     running: u64,
     ended: u64,
 }
 
 impl Tests {
-    pub fn line(&mut self, line: &str) {
+    pub fn read_line(&mut self, line: &str) {
         // A test's own output may lack its line end, so a mark can stand anywhere.
         static MARK: LazyLock<Option<Regex>> = LazyLock::new(|| {
             Regex::new(
@@ -133,10 +133,8 @@ impl Tests {
         let Some(test) = self.test(text) else { return };
         test.running = test.running.saturating_sub(1);
         test.ended += 1;
-        test.result.seconds = test
-            .result
-            .seconds
-            .max(f64::from(milliseconds.unwrap_or(0)) / 1000.0);
+        let seconds = f64::from(milliseconds.unwrap_or(0)) / 1000.0;
+        test.result.seconds = test.result.seconds.max(seconds);
         test.result.verdict = test.result.verdict.max(verdict);
         if verdict == Verdict::Fail {
             test.result.output.get_or_insert(output);
@@ -152,7 +150,7 @@ impl Tests {
         self.by_name.values().map(|test| test.ended).sum()
     }
 
-    /// One for each name, with its worst verdict. A test that never ended is `invalid`, unless it failed too.
+    /// A result for each test, with its worst verdict. A test that never ended is `invalid`, unless it failed too.
     pub fn results(&self) -> Vec<TestResult> {
         let mut results = Vec::new();
         for test in self.by_name.values() {
@@ -166,7 +164,7 @@ impl Tests {
     }
 }
 
-/// From `Suite.Name/0, where GetParam() = 4 (12 ms)`.
+/// The test's name in `Suite.Name/0, where GetParam() = 4 (12 ms)`.
 fn name_in(text: &str) -> String {
     quotable(text.split([' ', ',']).next().unwrap_or_default())
 }

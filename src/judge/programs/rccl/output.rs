@@ -9,14 +9,14 @@ use crate::model::judgement::Row;
 
 /// The sizes that a run announces.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sweep {
+pub struct SizeRange {
     pub min: u64,
     pub max: u64,
     pub step: u64,
     pub by_factor: bool,
 }
 
-impl Sweep {
+impl SizeRange {
     pub fn sizes(self) -> impl Iterator<Item = u64> {
         let next = move |size: &u64| {
             let next = if self.by_factor {
@@ -33,12 +33,12 @@ impl Sweep {
 /// The output of one run.
 #[derive(Debug, Default)]
 pub struct Table {
-    pub sweep: Option<Sweep>,
+    pub sweep: Option<SizeRange>,
     /// Threads times GPUs: the ranks that each process stands for.
     pub ranks_per_process: u32,
     pub ranks: BTreeSet<u32>,
     pub repeats_a_rank: bool,
-    /// It has shortened its sweep for want of memory.
+    /// The program has lowered its largest size for lack of memory.
     pub is_reduced: bool,
     pub is_unchecked: bool,
     pub has_header: bool,
@@ -50,7 +50,7 @@ pub struct Table {
     /// Whether the footer says that all values were right.
     pub footer_ok: Option<bool>,
     pub avg_busbw: Option<f64>,
-    /// Its JSON says that the average is under `NCCL_TESTS_MIN_BW`.
+    /// The JSON file says that the average is under `NCCL_TESTS_MIN_BW`.
     pub is_under_own_floor: bool,
 }
 
@@ -113,9 +113,9 @@ impl<'a> Comment<'a> {
         matches!(self.words[..], ["size" | "bytes", ..]) && self.words.contains(&"busbw")
     }
 
-    fn sweep(&self) -> Option<Sweep> {
+    fn sweep(&self) -> Option<SizeRange> {
         let (step, unit) = self.word_after("step")?.split_once('(')?;
-        Some(Sweep {
+        Some(SizeRange {
             min: self.integer_after("minBytes")?,
             max: self.integer_after("maxBytes")?,
             step: step.parse().ok()?,
@@ -165,8 +165,8 @@ impl Parser {
         }
     }
 
-    /// A run's head is a title, its settings and a header, and any may be missing. A part that the last run
-    /// has already had, or is past, starts the next.
+    /// A run's head is a title, its settings and a header, and any may be missing. A new run starts at a part that the
+    /// last run has already had or passed.
     fn starts_a_run(&self, comment: &Comment<'_>) -> bool {
         let still_in_head = self
             .tables
@@ -256,7 +256,7 @@ pub mod tests {
         };
         assert_eq!(
             table.sweep,
-            Some(Sweep {
+            Some(SizeRange {
                 min: 1024,
                 max: 2048,
                 step: 2,

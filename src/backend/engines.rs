@@ -1,40 +1,41 @@
-//! The back end of `--hosts`: a cluster whose hosts each have a container engine.
+//! The back end of `--hosts`: a cluster whose hosts each have a runtime.
+
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
-use std::collections::HashMap;
 
-use super::engine_allocation::EngineAllocation;
-use super::local::any_image;
-use super::survey::{Examined, Machine, Surveyed, check_engine};
+use super::runtime_allocation::RuntimeAllocation;
+use super::survey::{Examined, Machine, Surveyed, any_root, check_runtime};
 use super::{
     Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, SurveyOptions,
 };
 use crate::error::{Context, Error, Result};
 use crate::host::limits::HardLimits;
 use crate::host::{Depth, Host, HostFiles, short_name};
-use crate::image::load::{Loader, own_name};
 use crate::image::{Image, LayerSource};
 use crate::oci::image::ImageConfig;
 use crate::rt;
-use crate::runtime::Network;
-use crate::runtime::docker::{Endpoint, Engine};
+use crate::runtime::{LazyRuntime, Network, Root};
 use crate::session::Session;
 use crate::text::{printable, shell_words, without_credentials};
 
 struct Engines {
     session: Session,
     options: SurveyOptions,
-    engines: Vec<NamedEngine>,
-    /// As the user wrote them, each with the reason.
+    remotes: Vec<Remote>,
+    /// The hosts that cannot be reached, as the user wrote them, each with the reason.
     lost: Vec<(String, String)>,
     hosts: Surveyed,
 }
 
-struct NamedEngine {
-    /// As the user wrote it, after the host's own name if that is another.
+/// One of `--hosts`, connected.
+struct Remote {
+    /// The name to show: `given`, after the host's own name if that differs.
     name: String,
+    /// The address as the user wrote it.
     given: String,
-    engine: Engine,
+    runtime: Arc<LazyRuntime>,
 }
 
 /// Connects at once, so that a host that is away shows before a long build.
@@ -42,58 +43,52 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dy
     let Some(names) = &options.engines else {
         return Ok(None);
     };
-    let mut endpoints = Vec::new();
+    let mut runtimes = Vec::new();
     for name in names {
-        endpoints.push((without_credentials(name), Endpoint::of_host(name)?));
+        let runtime = LazyRuntime::remote(session.store.clone(), name)?;
+        runtimes.push((without_credentials(name), Arc::new(runtime)));
     }
-    let connected = rt::parallel(&endpoints, FAN_OUT, |(given, endpoint)| {
-        match connect(session, given, endpoint) {
+    let connected = rt::parallel(&runtimes, FAN_OUT, |(given, runtime)| {
+        match connect(given, runtime) {
             Err(error) if !options.goes_on_without_lost_hosts || error.is_interrupt() => Err(error),
-            engine => Ok(engine.map_err(|error| (given.clone(), error))),
+            remote => Ok(remote.map_err(|error| (given.clone(), error))),
         }
     })?;
-    let (engines, lost): (Vec<_>, Vec<_>) = connected.into_iter().partition_result();
-    // If none answers, the trouble is more likely here.
-    if let ([], [(_, error), ..]) = (&engines[..], &lost[..]) {
+    let (remotes, lost): (Vec<_>, Vec<_>) = connected.into_iter().partition_result();
+    // If no host answers, the trouble is more likely on this machine.
+    if let ([], [(_, error), ..]) = (&remotes[..], &lost[..]) {
         return Err(error.clone());
     }
-    require_distinct_host_names(&engines)?;
+    require_distinct_host_names(&remotes)?;
+    let lost = lost.into_iter();
     Ok(Some(Box::new(Engines {
         session: session.clone(),
         options: options.survey.clone(),
-        engines,
-        lost: lost
-            .into_iter()
-            .map(|(given, error)| (given, error.message))
-            .collect(),
+        remotes,
+        lost: lost.map(|(given, error)| (given, error.message)).collect(),
         hosts: Surveyed::default(),
     })))
 }
 
-fn connect(session: &Session, given: &str, endpoint: &Endpoint) -> Result<NamedEngine> {
-    let engine = Engine::connect(session.store.clone(), endpoint.clone())?;
-    let own = printable(&engine.info()?.hostname);
-    let name = if given == own {
-        given.to_owned()
-    } else {
-        format!("{own} ({given})")
-    };
-    Ok(NamedEngine {
+fn connect(given: &str, runtime: &Arc<LazyRuntime>) -> Result<Remote> {
+    let mut name = printable(&runtime.get()?.info()?.hostname).into_owned();
+    if name != given {
+        name = format!("{name} ({given})");
+    }
+    Ok(Remote {
         name,
         given: given.to_owned(),
-        engine,
+        runtime: runtime.clone(),
     })
 }
 
 /// Open MPI and RCCL take ranks with one host name to share their memory.
-fn require_distinct_host_names(engines: &[NamedEngine]) -> Result<()> {
+fn require_distinct_host_names(remotes: &[Remote]) -> Result<()> {
     let mut seen = HashMap::new();
-    for NamedEngine { name, engine, .. } in engines {
-        if let Some(other) = seen.insert(&engine.info()?.hostname, name) {
-            return Err(
-                Error::input(format!("{other} and {name} have the same host name"))
-                    .help("list each host once, and give each a name of its own"),
-            );
+    for Remote { name, runtime, .. } in remotes {
+        if let Some(other) = seen.insert(&runtime.get()?.info()?.hostname, name) {
+            let error = Error::input(format!("{other} and {name} have the same host name"));
+            return Err(error.help("list each host once, and give each a name of its own"));
         }
     }
     Ok(())
@@ -102,31 +97,21 @@ fn require_distinct_host_names(engines: &[NamedEngine]) -> Result<()> {
 impl Engines {
     fn hosts(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Vec<Host>> {
         self.hosts.get_or_read(|| {
-            let image = own_name(&self.session.store, &load_probe_image()?);
-            let machines = rt::parallel(&self.engines, FAN_OUT, |named| {
-                Ok((
-                    named.name.clone(),
-                    self.read(named, &image, Depth::Run).context(&named.name)?,
-                ))
+            let root = Root::Loaded(load_probe_image()?);
+            let machines = rt::parallel(&self.remotes, FAN_OUT, |remote| {
+                let machine = self.read(remote, &root, Depth::Run).context(&remote.name)?;
+                Ok((remote.name.clone(), machine))
             })?;
             self.options.cluster(machines)
         })
     }
 
-    fn read(
-        &self,
-        NamedEngine { name, engine, .. }: &NamedEngine,
-        image: &str,
-        depth: Depth,
-    ) -> Result<Machine> {
-        let mut machine = self.options.machine(
-            name,
-            HostFiles::through(engine, image, Network::Host, depth)?,
-            depth,
-        )?;
-        machine
-            .info
-            .try_gpus_if_rootless(engine, || Ok(image.to_owned()))?;
+    fn read(&self, remote: &Remote, root: &Root, depth: Depth) -> Result<Machine> {
+        let runtime = remote.runtime.get()?;
+        let files = HostFiles::through(runtime, root, Network::Host, depth)?;
+        let mut machine = self.options.machine(&remote.name, files, depth)?;
+        let info = &mut machine.info;
+        info.try_gpus_if_rootless(runtime, || Ok(root.clone()))?;
         Ok(machine)
     }
 }
@@ -142,38 +127,27 @@ impl Backend for Engines {
         depth: Depth,
     ) -> Result<Vec<Examined>> {
         let loaded = load_probe_image.map(|load| load()).transpose()?;
-        rt::parallel(&self.engines, FAN_OUT, |named| {
-            let image = match &loaded {
-                Some(digest) => Ok(own_name(&self.session.store, digest)),
-                None => any_image(&named.engine),
-            };
+        rt::parallel(&self.remotes, FAN_OUT, |remote| {
+            let runtime = remote.runtime.get()?;
+            let root = loaded.map_or_else(|| any_root(runtime), |digest| Ok(Root::Loaded(digest)));
+            let limits = root.clone().and_then(|root| HardLimits::on(runtime, &root));
             Ok(Examined {
-                name: named.name.clone(),
-                engine: Some(check_engine(Ok(&named.engine))),
-                limits: image
-                    .as_ref()
-                    .ok()
-                    .and_then(|image| HardLimits::on(&named.engine, image).ok()),
-                machine: image.and_then(|image| self.read(named, &image, depth)),
+                name: remote.name.clone(),
+                engine: Some(check_runtime(&remote.runtime)),
+                limits: limits.ok(),
+                machine: root.and_then(|root| self.read(remote, &root, depth)),
             })
         })
     }
 
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
         rt::parallel(
-            &self.engines,
+            &self.remotes,
             FAN_OUT,
-            |NamedEngine { name, engine, .. }| {
+            |Remote { name, runtime, .. }| {
                 let task = self.session.events.task(short_name(name));
-                let loader = Loader {
-                    store: &self.session.store,
-                    engine,
-                    task: &task,
-                };
-                loader
-                    .load_on_host(config, layers)
-                    .inspect_err(|_| task.failed())
-                    .context(name)
+                let loaded = runtime.get()?.load(config, layers, &task);
+                loaded.inspect_err(|_| task.failed()).context(name)
             },
         )?;
         Ok(())
@@ -184,28 +158,20 @@ impl Backend for Engines {
     }
 
     fn exclusion(&self, hosts: &[&Host]) -> Option<String> {
-        let kept = self
-            .engines
-            .iter()
-            .filter(|named| hosts.iter().all(|host| host.name != named.name));
-        Some(shell_words([
-            "--hosts",
-            &kept.map(|named| &named.given).join(","),
-        ]))
+        let is_kept = |remote: &&Remote| hosts.iter().all(|host| host.name != remote.name);
+        let kept = self.remotes.iter().filter(is_kept);
+        let list = kept.map(|remote| &remote.given).join(",");
+        Some(shell_words(["--hosts", &list]))
     }
 
     fn allocate(&self, image: &Image, _: &Resources<'_>) -> Result<Box<dyn Allocation>> {
         let hosts = self.hosts(&mut || Ok(image.digest))?;
-        let engines = self
-            .engines
-            .iter()
-            .map(|named| named.engine.clone())
-            .collect();
-        Ok(Box::new(EngineAllocation::new(
+        let runtimes = self.remotes.iter().map(|remote| remote.runtime.clone());
+        Ok(RuntimeAllocation::boxed(
             &self.session,
             image,
             hosts,
-            engines,
-        )))
+            runtimes.collect(),
+        ))
     }
 }

@@ -7,13 +7,13 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 use rustix::process::getuid;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::format::output::HealthCheck;
 use crate::host::limits::HardLimits;
 use crate::host::network::{self, Interface, InterfaceChoice};
 use crate::host::select::{self, GpuChoice};
 use crate::host::{Depth, Host, HostFiles, HostInfo, short_name};
-use crate::runtime::docker::Engine;
+use crate::runtime::{LazyRuntime, Root, Runtime};
 
 #[derive(Clone, Default)]
 pub struct SurveyOptions {
@@ -46,7 +46,7 @@ impl SurveyOptions {
         })
     }
 
-    /// One of a cluster's machines. With `--host-root`, its GPUs are read under its name there.
+    /// Describes one of a cluster's machines. With `--host-root`, its GPUs are read under its name there.
     pub fn machine(&self, name: &str, files: HostFiles, depth: Depth) -> Result<Machine> {
         let interfaces = files.interfaces();
         let visible = files.visible.clone();
@@ -62,7 +62,7 @@ impl SurveyOptions {
         })
     }
 
-    /// `machines` come with their names.
+    /// Makes a cluster's hosts of its machines, which come with their names.
     pub fn cluster(&self, machines: Vec<(String, Machine)>) -> Result<Vec<Host>> {
         let candidates = machines
             .iter()
@@ -103,7 +103,7 @@ impl SurveyOptions {
 pub struct Machine {
     pub info: HostInfo,
     interfaces: Vec<Interface>,
-    /// The one of them by which a scheduler says that the others reach it.
+    /// The interface by which the other hosts reach this one, if a scheduler says so.
     assigned: Option<Interface>,
     /// `ROCR_VISIBLE_DEVICES`, as a scheduler set it there.
     visible: Option<String>,
@@ -132,7 +132,7 @@ impl Machine {
 pub struct Examined {
     /// Empty for the one host of a back end that names none.
     pub name: String,
-    /// How its engine is, if it has one.
+    /// The health of the host's runtime, if it has one.
     pub engine: Option<HealthCheck>,
     pub machine: Result<Machine>,
     pub limits: Option<HardLimits>,
@@ -152,18 +152,17 @@ impl Surveyed {
     }
 }
 
-pub fn check_engine(engine: Result<&Engine>) -> HealthCheck {
-    match engine.and_then(|engine| Ok((engine, engine.info()?))) {
-        Ok((engine, info)) => {
-            let endpoint = crate::text::without_credentials(&engine.endpoint.address);
-            HealthCheck::ok(
-                "engine",
-                format!(
-                    "version {} with {}, at {endpoint}",
-                    info.version, info.storage_driver
-                ),
-            )
-        }
+pub fn check_runtime(runtime: &LazyRuntime) -> HealthCheck {
+    match runtime.get().and_then(Runtime::info) {
+        Ok(info) => HealthCheck::ok("engine", info.description.clone()),
         Err(error) => HealthCheck::error("engine", &error),
     }
+}
+
+/// One of rocstack's images on a runtime, to look at its host with.
+pub fn any_root(runtime: &dyn Runtime) -> Result<Root> {
+    runtime.any_root()?.ok_or_else(|| {
+        Error::environment("the engine has no image to look at its host with")
+            .help("name a recipe, or run one there first")
+    })
 }

@@ -1,39 +1,27 @@
 //! A base that is an image: pinning it, and finding that very image again.
 
+use super::base::{BaseLayer, PinnedBase};
 use crate::error::{Error, Result};
-use crate::event::{Events, Task};
+use crate::event::Task;
 use crate::format::lock::ImagePin;
 use crate::oci::Digest;
 use crate::oci::image::architecture;
 use crate::oci::registry::{self, Reference};
 use crate::rt;
-use crate::runtime::docker::{EngineImage, LazyEngine};
-use crate::source::download::Downloader;
-use crate::source::lock::{PinRequest, Pins, Policy};
+use crate::runtime::HeldImage;
+use crate::source::lock::{PinRequest, Policy};
 
-pub struct BaseImage<'a> {
-    pub name: &'a str,
-    pub engine: &'a LazyEngine,
-    pub downloader: &'a Downloader,
-    pub events: &'a Events,
-    pub pins: &'a Pins,
-}
-
-impl BaseImage<'_> {
-    pub fn pin(&self, task: &Task) -> Result<ImagePin> {
-        let reference = registry::parse(self.name)?;
+impl BaseLayer {
+    pub(super) fn pin_image(&self, name: &str, task: &Task) -> Result<ImagePin> {
+        let reference = registry::parse(name)?;
         let version = reference.digest().or(reference.tag()).unwrap_or_default();
         let what = format!("{} {version}", reference.repository());
-        let request = PinRequest::new("base", what, &("image", self.name, architecture()))?;
-        self.pins.get_or(&request, &["base"], || {
-            let image = self.current(task)?;
-            if image.architecture != architecture() {
-                let message = format!(
-                    "{} is for {}, and this machine is {}",
-                    self.name,
-                    image.architecture,
-                    architecture()
-                );
+        let request = PinRequest::new("base", what, &("image", name, architecture()))?;
+        self.project.pins.get_or(&request, &["base"], || {
+            let image = self.current_image(name, task)?;
+            let (theirs, ours) = (&image.architecture, architecture());
+            if *theirs != ours {
+                let message = format!("{name} is for {theirs}, and this machine is {ours}");
                 return Err(Error::input(message));
             }
             Ok(ImagePin {
@@ -44,81 +32,76 @@ impl BaseImage<'_> {
         })
     }
 
-    /// What the name means today: the engine's image, or under `lock --update` the registry's.
-    fn current(&self, task: &Task) -> Result<EngineImage> {
-        let Some(local) = self.engine.get()?.image(self.name)? else {
-            return self.pull(self.name, task);
+    /// What the name means today: the runtime's image, or under `lock --update` the registry's.
+    fn current_image(&self, name: &str, task: &Task) -> Result<HeldImage> {
+        let session = &self.context.session;
+        let Some(local) = session.runtime()?.find(name)? else {
+            return self.pull(name, task);
         };
-        if !matches!(self.pins.policy, Policy::Update(_)) || local.repo_digests.is_empty() {
+        if !matches!(self.project.pins.policy, Policy::Update(_)) || local.repo_digests.is_empty() {
             return Ok(local);
         }
-        // The containerd store gives a digest even to an image that no registry has.
-        self.pull(self.name, task).or_else(|error| {
+        // The pull may fail: the containerd store gives a digest even to an image that no registry has.
+        self.pull(name, task).or_else(|error| {
             rt::check_interrupt()?;
-            self.events
-                .warn(format_args!("{error}; pinning the engine's {}", self.name));
+            let warning = format!("{error}; pinning the engine's {name}");
+            session.events.warn(warning);
             Ok(local)
         })
     }
 
-    fn pull(&self, name: &str, task: &Task) -> Result<EngineImage> {
-        let engine = self.engine.get()?;
+    fn pull(&self, name: &str, task: &Task) -> Result<HeldImage> {
+        let runtime = self.context.session.runtime()?;
         let reference = registry::parse(name)?;
-        self.downloader.require_network(name)?;
-        engine.pull(&reference.whole(), registry::credential(&reference)?, task)?;
-        let image = engine.image(&reference.whole())?;
-        image.ok_or_else(|| {
+        self.context.session.require_network(name)?;
+        runtime.pull(&reference, task)?;
+        runtime.find(&reference.whole())?.ok_or_else(|| {
             Error::environment(format!("the engine pulled {name}, but does not have it"))
         })
     }
 
-    /// `None` for an image that never came from a registry.
-    pub fn by_digest(&self, pin: &ImagePin) -> Result<Option<Reference>> {
-        let reference = registry::parse(self.name)?;
-        Ok(pin
-            .digest
-            .map(|digest| reference.clone_with_digest(digest.to_string())))
+    /// An `image` base's exact place in its registry and its number of layers, unless it never came from a registry.
+    pub fn in_registry(&self) -> Result<Option<(Reference, usize)>> {
+        if let PinnedBase::Image(name, pin) = self.pinned()?
+            && let Some(digest) = pin.digest
+        {
+            let reference = registry::parse(name)?.clone_with_digest(digest.to_string());
+            return Ok(Some((reference, pin.config.diff_ids.len())));
+        }
+        Ok(None)
     }
 
-    /// The pinned image, pulled by its digest if the engine lacks it.
-    pub fn on_engine(&self, pin: &ImagePin) -> Result<EngineImage> {
-        let by_digest = self.by_digest(pin)?.map(|reference| reference.whole());
-        let is_pinned = |image: &EngineImage| image.config.diff_ids == pin.config.diff_ids;
-        for name in [self.name, &pin.engine_id]
-            .into_iter()
-            .chain(by_digest.as_deref())
-        {
-            if let Some(image) = self.engine.get()?.image(name)?.filter(is_pinned) {
-                return Ok(image);
+    /// An `image` base as it is pinned, pulled by its digest if the runtime lacks it.
+    pub fn held_image(&self) -> Result<Option<HeldImage>> {
+        let PinnedBase::Image(name, pin) = self.pinned()? else {
+            return Ok(None);
+        };
+        let session = &self.context.session;
+        let by_digest = self.in_registry()?.map(|(reference, _)| reference.whole());
+        let is_pinned = |image: &HeldImage| image.config.diff_ids == pin.config.diff_ids;
+        for name in [name, &pin.engine_id].into_iter().chain(&by_digest) {
+            if let Some(image) = session.runtime()?.find(name)?.filter(is_pinned) {
+                return Ok(Some(image));
             }
         }
         if let Some(name) = by_digest {
-            let image = self.pull(&name, &self.events.task("base"))?;
+            let image = self.pull(&name, &session.events.task("base"))?;
             if is_pinned(&image) {
-                return Ok(image);
+                return Ok(Some(image));
             }
         }
-        let message = format!(
-            "the engine does not have the {} that {} pins",
-            self.name,
-            self.pins.path.display()
-        );
+        let lock = self.project.pins.path.display();
+        let message = format!("the engine does not have the {name} that {lock} pins");
         Err(Error::environment(message)
             .help("load that image, or take today's with `rocstack lock --update base`"))
     }
 }
 
-/// The digest in `reference`, or else the one by which the engine pulled the image from that repository.
-fn digest_to_pull(reference: &Reference, image: &EngineImage) -> Option<Digest> {
-    let mut candidates = vec![reference.clone()];
-    candidates.extend(
-        image
-            .repo_digests
-            .iter()
-            .filter_map(|name| registry::parse(name).ok()),
-    );
-    candidates.retain(|other| other.repository() == reference.repository());
-    candidates
-        .iter()
+/// The digest in `reference`, or else the one by which the runtime pulled the image from that repository.
+fn digest_to_pull(reference: &Reference, image: &HeldImage) -> Option<Digest> {
+    let pulled = image.repo_digests.iter().map(|name| registry::parse(name));
+    std::iter::once(reference.clone())
+        .chain(pulled.flatten())
+        .filter(|candidate| candidate.repository() == reference.repository())
         .find_map(|candidate| candidate.digest()?.parse().ok())
 }

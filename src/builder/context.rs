@@ -28,26 +28,13 @@ impl BuildContext {
         write_caches: &[CacheLocation],
         apt: AptSettings,
     ) -> Self {
-        let Session {
-            store,
-            events,
-            registries,
-            cores,
-            is_offline,
-            ..
-        } = &session;
-        let shared = SharedCaches::new(
-            read_caches,
-            write_caches,
-            registries,
-            *is_offline,
-            cores.total,
-        );
+        let store = &session.store;
+        let shared = SharedCaches::new(read_caches, write_caches, &session);
         Self {
-            downloader: Arc::new(Downloader::new(store.clone(), *is_offline, Vec::new)),
-            cache: Arc::new(LayerCache::new(store.clone(), events.clone(), shared)),
+            downloader: Arc::new(Downloader::new(store.clone(), session.is_offline, Vec::new)),
+            cache: Arc::new(LayerCache::new(&session, shared)),
             apt: Arc::new(apt),
-            build_slots: Arc::new(Semaphore::new(cores.total)),
+            build_slots: Arc::new(Semaphore::new(session.cores.total)),
             resolved: Arc::default(),
             session,
         }

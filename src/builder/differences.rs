@@ -41,34 +41,27 @@ pub fn compare_layers(store: &Store, first: &Blob, second: &Blob) -> Result<Vec<
             (Some(_), None) => "only in the first build".to_owned(),
             (None, _) => "only in the second build".to_owned(),
         };
-        differences.insert(
-            path,
-            Difference {
-                path: format!("/{path}"),
-                how,
-                hint: None,
-            },
-        );
+        let difference = Difference {
+            path: format!("/{path}"),
+            how,
+            hint: None,
+        };
+        differences.insert(path, difference);
     }
 
     // The first build's files wait on disk, so that only one pair is in memory at a time.
     let scratch = store.scratch_dir()?;
     let kept = |path: &EntryPath| {
-        suspects
-            .iter()
-            .position(|suspect| *suspect == path)
-            .map(|n| scratch.path().join(n.to_string()))
+        let index = suspects.iter().position(|suspect| *suspect == path)?;
+        Some(scratch.path().join(index.to_string()))
     };
-    store
-        .blobs
-        .read_tar(first, |path, _, content| match kept(&path) {
-            Some(file) => Ok(std::io::copy(
-                &mut content.take(HINT_BYTES),
-                &mut fs_err::File::create(file)?,
-            )
-            .map(drop)?),
-            None => Ok(()),
-        })?;
+    store.blobs.read_tar(first, |path, _, content| {
+        if let Some(file) = kept(&path) {
+            let mut file = fs_err::File::create(file)?;
+            std::io::copy(&mut content.take(HINT_BYTES), &mut file)?;
+        }
+        Ok(())
+    })?;
     store.blobs.read_tar(second, |path, _, content| {
         if let (Some(file), Some(found)) = (kept(&path), differences.get_mut(&path)) {
             let mut bytes = Vec::new();
@@ -122,13 +115,11 @@ fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
     }
     let plain = |bytes: &[u8]| {
         let mut plain = Vec::new();
-        compress::decompress(bytes)
-            .and_then(|reader| reader.take(HINT_BYTES).read_to_end(&mut plain))
-            .map(|_| plain)
-            .ok()
+        let reader = compress::decompress(bytes).ok()?;
+        reader.take(HINT_BYTES).read_to_end(&mut plain).ok()?;
+        Some(plain)
     };
-    let a = plain(a)?;
-    let b = plain(b)?;
+    let (a, b) = (plain(a)?, plain(b)?);
     let causes = [
         (
             r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d(\.\d+)?|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d+",
@@ -142,7 +133,7 @@ fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
             r"(/[\w.+-]+){2,}",
             "a path, perhaps a temporary one: use a fixed folder such as $BUILD",
         ),
-        // Last, since a random number in a name can look like this too.
+        // Timestamps come last, for a random number in a name can look like this too.
         (r"\b[12]\d{9}(\.?\d{3,9})?\b|\b20\d{6}(\d{6})?\b", DATE),
     ];
     let causes: Vec<_> = causes
@@ -150,24 +141,19 @@ fn hint(a: &[u8], b: &[u8]) -> Option<&'static str> {
         .filter_map(|(pattern, cause)| Some((Regex::new(&format!("(?-u){pattern}")).ok()?, *cause)))
         .collect();
     // A linker's build id comes first in a file, and differs only because something later does.
-    (0..a.len().min(b.len()))
-        .filter(|at| a[*at] != b[*at])
-        .take(200)
-        .find_map(|at| {
-            let start = a[..at]
-                .rfind_byteset(b"\n\0")
-                .map_or(0, |end| end + 1)
-                .max(at.saturating_sub(120));
-            let around = &a[start..a.len().min(at + 120)];
-            causes
-                .iter()
-                .find(|(pattern, _)| {
-                    pattern
-                        .find_iter(around)
-                        .any(|found| found.range().contains(&(at - start)))
-                })
-                .map(|(_, cause)| *cause)
-        })
+    let places = (0..a.len().min(b.len())).filter(|at| a[*at] != b[*at]);
+    for at in places.take(200) {
+        let line_start = a[..at].rfind_byteset(b"\n\0").map_or(0, |end| end + 1);
+        let start = line_start.max(at.saturating_sub(120));
+        let around = &a[start..a.len().min(at + 120)];
+        for (pattern, cause) in &causes {
+            let mut matches = pattern.find_iter(around);
+            if matches.any(|found| found.range().contains(&(at - start))) {
+                return Some(cause);
+            }
+        }
+    }
+    None
 }
 
 #[cfg(test)]

@@ -29,7 +29,7 @@ install_wheels() {
   export LD_LIBRARY_PATH=$PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
-# The engine fills a new volume with whatever the image has at its place.
+# The runtime fills a new volume with whatever the image has at its place.
 if [[ -n ${PREFIX-} ]]; then
   above=$PREFIX
   while [[ -n $above ]]; do

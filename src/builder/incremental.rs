@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::error::{Kind, Result};
+use super::container::Sources;
+use crate::error::Result;
 use crate::format::records::WorkspaceRecord;
 use crate::model::tree::Leaf;
 use crate::oci::{Digest, EntryPath};
-use crate::runtime::ContainerSpec;
-use crate::runtime::docker::{Engine, EngineContainer};
-use crate::source::Snapshot;
+use crate::runtime::{ContainerSpec, LocalContainer, Root, Runtime, unless_missing};
 use crate::store::{Lock, Store};
 
-/// In the `/src` volume. It tells whether the store's record is of the volume as it is now.
+/// A file in the `/src` volume that tells whether the store's record describes the volume as it is now.
 pub const TOKEN_FILE: &str = ".token";
 
 type Files = BTreeMap<EntryPath, Leaf>;
+/// `None` is a file that a build may have changed.
+type HeldFiles = BTreeMap<EntryPath, Option<Leaf>>;
 
 #[derive(Default)]
 pub struct Changes {
@@ -28,7 +29,7 @@ pub struct Changes {
 
 pub struct Workspace<'a> {
     store: &'a Store,
-    engine: &'a Engine,
+    runtime: &'a dyn Runtime,
     id: Digest,
     record: WorkspaceRecord,
     /// What the volume will hold once the container has started.
@@ -37,7 +38,7 @@ pub struct Workspace<'a> {
 }
 
 impl<'a> Workspace<'a> {
-    pub fn open(store: &'a Store, engine: &'a Engine, id: Digest) -> Result<Self> {
+    pub fn open(store: &'a Store, runtime: &'a dyn Runtime, id: Digest) -> Result<Self> {
         let _only_one = store.lock(&id, || ())?;
         let volumes = format!("rocstack-{}-{}", store.id, id.short());
         let record = WorkspaceRecord {
@@ -46,13 +47,13 @@ impl<'a> Workspace<'a> {
         };
         let mut workspace = Self {
             store,
-            engine,
+            runtime,
             id,
             record,
             wanted: Files::new(),
             _only_one,
         };
-        let kept = engine.kept_volumes()?;
+        let kept = runtime.kept_volumes()?;
         let has_volumes = workspace.volumes().iter().all(|name| kept.contains(name));
         match store.records.get::<WorkspaceRecord>(&id) {
             Some(held) if has_volumes && !held.files.is_empty() => workspace.record = held,
@@ -74,8 +75,8 @@ impl<'a> Workspace<'a> {
         self.record.files.clear();
         self.store.records.put(&self.id, &self.record)?;
         for name in self.volumes() {
-            self.engine.remove_volume(&name)?;
-            self.engine.keep_volume(&name)?;
+            self.runtime.remove_volume(&name)?;
+            self.runtime.keep_volume(&name)?;
         }
         Ok(())
     }
@@ -83,30 +84,27 @@ impl<'a> Workspace<'a> {
     /// A container for a build of `sources`. The volumes start afresh wherever they cannot be trusted.
     pub fn create_container(
         &mut self,
+        root: &Root,
         spec: &ContainerSpec,
-        sources: &[(EntryPath, Snapshot)],
-    ) -> Result<EngineContainer> {
+        sources: &Sources,
+    ) -> Result<Box<dyn LocalContainer>> {
         self.want(sources)?;
-        let mut container = self.engine.create(spec)?;
-        if self.is_in(&container)? {
+        let mut container = self.runtime.create(root, spec)?;
+        if self.is_on_record(&*container)? {
             return Ok(container);
         }
         container.remove()?;
         self.reset()?;
-        self.engine.create(spec)
+        self.runtime.create(root, spec)
     }
 
     /// Takes the sources of the next build, and starts afresh if make could not tell what has changed.
-    fn want(&mut self, sources: &[(EntryPath, Snapshot)]) -> Result<()> {
+    fn want(&mut self, sources: &Sources) -> Result<()> {
         self.wanted.clear();
         for (name, snapshot) in sources {
-            self.wanted.extend(
-                snapshot
-                    .tree
-                    .0
-                    .iter()
-                    .map(|(path, leaf)| (name.join(path), leaf.clone())),
-            );
+            for (path, leaf) in &snapshot.tree.0 {
+                self.wanted.insert(name.join(path), leaf.clone());
+            }
         }
         let held = &self.record.files;
         if !held.is_empty() && (removes(held, &self.wanted) || changes_a_link(held, &self.wanted)) {
@@ -116,21 +114,19 @@ impl<'a> Workspace<'a> {
     }
 
     /// Whether the volume in `container` is the one on record. A store restored from a CI cache has an older record.
-    fn is_in(&self, container: &EngineContainer) -> Result<bool> {
+    fn is_on_record(&self, container: &dyn LocalContainer) -> Result<bool> {
         if self.record.files.is_empty() {
             return Ok(true);
         }
-        match container.read_file(&format!("/src/{TOKEN_FILE}")) {
-            Err(error) if error.kind == Kind::Missing => Ok(false),
-            token => Ok(token? == self.record.token.as_bytes()),
-        }
+        let token = unless_missing(container.read_file(&format!("/src/{TOKEN_FILE}")))?;
+        Ok(token.as_deref() == Some(self.record.token.as_bytes()))
     }
 
-    /// Has the next build send these again.
+    /// Has the next build send these files again.
     pub fn distrust(&mut self, paths: impl IntoIterator<Item = EntryPath>) {
-        self.record
-            .files
-            .extend(paths.into_iter().map(|path| (path, None)));
+        for path in paths {
+            self.record.files.insert(path, None);
+        }
     }
 
     /// What has to change in the volume. Until [`Self::commit`] the store's record lists no file, so the next build starts
@@ -149,16 +145,13 @@ impl<'a> Workspace<'a> {
 
     /// Records that the volumes hold what was wanted, and a finished build of it.
     pub fn commit(&mut self) -> Result<()> {
-        self.record.files = self
-            .wanted
-            .iter()
-            .map(|(path, leaf)| (path.clone(), Some(leaf.clone())))
-            .collect();
+        let wanted = self.wanted.clone().into_iter();
+        self.record.files = wanted.map(|(path, leaf)| (path, Some(leaf))).collect();
         self.store.records.put(&self.id, &self.record)
     }
 }
 
-fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes {
+fn changes(held: &HeldFiles, wanted: &Files) -> Changes {
     let mut changes = Changes {
         is_new: held.is_empty(),
         ..Changes::default()
@@ -174,26 +167,24 @@ fn changes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> Changes 
 }
 
 /// make does not notice a file that has gone, so what was built from it would still ship.
-fn removes(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> bool {
+fn removes(held: &HeldFiles, wanted: &Files) -> bool {
     held.iter().any(|(path, old)| match wanted.get(path) {
         Some(new) => (*new == Leaf::Dir) != (*old == Some(Leaf::Dir)),
         None => true,
     })
 }
 
-fn is_held(held: &BTreeMap<EntryPath, Option<Leaf>>, path: &EntryPath, leaf: &Leaf) -> bool {
+fn is_held(held: &HeldFiles, path: &EntryPath, leaf: &Leaf) -> bool {
     held.get(path)
         .is_some_and(|held| held.as_ref() == Some(leaf))
 }
 
 /// make goes by the time of a link's target, so a link that leads somewhere else can look old.
 /// And a file that is sent again leaves its hard links behind.
-fn changes_a_link(held: &BTreeMap<EntryPath, Option<Leaf>>, wanted: &Files) -> bool {
-    let has_hard_links = wanted
-        .values()
-        .any(|leaf| matches!(leaf, Leaf::HardLink(_)));
-    let mut sent = wanted
-        .iter()
-        .filter(|(path, leaf)| !is_held(held, path, leaf));
-    sent.any(|(_, leaf)| has_hard_links || matches!(leaf, Leaf::Link(_)))
+fn changes_a_link(held: &HeldFiles, wanted: &Files) -> bool {
+    let is_hard_link = |leaf: &Leaf| matches!(leaf, Leaf::HardLink(_));
+    let has_hard_links = wanted.values().any(is_hard_link);
+    wanted.iter().any(|(path, leaf)| {
+        !is_held(held, path, leaf) && (has_hard_links || matches!(leaf, Leaf::Link(_)))
+    })
 }

@@ -1,184 +1,124 @@
-//! Each step's packages, pinned once for the whole build.
-
-use std::sync::{Arc, OnceLock};
+//! Each step's Debian packages or Python wheels, pinned once for the whole build.
 
 use itertools::Itertools;
 
-use super::Project;
-use super::layers::BuiltLayers;
-use super::sources::StepSources;
+use super::StepBuild;
 use crate::error::Result;
-use crate::event::Task;
 use crate::model::stack::ArchiveFile;
 use crate::oci::Digest;
 use crate::oci::image::Env;
-use crate::packages::pip::{Load, Pip, WheelRequest, project_name};
-use crate::packages::{PackagePins, PackageRequest};
+use crate::packages::pip::{Load, WheelRequest, project_name};
+use crate::packages::{AptRoot, PackageRequest};
 use crate::plan::{Step, StepId};
-
-pub struct StepPackages {
-    project: Arc<Project>,
-    layers: Arc<BuiltLayers>,
-    sources: Arc<StepSources>,
-    pins: Arc<PackagePins>,
-    pip: Pip,
-    by_step: Vec<OnceLock<Vec<ArchiveFile>>>,
-}
 
 /// The names by which `lock --update` finds a step's packages.
 pub fn pin_names(step: &Step) -> Vec<&str> {
     let mut names = vec![step.layer_name()];
     names.extend(step.layer.packages.iter().map(String::as_str));
-    names.extend(
-        step.layer
-            .pip
-            .iter()
-            .map(|requirement| project_name(requirement)),
-    );
+    names.extend(step.layer.pip.iter().map(|wanted| project_name(wanted)));
     names
 }
 
-impl StepPackages {
-    pub fn new(
-        project: Arc<Project>,
-        layers: Arc<BuiltLayers>,
-        sources: Arc<StepSources>,
-        pins: Arc<PackagePins>,
-        pip: Pip,
-    ) -> Self {
-        let by_step = project.plan.steps.iter().map(|_| OnceLock::new()).collect();
-        Self {
-            project,
-            layers,
-            sources,
-            pins,
-            pip,
-            by_step,
+impl<'a> StepBuild<'a> {
+    /// Whether the step's parents must be built before [`Self::packages`] is called.
+    pub fn pinning_needs_parents(self) -> Result<bool> {
+        if !self.step.layer.pip.is_empty() {
+            return self.wheel_request()?.needs_parents();
         }
-    }
-
-    /// Whether the step's parents must be built before [`Self::of`] is called.
-    pub fn needs_parents(&self, id: StepId, task: &Task) -> Result<bool> {
-        let layer = &self.project.step(id).layer;
-        if !layer.pip.is_empty() {
-            return self.pip.needs_parents(&self.wheel_request(id, task)?);
-        }
-        if layer.packages.is_empty() {
+        if self.step.layer.packages.is_empty() {
             return Ok(false);
         }
-        self.pins.needs_parents(&self.request(id, task)?, task)
+        let request = self.apt_request()?;
+        self.builder.apt.needs_parents(&request, self.task)
     }
 
     /// The files that a system layer's `packages` add to its parents, or the wheels of a prefix layer's `pip`.
-    pub fn of(&self, id: StepId, task: &Task) -> Result<&[ArchiveFile]> {
-        if let Some(files) = self.by_step[id].get() {
+    pub fn packages(self) -> Result<&'a [ArchiveFile]> {
+        let pinned = &self.builder.steps[self.id].packages;
+        if let Some(files) = pinned.get() {
             return Ok(files);
         }
-        let layer = &self.project.step(id).layer;
-        let files = if !layer.pip.is_empty() {
-            self.pip.pin(&self.wheel_request(id, task)?, task)?
-        } else if !layer.packages.is_empty() {
-            self.pins.pin(&self.request(id, task)?, task)?
+        let files = if !self.step.layer.pip.is_empty() {
+            self.wheel_request()?.pin()?
+        } else if !self.step.layer.packages.is_empty() {
+            self.builder.apt.pin(&self.apt_request()?, self.task)?
         } else {
             Vec::new()
         };
-        Ok(self.by_step[id].get_or_init(|| files))
+        Ok(pinned.get_or_init(|| files))
     }
 
-    /// Brings those files into the store.
-    pub fn download(&self, id: StepId, task: &Task) -> Result<&[ArchiveFile]> {
-        let step = self.project.step(id);
-        let files = self.of(id, task)?;
-        if step.layer.pip.is_empty() {
-            self.pins.packages.get(
-                files,
-                Some(&self.layers.apt_root(id, &step.parents, task)),
-                task,
-            )?;
+    /// Brings the step's packages or wheels into the store.
+    pub fn download_packages(self) -> Result<&'a [ArchiveFile]> {
+        let files = self.packages()?;
+        if self.step.layer.pip.is_empty() {
+            self.download_debs(files, &self.step.parents)?;
         } else {
-            self.pip
-                .fetch(&self.wheel_request(id, task)?, files, task)?;
+            self.wheel_request()?.fetch(files)?;
         }
         Ok(files)
     }
 
-    /// The same for a step's pinned Debian packages, while some of its parents have yet to be built.
-    pub fn download_early(&self, id: StepId, task: &Task) -> Result<()> {
-        let mut built = self.project.step(id).parents.clone();
-        built.truncate(
-            built
-                .iter()
-                .take_while(|id| self.layers.is_built(**id))
-                .count(),
-        );
-        let root = self.layers.apt_root(id, &built, task);
-        self.pins
-            .packages
-            .get(self.of(id, task)?, Some(&root), task)?;
+    /// Downloads from the repositories that apt knows of on top of `parents`.
+    pub fn download_debs(self, files: &[ArchiveFile], parents: &'a [StepId]) -> Result<()> {
+        let root = self.apt_root(parents);
+        self.builder.apt.download(files, Some(&root), self.task)?;
         Ok(())
     }
 
-    /// Downloads what apt would install for all of `steps` on the parents of `beneath`. Nothing is pinned by that.
-    pub fn download_likely(&self, beneath: StepId, steps: &[StepId], task: &Task) -> Result<()> {
-        let names = steps
-            .iter()
-            .flat_map(|id| &self.project.step(*id).layer.packages);
-        let names = names.unique().cloned().collect_vec();
-        let root = self
-            .layers
-            .apt_root(beneath, &self.project.step(beneath).parents, task);
-        let likely = self.pins.apt.files_to_install(&root, &names, task)?;
-        self.pins
-            .packages
-            .get(&likely.packages, Some(&root), task)?;
-        Ok(())
-    }
-
-    /// The base's identity, and each Debian package of the step's parents.
-    fn installed(&self, step: &Step, task: &Task) -> Result<Vec<Digest>> {
-        let mut installed = vec![self.layers.base.identity()?];
-        for parent in step
-            .parents
-            .iter()
-            .filter(|id| self.project.step(**id).layer.prefix.is_none())
-        {
-            installed.extend(self.of(*parent, task)?.iter().map(|file| file.sha256));
+    /// What apt sees for the step: its repositories, and the base with `parents` on it.
+    pub fn apt_root(self, parents: &'a [StepId]) -> AptRoot<'a> {
+        AptRoot {
+            repositories: self.builder.project.plan.repositories(self.id),
+            load: Box::new(move || self.builder.root(parents, self.task)),
+            position: &self.step.layer.position,
         }
-        Ok(installed)
     }
 
-    /// The Python packages that ship beneath a step with `pip`.
-    pub fn python_survey(&self, id: StepId, task: &Task) -> Result<Vec<u8>> {
-        self.pip.survey(&self.wheel_request(id, task)?)
+    fn apt_request(self) -> Result<PackageRequest<'a>> {
+        let mut scripts = Vec::new();
+        for parent in self.others(&self.step.parents) {
+            scripts.extend(parent.script_digest()?);
+        }
+        Ok(PackageRequest {
+            layer: &self.step.name,
+            packages: &self.step.layer.packages,
+            names: pin_names(self.step),
+            root: self.apt_root(&self.step.parents),
+            installed: self.installed()?,
+            scripts,
+        })
     }
 
-    fn wheel_request<'a>(&'a self, id: StepId, task: &'a Task) -> Result<WheelRequest<'a>> {
-        let step = self.project.step(id);
+    pub fn wheel_request(self) -> Result<WheelRequest<'a>> {
+        let (builder, step) = (self.builder, self.step);
         let load = |parents: &'a [StepId]| -> Load<'a> {
             Box::new(move || {
-                let base = &self.layers.base.built()?.config.env;
-                let env = self.project.plan.env(base, parents);
-                Ok((self.layers.load(parents, task)?, env))
+                let base = &builder.base.built()?.config.env;
+                let env = builder.project.plan.env(base, parents);
+                Ok((builder.root(parents, self.task)?, env))
             })
         };
         let mut shipped = Vec::new();
-        for parent in &step.shipped_parents {
-            let layer = &self.project.step(*parent).layer;
+        for parent in self.others(&step.shipped_parents) {
+            let layer = &parent.step.layer;
             // An edit to a prefix that is not on Python's path must not move the pins above it.
             let is_on_path =
                 layer.paths.contains_key("PYTHONPATH") || layer.env.contains_key("PYTHONPATH");
             if layer.prefix.is_none() || is_on_path {
-                let files = self.of(*parent, task)?.iter().map(|file| file.sha256);
-                shipped.push(Digest::of_json(&(
-                    files.collect_vec(),
-                    self.script(*parent)?,
-                ))?);
+                let files = parent.packages()?.iter().map(|file| file.sha256);
+                let contents = (files.collect_vec(), parent.script_digest()?);
+                shipped.push(Digest::of_json(&contents)?);
             }
         }
         Ok(WheelRequest {
+            session: &builder.context.session,
+            pins: &builder.project.pins,
+            task: self.task,
+            is_isolated: builder.project.is_isolated(),
             requirements: &step.layer.pip,
             names: pin_names(step),
-            installed: self.installed(step, task)?,
+            installed: self.installed()?,
             shipped,
             load_parents: load(&step.parents),
             load_shipped_parents: load(&step.shipped_parents),
@@ -186,29 +126,24 @@ impl StepPackages {
         })
     }
 
-    /// The digest of a step's script, if it has one, and of all that the script is given.
-    fn script(&self, id: StepId) -> Result<Option<Digest>> {
-        let step = self.project.step(id);
-        let Some(run) = &step.layer.run else {
-            return Ok(None);
-        };
-        let env = self.project.plan.env(&Env::new(), &step.parents);
-        Digest::of_json(&(run, self.sources.inputs(id)?, env)).map(Some)
+    /// The base's identity, and each Debian package of the step's parents.
+    fn installed(self) -> Result<Vec<Digest>> {
+        let mut installed = vec![self.builder.base.identity()?];
+        for parent in self.others(&self.step.parents) {
+            if parent.step.layer.prefix.is_none() {
+                installed.extend(parent.packages()?.iter().map(|file| file.sha256));
+            }
+        }
+        Ok(installed)
     }
 
-    fn request<'a>(&'a self, id: StepId, task: &'a Task) -> Result<PackageRequest<'a>> {
-        let step = self.project.step(id);
-        let mut scripts = Vec::new();
-        for parent in &step.parents {
-            scripts.extend(self.script(*parent)?);
-        }
-        Ok(PackageRequest {
-            layer: &step.name,
-            packages: &step.layer.packages,
-            names: pin_names(step),
-            root: self.layers.apt_root(id, &step.parents, task),
-            installed: self.installed(step, task)?,
-            scripts,
-        })
+    /// The digest of the step's script, if it has one, and of all that the script is given.
+    fn script_digest(self) -> Result<Option<Digest>> {
+        let Some(run) = &self.step.layer.run else {
+            return Ok(None);
+        };
+        let plan = &self.builder.project.plan;
+        let env = plan.env(&Env::new(), &self.step.parents);
+        Digest::of_json(&(run, self.builder.source_inputs(self.id)?, env)).map(Some)
     }
 }

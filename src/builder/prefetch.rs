@@ -4,13 +4,11 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::Project;
-use super::layers::BuiltLayers;
-use super::packages::StepPackages;
-use super::sources::StepSources;
-use crate::builder::BuildContext;
+use super::Builder;
+use crate::error::Result;
 use crate::plan::StepId;
 use crate::rt;
 
@@ -29,65 +27,51 @@ impl Misses {
     }
 }
 
-pub struct Prefetcher<'a> {
-    /// The steps that are wanted, each after its parents.
-    pub order: &'a [StepId],
-    pub project: &'a Project,
-    pub context: &'a BuildContext,
-    pub layers: &'a BuiltLayers,
-    pub sources: &'a StepSources,
-    pub packages: &'a StepPackages,
-}
-
-impl Prefetcher<'_> {
-    /// Runs `build`, and downloads for what lies on each miss that it reports, until it ends.
-    pub fn during<T>(&self, build: impl FnOnce(&Misses) -> T) -> T {
+impl Builder {
+    /// Runs `build`, and until it ends, downloads for the steps of `order` that lie on each miss that it reports.
+    pub(super) fn prefetching<T>(&self, order: &[StepId], build: impl FnOnce(&Misses) -> T) -> T {
         let (sender, misses) = unbounded_channel();
-        rt::beside(|| self.serve(misses), || build(&Misses(sender)))
+        rt::beside(|| self.prefetch(order, misses), || build(&Misses(sender)))
     }
 
-    fn serve(&self, mut misses: UnboundedReceiver<Miss>) {
-        if self.context.downloader.offline {
+    fn prefetch(&self, order: &[StepId], mut misses: UnboundedReceiver<Miss>) {
+        if self.context.session.is_offline {
             return;
         }
+        let plan = &self.project.plan;
         let mut fetched = BTreeSet::new();
         let mut guessed = BTreeSet::new();
         while let Ok(Some(miss)) = rt::wait(misses.recv()) {
-            let unpinned = self.unpinned();
-            let mut to_guess = Vec::new();
-            for id in self.above(miss) {
-                if fetched.insert(id) {
-                    self.fetch(id, !unpinned.contains(&id));
-                }
-                if unpinned.contains(&id) && !guessed.contains(&id) {
-                    to_guess.push(id);
-                }
+            let unpinned = self.unpinned(order);
+            let mut above = order.to_vec();
+            if let Miss::Step(beneath) = miss {
+                above.retain(|id| plan.steps[*id].parents.contains(&beneath));
+            }
+            for id in above.iter().filter(|id| fetched.insert(**id)) {
+                self.prefetch_step(*id, !unpinned.contains(id));
             }
             if let Miss::Step(beneath) = miss {
-                guessed.extend(self.guess(beneath, to_guess));
+                // With other repositories, apt would have to fetch its lists again.
+                above.retain(|id| plan.repositories(*id) == plan.repositories(beneath));
+                above.retain(|id| unpinned.contains(id) && guessed.insert(*id));
+                if !above.is_empty() {
+                    let _ = self.download_likely(beneath, &above);
+                }
             }
         }
-    }
-
-    fn above(&self, miss: Miss) -> Vec<StepId> {
-        let mut steps = self.order.to_vec();
-        if let Miss::Step(beneath) = miss {
-            steps.retain(|id| self.project.step(*id).parents.contains(&beneath));
-        }
-        steps
     }
 
     /// The steps whose packages cannot be known until their parents are built.
-    fn unpinned(&self) -> BTreeSet<StepId> {
+    fn unpinned(&self, order: &[StepId]) -> BTreeSet<StepId> {
         let mut unpinned = BTreeSet::new();
-        for id in self.order {
-            let step = self.project.step(*id);
+        for id in order {
+            let (step, task) = (self.project.step(*id), self.task(*id));
             if step.layer.packages.is_empty() {
                 continue;
             }
-            let task = self.context.session.events.task(&step.name);
+            let needs_parents = || self.step(*id, &task).pinning_needs_parents();
             if step.parents.iter().any(|parent| unpinned.contains(parent))
-                || self.packages.needs_parents(*id, &task).unwrap_or(true)
+                || needs_parents().unwrap_or(true)
             {
                 unpinned.insert(*id);
             }
@@ -95,26 +79,31 @@ impl Prefetcher<'_> {
         unpinned
     }
 
-    fn fetch(&self, id: StepId, is_pinned: bool) {
-        let step = self.project.step(id);
-        let task = self.context.session.events.task(&step.name);
-        if is_pinned && !step.layer.packages.is_empty() && !self.layers.is_settled(id) {
-            let _ = self.packages.download_early(id, &task);
+    fn prefetch_step(&self, id: StepId, is_pinned: bool) {
+        let (step, task) = (self.project.step(id), self.task(id));
+        if is_pinned && !step.layer.packages.is_empty() && !self.is_settled(id) {
+            // apt can look only at the parents that have been built so far.
+            let parents = step.parents.iter().copied();
+            let built = parents.take_while(|id| self.is_built(*id)).collect_vec();
+            let step = self.step(id, &task);
+            if let Ok(files) = step.packages() {
+                let _ = step.download_debs(files, &built);
+            }
         }
-        if !self.layers.is_settled(id) {
-            let _ = self.sources.download(id, &task);
+        if !self.is_settled(id) {
+            let _ = self.download_sources(id, &task);
         }
     }
 
-    /// Downloads what apt would install for `steps` in place of `beneath`, and returns those that it has asked about.
-    fn guess(&self, beneath: StepId, mut steps: Vec<StepId>) -> Vec<StepId> {
-        let plan = &self.project.plan;
-        // With other repositories, apt would have to fetch its lists again.
-        steps.retain(|id| plan.repositories(*id) == plan.repositories(beneath));
-        if !steps.is_empty() {
-            let task = self.context.session.events.task("prefetch");
-            let _ = self.packages.download_likely(beneath, &steps, &task);
-        }
-        steps
+    /// Downloads what apt would install for all of `steps` in place of `beneath`. Nothing is pinned by that.
+    fn download_likely(&self, beneath: StepId, steps: &[StepId]) -> Result<()> {
+        let task = self.events().task("prefetch");
+        let layers = steps.iter().map(|id| &self.project.step(*id).layer);
+        let names = layers.flat_map(|layer| layer.packages.clone()).unique();
+        let parents = &self.project.step(beneath).parents;
+        let step = self.step(beneath, &task);
+        let (root, names) = (step.apt_root(parents), names.collect_vec());
+        let likely = self.apt.files_to_install(&root, &names, &task)?;
+        step.download_debs(&likely.packages, parents)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Builder, image};
+use super::{Builder, StepBuild, image};
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
 use crate::format::output::{LayerStatus, PlannedLayer, PlannedStatus};
@@ -10,7 +10,7 @@ use crate::plan::StepId;
 
 enum Outlook {
     Found(PlannedStatus),
-    /// With the reasons.
+    /// The layer has to be built, for these reasons.
     Build(Vec<String>),
 }
 
@@ -39,66 +39,52 @@ impl Outlook {
 
 /// The base, and then each step that the image needs.
 pub fn preview(builder: &Builder) -> Result<(PlannedLayer, Vec<(StepId, PlannedLayer)>)> {
-    image::warn_of_unneeded_layers(&builder.project, &builder.context.session.events);
-    let base = match builder.layers.base.cached() {
-        Ok(Some(base)) => base
-            .layer
-            .as_ref()
-            .map_or(Outlook::Found(PlannedStatus::Cached), Outlook::of),
+    image::warn_of_unneeded_layers(builder);
+    let base = match builder.base.cached() {
+        Ok(Some(base)) => match &base.layer {
+            Some(layer) => Outlook::of(layer),
+            None => Outlook::Found(PlannedStatus::Cached),
+        },
         Ok(None) => Outlook::Build(vec!["not in the store".to_owned()]),
         Err(error) => Outlook::Build(vec![missing_pin(error)?]),
     };
     let mut steps = Vec::new();
     for id in builder.project.needed_steps() {
-        let took = builder.history(id).last().and_then(|last| last.took);
-        steps.push((
-            id,
-            look_for(builder, id)?.named(&builder.project.step(id).name, took),
-        ));
+        let task = builder.task(id);
+        let build = builder.step(id, &task);
+        let took = build.last_build().and_then(|last| last.took);
+        steps.push((id, look_for(build)?.named(&build.step.name, took)));
     }
     Ok((base.named("base", None), steps))
 }
 
-fn look_for(builder: &Builder, id: StepId) -> Result<Outlook> {
-    let Builder {
-        context,
-        project,
-        layers,
-        ..
-    } = builder;
-    let step = project.step(id);
+fn look_for(build: StepBuild<'_>) -> Result<Outlook> {
+    let builder = build.builder;
     let mut waits = Vec::new();
-    if !layers.base.is_built() {
+    if !builder.base.is_built() {
         waits.push("waits on base".to_owned());
     }
-    for parent in step
-        .parents
-        .iter()
-        .filter(|parent| !layers.is_built(**parent))
-    {
-        waits.push(format!("waits on {}", project.step(*parent).name));
+    for parent in build.others(&build.step.parents) {
+        if !builder.is_built(parent.id) {
+            waits.push(format!("waits on {}", parent.step.name));
+        }
     }
-    let own = match builder
-        .inputs(id)
-        .own(&context.session.events.task(&step.name))
-    {
+    let own = match build.own_inputs() {
         Ok(own) => own,
         Err(error) => return Ok(Outlook::Build([vec![missing_pin(error)?], waits].concat())),
     };
     if !waits.is_empty() {
-        return Ok(Outlook::Build(
-            [builder.history(id).reasons(&own, None), waits].concat(),
-        ));
+        return Ok(Outlook::Build([build.reasons(&own, None), waits].concat()));
     }
-    let inputs = builder.inputs(id).complete(own)?;
-    let Some(layer) = context.cache.get(&inputs.key()?)? else {
-        let parents = builder.inputs(id).named_parents()?;
-        return Ok(Outlook::Build(
-            builder.history(id).reasons(&inputs, Some(&parents)),
-        ));
+    let inputs = build.complete_inputs(own)?;
+    let key = inputs.key()?;
+    tracing::debug!("the key of {} is {key}", build.step.name);
+    let Some(layer) = builder.context.cache.get(&key)? else {
+        let parents = build.named_parents()?;
+        return Ok(Outlook::Build(build.reasons(&inputs, Some(&parents))));
     };
     let outlook = Outlook::of(&layer);
-    layers.settle(id, Some(layer));
+    builder.settle(build.id, Some(layer));
     Ok(outlook)
 }
 

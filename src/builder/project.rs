@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::builder::BuildContext;
+use super::BuildContext;
 use crate::error::{Context, Error, Result, suggest};
 use crate::model::Name;
 use crate::oci::compress::Compression;
 use crate::packages::network_refusal;
 use crate::plan::{Plan, Step, StepId};
+use crate::publish::ExportedLayer;
 use crate::recipe::{Origin, Recipe, Source};
 use crate::source::lock::{LockOptions, Pins, Policy};
 use crate::text::{secrets, shell_words, without_secrets};
@@ -28,7 +29,7 @@ pub struct BuildOptions {
     pub lock: Option<PathBuf>,
     pub policy: Policy,
     /// New pins are not written to the lock.
-    pub keeps_lock: bool,
+    pub is_lock_read_only: bool,
     /// Lets a bundle's recipe have this host's network.
     pub allows_network: bool,
     /// How the image is going to be published, if it is.
@@ -67,7 +68,7 @@ impl BuildOptions {
 }
 
 /// What a bundle brings beside its recipe.
-pub struct Foreign {
+pub struct BundleInputs {
     pub lock: PathBuf,
     pub prebuilt: BTreeMap<String, PathBuf>,
 }
@@ -75,7 +76,7 @@ pub struct Foreign {
 /// What the variants of one recipe share, when they are built together.
 #[derive(Default)]
 pub struct Siblings {
-    /// Their one lock, once the first has opened it.
+    /// The variants' one lock, once the first of them has opened it.
     pub pins: Option<Arc<Pins>>,
     /// By a step's name, how many different builds of it may run at once.
     pub copies: BTreeMap<String, usize>,
@@ -86,8 +87,8 @@ pub struct Project {
     pub plan: Plan,
     pub pins: Arc<Pins>,
     pub options: BuildOptions,
-    /// The recipe and its lock are someone else's.
-    pub is_foreign: bool,
+    /// The recipe and its lock come from a bundle, and so may be someone else's.
+    pub is_from_bundle: bool,
     /// The sources that `--source` stands in for, without their patches.
     pub replaced: BTreeMap<(StepId, Name), Source>,
     /// The layers that the recipe has and its image does not need.
@@ -98,36 +99,32 @@ pub struct Project {
 }
 
 impl Project {
-    /// Checks all that can be checked without an engine or a network.
+    /// Checks all that can be checked without a runtime or a network.
     pub fn new(
         context: &BuildContext,
         mut recipe: Recipe,
         mut options: BuildOptions,
-        foreign: Option<Foreign>,
+        bundle: Option<BundleInputs>,
         siblings: &Siblings,
     ) -> Result<Self> {
+        let beside_recipe = recipe.path.with_extension("lock");
         let mut lock = LockOptions {
-            path: options
-                .lock
-                .clone()
-                .unwrap_or_else(|| recipe.path.with_extension("lock")),
+            path: options.lock.clone().unwrap_or(beside_recipe),
             policy: options.policy.clone(),
-            is_read_only: options.keeps_lock,
-            is_offline: context.downloader.offline,
+            is_read_only: options.is_lock_read_only,
+            is_offline: context.session.is_offline,
             remedy: lock_remedy(&options, &options.arguments()),
         };
         let mut of_variant = options.clone();
         of_variant.set.extend(recipe.variant.0.clone());
         let arguments = of_variant.arguments();
-        let is_foreign = foreign.is_some();
-        if let Some(foreign) = foreign {
-            lock.path = foreign.lock;
+        let is_from_bundle = bundle.is_some();
+        if let Some(bundle) = bundle {
+            lock.path = bundle.lock;
             lock.is_read_only = true;
-            options.prebuilt = foreign
-                .prebuilt
-                .into_iter()
-                .chain(options.prebuilt)
-                .collect();
+            for (name, folder) in bundle.prebuilt {
+                options.prebuilt.entry(name).or_insert(folder);
+            }
         }
 
         let unneeded = Plan::new(&recipe)?.unneeded();
@@ -150,7 +147,7 @@ impl Project {
             pins,
             copies: siblings.copies.clone(),
             options,
-            is_foreign,
+            is_from_bundle,
             replaced,
             unneeded,
             arguments,
@@ -165,7 +162,7 @@ impl Project {
 
     /// No container may have this host's network.
     pub fn is_isolated(&self) -> bool {
-        self.is_foreign && !self.options.allows_network
+        self.is_from_bundle && !self.options.allows_network
     }
 
     pub fn step(&self, id: StepId) -> &Step {
@@ -198,27 +195,31 @@ impl Project {
 
     /// The command that opens a step's build environment.
     pub fn shell_command(&self, id: StepId) -> String {
-        format!(
-            "rocstack shell {} --layer {}",
-            shell_words(&self.arguments),
-            self.step(id).name
-        )
+        let (arguments, name) = (shell_words(&self.arguments), &self.step(id).name);
+        format!("rocstack shell {arguments} --layer {name}")
+    }
+
+    /// The image's layers, as `export --dir` needs them.
+    pub fn exported_layers(&self) -> Vec<ExportedLayer<'_>> {
+        let layers = self.plan.image.iter().map(|id| &self.step(*id).layer);
+        let exported = layers.map(|layer| ExportedLayer {
+            prefix: layer.prefix.as_ref(),
+            packages: &layer.packages,
+            env: &layer.env,
+            paths: &layer.paths,
+        });
+        exported.collect()
     }
 }
 
 /// How to get the pins that `--locked` misses.
 fn lock_remedy(options: &BuildOptions, arguments: &[String]) -> String {
     let command = format!("rocstack lock {}", shell_words(arguments));
-    if !options.keeps_lock || options.lock.is_some() {
+    if !options.is_lock_read_only || options.lock.is_some() {
         return format!("run `{command}`, or leave out --locked");
     }
-    let flag = shell_words([
-        "--lock",
-        &options
-            .path
-            .with_extension("variant.lock")
-            .to_string_lossy(),
-    ]);
+    let lock = options.path.with_extension("variant.lock");
+    let flag = shell_words(["--lock", &lock.to_string_lossy()]);
     format!("run `{command} {flag}` and add `{flag}` here, or leave out --locked")
 }
 
@@ -227,31 +228,22 @@ fn replace_sources(
     recipe: &mut Recipe,
     folders: &BTreeMap<String, PathBuf>,
 ) -> Result<BTreeMap<(StepId, Name), Source>> {
-    let known = recipe
-        .layers
-        .values()
-        .flat_map(|layer| layer.sources.keys().cloned())
-        .collect_vec();
+    let sources = recipe.layers.values().map(|layer| &layer.sources);
+    let known = sources.flat_map(|map| map.keys().cloned()).collect_vec();
     let mut replaced = BTreeMap::new();
     for (name, folder) in folders {
         let Some(name) = known.iter().find(|known| known.as_str() == name) else {
-            return Err(
-                Error::input(format!("--source: no source is named `{name}`"))
-                    .help(suggest(name, &known)),
-            );
+            let error = Error::input(format!("--source: no source is named `{name}`"));
+            return Err(error.help(suggest(name, &known)));
         };
         fs_err::metadata(folder).bad_input().context("--source")?;
         for (id, layer) in recipe.layers.values_mut().enumerate() {
             let Some(source) = layer.sources.get_mut(name) else {
                 continue;
             };
-            replaced.insert(
-                (id, name.clone()),
-                Source {
-                    patches: Vec::new(),
-                    ..source.clone()
-                },
-            );
+            let mut original = source.clone();
+            original.patches.clear();
+            replaced.insert((id, name.clone()), original);
             let subdirs = match &source.origin {
                 Origin::Git(git) => git.subdirs.clone(),
                 _ => Vec::new(),
@@ -267,24 +259,16 @@ fn replace_sources(
 
 /// Applies `--prebuilt`.
 fn use_prebuilt(recipe: &mut Recipe, folders: &BTreeMap<String, PathBuf>) -> Result<()> {
-    let prefix_layers = recipe
-        .layers
-        .iter()
-        .filter(|(_, layer)| layer.prefix.is_some());
-    let known = prefix_layers.map(|(name, _)| name.clone()).collect_vec();
+    let mut known = recipe.layers.keys().cloned().collect_vec();
+    known.retain(|name| recipe.layers[name].prefix.is_some());
     for (name, folder) in folders {
-        let Some(layer) = recipe
-            .layers
-            .get_mut(name.as_str())
-            .filter(|layer| layer.prefix.is_some())
-        else {
-            return Err(
-                Error::input(format!("--prebuilt: no prefix layer is named `{name}`"))
-                    .help(suggest(name, &known)),
-            );
+        let layer = recipe.layers.get_mut(name.as_str());
+        let Some(layer) = layer.filter(|layer| layer.prefix.is_some()) else {
+            let error = Error::input(format!("--prebuilt: no prefix layer is named `{name}`"));
+            return Err(error.help(suggest(name, &known)));
         };
         fs_err::read_dir(folder).bad_input().context("--prebuilt")?;
-        // Nothing is built, so what it needed only has to ship, in the same order.
+        // Nothing is built, so what the layer needed only has to ship, in the same order.
         layer.needs.append(&mut layer.run_needs);
         layer.run_needs = std::mem::take(&mut layer.needs);
         layer.build_needs.clear();

@@ -10,7 +10,7 @@ use crate::oci::Blob;
 use crate::store::{Store, packed};
 use crate::text::secrets;
 
-/// Refuses a layer that has been built with a secret, and has that in one of its files, and removes it from the store.
+/// Refuses a layer whose files hold a secret that its build was given, and removes the layer from the store.
 pub fn require_none_in(
     layer: &Blob,
     name: &str,

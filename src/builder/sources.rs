@@ -1,71 +1,40 @@
 //! Each step's sources, pinned once for the whole build.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
 
-use super::Project;
-use super::layers::BuiltLayers;
+use super::Builder;
 use crate::error::{Context, Result};
-use crate::event::{Events, Task};
+use crate::event::Task;
 use crate::model::Name;
 use crate::model::key::SourceInput;
 use crate::model::stack::ArchiveFile;
 use crate::oci::Blob;
-use crate::packages::PackagePins;
 use crate::plan::StepId;
 use crate::recipe::Base;
 use crate::source::{Fetcher, PinnedSource, SourcePackages, SourcePin, snapshot};
 
-type ByName = BTreeMap<Name, PinnedSource>;
+pub type ByName = BTreeMap<Name, PinnedSource>;
 
-pub struct StepSources {
-    project: Arc<Project>,
-    layers: Arc<BuiltLayers>,
-    package_pins: Arc<PackagePins>,
-    events: Events,
-    by_step: Vec<OnceLock<ByName>>,
-}
-
-impl StepSources {
-    pub fn new(
-        project: Arc<Project>,
-        layers: Arc<BuiltLayers>,
-        package_pins: Arc<PackagePins>,
-        events: Events,
-    ) -> Self {
-        let by_step = project.plan.steps.iter().map(|_| OnceLock::new()).collect();
-        Self {
-            project,
-            layers,
-            package_pins,
-            events,
-            by_step,
-        }
-    }
-
-    pub fn of(&self, id: StepId) -> Result<&ByName> {
-        if let Some(sources) = self.by_step[id].get() {
+impl Builder {
+    pub fn sources(&self, id: StepId) -> Result<&ByName> {
+        if let Some(sources) = self.steps[id].sources.get() {
             return Ok(sources);
         }
-        let step = self.project.step(id);
-        let task = self.events.task(&step.name);
+        let (step, task, fetcher) = (self.project.step(id), self.task(id), self.fetcher(id));
         let mut sources = ByName::new();
         for (name, source) in &step.layer.sources {
             task.detail(format_args!("looking at the source {name}"));
-            let pinned = self
-                .fetcher(id)
-                .pin(source, &[&step.name, name.as_str()], &task);
+            let pinned = fetcher.pin(source, &[&step.name, name.as_str()], &task);
             sources.insert(name.clone(), pinned.context(format_args!("source {name}"))?);
         }
-        Ok(self.by_step[id].get_or_init(|| sources))
+        Ok(self.steps[id].sources.get_or_init(|| sources))
     }
 
-    /// Brings those that are remote into the store.
-    pub fn download(&self, id: StepId, task: &Task) -> Result<()> {
-        let store = &self.package_pins.downloader.store;
-        for (name, source) in self.of(id)? {
+    /// Brings a step's remote sources into the store.
+    pub(super) fn download_sources(&self, id: StepId, task: &Task) -> Result<()> {
+        for (name, source) in self.sources(id)? {
             if !matches!(source.pinned, SourcePin::Local)
-                && !snapshot::exists(store, &source.input.content)
+                && !snapshot::exists(self.store(), &source.input.content)
             {
                 let fetched = self.fetcher(id).snapshot(source, task);
                 fetched.context(format_args!("source {name}"))?;
@@ -74,59 +43,41 @@ impl StepSources {
         Ok(())
     }
 
-    /// As a key has them.
-    pub fn inputs(&self, id: StepId) -> Result<BTreeMap<Name, SourceInput>> {
-        Ok(self
-            .of(id)?
-            .iter()
-            .map(|(name, source)| (name.clone(), source.input.clone()))
-            .collect())
+    /// A step's sources as its key has them.
+    pub(super) fn source_inputs(&self, id: StepId) -> Result<BTreeMap<Name, SourceInput>> {
+        let input = |(name, source): (&Name, &PinnedSource)| (name.clone(), source.input.clone());
+        Ok(self.sources(id)?.iter().map(input).collect())
     }
 
     pub fn fetcher(&self, id: StepId) -> Fetcher<'_> {
-        let downloader = &self.package_pins.downloader;
         Fetcher {
-            store: &downloader.store,
+            store: self.store(),
             pins: &self.project.pins,
-            downloader,
-            packages: Box::new(DebianSources { sources: self, id }),
+            downloader: &self.context.downloader,
+            packages: Box::new(DebianSources(self, id)),
         }
     }
 }
 
 /// Sources are pinned before any layer is built, so apt looks at the base alone, with one step's repositories.
-struct DebianSources<'a> {
-    sources: &'a StepSources,
-    id: StepId,
-}
+struct DebianSources<'a>(&'a Builder, StepId);
 
 impl SourcePackages for DebianSources<'_> {
     fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile> {
-        let StepSources {
-            project,
-            layers,
-            package_pins,
-            ..
-        } = self.sources;
-        let distribution = match &project.recipe.base {
+        let Self(builder, id) = *self;
+        let distribution = match &builder.project.recipe.base {
             Base::Debian(name) | Base::Image(name) => name.clone(),
-            Base::Rootfs(_) => layers.base.identity()?.to_string(),
+            Base::Rootfs(_) => builder.base.identity()?.to_string(),
         };
-        package_pins.pin_source(
-            package,
-            &distribution,
-            &layers.apt_root(self.id, &[], task),
-            names,
-            task,
-        )
+        let (apt, root) = (&builder.apt, builder.step(id, task).apt_root(&[]));
+        let is_from_bundle = builder.project.is_from_bundle;
+        apt.pin_source(package, &distribution, &root, names, is_from_bundle, task)
     }
 
     fn download(&self, file: &ArchiveFile, task: &Task) -> Result<Blob> {
-        let root = self.sources.layers.apt_root(self.id, &[], task);
-        self.sources
-            .package_pins
-            .packages
-            .get(std::slice::from_ref(file), Some(&root), task)?;
+        let Self(builder, id) = *self;
+        let (apt, root) = (&builder.apt, builder.step(id, task).apt_root(&[]));
+        apt.download(std::slice::from_ref(file), Some(&root), task)?;
         Ok(file.blob())
     }
 }

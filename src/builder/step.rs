@@ -5,56 +5,58 @@ use std::time::Instant;
 
 use itertools::Itertools;
 
-use super::execute::Executor;
-use super::history::StepHistory;
+use super::Builder;
 use super::incremental::Workspace;
-use super::inputs::StepInputs;
-use super::prefetch::{Miss, Misses};
+use super::prefetch::Miss;
 use super::schedule::Scheduler;
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
-use crate::event::Phase;
+use crate::event::{Phase, Task};
 use crate::model::Prefix;
 use crate::model::key::{LayerInputs, Method};
 use crate::oci::spool::Spool;
 use crate::oci::tar::Entry;
 use crate::oci::{Blob, Digest};
+use crate::plan::{Step, StepId};
 use crate::source::{SnapshotFiles, snapshot};
 use crate::store::Store;
 
-pub struct StepBuilder<'a> {
-    pub inputs: StepInputs<'a>,
-    pub history: StepHistory<'a>,
-    pub executor: Executor<'a>,
-    pub scheduler: &'a Scheduler<'a>,
-    pub misses: &'a Misses,
+/// Work on one step, shown on one line of progress. `inputs`, `packages`, `history`, `container` and `execute` have
+/// more of its methods.
+#[derive(Clone, Copy)]
+pub(super) struct StepBuild<'a> {
+    pub builder: &'a Builder,
+    pub id: StepId,
+    pub step: &'a Step,
+    pub task: &'a Task,
 }
 
-impl StepBuilder<'_> {
-    pub fn get_or_build(&self) -> Result<BuiltLayer> {
-        let Executor {
-            id,
-            task,
-            project,
-            context,
-            layers,
-            ..
-        } = self.executor;
-        let step = project.step(id);
-        let inputs = self.inputs.complete(self.inputs.own(task)?)?;
-        let parents = self.inputs.named_parents()?;
+impl<'a> StepBuild<'a> {
+    /// Other steps, on the same line of progress.
+    pub fn others(self, ids: &'a [StepId]) -> impl Iterator<Item = Self> {
+        ids.iter().map(move |id| self.builder.step(*id, self.task))
+    }
+
+    /// Finds or builds the layer. The step's parents must be there.
+    pub fn get_or_build(self, scheduler: &Scheduler<'_>) -> Result<BuiltLayer> {
+        let (builder, step, task) = (self.builder, self.step, self.task);
+        let inputs = self.complete_inputs(self.own_inputs()?)?;
+        let (key, parents) = (inputs.key()?, self.named_parents()?);
+        tracing::debug!(method = ?inputs.method, "the key of {} is {key}", step.name);
         let mut took = None;
-        let mut layer = context.cache.get_or_build(&inputs.key()?, task, || {
-            self.download()?;
-            let _turn = self.scheduler.wait_for_turn()?;
-            let reasons = self.history.reasons(&inputs, Some(&parents));
-            task.phase(
-                Phase::Building,
-                format_args!("building: {}", reasons.join("; ")),
-            );
+        let mut layer = builder.context.cache.get_or_build(&key, task, || {
+            // Downloads take no turn, for they need no core. Prefetching for the steps above starts after them.
+            scheduler.require_no_failure()?;
+            self.download_packages()?;
+            builder.download_sources(self.id, task)?;
+            scheduler.misses.report(Miss::Step(self.id));
+
+            let _turn = scheduler.wait_for_turn()?;
+            let reasons = self.reasons(&inputs, Some(&parents)).join("; ");
+            task.phase(Phase::Building, format_args!("building: {reasons}"));
             let started = Instant::now();
             let blob = self.build(&inputs)?;
-            super::secrets::require_none_in(&blob, &step.name, &inputs, &context.session.store)?;
+            super::secrets::require_none_in(&blob, &step.name, &inputs, builder.store())?;
             took = Some(started.elapsed());
             Ok(blob)
         })?;
@@ -65,60 +67,26 @@ impl StepBuilder<'_> {
         };
         layer.is_shareable = inputs.method == Method::Clean;
         for parent in &step.parents {
-            layer.is_shareable &= layers.get(*parent)?.is_shareable;
+            layer.is_shareable &= builder.layer(*parent)?.is_shareable;
         }
-        self.history.record(inputs, parents, took)?;
+        self.record_build(inputs, parents, took)?;
         Ok(layer)
     }
 
-    /// This holds no turn, for it needs no core. What lies on the step is downloaded for next.
-    fn download(&self) -> Result<()> {
-        let Executor {
-            id,
-            task,
-            sources,
-            packages,
-            ..
-        } = self.executor;
-        self.scheduler.require_no_failure()?;
-        packages.download(id, task)?;
-        sources.download(id, task)?;
-        self.misses.report(Miss::Step(id));
-        Ok(())
-    }
-
-    fn build(&self, inputs: &LayerInputs) -> Result<Blob> {
-        let Executor {
-            id,
-            project,
-            context,
-            ..
-        } = self.executor;
+    fn build(self, inputs: &LayerInputs) -> Result<Blob> {
+        let store = self.builder.store();
         match (inputs.method, &inputs.prefix) {
-            (Method::Prebuilt(content), Some(prefix)) => {
-                copy_prebuilt(&context.session.store, &content, prefix)
-            }
+            (Method::Prebuilt(content), Some(prefix)) => copy_prebuilt(store, &content, prefix),
             (Method::Incremental, _) => {
                 // After a change to anything but the sources' content, old objects are wrong.
-                let rest = LayerInputs {
-                    sources: Default::default(),
-                    ..inputs.clone()
-                };
-                let recipe = std::path::absolute(&project.recipe.path)?;
-                let identity = (
-                    recipe.to_string_lossy(),
-                    &project.step(id).name,
-                    inputs.sources.keys().collect_vec(),
-                    rest,
-                );
-                let workspace = Workspace::open(
-                    &context.session.store,
-                    context.session.engine.get()?,
-                    Digest::of_json(&identity)?,
-                )?;
-                self.executor.build(Some(workspace))
+                let mut rest = inputs.clone();
+                let names = std::mem::take(&mut rest.sources).into_keys().collect_vec();
+                let recipe = std::path::absolute(&self.builder.project.recipe.path)?;
+                let identity = (recipe.to_string_lossy(), &self.step.name, names, rest);
+                let id = Digest::of_json(&identity)?;
+                self.execute(Some(Workspace::open(store, self.builder.runtime()?, id)?))
             }
-            _ => self.executor.build(None),
+            _ => self.execute(None),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The builders of a recipe's variants, which share one lock and this machine's cores.
+//!
+//! A variant is an ordinary recipe with its params set. Variants share a layer only because its key is the same: one
+//! build waits for the other's file lock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::project::Siblings;
-use super::{BuildOptions, Builder, Project, packages};
-use crate::builder::BuildContext;
+use super::{BuildContext, BuildOptions, Builder, Project, packages};
 use crate::error::{Error, Result, suggest};
 use crate::model::Name;
 use crate::plan::Plan;
@@ -30,33 +32,30 @@ pub fn open(
     for recipe in recipes {
         let mut own = context.clone();
         if are_several {
-            own.session.events = context
-                .session
-                .events
-                .labelled(super::public_variant(&recipe).to_string());
+            let label = super::public_variant(&recipe).to_string();
+            own.session.events = context.session.events.labelled(label);
         }
         let project = Project::new(context, recipe, options.clone(), None, &siblings)?;
         siblings.pins = Some(project.pins.clone());
-        builders.push(Builder::new(&own, Arc::new(project)));
+        builders.push(Builder::new(own, Arc::new(project)));
     }
     Ok(builders)
 }
 
+/// By a step's name, how many different builds of it may run at once.
 fn count_copies(recipes: &[Recipe]) -> Result<BTreeMap<String, usize>> {
-    let mut by_name: BTreeMap<String, BTreeSet<_>> = BTreeMap::new();
+    let mut seen = BTreeSet::new();
+    let mut copies = BTreeMap::new();
     for recipe in recipes {
         let plan = Plan::new(recipe)?;
-        for (step, likeness) in plan.steps.iter().zip(plan.likenesses()) {
-            by_name
-                .entry(step.name.clone())
-                .or_default()
-                .insert(likeness);
+        for (step, key) in plan.steps.iter().zip(plan.sharing_keys()) {
+            if seen.insert((step.name.clone(), key)) {
+                let count = copies.entry(step.name.clone()).or_insert(0);
+                *count = AT_ONCE.min(*count + 1);
+            }
         }
     }
-    Ok(by_name
-        .into_iter()
-        .map(|(name, likenesses)| (name, likenesses.len().min(AT_ONCE)))
-        .collect())
+    Ok(copies)
 }
 
 /// Pins every variant, and drops the pins that none of them needs.
@@ -71,12 +70,8 @@ pub fn lock(builders: &mut [Builder]) -> Result<()> {
         builder.repairing(Builder::lock)?;
     }
     // The variants that --set leaves out have pins too.
-    let are_all_here = project
-        .recipe
-        .variant
-        .0
-        .keys()
-        .all(|axis| !project.options.set.contains_key(axis));
+    let mut axes = project.recipe.variant.0.keys();
+    let are_all_here = axes.all(|axis| !project.options.set.contains_key(axis));
     project.pins.finish(are_all_here)
 }
 
@@ -89,8 +84,6 @@ fn require_pin_name(builders: &[Builder], name: &str) -> Result<()> {
     if known.contains(name) {
         return Ok(());
     }
-    Err(
-        Error::input(format!("no layer, source or package is named `{name}`"))
-            .help(suggest(name, known)),
-    )
+    let error = Error::input(format!("no layer, source or package is named `{name}`"));
+    Err(error.help(suggest(name, known)))
 }

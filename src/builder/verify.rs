@@ -1,8 +1,10 @@
 //! Builds layers again on their recorded parents, and compares the results.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use super::Builder;
 use super::differences::compare_layers;
-use crate::builder::BuildContext;
 use crate::cache::BuiltLayer;
 use crate::error::Result;
 use crate::event::{Phase, Task};
@@ -10,10 +12,8 @@ use crate::format::output::{Verification, VerifyOutput};
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
 use crate::rt;
-use std::collections::BTreeMap;
-use std::sync::Mutex;
 
-/// By its key, the second build of each layer so far.
+/// The second build of each layer so far, by its key.
 #[derive(Default)]
 pub struct Verified(Mutex<BTreeMap<Digest, Blob>>);
 
@@ -23,12 +23,7 @@ pub fn verify(
     only: Option<StepId>,
     verified: &Verified,
 ) -> Result<VerifyOutput> {
-    let Builder {
-        context,
-        project,
-        layers,
-        ..
-    } = builder;
+    let project = &builder.project;
     let steps = only.map_or_else(|| project.needed_steps(), |id| vec![id]);
     builder.build(&steps)?;
     project.finish_pins(false)?;
@@ -39,21 +34,16 @@ pub fn verify(
         layers: Vec::new(),
         build_packages: Vec::new(),
     };
-    if let (None, Some(layer)) = (only, &layers.base.built()?.layer) {
-        let base = build_again(context, verified, "base", layer, |task| {
-            layers.base.build(task, || ())
-        })?;
+    if let (None, Some(layer)) = (only, &builder.base.built()?.layer) {
+        let build = |task: &Task| builder.base.build(task, || ());
+        let base = build_again(builder, verified, "base", layer, build)?;
         output.reproducible &= base.reproducible;
         output.base = Some(base);
     }
-    let verifications = rt::parallel(&steps, context.session.cores.total, |id| {
-        build_again(
-            context,
-            verified,
-            &project.step(*id).name,
-            layers.get(*id)?,
-            |task| builder.executor(*id, task).build(None),
-        )
+    let verifications = rt::parallel(&steps, builder.context.session.cores.total, |id| {
+        let (name, first) = (&project.step(*id).name, builder.layer(*id)?);
+        let build = |task: &Task| builder.step(*id, task).execute(None);
+        build_again(builder, verified, name, first, build)
     })?;
     for (id, verification) in steps.into_iter().zip(verifications) {
         output.reproducible &= verification.reproducible;
@@ -67,13 +57,13 @@ pub fn verify(
 }
 
 fn build_again(
-    context: &BuildContext,
+    builder: &Builder,
     verified: &Verified,
     name: &str,
     first: &BuiltLayer,
     build: impl FnOnce(&Task) -> Result<Blob>,
 ) -> Result<Verification> {
-    let task = context.session.events.task(name);
+    let task = builder.events().task(name);
     let known = rt::lock(&verified.0).get(&first.key).copied();
     let second = match known {
         Some(blob) => blob,
@@ -86,17 +76,11 @@ fn build_again(
     let reproducible = second == first.record.blob;
     let mut differences = Vec::new();
     if !reproducible {
-        differences = compare_layers(
-            &context.session.store,
-            &context.cache.fetch(first, name)?,
-            &second,
-        )?;
+        let first = builder.context.cache.fetch(first, name)?;
+        differences = compare_layers(builder.store(), &first, &second)?;
     }
     task.done(if reproducible { "the same" } else { "differs" });
-    let differing = differences
-        .iter()
-        .map(|difference| difference.path.clone())
-        .collect();
+    let differing = differences.iter().map(|file| file.path.clone()).collect();
     Ok(Verification {
         name: name.to_owned(),
         reproducible,

@@ -1,5 +1,6 @@
 //! The layer cache: the store first, then any shared caches. Each layer is built once across all jobs.
 
+mod legacy;
 mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use crate::format::records::LayerRecord;
 use crate::image::inventory;
 use crate::oci::{Blob, Digest};
 use crate::rt::{self, lock};
+use crate::session::Session;
 use crate::store::Store;
 use crate::text::size;
 
@@ -22,9 +24,9 @@ pub struct BuiltLayer {
     pub key: Digest,
     pub record: LayerRecord,
     pub status: LayerStatus,
-    /// Why the recipe and lock do not determine it.
+    /// Why the recipe and lock do not determine the layer.
     pub unpinned: Option<&'static str>,
-    /// Neither it nor any of its parents is incremental or prebuilt.
+    /// Neither the layer nor any of its parents is incremental or prebuilt.
     pub is_shareable: bool,
 }
 
@@ -43,21 +45,18 @@ impl BuiltLayer {
         self.record.blob.digest
     }
 
-    /// Ends its line of progress.
+    /// Ends the layer's line of progress.
     pub fn announce(&self, task: &Task) {
         let status = match self.status {
             LayerStatus::Built => "built",
             LayerStatus::Cached => "cached",
             LayerStatus::Pulled => "pulled",
         };
-        let unpinned = self
-            .unpinned
-            .map(|why| format!(", unpinned ({why})"))
-            .unwrap_or_default();
-        task.done(format_args!(
-            "{status}, {}{unpinned}",
-            size(self.record.blob.size)
-        ));
+        let mut outcome = format!("{status}, {}", size(self.record.blob.size));
+        if let Some(why) = self.unpinned {
+            outcome += &format!(", unpinned ({why})");
+        }
+        task.done(outcome);
     }
 }
 
@@ -72,10 +71,10 @@ pub struct LayerCache {
 }
 
 impl LayerCache {
-    pub fn new(store: Arc<Store>, events: Events, shared: SharedCaches) -> Self {
+    pub fn new(session: &Session, shared: SharedCaches) -> Self {
         Self {
-            store,
-            events,
+            store: session.store.clone(),
+            events: session.events.clone(),
             shared,
             distrusted: Mutex::default(),
             failed: Mutex::default(),
@@ -86,35 +85,25 @@ impl LayerCache {
         lock(&self.distrusted).contains(key)
     }
 
-    /// The layer, if the store or a shared cache has it. From the latter, only its record is fetched.
+    /// The layer, if the store or a shared cache has it. A shared cache is asked only for the record.
     pub fn get(&self, key: &Digest) -> Result<Option<BuiltLayer>> {
         let is_trusted = !self.is_distrusted(key);
         if let Some(mut record) = self.store.records.get::<LayerRecord>(key)
-            && (record.hollow && is_trusted || self.store.blobs.has(&record.blob))
+            && (record.is_metadata_only && is_trusted || self.store.blobs.has(&record.blob))
         {
-            self.update_inventory(key, &mut record)?;
+            tracing::debug!("the store has {key}");
+            legacy::update_inventory(&self.store, key, &mut record)?;
             return Ok(Some(BuiltLayer::new(key, record, LayerStatus::Cached)));
         }
+        tracing::debug!("the store lacks {key}");
         if is_trusted && let Some(mut record) = self.shared.get(key, &self.events) {
-            record.hollow = true;
+            record.is_metadata_only = true;
             if self.store.is_writable() {
                 self.store.records.put(key, &record)?;
             }
             return Ok(Some(BuiltLayer::new(key, record, LayerStatus::Pulled)));
         }
         Ok(None)
-    }
-
-    /// Takes an older record's inventory again, once, if the store has its layer.
-    fn update_inventory(&self, key: &Digest, record: &mut LayerRecord) -> Result<()> {
-        if inventory::may_lack_targets(&record.inventory)
-            && self.store.is_writable()
-            && self.store.blobs.has(&record.blob)
-        {
-            record.inventory = inventory::take(&self.store, &record.blob)?;
-            self.store.records.put(key, record)?;
-        }
-        Ok(())
     }
 
     /// The layer, from `build` unless a cache has it or another job is building it.
@@ -130,10 +119,8 @@ impl LayerCache {
         let mut has_waited = false;
         let _only_one = self.store.lock(key, || {
             has_waited = true;
-            task.phase(
-                Phase::Waiting,
-                "waiting for another build of the same layer",
-            );
+            let text = "waiting for another build of the same layer";
+            task.phase(Phase::Waiting, text);
         })?;
         let may_be_there_now = has_waited || self.store.records.get::<LayerRecord>(key).is_some();
         if may_be_there_now && let Some(layer) = self.get(key)? {
@@ -151,7 +138,7 @@ impl LayerCache {
         let record = LayerRecord {
             blob,
             inventory: inventory::take(&self.store, &blob)?,
-            hollow: false,
+            is_metadata_only: false,
         };
         self.store.records.put(key, &record)?;
         Ok(BuiltLayer::new(key, record, LayerStatus::Built))
@@ -164,39 +151,24 @@ impl LayerCache {
             return Ok(blob);
         }
         let _only_one = self.store.lock(&blob.digest, || ())?;
-        if self.store.blobs.has(&blob)
-            || self
-                .shared
-                .fetch(&layer.key, &blob, &self.store, &self.events.task(name))
-        {
-            self.store.records.put(
-                &layer.key,
-                &LayerRecord {
-                    hollow: false,
-                    ..layer.record.clone()
-                },
-            )?;
+        let task = self.events.task(name);
+        if self.store.blobs.has(&blob) || self.shared.fetch(&layer.key, &blob, &self.store, &task) {
+            let mut record = layer.record.clone();
+            record.is_metadata_only = false;
+            self.store.records.put(&layer.key, &record)?;
             return Ok(blob);
         }
         rt::check_interrupt()?;
         lock(&self.distrusted).insert(layer.key);
-        Err(Error::new(
-            Kind::Corrupt,
-            format!("neither the store nor a cache has the bytes of {name}"),
-        ))
+        let message = format!("neither the store nor a cache has the bytes of {name}");
+        Err(Error::new(Kind::Corrupt, message))
     }
 
     /// Offers a layer to the caches of `--cache-to`.
     pub fn share(&self, layer: &BuiltLayer, name: &str) {
         if layer.is_shareable && self.store.blobs.has(&layer.record.blob) {
-            let replace = self.is_distrusted(&layer.key);
-            self.shared.put(
-                &layer.key,
-                &layer.record,
-                replace,
-                &self.store,
-                &self.events.task(name),
-            );
+            let (replace, task) = (self.is_distrusted(&layer.key), self.events.task(name));
+            self.shared.put(layer, replace, &self.store, &task);
         }
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use oci_spec::image::MediaType;
 
+use super::BuiltLayer;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Events, Task};
 use crate::format::records::LayerRecord;
@@ -17,11 +18,14 @@ use crate::oci::compress::Compression;
 use crate::oci::image::Manifest;
 use crate::oci::registry::{self, Purpose, Reference, RegistryAccess, Repository};
 use crate::oci::{Blob, Digest, archive, canonical_json};
+use crate::session::Session;
 use crate::store::{Store, packed, write_atomically};
 
-/// In every entry's name, so that formats can live side by side.
+/// Starts every entry's name, so that formats can live side by side.
 const FORMAT: &str = "v1";
 const RECORD: &str = "dev.rocstack.layer";
+const SEAL: &str = "dev.rocstack.layer.seal";
+const CONFIG: &[u8] = b"{}";
 
 #[derive(Clone, Debug)]
 pub enum CacheLocation {
@@ -56,115 +60,91 @@ impl std::fmt::Display for CacheLocation {
 pub struct SharedCaches {
     read: Vec<Cache>,
     write: Vec<Cache>,
-    /// For compressing.
+    /// How many threads compress a layer.
     threads: usize,
 }
 
 impl SharedCaches {
-    pub fn new(
-        read: &[CacheLocation],
-        write: &[CacheLocation],
-        access: &RegistryAccess,
-        offline: bool,
-        threads: usize,
-    ) -> Self {
+    pub fn new(read: &[CacheLocation], write: &[CacheLocation], session: &Session) -> Self {
         let open = |locations: &[CacheLocation], purpose| {
-            let reachable = locations
-                .iter()
-                .filter(|location| !offline || matches!(location, CacheLocation::Folder(_)));
+            let reachable = locations.iter().filter(|location| {
+                !session.is_offline || matches!(location, CacheLocation::Folder(_))
+            });
             let cache = |location: &CacheLocation| Cache {
                 location: location.clone(),
-                access: access.clone(),
+                access: session.registries.clone(),
                 purpose,
                 repository: OnceLock::new(),
-                down: false.into(),
+                is_down: false.into(),
             };
             reachable.map(cache).collect()
         };
         Self {
             read: open(read, Purpose::Pull),
             write: open(write, Purpose::Push),
-            threads,
+            threads: session.cores.total,
         }
     }
 
     pub(super) fn get(&self, key: &Digest, events: &Events) -> Option<LayerRecord> {
-        self.read.iter().find_map(|cache| {
-            cache
-                .attempt("read", events, || cache.entry(key))?
-                .map(|(record, _)| record)
-        })
+        let entry = self.read.iter().find_map(|cache| cache.lookup(key, events));
+        entry.map(|(record, _)| record)
     }
 
     /// Whether a cache could put the layer's bytes in the store.
     pub(super) fn fetch(&self, key: &Digest, layer: &Blob, store: &Store, task: &Task) -> bool {
         self.read.iter().any(|cache| {
-            let Some((_, packed)) = cache
-                .attempt("read", &task.events, || cache.entry(key))
-                .flatten()
-            else {
+            let Some((_, packed)) = cache.lookup(key, &task.events) else {
                 return false;
             };
-            task.transfer(
-                format_args!("pulling from {}", cache.location),
-                Some(packed.size),
-            );
+            let text = format!("pulling from {}", cache.location);
+            task.transfer(text, Some(packed.size));
             let pulled = cache.read_blob(&packed.digest, |reader| {
                 store.blobs.put_layer(task.meter(reader), &layer.digest)
             });
             if let Err(error) = &pulled {
                 cache.warn("read", error, &task.events);
                 // One bad blob says nothing about the others, but a silent server does.
-                cache
-                    .down
-                    .fetch_or(error.kind == Kind::Stalled, Ordering::Relaxed);
+                if error.kind == Kind::Stalled {
+                    cache.is_down.store(true, Ordering::Relaxed);
+                }
             }
             pulled.is_ok()
         })
     }
 
-    pub(super) fn put(
-        &self,
-        key: &Digest,
-        record: &LayerRecord,
-        replace: bool,
-        store: &Store,
-        task: &Task,
-    ) {
+    pub(super) fn put(&self, layer: &BuiltLayer, replace: bool, store: &Store, task: &Task) {
+        let (key, blob) = (&layer.key, &layer.record.blob);
         for cache in &self.write {
             cache.attempt("write to", &task.events, || {
                 if !replace && cache.entry(key)?.is_some() {
                     return Ok(());
                 }
                 let packed =
-                    packed::compressed(store, &record.blob, Compression::Zstd, self.threads, task)?;
-                task.transfer(
-                    format_args!("storing in {}", cache.location),
-                    Some(packed.size),
-                );
+                    packed::compressed(store, blob, Compression::Zstd, self.threads, task)?;
+                task.transfer(format!("storing in {}", cache.location), Some(packed.size));
                 cache.write_blob(&packed, replace, Some(task), || store.blobs.read(&packed))?;
-                let config = b"{}";
-                cache.write_blob(&Blob::of(config), false, None, || Ok(&config[..]))?;
-                let record = canonical_json(&LayerRecord {
-                    hollow: false,
-                    ..record.clone()
-                })?;
-                let manifest = Manifest {
-                    config: (MediaType::ImageConfig, Blob::of(config)),
-                    layers: vec![(MediaType::ImageLayerZstd, packed)],
-                    annotations: [
-                        (
-                            RECORD.to_owned(),
-                            String::from_utf8_lossy(&record).into_owned(),
-                        ),
-                        (format!("{RECORD}.seal"), seal(key, &record).to_string()),
-                    ]
-                    .into(),
-                };
-                cache.write_entry(key, &manifest.to_json()?)
+                cache.write_blob(&Blob::of(CONFIG), false, None, || Ok(CONFIG))?;
+                cache.write_entry(key, &manifest(layer, packed)?.to_json()?)
             });
         }
     }
+}
+
+/// The entry for a layer whose compressed bytes are `packed`.
+fn manifest(layer: &BuiltLayer, packed: Blob) -> Result<Manifest> {
+    let mut record = layer.record.clone();
+    record.is_metadata_only = false;
+    let json = canonical_json(&record)?;
+    let annotations = [
+        (RECORD.to_owned(), String::from_utf8_lossy(&json).into()),
+        (SEAL.to_owned(), seal(&layer.key, &json).to_string()),
+    ];
+    Ok(Manifest {
+        config: (MediaType::ImageConfig, Blob::of(CONFIG)),
+        layers: vec![(MediaType::ImageLayerZstd, packed)],
+        annotations: annotations.into(),
+    })
 }
 
 /// Ties a record to its key, so that a damaged or misplaced entry is a miss.
@@ -177,7 +157,7 @@ struct Cache {
     access: RegistryAccess,
     purpose: Purpose,
     repository: OnceLock<Result<Repository>>,
-    down: AtomicBool,
+    is_down: AtomicBool,
 }
 
 impl Cache {
@@ -188,11 +168,11 @@ impl Cache {
         events: &Events,
         work: impl FnOnce() -> Result<T>,
     ) -> Option<T> {
-        if self.down.load(Ordering::Relaxed) {
+        if self.is_down.load(Ordering::Relaxed) {
             return None;
         }
         let give_up = |error: &Error| {
-            if !error.is_interrupt() && !self.down.swap(true, Ordering::Relaxed) {
+            if !error.is_interrupt() && !self.is_down.swap(true, Ordering::Relaxed) {
                 self.warn(verb, error, events);
             }
         };
@@ -209,10 +189,16 @@ impl Cache {
     }
 
     fn repository(&self, reference: &Reference) -> Result<&Repository> {
-        self.repository
-            .get_or_init(|| Repository::open(reference, &self.access, self.purpose))
-            .as_ref()
-            .map_err(Clone::clone)
+        let open = || Repository::open(reference, &self.access, self.purpose);
+        let repository = self.repository.get_or_init(open);
+        repository.as_ref().map_err(Clone::clone)
+    }
+
+    /// A layer's record, and its compressed blob.
+    fn lookup(&self, key: &Digest, events: &Events) -> Option<(LayerRecord, Blob)> {
+        let entry = self.attempt("read", events, || self.entry(key))?;
+        tracing::debug!(cache = %self.location, found = entry.is_some(), "looked for {key}");
+        entry
     }
 
     fn entry(&self, key: &Digest) -> Result<Option<(LayerRecord, Blob)>> {
@@ -231,12 +217,11 @@ impl Cache {
         let parse = |json: Vec<u8>| {
             let manifest = Manifest::from_json(&json).ok()?;
             let record = manifest.annotations.get(RECORD)?;
-            let sealed = *manifest.annotations.get(&format!("{RECORD}.seal"))?
-                == seal(key, record.as_bytes()).to_string();
-            sealed.then_some((
-                serde_json::from_str(record).ok()?,
-                manifest.layers.first()?.1,
-            ))
+            if *manifest.annotations.get(SEAL)? != seal(key, record.as_bytes()).to_string() {
+                return None;
+            }
+            let (_, packed) = manifest.layers.first()?;
+            Some((serde_json::from_str(record).ok()?, *packed))
         };
         Ok(json.and_then(parse))
     }

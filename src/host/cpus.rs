@@ -9,7 +9,7 @@ pub fn model(files: &HostFiles) -> Option<String> {
     field(files.text(CPU_INFO)?, "model name").map(String::from)
 }
 
-/// The physical cores that the reader of `files` may run on. Open MPI counts those, and not their threads.
+/// The physical cores that the reader of `files` may run on. Open MPI counts cores, and not hardware threads.
 pub fn cores(files: &HostFiles) -> Option<u32> {
     let allowed = field(files.text(OWN_STATUS)?, "Cpus_allowed_list")?;
     let is_allowed = |name: &str| {

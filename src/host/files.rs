@@ -1,4 +1,4 @@
-//! The raw files and device nodes of a host, read directly or through its engine. No ROCm is needed.
+//! The raw files and device nodes of a host, read directly or through its runtime. No ROCm is needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read};
@@ -9,8 +9,7 @@ use itertools::Itertools;
 
 use super::network::{self, Interface};
 use crate::error::{Context, Result};
-use crate::runtime::docker::Engine;
-use crate::runtime::{Bind, ContainerSpec, Network};
+use crate::runtime::{Bind, ContainerSpec, Network, Root, Runtime};
 
 pub const TOPOLOGY: &str = "sys/class/kfd/kfd/topology/nodes";
 pub const KERNEL: &str = "proc/sys/kernel/osrelease";
@@ -24,7 +23,7 @@ pub const CPU_SIBLINGS: &str = "sys/devices/system/cpu/*/topology/thread_sibling
 pub const OWN_STATUS: &str = "proc/self/status";
 pub const PTRACE_SCOPE: &str = "proc/sys/kernel/yama/ptrace_scope";
 pub const PCI_CONFIGS: &str = "sys/bus/pci/devices/*/config";
-/// Where amdgpu shows that RDMA drivers can reach GPU memory. It has moved twice.
+/// Where amdgpu shows that RDMA drivers can reach GPU memory. The file has moved twice.
 pub const PEER_MEMORY: [&str; 3] = [
     "sys/kernel/mm/memory_peers/amdkfd/version",
     "sys/kernel/memory_peers/amdkfd/version",
@@ -62,7 +61,7 @@ const FOR_DOCTOR: [&str; 7] = [
 pub enum Depth {
     Run,
     Doctor,
-    /// The same, and in a container as root.
+    /// As much as `Doctor`, but always from a container and as root.
     DoctorAsRoot,
 }
 
@@ -84,7 +83,7 @@ pub struct DeviceNode {
     pub mode: u32,
 }
 
-/// Paths are relative to the host's root.
+/// What was read from a host, by paths that are relative to its root.
 #[derive(Clone, Debug, Default)]
 pub struct HostFiles {
     /// A PCI configuration is in hex, and `/proc/cpuinfo` has only its first CPU.
@@ -99,7 +98,7 @@ pub struct HostFiles {
 }
 
 impl HostFiles {
-    /// What cannot be read is left out: a GPU that the device cgroup hides gives EPERM.
+    /// Reads this machine. What cannot be read is left out: a GPU that the device cgroup hides gives EPERM.
     pub fn local(root: &Path, depth: Depth) -> Self {
         let mut files = Self::default();
         for pattern in depth.patterns() {
@@ -119,21 +118,13 @@ impl HostFiles {
         files.has_hidden_node = nodes
             .iter()
             .any(|node| !files.texts.contains_key(&format!("{node}/properties")));
-        for path in ["dev/kfd", "dev/dri/*", "dev/infiniband/*"]
-            .into_iter()
-            .flat_map(|pattern| expand(root, pattern))
-        {
+        let devices = ["dev/kfd", "dev/dri/*", "dev/infiniband/*"];
+        for path in devices.iter().flat_map(|pattern| expand(root, pattern)) {
             if let Ok(node) = root.join(&path).metadata()
                 && !node.is_dir()
             {
-                files.devices.insert(
-                    path,
-                    DeviceNode {
-                        uid: node.uid(),
-                        gid: node.gid(),
-                        mode: node.mode(),
-                    },
-                );
+                let (uid, gid, mode) = (node.uid(), node.gid(), node.mode());
+                files.devices.insert(path, DeviceNode { uid, gid, mode });
             }
         }
         files
@@ -149,12 +140,16 @@ impl HostFiles {
             .collect()
     }
 
-    /// `image` is any image with bash. The host's interfaces are seen only from its own `network`.
-    pub fn through(engine: &Engine, image: &str, network: Network, depth: Depth) -> Result<Self> {
-        let engine_info = engine.info()?;
+    /// Reads a runtime's host from a container of any `root` with bash. The host's interfaces are seen only from its own `network`.
+    pub fn through(
+        runtime: &dyn Runtime,
+        root: &Root,
+        network: Network,
+        depth: Depth,
+    ) -> Result<Self> {
+        let info = runtime.info()?;
         let is_admin = depth == Depth::DoctorAsRoot;
         let mut spec = ContainerSpec {
-            image: image.to_owned(),
             argv: Self::probe("/host", depth),
             network,
             binds: vec![Bind {
@@ -168,20 +163,16 @@ impl HostFiles {
         };
         // KFD shows a GPU's topology only to those whom the cgroup lets at its render node. A rootless engine
         // has no device cgroup, and Podman refuses a rule for one.
-        if !engine_info.rootless {
+        if !info.rootless {
             spec.device_rules.push("c 226:* rw".to_owned());
         }
-        let mut files = Self::parse(
-            &engine
-                .create(&spec)?
-                .output()
-                .context("looking at the engine's host")?,
-        );
-        files.set_host_name(&engine_info.hostname);
+        let output = runtime.create(root, &spec)?.output();
+        let mut files = Self::parse(&output.context("looking at the engine's host")?);
+        files.set_host_name(&info.hostname);
         Ok(files)
     }
 
-    /// A container has a host name of its own.
+    /// Corrects the host name that a probe has read, which is that of its container.
     pub fn set_host_name(&mut self, name: &str) {
         self.texts.insert(HOST_NAME.to_owned(), name.to_owned());
     }
@@ -212,7 +203,7 @@ impl HostFiles {
                 ["file", path, ref words @ ..] => {
                     *files.texts.entry(path.into()).or_default() += &(words.join(" ") + "\n")
                 }
-                // The image that said this may be someone else's, and these nodes are passed to its benches.
+                // The probe's image may be someone else's, and its benches get the nodes that it lists here.
                 ["device", path, uid, gid, mode] if is_gpu_or_fabric_node(path) => {
                     if let (Ok(uid), Ok(gid), Ok(mode)) =
                         (uid.parse(), gid.parse(), u32::from_str_radix(mode, 8))
@@ -249,7 +240,7 @@ fn expand(root: &Path, pattern: &str) -> Vec<String> {
 fn read(path: &Path, pattern: &str) -> std::io::Result<String> {
     let mut file = BufReader::new(std::fs::File::open(path)?.take(1 << 20));
     if pattern == CPU_INFO {
-        // The kernel takes long over the rest.
+        // Only the first CPU is read, for the kernel is slow to describe the rest.
         return file
             .lines()
             .process_results(|lines| lines.take_while(|line| !line.is_empty()).join("\n"));

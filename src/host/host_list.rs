@@ -2,11 +2,11 @@
 
 use crate::error::{Error, Result};
 
-/// The most that one list may name.
+/// The most hosts that one list may name.
 const MAX_NAMES: usize = 100_000;
 const MAX_NAME_LENGTH: usize = 512;
 
-/// Hosts apart by commas, spaces or lines, with Slurm's ranges. An mpirun hostfile's comments and slot counts
+/// Reads hosts separated by commas, spaces or lines, with Slurm's ranges. An mpirun hostfile's comments and slot counts
 /// are passed over.
 pub fn parse(text: &str) -> Result<Vec<String>> {
     let lines = text

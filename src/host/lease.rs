@@ -4,26 +4,27 @@ use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::HostInfo;
+use super::Host;
 use crate::error::{Context, Result};
-use crate::event::Events;
-use crate::model::host::Gpu;
 use crate::oci::Digest;
-use crate::runtime::docker::Engine;
+use crate::runtime::{Runtime, job_label};
+use crate::session::Session;
+use crate::store::{Owner, Store};
 use crate::text::printable;
 
 /// Each GPU's file names its holder and the label of their containers, and is emptied when they let go.
 pub struct Lease {
     files: Vec<File>,
-    engine: Engine,
+    store: Arc<Store>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         // A container that could not be removed may still be on the GPUs. The label leads the next holder to it.
-        if self.engine.has_leftovers() {
+        if self.store.owner().is_ok_and(Owner::has_leftovers) {
             return;
         }
         for file in &self.files {
@@ -32,15 +33,18 @@ impl Drop for Lease {
     }
 }
 
-/// Waits for each GPU in turn, and then removes from `engine` whatever a killed holder left on them.
+/// Waits for each GPU in turn, and then removes from `runtime` whatever a killed holder left on them.
 /// `holder` is shown to whoever has to wait.
 pub fn acquire(
-    host: &HostInfo,
-    gpus: &[Gpu],
+    host: &Host,
     holder: &str,
-    engine: &Engine,
-    events: &Events,
+    runtime: &dyn Runtime,
+    session: &Session,
 ) -> Result<Lease> {
+    let Session { store, events, .. } = session;
+    // Always in one order, so that two runs never wait for each other.
+    let mut gpus = host.selection.gpus.clone();
+    gpus.sort_by_key(|gpu| gpu.index);
     // Not $TMPDIR, which CI systems set for each job.
     let folder =
         std::env::var_os("ROCSTACK_LEASE_DIR").map_or("/tmp/rocstack-leases".into(), PathBuf::from);
@@ -48,52 +52,32 @@ pub fn acquire(
         fs_err::create_dir_all(&folder)?;
         let _ = std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777));
     }
-    // Always in one order, so that two runs never wait for each other.
-    let mut gpus: Vec<&Gpu> = gpus.iter().collect();
-    gpus.sort_by_key(|gpu| gpu.index);
     let user = std::env::var("USER")
         .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
-    let machine = &engine.info()?.hostname;
-    let owner = engine.owner()?;
+    let (machine, root) = (&runtime.info()?.hostname, host.info.root.display());
+    let (holder, pid, label) = (printable(holder), std::process::id(), job_label(store)?);
     let mut lease = Lease {
         files: Vec::new(),
-        engine: engine.clone(),
+        store: store.clone(),
     };
     for gpu in gpus {
-        let path = folder.join(
-            Digest::of(format!(
-                "{machine} {} {}",
-                host.root.display(),
-                gpu.render_node
-            ))
-            .short(),
-        );
+        let index = gpu.index;
+        let path = folder.join(Digest::of(format!("{machine} {root} {}", gpu.render_node)).short());
         let waiting = |other: &str| {
             events.note(format_args!(
-                "waiting for GPU {}, which is leased to {other}",
-                gpu.index
+                "waiting for GPU {index}, which is leased to {other}"
             ))
         };
-        let (mut file, left) = take(&path, waiting).context(format_args!(
-            "leasing GPU {} with {}",
-            gpu.index,
-            path.display()
-        ))?;
+        let (mut file, left) = take(&path, waiting)
+            .context(format_args!("leasing GPU {index} with {}", path.display()))?;
         if let Some(earlier) = left.lines().nth(1) {
-            engine
-                .remove_things_of(earlier)
-                .context(format_args!("clearing GPU {} of an earlier run", gpu.index))?;
+            let cleared = runtime.remove_job(earlier);
+            cleared.context(format_args!("clearing GPU {index} of an earlier run"))?;
         }
         let since = jiff::Timestamp::now().strftime("%F %T UTC");
+        let text = format!("{holder} ({user}, pid {pid}, since {since})\n{label}");
         file.set_len(0)?;
-        file.write_all(
-            format!(
-                "{} ({user}, pid {}, since {since})\n{owner}",
-                printable(holder),
-                std::process::id()
-            )
-            .as_bytes(),
-        )?;
+        file.write_all(text.as_bytes())?;
         lease.files.push(file);
     }
     Ok(lease)

@@ -1,8 +1,7 @@
-//! The most that a bench's process on a host can be given, of the two limits that RCCL runs into.
+//! A host's hard limits on locked memory and open files, both of which RCCL runs into.
 
 use crate::error::{Kind, Result};
-use crate::runtime::ContainerSpec;
-use crate::runtime::docker::Engine;
+use crate::runtime::{ContainerSpec, Root, Runtime};
 
 /// A command whose output is for [`HardLimits::parse`].
 pub const PROBE: [&str; 3] = ["bash", "-c", "ulimit -Hl; ulimit -Hn"];
@@ -18,27 +17,19 @@ pub struct HardLimits {
 impl HardLimits {
     pub fn parse(output: &str) -> Self {
         let mut numbers = output.lines().map(|line| line.trim().parse::<u64>().ok());
+        let kibibytes = numbers.next().flatten();
         Self {
-            memlock: numbers
-                .next()
-                .flatten()
-                .map(|kibibytes| kibibytes.saturating_mul(1024)),
+            memlock: kibibytes.map(|kibibytes| kibibytes.saturating_mul(1024)),
             open_files: numbers.next().flatten(),
         }
     }
 
-    /// Those of a container. An engine shows that it cannot lift its own memlock only by failing to start one.
-    pub fn on(engine: &Engine, image: &str) -> Result<Self> {
+    /// Reads a container's limits. A runtime shows that it cannot lift memlock only by failing to start one.
+    pub fn on(runtime: &dyn Runtime, root: &Root) -> Result<Self> {
         let output_with = |memlock| {
-            let argv = PROBE.map(String::from).into();
-            engine
-                .create(&ContainerSpec {
-                    image: image.to_owned(),
-                    argv,
-                    memlock,
-                    ..Default::default()
-                })?
-                .output()
+            let mut spec = ContainerSpec::bash(&PROBE[1..]);
+            spec.memlock = memlock;
+            runtime.create(root, &spec)?.output()
         };
         let output = match output_with(Some(-1)) {
             Err(error) if error.kind == Kind::Environment => output_with(None)?,

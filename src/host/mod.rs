@@ -21,8 +21,7 @@ use select::GpuSelection;
 use crate::error::Result;
 use crate::model::Name;
 use crate::model::host::HostSummary;
-use crate::runtime::ContainerSpec;
-use crate::runtime::docker::Engine;
+use crate::runtime::{ContainerSpec, Root, Runtime};
 
 /// The folder of the RDMA devices.
 pub const INFINIBAND: &str = "/dev/infiniband";
@@ -30,14 +29,14 @@ pub const INFINIBAND: &str = "/dev/infiniband";
 /// A machine that is part of a run.
 #[derive(Clone)]
 pub struct Host {
-    /// Its place among its back end's hosts.
+    /// The host's index among those of its back end.
     pub id: usize,
-    /// For people. It is empty for the one host of a run that names none.
+    /// The name to show. Empty for the one host of a run that names none.
     pub name: String,
     pub info: HostInfo,
     /// The GPUs that the run may use there.
     pub selection: GpuSelection,
-    /// Its link to the other hosts. A host that stands alone has none.
+    /// The link to the other hosts. A host that stands alone has none.
     pub interface: Option<Interface>,
 }
 
@@ -58,7 +57,7 @@ impl Host {
     }
 }
 
-/// The start of a host's name, which is fit for a folder.
+/// The first word of a host's name, made fit to name a folder.
 pub fn short_name(host: &str) -> String {
     Name::from_lossy(host.split(' ').next().unwrap_or_default()).to_string()
 }
@@ -67,7 +66,7 @@ pub fn short_name(host: &str) -> String {
 #[derive(Clone)]
 pub struct HostInfo {
     pub summary: HostSummary,
-    /// Where its `dev/` is, as the engine sees it.
+    /// The folder that has the host's `dev/`, as the runtime sees it.
     root: PathBuf,
     pub files: HostFiles,
 }
@@ -104,14 +103,14 @@ impl HostInfo {
         Self::new(root.to_owned(), HostFiles::local(root, depth))
     }
 
-    /// On a rootless engine a container has none of the caller's groups, and a node may have an ACL, so only
-    /// trying tells which GPUs it can open. `image` is any image with bash.
+    /// On a rootless runtime a container has none of the caller's groups, and a node may have an ACL, so only
+    /// trying tells which GPUs it can open. `root` gives any root with bash.
     pub fn try_gpus_if_rootless(
         &mut self,
-        engine: &Engine,
-        image: impl FnOnce() -> Result<String>,
+        runtime: &dyn Runtime,
+        root: impl FnOnce() -> Result<Root>,
     ) -> Result<()> {
-        if !self.has_kfd() || !engine.info()?.rootless {
+        if !self.has_kfd() || !runtime.info()?.rootless {
             return Ok(());
         }
         let mut gpus = GpuSelection::default();
@@ -119,21 +118,10 @@ impl HostInfo {
             select::add_device(self, path, &mut gpus);
         }
         let script = r#"cd / && for node in dev/kfd dev/dri/*; do [[ ! -r $node || ! -w $node ]] || echo "$node"; done"#;
-        let argv = ["bash", "-c", script].map(String::from).into();
-        let spec = ContainerSpec {
-            image: image()?,
-            argv,
-            devices: gpus.devices,
-            ..Default::default()
-        };
-        self.files.openable = Some(
-            engine
-                .create(&spec)?
-                .output()?
-                .lines()
-                .map(String::from)
-                .collect(),
-        );
+        let mut spec = ContainerSpec::bash(&["-c", script]);
+        spec.devices = gpus.devices;
+        let output = runtime.create(&root()?, &spec)?.output()?;
+        self.files.openable = Some(output.lines().map(String::from).collect());
         Ok(())
     }
 
@@ -141,7 +129,7 @@ impl HostInfo {
         self.files.devices.contains_key("dev/kfd")
     }
 
-    /// Whether it has RDMA's device nodes, and an active port.
+    /// Whether the host has RDMA's device nodes, and an active port.
     pub fn has_working_rdma(&self) -> bool {
         self.has_infiniband() && rdma::ports(&self.files).iter().any(rdma::Port::is_active)
     }

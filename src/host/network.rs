@@ -32,7 +32,7 @@ impl Interface {
     }
 }
 
-/// From `/proc/net/route` and `/proc/net/fib_trie`, for an image need not have `ip`. The interface of the
+/// Reads `/proc/net/route` and `/proc/net/fib_trie`, for an image need not have `ip`. The interface of the
 /// default route comes first.
 pub fn interfaces<'a>(routes: &'a str, trie: &str) -> Vec<Interface> {
     let address = |hex: &str| {
@@ -149,24 +149,20 @@ pub fn choose(
             .ok_or("the hosts share no subnet in which each has an address of its own".to_owned()),
     };
     chosen.map_err(|why| {
-        let listed = hosts.iter().flat_map(|(host, all)| {
-            all.iter().map(
-                move |Interface {
-                          name,
-                          address,
-                          subnet,
-                      }| {
-                    format!("{host}: {name} {address}/{}\n", subnet.prefix_len())
-                },
-            )
-        });
+        let mut listed = String::new();
+        for (host, all) in hosts {
+            for interface in all {
+                let (name, bits) = (&interface.name, interface.subnet.prefix_len());
+                listed += &format!("{host}: {name} {}/{bits}\n", interface.address);
+            }
+        }
         Error::environment(why)
-            .output(&listed.collect::<String>())
+            .output(&listed)
             .help("give --iface an interface's name or a subnet")
     })
 }
 
-/// The same interfaces, each with the smallest subnet that holds them all. Each node's Pods have a subnet of
+/// Gives each interface the smallest subnet that holds them all. Each node's Pods have a subnet of
 /// their own, and Open MPI warns of every subnet that a host is not in.
 pub fn in_one_subnet(mut interfaces: Vec<Interface>) -> Vec<Interface> {
     let mut wider = std::iter::successors(
@@ -189,7 +185,7 @@ pub fn in_one_subnet(mut interfaces: Vec<Interface>) -> Vec<Interface> {
 mod tests {
     use super::*;
 
-    /// With docker0, `eth0` in 192.168.`lan`.0/24 and `ib` in 10.9.0.0/16.
+    /// A host with docker0, `eth0` in 192.168.`lan`.0/24 and `ib` in 10.9.0.0/16.
     fn host(number: u8, lan: u8, ib: &str) -> Vec<Interface> {
         let hex = |address: [u8; 4]| format!("{:08X}", u32::from_ne_bytes(address));
         let route = |name, to, gateway, mask| {

@@ -7,14 +7,14 @@ use super::files::PCI_CONFIGS;
 #[derive(Debug, PartialEq)]
 pub enum Acs {
     Off,
-    /// On these bridges.
+    /// ACS is on for the bridges with these addresses.
     On(Vec<String>),
     /// Only root may read that part of a bridge's configuration.
     Unreadable,
 }
 
 pub fn acs(files: &HostFiles) -> Acs {
-    /// What anyone may read.
+    /// How much of a device's configuration anyone may read.
     const PUBLIC_BYTES: usize = 64;
     let mut redirecting = Vec::new();
     for (address, text) in files.matching(PCI_CONFIGS) {
@@ -37,7 +37,7 @@ pub fn acs(files: &HostFiles) -> Acs {
     }
 }
 
-/// Walks the extended capabilities to that of ACS, and looks at its control register.
+/// Walks the extended capabilities to the ACS capability, and looks at its control register.
 fn redirects(config: &[u8]) -> bool {
     const FIRST_CAPABILITY: usize = 0x100;
     const ACS: u16 = 0x000d;

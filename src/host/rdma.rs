@@ -29,15 +29,15 @@ const PROVIDERS: [(&str, &str); 12] = [
 ];
 
 pub struct Port {
-    /// "mlx5_0:1", as `NCCL_IB_HCA` names it.
+    /// The port as `NCCL_IB_HCA` names it, such as `mlx5_0:1`.
     pub name: String,
     /// Such as `ACTIVE` or `DOWN`.
     pub state: String,
     pub rate: String,
     pub firmware: String,
-    /// It is RoCE, and not InfiniBand.
+    /// The port is RoCE, and not InfiniBand.
     pub is_ethernet: bool,
-    /// By index, those of RoCE v2 that a router can carry.
+    /// The RoCE v2 GIDs that a router can carry, by index.
     pub routable_gids: BTreeMap<u32, Ipv6Addr>,
 }
 
@@ -85,7 +85,7 @@ pub fn ports(files: &HostFiles) -> Vec<Port> {
         }
         ports.push(Port {
             name: format!("{device}:{number}"),
-            // "4: ACTIVE"
+            // The file has a line such as "4: ACTIVE".
             state: state
                 .split_whitespace()
                 .last()

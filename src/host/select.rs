@@ -39,7 +39,7 @@ impl GpuChoice {
 
 #[derive(Clone, Debug, Default)]
 pub struct GpuSelection {
-    /// In the order asked for.
+    /// The chosen GPUs, in the order asked for.
     pub gpus: Vec<Gpu>,
     pub devices: Vec<Device>,
     pub groups: BTreeSet<u32>,
@@ -61,7 +61,7 @@ impl GpuSelection {
     }
 }
 
-/// As the ROCm runtime reads the variable: the first entry that is wrong or repeated ends the list.
+/// Reads a list of GPUs as the ROCm runtime does: the first entry that is wrong or repeated ends the list.
 fn visible<'a>(gpus: &[&'a Gpu], list: &str) -> Vec<&'a Gpu> {
     let find = |entry: &str| match entry.strip_prefix("gpu-") {
         Some(start) => {
@@ -167,7 +167,7 @@ pub fn add_device(host: &HostInfo, path: &str, selection: &mut GpuSelection) {
     }
 }
 
-/// The container joins the node's group, so the caller need not be in it.
+/// Why a container cannot open a device node. It joins the node's group, so the caller need not be in that.
 pub fn obstacle(host: &HostInfo, path: &str, uid: u32) -> Option<Error> {
     let Some(node) = host.files.devices.get(path.trim_start_matches('/')) else {
         return Some(

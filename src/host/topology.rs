@@ -31,8 +31,8 @@ fn gfx(version: u64) -> String {
     }
 }
 
-/// Older drivers give all partitions of a card its `unique_id`. Newer ones give each its own, but they still
-/// differ in their PCI address only by its function number.
+/// Older drivers give all partitions of a card its `unique_id`. Newer drivers give each its own, but the
+/// partitions' PCI addresses still differ only in the function number.
 fn are_one_card(a: &HashMap<&str, u64>, b: &HashMap<&str, u64>) -> bool {
     let known =
         |node: &HashMap<&str, u64>, name| node.get(name).copied().filter(|value| *value != 0);

@@ -27,7 +27,7 @@ pub fn bundled_targets(mut library: impl Read) -> io::Result<BTreeSet<String>> {
     Ok(targets)
 }
 
-/// An entry is named like `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
+/// The targets of a bundle's entries, which are named like `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
 fn entries(bytes: &[u8]) -> Vec<String> {
     static ENTRY: LazyLock<Option<Regex>> = LazyLock::new(|| {
         Regex::new(r"(?-u)amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?:-[0-9]+)?(?:-generic)?)[^0-9a-z-]")
@@ -39,7 +39,7 @@ fn entries(bytes: &[u8]) -> Vec<String> {
         .collect()
 }
 
-/// As much of the start of a compressed bundle as can be read. Its magic may be there by chance.
+/// As much of the start of a compressed bundle as can be read. The magic bytes may be there by chance.
 fn unpacked_head(bundle: &[u8]) -> Vec<u8> {
     let mut head = Vec::new();
     let [_, _, _, _, version @ 1..=3, 0, method, 0, ..] = *bundle else {

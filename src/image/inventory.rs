@@ -16,14 +16,6 @@ pub fn take(store: &Store, layer: &Blob) -> Result<Inventory> {
     Ok(read(fs_err::File::open(store.blobs.path(&layer.digest))?)?)
 }
 
-pub fn may_lack_targets(inventory: &Inventory) -> bool {
-    !inventory.has_read_packed_code
-        && inventory
-            .libraries
-            .iter()
-            .any(|path| path.contains("/librccl.so"))
-}
-
 fn read(layer: impl Read + Seek) -> io::Result<Inventory> {
     let mut inventory = Inventory {
         has_read_packed_code: true,
@@ -47,7 +39,7 @@ fn read(layer: impl Read + Seek) -> io::Result<Inventory> {
     Ok(inventory)
 }
 
-/// Of an image's layers, bottom first, the one whose librccl the dynamic loader finds first.
+/// The layer whose librccl the dynamic loader finds first. `layers` are an image's, bottom first.
 pub fn with_loaded_librccl<'a>(
     layers: &[&'a Inventory],
     library_path: &str,
@@ -63,7 +55,7 @@ pub fn with_loaded_librccl<'a>(
         path.file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
     };
-    // A program asks for the name with a version. The other is for the linker.
+    // A program asks for the name with a version. The plain name is for the linker.
     let is_librccl = |path: &Path| is_named(path, "librccl.so.");
     let in_folder = |folder: &str| {
         topmost(&|path| is_librccl(path) && path.parent() == Some(Path::new(folder)))

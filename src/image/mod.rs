@@ -1,14 +1,17 @@
-//! An assembled image, and loading it into an engine.
+//! An assembled image, and where its layers come from.
 
+pub mod archive;
 mod device_code;
 pub mod inventory;
-pub mod load;
 
 use std::io::Read;
+use std::path::PathBuf;
 
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
+use crate::format::Record;
+use crate::format::records::Sandbox;
 use crate::model::report::ImageInfo;
 use crate::model::stack::Stack;
 use crate::oci::image::ImageConfig;
@@ -23,7 +26,7 @@ pub struct Image {
     pub digest: Digest,
     pub config: ImageConfig,
     pub stack: Stack,
-    /// It has just been made from the user's recipe, and so also gets the tag `latest`.
+    /// The image has just been made from the user's recipe, and so also gets the tag `latest`.
     pub is_newest_of_recipe: bool,
 }
 
@@ -64,7 +67,7 @@ pub trait LayerSource: Sync {
     fn size(&self, diff_id: &Digest) -> Option<u64>;
     /// Brings the layer into the store.
     fn fetch(&self, diff_id: &Digest) -> Result<Blob>;
-    /// How many bottom layers the usual engine has, or can pull for itself.
+    /// How many bottom layers the runtime that builds has, or can pull for itself.
     fn on_usual_engine(&self) -> Result<usize>;
 
     /// The reference that names exactly this image, if it comes from a registry.
@@ -87,4 +90,9 @@ pub fn root_file_system(
         return Err(Error::input("it is empty"));
     }
     Ok(sealed)
+}
+
+/// Where the store keeps an image that has been unpacked for Apptainer.
+pub fn sandbox_folder(store: &Store, image: &Digest) -> PathBuf {
+    store.root().join(Sandbox::KIND).join(image.hex())
 }

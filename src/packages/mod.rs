@@ -1,17 +1,16 @@
 //! Debian packages and Python wheels. Real apt and pip say which files a request means, and rocstack pins those.
 
 pub mod apt;
+mod legacy;
 pub mod pip;
 
-pub use self::apt::download::PackageDownloader;
-pub use self::apt::pinning::{PackagePins, PackageRequest};
+pub use self::apt::pinning::PackageRequest;
 pub use self::apt::settings::AptSettings;
-pub use apt::{Apt, AptRoot, certificate_authorities, proxy_env};
-
+pub use self::apt::{Apt, AptRoot};
 use crate::error::Error;
 use crate::oci::EntryPath;
 
-/// For someone else's recipe, which gets this host's network only if the user says so.
+/// The error for someone else's recipe, which gets this host's network only if the user says so.
 pub fn network_refusal(what: &str) -> Error {
     Error::input(format!(
         "{what} would run the recipe's programs with this host's network"
@@ -26,14 +25,11 @@ pub fn is_apt_litter(path: &EntryPath) -> bool {
         "var/log/dpkg.log",
         "var/log/alternatives.log",
     ];
-    let contents_of = ["var/cache/apt", "var/lib/apt/lists", "var/log/apt"];
+    let emptied = ["var/cache/apt", "var/lib/apt/lists", "var/log/apt"];
+    let with_backups = ["var/lib/dpkg", "var/cache/debconf"];
+    let is_in = |path: &EntryPath, places: &[&str]| places.iter().any(|at| path.is_within(at));
     path.is_within("var")
-        && (files.iter().any(|file| path.is_within(file))
-            || contents_of
-                .iter()
-                .any(|folder| path.parent().is_within(folder))
-            || path.name().ends_with(b"-old")
-                && ["var/lib/dpkg", "var/cache/debconf"]
-                    .iter()
-                    .any(|folder| path.is_within(folder)))
+        && (is_in(path, &files)
+            || is_in(&path.parent(), &emptied)
+            || path.name().ends_with(b"-old") && is_in(path, &with_backups))
 }

@@ -1,28 +1,35 @@
 //! The prefix layers as plain folders, for sites that run on bare metal from a shared file system.
 
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use rustix::fs::{CWD, Mode, mkfifoat};
 
 use crate::error::{Context, Error, Result};
 use crate::image::{Image, LayerSource};
 use crate::model::Prefix;
-use crate::recipe::Layer;
+use crate::oci::image::Env;
 use crate::session::Session;
 use crate::store::Staging;
 use crate::text::{shell_words, some_of};
 
-/// Refuses what cannot be exported, before anything is built. `layers` are the image's, as the recipe has them.
-pub fn check_export(layers: &[&Layer], folder: &Path) -> Result<()> {
+/// What a recipe says of one of the image's layers.
+pub struct ExportedLayer<'a> {
+    pub prefix: Option<&'a Prefix>,
+    pub packages: &'a [String],
+    pub env: &'a Env,
+    /// The folders that the layer adds to each search path.
+    pub paths: &'a BTreeMap<String, Vec<String>>,
+}
+
+/// Refuses what cannot be exported, before anything is built.
+pub fn check_export(layers: &[ExportedLayer<'_>], folder: &Path) -> Result<()> {
     if layers.iter().all(|layer| layer.prefix.is_none()) {
         return Err(Error::input("the image has no prefix layer to export"));
     }
-    if folder
-        .read_dir()
-        .is_ok_and(|mut entries| entries.next().is_some())
-    {
+    if folder.read_dir().is_ok_and(|mut all| all.next().is_some()) {
         return Err(Error::input(format!("{} is not empty", folder.display()))
             .help("jobs may be running from it: export to a new folder"));
     }
@@ -34,42 +41,31 @@ pub fn export_prefixes(
     session: &Session,
     image: &Image,
     source: &dyn LayerSource,
-    layers: &[&Layer],
+    layers: &[ExportedLayer<'_>],
     folder: &Path,
 ) -> Result<()> {
-    let prefixes: Vec<&Prefix> = layers
-        .iter()
-        .filter_map(|layer| layer.prefix.as_ref())
-        .collect();
+    let prefixes = layers.iter().filter_map(|layer| layer.prefix).collect_vec();
     let folder = std::path::absolute(folder)?;
     let parent = folder.parent().unwrap_or(&folder);
     fs_err::create_dir_all(parent)?;
     let staging = Staging::new(parent)?;
     fs_err::create_dir(staging.path())?;
     let task = session.events.task("export");
-    for layer in image
-        .stack
-        .layers
-        .iter()
-        .filter(|layer| layer.prefix.is_some())
-    {
-        let Some(diff_id) = &layer.shipped else {
+    let blobs = &session.store.blobs;
+    for layer in &image.stack.layers {
+        let (Some(_), Some(diff_id)) = (&layer.prefix, &layer.shipped) else {
             continue;
         };
-        let blobs = &session.store.blobs;
         let blob = source.fetch(diff_id)?;
-        task.transfer(format_args!("unpacking {}", layer.name), Some(blob.size));
-        blobs
-            .suspecting(
-                &blob,
-                unpack(task.meter(blobs.read(&blob)?), &staging.path(), &prefixes),
-            )
-            .context(format_args!("unpacking {}", layer.name))?;
+        let doing = format!("unpacking {}", layer.name);
+        task.transfer(&doing, Some(blob.size));
+        let unpacked = unpack(task.meter(blobs.read(&blob)?), &staging.path(), &prefixes);
+        blobs.suspecting(&blob, unpacked).context(doing)?;
     }
     fs_err::write(staging.path().join("env.sh"), script(layers, &prefixes))?;
     staging.commit(&folder)?;
     task.done(format_args!("source {}", folder.join("env.sh").display()));
-    let packages: Vec<&String> = layers.iter().flat_map(|layer| &layer.packages).collect();
+    let packages: Vec<&String> = layers.iter().flat_map(|layer| layer.packages).collect();
     if !packages.is_empty() {
         session.events.note(format_args!(
             "the hosts must provide the system layers themselves: {}",
@@ -84,59 +80,41 @@ fn unpack(layer: impl std::io::Read, root: &Path, prefixes: &[&Prefix]) -> Resul
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        // A folder must stay writable until its contents are in it.
-        if entry.header().entry_type().is_dir() {
-            entry.unpack_in(root)?;
-            fs_err::set_permissions(
-                root.join(&path),
-                PermissionsExt::from_mode(entry.header().mode()? & 0o777 | 0o700),
-            )?;
-            continue;
-        }
-        let kind = entry.header().entry_type();
+        let (kind, place) = (entry.header().entry_type(), root.join(&path));
         if kind.is_character_special() || kind.is_block_special() {
-            return Err(Error::input(format!(
-                "/{} is a device, which a folder cannot take",
-                path.display()
-            ))
-            .help("leave it out with `image.exclude`"));
+            let path = path.display();
+            let error = Error::input(format!("/{path} is a device, which a folder cannot take"));
+            return Err(error.help("leave it out with `image.exclude`"));
         }
-        // The tar crate unpacks a pipe as an empty file.
-        if kind.is_fifo() && entry.unpack_in(root)? {
-            let mode = rustix::fs::Mode::from_raw_mode(entry.header().mode()? & 0o777);
-            fs_err::remove_file(root.join(&path))?;
-            rustix::fs::mkfifoat(rustix::fs::CWD, root.join(&path), mode)
-                .map_err(std::io::Error::from)?;
+        if !entry.unpack_in(root)? {
             continue;
         }
-        let target = entry
-            .link_name_bytes()
-            .filter(|_| entry.header().entry_type().is_symlink())
-            .map(|target| PathBuf::from(std::ffi::OsStr::from_bytes(&target)));
-        let moved = target
-            .as_ref()
-            .and_then(|target| target.strip_prefix("/").ok())
-            .filter(|target| {
-                prefixes
-                    .iter()
-                    .any(|prefix| target.starts_with(prefix.path().as_path()))
-            });
-        if entry.unpack_in(root)?
-            && let Some(target) = moved
+        let mode = entry.header().mode()? & 0o777;
+        if kind.is_dir() {
+            // A folder must stay writable until its contents are in it.
+            fs_err::set_permissions(place, PermissionsExt::from_mode(mode | 0o700))?;
+        } else if kind.is_fifo() {
+            // The tar crate unpacks a pipe as an empty file.
+            fs_err::remove_file(&place)?;
+            mkfifoat(CWD, &place, Mode::from_raw_mode(mode)).map_err(std::io::Error::from)?;
+        } else if kind.is_symlink()
+            && let Some(target) = entry.link_name()?
+            && let Ok(target) = target.strip_prefix("/")
+            && is_in_a_prefix(target, prefixes)
         {
             // An absolute link into a prefix has to follow it to its new place.
-            fs_err::remove_file(root.join(&path))?;
-            fs_err::os::unix::fs::symlink(
-                path.components()
-                    .skip(1)
-                    .map(|_| Path::new(".."))
-                    .collect::<PathBuf>()
-                    .join(target),
-                root.join(&path),
-            )?;
+            let to_root: PathBuf = path.components().skip(1).map(|_| "..").collect();
+            fs_err::remove_file(&place)?;
+            fs_err::os::unix::fs::symlink(to_root.join(target), &place)?;
         }
     }
     Ok(std::io::copy(&mut archive.into_inner(), &mut std::io::sink()).map(drop)?)
+}
+
+/// `path` is relative to the root.
+fn is_in_a_prefix(path: &Path, prefixes: &[&Prefix]) -> bool {
+    let mut folders = prefixes.iter().map(|prefix| prefix.path().as_path());
+    folders.any(|folder| path.starts_with(folder))
 }
 
 /// `value` as a shell word, with each path into a prefix led to its new place.
@@ -150,11 +128,7 @@ fn moved(value: &str, prefixes: &[&Prefix]) -> String {
         let lead = value[..at].rsplit(is_separator).next().unwrap_or_default();
         let starts_a_path =
             lead.chars().all(|c| c == '/') || lead.starts_with('-') && !lead.contains('/');
-        if starts_a_path
-            && prefixes
-                .iter()
-                .any(|prefix| Path::new(path).starts_with(prefix.to_string()))
-        {
+        if starts_a_path && is_in_a_prefix(Path::new(path.trim_start_matches('/')), prefixes) {
             if at > written {
                 word += &shell_words([&value[written..at]]);
             }
@@ -165,7 +139,7 @@ fn moved(value: &str, prefixes: &[&Prefix]) -> String {
     word + &shell_words([&value[written..]])
 }
 
-fn script(layers: &[&Layer], prefixes: &[&Prefix]) -> String {
+fn script(layers: &[ExportedLayer<'_>], prefixes: &[&Prefix]) -> String {
     let word = |value: &str| moved(value, prefixes);
     let mut lines = vec![
         "# Source this in bash or zsh. The folder can be moved.".to_owned(),
@@ -173,21 +147,14 @@ fn script(layers: &[&Layer], prefixes: &[&Prefix]) -> String {
         r#"export ROCM_PATH="${ROCM_PATH:-/opt/rocm}""#.to_owned(),
     ];
     for layer in layers {
-        lines.extend(
-            layer
-                .env
-                .iter()
-                .map(|(name, value)| format!("export {name}={}", word(value))),
-        );
-        for (name, folders) in layer
-            .paths
-            .iter()
-            .filter(|(_, folders)| !folders.is_empty())
-        {
-            lines.push(format!(
-                r#"export {name}={}"${{{name}:+:${name}}}""#,
-                folders.iter().map(|folder| word(folder)).join(":")
-            ));
+        for (name, value) in layer.env {
+            lines.push(format!("export {name}={}", word(value)));
+        }
+        for (name, folders) in layer.paths {
+            if !folders.is_empty() {
+                let added = folders.iter().map(|folder| word(folder)).join(":");
+                lines.push(format!(r#"export {name}={added}"${{{name}:+:${name}}}""#));
+            }
         }
     }
     lines.join("\n") + "\n"

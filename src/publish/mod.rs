@@ -6,10 +6,11 @@ mod published;
 mod push;
 pub mod sbom;
 
-pub use folder::{check_export, export_prefixes};
+pub use folder::{ExportedLayer, check_export, export_prefixes};
 pub use package::{BaseInRegistry, Contents, Package};
 pub use published::Published;
 pub use push::{push, push_without_documents, pushed_references};
 
 /// The manifest annotation that holds the image's stack.
 const STACK: &str = "dev.rocstack.stack";
+const TITLE: &str = "org.opencontainers.image.title";

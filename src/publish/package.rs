@@ -5,7 +5,7 @@ use std::path::Path;
 
 use oci_spec::image::MediaType;
 
-use super::{STACK, sbom};
+use super::{STACK, TITLE, sbom};
 use crate::error::Result;
 use crate::event::Events;
 use crate::image::{Image, LayerSource};
@@ -24,7 +24,7 @@ const LARGE_LAYER: u64 = 10_000_000_000;
 /// How many layers are under way side by side.
 const AT_ONCE: usize = 4;
 
-/// A base image's layers as its registry has them. Those are shared with everyone who has that base, which the
+/// A base image's layers as its registry has them. Everyone who has that base shares those blobs, which the
 /// same layers compressed again would not be.
 pub struct BaseInRegistry {
     repository: Repository,
@@ -64,7 +64,7 @@ impl BaseInRegistry {
 pub struct Contents<'a> {
     pub image: Image,
     pub layers: &'a dyn LayerSource,
-    /// Its layers are taken as they are.
+    /// A base whose layers are taken as its registry has them.
     pub base: Option<BaseInRegistry>,
     pub compression: Compression,
 }
@@ -108,18 +108,11 @@ impl Contents<'_> {
             let home = Some(&base.repository);
             return Ok((kind, ReadyLayer { name, blob, home }));
         }
-        let blob = packed::compressed(
-            &session.store,
-            &self.layers.fetch(diff_id)?,
-            self.compression,
-            session.cores.total,
-            &session.events.task(name),
-        )?;
+        let (plain, compression) = (self.layers.fetch(diff_id)?, self.compression);
+        let (threads, task) = (session.cores.total, session.events.task(name));
+        let blob = packed::compressed(&session.store, &plain, compression, threads, &task)?;
         let home = None;
-        Ok((
-            self.compression.media_type(),
-            ReadyLayer { name, blob, home },
-        ))
+        Ok((compression.media_type(), ReadyLayer { name, blob, home }))
     }
 }
 
@@ -127,7 +120,7 @@ impl Contents<'_> {
 pub(super) struct Document {
     pub name: &'static str,
     pub media_type: &'static str,
-    /// cosign looks for it under a tag that ends in this.
+    /// The end of the tag under which cosign looks for the document.
     pub tag_suffix: Option<&'static str>,
     pub json: Vec<u8>,
 }
@@ -137,7 +130,7 @@ impl Package {
         Self::layer_by_layer(session, contents, |_| Ok(()))
     }
 
-    /// The same, and hands each layer to `on_ready` while others are still being fetched and compressed.
+    /// Makes the package, and hands each layer to `on_ready` while others are still being fetched and compressed.
     pub(super) fn layer_by_layer(
         session: &Session,
         contents: Contents<'_>,
@@ -158,15 +151,10 @@ impl Package {
         })?;
         let Contents { image, base, .. } = contents;
         let config = image.config.to_json()?;
+        let stack = String::from_utf8_lossy(&canonical_json(&image.stack)?).into_owned();
         let annotations = [
-            (
-                STACK.to_owned(),
-                String::from_utf8_lossy(&canonical_json(&image.stack)?).into_owned(),
-            ),
-            (
-                "org.opencontainers.image.title".to_owned(),
-                image.stack.name.clone(),
-            ),
+            (STACK.to_owned(), stack),
+            (TITLE.to_owned(), image.stack.name.clone()),
         ];
         let manifest = Manifest {
             config: (MediaType::ImageConfig, Blob::of(&config)),
@@ -188,10 +176,8 @@ impl Package {
     /// The base image's repository, if `blob` is one of its layers.
     fn base_repository_of(&self, blob: &Blob) -> Option<&Repository> {
         let base = self.base.as_ref()?;
-        base.layers
-            .iter()
-            .any(|(_, layer)| layer == blob)
-            .then_some(&base.repository)
+        let has_it = base.layers.iter().any(|(_, layer)| layer == blob);
+        has_it.then_some(&base.repository)
     }
 
     pub(super) fn documents(&self) -> Result<[Document; 2]> {
@@ -214,7 +200,7 @@ impl Package {
         ])
     }
 
-    /// Writes it as an OCI archive.
+    /// Writes the package as an OCI archive.
     pub fn export(&self, path: &Path, store: &Store, events: &Events) -> Result<()> {
         let task = events.task("export");
         let total = self.manifest.layers.iter().map(|(_, blob)| blob.size).sum();

@@ -1,27 +1,28 @@
 //! An image that rocstack published, in a registry or an archive, with the benches that it carries.
 
 use std::collections::HashMap;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+
+use oci_spec::image::ImageIndex;
 
 use super::STACK;
 use crate::error::{Context, Error, Result};
 use crate::format::parse_versioned;
-use crate::image::load::layers_held;
 use crate::image::{Image, LayerSource};
 use crate::model::stack::{STACK_FORMAT, Stack};
 use crate::oci::image::{ImageConfig, Manifest, described};
 use crate::oci::registry::{Purpose, Reference, Repository};
-use crate::oci::{Blob, Digest, archive};
+use crate::oci::{Blob, Digest, EntryPath, archive};
 use crate::session::Session;
 use crate::text::{printable, secrets};
 
-/// Of a manifest or a config.
+/// The most bytes that a manifest or a config may have.
 const MAX_JSON: u64 = 16 << 20;
 
 enum Storage {
     Registry(Repository),
-    /// Each file of the archive, by its offset and size.
+    /// An archive, with the offset and size of each file in it.
     Archive(PathBuf, HashMap<String, (u64, u64)>),
 }
 
@@ -40,13 +41,11 @@ impl Storage {
     }
 
     fn member(&self, name: &str) -> Result<impl Read + use<>> {
-        let found = if let Self::Archive(path, files) = self {
-            files.get(name).map(|storage| (path, storage))
-        } else {
-            None
+        let missing = || Error::input(format!("the archive has no {name}"));
+        let Self::Archive(path, files) = self else {
+            return Err(missing());
         };
-        let (path, (offset, size)) =
-            found.ok_or_else(|| Error::input(format!("the archive has no {name}")))?;
+        let (offset, size) = files.get(name).ok_or_else(missing)?;
         let mut file = fs_err::File::open(path)?;
         file.seek(SeekFrom::Start(*offset))?;
         Ok(file.take(*size))
@@ -89,21 +88,14 @@ impl Published {
             let mut files = HashMap::new();
             for entry in tar::Archive::new(fs_err::File::open(path)?).entries_with_seek()? {
                 let entry = entry?;
-                files.insert(
-                    crate::oci::EntryPath::new(entry.path_bytes())?.to_string(),
-                    (entry.raw_file_position(), entry.size()),
-                );
+                let name = EntryPath::new(entry.path_bytes())?.to_string();
+                files.insert(name, (entry.raw_file_position(), entry.size()));
             }
             let storage = Storage::Archive(path.to_owned(), files);
-            let index: oci_spec::image::ImageIndex = serde_json::from_reader(
-                std::io::BufReader::new(storage.member("index.json")?.take(MAX_JSON)),
-            )?;
-            let (_, first) = described(
-                index
-                    .manifests()
-                    .first()
-                    .ok_or_else(|| Error::input("it holds no image"))?,
-            )?;
+            let index = BufReader::new(storage.member("index.json")?.take(MAX_JSON));
+            let index: ImageIndex = serde_json::from_reader(index)?;
+            let first = index.manifests().first();
+            let (_, first) = described(first.ok_or_else(|| Error::input("it holds no image"))?)?;
             let manifest = Manifest::from_json(&storage.json(&first.digest)?)?;
             Self::new(session, storage, manifest, first.digest)
         };
@@ -181,18 +173,16 @@ impl LayerSource for Published {
         let (_, (_, packed)) = layers
             .find(|(id, _)| *id == diff_id)
             .ok_or_else(|| Error::input(format!("the image has no layer {diff_id}")))?;
-        let task = self
-            .session
-            .events
-            .task(printable(self.stack.layer_name(diff_id)));
+        let name = printable(self.stack.layer_name(diff_id));
+        let task = self.session.events.task(name);
         task.transfer("pulling", Some(packed.size));
         self.storage.read(&packed.digest, |reader| {
             store.blobs.put_layer(task.meter(reader), diff_id)
         })
     }
 
-    /// The engine may have the base under any name.
+    /// The runtime may have the base under any name.
     fn on_usual_engine(&self) -> Result<usize> {
-        layers_held(self.session.engine.get()?, &self.config, None)
+        self.session.runtime()?.layers_held(&self.config)
     }
 }

@@ -1,4 +1,7 @@
 //! Pushes an image and its documents, sending only the blobs that the registry lacks.
+//!
+//! A layer is uploaded only after the checks pass and its digest is known. Until then, the registry cannot say whether
+//! it has the layer.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -7,7 +10,7 @@ use itertools::Itertools;
 use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
 
 use super::package::{Document, ReadyLayer};
-use super::{Contents, Package};
+use super::{Contents, Package, TITLE};
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::format::output::Transfer;
@@ -22,13 +25,8 @@ use crate::text::{count, size};
 
 /// The references under which this store has pushed a blob, or the image with this config digest.
 pub fn pushed_references(store: &Store, digest: &Digest) -> Vec<String> {
-    store
-        .records
-        .get::<PushedTo>(digest)
-        .unwrap_or_default()
-        .0
-        .into_iter()
-        .collect()
+    let PushedTo(references) = store.records.get(digest).unwrap_or_default();
+    references.into_iter().collect()
 }
 
 fn remember(store: &Store, digest: &Digest, reference: String) -> Result<()> {
@@ -39,7 +37,7 @@ fn remember(store: &Store, digest: &Digest, reference: String) -> Result<()> {
     Ok(())
 }
 
-/// The image, with its SBOM and provenance.
+/// Pushes the image, with its SBOM and provenance.
 pub fn push(
     session: &Session,
     contents: Contents<'_>,
@@ -48,7 +46,7 @@ pub fn push(
     push_with(true, session, contents, repository)
 }
 
-/// For an image that is pushed only so that it can be run.
+/// Pushes an image only so that it can be run.
 pub fn push_without_documents(
     session: &Session,
     contents: Contents<'_>,
@@ -78,7 +76,7 @@ fn push_with(
     let manifest = package.manifest.to_json()?;
     let subject = Blob::of(&manifest);
     repository.put_manifest(&manifest)?;
-    // The image is there now, and of use without these.
+    // The image is there now, and of use without its documents.
     for document in documents.iter().flatten() {
         if let Err(error) = pusher.put_document(document, &subject) {
             rt::check_interrupt()?;
@@ -89,19 +87,13 @@ fn push_with(
         }
     }
 
-    let name = format!(
-        "{}/{}",
-        repository.reference.registry(),
-        repository.reference.repository()
-    );
+    let target = &repository.reference;
+    let name = format!("{}/{}", target.registry(), target.repository());
     for (_, blob) in &package.manifest.layers {
         remember(store, &blob.digest, name.clone())?;
     }
-    remember(
-        store,
-        &package.image.digest,
-        format!("{name}@{}", subject.digest),
-    )?;
+    let by_digest = format!("{name}@{}", subject.digest);
+    remember(store, &package.image.digest, by_digest)?;
     let transfer = std::mem::take(&mut *lock(&pusher.transfer));
     task.done(format_args!(
         "uploaded {} ({})",
@@ -115,7 +107,7 @@ struct Pusher<'a> {
     repository: &'a Repository,
     store: &'a Store,
     events: &'a Events,
-    /// An image may have one layer twice.
+    /// The layers whose upload has begun. An image may have one layer twice.
     begun: Mutex<BTreeSet<Digest>>,
     transfer: Mutex<Transfer>,
 }
@@ -149,11 +141,8 @@ impl Pusher<'_> {
     fn mount(&self, ReadyLayer { blob, home, .. }: &ReadyLayer<'_>) -> bool {
         let target = &self.repository.reference;
         let mut others = home.iter().map(|base| base.reference.clone()).collect_vec();
-        others.extend(
-            pushed_references(self.store, &blob.digest)
-                .iter()
-                .filter_map(|name| registry::parse(name).ok()),
-        );
+        let pushed = pushed_references(self.store, &blob.digest);
+        others.extend(pushed.iter().filter_map(|name| registry::parse(name).ok()));
         others.retain(|other| {
             other.registry() == target.registry() && other.repository() != target.repository()
         });
@@ -174,13 +163,7 @@ impl Pusher<'_> {
     /// Uploads a document as an artifact that refers to `subject`.
     fn put_document(&self, document: &Document, subject: &Blob) -> Result<()> {
         let mut layer = self.put_small_blob(document.media_type.into(), &document.json)?;
-        layer.set_annotations(Some(
-            [(
-                "org.opencontainers.image.title".to_owned(),
-                document.name.to_owned(),
-            )]
-            .into(),
-        ));
+        layer.set_annotations(Some([(TITLE.to_owned(), document.name.to_owned())].into()));
         let manifest = ImageManifestBuilder::default()
             .schema_version(2u32)
             .media_type(MediaType::ImageManifest)

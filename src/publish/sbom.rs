@@ -12,10 +12,10 @@ use crate::oci::image::architecture;
 use crate::oci::{Digest, EPOCH_TEXT};
 
 const DOCUMENT: &str = "SPDXRef-DOCUMENT";
-/// In the parts of a package URL.
+/// The characters to escape in the parts of a package URL.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'~');
 
-/// What was only needed to build the image is listed as such.
+/// The bill of materials. A layer that does not ship is listed as a build dependency.
 pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
     let mut spdx = Spdx {
         spdx_version: "SPDX-2.3",
@@ -55,14 +55,9 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
         } else {
             Link::UsedToBuild(&image)
         };
-        let id = add(
-            &mut spdx,
-            SpdxPackage {
-                checksums,
-                ..package(&format!("layer {}", layer.name))
-            },
-            link,
-        );
+        let mut entry = package(&format!("layer {}", layer.name));
+        entry.checksums = checksums;
+        let id = add(&mut spdx, entry, link);
         for file in &layer.packages {
             let package = if file.is_wheel() {
                 wheel(file)
@@ -85,7 +80,7 @@ enum Link<'a> {
     UsedToBuild(&'a str),
 }
 
-/// Returns the package's id.
+/// Adds a package and its relationship, and returns the package's id.
 fn add(spdx: &mut Spdx, package: SpdxPackage, link: Link<'_>) -> String {
     let id = format!("SPDXRef-{}", spdx.packages.len());
     spdx.packages.push(SpdxPackage {
@@ -134,31 +129,23 @@ fn deb(stack: &Stack, file: &ArchiveFile) -> SpdxPackage {
 }
 
 fn installed(stack: &Stack, installed: &InstalledPackage) -> SpdxPackage {
+    let mut others = stack.other_packages.iter();
     let is_ubuntu = stack.base.description.contains("ubuntu")
-        || stack
-            .other_packages
-            .iter()
-            .any(|package| package.name == "ubuntu-keyring");
+        || others.any(|package| package.name == "ubuntu-keyring");
     let vendor = if is_ubuntu { "ubuntu" } else { "debian" };
     let [name, version, arch] = [&installed.name, &installed.version, &installed.architecture]
         .map(|part| utf8_percent_encode(part, ESCAPED));
-    with_purl(
-        &installed.name,
-        &installed.version,
-        format!("pkg:deb/{vendor}/{name}@{version}?arch={arch}"),
-    )
+    let purl = format!("pkg:deb/{vendor}/{name}@{version}?arch={arch}");
+    with_purl(&installed.name, &installed.version, purl)
 }
 
 fn wheel(file: &ArchiveFile) -> SpdxPackage {
     let [name, version] =
         [&file.name, &file.version].map(|part| utf8_percent_encode(part, ESCAPED));
+    let purl = format!("pkg:pypi/{name}@{version}");
     SpdxPackage {
         checksums: checksums(&file.sha256),
-        ..with_purl(
-            &file.name,
-            &file.version,
-            format!("pkg:pypi/{name}@{version}"),
-        )
+        ..with_purl(&file.name, &file.version, purl)
     }
 }
 
@@ -179,7 +166,7 @@ fn source(source: &SourceInfo) -> SpdxPackage {
     SpdxPackage {
         version_info: Some(source.commit.as_ref().unwrap_or(&source.version).clone()),
         primary_package_purpose: Some("SOURCE"),
-        // As `downloadLocation`, validators take only some URLs.
+        // The URL is not the `downloadLocation`, where validators take only some URLs.
         source_info: source.url.as_ref().map(|url| format!("fetched from {url}")),
         checksums: source.sha256.as_ref().map(checksums).unwrap_or_default(),
         ..package(&source.name)
@@ -188,11 +175,8 @@ fn source(source: &SourceInfo) -> SpdxPackage {
 
 /// A statement about the manifest if there is one, and else about the config.
 pub fn provenance(stack: &Stack, config: &Digest, manifest: Option<&Digest>) -> Provenance {
-    let mut dependencies = vec![resource(
-        &stack.base.description,
-        "rocstackKey",
-        &stack.base.key,
-    )];
+    let base = resource(&stack.base.description, "rocstackKey", &stack.base.key);
+    let mut dependencies = vec![base];
     let mut layers = Vec::new();
     let mut unpinned = Vec::new();
     for layer in &stack.layers {

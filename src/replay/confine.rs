@@ -15,17 +15,14 @@ pub struct Confinement<'a> {
 }
 
 impl Confinement<'_> {
-    /// Also turns each path source into the snapshot that it is.
+    /// Refuses any input from outside the bundle, and turns each path source into the snapshot that it is.
     pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
         if let Base::Rootfs(archive) = &recipe.base {
             self.require_inside(archive)?;
         }
         for layer in recipe.layers.values_mut() {
-            for Archive { url, key } in layer
-                .repositories
-                .iter()
-                .flat_map(|repository| &repository.archive)
-            {
+            let archives = layer.repositories.iter().flat_map(|each| &each.archive);
+            for Archive { url, key } in archives {
                 require_remote(key.urls().chain([url.as_str()]))?;
             }
             for source in layer.sources.values_mut() {

@@ -25,7 +25,7 @@ use crate::source::gzipped::{gzipped_entries, size_of_entries};
 use crate::store::{Store, packed, write_atomically};
 use crate::text::{secrets, size};
 
-/// Of a longer log, the bundle has the end.
+/// A bundle has only this much of the end of a log.
 const MAX_LOG: u64 = 32 << 20;
 /// A larger local input is left out: a bundle is for attaching to a CI job.
 const MAX_INPUT: u64 = 2 << 30;
@@ -33,7 +33,7 @@ const MAX_INPUT: u64 = 2 << 30;
 /// Where a run's image came from, and so how a replay can get it again.
 pub enum ImageOrigin<'a> {
     Recipe(&'a Builder),
-    /// With its reference, unless it came from an archive.
+    /// A published image, with its reference unless it came from an archive.
     Published(Option<String>),
     Bundle(&'a Bundle),
 }
@@ -47,7 +47,7 @@ impl<'a> From<&'a Target> for ImageOrigin<'a> {
     }
 }
 
-/// Returns its path, unless the run left nothing to replay. Failing to write it is only a warning, for that
+/// Returns the bundle's path, unless the run left nothing to replay. Failing to write is only a warning, for that
 /// does not change how the benches went.
 pub fn write_bundle(
     session: &Session,
@@ -58,13 +58,11 @@ pub fn write_bundle(
         return None;
     }
     let written = rt::uninterrupted(|| write(session, outcome, origin));
-    written
-        .inspect_err(|error| {
-            session
-                .events
-                .warn(format_args!("cannot write the replay bundle: {error}"))
-        })
-        .ok()
+    if let Err(error) = &written {
+        let warning = format!("cannot write the replay bundle: {error}");
+        session.events.warn(warning);
+    }
+    written.ok()
 }
 
 fn write(session: &Session, outcome: &Outcome, origin: ImageOrigin<'_>) -> Result<PathBuf> {
@@ -204,13 +202,8 @@ fn append_blob(
     if !begin_input(session, out, name, blob.size)? {
         return Ok(());
     }
-    let compressed = packed::compressed(
-        &session.store,
-        blob,
-        Compression::Gzip,
-        session.cores.total,
-        task,
-    )?;
-    io::copy(&mut session.store.blobs.read(&compressed)?, out)?;
+    let (store, threads) = (&session.store, session.cores.total);
+    let compressed = packed::compressed(store, blob, Compression::Gzip, threads, task)?;
+    io::copy(&mut store.blobs.read(&compressed)?, out)?;
     gzip_member(out, |mut tar| tar.pad(blob.size))
 }

@@ -21,10 +21,10 @@ use crate::text::{is_local_url, public_url, without_credentials};
 /// Files for a bundle, by their names in it.
 #[derive(Default)]
 pub struct Portable {
-    /// Each is JSON.
+    /// The recipe and the lock, as JSON.
     pub texts: Vec<(&'static str, String)>,
     pub blobs: BTreeMap<String, Blob>,
-    /// Each becomes a tar archive.
+    /// Source trees, each of which becomes a tar archive.
     pub snapshots: BTreeMap<String, Snapshot>,
     /// Each `--prebuilt` layer, with the file that holds its folder.
     pub prebuilt: Vec<(String, String)>,
@@ -33,7 +33,7 @@ pub struct Portable {
 pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
     let mut rewriter = Rewriter {
         builder,
-        store: &builder.context.session.store,
+        store: builder.store(),
         task,
         portable: Portable::default(),
     };
@@ -46,7 +46,7 @@ pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
         if needed.contains(&id) {
             rewriter.rewrite_layer(id, layer)?;
         } else {
-            // It stays for its name and its place in the graph.
+            // A layer that is not needed stays for its name and its place in the graph.
             layer.sources.clear();
             layer.repositories.clear();
         }
@@ -75,7 +75,7 @@ impl Rewriter<'_> {
     }
 
     fn attach_base(&mut self) -> Result<PathBuf> {
-        let base = self.builder.layers.file_system(&[])?;
+        let base = self.builder.file_system(&[])?;
         let layer = base
             .diff_ids
             .first()
@@ -91,24 +91,14 @@ impl Rewriter<'_> {
 
     fn attach_patch(&mut self, folder: &str, source: &Name, patch: &[u8]) -> Result<PathBuf> {
         let blob = self.store.blobs.put(|out| Ok(out.write_all(patch)?))?;
-        Ok(self.attach(
-            format!("{folder}/{source}-{}.patch", blob.digest.short()),
-            blob,
-        ))
+        let name = format!("{folder}/{source}-{}.patch", blob.digest.short());
+        Ok(self.attach(name, blob))
     }
 
     fn rewrite_layer(&mut self, id: StepId, layer: &mut Layer) -> Result<()> {
-        let Builder {
-            context,
-            project,
-            sources,
-            ..
-        } = self.builder;
-        for Archive { url, key } in layer
-            .repositories
-            .iter_mut()
-            .flat_map(|repository| &mut repository.archive)
-        {
+        let (context, project) = (&self.builder.context, &self.builder.project);
+        let repositories = layer.repositories.iter_mut();
+        for Archive { url, key } in repositories.flat_map(|each| &mut each.archive) {
             let sha256 =
                 source::pin_download(&project.pins, &context.downloader, key, &[], self.task)?;
             *url = public_url(url);
@@ -129,7 +119,7 @@ impl Rewriter<'_> {
                     .push((name.clone(), member.display().to_string()));
             }
         }
-        for (name, pinned) in sources.of(id)? {
+        for (name, pinned) in self.builder.sources(id)? {
             if let Some(source) = layer.sources.get_mut(name) {
                 self.rewrite_source(id, name, pinned, source)?;
             }
@@ -153,11 +143,7 @@ impl Rewriter<'_> {
         } else if let Some(origin) = public_origin(pinned) {
             source.origin = origin;
         } else {
-            let snapshot = self
-                .builder
-                .sources
-                .fetcher(id)
-                .snapshot(pinned, self.task)?;
+            let snapshot = self.builder.fetcher(id).snapshot(pinned, self.task)?;
             source.origin = Origin::Path {
                 root: self.attach_snapshot(snapshot),
                 subdirs: Vec::new(),
@@ -177,7 +163,7 @@ impl Rewriter<'_> {
         if matches!(replaced.origin, Origin::Path { .. } | Origin::Stored(_)) {
             return None;
         }
-        let fetcher = self.builder.sources.fetcher(id);
+        let fetcher = self.builder.fetcher(id);
         let original = fetcher.pin(replaced, &[], self.task).ok()?;
         let origin = public_origin(&original)?;
         let old = fetcher.snapshot(&original, self.task).ok()?;

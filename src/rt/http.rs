@@ -1,5 +1,6 @@
 //! HTTP requests that cannot hang, and what an answer's status means for trying again.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -21,6 +22,23 @@ pub fn client(configure: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<
     configure(builder)
         .build()
         .map_err(|error| Error::caused_by(&error))
+}
+
+/// This machine's proxy variables, for a container that has the network.
+pub fn proxy_env() -> BTreeMap<String, String> {
+    let names = ["http_proxy", "https_proxy", "no_proxy"].map(String::from);
+    let names = names
+        .into_iter()
+        .flat_map(|name| [name.to_uppercase(), name]);
+    let with_value = |name: String| std::env::var(&name).ok().map(|value| (name, value));
+    names.filter_map(with_value).collect()
+}
+
+/// The certificates that this machine trusts. A minimal base has none, and no base has that of a company's proxy.
+pub fn certificate_authorities() -> Option<Vec<u8>> {
+    let path =
+        std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
+    std::fs::read(path).ok()
 }
 
 pub fn silence(limit: Duration) -> Error {

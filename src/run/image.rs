@@ -1,14 +1,16 @@
 //! What a command names to run in: a recipe to build, or a published image.
 
+use std::path::Path;
+use std::process::Command;
+
 use super::ImageSource;
 use super::benches::cases_of;
 use crate::backend::Backend;
 use crate::bench::{cases, preflight};
-use crate::builder::{BuildContext, BuildOptions, Builder, Meanwhile, public_variant, variants};
+use crate::builder::{BuildContext, BuildOptions, Builder, DuringChecks, public_variant, variants};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
-use crate::image::load::latest_tag;
-use crate::image::{self, Image, LayerSource};
+use crate::image::{Image, LayerSource};
 use crate::judge::programs;
 use crate::model::bench::Bench;
 use crate::model::case::{Case, Launch};
@@ -20,8 +22,6 @@ use crate::oci::{Digest, registry, tar};
 use crate::publish::Published;
 use crate::recipe::{self, LoadOptions, Recipe};
 use crate::rt::process;
-use std::path::Path;
-use std::process::Command;
 
 pub enum Target {
     Recipe(Box<Builder>),
@@ -29,7 +29,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// Opens what `options.path` names. Of a matrix, `--set` must have left one variant.
+    /// Opens what `options.path` names. If that has a matrix, `--set` must have left one variant.
     pub fn open(
         context: &BuildContext,
         backend: &dyn Backend,
@@ -41,7 +41,7 @@ impl Target {
         })
     }
 
-    /// The same, with a target for each variant.
+    /// Opens what `options.path` names, with a target for each variant.
     pub fn open_all(
         context: &BuildContext,
         backend: &dyn Backend,
@@ -57,7 +57,7 @@ impl Target {
             .collect())
     }
 
-    /// It is empty unless this is a recipe with a matrix.
+    /// The values of the matrix's axes. Empty unless this is a recipe with a matrix.
     pub fn variant(&self) -> Point {
         match self {
             Self::Recipe(builder) => public_variant(&builder.project.recipe),
@@ -129,9 +129,13 @@ impl ImageSource for Target {
         self.deliver_with(backend, &|_| ())
     }
 
-    fn deliver_with(&mut self, backend: &dyn Backend, meanwhile: Meanwhile<'_>) -> Result<Image> {
+    fn deliver_with(
+        &mut self,
+        backend: &dyn Backend,
+        during_checks: DuringChecks<'_>,
+    ) -> Result<Image> {
         match self {
-            Self::Recipe(builder) => build_with(builder, backend, meanwhile),
+            Self::Recipe(builder) => build_with(builder, backend, during_checks),
             Self::Published(published) => deliver_published(published, backend),
         }
     }
@@ -176,15 +180,9 @@ fn open_published(context: &BuildContext, options: &BuildOptions) -> Result<Opti
 /// The commit that a file's checkout is at, if it is in one.
 fn commit_of(file: &Path) -> Option<String> {
     let file = std::path::absolute(file).ok()?;
-    let checkout = file
-        .ancestors()
-        .find(|folder| folder.join(".git").exists())?;
-    let id = process::output(
-        Command::new("git")
-            .current_dir(checkout)
-            .args(["rev-parse", "HEAD"]),
-    )
-    .ok()?;
+    let checkout = file.ancestors().find(|up| up.join(".git").exists())?;
+    let mut git = Command::new("git");
+    let id = process::output(git.current_dir(checkout).args(["rev-parse", "HEAD"])).ok()?;
     Some(String::from_utf8_lossy(&id).trim().to_owned())
 }
 
@@ -213,12 +211,8 @@ pub fn open_recipe(
     backend: &dyn Backend,
     options: BuildOptions,
 ) -> Result<Builder> {
-    Builder::open(
-        context,
-        load_recipe(context, backend, &options)?,
-        options,
-        None,
-    )
+    let recipe = load_recipe(context, backend, &options)?;
+    Builder::open(context, recipe, options, None)
 }
 
 /// `gpu_targets: auto` stands for the GPUs of the back end's hosts.
@@ -242,10 +236,8 @@ pub fn load_recipe(
     // A remote host is read from the recipe's base, which no gfx target changes.
     let load_probe_image = || {
         let without_targets = load(&|| Ok(String::new()))?;
-        load_base(
-            &mut Builder::open(context, without_targets, options.clone(), None)?,
-            backend,
-        )
+        let mut builder = Builder::open(context, without_targets, options.clone(), None)?;
+        load_base(&mut builder, backend)
     };
     load(&|| auto_targets(backend.survey(&mut &load_probe_image)?))
 }
@@ -268,14 +260,14 @@ pub fn build_and_deliver(builder: &mut Builder, backend: &dyn Backend) -> Result
 fn build_with(
     builder: &mut Builder,
     backend: &dyn Backend,
-    meanwhile: Meanwhile<'_>,
+    during_checks: DuringChecks<'_>,
 ) -> Result<Image> {
     if backend.is_usual_engine() {
-        let newest = latest_tag(&image::repository(builder.project.recipe.name.as_str()));
-        builder.context.session.engine.get()?.look_early(newest)?;
+        let runtime = builder.context.session.runtime()?;
+        runtime.look_early(builder.project.recipe.name.as_str())?;
     }
     builder.repairing(|builder| {
-        let (image, layers) = builder.image_with(meanwhile)?;
+        let (image, layers) = builder.image_with(during_checks)?;
         backend.deliver(&image, &layers)?;
         Ok(image)
     })
@@ -289,7 +281,7 @@ pub fn deliver_published(published: &Published, backend: &dyn Backend) -> Result
 
 fn load_base(builder: &mut Builder, backend: &dyn Backend) -> Result<Digest> {
     builder.repairing(|builder| {
-        let base = builder.layers.file_system(&[])?;
+        let base = builder.file_system(&[])?;
         backend.load(&base.config(), &base)?;
         base.config().digest()
     })

@@ -1,42 +1,79 @@
-//! Containers on one machine.
+//! Containers on one machine. Only this file chooses which runtime runs them.
 
-pub mod docker;
+mod container;
+mod docker;
 pub mod mpi;
 mod spec;
+mod traits;
 
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
+
+pub use self::container::*;
+use self::docker::{Endpoint, Engine};
 pub use self::spec::{Bind, ContainerSpec, Device, Network, Volume};
+pub use self::traits::*;
 use crate::error::Result;
-use crate::rt::running::Process;
-use crate::rt::stream::Body;
-use std::io::Read;
+use crate::rt::lock;
+use crate::store::Store;
 
-/// An image that is ready to run on one host. Dropping it removes it.
-pub trait Container: Send + Sync {
-    /// Starts its first process.
-    fn start(&self, input: Option<Body>) -> Process;
+/// A runtime that is connected on first use, so that a mistake in a recipe is reported even where there is none.
+pub struct LazyRuntime {
+    store: Arc<Store>,
+    endpoint: Result<Endpoint>,
+    connected: OnceLock<Result<Box<dyn Runtime>>>,
+    removals: Mutex<Vec<JoinHandle<()>>>,
+}
 
-    /// Starts one more process beside the first.
-    fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process;
+impl LazyRuntime {
+    /// The runtime that builds: the engine that `DOCKER_HOST` or the Docker context names.
+    pub fn local(store: Arc<Store>) -> Self {
+        docker::sweep(&store);
+        Self::at(store, Endpoint::chosen())
+    }
 
-    /// Signals the first process. In a cluster, the agent does that for a launch with no terminal.
-    fn signal(&self, _signal: &str) {}
+    /// The runtime of one of `--hosts`.
+    pub fn remote(store: Arc<Store>, host: &str) -> Result<Self> {
+        Ok(Self::at(store, Ok(Endpoint::of_host(host)?)))
+    }
 
-    /// Sets the size of its terminal.
-    fn resize(&self, _rows: u16, _columns: u16) {}
+    fn at(store: Arc<Store>, endpoint: Result<Endpoint>) -> Self {
+        Self {
+            store,
+            endpoint,
+            connected: OnceLock::new(),
+            removals: Mutex::default(),
+        }
+    }
 
-    /// Its processes, as `ps` lists them.
-    fn processes(&self) -> Result<Vec<String>>;
+    pub fn get(&self) -> Result<&dyn Runtime> {
+        let connected = self.connected.get_or_init(|| {
+            let engine = Engine::connect(self.store.clone(), self.endpoint.clone()?)?;
+            Ok(Box::new(engine))
+        });
+        connected.as_deref().map_err(Clone::clone)
+    }
 
-    /// Whether the kernel has killed one of its processes for want of memory.
-    fn ran_out_of_memory(&self) -> Result<bool>;
+    /// Whether its containers run under another kernel than this process, and so with other GPUs.
+    pub fn is_on_another_machine(&self) -> bool {
+        matches!(&self.endpoint, Ok(endpoint) if !endpoint.is_local())
+    }
 
-    /// Whether its host can still be reached.
-    fn answers(&self) -> bool;
+    /// Removes a container that has ended, in the background. Dropping `self` waits for that.
+    pub fn discard(&self, container: Box<dyn LocalContainer>) {
+        lock(&self.removals).push(std::thread::spawn(move || drop(container)));
+    }
+}
 
-    /// A tar archive of `path`, whose entries start with its last part. If there is no such path, the error is
-    /// of the kind `Missing`.
-    fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>>;
+impl Drop for LazyRuntime {
+    fn drop(&mut self) {
+        for removal in lock(&self.removals).drain(..) {
+            let _ = removal.join();
+        }
+    }
+}
 
-    /// Removes it, and reports a failure to.
-    fn remove(&mut self) -> Result<()>;
+/// The label on this job's containers and volumes.
+pub fn job_label(store: &Store) -> Result<String> {
+    Ok(format!("{}/{}", store.id, store.owner()?.name))
 }

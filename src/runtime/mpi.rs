@@ -10,7 +10,7 @@ pub const SHARED_MEMORY: u64 = 16 << 30;
 pub const RANK: &str = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${RANK:-0}}}";
 pub const LOCAL_RANK: &str = "${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-${LOCAL_RANK:-0}}}";
 
-/// From what `mpirun --version` prints.
+/// Identifies an MPI by what `mpirun --version` prints.
 pub fn identify(version: &str) -> Mpi {
     if version.contains("HYDRA") {
         return Mpi::Mpich;
@@ -31,7 +31,7 @@ pub fn identify(version: &str) -> Mpi {
 }
 
 /// Lets mpirun run as root, and with no ssh. As variables, these also reach an mpirun that a script starts.
-/// Without `mpi`, they suit all.
+/// Without `mpi`, the variables suit every MPI.
 pub fn container_env(mpi: Option<Mpi>) -> Env {
     let mut env = Env::new();
     if !mpi.is_some_and(Mpi::has_hydra) {
@@ -43,7 +43,7 @@ pub fn container_env(mpi: Option<Mpi>) -> Env {
         ]));
     }
     if matches!(mpi, None | Some(Mpi::OpenMpi4 | Mpi::Unknown)) {
-        // It will not start even a local rank unless it finds one of these.
+        // Open MPI 4 starts not even a local rank unless it finds one of these programs.
         env.insert("OMPI_MCA_plm_rsh_agent".into(), "ssh : rsh : false".into());
     }
     env

@@ -6,24 +6,26 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default)]
 pub struct ContainerSpec {
-    pub image: String,
     pub argv: Vec<String>,
     pub env: Env,
     /// `uid:gid`; root if absent.
     pub user: Option<String>,
+    /// Runs the container as whoever called rocstack, in place of `user`. That user gets a name, can write to the volumes, and
+    /// finds `files` there.
+    pub runs_as_caller: bool,
     pub groups: Vec<u32>,
     pub workdir: Option<String>,
     pub hostname: Option<String>,
     pub network: Network,
     pub read_only: bool,
     pub volumes: Vec<Volume>,
-    /// Executable files to put in its volumes, by path. A back end does that before it starts.
+    /// Executable files to put in the volumes before the container starts, by path.
     pub files: Vec<(String, Bytes)>,
     pub binds: Vec<Bind>,
     pub devices: Vec<Device>,
-    /// Names of the Container Device Interface, which the engine looks up.
+    /// Names of the Container Device Interface, which the runtime looks up.
     pub cdi_devices: Vec<String>,
-    /// Lets it past the device cgroup for these, such as `c 226:* rw`, without giving it their nodes.
+    /// Device cgroup rules, such as `c 226:* rw`. They allow access without adding device nodes.
     pub device_rules: Vec<String>,
     pub shm_size: Option<u64>,
     pub memory: Option<u64>,
@@ -34,17 +36,28 @@ pub struct ContainerSpec {
     pub is_admin: bool,
     /// `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs, and host IPC unless it has a `shm_size`.
     pub gpu_access: bool,
-    /// The engine removes it when it stops, whether or not rocstack can still ask it to.
+    /// The runtime removes the container when it stops, even if rocstack is cut off by then.
     pub auto_remove: bool,
     pub stdin: bool,
     pub tty: bool,
+}
+
+impl ContainerSpec {
+    /// A container that runs `bash` with these arguments, as root and with no network.
+    pub fn bash(arguments: &[&str]) -> Self {
+        let argv = ["bash"].iter().chain(arguments);
+        Self {
+            argv: argv.map(ToString::to_string).collect(),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Network {
     #[default]
     None,
-    /// The engine's default network.
+    /// The runtime's default network.
     Bridge,
     Host,
 }

@@ -37,7 +37,7 @@ fn cgroup_limit(read: impl Fn(&Path) -> Option<String>) -> Option<u64> {
     limits.min()
 }
 
-/// From lines such as `4:cpu,memory:/job`. Version 2's line has no controller.
+/// A controller's cgroup, from lines such as `4:cpu,memory:/job`. Version 2's line has no controller.
 fn group_of<'a>(groups: &'a str, controller: &str) -> Option<&'a Path> {
     groups.lines().find_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;

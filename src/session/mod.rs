@@ -9,14 +9,14 @@ pub use self::cores::Cores;
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::oci::registry::RegistryAccess;
-use crate::runtime::docker::LazyEngine;
+use crate::runtime::{LazyRuntime, Runtime};
 use crate::store::Store;
 
 #[derive(Clone)]
 pub struct Session {
     pub store: Arc<Store>,
     pub events: Events,
-    pub engine: Arc<LazyEngine>,
+    pub runtime: Arc<LazyRuntime>,
     pub registries: RegistryAccess,
     pub cores: Cores,
     pub is_offline: bool,
@@ -27,13 +27,18 @@ impl Session {
     pub fn new(store: Store, events: Events) -> Self {
         let store = Arc::new(store);
         Self {
-            engine: Arc::new(LazyEngine::new(store.clone())),
+            runtime: Arc::new(LazyRuntime::local(store.clone())),
             registries: RegistryAccess::default(),
             cores: Cores::of_this_machine(),
             is_offline: false,
             store,
             events,
         }
+    }
+
+    /// The runtime that builds. The first call connects to it.
+    pub fn runtime(&self) -> Result<&dyn Runtime> {
+        self.runtime.get()
     }
 
     pub fn require_network(&self, what: &str) -> Result<()> {

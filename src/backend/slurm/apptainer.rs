@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::step::JobNode;
 use crate::error::{Context, Error, Kind, Result};
 use crate::format::output::HealthCheck;
-use crate::image::load::sandbox_folder;
+use crate::image::sandbox_folder;
 use crate::model::bench::is_cdi_name;
 use crate::model::case::Launch;
 use crate::model::host::Gpu;

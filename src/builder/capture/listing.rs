@@ -1,150 +1,105 @@
-//! A container's files as `enter.sh` lists them, and the cheapest way to ask an engine for some of them.
+//! The lists of files that `enter.sh` leaves in a build's container.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::split;
+use crate::error::Result;
 use crate::oci::EntryPath;
 use crate::oci::tar::{Entry, Node};
+use crate::runtime::{CONTROL, Listed, LocalContainer};
 
-/// What an entry and a request cost an engine, as the bytes that it could send in that time.
-const ENTRY: u64 = 64 << 10;
-const REQUEST: u64 = 32 << 20;
-
-/// A request names its path in Unicode, and Podman takes it for a pattern.
-pub fn can_be_asked_for(path: &[u8]) -> bool {
-    str::from_utf8(path).is_ok_and(|path| !path.contains(['[', '\\', '*', '?']))
+/// The lines of the list with this name.
+pub fn read_list(container: &dyn LocalContainer, name: &str) -> Result<BTreeSet<EntryPath>> {
+    let bytes = container.read_file(&format!("{CONTROL}/{name}"))?;
+    let lines = bytes.split(|b| *b == 0).filter(|line| !line.is_empty());
+    lines.map(EntryPath::new).collect()
 }
 
-/// Without sockets, which no archive holds. Of a file that is no folder, only the size, mode and owners mean anything.
-pub struct Listing(pub BTreeMap<EntryPath, Entry>);
+/// Splits a line such as `0:0/etc/passwd` into what it says of a file, and the file's path.
+pub fn split(line: &EntryPath) -> (&str, EntryPath) {
+    let fields = line.parts().next().unwrap_or_default();
+    let path = EntryPath::new(&line.as_bytes()[fields.len()..]).unwrap_or_default();
+    (str::from_utf8(fields).unwrap_or_default(), path)
+}
+
+#[derive(PartialEq)]
+pub struct FileStat {
+    /// As `find -type` has it.
+    pub kind: char,
+    pub links: u64,
+    modified: Box<str>,
+    pub mode: u32,
+    /// The uid and gid.
+    pub owner: (u64, u64),
+    pub size: u64,
+}
+
+impl FileStat {
+    fn parse(fields: &str) -> Option<Self> {
+        let [kind_and_links, modified, mode, uid, gid, size] = fields.split(':').collect_array()?;
+        Some(Self {
+            kind: kind_and_links.chars().next()?,
+            links: kind_and_links.get(1..)?.parse().ok()?,
+            modified: modified.into(),
+            mode: u32::from_str_radix(mode, 8).ok()?,
+            owner: (uid.parse().ok()?, gid.parse().ok()?),
+            size: size.parse().ok()?,
+        })
+    }
+}
+
+/// Every file of the root, before or after the build.
+pub struct Listing {
+    pub files: BTreeMap<EntryPath, FileStat>,
+    /// The listing has the line that says that none is missing, and every line could be read.
+    is_complete: bool,
+}
 
 impl Listing {
-    /// `None` unless the last line is there to say that none is missing.
-    pub fn parse(lines: &BTreeSet<EntryPath>) -> Option<Self> {
-        if !lines.iter().any(|line| line.as_bytes() == b"complete") {
-            return None;
+    pub fn parse(lines: BTreeSet<EntryPath>) -> Self {
+        let mut is_complete = lines.iter().any(|line| line.as_bytes() == b"complete");
+        let mut files = BTreeMap::new();
+        for line in lines {
+            let (fields, path) = split(&line);
+            match FileStat::parse(fields) {
+                _ if path.is_root() => {}
+                Some(stat) => drop(files.insert(path, stat)),
+                None => is_complete = false,
+            }
         }
-        let file = |(stamp, path): (&[u8], EntryPath)| {
-            let [kind, _, mode, uid, gid, size] =
-                str::from_utf8(stamp).ok()?.split(':').collect_array()?;
-            let node = if kind.starts_with('d') {
-                Node::Dir
-            } else {
-                Node::File {
-                    size: size.parse().ok()?,
-                }
-            };
-            let entry = Entry::new(node, u32::from_str_radix(mode, 8).ok()?);
-            Some((
-                path,
-                Entry {
-                    uid: uid.parse().ok()?,
-                    gid: gid.parse().ok()?,
-                    ..entry
-                },
-            ))
-        };
-        lines
-            .iter()
-            .map(split)
-            .filter(|(stamp, path)| !path.is_root() && !stamp.starts_with(b"s"))
-            .map(file)
-            .collect::<Option<_>>()
-            .map(Self)
+        Self { files, is_complete }
     }
 
-    /// Folders, none within another, that hold all of `wanted` but its folders. `None` if that takes the root.
-    pub fn cover(&self, wanted: &BTreeSet<EntryPath>) -> Option<Vec<EntryPath>> {
-        #[derive(Default)]
-        struct Folder {
-            weight: u64,
-            /// Something in it cannot be asked for by itself.
-            is_needed: bool,
-            parts: Vec<EntryPath>,
-            cost_of_parts: u64,
+    /// `None` unless the listing is complete. Sockets are left out, for no archive holds them.
+    pub fn into_entries(self) -> Option<Listed> {
+        let mut entries = Listed::new();
+        for (path, stat) in self.files {
+            let mut entry = match stat.kind {
+                's' => continue,
+                'd' => Entry::new(Node::Dir, stat.mode),
+                _ => Entry::new(Node::File { size: stat.size }, stat.mode),
+            };
+            (entry.uid, entry.gid) = stat.owner;
+            entries.insert(path, entry);
         }
-        impl Folder {
-            fn is_best_whole(&self) -> bool {
-                self.is_needed || self.weight.saturating_add(REQUEST) <= self.cost_of_parts
-            }
-        }
-        let mut open: BTreeMap<EntryPath, Folder> = BTreeMap::new();
-        // Backwards, a folder comes after all that is in it.
-        for (path, entry) in self.0.iter().rev() {
-            let mut own = open.remove(path).unwrap_or_default();
-            if own.is_best_whole() {
-                (own.parts, own.cost_of_parts) =
-                    (vec![path.clone()], own.weight.saturating_add(REQUEST));
-            }
-            let parent = open.entry(path.parent()).or_default();
-            parent.weight = [own.weight, entry.size(), ENTRY]
-                .into_iter()
-                .fold(parent.weight, u64::saturating_add);
-            parent.is_needed |= entry.node != Node::Dir && wanted.contains(path);
-            parent.is_needed |= !own.parts.is_empty() && !can_be_asked_for(path.name());
-            parent.cost_of_parts = parent.cost_of_parts.saturating_add(own.cost_of_parts);
-            parent.parts.extend(own.parts);
-        }
-        open.remove(&EntryPath::default())
-            .filter(|root| !root.is_best_whole())
-            .map(|root| root.parts)
+        self.is_complete.then_some(entries)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn paths(text: &[u8]) -> BTreeSet<EntryPath> {
-        text.split(|b| *b == b' ')
-            .map(|path| EntryPath::new(path).unwrap())
-            .collect()
-    }
-
-    /// Its folders are implied, and what is named `big` has a gigabyte.
-    fn listing(files: &[u8]) -> Listing {
-        let mut all = BTreeMap::new();
-        for path in paths(files) {
-            all.extend(path.ancestors().map(|folder| (folder, Entry::dir())));
-            all.insert(
-                path.clone(),
-                Entry::file(if path.name() == b"big" { 1 << 30 } else { 1 }),
-            );
-        }
-        Listing(all)
-    }
-
-    #[test]
-    fn what_is_large_and_unchanged_is_not_asked_for() {
-        let listing = listing(
-            b"top etc/a opt/rocm/big opt/x/a opt/\xff/a opt/[x]/a usr/big usr/doc/a/a usr/doc/b/b usr/lib/a",
-        );
-        let cover = |wanted| listing.cover(&paths(wanted)).map(BTreeSet::from_iter);
-        assert_eq!(cover(b"etc/a opt opt/x/a"), Some(paths(b"etc opt/x")));
-        assert_eq!(
-            cover(b"usr/doc/a/a usr/doc/b/b usr/lib/a"),
-            Some(paths(b"usr/doc usr/lib"))
-        );
-        assert_eq!(cover(b"usr/big usr/lib/a"), Some(paths(b"usr")));
-        assert_eq!(cover(b"opt/\xff/a"), Some(paths(b"opt")));
-        assert_eq!(cover(b"opt/[x]/a"), Some(paths(b"opt")));
-        assert_eq!(cover(b"opt/rocm"), Some(BTreeSet::new()));
-        assert_eq!(cover(b"top"), None);
-    }
+    use crate::builder::capture::diff::tests::paths;
 
     #[test]
     fn a_listing_that_was_cut_short_is_not_used() {
-        let lines = &b"d2:1.5:1777:3:4:4096/a f1:1.5:644:0:0:7/a/b s1:1.5:755:0:0:0/a/socket"[..];
-        assert!(Listing::parse(&paths(lines)).is_none());
-        let Listing(files) = Listing::parse(&paths(&[lines, b" complete"].concat())).unwrap();
-        let folder = Entry {
-            mode: 0o1777,
-            uid: 3,
-            gid: 4,
-            ..Entry::dir()
-        };
+        let lines = "d2:1.5:1777:3:4:4096/a f1:1.5:644:0:0:7/a/b s1:1.5:755:0:0:0/a/socket";
+        let entries = |lines: &str| Listing::parse(paths(lines)).into_entries();
+        assert!(entries(lines).is_none());
+        let files = entries(&format!("{lines} complete")).unwrap();
+        let mut folder = Entry::new(Node::Dir, 0o1777);
+        (folder.uid, folder.gid) = (3, 4);
         assert_eq!(
             Vec::from_iter(files.into_values()),
             [folder, Entry::file(7)]

@@ -1,31 +1,33 @@
-//! Turns what a build left in its container into a canonical layer.
+//! Turns what a build left in its container into a canonical layer. What a layer holds is decided here, for every
+//! runtime. A runtime only hands files over.
 
-mod cut;
+mod diff;
 mod listing;
-mod own_tar;
 mod packages;
 mod prefix;
 mod system;
 
-use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io;
 
-pub use prefix::prefix;
-pub use system::system;
-
+pub use self::listing::read_list;
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::model::Prefix;
 use crate::oci::spool::Spool;
-use crate::oci::tar::{self, Entry, Node};
+use crate::oci::tar::Entry;
 use crate::oci::{Blob, EntryPath};
-use crate::runtime::docker::EngineContainer;
+use crate::runtime::LocalContainer;
 use crate::store::Store;
-
-/// rocstack's own files in a build's container.
-pub const CONTROL: &str = "/tmp/.rocstack";
+use crate::store::packed::LayerWriter;
 
 const WHITEOUT: &[u8] = b".wh.";
+
+/// A build's container that has ended, and where its layer goes.
+pub struct Capture<'a> {
+    pub container: &'a dyn LocalContainer,
+    pub writer: LayerWriter<'a>,
+    pub task: &'a Task,
+}
 
 /// The layer of a step that does nothing.
 pub fn nothing(store: &Store, prefix: Option<&Prefix>) -> Result<Blob> {
@@ -36,57 +38,7 @@ pub fn nothing(store: &Store, prefix: Option<&Prefix>) -> Result<Blob> {
     store.blobs.put(|out| spool.seal()?.write(out))
 }
 
-/// Visits a folder of a container's and all that is in it, by their paths from the root.
-fn read_folder(
-    container: &EngineContainer,
-    folder: &EntryPath,
-    task: &Task,
-    mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
-) -> Result<()> {
-    let mut start = None;
-    tar::read_with_root(
-        task.meter(container.download(&format!("/{folder}"))),
-        |path, mut entry, content| {
-            // Docker starts each name with the folder's own. Podman does not, for a volume.
-            let start = start.get_or_insert_with(|| {
-                if path.is_root() {
-                    folder.clone()
-                } else {
-                    folder.parent()
-                }
-            });
-            if let Node::HardLink(target) = &mut entry.node {
-                *target = start.join(target);
-            }
-            match start.join(&path) {
-                path if path.is_within(folder.as_path()) => visit(path, entry, content),
-                path => Err(Error::environment(format!(
-                    "the engine gave /{path} as a part of /{folder}"
-                ))),
-            }
-        },
-    )
-}
-
-/// One of the lists that `enter.sh` has made.
-pub fn listed(container: &EngineContainer, name: &str) -> Result<BTreeSet<EntryPath>> {
-    container
-        .read_file(&format!("{CONTROL}/{name}"))?
-        .split(|b| *b == 0)
-        .filter(|line| !line.is_empty())
-        .map(EntryPath::new)
-        .collect()
-}
-
-/// A line of such a list: what it says of a file, and then the file's path.
-fn split(line: &EntryPath) -> (&[u8], EntryPath) {
-    let said = line.parts().next().unwrap_or_default();
-    (
-        said,
-        EntryPath::new(&line.as_bytes()[said.len()..]).unwrap_or_default(),
-    )
-}
-
+/// `path`, unless a layer cannot hold a file of that name.
 fn allowed(path: EntryPath) -> Result<EntryPath> {
     if path.name().starts_with(WHITEOUT) {
         return Err(Error::build(format!(

@@ -1,67 +1,61 @@
-//! Cuts a layer of packages from just its changed files, in the layer's order. An engine hands over whole folders, so
-//! there a few new libraries would cost all of `/usr/lib`.
+//! The quick way to a layer of packages: from just its changed files, in the layer's order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 
-use super::allowed;
-use super::cut::Cut;
-use super::listing::Listing;
-use super::own_tar::read_with_own_tar;
+use super::diff::LayerDiff;
+use super::{Capture, allowed};
 use crate::error::{Error, Result};
-use crate::event::Task;
 use crate::oci::spool::InOrder;
-use crate::oci::tar::{self, Entry, Node};
+use crate::oci::tar::{Entry, Node};
 use crate::oci::{Blob, EntryPath};
-use crate::runtime::docker::EngineContainer;
-use crate::store::packed::LayerWriter;
+use crate::runtime::{Entries, Listed, Wanted};
 
-/// `None` unless the container's `tar` gives exactly what the listing has.
-pub fn capture(
-    writer: LayerWriter<'_>,
-    container: &EngineContainer,
-    mut cut: Cut,
-    Listing(listed): &Listing,
-    task: &Task,
-) -> Result<Option<Blob>> {
-    for (path, entry) in listed {
-        cut.note(path, entry);
-    }
-    let mut parts = BTreeMap::new();
-    for (path, entry) in cut.bare_entries()? {
-        parts.insert(path, Part::Bare(entry));
-    }
-    let mut wanted = Vec::new();
-    for path in cut.written {
-        if let Some(entry) = listed.get(&allowed(path.clone())?)
-            && !parts.contains_key(&path)
-        {
-            wanted.push(path.clone());
-            parts.insert(path, Part::Wanted(entry.clone()));
+impl Capture<'_> {
+    /// `None` unless the runtime gives exactly what is `listed`.
+    pub(super) fn packages(&self, mut diff: LayerDiff, listed: &Listed) -> Result<Option<Blob>> {
+        for (path, entry) in listed {
+            diff.note(path, entry);
         }
+        let mut parts = BTreeMap::new();
+        for (path, entry) in diff.bare_entries()? {
+            parts.insert(path, Part::Bare(entry));
+        }
+        let mut wanted = BTreeSet::new();
+        for path in diff.written {
+            if let Some(entry) = listed.get(&allowed(path.clone())?)
+                && !parts.contains_key(&path)
+            {
+                wanted.insert(path.clone());
+                parts.insert(path, Part::Wanted(entry.clone()));
+            }
+        }
+        // After any failure the slow way is tried, which reports it if it lasts.
+        let write =
+            |entries: Entries<'_>| Ok(self.writer.put(|out| merge(&parts, entries, out)).ok());
+        self.container
+            .stream_layer(Wanted::Files(&wanted), self.task, &write)
     }
-    read_with_own_tar(container, &wanted, task, |archive| {
-        writer.put(|out| merge(parts, archive, out))
-    })
 }
 
+#[derive(Clone)]
 enum Part {
+    /// An entry with no content to read.
     Bare(Entry),
-    /// As the listing has it.
+    /// A file to take from the container, as the listing has it.
     Wanted(Entry),
 }
 
-/// Writes a layer of `parts`, taking each that is wanted from `archive`.
-fn merge(parts: BTreeMap<EntryPath, Part>, archive: impl Read, out: impl Write) -> Result<()> {
-    let unlike =
-        |path: &EntryPath| Error::environment(format!("tar did not give /{path} as listed"));
+/// Writes a layer of `parts`, taking each that is wanted from `entries`.
+fn merge(parts: &BTreeMap<EntryPath, Part>, entries: Entries<'_>, out: impl Write) -> Result<()> {
+    let unlike = |path: &EntryPath| Error::environment(format!("/{path} is not as listed"));
     let mut layer = InOrder::new(out);
     let mut add = |path: EntryPath, entry: Entry, content: &mut dyn Read| {
         let is_added = layer.add(path.clone(), entry, content)?;
         is_added.then_some(()).ok_or_else(|| unlike(&path))
     };
-    let mut parts = parts.into_iter();
-    tar::read(archive, |path, entry, content| {
+    let mut parts = parts.clone().into_iter();
+    entries(&mut |path, entry, content| {
         for (next, part) in parts.by_ref() {
             match part {
                 Part::Bare(bare) => add(next, bare, &mut io::empty())?,
@@ -94,6 +88,7 @@ fn is_as_listed(entry: &Entry, listed: &Entry) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::oci::tar;
 
     fn merged(files: &[(&str, &str)]) -> Result<Vec<String>> {
         let parts = [
@@ -111,7 +106,8 @@ mod tests {
         writer.finish()?;
 
         let mut layer = Vec::new();
-        merge(parts.into(), &archive[..], &mut layer)?;
+        let entries: Entries<'_> = &mut |visit| tar::read(&archive[..], visit);
+        merge(&parts.into(), entries, &mut layer)?;
         let mut entries = Vec::new();
         tar::read(&layer[..], |path, _, content| {
             entries.push(format!("{path}:{}", io::read_to_string(content)?));

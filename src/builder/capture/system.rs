@@ -1,109 +1,124 @@
-//! Cuts a system layer from a container's root: what changed there, whichever engine tells it.
+//! Cuts a system layer from a container's root. The listings of `enter.sh` say what has changed, and the runtime only
+//! adds to them. Just the changed files are read, so the hard links between them are restored here.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
-use super::cut::Cut;
-use super::listing::{Listing, can_be_asked_for};
-use super::{allowed, listed, packages, read_folder, split};
-use crate::error::{Error, Kind, Result};
-use crate::event::Task;
+use super::diff::LayerDiff;
+use super::listing::{FileStat, Listing, read_list};
+use super::{Capture, allowed};
+use crate::error::Result;
 use crate::oci::spool::Spool;
-use crate::oci::tar::{self, Entry, Node};
+use crate::oci::tar::Entry;
 use crate::oci::{Blob, EntryPath};
 use crate::packages::is_apt_litter;
-use crate::runtime::docker::{Change, EngineContainer};
-use crate::store::packed::LayerWriter;
+use crate::runtime::{LocalContainer, Touched, Wanted};
 
-/// `pristine` makes a container of the file system that the build began with. If the build `has_script`, no program
-/// in the container can be relied on.
-pub fn system(
-    writer: LayerWriter<'_>,
-    container: &EngineContainer,
-    pristine: impl FnOnce() -> Result<EngineContainer>,
-    has_script: bool,
-    task: &Task,
-) -> Result<Blob> {
-    let after = listed(container, "after")?;
-    let mut cut = find_changes(container, &after, pristine)?;
-    let listing = Listing::parse(&after);
-    if !has_script
-        && let Some(listing) = &listing
-        && let Some(layer) = packages::capture(writer, container, cut.clone(), listing, task)?
-    {
-        return Ok(layer);
-    }
+/// Makes a container of the file system that the build began with.
+type Pristine<'a> = &'a dyn Fn() -> Result<Box<dyn LocalContainer>>;
 
-    task.detail("reading it from the engine");
-    let mut spool = Spool::new(writer.store.scratch_file()?);
-    let wanted = cut.written.clone();
-    read_root(container, listing, &wanted, task, |path, entry, content| {
-        cut.note(&path, &entry);
-        if wanted.contains(&path) {
-            spool.add(allowed(path)?, entry, content)?;
+impl Capture<'_> {
+    /// If the build `has_script`, no program in the container can be relied on to hand its files over.
+    pub fn system(&self, pristine: Pristine<'_>, has_script: bool) -> Result<Blob> {
+        let after = Listing::parse(read_list(self.container, "after")?);
+        let mut diff = self.find_changes(&after, pristine)?;
+        let listed = after.into_entries();
+        if !has_script
+            && let Some(listed) = &listed
+            && let Some(layer) = self.packages(diff.clone(), listed)?
+        {
+            return Ok(layer);
         }
-        Ok(())
-    })?;
-    for (path, entry) in cut.bare_entries()? {
-        spool.add(path, entry, io::empty())?;
-    }
-    task.detail("writing the layer");
-    writer.put(|out| spool.seal()?.write(out))
-}
 
-fn find_changes(
-    container: &EngineContainer,
-    after: &BTreeSet<EntryPath>,
-    pristine: impl FnOnce() -> Result<EngineContainer>,
-) -> Result<Cut> {
-    let before = listed(container, "before")?;
-    let mut written = listed(container, "changed")?;
-    let mut gone: BTreeSet<EntryPath> = before.iter().map(|line| split(line).1).collect();
-    for change in container.changes()? {
-        match change {
-            Change::Written(path) => written.insert(path),
-            Change::Deleted(path) => gone.insert(path),
-        };
-    }
-    gone.retain(|path| !is_the_engines(path));
-    written.retain(|path| !is_the_engines(path) && !is_apt_litter(path));
-
-    // Some storage drivers count a file as changed once it has been opened for writing.
-    let mut doubtful = BTreeSet::new();
-    for (stamp, path) in before.intersection(after).map(split) {
-        if stamp.starts_with(b"f1:") && written.remove(&path) && !is_dpkgs_lock(stamp, &path) {
-            doubtful.insert(path);
+        let mut spool = Spool::new(self.writer.store.scratch_file()?);
+        let (changed, listed) = (&diff.written.clone(), listed.as_ref());
+        let (container, wanted) = (self.container, Wanted::Root { changed, listed });
+        container.read(wanted, self.task, &mut |path, entry, content| {
+            diff.note(&path, &entry);
+            if changed.contains(&path) {
+                spool.add(allowed(path)?, entry, content)?;
+            }
+            Ok(())
+        })?;
+        for (path, entry) in diff.bare_entries()? {
+            spool.add(path, entry, io::empty())?;
         }
+        self.task.detail("writing the layer");
+        self.writer.put(|out| spool.seal()?.write(out))
     }
-    if !doubtful.is_empty() {
-        let now = files_in(container, &doubtful)?;
-        // What was there at the start, but is not in the image, is a mount point of the engine's.
-        for (path, original) in files_in(&pristine()?, &doubtful)? {
-            if now.get(&path) != Some(&original) {
-                written.insert(path);
+
+    fn find_changes(&self, after: &Listing, pristine: Pristine<'_>) -> Result<LayerDiff> {
+        let before = Listing::parse(read_list(self.container, "before")?);
+        let mut written = read_list(self.container, "changed")?;
+        let mut gone: BTreeSet<EntryPath> = before.files.keys().cloned().collect();
+        for touched in self.container.touched()? {
+            match touched {
+                Touched::Written(path) => written.insert(path),
+                Touched::Deleted(path) => gone.insert(path),
+            };
+        }
+        gone.retain(|path| !belongs_to_runtime(path));
+        written.retain(|path| !belongs_to_runtime(path) && !is_apt_litter(path));
+
+        // Some storage drivers count a file as changed once it has been opened for writing.
+        let mut needs_content_check = BTreeSet::new();
+        for (path, old) in &before.files {
+            let looks_unchanged =
+                after.files.get(path) == Some(old) && old.kind == 'f' && old.links == 1;
+            if looks_unchanged && written.remove(path) && !is_empty_dpkg_lock(path, old) {
+                needs_content_check.insert(path.clone());
             }
         }
+        if !needs_content_check.is_empty() {
+            let now = self.digests(self.container, &needs_content_check)?;
+            // A file that was there at the start, but is not in the image, is one of the runtime's mount points.
+            for (path, original) in self.digests(&*pristine()?, &needs_content_check)? {
+                if now.get(&path) != Some(&original) {
+                    written.insert(path);
+                }
+            }
+        }
+
+        // A mount folder has changed only if its mode or owner has.
+        written.retain(|path| !is_mount_folder(path));
+        for (path, new) in after.files.iter().filter(|(path, _)| is_mount_folder(path)) {
+            let old = before.files.get(path);
+            if old.is_none_or(|old| (old.mode, old.owner) != (new.mode, new.owner)) {
+                written.insert(path.clone());
+            }
+        }
+        Ok(LayerDiff {
+            written,
+            gone,
+            linked: read_list(self.container, "linked")?,
+            folders: BTreeMap::new(),
+        })
     }
 
-    written.retain(|path| !is_mount_folder(path));
-    written.extend(mount_folders_with_new_mode(&before, after));
-    Ok(Cut {
-        written,
-        gone,
-        linked: listed(container, "linked")?,
-        folders: BTreeMap::new(),
-    })
+    /// The entry and the digest of each of `files` that `container` has.
+    fn digests(
+        &self,
+        container: &dyn LocalContainer,
+        files: &BTreeSet<EntryPath>,
+    ) -> Result<BTreeMap<EntryPath, (Entry, Blob)>> {
+        let (wanted, mut found) = (Wanted::Files(files), BTreeMap::new());
+        container.read(wanted, self.task, &mut |path, entry, content| {
+            found.insert(path, (entry, Blob::of_reader(content)?));
+            Ok(())
+        })?;
+        Ok(found)
+    }
 }
 
-/// Every install opens these, and they stay empty.
-fn is_dpkgs_lock(stamp: &[u8], path: &EntryPath) -> bool {
+/// Every install opens dpkg's locks, and they stay empty.
+fn is_empty_dpkg_lock(path: &EntryPath, stat: &FileStat) -> bool {
     let locks = ["lock", "lock-frontend", "triggers/Lock"];
-    let is_it = |name| path.as_path() == Path::new("var/lib/dpkg").join(name);
-    stamp.ends_with(b":0") && locks.into_iter().any(is_it)
+    let is_named = |name| path.as_path() == Path::new("var/lib/dpkg").join(name);
+    stat.size == 0 && locks.into_iter().any(is_named)
 }
 
-/// An engine touches these folders to mount its own files, and which ones depends on the engine.
+/// Runtimes touch these folders to mount their own files, and differ in which ones.
 fn is_mount_folder(path: &EntryPath) -> bool {
     matches!(
         path.as_bytes(),
@@ -111,103 +126,8 @@ fn is_mount_folder(path: &EntryPath) -> bool {
     )
 }
 
-/// Those of them whose mode or owner differs between two listings.
-fn mount_folders_with_new_mode(
-    before: &BTreeSet<EntryPath>,
-    after: &BTreeSet<EntryPath>,
-) -> BTreeSet<EntryPath> {
-    let modes = |listing: &BTreeSet<EntryPath>| {
-        let mut modes = BTreeSet::new();
-        for (stamp, path) in listing
-            .iter()
-            .map(split)
-            .filter(|(_, path)| is_mount_folder(path))
-        {
-            let mode_and_owner: Vec<&[u8]> =
-                stamp.split(|byte| *byte == b':').skip(2).take(3).collect();
-            modes.insert((path, mode_and_owner.join(&b':')));
-        }
-        modes
-    };
-    modes(after)
-        .difference(&modes(before))
-        .map(|(path, _)| path.clone())
-        .collect()
-}
-
-/// Visits every file of the root once. Those that are not `wanted` may come with no content.
-fn read_root(
-    container: &EngineContainer,
-    listing: Option<Listing>,
-    wanted: &BTreeSet<EntryPath>,
-    task: &Task,
-    mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
-) -> Result<()> {
-    let Some((cover, Listing(mut rest))) =
-        listing.and_then(|listing| Some((listing.cover(wanted)?, listing)))
-    else {
-        return tar::read(task.meter(container.export()), visit);
-    };
-    for folder in &cover {
-        read_folder(container, folder, task, |path, entry, content| {
-            match rest.remove(&path) {
-                // Podman hands a folder over as if all of it were root's.
-                Some(Entry { uid, gid, .. }) => visit(path, Entry { uid, gid, ..entry }, content),
-                None => Ok(()),
-            }
-        })?;
-    }
-    // An engine that meets an error may only log it.
-    if let Some((path, _)) = rest
-        .iter()
-        .find(|(path, entry)| entry.node != Node::Dir && wanted.contains(path))
-    {
-        return Err(
-            Error::environment(format!("the engine did not hand over /{path}"))
-                .help("see the engine's log, and end any process that the script leaves running"),
-        );
-    }
-    for (path, entry) in rest {
-        visit(path, entry, &mut io::empty())?;
-    }
-    Ok(())
-}
-
-/// Those of `files` that there are, as they are in `container`.
-fn files_in(
-    container: &EngineContainer,
-    files: &BTreeSet<EntryPath>,
-) -> Result<BTreeMap<EntryPath, (Entry, Blob)>> {
-    let mut found = BTreeMap::new();
-    let mut read = |archive: &mut dyn Read, folder: &EntryPath| {
-        tar::read(archive, |path, entry, content| {
-            let path = folder.join(&path);
-            if files.contains(&path) {
-                found.insert(path, (entry, Blob::of_reader(content)?));
-            }
-            Ok(())
-        })
-    };
-    if files.len() > 100 || !files.iter().all(|file| can_be_asked_for(file.as_bytes())) {
-        read(&mut container.export(), &EntryPath::default())?;
-    } else {
-        for file in files {
-            read(&mut container.download(&format!("/{file}")), &file.parent()).or_else(
-                |error| {
-                    if error.kind == Kind::Missing {
-                        Ok(())
-                    } else {
-                        Err(error)
-                    }
-                },
-            )?;
-        }
-    }
-    Ok(found)
-}
-
-/// Mount points, and files that an engine puts in every container.
-fn is_the_engines(path: &EntryPath) -> bool {
+/// Mount points, and files that a runtime puts in every container.
+fn belongs_to_runtime(path: &EntryPath) -> bool {
     const PATHS: [&str; 16] = [
         "dev",
         "proc",
@@ -226,5 +146,5 @@ fn is_the_engines(path: &EntryPath) -> bool {
         "run/podman-init",
         "run/secrets",
     ];
-    path.is_root() || PATHS.iter().any(|engines| path.is_within(engines))
+    path.is_root() || PATHS.iter().any(|own| path.is_within(own))
 }

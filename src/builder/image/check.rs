@@ -4,64 +4,81 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::start;
-use crate::builder::layers::BuiltLayers;
+use crate::builder::{Builder, FileSystem};
 use crate::error::{Error, Result};
 use crate::event::{Phase, Task};
 use crate::format::records::PassedCheck;
-use crate::image::load::Loader;
-use crate::image::{Image, LayerSource};
+use crate::image::Image;
 use crate::oci::Digest;
 use crate::oci::image::Start;
-use crate::plan::Plan;
 use crate::rt;
 use crate::rt::transcript::Transcript;
-use crate::runtime::{ContainerSpec, mpi};
-use crate::session::Session;
+use crate::runtime::{ContainerSpec, Root, mpi};
 use crate::text::{count, duration, shell_words};
 
+const CHECK_SH: &str = include_str!("check.sh");
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// How `check.sh` asks for its second pass.
 const SIGPIPE_STATUS: i64 = 141;
 
-/// Work on an image that the usual engine has, but whose checks are still running.
-pub type Meanwhile<'a> = &'a (dyn Fn(&Image) + Sync);
+/// A callback that runs in parallel with the image's checks. The runtime that builds has the image by then.
+pub type DuringChecks<'a> = &'a (dyn Fn(&Image) + Sync);
 
-pub struct Checker<'a> {
-    pub session: &'a Session,
-    pub plan: &'a Plan,
-    pub image: &'a Image,
+/// The image is loaded, and `during_checks` is called, only if a check has yet to pass.
+pub fn check(
+    builder: &Builder,
+    image: &Image,
+    layers: &FileSystem,
+    during_checks: DuringChecks<'_>,
+) -> Result<()> {
+    let checker = Checker {
+        builder,
+        image,
+        layers,
+    };
+    checker.check_prefixes()?;
+    checker.check_start()?;
+    let task = builder.events().task("image");
+    let checked = checker.run_checks(during_checks, &task);
+    checked.inspect_err(|_| task.failed())
+}
+
+struct Checker<'a> {
+    builder: &'a Builder,
+    image: &'a Image,
+    layers: &'a FileSystem,
 }
 
 impl Checker<'_> {
+    /// `check.sh` is part of the key, for a change to it may turn a pass into a failure.
     fn key(&self, command: &str) -> Digest {
-        // Older records of a check with a pipe may hide a failure in it.
-        let revision = if command.contains('|') { " 2" } else { "" };
-        Digest::of(format!("{}{revision} {command}", self.image.digest))
+        Digest::of(format!("{} {CHECK_SH} {command}", self.image.digest))
     }
 
     fn has_passed(&self, command: &str) -> bool {
-        self.session
-            .store
-            .records
-            .get::<PassedCheck>(&self.key(command))
-            .is_some()
+        let records = &self.builder.store().records;
+        records.get::<PassedCheck>(&self.key(command)).is_some()
     }
 
     fn record_pass(&self, command: &str) -> Result<()> {
-        self.session
-            .store
-            .records
-            .put(&self.key(command), &PassedCheck {})
+        let records = &self.builder.store().records;
+        records.put(&self.key(command), &PassedCheck {})
+    }
+
+    fn load(&self, task: &Task) -> Result<Root> {
+        let runtime = self.builder.runtime()?;
+        runtime.load(&self.image.config, self.layers, task)
     }
 
     /// Refuses a prefix that lies at or behind a link of the system layers, which its layer would replace.
     /// A layer's build sees to that too, but only in its parents.
-    pub fn check_prefixes(&self, layers: &BuiltLayers) -> Result<()> {
+    fn check_prefixes(&self) -> Result<()> {
         const NAME: &str = "# prefixes";
+        let builder = self.builder;
         let mut system_layers = Vec::new();
         let mut doubtful = Vec::new();
-        for id in &self.plan.image {
-            let step = &self.plan.steps[*id];
+        for id in &builder.project.plan.image {
+            let step = builder.project.step(*id);
             match &step.layer.prefix {
                 None => system_layers.push(*id),
                 Some(prefix) if step.layer.run.is_none() || prefix.path().parts().count() > 2 => {
@@ -73,11 +90,9 @@ impl Checker<'_> {
         if doubtful.is_empty() || self.has_passed(NAME) {
             return Ok(());
         }
-        let container = self.session.engine.get()?.create(&ContainerSpec {
-            image: layers.load(&system_layers, &self.session.events.task("image"))?,
-            argv: vec!["bash".into()],
-            ..Default::default()
-        })?;
+        let root = builder.root(&system_layers, &builder.events().task("image"))?;
+        let spec = ContainerSpec::bash(&[]);
+        let container = builder.runtime()?.create(&root, &spec)?;
         for (step, prefix) in doubtful {
             let mut folder = PathBuf::from("/");
             for name in prefix.path().as_path() {
@@ -88,9 +103,8 @@ impl Checker<'_> {
                         step.name,
                         folder.display()
                     );
-                    return Err(Error::build(message)
-                        .at(&step.layer.position)
-                        .help("name the folder that it leads to, or another"));
+                    let error = Error::build(message).at(&step.layer.position);
+                    return Err(error.help("name the folder that it leads to, or another"));
                 }
             }
         }
@@ -98,85 +112,55 @@ impl Checker<'_> {
     }
 
     /// Starts the image as `docker run` would, if its recipe says how.
-    pub fn check_start(&self, layers: &dyn LayerSource) -> Result<()> {
+    fn check_start(&self) -> Result<()> {
         const NAME: &str = "# start";
-        let config = &self.image.config;
-        if config.start == Start::default() || self.has_passed(NAME) {
+        let start = &self.image.config.start;
+        if *start == Start::default() || self.has_passed(NAME) {
             return Ok(());
         }
-        let task = self.session.events.task("image");
-        let engine = self.session.engine.get()?;
-        let loader = Loader {
-            store: &self.session.store,
-            engine,
-            task: &task,
-        };
-        let image = loader.load(config, layers)?;
+        let task = self.builder.events().task("image");
+        let root = self.load(&task)?;
         task.phase(Phase::Checking, "checking that it starts");
-        start::check_start(&self.session.engine, &image, &config.start)
-            .inspect_err(|_| task.failed())?;
+        let runtime = &self.builder.context.session.runtime;
+        start::check_start(runtime, &root, start).inspect_err(|_| task.failed())?;
         self.record_pass(NAME)
     }
 
-    /// Runs the layers' `check` commands. The image is loaded only if one has yet to pass.
-    /// `meanwhile` then runs beside them.
-    pub fn run_checks(&self, layers: &dyn LayerSource, meanwhile: Meanwhile<'_>) -> Result<()> {
+    /// Runs the layers' `check` commands that have yet to pass.
+    fn run_checks(&self, during_checks: DuringChecks<'_>, task: &Task) -> Result<()> {
+        let project = &self.builder.project;
         let mut pending = Vec::new();
-        for step in self.plan.image.iter().map(|id| &self.plan.steps[*id]) {
-            let commands = step
-                .layer
-                .check
-                .iter()
-                .filter(|command| !self.has_passed(command));
-            pending.extend(commands.map(|command| (step.name.as_str(), command.as_str())));
+        for step in project.plan.image.iter().map(|id| project.step(*id)) {
+            pending.extend(step.layer.check.iter().map(|command| (&step.name, command)));
         }
+        pending.retain(|(_, command)| !self.has_passed(command));
         if pending.is_empty() {
             return Ok(());
         }
-        let task = self.session.events.task("image");
-        self.run_all(&pending, layers, meanwhile, &task)
-            .inspect_err(|_| task.failed())
-    }
-
-    fn run_all(
-        &self,
-        checks: &[(&str, &str)],
-        layers: &dyn LayerSource,
-        meanwhile: Meanwhile<'_>,
-        task: &Task,
-    ) -> Result<()> {
-        let loader = Loader {
-            store: &self.session.store,
-            engine: self.session.engine.get()?,
-            task,
-        };
-        let image = loader.load(&self.image.config, layers)?;
-        task.phase(
-            Phase::Checking,
-            format_args!("running {}", count(checks.len(), "check")),
-        );
+        let root = self.load(task)?;
+        let checks = count(pending.len(), "check");
+        task.phase(Phase::Checking, format_args!("running {checks}"));
+        // Most checks spend their time waiting for a container.
+        let threads = 2 * self.builder.context.session.cores.total;
         std::thread::scope(|scope| {
-            scope.spawn(|| meanwhile(self.image));
-            // Most checks spend their time waiting for a container.
-            rt::parallel(checks, 2 * self.session.cores.total, |(layer, command)| {
-                self.run_check(&image, layer, command)
+            scope.spawn(|| during_checks(self.image));
+            rt::parallel(&pending, threads, |(layer, command)| {
+                self.run_check(&root, layer, command)
             })
         })?;
         Ok(())
     }
 
-    fn run_check(&self, image: &str, layer: &str, command: &str) -> Result<()> {
-        let task = self.session.events.task(layer);
+    fn run_check(&self, root: &Root, layer: &str, command: &str) -> Result<()> {
+        let task = self.builder.events().task(layer);
         task.detail("checking");
-        let log = self
-            .session
-            .store
-            .new_log(&format!("{layer}-check-{}", Digest::of(command).short()))?;
+        let name = format!("{layer}-check-{}", Digest::of(command).short());
+        let log = self.builder.store().new_log(&name)?;
         let mut transcript = Transcript::to_file(&log)?;
-        let mut status = self.run_script(image, "first", command, &mut transcript)?;
+        let mut status = self.run_script(root, "first", command, &mut transcript)?;
         if status == Some(SIGPIPE_STATUS) {
             transcript = Transcript::to_file(&log)?;
-            status = self.run_script(image, "again", command, &mut transcript)?;
+            status = self.run_script(root, "again", command, &mut transcript)?;
         }
         let outcome = match status {
             Some(0) => {
@@ -187,52 +171,32 @@ impl Checker<'_> {
             Some(status) => format!("failed with status {status}"),
             None => format!("did not end in {}", duration(TIMEOUT)),
         };
-        let look = shell_words(["docker", "run", "--rm", "-it", image]);
-        Err(
-            Error::build(format!("a check of {layer} {outcome}: {}", command.trim()))
-                .output(&transcript.tail())
-                .log(&log)
-                .local_help(format!(
-                    "the image is not tagged; look inside it with: {look}"
-                )),
-        )
+        let look = shell_words(self.builder.runtime()?.shell_command(root));
+        let help = format!("the image is not tagged; look inside it with: {look}");
+        let error = Error::build(format!("a check of {layer} {outcome}: {}", command.trim()));
+        Err(error.output(&transcript.tail()).log(&log).local_help(help))
     }
 
     /// Runs one `pass` of `check.sh`. Returns its status, unless it ran out of time.
     fn run_script(
         &self,
-        image: &str,
+        root: &Root,
         pass: &str,
         command: &str,
         transcript: &mut Transcript,
     ) -> Result<Option<i64>> {
-        let container = self.session.engine.get()?.create(&ContainerSpec {
-            image: image.to_owned(),
-            argv: [
-                "bash",
-                "-c",
-                include_str!("check.sh"),
-                "check",
-                pass,
-                command,
-            ]
-            .map(String::from)
-            .into(),
-            env: mpi::container_env(None)
-                .into_iter()
-                .chain(mpi::oversubscribe_env(None))
-                .collect(),
-            hostname: Some("localhost".to_owned()),
-            shm_size: Some(mpi::SHARED_MEMORY),
-            ..Default::default()
-        })?;
-        let status = container
-            .start(None)
-            .follow(rt::after(TIMEOUT), &mut |_, bytes| {
-                transcript.write(bytes, |_| ())
-            })?;
+        let mut spec = ContainerSpec::bash(&["-c", CHECK_SH, "check", pass, command]);
+        spec.env = mpi::container_env(None);
+        spec.env.extend(mpi::oversubscribe_env(None));
+        spec.hostname = Some("localhost".to_owned());
+        spec.shm_size = Some(mpi::SHARED_MEMORY);
+        // Each check has its own container. One for all would save a tenth of an edit's time, but a check could
+        // then pass on a file that another left.
+        let container = self.builder.runtime()?.create(root, &spec)?;
+        let sink = &mut |_, bytes: &[u8]| transcript.write(bytes, |_| ());
+        let status = container.start(None).follow(rt::after(TIMEOUT), sink)?;
         transcript.finish(|_| ());
-        self.session.engine.discard(container);
+        self.builder.context.session.runtime.discard(container);
         Ok(status)
     }
 }

@@ -4,35 +4,27 @@
 use std::io::Read;
 
 use crate::builder::{Builder, FileSystem};
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::image::LayerSource;
 use crate::model::stack::{InstalledPackage, Stack};
-use crate::runtime::ContainerSpec;
+use crate::runtime::{ContainerSpec, Root, unless_missing};
 
 const DPKG_STATUS: &str = "var/lib/dpkg/status";
 
 /// This reads the image's layers, so it is done only for an SBOM.
 pub fn add_unpinned_packages(
     builder: &Builder,
-    file_system: &FileSystem,
+    layers: &FileSystem,
     stack: &mut Stack,
 ) -> Result<()> {
-    let mut installed = parse_status(&String::from_utf8_lossy(&dpkg_status(
-        builder,
-        file_system,
-        stack,
-    )?));
+    let status = dpkg_status(builder, layers, stack)?.unwrap_or_default();
+    let mut installed = parse_status(&String::from_utf8_lossy(&status));
     let shipped = stack.layers.iter().filter(|layer| layer.shipped.is_some());
-    for pinned in stack
-        .base
-        .packages
-        .iter()
-        .chain(shipped.flat_map(|layer| &layer.packages))
-    {
+    let of_layers = shipped.flat_map(|layer| &layer.packages);
+    for pinned in stack.base.packages.iter().chain(of_layers) {
         installed.retain(|package| {
-            let is_foreign = pinned
-                .architecture()
-                .is_some_and(|architecture| architecture != package.architecture);
+            let architecture = pinned.architecture();
+            let is_foreign = architecture.is_some_and(|own| own != package.architecture);
             package.name != pinned.name || package.version != pinned.version || is_foreign
         });
     }
@@ -40,70 +32,40 @@ pub fn add_unpinned_packages(
     Ok(())
 }
 
-/// From the topmost layer that has it. It is empty if none has.
-fn dpkg_status(builder: &Builder, file_system: &FileSystem, stack: &Stack) -> Result<Vec<u8>> {
-    let base_image = builder.layers.base.engine_image()?;
-    let in_engine = base_image
-        .as_ref()
-        .map_or(0, |image| image.config.diff_ids.len());
-    let is_prefix = |diff_id| {
-        stack
-            .layers
-            .iter()
-            .any(|layer| layer.prefix.is_some() && layer.shipped == Some(diff_id))
-    };
-    for diff_id in file_system
-        .diff_ids
-        .iter()
-        .skip(in_engine)
-        .rev()
-        .filter(|diff_id| !is_prefix(**diff_id))
-    {
-        let path = builder
-            .context
-            .session
-            .store
-            .blobs
-            .path(&file_system.fetch(diff_id)?.digest);
+/// dpkg's status file, from the topmost layer that has one.
+fn dpkg_status(builder: &Builder, layers: &FileSystem, stack: &Stack) -> Result<Option<Vec<u8>>> {
+    let base_image = builder.base.held_image()?;
+    let in_runtime = base_image.as_ref().map(|image| image.config.diff_ids.len());
+    for diff_id in layers.diff_ids.iter().skip(in_runtime.unwrap_or(0)).rev() {
+        let mut prefixes = stack.layers.iter().filter(|layer| layer.prefix.is_some());
+        if prefixes.any(|layer| layer.shipped == Some(*diff_id)) {
+            continue;
+        }
+        let path = builder.store().blobs.path(&layers.fetch(diff_id)?.digest);
         for entry in tar::Archive::new(fs_err::File::open(path)?).entries_with_seek()? {
             let mut entry = entry?;
             if *entry.path_bytes() == *DPKG_STATUS.as_bytes() {
                 let mut status = Vec::new();
                 entry.read_to_end(&mut status)?;
-                return Ok(status);
+                return Ok(Some(status));
             }
         }
     }
     let Some(image) = base_image else {
-        return Ok(Vec::new());
+        return Ok(None);
     };
-    let spec = ContainerSpec {
-        image: image.id,
-        argv: vec!["bash".into()],
-        ..Default::default()
-    };
-    match builder
-        .context
-        .session
-        .engine
-        .get()?
-        .create(&spec)?
-        .read_file(&format!("/{DPKG_STATUS}"))
-    {
-        Err(error) if error.kind == Kind::Missing => Ok(Vec::new()),
-        status => status,
-    }
+    let (root, spec) = (Root::Named(image.id), ContainerSpec::bash(&[]));
+    let container = builder.runtime()?.create(&root, &spec)?;
+    unless_missing(container.read_file(&format!("/{DPKG_STATUS}")))
 }
 
 fn parse_status(status: &str) -> Vec<InstalledPackage> {
     let package = |paragraph: &str| {
         let field = |name: &str| {
-            paragraph
-                .lines()
-                .find_map(|line| line.strip_prefix(name))
-                .map(str::trim)
+            let mut lines = paragraph.lines();
+            Some(lines.find_map(|line| line.strip_prefix(name))?.trim())
         };
-        // One that was removed may have left its configuration.
+        // A package that was removed may have left its configuration.
         field("Status:").filter(|status| {
             !status.ends_with("config-files") && !status.ends_with("not-installed")
         })?;

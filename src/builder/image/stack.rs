@@ -1,6 +1,7 @@
 //! Describes an image for whoever gets it, with no credential and no path of this machine.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -22,28 +23,21 @@ use crate::source::download::file_name;
 use crate::source::{PinnedSource, SourcePin};
 use crate::text::{is_local_url, public_url, secrets, without_secrets};
 
-/// `shipped` has the image's layers after `image.exclude`, and `env` its variables.
+/// `shipped` has the image's layers after `image.exclude`, and `env` has the image's variables.
 pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> Result<Stack> {
     let Project { recipe, plan, .. } = &*builder.project;
     refuse_secrets_in_config(recipe, plan)?;
     let mut layers = Vec::new();
     for id in builder.project.needed_steps() {
-        let in_image = plan
-            .image
-            .iter()
-            .position(|other| *other == id)
-            .map(|index| &shipped[index]);
+        let index = plan.image.iter().position(|other| *other == id);
+        let in_image = index.and_then(|index| shipped.get(index));
         layers.push(layer_info(builder, id, in_image)?);
     }
     let mut targets = recipe.targets();
-    let inventories = shipped
-        .iter()
-        .map(|layer| &layer.record.inventory)
-        .collect_vec();
-    if let Some(loaded) = with_loaded_librccl(
-        &inventories,
-        env.get("LD_LIBRARY_PATH").map_or("", String::as_str),
-    ) && !loaded.gfx_targets.is_empty()
+    let inventories = shipped.iter().map(|layer| &layer.record.inventory);
+    let library_path = env.get("LD_LIBRARY_PATH").map_or("", String::as_str);
+    if let Some(loaded) = with_loaded_librccl(&inventories.collect_vec(), library_path)
+        && !loaded.gfx_targets.is_empty()
     {
         targets.built = loaded.gfx_targets.clone();
     }
@@ -52,7 +46,7 @@ pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> R
         rocstack: env!("CARGO_PKG_VERSION").to_owned(),
         name: recipe.name.to_string(),
         params: public_params(recipe),
-        base: base_info(&recipe.base, builder.layers.base.pinned()?)?,
+        base: base_info(&recipe.base, builder.base.pinned()?)?,
         layers,
         other_packages: Vec::new(),
         gfx_targets: targets.built,
@@ -67,18 +61,11 @@ fn refuse_secrets_in_config(recipe: &Recipe, plan: &Plan) -> Result<()> {
     let image = &recipe.image;
     let exported = plan.env(&Env::new(), &plan.image);
     let named = exported.iter().chain(&image.env).chain(&image.labels);
-    let mut texts = named
-        .map(|(name, value)| (name.as_str(), value))
-        .collect_vec();
-    texts.extend(
-        image
-            .start
-            .entrypoint
-            .iter()
-            .map(|word| ("entrypoint", word)),
-    );
-    texts.extend(image.start.cmd.iter().map(|word| ("cmd", word)));
-    match texts.iter().find(|(_, text)| secrets::known().is_in(text)) {
+    let named = named.map(|(name, value)| (name.as_str(), value));
+    let entrypoint = repeat("entrypoint").zip(&image.start.entrypoint);
+    let cmd = repeat("cmd").zip(&image.start.cmd);
+    let mut texts = named.chain(entrypoint).chain(cmd);
+    match texts.find(|(_, text)| secrets::known().is_in(text)) {
         Some((name, _)) => Err(Error::input(format!(
             "the image's {name} has a password or a token in it, which would ship"
         ))
@@ -106,7 +93,8 @@ fn base_info(base: &Base, pinned: &PinnedBase) -> Result<BaseInfo> {
 
 fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> Result<LayerInfo> {
     let step = builder.project.step(id);
-    let layer = builder.layers.get(id)?;
+    let layer = builder.layer(id)?;
+    let (sources, task) = (builder.sources(id)?, builder.events().task("image"));
     let mut libraries = layer.record.inventory.libraries.clone();
     libraries.retain(|path| is_expected_library(&builder.project.recipe.bench, path));
     Ok(LayerInfo {
@@ -117,31 +105,22 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
         shipped: in_image.map(BuiltLayer::diff_id),
         prefix: step.layer.prefix.clone(),
         unpinned: layer.unpinned.map(String::from),
-        packages: builder
-            .packages
-            .of(id, &builder.context.session.events.task("image"))?
-            .to_vec(),
-        sources: builder
-            .sources
-            .of(id)?
-            .iter()
-            .map(|(name, source)| source_info(name, source))
-            .collect(),
+        packages: builder.step(id, &task).packages()?.to_vec(),
+        sources: sources.iter().map(source_info).collect(),
         libraries,
     })
 }
 
 fn is_expected_library(bench: &Bench, path: &str) -> bool {
     let file = path.rsplit('/').next().unwrap_or(path);
-    let expectations = bench
+    bench
         .all_settings()
-        .filter_map(|settings| settings.expect.as_ref());
-    expectations
+        .filter_map(|settings| settings.expect.as_ref())
         .flat_map(|expect| expect.libraries.keys())
         .any(|name| file.starts_with(name))
 }
 
-fn source_info(name: &Name, source: &PinnedSource) -> SourceInfo {
+fn source_info((name, source): (&Name, &PinnedSource)) -> SourceInfo {
     let mut info = SourceInfo {
         name: name.to_string(),
         version: format!("local {}", source.input.content.short()),
@@ -193,10 +172,8 @@ fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {
     let paths = host_paths(recipe);
     let mut params = recipe.params.clone();
     for (name, value) in &mut params {
-        let is_path = value.contains('/')
-            && paths
-                .iter()
-                .any(|path| path.to_string_lossy().contains(value.as_str()));
+        let is_in = |path: &&Path| path.to_string_lossy().contains(value.as_str());
+        let is_path = value.contains('/') && paths.iter().any(is_in);
         if is_path || value.starts_with("file:") {
             *value = "(a local path)".to_owned();
         } else if value.contains("://") {
@@ -214,11 +191,8 @@ fn host_paths(recipe: &Recipe) -> Vec<&Path> {
     if let Base::Rootfs(path) = &recipe.base {
         paths.push(path.as_path());
     }
-    for source in recipe
-        .layers
-        .values()
-        .flat_map(|layer| layer.sources.values())
-    {
+    let layers = recipe.layers.values();
+    for source in layers.flat_map(|layer| layer.sources.values()) {
         paths.extend(source.patches.iter().map(PathBuf::as_path));
         match &source.origin {
             Origin::Path { root, .. } => paths.push(root),
@@ -226,10 +200,8 @@ fn host_paths(recipe: &Recipe) -> Vec<&Path> {
             _ => {}
         }
     }
-    let mounts = recipe
-        .bench
-        .all_settings()
-        .flat_map(|settings| settings.mounts.iter().flatten());
+    let settings = recipe.bench.all_settings();
+    let mounts = settings.flat_map(|settings| settings.mounts.iter().flatten());
     paths.extend(mounts.filter_map(|mount| mount.source.as_deref()));
     paths
 }

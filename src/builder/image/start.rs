@@ -6,8 +6,7 @@ use crate::error::{Error, Result};
 use crate::oci::image::Start;
 use crate::rt;
 use crate::rt::transcript::Transcript;
-use crate::runtime::ContainerSpec;
-use crate::runtime::docker::LazyEngine;
+use crate::runtime::{ContainerSpec, LazyRuntime, Root};
 use crate::text::shell_words;
 
 const MARKER: &str = "rocstack: starting";
@@ -17,7 +16,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// may want arguments or a GPU.
 const CANNOT_RUN: [i64; 2] = [126, 127];
 
-pub fn check_start(engine: &LazyEngine, image: &str, start: &Start) -> Result<()> {
+pub fn check_start(runtime: &LazyRuntime, root: &Root, start: &Start) -> Result<()> {
     let mut command = [&start.entrypoint[..], &start.cmd].concat();
     if command.is_empty() {
         command.push("bash".to_owned());
@@ -30,18 +29,18 @@ pub fn check_start(engine: &LazyEngine, image: &str, start: &Start) -> Result<()
         what += &format!(" in {workdir}");
     }
     let help = "correct `entrypoint`, `cmd`, `user` or `workdir` under `image`, or add what they name to a layer";
-    match try_start(engine, image, start, command) {
+    match try_start(runtime, root, start, command) {
         Ok(None) => Ok(()),
         Ok(Some(output)) => Err(Error::build(what).output(&output).help(help)),
         Err(error) if error.is_interrupt() => Err(error),
-        // The engine is at fault unless it can start the same image with none of these.
+        // The runtime is at fault unless it can start the same image with none of those settings.
         Err(error) => {
             let plain = ["bash", "-c", ":"].map(String::from).into();
             let at_root = Start {
                 workdir: Some("/".to_owned()),
                 ..Start::default()
             };
-            try_start(engine, image, &at_root, plain)?;
+            try_start(runtime, root, &at_root, plain)?;
             Err(Error::build(format!("{what}: {error}")).help(help))
         }
     }
@@ -49,19 +48,19 @@ pub fn check_start(engine: &LazyEngine, image: &str, start: &Start) -> Result<()
 
 /// Returns the command's output if it could not be run.
 fn try_start(
-    engine: &LazyEngine,
-    image: &str,
+    runtime: &LazyRuntime,
+    root: &Root,
     start: &Start,
     command: Vec<String>,
 ) -> Result<Option<String>> {
     let script = ["/bin/bash", "-c", include_str!("start.sh"), "start", MARKER].map(String::from);
-    let container = engine.get()?.create(&ContainerSpec {
-        image: image.to_owned(),
+    let spec = ContainerSpec {
         argv: [&script[..], &command].concat(),
         user: start.user.clone(),
         workdir: start.workdir.clone(),
         ..Default::default()
-    })?;
+    };
+    let container = runtime.get()?.create(root, &spec)?;
     let mut process = container.start(None);
     let mut transcript = Transcript::default();
     let mut has_begun = false;
@@ -75,7 +74,7 @@ fn try_start(
         }
     };
     transcript.finish(|_| ());
-    engine.discard(container);
+    runtime.discard(container);
     let has_started = has_begun && status.is_none_or(|status| !CANNOT_RUN.contains(&status));
     Ok((!has_started).then(|| transcript.tail().replace(MARKER, "").trim().to_owned()))
 }

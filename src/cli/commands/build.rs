@@ -53,13 +53,11 @@ impl Args {
         variants::for_each(&mut builders, global, |builder| {
             let image = build_and_deliver(builder, backend)?;
             for tag in &self.tag {
-                session.engine.get()?.tag(&image.tag, tag)?;
+                session.runtime()?.tag(&image, tag)?;
             }
             let tag = self.tag.first().unwrap_or(&image.tag);
-            Ok(Answer::success(
-                describe(builder, &image, tag)?,
-                tag.clone(),
-            ))
+            let output = describe(builder, &image, tag)?;
+            Ok(Answer::success(output, tag.clone()))
         })
     }
 }
@@ -73,19 +71,14 @@ fn describe(builder: &Builder, image: &Image, tag: &str) -> Result<BuildOutput> 
         size: layer.record.blob.size,
         unpinned: layer.unpinned,
     };
+    let base = builder.base.built()?.layer.as_ref();
     let mut output = BuildOutput {
         image: ImageSummary {
             tag: tag.to_owned(),
             config_digest: image.digest,
             gfx_targets: image.stack.gfx_targets.clone(),
         },
-        base: builder
-            .layers
-            .base
-            .built()?
-            .layer
-            .as_ref()
-            .map(|layer| summary("base", layer)),
+        base: base.map(|layer| summary("base", layer)),
         layers: Vec::new(),
         build_packages: Vec::new(),
     };
@@ -96,7 +89,7 @@ fn describe(builder: &Builder, image: &Image, tag: &str) -> Result<BuildOutput> 
         } else {
             &mut output.layers
         };
-        list.push(summary(&step.name, builder.layers.get(id)?));
+        list.push(summary(&step.name, builder.layer(id)?));
     }
     Ok(output)
 }

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use gc::Budget;
+use itertools::chain;
 
-use crate::backend::kubernetes::leftovers;
 use crate::cli::args::{Machine, examples};
 use crate::cli::{Code, Global, print};
 use crate::error::Result;
-use crate::gc;
-use crate::session::Session;
+use crate::gc::{self, Budget};
 use crate::store::Access;
 use crate::text::{count, parse_duration, parse_size, size};
 
@@ -35,40 +33,20 @@ impl Args {
         } else {
             Access::Exclusive
         };
-        let Session {
-            store,
-            engine,
-            events,
-            ..
-        } = &Machine::default().session(global, access)?;
-        let default_age = self
-            .max_size
-            .is_none()
-            .then_some(Duration::from_secs(30 * 86_400));
-        let pods = leftovers::remove_everywhere(store, events, self.dry_run);
-        let mut garbage = gc::find(
-            store,
-            engine,
-            events,
-            Budget {
-                max_size: self.max_size,
-                max_age: self.max_age.or(default_age),
-            },
-        )?;
-        garbage.summary.pods = pods;
-        let (verb, result) = if self.dry_run {
-            ("would remove", garbage.summary)
-        } else {
-            ("removed", gc::remove(store, engine, events, garbage)?)
+        let session = Machine::default().session(global, access)?;
+        let budget = Budget {
+            max_size: self.max_size,
+            max_age: self.max_age,
         };
+        let result = gc::collect(&session, budget, self.dry_run)?;
 
+        let verb = if self.dry_run {
+            "would remove"
+        } else {
+            "removed"
+        };
         let mut text = String::new();
-        for name in result
-            .images
-            .iter()
-            .chain(&result.volumes)
-            .chain(&result.pods)
-        {
+        for name in chain!(&result.images, &result.volumes, &result.pods) {
             text += &format!("{verb} {name}\n");
         }
         text += &format!(

@@ -40,39 +40,28 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let context = &self.flags.machine.context(global, Access::Shared)?;
-        let session = &context.session;
-        let (image, manifest) = match Target::open(
-            context,
-            &global.this_host(session),
-            self.flags.options(&self.recipe),
-        )? {
+        let backend = global.this_host(&context.session);
+        let options = self.flags.options(&self.recipe);
+        let (image, manifest) = match Target::open(context, &backend, options)? {
             Target::Recipe(mut builder) => {
                 (builder.repairing(|builder| self.image_of(builder))?, None)
             }
             Target::Published(published) => (published.image()?, Some(published.manifest_digest)),
         };
-        let Image {
-            digest,
-            config,
-            stack,
-            ..
-        } = image;
+        let (digest, stack) = (image.digest, image.stack);
         if self.sbom {
             print::json(&sbom::spdx(&stack, &digest))?;
         } else if self.provenance {
             print::json(&sbom::provenance(&stack, &digest, manifest.as_ref()))?;
         } else {
             let text = format!("{}\n\n{}", fact_table(&stack, &digest), layer_table(&stack));
-            print::result(
-                global,
-                &InspectOutput {
-                    config_digest: digest,
-                    digest: manifest,
-                    env: config.env,
-                    stack,
-                },
-                text,
-            )?;
+            let output = InspectOutput {
+                config_digest: digest,
+                digest: manifest,
+                env: image.config.env,
+                stack,
+            };
+            print::result(global, &output, text)?;
         }
         Ok(Code::SUCCESS)
     }
@@ -97,26 +86,11 @@ fn fact_table(stack: &Stack, digest: &Digest) -> Table {
     let mut table = Table::default();
     table.row(&["name", &stack.name]);
     table.row(&["config digest", &digest.to_string()]);
-    table.row(&[
-        "base",
-        &format!(
-            "{} ({})",
-            stack.base.description,
-            count(stack.base.packages.len(), "pinned package")
-        ),
-    ]);
+    let packages = count(stack.base.packages.len(), "pinned package");
+    table.row(&["base", &format!("{} ({packages})", stack.base.description)]);
     table.row(&["gfx targets", &or_none(stack.gfx_targets.iter().join(", "))]);
-    table.row(&[
-        "suites",
-        &or_none(
-            stack
-                .bench
-                .suites
-                .iter()
-                .map(|suite| &suite.name)
-                .join(", "),
-        ),
-    ]);
+    let mut suites = stack.bench.suites.iter().map(|suite| &suite.name);
+    table.row(&["suites", &or_none(suites.join(", "))]);
     for (name, value) in &stack.params {
         table.row(&["param", &format!("{name}={value}")]);
     }

@@ -35,7 +35,7 @@ impl Args {
         let mut options = self.flags.options(&self.recipe);
         options.policy = self.update.map_or(options.policy, Policy::Update);
         // A lock that is named outright is the one for these params.
-        options.keeps_lock &= options.lock.is_none();
+        options.is_lock_read_only &= options.lock.is_none();
         let mut builders = open_variants(context, &global.this_host(session), &options)?;
         variants::lock(&mut builders)?;
         let Some(pins) = builders.first().map(|builder| &builder.project.pins) else {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::builder::Builder;
 use crate::builder::preview::preview;
-use crate::builder::{BuildOptions, Builder};
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print::exit::Code;
 use crate::cli::print::variants::{self, Answer};
@@ -28,21 +28,14 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> Result<Code> {
         let context = &self.flags.machine.context(global, Access::Read)?;
-        let session = &context.session;
-        let policy = if self.flags.locked {
+        let mut options = self.flags.options(&self.recipe);
+        options.policy = if self.flags.locked {
             Policy::Locked
         } else {
             Policy::Preview
         };
-        let options = BuildOptions {
-            policy,
-            ..self.flags.options(&self.recipe)
-        };
-        variants::for_each(
-            &mut open_variants(context, &global.this_host(session), &options)?,
-            global,
-            plan,
-        )
+        let mut builders = open_variants(context, &global.this_host(&context.session), &options)?;
+        variants::for_each(&mut builders, global, plan)
     }
 }
 

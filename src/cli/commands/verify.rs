@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use itertools::chain;
+
 use crate::builder::verify::{Verified, verify};
 use crate::builder::{Builder, public_variant};
 use crate::cli::args::{RecipeFlags, examples};
@@ -34,31 +36,22 @@ impl Args {
             ));
         }
         let context = &self.flags.machine.context(global, Access::Shared)?;
-        let session = &context.session;
-        let mut builders = open_variants(
-            context,
-            &global.this_host(session),
-            &self.flags.options(&self.recipe),
-        )?;
-        // One at a time, so that a layer that they share is built again only once.
+        let options = self.flags.options(&self.recipe);
+        let mut builders = open_variants(context, &global.this_host(&context.session), &options)?;
+        // Variants are verified one at a time, so that a layer that they share is built again only once.
         let verified = Verified::default();
         let mut answers = Vec::new();
         for builder in &mut builders {
             rt::check_interrupt()?;
-            answers.push((
-                public_variant(&builder.project.recipe),
-                self.verify(builder, &verified),
-            ));
+            let variant = public_variant(&builder.project.recipe);
+            answers.push((variant, self.verify(builder, &verified)));
         }
         variants::print(answers, global)
     }
 
     fn verify(&self, builder: &mut Builder, verified: &Verified) -> Result<Answer<VerifyOutput>> {
-        let only = self
-            .layer
-            .as_ref()
-            .map(|name| builder.project.plan.find(name))
-            .transpose()?;
+        let find = |name| builder.project.plan.find(name);
+        let only = self.layer.as_deref().map(find).transpose()?;
         let json = builder.repairing(|builder| verify(builder, only, verified))?;
         Ok(Answer {
             text: in_words(&json),
@@ -70,32 +63,20 @@ impl Args {
 
 fn in_words(result: &VerifyOutput) -> String {
     let mut text = String::new();
-    let layers = result
-        .base
-        .iter()
-        .chain(&result.build_packages)
-        .chain(&result.layers);
+    let layers = chain!(&result.base, &result.build_packages, &result.layers);
     for layer in layers.filter(|layer| !layer.reproducible) {
-        text += &format!(
-            "{} differs in {}:\n",
-            layer.name,
-            count(layer.differences.len(), "file")
-        );
+        let files = count(layer.differences.len(), "file");
+        text += &format!("{} differs in {files}:\n", layer.name);
         for difference in &layer.differences {
-            let hint = difference
-                .hint
-                .map(|hint| format!("; it looks like {hint}"))
-                .unwrap_or_default();
-            text += &format!(
-                "  {}: {}{hint}\n",
-                printable(&difference.path),
-                difference.how
-            );
+            text += &format!("  {}: {}", printable(&difference.path), difference.how);
+            if let Some(hint) = difference.hint {
+                text += &format!("; it looks like {hint}");
+            }
+            text += "\n";
         }
     }
-    text + if result.reproducible {
-        "reproducible"
-    } else {
-        "not reproducible"
+    if !result.reproducible {
+        text += "not ";
     }
+    text + "reproducible"
 }

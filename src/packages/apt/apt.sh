@@ -33,6 +33,7 @@ touch --date=@0 sources.list sources.list.d sources.list.d/*
 # shellcheck disable=SC2016 # apt fills this in
 "${apt[@]}" indextargets --no-release-info --format 'root $(REPO_URI)'
 
+# A job fetches the lists once for each set of sources, into a volume, so that all its layers see one state of the mirror.
 wanted=$(cat /dev/null sources.list.d/* && "${apt[@]}" indextargets --no-release-info)
 if [[ ! -e $kept/fetched || $(<$kept/fetched) != "$wanted" ]]; then
   rm -f $kept/fetched

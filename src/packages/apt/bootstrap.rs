@@ -1,8 +1,12 @@
 //! A Debian base, with mmdebstrap: once to learn its packages, and once to install exactly those.
+//!
+//! The second run installs from a private repository of the pinned files. One run against the mirror could not honour
+//! a lock.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -13,8 +17,8 @@ use crate::format::lock::PackagesPin;
 use crate::image;
 use crate::oci::{Blob, EPOCH};
 use crate::packages::AptSettings;
-use crate::rt::lock;
 use crate::rt::process::{output, output_of_group};
+use crate::rt::{self, lock};
 use crate::store::Store;
 
 /// The public keys that sign Debian 12 and later, from the package debian-archive-keyring. A machine that is
@@ -23,10 +27,10 @@ const DEBIAN_KEYS: &[u8] = include_bytes!("debian-keys.gpg");
 
 const OWN_KEYS: &str = "rocstack-debian.gpg";
 
-/// Adds them wherever mmdebstrap has named this machine's own copy.
+/// Adds [`DEBIAN_KEYS`] wherever mmdebstrap has named this machine's own Debian keyring.
 const ADD_KEYS: &str = r#"sed -i "s|signed-by=\"\{0,1\}\(/usr/share/keyrings/debian-archive-[a-z-]*\.[a-z]*\)\"\{0,1\}|signed-by=\1,$ROCSTACK_KEYS|" "$1/etc/apt/sources.list""#;
 
-/// Debian's keys, and this machine's. It is a folder, for apt warns of a single file, and an older mmdebstrap takes
+/// A folder of Debian's keys and this machine's. apt warns of a single file, and an older mmdebstrap takes
 /// any warning for a failure.
 fn key_folder() -> Result<tempfile::TempDir> {
     let folder = tempfile::tempdir()?;
@@ -34,11 +38,8 @@ fn key_folder() -> Result<tempfile::TempDir> {
     let own = folder.path().join(OWN_KEYS);
     fs_err::write(&own, DEBIAN_KEYS)?;
     fs_err::set_permissions(own, PermissionsExt::from_mode(0o644))?;
-    for key in std::fs::read_dir("/etc/apt/trusted.gpg.d")
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    let trusted = std::fs::read_dir("/etc/apt/trusted.gpg.d");
+    for key in trusted.into_iter().flatten().flatten() {
         fs_err::os::unix::fs::symlink(key.path(), folder.path().join(key.file_name()))?;
     }
     Ok(folder)
@@ -69,7 +70,7 @@ fn with_apt(suite: &str, mirrors: &[String], options: &[String], script: &str) -
 
 /// The `sources.list` that mmdebstrap would give `suite`, which is how rocstack knows a default mirror.
 pub fn default_sources(suite: &str) -> Result<Vec<String>> {
-    // By suite. Asking takes mmdebstrap half a second.
+    // The answers are kept by suite, for asking takes mmdebstrap half a second.
     static KNOWN: Mutex<BTreeMap<String, Vec<String>>> = Mutex::new(BTreeMap::new());
     let mut known = lock(&KNOWN);
     if let Some(lines) = known.get(suite) {
@@ -110,7 +111,7 @@ pub fn sources_to_ship(suite: &str) -> Result<String> {
     ))
 }
 
-/// Debian's main and security archives as they were at `time`. Its snapshots are in the domain of its default mirror.
+/// Debian's main and security archives as they were at `time`. The snapshots are in the domain of its default mirror.
 pub fn snapshot_urls(suite: &str, time: jiff::Timestamp) -> Option<[String; 2]> {
     let url = reqwest::Url::parse(&default_archive(suite).ok()?).ok()?;
     let (_, domain) = url.host_str()?.split_once('.')?;
@@ -127,31 +128,52 @@ pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Packa
     let script = "apt-get update -q --error-on=any >&2 && apt-get indextargets --format 'root $(REPO_URI)' && \
                   grep -h '^Date: ' \"$1\"/var/lib/apt/lists/*Release && \
                   apt-get install -qq --print-uris -o Acquire::ForceHash=SHA256 '?essential' '?priority(required)' apt";
-    let listing = with_apt(
-        suite,
-        &settings.mirrors,
-        settings.options(),
-        &format!("{ADD_KEYS} && {script}"),
-    )
-    .context(format_args!("resolving Debian {suite}"))?;
+    let script = format!("{ADD_KEYS} && {script}");
+    let listing = with_apt(suite, &settings.mirrors, settings.options(), &script)
+        .context(format_args!("resolving Debian {suite}"))?;
     let packages = listing::parse_listing(&listing)?;
     if packages.is_empty() {
-        Err(Error::environment(format!(
-            "apt lists no package in Debian {suite}"
-        )))
-    } else {
-        Ok(PackagesPin {
-            packages,
-            covers_scripts: false,
-            listed: listing::date_in(&listing),
-        })
+        let message = format!("apt lists no package in Debian {suite}");
+        return Err(Error::environment(message));
     }
+    Ok(PackagesPin {
+        packages,
+        covers_scripts: false,
+        listed: listing::date_in(&listing),
+    })
 }
 
-/// Installs these packages from a private repository that holds nothing else.
+/// Copies packages into `folder` with an index, readable by every user. Returns their names.
+fn write_repository(store: &Store, blobs: &[Blob], folder: &Path) -> Result<Vec<String>> {
+    let create = |name: &str| -> io::Result<_> {
+        let file = fs_err::File::create(folder.join(name))?;
+        file.set_permissions(PermissionsExt::from_mode(0o644))?;
+        Ok(file)
+    };
+    fs_err::set_permissions(folder, PermissionsExt::from_mode(0o755))?;
+    let all_fields = rt::parallel(blobs, 4, |blob| {
+        let name = format!("{}.deb", blob.digest.hex());
+        io::copy(&mut store.blobs.read(blob)?, &mut create(&name)?)?;
+        let mut command = Command::new("dpkg-deb");
+        output(command.arg("--field").arg(folder.join(name)))
+    })?;
+    let mut index = create("Packages")?;
+    let mut names = Vec::new();
+    for (blob, fields) in blobs.iter().zip(all_fields) {
+        let text = String::from_utf8_lossy(&fields);
+        let name = text.lines().find_map(|line| line.strip_prefix("Package: "));
+        names.extend(name.map(String::from));
+        let (hex, size) = (blob.digest.hex(), blob.size);
+        let place = format!("Filename: ./{hex}.deb\nSize: {size}\nSHA256: {hex}\n\n");
+        index.write_all(&[&fields, place.as_bytes()].concat())?;
+    }
+    Ok(names)
+}
+
+/// Installs the packages from a private repository that holds nothing else.
 pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     task.phase(Phase::Running, "bootstrapping with mmdebstrap");
-    // Not in the store: without root, mmdebstrap reads it as another user.
+    // The repository is not in the store: without root, mmdebstrap reads it as another user.
     let is_old = output(Command::new("mmdebstrap").arg("--version"))?.starts_with(b"mmdebstrap 0.");
     let parent = if is_old {
         "/tmp".into()
@@ -161,71 +183,25 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     let folder = tempfile::Builder::new()
         .prefix("rocstack-")
         .tempdir_in(parent)?;
-    let create = |name: &str| {
-        let file = fs_err::File::create(folder.path().join(name))?;
-        file.set_permissions(PermissionsExt::from_mode(0o644))
-            .map(|()| file)
-    };
-    fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
-    let mut index = create("Packages")?;
-    let mut names = Vec::new();
-    let copy = |blob: &Blob| {
-        let name = format!("{}.deb", blob.digest.hex());
-        io::copy(&mut store.blobs.read(blob)?, &mut create(&name)?)?;
-        Ok((
-            output(
-                Command::new("dpkg-deb")
-                    .arg("--field")
-                    .arg(folder.path().join(&name)),
-            )?,
-            name,
-        ))
-    };
-    for (blob, (fields, name)) in blobs.iter().zip(crate::rt::parallel(blobs, 4, copy)?) {
-        names.extend(
-            String::from_utf8_lossy(&fields)
-                .lines()
-                .find_map(|line| line.strip_prefix("Package: "))
-                .map(String::from),
-        );
-        index.write_all(&fields)?;
-        writeln!(
-            index,
-            "Filename: ./{name}\nSize: {}\nSHA256: {}\n",
-            blob.size,
-            blob.digest.hex()
-        )?;
-    }
+    let names = write_repository(store, blobs, folder.path())?;
+    let repository = folder.path().display();
 
     task.detail("installing");
     let archive = folder.path().join("root.tar");
     let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        r#"umask 022 && exec mmdebstrap "$@""#,
-        "sh",
-        "--variant=essential",
-        "--format=tar",
-    ]);
+    command.args(["-c", r#"umask 022 && exec mmdebstrap "$@""#, "sh"]);
+    command.args(["--variant=essential", "--format=tar"]);
     command.args(names.iter().map(|name| format!("--include={name}")));
     if is_old {
-        // It may run apt inside the new root, which then needs the repository. It empties /tmp there at the end.
-        command.arg(format!(
-            "--essential-hook=copy-in {} /tmp",
-            folder.path().display()
-        ));
+        // An old mmdebstrap may run apt inside the new root, which then needs the repository. It empties /tmp at the end.
+        command.arg(format!("--essential-hook=copy-in {repository} /tmp"));
     }
-    command.args(["--", ""]).arg(&archive).arg(format!(
-        "deb [trusted=yes] copy://{} ./",
-        folder.path().display()
-    ));
-    command
-        .env_clear()
-        .envs(std::env::vars_os().filter(|(name, _)| {
-            ["PATH", "TMPDIR", "HOME", "USER"]
-                .iter()
-                .any(|kept| name == kept)
-        }));
+    command.args(["--", ""]).arg(&archive);
+    command.arg(format!("deb [trusted=yes] copy://{repository} ./"));
+    command.env_clear();
+    for name in ["PATH", "TMPDIR", "HOME", "USER"] {
+        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    }
     command
         .env("SOURCE_DATE_EPOCH", EPOCH.to_string())
         // The first two are dpkg's defaults. The files go into an archive, so none has to be synced.
@@ -236,7 +212,7 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
         .map_err(|error| error.blame(Kind::Environment))
         .context("bootstrapping the base")?;
 
-    // These name the private repository, or are copied from this machine, or depend on its dpkg and mmdebstrap.
+    // These files name the private repository, or are copied from this machine, or depend on its dpkg and mmdebstrap.
     let of_this_machine = [
         "etc/apt/sources.list",
         "etc/hostname",

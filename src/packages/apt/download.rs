@@ -1,56 +1,44 @@
 //! Downloads pinned packages into the store.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
 use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use super::{Apt, AptRoot, bootstrap};
 use crate::error::{Error, Kind, Result};
 use crate::event::Task;
+use crate::format::lock::PackagesPin;
 use crate::model::stack::ArchiveFile;
 use crate::oci::Blob;
-use crate::packages::{Apt, AptRoot};
 use crate::rt;
-use crate::source::download::Downloader;
-use crate::store::Store;
 use crate::text::{count, some_of};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'+').add(b' ').add(b'%').add(b'#').add(b'?');
 const AT_ONCE: usize = 8;
+/// A snapshot is taken a little after the date in the archive's lists.
+const SNAPSHOT_DELAY: SignedDuration = SignedDuration::from_hours(3);
 
-pub struct PackageDownloader {
-    pub store: Arc<Store>,
-    pub apt: Arc<Apt>,
-    /// One that uses apt's proxies.
-    pub downloader: Downloader,
-    /// For errors.
-    pub lock_path: PathBuf,
-}
-
-impl PackageDownloader {
+impl Apt {
     /// Downloads the files that the store lacks. The packages of a `debian` base need no `root`.
-    pub fn get(
+    pub fn download(
         &self,
         files: &[ArchiveFile],
         root: Option<&AptRoot<'_>>,
         task: &Task,
     ) -> Result<Vec<Blob>> {
-        let missing = files
-            .iter()
-            .filter(|file| !self.store.blobs.has(&file.blob()))
-            .collect_vec();
-        self.download(&missing, root, true, task)?;
+        let blobs = &self.session.store.blobs;
+        let missing = files.iter().filter(|file| !blobs.has(&file.blob()));
+        self.fetch(&missing.collect_vec(), root, true, task)?;
         Ok(files.iter().map(ArchiveFile::blob).collect())
     }
 
-    /// Downloads them all, whatever the store has, so that the mirror vouches for them.
-    pub fn get_from_mirror(&self, files: &[ArchiveFile], task: &Task) -> Result<Vec<Blob>> {
-        self.download(&files.iter().collect_vec(), None, false, task)?;
+    /// Downloads every file, whatever the store has, so that the mirror vouches for it.
+    pub fn download_from_mirror(&self, files: &[ArchiveFile], task: &Task) -> Result<Vec<Blob>> {
+        self.fetch(&files.iter().collect_vec(), None, false, task)?;
         Ok(files.iter().map(ArchiveFile::blob).collect())
     }
 
-    fn download(
+    fn fetch(
         &self,
         files: &[&ArchiveFile],
         root: Option<&AptRoot<'_>>,
@@ -60,46 +48,37 @@ impl PackageDownloader {
         let Some(first) = files.first() else {
             return Ok(());
         };
-        self.downloader
-            .require_network(&format!("the package {} {}", first.name, first.version))?;
-        let mirrors = self.apt.mirror_urls(root)?;
-        let error = match self.download_from(&mirrors, files, trusts_store, task) {
+        let what = format!("the package {} {}", first.name, first.version);
+        self.session.require_network(&what)?;
+        let mirrors = self.mirror_urls(root)?;
+        let error = match self.fetch_from(&mirrors, files, trusts_store, task) {
             Err(error) if !error.is_interrupt() => error,
             outcome => return outcome,
         };
         // Only now is it worth a container to ask which other repositories the layers beneath have.
-        let mut others = root.map_or(Ok(Vec::new()), |root| self.apt.own_urls(root))?;
+        let mut others = root.map_or(Ok(Vec::new()), |root| self.own_urls(root))?;
         others.retain(|url| !mirrors.contains(url));
         if others.is_empty() {
             return Err(error);
         }
-        self.download_from(&[others, mirrors].concat(), files, trusts_store, task)
+        self.fetch_from(&[others, mirrors].concat(), files, trusts_store, task)
     }
 
-    fn download_from(
+    fn fetch_from(
         &self,
         mirrors: &[String],
         files: &[&ArchiveFile],
         trusts_store: bool,
         task: &Task,
     ) -> Result<()> {
-        let total = files.iter().map(|file| file.size).sum();
-        task.transfer(
-            format_args!("downloading {}", count(files.len(), "package")),
-            Some(total),
-        );
+        let text = format!("downloading {}", count(files.len(), "package"));
+        task.transfer(text, Some(files.iter().map(|file| file.size).sum()));
         let dropped = rt::parallel(files, AT_ONCE, |file| {
             let path = utf8_percent_encode(&file.file, ESCAPED);
-            let urls = mirrors
-                .iter()
-                .map(|mirror| format!("{mirror}{path}"))
-                .collect_vec();
-            match self.downloader.fetch(
-                &urls,
-                trusts_store.then_some(&file.sha256),
-                file.size,
-                task,
-            ) {
+            let url = |mirror| format!("{mirror}{path}");
+            let urls = mirrors.iter().map(url).collect_vec();
+            let sha256 = trusts_store.then_some(&file.sha256);
+            match self.mirror.fetch(&urls, sha256, file.size, task) {
                 Ok(blob) if blob.digest == file.sha256 => Ok(None),
                 Ok(_) => Err(Error::build(format!(
                     "the mirror's {} is not the one that the lock pins",
@@ -113,18 +92,30 @@ impl PackageDownloader {
         let Some(first) = dropped.first() else {
             return Ok(());
         };
-        let names = dropped
-            .iter()
-            .map(|file| format!("{} {}", file.name, file.version))
-            .collect_vec();
-        let message = format!(
-            "the mirror no longer has {}, which {} pins",
-            some_of(&names, 10),
-            self.lock_path.display()
-        );
+        let name = |file: &&ArchiveFile| format!("{} {}", file.name, file.version);
+        let names = some_of(&dropped.iter().map(name).collect_vec(), 10);
+        let lock = self.pins.path.display();
+        let message = format!("the mirror no longer has {names}, which {lock} pins");
         Err(Error::environment(message).help(format!(
             "keep these versions by {}, or take today's with `rocstack lock --update`",
-            self.apt.snapshot_help(first)
+            self.snapshot_help(first)
         )))
+    }
+
+    /// How to get `file` once the mirror has dropped it.
+    fn snapshot_help(&self, file: &ArchiveFile) -> String {
+        let is_file = |pinned: &ArchiveFile| pinned.sha256 == file.sha256;
+        let pins = self.pins.all::<PackagesPin>();
+        let pin = pins.iter().find(|pin| pin.packages.iter().any(is_file));
+        let listed = pin.and_then(|pin| pin.listed.as_ref()?.parse::<Timestamp>().ok());
+        let Some(time) = listed.and_then(|listed| listed.checked_add(SNAPSHOT_DELAY).ok()) else {
+            return "naming a snapshot mirror with --apt-mirror".to_owned();
+        };
+        if let Some(suite) = &self.suite
+            && let Some([main, security]) = bootstrap::snapshot_urls(suite, time)
+        {
+            return format!("adding `--apt-mirror {main} --apt-mirror {security}`");
+        }
+        format!("naming a snapshot mirror of {time} with --apt-mirror")
     }
 }

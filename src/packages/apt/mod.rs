@@ -12,7 +12,6 @@ use std::sync::{Arc, Mutex};
 
 use bstr::ByteSlice;
 use itertools::Itertools;
-use jiff::{SignedDuration, Timestamp};
 
 use self::listing::{date_in, parse_listing, roots_in};
 use self::sources::{OWN_SUITE, OwnSources, url_in};
@@ -20,76 +19,49 @@ use super::AptSettings;
 use crate::error::{Error, Position, Result};
 use crate::event::{Phase, Task};
 use crate::format::lock::PackagesPin;
-use crate::model::stack::ArchiveFile;
-use crate::oci::image::Env;
-use crate::oci::tar::Entry;
-use crate::oci::{Blob, Digest, EntryPath};
+use crate::oci::Digest;
 use crate::recipe::{AptRepository, Archive, Base, Download};
+use crate::rt::http::{certificate_authorities, proxy_env};
 use crate::rt::lock;
 use crate::rt::running::Channel;
 use crate::rt::transcript::Transcript;
-use crate::runtime::docker::{JobVolume, LazyEngine};
-use crate::runtime::{ContainerSpec, Network, Volume};
+use crate::runtime::{CONTROL, ContainerSpec, JobVolume, Network, Root, Volume};
+use crate::session::Session;
 use crate::source::download::Downloader;
 use crate::source::lock::Pins;
 use crate::source::pin_download;
-use crate::store::Store;
 use crate::text::{Tail, without_secrets};
-
-/// Where `apt.sh` finds its files.
-const FOLDER: &str = "/tmp/.rocstack";
-
-/// This machine's proxy variables, for a container that has the network.
-pub fn proxy_env() -> Env {
-    let names = [
-        "http_proxy",
-        "https_proxy",
-        "no_proxy",
-        "HTTP_PROXY",
-        "HTTPS_PROXY",
-        "NO_PROXY",
-    ];
-    names
-        .into_iter()
-        .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)))
-        .collect()
-}
-
-/// Those that this machine trusts. A minimal base has none, and no base has that of a company's proxy.
-pub fn certificate_authorities() -> Option<Vec<u8>> {
-    let path =
-        std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
-    std::fs::read(path).ok()
-}
 
 /// A file system for apt to look at.
 pub struct AptRoot<'a> {
-    /// Besides the base's.
+    /// The repositories besides the base's own.
     pub repositories: Vec<&'a AptRepository>,
-    /// Puts it on the engine, and gives its name there.
-    pub load: Box<dyn Fn() -> Result<String> + Sync + 'a>,
+    /// Loads the file system into the runtime.
+    pub load: Box<dyn Fn() -> Result<Root> + Sync + 'a>,
     /// The layer that errors point at.
-    pub position: Option<&'a Position>,
+    pub position: &'a Position,
 }
 
+/// Resolves, pins and downloads one recipe's Debian packages.
 pub struct Apt {
-    store: Arc<Store>,
-    engine: Arc<LazyEngine>,
+    pub(super) session: Session,
+    pub(super) pins: Arc<Pins>,
+    /// Downloads the repositories' keys.
     downloader: Arc<Downloader>,
-    pins: Arc<Pins>,
+    /// Downloads packages, through apt's proxies.
+    mirror: Downloader,
     settings: Arc<AptSettings>,
-    /// Of a `debian` base.
+    /// The suite of a `debian` base.
     suite: Option<String>,
     /// No container may have this host's network.
     is_isolated: bool,
-    /// Where its containers keep the package lists for each other.
-    lists: Mutex<Option<JobVolume>>,
+    /// Where the containers keep the package lists for each other.
+    lists: Mutex<Option<Box<dyn JobVolume>>>,
 }
 
 impl Apt {
     pub fn new(
-        store: Arc<Store>,
-        engine: Arc<LazyEngine>,
+        session: Session,
         downloader: Arc<Downloader>,
         pins: Arc<Pins>,
         settings: Arc<AptSettings>,
@@ -100,9 +72,10 @@ impl Apt {
             Base::Debian(suite) => Some(suite.clone()),
             Base::Image(_) | Base::Rootfs(_) => None,
         };
+        let (store, shared) = (session.store.clone(), settings.clone());
         Self {
-            store,
-            engine,
+            mirror: Downloader::new(store, session.is_offline, move || shared.proxies()),
+            session,
             downloader,
             pins,
             settings,
@@ -119,8 +92,7 @@ impl Apt {
         packages: &[String],
         task: &Task,
     ) -> Result<PackagesPin> {
-        let arguments = [&["install".to_owned()], packages].concat();
-        let listing = self.ask_online(root, &arguments, task)?;
+        let listing = self.ask_online(root, "install", packages, task)?;
         Ok(PackagesPin {
             packages: parse_listing(&listing)?,
             covers_scripts: true,
@@ -128,18 +100,8 @@ impl Apt {
         })
     }
 
-    /// The files of a source package.
-    pub fn source_files(
-        &self,
-        root: &AptRoot<'_>,
-        package: &str,
-        task: &Task,
-    ) -> Result<Vec<ArchiveFile>> {
-        parse_listing(&self.ask_online(root, &["source".to_owned(), package.to_owned()], task)?)
-    }
-
     /// The URLs under which most packages are found. Given any mirror, this looks into no `root`.
-    pub fn mirror_urls(&self, root: Option<&AptRoot<'_>>) -> Result<Vec<String>> {
+    fn mirror_urls(&self, root: Option<&AptRoot<'_>>) -> Result<Vec<String>> {
         let mirrors = self.base_sources()?;
         let mut urls = Vec::new();
         if let Some(root) = root {
@@ -154,17 +116,14 @@ impl Apt {
     }
 
     /// The URLs in `root`'s own sources that no mirror stands for, such as a vendor's.
-    pub fn own_urls(&self, root: &AptRoot<'_>) -> Result<Vec<String>> {
+    fn own_urls(&self, root: &AptRoot<'_>) -> Result<Vec<String>> {
         let own = self.own_sources(root)?;
         Ok(web_roots(&own.urls_beside(&self.base_sources()?)))
     }
 
     fn own_sources(&self, root: &AptRoot<'_>) -> Result<OwnSources> {
-        let container = self.engine.get()?.create(&ContainerSpec {
-            image: (root.load)()?,
-            argv: ["bash", "-c", sources::PRINT].map(String::from).into(),
-            ..Default::default()
-        })?;
+        let spec = ContainerSpec::bash(&["-c", sources::PRINT]);
+        let container = self.session.runtime()?.create(&(root.load)()?, &spec)?;
         let mut printed = Vec::new();
         // With no bash there are no sources, and `apt.sh` fails with the reason.
         container.start(None).finish(&mut |channel, bytes| {
@@ -173,59 +132,8 @@ impl Apt {
             }
             Ok(())
         })?;
-        self.engine.discard(container);
+        self.session.runtime.discard(container);
         Ok(OwnSources::parse(&printed.to_str_lossy()))
-    }
-
-    /// How to get `file` once the mirror has dropped it.
-    pub fn snapshot_help(&self, file: &ArchiveFile) -> String {
-        /// A snapshot is taken a little after the date in the archive's lists.
-        const DELAY: SignedDuration = SignedDuration::from_hours(3);
-        let pins = self.pins.all::<PackagesPin>();
-        let pin = pins.iter().find(|pin| {
-            pin.packages
-                .iter()
-                .any(|pinned| pinned.sha256 == file.sha256)
-        });
-        let listed = pin.and_then(|pin| pin.listed.as_ref()?.parse::<Timestamp>().ok());
-        let Some(time) = listed.and_then(|listed| listed.checked_add(DELAY).ok()) else {
-            return "naming a snapshot mirror with --apt-mirror".to_owned();
-        };
-        match self
-            .suite
-            .as_ref()
-            .and_then(|suite| bootstrap::snapshot_urls(suite, time))
-        {
-            Some([main, security]) => {
-                format!("adding `--apt-mirror {main} --apt-mirror {security}`")
-            }
-            None => format!("naming a snapshot mirror of {time} with --apt-mirror"),
-        }
-    }
-
-    /// The names of the installed packages, and of all that they and `debs` provide.
-    pub fn provided_names(&self, root: &AptRoot<'_>, debs: &[Blob]) -> Result<BTreeSet<String>> {
-        let script = r"dpkg-query -Wf '${db:Status-Status} ${Package} ${Provides}\n' | grep '^installed ' &&
-            find . -name '*.deb' -exec dpkg-deb --field {} Provides ';'";
-        let container = self.engine.get()?.create(&ContainerSpec {
-            image: (root.load)()?,
-            argv: ["bash", "-c", script].map(String::from).into(),
-            workdir: Some(FOLDER.to_owned()),
-            volumes: vec![Volume::scratch(FOLDER)],
-            ..Default::default()
-        })?;
-        container.upload(FOLDER, |tar| {
-            for deb in debs {
-                let name = EntryPath::new(format!("{}.deb", deb.digest.hex()))?;
-                tar.append(&name, &Entry::file(deb.size), self.store.blobs.read(deb)?)?;
-            }
-            Ok(())
-        })?;
-        Ok(container
-            .output()?
-            .split([' ', ',', '\n'])
-            .map(String::from)
-            .collect())
     }
 
     /// The `deb` lines that stand for the distribution's archives, if any do.
@@ -247,7 +155,14 @@ impl Apt {
         Ok(self.settings.mirrors.iter().map(line).collect())
     }
 
-    fn ask_online(&self, root: &AptRoot<'_>, arguments: &[String], task: &Task) -> Result<String> {
+    /// Gives `apt.sh` its sources and keys, and returns what it prints.
+    fn ask_online(
+        &self,
+        root: &AptRoot<'_>,
+        verb: &str,
+        packages: &[String],
+        task: &Task,
+    ) -> Result<String> {
         if self.is_isolated {
             return Err(super::network_refusal("asking apt"));
         }
@@ -266,14 +181,16 @@ impl Apt {
         let mut conf = self.settings.options().to_vec();
         if let Some(authorities) = certificate_authorities() {
             files.push(("ca.crt".to_owned(), authorities));
-            conf.push(format!("Acquire::https::CAInfo \"{FOLDER}/ca.crt\";"));
+            conf.push(format!("Acquire::https::CAInfo \"{CONTROL}/ca.crt\";"));
         }
         files.push(("apt.conf".to_owned(), (conf.join("\n") + "\n").into_bytes()));
         files.extend(self.repository_files(root, own.main_archive(&mirrors), task)?);
-        self.run_script(root, arguments, &files, task)
+        let mut spec = ContainerSpec::bash(&["-c", include_str!("apt.sh"), "apt.sh", verb]);
+        spec.argv.extend_from_slice(packages);
+        self.run_script(root, spec, &files, task)
     }
 
-    /// The key, source line and priority of each extra repository. One with no `url` is a suite of `main_archive`.
+    /// The key, source line and priority of each extra repository. A repository with no `url` is a suite of `main_archive`.
     fn repository_files(
         &self,
         root: &AptRoot<'_>,
@@ -287,7 +204,7 @@ impl Apt {
             let (name, content) = self.key_file(key, task)?;
             keys.entry(url.trim_end_matches('/'))
                 .or_default()
-                .insert(format!("{FOLDER}/{name}"));
+                .insert(format!("{CONTROL}/{name}"));
             files.push((name, content));
         }
         let mut lines = BTreeSet::new();
@@ -308,10 +225,8 @@ impl Apt {
             let components = repository.components.join(" ");
             let line = format!("deb {options}{url} {suite} {components}\n").into_bytes();
             if lines.insert(line.clone()) {
-                files.push((
-                    format!("sources.list.d/extra-{index:03}.list"),
-                    line.clone(),
-                ));
+                let name = format!("sources.list.d/extra-{index:03}.list");
+                files.push((name, line.clone()));
             }
             let label = Digest::of_json(&(url.trim_end_matches('/'), suite))?.hex();
             if let Some(preference) = preference(repository, &label) {
@@ -327,7 +242,7 @@ impl Apt {
     fn key_file(&self, key: &Download, task: &Task) -> Result<(String, Vec<u8>)> {
         let digest = pin_download(&self.pins, &self.downloader, key, &[], task)?;
         let blob = self.downloader.fetch_one(key, Some(&digest), task)?;
-        let content = fs_err::read(self.store.blobs.path(&blob.digest))?;
+        let content = fs_err::read(self.session.store.blobs.path(&blob.digest))?;
         let extension = if content.contains_str("-----BEGIN PGP") {
             "asc"
         } else {
@@ -340,33 +255,30 @@ impl Apt {
     fn run_script(
         &self,
         root: &AptRoot<'_>,
-        arguments: &[String],
+        mut spec: ContainerSpec,
         files: &[(String, Vec<u8>)],
         task: &Task,
     ) -> Result<String> {
-        let image = (root.load)()?;
-        let engine = self.engine.get()?;
+        let (loaded, runtime) = ((root.load)()?, self.session.runtime()?);
         // apt wants its lists to itself.
         let mut lists = lock(&self.lists);
         let lists = match &mut *lists {
             Some(lists) => lists,
-            none => none.insert(engine.job_volume()?),
+            none => none.insert(runtime.job_volume()?),
         };
-        let script = ["bash", "-c", include_str!("apt.sh"), "apt.sh"].map(String::from);
-        let container = engine.create(&ContainerSpec {
-            image,
-            argv: [&script, arguments].concat(),
-            env: proxy_env(),
-            // The mirror is one that this machine can reach, perhaps on its loopback.
-            network: Network::Host,
-            volumes: vec![Volume::scratch(FOLDER), lists.at("/tmp/.rocstack-lists")],
-            ..Default::default()
-        })?;
+        let lists = Volume {
+            name: Some(lists.name().to_owned()),
+            target: "/tmp/.rocstack-lists".to_owned(),
+        };
+        spec.volumes = vec![Volume::scratch(CONTROL), lists];
+        spec.env = proxy_env();
+        // The mirror is one that this machine can reach, perhaps on its loopback.
+        spec.network = Network::Host;
+        let container = runtime.create(&loaded, &spec)?;
         task.phase(Phase::Resolving, "asking apt");
-        container.upload(FOLDER, |tar| {
-            files
-                .iter()
-                .try_for_each(|(name, content)| tar.file(name, content))
+        container.upload(CONTROL, &|tar| {
+            let mut files = files.iter();
+            files.try_for_each(|(name, content)| tar.file(name, content))
         })?;
 
         let mut listing = Vec::new();
@@ -377,10 +289,8 @@ impl Apt {
                 listing.extend_from_slice(bytes);
             }
             transcript.write(bytes, |line| {
-                if !["root ", "Date: ", "Get:", "Hit:"]
-                    .iter()
-                    .any(|start| line.starts_with(start))
-                {
+                let chatter = ["root ", "Date: ", "Get:", "Hit:"];
+                if !chatter.iter().any(|start| line.starts_with(start)) {
                     complaints.push(&without_secrets(line));
                 }
             })
@@ -395,21 +305,16 @@ impl Apt {
             _ => Error::input("apt cannot satisfy the request")
                 .help("check the names; a base with no apt sources of its own needs --apt-mirror"),
         };
-        Err(Error {
-            position: root.position.cloned(),
-            ..error.output(&complaints.text())
-        })
+        Err(error.output(&complaints.text()).at(root.position))
     }
 }
 
 fn archives<'a>(root: &AptRoot<'a>) -> impl Iterator<Item = &'a Archive> {
-    root.repositories
-        .iter()
-        .copied()
-        .filter_map(|repository| repository.archive.as_ref())
+    let repositories = root.repositories.iter().copied();
+    repositories.filter_map(|repository| repository.archive.as_ref())
 }
 
-/// Those of `urls` that rocstack can download from, each with a slash at its end.
+/// The `urls` that rocstack can download from, each with a slash at its end.
 fn web_roots(urls: &[&str]) -> Vec<String> {
     let urls = urls.iter().filter(|url| url.starts_with("http"));
     roots_in(&urls.map(|url| format!("root {url}")).join("\n"))

@@ -32,7 +32,7 @@ impl AptSettings {
                 .output()
                 .map(|output| output.stdout)
                 .unwrap_or_default();
-            // These describe that apt's own version and files, not the network.
+            // These options describe that apt's own version and files, not the network.
             let local = [
                 "IndexTargets",
                 "CompressionTypes",
@@ -43,35 +43,26 @@ impl AptSettings {
                 "Auto-Detect",
                 "AutoDetect",
             ];
-            let host = dump
-                .to_str_lossy()
-                .lines()
-                .filter(|line| !local.iter().any(|word| line.contains(word)))
-                .map(String::from)
-                .collect::<Vec<_>>();
-            host.into_iter()
-                .chain(
-                    self.given
-                        .iter()
-                        .map(|(name, value)| format!("{name} \"{value}\";")),
-                )
-                .collect()
+            let dump = dump.to_str_lossy();
+            let mut lines: Vec<String> = dump.lines().map(String::from).collect();
+            lines.retain(|line| !local.iter().any(|word| line.contains(word)));
+            for (name, value) in &self.given {
+                lines.push(format!("{name} \"{value}\";"));
+            }
+            lines
         })
     }
 
+    /// The proxy that apt would use for each URL scheme. The last setting counts.
     pub fn proxies(&self) -> Vec<(&'static str, String)> {
         let proxy = |scheme: &'static str| {
             let name = format!("Acquire::{scheme}::Proxy");
-            let mut values = self
-                .options()
-                .iter()
-                .filter_map(|line| line.split_once(' '))
-                .filter(|(key, _)| key.eq_ignore_ascii_case(&name));
-            Some((
-                scheme,
-                values.next_back()?.1.trim_matches(['"', ';']).to_owned(),
-            ))
-            .filter(|(_, address)| address.contains("://"))
+            let mut options = self.options().iter().flat_map(|line| line.split_once(' '));
+            let (_, value) = options.rfind(|(key, _)| key.eq_ignore_ascii_case(&name))?;
+            let address = value.trim_matches(['"', ';']);
+            address
+                .contains("://")
+                .then(|| (scheme, address.to_owned()))
         };
         ["http", "https"].into_iter().filter_map(proxy).collect()
     }

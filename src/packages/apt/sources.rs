@@ -11,7 +11,7 @@ for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
   [[ ! -f $file ]] || printf '%s\0' "${file##*/}" "$(<"$file")"
 done"#;
 
-/// Ends a mirror's `deb` line where the suite is that of the file system.
+/// Stands for the file system's own suite, at the end of a mirror's `deb` line.
 pub const OWN_SUITE: &str = "@SUITE@";
 
 /// A `deb` line, or a stanza of the newer format.
@@ -20,11 +20,11 @@ struct Entry {
     file: String,
     text: String,
     is_binary: bool,
-    /// With no slash at their ends.
+    /// The URLs, with no slash at their ends.
     urls: Vec<String>,
     suites: Vec<String>,
     components: Vec<String>,
-    /// It has `signed-by` or `trusted`, and so does not go by the system's keys.
+    /// The entry has `signed-by` or `trusted`, and so does not go by the system's keys.
     has_own_trust: bool,
 }
 
@@ -76,7 +76,7 @@ impl OwnSources {
         urls
     }
 
-    /// Where the suites are that a recipe names with no `url`. `mirrors` are `deb` lines.
+    /// The archive of the suites that a recipe names with no `url`. `mirrors` are `deb` lines.
     pub fn main_archive<'a>(&'a self, mirrors: &'a [String]) -> Option<&'a str> {
         let mut urls = mirrors.iter().filter_map(|line| url_in(line)).collect_vec();
         if urls.is_empty() {

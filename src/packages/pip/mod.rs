@@ -2,40 +2,43 @@
 
 pub mod settings;
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 
 use self::settings::PipSettings;
-use super::{certificate_authorities, network_refusal, proxy_env};
-use crate::error::{Error, Position, Result};
+use super::{legacy, network_refusal};
+use crate::error::{Error, Kind, Position, Result};
 use crate::event::{Phase, Task};
 use crate::format::lock::PackagesPin;
 use crate::model::stack::ArchiveFile;
 use crate::oci::image::Env;
 use crate::oci::tar::{self, Node};
 use crate::oci::{Blob, Digest};
+use crate::rt::http::{certificate_authorities, proxy_env};
 use crate::rt::running::Channel;
 use crate::rt::transcript::Transcript;
-use crate::runtime::docker::LazyEngine;
-use crate::runtime::{ContainerSpec, Network, Volume};
-use crate::source::download::Downloader;
+use crate::runtime::{ContainerSpec, Network, Root, Volume};
+use crate::session::Session;
 use crate::source::lock::{PinRequest, Pins};
 use crate::text::{some_of, without_secrets};
 
 const FOLDER: &str = "/tmp";
-/// Runs pip, in a container.
+/// The script that runs pip in a container.
 pub const WHEELS_PY: &str = include_str!("wheels.py");
 /// Runs `wheels.py`, which is `$1`, with `-s`: a package in root's home is not there for other users.
 const RUN_WHEELS_PY: &str =
     r#"type -P python3 >/dev/null || exit 96; HOME=/tmp exec python3 -s -c "$@""#;
 const NO_PYTHON: i64 = 96;
 
-/// Puts a file system on the engine, and gives its name there and its variables.
-pub type Load<'a> = Box<dyn Fn() -> Result<(String, Env)> + 'a>;
+/// Loads a file system into the runtime, and gives it with its variables.
+pub type Load<'a> = Box<dyn Fn() -> Result<(Root, Env)> + 'a>;
 
 /// A layer's `pip`, with all that decides which files it means.
 pub struct WheelRequest<'a> {
+    pub session: &'a Session,
+    pub pins: &'a Pins,
+    pub task: &'a Task,
+    /// No container may have this host's network.
+    pub is_isolated: bool,
     pub requirements: &'a [String],
     /// The names by which `lock --update` finds the pin.
     pub names: Vec<&'a str>,
@@ -49,45 +52,26 @@ pub struct WheelRequest<'a> {
 }
 
 impl WheelRequest<'_> {
-    fn for_lock(&self) -> Result<PinRequest> {
-        let request = (self.requirements, &self.installed, &self.shipped);
-        PinRequest::new("wheels", some_of(self.requirements, 6), &request)
+    fn what(&self) -> String {
+        some_of(self.requirements, 6)
     }
-}
 
-pub struct Pip {
-    pub pins: Arc<Pins>,
-    pub engine: Arc<LazyEngine>,
-    pub downloader: Arc<Downloader>,
-    /// No container may have this host's network.
-    pub is_isolated: bool,
-}
+    fn lock_request(&self) -> Result<PinRequest> {
+        let identity = (self.requirements, &self.installed, &self.shipped);
+        let current = PinRequest::new("wheels", self.what(), &identity)?;
+        Ok(legacy::wheel_request(self, &current)?.unwrap_or(current))
+    }
 
-impl Pip {
     /// Whether [`Self::pin`] will run pip, for which the layer's parents must have been built.
-    pub fn needs_parents(&self, request: &WheelRequest<'_>) -> Result<bool> {
-        Ok(self
-            .pins
-            .will_resolve(&self.lock_request(request)?, &request.names))
-    }
-
-    /// An older lock pins every dependency, whatever lies beneath. That serves, for a build installs only what it lacks.
-    fn lock_request(&self, request: &WheelRequest<'_>) -> Result<PinRequest> {
-        let current = request.for_lock()?;
-        let older = (request.requirements, &request.installed);
-        let older = PinRequest::new("wheels", &current.what, &older)?;
-        let is_kept = self.pins.has(&older) && !self.pins.is_to_update(&request.names);
-        Ok(if is_kept && !self.pins.has(&current) {
-            older
-        } else {
-            current
-        })
+    pub fn needs_parents(&self) -> Result<bool> {
+        Ok(self.pins.will_resolve(&self.lock_request()?, &self.names))
     }
 
     /// The Python packages that ship beneath the layer, as `wheels.py` reads them.
-    pub fn survey(&self, request: &WheelRequest<'_>) -> Result<Vec<u8>> {
-        let (image, env) = (request.load_shipped_parents)()?;
-        let container = self.engine.get()?.create(&spec(image, env, "survey"))?;
+    pub fn survey(&self) -> Result<Vec<u8>> {
+        let (root, env) = (self.load_shipped_parents)()?;
+        let spec = spec(env, "survey");
+        let container = self.session.runtime()?.create(&root, &spec)?;
         let mut survey = Vec::new();
         let mut transcript = Transcript::default();
         let status = container.start(None).finish(&mut |channel, bytes| {
@@ -97,53 +81,39 @@ impl Pip {
             }
             transcript.write(bytes, |_| ())
         })?;
-        self.engine.discard(container);
+        self.session.runtime.discard(container);
         if status != 0 && status != NO_PYTHON {
-            return Err(
-                Error::build("python3 cannot list the packages beneath the layer")
-                    .at(request.position)
-                    .help("`pip` needs Python 3.8 or later")
-                    .output(&transcript.tail()),
-            );
+            let error = Error::build("python3 cannot list the packages beneath the layer");
+            let error = error.at(self.position).output(&transcript.tail());
+            return Err(error.help("`pip` needs Python 3.8 or later"));
         }
         Ok(survey)
     }
 
-    pub fn pin(&self, request: &WheelRequest<'_>, task: &Task) -> Result<Vec<ArchiveFile>> {
-        let resolve = || {
-            let packages = self.run(request, request.requirements, "resolve", task)?;
+    pub fn pin(&self) -> Result<Vec<ArchiveFile>> {
+        let pin = self.pins.get_or(&self.lock_request()?, &self.names, || {
             Ok(PackagesPin {
-                packages,
+                packages: self.run(self.requirements, "resolve")?,
                 covers_scripts: true,
                 listed: None,
             })
-        };
-        let wheels = self
-            .pins
-            .get_or(&self.lock_request(request)?, &request.names, resolve)?
-            .packages;
+        })?;
+        let wheels = pin.packages;
         // The key has one file for each name, and the names reach pip. An edited lock may not change either.
         let is_sound =
             |pinned: &ArchiveFile| wheel(&pinned.file, pinned.blob()).as_ref() == Some(pinned);
         if !wheels.iter().all(is_sound) || !wheels.iter().map(|wheel| &wheel.name).all_unique() {
-            return Err(Error::input(format!(
-                "{}: the pin for {} is damaged",
-                self.pins.path.display(),
-                some_of(request.requirements, 6)
-            ))
-            .help("run `rocstack lock --update`"));
+            let (lock, what) = (self.pins.path.display(), self.what());
+            let error = Error::input(format!("{lock}: the pin for {what} is damaged"));
+            return Err(error.help("run `rocstack lock --update`"));
         }
         Ok(wheels)
     }
 
-    /// Has pip download those of the pinned `wheels` that the store lacks.
-    pub fn fetch(
-        &self,
-        request: &WheelRequest<'_>,
-        wheels: &[ArchiveFile],
-        task: &Task,
-    ) -> Result<()> {
-        let is_missing = |wheel: &&ArchiveFile| !self.downloader.store.blobs.has(&wheel.blob());
+    /// Has pip download the pinned `wheels` that the store lacks. pip does that itself, so the lock holds no address,
+    /// and an index's login works as it does for pip.
+    pub fn fetch(&self, wheels: &[ArchiveFile]) -> Result<()> {
+        let is_missing = |wheel: &&ArchiveFile| !self.session.store.blobs.has(&wheel.blob());
         let line = |wheel: &ArchiveFile| {
             format!("{}=={} --hash={}", wheel.name, wheel.version, wheel.sha256)
         };
@@ -151,53 +121,42 @@ impl Pip {
         if lines.is_empty() {
             return Ok(());
         }
-        let fetched = self.run(request, &lines, "fetch", task);
-        fetched.map_err(|error| match error.output {
-            Some(_) => Error {
-                message: "pip cannot get the wheels that the lock pins".to_owned(),
-                ..error
+        if let Err(mut error) = self.run(&lines, "fetch") {
+            if error.output.is_some() {
+                error.message = "pip cannot get the wheels that the lock pins".to_owned();
+                let help = "check PIP_INDEX_URL, or take today's with `rocstack lock --update`";
+                error = error.blame(Kind::Environment).help(help);
             }
-            .blame(crate::error::Kind::Environment)
-            .help("check PIP_INDEX_URL, or take today's with `rocstack lock --update`"),
-            None => error,
-        })?;
-        match wheels.iter().find(is_missing) {
-            Some(wheel) => Err(Error::build(format!(
-                "the index's {} is not the one that the lock pins",
-                wheel.file
-            ))),
-            None => Ok(()),
+            return Err(error);
         }
+        if let Some(ArchiveFile { file, .. }) = wheels.iter().find(is_missing) {
+            let message = format!("the index's {file} is not the one that the lock pins");
+            return Err(Error::build(message));
+        }
+        Ok(())
     }
 
     /// Runs `wheels.py` on these lines of a requirements file, and puts the wheels in the store.
-    fn run(
-        &self,
-        request: &WheelRequest<'_>,
-        lines: &[String],
-        mode: &str,
-        task: &Task,
-    ) -> Result<Vec<ArchiveFile>> {
+    fn run(&self, lines: &[String], mode: &str) -> Result<Vec<ArchiveFile>> {
         if self.is_isolated {
             return Err(network_refusal("asking pip"));
         }
-        self.downloader
-            .require_network(&format!("a wheel for {}", some_of(request.requirements, 6)))?;
+        let session = self.session;
+        session.require_network(&format!("a wheel for {}", self.what()))?;
         let settings = PipSettings::from_env(FOLDER)?;
         let survey = match mode {
-            "resolve" => self.survey(request)?,
+            "resolve" => self.survey()?,
             _ => Vec::new(),
         };
-        let (image, mut env) = (request.load_parents)()?;
-        env.extend(proxy_env());
-        env.extend(settings.env.clone());
-        let container = self.engine.get()?.create(&ContainerSpec {
-            // The index is one that this machine can reach, perhaps on its loopback.
-            network: Network::Host,
-            ..spec(image, env, mode)
-        })?;
-        task.phase(Phase::Resolving, "asking pip");
-        container.upload(FOLDER, |tar| {
+        let (root, env) = (self.load_parents)()?;
+        let mut spec = spec(env, mode);
+        spec.env.extend(proxy_env());
+        spec.env.extend(settings.env.clone());
+        // The index is one that this machine can reach, perhaps on its loopback.
+        spec.network = Network::Host;
+        let container = session.runtime()?.create(&root, &spec)?;
+        self.task.phase(Phase::Resolving, "asking pip");
+        container.upload(FOLDER, &|tar| {
             if let Some(authorities) = certificate_authorities() {
                 tar.file("ca.crt", &authorities)?;
             }
@@ -206,52 +165,40 @@ impl Pip {
             tar.file("requirements.txt", lines.join("\n").as_bytes())
         })?;
         let mut transcript = Transcript::default();
-        let status = container
-            .start(None)
-            .finish(&mut |_, bytes| transcript.write(bytes, |_| ()))?;
+        let sink = &mut |_, bytes: &[u8]| transcript.write(bytes, |_| ());
+        let status = container.start(None).finish(sink)?;
         if status != 0 {
-            return Err(failure(status)
-                .at(request.position)
-                .output(&without_secrets(&transcript.tail())));
+            let output = without_secrets(&transcript.tail());
+            return Err(failure(status).at(self.position).output(&output));
         }
 
         let mut wheels = Vec::new();
-        tar::read(
-            container.download(&format!("{FOLDER}/wheels")),
-            |path, entry, content| {
-                if let Node::File { .. } = entry.node {
-                    let blob = self
-                        .downloader
-                        .store
-                        .blobs
-                        .put(|out| Ok(std::io::copy(content, out).map(drop)?))?;
-                    let file = String::from_utf8_lossy(path.name());
-                    wheels.push(wheel(&file, blob).ok_or_else(|| {
-                        Error::build(format!("pip gave {file}, which is not a wheel"))
-                    })?);
-                }
-                Ok(())
-            },
-        )?;
+        let blobs = &session.store.blobs;
+        let archive = container.archive(&format!("{FOLDER}/wheels"))?;
+        tar::read(archive, |path, entry, content| {
+            if let Node::File { .. } = entry.node {
+                let blob = blobs.put(|out| Ok(std::io::copy(content, out).map(drop)?))?;
+                let file = String::from_utf8_lossy(path.name());
+                let no_wheel = || Error::build(format!("pip gave {file}, which is not a wheel"));
+                wheels.push(wheel(&file, blob).ok_or_else(no_wheel)?);
+            }
+            Ok(())
+        })?;
         wheels.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(wheels)
     }
 }
 
-fn spec(image: String, env: Env, mode: &str) -> ContainerSpec {
+fn spec(env: Env, mode: &str) -> ContainerSpec {
     ContainerSpec {
-        image,
-        argv: ["bash", "-c", RUN_WHEELS_PY, "bash", WHEELS_PY, mode]
-            .map(String::from)
-            .into(),
         env,
         workdir: Some(FOLDER.to_owned()),
         volumes: vec![Volume::scratch(FOLDER)],
-        ..Default::default()
+        ..ContainerSpec::bash(&["-c", RUN_WHEELS_PY, "bash", WHEELS_PY, mode])
     }
 }
 
-/// By the statuses of `wheels.py`.
+/// The error for an exit status of `wheels.py`.
 fn failure(status: i64) -> Error {
     match status {
         NO_PYTHON => Error::input("the layer's build has no python3 with pip")
@@ -262,7 +209,7 @@ fn failure(status: i64) -> Error {
     }
 }
 
-/// From a file name such as `typing_extensions-4.12.2-py3-none-any.whl`.
+/// Reads a file name such as `typing_extensions-4.12.2-py3-none-any.whl`.
 fn wheel(file: &str, blob: Blob) -> Option<ArchiveFile> {
     let is_plain = file.starts_with(char::is_alphanumeric)
         && file

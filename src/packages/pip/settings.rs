@@ -18,7 +18,7 @@ const PLAIN: [&str; 8] = [
     "PIP_DEFAULT_TIMEOUT",
     "PIP_TIMEOUT",
 ];
-/// Each of their words is a URL, or a path on this machine.
+/// Variables in which each word is a URL, or a path on this machine.
 const WITH_PATHS: [&str; 2] = ["PIP_FIND_LINKS", "PIP_CONSTRAINT"];
 
 #[derive(Default)]

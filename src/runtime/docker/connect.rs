@@ -1,4 +1,4 @@
-//! Where an engine is. By default it is found as the docker CLI finds it.
+//! Finds an engine as the docker CLI does, and connects to it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::rt;
 use crate::text::without_credentials;
 
 /// Loading or exporting a ROCm image can take this long, and Ctrl-C ends any wait.
-const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const CALL_TIME_LIMIT: Duration = Duration::from_secs(24 * 3600);
 
 const DEFAULT_SOCKET: &str = "unix:///var/run/docker.sock";
 
@@ -23,98 +23,90 @@ pub struct Endpoint {
     pub address: String,
     /// The folder of `ca.pem`, `cert.pem` and `key.pem`.
     certificates: Option<PathBuf>,
+    /// The engine is one of `--hosts`, and not the one that builds.
+    pub is_named_host: bool,
 }
 
 impl Endpoint {
-    /// The one that `DOCKER_HOST` or the Docker context names.
+    /// The engine that `DOCKER_HOST` or the Docker context names.
     pub fn chosen() -> Result<Self> {
-        Ok(match var("DOCKER_HOST") {
-            Some(address) => Self {
+        let (address, certificates) = match var("DOCKER_HOST") {
+            Some(address) => (
                 address,
-                certificates: var("DOCKER_TLS_VERIFY").map(|_| certificate_folder()),
-            },
-            None => context()?.unwrap_or(Self {
-                address: DEFAULT_SOCKET.to_owned(),
-                certificates: None,
-            }),
+                var("DOCKER_TLS_VERIFY").map(|_| certificate_folder()),
+            ),
+            None => context()?.unwrap_or((DEFAULT_SOCKET.to_owned(), None)),
+        };
+        Ok(Self {
+            address,
+            certificates,
+            is_named_host: false,
         })
     }
 
-    /// One of `--hosts`. A bare name means ssh, and `tcp://` means TLS unless `DOCKER_TLS_VERIFY` is 0.
+    /// The engine of one of `--hosts`. A bare name means ssh, and `tcp://` means TLS unless `DOCKER_TLS_VERIFY` is 0.
     pub fn of_host(text: &str) -> Result<Self> {
-        let address = if text.contains("://") {
-            text.to_owned()
-        } else {
-            format!("ssh://{text}")
-        };
-        match address.split_once("://") {
-            Some(("ssh" | "unix", rest)) if !rest.is_empty() => Ok(Self {
-                address,
-                certificates: None,
-            }),
-            Some(("tcp", rest)) if !rest.is_empty() => {
-                let is_plain = var("DOCKER_TLS_VERIFY").is_some_and(|verify| verify == "0");
-                let (host, port) = rest
-                    .rsplit_once(':')
-                    .unwrap_or((rest, if is_plain { "2375" } else { "2376" }));
-                let own = certificate_folder().join(host);
-                let folder = if own.is_dir() {
-                    own
-                } else {
-                    certificate_folder()
-                };
-                Ok(Self {
-                    address: format!("tcp://{host}:{port}"),
-                    certificates: (!is_plain).then_some(folder),
-                })
+        let (address, certificates) = match text.split_once("://").unwrap_or(("ssh", text)) {
+            (scheme @ ("ssh" | "unix"), rest) if !rest.is_empty() => {
+                (format!("{scheme}://{rest}"), None)
             }
-            _ => Err(
-                Error::input(format!("`{}` is not a host", without_credentials(text)))
-                    .help("write NAME, ssh://USER@NAME:PORT, tcp://NAME:PORT or unix:///PATH"),
-            ),
-        }
+            ("tcp", rest) if !rest.is_empty() => {
+                let is_plain = var("DOCKER_TLS_VERIFY").is_some_and(|verify| verify == "0");
+                let default_port = if is_plain { "2375" } else { "2376" };
+                let (host, port) = rest.rsplit_once(':').unwrap_or((rest, default_port));
+                let mut folder = certificate_folder();
+                if folder.join(host).is_dir() {
+                    folder.push(host);
+                }
+                (
+                    format!("tcp://{host}:{port}"),
+                    (!is_plain).then_some(folder),
+                )
+            }
+            _ => {
+                let message = format!("`{}` is not a host", without_credentials(text));
+                return Err(Error::input(message)
+                    .help("write NAME, ssh://USER@NAME:PORT, tcp://NAME:PORT or unix:///PATH"));
+            }
+        };
+        Ok(Self {
+            address,
+            certificates,
+            is_named_host: true,
+        })
     }
 
-    /// Whether it shares this machine's kernel, and so its GPUs.
+    /// Whether the engine shares this machine's kernel, and so its GPUs.
     pub fn is_local(&self) -> bool {
         self.address.starts_with("unix://")
     }
 
     pub(super) fn connect(&self) -> Result<(Docker, Option<Tunnel>)> {
-        let Self {
-            address,
-            certificates,
-        } = self;
+        let (address, certificates) = (&self.address, &self.certificates);
+        let shown = without_credentials(address);
         let tunnel = address
             .strip_prefix("ssh://")
             .map(Tunnel::open)
             .transpose()?;
         let connected = rt::wait(async {
-            let docker = match (
-                &tunnel,
-                certificates
-                    .as_ref()
-                    .filter(|_| address.starts_with("tcp://")),
-            ) {
+            let docker = match (&tunnel, certificates) {
                 (Some(tunnel), _) => {
                     Docker::connect_with_host(&format!("unix://{}", tunnel.socket().display()))
                 }
-                (_, Some(folder)) => {
+                (_, Some(folder)) if address.starts_with("tcp://") => {
                     let [key, cert, ca] =
                         ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
                     Docker::connect_with_ssl(address, &key, &cert, &ca, 0, API_DEFAULT_VERSION)
                 }
                 _ => Docker::connect_with_host(address),
             };
-            // Asking for its version has an engine run three programs, and bollard puts none in a request.
-            let docker = docker?.with_timeout(Duration::from_secs(30));
+            let docker =
+                with_request_hook(docker?, shown.clone()).with_timeout(Duration::from_secs(30));
+            // Use ping, not version negotiation: `/version` is slow, and bollard sends no API version anyway.
             docker.ping().await.map(|_| docker)
         })?;
         let docker = connected
-            .context(format_args!(
-                "cannot reach the container engine at {}",
-                without_credentials(address)
-            ))
+            .context(format_args!("cannot reach the container engine at {shown}"))
             .map_err(|error| match (&tunnel, certificates) {
                 (Some(tunnel), _) => error.output(&tunnel.log()).help(
                     "`ssh HOST docker version` must work there without a password or a question",
@@ -127,8 +119,24 @@ impl Endpoint {
                     "start Docker, join the `docker` group, or point DOCKER_HOST at an engine",
                 ),
             })?;
-        Ok((docker.with_timeout(PATIENCE), tunnel))
+        Ok((docker.with_timeout(CALL_TIME_LIMIT), tunnel))
     }
+}
+
+/// Logs every call, by its path and query only: variables are in a request's body, and logins in its headers.
+fn with_request_hook(docker: Docker, engine: String) -> Docker {
+    docker.with_request_modifier(move |mut request| {
+        let uri = request.uri();
+        tracing::debug!(%engine, query = uri.query(), "{} {}", request.method(), uri.path());
+        // bollard writes a login in plain base64, and an engine ignores any but the URL-safe kind.
+        if let Some(login) = request.headers_mut().get_mut("x-registry-auth")
+            && let Ok(plain) = login.to_str()
+            && let Ok(safe) = plain.replace('+', "-").replace('/', "_").parse()
+        {
+            *login = safe;
+        }
+        request
+    })
 }
 
 fn certificate_folder() -> PathBuf {
@@ -146,7 +154,8 @@ fn config_folder() -> PathBuf {
     )
 }
 
-fn context() -> Result<Option<Endpoint>> {
+/// The address and certificates of the current Docker context, unless that is the default one.
+fn context() -> Result<Option<(String, Option<PathBuf>)>> {
     let folder = config_folder();
     let field = |file: PathBuf, pointer: &str| {
         let json: Value = serde_json::from_slice(&std::fs::read(file).ok()?).ok()?;
@@ -167,8 +176,8 @@ fn context() -> Result<Option<Endpoint>> {
             .help("see `docker context ls`")
     })?;
     let certificates = folder.join("contexts/tls").join(&id).join("docker");
-    Ok(Some(Endpoint {
+    Ok(Some((
         address,
-        certificates: certificates.exists().then_some(certificates),
-    }))
+        certificates.exists().then_some(certificates),
+    )))
 }

@@ -1,79 +1,54 @@
-//! The engine's images: looking at them, loading, pulling, saving, tagging and removing.
+//! The engine's images: looking at them, pulling, saving, tagging and removing.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{
-    CreateImageOptions, ImportImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
+    CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
 use docker_credential::DockerCredential;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::task::JoinHandle;
 
-use super::{Engine, call, filter, found};
+use super::load::{common_layers, latest_tag};
+use super::{ApiError, Engine, call, filter, found};
 use crate::error::{Context, Result};
 use crate::event::Task;
+use crate::image::{self, Image, LayerSource};
 use crate::oci::image::{ImageConfig, parse_env};
+use crate::oci::registry::{self, Reference};
+use crate::oci::tar::{self, Node};
 use crate::rt::{self, Failure, stream};
+use crate::runtime::{HeldImage, Images, Root};
 
-#[derive(Clone, Debug)]
-pub struct EngineImage {
-    /// The config digest on some engines and the manifest digest on others: a handle, no more.
-    pub id: String,
-    tags: Vec<String>,
-    pub repo_digests: Vec<String>,
-    pub architecture: String,
-    pub config: ImageConfig,
-}
+/// Matches the names that every store gives the images that it loads.
+pub const OF_ANY_STORE: &str = "localhost/rocstack/*";
 
-impl EngineImage {
-    /// Whether it has these layers, variables and labels. A name proves nothing, for anyone can move it.
-    pub fn matches(&self, config: &ImageConfig) -> bool {
-        let own = &self.config;
-        own.diff_ids == config.diff_ids && own.env == config.env && own.labels == config.labels
-    }
-
-    pub fn is_tagged(&self, tag: &str) -> bool {
-        self.tags.iter().any(|own| own == tag)
-    }
-
-    fn new(image: ImageInspect) -> Result<Self> {
-        let config = image.config.unwrap_or_default();
-        let layers = image
-            .root_fs
-            .and_then(|root| root.layers)
-            .unwrap_or_default();
-        Ok(Self {
-            id: image.id.unwrap_or_default(),
-            tags: image.repo_tags.unwrap_or_default(),
-            repo_digests: image.repo_digests.unwrap_or_default(),
-            architecture: image.architecture.unwrap_or_default(),
-            config: ImageConfig {
-                diff_ids: layers.iter().map(|id| id.parse()).collect::<Result<_>>()?,
-                env: parse_env(config.env.unwrap_or_default()),
-                labels: config.labels.into_iter().flatten().collect(),
-                ..ImageConfig::default()
-            },
-        })
-    }
-}
+/// An early look is not trusted for longer: too much may have happened on the engine.
+const EARLY_LOOK_LASTS: Duration = Duration::from_secs(1);
 
 /// A question about an image, asked before its answer is needed.
 pub(super) struct EarlyLook {
     name: String,
     asked: Instant,
-    answer: JoinHandle<Result<ImageInspect, bollard::errors::Error>>,
+    answer: JoinHandle<Result<ImageInspect, ApiError>>,
 }
 
-/// After longer, too much may have happened on the engine.
-const EARLY_LOOK_LASTS: Duration = Duration::from_secs(1);
+impl Images for Engine {
+    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource, task: &Task) -> Result<Root> {
+        self.load_once(config, layers, task)?;
+        Ok(Root::Loaded(config.digest()?))
+    }
 
-impl Engine {
-    /// Asks about an image in the background. That takes as long as a look at thousands of files.
-    pub fn look_early(&self, name: String) -> Result<()> {
+    fn deliver(&self, image: &Image, layers: &dyn LayerSource, task: &Task) -> Result<()> {
+        self.load_and_tag(image, layers, task)
+    }
+
+    /// Inspecting an image takes as long as looking at thousands of source files, so both are done at once.
+    fn look_early(&self, recipe_name: &str) -> Result<()> {
+        let name = latest_tag(&image::repository(recipe_name));
         let (docker, image) = (self.docker.clone(), name.clone());
         let answer = rt::runtime()?.spawn(async move { docker.inspect_image(&image).await });
         *rt::lock(&self.early_look) = Some(EarlyLook {
@@ -84,113 +59,38 @@ impl Engine {
         Ok(())
     }
 
-    /// What [`Self::look_early`] has found under this name a moment ago, if anything.
-    pub fn seen_early(&self, name: &str) -> Option<EngineImage> {
-        let look = rt::lock(&self.early_look).take()?;
-        if look.name != name || look.asked.elapsed() > EARLY_LOOK_LASTS {
-            return None;
-        }
-        EngineImage::new(rt::wait(look.answer).ok()?.ok()?.ok()?).ok()
+    fn tag(&self, image: &Image, name: &str) -> Result<()> {
+        self.add_tag(&image.tag, name)
     }
 
-    pub fn image(&self, name: &str) -> Result<Option<EngineImage>> {
+    fn layers_held(&self, config: &ImageConfig) -> Result<usize> {
+        self.layers_held_in(None, config)
+    }
+
+    fn any_root(&self) -> Result<Option<Root>> {
+        let tags = self.tags(Some(OF_ANY_STORE))?;
+        Ok(tags.into_iter().next().map(Root::Named))
+    }
+
+    fn find(&self, name: &str) -> Result<Option<HeldImage>> {
         let image = call(found(self.docker.inspect_image(name)))
             .context(format_args!("looking for the image {name}"))?;
-        image.map(EngineImage::new).transpose()
+        image.map(held_image).transpose()
     }
 
-    /// The tags whose repository matches `pattern`, or all.
-    pub fn tags(&self, pattern: Option<&str>) -> Result<Vec<String>> {
-        let options = ListImagesOptions {
-            filters: pattern.and_then(|pattern| filter("reference", pattern.to_owned())),
-            ..Default::default()
-        };
-        // The containerd store fails a listing during which an image is removed.
-        let list =
-            || call(self.docker.list_images(Some(options.clone()))).map_err(Failure::Passing);
-        let images = rt::retry(list).context("listing images")?;
-        Ok(images
-            .into_iter()
-            .flat_map(|image| image.repo_tags)
-            .filter(|tag| !tag.starts_with('<'))
-            .collect())
-    }
-
-    /// Those of `names` that the engine has whole.
-    pub fn images(&self, names: &[String]) -> Result<Vec<EngineImage>> {
-        let lookups = futures_util::stream::iter(names).map(|name| self.docker.inspect_image(name));
-        let images: Vec<_> = rt::wait(lookups.buffer_unordered(8).collect())?;
-        images.into_iter().flatten().map(EngineImage::new).collect()
-    }
-
-    pub fn load(&self, archive: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<()> {
-        let options = ImportImageOptions {
-            quiet: true,
-            ..Default::default()
-        };
-        let replies: Vec<_> = stream::send(archive, |body| {
-            call(
-                self.docker
-                    .import_image_stream(options, body, None)
-                    .try_collect(),
-            )
-        })?;
-        // The containerd store reports a failed unpack as ordinary output.
-        match replies
-            .into_iter()
-            .filter_map(|reply| reply.stream)
-            .find(|line| line.starts_with("Error"))
-        {
-            Some(line) => Err(super::refusal(&line)),
-            None => Ok(()),
-        }
-    }
-
-    pub fn pull(
-        &self,
-        reference: &str,
-        credential: Option<DockerCredential>,
-        task: &Task,
-    ) -> Result<()> {
-        let credentials = credential.map(|credential| match credential {
-            DockerCredential::IdentityToken(token) => DockerCredentials {
-                identitytoken: Some(token),
-                ..Default::default()
-            },
-            DockerCredential::UsernamePassword(username, password) => DockerCredentials {
-                username: Some(username),
-                password: Some(password),
-                ..Default::default()
-            },
-        });
+    fn pull(&self, reference: &Reference, task: &Task) -> Result<()> {
+        let login = registry::credential(reference)?.map(login);
+        let doing = format!("pulling {}", reference.whole());
         let options = CreateImageOptions {
-            from_image: Some(reference.to_owned()),
+            from_image: Some(reference.whole()),
             ..Default::default()
         };
-        // bollard writes this header in plain base64, and an engine takes anything but the URL-safe kind for no login.
-        let docker = self.docker.clone().with_request_modifier(|mut request| {
-            if let Some(login) = request.headers_mut().get_mut("x-registry-auth")
-                && let Ok(safe) = login
-                    .to_str()
-                    .unwrap_or_default()
-                    .replace('+', "-")
-                    .replace('/', "_")
-                    .parse()
-            {
-                *login = safe;
-            }
-            request
-        });
-        let mut replies = docker
-            .create_image(Some(options), None, credentials)
-            .boxed();
+        let mut replies = self.docker.create_image(Some(options), None, login).boxed();
         let mut downloaded = HashMap::new();
-        task.transfer(format_args!("pulling {reference}"), None);
-        while let Some(reply) =
-            call(replies.try_next()).context(format_args!("pulling {reference}"))?
-        {
-            if let (Some("Downloading"), Some(detail)) =
-                (reply.status.as_deref(), reply.progress_detail)
+        task.transfer(&doing, None);
+        while let Some(reply) = call(replies.try_next()).context(&doing)? {
+            if reply.status.as_deref() == Some("Downloading")
+                && let Some(detail) = reply.progress_detail
             {
                 let now = detail.current.unwrap_or(0).unsigned_abs();
                 task.moved(now.saturating_sub(downloaded.insert(reply.id, now).unwrap_or(0)));
@@ -199,12 +99,72 @@ impl Engine {
         Ok(())
     }
 
-    /// The image as `docker save` writes it.
-    pub fn save(&self, name: &str) -> impl Read + '_ {
-        stream::Reader::new(self.docker.export_image(name))
+    fn save(&self, image: &HeldImage, task: &Task) -> Result<()> {
+        task.transfer("copying the base image from the engine", None);
+        let archive = task.meter(stream::Reader::new(self.docker.export_image(&image.id)));
+        let blobs = &self.store.blobs;
+        tar::read(archive, |_, entry, content| match entry.node {
+            Node::File { .. } => blobs.put_if_layer(content, &image.config.diff_ids),
+            _ => Ok(()),
+        })
+        .context(format_args!("saving {}", image.id))
     }
 
-    pub fn tag(&self, image: &str, name: &str) -> Result<()> {
+    fn unused_images(&self, in_use: &[String], expired: &[String]) -> Result<Vec<String>> {
+        super::unused::tags(self, in_use, expired)
+    }
+
+    fn remove_image(&self, name: &str) -> Result<()> {
+        let options = None::<RemoveImageOptions>;
+        call(found(self.docker.remove_image(name, options, None)))
+            .context(format_args!("removing the image {name}"))?;
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// What [`Images::look_early`] has found under this name a moment ago, if anything.
+    pub(super) fn seen_early(&self, name: &str) -> Option<HeldImage> {
+        let look = rt::lock(&self.early_look).take()?;
+        if look.name != name || look.asked.elapsed() > EARLY_LOOK_LASTS {
+            return None;
+        }
+        held_image(rt::wait(look.answer).ok()?.ok()?.ok()?).ok()
+    }
+
+    /// The tags whose repository matches `pattern`, or all.
+    pub(super) fn tags(&self, pattern: Option<&str>) -> Result<Vec<String>> {
+        let options = ListImagesOptions {
+            filters: pattern.and_then(|pattern| filter("reference", pattern.to_owned())),
+            ..Default::default()
+        };
+        // The containerd store fails a listing during which an image is removed.
+        let list =
+            || call(self.docker.list_images(Some(options.clone()))).map_err(Failure::Passing);
+        let images = rt::retry(list).context("listing images")?;
+        let tags = images.into_iter().flat_map(|image| image.repo_tags);
+        Ok(tags.filter(|tag| !tag.starts_with('<')).collect())
+    }
+
+    /// The images with these names. An image that the engine cannot inspect is left out.
+    pub(super) fn find_all(&self, names: &[String]) -> Result<Vec<HeldImage>> {
+        let lookups = futures_util::stream::iter(names).map(|name| self.docker.inspect_image(name));
+        let images: Vec<_> = rt::wait(lookups.buffer_unordered(8).collect())?;
+        images.into_iter().flatten().map(held_image).collect()
+    }
+
+    /// How many of an image's bottom layers the engine has, in images whose names match `pattern`.
+    pub(super) fn layers_held_in(
+        &self,
+        pattern: Option<&str>,
+        config: &ImageConfig,
+    ) -> Result<usize> {
+        let images = self.find_all(&self.tags(pattern)?)?;
+        let common = |other: &HeldImage| common_layers(config, &other.config.diff_ids);
+        Ok(images.iter().map(common).max().unwrap_or(0))
+    }
+
+    pub(super) fn add_tag(&self, image: &str, name: &str) -> Result<()> {
         let (repo, tag) = name
             .rsplit_once(':')
             .filter(|(_, tag)| !tag.contains('/'))
@@ -215,14 +175,33 @@ impl Engine {
         };
         call(self.docker.tag_image(image, Some(options))).context(format_args!("tagging {name}"))
     }
+}
 
-    /// Removes a tag, and with the last one the image, unless a container uses it.
-    pub fn untag(&self, name: &str) -> Result<()> {
-        let request = self
-            .docker
-            .remove_image(name, None::<RemoveImageOptions>, None);
-        call(found(request))
-            .map(drop)
-            .context(format_args!("removing the image {name}"))
+fn held_image(image: ImageInspect) -> Result<HeldImage> {
+    let config = image.config.unwrap_or_default();
+    let layers = image.root_fs.unwrap_or_default().layers.unwrap_or_default();
+    Ok(HeldImage {
+        id: image.id.unwrap_or_default(),
+        tags: image.repo_tags.unwrap_or_default(),
+        repo_digests: image.repo_digests.unwrap_or_default(),
+        architecture: image.architecture.unwrap_or_default(),
+        config: ImageConfig {
+            diff_ids: layers.iter().map(|id| id.parse()).collect::<Result<_>>()?,
+            env: parse_env(config.env.unwrap_or_default()),
+            labels: config.labels.into_iter().flatten().collect(),
+            ..ImageConfig::default()
+        },
+    })
+}
+
+fn login(credential: DockerCredential) -> DockerCredentials {
+    let mut login = DockerCredentials::default();
+    match credential {
+        DockerCredential::IdentityToken(token) => login.identitytoken = Some(token),
+        DockerCredential::UsernamePassword(username, password) => {
+            login.username = Some(username);
+            login.password = Some(password);
+        }
     }
+    login
 }

@@ -1,5 +1,6 @@
 //! A container's processes: starting them, signalling them, and how they ended.
 
+use std::io::Read;
 use std::time::Duration;
 
 use bollard::container::LogOutput;
@@ -14,16 +15,17 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{EngineContainer, call};
+use super::container::EngineContainer;
+use super::{ApiError, call};
 use crate::error::{Context, Error, Result};
 use crate::rt;
 use crate::rt::running::{Channel, Process, feed};
 use crate::rt::stream::Body;
-use crate::text::printable;
+use crate::runtime::{Container, Runtime};
 
-impl EngineContainer {
-    /// Its first process. A container that removes itself leaves no exit status, and so ends with an error.
-    pub fn start(&self, input: Option<Body>) -> Process {
+impl Container for EngineContainer {
+    /// A container that removes itself leaves no exit status, and so ends with an error.
+    fn start(&self, input: Option<Body>) -> Process {
         let docker = self.engine.docker.clone();
         let id = self.id.clone();
         let removes_itself = self.removes_itself;
@@ -52,11 +54,8 @@ impl EngineContainer {
                 if removes_itself {
                     return Err(Error::environment("its container was stopped"));
                 }
-                let status = match docker
-                    .wait_container(&id, None::<WaitContainerOptions>)
-                    .next()
-                    .await
-                {
+                let mut waiting = docker.wait_container(&id, None::<WaitContainerOptions>);
+                let status = match waiting.next().await {
                     Some(Ok(response)) => Ok(response.status_code),
                     Some(Err(DockerContainerWaitError { code, .. })) => Ok(code),
                     Some(Err(error)) => Err(error.into()),
@@ -68,8 +67,7 @@ impl EngineContainer {
         })
     }
 
-    /// One more process in a running container, with its user, variables and folder.
-    pub fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process {
+    fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process {
         let docker = self.engine.docker.clone();
         let id = self.id.clone();
         Process::new(async move {
@@ -104,33 +102,15 @@ impl EngineContainer {
         })
     }
 
-    /// Runs a container that must succeed, and returns the little that it prints.
-    pub fn output(&self) -> Result<String> {
-        let mut bytes = Vec::new();
-        let status = self.start(None).finish(&mut |_, more| {
-            bytes.extend(more.iter().take((16 << 20) - bytes.len()));
-            Ok(())
-        })?;
-        let text = String::from_utf8_lossy(&bytes).into_owned();
-        if status == 0 {
-            return Ok(text);
-        }
-        let last_line = printable(text.lines().last().unwrap_or_default());
-        Err(
-            Error::environment(format!("its container exited with status {status}"))
-                .output(&last_line),
-        )
-    }
-
-    /// Signals the first process. One that has just ended is no error.
-    pub fn signal(&self, signal: &str) {
+    /// A failure is ignored, for the process may have just ended.
+    fn signal(&self, signal: &str) {
         let options = KillContainerOptions {
             signal: signal.to_owned(),
         };
         let _ = call(self.engine.docker.kill_container(&self.id, Some(options)));
     }
 
-    pub fn resize(&self, rows: u16, columns: u16) {
+    fn resize(&self, rows: u16, columns: u16) {
         let options = ResizeContainerTTYOptions {
             h: rows.into(),
             w: columns.into(),
@@ -138,29 +118,24 @@ impl EngineContainer {
         let _ = call(self.engine.docker.resize_container_tty(&self.id, options));
     }
 
-    /// A `ps` listing of the container's processes, with its heading.
-    pub fn processes(&self) -> Result<Vec<String>> {
+    fn processes(&self) -> Result<Vec<String>> {
         let options = TopOptions {
             ps_args: "-o pid,stat,pcpu,rss,wchan:24,args".to_owned(),
         };
         let top = call(self.engine.docker.top_processes(&self.id, Some(options)))?;
-        Ok(top
+        let rows = top
             .titles
             .into_iter()
-            .chain(top.processes.into_iter().flatten())
-            .map(|row| row.join("  "))
-            .collect())
+            .chain(top.processes.into_iter().flatten());
+        Ok(rows.map(|row| row.join("  ")).collect())
     }
 
-    /// Whether the kernel killed any of the container's processes for want of memory.
-    pub fn ran_out_of_memory(&self) -> Result<bool> {
+    fn ran_out_of_memory(&self) -> Result<bool> {
         if self.removes_itself {
-            // It is running or gone, and so has no end to look up to.
+            // An auto-removed container has no finish time, so query OOM events with no upper bound.
             let mut kills = self.memory_kills("1".to_owned(), None);
-            return Ok(matches!(
-                rt::finish_within(Duration::from_secs(1), kills.next())?,
-                Some(Some(Ok(_)))
-            ));
+            let first = rt::finish_within(Duration::from_secs(1), kills.next())?;
+            return Ok(matches!(first, Some(Some(Ok(_)))));
         }
         let docker = &self.engine.docker;
         let container = call(docker.inspect_container(&self.id, None::<InspectContainerOptions>))?;
@@ -174,42 +149,48 @@ impl EngineContainer {
             (time.as_second() > 0)
                 .then(|| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond()))
         };
-        // Its start can be recorded after its end, if it ended at once.
+        // Use the creation time: a container that ends at once can have a start time after its finish time.
         let (Some(since), Some(until)) = (time(container.created), time(state.finished_at)) else {
             return Ok(false);
         };
         Ok(call(self.memory_kills(since, Some(until)).try_next())?.is_some())
     }
 
+    fn answers(&self) -> bool {
+        self.engine.answers_within(Duration::from_secs(3))
+    }
+
+    fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>> {
+        Ok(Box::new(self.download(path)))
+    }
+
+    fn remove(&mut self) -> Result<()> {
+        self.remove_once()
+    }
+}
+
+impl EngineContainer {
     fn memory_kills(
         &self,
         since: String,
         until: Option<String>,
-    ) -> BoxStream<'_, Result<EventMessage, bollard::errors::Error>> {
+    ) -> BoxStream<'_, Result<EventMessage, ApiError>> {
         let filters = [("container", self.id.as_str()), ("event", "oom")];
-        let filters = Some(
-            filters
-                .into_iter()
-                .map(|(name, value)| (name.to_owned(), vec![value.to_owned()]))
-                .collect(),
-        );
-        self.engine
-            .docker
-            .events(Some(EventsOptions {
-                since: Some(since),
-                until,
-                filters,
-            }))
-            .boxed()
+        let filters = filters.map(|(name, value)| (name.to_owned(), vec![value.to_owned()]));
+        let options = EventsOptions {
+            since: Some(since),
+            until,
+            filters: Some(filters.into()),
+        };
+        self.engine.docker.events(Some(options)).boxed()
     }
 }
 
-fn by_channel(output: Result<LogOutput, bollard::errors::Error>) -> Result<(Channel, Bytes)> {
+fn by_channel(output: Result<LogOutput, ApiError>) -> Result<(Channel, Bytes)> {
     let output = output.context("reading a container's output")?;
-    let channel = if matches!(output, LogOutput::StdErr { .. }) {
-        Channel::Stderr
-    } else {
-        Channel::Stdout
+    let channel = match output {
+        LogOutput::StdErr { .. } => Channel::Stderr,
+        _ => Channel::Stdout,
     };
     Ok((channel, output.into_bytes()))
 }

@@ -8,7 +8,8 @@ use bollard::models::{
     HostConfigLogConfig, Mount, MountType, MountVolumeOptions, ResourcesUlimits,
 };
 
-use crate::runtime::{Bind, ContainerSpec, Device, Network};
+use crate::image::Image;
+use crate::runtime::{ContainerSpec, Device, Network};
 
 impl ContainerSpec {
     fn network_mode(&self) -> Option<String> {
@@ -26,7 +27,11 @@ impl ContainerSpec {
             .filter_map(|(name, limit)| Some((name, limit?)))
     }
 
-    pub(super) fn to_api(&self, labels: HashMap<String, String>) -> ContainerCreateBody {
+    pub(super) fn to_api(
+        &self,
+        image: &str,
+        labels: HashMap<String, String>,
+    ) -> ContainerCreateBody {
         let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
         let for_gpus = |setting: &str| self.gpu_access.then(|| setting.to_owned());
         let volumes = self.volumes.iter().map(|volume| Mount {
@@ -80,23 +85,22 @@ impl ContainerSpec {
                 .or(self.is_admin.then(|| "SYS_ADMIN".to_owned()))
                 .map(|capability| vec![capability]),
             security_opt: for_gpus("seccomp=unconfined").map(|option| vec![option]),
-            // Output is attached to. A second copy of it could fill the engine's disk.
+            // rocstack attaches to the output, and the engine's own copy could fill its disk.
             log_config: Some(HostConfigLogConfig {
                 typ: Some("none".to_owned()),
                 config: None,
             }),
             ..Default::default()
         };
+        let env = self
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
         ContainerCreateBody {
-            image: Some(self.image.clone()),
+            image: Some(image.to_owned()),
             entrypoint: Some(self.argv.iter().take(1).cloned().collect()),
             cmd: Some(self.argv.iter().skip(1).cloned().collect()),
-            env: Some(
-                self.env
-                    .iter()
-                    .map(|(name, value)| format!("{name}={value}"))
-                    .collect(),
-            ),
+            env: Some(env.collect()),
             user: Some(self.user.clone().unwrap_or_else(|| "0:0".to_owned())),
             working_dir: self.workdir.clone(),
             hostname: self.hostname.clone(),
@@ -116,9 +120,9 @@ impl ContainerSpec {
         }
     }
 
-    /// The `docker run` command for a container like this one. Its volumes become tmpfs mounts,
+    /// The `docker run` command for a container like this one. Volumes become tmpfs mounts,
     /// which any user can write to without being prepared. The values of `passed` are left to the shell.
-    pub fn to_docker_run(&self, passed: &[String]) -> Vec<String> {
+    pub(super) fn to_docker_run(&self, image: &Image, passed: &[String]) -> Vec<String> {
         let mut argv: Vec<String> = ["docker", "run", "--rm", "--init"].map(String::from).into();
         let mut flag =
             |name: &str, value: &dyn Display| argv.extend([name.to_owned(), value.to_string()]);
@@ -160,17 +164,10 @@ impl ContainerSpec {
         for volume in &self.volumes {
             flag("--tmpfs", &format_args!("{}:mode=1777", volume.target));
         }
-        for Bind {
-            source,
-            target,
-            read_only,
-        } in &self.binds
-        {
-            let mode = if *read_only { ":ro" } else { "" };
-            flag(
-                "--volume",
-                &format_args!("{}:{target}{mode}", source.display()),
-            );
+        for bind in &self.binds {
+            let (source, target) = (bind.source.display(), &bind.target);
+            let mode = if bind.read_only { ":ro" } else { "" };
+            flag("--volume", &format_args!("{source}:{target}{mode}"));
         }
         for (name, value) in &self.env {
             if passed.contains(name) && std::env::var_os(name).is_some() {
@@ -179,7 +176,10 @@ impl ContainerSpec {
                 flag("--env", &format_args!("{name}={value}"));
             }
         }
-        argv.push(self.image.clone());
+        if !image.config.start.entrypoint.is_empty() {
+            argv.insert(2, "--entrypoint=".to_owned());
+        }
+        argv.push(image.tag.clone());
         argv.extend(self.argv.iter().cloned());
         argv
     }

@@ -57,7 +57,7 @@ impl Tunnel {
         self.0.path().join("engine")
     }
 
-    /// What ssh has had to say.
+    /// The start of ssh's error output.
     pub fn log(&self) -> String {
         let log = std::fs::read(self.0.path().join("log")).unwrap_or_default();
         String::from_utf8_lossy(&log)
@@ -73,7 +73,7 @@ fn serve(client: &UnixStream, folder: &Path, arguments: &[String]) -> Result<(),
     ssh.args(OPTIONS.into_iter().flat_map(|option| ["-o", option]))
         .arg("-S")
         .arg(folder.join("master"));
-    // Its own group, for containers are removed through it after Ctrl-C.
+    // ssh gets its own process group: after Ctrl-C, containers are still removed through it.
     ssh.args(arguments).process_group(0);
     ssh.stdin(OwnedFd::from(client.try_clone()?))
         .stdout(OwnedFd::from(client.try_clone()?));

@@ -2,23 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{WHITEOUT, split};
+use super::WHITEOUT;
+use super::listing::split;
 use crate::error::Result;
 use crate::oci::EntryPath;
 use crate::oci::tar::{Entry, Node};
 
 #[derive(Clone)]
-pub struct Cut {
+pub struct LayerDiff {
     pub written: BTreeSet<EntryPath>,
     /// Every old path counts as gone until the container turns out to have it.
     pub gone: BTreeSet<EntryPath>,
-    /// Each name of a file that has several, after its inode's number.
+    /// The names of hard-linked files, each as `INODE/PATH`.
     pub linked: BTreeSet<EntryPath>,
-    /// Those that the container has turned out to have.
+    /// The folders that the container has turned out to have.
     pub folders: BTreeMap<EntryPath, Entry>,
 }
 
-impl Cut {
+impl LayerDiff {
     /// Notes something that the container has.
     pub fn note(&mut self, path: &EntryPath, entry: &Entry) {
         self.gone.remove(path);
@@ -62,31 +63,31 @@ impl Cut {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use itertools::Itertools;
 
     use super::*;
 
-    fn paths(text: &str) -> BTreeSet<EntryPath> {
+    pub fn paths(text: &str) -> BTreeSet<EntryPath> {
         let path = |word| EntryPath::new(word).unwrap();
         text.split(' ').map(path).collect()
     }
 
     #[test]
     fn a_layer_has_the_folders_above_its_changes_and_only_the_topmost_deletions() {
-        let mut cut = Cut {
+        let mut diff = LayerDiff {
             written: paths("a/b/first a/second new"),
             gone: paths("a c c/d c/d/e c/kept idle"),
             linked: paths("7/a/second 7/a/b/first 7/c/kept"),
             folders: BTreeMap::new(),
         };
         for folder in paths("a a/b c idle new") {
-            cut.note(&folder, &Entry::dir());
+            diff.note(&folder, &Entry::dir());
         }
         for file in paths("a/b/first a/second c/kept") {
-            cut.note(&file, &Entry::file(1));
+            diff.note(&file, &Entry::file(1));
         }
-        let entries = cut.bare_entries().unwrap();
+        let entries = diff.bare_entries().unwrap();
         assert_eq!(entries.keys().join(" "), "a a/b a/second c c/.wh.d new");
         assert_eq!(
             entries[&EntryPath::new("a/second").unwrap()].node,

@@ -1,14 +1,13 @@
 //! Back ends: where containers run. The rest of rocstack knows them only by these traits.
 
-mod engine_allocation;
 mod engines;
 pub mod kubernetes;
 pub mod local;
+mod runtime_allocation;
 mod slurm;
 mod survey;
-mod user_name;
 
-use self::local::Docker;
+use self::local::Local;
 use crate::model::fault::Fault;
 use crate::runtime::Container;
 pub use survey::{Examined, SurveyOptions};
@@ -29,7 +28,7 @@ pub const FAN_OUT: usize = 32;
 /// Opens a back end, if the options ask for it.
 type Opener = fn(&Session, &BackendOptions) -> Result<Option<Box<dyn Backend>>>;
 
-/// Every back end but the default one, [`docker`].
+/// Every back end but the default one, [`local`].
 const BACKENDS: &[Opener] = &[engines::open, slurm::open, kubernetes::open];
 
 #[derive(Clone, Default)]
@@ -54,7 +53,7 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Box<dyn Backe
             return Ok(backend);
         }
     }
-    Ok(Box::new(Docker::new(session, &options.survey)))
+    Ok(Box::new(Local::new(session, &options.survey)))
 }
 
 /// Loads any image that has bash on the back end, and returns its config digest.

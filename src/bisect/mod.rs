@@ -149,7 +149,7 @@ impl Bisection<'_> {
         let backend = self.run.backend;
         // No lock can have the pins of every candidate.
         let mut options = BuildOptions {
-            keeps_lock: true,
+            is_lock_read_only: true,
             policy: Policy::Extend,
             ..self.recipe.clone()
         };

@@ -30,10 +30,10 @@ pub struct LayerRecord {
     pub blob: Blob,
     #[serde(flatten)]
     pub inventory: Inventory,
-    /// A cache told of this layer, and its blob has not been needed yet. That is enough for the
-    /// keys above it, and is how a runner gets by without the compilers.
-    #[serde(default)]
-    pub hollow: bool,
+    /// The record came from a remote cache, and the layer is downloaded on first use. The record is enough
+    /// for the keys above it, which is how a runner gets by without the compilers.
+    #[serde(default, rename = "hollow")]
+    pub is_metadata_only: bool,
 }
 
 impl Record for LayerRecord {

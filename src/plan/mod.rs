@@ -153,8 +153,8 @@ impl Plan {
 
     /// For each step, a digest that is the same in two variants of a recipe if they will share its layer. Unlike
     /// a key, it is known before anything is pinned or built.
-    pub fn likenesses(&self) -> Vec<Digest> {
-        let mut likenesses = vec![Digest::of(""); self.steps.len()];
+    pub fn sharing_keys(&self) -> Vec<Digest> {
+        let mut sharing_keys = vec![Digest::of(""); self.steps.len()];
         for id in self.everything() {
             let Step { layer, parents, .. } = &self.steps[id];
             let sources: Vec<_> = layer
@@ -164,14 +164,14 @@ impl Plan {
                 .collect();
             let parents: Vec<_> = parents
                 .iter()
-                .map(|parent| (likenesses[*parent], &self.steps[*parent].layer.env))
+                .map(|parent| (sharing_keys[*parent], &self.steps[*parent].layer.env))
                 .collect();
-            likenesses[id] = Digest::of(format!(
+            sharing_keys[id] = Digest::of(format!(
                 "{:?}",
                 (&layer.run, &layer.packages, &layer.pip, sources, parents)
             ));
         }
-        likenesses
+        sharing_keys
     }
 
     pub fn source_names(&self) -> BTreeSet<&Name> {

@@ -8,7 +8,7 @@ use super::confine::Confinement;
 use super::portable::Portable;
 use super::{EDITS, LOCK, MANIFEST, RECIPE};
 use crate::bench::cases;
-use crate::builder::{BuildContext, BuildOptions, Builder, Foreign};
+use crate::builder::{BuildContext, BuildOptions, Builder, BundleInputs};
 use crate::error::{Context, Error, Result};
 use crate::format::bundle::{BUNDLE_FILE, BUNDLE_FORMAT, BundleManifest};
 use crate::format::parse_versioned;
@@ -238,7 +238,7 @@ impl Bundle {
         }
         recipe.bench = self.manifest.bench.clone();
 
-        let mut foreign = Foreign {
+        let mut foreign = BundleInputs {
             lock: root.join(LOCK),
             prebuilt: BTreeMap::new(),
         };

@@ -15,7 +15,6 @@ use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::format::output::ReplayOutput;
 use crate::host::Host;
-use crate::image::load::layers_held;
 use crate::image::{Image, LayerSource};
 use crate::launch::argv;
 use crate::model::case::{Case, CaseId, Launch};
@@ -362,7 +361,7 @@ impl LayerSource for LocalLayers<'_> {
     }
 
     fn on_usual_engine(&self) -> Result<usize> {
-        layers_held(self.context.session.engine.get()?, self.config, None)
+        self.context.session.runtime()?.layers_held(self.config)
     }
 }
 

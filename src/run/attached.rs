@@ -108,7 +108,7 @@ pub fn run_in_layer(
             .events
             .note("the layer's script is: bash -euo pipefail /tmp/.rocstack/run");
     }
-    single::supervise(&container, limits, false, io)
+    single::supervise(&*container, limits, false, io)
 }
 
 fn limits(request: &RunRequest) -> Limits {

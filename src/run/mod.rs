@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use crate::backend::{Allocation, Backend, Resources};
 use crate::bench::departures;
 use crate::bench::preflight::{self, PlannedCase};
-use crate::builder::Meanwhile;
+use crate::builder::DuringChecks;
 use crate::error::{Error, Result};
 use crate::host::{Host, rdma};
 use crate::image::Image;
@@ -56,7 +56,11 @@ pub trait ImageSource {
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image>;
 
     /// The same, with work to do beside any checks.
-    fn deliver_with(&mut self, backend: &dyn Backend, _meanwhile: Meanwhile<'_>) -> Result<Image> {
+    fn deliver_with(
+        &mut self,
+        backend: &dyn Backend,
+        _meanwhile: DuringChecks<'_>,
+    ) -> Result<Image> {
         self.deliver(backend)
     }
 

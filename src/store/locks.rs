@@ -120,7 +120,7 @@ impl Owner {
     }
 
     /// Leaves the folder behind, so that a later job removes the containers that this one could not.
-    pub fn leave_trace(&self) {
+    pub fn mark_for_cleanup(&self) {
         self.keep.store(true, std::sync::atomic::Ordering::Relaxed);
     }
 }

@@ -13,7 +13,7 @@ use clap::builder::{StyledStr, Styles};
 use itertools::Itertools;
 
 use crate::backend::SurveyOptions;
-use crate::backend::local::Docker;
+use crate::backend::local::Local;
 use crate::builder::{BuildContext, BuildOptions};
 use crate::error::Result;
 use crate::event::Events;
@@ -74,8 +74,8 @@ impl Global {
     }
 
     /// The back end of a command that only builds.
-    pub fn this_host(&self, session: &Session) -> Docker {
-        Docker::new(session, &self.survey_options())
+    pub fn this_host(&self, session: &Session) -> Local {
+        Local::new(session, &self.survey_options())
     }
 }
 
@@ -216,7 +216,7 @@ impl RecipeFlags {
             },
             ..BuildOptions::default()
         };
-        options.keeps_lock = options.changes_recipe();
+        options.is_lock_read_only = options.changes_recipe();
         options
     }
 }

@@ -203,12 +203,7 @@ impl Export {
         };
         if let Some(folder) = &self.dir {
             builder.repairing(|builder| {
-                let plan = &builder.project.plan;
-                let layers = plan
-                    .image
-                    .iter()
-                    .map(|id| &plan.steps[*id].layer)
-                    .collect_vec();
+                let layers = builder.project.exported_layers();
                 publish::check_export(&layers, folder)?;
                 let (image, file_system) = builder.image()?;
                 publish::export_prefixes(session, &image, &file_system, &layers, folder)
@@ -242,7 +237,7 @@ fn contents<'a>(
     compression: CompressionFlag,
 ) -> Result<Contents<'a>> {
     add_unpinned_packages(builder, layers, &mut image.stack)?;
-    let base = match builder.layers.base.in_registry()? {
+    let base = match builder.base.in_registry()? {
         Some((reference, layers)) => {
             BaseInRegistry::find(&builder.context.session, &reference, layers)?
         }

@@ -129,8 +129,8 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    /// What has to change in the volume. Until [`Self::commit`] the store's record lists no file, so the next build starts
-    /// afresh if this one fails or is stopped: make would take a half-written target for up to date.
+    /// What has to change in the volume. Until [`Self::commit`] the store's record lists no file, so the next build
+    /// starts afresh if this one fails or is stopped: make would take a half-written target for up to date.
     pub fn begin(&mut self) -> Result<Changes> {
         let mut changes = changes(&self.record.files, &self.wanted);
         changes.token = format!("{} {}", self.store.owner()?.name, jiff::Timestamp::now());

@@ -205,7 +205,8 @@ impl Builder {
         self.step(id, &self.task(id)).prepare("shell", spec, None)
     }
 
-    /// A digest that changes whenever anything on this machine that decides the image or its checks does. Nothing is built.
+    /// A digest that changes whenever anything on this machine that decides the image or its checks does. Nothing is
+    /// built.
     pub fn fingerprint(&self) -> Result<Digest> {
         let (recipe, plan) = (&self.project.recipe, &self.project.plan);
         let mut steps = Vec::new();

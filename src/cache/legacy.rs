@@ -6,7 +6,8 @@ use crate::image::inventory;
 use crate::oci::Digest;
 use crate::store::Store;
 
-/// An older inventory misses the gfx targets of compressed device code. Takes it again, once, if the store has its layer.
+/// An older inventory misses the gfx targets of compressed device code. Takes it again, once, if the store has its
+/// layer.
 pub fn update_inventory(store: &Store, key: &Digest, record: &mut LayerRecord) -> Result<()> {
     let is_librccl = |path: &String| path.contains("/librccl.so");
     if !record.inventory.has_read_packed_code

@@ -140,7 +140,8 @@ impl HostFiles {
             .collect()
     }
 
-    /// Reads a runtime's host from a container of any `root` with bash. The host's interfaces are seen only from its own `network`.
+    /// Reads a runtime's host from a container of any `root` with bash. The host's interfaces are seen only from its
+    /// own `network`.
     pub fn through(
         runtime: &dyn Runtime,
         root: &Root,

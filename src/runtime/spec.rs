@@ -10,8 +10,8 @@ pub struct ContainerSpec {
     pub env: Env,
     /// `uid:gid`; root if absent.
     pub user: Option<String>,
-    /// Runs the container as whoever called rocstack, in place of `user`. That user gets a name, can write to the volumes, and
-    /// finds `files` there.
+    /// Runs the container as whoever called rocstack, in place of `user`. That user gets a name, can write to the
+    /// volumes, and finds `files` there.
     pub runs_as_caller: bool,
     pub groups: Vec<u32>,
     pub workdir: Option<String>,

@@ -39,7 +39,8 @@ pub trait Runtime: Images + Volumes + Send + Sync {
 
 /// A runtime's own copies of images, which last between jobs.
 pub trait Images {
-    /// Makes an image ready to run, as the [`Root::Loaded`] of its digest. Only layers that the runtime lacks are fetched.
+    /// Makes an image ready to run, as the [`Root::Loaded`] of its digest. Only layers that the runtime lacks are
+    /// fetched.
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource, task: &Task) -> Result<Root>;
 
     /// Loads an image whose checks have passed, and gives it its tags.

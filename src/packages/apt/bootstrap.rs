@@ -193,7 +193,8 @@ pub fn install(store: &Store, blobs: &[Blob], task: &Task) -> Result<Blob> {
     command.args(["--variant=essential", "--format=tar"]);
     command.args(names.iter().map(|name| format!("--include={name}")));
     if is_old {
-        // An old mmdebstrap may run apt inside the new root, which then needs the repository. It empties /tmp at the end.
+        // An old mmdebstrap may run apt inside the new root, which then needs the repository. It empties /tmp at the
+        // end.
         command.arg(format!("--essential-hook=copy-in {repository} /tmp"));
     }
     command.args(["--", ""]).arg(&archive);

@@ -190,7 +190,8 @@ impl Apt {
         self.run_script(root, spec, &files, task)
     }
 
-    /// The key, source line and priority of each extra repository. A repository with no `url` is a suite of `main_archive`.
+    /// The key, source line and priority of each extra repository. A repository with no `url` is a suite of
+    /// `main_archive`.
     fn repository_files(
         &self,
         root: &AptRoot<'_>,

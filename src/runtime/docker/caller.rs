@@ -48,7 +48,8 @@ pub fn prepare(container: &dyn LocalContainer, spec: &ContainerSpec) -> Result<(
     add_user_name(container, spec)
 }
 
-/// Adds the user to the container's `/etc/passwd` and `/etc/group`. Otherwise `whoami`, ssh and Python's `getuser` fail.
+/// Adds the user to the container's `/etc/passwd` and `/etc/group`. Otherwise `whoami`, ssh and Python's `getuser`
+/// fail.
 fn add_user_name(container: &dyn LocalContainer, spec: &ContainerSpec) -> Result<()> {
     let Some((uid, gid)) = spec.user.as_deref().and_then(|user| user.split_once(':')) else {
         return Ok(());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::confine::Confinement;
 use super::portable::Portable;
 use super::{EDITS, LOCK, MANIFEST, RECIPE};
-use crate::builder::{BuildContext, BuildOptions, Builder, Foreign};
+use crate::builder::{BuildContext, BuildOptions, Builder, BundleInputs};
 use crate::error::{Context, Error, Result};
 use crate::format::bundle::{BUNDLE_FILE, BundleManifest};
 use crate::model::gfx::Targets;
@@ -184,7 +184,7 @@ impl Bundle {
         }
         recipe.bench = self.manifest.bench.clone();
 
-        let mut foreign = Foreign {
+        let mut foreign = BundleInputs {
             lock: root.join(LOCK),
             prebuilt: BTreeMap::new(),
         };

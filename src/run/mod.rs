@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use crate::backend::{Backend, Resources};
 use crate::bench::{place, preflight};
-use crate::builder::Meanwhile;
+use crate::builder::DuringChecks;
 use crate::error::Result;
 use crate::host::Host;
 use crate::image::Image;
@@ -58,7 +58,7 @@ pub trait ImageSource {
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image>;
 
     /// Like [`Self::deliver`], with work to do beside any checks.
-    fn deliver_with(&mut self, backend: &dyn Backend, _meanwhile: Meanwhile<'_>) -> Result<Image> {
+    fn deliver_with(&mut self, backend: &dyn Backend, _during_checks: DuringChecks<'_>) -> Result<Image> {
         self.deliver(backend)
     }
 

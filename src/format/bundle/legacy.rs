@@ -102,7 +102,9 @@ pub fn migrate(manifest: &mut Map<String, Value>) -> Result<()> {
         "cases".into(),
         json!(jobs.iter().map(recorded).collect_vec()),
     );
-    manifest.insert("request".into(), json!(request_for(&jobs, &bench)));
+    if manifest.get("request").is_none_or(Value::is_null) {
+manifest.insert("request".into(), json!(request_for(&jobs, &bench)));
+}
     Ok(())
 }
 

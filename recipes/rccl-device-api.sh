@@ -3,7 +3,7 @@
 # Further arguments go to `rocstack run`, such as: --source rccl=. --source rccl-tests=.
 set -euo pipefail
 
-recipe=${ROCSTACK_RECIPE:-$(dirname "${BASH_SOURCE[0]}")/../recipes/rccl.yaml}
+recipe=${ROCSTACK_RECIPE:-$(dirname "${BASH_SOURCE[0]}")/rccl.yaml}
 flags=(--ranks "${NP:-8}" --timeout "${BENCH_TIMEOUT:-600s}" --kill-after "${BENCH_KILL_AFTER:-30s}")
 
 [[ -z ${CONFIG-} ]] || flags+=(--matrix "$CONFIG")

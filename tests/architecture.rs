@@ -96,7 +96,6 @@ fn files_with(pattern: &str) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "the tree is on its way there"]
 fn a_module_imports_only_what_it_is_allowed() {
     let import = Regex::new(r"\bcrate::(\w+|\{)").unwrap();
     let mut forbidden = BTreeSet::new();
@@ -124,7 +123,6 @@ fn a_module_imports_only_what_it_is_allowed() {
 }
 
 #[test]
-#[ignore = "the tree is on its way there"]
 fn only_the_docker_runtime_knows_docker() {
     let mut outside = files_with(r"\bbollard\b|\bdocker::");
     // `runtime/mod.rs` chooses the runtime.
@@ -149,7 +147,6 @@ fn a_case_is_never_changed() {
 }
 
 #[test]
-#[ignore = "the tree is on its way there"]
 fn contributing_names_every_module() {
     let page = read("CONTRIBUTING.md");
     let modules = MAY_IMPORT.iter().map(|row| row.0);

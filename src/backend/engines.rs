@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::runtime_allocation::RuntimeAllocation;
 use super::survey::{Examined, Machine, Surveyed, any_root, check_runtime};
 use super::{
-    Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, SurveyOptions,
+    Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Need, Probe, SurveyOptions,
 };
 use crate::error::{Context, Error, Result};
 use crate::host::limits::HardLimits;
@@ -39,10 +39,11 @@ struct Remote {
 }
 
 /// Connects at once, so that a host that is away shows before a long build.
-pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
-    let Some(names) = &options.engines else {
-        return Ok(None);
-    };
+pub fn open(
+    session: &Session,
+    names: &[String],
+    options: &BackendOptions,
+) -> Result<impl Backend + use<>> {
     let mut runtimes = Vec::new();
     for name in names {
         let runtime = LazyRuntime::remote(session.store.clone(), name)?;
@@ -61,13 +62,13 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dy
     }
     require_distinct_host_names(&remotes)?;
     let lost = lost.into_iter();
-    Ok(Some(Box::new(Engines {
+    Ok(Engines {
         session: session.clone(),
         options: options.survey.clone(),
         remotes,
         lost: lost.map(|(given, error)| (given, error.message)).collect(),
         hosts: Surveyed::default(),
-    })))
+    })
 }
 
 fn connect(given: &str, runtime: &Arc<LazyRuntime>) -> Result<Remote> {
@@ -97,13 +98,28 @@ fn require_distinct_host_names(remotes: &[Remote]) -> Result<()> {
 impl Engines {
     fn hosts(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Vec<Host>> {
         self.hosts.get_or_read(|| {
-            let root = Root::Loaded(load_probe_image()?);
+            let root = Root::Loaded(load_probe_image(Probe::Base(&|config, layers| {
+                self.load(config, layers)
+            }))?);
             let machines = rt::parallel(&self.remotes, FAN_OUT, |remote| {
                 let machine = self.read(remote, &root, Depth::Run).context(&remote.name)?;
                 Ok((remote.name.clone(), machine))
             })?;
             self.options.cluster(machines)
         })
+    }
+
+    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
+        rt::parallel(
+            &self.remotes,
+            FAN_OUT,
+            |Remote { name, runtime, .. }| {
+                let task = self.session.events.task(short_name(name));
+                let loaded = runtime.get()?.load(config, layers, &task);
+                loaded.inspect_err(|_| task.failed()).context(name)
+            },
+        )?;
+        Ok(())
     }
 
     fn read(&self, remote: &Remote, root: &Root, depth: Depth) -> Result<Machine> {
@@ -126,7 +142,8 @@ impl Backend for Engines {
         load_probe_image: Option<LoadProbeImage<'_>>,
         depth: Depth,
     ) -> Result<Vec<Examined>> {
-        let loaded = load_probe_image.map(|load| load()).transpose()?;
+        let base = Probe::Base(&|config, layers| self.load(config, layers));
+        let loaded = load_probe_image.map(|load| load(base)).transpose()?;
         rt::parallel(&self.remotes, FAN_OUT, |remote| {
             let runtime = remote.runtime.get()?;
             let root = loaded.map_or_else(|| any_root(runtime), |digest| Ok(Root::Loaded(digest)));
@@ -140,17 +157,8 @@ impl Backend for Engines {
         })
     }
 
-    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
-        rt::parallel(
-            &self.remotes,
-            FAN_OUT,
-            |Remote { name, runtime, .. }| {
-                let task = self.session.events.task(short_name(name));
-                let loaded = runtime.get()?.load(config, layers, &task);
-                loaded.inspect_err(|_| task.failed()).context(name)
-            },
-        )?;
-        Ok(())
+    fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
+        self.load(&image.config, layers)
     }
 
     fn lost_hosts(&self) -> Vec<(String, String)> {
@@ -164,8 +172,8 @@ impl Backend for Engines {
         Some(shell_words(["--hosts", &list]))
     }
 
-    fn allocate(&self, image: &Image, _: &Resources<'_>) -> Result<Box<dyn Allocation>> {
-        let hosts = self.hosts(&mut || Ok(image.digest))?;
+    fn allocate(&self, image: &Image, _: &Need<'_>) -> Result<Box<dyn Allocation>> {
+        let hosts = self.hosts(&mut |_| Ok(image.digest))?;
         let runtimes = self.remotes.iter().map(|remote| remote.runtime.clone());
         Ok(RuntimeAllocation::boxed(
             &self.session,

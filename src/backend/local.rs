@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::runtime_allocation::RuntimeAllocation;
 use super::survey::{Examined, Machine, Surveyed, any_root, check_runtime};
-use super::{Allocation, Backend, LoadProbeImage, Resources, SurveyOptions};
+use super::{Allocation, Backend, LoadProbeImage, Need, Probe, SurveyOptions};
 use crate::error::Result;
 use crate::host::limits::HardLimits;
 use crate::host::{Depth, Host, HostFiles, HostInfo};
@@ -50,9 +50,17 @@ impl Local {
         Ok(info)
     }
 
+    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
+        let task = self.session.events.task("base");
+        self.session.runtime()?.load(config, layers, &task)?;
+        Ok(())
+    }
+
     fn hosts(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Vec<Host>> {
         self.hosts.get_or_read(|| {
-            let info = self.read_host(&mut || load_probe_image().map(Root::Loaded), Depth::Run)?;
+            let probe =
+                &mut || load_probe_image(Probe::Base(&|config, layers| self.load(config, layers)));
+            let info = self.read_host(&mut || probe().map(Root::Loaded), Depth::Run)?;
             Ok(vec![self.options.lone_host(info)?])
         })
     }
@@ -71,7 +79,9 @@ impl Backend for Local {
         let held_root = || any_root(self.session.runtime()?);
         // Building an image is the last resort, for a quick look should not wait for that.
         let probe = &mut || match (held_root(), &mut load_probe_image) {
-            (Err(_), Some(load)) => load().map(Root::Loaded),
+            (Err(_), Some(load)) => {
+                load(Probe::Base(&|config, layers| self.load(config, layers))).map(Root::Loaded)
+            }
             (held, _) => held,
         };
         let machine = self.read_host(probe, depth).map(Machine::alone);
@@ -84,14 +94,8 @@ impl Backend for Local {
         }])
     }
 
-    fn is_usual_engine(&self) -> bool {
-        true
-    }
-
-    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
-        let task = self.session.events.task("base");
-        self.session.runtime()?.load(config, layers, &task)?;
-        Ok(())
+    fn expect_image(&self, recipe_name: &str) -> Result<()> {
+        self.session.runtime()?.look_early(recipe_name)
     }
 
     fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
@@ -99,8 +103,12 @@ impl Backend for Local {
         self.session.runtime()?.deliver(image, layers, &task)
     }
 
-    fn allocate(&self, image: &Image, _: &Resources<'_>) -> Result<Box<dyn Allocation>> {
-        let hosts = self.hosts(&mut || Ok(image.digest))?;
+    fn allocate_during_checks(&self, image: &Image) -> Result<Option<Box<dyn Allocation>>> {
+        self.allocate(image, &Need::default()).map(Some)
+    }
+
+    fn allocate(&self, image: &Image, _: &Need<'_>) -> Result<Box<dyn Allocation>> {
+        let hosts = self.hosts(&mut |_| Ok(image.digest))?;
         let runtimes = vec![self.session.runtime.clone()];
         Ok(RuntimeAllocation::boxed(
             &self.session,

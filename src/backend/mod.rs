@@ -25,49 +25,62 @@ use crate::session::Session;
 /// How many hosts are dealt with at once.
 pub const FAN_OUT: usize = 32;
 
-/// Opens a back end, if the options ask for it.
-type Opener = fn(&Session, &BackendOptions) -> Result<Option<Box<dyn Backend>>>;
-
-/// Every back end but the default one, [`local`].
-const BACKENDS: &[Opener] = &[engines::open, slurm::open, kubernetes::open];
+/// The back end that the user has chosen.
+#[derive(Clone, Default)]
+pub enum HostRequest {
+    #[default]
+    Local,
+    /// The addresses of `--hosts`.
+    Engines(Vec<String>),
+    /// With the options for sbatch.
+    Slurm(Vec<String>),
+    Kubernetes(kubernetes::KubeOptions),
+}
 
 #[derive(Clone, Default)]
 pub struct BackendOptions {
-    /// The engines of `--hosts`.
-    pub engines: Option<Vec<String>>,
-    /// One of them that cannot be reached is left out, and is no error.
+    pub hosts: HostRequest,
+    /// A host of `--hosts` that cannot be reached is left out, and is no error.
     pub goes_on_without_lost_hosts: bool,
     /// Nothing may be changed outside this machine.
     pub is_dry_run: bool,
-    /// With `--slurm`, the options for sbatch.
-    pub slurm: Option<Vec<String>>,
-    pub kubernetes: Option<kubernetes::KubeOptions>,
     /// How many hosts a scheduler is asked for.
     pub nodes: Option<u32>,
     pub survey: SurveyOptions,
 }
 
 pub fn open(session: &Session, options: &BackendOptions) -> Result<Box<dyn Backend>> {
-    for open in BACKENDS {
-        if let Some(backend) = open(session, options)? {
-            return Ok(backend);
+    Ok(match &options.hosts {
+        HostRequest::Local => Box::new(Local::new(session, &options.survey)),
+        HostRequest::Engines(names) => Box::new(engines::open(session, names, options)?),
+        HostRequest::Slurm(sbatch_options) => {
+            Box::new(slurm::open(session, sbatch_options, options))
         }
-    }
-    Ok(Box::new(Local::new(session, &options.survey)))
+        HostRequest::Kubernetes(kube) => Box::new(kubernetes::open(session, kube, options)?),
+    })
 }
 
-/// Loads any image that has bash on the back end, and returns its config digest.
-pub type LoadProbeImage<'a> = &'a mut dyn FnMut() -> Result<Digest>;
+/// Gets a back end an image with bash, to read its hosts with. Returns the image's config digest.
+pub type LoadProbeImage<'a> = &'a mut dyn FnMut(Probe<'_>) -> Result<Digest>;
+
+/// How much of an image a back end needs in order to read its hosts.
+#[derive(Clone, Copy)]
+pub enum Probe<'a> {
+    /// The base will do, which saves a build. The function puts it on the hosts.
+    Base(&'a dyn Fn(&ImageConfig, &dyn LayerSource) -> Result<()>),
+    /// Only a whole image will do, through [`Backend::deliver`].
+    Whole,
+}
 
 /// What a run asks of a scheduler.
 #[derive(Clone, Default)]
-pub struct Resources<'a> {
+pub struct Need<'a> {
     /// For the scheduler's queue.
     pub name: String,
     pub hosts: Option<u32>,
-    /// If there are any, it must be these.
+    /// If this is not empty, the run must get these very hosts.
     pub host_names: Vec<String>,
-    /// The most that any case needs on each host.
+    /// The most GPUs that any case needs on each host.
     pub gpus: u32,
     /// The settings of each suite, by its name.
     pub suites: Vec<(&'a str, &'a Settings)>,
@@ -86,7 +99,7 @@ pub trait Backend: Sync {
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>>;
 
     /// Refuses, before the build, what a scheduler would refuse after it.
-    fn admit(&self, _need: &Resources<'_>) -> Result<()> {
+    fn admit(&self, _need: &Need<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -97,26 +110,21 @@ pub trait Backend: Sync {
         depth: Depth,
     ) -> Result<Vec<Examined>>;
 
-    /// Whether [`Self::load`] is of no use, so that even a look at the hosts needs [`Self::deliver`].
-    fn takes_whole_images_only(&self) -> bool {
-        false
+    /// Says that an image of this recipe is about to be built and delivered, so that a slow lookup can start now.
+    fn expect_image(&self, _recipe_name: &str) -> Result<()> {
+        Ok(())
     }
 
-    /// Whether its one host is the engine that builds. [`Self::allocate`] then costs nothing, and needs no delivery.
-    fn is_usual_engine(&self) -> bool {
-        false
-    }
-
-    /// Puts an image where the hosts can run it.
-    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()>;
-
-    /// The same for an image that has passed its checks, and so may get its tag.
-    fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
-        self.load(&image.config, layers)
-    }
+    /// Puts an image that has passed its checks where the hosts can run it.
+    fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()>;
 
     /// Holds hosts for a run of an image that has been delivered.
-    fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>>;
+    fn allocate(&self, image: &Image, need: &Need<'_>) -> Result<Box<dyn Allocation>>;
+
+    /// Hosts that can run an image while the builder still checks it, if they cost nothing to hold.
+    fn allocate_during_checks(&self, _image: &Image) -> Result<Option<Box<dyn Allocation>>> {
+        Ok(None)
+    }
 
     /// The hosts that it has left out because they cannot be reached, each with the reason.
     fn lost_hosts(&self) -> Vec<(String, String)> {
@@ -129,7 +137,7 @@ pub trait Backend: Sync {
     }
 
     /// What [`Self::allocate`] would submit to a scheduler, if anything. A dry run shows it and stops.
-    fn submission(&self, _image: &Image, _need: &Resources<'_>) -> Result<Option<Submission>> {
+    fn submission(&self, _image: &Image, _need: &Need<'_>) -> Result<Option<Submission>> {
         Ok(None)
     }
 }

@@ -3,13 +3,13 @@
 use crate::error::{Error, Result};
 use crate::launch::EMULATOR_DIR;
 use crate::launch::collect::read_archive;
-use crate::model::gfx::{self, Targets};
+use crate::model::gfx::{self, GfxTargets};
 use crate::model::launch::EmulatedGpus;
 use crate::runtime::Container;
 use std::io::Read;
 
 /// The GPUs of a host that has `ranks` ranks, which need `needed` between them.
-pub fn gpus_for(needed: u32, ranks: u32, targets: &Targets) -> Result<EmulatedGpus> {
+pub fn gpus_for(needed: u32, ranks: u32, targets: &GfxTargets) -> Result<EmulatedGpus> {
     let mut allowed = targets.emulated();
     if needed > 0 && allowed.is_empty() {
         let known = if targets.built.is_empty() {

@@ -14,7 +14,7 @@ use crate::judge::programs::rccl::NO_MPI;
 use crate::judge::trace::{self, Traces};
 use crate::launch::collect::{collect_artifacts, collect_folder, read_file};
 use crate::launch::watch::{CORES_DIR, EVIDENCE_DIR};
-use crate::launch::{Finished, LOADER_DIR, LOG_DIR, argv};
+use crate::launch::{FinishedLaunch, LOADER_DIR, LOG_DIR, argv};
 use crate::model::case::PlacedCase;
 use crate::model::judgement::Verdict;
 use crate::model::report::CaseResult;
@@ -26,7 +26,7 @@ use crate::text::secrets::{StreamScrubber, scrub};
 
 pub struct Evidence<'a> {
     pub placed: &'a PlacedCase,
-    pub finished: &'a Finished,
+    pub finished: &'a FinishedLaunch,
     /// The output folder, and the name of this case's folders in it.
     pub out: &'a Path,
     pub stem: &'a str,

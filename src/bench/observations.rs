@@ -16,7 +16,7 @@ use crate::judge::output::RcclLog;
 use crate::judge::stacks::{self, ProcessStacks};
 use crate::launch::collect::read_archive;
 use crate::launch::watch::{self, EVIDENCE_DIR};
-use crate::launch::{Finished, LOG_DIR};
+use crate::launch::{FinishedLaunch, LOG_DIR};
 use crate::model::judgement::Verdict;
 use crate::model::launch::Launch;
 use crate::model::proof::Exception;
@@ -46,7 +46,7 @@ pub struct Observations {
 }
 
 impl Observations {
-    pub fn read(launch: &Launch, finished: &Finished) -> Result<Self> {
+    pub fn read(launch: &Launch, finished: &FinishedLaunch) -> Result<Self> {
         let mut all = Self::default();
         if launch.watch.is_none() {
             return Ok(all);
@@ -194,7 +194,7 @@ fn field(status: &str, name: &str) -> Option<String> {
 /// Visits the lines that RCCL has logged to files, less the INFO lines that only rocstack has asked for.
 pub fn logged_lines(
     launch: &Launch,
-    finished: &Finished,
+    finished: &FinishedLaunch,
     visit: &mut dyn FnMut(&str),
 ) -> Result<()> {
     for each in &finished.containers {

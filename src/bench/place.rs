@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::model::bench::MAX_RANKS;
 use crate::model::case::Case;
-use crate::model::gfx::{self, Targets};
+use crate::model::gfx::{self, GfxTargets};
 use crate::model::host::{Gpu, describe, gfx_targets};
 use crate::model::workload::{Placement, Workload};
 use crate::text::count;
@@ -64,7 +64,7 @@ enum Cause {
 pub fn place(
     workload: &Workload,
     hosts: &[Host],
-    targets: &Targets,
+    targets: &GfxTargets,
 ) -> Result<Placement, Obstacle> {
     if workload.is_emulated && workload.settings.emulate == Some(false) {
         return Err(Obstacle::new(
@@ -214,7 +214,7 @@ fn check_gpus(
     workload: &Workload,
     needed: usize,
     host: &Host,
-    targets: &Targets,
+    targets: &GfxTargets,
 ) -> Result<(), Obstacle> {
     let gpus = &host.selection.gpus;
     if gpus.len() < needed {
@@ -244,7 +244,7 @@ fn check_gpus(
 }
 
 /// Requires device code for all of `gpus`. `needed` is how many the case takes, and only shapes the advice.
-fn require_code(gpus: &[Gpu], needed: usize, targets: &Targets) -> Result<()> {
+fn require_code(gpus: &[Gpu], needed: usize, targets: &GfxTargets) -> Result<()> {
     let Some(Gpu { gfx: missing, .. }) = gpus
         .iter()
         .find(|gpu| gpu.gfx != "unknown" && !targets.can_run_on(&gpu.gfx))

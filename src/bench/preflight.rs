@@ -7,7 +7,7 @@ use crate::image::Image;
 use crate::judge::trace::TRACER;
 use crate::launch::argv::EMULATOR;
 use crate::model::case::Case;
-use crate::model::gfx::Targets;
+use crate::model::gfx::GfxTargets;
 use crate::model::request::RunRequest;
 use crate::model::workload::{Placement, Workload};
 
@@ -15,7 +15,7 @@ use crate::model::workload::{Placement, Workload};
 pub fn plan(
     cases: &[Case],
     hosts: &[Host],
-    targets: &Targets,
+    targets: &GfxTargets,
     strict: bool,
 ) -> Result<Vec<Result<Placement, Obstacle>>> {
     let mut plan = Vec::new();
@@ -103,9 +103,9 @@ mod tests {
             any_host,
             ..Settings::default()
         });
-        let targets = Targets {
+        let targets = GfxTargets {
             built: gfx::listed_in("gfx90a"),
-            ..Targets::default()
+            ..GfxTargets::default()
         };
         match plan(&[case], std::slice::from_ref(host), &targets, false) {
             Ok(planned) => if planned[0].is_err() { "skips" } else { "runs" }.to_owned(),

@@ -19,7 +19,7 @@ use crate::judge::output::{Log, RcclLog};
 use crate::judge::verdict::{self, Observed};
 use crate::judge::{claims, emulation, junit};
 use crate::launch::placement::place_ranks;
-use crate::launch::{self, Finished, Io, argv};
+use crate::launch::{self, FinishedLaunch, Io, argv};
 use crate::model::case::{Case, PlacedCase};
 use crate::model::judgement::Verdict;
 use crate::model::launch::Launch;
@@ -28,8 +28,7 @@ use crate::model::stack::Stack;
 use crate::oci::image::Env;
 use crate::rt;
 use crate::rt::transcript::Transcript;
-use crate::text::secrets;
-use crate::text::shell_words;
+use crate::text::{secrets, shell_words};
 
 pub struct Runner<'a> {
     pub allocation: &'a dyn Allocation,
@@ -75,7 +74,7 @@ impl Recorder<'_> {
     }
 
     /// Adds why the emulator ended a process, if the program kept that from its output.
-    fn add_hidden_stops(&mut self, finished: &Finished) -> Result<()> {
+    fn add_hidden_stops(&mut self, finished: &FinishedLaunch) -> Result<()> {
         for each in &finished.containers {
             if self.log.symptoms.has_gpu_stop() {
                 break;

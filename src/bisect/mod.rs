@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use mark::mark;
-use search::Next;
+use search::NextCandidate;
 
 use crate::bench::event::Listener;
 use crate::builder::{BuildContext, BuildOptions, Builder};
@@ -19,11 +19,11 @@ use crate::oci::Digest;
 use crate::recipe::{GitSource, Origin, Recipe};
 use crate::replay::write_bundle;
 use crate::run::benches::{Benches, Outcome, run_benches};
-use crate::run::image::{Target, load_recipe};
+use crate::run::image::{ImageInput, load_recipe};
 use crate::run::{ImageSource, Run, out_folder, survey};
 use crate::session::Session;
 use crate::source;
-use crate::source::lock::Policy;
+use crate::source::lock::LockPolicy;
 use crate::text::{count, printable};
 
 /// What to vary.
@@ -60,7 +60,7 @@ impl Bisection<'_> {
     pub fn search(&self, listener: Listener<'_>) -> Result<BisectOutput> {
         let Session { store, events, .. } = self.run.session;
         let candidates = self.candidates()?;
-        let mut good_end = self.target(&candidates[0].name)?;
+        let mut good_end = self.input(&candidates[0].name)?;
         let key = self.progress_key(&candidates, &mut good_end)?;
         let folder = out_folder::given_or_new(self.out.as_deref(), good_end.name())?;
         out_folder::set_aside(&folder)?;
@@ -73,7 +73,7 @@ impl Bisection<'_> {
                 .map(|candidate| progress.marks.get(&candidate.name).copied())
                 .collect_vec();
             let index = match search::next(&marks) {
-                Next::Try(index) => index,
+                NextCandidate::Try(index) => index,
                 end => {
                     // Only an interrupted search is carried on: the next one may be of a mended bench.
                     store.records.put(&key, &BisectProgress::default())?;
@@ -146,7 +146,7 @@ impl Bisection<'_> {
         // No lock can have the pins of every candidate.
         let mut options = BuildOptions {
             is_lock_read_only: true,
-            policy: Policy::Extend,
+            policy: LockPolicy::Extend,
             ..self.recipe.clone()
         };
         if let Range::Values { param, .. } = &self.range {
@@ -164,8 +164,8 @@ impl Bisection<'_> {
         Builder::open(self.context, recipe, options, None)
     }
 
-    fn target(&self, candidate: &str) -> Result<Target> {
-        Ok(Target::Recipe(self.builder(candidate)?.into()))
+    fn input(&self, candidate: &str) -> Result<ImageInput> {
+        Ok(ImageInput::Recipe(self.builder(candidate)?.into()))
     }
 
     /// Covers the layer files, local sources, patches and lock that a candidate is built from. It is `None` if
@@ -177,7 +177,7 @@ impl Bisection<'_> {
     }
 
     /// A search carries on only if nothing that could change a mark has changed.
-    fn progress_key(&self, candidates: &[Candidate], good_end: &mut Target) -> Result<Digest> {
+    fn progress_key(&self, candidates: &[Candidate], good_end: &mut ImageInput) -> Result<Digest> {
         let hosts = survey(self.run.backend, good_end)?.unwrap_or_default();
         let (Range::Commits { source: varied, .. } | Range::Values { param: varied, .. }) =
             &self.range;
@@ -233,18 +233,18 @@ impl Bisection<'_> {
         folder: &Path,
         listener: Listener<'_>,
     ) -> Result<Outcome> {
-        let mut target = self.target(candidate)?;
+        let mut input = self.input(candidate)?;
         // A param may change the benches too.
-        let cases = &target.cases(self.run.request)?;
+        let cases = &input.cases(self.run.request)?;
         let folder = Some(folder.join(Name::from_lossy(candidate).as_str()));
-        let outcome = run_benches(self.run, &mut target, Benches::new(cases, folder), listener)?;
-        write_bundle(self.run.session, &outcome, (&target).into());
+        let outcome = run_benches(self.run, &mut input, Benches::new(cases, folder), listener)?;
+        write_bundle(self.run.session, &outcome, (&input).into());
         Ok(outcome)
     }
 }
 
 fn conclude(
-    end: Next,
+    end: NextCandidate,
     candidates: &[Candidate],
     marks: &[Option<Mark>],
     steps: Vec<BisectStep>,
@@ -256,13 +256,13 @@ fn conclude(
         steps,
     };
     output.conclusion = match end {
-        Next::Found(index) => {
+        NextCandidate::Found(index) => {
             let Candidate { name, about } = &candidates[index];
             output.first_bad = Some(name.clone());
             output.suspects.push(name.clone());
             format!("the first bad one is {name} {}", printable(about))
         }
-        Next::Among(range) => {
+        NextCandidate::Among(range) => {
             output.suspects = candidates[range]
                 .iter()
                 .map(|candidate| candidate.name.clone())
@@ -272,14 +272,14 @@ fn conclude(
                 output.suspects.join(", ")
             )
         }
-        Next::WrongEnd(index) if marks[index] == Some(Mark::Skip) => {
+        NextCandidate::WrongEnd(index) if marks[index] == Some(Mark::Skip) => {
             format!(
                 "{}, at one end, could not be judged",
                 candidates[index].name
             )
         }
-        Next::WrongEnd(0) => "the good end is not good, so there is nothing to search".to_owned(),
-        Next::WrongEnd(_) | Next::Try(_) => {
+        NextCandidate::WrongEnd(0) => "the good end is not good, so there is nothing to search".to_owned(),
+        NextCandidate::WrongEnd(_) | NextCandidate::Try(_) => {
             "the bad end is not bad; for a slowdown, add --repeat 5, and for a small one --tolerance".to_owned()
         }
     };

@@ -3,7 +3,7 @@
 use crate::format::records::Mark;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum NextCandidate {
     Try(usize),
     Found(usize),
     /// The first bad one is among these, all but the last of which were skipped.
@@ -13,13 +13,13 @@ pub enum Next {
 }
 
 /// `marks` has one for each candidate, from the good end to the bad one.
-pub fn next(marks: &[Option<Mark>]) -> Next {
+pub fn next(marks: &[Option<Mark>]) -> NextCandidate {
     let last = marks.len().saturating_sub(1);
     for (end, expected) in [(0, Mark::Good), (last, Mark::Bad)] {
         match marks.get(end) {
-            Some(None) => return Next::Try(end),
+            Some(None) => return NextCandidate::Try(end),
             Some(Some(mark)) if *mark == expected => {}
-            _ => return Next::WrongEnd(end),
+            _ => return NextCandidate::WrongEnd(end),
         }
     }
     let bad = marks
@@ -35,9 +35,9 @@ pub fn next(marks: &[Option<Mark>]) -> Next {
         .filter(|index| marks[*index].is_none())
         .collect();
     match open.get(open.len() / 2) {
-        Some(index) => Next::Try(*index),
-        None if bad == good + 1 => Next::Found(bad),
-        None => Next::Among(good + 1..=bad),
+        Some(index) => NextCandidate::Try(*index),
+        None if bad == good + 1 => NextCandidate::Found(bad),
+        None => NextCandidate::Among(good + 1..=bad),
     }
 }
 
@@ -45,11 +45,11 @@ pub fn next(marks: &[Option<Mark>]) -> Next {
 mod tests {
     use super::*;
 
-    fn search(length: usize, truth: impl Fn(usize) -> Mark) -> (Next, usize) {
+    fn search(length: usize, truth: impl Fn(usize) -> Mark) -> (NextCandidate, usize) {
         let mut marks = vec![None; length];
         loop {
             match next(&marks) {
-                Next::Try(index) => marks[index] = Some(truth(index)),
+                NextCandidate::Try(index) => marks[index] = Some(truth(index)),
                 end => return (end, marks.iter().flatten().count()),
             }
         }
@@ -65,7 +65,7 @@ mod tests {
                     Mark::Bad
                 }
             });
-            assert_eq!(end, Next::Found(first_bad));
+            assert_eq!(end, NextCandidate::Found(first_bad));
             assert!(tries <= 8, "{tries} tries for {first_bad}");
         }
     }
@@ -83,13 +83,13 @@ mod tests {
                 }
             }
         };
-        assert_eq!(search(10, truth(3..6)).0, Next::Found(7));
-        assert_eq!(search(10, truth(6..8)).0, Next::Among(6..=8));
+        assert_eq!(search(10, truth(3..6)).0, NextCandidate::Found(7));
+        assert_eq!(search(10, truth(6..8)).0, NextCandidate::Among(6..=8));
     }
 
     #[test]
     fn both_ends_are_checked_first() {
-        assert_eq!(search(10, |_| Mark::Bad), (Next::WrongEnd(0), 1));
-        assert_eq!(search(10, |_| Mark::Good), (Next::WrongEnd(9), 2));
+        assert_eq!(search(10, |_| Mark::Bad), (NextCandidate::WrongEnd(0), 1));
+        assert_eq!(search(10, |_| Mark::Good), (NextCandidate::WrongEnd(9), 2));
     }
 }

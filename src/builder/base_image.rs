@@ -9,7 +9,7 @@ use crate::oci::image::architecture;
 use crate::oci::registry::{self, Reference};
 use crate::rt;
 use crate::runtime::HeldImage;
-use crate::source::lock::{PinRequest, Policy};
+use crate::source::lock::{LockPolicy, PinRequest};
 
 impl BaseLayer {
     pub(super) fn pin_image(&self, name: &str, task: &Task) -> Result<ImagePin> {
@@ -38,7 +38,9 @@ impl BaseLayer {
         let Some(local) = session.runtime()?.find(name)? else {
             return self.pull(name, task);
         };
-        if !matches!(self.project.pins.policy, Policy::Update(_)) || local.repo_digests.is_empty() {
+        if !matches!(self.project.pins.policy, LockPolicy::Update(_))
+            || local.repo_digests.is_empty()
+        {
             return Ok(local);
         }
         // The pull may fail: the containerd store gives a digest even to an image that no registry has.

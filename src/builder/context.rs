@@ -8,7 +8,7 @@ use crate::cache::{CacheLocation, LayerCache, SharedCaches};
 use crate::packages::AptSettings;
 use crate::session::Session;
 use crate::source::download::Downloader;
-use crate::source::lock::Resolved;
+use crate::source::lock::UnlockedPins;
 
 #[derive(Clone)]
 pub struct BuildContext {
@@ -18,7 +18,7 @@ pub struct BuildContext {
     pub(super) apt: Arc<AptSettings>,
     /// One permit for each layer that may be building.
     pub(super) build_slots: Arc<Semaphore>,
-    pub(super) resolved: Arc<Resolved>,
+    pub(super) resolved: Arc<UnlockedPins>,
 }
 
 impl BuildContext {

@@ -44,7 +44,7 @@ impl StepBuild<'_> {
             && builder.context.cache.get(&inputs.key()?)?.is_none()
         {
             inputs.method = Method::Incremental;
-            inputs.version = key::MENDED;
+            inputs.version = key::FIXED_VERSION;
         }
         Ok(inputs)
     }

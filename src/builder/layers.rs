@@ -116,7 +116,7 @@ impl LayerSource for FileSystem {
         })
     }
 
-    fn on_usual_engine(&self) -> Result<usize> {
+    fn held_by_local_runtime(&self) -> Result<usize> {
         let image = self.base.held_image()?;
         Ok(image.map_or(0, |image| image.config.diff_ids.len()))
     }

@@ -14,7 +14,7 @@ use crate::packages::network_refusal;
 use crate::plan::{Plan, Step, StepId};
 use crate::publish::ExportedLayer;
 use crate::recipe::{Origin, Recipe, Source};
-use crate::source::lock::{LockOptions, Pins, Policy};
+use crate::source::lock::{LockOptions, LockPolicy, Pins};
 use crate::text::{secrets, shell_words, without_secrets};
 
 /// How one command departs from the recipe.
@@ -27,7 +27,7 @@ pub struct BuildOptions {
     pub prebuilt: BTreeMap<String, PathBuf>,
     pub is_incremental: bool,
     pub lock: Option<PathBuf>,
-    pub policy: Policy,
+    pub policy: LockPolicy,
     /// New pins are not written to the lock.
     pub is_lock_read_only: bool,
     /// Lets a bundle's recipe have this host's network.

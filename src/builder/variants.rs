@@ -12,7 +12,7 @@ use crate::error::{Error, Result, suggest};
 use crate::model::Name;
 use crate::plan::Plan;
 use crate::recipe::Recipe;
-use crate::source::lock::Policy;
+use crate::source::lock::LockPolicy;
 
 /// How many variants are built at once. Each has a thread for each of its layers.
 pub const AT_ONCE: usize = 8;
@@ -63,7 +63,7 @@ pub fn lock(builders: &mut [Builder]) -> Result<()> {
     let Some(project) = builders.first().map(|first| first.project.clone()) else {
         return Ok(());
     };
-    if let Policy::Update(Some(name)) = &project.options.policy {
+    if let LockPolicy::Update(Some(name)) = &project.options.policy {
         require_pin_name(builders, name)?;
     }
     for builder in builders {

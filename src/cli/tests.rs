@@ -20,7 +20,7 @@ use crate::judge::programs;
 use crate::launch::launch_for;
 use crate::model::bench::Bench;
 use crate::model::case::{Case, PlacedCase};
-use crate::model::gfx::Targets;
+use crate::model::gfx::GfxTargets;
 use crate::model::judgement::{Judgement, Verdict};
 use crate::model::proof::{Proof, ProofResult};
 use crate::model::report::{CaseResult, Report};
@@ -185,7 +185,7 @@ fn hosts(count: usize, gpus: usize) -> Vec<Host> {
 
 /// The cases as `run` has them just before they start, if all can run.
 fn fitted(cases: &[Case], hosts: &[Host]) -> Option<Vec<PlacedCase>> {
-    let plan = preflight::plan(cases, hosts, &Targets::default(), true).ok()?;
+    let plan = preflight::plan(cases, hosts, &GfxTargets::default(), true).ok()?;
     let mut placed = Vec::new();
     for (case, placement) in cases.iter().zip(plan) {
         let placement = placement.ok()?;

@@ -1,4 +1,4 @@
-//! Checks whether this machine can build, and whether a back end's hosts can run a target's benches.
+//! Checks whether this machine can build, and whether a back end's hosts can run an image's benches.
 
 pub mod fleet;
 pub mod host;
@@ -13,19 +13,22 @@ use crate::format::output::{DoctorOutput, HealthCheck};
 use crate::host::{Depth, Host, short_name};
 use crate::model::request::RunRequest;
 use crate::run::ImageSource;
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::session::Session;
 
-/// The suites of `target` are checked too.
+/// The suites of `input` are checked too.
 pub fn examine(
     session: &Session,
     backend: &dyn Backend,
     options: &SurveyOptions,
-    mut target: Option<Target>,
+    mut input: Option<ImageInput>,
     depth: Depth,
 ) -> Result<DoctorOutput> {
-    let examined = match &mut target {
-        Some(target) => backend.examine(Some(&mut || target.load_probe_image(backend)), depth)?,
+    let examined = match &mut input {
+        Some(input) => backend.examine(
+            Some(&mut |probe| input.load_probe_image(backend, probe)),
+            depth,
+        )?,
         None => backend.examine(None, depth)?,
     };
     let mut findings = vec![host::disk(session.store.root())];
@@ -40,8 +43,8 @@ pub fn examine(
         }
         all => check_cluster(all, options, &mut findings)?,
     };
-    if let Some(target) = target.filter(|_| !hosts.is_empty()) {
-        findings.extend(check_suites(&target, &hosts)?);
+    if let Some(input) = input.filter(|_| !hosts.is_empty()) {
+        findings.extend(check_suites(&input, &hosts)?);
     }
     let first = examined.iter().find_map(|host| host.machine.as_ref().ok());
     Ok(DoctorOutput {
@@ -120,15 +123,15 @@ fn check_cluster(
     Ok(hosts.unwrap_or_default())
 }
 
-fn check_suites(target: &Target, hosts: &[Host]) -> Result<Vec<HealthCheck>> {
+fn check_suites(input: &ImageInput, hosts: &[Host]) -> Result<Vec<HealthCheck>> {
     let mut checks = Vec::new();
-    for case in target
+    for case in input
         .cases(&RunRequest::default())?
         .iter()
         .unique_by(|case| &case.id.suite)
     {
         let suite = &case.id.suite;
-        checks.push(match place(&case.asked, hosts, &target.targets()).err() {
+        checks.push(match place(&case.asked, hosts, &input.targets()).err() {
             None => HealthCheck::ok("suite", format!("`{suite}` can run")),
             Some(obstacle) if obstacle.skips(case, false) => {
                 let fix = obstacle.error.help.as_deref().unwrap_or_default();

@@ -217,7 +217,7 @@ pub struct DoctorOutput {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct HealthCheck {
     pub check: &'static str,
-    pub level: Level,
+    pub level: HealthLevel,
     pub message: String,
     pub fix: Option<String>,
     /// The hosts that the finding is about, with `--hosts` or `--slurm`.
@@ -229,7 +229,7 @@ impl HealthCheck {
     pub fn ok(check: &'static str, message: impl Display) -> Self {
         Self {
             check,
-            level: Level::Ok,
+            level: HealthLevel::Ok,
             message: message.to_string(),
             fix: None,
             hosts: Vec::new(),
@@ -238,7 +238,7 @@ impl HealthCheck {
 
     pub fn warning(check: &'static str, message: impl Display, fix: &str) -> Self {
         Self {
-            level: Level::Warning,
+            level: HealthLevel::Warning,
             fix: Some(fix.to_owned()),
             ..Self::ok(check, message)
         }
@@ -246,7 +246,7 @@ impl HealthCheck {
 
     pub fn error(check: &'static str, error: &Error) -> Self {
         Self {
-            level: Level::Error,
+            level: HealthLevel::Error,
             fix: error.help.as_deref().map(String::from),
             ..Self::ok(check, error)
         }
@@ -255,7 +255,7 @@ impl HealthCheck {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub enum HealthLevel {
     Ok,
     Warning,
     Error,

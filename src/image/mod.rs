@@ -68,7 +68,7 @@ pub trait LayerSource: Sync {
     /// Brings the layer into the store.
     fn fetch(&self, diff_id: &Digest) -> Result<Blob>;
     /// How many bottom layers the runtime that builds has, or can pull for itself.
-    fn on_usual_engine(&self) -> Result<usize>;
+    fn held_by_local_runtime(&self) -> Result<usize>;
 
     /// The reference that names exactly this image, if it comes from a registry.
     fn reference(&self) -> Option<String> {

@@ -36,7 +36,7 @@ const CONTROL_DIR: &str = "/rocstack/control";
 const UNWIND_TIME: Duration = Duration::from_secs(60);
 
 /// A launch that is over, whose containers still hold its files.
-pub struct Finished {
+pub struct FinishedLaunch {
     pub exit: Exit,
     /// The containers that can still be reached.
     pub containers: Vec<HostContainer>,
@@ -49,7 +49,7 @@ pub struct HostContainer {
     pub container: Box<dyn Container>,
 }
 
-impl Finished {
+impl FinishedLaunch {
     /// Removes the containers. Unlike dropping them, this reports a failure.
     pub fn remove(mut self) -> Result<Exit> {
         for each in &mut self.containers {
@@ -67,7 +67,7 @@ pub fn run(
     launch: &Launch,
     limits: Limits,
     io: Io<'_>,
-) -> Result<Finished> {
+) -> Result<FinishedLaunch> {
     let hosts = launch.hosts_among(hosts);
     let is_lone_terminal = io.has_terminal && launch.mpirun.is_none() && allocation.has_terminals();
     let mut finished = match hosts {
@@ -75,7 +75,7 @@ pub fn run(
             let container =
                 allocation.create(host, io.attach(spec::container_spec(host, launch)))?;
             let exit = single::supervise(container.as_ref(), limits, launch.watch.is_some(), io)?;
-            Finished {
+            FinishedLaunch {
                 exit,
                 containers: vec![HostContainer {
                     folder: String::new(),

@@ -11,7 +11,7 @@ use crate::model::workload::GpuNeed;
 use crate::text::{TAG_RANK, TAG_STREAM};
 
 /// What `--only-rank` shows of a line: that rank's part, and whatever mpirun itself wrote.
-pub fn shown(only_rank: Option<u32>, line: &str) -> Option<String> {
+pub fn filter_by_rank(only_rank: Option<u32>, line: &str) -> Option<String> {
     static TAG: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(&format!("{TAG_RANK}{TAG_STREAM} ?")).ok());
     let (Some(wanted), Some(tag)) = (only_rank, &*TAG) else {
@@ -80,12 +80,13 @@ mod tests {
     use super::*;
     #[test]
     fn one_ranks_output_keeps_mpiruns_own() {
-        let shown = |line| shown(Some(1), line);
+        let shown = |line| filter_by_rank(Some(1), line);
         assert_eq!(
             shown("[1,1]<stdout>: a[1,0]<stdout>: b[j@1,1]<stderr>:c").as_deref(),
             Some("ac")
         );
         assert_eq!(shown("[1,1]<stdout>:").as_deref(), Some(""));
+        assert_eq!(shown("[1,0][host:7]<stdout>: b"), None);
         assert_eq!(shown("[1,10]<stdout>: b"), None);
         assert_eq!(shown("mpirun noticed").as_deref(), Some("mpirun noticed"));
     }

@@ -12,7 +12,7 @@ pub const EMULATED: [&str; 2] = ["gfx942", "gfx90a"];
 
 /// What is known of a stack's targets. An empty set means that nothing is.
 #[derive(Clone, Debug, Default)]
-pub struct Targets {
+pub struct GfxTargets {
     /// The targets that the stack has device code for.
     pub built: BTreeSet<String>,
     /// The recipe's `gpu_support`.
@@ -21,7 +21,7 @@ pub struct Targets {
     pub is_settable: bool,
 }
 
-impl Targets {
+impl GfxTargets {
     pub fn supports(&self, gfx: &str) -> bool {
         includes(&self.supported, gfx)
     }
@@ -72,8 +72,8 @@ pub fn in_words(targets: &BTreeSet<String>) -> String {
 mod tests {
     use super::*;
 
-    fn targets(built: &str, supported: &str) -> Targets {
-        Targets {
+    fn targets(built: &str, supported: &str) -> GfxTargets {
+        GfxTargets {
             built: listed_in(built),
             supported: listed_in(supported),
             is_settable: true,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::bench::Bench;
 use crate::oci::Blob;
 
-use super::gfx::{GPU_TARGETS, Targets};
+use super::gfx::{GPU_TARGETS, GfxTargets};
 use super::{Prefix, required};
 use crate::oci::Digest;
 
@@ -47,8 +47,8 @@ impl Stack {
         layer.map_or("base", |layer| &layer.name)
     }
 
-    pub fn targets(&self) -> Targets {
-        Targets {
+    pub fn targets(&self) -> GfxTargets {
+        GfxTargets {
             built: self.gfx_targets.clone(),
             supported: self.gpu_support.clone(),
             is_settable: self.params.contains_key(GPU_TARGETS),

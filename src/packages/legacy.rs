@@ -11,7 +11,7 @@ use crate::model::stack::ArchiveFile;
 use crate::oci::EntryPath;
 use crate::oci::tar::Entry;
 use crate::runtime::{CONTROL, ContainerSpec, Volume};
-use crate::source::lock::{PinRequest, Pins, Policy};
+use crate::source::lock::{LockPolicy, PinRequest, Pins};
 
 /// Prints the names of the installed packages, and of all that they and the packages in this folder provide.
 const PRINT_PROVIDED: &str = r"dpkg-query -Wf '${db:Status-Status} ${Package} ${Provides}\n' | grep '^installed ' &&
@@ -45,7 +45,8 @@ impl<'a> OlderPin<'a> {
     /// Whether the files, with what `root` has installed, give each package that is asked for.
     pub fn is_enough(&self, apt: &Apt, root: &AptRoot<'_>, task: &Task) -> Result<bool> {
         let store = &apt.session.store;
-        if self.missing.is_empty() || apt.pins.policy == Policy::Preview || !store.is_writable() {
+        if self.missing.is_empty() || apt.pins.policy == LockPolicy::Preview || !store.is_writable()
+        {
             return Ok(true);
         }
         let debs = apt.download(&self.files, Some(root), task)?;

@@ -20,7 +20,7 @@ pub const VERSION: u32 = 1;
 
 /// Replaces [`VERSION`] for the kinds of layer that were once built wrongly, and may be cached so: a system layer with
 /// a script or with a package that makes a key, and an incremental build.
-pub const MENDED: u32 = VERSION + 1;
+pub const FIXED_VERSION: u32 = VERSION + 1;
 
 /// Debian's packages whose install makes a private key. This only decides which cached layers are built again: a build
 /// leaves out the keys of any package.
@@ -43,7 +43,11 @@ const KEY_MAKERS: [&str; 12] = [
 pub fn inputs_of(layer: &Layer) -> LayerInputs {
     let has_system_script = layer.prefix.is_none() && layer.run.is_some();
     LayerInputs {
-        version: if has_system_script { MENDED } else { VERSION },
+        version: if has_system_script {
+            FIXED_VERSION
+        } else {
+            VERSION
+        },
         platform: format!("linux/{}", architecture()),
         prefix: layer.prefix.clone(),
         run: layer.run.clone(),
@@ -66,7 +70,7 @@ pub fn add_packages(inputs: &mut LayerInputs, files: &[ArchiveFile]) {
     for file in files {
         let mut name = file.name.clone();
         if !file.is_wheel() && KEY_MAKERS.contains(&name.as_str()) {
-            inputs.version = MENDED;
+            inputs.version = FIXED_VERSION;
         }
         while inputs.packages.contains_key(&name) {
             name += &format!(" ({})", file.file);

@@ -60,7 +60,7 @@ pub fn export_prefixes(
         let doing = format!("unpacking {}", layer.name);
         task.transfer(&doing, Some(blob.size));
         let unpacked = unpack(task.meter(blobs.read(&blob)?), &staging.path(), &prefixes);
-        blobs.suspecting(&blob, unpacked).context(doing)?;
+        blobs.check_on_error(&blob, unpacked).context(doing)?;
     }
     fs_err::write(staging.path().join("env.sh"), script(layers, &prefixes))?;
     staging.commit(&folder)?;

@@ -182,7 +182,7 @@ impl LayerSource for Published {
     }
 
     /// The runtime may have the base under any name.
-    fn on_usual_engine(&self) -> Result<usize> {
+    fn held_by_local_runtime(&self) -> Result<usize> {
         self.session.runtime()?.layers_held(&self.config)
     }
 }

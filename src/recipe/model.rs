@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use crate::error::Position;
 use crate::model::bench::Bench;
-use crate::model::gfx::{self, GPU_TARGETS, Targets};
+use crate::model::gfx::{self, GPU_TARGETS, GfxTargets};
 use crate::model::point::Point;
 use crate::model::{Name, Prefix};
 use crate::oci::image::{Env, Start};
@@ -65,9 +65,9 @@ impl Recipe {
     }
 
     /// The gfx targets, as far as they are known before anything is built.
-    pub fn targets(&self) -> Targets {
+    pub fn targets(&self) -> GfxTargets {
         let listed = self.params.get(GPU_TARGETS);
-        Targets {
+        GfxTargets {
             built: listed.map(|list| gfx::listed_in(list)).unwrap_or_default(),
             supported: self.gpu_support.clone(),
             is_settable: listed.is_some(),

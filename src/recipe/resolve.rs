@@ -17,7 +17,7 @@ use super::{bench, layer, parse, pip, written};
 use crate::error::{Error, Result, TextFile, suggest};
 use crate::model::Name;
 use crate::model::bench::Bench;
-use crate::model::gfx::{self, GPU_TARGETS, Targets};
+use crate::model::gfx::{self, GPU_TARGETS, GfxTargets};
 use crate::model::point::Point;
 use crate::oci::image::Start;
 
@@ -206,7 +206,7 @@ fn gpu_support(scope: &Scope<'_>, written: &Option<List>) -> Result<BTreeSet<Str
     Ok(scope.each(written, split)?.into_iter().flatten().collect())
 }
 
-fn refuse_unsupported(targets: &Targets) -> Result<()> {
+fn refuse_unsupported(targets: &GfxTargets) -> Result<()> {
     let mut built = targets.built.iter();
     let Some(target) = built.find(|target| !targets.supports(target)) else {
         return Ok(());

@@ -10,7 +10,7 @@ use super::{EDITS, LOCK, MANIFEST, RECIPE};
 use crate::builder::{BuildContext, BuildOptions, Builder, BundleInputs};
 use crate::error::{Context, Error, Result};
 use crate::format::bundle::{BUNDLE_FILE, BundleManifest};
-use crate::model::gfx::Targets;
+use crate::model::gfx::GfxTargets;
 use crate::model::report::{REPORT_FILE, Report};
 use crate::recipe;
 use crate::rt::file::read_text;
@@ -89,7 +89,7 @@ impl Bundle {
     }
 
     /// Those of the recorded image.
-    pub fn targets(&self) -> Targets {
+    pub fn targets(&self) -> GfxTargets {
         self.report
             .image
             .as_ref()

@@ -52,8 +52,9 @@ pub fn with_flags(manifest: &BundleManifest, flags: &RunRequest) -> Result<Vec<C
                 asked.settings.ranks_per_host = None;
             }
             // Other arguments or ranks may need other GPUs.
-            let has_recorded_args = flags.args.is_none() && request.emulate == manifest.request.emulate;
-if has_recorded_args && !flags.overrides.counts_ranks() {
+            let has_recorded_args =
+                flags.args.is_none() && request.emulate == manifest.request.emulate;
+            if has_recorded_args && !flags.overrides.counts_ranks() {
                 asked.gpu_need = then.gpu_need;
             }
         }

@@ -18,7 +18,7 @@ use crate::oci::{Blob, EntryPath};
 use crate::publish::pushed_references;
 use crate::rt;
 use crate::run::benches::Outcome;
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::session::Session;
 use crate::source::Snapshot;
 use crate::source::gzipped::{gzipped_entries, size_of_entries};
@@ -38,11 +38,11 @@ pub enum ImageOrigin<'a> {
     Bundle(&'a Bundle),
 }
 
-impl<'a> From<&'a Target> for ImageOrigin<'a> {
-    fn from(target: &'a Target) -> Self {
-        match target {
-            Target::Recipe(builder) => Self::Recipe(builder),
-            Target::Published(published) => Self::Published(published.reference()),
+impl<'a> From<&'a ImageInput> for ImageOrigin<'a> {
+    fn from(input: &'a ImageInput) -> Self {
+        match input {
+            ImageInput::Recipe(builder) => Self::Recipe(builder),
+            ImageInput::Published(published) => Self::Published(published.reference()),
         }
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::cases::{departures, recorded_id, with_flags};
 use super::{Bundle, ImageOrigin};
 use crate::analysis::differences;
-use crate::backend::Backend;
+use crate::backend::{Backend, Probe};
 use crate::bench::{cases, preflight};
 use crate::builder::{BuildContext, BuildOptions, Builder};
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::image::{Image, LayerSource};
 use crate::launch::{argv, launch_for};
 use crate::model::bench::{Launcher, Settings};
 use crate::model::case::{Case, CaseId};
-use crate::model::gfx::{GPU_TARGETS, Targets};
+use crate::model::gfx::{GPU_TARGETS, GfxTargets};
 use crate::model::judgement::Verdict;
 use crate::model::report::Report;
 use crate::model::request::{Observe, RunRequest};
@@ -315,11 +315,11 @@ impl ImageSource for Replay {
             .cloned()
     }
 
-    fn targets(&self) -> Targets {
+    fn targets(&self) -> GfxTargets {
         if self.options.set.is_empty() {
             self.bundle.targets()
         } else {
-            Targets::default()
+            GfxTargets::default()
         }
     }
 
@@ -329,7 +329,7 @@ impl ImageSource for Replay {
     }
 
     /// The hosts' targets are not known yet, so the recorded ones serve.
-    fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
+    fn load_probe_image(&mut self, backend: &dyn Backend, _: Probe<'_>) -> Result<Digest> {
         let recorded = self.bundle.targets().built.iter().join(",");
         Ok(self.find_or_build(backend, || Ok(recorded))?.digest)
     }
@@ -348,7 +348,7 @@ impl LocalLayers<'_> {
             .diff_ids
             .iter()
             .rposition(|diff_id| self.size(diff_id).is_none());
-        last_missing.is_none_or(|index| self.on_usual_engine().is_ok_and(|held| index < held))
+        last_missing.is_none_or(|index| self.held_by_local_runtime().is_ok_and(|held| index < held))
     }
 }
 
@@ -367,7 +367,7 @@ impl LayerSource for LocalLayers<'_> {
         blob.ok_or_else(|| Error::environment(format!("the store has no layer {diff_id}")))
     }
 
-    fn on_usual_engine(&self) -> Result<usize> {
+    fn held_by_local_runtime(&self) -> Result<usize> {
         self.context.session.runtime()?.layers_held(self.config)
     }
 }

@@ -87,7 +87,7 @@ pub fn send(
         if is_certificate {
             Failure::Final(error.blame(Kind::Untrusted))
         } else {
-            Failure::Passing(error)
+            Failure::Retryable(error)
         }
     })
 }
@@ -121,7 +121,7 @@ pub fn bytes(response: Response, limit: u64) -> Result<Vec<u8>, Failure> {
     body(response)?
         .take(limit)
         .read_to_end(&mut bytes)
-        .map_err(|error| Failure::Passing(error.into()))?;
+        .map_err(|error| Failure::Retryable(error.into()))?;
     Ok(bytes)
 }
 
@@ -139,7 +139,7 @@ pub fn failure(response: &Response, error: Error) -> Failure {
             Failure::Later(error, wait.as_secs().try_into().unwrap_or(u32::MAX))
         }
         (501, _) => Failure::Final(error),
-        (408 | 429 | 500.., _) => Failure::Passing(error),
+        (408 | 429 | 500.., _) => Failure::Retryable(error),
         (404 | 410, _) => Failure::Final(error.blame(Kind::Missing)),
         _ => Failure::Final(error),
     }

@@ -26,7 +26,7 @@ pub fn silence_limit() -> Result<Duration> {
 /// How an attempt failed.
 pub enum Failure {
     /// Trying again may help.
-    Passing(Error),
+    Retryable(Error),
     /// The server has asked for a wait of this many seconds.
     Later(Error, u32),
     Final(Error),
@@ -36,7 +36,7 @@ impl<E: Into<Error>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error = error.into();
         match error.kind {
-            Kind::Transient | Kind::Stalled => Self::Passing(error),
+            Kind::Transient | Kind::Stalled => Self::Retryable(error),
             _ => Self::Final(error),
         }
     }
@@ -44,14 +44,14 @@ impl<E: Into<Error>> From<E> for Failure {
 
 impl Failure {
     pub fn error(&self) -> &Error {
-        let (Self::Passing(error) | Self::Later(error, _) | Self::Final(error)) = self;
+        let (Self::Retryable(error) | Self::Later(error, _) | Self::Final(error)) = self;
         error
     }
 
     /// Changes the error, and keeps whether and when to retry.
     pub fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
         match self {
-            Self::Passing(error) => Self::Passing(change(error)),
+            Self::Retryable(error) => Self::Retryable(change(error)),
             Self::Later(error, wait) => Self::Later(change(error), wait),
             Self::Final(error) => Self::Final(change(error)),
         }
@@ -89,13 +89,13 @@ impl RetryPolicy {
                 Ok(wait)
             }
             // A stall has already cost the whole silence limit, so it is retried only once.
-            Failure::Passing(error)
+            Failure::Retryable(error)
                 if error.kind == Kind::Stalled
                     && std::mem::replace(&mut self.has_stalled, true) =>
             {
                 Err(error)
             }
-            Failure::Passing(error) => {
+            Failure::Retryable(error) => {
                 self.tries += 1;
                 PAUSES.get(self.tries - 1).copied().ok_or(error)
             }
@@ -130,7 +130,7 @@ mod tests {
     fn every_kind_of_failure_runs_out_of_tries() {
         let error = || Error::environment("no");
         let later = |seconds| pauses(|| Failure::Later(error(), seconds));
-        assert_eq!(pauses(|| Failure::Passing(error())), [0.25, 1.0, 4.0]);
+        assert_eq!(pauses(|| Failure::Retryable(error())), [0.25, 1.0, 4.0]);
         assert_eq!(pauses(|| error().blame(Kind::Stalled).into()), [0.25]);
         assert!(pauses(|| error().into()).is_empty());
         assert_eq!(later(120), [120.0, 120.0]);

@@ -12,11 +12,11 @@ use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::host::Host;
-use crate::launch::placement::{place_ranks, shown};
+use crate::launch::placement::{filter_by_rank, place_ranks};
 use crate::launch::{self, Io, argv, launch_for, single};
 use crate::model::bench::{Launcher, Settings};
 use crate::model::exit::Exit;
-use crate::model::gfx::Targets;
+use crate::model::gfx::GfxTargets;
 use crate::model::launch::{Launch, Limits};
 use crate::model::request::RunRequest;
 use crate::model::workload::{GpuNeed, Placement, Workload};
@@ -100,12 +100,12 @@ pub fn run_attached(
     Ok(exit)
 }
 
-fn place_command(command: &Workload, hosts: &[Host], targets: &Targets) -> Result<Placement> {
+fn place_command(command: &Workload, hosts: &[Host], targets: &GfxTargets) -> Result<Placement> {
     // Real GPUs are passed whatever code the stack has, for the command may bring its own.
     let targets = if command.is_emulated {
         targets
     } else {
-        &Targets::default()
+        &GfxTargets::default()
     };
     let placement = place::place(command, hosts, targets).map_err(|obstacle| *obstacle.error)?;
     if !command.is_emulated {
@@ -200,7 +200,7 @@ fn relay_one_rank(run: Run<'_>, allocation: &dyn Allocation, launch: &Launch) ->
     let mut log = Transcript::to_file(&path)?;
     let mut lines = [Lines::default(), Lines::default()];
     let show = |channel, line: &str| {
-        if let Some(line) = shown(request.observe.only_rank, line) {
+        if let Some(line) = filter_by_rank(request.observe.only_rank, line) {
             let _ = stdio::offer(channel, format!("{line}\n").as_bytes());
         }
     };

@@ -122,7 +122,7 @@ pub fn add_baselines(
 ) -> Result<()> {
     let is_pooled = is_folder_of_runs(path);
     let mut reports = if is_pooled {
-        let recipe = all.first().map_or("", |first| first.target.name());
+        let recipe = all.first().map_or("", |first| first.input.name());
         baseline::pool(&distinct_runs(&[path.to_owned()]), recipe, |earlier| {
             read_reports(earlier).unwrap_or_else(|error| {
                 run.session
@@ -136,12 +136,12 @@ pub fn add_baselines(
     };
     let is_alone = all.len() == 1 && !is_sharded;
     for Variant {
-        target,
+        input,
         cases,
         baseline,
     } in all
     {
-        let mut earlier = baseline::take_variant(&mut reports, &target.variant(), is_alone);
+        let mut earlier = baseline::take_variant(&mut reports, &input.variant(), is_alone);
         if run.request.select.is_partial() || is_sharded || is_pooled {
             let ids: HashSet<CaseId> = cases.iter().map(|case| case.id.clone()).collect();
             for report in &mut earlier {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Run;
-use crate::backend::{Allocation, Resources};
+use crate::backend::{Allocation, Need};
 use crate::bench::departures;
 use crate::error::{Error, Result};
 use crate::host::lease::Lease;
@@ -29,7 +29,7 @@ pub struct Held<'a> {
 
 impl<'a> Run<'a> {
     /// Waits for hosts that can run `image`, which has been delivered.
-    pub fn hold(self, image: &'a Image, need: &Resources<'_>) -> Result<Held<'a>> {
+    pub fn hold(self, image: &'a Image, need: &Need<'_>) -> Result<Held<'a>> {
         Ok(Held {
             run: self,
             image,

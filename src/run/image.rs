@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::ImageSource;
 use super::benches::cases_of;
-use crate::backend::Backend;
+use crate::backend::{Backend, Probe};
 use crate::bench::{cases, preflight};
 use crate::builder::{BuildContext, BuildOptions, Builder, DuringChecks, public_variant, variants};
 use crate::error::{Context, Error, Result};
@@ -14,7 +14,7 @@ use crate::image::{Image, LayerSource};
 use crate::judge::programs;
 use crate::model::bench::Bench;
 use crate::model::case::Case;
-use crate::model::gfx::Targets;
+use crate::model::gfx::GfxTargets;
 use crate::model::point::Point;
 use crate::model::report::Report;
 use crate::model::request::RunRequest;
@@ -24,12 +24,12 @@ use crate::publish::Published;
 use crate::recipe::{self, LoadOptions, Recipe};
 use crate::rt::process;
 
-pub enum Target {
+pub enum ImageInput {
     Recipe(Box<Builder>),
     Published(Box<Published>),
 }
 
-impl Target {
+impl ImageInput {
     /// Opens what `options.path` names. If that has a matrix, `--set` must have left one variant.
     pub fn open(
         context: &BuildContext,
@@ -42,7 +42,7 @@ impl Target {
         })
     }
 
-    /// Opens what `options.path` names, with a target for each variant.
+    /// Opens what `options.path` names, once for each variant.
     pub fn open_all(
         context: &BuildContext,
         backend: &dyn Backend,
@@ -91,7 +91,7 @@ impl Target {
     }
 }
 
-impl ImageSource for Target {
+impl ImageSource for ImageInput {
     fn describe(&self, report: &mut Report) {
         let Self::Recipe(builder) = self else { return };
         let path = &builder.project.recipe.path;
@@ -119,7 +119,7 @@ impl ImageSource for Target {
         }
     }
 
-    fn targets(&self) -> Targets {
+    fn targets(&self) -> GfxTargets {
         match self {
             Self::Recipe(builder) => builder.project.recipe.targets(),
             Self::Published(published) => published.stack.targets(),
@@ -141,12 +141,10 @@ impl ImageSource for Target {
         }
     }
 
-    fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
+    fn load_probe_image(&mut self, backend: &dyn Backend, probe: Probe<'_>) -> Result<Digest> {
         match self {
-            Self::Recipe(builder) if !backend.takes_whole_images_only() => {
-                load_base(builder, backend)
-            }
-            _ => Ok(self.deliver(backend)?.digest),
+            Self::Recipe(builder) => load_probe_image(builder, backend, probe),
+            Self::Published(published) => Ok(deliver_published(published, backend)?.digest),
         }
     }
 }
@@ -235,12 +233,12 @@ pub fn load_recipe(
         Ok::<_, Error>(recipe)
     };
     // A remote host is read from the recipe's base, which no gfx target changes.
-    let load_probe_image = || {
+    let load_base = |probe: Probe<'_>| {
         let without_targets = load(&|| Ok(String::new()))?;
         let mut builder = Builder::open(context, without_targets, options.clone(), None)?;
-        load_base(&mut builder, backend)
+        load_probe_image(&mut builder, backend, probe)
     };
-    load(&|| auto_targets(backend.survey(&mut &load_probe_image)?))
+    load(&|| auto_targets(backend.survey(&mut &load_base)?))
 }
 
 /// The gfx targets of the hosts that a survey has found.
@@ -263,10 +261,7 @@ fn build_with(
     backend: &dyn Backend,
     during_checks: DuringChecks<'_>,
 ) -> Result<Image> {
-    if backend.is_usual_engine() {
-        let runtime = builder.context.session.runtime()?;
-        runtime.look_early(builder.project.recipe.name.as_str())?;
-    }
+    backend.expect_image(builder.project.recipe.name.as_str())?;
     builder.repairing(|builder| {
         let (image, layers) = builder.image_with(during_checks)?;
         backend.deliver(&image, &layers)?;
@@ -280,10 +275,17 @@ pub fn deliver_published(published: &Published, backend: &dyn Backend) -> Result
     Ok(image)
 }
 
-fn load_base(builder: &mut Builder, backend: &dyn Backend) -> Result<Digest> {
+fn load_probe_image(
+    builder: &mut Builder,
+    backend: &dyn Backend,
+    probe: Probe<'_>,
+) -> Result<Digest> {
+    let Probe::Base(load) = probe else {
+        return Ok(build_and_deliver(builder, backend)?.digest);
+    };
     builder.repairing(|builder| {
         let base = builder.file_system(&[])?;
-        backend.load(&base.config(), &base)?;
+        load(&base.config(), &base)?;
         base.config().digest()
     })
 }

@@ -15,7 +15,7 @@ pub mod variants;
 
 use itertools::Itertools;
 
-use crate::backend::{Backend, Resources};
+use crate::backend::{Backend, Need, Probe};
 use crate::bench::{place, preflight};
 use crate::builder::DuringChecks;
 use crate::error::Result;
@@ -24,7 +24,7 @@ use crate::image::Image;
 use crate::launch::facts::FactFinder;
 use crate::launch::launch_for;
 use crate::model::case::Case;
-use crate::model::gfx::Targets;
+use crate::model::gfx::GfxTargets;
 use crate::model::report::Report;
 use crate::model::request::RunRequest;
 use crate::model::workload::{Placement, Workload};
@@ -49,7 +49,7 @@ pub trait ImageSource {
     fn describe(&self, report: &mut Report);
 
     /// Its gfx targets, as far as they are known before anything is built or pulled.
-    fn targets(&self) -> Targets;
+    fn targets(&self) -> GfxTargets;
 
     /// The image's reference, if a registry is known to have it.
     fn published(&self) -> Option<String>;
@@ -58,24 +58,26 @@ pub trait ImageSource {
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image>;
 
     /// Like [`Self::deliver`], with work to do beside any checks.
-    fn deliver_with(&mut self, backend: &dyn Backend, _during_checks: DuringChecks<'_>) -> Result<Image> {
+    fn deliver_with(
+        &mut self,
+        backend: &dyn Backend,
+        _during_checks: DuringChecks<'_>,
+    ) -> Result<Image> {
         self.deliver(backend)
     }
 
     /// Loads as little of it as will do for reading the hosts, and returns the digest of that.
-    fn load_probe_image(&mut self, backend: &dyn Backend) -> Result<Digest> {
-        Ok(self.deliver(backend)?.digest)
-    }
+    fn load_probe_image(&mut self, backend: &dyn Backend, probe: Probe<'_>) -> Result<Digest>;
 }
 
 /// The back end's hosts, unless a scheduler has yet to choose them.
 pub fn survey(backend: &dyn Backend, source: &mut dyn ImageSource) -> Result<Option<Vec<Host>>> {
-    backend.survey(&mut || source.load_probe_image(backend))
+    backend.survey(&mut |probe| source.load_probe_image(backend, probe))
 }
 
 impl Run<'_> {
     /// What `cases` ask of a scheduler.
-    pub fn need_of_cases<'a>(self, source: &dyn ImageSource, cases: &'a [Case]) -> Resources<'a> {
+    pub fn need_of_cases<'a>(self, source: &dyn ImageSource, cases: &'a [Case]) -> Need<'a> {
         let named = cases
             .iter()
             .map(|case| (case.id.suite.as_str(), &*case.asked));
@@ -83,11 +85,7 @@ impl Run<'_> {
     }
 
     /// What `workloads`, each with its suite's name, ask of a scheduler.
-    fn need<'a>(
-        self,
-        source: &dyn ImageSource,
-        workloads: &[(&'a str, &'a Workload)],
-    ) -> Resources<'a> {
+    fn need<'a>(self, source: &dyn ImageSource, workloads: &[(&'a str, &'a Workload)]) -> Need<'a> {
         let implied = workloads
             .iter()
             .filter_map(|(_, each)| each.implied_hosts());
@@ -95,7 +93,7 @@ impl Run<'_> {
         let gpus = workloads
             .iter()
             .map(|(_, each)| place::gpus_to_request(each, hosts.unwrap_or(1)));
-        Resources {
+        Need {
             name: source.name().to_owned(),
             hosts,
             gpus: gpus.max().unwrap_or(0),
@@ -134,8 +132,9 @@ impl Run<'_> {
     /// Has the store remember what a workload finds in an image that is still being checked.
     fn learn_facts(self, image: &Image, workload: &Workload) -> Result<()> {
         let launch = launch_for(workload, &Placement::nominal(workload), &image.config.env);
-        if launch.mounts.is_empty() && self.backend.is_usual_engine() {
-            let allocation = self.backend.allocate(image, &Resources::default())?;
+        if launch.mounts.is_empty()
+            && let Some(allocation) = self.backend.allocate_during_checks(image)?
+        {
             FactFinder::new(&self.session.store, image.digest)
                 .facts_for(allocation.as_ref(), &launch)?;
         }

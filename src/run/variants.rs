@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use super::benches::{Benches, Outcome, new_report, run_benches};
 use super::files::{ReportFiles, VARIANTS_FOLDER, write_matrix_report};
-use super::image::Target;
+use super::image::ImageInput;
 use super::{ImageSource, Run, out_folder, survey};
 use crate::bench::cases;
 use crate::bench::event::{Listener, RunEvent};
@@ -23,26 +23,26 @@ use crate::rt;
 
 /// One image, and what is to run in it.
 pub struct Variant {
-    pub target: Target,
+    pub input: ImageInput,
     pub cases: Vec<Case>,
     /// An earlier run that this one may not be slower than.
     pub baseline: Option<Vec<Report>>,
 }
 
-/// The cases of each target. One that the shard leaves none of is dropped, and so never built.
+/// The cases of each input. One that the shard leaves none of is dropped, and so never built.
 pub fn choose_cases(
-    targets: Vec<Target>,
+    inputs: Vec<ImageInput>,
     request: &RunRequest,
     mut shard: Option<Shard>,
 ) -> Result<Vec<Variant>> {
     /// In all variants together.
     const MAX_CASES: usize = 50_000;
-    let are_several = targets.len() > 1;
+    let are_several = inputs.len() > 1;
     let mut variants = Vec::new();
     let mut total = 0;
     let mut weight = 0;
-    for target in targets {
-        let mut cases = target.cases(request)?;
+    for input in inputs {
+        let mut cases = input.cases(request)?;
         total += cases.len();
         if are_several && total > MAX_CASES {
             return Err(Error::input(format!(
@@ -57,7 +57,7 @@ pub fn choose_cases(
         cases::check_weight(weight)?;
         if !cases.is_empty() {
             variants.push(Variant {
-                target,
+                input,
                 cases,
                 baseline: None,
             });
@@ -80,11 +80,11 @@ pub struct MatrixRun<'a> {
     variants: Vec<Variant>,
     /// Each variant's image, where there are several to build ahead.
     images: Vec<Result<Image>>,
-    pub results: Results,
+    pub results: RunResults,
 }
 
 /// What a run has come to so far.
-pub struct Results {
+pub struct RunResults {
     pub folder: PathBuf,
     /// There is no matrix, so the one variant has the output folder to itself.
     pub is_flat: bool,
@@ -99,16 +99,16 @@ impl<'a> MatrixRun<'a> {
     pub fn begin(run: Run<'a>, mut variants: Vec<Variant>, out: Option<&Path>) -> Result<Self> {
         let first = variants.first_mut().ok_or_else(empty_shard)?;
         // A mistake in --gpus or --iface should not leave an output folder behind.
-        let hosts = survey(run.backend, &mut first.target)?;
-        let mut results = Results {
-            folder: out_folder::given_or_new(out, first.target.name())?,
-            is_flat: first.target.variant().is_empty(),
+        let hosts = survey(run.backend, &mut first.input)?;
+        let mut results = RunResults {
+            folder: out_folder::given_or_new(out, first.input.name())?,
+            is_flat: first.input.variant().is_empty(),
             reports: Vec::new(),
             outcomes: Vec::new(),
         };
         for variant in &variants {
             results.reports.push(out_folder::unfinished(&new_report(
-                &variant.target,
+                &variant.input,
                 run.request,
             )?));
         }
@@ -119,9 +119,9 @@ impl<'a> MatrixRun<'a> {
 
         let mut images = Vec::new();
         if variants.len() > 1 {
-            images = side_by_side(&mut variants, |Variant { target, cases, .. }| {
-                run.refuse_early(target, cases, hosts.as_deref())?;
-                target.deliver(run.backend)
+            images = side_by_side(&mut variants, |Variant { input, cases, .. }| {
+                run.refuse_early(input, cases, hosts.as_deref())?;
+                input.deliver(run.backend)
             })?;
         }
         Ok(Self {
@@ -133,7 +133,7 @@ impl<'a> MatrixRun<'a> {
     }
 
     /// Runs the next variant's benches. There is none after the last, or after an interrupt.
-    pub fn run_next(&mut self, listener: Listener<'_>) -> Result<Option<(&Target, &Outcome)>> {
+    pub fn run_next(&mut self, listener: Listener<'_>) -> Result<Option<(&ImageInput, &Outcome)>> {
         let results = &mut self.results;
         let index = results.outcomes.len();
         let is_interrupted = index > 0 && rt::check_interrupt().is_err();
@@ -148,7 +148,7 @@ impl<'a> MatrixRun<'a> {
         let mut benches = Benches::new(&variant.cases, Some(results.folder.clone()));
         benches.baseline = variant.baseline.as_deref();
         benches.built = self.images.get(index).cloned();
-        let params = variant.target.variant();
+        let params = variant.input.variant();
         let values = Name::from_lossy(&params.0.values().join("-"));
         let subfolder = format!("{VARIANTS_FOLDER}/{:02}-{values}", index + 1);
         if !results.is_flat {
@@ -156,7 +156,7 @@ impl<'a> MatrixRun<'a> {
             benches.files = ReportFiles::JsonOnly;
             listener(RunEvent::VariantStarted(&params));
         }
-        let outcome = run_benches(self.run, &mut variant.target, benches, listener)?;
+        let outcome = run_benches(self.run, &mut variant.input, benches, listener)?;
         let report = outcome.report.clone();
         results.reports[index] = if results.is_flat {
             report
@@ -164,11 +164,11 @@ impl<'a> MatrixRun<'a> {
             report.under(&subfolder)
         };
         results.outcomes.push(outcome);
-        Ok(Some((&variant.target, &results.outcomes[index])))
+        Ok(Some((&variant.input, &results.outcomes[index])))
     }
 }
 
-impl Results {
+impl RunResults {
     /// The results of a run that has no variants to choose from, such as a replay.
     pub fn of_one(outcome: Outcome) -> Self {
         Self {

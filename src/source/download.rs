@@ -197,11 +197,11 @@ impl Downloader {
                 }
                 206 if offset > 0 && resumes_at(range, offset, &mut total, pinned) => {}
                 200 | 206 => {
-                    return Err(Failure::Passing(Error::environment(
+                    return Err(Failure::Retryable(Error::environment(
                         "the download was cut short, and the server cannot resume it",
                     )));
                 }
-                416 => return Err(Failure::Passing(answered)),
+                416 => return Err(Failure::Retryable(answered)),
                 _ => return Err(http::failure(&response, answered)),
             }
             let start = offset;
@@ -226,7 +226,7 @@ impl Downloader {
             if offset == start || !pinned && version.is_none() {
                 return Err(cut)
                     .context("the download was cut short")
-                    .map_err(Failure::Passing);
+                    .map_err(Failure::Retryable);
             }
         }
     }

@@ -41,7 +41,7 @@ impl<'a> SnapshotFiles<'a> {
         if self.snapshot.edit.changes.contains_key(path) {
             return Ok(Box::new(blobs.read(&blob)?));
         }
-        let offset = blobs.suspecting(archive, self.offset_of(path))?;
+        let offset = blobs.check_on_error(archive, self.offset_of(path))?;
         Ok(Box::new(blobs.read_part(archive, offset, &blob)?))
     }
 

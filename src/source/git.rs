@@ -74,7 +74,7 @@ fn classify(error: Error) -> Failure {
     ];
     let said = error.output.as_deref().unwrap_or_default();
     if signs.iter().any(|sign| said.contains(sign)) {
-        return Failure::Passing(error);
+        return Failure::Retryable(error);
     }
     error.into()
 }

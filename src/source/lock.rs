@@ -42,7 +42,7 @@ impl PinRequest {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Policy {
+pub enum LockPolicy {
     /// Pin what is not pinned yet.
     #[default]
     Extend,
@@ -57,7 +57,7 @@ pub enum Policy {
 /// Where a recipe's pins are, and what may be done about a missing one.
 pub struct LockOptions {
     pub path: PathBuf,
-    pub policy: Policy,
+    pub policy: LockPolicy,
     /// The recipe has been changed by flags, so the file is read but never written.
     pub is_read_only: bool,
     pub is_offline: bool,
@@ -67,13 +67,13 @@ pub struct LockOptions {
 
 /// What this process has resolved outside any lock. All steps of a bisection must see the same.
 #[derive(Default)]
-pub struct Resolved(Mutex<BTreeMap<Digest, Pin>>);
+pub struct UnlockedPins(Mutex<BTreeMap<Digest, Pin>>);
 
 #[derive(Default)]
 struct State {
     pins: BTreeMap<Digest, Pin>,
     used: BTreeSet<Digest>,
-    /// Resolved by this job.
+    /// UnlockedPins by this job.
     fresh: BTreeSet<Digest>,
     /// Pins that [`Pins::adopt`] has copied to a new id.
     superseded: BTreeSet<Digest>,
@@ -83,9 +83,9 @@ struct State {
 pub struct Pins {
     store: Arc<Store>,
     events: Events,
-    resolved: Arc<Resolved>,
+    resolved: Arc<UnlockedPins>,
     pub path: PathBuf,
-    pub policy: Policy,
+    pub policy: LockPolicy,
     /// New pins go to the file. Otherwise they go to the store, for `--offline` and `plan`.
     writes_file: bool,
     is_offline: bool,
@@ -97,7 +97,7 @@ impl Pins {
     pub fn open(
         store: Arc<Store>,
         events: Events,
-        resolved: Arc<Resolved>,
+        resolved: Arc<UnlockedPins>,
         options: LockOptions,
     ) -> Result<Self> {
         let folder = options.path.parent().filter(|folder| folder.is_dir());
@@ -131,7 +131,7 @@ impl Pins {
     }
 
     pub fn can_resolve(&self) -> bool {
-        matches!(self.policy, Policy::Extend | Policy::Update(_))
+        matches!(self.policy, LockPolicy::Extend | LockPolicy::Update(_))
     }
 
     pub fn has(&self, request: &PinRequest) -> bool {
@@ -151,7 +151,7 @@ impl Pins {
 
     /// Whether `lock --update` asks for a new pin of what goes by these names.
     pub fn is_to_update(&self, names: &[&str]) -> bool {
-        let Policy::Update(name) = &self.policy else {
+        let LockPolicy::Update(name) = &self.policy else {
             return false;
         };
         name.as_deref().is_none_or(|name| names.contains(&name))
@@ -190,7 +190,7 @@ impl Pins {
         if let Some(answer) = self.get(request, names)? {
             return Ok(answer);
         }
-        if self.policy == Policy::Locked {
+        if self.policy == LockPolicy::Locked {
             return Err(Error::input(self.describe_missing(request)).local_help(&self.remedy));
         }
         let _only_one = self
@@ -203,7 +203,7 @@ impl Pins {
         if let Some(answer) = self.get(request, names)? {
             return Ok(answer);
         }
-        if self.policy == Policy::Preview {
+        if self.policy == LockPolicy::Preview {
             return Err(Error::new(
                 Kind::Inconclusive,
                 format!("no {} pin yet for {}", request.kind, request.what),
@@ -227,7 +227,7 @@ impl Pins {
 
     /// A pin that was not in the lock when this job began, and that it may use.
     fn found_elsewhere(&self, request: &PinRequest) -> Result<Option<Pin>> {
-        if matches!(self.policy, Policy::Update(_)) {
+        if matches!(self.policy, LockPolicy::Update(_)) {
             return Ok(None);
         }
         if self.writes_file {
@@ -242,7 +242,7 @@ impl Pins {
             return Ok(kept);
         }
         let unlocked = self.describe_missing(request);
-        if self.policy == Policy::Extend && !self.is_offline {
+        if self.policy == LockPolicy::Extend && !self.is_offline {
             self.events
                 .note(format_args!("{unlocked}, so each run looks it up"));
             return Ok(None);
@@ -356,7 +356,7 @@ mod tests {
 
     fn open(
         folder: &tempfile::TempDir,
-        policy: Policy,
+        policy: LockPolicy,
         is_read_only: bool,
         is_offline: bool,
     ) -> Pins {
@@ -386,17 +386,17 @@ mod tests {
         let with = |policy| open(&folder, policy, false, false);
         let both = |pins: Pins, today| ["a", "b"].map(|name| answer(&pins, name, today).unwrap());
         let refusal = |policy| answer(&with(policy), "a", 1).unwrap_err().kind;
-        assert_eq!(refusal(Policy::Locked), Kind::Input);
-        assert_eq!(refusal(Policy::Preview), Kind::Inconclusive);
-        assert_eq!(both(with(Policy::Extend), 1), [1, 1]);
-        assert_eq!(both(with(Policy::Extend), 2), [1, 1]);
-        assert_eq!(both(with(Policy::Update(Some("b".into()))), 3), [1, 3]);
-        assert_eq!(both(with(Policy::Locked), 4), [1, 3]);
+        assert_eq!(refusal(LockPolicy::Locked), Kind::Input);
+        assert_eq!(refusal(LockPolicy::Preview), Kind::Inconclusive);
+        assert_eq!(both(with(LockPolicy::Extend), 1), [1, 1]);
+        assert_eq!(both(with(LockPolicy::Extend), 2), [1, 1]);
+        assert_eq!(both(with(LockPolicy::Update(Some("b".into()))), 3), [1, 3]);
+        assert_eq!(both(with(LockPolicy::Locked), 4), [1, 3]);
 
-        let pins = with(Policy::Extend);
+        let pins = with(LockPolicy::Extend);
         answer(&pins, "a", 5).unwrap();
         pins.finish(true).unwrap();
-        assert_eq!(both(with(Policy::Extend), 6), [1, 6]);
+        assert_eq!(both(with(LockPolicy::Extend), 6), [1, 6]);
     }
 
     #[test]
@@ -405,10 +405,10 @@ mod tests {
         let ask = |policy, is_offline, today| {
             answer(&open(&folder, policy, true, is_offline), "a", today)
         };
-        assert_eq!(ask(Policy::Extend, false, 1).unwrap(), 1);
-        assert_eq!(ask(Policy::Extend, false, 2).unwrap(), 2);
-        assert_eq!(ask(Policy::Extend, true, 3).unwrap(), 2);
-        assert!(ask(Policy::Locked, false, 4).is_err());
+        assert_eq!(ask(LockPolicy::Extend, false, 1).unwrap(), 1);
+        assert_eq!(ask(LockPolicy::Extend, false, 2).unwrap(), 2);
+        assert_eq!(ask(LockPolicy::Extend, true, 3).unwrap(), 2);
+        assert!(ask(LockPolicy::Locked, false, 4).is_err());
         assert!(!folder.path().join("r.lock").exists());
     }
 
@@ -417,12 +417,12 @@ mod tests {
         for is_read_only in [false, true] {
             let folder = tempfile::tempdir().unwrap();
             let names = ["a", "b", "c", "d"];
-            let jobs = names.map(|_| open(&folder, Policy::Extend, is_read_only, false));
+            let jobs = names.map(|_| open(&folder, LockPolicy::Extend, is_read_only, false));
             for (pins, name) in jobs.iter().zip(names) {
                 answer(pins, name, 1).unwrap();
                 pins.finish(true).unwrap();
             }
-            let later = open(&folder, Policy::Extend, is_read_only, true);
+            let later = open(&folder, LockPolicy::Extend, is_read_only, true);
             assert_eq!(names.map(|name| answer(&later, name, 2).unwrap()), [1; 4]);
         }
     }

@@ -18,7 +18,7 @@ use std::path::Path;
 use download::Downloader;
 pub use files::SnapshotFiles;
 pub use git::history;
-use lock::{PinRequest, Pins, Policy};
+use lock::{LockPolicy, PinRequest, Pins};
 pub use patch::difference;
 use scan::Scan;
 pub use snapshot::Snapshot;
@@ -151,7 +151,7 @@ impl Fetcher<'_> {
         };
         let snapshot = match snapshot::find(self.store, &older.content) {
             Some(snapshot) => snapshot,
-            None if self.pins.policy == Policy::Preview => return Ok(with_pointers),
+            None if self.pins.policy == LockPolicy::Preview => return Ok(with_pointers),
             None => {
                 let pinned = SourcePin::Git(git.clone(), commit.to_owned());
                 match self.fetch(&pinned, Fidelity::Pointers, task) {

@@ -49,7 +49,7 @@ pub fn snapshot(store: &Store, blob: &Blob, name: &str, fidelity: Fidelity) -> R
         let unpacked = unpack(store, decompress(store.blobs.read(blob)?)?, true, fidelity);
         return store
             .blobs
-            .suspecting(blob, unpacked)
+            .check_on_error(blob, unpacked)
             .context(format_args!("unpacking {name}"));
     }
     let mut tree = Tree::default();

@@ -151,7 +151,7 @@ impl Blobs {
 
     /// Returns `result`, or [`Kind::Corrupt`] if it failed and `blob` is damaged: a parser meets a flipped byte before
     /// the digest does.
-    pub fn suspecting<T>(&self, blob: &Blob, result: Result<T>) -> Result<T> {
+    pub fn check_on_error<T>(&self, blob: &Blob, result: Result<T>) -> Result<T> {
         if result.is_err() {
             io::copy(&mut self.read(blob)?, &mut io::sink())?;
         }
@@ -164,7 +164,7 @@ impl Blobs {
         blob: &Blob,
         visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        self.suspecting(blob, crate::oci::tar::read(self.read(blob)?, visit))
+        self.check_on_error(blob, crate::oci::tar::read(self.read(blob)?, visit))
     }
 }
 

@@ -6,9 +6,10 @@ use std::io::Read;
 
 use itertools::Itertools;
 
-/// The regex for mpirun's `[JOB,RANK]<stdout>:` tag, in two parts. The rank is the first part's group.
+/// The regex for mpirun's `[JOB,RANK]<stdout>:` tag, in two parts. The rank is the first part's group, and more
+/// brackets may follow it.
 pub const TAG_RANK: &str = r"\[[^\[\]]*,([0-9]+)\]";
-pub const TAG_STREAM: &str = r"<std(?:out|err|diag)>:";
+pub const TAG_STREAM: &str = r"(?:\[[^\[\]]*\])*<std(?:out|err|diag)>:";
 
 /// Decodes to UTF-8 a stream that may start with the BOM of UTF-8 or UTF-16.
 pub fn decoded(input: impl Read) -> impl Read {

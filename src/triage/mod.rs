@@ -27,15 +27,15 @@ use crate::model::report::Report;
 use crate::replay::write_bundle;
 use crate::run::benches::{Outcome, set_hosts, warn_of_ignored_flags};
 use crate::run::files::{ReportFiles, require_replaceable, write_text};
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::run::{ImageSource, Run, out_folder, survey};
 use crate::text::{secrets, shell_words, some_of};
 
 pub struct Triage<'a> {
     pub run: Run<'a>,
-    pub target: Target,
+    pub input: ImageInput,
     /// An image that is known to work.
-    pub good: Option<Target>,
+    pub good: Option<ImageInput>,
     pub all_pairs: bool,
     /// The user's own, for the command that comes next.
     pub flags: Vec<String>,
@@ -60,7 +60,7 @@ impl Triage<'_> {
                 case.id.suite
             )));
         }
-        let folder = out_folder::given_or_new(self.out.as_deref(), self.target.name())?;
+        let folder = out_folder::given_or_new(self.out.as_deref(), self.input.name())?;
         let trials_folder = folder.join(TRIALS_FOLDER);
         out_folder::create_own(&trials_folder)?;
         let repeat = self.run.request.select.repeats() as usize;
@@ -81,28 +81,28 @@ impl Triage<'_> {
             records: Vec::new(),
         };
         preflight::require_mounts(&case.asked)?;
-        match survey(self.run.backend, &mut self.target)? {
-            Some(hosts) => rounds.set_fleet(&hosts, &self.target.targets())?,
+        match survey(self.run.backend, &mut self.input)? {
+            Some(hosts) => rounds.set_fleet(&hosts, &self.input.targets())?,
             // The suite's own number of ranks need not fit the hosts that a scheduler is asked for.
             None => self.run.backend.admit(
                 &self
                     .run
-                    .need_of_cases(&self.target, std::slice::from_ref(&case)),
+                    .need_of_cases(&self.input, std::slice::from_ref(&case)),
             )?,
         }
         // Both images are built first, so that no build comes between two rounds.
-        let image = self.run.image(&mut self.target, Some(&case.asked))?;
+        let image = self.run.image(&mut self.input, Some(&case.asked))?;
         let good_image = self
             .good
             .as_mut()
             .map(|good| good.deliver(self.run.backend))
             .transpose()?;
         let found = loop {
-            let (target, image) = match (rounds.software, &self.good, &good_image) {
+            let (input, image) = match (rounds.software, &self.good, &good_image) {
                 (Software::Good, Some(good), Some(image)) => (good, image),
-                _ => (&self.target, &image),
+                _ => (&self.input, &image),
             };
-            if let Some(found) = rounds.run_with(target, image)? {
+            if let Some(found) = rounds.run_with(input, image)? {
                 break found;
             }
         };
@@ -134,7 +134,7 @@ impl Triage<'_> {
     }
 
     fn only_case(&self) -> Result<Case> {
-        let mut cases = self.target.cases(self.run.request)?;
+        let mut cases = self.input.cases(self.run.request)?;
         cases.retain(|case| case.repeat == 1);
         cases.into_iter().exactly_one().map_err(|cases| {
             Error::input(format!(
@@ -148,9 +148,9 @@ impl Triage<'_> {
     fn report(&self, image: &Image) -> Report {
         let mut report = Report {
             image: Some(image.info()),
-            ..Report::new(self.target.name())
+            ..Report::new(self.input.name())
         };
-        self.target.describe(&mut report);
+        self.input.describe(&mut report);
         report
     }
 
@@ -294,7 +294,7 @@ impl Triage<'_> {
         );
         let outcome =
             Outcome::written(report, folder, image, vec![RecordedCase::new(case, *ranks)])?;
-        output.bundle = write_bundle(self.run.session, &outcome, (&self.target).into());
+        output.bundle = write_bundle(self.run.session, &outcome, (&self.input).into());
         let TrialSummary {
             on, diagnosis, log, ..
         } = &output.trials[index];

@@ -7,7 +7,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::measures::measures;
-use super::search::{self, Findings, Group, Next, Setup, Software, Trial};
+use super::search::{self, Findings, Group, NextRound, Setup, Software, Trial};
 use crate::analysis::speed::{Question, Threshold};
 use crate::bench::place::{place, place_regardless};
 use crate::bench::preflight;
@@ -18,7 +18,7 @@ use crate::host::{Host, select};
 use crate::image::Image;
 use crate::model::bench::Settings;
 use crate::model::case::Case;
-use crate::model::gfx::Targets;
+use crate::model::gfx::GfxTargets;
 use crate::model::judgement::Verdict;
 use crate::model::report::CaseResult;
 use crate::model::workload::{GpuNeed, Workload};
@@ -278,7 +278,7 @@ impl Rounds<'_> {
     }
 
     /// Takes `hosts` for the fleet. The suite must fit some unit of it, and one that it does not fit is a finding.
-    pub fn set_fleet(&mut self, hosts: &[Host], targets: &Targets) -> Result<()> {
+    pub fn set_fleet(&mut self, hosts: &[Host], targets: &GfxTargets) -> Result<()> {
         let fleet = Fleet {
             hosts: hosts.to_vec(),
         };
@@ -332,11 +332,11 @@ impl Rounds<'_> {
         }
         let findings = loop {
             match search::next(self.setup, &self.trials) {
-                Next::Done(findings) => break Some(findings),
-                Next::Round(software, groups) if software == self.software => {
+                NextRound::Done(findings) => break Some(findings),
+                NextRound::Round(software, groups) if software == self.software => {
                     self.run_round(&groups, &mut held)?
                 }
-                Next::Round(software, _) => {
+                NextRound::Round(software, _) => {
                     self.software = software;
                     break None;
                 }

@@ -24,13 +24,13 @@ pub const SCRATCH_FOLDERS: [(&str, &str); 4] = [
 
 /// What one Pod needs to run all of a run's cases, one after another.
 #[derive(Debug, Default)]
-pub struct Needs {
+pub struct PodNeeds {
     pub gpus: u32,
     pub memory: Option<u64>,
     pub mounts: Vec<Mount>,
 }
 
-impl Needs {
+impl PodNeeds {
     /// Refuses what a Pod cannot give, rather than run a case with other settings than it asks for.
     pub fn of(suites: &[(&str, &Settings)], gpus: u32) -> Result<Self> {
         let mut devices = suites
@@ -74,7 +74,7 @@ pub struct PodTemplate<'a> {
     pub store: &'a str,
     pub job: &'a str,
     pub image: &'a str,
-    pub needs: &'a Needs,
+    pub needs: &'a PodNeeds,
     pub gpu_resource: &'a str,
     pub patches: &'a [Value],
 }
@@ -214,10 +214,10 @@ mod tests {
     use super::*;
 
     fn patched(patch: Value) -> Result<Value> {
-        let needs = &Needs {
+        let needs = &PodNeeds {
             gpus: 8,
             memory: Some(1),
-            ..Needs::default()
+            ..PodNeeds::default()
         };
         PodTemplate {
             group: "g",

@@ -22,11 +22,11 @@ use serde_json::Value;
 
 use self::allocation::{PodAllocation, read_limits, read_node};
 use self::api::Api;
-use self::manifest::{Needs, PodTemplate};
+use self::manifest::{PodNeeds, PodTemplate};
 use self::pods::PodGroup;
 use super::{
-    Allocation, Backend, BackendOptions, Examined, FAN_OUT, LoadProbeImage, Resources, Submission,
-    SurveyOptions,
+    Allocation, Backend, BackendOptions, Examined, FAN_OUT, LoadProbeImage, Need, Probe,
+    Submission, SurveyOptions,
 };
 use crate::error::{Context, Error, Kind, Result};
 use crate::format::output::HealthCheck;
@@ -34,7 +34,6 @@ use crate::host::{Depth, Host};
 use crate::image::{Image, LayerSource};
 use crate::oci::Digest;
 use crate::oci::compress::Compression;
-use crate::oci::image::ImageConfig;
 use crate::oci::registry::{Purpose, Reference, Repository};
 use crate::publish::{self, Contents, Package};
 use crate::rt::{self, lock};
@@ -66,11 +65,12 @@ struct Kubernetes {
     references: Mutex<BTreeMap<Digest, String>>,
 }
 
-pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
-    let Some(kube) = &options.kubernetes else {
-        return Ok(None);
-    };
-    Ok(Some(Box::new(Kubernetes {
+pub fn open(
+    session: &Session,
+    kube: &KubeOptions,
+    options: &BackendOptions,
+) -> Result<impl Backend + use<>> {
+    Ok(Kubernetes {
         session: session.clone(),
         options: kube.clone(),
         survey: options.survey.clone(),
@@ -83,7 +83,7 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dy
             .collect::<Result<_>>()?,
         api: OnceLock::new(),
         references: Mutex::default(),
-    })))
+    })
 }
 
 impl Kubernetes {
@@ -119,7 +119,7 @@ impl Kubernetes {
     }
 
     /// A new name for a group of Pods, and those Pods.
-    fn manifests(&self, image: &str, need: &Resources<'_>) -> Result<(String, Vec<Value>)> {
+    fn manifests(&self, image: &str, need: &Need<'_>) -> Result<(String, Vec<Value>)> {
         static GROUPS: AtomicUsize = AtomicUsize::new(0);
         let store = &self.session.store;
         let job = &store.owner()?.name;
@@ -137,7 +137,7 @@ impl Kubernetes {
             store: &store.id,
             job,
             image,
-            needs: &Needs::of(&need.suites, gpus)?,
+            needs: &PodNeeds::of(&need.suites, gpus)?,
             gpu_resource: &self.options.gpu_resource,
             patches: &self.patches,
         };
@@ -148,7 +148,7 @@ impl Kubernetes {
     }
 
     /// Asks the cluster whether it would take the Pods.
-    fn try_pods(&self, need: &Resources<'_>) -> Result<()> {
+    fn try_pods(&self, need: &Need<'_>) -> Result<()> {
         let repository = self
             .options
             .registry
@@ -164,7 +164,7 @@ impl Kubernetes {
         };
         let (_, pods) = self.manifests(
             &image,
-            &Resources {
+            &Need {
                 hosts: Some(1),
                 ..need.clone()
             },
@@ -188,7 +188,7 @@ impl Kubernetes {
         })
     }
 
-    fn start_pods(&self, image: &Digest, need: &Resources<'_>) -> Result<PodGroup> {
+    fn start_pods(&self, image: &Digest, need: &Need<'_>) -> Result<PodGroup> {
         let reference = self.reference(image)?;
         let (name, manifests) = self.manifests(&reference, need)?;
         let api = self.api()?;
@@ -221,7 +221,7 @@ impl Backend for Kubernetes {
         Ok(None)
     }
 
-    fn admit(&self, need: &Resources<'_>) -> Result<()> {
+    fn admit(&self, need: &Need<'_>) -> Result<()> {
         self.try_pods(need)?;
         if need.published.is_none() {
             self.repository()?.require_write_access()?;
@@ -235,10 +235,10 @@ impl Backend for Kubernetes {
         load_probe_image: Option<LoadProbeImage<'_>>,
         depth: Depth,
     ) -> Result<Vec<Examined>> {
-        let need = Resources {
+        let need = Need {
             name: "doctor".to_owned(),
             hosts: self.nodes,
-            ..Resources::default()
+            ..Need::default()
         };
         let access = self.try_pods(&need).and_then(|()| self.api());
         let check = match &access {
@@ -258,7 +258,7 @@ impl Backend for Kubernetes {
                 limits: None,
             }]);
         };
-        let group = self.start_pods(&load()?, &need)?;
+        let group = self.start_pods(&load(Probe::Whole)?, &need)?;
         rt::parallel(&group.pods, FAN_OUT, |pod| {
             Ok(Examined {
                 name: pod.status.node().to_owned(),
@@ -267,14 +267,6 @@ impl Backend for Kubernetes {
                 limits: read_limits(pod).ok(),
             })
         })
-    }
-
-    fn takes_whole_images_only(&self) -> bool {
-        true
-    }
-
-    fn load(&self, _: &ImageConfig, _: &dyn LayerSource) -> Result<()> {
-        Err(Error::input("Kubernetes takes only a whole image"))
     }
 
     fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
@@ -301,7 +293,7 @@ impl Backend for Kubernetes {
         Ok(())
     }
 
-    fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>> {
+    fn allocate(&self, image: &Image, need: &Need<'_>) -> Result<Box<dyn Allocation>> {
         let group = self.start_pods(&image.digest, need)?;
         Ok(Box::new(PodAllocation::new(
             &self.session,
@@ -319,7 +311,7 @@ impl Backend for Kubernetes {
         ))
     }
 
-    fn submission(&self, image: &Image, need: &Resources<'_>) -> Result<Option<Submission>> {
+    fn submission(&self, image: &Image, need: &Need<'_>) -> Result<Option<Submission>> {
         Ok(Some(Submission::Pods(
             self.manifests(&self.reference(&image.digest)?, need)?.1,
         )))

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::gres;
 use super::step::{JobNode, output_text};
-use crate::backend::Resources;
+use crate::backend::Need;
 use crate::error::{Context, Error, Result};
 use crate::event::{Events, Phase, Task};
 use crate::host::host_list;
@@ -41,7 +41,7 @@ pub fn enclosing() -> Option<String> {
 }
 
 /// The sbatch command. The user's `options` come last, and so win.
-pub fn sbatch(need: &Resources<'_>, options: &[String]) -> Vec<String> {
+pub fn sbatch(need: &Need<'_>, options: &[String]) -> Vec<String> {
     let mut argv = [
         "sbatch",
         "--parsable",
@@ -129,9 +129,10 @@ impl Job {
             "--jobs",
             &self.id,
         ];
-        let output =
-            rt::retry(|| output_text(Command::new("squeue").args(args)).map_err(Failure::Passing))
-                .context(format_args!("asking Slurm about job {}", self.id))?;
+        let output = rt::retry(|| {
+            output_text(Command::new("squeue").args(args)).map_err(Failure::Retryable)
+        })
+        .context(format_args!("asking Slurm about job {}", self.id))?;
         // One task of an array has the id of the whole, and so gets the lines of all.
         let line = output
             .lines()

@@ -15,8 +15,7 @@ use step::JobNode;
 
 use super::survey::{Examined, Machine};
 use super::{
-    Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Resources, Submission,
-    SurveyOptions,
+    Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Need, Submission, SurveyOptions,
 };
 use crate::error::{Context, Error, Result};
 use crate::host::limits::{self, HardLimits};
@@ -37,21 +36,22 @@ struct Slurm {
     nodes: Option<u32>,
 }
 
-pub fn open(session: &Session, options: &BackendOptions) -> Result<Option<Box<dyn Backend>>> {
-    let Some(sbatch_options) = options.slurm.clone() else {
-        return Ok(None);
-    };
-    Ok(Some(Box::new(Slurm {
+pub fn open(
+    session: &Session,
+    sbatch_options: &[String],
+    options: &BackendOptions,
+) -> impl Backend + use<> {
+    Slurm {
         session: session.clone(),
         options: options.survey.clone(),
-        sbatch_options,
+        sbatch_options: sbatch_options.to_vec(),
         nodes: options.nodes,
-    })))
+    }
 }
 
 impl Slurm {
     /// The job that this process is in, or else a new one.
-    fn job(&self, need: &Resources<'_>) -> Result<Job> {
+    fn job(&self, need: &Need<'_>) -> Result<Job> {
         let Some(id) = job::enclosing() else {
             return Job::submit(
                 &self.session.store,
@@ -78,7 +78,7 @@ impl Backend for Slurm {
         Ok(None)
     }
 
-    fn admit(&self, need: &Resources<'_>) -> Result<()> {
+    fn admit(&self, need: &Need<'_>) -> Result<()> {
         for (_, settings) in &need.suites {
             apptainer::require_applicable(settings)?;
         }
@@ -86,10 +86,10 @@ impl Backend for Slurm {
     }
 
     fn examine(&self, _: Option<LoadProbeImage<'_>>, depth: Depth) -> Result<Vec<Examined>> {
-        let job = self.job(&Resources {
+        let job = self.job(&Need {
             name: "doctor".to_owned(),
             hosts: self.nodes,
-            ..Resources::default()
+            ..Need::default()
         })?;
         let examined = rt::parallel(&job.nodes()?, FAN_OUT, |node| {
             Ok(Examined {
@@ -106,16 +106,16 @@ impl Backend for Slurm {
         Ok(examined)
     }
 
-    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource) -> Result<()> {
+    fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
         sandbox::unpack(
             &self.session.store,
-            config,
+            &image.config,
             layers,
             &self.session.events.task("apptainer"),
         )
     }
 
-    fn allocate(&self, image: &Image, need: &Resources<'_>) -> Result<Box<dyn Allocation>> {
+    fn allocate(&self, image: &Image, need: &Need<'_>) -> Result<Box<dyn Allocation>> {
         let job = self.job(need)?;
         let nodes = job.nodes()?;
         if let Some(wanted) = self.nodes.filter(|wanted| *wanted as usize != nodes.len()) {
@@ -147,7 +147,7 @@ impl Backend for Slurm {
         ))
     }
 
-    fn submission(&self, _: &Image, need: &Resources<'_>) -> Result<Option<Submission>> {
+    fn submission(&self, _: &Image, need: &Need<'_>) -> Result<Option<Submission>> {
         Ok(job::enclosing()
             .is_none()
             .then(|| Submission::Sbatch(job::sbatch(need, &self.sbatch_options))))

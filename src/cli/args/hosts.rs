@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Global;
 use super::run::List;
 use crate::backend::kubernetes::KubeOptions;
-use crate::backend::{BackendOptions, SurveyOptions};
+use crate::backend::{BackendOptions, HostRequest, SurveyOptions};
 use crate::error::{Context, Error, Result};
 use crate::host::host_list;
 use crate::host::network::InterfaceChoice;
@@ -87,40 +87,41 @@ impl HostFlags {
         self.slurm || !self.hosts.is_empty() || self.nodes > Some(1)
     }
 
-    fn kubernetes(&self) -> Result<Option<KubeOptions>> {
-        let Some(namespace) = &self.kube else {
-            return Ok(None);
-        };
+    fn kube_options(&self, namespace: Option<String>) -> Result<KubeOptions> {
         let registry = self
             .kube_registry
             .as_deref()
             .filter(|text| !text.is_empty());
-        Ok(Some(KubeOptions {
-            namespace: namespace.clone(),
+        let or_endless = |limit: Duration| {
+            if limit.is_zero() {
+                Duration::MAX
+            } else {
+                limit
+            }
+        };
+        Ok(KubeOptions {
+            namespace,
             registry: registry.map(registry::parse).transpose()?,
             patches: self.kube_patch.clone(),
             gpu_resource: self.kube_gpu_resource.clone(),
-            wait: self.kube_wait.map(|limit| {
-                if limit.is_zero() {
-                    Duration::MAX
-                } else {
-                    limit
-                }
-            }),
-        }))
+            wait: self.kube_wait.map(or_endless),
+        })
     }
 
     pub fn options(&self, global: &Global) -> Result<BackendOptions> {
+        let hosts = if let Some(namespace) = &self.kube {
+            HostRequest::Kubernetes(self.kube_options(namespace.clone())?)
+        } else if self.slurm {
+            HostRequest::Slurm(self.slurm_arg.clone())
+        } else if self.hosts.is_empty() {
+            HostRequest::Local
+        } else {
+            HostRequest::Engines(self.engines()?)
+        };
         Ok(BackendOptions {
-            engines: if self.hosts.is_empty() {
-                None
-            } else {
-                Some(self.engines()?)
-            },
-            slurm: self.slurm.then(|| self.slurm_arg.clone()),
+            hosts,
             goes_on_without_lost_hosts: false,
             is_dry_run: false,
-            kubernetes: self.kubernetes()?,
             nodes: self.nodes,
             survey: SurveyOptions {
                 interface: self.iface.clone(),

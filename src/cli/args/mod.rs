@@ -23,7 +23,7 @@ use crate::report::timings::Timings;
 use crate::rt::running::Channel;
 use crate::rt::{lock, stdio};
 use crate::session::{Cores, Session};
-use crate::source::lock::Policy;
+use crate::source::lock::LockPolicy;
 use crate::store::{Access, Store};
 
 #[derive(Args)]
@@ -88,7 +88,7 @@ impl Global {
 /// Settings of this machine, which a recipe cannot name.
 #[derive(Args, Default)]
 #[command(next_help_heading = "This machine")]
-pub struct Machine {
+pub struct MachineFlags {
     /// Cores to share between the layers that build at once [default: all, if there is 2 GiB for each]
     #[arg(short, long, value_name = "N", env = "ROCSTACK_JOBS", value_parser = clap::value_parser!(u16).range(1..))]
     jobs: Option<u16>,
@@ -137,7 +137,7 @@ pub struct Machine {
     registry_ca: Vec<PathBuf>,
 }
 
-impl Machine {
+impl MachineFlags {
     pub fn session(&self, global: &Global, access: Access) -> Result<Session> {
         let events = global.events();
         let store = Store::open(&Store::default_root()?, access, &events)?;
@@ -202,7 +202,7 @@ pub struct RecipeFlags {
     #[arg(long, value_name = "LAYER=DIR", value_parser = pair)]
     pub prebuilt: Vec<(String, String)>,
     #[command(flatten)]
-    pub machine: Machine,
+    pub machine: MachineFlags,
 }
 
 impl RecipeFlags {
@@ -216,9 +216,9 @@ impl RecipeFlags {
             is_incremental: self.incremental,
             lock: self.lock.clone(),
             policy: if self.locked {
-                Policy::Locked
+                LockPolicy::Locked
             } else {
-                Policy::Extend
+                LockPolicy::Extend
             },
             ..BuildOptions::default()
         };

@@ -12,11 +12,11 @@ use crate::cli::print;
 use crate::cli::print::exit::Code;
 use crate::doctor::examine;
 use crate::error::{Kind, Result};
-use crate::format::output::{HealthCheck, Level};
+use crate::format::output::{HealthCheck, HealthLevel};
 use crate::host::Depth;
 use crate::model::host::Gpu;
 use crate::report::table::Table;
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::store::Access;
 use crate::text::some_of;
 
@@ -42,14 +42,15 @@ impl Args {
         let session = &context.session;
         let options = self.hosts.options(global)?;
         let backend = &*backend::open(session, &options)?;
-        let open = |recipe: &PathBuf| Target::open(context, backend, self.flags.options(recipe));
-        let target = self.recipe.as_ref().map(open).transpose()?;
+        let open =
+            |recipe: &PathBuf| ImageInput::open(context, backend, self.flags.options(recipe));
+        let input = self.recipe.as_ref().map(open).transpose()?;
         let depth = if self.as_root {
             Depth::DoctorAsRoot
         } else {
             Depth::Doctor
         };
-        let result = examine(session, backend, &options.survey, target, depth)?;
+        let result = examine(session, backend, &options.survey, input, depth)?;
         let mut text = String::new();
         if !result.gpus.is_empty() {
             text = format!("{}\n\n", gpu_table(&result.gpus));
@@ -59,7 +60,7 @@ impl Args {
         let has_error = result
             .findings
             .iter()
-            .any(|finding| finding.level == Level::Error);
+            .any(|finding| finding.level == HealthLevel::Error);
         Ok(if has_error {
             Kind::Environment.into()
         } else {
@@ -102,9 +103,9 @@ fn check_table(checks: &[HealthCheck]) -> Table {
     } in checks
     {
         let label = match level {
-            Level::Ok => style("ok").green(),
-            Level::Warning => style("warning").yellow(),
-            Level::Error => style("error").red().bold(),
+            HealthLevel::Ok => style("ok").green(),
+            HealthLevel::Warning => style("warning").yellow(),
+            HealthLevel::Error => style("error").red().bold(),
         };
         let hosts = if hosts.is_empty() {
             String::new()

@@ -15,7 +15,7 @@ use crate::replay::{Bundle, is_bundle};
 use crate::report::terminal;
 use crate::rt::stdio;
 use crate::run::attached::{self, command_like, run_attached};
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::run::{ImageSource, Run};
 use crate::store::Access;
 use crate::text::duration;
@@ -114,15 +114,15 @@ impl AttachFlags {
             return Err(Error::input("this is a replay bundle")
                 .help("open a bench's container with `rocstack replay --shell`, or a layer's with --layer"));
         }
-        let mut target = Target::open(context, run.backend, self.flags.options(&self.recipe))?;
+        let mut input = ImageInput::open(context, run.backend, self.flags.options(&self.recipe))?;
         let command = command_like(
-            &target.bench().defaults,
+            &input.bench().defaults,
             argv,
             self.container.has_ranks(),
             run.request,
         );
-        target.require_devices_granted(&command, run.request)?;
-        attach(run, &mut target, &command, &self.container)
+        input.require_devices_granted(&command, run.request)?;
+        attach(run, &mut input, &command, &self.container)
     }
 
     fn run_in_layer(
@@ -142,9 +142,9 @@ impl AttachFlags {
             .transpose()?;
         let mut builder = match &bundle {
             Some(bundle) => bundle.builder(options)?,
-            None => match Target::open(context, run.backend, options)? {
-                Target::Recipe(builder) => *builder,
-                Target::Published(_) => {
+            None => match ImageInput::open(context, run.backend, options)? {
+                ImageInput::Recipe(builder) => *builder,
+                ImageInput::Published(_) => {
                     return Err(Error::input(
                         "--layer needs the recipe: a published image has no build environment",
                     ));

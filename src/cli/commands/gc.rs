@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use itertools::chain;
 
-use crate::cli::args::{Machine, examples};
+use crate::cli::args::{MachineFlags, examples};
 use crate::cli::{Code, Global, print};
 use crate::error::Result;
 use crate::gc::{self, Budget};
@@ -33,7 +33,7 @@ impl Args {
         } else {
             Access::Exclusive
         };
-        let session = Machine::default().session(global, access)?;
+        let session = MachineFlags::default().session(global, access)?;
         let budget = Budget {
             max_size: self.max_size,
             max_age: self.max_age,

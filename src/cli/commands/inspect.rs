@@ -17,7 +17,7 @@ use crate::model::stack::Stack;
 use crate::oci::Digest;
 use crate::publish::sbom;
 use crate::report::table::Table;
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::store::Access;
 use crate::text::{count, size};
 
@@ -42,11 +42,13 @@ impl Args {
         let context = &self.flags.machine.context(global, Access::Shared)?;
         let backend = global.this_host(&context.session);
         let options = self.flags.options(&self.recipe);
-        let (image, manifest) = match Target::open(context, &backend, options)? {
-            Target::Recipe(mut builder) => {
+        let (image, manifest) = match ImageInput::open(context, &backend, options)? {
+            ImageInput::Recipe(mut builder) => {
                 (builder.repairing(|builder| self.image_of(builder))?, None)
             }
-            Target::Published(published) => (published.image()?, Some(published.manifest_digest)),
+            ImageInput::Published(published) => {
+                (published.image()?, Some(published.manifest_digest))
+            }
         };
         let (digest, stack) = (image.digest, image.stack);
         if self.sbom {

@@ -8,7 +8,7 @@ use crate::cli::{Code, Global, print};
 use crate::error::{Error, Result};
 use crate::format::output::LockOutput;
 use crate::run::image::open_variants;
-use crate::source::lock::Policy;
+use crate::source::lock::LockPolicy;
 use crate::store::Access;
 
 /// Pin the base, the packages, the downloads and the commits of a recipe
@@ -33,7 +33,7 @@ impl Args {
         let context = &self.flags.machine.context(global, Access::Shared)?;
         let session = &context.session;
         let mut options = self.flags.options(&self.recipe);
-        options.policy = self.update.map_or(options.policy, Policy::Update);
+        options.policy = self.update.map_or(options.policy, LockPolicy::Update);
         // A lock that is named outright is the one for these params.
         options.is_lock_read_only &= options.lock.is_none();
         let mut builders = open_variants(context, &global.this_host(session), &options)?;

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::format::output::{PlanOutput, PlannedLayer, PlannedStatus};
 use crate::report::table::Table;
 use crate::run::image::open_variants;
-use crate::source::lock::Policy;
+use crate::source::lock::LockPolicy;
 use crate::store::Access;
 use crate::text::duration;
 
@@ -30,9 +30,9 @@ impl Args {
         let context = &self.flags.machine.context(global, Access::Read)?;
         let mut options = self.flags.options(&self.recipe);
         options.policy = if self.flags.locked {
-            Policy::Locked
+            LockPolicy::Locked
         } else {
-            Policy::Preview
+            LockPolicy::Preview
         };
         let mut builders = open_variants(context, &global.this_host(&context.session), &options)?;
         variants::for_each(&mut builders, global, plan)

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use super::exec;
 use crate::builder::BuildOptions;
-use crate::cli::args::run::BenchFlags;
-use crate::cli::args::run::RetryFlag;
+use crate::cli::args::run::{BenchFlags, RetryFlag};
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print::exit::{self, Code};
 use crate::cli::print::run::{exit_code, print_results, printer};
@@ -17,7 +16,7 @@ use crate::replay::rerun::{Replay, shell_for};
 use crate::replay::write_bundle;
 use crate::run::benches::{Benches, run_benches};
 use crate::run::dry_run::dry_run;
-use crate::run::variants::Results;
+use crate::run::variants::RunResults;
 use crate::run::{Run, survey};
 use crate::store::Access;
 
@@ -86,7 +85,7 @@ impl Args {
                     })
                 })?;
         let has_failed_to_build = outcome.has_failed_to_build();
-        let mut results = Results::of_one(outcome);
+        let mut results = RunResults::of_one(outcome);
         print_results(&mut results, &result, global)?;
         let code = match exit_code(&results) {
             // A failed build may be the very thing to reproduce, so the conclusion follows its error.

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use crate::analysis::compare::as_one;
 use crate::bench::selection::Shard;
-use crate::cli::args::run::BenchFlags;
-use crate::cli::args::run::RetryFlag;
+use crate::cli::args::run::{BenchFlags, RetryFlag};
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print::exit::Code;
 use crate::cli::print::run::{exit_code, print_comparison, print_results, printer, suggest_replay};
@@ -19,7 +18,7 @@ use crate::replay::write_bundle;
 use crate::run::Run;
 use crate::run::dry_run::dry_run;
 use crate::run::earlier::add_baselines;
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::run::variants::{MatrixRun, Variant, choose_cases};
 use crate::store::Access;
 use crate::text::{printable, shell_words};
@@ -83,8 +82,8 @@ impl Args {
                 }
                 let listener = &mut printer(global, &self.bench.container);
                 let mut matrix = MatrixRun::begin(run, variants, self.bench.out.as_deref())?;
-                while let Some((target, outcome)) = matrix.run_next(listener)? {
-                    write_bundle(run.session, outcome, target.into());
+                while let Some((input, outcome)) = matrix.run_next(listener)? {
+                    write_bundle(run.session, outcome, input.into());
                 }
                 Ok(matrix.results)
             })
@@ -181,14 +180,14 @@ impl Args {
         let session = &context.session;
         let backend = &*self.bench.backend(session, global, self.dry_run)?;
         let request = &self.request()?;
-        let targets = Target::open_all(context, backend, &self.flags.options(&self.recipe))?;
+        let inputs = ImageInput::open_all(context, backend, &self.flags.options(&self.recipe))?;
         work(
             Run {
                 session,
                 backend,
                 request,
             },
-            choose_cases(targets, request, self.shard.clone())?,
+            choose_cases(inputs, request, self.shard.clone())?,
         )
     }
 
@@ -196,14 +195,14 @@ impl Args {
         if self.list {
             let lists = all
                 .iter()
-                .map(|each| (each.target.variant(), Ok(preview::list(&each.cases))));
+                .map(|each| (each.input.variant(), Ok(preview::list(&each.cases))));
             return variants::print(lists.collect(), global);
         }
         let mut answers = Vec::new();
-        for Variant { target, cases, .. } in &mut all {
-            let plan = dry_run(run, target, cases);
+        for Variant { input, cases, .. } in &mut all {
+            let plan = dry_run(run, input, cases);
             answers.push((
-                target.variant(),
+                input.variant(),
                 plan.map(|plan| preview::commands(plan, &self.bench.container)),
             ));
         }

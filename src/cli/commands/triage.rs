@@ -11,7 +11,7 @@ use crate::cli::print::exit::Code;
 use crate::error::{Context, Kind, Result};
 use crate::format::triage::Culprit;
 use crate::run::Run;
-use crate::run::image::Target;
+use crate::run::image::ImageInput;
 use crate::store::Access;
 use crate::triage::{self, Triage};
 
@@ -59,7 +59,7 @@ impl Args {
                 policy: own.policy.clone(),
                 ..BuildOptions::default()
             };
-            Target::open(context, backend, options).context("--good")
+            ImageInput::open(context, backend, options).context("--good")
         };
         let triage = Triage {
             run: Run {
@@ -68,7 +68,7 @@ impl Args {
                 request,
             },
             good: self.good.as_ref().map(open_good).transpose()?,
-            target: Target::open(context, backend, own)?,
+            input: ImageInput::open(context, backend, own)?,
             all_pairs: self.all_pairs,
             flags: crate::cli::args::given::for_case(request),
             out: self.bench.out.clone(),

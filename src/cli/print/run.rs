@@ -19,7 +19,7 @@ use crate::rt::running::Channel;
 use crate::rt::{self, stdio};
 use crate::run::benches::Outcome;
 use crate::run::files::{COMPARISON_FILE, write_comparison, write_job_summary};
-use crate::run::variants::Results;
+use crate::run::variants::RunResults;
 use crate::text::{printable, shell_words};
 
 /// How many lines of a bench are shown without `--verbose`. Its log has them all.
@@ -60,7 +60,7 @@ pub fn printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(RunEvent<'
             }
         }
         RunEvent::Output(line) => {
-            let Some(line) = placement::shown(flags.ranks.only_rank, line) else {
+            let Some(line) = placement::filter_by_rank(flags.ranks.only_rank, line) else {
                 return;
             };
             shown += 1;
@@ -74,7 +74,11 @@ pub fn printer(global: &Global, flags: &ContainerFlags) -> impl FnMut(RunEvent<'
 }
 
 /// Prints the summary. With `--json` that goes to standard error, and `json` to standard output.
-pub fn print_results(results: &mut Results, json: &impl Serialize, global: &Global) -> Result<()> {
+pub fn print_results(
+    results: &mut RunResults,
+    json: &impl Serialize,
+    global: &Global,
+) -> Result<()> {
     let events = global.events();
     let mut printed = Ok(());
     if !results.is_flat || results.reports.iter().any(|report| !report.runs.is_empty()) {
@@ -99,7 +103,7 @@ pub fn print_results(results: &mut Results, json: &impl Serialize, global: &Glob
 }
 
 /// A run with no matrix ends with its error. Of a matrix, each variant's error is shown here.
-pub fn exit_code(results: &Results) -> Result<Code> {
+pub fn exit_code(results: &RunResults) -> Result<Code> {
     if !results.is_flat {
         rt::check_interrupt()?;
     }

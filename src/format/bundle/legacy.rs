@@ -103,8 +103,8 @@ pub fn migrate(manifest: &mut Map<String, Value>) -> Result<()> {
         json!(jobs.iter().map(recorded).collect_vec()),
     );
     if manifest.get("request").is_none_or(Value::is_null) {
-manifest.insert("request".into(), json!(request_for(&jobs, &bench)));
-}
+        manifest.insert("request".into(), json!(request_for(&jobs, &bench)));
+    }
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Removes what launchers and CI systems put around a program's lines.
 
+use crate::text::{TAG_RANK, TAG_STREAM};
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
@@ -22,9 +23,6 @@ const START: &str = concat!(
     r"| *[0-9]+:(?: |$)|\[[0-9]+\] ",
     r")+",
 );
-
-/// mpirun tags each piece that a rank writes, so a tag can stand in the middle of a row.
-const TAG: &str = r"(?:\[[^\[\]]*\])*<std(?:out|err|diag)>:";
 
 /// How the first line of a judged program starts. Whatever stands before one is a prefix.
 const OPENINGS: &str = r"# (?:nThreads? \d+ nGpus|Collective test starting|[rn]ccl-tests version|OSU \S| +Intel ?\(R\) MPI Bench)|\[=+\] Running \d";
@@ -85,8 +83,9 @@ fn shape_of(prefix: &str) -> String {
     pattern + r"\s?"
 }
 
+/// mpirun tags each piece that a rank writes, so a tag can stand in the middle of a row.
 static RANK_TAG: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(&format!(r"\[[^\[\]]*,([0-9]+)\]{TAG}")).ok());
+    LazyLock::new(|| Regex::new(&format!("{TAG_RANK}{TAG_STREAM}")).ok());
 
 /// The rank that mpirun's tag says has printed a line.
 pub fn rank_of(line: &str) -> Option<u32> {
@@ -111,7 +110,7 @@ pub fn pieces_by_rank(line: &str) -> Vec<&str> {
 
 fn without_known(line: &str) -> Cow<'_, str> {
     static PATTERNS: LazyLock<[Option<Regex>; 2]> = LazyLock::new(|| {
-        [START, &format!("^{TAG} ?|{TAG}")].map(|pattern| Regex::new(pattern).ok())
+        [START, &format!("^{TAG_STREAM} ?|{TAG_STREAM}")].map(|pattern| Regex::new(pattern).ok())
     });
     let [start, tag] = &*PATTERNS;
     let line = start

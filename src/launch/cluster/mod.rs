@@ -12,7 +12,7 @@ pub(super) use agents::Agents;
 use itertools::Itertools;
 
 use super::spec::container_spec;
-use super::{CONTROL_DIR, Finished, Io, argv};
+use super::{CONTROL_DIR, FinishedLaunch, Io, argv};
 use crate::backend::{Allocation, FAN_OUT};
 use crate::error::{Context, Result};
 use crate::host::Host;
@@ -36,7 +36,7 @@ pub(super) fn run(
     launch: &Launch,
     limits: Limits,
     io: Io<'_>,
-) -> Result<Finished> {
+) -> Result<FinishedLaunch> {
     let interfaces = hosts
         .iter()
         .filter_map(|host| host.interface.as_ref())

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -159,7 +160,7 @@ impl Connection {
             if self.has_refused_new_token.swap(true, Relaxed) {
                 return Err(Failure::Final(error));
             }
-            return Err(Failure::Passing(error));
+            return Err(Failure::Retryable(error));
         }
         self.auth.note_challenge(&response);
         let error = self.auth.refusal(&failure_of(response).error().message);
@@ -167,7 +168,7 @@ impl Connection {
         if grant.is_new && self.has_refused_new_token.swap(true, Relaxed) {
             return Err(Failure::Final(error));
         }
-        Err(Failure::Passing(error))
+        Err(Failure::Retryable(error))
     }
 }
 
@@ -187,7 +188,7 @@ fn ping(
         match get("https") {
             Ok(response) => ("https", response),
             // As for Docker, a registry on loopback may speak either. A bad certificate stays an error.
-            Err(Failure::Passing(error))
+            Err(Failure::Retryable(error))
                 if error.kind != Kind::Stalled && is_loopback(registry) =>
             {
                 ("http", get("http")?)

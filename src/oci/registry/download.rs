@@ -46,7 +46,7 @@ impl BlobReader {
         // Some servers ignore the range, so skip the bytes that were already read.
         if !is_rest {
             io::copy(&mut body.by_ref().take(self.offset), &mut io::sink())
-                .map_err(|error| Failure::Passing(error.into()))?;
+                .map_err(|error| Failure::Retryable(error.into()))?;
         }
         Ok(Box::new(body))
     }
@@ -58,7 +58,7 @@ impl BlobReader {
         };
         let length = body
             .read(buffer)
-            .map_err(|error| Failure::Passing(error.into()))?;
+            .map_err(|error| Failure::Retryable(error.into()))?;
         self.body = Some(body);
         Ok(length)
     }

@@ -11,7 +11,7 @@ use crate::event::Task;
 use crate::model::stack::ArchiveFile;
 use crate::oci::Digest;
 use crate::packages::legacy;
-use crate::source::lock::{PinRequest, Policy};
+use crate::source::lock::{LockPolicy, PinRequest};
 use crate::source::pin_download;
 use crate::text::{some_of, without_credentials};
 
@@ -89,7 +89,7 @@ impl Apt {
         if !root.repositories.is_empty() {
             let repositories = self.repository_identities(root, names, task)?;
             let current = PinRequest::new(KIND, package, &(package, distribution, repositories))?;
-            let must_follow_lock = self.pins.policy == Policy::Locked || is_from_bundle;
+            let must_follow_lock = self.pins.policy == LockPolicy::Locked || is_from_bundle;
             if !(must_follow_lock && legacy::has_source_pin(&self.pins, root, &current, &request)) {
                 request = current;
             }

@@ -140,7 +140,7 @@ impl Engine {
         };
         // The containerd store fails a listing during which an image is removed.
         let list =
-            || call(self.docker.list_images(Some(options.clone()))).map_err(Failure::Passing);
+            || call(self.docker.list_images(Some(options.clone()))).map_err(Failure::Retryable);
         let images = rt::retry(list).context("listing images")?;
         let tags = images.into_iter().flat_map(|image| image.repo_tags);
         Ok(tags.filter(|tag| !tag.starts_with('<')).collect())

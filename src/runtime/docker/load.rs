@@ -138,7 +138,7 @@ impl Engine {
             return Ok(known);
         }
         let in_any_store = self.layers_held_in(Some(OF_ANY_STORE), config)?;
-        Ok(in_any_store.max(layers.on_usual_engine()?))
+        Ok(in_any_store.max(layers.held_by_local_runtime()?))
     }
 
     /// How many bottom layers an image shares with the closest one that this store has loaded, if that is still there.

@@ -8,7 +8,7 @@ use super::grouping::disjoint;
 use super::luck::Tally;
 use super::scale::{Reference, Scale};
 use super::trial::{Group, Software, Trial, Unit, of_size, pair};
-use super::{Findings, GoodImage, Mystery, Next, Setup, runs_alone, whole};
+use super::{Findings, GoodImage, Mystery, NextRound, Setup, runs_alone, whole};
 use crate::analysis::speed::{Change, Doubt, change, of_exact, share};
 
 const MIN_ROUNDS: usize = 3;
@@ -19,7 +19,7 @@ const WHOLE_RUNS: usize = 5;
 const MAX_ROUNDS: usize = 16;
 
 /// `found` is what the trials `before` the first of the good image have shown.
-pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]) -> Next {
+pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]) -> NextRound {
     let (good, again): (Vec<&Trial>, Vec<&Trial>) = since
         .iter()
         .partition(|trial| trial.software == Software::Good);
@@ -46,35 +46,35 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     match &found.mystery {
         Some(Mystery::FailsTogether(group) | Mystery::EvenlySlow(group)) => {
             if rounds < MIN_ROUNDS {
-                return Next::Round(Software::Good, vec![group.clone()]);
+                return NextRound::Round(Software::Good, vec![group.clone()]);
             }
             // One failure of a large group may have been luck, so the suspect image must show it again.
             let is_bad = |trial: &&Trial| trial.has_failed || trial.is_under_floor;
             if !good.iter().any(is_bad) && again.is_empty() {
-                return Next::Round(Software::Suspect, vec![group.clone()]);
+                return NextRound::Round(Software::Suspect, vec![group.clone()]);
             }
             found.good_image = match good.iter().copied().filter(is_bad).count() {
                 0 => again.iter().any(is_bad).then_some(GoodImage::Works),
                 bad => (bad == good.len()).then_some(GoodImage::SuffersToo),
             };
-            return Next::Done(found);
+            return NextRound::Done(found);
         }
         Some(Mystery::FailsAnywhere(rate)) => {
             let is_beyond_luck =
                 controls.len() >= MIN_ROUNDS && (1.0 - rate).powi(controls.len() as i32) <= 0.01;
             if !controls.iter().all(is_well) {
-                return Next::Done(found);
+                return NextRound::Done(found);
             }
             if !is_beyond_luck && rounds < MAX_ROUNDS && !cleared_groups.is_empty() {
-                return Next::Round(Software::Good, cleared_groups);
+                return NextRound::Round(Software::Good, cleared_groups);
             }
             found.good_image = is_beyond_luck.then_some(GoodImage::Works);
-            return Next::Done(found);
+            return NextRound::Done(found);
         }
         _ => {}
     }
     if cleared_groups.is_empty() {
-        return Next::Done(found);
+        return NextRound::Done(found);
     }
 
     let doubted = doubted_groups(&found, &cleared, size);
@@ -83,7 +83,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     if (!wanted.is_empty() || controls.len() < MIN_TRIALS || rounds < MIN_ROUNDS)
         && rounds < MAX_ROUNDS
     {
-        return Next::Round(
+        return NextRound::Round(
             Software::Good,
             disjoint(wanted.into_iter().chain(cleared_groups)),
         );
@@ -97,14 +97,14 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
         (true, true) => 0,
     };
     if size > 1 && good_alone.len() < rounds_alone * setup.units {
-        return Next::Round(
+        return NextRound::Round(
             Software::Good,
             (0..setup.units).map(|unit| vec![unit]).collect(),
         );
     }
     if size > 1 && !runs_alone(before) && good_alone.iter().all(is_well) {
         found.good_image = Some(GoodImage::WorksAlone);
-        return Next::Done(found);
+        return NextRound::Done(found);
     }
     let whole = whole(setup, &found);
     let first_whole = on(&whole, &before.iter().collect_vec());
@@ -113,7 +113,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
         && first_whole.iter().any(|trial| !trial.speeds.is_empty())
         && (good_whole.is_empty() || is_any_ahead(&good_whole, &first_whole));
     if is_whole_in_doubt && good_whole.len() < WHOLE_RUNS {
-        return Next::Round(Software::Good, vec![whole]);
+        return NextRound::Round(Software::Good, vec![whole]);
     }
 
     // The fleet may have changed since the first rounds, so the suspect image runs once more.
@@ -124,7 +124,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     if at_first.proved.is_some() || at_first.is_possible || first.is_empty() {
         let again = of_size(size, &again);
         if again.len() < MIN_TRIALS {
-            return Next::Round(Software::Suspect, cleared_groups);
+            return NextRound::Round(Software::Suspect, cleared_groups);
         }
         let has_failed_anew =
             again.iter().all(|trial| trial.has_failed) && controls.iter().all(is_well);
@@ -135,7 +135,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     if shown.is_none() && is_whole_in_doubt {
         let again = on(&whole, &again);
         if again.len() < WHOLE_RUNS {
-            return Next::Round(Software::Suspect, vec![whole]);
+            return NextRound::Round(Software::Suspect, vec![whole]);
         }
         let lead = lead(&good_whole, &again);
         may_be_slower |= lead.is_possible;
@@ -150,7 +150,7 @@ pub fn next(setup: Setup, mut found: Findings, before: &[Trial], since: &[Trial]
     if may_be_slower && found.good_image.is_none() {
         found.mystery.get_or_insert(Mystery::TooNoisy);
     }
-    Next::Done(found)
+    NextRound::Done(found)
 }
 
 fn on<'a>(group: &Group, trials: &[&'a Trial]) -> Vec<&'a Trial> {

@@ -45,7 +45,7 @@ pub struct Setup {
     pub has_good: bool,
 }
 
-pub enum Next {
+pub enum NextRound {
     Round(Software, Vec<Group>),
     Done(Findings),
 }
@@ -101,13 +101,13 @@ pub enum GoodImage {
     SuffersToo,
 }
 
-pub fn next(setup: Setup, trials: &[Trial]) -> Next {
+pub fn next(setup: Setup, trials: &[Trial]) -> NextRound {
     let first_good = trials
         .iter()
         .position(|trial| trial.software == Software::Good);
     let (before, since) = trials.split_at(first_good.unwrap_or(trials.len()));
     match Search::new(setup, before).next() {
-        Next::Done(findings) if setup.has_good && setup.units > 0 => {
+        NextRound::Done(findings) if setup.has_good && setup.units > 0 => {
             crossing::next(setup, findings, before, since)
         }
         next => next,
@@ -154,7 +154,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn next(&self) -> Next {
+    fn next(&self) -> NextRound {
         let Setup {
             units,
             all_pairs,
@@ -175,7 +175,7 @@ impl<'a> Search<'a> {
             .filter(|unit| !found.bad_units.contains(unit))
             .collect_vec();
         if self.trials.is_empty() && units >= 2 {
-            return Next::Round(Software::Suspect, singles(&left));
+            return NextRound::Round(Software::Suspect, singles(&left));
         }
 
         let is_unexplained = |trial: &&Trial| trial.has_failed && !found.explains(trial);
@@ -185,7 +185,7 @@ impl<'a> Search<'a> {
             .clone()
             .filter(|_| self.rounds < most_rounds && !self.fails_everywhere())
         {
-            return Next::Round(Software::Suspect, groups);
+            return NextRound::Round(Software::Suspect, groups);
         }
         let in_doubt = chain!(&alone.suspects, &paired.suspects).any(|unit| left.contains(unit));
         let faster = alone.faster.union(&paired.faster).copied().collect_vec();
@@ -209,11 +209,11 @@ impl<'a> Search<'a> {
             Some(Mystery::TooNoisy)
         } else {
             match self.large_round(&found) {
-                Ok(groups) => return Next::Round(Software::Suspect, groups),
+                Ok(groups) => return NextRound::Round(Software::Suspect, groups),
                 Err(mystery) => mystery,
             }
         };
-        Next::Done(found)
+        NextRound::Done(found)
     }
 
     /// The size of the groups that decide.

@@ -33,8 +33,8 @@ fn search(setup: Setup, mut run: impl FnMut(Software, &Group) -> Option<f64>) ->
     let mut trials = Vec::new();
     for round in 0..1000 {
         let (software, groups) = match next(setup, &trials) {
-            Next::Done(findings) => return (findings, round),
-            Next::Round(software, groups) => (software, groups),
+            NextRound::Done(findings) => return (findings, round),
+            NextRound::Round(software, groups) => (software, groups),
         };
         assert!(
             !groups.is_empty() && groups.iter().flatten().all_unique(),

@@ -12,7 +12,7 @@ use super::faults::{self, HostState, StartRequest};
 use crate::error::Result;
 use crate::host::{Host, short_name};
 use crate::launch::timer::Timer;
-use crate::launch::{CONTROL_DIR, Finished, HostContainer, Io, UNWIND_TIME, argv, watch};
+use crate::launch::{CONTROL_DIR, FinishedLaunch, HostContainer, Io, UNWIND_TIME, argv, watch};
 use crate::model::exit::{Exit, Stop};
 use crate::model::launch::{Launch, Limits};
 use crate::rt;
@@ -52,7 +52,7 @@ pub fn supervise(
     launch: &Launch,
     limits: Limits,
     io: Io<'_>,
-) -> Result<Finished> {
+) -> Result<FinishedLaunch> {
     let mut supervisor = Supervisor {
         launch,
         timer: Timer::start(limits),
@@ -92,7 +92,7 @@ pub fn supervise(
             });
         }
     }
-    Ok(Finished {
+    Ok(FinishedLaunch {
         exit: exit?,
         containers,
         _agents: Some(supervisor.agents),

@@ -150,13 +150,18 @@ fn an_interrupted_run_still_reports() {
 #[test]
 fn endless_output_takes_no_memory() {
     let project = suites(
-        "    - {name: loud, command: [bash, -c, 'head -c 300M /dev/zero; yes $(seq 2000) | head -c 20M']}",
+        "    - {name: loud, command: [bash, -c, 'head -c 300M /dev/zero; yes $(seq 2000) | head -c 20M']}\n    - {name: quiet, command: 'true'}",
     );
-    let peak: u64 = project
-        .sh(r#"command time -f %M -o peak "$ROCSTACK" run r.yaml --out out >/dev/null; cat peak"#)
-        .parse()
-        .unwrap();
-    assert!(peak < 100_000, "{peak} KiB");
+    project.run("build r.yaml").code(0);
+    let [quiet, loud] = ["quiet", "loud"].map(|suite| {
+        let run = format!(r#""$ROCSTACK" run r.yaml --suite {suite} --out out"#);
+        let peak = project.sh(&format!(
+            "command time -f %M -o peak {run} >/dev/null; cat peak"
+        ));
+        peak.parse::<u64>().unwrap()
+    });
+    // Most of a debug build's memory is its own code, which grows with every feature.
+    assert!(loud < quiet + 40_000, "{loud} KiB, against {quiet} KiB");
     assert_eq!(
         project
             .path("out/logs/01-loud-bash.log")

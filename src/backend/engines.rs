@@ -38,7 +38,7 @@ struct Remote {
     runtime: Arc<LazyRuntime>,
 }
 
-/// Connects at once, so that a host that is away shows before a long build.
+/// Connects at once, so that an unreachable host shows before a long build.
 pub fn open(
     session: &Session,
     names: &[String],
@@ -83,7 +83,7 @@ fn connect(given: &str, runtime: &Arc<LazyRuntime>) -> Result<Remote> {
     })
 }
 
-/// Open MPI and RCCL take ranks with one host name to share their memory.
+/// Open MPI and RCCL assume that ranks with the same host name can share memory.
 fn require_distinct_host_names(remotes: &[Remote]) -> Result<()> {
     let mut seen = HashMap::new();
     for Remote { name, runtime, .. } in remotes {

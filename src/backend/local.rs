@@ -28,8 +28,8 @@ impl Local {
         }
     }
 
-    /// Reads the runtime's host. `probe` gives a root with bash, and is called only if this process cannot see all
-    /// for itself.
+    /// Reads the runtime's host. `probe` gives a root with bash, and is called only if this process cannot read
+    /// everything directly.
     fn read_host(&self, probe: &mut dyn FnMut() -> Result<Root>, depth: Depth) -> Result<HostInfo> {
         let root = self.options.canonical_host_root()?;
         let mut info = HostInfo::under(root.as_deref().unwrap_or(Path::new("/")), depth);
@@ -77,7 +77,7 @@ impl Backend for Local {
         depth: Depth,
     ) -> Result<Vec<Examined>> {
         let held_root = || any_root(self.session.runtime()?);
-        // Building an image is the last resort, for a quick look should not wait for that.
+        // Build an image only as a last resort, because `doctor` should be quick.
         let probe = &mut || match (held_root(), &mut load_probe_image) {
             (Err(_), Some(load)) => {
                 load(Probe::Base(&|config, layers| self.load(config, layers))).map(Root::Loaded)

@@ -32,7 +32,7 @@ pub enum HostRequest {
     Local,
     /// The addresses of `--hosts`.
     Engines(Vec<String>),
-    /// With the options for sbatch.
+    /// The options for sbatch.
     Slurm(Vec<String>),
     Kubernetes(kubernetes::KubeOptions),
 }
@@ -60,7 +60,7 @@ pub fn open(session: &Session, options: &BackendOptions) -> Result<Box<dyn Backe
     })
 }
 
-/// Gets a back end an image with bash, to read its hosts with. Returns the image's config digest.
+/// Loads an image with bash, which a back end reads its hosts with. Returns the image's config digest.
 pub type LoadProbeImage<'a> = &'a mut dyn FnMut(Probe<'_>) -> Result<Digest>;
 
 /// How much of an image a back end needs in order to read its hosts.
@@ -75,7 +75,7 @@ pub enum Probe<'a> {
 /// What a run asks of a scheduler.
 #[derive(Clone, Default)]
 pub struct Need<'a> {
-    /// For the scheduler's queue.
+    /// The run's name in the scheduler's queue.
     pub name: String,
     pub hosts: Option<u32>,
     /// If this is not empty, the run must get these very hosts.
@@ -95,7 +95,7 @@ pub enum Submission {
 }
 
 pub trait Backend: Sync {
-    /// Reads the hosts, once. `None` where a scheduler chooses them, for then only [`Self::allocate`] tells.
+    /// Reads the hosts, once. `None` if a scheduler chooses them: they are then unknown until [`Self::allocate`].
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>>;
 
     /// Refuses, before the build, what a scheduler would refuse after it.
@@ -126,12 +126,12 @@ pub trait Backend: Sync {
         Ok(None)
     }
 
-    /// The hosts that it has left out because they cannot be reached, each with the reason.
+    /// The hosts that were left out as unreachable, each with the reason.
     fn lost_hosts(&self) -> Vec<(String, String)> {
         Vec::new()
     }
 
-    /// How a user leaves these hosts out of a run, and any that are lost.
+    /// The flags that leave these hosts, and any lost ones, out of a run.
     fn exclusion(&self, _hosts: &[&Host]) -> Option<String> {
         None
     }
@@ -146,7 +146,7 @@ pub trait Backend: Sync {
 pub trait Allocation: Sync {
     fn hosts(&self) -> &[Host];
 
-    /// Waits until no other run uses the hosts' GPUs. A scheduler has seen to that already.
+    /// Waits until no other run uses the hosts' GPUs. Under a scheduler, no lease is needed.
     fn lease_gpus(&self, _holder: &str) -> Result<Vec<Lease>> {
         Ok(Vec::new())
     }
@@ -154,8 +154,8 @@ pub trait Allocation: Sync {
     /// Makes a container of the run's image.
     fn create(&self, host: &Host, spec: ContainerSpec) -> Result<Box<dyn Container>>;
 
-    /// A command with which a user could start that container, if there is one. It leaves the values of the
-    /// `passed` variables to the shell.
+    /// A command with which a user could start the container, if there is one. The `passed` variables get their
+    /// values from the user's shell.
     fn shell_command(
         &self,
         _host: &Host,
@@ -165,7 +165,7 @@ pub trait Allocation: Sync {
         Ok(None)
     }
 
-    /// Whether a container in its cluster can have a terminal, as that of a host that stands alone can.
+    /// Whether a container on a cluster's host can have a terminal. On a lone host, it always can.
     fn has_terminals(&self) -> bool {
         false
     }

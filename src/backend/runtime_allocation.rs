@@ -43,7 +43,7 @@ impl RuntimeAllocation {
         })
     }
 
-    /// The image by its digest, for another store's `gc` can remove its tag.
+    /// Names the image by its digest, because another store's `gc` can remove its tag.
     fn root(&self) -> Root {
         Root::Loaded(self.image.digest)
     }
@@ -57,7 +57,7 @@ impl RuntimeAllocation {
             let limits = limits.clone()?;
             let signed = |limit: u64| i64::try_from(limit).unwrap_or(i64::MAX);
             spec.memlock = Some(limits.memlock.map_or(-1, signed));
-            // Docker 29 starts a process with 1,024 files, of a hard limit that is far higher.
+            // Docker 29 starts a process with a soft limit of 1,024 open files, far below the hard limit.
             spec.open_files = limits
                 .open_files
                 .map(|files| signed(files.min(MAX_OPEN_FILES)));

@@ -62,7 +62,7 @@ impl SurveyOptions {
         })
     }
 
-    /// Makes a cluster's hosts of its machines, which come with their names.
+    /// Turns named machines into a cluster's hosts.
     pub fn cluster(&self, machines: Vec<(String, Machine)>) -> Result<Vec<Host>> {
         let candidates = machines
             .iter()

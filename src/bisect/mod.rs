@@ -75,7 +75,7 @@ impl Bisection<'_> {
             let index = match search::next(&marks) {
                 NextCandidate::Try(index) => index,
                 end => {
-                    // Only an interrupted search is carried on: the next one may be of a mended bench.
+                    // Resume only an interrupted search: after a finished one, the bench may have been fixed.
                     store.records.put(&key, &BisectProgress::default())?;
                     return Ok(conclude(end, &candidates, &marks, steps));
                 }
@@ -98,7 +98,7 @@ impl Bisection<'_> {
         }
     }
 
-    /// At least two, from the good end to the bad one.
+    /// At least two candidates, from the good end to the bad one.
     fn candidates(&self) -> Result<Vec<Candidate>> {
         let (varied, pairs, kind_if_too_few) = match &self.range {
             Range::Commits { source, good, bad } => {
@@ -168,15 +168,15 @@ impl Bisection<'_> {
         Ok(ImageInput::Recipe(self.builder(candidate)?.into()))
     }
 
-    /// Covers the layer files, local sources, patches and lock that a candidate is built from. It is `None` if
-    /// they cannot be had, and a mark then holds for as long as that is so.
+    /// A digest of the layer files, local sources, patches and lock that a candidate is built from. `None` if they
+    /// cannot be read: the candidate's mark then holds until they can.
     fn fingerprint(&self, candidate: &str) -> Option<Digest> {
         self.builder(candidate)
             .and_then(|builder| builder.fingerprint())
             .ok()
     }
 
-    /// A search carries on only if nothing that could change a mark has changed.
+    /// The key of the saved progress. A search resumes only if nothing that could change a mark has changed.
     fn progress_key(&self, candidates: &[Candidate], good_end: &mut ImageInput) -> Result<Digest> {
         let hosts = survey(self.run.backend, good_end)?.unwrap_or_default();
         let (Range::Commits { source: varied, .. } | Range::Values { param: varied, .. }) =

@@ -66,6 +66,7 @@ enum Command {
     },
     /// Print completions for a shell
     Completions {
+        /// The shell to print them for
         shell: clap_complete::Shell,
     },
 }

@@ -129,7 +129,7 @@ fn the_page_of_flags_is_current() {
     assert_current("flags.md", "Commands and flags", &page);
 }
 
-/// The form in which rocstack stores a bench section for itself. It is no part of the interface.
+/// The types in which rocstack stores a bench section for itself, which are no part of the interface.
 const OPAQUE: [&str; 2] = ["Bench", "Settings"];
 
 /// A schema in words. Each type that it refers to is added to `used`.

@@ -1,4 +1,4 @@
-//! Tells the scrubber what is secret on the command line, before anything can echo that.
+//! Tells the scrubber the secrets on the command line, before anything can echo them.
 
 use crate::text::secrets::{self, Secrets};
 

@@ -32,7 +32,7 @@ use crate::replay::cases::with_flags;
 use crate::testing::random::Random;
 use crate::testing::samples;
 
-/// Each flag and key gets those of these that it takes.
+/// Sample values. Each flag and key is tried with the ones that it accepts.
 const WORDS: &[&str] = &[
     "1/2",
     "0",
@@ -207,8 +207,8 @@ struct Drawn {
     cases: Vec<PlacedCase>,
 }
 
-/// Calls `check` for each run that can be made of some keys and flags. It returns whether the run
-/// has tested anything, and `least` must have.
+/// Calls `check` for each valid run of random keys and flags. `check` returns whether the run has tested anything,
+/// and at least `least` runs must have.
 fn for_runs(least: usize, check: impl Fn(&Drawn) -> bool) {
     let folder = tempfile::tempdir().unwrap();
     let matrix = folder.path().join("m.json");
@@ -257,7 +257,7 @@ fn for_runs(least: usize, check: impl Fn(&Drawn) -> bool) {
     assert!(counted >= least, "only {counted} runs counted");
 }
 
-/// From 1 to `most` of these, each written in one of its ways.
+/// Draws from 1 to `most` items of `all`, each written in one of its ways.
 fn draw<T: Clone>(rng: &mut Random, all: &[Vec<T>], most: usize) -> Vec<T> {
     let mut below = |count: usize| (rng.uniform() * count as f64) as usize;
     let mut drawn = Vec::new();
@@ -300,8 +300,7 @@ fn is_pushed(bench: &Bench, cases: &[PlacedCase]) -> bool {
     matches!(decision.unwrap(), Decision::Proved(_))
 }
 
-/// A case with all that was settled for it, in the shape of a job of bundle format 2. A key that this does not
-/// name is there as the suite has it.
+/// A placed case, in the shape of a job of bundle format 2. A key that is not named here keeps the suite's value.
 fn as_job(
     PlacedCase {
         case,
@@ -326,7 +325,7 @@ fn as_job(
     job
 }
 
-/// A case's values by their paths, such as `/launch/env/A`, less those that no program can tell.
+/// A case's values by their paths, such as `/launch/env/A`, less those that no program can observe.
 fn values(case: &PlacedCase) -> BTreeMap<String, Value> {
     fn add(path: String, value: Value, all: &mut BTreeMap<String, Value>) {
         match value {
@@ -344,7 +343,7 @@ fn values(case: &PlacedCase) -> BTreeMap<String, Value> {
     all
 }
 
-/// The image fails as it is declared, and passes at any other value that is not known to be as hard or harder.
+/// The path of a changed value that could let a failing image pass: any that is not known to be as hard or harder.
 fn could_pass(declared: &PlacedCase, ran: &PlacedCase) -> Option<String> {
     let [then, now] = [declared, ran].map(values);
     let is_as_hard = |path: &str| {
@@ -460,7 +459,7 @@ fn a_replay_on_another_host_runs_what_the_first_run_did() {
                     let mut values = values(case);
                     values.remove("/launch/passed");
                     values.retain(|path, _| !path.starts_with("/launch/emulated/"));
-                    // The formats with no request had none of these.
+                    // The bundle formats with no request had none of these keys.
                     let mut newer = vec!["/junit".to_owned(), "/emulated_args".to_owned()];
                     let with_paths = cases
                         .iter()

@@ -116,7 +116,7 @@ pub fn facts(host: &HostInfo, limits: Option<HardLimits>) -> Vec<(&'static str, 
     facts
 }
 
-/// A warning for each of the [`facts`] that is not the same on all hosts. It names the odd ones out first.
+/// A warning for each of the [`facts`] that differs between hosts, with the odd hosts out named first.
 pub fn differences(facts_by_host: &[(String, Vec<(&'static str, String)>)]) -> Vec<HealthCheck> {
     let mut hosts_by_value: IndexMap<&str, IndexMap<&str, Vec<&str>>> = IndexMap::new();
     for (host, facts) in facts_by_host {

@@ -16,7 +16,7 @@ use crate::run::ImageSource;
 use crate::run::image::ImageInput;
 use crate::session::Session;
 
-/// The suites of `input` are checked too.
+/// Checks this machine and the hosts. With an image `input`, also checks that its suites can run there.
 pub fn examine(
     session: &Session,
     backend: &dyn Backend,

@@ -1,5 +1,5 @@
 //! Proves which copy of a library each rank loaded, from the dynamic loader's own account.
-//! That works with any RCCL, and sees `dlopen` and `LD_PRELOAD` too.
+//! Asking the loader works with any RCCL, and sees `dlopen` and `LD_PRELOAD` too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;

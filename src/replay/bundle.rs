@@ -1,4 +1,4 @@
-//! Opens a bundle. It is outside input: it may name nothing on this machine but its own files.
+//! Opens a bundle. A bundle is untrusted, so it may name nothing on this machine but its own files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -18,7 +18,7 @@ use crate::run::earlier::{MAX_JSON, read_bundle_files, read_reports, variant_fol
 use crate::source::SnapshotFiles;
 use crate::text::{printable, secrets, some_of};
 
-/// Whether `path` is gzipped, as no recipe or OCI archive is, or is an output folder with a bundle.
+/// Whether `path` is a bundle, or an output folder with one. Any gzip file counts, as no recipe or OCI archive is one.
 pub fn is_bundle(path: &Path) -> bool {
     let mut magic = [0; 2];
     if path.is_file()
@@ -33,11 +33,11 @@ pub fn is_bundle(path: &Path) -> bool {
 
 pub struct Bundle {
     context: BuildContext,
-    /// Has all of it but its logs.
+    /// The unpacked bundle, without its logs.
     folder: tempfile::TempDir,
     pub manifest: BundleManifest,
     pub report: Report,
-    /// The names of the secrets that were hidden in it. `--set` of one changes nothing in its recipe.
+    /// The names of the secrets that were scrubbed from the bundle. Giving one with `--set` is no change of recipe.
     pub secrets: BTreeSet<String>,
 }
 
@@ -88,7 +88,7 @@ impl Bundle {
         })
     }
 
-    /// Those of the recorded image.
+    /// The gfx targets of the recorded image.
     pub fn targets(&self) -> GfxTargets {
         self.report
             .image
@@ -97,7 +97,7 @@ impl Bundle {
             .unwrap_or_default()
     }
 
-    /// Its recipe and lock with their files, for the bundle of a replay.
+    /// The recorded recipe, lock and inputs, to be packed into the replay's own bundle.
     pub(super) fn portable(&self) -> Result<Portable> {
         let root = self.folder.path();
         let mut portable = Portable {
@@ -126,7 +126,7 @@ impl Bundle {
         Ok(portable)
     }
 
-    /// Writes the recipe with the secrets that the user has given again. Its name hides it from [`Self::portable`].
+    /// Writes the recipe with the secrets that the user has given again, to a dotfile that [`Self::portable`] skips.
     fn recipe_with_secrets(&self) -> Result<PathBuf> {
         let stored = read_text(&self.folder.path().join(RECIPE), MAX_JSON)?;
         let restored = secrets::restore_json(&stored, |value| value.replace("${{", "$${{"));
@@ -161,7 +161,7 @@ impl Bundle {
             .apply(&mut recipe)
             .context("the bundle's recipe")?;
 
-        // A working tree takes the place of the recorded edit too.
+        // `--source` replaces the recorded run's own `--source` tree too, so drop the patch that stands for that.
         for (name, source) in recipe
             .layers
             .values_mut()
@@ -184,7 +184,7 @@ impl Bundle {
         }
         recipe.bench = self.manifest.bench.clone();
 
-        let mut foreign = BundleInputs {
+        let mut inputs = BundleInputs {
             lock: root.join(LOCK),
             prebuilt: BTreeMap::new(),
         };
@@ -196,13 +196,13 @@ impl Bundle {
                 SnapshotFiles::new(&self.context.session.store, &snapshot)
                     .write_to(&snapshot.tree, &folder)?;
             }
-            foreign.prebuilt.insert(layer.clone(), folder);
+            inputs.prebuilt.insert(layer.clone(), folder);
         }
-        Builder::open(&self.context, recipe, options, Some(foreign))
+        Builder::open(&self.context, recipe, options, Some(inputs))
     }
 }
 
-/// The folder of a matrix has a bundle for each variant. If only one of those did not pass, that one is meant.
+/// Finds an output folder's bundle. A matrix has one for each variant: if only one variant did not pass, picks that.
 fn bundle_in(folder: &Path) -> Result<PathBuf> {
     let own = folder.join(BUNDLE_FILE);
     if own.exists() {

@@ -22,7 +22,7 @@ pub fn recorded_id(id: &CaseId, flags: &RunRequest) -> CaseId {
     id
 }
 
-/// One of each recorded case that `flags` select, with as many ranks as it had unless they say otherwise.
+/// The recorded cases that `flags` select, without repeats. Each keeps its recorded ranks, unless `flags` set them.
 pub fn with_flags(manifest: &BundleManifest, flags: &RunRequest) -> Result<Vec<Case>> {
     let mut request = flags.clone().over(&manifest.request);
     request.select = Selection::default();
@@ -63,7 +63,7 @@ pub fn with_flags(manifest: &BundleManifest, flags: &RunRequest) -> Result<Vec<C
     cases::select(replayed, &flags.select)
 }
 
-/// How `replayed`, which came of [`with_flags`], differ from the recorded cases.
+/// How `replayed`, the result of [`with_flags`], differs from the recorded cases.
 pub fn departures(
     manifest: &BundleManifest,
     flags: &RunRequest,

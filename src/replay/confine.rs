@@ -15,7 +15,7 @@ pub struct Confinement<'a> {
 }
 
 impl Confinement<'_> {
-    /// Refuses any input from outside the bundle, and turns each path source into the snapshot that it is.
+    /// Refuses any input from outside the bundle, and imports each path source, a tar archive, as a snapshot.
     pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
         if let Base::Rootfs(archive) = &recipe.base {
             self.require_inside(archive)?;

@@ -1,4 +1,4 @@
-//! A run as one file that another machine can run again, and the searches for a bad revision and a bad host.
+//! Replay bundles: a run as one file that another machine can run again.
 
 mod bundle;
 pub mod cases;

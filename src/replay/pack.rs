@@ -1,4 +1,4 @@
-//! Writes a run's bundle. It holds no variable of the caller's, no credential, and no mount's source.
+//! Writes a run's bundle, which holds no variable of the caller's, no credential, and no mount's source.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -47,8 +47,8 @@ impl<'a> From<&'a ImageInput> for ImageOrigin<'a> {
     }
 }
 
-/// Returns the bundle's path, unless the run left nothing to replay. Failing to write is only a warning, for that
-/// does not change how the benches went.
+/// Returns the bundle's path, unless the run left nothing to replay. A failed write is only a warning, because it
+/// changes no verdict.
 pub fn write_bundle(
     session: &Session,
     outcome: &Outcome,
@@ -139,7 +139,7 @@ fn gather(
     Ok((manifest, portable))
 }
 
-/// Compresses a stretch of the tar archive by itself.
+/// Writes a part of the tar archive as a gzip member of its own.
 fn gzip_member(
     out: &mut dyn Write,
     write: impl FnOnce(tar::Writer<&mut dyn Write>) -> Result<()>,

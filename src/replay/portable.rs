@@ -46,7 +46,7 @@ pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
         if needed.contains(&id) {
             rewriter.rewrite_layer(id, layer)?;
         } else {
-            // A layer that is not needed stays for its name and its place in the graph.
+            // Keep an unneeded layer for its name and its place in the graph, but pack none of its inputs.
             layer.sources.clear();
             layer.repositories.clear();
         }
@@ -102,7 +102,7 @@ impl Rewriter<'_> {
             let sha256 =
                 source::pin_download(&project.pins, &context.downloader, key, &[], self.task)?;
             *url = public_url(url);
-            // The key is found by its digest. If its address is a secret, the repository's stands in.
+            // The signing key is found by its digest, so if its URL is secret, the repository's URL can stand in.
             *key = public_download(key, sha256).unwrap_or(Download {
                 url: url.clone(),
                 mirrors: Vec::new(),
@@ -157,7 +157,7 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// A `--source` tree as the source that it replaced and a patch, if another machine can fetch that source.
+    /// A `--source` tree as a patch on the source that it replaced, if another machine can fetch that source.
     fn as_edit(&self, id: StepId, name: &Name, edited: &PinnedSource) -> Option<(Origin, Vec<u8>)> {
         let replaced = self.builder.project.replaced.get(&(id, name.clone()))?;
         if matches!(replaced.origin, Origin::Path { .. } | Origin::Stored(_)) {
@@ -172,7 +172,7 @@ impl Rewriter<'_> {
     }
 }
 
-/// The source at its pin, if another machine can fetch it with no secret of this one.
+/// The source at its pin, if another machine can fetch it without this machine's secrets.
 fn public_origin(source: &PinnedSource) -> Option<Origin> {
     match &source.pinned {
         SourcePin::Url(download, sha256) => public_download(download, *sha256).map(Origin::Url),

@@ -1,4 +1,4 @@
-//! Runs a bundle again: which of its cases, in which image, and whether that came to the same.
+//! Runs a bundle again: chooses its cases, finds or rebuilds its image, and says whether the result was reproduced.
 
 use std::collections::{HashMap, HashSet};
 
@@ -36,9 +36,9 @@ use crate::text::{printable, secrets, shell_words};
 pub struct Replay {
     context: BuildContext,
     pub bundle: Bundle,
-    /// What the user changes in its recipe.
+    /// The user's changes to the recorded recipe.
     options: BuildOptions,
-    /// Present once the image has had to be built again.
+    /// Set if the image had to be rebuilt.
     rebuilt: Option<Builder>,
 }
 
@@ -250,8 +250,8 @@ impl Replay {
         Ok(image)
     }
 
-    /// Delivers the recorded image, if this machine or a registry that it was published to has it. Its checks
-    /// passed in this very image, so they need not run again.
+    /// Delivers the recorded image, from this machine or a registry that it was published to. The checks have passed
+    /// in this very image, so they do not run again.
     fn find_recorded(&self, backend: &dyn Backend) -> Result<Option<Image>> {
         let (Some(config), Some(recorded)) =
             (&self.bundle.manifest.config, &self.bundle.report.image)
@@ -328,7 +328,7 @@ impl ImageSource for Replay {
         self.find_or_build(backend, || auto_targets(hosts))
     }
 
-    /// The hosts' targets are not known yet, so the recorded ones serve.
+    /// The hosts' gfx targets are not known yet, so `auto` stands for the recorded ones.
     fn load_probe_image(&mut self, backend: &dyn Backend, _: Probe<'_>) -> Result<Digest> {
         let recorded = self.bundle.targets().built.iter().join(",");
         Ok(self.find_or_build(backend, || Ok(recorded))?.digest)
@@ -382,7 +382,7 @@ fn bad_verdicts(report: &Report) -> HashMap<CaseId, Vec<Verdict>> {
     verdicts
 }
 
-/// Whether each case that ran has come to its recorded verdict: in any repeat if that was bad, and else in all.
+/// Whether each case got its recorded verdict. A bad verdict must recur in some repeat, and a good one in all.
 fn is_reproduced(recorded: &Report, now: &Report) -> bool {
     let then = bad_verdicts(recorded);
     let is_the_same = |(id, bad_now): (CaseId, Vec<Verdict>)| match then.get(&id) {

@@ -97,7 +97,7 @@ fn is_bad_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
         return true;
     }
     let cause = match error.downcast_ref::<io::Error>() {
-        // It does not give what it wraps as its source.
+        // `io::Error::source` skips the error that it wraps.
         Some(error) => error.get_ref().map(|inner| inner as _),
         None => error.source(),
     };

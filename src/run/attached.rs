@@ -1,4 +1,4 @@
-//! Runs one command that is joined to this process's input and output, for `exec` and `shell`.
+//! Runs one command, attached to this process's standard streams, for `exec` and `shell`.
 
 use std::time::{Duration, Instant};
 
@@ -92,7 +92,7 @@ pub fn run_attached(
         None => relay_all(run, held.allocation.as_ref(), &launch)?,
         Some(_) => relay_one_rank(run, held.allocation.as_ref(), &launch)?,
     };
-    // On one host the status tells of a memory kill. On several, mpirun's may hide it.
+    // On one host, the exit status shows an OOM kill. On several, mpirun's status may hide it.
     if held.hosts().iter().any(Host::is_in_cluster) {
         require_no_faults(&exit)?;
     }
@@ -101,7 +101,7 @@ pub fn run_attached(
 }
 
 fn place_command(command: &Workload, hosts: &[Host], targets: &GfxTargets) -> Result<Placement> {
-    // Real GPUs are passed whatever code the stack has, for the command may bring its own.
+    // Pass real GPUs whatever the stack's gfx targets, because the command may bring its own device code.
     let targets = if command.is_emulated {
         targets
     } else {
@@ -114,7 +114,7 @@ fn place_command(command: &Workload, hosts: &[Host], targets: &GfxTargets) -> Re
     Ok(placement)
 }
 
-/// Runs `command` in a layer's build environment: before its script, or `after_failure` of that.
+/// Runs `command` in a layer's build environment: before the script or, with `after_failure`, where the script fails.
 pub fn run_in_layer(
     builder: &mut Builder,
     layer: &str,
@@ -237,10 +237,10 @@ fn require_no_faults(exit: &Exit) -> Result<()> {
     }
 }
 
-/// Copies a command's output to this process's. It waits for a slow reader, but not past the time limit.
+/// Copies a command's output to this process's. Waits for a slow reader, but not past the time limit.
 struct Relay {
     limits: Limits,
-    /// It is set by the first output, for the image may take long to be ready.
+    /// Set at the first output, because the image may take long to be ready.
     deadline: Option<Option<Instant>>,
 }
 

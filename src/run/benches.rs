@@ -28,9 +28,9 @@ pub struct Benches<'a> {
     pub cases: &'a [Case],
     /// The output folder. Without one, a new one is made.
     pub folder: Option<PathBuf>,
-    /// An earlier run for each kind of hardware. This one may not be slower than its like.
+    /// An earlier run for each kind of hardware. This run may not be slower than the one on the same hardware.
     pub baseline: Option<&'a [Report]>,
-    /// The image or the failure to get it, if that was tried ahead of the run.
+    /// The result of building the image, if a matrix has built it ahead of the run.
     pub built: Option<Result<Image>>,
     pub files: ReportFiles,
 }
@@ -55,15 +55,15 @@ pub struct Outcome {
     pub image: Option<Image>,
     /// The cases for a bundle, with the ranks that they were given if they got that far.
     pub cases: Vec<RecordedCase>,
-    /// With the baseline, if there is one and the benches passed.
+    /// The comparison with the baseline, if there is one and the benches passed.
     pub comparison: Option<Comparison>,
-    /// What ended it early, or why it proves nothing.
+    /// Why the run ended early, or why it proves nothing.
     pub error: Option<Error>,
     files: ReportFiles,
 }
 
 impl Outcome {
-    /// The outcome of cases that a triage has run. Their reports are written now.
+    /// Makes the outcome of cases that a triage has run, and writes its reports.
     pub fn written(
         report: Report,
         folder: PathBuf,
@@ -224,10 +224,10 @@ fn run_cases(
         };
         let task = run.session.events.task(case.title());
         task.detail("starting");
-        let mut has_spoken = false;
+        let mut has_output = false;
         let (result, can_go_on) = runner.run(index, placed, &mut |event| {
-            if matches!(event, RunEvent::Output(_)) && !has_spoken {
-                has_spoken = true;
+            if matches!(event, RunEvent::Output(_)) && !has_output {
+                has_output = true;
                 task.detail("running");
             }
             listener(event);
@@ -280,7 +280,7 @@ pub fn warn_of_ignored_flags(run: Run<'_>, cases: &[Case]) {
     }
 }
 
-/// The cases of a bench section. There must be some.
+/// The cases of a bench section. Fails if there are none.
 pub fn cases_of(bench: &Bench, request: &RunRequest) -> Result<Vec<Case>> {
     let cases = cases::expand(bench, request)?;
     if cases.is_empty() {

@@ -17,7 +17,7 @@ use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-/// From a report file, or the output folder that holds one. A matrix has one for each variant.
+/// Reads a report file, or the one in an output folder. A matrix has a report for each variant.
 pub fn read_reports(path: &Path) -> Result<Vec<Report>> {
     let path = if path.is_dir() {
         path.join(REPORT_FILE)
@@ -82,7 +82,7 @@ pub fn read_run(path: &Path) -> Result<Vec<Report>> {
     parse_reports(&json).context(format_args!("the report in {}", path.display()))
 }
 
-/// Visits the files of a bundle. One with a link or a device in it is refused.
+/// Visits the files of a bundle. Refuses a bundle that holds a link or a device.
 pub fn read_bundle_files(
     path: &Path,
     mut visit: impl FnMut(&Path, &mut dyn Read) -> Result<()>,
@@ -113,7 +113,7 @@ const MAX_UNPACKED: u64 = 32 << 30;
 
 pub const MAX_JSON: u64 = 1 << 30;
 
-/// Gives each variant its earlier run, less the cases that this one leaves out on purpose.
+/// Gives each variant its baseline, less the cases that this run leaves out on purpose.
 pub fn add_baselines(
     run: Run<'_>,
     all: &mut [Variant],

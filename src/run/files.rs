@@ -17,7 +17,7 @@ pub const PAGE_FILE: &str = "report.html";
 /// The page that compares a run with its baseline.
 pub const COMPARISON_FILE: &str = "compare.html";
 
-/// Has a folder for each variant of a matrix, with that variant's logs, bundle and `report.json`.
+/// Holds a folder for each variant of a matrix, with that variant's logs, bundle and `report.json`.
 pub const VARIANTS_FOLDER: &str = "variants";
 
 /// The files that a report is written as.
@@ -25,7 +25,7 @@ pub const VARIANTS_FOLDER: &str = "variants";
 pub enum ReportFiles {
     /// The JSON, the JUnit file and the page.
     All,
-    /// A variant's own folder gets no more, or a CI system that looks for JUnit files would count its cases twice.
+    /// For a variant's own folder. With a JUnit file there too, a CI system would count the cases twice.
     JsonOnly,
 }
 
@@ -53,12 +53,12 @@ fn write_json(report: &impl Serialize, folder: &Path) -> Result<()> {
 }
 
 fn write_pages(reports: &[Report], folder: &Path) -> Result<()> {
-    // The report beside it vouches for the JUnit file, which has no signature.
+    // Not `write_text`: the JUnit file has no signature, and is recognised by the report beside it.
     write_file(&folder.join(JUNIT_FILE), &junit::render(reports)?)?;
     write_text(&folder.join(PAGE_FILE), &html::report(reports)?)
 }
 
-/// `runs` are the paths of the two that were compared.
+/// `runs` are the paths of the two runs that were compared.
 pub fn comparison_page(comparison: &Comparison, runs: [&Path; 2]) -> Result<String> {
     html::comparison(comparison, runs.map(|run| run.display().to_string()))
 }
@@ -85,7 +85,8 @@ pub fn in_the_way(path: &Path) -> Error {
     .help("move it, or have the output go elsewhere")
 }
 
-/// Writes any report or page. It must be signed, or it would become part of a source and stay in `--out`.
+/// Writes a report or a page. `text` must have rocstack's signature: an unsigned file would become part of a path
+/// source, and would never be moved out of `--out`.
 pub fn write_text(path: &Path, text: &str) -> Result<()> {
     debug_assert!(
         is_signed(text.as_bytes()),

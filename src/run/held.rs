@@ -23,7 +23,7 @@ pub struct Held<'a> {
     pub allocation: Box<dyn Allocation>,
     finder: FactFinder<'a>,
     leases: Vec<Lease>,
-    /// Many cases give rise to one warning, which is shown once.
+    /// The warnings shown so far. Many cases can cause the same one.
     warnings: HashSet<String>,
 }
 
@@ -46,7 +46,7 @@ impl Held<'_> {
         self.allocation.hosts()
     }
 
-    /// Readies a case to run on `hosts`, which are some of those held. It is watched, unless the image has no bash.
+    /// Readies a case to run on `hosts`, a subset of the held hosts. The case is watched, unless the image has no bash.
     pub fn prepare(
         &mut self,
         case: &Case,
@@ -75,12 +75,13 @@ impl Held<'_> {
         Ok(placed)
     }
 
-    /// The launch of a workload in this image, which is not watched.
+    /// An unwatched launch of a workload in this image.
     pub fn launch(&mut self, workload: &Workload, placement: &Placement) -> Result<Launch> {
         Ok(self.launch_and_bash(workload, placement)?.0)
     }
 
-    /// Also warns of an mpirun that rocstack does not know, and of RDMA devices that the image cannot use.
+    /// The launch, and whether the image has bash. Warns of an unknown mpirun, and of RDMA devices that the image
+    /// cannot use.
     fn launch_and_bash(
         &mut self,
         workload: &Workload,
@@ -118,7 +119,7 @@ impl Held<'_> {
         }
     }
 
-    /// Waits until no other run uses the hosts' GPUs. A run that then waits for this one is told of `holder`.
+    /// Waits until no other run uses the hosts' GPUs. `holder` describes this run to any run that waits for it.
     pub fn lease_gpus(&mut self, holder: &str) -> Result<()> {
         self.leases = self.allocation.lease_gpus(holder)?;
         Ok(())

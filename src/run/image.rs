@@ -1,4 +1,4 @@
-//! What a command names to run in: a recipe to build, or a published image.
+//! The image that a command runs in: a recipe to build, or a published image.
 
 use std::path::Path;
 use std::process::Command;

@@ -45,10 +45,10 @@ pub struct Run<'a> {
 pub trait ImageSource {
     fn name(&self) -> &str;
 
-    /// Puts in a new report what it knows of the recipe.
+    /// Fills in a new report's recipe, commit and params, as far as they are known.
     fn describe(&self, report: &mut Report);
 
-    /// Its gfx targets, as far as they are known before anything is built or pulled.
+    /// The image's gfx targets, as far as they are known before anything is built or pulled.
     fn targets(&self) -> GfxTargets;
 
     /// The image's reference, if a registry is known to have it.
@@ -57,7 +57,7 @@ pub trait ImageSource {
     /// Builds or pulls the image, and delivers it to the back end.
     fn deliver(&mut self, backend: &dyn Backend) -> Result<Image>;
 
-    /// Like [`Self::deliver`], with work to do beside any checks.
+    /// Like [`Self::deliver`], with a callback that runs in parallel with the image's checks.
     fn deliver_with(
         &mut self,
         backend: &dyn Backend,
@@ -66,7 +66,7 @@ pub trait ImageSource {
         self.deliver(backend)
     }
 
-    /// Loads as little of it as will do for reading the hosts, and returns the digest of that.
+    /// Loads the least of the image that will do for reading the hosts, and returns the digest of what it loaded.
     fn load_probe_image(&mut self, backend: &dyn Backend, probe: Probe<'_>) -> Result<Digest>;
 }
 
@@ -106,7 +106,7 @@ impl Run<'_> {
         }
     }
 
-    /// Refuses cases that cannot run now, and not after an hour's build. `hosts` are those of [`survey`].
+    /// Refuses cases that cannot run, so that they do not fail after an hour's build. `hosts` come from [`survey`].
     fn refuse_early(
         self,
         source: &dyn ImageSource,
@@ -129,7 +129,7 @@ impl Run<'_> {
         })
     }
 
-    /// Has the store remember what a workload finds in an image that is still being checked.
+    /// Probes the image's MPI and RDMA libraries while its checks run, so that the launch finds the facts in the store.
     fn learn_facts(self, image: &Image, workload: &Workload) -> Result<()> {
         let launch = launch_for(workload, &Placement::nominal(workload), &image.config.env);
         if launch.mounts.is_empty()

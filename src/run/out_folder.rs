@@ -21,11 +21,11 @@ use crate::oci::EntryPath;
 use crate::rt;
 use crate::source::scan::{FOLDER_MARK, OwnOutput, UNFINISHED, is_signed_file};
 
-/// Has a numbered folder for each earlier run. It is hidden, so that a CI job's `**` does not collect it.
+/// Holds a numbered folder for each earlier run. The dot keeps a CI job's `**` from collecting them.
 const EARLIER_FOLDER: &str = ".earlier";
 /// What a run writes before it has any results.
 const REPORTS: [&str; 3] = [REPORT_FILE, JUNIT_FILE, PAGE_FILE];
-/// The other signed files of a run. One of another name, such as a lock or a history, is no part of the run.
+/// A run's other signed files. A signed file with any other name, such as a lock or a history, is no part of the run.
 const DOCUMENTS: [&str; 4] = [BUNDLE_FILE, COMPARISON_FILE, TRIAGE_FILE, TRIAGE_PAGE];
 const SUBFOLDERS: [&str; 5] = [
     "logs",
@@ -77,7 +77,7 @@ pub fn begin(folder: &Path, report: &Report, files: ReportFiles) -> Result<()> {
     files.write(&unfinished(report), folder)
 }
 
-/// Refuses a folder that has been begun, and still has a log or artifacts under the name of one of these cases.
+/// Fails if, after [`begin`], the folder still has a log or artifacts that one of these cases would overwrite.
 pub fn require_room_for(folder: &Path, cases: &[Case]) -> Result<()> {
     let stems = cases
         .iter()
@@ -101,7 +101,7 @@ pub fn require_room_for(folder: &Path, cases: &[Case]) -> Result<()> {
     Ok(())
 }
 
-/// What stands in for a report until its run is over.
+/// A placeholder report, which says that the run did not finish.
 pub fn unfinished(report: &Report) -> Report {
     Report {
         error: Some(UNFINISHED.to_owned()),
@@ -109,7 +109,7 @@ pub fn unfinished(report: &Report) -> Report {
     }
 }
 
-/// Moves the files of an earlier run or triage to a new folder in [`EARLIER_FOLDER`], where they are whole.
+/// Moves the files of an earlier run or triage, with their layout, to a new folder in [`EARLIER_FOLDER`].
 pub fn set_aside(folder: &Path) -> Result<()> {
     let files = files_of_run(folder);
     if has_no_results(folder, &files) {
@@ -173,7 +173,7 @@ fn has_no_results(folder: &Path, files: &[EntryPath]) -> bool {
     files.is_empty() || files.iter().all(is_report) && read_reports(folder).is_ok_and(is_empty)
 }
 
-/// Its number is one more than the highest so far.
+/// Makes a folder whose number is one more than the highest so far.
 fn new_earlier_folder(parent: &Path) -> Result<PathBuf> {
     if !parent.join(".gitignore").exists() {
         write_text(&parent.join(".gitignore"), FOLDER_MARK)?;
@@ -186,7 +186,7 @@ fn new_earlier_folder(parent: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Makes a folder all of whose files will be rocstack's.
+/// Makes an empty folder, and marks all that it will hold as rocstack's output.
 pub fn create_own(folder: &Path) -> Result<()> {
     if folder
         .read_dir()
@@ -205,8 +205,8 @@ pub fn keep_build_log(log: &Path, folder: &Path) -> Result<String> {
     Ok(NAME.to_owned())
 }
 
-/// Runs `command` so that however early it fails, the folder of `--out` says so. `report` stands in until
-/// there is a better one.
+/// Runs `command`, and reports any failure in the folder of `--out`, however early. `report` is a placeholder until
+/// the run writes its own.
 pub fn reporting_errors<T>(
     out: Option<&Path>,
     mut report: Report,
@@ -221,7 +221,7 @@ pub fn reporting_errors<T>(
     })
 }
 
-/// Refuses an `--out` that holds the `earlier` run, which this one is to read.
+/// Refuses an `--out` that holds the `earlier` run, which this run still has to read.
 pub fn require_apart(out: &Path, earlier: &Path) -> Result<()> {
     let (Ok(out), Ok(earlier)) = (out.canonicalize(), earlier.canonicalize()) else {
         return Ok(());

@@ -25,17 +25,17 @@ use crate::rt;
 pub struct Variant {
     pub input: ImageInput,
     pub cases: Vec<Case>,
-    /// An earlier run that this one may not be slower than.
+    /// Earlier runs that this variant may not be slower than.
     pub baseline: Option<Vec<Report>>,
 }
 
-/// The cases of each input. One that the shard leaves none of is dropped, and so never built.
+/// Pairs each image with its cases. A variant with no case in this shard is dropped, and so never built.
 pub fn choose_cases(
     inputs: Vec<ImageInput>,
     request: &RunRequest,
     mut shard: Option<Shard>,
 ) -> Result<Vec<Variant>> {
-    /// In all variants together.
+    /// The most cases in all variants together.
     const MAX_CASES: usize = 50_000;
     let are_several = inputs.len() > 1;
     let mut variants = Vec::new();
@@ -83,19 +83,19 @@ pub struct MatrixRun<'a> {
     pub results: RunResults,
 }
 
-/// What a run has come to so far.
+/// A run's results so far.
 pub struct RunResults {
     pub folder: PathBuf,
     /// There is no matrix, so the one variant has the output folder to itself.
     pub is_flat: bool,
-    /// Every variant's report, as the output folder's own has it.
+    /// Every variant's report, with paths relative to `folder`.
     pub reports: Vec<Report>,
     /// The outcomes of the variants that have run.
     pub outcomes: Vec<Outcome>,
 }
 
 impl<'a> MatrixRun<'a> {
-    /// Begins the output folder. If there are several variants, it builds each whose benches can run.
+    /// Begins the output folder. With several variants, also builds each one whose benches can run.
     pub fn begin(run: Run<'a>, mut variants: Vec<Variant>, out: Option<&Path>) -> Result<Self> {
         let first = variants.first_mut().ok_or_else(empty_shard)?;
         // A mistake in --gpus or --iface should not leave an output folder behind.
@@ -132,7 +132,7 @@ impl<'a> MatrixRun<'a> {
         })
     }
 
-    /// Runs the next variant's benches. There is none after the last, or after an interrupt.
+    /// Runs the next variant's benches. Returns `None` after the last variant, or after an interrupt.
     pub fn run_next(&mut self, listener: Listener<'_>) -> Result<Option<(&ImageInput, &Outcome)>> {
         let results = &mut self.results;
         let index = results.outcomes.len();
@@ -141,7 +141,7 @@ impl<'a> MatrixRun<'a> {
             results.write()?;
             return Ok(None);
         };
-        // The page grows with each variant, so it is drawn on the way only for the first few.
+        // The page grows with each variant, so write interim reports only for the first few.
         if (1..=16).contains(&index) {
             results.write()?;
         }
@@ -194,7 +194,7 @@ impl RunResults {
         self.write()
     }
 
-    /// Writes the reports of all variants together. With no matrix, the variant's own are those.
+    /// Writes the combined reports of all variants. With no matrix, the one variant has written them already.
     fn write(&self) -> Result<()> {
         if self.is_flat {
             return Ok(());

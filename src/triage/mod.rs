@@ -37,12 +37,12 @@ pub struct Triage<'a> {
     /// An image that is known to work.
     pub good: Option<ImageInput>,
     pub all_pairs: bool,
-    /// The user's own, for the command that comes next.
+    /// The user's flags, for the command that the triage suggests next.
     pub flags: Vec<String>,
     pub out: Option<PathBuf>,
 }
 
-/// Moves aside what an earlier triage or run has left, so that it cannot be taken for this one's.
+/// Moves aside the files of an earlier triage or run, so that they cannot be taken for this triage's.
 pub fn clear(folder: &Path) -> Result<()> {
     out_folder::set_aside(folder)?;
     require_replaceable(&folder.join(TRIAGE_FILE))?;
@@ -50,7 +50,7 @@ pub fn clear(folder: &Path) -> Result<()> {
 }
 
 impl Triage<'_> {
-    /// Returns what it has found, the names of all hosts or GPUs, and its output folder.
+    /// Returns the findings, the names of all hosts or GPUs, and the output folder.
     pub fn search(mut self) -> Result<(TriageOutput, Vec<String>, PathBuf)> {
         let case = self.only_case()?;
         warn_of_ignored_flags(self.run, std::slice::from_ref(&case));
@@ -83,7 +83,7 @@ impl Triage<'_> {
         preflight::require_mounts(&case.asked)?;
         match survey(self.run.backend, &mut self.input)? {
             Some(hosts) => rounds.set_fleet(&hosts, &self.input.targets())?,
-            // The suite's own number of ranks need not fit the hosts that a scheduler is asked for.
+            // Skip `preflight::admit`: each trial sets its own ranks, so the suite's need not fit the hosts.
             None => self.run.backend.admit(
                 &self
                     .run
@@ -235,7 +235,7 @@ impl Triage<'_> {
             } = &rounds.trials[*index];
             let is_blamed = group.iter().any(|unit| found.bad_units.contains(unit))
                 || found.bad_links.contains(group);
-            // A suite that cannot run alone fails alone anywhere.
+            // If the suite cannot run on one unit at all, such a failure shows nothing about that unit.
             let fails_alone_anyway =
                 group.len() == 1 && rounds.setup.has_groups && !search::runs_alone(&rounds.trials);
             (fails_alone_anyway, !is_blamed, !has_failed, group.len())
@@ -278,7 +278,7 @@ impl Triage<'_> {
             fs_err::create_dir_all(folder.join(file).parent().unwrap_or(&folder))?;
             fs_err::copy(rounds.folder.join(file), folder.join(file))?;
         }
-        // A replay runs it once, within the limit that it had here.
+        // A replay runs the case once, with this trial's time limit.
         let mut request = self.run.request.clone();
         request.select.repeat = None;
         request.overrides.timeout = case.asked.settings.timeout;
@@ -307,7 +307,7 @@ impl Triage<'_> {
     }
 }
 
-/// Each trial, held against the others of its size and its image.
+/// Summarises each trial. Speeds are compared only among trials with the same group size and image.
 fn summaries(rounds: &Rounds<'_>, names: &[String]) -> Vec<TrialSummary> {
     let kind = |trial: &Trial| (trial.group.len(), trial.software == Software::Good);
     let kinds = rounds.trials.iter().into_group_map_by(|trial| kind(trial));

@@ -1,4 +1,4 @@
-//! Runs the rounds that the search asks for, each one's groups at once.
+//! Runs the rounds that the search asks for. A round's groups run in parallel.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -29,14 +29,14 @@ use crate::text::{count, some_of};
 /// The most groups that run at once.
 const AT_ONCE: usize = 512;
 
-/// What the search calls units: several hosts, or the GPUs of one.
+/// The units that the search tests: several hosts, or the GPUs of one host.
 #[derive(Clone, Default)]
 pub struct Fleet {
     pub hosts: Vec<Host>,
 }
 
 impl Fleet {
-    /// Their indices, if the units are GPUs.
+    /// The GPUs' indices, if the units are GPUs.
     pub fn gpus(&self) -> Option<Vec<usize>> {
         let [only] = &self.hosts[..] else { return None };
         Some(
@@ -100,7 +100,7 @@ pub struct Rounds<'a> {
     pub software: Software,
     pub fleet: Fleet,
     pub trials: Vec<Trial>,
-    /// By trial.
+    /// In the order of `trials`.
     pub records: Vec<TrialRun>,
 }
 
@@ -230,7 +230,7 @@ impl Rounds<'_> {
             };
             match ending {
                 Err(error) if error.is_interrupt() || error.kind == Kind::Full => Err(error),
-                // Any other error is in the result, and is some host's doing.
+                // Any other error is in the result, and counts as evidence against a host.
                 _ => Ok(result),
             }
         })?;
@@ -244,7 +244,7 @@ impl Rounds<'_> {
                     format!("the emulator lacks {lacked}"),
                 ));
             }
-            // A host that has lost a GPU cannot run it.
+            // A skip means that a host cannot run the case, as when it has lost a GPU.
             if result.verdict() == Verdict::Skip {
                 result.judgement.verdict = Verdict::Fail;
             }
@@ -277,7 +277,7 @@ impl Rounds<'_> {
         Ok(())
     }
 
-    /// Takes `hosts` for the fleet. The suite must fit some unit of it, and one that it does not fit is a finding.
+    /// Makes `hosts` the fleet. Fails only if the suite fits no unit: a unit that it does not fit is a finding.
     pub fn set_fleet(&mut self, hosts: &[Host], targets: &GfxTargets) -> Result<()> {
         let fleet = Fleet {
             hosts: hosts.to_vec(),

@@ -23,12 +23,12 @@ use crate::text::size;
 pub struct PodAllocation {
     store: Arc<Store>,
     group: PodGroup,
-    /// By Pod, as `kept_files` is.
+    /// `hosts` and `kept_files` are in the order of the group's Pods.
     hosts: Vec<Host>,
     kept_files: Vec<Mutex<BTreeSet<String>>>,
 }
 
-/// A node as its Pod sees it, and so with only that Pod's GPUs.
+/// Reads a node from inside its Pod, which sees only its own GPUs.
 pub fn read_node(
     Pod { status, link }: &Pod,
     options: &SurveyOptions,
@@ -98,7 +98,7 @@ impl PodAllocation {
     }
 }
 
-/// Or an optional suite would be skipped on a node whose GPUs are broken.
+/// Fails if the Pod sees fewer GPUs than it was granted. Otherwise a broken node would only skip optional suites.
 fn require_granted_gpus(host: &Host, pod: &Pod, resource: &str) -> Result<()> {
     let granted = pod.status.granted(resource);
     let seen = host.selection.gpus.len();
@@ -112,7 +112,8 @@ fn require_granted_gpus(host: &Host, pod: &Pod, resource: &str) -> Result<()> {
     Ok(())
 }
 
-/// A Pod's groups are settled before its node is known, so it cannot join the GPUs' as a container does.
+/// An obstacle if the Pod's user may not open the GPUs' device nodes. A Pod's groups are fixed before its node is
+/// known, so rocstack cannot add the devices' groups, as it does for a container.
 fn closed_gpus(host: &Host, Pod { link, .. }: &Pod) -> Result<Option<Error>> {
     if host.selection.gpus.is_empty() {
         return Ok(None);

@@ -1,4 +1,6 @@
-//! Requests to a cluster's API server. They go through one `kubectl proxy`, which knows every cloud's login.
+//! Requests to a cluster's API server, through one `kubectl proxy`, which knows every cloud's login.
+//!
+//! Streams use the proxy too: a `kubectl exec` for each stream would cost a process for each node.
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -20,7 +22,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 /// Where a Pod finds its own namespace.
 const OWN_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
-/// The current context, with `namespace` or else its own. A job that runs in a Pod needs no kubeconfig.
+/// The current context, with `namespace` or else the context's own. Inside a Pod, no kubeconfig is needed.
 pub fn current_namespace(namespace: Option<&str>) -> Result<KubeNamespace> {
     if process::find("kubectl").is_none() {
         return Err(
@@ -74,7 +76,7 @@ pub struct Api {
 
 impl Api {
     pub fn connect(namespace: KubeNamespace) -> Result<Self> {
-        // Only its owner may enter it, and its path is short enough for a socket.
+        // The folder is private, and in /tmp because a socket's path must be short.
         let folder = tempfile::Builder::new()
             .prefix("rocstack-kube")
             .permissions(PermissionsExt::from_mode(0o700))
@@ -107,7 +109,7 @@ impl Api {
         while !api.socket.exists() {
             if log.with_file_name("ended").exists() || Instant::now() > deadline {
                 return Err(
-                    Error::environment("kubectl proxy did not start").output(&api.complaints())
+                    Error::environment("kubectl proxy did not start").output(&api.last_log_line())
                 );
             }
             rt::sleep(Duration::from_millis(20))?;
@@ -115,8 +117,8 @@ impl Api {
         Ok(api)
     }
 
-    /// The end of what kubectl has printed.
-    fn complaints(&self) -> String {
+    /// The last line that kubectl has printed.
+    fn last_log_line(&self) -> String {
         let log = std::fs::read(self.socket.with_file_name("log")).unwrap_or_default();
         printable(
             String::from_utf8_lossy(&log)
@@ -132,8 +134,8 @@ impl Api {
         format!("/api/v1/namespaces/{}/{kind}{rest}", self.namespace.name)
     }
 
-    /// A refusal has the kind `Refused`, an object that cannot be the kind `Input`, and one that is not there the
-    /// kind `Missing`.
+    /// The error's kind is `Refused` for a denied request, `Input` for an invalid object, and `Missing` for an
+    /// absent one.
     pub fn request<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -157,7 +159,10 @@ impl Api {
                 return Ok(json);
             }
             let message = message_in(&json).unwrap_or_else(|| {
-                format!("cannot reach the cluster ({status}): {}", self.complaints())
+                format!(
+                    "cannot reach the cluster ({status}): {}",
+                    self.last_log_line()
+                )
             });
             Err(match status.as_u16() {
                 401 | 403 => Failure::Final(Error::new(Kind::Refused, message)),
@@ -210,14 +215,14 @@ impl Api {
     }
 }
 
-/// That of one of the API's `Status` objects.
+/// The message in one of the API's `Status` objects.
 pub fn message_in(json: &[u8]) -> Option<String> {
     Some(printable(serde_json::from_slice::<Value>(json).ok()?["message"].as_str()?).into_owned())
 }
 
 impl Drop for Api {
     fn drop(&mut self) {
-        // This closes its input first.
+        // `wait` closes the proxy's standard input first, which ends it.
         let _ = self.proxy.wait();
     }
 }

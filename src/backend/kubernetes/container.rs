@@ -1,4 +1,4 @@
-//! One case's turn in a Pod. A Pod holds its node for the whole run, and is made as good as new for each case.
+//! One case's turn in a Pod. A Pod holds its node for the whole run, and is reset for each case.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Seek, Write};
@@ -20,11 +20,12 @@ use crate::runtime::{Container, ContainerSpec};
 use crate::store::Store;
 use crate::text::shell_words;
 
-/// Sets up a command of the case. The variables are not in a Pod or a request, which others can read.
+/// The script that sets up each command of a case. It keeps the variables out of the Pod's spec and the API's
+/// requests, which others can read.
 const ENTER: &str = "/rocstack/enter";
-/// It is the same for every case, and `tasks.sh` leaves it in place.
+/// Holds the files that are the same for every case, so `tasks.sh` leaves it in place.
 const KEPT_FOLDER: &str = "/rocstack/tools/";
-/// That of `tasks.sh` for a path that is not there.
+/// The exit status of `tasks.sh` for a missing path.
 const MISSING_STATUS: i64 = 44;
 
 pub struct PodContainer {
@@ -32,12 +33,12 @@ pub struct PodContainer {
     store: Arc<Store>,
     first_command: Vec<String>,
     has_terminal: bool,
-    /// How often the kernel had killed for memory in the Pod before this case.
+    /// The Pod's count of OOM kills before this case.
     earlier_kills: String,
 }
 
 impl PodContainer {
-    /// `kept` has the files that the Pod has been sent already and still has.
+    /// `kept` names the files that the Pod still has from earlier cases, which are not sent again.
     pub fn create(
         Pod { link, status }: &Pod,
         store: &Arc<Store>,
@@ -153,7 +154,7 @@ impl Container for PodContainer {
         self.link.answers()
     }
 
-    /// It is read to its end first, for only that shows it to be whole.
+    /// Copies the whole archive to a file first, because only the exit status shows that it is complete.
     fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
         let mut file = self.store.scratch_file()?;
@@ -177,7 +178,7 @@ impl Container for PodContainer {
         Ok(Box::new(file))
     }
 
-    /// What it has left goes when the next case starts, or with the Pod.
+    /// Does nothing: the next case clears this one's leftovers, or they go with the Pod.
     fn remove(&mut self) -> Result<()> {
         Ok(())
     }

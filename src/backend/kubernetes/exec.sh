@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs a command, and ends both of its streams with a NUL, TOKEN and its status. It then waits to be killed.
+# Runs a command, ends both of its streams with a NUL, TOKEN and its status, and then waits to be killed.
 #
 # usage: exec.sh TOKEN COMMAND...
 trap : INT TERM

@@ -9,8 +9,8 @@ use crate::format::records::KubeNamespace;
 use crate::oci::Digest;
 use crate::store::Store;
 
-/// The Pods of this store's dead jobs, and any store's that have ended: a CI runner's store may be gone. Returns
-/// their names.
+/// Removes the Pods of this store's dead jobs, and returns their names. Also removes any store's Pods that have
+/// ended, because a CI runner's store may be gone.
 pub fn remove(api: &Api, store: &Store, is_dry_run: bool) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for pod in pods::list(api, JOB_LABEL)? {
@@ -31,7 +31,7 @@ pub fn remember(namespace: &KubeNamespace, store: &Store) -> Result<()> {
     store.records.put(&Digest::of_json(namespace)?, namespace)
 }
 
-/// The same as [`remove`], in each namespace that this store has used. A cluster that is away is only a warning.
+/// Calls [`remove`] in each namespace that this store has used. An unreachable cluster is only a warning.
 pub fn remove_everywhere(store: &Store, events: &Events, is_dry_run: bool) -> Vec<String> {
     let mut names = Vec::new();
     for namespace in store.records.all::<KubeNamespace>() {

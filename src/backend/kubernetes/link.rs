@@ -27,18 +27,18 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Heard {
-    /// The id of `hold.sh` in the Pod, and when it last answered.
+    /// The PID of `hold.sh` in the Pod, and when it last answered.
     holder: Option<(String, Instant)>,
     why_lost: Option<Error>,
 }
 
-/// Dropping it ends the Pod.
+/// The connection to a running Pod. Dropping it ends the Pod.
 pub struct Link {
     proxy: PathBuf,
     /// The Pod's path in the API.
     path: String,
     heard: Arc<Mutex<Heard>>,
-    /// It is cancelled once the Pod is lost, which ends every wait for that Pod.
+    /// Cancelled once the Pod is lost, which ends every wait for that Pod.
     lost: CancellationToken,
     terminal: Arc<Mutex<Option<Resizer>>>,
 }
@@ -69,7 +69,7 @@ impl Link {
         Ok(link)
     }
 
-    /// Whether it has answered one of the last few heartbeats.
+    /// Whether the Pod has answered one of the last few heartbeats.
     pub fn answers(&self) -> bool {
         !self.lost.is_cancelled()
             && lock(&self.heard)
@@ -87,7 +87,7 @@ impl Link {
         self.lost.cancel();
     }
 
-    /// One of the functions of `tasks.sh`.
+    /// The argv that calls a function of `tasks.sh`.
     pub fn task(&self, words: &[&str]) -> Vec<String> {
         let holder = lock(&self.heard)
             .holder
@@ -186,7 +186,7 @@ impl Drop for Link {
     }
 }
 
-/// Sends heartbeats and notes their answers, until there are none.
+/// Sends heartbeats and records their answers, until the Pod stops answering.
 async fn listen(proxy: PathBuf, request: String, heard: Arc<Mutex<Heard>>) -> Result<()> {
     let beats = stream::unfold(Duration::ZERO, |pause| async move {
         tokio::time::sleep(pause).await;

@@ -11,7 +11,7 @@ pub const CONTAINER: &str = "bench";
 /// A label with the id of the store, and one with the name of the job in it.
 pub const STORE_LABEL: &str = "dev.rocstack/store";
 pub const JOB_LABEL: &str = "dev.rocstack/job";
-/// The Pods of one allocation have the same value.
+/// A label whose value is the same for all Pods of one allocation.
 pub const GROUP_LABEL: &str = "dev.rocstack/group";
 /// `nobody`, who has a name in every distribution.
 const USER: u32 = 65534;
@@ -80,7 +80,7 @@ pub struct PodTemplate<'a> {
 }
 
 impl PodTemplate<'_> {
-    /// With a `node`, the scheduler may put it only there.
+    /// The patched manifest of one Pod. With a `node`, the Pod is pinned to that node.
     pub fn pod(&self, index: u32, node: Option<&String>) -> Result<Value> {
         let own = self.unpatched(index)?;
         let mut pod = own.clone();
@@ -88,7 +88,7 @@ impl PodTemplate<'_> {
             merge(&mut pod, patch);
         }
         if let Some(node) = node {
-            // Terms are alternatives, so this one takes the place of any others.
+            // A node need match only one affinity term, so remove the others.
             merge(
                 &mut pod,
                 &json!({"spec": {"affinity": {"nodeAffinity": null}}}),
@@ -124,7 +124,7 @@ impl PodTemplate<'_> {
         }
     }
 
-    /// It passes the Pod Security level `restricted`, unless it has mounts.
+    /// The Pod before `--kube-patch`, which passes the Pod Security level `restricted` unless it has mounts.
     fn unpatched(&self, index: u32) -> Result<Value> {
         let mut limits = json!({});
         if self.needs.gpus > 0 {
@@ -139,7 +139,7 @@ impl PodTemplate<'_> {
             .into_iter()
             .filter(|(_, path)| self.needs.mounts.iter().all(|mount| mount.target != *path))
         {
-            // A Pod's own /dev/shm has 64 MB. This one is bounded only by its memory.
+            // A Pod's default /dev/shm has 64 MB. A memory volume is bounded only by the Pod's memory.
             volumes.push(json!({"name": name, "emptyDir": if name == "shm" { json!({"medium": "Memory"}) } else { json!({}) }}));
             mounts.push(json!({"name": name, "mountPath": path}));
         }

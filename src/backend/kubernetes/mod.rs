@@ -1,4 +1,7 @@
 //! The back end of `--kube`: a bare Pod on each node, which the cluster schedules and rocstack holds open.
+//!
+//! The Pods end when rocstack's heartbeats stop. A Job would restart a lost rank, and an operator would have to be
+//! installed.
 
 mod allocation;
 mod api;
@@ -42,7 +45,7 @@ use crate::text::shell_words;
 
 #[derive(Clone)]
 pub struct KubeOptions {
-    /// By default, that of the current context.
+    /// Defaults to the current context's namespace.
     pub namespace: Option<String>,
     /// Where an image that is in no registry is pushed.
     pub registry: Option<Reference>,
@@ -118,7 +121,7 @@ impl Kubernetes {
             .ok_or_else(|| Error::environment(format!("the image {image} is in no registry")))
     }
 
-    /// A new name for a group of Pods, and those Pods.
+    /// A new name for a group of Pods, and the Pods' manifests.
     fn manifests(&self, image: &str, need: &Need<'_>) -> Result<(String, Vec<Value>)> {
         static GROUPS: AtomicUsize = AtomicUsize::new(0);
         let store = &self.session.store;

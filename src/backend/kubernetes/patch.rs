@@ -19,8 +19,8 @@ pub fn read(path: &Path) -> Result<Value> {
     Ok(patch)
 }
 
-/// Mappings merge, and a null removes its key. In a list, an item merges with the one that is for the same thing,
-/// and any other is added.
+/// Mappings merge, and a null removes its key. In a list, an item merges with the one that has its name or mount path,
+/// or else is appended.
 pub fn merge(target: &mut Value, patch: &Value) {
     match (target, patch) {
         (Value::Object(keys), Value::Object(changes)) => {
@@ -53,7 +53,7 @@ fn merge_list(key: &str, items: &mut Vec<Value>, changes: &[Value]) {
             .iter()
             .position(|item| !item[identity].is_null() && item[identity] == change[identity]);
         match (same, key) {
-            // A container with no image cannot be another, whatever it is called.
+            // A container with no image cannot be a new one, so it patches the bench's, whatever its name.
             (None, "containers") if change["image"].is_null() && !items.is_empty() => {
                 let name = items[0]["name"].clone();
                 merge(&mut items[0], change);

@@ -19,7 +19,7 @@ use crate::model::fault::Fault;
 use crate::rt;
 use crate::text::{count, duration, some_of};
 
-/// For all Pods to be scheduled, pull their image and start, unless `--kube-wait` says otherwise.
+/// The time for all Pods to be scheduled, pull their image and start, unless `--kube-wait` says otherwise.
 const START_LIMIT: Duration = Duration::from_secs(1200);
 
 pub struct Pod {
@@ -27,12 +27,12 @@ pub struct Pod {
     pub link: Arc<Link>,
 }
 
-/// Dropping it deletes the Pods.
+/// Dropping the group deletes its Pods.
 pub struct PodGroup {
     api: Arc<Api>,
     selector: String,
     names: Vec<String>,
-    /// Those that run. Once all do, they are in the order of their nodes' names.
+    /// The running Pods. Once all run, they are sorted by their nodes' names.
     pub pods: Vec<Pod>,
 }
 
@@ -51,7 +51,7 @@ pub fn list(api: &Api, selector: &str) -> Result<Vec<PodStatus>> {
         .collect())
 }
 
-/// With `is_forced`, the object goes without its node's word that the Pod has ended.
+/// With `is_forced`, the cluster does not wait for the node to confirm that the Pod has ended.
 pub fn delete(api: &Api, name: &str, is_forced: bool) -> Result<()> {
     let query = if is_forced {
         "?gracePeriodSeconds=0"
@@ -70,7 +70,7 @@ pub fn delete(api: &Api, name: &str, is_forced: bool) -> Result<()> {
 
 /// With `is_trial`, the cluster only says whether it would take the Pod.
 pub fn create(api: &Api, pod: &Value, is_trial: bool) -> Result<()> {
-    // Or a key that is misspelt in a patch would be dropped.
+    // Without strict validation, a misspelt key in a patch would be dropped silently.
     let query = format!(
         "?fieldValidation=Strict{}",
         if is_trial { "&dryRun=All" } else { "" }
@@ -98,7 +98,7 @@ impl PodGroup {
             names,
             pods: Vec::new(),
         };
-        // A Pod that came to be after the others were deleted would stay.
+        // Allow no interrupt here: a Pod that is created after the others are deleted would stay.
         rt::uninterrupted(|| rt::parallel(manifests, FAN_OUT, |pod| create(api, pod, false)))?;
         this.wait_for_all(limit, task)?;
         this.pods
@@ -163,7 +163,8 @@ impl PodGroup {
         }
     }
 
-    /// Opens a link to each Pod that has started, which would end without one. Returns the others, by name.
+    /// Opens a link to each Pod that has started, because a Pod ends without heartbeats. Returns the Pods that do not
+    /// answer yet, by name.
     fn link_running_pods(&mut self) -> Result<Vec<(String, Wait)>> {
         let mut all = self.statuses()?;
         let mut waits = Vec::new();
@@ -233,7 +234,7 @@ impl PodGroup {
             .iter()
             .filter_map(|index| self.pods.get(*index))
             .collect_vec();
-        // A Pod's status follows its end by a few seconds.
+        // A Pod's status lags its end by a few seconds.
         let deadline = Instant::now() + Duration::from_secs(5);
         loop {
             let now = self.statuses()?;
@@ -256,7 +257,7 @@ impl PodGroup {
         }
     }
 
-    /// Waits a little until they are gone, so that the next run finds their GPUs free.
+    /// Deletes the Pods, and waits a little until they are gone, so that the next run finds their GPUs free.
     pub fn delete(&mut self) -> Result<()> {
         let names = std::mem::take(&mut self.names);
         if names.is_empty() {
@@ -272,7 +273,7 @@ impl PodGroup {
             pod.link.close();
         }
         rt::uninterrupted(|| {
-            // A Pod that is cut off ends by itself, but its node cannot say so.
+            // Force the deletion of a Pod that is cut off: it ends by itself, but its node cannot say so.
             let deleted = rt::parallel(&names, FAN_OUT, |name| {
                 Ok(delete(&self.api, name, silent.contains(name)))
             })?;

@@ -1,11 +1,11 @@
 #!/bin/sh
-# Serves the cluster's API at FOLDER/api until its own input ends, as it does however rocstack dies.
+# Serves the cluster's API at FOLDER/api until standard input closes, which happens however rocstack dies.
 #
 # usage: proxy.sh FOLDER [KUBECTL_FLAG...]
 folder=$1
 shift
 (
-  # By default it refuses exec and attach.
+  # By default, kubectl proxy refuses exec and attach.
   kubectl proxy --unix-socket="$folder/api" --reject-paths='^$' --append-server-path "$@" &
   trap 'kill $!; exit' TERM
   wait

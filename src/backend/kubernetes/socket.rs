@@ -25,7 +25,7 @@ const CLOSE: u8 = 255;
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Socket {
-    /// It is read only as fast as it is polled. Dropping it closes the connection.
+    /// The socket is read only as fast as this stream is polled. Dropping the stream closes the connection.
     pub output: BoxStream<'static, Result<(Channel, Bytes)>>,
     pub resizer: Resizer,
 }
@@ -45,7 +45,7 @@ pub async fn connect(proxy: PathBuf, request: String, input: Option<Body>) -> Re
     let uri = format!("ws://localhost{request}")
         .parse()
         .map_err(Error::input)?;
-    // This is the first version that can close the input, and came with Kubernetes 1.30.
+    // v5 is the first protocol that can close standard input, and came with Kubernetes 1.30.
     let request = ClientRequestBuilder::new(uri).with_sub_protocol("v5.channel.k8s.io");
     let connection = tokio::net::UnixStream::connect(proxy).await?;
     let config = tungstenite::protocol::WebSocketConfig::default().read_buffer_size(32 << 10);
@@ -105,7 +105,7 @@ fn output_in(message: Message) -> Result<Option<(Channel, Bytes)>> {
     match &bytes[..] {
         [STDOUT, _, ..] => Ok(Some((Channel::Stdout, bytes.slice(1..)))),
         [STDERR, _, ..] => Ok(Some((Channel::Stderr, bytes.slice(1..)))),
-        // That of a success has no message.
+        // The status of a success has no message.
         [STATUS, json @ ..] => {
             message_in(json).map_or(Ok(None), |message| Err(Error::environment(message)))
         }

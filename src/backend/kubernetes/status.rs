@@ -16,7 +16,7 @@ pub struct PodStatus(pub Value);
 #[derive(Debug, PartialEq)]
 pub struct Wait {
     pub reason: String,
-    /// How long it is worth waiting, if this will hardly get better.
+    /// How long to keep waiting, if the cause is unlikely to go away.
     pub patience: Option<Duration>,
 }
 
@@ -55,7 +55,7 @@ impl PodStatus {
             .unwrap_or_default()
     }
 
-    /// The folders to empty between cases. One that a mount or a patch has made the node's, or a claim's, is not.
+    /// The folders to empty between cases. Leaves out any that a mount or a patch has put on the node or on a claim.
     pub fn own_folders(&self) -> Vec<&'static str> {
         let mounts = self.item("/spec/containers", "name", CONTAINER)["volumeMounts"].as_array();
         let is_own = |folder: &&str| {
@@ -79,7 +79,7 @@ impl PodStatus {
         folders
     }
 
-    /// How many of a resource its container has been given.
+    /// How many of a resource the bench's container has been granted.
     pub fn granted(&self, resource: &str) -> usize {
         let limit =
             &self.item("/spec/containers", "name", CONTAINER)["resources"]["limits"][resource];
@@ -89,12 +89,12 @@ impl PodStatus {
             .unwrap_or(0)
     }
 
-    /// It is empty until the Pod has been scheduled.
+    /// The node's name, which is empty until the Pod has been scheduled.
     pub fn node(&self) -> &str {
         self.text("/spec/nodeName")
     }
 
-    /// An admission webhook may have changed it.
+    /// The image's reference, which an admission webhook may have changed.
     pub fn image(&self) -> &str {
         self.item("/spec/containers", "name", CONTAINER)["image"]
             .as_str()
@@ -112,12 +112,12 @@ impl PodStatus {
         self.state()["running"].is_object() && !self.text("/status/podIP").is_empty()
     }
 
-    /// Its first process has ended by itself, as it does once its rocstack is gone.
+    /// Whether the Pod's first process has ended by itself, as it does once its rocstack is gone.
     pub fn is_abandoned(&self) -> bool {
         self.text("/status/phase") == "Succeeded"
     }
 
-    /// Why it has ended or is about to, if so.
+    /// Why the Pod has ended or is about to, if so.
     pub fn fault(&self) -> Option<Fault> {
         let node = if self.node().is_empty() {
             "no node"
@@ -150,7 +150,7 @@ impl PodStatus {
         Some(Fault::Scheduler(format!("the Pod on {node} {what}")))
     }
 
-    /// In the scheduler's or the kubelet's words.
+    /// Why the Pod does not run yet, in the scheduler's or the kubelet's words.
     pub fn wait(&self) -> Wait {
         let scheduling = self.item("/status/conditions", "type", "PodScheduled");
         let waiting = &self.state()["waiting"];

@@ -5,7 +5,7 @@
 shopt -s nullglob dotglob
 holder=$1
 
-# This container's processes, but for its first and this task's own. A Pod may see the whole node's.
+# This container's processes, except its first and this task's own. A Pod may see the whole node's processes.
 others() {
   local process
   for process in /proc/[0-9]*; do
@@ -30,7 +30,7 @@ processes() {
   done 2>/dev/null
 }
 
-# How often the kernel has killed one of its processes for memory, under either version of cgroups.
+# The container's count of OOM kills, under either version of cgroups.
 memory_kills() {
   local file name count own
   own=$(sed -n 's/^0:://p' /proc/self/cgroup)
@@ -41,7 +41,7 @@ memory_kills() {
   done
 }
 
-# Ends what the last case left running, empties each FOLDER, and unpacks the input. A mount in one stays as it is.
+# Kills what the last case left running, empties each FOLDER except for its mounts, and unpacks standard input.
 renew() {
   local folder path
   signal KILL
@@ -59,7 +59,7 @@ renew() {
 # Exits with 44 if FOLDER has no NAME.
 archive() {
   [[ -e $1/$2 || -L $1/$2 ]] || exit 44
-  # 1 is for a file that changed meanwhile.
+  # tar exits with 1 if a file changed while it was read.
   TAR_OPTIONS=--ignore-failed-read tar -cf - -C "$1/" "./$2" || (($? == 1))
 }
 

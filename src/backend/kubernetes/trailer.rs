@@ -1,13 +1,13 @@
 //! Finds the end of a command's output.
 //!
 //! When the reader is slow, Kubernetes may drop the last of a command's output and still report a success. So
-//! `exec.sh` ends each stream with a marker and the status, and does not exit. Without that, the output is not whole.
+//! `exec.sh` ends each stream with a marker and the status, and does not exit. A stream with no marker was cut short.
 
 use bytes::{Bytes, BytesMut};
 
 const STATUS_DIGITS: usize = 3;
 
-/// Of one stream.
+/// Finds the marker and the status at the end of one stream.
 pub struct Trailer {
     marker: Vec<u8>,
     /// The bytes that may be the trailer's start.

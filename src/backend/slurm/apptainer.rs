@@ -20,7 +20,7 @@ use crate::runtime::{Bind, Container, ContainerSpec};
 use crate::store::Store;
 use crate::text::shell_words;
 
-/// Holds the container's variables. In an argv, the node's other users could read them.
+/// The file with the container's variables. In an argv, the node's other users could read them.
 const ENV_FILE: &str = "/rocstack/env";
 
 pub struct Apptainer {
@@ -63,7 +63,7 @@ impl Apptainer {
 
         let mut env = image.env.clone();
         env.extend(spec.env);
-        // All of the node's devices are there, so GPUs are chosen by this variable.
+        // The container sees all of the node's devices, so this variable chooses its GPUs.
         let visible = if spec.gpu_access {
             gpus.iter().map(|gpu| gpu.index).join(",")
         } else {
@@ -179,7 +179,7 @@ fn write_env(path: &Path, env: &Env) -> Result<()> {
     Ok(file.write_all(script.as_bytes())?)
 }
 
-/// Apptainer reads this as a line of CSV.
+/// The value of `--mount`, which Apptainer reads as a line of CSV.
 fn mount_option(
     Bind {
         source,
@@ -215,7 +215,7 @@ impl Container for Apptainer {
         Ok(listing.lines().map(String::from).collect())
     }
 
-    /// Slurm reports a kill in the bench's log, with the node's name.
+    /// Slurm reports an OOM kill in the bench's log, with the node's name.
     fn ran_out_of_memory(&self) -> Result<bool> {
         Ok(false)
     }
@@ -251,7 +251,7 @@ impl Container for Apptainer {
         Ok(Box::new(file))
     }
 
-    /// Its steps end with their streams, and its folder goes when it is dropped.
+    /// Does nothing: the steps end with their streams, and the folder is removed on drop.
     fn remove(&mut self) -> Result<()> {
         Ok(())
     }

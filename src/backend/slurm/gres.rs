@@ -1,9 +1,9 @@
 //! Reads which GPUs a job has on each node. Slurm calls them generic resources, or GRES.
 
-/// From `scontrol --details show job`: each list of nodes, with the GPUs that `job` has on each of them.
+/// Parses `scontrol --details show job`: each list of nodes, with the GPUs that `job` has on each of them.
 pub fn gpus_by_nodes<'a>(details: &'a str, job: &str) -> Vec<(&'a str, u32)> {
     let mut found = Vec::new();
-    // One task of an array has the id of the whole, and so gets the records of all.
+    // One task of a job array shares its id with the whole array, so scontrol lists every task.
     let mut is_own_record = false;
     for line in details.lines().map(str::trim) {
         let field = |name: &str| line.split(' ').find_map(|word| word.strip_prefix(name));
@@ -18,7 +18,7 @@ pub fn gpus_by_nodes<'a>(details: &'a str, job: &str) -> Vec<(&'a str, u32)> {
     found
 }
 
-/// From "gpu:mi300x:4(IDX:0-1,4-5),nic:2".
+/// Counts the GPUs in a text such as "gpu:mi300x:4(IDX:0-1,4-5),nic:2".
 fn gpus_in(gres: &str) -> u32 {
     let count = |item: &str| {
         item.strip_prefix("gpu:")?

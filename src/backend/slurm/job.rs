@@ -1,4 +1,7 @@
 //! A Slurm job: the allocation that rocstack is in, or one that it submits.
+//!
+//! A submitted job only holds the nodes. A job that ran rocstack itself would outlive the login, but it would need the
+//! binary and the output folder on the nodes, and `exec` would have no standard input.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -133,7 +136,7 @@ impl Job {
             output_text(Command::new("squeue").args(args)).map_err(Failure::Retryable)
         })
         .context(format_args!("asking Slurm about job {}", self.id))?;
-        // One task of an array has the id of the whole, and so gets the lines of all.
+        // One task of a job array shares its id with the whole array, so squeue lists every task.
         let line = output
             .lines()
             .find_map(|line| line.strip_prefix(&self.id)?.strip_prefix('|'));
@@ -250,7 +253,7 @@ impl Drop for Job {
     }
 }
 
-/// From the last line of `sbatch --parsable`, which is `ID` or `ID;CLUSTER`.
+/// Parses the last line of `sbatch --parsable`, which is `ID` or `ID;CLUSTER`.
 fn job_id_in(output: &str) -> Option<u64> {
     output.lines().last()?.split(';').next()?.parse().ok()
 }
@@ -283,7 +286,7 @@ impl Heartbeat {
         }
     }
 
-    /// Tells `batch.sh` to exit with `status`. The folder has to stay until it has.
+    /// Tells `batch.sh` to exit with `status`. Keep the returned folder until it has exited.
     fn stop(self, status: u8) -> tempfile::TempDir {
         let _ = self.final_status.send(status);
         let _ = self.thread.join();

@@ -158,7 +158,7 @@ struct SlurmAllocation {
     store: Arc<Store>,
     image: ImageConfig,
     hosts: Vec<Host>,
-    /// By host.
+    /// In the order of `hosts`.
     nodes: Vec<JobNode>,
     job: Job,
 }

@@ -15,7 +15,7 @@ pub struct JobNode {
 }
 
 impl JobNode {
-    /// One task with all that the job has on this node, beside any other steps.
+    /// An `srun` of one task that gets all of the job's resources on this node, and shares them with other steps.
     pub fn srun(&self) -> Command {
         let mut srun = Command::new("srun");
         // An allocation's variables would size each step as they do the job.
@@ -44,9 +44,9 @@ impl JobNode {
             "--chdir=/",
             "--job-name=rocstack",
         ]);
-        // Or the node would get the limits of the login node, whose memlock is low.
+        // By default a step inherits the limits of the login node, whose memlock is low.
         srun.arg("--propagate=NONE");
-        // A step that asks for none takes over the job's own request, which is for all nodes or for each task.
+        // Without --gres, a step inherits the job's own GPU request, which may be for all nodes or for each task.
         if self.gpus > 0 {
             srun.arg(format!("--gres=gpu:{}", self.gpus));
         }
@@ -59,7 +59,7 @@ impl JobNode {
     }
 }
 
-/// What one of Slurm's programs prints. Ctrl-C does not reach it.
+/// The output of one of Slurm's programs. Ctrl-C does not reach the program.
 pub fn output_text(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&process::output_of_group(command)?)
         .trim()

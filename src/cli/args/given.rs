@@ -12,7 +12,7 @@ use crate::model::request::RunRequest;
 use crate::text::secrets;
 
 /// The flags that make a case run as it did: those of its request, and those that name hosts or change the recipe.
-/// The latter are about this machine, so they are never stored.
+/// The latter are specific to this machine and never stored, so they are read from the command line.
 pub fn for_case(request: &RunRequest) -> Vec<String> {
     let mut words = super::run::to_args(request);
     words.extend(of_this_machine(std::env::args_os().collect()));

@@ -82,7 +82,7 @@ pub struct HostFlags {
 }
 
 impl HostFlags {
-    /// Whether they alone ask for a command to be run as ranks. One Pod stands for one host.
+    /// Whether these flags alone ask for a command to be run as ranks. A single Pod counts as a lone host.
     pub fn imply_ranks(&self) -> bool {
         self.slurm || !self.hosts.is_empty() || self.nodes > Some(1)
     }
@@ -131,7 +131,7 @@ impl HostFlags {
         })
     }
 
-    /// In the order given, each once.
+    /// The addresses of `--hosts`, in the order given, without duplicates.
     fn engines(&self) -> Result<Vec<String>> {
         let mut hosts = IndexSet::new();
         for given in &self.hosts {

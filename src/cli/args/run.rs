@@ -127,7 +127,7 @@ pub struct BenchFlags {
     pub container: ContainerFlags,
 }
 
-// This is no part of `BenchFlags`, because to `triage` each failure is evidence.
+// Kept out of `BenchFlags`, because `triage` never retries: each failure is evidence.
 #[derive(Args, Default)]
 #[command(next_help_heading = "Benches")]
 pub struct RetryFlag {
@@ -174,7 +174,7 @@ impl ContainerFlags {
         backend::open(session, &self.hosts.options(global)?)
     }
 
-    /// Whether they ask for a command to be run as ranks.
+    /// Whether these flags ask for a command to be run as ranks.
     pub fn has_ranks(&self) -> bool {
         self.hosts.imply_ranks()
             || self.request().overrides.counts_ranks()
@@ -245,8 +245,8 @@ impl BenchFlags {
         axes
     }
 
-    /// Runs `command` so that `--out` tells of any failure. `input` is the recipe or bundle, and `earlier` is
-    /// a run that it reads.
+    /// Runs `command`, and reports any failure in the folder of `--out`. `input` is the recipe or bundle, and
+    /// `earlier` is a run that the command reads.
     pub fn reporting_errors<T>(
         &self,
         input: &Path,

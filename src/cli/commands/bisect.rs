@@ -25,6 +25,7 @@ use crate::store::Access;
     ("Find the version that slowed it", "rocstack bisect r.yaml --vary mpi_version --values 5.0.7,5.0.8,5.0.9 --repeat 5"),
 ]))]
 pub struct Args {
+    /// The recipe that has the source or the param
     recipe: PathBuf,
     /// The git source or the param to vary
     #[arg(long, value_name = "NAME")]

@@ -22,6 +22,7 @@ use crate::store::Access;
     ("In CI, from the lock and a shared cache", "rocstack build r.yaml --locked --cache registry.example.org/cache"),
 ]))]
 pub struct Args {
+    /// The recipe to build
     recipe: PathBuf,
     /// Also give the image this name
     #[arg(short, long, value_name = "NAME")]

@@ -29,6 +29,7 @@ use crate::text::duration;
 pub struct Exec {
     #[command(flatten)]
     flags: AttachFlags,
+    /// The program to run, and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
@@ -162,7 +163,7 @@ impl AttachFlags {
     }
 }
 
-/// Runs `command` joined to this process's input and output.
+/// Runs `command`, attached to this process's standard streams.
 pub fn attach(
     run: Run<'_>,
     source: &mut dyn ImageSource,

@@ -21,6 +21,7 @@ static SHIPPED: [(&str, Dir<'_>); 3] = [
 /// Write the recipes and layer files that come with rocstack into a folder
 #[derive(clap::Args)]
 pub struct Args {
+    /// The folder to write into
     #[arg(default_value = ".")]
     folder: PathBuf,
     /// Also write a job for this CI service, which runs a recipe and publishes its image
@@ -62,7 +63,7 @@ impl Service {
     }
 }
 
-/// Both services fill in what looks like a variable, whatever quotes it has.
+/// Allows only plain characters, because both CI services expand what looks like a variable, even in quotes.
 fn plain_path(text: &str) -> Result<String, String> {
     if text.is_empty()
         || !text
@@ -123,7 +124,7 @@ fn list(dir: &'static Dir<'_>, root: &Path, files: &mut Vec<(PathBuf, &[u8])>) {
     for entry in dir.entries() {
         match entry {
             DirEntry::Dir(dir) => list(dir, root, files),
-            // A checkout in which the recipes have been run has locks, which would rot.
+            // Skip the locks that a run has left in the checkout, because their pins would go stale.
             DirEntry::File(file)
                 if file
                     .path()

@@ -15,6 +15,7 @@ use crate::store::Access;
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Pin what the lock lacks", "rocstack lock r.yaml"), ("Move one source to the newest commit of its branch", "rocstack lock r.yaml --update rccl")]))]
 pub struct Args {
+    /// The recipe to pin
     recipe: PathBuf,
     /// Pin anew: everything, or only `base` or this layer, source or package
     #[arg(long, value_name = "NAME")]
@@ -34,7 +35,7 @@ impl Args {
         let session = &context.session;
         let mut options = self.flags.options(&self.recipe);
         options.policy = self.update.map_or(options.policy, LockPolicy::Update);
-        // A lock that is named outright is the one for these params.
+        // A lock that `--lock` names is meant for these params, so it is written even with `--set`.
         options.is_lock_read_only &= options.lock.is_none();
         let mut builders = open_variants(context, &global.this_host(session), &options)?;
         variants::lock(&mut builders)?;

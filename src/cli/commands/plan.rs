@@ -20,6 +20,7 @@ use crate::text::duration;
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("See what another RCCL would rebuild", "rocstack plan r.yaml --set rccl_rev=develop")]))]
 pub struct Args {
+    /// The recipe to plan
     recipe: PathBuf,
     #[command(flatten)]
     flags: RecipeFlags,

@@ -27,6 +27,7 @@ use crate::store::Access;
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Publish only what tonight's run has proved", "rocstack push r.yaml registry.example.org/rccl:nightly --passed tonight")]))]
 pub struct Push {
+    /// The recipe to build and push
     recipe: PathBuf,
     /// Such as registry.example.org/team/rccl:nightly
     reference: String,
@@ -62,6 +63,7 @@ pub struct Push {
     ("Use the stack with no container", "rocstack export r.yaml --dir /shared/stack && source /shared/stack/env.sh"),
 ]))]
 pub struct Export {
+    /// The recipe to build and export
     recipe: PathBuf,
     /// An archive that `docker load`, skopeo and `rocstack run` all read
     #[arg(long, value_name = "FILE", group = "to")]

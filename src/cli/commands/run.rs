@@ -117,7 +117,7 @@ impl Args {
         })
     }
 
-    /// For the first case that went wrong on several hosts.
+    /// Suggests a `triage` command for the first case that went wrong on several hosts.
     fn suggest_triage(&self, reports: &[Report], global: &Global) {
         let on_several = reports.iter().filter(|report| report.hosts.len() > 1);
         let mut bad = on_several.filter_map(|report| {

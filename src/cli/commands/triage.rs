@@ -52,7 +52,7 @@ impl Args {
         hosts.goes_on_without_lost_hosts = true;
         let backend = &*backend::open(session, &hosts)?;
         let own = self.flags.options(&self.recipe);
-        // The flags that change a recipe are for the one in doubt.
+        // The flags that change a recipe apply to the suspect, and not to `--good`.
         let open_good = |path: &PathBuf| {
             let options = BuildOptions {
                 path: path.clone(),

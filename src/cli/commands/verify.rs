@@ -20,6 +20,7 @@ use crate::text::{count, printable};
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Check that one layer is reproducible", "rocstack verify r.yaml --layer rccl")]))]
 pub struct Args {
+    /// The recipe to verify
     recipe: PathBuf,
     /// Only this layer
     #[arg(long, value_name = "NAME")]

@@ -23,9 +23,9 @@ impl Code {
     pub const SUCCESS: Self = Self(0);
     /// A bad verdict, a regression or a failed verification.
     pub const FAILURE: Self = Self(1);
-    /// Of `exec --timeout`, as of timeout(1).
+    /// `exec --timeout` has stopped the command. timeout(1) uses the same code.
     pub const TIMED_OUT: Self = Self(124);
-    /// Of `exec`, as of any program whose reader has gone.
+    /// The reader of `exec`'s output has gone. A shell gives the same code for SIGPIPE.
     pub const BROKEN_PIPE: Self = Self(141);
 
     pub fn success_if(succeeded: bool) -> Self {

@@ -25,7 +25,7 @@ use crate::text::{printable, shell_words};
 /// How many lines of a bench are shown without `--verbose`. Its log has them all.
 const SHOWN_LINES: usize = 500;
 
-/// Shows a line beside the benches' output. The logs have that too, so it may be dropped if nobody reads.
+/// Shows a line among the benches' output. The logs keep that output, so the line may be dropped if nobody reads it.
 fn show(line: &str, global: &Global) {
     let channel = if global.json {
         Channel::Stderr
@@ -102,7 +102,7 @@ pub fn print_results(
     Ok(())
 }
 
-/// A run with no matrix ends with its error. Of a matrix, each variant's error is shown here.
+/// A run with no matrix returns its error. For a matrix, shows each variant's error and returns the overall code.
 pub fn exit_code(results: &RunResults) -> Result<Code> {
     if !results.is_flat {
         rt::check_interrupt()?;
@@ -135,7 +135,7 @@ pub fn suggest_replay(outcome: &Outcome, events: &Events) {
     }
 }
 
-/// Shows how a run compares with its baseline, and writes the page of that into its `folder`.
+/// Shows how a run compares with its baseline, and writes the comparison's page into `folder`.
 pub fn print_comparison(comparison: &Comparison, baseline: &Path, folder: &Path, events: &Events) {
     if let Err(error) = write_comparison(
         comparison,

@@ -12,7 +12,7 @@ use crate::model::point::Point;
 use crate::run::variants::side_by_side;
 use crate::text::printable;
 
-/// What a command has to say of one variant.
+/// A command's result for one variant.
 pub struct Answer<T> {
     pub json: T,
     pub text: String,
@@ -81,7 +81,7 @@ pub fn print<T: Serialize>(
     Ok(overall(&codes))
 }
 
-/// A bad verdict in any variant comes first, and then the first error.
+/// The exit code for all variants: a bad verdict in any of them wins, and otherwise the first error.
 pub fn overall(codes: &[Code]) -> Code {
     if codes.contains(&Code::FAILURE) {
         return Code::FAILURE;

@@ -40,9 +40,10 @@ pub struct Departure {
 }
 
 /// The keys that [`between`] has a rule for. A change of any other key is taken to make a case easier.
-const KEYS_WITH_RULES: [&str; 14] = [
-    // `optional` only decides whether a case runs, and not how.
+const KEYS_WITH_RULES: [&str; 15] = [
+    // These two only decide whether a case runs, and not how.
     "optional",
+    "any_host",
     "ranks",
     "ranks_per_host",
     "gpus_per_rank",

@@ -128,7 +128,7 @@ pub fn count_ranks(workload: &Workload, hosts: &[Host]) -> Result<Placement, Obs
             .first()
             .map(|host| host.selection.gpus.clone())
             .unwrap_or_default(),
-        has_rdma: hosts.iter().all(|host| host.info.has_working_rdma()),
+        has_rdma: hosts.iter().all(|host| host.info.has_working_rdma),
         ..Placement::nominal(workload)
     })
 }

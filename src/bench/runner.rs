@@ -162,9 +162,9 @@ impl Runner<'_> {
         let places = place_ranks(launch, case.asked.gpu_need, self.hosts, &[]);
         listener(RunEvent::RanksPlaced(&places));
         tracing::debug!(
-            case = case.title(),
+            case = %case.title(),
             "launching {}",
-            shell_words(&result.command)
+            shell_words(result.command.iter().map(|word| secrets::scrub(word)))
         );
         let claims = claims::of(placed);
         let started = Instant::now();

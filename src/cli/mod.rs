@@ -60,7 +60,7 @@ enum Command {
     Gc(gc::Args),
     /// Print the JSON Schema of a recipe
     Schema {
-        /// That of a layer file instead
+        /// Print a layer file's schema instead
         #[arg(long)]
         layer: bool,
     },

@@ -69,6 +69,10 @@ pub struct HostInfo {
     /// The folder that has the host's `dev/`, as the runtime sees it.
     root: PathBuf,
     pub files: HostFiles,
+    /// The host has RDMA's device nodes.
+    pub has_infiniband: bool,
+    /// One of its RDMA ports is active, too.
+    pub has_working_rdma: bool,
 }
 
 impl HostInfo {
@@ -91,7 +95,14 @@ impl HostInfo {
             uid: Some(rustix::process::getuid().as_raw()),
             rdma: Some(rdma::drivers(&files)),
         };
+        let has_infiniband = files
+            .devices
+            .keys()
+            .any(|node| node.starts_with("dev/infiniband/"));
         Self {
+            has_infiniband,
+            has_working_rdma: has_infiniband
+                && rdma::ports(&files).iter().any(rdma::Port::is_active),
             summary,
             root,
             files,
@@ -127,18 +138,6 @@ impl HostInfo {
 
     pub fn has_kfd(&self) -> bool {
         self.files.devices.contains_key("dev/kfd")
-    }
-
-    /// Whether the host has RDMA's device nodes, and an active port.
-    pub fn has_working_rdma(&self) -> bool {
-        self.has_infiniband() && rdma::ports(&self.files).iter().any(rdma::Port::is_active)
-    }
-
-    pub fn has_infiniband(&self) -> bool {
-        self.files
-            .devices
-            .keys()
-            .any(|node| node.starts_with("dev/infiniband/"))
     }
 
     /// Whether there are GPUs whose device nodes this process cannot see, as in a CI container.

@@ -55,7 +55,8 @@ impl<'a> FactFinder<'a> {
         if let Some(facts) = self.found.get(&key) {
             return Ok(facts.clone());
         }
-        if let Some(facts) = self.store.records.get(&key) {
+        if let Some(facts) = self.store.records.get::<ImageFacts>(&key) {
+            self.found.insert(key, facts.clone());
             return Ok(facts);
         }
 

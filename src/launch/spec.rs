@@ -26,7 +26,7 @@ pub fn container_spec(host: &Host, launch: &Launch) -> ContainerSpec {
             .iter()
             .any(|name| name.starts_with("amd.com/gpu="));
     // RoCE finds its addresses only in the host's network.
-    let needs_host_network = gpu_access || host.info.has_infiniband() && launch.wants_real_gpus();
+    let needs_host_network = gpu_access || host.info.has_infiniband && launch.wants_real_gpus();
     let mut spec = ContainerSpec {
         argv: argv::command(launch, &[], 0),
         env: env(host, launch, &selection.gpus),
@@ -62,7 +62,7 @@ fn devices(host: &Host, launch: &Launch) -> GpuSelection {
         .iter()
         .any(|device| device.starts_with(INFINIBAND));
     // A real adapter cannot reach an emulated GPU's memory.
-    if host.info.has_infiniband() && !names_rdma && launch.emulated_gpus().is_none() {
+    if host.info.has_infiniband && !names_rdma && launch.emulated_gpus().is_none() {
         select::add_device(&host.info, INFINIBAND, &mut selection);
     }
     for device in launch.devices.iter().filter(|device| !is_cdi_name(device)) {

@@ -58,7 +58,9 @@ pub fn with_flags(manifest: &BundleManifest, flags: &RunRequest) -> Result<Vec<C
                 asked.gpu_need = then.gpu_need;
             }
         }
-        replayed.push(case.with(asked));
+        let case = case.with(asked);
+        cases::check(&case)?;
+        replayed.push(case);
     }
     cases::select(replayed, &flags.select)
 }

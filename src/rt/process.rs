@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::family;
 use crate::error::{Error, Kind, Result};
+use crate::text::secrets;
 use crate::text::{Tail, duration, printable, shell_words, without_secrets};
 
 /// The standard output of a program that must succeed.
@@ -41,7 +42,7 @@ pub(super) fn log(command: &Command) {
         .chain(command.get_args());
     tracing::debug!(
         "running {}",
-        shell_words(words.map(|word| word.to_string_lossy()))
+        shell_words(words.map(|word| secrets::scrub(&word.to_string_lossy())))
     );
 }
 

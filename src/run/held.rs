@@ -53,18 +53,8 @@ impl Held<'_> {
         placement: Placement,
         hosts: &[Host],
     ) -> Result<PlacedCase> {
-        let (launch, has_bash) = self.launch_and_bash(&case.asked, &placement)?;
-        if launch
-            .argv
-            .iter()
-            .chain(launch.env.values())
-            .any(|text| secrets::has_lost_secret(text))
-        {
-            self.warn(format!(
-                "a URL of the suite `{}` had a secret, which is never stored, so it runs with *** in that place",
-                printable(&case.id.suite)
-            ));
-        }
+        let what = format!("the suite `{}`", printable(&case.id.suite));
+        let (launch, has_bash) = self.launch_and_bash(&what, &case.asked, &placement)?;
         let mut placed = PlacedCase {
             overrides: departures::overrides(case, &placement, hosts, &self.image.config.env),
             case: case.clone(),
@@ -77,17 +67,22 @@ impl Held<'_> {
 
     /// An unwatched launch of a workload in this image.
     pub fn launch(&mut self, workload: &Workload, placement: &Placement) -> Result<Launch> {
-        Ok(self.launch_and_bash(workload, placement)?.0)
+        Ok(self.launch_and_bash("the command", workload, placement)?.0)
     }
 
-    /// The launch, and whether the image has bash. Warns of an unknown mpirun, and of RDMA devices that the image
-    /// cannot use.
+    /// The launch, and whether the image has bash. Warns of a lost secret, an unknown mpirun, and RDMA devices that
+    /// the image cannot use. `what` names the workload.
     fn launch_and_bash(
         &mut self,
+        what: &str,
         workload: &Workload,
         placement: &Placement,
     ) -> Result<(Launch, bool)> {
         let mut launch = launch_for(workload, placement, &self.image.config.env);
+        let mut texts = launch.argv.iter().chain(launch.env.values());
+        if texts.any(|text| secrets::has_lost_secret(text)) {
+            self.warn(format!("a URL of {what} had a secret, which is never stored, so it runs with *** in that place"));
+        }
         let facts = self.finder.facts_for(self.allocation.as_ref(), &launch)?;
         launch.mpi = facts.mpi;
         if facts.mpi == Some(Mpi::Unknown) && launch.is_under_mpirun() {
@@ -104,7 +99,7 @@ impl Held<'_> {
         }
         if !workload.is_emulated {
             let unusable = |host: &Host| {
-                rdma::unusable_by(&facts, &host.info.summary, host.info.has_infiniband())
+                rdma::unusable_by(&facts, &host.info.summary, host.info.has_infiniband)
             };
             for warning in self.hosts().iter().filter_map(unusable).collect::<Vec<_>>() {
                 self.warn(warning);

@@ -106,13 +106,13 @@ impl<'a> MatrixRun<'a> {
             reports: Vec::new(),
             outcomes: Vec::new(),
         };
-        for variant in &variants {
-            results.reports.push(out_folder::unfinished(&new_report(
-                &variant.input,
-                run.request,
-            )?));
-        }
         if !results.is_flat {
+            for variant in &variants {
+                results.reports.push(out_folder::unfinished(&new_report(
+                    &variant.input,
+                    run.request,
+                )?));
+            }
             out_folder::begin(&results.folder, &results.reports[0], ReportFiles::JsonOnly)?;
             results.write()?;
         }
@@ -158,11 +158,11 @@ impl<'a> MatrixRun<'a> {
         }
         let outcome = run_benches(self.run, &mut variant.input, benches, listener)?;
         let report = outcome.report.clone();
-        results.reports[index] = if results.is_flat {
-            report
+        if results.is_flat {
+            results.reports.push(report);
         } else {
-            report.under(&subfolder)
-        };
+            results.reports[index] = report.under(&subfolder);
+        }
         results.outcomes.push(outcome);
         Ok(Some((&variant.input, &results.outcomes[index])))
     }

@@ -92,6 +92,7 @@ impl Triage<'_> {
         }
         // Both images are built first, so that no build comes between two rounds.
         let image = self.run.image(&mut self.input, Some(&case.asked))?;
+        preflight::require_tools(&case.asked, &image)?;
         let good_image = self
             .good
             .as_mut()

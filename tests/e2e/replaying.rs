@@ -290,3 +290,22 @@ fn a_failed_build_replays_too() {
         .code(0)
         .says("not reproduced");
 }
+
+#[test]
+fn a_plain_replay_is_the_same_run_and_a_damaged_count_is_refused() {
+    let project = Project::tiny(
+        "bench: {suites: [{name: s, optional: any-host, command: 'false', launcher: [env, 'N={RANKS}']}]}",
+    );
+    project.run("run r.yaml --out ci").code(1);
+    let replayed = project
+        .run("replay ci --json")
+        .code(1)
+        .never_says("no longer the same run")
+        .json();
+    assert!(replayed["runs"][0]["overrides"].is_null());
+    project.sh(r#"mkdir x; cd x; tar -xzf ../ci/replay.tar.gz; sed -i 's/"ranks": 1,/"ranks": 0,/' bundle.json; tar -czf ../zero.tar.gz ."#);
+    project
+        .run("replay zero.tar.gz")
+        .code(2)
+        .says("cannot have 0 ranks");
+}

@@ -80,7 +80,7 @@ impl PodAllocation {
         for (host, obstacle) in hosts.iter_mut().zip(obstacles) {
             host.selection.obstacle = obstacle.or(host.selection.obstacle.take());
         }
-        if let Some(host) = hosts.iter().find(|host| host.info.has_infiniband())
+        if let Some(host) = hosts.iter().find(|host| host.info.has_infiniband)
             && let Some(bytes) = read_limits(&group.pods[host.id])?.memlock
         {
             session.events.warn(format_args!(

@@ -201,7 +201,7 @@ fn sweep_points(suite: &str, settings: &Settings, flags: &Settings) -> Result<Ve
 }
 
 /// Refuses a case from an image or a bundle that no recipe could have given to this rocstack.
-fn check(case: &Case) -> Result<()> {
+pub fn check(case: &Case) -> Result<()> {
     if !programs::names().contains(&case.judge.as_str()) {
         return Err(Error::input(format!(
             "this rocstack has no judge `{}`",
@@ -215,6 +215,10 @@ fn check(case: &Case) -> Result<()> {
         return Err(Error::input(format!(
             "a bench cannot have {retries} retries"
         )));
+    }
+    let needed = case.asked.gpu_need.on_host(1);
+    if needed > MAX_RANKS {
+        return Err(Error::input(format!("a bench cannot need {needed} GPUs")));
     }
     let gpus = settings.gpus_per_rank.unwrap_or(1);
     for ranks in [settings.ranks, settings.ranks_per_host] {

@@ -71,7 +71,7 @@ pub struct Export {
     /// A new folder for the prefix layers, with an env.sh to source
     #[arg(long, value_name = "DIR", group = "to")]
     dir: Option<PathBuf>,
-    /// Of the archive's layers
+    /// The compression of the archive's layers
     #[arg(long, value_enum, default_value_t)]
     compression: CompressionFlag,
     #[command(flatten)]

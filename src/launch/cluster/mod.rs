@@ -99,7 +99,7 @@ fn network_env(host: &Host, launch: &Launch, interfaces: &[&Interface], index: u
     // MPICH moves its data with UCX or libfabric. Naming one device would hide any RDMA ones from UCX.
     if launch.mpi.is_some_and(Mpi::has_hydra) {
         env.insert("FI_TCP_IFACE".into(), own.clone());
-        if !host.info.has_infiniband() {
+        if !host.info.has_infiniband {
             env.insert("UCX_NET_DEVICES".into(), own.clone());
         }
     }

@@ -29,6 +29,7 @@ bench:
       # -a posts each receive early, and -S makes each send synchronous.
       sweep: {MODE: [-a, -S]}
       script: NPmpi "$MODE" -n 200 -p 0 -u 65536
+      # The figures come from the file, because one rank's message can cut into a line that the other prints.
       metrics:
-        latency: {regex: ' 1 bytes .* in +(\S+) usec', unit: us, better: lower}
-        bandwidth: {regex: '65536 bytes .*--> +(\S+) Mbps', unit: Mb/s, better: higher}
+        latency: {file: np.out, regex: '^ *1 +\S+ +(\S+)$', unit: s, better: lower}
+        bandwidth: {file: np.out, regex: '^ *65536 +(\S+)', unit: Mb/s, better: higher}

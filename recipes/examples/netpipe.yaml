@@ -11,9 +11,10 @@ bench:
       command: NPopenmpi -n 50 -p 0 -u 65536 -o np.out
       ranks: 2
       gpus: 0
+      # The figures come from the file, because one rank's message can cut into a line that the other prints.
       metrics:
-        latency: {regex: ' 1 bytes .* in +(\S+) usec', unit: us, better: lower}
-        bandwidth: {regex: '65536 bytes .*--> +(\S+) Mbps', unit: Mb/s, better: higher}
+        latency: {file: np.out, regex: '^ *1 +\S+ +(\S+)$', unit: s, better: lower}
+        bandwidth: {file: np.out, regex: '^ *65536 +(\S+)', unit: Mb/s, better: higher}
       expect:
         libraries: {libmpi.so: runtime}
       artifacts: [np.out]

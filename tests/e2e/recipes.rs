@@ -208,8 +208,8 @@ fn the_shipped_files_fit_the_schemas() {
         r#""$ROCSTACK" schema >recipe.json; "$ROCSTACK" schema --layer >layer.json; root={:?}
         check-jsonschema --schemafile recipe.json "$root"/recipes/*.yaml "$root"/recipes/examples/*.yaml
         check-jsonschema --schemafile layer.json "$root"/images/*.yaml
-        check-jsonschema --builtin-schema vendor.github-workflows "$root"/ci/github-actions.yml
-        check-jsonschema --builtin-schema vendor.gitlab-ci "$root"/ci/gitlab-ci.yml
+        check-jsonschema --builtin-schema vendor.github-workflows "$root"/templates/ci/github-actions.yml
+        check-jsonschema --builtin-schema vendor.gitlab-ci "$root"/templates/ci/gitlab-ci.yml
         echo '{{base: {{debian: x}}, layer: {{}}}}' >bad.yaml; if check-jsonschema --schemafile recipe.json bad.yaml; then exit 1; fi"#,
         checkout()
     ));

@@ -428,6 +428,22 @@ fn no_flags_and_keys_make_a_failing_image_pass_the_push_gate() {
     );
 }
 
+/// Whether a bundle of format 2 had this one of a case's [`values`]. That format is frozen, so no key is ever added here.
+fn is_in_format_2(path: &str) -> bool {
+    let (keys, rest) = match path.strip_prefix("/launch") {
+        Some(rest) => (
+            "argv mpirun env workdir mounts devices memory wants_gpus emulated watch_loader trace wrap gpus_per_rank tag_output keeps_cores",
+            rest,
+        ),
+        None => (
+            "suite bin sweep limits optional any_host needs_real_gpus judge expect artifacts metrics retries",
+            path,
+        ),
+    };
+    keys.split(' ')
+        .any(|key| rest.split('/').nth(1) == Some(key))
+}
+
 #[test]
 fn a_replay_on_another_host_runs_what_the_first_run_did() {
     for_runs(
@@ -459,15 +475,15 @@ fn a_replay_on_another_host_runs_what_the_first_run_did() {
                     let mut values = values(case);
                     values.remove("/launch/passed");
                     values.retain(|path, _| !path.starts_with("/launch/emulated/"));
-                    // The bundle formats with no request had none of these keys.
-                    let mut newer = vec!["/junit".to_owned(), "/emulated_args".to_owned()];
-                    let with_paths = cases
-                        .iter()
-                        .flat_map(|placed| placed.case.asked.settings.paths.keys());
-                    newer.extend(with_paths.map(|name| format!("/launch/env/{name}")));
-                    values.retain(|path, _| {
-                        !is_old || !newer.iter().any(|new| path.starts_with(new))
-                    });
+                    if is_old {
+                        // Format 2 had no `paths`, and so no variable that is both swept and a path.
+                        let names = cases
+                            .iter()
+                            .flat_map(|placed| placed.case.asked.settings.paths.keys());
+                        let with_paths: Vec<_> =
+                            names.map(|name| format!("/launch/env/{name}")).collect();
+                        values.retain(|path, _| is_in_format_2(path) && !with_paths.contains(path));
+                    }
                     values
                 };
                 assert_eq!(

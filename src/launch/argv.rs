@@ -8,7 +8,7 @@ use crate::model::bench::LAUNCHER_FIELDS;
 use crate::model::launch::{Launch, Mpi, Mpirun};
 use crate::oci::image::Env;
 use crate::runtime::mpi::{self, LOCAL_RANK, RANK};
-use crate::text::{secrets, shell_words};
+use crate::text::shell_words;
 
 /// Holds the path of the library that puts the emulator in HIP's place, in an image that has it.
 pub const EMULATOR: &str = "ROCSTACK_EMULATOR";
@@ -23,7 +23,6 @@ pub fn variables(launch: &Launch) -> Env {
     let mut env = launch.env.clone();
     for name in &launch.passed {
         if let Ok(value) = std::env::var(name) {
-            secrets::remember(|secrets| secrets.add_passed(name, &value));
             env.insert(name.clone(), value);
         }
     }

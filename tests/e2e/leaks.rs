@@ -222,3 +222,14 @@ bench: {{suites: [{{name: s, launcher: none, command: "true"}}]}}"#,
     let project = project.with_env("ROCSTACK_LOG", "rocstack=loud");
     project.run("plan r.yaml").code(2).says("ROCSTACK_LOG");
 }
+
+#[test]
+fn a_passed_token_that_the_arguments_repeat_is_in_no_report() {
+    let project = Project::tiny("bench: {launcher: none, suites: [{name: s, bins: [echo]}]}")
+        .with_env("HUB_TOKEN", "Zq7xpassed");
+    project
+        .run("run r.yaml --env HUB_TOKEN --args=--token=Zq7xpassed --out out")
+        .code(0)
+        .never_says("Zq7x");
+    assert_eq!(holders(&project, "out", "Zq7x"), "");
+}

@@ -17,7 +17,7 @@ use crate::model::case::{Case, CaseId};
 use crate::model::point::{Axes, Point, combinations};
 use crate::model::request::{OtherSuites, RunRequest, Selection};
 use crate::model::workload::{GpuNeed, Workload};
-use crate::text::secrets::hidden_names;
+use crate::text::secrets::{self, hidden_names};
 use crate::text::{flag_value, printable, size};
 
 /// The `bin` of a suite that has a `script`, and that script's `$0`.
@@ -107,6 +107,12 @@ pub fn asked(mut declared: Settings, request: &RunRequest) -> Settings {
         flags.gpus_per_rank = None;
     }
     let mut asked = flags.flags_over(&declared);
+    // The scrubber must know these values before the first report is written, for `--args` may repeat one.
+    for (name, _) in asked.env.iter().filter(|(_, value)| value.is_none()) {
+        if let Ok(value) = std::env::var(name) {
+            secrets::remember(|secrets| secrets.add_passed(name, &value));
+        }
+    }
     if request.tolerance.is_some() {
         asked.expect.get_or_insert_default().tolerance = request.tolerance;
     }

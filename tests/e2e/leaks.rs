@@ -225,7 +225,7 @@ bench: {{suites: [{{name: s, launcher: none, command: "true"}}]}}"#,
 
 #[test]
 fn a_passed_token_that_the_arguments_repeat_is_in_no_report() {
-    let project = Project::tiny("bench: {launcher: none, suites: [{name: s, bins: [echo]}]}")
+    let project = Project::tiny("bench: {launcher: none, suites: [{name: s, bins: ['true']}]}")
         .with_env("HUB_TOKEN", "Zq7xpassed");
     project
         .run("run r.yaml --env HUB_TOKEN --args=--token=Zq7xpassed --out out")

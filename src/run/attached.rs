@@ -67,9 +67,9 @@ pub fn run_attached(
     if let Some(hosts) = survey(run.backend, source)? {
         place_command(command, &hosts, &source.targets())?;
     } else {
-        need.hosts
-            .map(|hosts| place::ranks_per_host(command, hosts, 0))
-            .transpose()?;
+        if let Some(hosts) = need.hosts {
+            place::ranks_per_host(command, hosts, 0)?;
+        }
         run.backend.admit(&need)?;
     }
     let image = run.image(source, Some(command))?;

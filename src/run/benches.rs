@@ -193,7 +193,10 @@ fn run_cases(
     task.detail("looking for its MPI");
     let mut prepared = Vec::new();
     for ((case, placement), recorded) in benches.cases.iter().zip(plan).zip(&mut outcome.cases) {
-        recorded.ranks = place_regardless(&case.asked, &hosts).ranks();
+        recorded.ranks = match &placement {
+            Ok(placement) => placement.ranks(),
+            Err(_) => place_regardless(&case.asked, &hosts).ranks(),
+        };
         prepared.push(match placement {
             Ok(placement) => Ok(held.prepare(case, placement, &hosts)?),
             Err(obstacle) => Err(obstacle),

@@ -125,7 +125,9 @@ impl Run<'_> {
     pub fn image(self, source: &mut dyn ImageSource, first: Option<&Workload>) -> Result<Image> {
         source.deliver_with(self.backend, &|image| {
             // `Held::launch` tries again, and reports any failure.
-            let _ = first.map(|first| self.learn_facts(image, first));
+            if let Some(first) = first {
+                let _ = self.learn_facts(image, first);
+            }
         })
     }
 

@@ -29,23 +29,30 @@ pub struct Observed<'a> {
     pub job: &'a JobNotes,
 }
 
-/// A saved log, or a JSON file of rccl-tests.
+/// A saved log, or a JSON or CSV file of rccl-tests.
 pub fn of_file(input: impl Read, ranks: Option<u32>) -> Result<JudgeOutput> {
-    const MAX_JSON: u64 = 64 << 20;
+    const MAX_FILE: u64 = 64 << 20;
     let mut input = decoded(input);
     let mut start = Vec::new();
     (&mut input).take(256).read_to_end(&mut start).bad_input()?;
-    if !rccl::json::is_json(&start) {
+    let is_json = rccl::json::is_json(&start);
+    if !is_json && !rccl::csv::is_csv(&start) {
         return Ok(of_saved_log(Log::read(start.chain(input))?, ranks));
     }
-    input.take(MAX_JSON).read_to_end(&mut start).bad_input()?;
-    if start.len() as u64 > MAX_JSON {
+    input.take(MAX_FILE).read_to_end(&mut start).bad_input()?;
+    if start.len() as u64 > MAX_FILE {
         return Err(Error::input(format!(
-            "the JSON is over the limit of {}",
-            size(MAX_JSON)
+            "the {} is over the limit of {}",
+            if is_json { "JSON" } else { "CSV" },
+            size(MAX_FILE)
         )));
     }
-    let whole = rccl::json::assess(&start, ranks).into_judgement();
+    let run = if is_json {
+        rccl::json::assess(&start, ranks)
+    } else {
+        rccl::csv::assess(&start, ranks)
+    };
+    let whole = run.into_judgement();
     Ok(JudgeOutput {
         runs: vec![whole.clone()],
         whole,

@@ -17,7 +17,7 @@ use crate::rt::stream;
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Judge a log from CI, which should show 8 ranks", "rocstack judge job.log --ranks 8")]))]
 pub struct Args {
-    /// The log or rccl-tests' JSON file, or - for standard input
+    /// The log or rccl-tests' JSON or CSV file, or - for standard input
     log: PathBuf,
     /// The number of ranks that each run must list
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]

@@ -164,10 +164,10 @@ impl ResultsFile {
     }
 }
 
-/// A record of `-Z json`: the out-of-place or the in-place half of a row.
+/// A record of `-Z json` or `-Z csv`: the out-of-place or the in-place half of a row.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct HalfRow {
+pub(super) struct HalfRow {
     name: Value,
     #[serde(default)]
     num_cycle: u64,
@@ -222,7 +222,7 @@ fn rows_of(records: &[HalfRow]) -> Vec<Row> {
 }
 
 /// Records announce no sizes and have no footer, so only a gap among them can show.
-fn assess_records(records: &[HalfRow], expected: Option<u32>) -> Assessment {
+pub(super) fn assess_records(records: &[HalfRow], expected: Option<u32>) -> Assessment {
     let rows = rows_of(records);
     let mut run = Assessment::default();
     for record in records {

@@ -1,5 +1,6 @@
 //! The judge of rccl-tests and nccl-tests. A pass needs every rank, every size and the footer.
 
+pub mod csv;
 pub mod json;
 mod output;
 mod rows;

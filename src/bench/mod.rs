@@ -5,6 +5,7 @@ pub mod departures;
 pub mod emulation;
 pub mod event;
 mod evidence;
+pub mod needs;
 mod observations;
 pub mod place;
 pub mod preflight;

@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use super::emulation;
+use super::{emulation, needs};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::model::bench::MAX_RANKS;
@@ -39,9 +39,8 @@ impl Obstacle {
         if case.asked.is_emulated {
             return self.cause == Cause::NotEmulated;
         }
-        case.is_optional()
-            && !strict
-            && (self.cause == Cause::TooFewGpus || case.asked.settings.any_host)
+        let is_lacking = matches!(self.cause, Cause::TooFewGpus | Cause::LacksFeature);
+        case.is_optional() && !strict && (is_lacking || case.asked.settings.any_host)
     }
 
     /// The reason for a report. Where GPUs go unused, it says how to use them.
@@ -56,6 +55,8 @@ impl Obstacle {
 #[derive(Clone, Copy, PartialEq)]
 enum Cause {
     TooFewGpus,
+    /// The host has too old a kernel, or no RDMA adapter.
+    LacksFeature,
     NotEmulated,
     Other,
 }
@@ -78,18 +79,37 @@ pub fn place(
     if workload.is_emulated {
         let gpus = emulation::gpus_for(needed, placement.ranks_per_host, targets)?;
         placement.emulated = Some(gpus);
-    } else if needed > 0 {
-        for host in hosts {
-            if let Err(mut obstacle) = check_gpus(workload, needed as usize, host, targets) {
-                if host.is_in_cluster() {
-                    obstacle.error.message = format!("on {}, {}", host.name, obstacle.error);
-                }
-                return Err(obstacle);
+        return Ok(placement);
+    }
+    for host in hosts {
+        if let Err(mut obstacle) = check_host(workload, needed as usize, host, targets) {
+            if host.is_in_cluster() {
+                obstacle.error.message = format!("on {}, {}", host.name, obstacle.error);
             }
+            return Err(obstacle);
         }
+    }
+    if needed > 0 {
         require_one_kind_of_gpu(hosts)?;
     }
     Ok(placement)
+}
+
+fn check_host(
+    workload: &Workload,
+    needed: usize,
+    host: &Host,
+    targets: &GfxTargets,
+) -> Result<(), Obstacle> {
+    if needed > 0 {
+        check_gpus(workload, needed, host, targets)?;
+    }
+    // With no GPU, RCCL does not run, whatever its variables say.
+    if workload.wants_gpus() && !host.selection.gpus.is_empty() {
+        needs::require_features(workload, &host.info)
+            .map_err(|error| Obstacle::new(error, Cause::LacksFeature))?;
+    }
+    Ok(())
 }
 
 /// A placement to show, even for a workload that cannot run on the hosts.

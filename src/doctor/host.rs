@@ -5,6 +5,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use crate::bench::needs::{CUMEM_KERNEL, is_too_old_for_cumem};
 use crate::format::output::HealthCheck;
 use crate::host::limits::HardLimits;
 use crate::host::pci::{self, Acs};
@@ -96,6 +97,13 @@ pub fn machine(host: &HostInfo, uid: u32) -> Vec<HealthCheck> {
             "kernel",
             format!("Linux {kernel}{}", driver.unwrap_or_default()),
         ));
+        if !summary.gpus.is_empty() && is_too_old_for_cumem(kernel) {
+            checks.push(HealthCheck::warning(
+                "cumem",
+                format!("cuMem needs Linux {CUMEM_KERNEL}, so suites with NCCL_CUMEM_ENABLE=1 cannot run"),
+                "for RCCL's symmetric memory and device API, boot a newer kernel",
+            ));
+        }
     }
     if let Some(options) = &summary.iommu {
         checks.push(iommu(options, !summary.gpus.is_empty()));
@@ -108,7 +116,7 @@ pub fn machine(host: &HostInfo, uid: u32) -> Vec<HealthCheck> {
     if ports.is_empty() {
         checks.push(HealthCheck::ok(
             "rdma",
-            "there is no RDMA port, so RCCL will use TCP between hosts",
+            "there is no RDMA port, so RCCL will use TCP between hosts, and GIN suites cannot run",
         ));
     } else if !summary.gpus.is_empty() {
         checks.push(peer_memory(host));

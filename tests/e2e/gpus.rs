@@ -1,8 +1,8 @@
 //! Choosing, passing and leasing GPUs, on a host of stand-in device nodes.
 
-use crate::support::fixtures::gpu_host;
+use crate::support::fixtures::{gpu_host, rdma_adapter};
 use crate::support::servers::faulty_engine;
-use crate::support::{Project, ROCSTACK, Ran, list, wait_until};
+use crate::support::{Project, ROCSTACK, Ran, assert_verdicts, list, wait_until};
 
 const LOOK: &str = r#"echo $(ls /dev/kfd /dev/dri 2>/dev/null) / $ROCSTACK_GPU_COUNT $ROCSTACK_GFX_TARGET ${ROCR_VISIBLE_DEVICES-}"#;
 
@@ -292,4 +292,38 @@ fn a_host_that_cannot_be_read_is_not_one_without_gpus() {
         .output()
         .unwrap();
     Ran::from(ran).code(4).says("looking at the engine's host");
+}
+
+#[test]
+fn a_suite_is_refused_a_host_without_its_kernel_or_rdma() {
+    let project = on_host(
+        r#"bench:
+  launcher: none
+  command: "true"
+  suites:
+    - {name: symmetric, env: {NCCL_CUMEM_ENABLE: "1"}}
+    - {name: gin, env: {NCCL_GIN_TYPE: "2"}, optional: true}"#,
+    );
+    let kernel = "host/proc/sys/kernel/osrelease";
+    project.write(kernel, "5.14.0-427.el9.x86_64\n");
+    project
+        .run("doctor r.yaml")
+        .code(4)
+        .says("cuMem needs Linux 6.8")
+        .says("`gin` will be skipped: it uses GIN");
+    project
+        .run("run r.yaml")
+        .code(4)
+        .says("the kernel is 5.14")
+        .never_says("built");
+
+    project.write(kernel, "6.8.0-45-generic\n");
+    let report = project.json("run r.yaml");
+    assert_verdicts(
+        &report,
+        &[("symmetric", "pass", ""), ("gin", "skip", "RDMA")],
+    );
+    project.run("run r.yaml --strict").code(4).says("RDMA");
+    rdma_adapter(&project, "host", "mlx5_core");
+    project.run("doctor r.yaml").says("`gin` can run");
 }

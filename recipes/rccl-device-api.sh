@@ -4,7 +4,8 @@
 set -euo pipefail
 
 recipe=${ROCSTACK_RECIPE:-$(dirname "${BASH_SOURCE[0]}")/rccl.yaml}
-flags=(--ranks "${NP:-8}" --timeout "${BENCH_TIMEOUT:-600s}" --kill-after "${BENCH_KILL_AFTER:-30s}")
+# As in RCCL's script, a suite that cannot run is a failure.
+flags=(--strict --ranks "${NP:-8}" --timeout "${BENCH_TIMEOUT:-600s}" --kill-after "${BENCH_KILL_AFTER:-30s}")
 
 [[ -z ${CONFIG-} ]] || flags+=(--matrix "$CONFIG")
 [[ -z ${BENCH_ARGS-} ]] || flags+=(--args "$BENCH_ARGS")
@@ -15,6 +16,16 @@ flags=(--ranks "${NP:-8}" --timeout "${BENCH_TIMEOUT:-600s}" --kill-after "${BEN
 # As in RCCL's script, any value turns this on, even 0.
 if [[ -n ${RCCL_CI_DEBUG-} ]]; then
   flags+=(--debug --out "${RCCL_CI_DEBUG_DIR:-${SLURM_SUBMIT_DIR:-$PWD}/nccl-debug}")
+fi
+
+[[ -z ${ROCM_AMDGPU_FAMILY-} ]] || flags+=(--set "rocm_family=$ROCM_AMDGPU_FAMILY")
+if [[ -n ${RCCL_AMDGPU_TARGETS-} ]]; then
+  flags+=(--set "gpu_targets=$RCCL_AMDGPU_TARGETS" --set "rocm_targets=$RCCL_AMDGPU_TARGETS")
+fi
+[[ -z ${ROCM_RELEASE-} ]] || flags+=(--set "rocm_version=$ROCM_RELEASE")
+# A nightly's version ends with "a" and its date.
+if [[ ${ROCM_RELEASE-} =~ a[0-9]{8}$ ]]; then
+  flags+=(--set rocm_channel=https://nightly.repo.amd.com/rocm/core/tarball/)
 fi
 
 # The recipe's checksum is that of its own version. Any other is pinned when it is first downloaded.

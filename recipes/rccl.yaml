@@ -1,25 +1,26 @@
-# AMD's upstream stack: its ROCm 10 tarball for MI300, UCX, Open MPI 5.0.9, and RCCL and rccl-tests
-# from rocm-systems, with the suites of RCCL's device-API CI. It has never been built: its flags come from
-# reading upstream's build files.
+# AMD's upstream stack: its ROCm tarball for MI300, UCX, Open MPI 5.0.9, and RCCL and rccl-tests from
+# rocm-systems, with the suites of RCCL's device-API CI. docs/reference/tested.md says which layers have been built.
 schema: 1
 name: rccl
 params:
   gpu_targets: gfx942
-  # For other GPUs, set these three together: a family such as gfx950-dcgpu, gfx90a or multiarch, its
-  # targets, and its SHA-256, or "" to leave that to the lock.
+  rocm_channel: https://stable.repo.amd.com/rocm/core/tarball/
+  rocm_version: 10.2.0
+  # For other GPUs, set these two together: a family such as gfx950-dcgpu, gfx90a or multiarch, and its targets.
   rocm_family: gfx94X-dcgpu
   rocm_targets: gfx942
-  rocm_sha256: a7e105c74c26ef88d12f66712a0af1a107ded0405890a8e2389254ed046e7b06
+  # AMD publishes no checksums. Without one, the lock pins the first download.
+  rocm_sha256: ""
   repository: https://github.com/ROCm/rocm-systems
-  # The tag therock-10.0.
-  rev: 6b0e43f341195e203754e08f850e437ff2fc09f9
+  rev: therock-10.2
   rccl_flags: ""
-  ucx_version: 1.19.0
+  # Older versions do not know the managed memory of ROCm 7 and later.
+  ucx_version: 1.21.0
   ompi_series: "5.0"
   ompi_version: 5.0.9
   # For another version, set this to "" and leave it to the lock.
   ompi_sha256: dfb72762531170847af3e4a0f21d77d7b23cf36f67ce7ce9033659273677d80b
-# For other targets, set the params rocm_family, rocm_targets and rocm_sha256.
+# For other targets, set the params rocm_family and rocm_targets.
 gpu_support: ${{ rocm_targets }}
 base:
   image: ubuntu:24.04
@@ -29,10 +30,12 @@ layers:
       - libatomic1 libdw1t64 libelf1t64 libnuma1 libunwind8
       - ibverbs-providers ibverbs-utils librdmacm1t64
       - libevent-core-2.1-7t64 libevent-pthreads-2.1-7t64 libhwloc15 zlib1g
+      # For amd-smi and ucx_perftest.
+      - python3 libgomp1
   rocm:
     use: ../images/rocm-tarball.yaml
     with:
-      url: https://stable.repo.amd.com/rocm/core/tarball/therock-dist-linux-${{ rocm_family }}-10.0.0.tar.gz
+      url: ${{ rocm_channel }}therock-dist-linux-${{ rocm_family }}-${{ rocm_version }}.tar.gz
       sha256: ${{ rocm_sha256 }}
     run_needs: [runtime]
   toolchain:
@@ -75,9 +78,15 @@ layers:
   rccl-tests:
     use: ../images/rccl-tests.yaml
     with:
-      gpu_targets: ${{ gpu_targets }}
       repository: ${{ repository }}
       rev: ${{ rev }}
+    # Without rocSHMEM, RCCL's CI builds the device API with the Makefile, and not with CMake. install.sh runs as
+    # many jobs as nproc says, which obeys OMP_NUM_THREADS.
+    run: |
+      cd projects/rccl-tests
+      ENABLE_DEVICE_API=1 OMP_NUM_THREADS=$JOBS ./install.sh --mpi --mpi_home="$MPI_HOME" \
+        --rccl_home="$RCCL_HOME" --rocm_home="$ROCM_PATH" --gpu_targets="${{ gpu_targets }}"
+      install -D -t "$PREFIX/bin" build/*_perf
     needs: [openmpi, rccl]
     build_needs: [toolchain]
   tracer:
@@ -86,7 +95,7 @@ layers:
     build_needs: [toolchain]
 image:
   layers: [rccl-tests, tracer]
-  exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
+  exclude: ["/opt/*/share/man"]
   history: true
   apt_sources: true
 bench:
@@ -94,8 +103,8 @@ bench:
   timeout: 600s
   kill_after: 30s
   args: -b 8 -e 1G -f 2 -g 1
+  bins: [all_reduce_perf, all_gather_perf, reduce_scatter_perf]
   env:
-    NCCL_CUMEM_ENABLE: "1"
     HSA_FORCE_FINE_GRAIN_PCIE: "1"
   debug_env:
     NCCL_DEBUG: INFO
@@ -105,18 +114,26 @@ bench:
     # The tarball has an RCCL of its own.
     libraries: {librccl.so: rccl, libmpi.so: openmpi}
   suites:
+    # RCCL's usual kernels. This suite alone runs on a Linux older than 6.8.
+    - {name: collectives}
+    # RCCL's symmetric kernels, which only these three collectives have.
     - name: symmetric
-      bins: [broadcast_perf, reduce_perf, sendrecv_perf, scatter_perf, gather_perf]
       args: -R 2
-    - {name: lsa-d1, bins: [all_reduce_perf], args: -R 2 -D 1}
-    - {name: lsa-d2, bins: [all_reduce_perf], args: -R 2 -D 2}
+      env: &cumem
+        NCCL_CUMEM_ENABLE: "1"
+    # The kernels of rccl-tests, which call RCCL's device API.
+    - {name: lsa-d1, bins: [all_reduce_perf], args: -R 2 -D 1, env: *cumem}
+    - {name: lsa-d2, bins: [all_reduce_perf], args: -R 2 -D 2, env: *cumem}
+    # A host with no RDMA adapter skips these two.
     - name: gin-d3
       bins: [alltoall_perf]
       args: -R 2 -D 3
+      optional: true
       env: &gin
+        NCCL_CUMEM_ENABLE: "1"
         NCCL_DMABUF_ENABLE: "1"
         NCCL_GIN_TYPE: "2"
         NCCL_ENV_PLUGIN: none
         HSA_NO_SCRATCH_RECLAIM: "1"
         RCCL_ENABLE_INTRANET: "1"
-    - {name: gin-d4, bins: [alltoall_perf], args: -R 2 -D 4, env: *gin}
+    - {name: gin-d4, bins: [alltoall_perf], args: -R 2 -D 4, optional: true, env: *gin}

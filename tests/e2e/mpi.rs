@@ -212,6 +212,13 @@ fn the_drop_in_script_runs_a_matrix() {
         "ROCSTACK=echo OMPI_VERSION=5.1.0 MPI_HOME_OVERRIDE=/mpi RCCL_BUILD_JOBS=3 {script:?}"
     ));
     assert!(flags.ends_with("--ranks 8 --timeout 600s --kill-after 30s --jobs 3 --prebuilt openmpi=/mpi --set ompi_version=5.1.0 --set ompi_series=5.1 --set ompi_sha256="), "{flags}");
+    let flags = project.sh(&format!(
+        "ROCSTACK=echo ROCM_RELEASE=10.3.0a20261007 {script:?}"
+    ));
+    assert!(
+        flags.contains("rocm_version=10.3.0a20261007 --set rocm_channel=https://nightly."),
+        "{flags}"
+    );
 }
 
 #[test]

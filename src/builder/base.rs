@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 
+use super::pinned_images::{PinnedImages, by_digest};
 use super::{BuildContext, Project};
 use crate::cache::BuiltLayer;
 use crate::error::{Context, Error, Kind, Result};
@@ -15,11 +16,13 @@ use crate::model::stack::ArchiveFile;
 use crate::model::tree::Leaf;
 use crate::oci::compress::decompress;
 use crate::oci::image::{ImageConfig, architecture};
+use crate::oci::registry::Reference;
 use crate::oci::{Blob, Digest, Hashing};
 use crate::packages::Apt;
 use crate::packages::apt::bootstrap;
 use crate::plan::key;
 use crate::recipe::Base;
+use crate::runtime::HeldImage;
 use crate::source::lock::PinRequest;
 use crate::source::scan::{Keep, Scan};
 use crate::store::Store;
@@ -65,17 +68,35 @@ impl From<BuiltLayer> for BuiltBase {
 pub struct BaseLayer {
     pub(super) context: BuildContext,
     pub(super) project: Arc<Project>,
-    apt: Arc<Apt>,
+    /// `base`, or `base:build` for one that does not ship.
+    pub name: &'static str,
+    pub written: Base,
+    /// Resolves and downloads the packages of the layers on this base.
+    pub(super) apt: Apt,
     pinned: OnceLock<Result<PinnedBase>>,
     built: OnceLock<Result<BuiltBase>>,
 }
 
 impl BaseLayer {
-    pub fn new(context: BuildContext, project: Arc<Project>, apt: Arc<Apt>) -> Self {
+    pub fn new(
+        context: &BuildContext,
+        project: &Arc<Project>,
+        name: &'static str,
+        written: &Base,
+    ) -> Self {
         Self {
-            context,
-            project,
-            apt,
+            apt: Apt::new(
+                context.session.clone(),
+                context.downloader.clone(),
+                project.pins.clone(),
+                context.apt.clone(),
+                written,
+                project.is_isolated(),
+            ),
+            context: context.clone(),
+            project: project.clone(),
+            name,
+            written: written.clone(),
             pinned: OnceLock::new(),
             built: OnceLock::new(),
         }
@@ -88,8 +109,8 @@ impl BaseLayer {
 
     fn pin(&self) -> Result<PinnedBase> {
         let session = &self.context.session;
-        let task = session.events.task("base");
-        match &self.project.recipe.base {
+        let task = session.events.task(self.name);
+        match &self.written {
             Base::Debian(suite) => {
                 let what = format!("debian {suite}");
                 let request = PinRequest::new("base", what, &("debian", suite, architecture()))?;
@@ -100,7 +121,7 @@ impl BaseLayer {
                 Ok(PinnedBase::Debian(pin.packages))
             }
             Base::Image(name) => {
-                let pin = self.pin_image(name, &task)?;
+                let pin = self.images().pin("base", name, &["base"], &task)?;
                 Ok(PinnedBase::Image(name.clone(), Box::new(pin)))
             }
             Base::Rootfs(path) => {
@@ -111,6 +132,30 @@ impl BaseLayer {
                 Ok(PinnedBase::Rootfs(path.clone(), blob))
             }
         }
+    }
+
+    fn images(&self) -> PinnedImages<'_> {
+        PinnedImages {
+            session: &self.context.session,
+            pins: &self.project.pins,
+        }
+    }
+
+    /// An `image` base's exact place in its registry and its number of layers, unless it never came from a registry.
+    pub fn in_registry(&self) -> Result<Option<(Reference, usize)>> {
+        let PinnedBase::Image(name, pin) = self.pinned()? else {
+            return Ok(None);
+        };
+        Ok(by_digest(name, pin)?.map(|reference| (reference, pin.config.diff_ids.len())))
+    }
+
+    /// An `image` base as it is pinned, pulled if the runtime lacks it.
+    pub fn held_image(&self) -> Result<Option<HeldImage>> {
+        let PinnedBase::Image(name, pin) = self.pinned()? else {
+            return Ok(None);
+        };
+        let task = self.context.session.events.task(self.name);
+        self.images().held(name, pin, "base", &task).map(Some)
     }
 
     /// What the packages above the base are pinned against. For an archive, only the files in it count.
@@ -161,11 +206,11 @@ impl BaseLayer {
             });
         }
         let BuildContext { session, cache, .. } = &self.context;
-        let task = session.events.task("base");
+        let task = session.events.task(self.name);
         let layer = cache.get_or_build(&pinned.key()?, &task, || self.build(&task, on_miss));
         let layer = layer.inspect_err(|_| task.failed())?;
         layer.announce(&task);
-        cache.share(&layer, "base");
+        cache.share(&layer, self.name);
         Ok(layer.into())
     }
 

@@ -1,15 +1,16 @@
 //! The container that a step is built in, which is the same on every machine.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::incremental::{Changes, TOKEN_FILE, Workspace};
 use super::{StepBuild, schedule};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::event::Phase;
+use crate::model::Name;
 use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::{Entry, Writer};
-use crate::oci::{EPOCH, EntryPath};
-use crate::packages::pip::WHEELS_PY;
+use crate::oci::{Blob, EPOCH, EntryPath};
 use crate::rt::http::{certificate_authorities, proxy_env};
 use crate::runtime::{CONTROL, ContainerSpec, LocalContainer, Network, Volume, mpi};
 use crate::source::{Snapshot, SnapshotFiles};
@@ -27,71 +28,122 @@ const CA_VARIABLES: [&str; 7] = [
 ];
 
 /// Each source by its folder under `/src`.
-pub type Sources = Vec<(EntryPath, Snapshot)>;
+pub type Sources = BTreeMap<Name, Snapshot>;
+
+/// What a container is for, as `enter.sh` knows it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Build,
+    Shell,
+    /// It makes one of the build's inputs: a fetched source or a wheel.
+    Helper,
+}
+
+/// What a container of a step's build environment is given.
+pub struct Job {
+    pub mode: Mode,
+    pub script: String,
+    /// Where the command starts.
+    pub folder: String,
+    pub sources: Sources,
+    /// The source that the script is to make.
+    pub empty_source: Option<Name>,
+    pub has_network: bool,
+    pub secrets: Env,
+    /// Files and blobs by their paths under [`CONTROL`].
+    pub files: Vec<(String, Vec<u8>)>,
+    pub blobs: Vec<(String, Blob)>,
+}
+
+impl Job {
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            script: String::new(),
+            folder: "/build".to_owned(),
+            sources: Sources::new(),
+            empty_source: None,
+            has_network: false,
+            secrets: Env::new(),
+            files: Vec::new(),
+            blobs: Vec::new(),
+        }
+    }
+
+    /// The command that runs a job's script.
+    pub fn script_command() -> ContainerSpec {
+        ContainerSpec::bash(&["-euo", "pipefail", &format!("{CONTROL}/run")])
+    }
+}
 
 impl StepBuild<'_> {
-    /// A container that is ready to start, with the script, packages and sources in it. `mode` is `enter.sh`'s.
+    /// The step's own script, with its packages and sources.
+    pub fn own_job(self, mode: Mode, secrets: Env) -> Result<Job> {
+        let layer = &self.step.layer;
+        let mut job = Job {
+            script: layer.run.clone().unwrap_or_default(),
+            has_network: layer.network,
+            secrets,
+            ..Job::new(mode)
+        };
+        self.add_packages(&mut job)?;
+        self.task.detail("reading its sources");
+        job.sources = self.patched_sources(layer.sources.keys())?;
+        if let Some(first) = layer.first_source() {
+            job.folder = format!("/src/{first}");
+        }
+        Ok(job)
+    }
+
+    /// A container that is ready to start `command`.
     pub fn prepare(
         self,
-        mode: &str,
+        job: &Job,
         command: ContainerSpec,
         workspace: Option<&mut Workspace<'_>>,
     ) -> Result<Box<dyn LocalContainer>> {
         let (builder, task) = (self.builder, self.task);
-        self.download_packages()?;
-        let mut survey = None;
-        if !self.step.layer.pip.is_empty() {
-            survey = Some(self.wheel_request()?.survey()?);
-        }
-        task.detail("reading its sources");
-        let mut sources = Sources::new();
-        for (name, source) in builder.sources(self.id)? {
-            let files = builder.fetcher(self.id).patched(source, task);
-            let files = files.context(format_args!("source {name}"))?;
-            sources.push((EntryPath::new(name.as_str())?, files));
-        }
-        let spec = self.spec(mode, command, workspace.as_deref())?;
-        let root = builder.root(&self.step.parents, task)?;
+        let spec = self.spec(job, command, workspace.as_deref())?;
+        let root = builder.load(&self.parent_layers()?, task)?;
         task.detail("creating its container");
         let (container, changes) = match workspace {
             None => (builder.runtime()?.create(&root, &spec)?, None),
             Some(workspace) => (
-                workspace.create_container(&root, &spec, &sources)?,
+                workspace.create_container(&root, &spec, &job.sources)?,
                 Some(workspace.begin()?),
             ),
         };
         let changes = changes.as_ref();
         task.detail("sending its inputs");
-        container.upload("/tmp", &|tar| {
-            self.write_control_files(tar, survey.as_deref(), changes)
-        })?;
-        if !sources.is_empty() {
+        if !job.sources.is_empty() || job.empty_source.is_some() {
             if let Some(changes) = changes.filter(|changes| !changes.is_new) {
                 let files = count(changes.sent.len(), "changed file");
                 task.phase(Phase::Sending, format_args!("sending {files}"));
             }
-            container.upload("/src", &|tar| self.write_sources(tar, &sources, changes))?;
+            container.upload("/src", &|tar| self.write_sources(tar, job, changes))?;
         }
+        container.upload("/tmp", &|tar| self.write_control_files(tar, job, changes))?;
         Ok(container)
     }
 
     fn spec(
         self,
-        mode: &str,
+        job: &Job,
         mut spec: ContainerSpec,
         workspace: Option<&Workspace<'_>>,
     ) -> Result<ContainerSpec> {
         let layer = &self.step.layer;
-        let folder = match layer.sources.keys().next() {
-            Some(first) => format!("/src/{first}"),
-            None => "/build".to_owned(),
+        let mode = match job.mode {
+            Mode::Build => "build",
+            Mode::Shell => "shell",
+            Mode::Helper => "helper",
         };
-        let enter = ["bash", &format!("{CONTROL}/enter.sh"), mode, &folder].map(String::from);
+        let enter = ["bash", &format!("{CONTROL}/enter.sh"), mode, &job.folder].map(String::from);
         spec.argv.splice(0..0, enter);
-        spec.env = self.env()?.into_iter().chain(spec.env).collect();
+        spec.env = self.env(job)?.into_iter().chain(spec.env).collect();
         spec.hostname = Some("rocstack".to_owned());
         spec.shm_size = Some(mpi::SHARED_MEMORY);
-        if layer.network {
+        if job.has_network {
             spec.network = Network::Host;
         }
         spec.volumes = vec![Volume::scratch("/tmp")];
@@ -108,7 +160,7 @@ impl StepBuild<'_> {
         Ok(spec)
     }
 
-    fn env(self) -> Result<Env> {
+    fn env(self, job: &Job) -> Result<Env> {
         let layer = &self.step.layer;
         let mut env = parse_env([
             "USER=root",
@@ -121,10 +173,10 @@ impl StepBuild<'_> {
         if layer.prefix.is_some() {
             env.insert("HOME".into(), "/tmp".into());
         }
-        if layer.network {
+        if job.has_network {
             env.extend(proxy_env());
         }
-        if layer.network && certificate_authorities().is_some() {
+        if job.has_network && certificate_authorities().is_some() {
             env.extend(CA_VARIABLES.map(|name| (name.to_owned(), format!("{CONTROL}/ca.crt"))));
             env.insert("APT_CONFIG".into(), format!("{CONTROL}/apt.conf"));
         }
@@ -140,20 +192,18 @@ impl StepBuild<'_> {
         Ok(env)
     }
 
-    /// `survey` lists the Python packages beneath a step with `pip`.
     fn write_control_files(
         self,
         tar: &mut Writer<impl Write>,
-        survey: Option<&[u8]>,
+        job: &Job,
         changes: Option<&Changes>,
     ) -> Result<()> {
-        let layer = &self.step.layer;
-        let script = layer.run.as_deref().unwrap_or_default();
         tar.dir(".rocstack", 0o755)?;
+        tar.dir(".rocstack/wheels", 0o755)?;
         tar.file(".rocstack/enter.sh", include_bytes!("enter.sh"))?;
         tar.file(".rocstack/keys.sh", include_bytes!("keys.sh"))?;
-        tar.file(".rocstack/run", script.as_bytes())?;
-        if let Some(authorities) = certificate_authorities().filter(|_| layer.network) {
+        tar.file(".rocstack/run", job.script.as_bytes())?;
+        if let Some(authorities) = certificate_authorities().filter(|_| job.has_network) {
             let conf = format!("Acquire::https::CAInfo \"{CONTROL}/ca.crt\";\n");
             tar.file(".rocstack/ca.crt", &authorities)?;
             tar.file(".rocstack/apt.conf", conf.as_bytes())?;
@@ -164,19 +214,23 @@ impl StepBuild<'_> {
             tar.file(".rocstack/sent", &path_list(sent))?;
             tar.file(".rocstack/kept", &path_list(&changes.kept))?;
         }
-        for (index, package) in self.packages()?.iter().enumerate() {
-            let path = match layer.prefix {
-                Some(_) => format!(".rocstack/wheels/{}", package.file),
-                None => format!(".rocstack/debs/{index:05}.deb"),
-            };
-            let content = self.builder.store().blobs.read(&package.blob())?;
-            tar.append(&EntryPath::new(path)?, &Entry::file(package.size), content)?;
+        for (name, blob) in &job.blobs {
+            let (path, content) = (
+                format!(".rocstack/{name}"),
+                self.builder.store().blobs.read(blob)?,
+            );
+            tar.append(&EntryPath::new(path)?, &Entry::file(blob.size), content)?;
         }
-        if let Some(survey) = survey {
-            let requirements = layer.pip.join("\n");
-            tar.file(".rocstack/wheels.py", WHEELS_PY.as_bytes())?;
-            tar.file(".rocstack/requirements.txt", requirements.as_bytes())?;
-            tar.file(".rocstack/beneath.json", survey)?;
+        for (name, content) in &job.files {
+            tar.file(&format!(".rocstack/{name}"), content)?;
+        }
+        // Last, so that the secrets lie in the engine's volume for as short a time as they can.
+        if !job.secrets.is_empty() {
+            let pairs = job
+                .secrets
+                .iter()
+                .map(|(name, value)| format!("{name}={value}\0"));
+            tar.file(".rocstack/secrets", pairs.collect::<String>().as_bytes())?;
         }
         Ok(())
     }
@@ -184,16 +238,17 @@ impl StepBuild<'_> {
     fn write_sources(
         self,
         tar: &mut Writer<impl Write>,
-        sources: &Sources,
+        job: &Job,
         changes: Option<&Changes>,
     ) -> Result<()> {
-        for (folder, files) in sources {
-            tar.append(folder, &Entry::dir(), io::empty())?;
-            SnapshotFiles::new(self.builder.store(), files).read_in(
-                folder,
-                |path| changes.is_none_or(|changes| changes.sent.contains(path)),
-                |path, entry, content| tar.append(&path, &entry, content),
-            )?;
+        let is_wanted =
+            |path: &EntryPath| changes.is_none_or(|changes| changes.sent.contains(path));
+        for (name, files) in &job.sources {
+            let files = SnapshotFiles::new(self.builder.store(), files);
+            files.append_to(tar, &EntryPath::new(name.as_str())?, is_wanted)?;
+        }
+        if let Some(name) = &job.empty_source {
+            tar.append(&EntryPath::new(name.as_str())?, &Entry::dir(), io::empty())?;
         }
         if let Some(changes) = changes {
             tar.file(TOKEN_FILE, changes.token.as_bytes())?;

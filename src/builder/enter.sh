@@ -2,7 +2,8 @@
 # The first process of a layer's build: prepares the container, then runs a command in it.
 # Unless a step needs them, it uses no program but bash, so that any base will do.
 #
-# usage: enter.sh build|shell FOLDER COMMAND...
+# usage: enter.sh build|shell|helper FOLDER COMMAND...
+# A helper makes one of the build's inputs, and leaves no layer.
 set -euo pipefail
 shopt -s nullglob dotglob
 umask 022
@@ -12,6 +13,14 @@ control=/tmp/.rocstack
 mode=$1
 folder=$2
 shift 2
+
+# Secrets come in a file, because the engine stores a container's variables. Only the command gets them.
+secrets=()
+if [[ -e $control/secrets ]]; then
+  while IFS= read -r -d '' pair; do secrets+=("$pair"); done <"$control/secrets"
+  : >"$control/secrets"
+fi
+export_secrets() { ((${#secrets[@]} == 0)) || export "${secrets[@]}"; }
 
 install_packages() {
   local debs=("$control"/debs/*.deb)
@@ -23,7 +32,7 @@ install_packages() {
 }
 
 install_wheels() {
-  [[ -e $control/wheels.py ]] || return 0
+  [[ -e $control/install.json ]] || return 0
   (cd "$control" && python3 wheels.py install "$PREFIX" </dev/null) || return
   export PYTHONPATH=$PREFIX:$PREFIX/lib/python3/site-packages${PYTHONPATH:+:$PYTHONPATH} PATH=$PREFIX/bin:$PATH
   export LD_LIBRARY_PATH=$PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
@@ -102,12 +111,15 @@ if [[ -e $control/sent ]]; then
 fi
 
 cd "$folder"
-[[ $mode == build && (-z ${PREFIX-} || -n $is_podman) ]] || exec "$@"
+if [[ $mode != build || (-n ${PREFIX-} && -z $is_podman) ]]; then
+  export_secrets
+  exec "$@"
+fi
 : >>"$control/before"
 : >"$control/installed"
 installed=$(time_of installed)
 exec 3<"$control/before"
-"$@" 3<&-
+(export_secrets && "$@") 3<&-
 [[ -d $control ]] || mkdir -p "$control"
 [[ -e $control/before ]] || cat <&3 >"$control/before"
 if [[ -n ${PREFIX-} ]]; then

@@ -2,13 +2,16 @@
 
 use super::StepBuild;
 use super::capture::{self, Capture};
+use super::container::{Job, Mode};
 use super::incremental::Workspace;
+use super::secrets::Search;
 use crate::error::{Context, Error, Result};
 use crate::event::Phase;
 use crate::oci::Blob;
+use crate::oci::image::Env;
 use crate::rt::transcript::Transcript;
-use crate::runtime::{CONTROL, ContainerSpec, LocalContainer};
-use crate::store::packed::LayerWriter;
+use crate::runtime::{ContainerSpec, LocalContainer};
+use crate::store::packed::{self, LayerWriter};
 use crate::text::duration;
 
 /// `enter.sh` prints this when it has listed the sources that an earlier build's script wrote to or removed.
@@ -26,12 +29,14 @@ impl StepBuild<'_> {
             None if has_packages => "installing packages",
             None => return capture::nothing(self.builder.store(), layer.prefix.as_ref()),
         };
-        let script = ContainerSpec::bash(&["-euo", "pipefail", &format!("{CONTROL}/run")]);
-        let container = self.prepare("build", script, workspace.as_mut())?;
+        let job = self.own_job(Mode::Build, self.script_secrets()?)?;
+        let container = self.prepare(&job, Job::script_command(), workspace.as_mut())?;
+        // The sources' trees are large, and no longer needed.
+        drop(job.sources);
         self.task.phase(Phase::Running, doing);
 
         let log = self.builder.store().new_log(name)?;
-        let mut transcript = Transcript::to_file(&log)?;
+        let mut transcript = Transcript::to_file(&log)?.hiding(job.secrets.values());
         let mut has_owners = false;
         let mut is_altered = false;
         let status = container.start(None).finish(&mut |_, bytes| {
@@ -48,8 +53,10 @@ impl StepBuild<'_> {
             return self.execute(Some(workspace));
         }
         if status != 0 {
-            let error = self.failure(&*container, status)?;
-            return Err(error.output(&transcript.tail()).log(&log));
+            let error = self.failure(&*container, &format!("the build of {name}"), status)?;
+            let shell = self.builder.project.shell_command(self.id);
+            let help = format!("look at it where it stops with: {shell} --failed");
+            return Err(error.local_help(help).output(&transcript.tail()).log(&log));
         }
 
         if let Some(workspace) = &mut workspace {
@@ -61,19 +68,71 @@ impl StepBuild<'_> {
             // The next to hold the workspace may remove its volumes, which must not be in use by then.
             Some(_) => drop(container),
         }
-        blob.context(format_args!("capturing {name}"))
+        let blob = blob.context(format_args!("capturing {name}"))?;
+        let search = Search::new(
+            &job.secrets,
+            layer.run.iter().chain(self.recipe_env()?.values()),
+        );
+        self.require_no_secret(&blob, &search)?;
+        Ok(blob)
     }
 
-    fn failure(self, container: &dyn LocalContainer, status: i64) -> Result<Error> {
+    /// The secrets of the step's script. With no script, only pip may need them.
+    pub fn script_secrets(self) -> Result<Env> {
+        let (layer, who) = (&self.step.layer, format!("the build of {}", self.step.name));
+        let names = layer.run.iter().flat_map(|_| &layer.secrets);
+        let secrets = self.builder.project.secrets(names, &who);
+        secrets.map_err(|error| error.at(&layer.position))
+    }
+
+    /// Refuses a layer that holds a secret, and removes it from the store.
+    fn require_no_secret(self, layer: &Blob, search: &Search) -> Result<()> {
+        if search.is_empty() {
+            return Ok(());
+        }
+        let (store, subject) = (
+            self.builder.store(),
+            format!("the layer {} would ship", self.step.name),
+        );
+        let searched = store.blobs.read_tar(layer, |path, entry, content| {
+            match search.in_entry(&path, &entry, content)? {
+                Some(what) => Err(search.refusal(&subject, what, format!("/{path}"))),
+                None => Ok(()),
+            }
+        });
+        searched.inspect_err(|_| packed::discard(store, layer))
+    }
+
+    /// Runs a container that makes one of the step's inputs. An error calls it `what`.
+    pub fn run_helper(
+        self,
+        container: &dyn LocalContainer,
+        job: &Job,
+        what: &str,
+        log: &str,
+    ) -> Result<()> {
+        let log = self.builder.store().new_log(log)?;
+        let mut transcript = Transcript::to_file(&log)?.hiding(job.secrets.values());
+        let sink = &mut |_, bytes: &[u8]| transcript.write(bytes, |line| self.task.output(line));
+        let status = container.start(None).finish(sink)?;
+        transcript.finish(|_| ());
+        if status != 0 {
+            return Err(self
+                .failure(container, what, status)?
+                .output(&transcript.tail())
+                .log(&log));
+        }
+        Ok(())
+    }
+
+    fn failure(self, container: &dyn LocalContainer, what: &str, status: i64) -> Result<Error> {
         let cause = if container.ran_out_of_memory()? {
             "ran out of memory; try fewer --jobs".to_owned()
         } else {
             format!("exited with status {status}")
         };
-        let (name, took) = (&self.step.name, duration(self.task.elapsed()));
-        let shell = self.builder.project.shell_command(self.id);
-        let error = Error::build(format!("the build of {name} {cause} after {took}"));
-        Ok(error.local_help(format!("look at it where it stops with: {shell} --failed")))
+        let took = duration(self.task.elapsed());
+        Ok(Error::build(format!("{what} {cause} after {took}")))
     }
 
     fn capture(self, container: &dyn LocalContainer, has_owners: bool) -> Result<Blob> {
@@ -93,7 +152,7 @@ impl StepBuild<'_> {
             return capture.prefix(prefix, has_owners);
         }
         let pristine = || {
-            let root = builder.root(&step.parents, task)?;
+            let root = builder.load(&self.parent_layers()?, task)?;
             builder.runtime()?.create(&root, &ContainerSpec::bash(&[]))
         };
         capture.system(&pristine, step.layer.run.is_some())

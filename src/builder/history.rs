@@ -70,6 +70,24 @@ impl StepBuild<'_> {
         reasons
     }
 
+    /// What has changed in the inputs that take no pin of packages or of a fetch.
+    pub fn early_reasons(self) -> Vec<String> {
+        let (Some(last), Ok(mut inputs)) = (self.last_build(), self.early_inputs()) else {
+            return Vec::new();
+        };
+        inputs.version = last.inputs.version;
+        inputs.packages = last.inputs.packages;
+        if let (Some(pip), Some(last)) = (&mut inputs.pip, last.inputs.pip) {
+            pip.builds = last.builds;
+        }
+        for (name, source) in last.inputs.sources {
+            if self.step.layer.sources.contains_key(&name) {
+                inputs.sources.entry(name).or_insert(source);
+            }
+        }
+        self.reasons(&inputs, None)
+    }
+
     /// How two source trees differ, if both can still be read.
     fn changed_files(self, old: &Digest, new: &Digest) -> Option<Vec<String>> {
         let store = self.builder.store();
@@ -85,7 +103,11 @@ impl StepBuild<'_> {
     fn local_tree(self, content: &Digest) -> Option<Tree> {
         for source in self.step.layer.sources.values() {
             if let Origin::Path { root, subdirs } = &source.origin {
-                let scan = self.builder.fetcher(self.id).scan(root, subdirs).ok()?;
+                let scan = self
+                    .builder
+                    .fetcher(self.id)
+                    .scan(source, root, subdirs)
+                    .ok()?;
                 let tree = scan.tree(self.builder.store()).ok()?;
                 if tree.content().ok()? == *content {
                     return Some(tree);

@@ -102,6 +102,7 @@ impl<'a> Workspace<'a> {
     fn want(&mut self, sources: &Sources) -> Result<()> {
         self.wanted.clear();
         for (name, snapshot) in sources {
+            let name = EntryPath::new(name.as_str())?;
             for (path, leaf) in &snapshot.tree.0 {
                 self.wanted.insert(name.join(path), leaf.clone());
             }

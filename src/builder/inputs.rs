@@ -1,6 +1,6 @@
 //! Gathers what goes into one step's key.
 
-use super::StepBuild;
+use super::{StepBuild, sources};
 use crate::error::Result;
 use crate::model::key::{LayerInputs, Method};
 use crate::oci::Digest;
@@ -9,10 +9,10 @@ use crate::plan::key;
 use crate::source::scan::{Keep, Scan};
 
 impl StepBuild<'_> {
-    /// The inputs that are known with no layer built: the script, the sources and any prebuilt folder.
-    pub fn inputs_without_packages(self) -> Result<LayerInputs> {
+    /// The inputs that are known with no layer built: the script, any prebuilt folder, and the sources but for fetches.
+    pub fn early_inputs(self) -> Result<LayerInputs> {
         let mut inputs = key::inputs_of(&self.step.layer);
-        inputs.sources = self.builder.source_inputs(self.id)?;
+        inputs.sources = sources::inputs(&self.builder.early_sources(self.id)?);
         if let Some(folder) = self.builder.project.options.prebuilt.get(&self.step.name) {
             let scan = Scan::new(folder, &[], Keep::Everything)?;
             inputs.method = Method::Prebuilt(scan.snapshot(self.builder.store())?);
@@ -22,8 +22,12 @@ impl StepBuild<'_> {
 
     /// All inputs but those that come from the step's parents.
     pub fn own_inputs(self) -> Result<LayerInputs> {
-        let mut inputs = self.inputs_without_packages()?;
+        let mut inputs = self.early_inputs()?;
+        inputs.sources = sources::inputs(&self.builder.sources(self.id)?);
         key::add_packages(&mut inputs, self.packages()?);
+        if let Some(pip) = &mut inputs.pip {
+            pip.builds = self.wheel_builds()?;
+        }
         Ok(inputs)
     }
 
@@ -31,13 +35,17 @@ impl StepBuild<'_> {
     pub fn complete_inputs(self, mut inputs: LayerInputs) -> Result<LayerInputs> {
         let (builder, step) = (self.builder, self.step);
         if inputs.method == Method::Clean {
-            inputs.parents = builder.file_system(&step.parents)?.diff_ids;
+            inputs.parents = self.parent_layers()?.diff_ids;
             inputs.env = self.recipe_env()?;
             if let Some(pip) = &mut inputs.pip {
-                pip.shipped = builder.file_system(&step.shipped_parents)?.diff_ids;
+                pip.shipped = builder
+                    .file_system(self.base_as_shipped(), &step.shipped_parents)?
+                    .diff_ids;
             }
         }
-        let can_be_incremental = step.layer.prefix.is_some() && !inputs.sources.is_empty();
+        let can_be_incremental = step.layer.prefix.is_some()
+            && step.layer.first_source().is_some()
+            && step.layer.run.is_some();
         // A clean build of the same inputs is as quick to use as an incremental one, and is pinned.
         if builder.project.options.is_incremental
             && can_be_incremental
@@ -51,16 +59,22 @@ impl StepBuild<'_> {
 
     /// The variables that the base and the parents give the step's build.
     pub fn recipe_env(self) -> Result<Env> {
-        let base = &self.builder.base.built()?.config.env;
-        Ok(self.builder.project.plan.build_env(base, self.id))
+        let project = &self.builder.project;
+        let mut env = project
+            .plan
+            .build_env(&self.base().built()?.config.env, self.id);
+        if self.is_image_run() {
+            env.extend(project.recipe.image.env.clone());
+        }
+        Ok(env)
     }
 
     /// The base and the parents by name, for saying which of them has changed.
     pub fn named_parents(self) -> Result<Vec<(String, Digest)>> {
-        let base = Digest::of_json(&self.builder.base.built()?.config.diff_ids)?;
+        let base = Digest::of_json(&self.base().built()?.config.diff_ids)?;
         let mut parents = vec![("base".to_owned(), base)];
-        for StepBuild { id, step, .. } in self.others(&self.step.parents) {
-            parents.push((step.name.clone(), self.builder.layer(id)?.diff_id()));
+        for (name, layer) in self.parent_layers()?.above_base() {
+            parents.push((name.clone(), layer.diff_id()));
         }
         Ok(parents)
     }

@@ -32,8 +32,8 @@ impl Builder {
         let _ = self.steps[id].layer.set(layer);
     }
 
-    /// The base with these steps on it.
-    pub fn file_system(&self, steps: &[StepId]) -> Result<FileSystem> {
+    /// A base with these steps on it.
+    pub fn file_system(&self, base: &Arc<BaseLayer>, steps: &[StepId]) -> Result<FileSystem> {
         let mut layers = Vec::new();
         for id in steps {
             layers.push((
@@ -41,13 +41,21 @@ impl Builder {
                 self.layer(*id)?.clone(),
             ));
         }
-        FileSystem::new(self.base.clone(), layers)
+        FileSystem::new(base.clone(), layers)
     }
 
-    /// Loads the base with these steps on it into the runtime.
-    pub(super) fn root(&self, steps: &[StepId], task: &Task) -> Result<Root> {
-        let layers = self.file_system(steps)?;
-        self.runtime()?.load(&layers.config(), &layers, task)
+    pub(super) fn load(&self, layers: &FileSystem, task: &Task) -> Result<Root> {
+        self.runtime()?.load(&layers.config(), layers, task)
+    }
+
+    /// Loads a base with these steps on it into the runtime.
+    pub(super) fn root(
+        &self,
+        base: &Arc<BaseLayer>,
+        steps: &[StepId],
+        task: &Task,
+    ) -> Result<Root> {
+        self.load(&self.file_system(base, steps)?, task)
     }
 }
 
@@ -65,13 +73,18 @@ impl FileSystem {
         let mut diff_ids = built.config.diff_ids.clone();
         diff_ids.extend(layers.iter().map(|(_, layer)| layer.diff_id()));
         if let Some(layer) = &built.layer {
-            layers.insert(0, ("base".to_owned(), layer.clone()));
+            layers.insert(0, (base.name.to_owned(), layer.clone()));
         }
         Ok(Self {
             base,
             layers,
             diff_ids,
         })
+    }
+
+    pub fn above_base(&self) -> impl Iterator<Item = &(String, BuiltLayer)> {
+        let has_base_layer = self.base.built().is_ok_and(|base| base.layer.is_some());
+        self.layers.iter().skip(has_base_layer.into())
     }
 
     /// The config of an image with these layers and nothing else.
@@ -108,7 +121,7 @@ impl LayerSource for FileSystem {
         if session.store.blobs.get(diff_id).is_none()
             && let Some(image) = self.base.held_image()?
         {
-            let task = session.events.task("base");
+            let task = session.events.task(self.base.name);
             session.runtime()?.save(&image, &task)?;
         }
         session.store.blobs.get(diff_id).ok_or_else(|| {

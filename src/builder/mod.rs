@@ -1,21 +1,23 @@
 //! From a recipe to a checked image.
 //!
-//! `sources` and `packages` pin a step's inputs, `step` finds or builds its layer, `schedule` does that for many steps
+//! `sources`, `fetch`, `packages` and `wheels` pin a step's inputs, `step` finds or builds its layer, `schedule` does that for many steps
 //! at once, and `image` stacks and checks the layers.
 
 mod base;
-mod base_image;
 mod capture;
 mod container;
 mod context;
 mod differences;
 mod execute;
+mod fetch;
 mod history;
 pub mod image;
+mod image_source;
 mod incremental;
 mod inputs;
 mod layers;
 mod packages;
+mod pinned_images;
 mod prefetch;
 pub mod preview;
 mod project;
@@ -25,13 +27,16 @@ mod sources;
 mod step;
 pub mod variants;
 pub mod verify;
+mod wheels;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use globset::Glob;
 use itertools::Itertools;
 
 use self::base::BaseLayer;
+use self::container::Mode;
 pub use self::context::BuildContext;
 pub use self::image::check::DuringChecks;
 pub use self::image::stack::public_variant;
@@ -39,34 +44,37 @@ pub use self::layers::FileSystem;
 use self::prefetch::Miss;
 use self::project::Siblings;
 pub use self::project::{BuildOptions, BundleInputs, Project};
+pub use self::secrets::GivenSecrets;
 use self::step::StepBuild;
 use crate::cache::BuiltLayer;
 use crate::error::{Kind, Result};
 use crate::event::{Events, Task};
+use crate::format::lock::PackagesPin;
 use crate::image::Image;
-use crate::model::stack::ArchiveFile;
+use crate::model::Name;
 use crate::oci::Digest;
-use crate::packages::Apt;
 use crate::plan::{Step, StepId};
 use crate::recipe::Recipe;
 use crate::rt;
 use crate::runtime::{ContainerSpec, LocalContainer, Runtime};
+use crate::source::PinnedSource;
 use crate::store::Store;
 
 /// Builds one recipe, or one variant of it.
 pub struct Builder {
     pub context: BuildContext,
     pub project: Arc<Project>,
+    /// The base that the image ships on.
     pub base: Arc<BaseLayer>,
-    apt: Arc<Apt>,
+    /// The base that prefixes are built on. It is `base` itself unless the recipe has an `image.base`.
+    pub build_base: Arc<BaseLayer>,
     steps: Vec<StepState>,
 }
 
 /// What has been found out about a step. Each part is found once for the whole build.
-#[derive(Default)]
 struct StepState {
-    sources: OnceLock<sources::ByName>,
-    packages: OnceLock<Vec<ArchiveFile>>,
+    sources: BTreeMap<Name, OnceLock<PinnedSource>>,
+    packages: OnceLock<PackagesPin>,
     /// `None` once it is certain that the step will not be built.
     layer: OnceLock<Option<BuiltLayer>>,
 }
@@ -83,23 +91,48 @@ impl Builder {
     }
 
     fn new(context: BuildContext, project: Arc<Project>) -> Self {
-        let apt = Arc::new(Apt::new(
-            context.session.clone(),
-            context.downloader.clone(),
-            project.pins.clone(),
-            context.apt.clone(),
-            &project.recipe.base,
-            project.is_isolated(),
+        let recipe = &project.recipe;
+        let base = Arc::new(BaseLayer::new(
+            &context,
+            &project,
+            "base",
+            recipe.shipped_base(),
         ));
-        let base = BaseLayer::new(context.clone(), project.clone(), apt.clone());
-        let steps = project.plan.steps.iter().map(|_| StepState::default());
+        let build_base = match recipe.image.base {
+            Some(_) => Arc::new(BaseLayer::new(
+                &context,
+                &project,
+                "base:build",
+                &recipe.base,
+            )),
+            None => base.clone(),
+        };
+        let state = |step: &Step| StepState {
+            sources: step
+                .layer
+                .sources
+                .keys()
+                .map(|name| (name.clone(), OnceLock::new()))
+                .collect(),
+            packages: OnceLock::new(),
+            layer: OnceLock::new(),
+        };
         Self {
-            steps: steps.collect(),
-            base: Arc::new(base),
+            steps: project.plan.steps.iter().map(state).collect(),
+            base,
+            build_base,
             context,
             project,
-            apt,
         }
+    }
+
+    /// The base that does not ship, if the image has a layer that is built on it.
+    pub fn separate_build_base(&self) -> Option<&BaseLayer> {
+        let project = &self.project;
+        let is_on_it = |id: &StepId| !project.step(*id).is_on_shipped_base;
+        let is_used =
+            project.recipe.image.base.is_some() && project.needed_steps().iter().any(is_on_it);
+        is_used.then_some(&self.build_base)
     }
 
     pub fn store(&self) -> &Store {
@@ -125,6 +158,7 @@ impl Builder {
             id,
             step: self.project.step(id),
             task,
+            is_verifying: false,
         }
     }
 
@@ -162,35 +196,46 @@ impl Builder {
         order.retain(|id| !self.is_settled(*id));
 
         // A missing pin or a bad source should show now, not after an hour of compiling.
-        self.base.pinned()?;
+        let task = self.events().task("lock");
+        let of_steps = order.iter().map(|id| self.step(*id, &task).base());
+        let bases = [&self.base]
+            .into_iter()
+            .chain(of_steps)
+            .unique_by(|base| base.name)
+            .collect_vec();
+        for base in &bases {
+            base.pinned()?;
+        }
         let threads = self.context.session.cores.total.min(4);
-        rt::parallel(&order, threads, |id| self.sources(*id))?;
+        rt::parallel(&order, threads, |id| self.early_sources(*id))?;
         if !self.project.pins.can_resolve() {
-            let task = self.events().task("lock");
             for step in order.iter().map(|id| self.step(*id, &task)) {
                 if step.pinning_needs_parents()? {
                     break;
                 }
-                step.packages()?;
+                step.pin()?;
             }
         }
 
         self.prefetching(&order, |misses| {
-            self.base.built_with(|| misses.report(Miss::Base))?;
+            rt::parallel(&bases, threads, |base| {
+                base.built_with(|| misses.report(Miss::Base))
+            })?;
             schedule::run(self, &order, misses)
         })
     }
 
-    /// Pins every layer, and builds only the layers that apt or pip has to look at.
+    /// Pins every layer, and builds only the layers that apt, pip or a fetch has to run in.
     fn lock(&self) -> Result<()> {
         self.base.pinned()?;
+        self.build_base.pinned()?;
         for id in self.project.plan.everything() {
             let task = self.task(id);
-            self.sources(id)?;
+            self.early_sources(id)?;
             if self.step(id, &task).pinning_needs_parents()? {
-                self.build(&self.project.step(id).parents)?;
+                self.build(&self.project.step(id).waits_for())?;
             }
-            self.step(id, &task).packages()?;
+            self.step(id, &task).pin()?;
         }
         self.project.finish_pins(true)
     }
@@ -201,8 +246,18 @@ impl Builder {
         id: StepId,
         spec: ContainerSpec,
     ) -> Result<Box<dyn LocalContainer>> {
-        self.build(&self.project.step(id).parents)?;
-        self.step(id, &self.task(id)).prepare("shell", spec, None)
+        self.build(&self.project.step(id).waits_for())?;
+        let task = self.task(id);
+        let step = self.step(id, &task);
+        // Much can be looked into without the secrets.
+        let secrets = step
+            .script_secrets()
+            .inspect_err(|error| self.events().warn(error));
+        step.prepare(
+            &step.own_job(Mode::Shell, secrets.unwrap_or_default())?,
+            spec,
+            None,
+        )
     }
 
     /// A digest that changes whenever anything on this machine that decides the image or its checks does. Nothing is
@@ -212,13 +267,17 @@ impl Builder {
         let mut steps = Vec::new();
         for id in self.project.needed_steps() {
             let Step { layer, parents, .. } = self.project.step(id);
-            let inputs = self.step(id, &self.task(id)).inputs_without_packages()?;
-            let repositories = format!("{:?}", layer.repositories);
-            let packages = (&layer.packages, &layer.pip, repositories);
+            let inputs = self.step(id, &self.task(id)).early_inputs()?;
+            let others = (
+                &layer.repositories,
+                layer.fetches().collect_vec(),
+                &layer.keep,
+            );
+            let packages = (&layer.packages, &layer.pip, format!("{others:?}"));
             let (env, paths) = (&layer.env, &layer.paths);
             steps.push((inputs, packages, parents, env, paths, &layer.check));
         }
-        let base = self.base.pinned()?.key()?;
+        let base = (self.base.pinned()?.key()?, self.build_base.pinned()?.key()?);
         let lock = std::fs::read(&self.project.pins.path).ok().map(Digest::of);
         let exclude = recipe.image.exclude.iter().map(Glob::glob).collect_vec();
         Digest::of_json(&(base, lock, steps, &plan.image, exclude, &recipe.image.env))

@@ -66,7 +66,8 @@ impl Builder {
         let mut unpinned = BTreeSet::new();
         for id in order {
             let (step, task) = (self.project.step(*id), self.task(*id));
-            if step.layer.packages.is_empty() {
+            let has_fetch = step.layer.prefix.is_none() && step.layer.fetches().next().is_some();
+            if step.layer.packages.is_empty() && !has_fetch {
                 continue;
             }
             let needs_parents = || self.step(*id, &task).pinning_needs_parents();
@@ -103,7 +104,7 @@ impl Builder {
         let parents = &self.project.step(beneath).parents;
         let step = self.step(beneath, &task);
         let (root, names) = (step.apt_root(parents), names.collect_vec());
-        let likely = self.apt.files_to_install(&root, &names, &task)?;
+        let likely = step.base().apt.files_to_install(&root, &names, &task)?;
         step.download_debs(&likely.packages, parents)
     }
 }

@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::BuildContext;
-use crate::error::{Context, Error, Result, suggest};
+use super::{BuildContext, GivenSecrets};
+use crate::error::{Context, Error, Kind, Result, suggest};
 use crate::model::Name;
 use crate::oci::compress::Compression;
 use crate::packages::network_refusal;
 use crate::plan::{Plan, Step, StepId};
 use crate::publish::ExportedLayer;
-use crate::recipe::{Origin, Recipe, Source};
+use crate::recipe::{Origin, Recipe, Source, revisions};
 use crate::source::lock::{LockOptions, LockPolicy, Pins};
+use crate::source::revision;
 use crate::text::{secrets, shell_words, without_secrets};
 
 /// How one command departs from the recipe.
@@ -25,6 +26,7 @@ pub struct BuildOptions {
     pub set: BTreeMap<String, String>,
     pub sources: BTreeMap<String, PathBuf>,
     pub prebuilt: BTreeMap<String, PathBuf>,
+    pub secrets: GivenSecrets,
     pub is_incremental: bool,
     pub lock: Option<PathBuf>,
     pub policy: LockPolicy,
@@ -54,6 +56,7 @@ impl BuildOptions {
                 words.extend([flag.to_owned(), format!("{name}={}", folder.display())]);
             }
         }
+        words.extend(self.secrets.arguments());
         if let Some(lock) = &self.lock {
             words.extend(["--lock".to_owned(), lock.display().to_string()]);
         }
@@ -99,7 +102,7 @@ pub struct Project {
 }
 
 impl Project {
-    /// Checks all that can be checked without a runtime or a network.
+    /// Checks all that can be checked without a runtime. It takes the network only to fill in a source's revision.
     pub fn new(
         context: &BuildContext,
         mut recipe: Recipe,
@@ -129,9 +132,6 @@ impl Project {
 
         let unneeded = Plan::new(&recipe)?.unneeded();
         let replaced = replace_sources(&mut recipe, &options.sources)?;
-        use_prebuilt(&mut recipe, &options.prebuilt)?;
-        let plan = Plan::new(&recipe)?;
-        require_local_sources(&plan)?;
         let pins = match &siblings.pins {
             Some(pins) => pins.clone(),
             None => Arc::new(Pins::open(
@@ -141,6 +141,10 @@ impl Project {
                 lock,
             )?),
         };
+        fill_revisions(&mut recipe, context, &pins)?;
+        use_prebuilt(&mut recipe, &options.prebuilt)?;
+        let plan = Plan::new(&recipe)?;
+        require_local_sources(&plan)?;
         let project = Self {
             recipe,
             plan,
@@ -152,6 +156,10 @@ impl Project {
             unneeded,
             arguments,
         };
+        // The scrubber learns each value now, for a bench may print one although no script runs.
+        for name in project.recipe.secret_names() {
+            let _ = project.secret(name);
+        }
         if project.is_isolated()
             && let Some(step) = project.plan.steps.iter().find(|step| step.layer.network)
         {
@@ -171,14 +179,14 @@ impl Project {
 
     /// The steps that the image needs, each after its parents.
     pub fn needed_steps(&self) -> Vec<StepId> {
-        self.plan.order(&self.plan.image)
+        self.plan.order(&self.plan.shipped())
     }
 
     /// How a step's layer is going to be published, if it ships just as it is built.
     pub fn compression_of(&self, id: StepId) -> Option<Compression> {
         let is_trimmed =
             self.step(id).layer.prefix.is_some() && !self.recipe.image.exclude.is_empty();
-        let ships_whole = self.plan.image.contains(&id) && !is_trimmed;
+        let ships_whole = self.plan.shipped().contains(&id) && !is_trimmed;
         self.options.compression.filter(|_| ships_whole)
     }
 
@@ -246,6 +254,7 @@ fn replace_sources(
             replaced.insert((id, name.clone()), original);
             let subdirs = match &source.origin {
                 Origin::Git(git) => git.subdirs.clone(),
+                Origin::Image(image) => image.subdirs.clone(),
                 _ => Vec::new(),
             };
             source.origin = Origin::Path {
@@ -255,6 +264,23 @@ fn replace_sources(
         }
     }
     Ok(replaced)
+}
+
+/// Fills in each `${{ sources.NAME.commit }}` and `.describe`.
+fn fill_revisions(recipe: &mut Recipe, context: &BuildContext, pins: &Pins) -> Result<()> {
+    revisions::fill(recipe, &mut |layer, name, source, which| {
+        let task = context.session.events.task(layer.as_str());
+        let (wanted, names) = ((&source.origin, which), [layer.as_str(), name.as_str()]);
+        match revision::of(pins, &context.downloader, wanted, &names, &task) {
+            // `plan` looks nothing up. No cache has a layer with this in its key.
+            Err(error) if error.kind == Kind::Inconclusive => Ok("(not pinned yet)".to_owned()),
+            value => value.map_err(|error| {
+                error
+                    .about(format_args!("source {name}"))
+                    .at(&source.position)
+            }),
+        }
+    })
 }
 
 /// Applies `--prebuilt`.
@@ -276,6 +302,7 @@ fn use_prebuilt(recipe: &mut Recipe, folders: &BTreeMap<String, PathBuf>) -> Res
         layer.pip.clear();
         layer.sources.clear();
         layer.run = None;
+        layer.secrets.clear();
         layer.network = false;
     }
     Ok(())

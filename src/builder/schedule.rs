@@ -38,8 +38,8 @@ impl Scheduler<'_> {
     fn run_step(&self, id: StepId) {
         let (builder, step) = (self.builder, self.builder.project.step(id));
         let _settle = SettleOnDrop(builder, id);
-        for parent in &step.parents {
-            if builder.steps[*parent].layer.wait().is_none() {
+        for parent in step.waits_for() {
+            if builder.steps[parent].layer.wait().is_none() {
                 return;
             }
         }
@@ -145,19 +145,15 @@ mod tests {
             .into(),
             span: 0..0,
         };
-        let step = |(run, parents): &(&str, &[StepId])| Step {
-            name: String::new(),
-            layer: Layer {
-                run: Some(run.to_string()),
-                ..Layer::empty(position.clone())
-            },
-            parents: parents.to_vec(),
-            shipped_parents: Vec::new(),
-            is_private: false,
+        let step = |(run, parents): &(&str, &[StepId])| {
+            let mut layer = Layer::empty(position.clone());
+            layer.run = Some(run.to_string());
+            Step::new(String::new(), layer, parents.to_vec())
         };
         Plan {
             steps: steps.iter().map(step).collect(),
             image: Vec::new(),
+            image_run: None,
         }
     }
 

@@ -1,14 +1,16 @@
 //! One step's layer: from a cache, or else built in the way that its inputs say.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
 use itertools::Itertools;
 
-use super::Builder;
+use super::base::BaseLayer;
 use super::incremental::Workspace;
 use super::prefetch::Miss;
 use super::schedule::Scheduler;
+use super::{Builder, FileSystem, image};
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Phase, Task};
@@ -21,20 +23,57 @@ use crate::plan::{Step, StepId};
 use crate::source::{SnapshotFiles, snapshot};
 use crate::store::Store;
 
-/// Work on one step, shown on one line of progress. `inputs`, `packages`, `history`, `container` and `execute` have
-/// more of its methods.
+/// Work on one step, shown on one line of progress. Most files beside this one have more of its methods.
 #[derive(Clone, Copy)]
 pub(super) struct StepBuild<'a> {
     pub builder: &'a Builder,
     pub id: StepId,
     pub step: &'a Step,
     pub task: &'a Task,
+    /// The step's wheels are built again, whatever the caches hold.
+    pub is_verifying: bool,
 }
 
 impl<'a> StepBuild<'a> {
     /// Other steps, on the same line of progress.
     pub fn others(self, ids: &'a [StepId]) -> impl Iterator<Item = Self> {
         ids.iter().map(move |id| self.builder.step(*id, self.task))
+    }
+
+    pub fn base(self) -> &'a Arc<BaseLayer> {
+        if self.step.is_on_shipped_base {
+            return &self.builder.base;
+        }
+        &self.builder.build_base
+    }
+
+    /// The base beneath the step's layer in the image, or in its build if it does not ship.
+    pub fn base_as_shipped(self) -> &'a Arc<BaseLayer> {
+        if self.builder.project.plan.image.contains(&self.id) {
+            return &self.builder.base;
+        }
+        self.base()
+    }
+
+    pub fn is_image_run(self) -> bool {
+        self.builder.project.plan.image_run == Some(self.id)
+    }
+
+    /// The file system that the step is built on. `image.run` sees the layers as they ship.
+    pub fn parent_layers(self) -> Result<FileSystem> {
+        if self.is_image_run() {
+            return FileSystem::new(self.base().clone(), image::shipped_layers(self.builder)?);
+        }
+        self.builder.file_system(self.base(), &self.step.parents)
+    }
+
+    pub fn are_parents_shareable(self) -> Result<bool> {
+        for parent in self.step.waits_for() {
+            if !self.builder.layer(parent)?.is_shareable {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Finds or builds the layer. The step's parents must be there.
@@ -47,6 +86,7 @@ impl<'a> StepBuild<'a> {
         let mut layer = builder.context.cache.get_or_build(&key, task, || {
             // Downloads take no turn, for they need no core. Prefetching for the steps above starts after them.
             scheduler.require_no_failure()?;
+            self.script_secrets()?;
             self.download_packages()?;
             builder.download_sources(self.id, task)?;
             scheduler.misses.report(Miss::Step(self.id));
@@ -56,7 +96,6 @@ impl<'a> StepBuild<'a> {
             task.phase(Phase::Building, format_args!("building: {reasons}"));
             let started = Instant::now();
             let blob = self.build(&inputs)?;
-            super::secrets::require_none_in(&blob, &step.name, &inputs, builder.store())?;
             took = Some(started.elapsed());
             Ok(blob)
         })?;
@@ -65,10 +104,7 @@ impl<'a> StepBuild<'a> {
             Method::Incremental => Some("incremental"),
             Method::Prebuilt(_) => Some("prebuilt"),
         };
-        layer.is_shareable = inputs.method == Method::Clean;
-        for parent in &step.parents {
-            layer.is_shareable &= builder.layer(*parent)?.is_shareable;
-        }
+        layer.is_shareable = inputs.method == Method::Clean && self.are_parents_shareable()?;
         self.record_build(inputs, parents, took)?;
         Ok(layer)
     }

@@ -40,9 +40,22 @@ pub fn verify(
         output.reproducible &= base.reproducible;
         output.base = Some(base);
     }
+    if let (None, Some(base)) = (only, builder.separate_build_base())
+        && let Some(layer) = &base.built()?.layer
+    {
+        let base = build_again(builder, verified, base.name, layer, |task| {
+            base.build(task, || ())
+        })?;
+        output.reproducible &= base.reproducible;
+        output.build_packages.push(base);
+    }
     let verifications = rt::parallel(&steps, builder.context.session.cores.total, |id| {
         let (name, first) = (&project.step(*id).name, builder.layer(*id)?);
-        let build = |task: &Task| builder.step(*id, task).execute(None);
+        let build = |task: &Task| {
+            let mut step = builder.step(*id, task);
+            step.is_verifying = true;
+            step.execute(None)
+        };
         build_again(builder, verified, name, first, build)
     })?;
     for (id, verification) in steps.into_iter().zip(verifications) {

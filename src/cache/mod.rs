@@ -166,7 +166,10 @@ impl LayerCache {
 
     /// Offers a layer to the caches of `--cache-to`.
     pub fn share(&self, layer: &BuiltLayer, name: &str) {
-        if layer.is_shareable && self.store.blobs.has(&layer.record.blob) {
+        if layer.is_shareable
+            && self.store.is_writable()
+            && self.store.blobs.has(&layer.record.blob)
+        {
             let (replace, task) = (self.is_distrusted(&layer.key), self.events.task(name));
             self.shared.put(layer, replace, &self.store, &task);
         }

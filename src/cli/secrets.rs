@@ -36,6 +36,12 @@ fn learn_word(secrets: &mut Secrets, previous: &str, word: &str) {
                 secrets.add_given(&format!("{number}.{name}"), value.trim_matches([' ', '"']));
             }
         }
+        // Anything but a file's name here is a secret that was given by mistake.
+        Some((_, file)) if flag == "--secret" => {
+            if !std::path::Path::new(file).exists() {
+                secrets.add_unnamed(file);
+            }
+        }
         Some((name, value)) => secrets.add_passed(name, value),
         None => secrets.add_urls(value),
     }

@@ -70,7 +70,7 @@ impl LockFile {
     }
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct PackagesPin {
     pub packages: Vec<ArchiveFile>,
     /// The pin's ID covers the scripts of the layers beneath. In older locks it does not.
@@ -79,10 +79,26 @@ pub struct PackagesPin {
     /// The date of the repositories' lists, by which a snapshot of them can be found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listed: Option<String>,
+    /// The Python packages that have no wheel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<WheelBuild>,
+}
+
+/// How a Python package becomes a wheel.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WheelBuild {
+    pub name: String,
+    /// The file name of a source archive among the pin's packages, or a folder under `/src`.
+    pub from: String,
+    /// Where the project is in that archive or folder.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub subdirectory: String,
+    /// The wheels that the build needs.
+    pub requires: Vec<ArchiveFile>,
 }
 
 /// Enough to compute every key with no engine and no registry.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ImagePin {
     /// The digest to pull, unless the image never came from a registry.
     #[serde(deserialize_with = "required")]
@@ -100,6 +116,21 @@ pub struct DownloadPin {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct CommitPin {
     pub commit: String,
+}
+
+/// What `git describe` says of a commit.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DescribePin {
+    pub describe: String,
+}
+
+/// What a `fetch` left.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct FetchPin {
+    pub content: Digest,
+    /// A short digest of each file, to say which of them a later fetch has changed. A large tree's deepest folders
+    /// stand for their files, and end in a slash.
+    pub files: BTreeMap<String, String>,
 }
 
 /// A source's content digest. Keys are then known without fetching, so a runner downloads only what it builds.

@@ -18,7 +18,8 @@ use crate::model::stack::Stack;
 use crate::oci::Digest;
 use crate::oci::image::Env;
 
-/// The image, and its layers. `layers` has the recipe's own; the base and those of `build_packages` are listed apart.
+/// The image, and its layers. `layers` has the recipe's own and `image:run`. `build_packages` has the layers that only
+/// serve builds: those of `build_packages`, and with an `image.base` the other base and the system layers on it.
 #[derive(Serialize, JsonSchema)]
 pub struct BuildOutput {
     pub image: ImageSummary,

@@ -32,14 +32,21 @@ pub struct LayerInputs {
     pub method: Method,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pip: Option<PipInputs>,
+    /// The names of the secrets that the script gets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
 }
 
 /// What decides which of a layer's pinned wheels pip installs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PipInputs {
+    /// The lines that the install reads.
     pub requirements: Vec<String>,
     /// The diff IDs of the layers beneath whose packages can satisfy a requirement.
     pub shipped: Vec<Digest>,
+    /// For each wheel that has to be built, by its name, the digest of what it is built from and with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub builds: BTreeMap<String, Digest>,
 }
 
 impl LayerInputs {

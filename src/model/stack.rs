@@ -24,6 +24,9 @@ pub struct Stack {
     pub name: String,
     pub params: BTreeMap<String, String>,
     pub base: BaseInfo,
+    /// The base that the prefixes were built on, if the image ships on another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build_base: Option<BaseInfo>,
     /// The layers in build order. A layer that was needed only to build has no `shipped`.
     pub layers: Vec<LayerInfo>,
     /// The Debian packages that rocstack did not install. Listed only for a published image or an SBOM.
@@ -79,6 +82,9 @@ pub struct LayerInfo {
     #[serde(deserialize_with = "required")]
     pub unpinned: Option<String>,
     pub packages: Vec<ArchiveFile>,
+    /// The wheels with which the layer's Python packages were built from source.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub build_wheels: Vec<ArchiveFile>,
     pub sources: Vec<SourceInfo>,
     /// The paths of the layer's copies of the libraries that the benches expect.
     pub libraries: Vec<String>,
@@ -109,13 +115,13 @@ impl LayerInfo {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceInfo {
     pub name: String,
-    /// A commit, a package's version, a download's file name, or `local`.
+    /// A commit, a package's version, a download's file name, an image's name, `fetched` or `local`.
     pub version: String,
     #[serde(deserialize_with = "required")]
     pub url: Option<String>,
     #[serde(deserialize_with = "required")]
     pub commit: Option<String>,
-    /// The digest of the download.
+    /// The digest of the download, of the image's manifest, or of what a fetch left.
     #[serde(deserialize_with = "required")]
     pub sha256: Option<Digest>,
     /// The digest of the source's files.
@@ -135,7 +141,7 @@ pub struct InstalledPackage {
 pub struct ArchiveFile {
     pub name: String,
     pub version: String,
-    /// The path below the root of any mirror, or a wheel's file name.
+    /// The path below the root of any mirror, or the file name of a wheel or a source archive.
     pub file: String,
     /// The size in bytes.
     pub size: u64,

@@ -101,7 +101,7 @@ pub fn wheel_request(
     request: &WheelRequest<'_>,
     current: &PinRequest,
 ) -> Result<Option<PinRequest>> {
-    let identity = (request.requirements, &request.installed);
+    let identity = (&request.identity, &request.installed);
     let older = PinRequest::new("wheels", &current.what, &identity)?;
     let pins = request.pins;
     let is_kept = pins.has(&older) && !pins.has(current) && !pins.is_to_update(&request.names);

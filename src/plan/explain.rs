@@ -43,6 +43,7 @@ pub fn own(
         (old.prefix != new.prefix, "prefix changed"),
         (old.run != new.run, "run changed"),
         (requirements(old) != requirements(new), "pip changed"),
+        (old.secrets != new.secrets, "secrets changed"),
         (old.network != new.network, "network changed"),
         (
             old.workdir != new.workdir && old.sources.keys().eq(new.sources.keys()),
@@ -65,6 +66,11 @@ pub fn own(
     }
     for what in differences(&old.packages, &new.packages) {
         reasons.push(format!("packages: {what}"));
+    }
+    if let (Some(old), Some(new)) = (&old.pip, &new.pip) {
+        for what in differences(&old.builds, &new.builds) {
+            reasons.push(format!("wheels to build: {what}"));
+        }
     }
     for name in old.sources.keys() {
         if !new.sources.contains_key(name) {
@@ -104,6 +110,12 @@ pub fn inherited(old: (&LayerInputs, &Parents), new: (&LayerInputs, &Parents)) -
         if reasons.is_empty() {
             reasons.push("the layers beneath it changed order".to_owned());
         }
+    }
+    if let (Some(old), Some(new)) = (&old.0.pip, &new.0.pip)
+        && old.shipped != new.shipped
+        && reasons.is_empty()
+    {
+        reasons.push("what ships beneath it changed".to_owned());
     }
     for what in differences(&old.0.env, &new.0.env) {
         reasons.push(format!("env: {what}"));

@@ -1,7 +1,7 @@
 //! A layer's key: the digest of all that its build can observe, and of nothing else.
 //!
 //! Left out: layer names, URLs, commits, unused params, the layer's own exports and checks, the job
-//! count, mirrors, proxies, host paths, file times and owners, and how the YAML was written.
+//! count, secrets' values, mirrors, indexes, proxies, host paths, file times and owners, and how the YAML was written.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::model::key::{LayerInputs, Method, PipInputs};
 use crate::model::stack::ArchiveFile;
 use crate::oci::Digest;
 use crate::oci::image::{Env, architecture};
-use crate::recipe::Layer;
+use crate::recipe::{Layer, requirements};
 
 /// Raised when the same inputs would give other bytes: a change to the tar format, to the build
 /// container's settings or to what is captured.
@@ -54,14 +54,20 @@ pub fn inputs_of(layer: &Layer) -> LayerInputs {
         network: layer.network,
         packages: BTreeMap::new(),
         sources: BTreeMap::new(),
-        workdir: layer.sources.keys().next().cloned(),
+        workdir: layer.first_source().cloned(),
         parents: Vec::new(),
         env: Env::new(),
         method: Method::Clean,
         pip: (!layer.pip.is_empty()).then(|| PipInputs {
-            requirements: layer.pip.clone(),
+            requirements: requirements::for_install(&layer.pip),
             shipped: Vec::new(),
+            builds: BTreeMap::new(),
         }),
+        secrets: layer
+            .run
+            .iter()
+            .flat_map(|_| layer.secrets.clone())
+            .collect(),
     }
 }
 
@@ -112,6 +118,7 @@ pub(super) mod tests {
             env: [("PATH".into(), "/bin".into())].into(),
             method: Method::Clean,
             pip: None,
+            secrets: Vec::new(),
         }
     }
 
@@ -129,11 +136,13 @@ pub(super) mod tests {
         fn source(inputs: &mut LayerInputs) -> &mut SourceInput {
             inputs.sources.values_mut().next().unwrap()
         }
-        let edits: [fn(&mut LayerInputs); 13] = [
+        let edits: [fn(&mut LayerInputs); 14] = [
+            |i| i.secrets.push("TOKEN".into()),
             |i| {
                 i.pip = Some(PipInputs {
                     requirements: Vec::new(),
                     shipped: Vec::new(),
+                    builds: BTreeMap::new(),
                 })
             },
             |i| i.version += 1,

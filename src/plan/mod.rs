@@ -6,9 +6,10 @@ pub mod explain;
 mod graph;
 pub mod key;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use graph::Graph;
+use itertools::Itertools;
 
 use crate::error::{Error, Result, suggest};
 use crate::model::Name;
@@ -19,6 +20,9 @@ use crate::recipe::{AptRepository, Layer, Recipe};
 /// An index into [`Plan::steps`].
 pub type StepId = usize;
 
+/// The name of the step for `image.run`.
+const IMAGE_RUN: &str = "image:run";
+
 /// One layer to make.
 #[derive(Debug)]
 pub struct Step {
@@ -26,68 +30,162 @@ pub struct Step {
     pub layer: Layer,
     /// The file system of the step's build, bottom first, without the base.
     pub parents: Vec<StepId>,
-    /// The parents that are in every image with it, unlike `build_needs` and `build_packages`.
+    /// The layers of its build that are in every image with it, unlike `build_needs` and `build_packages`. With an
+    /// `image.base`, these are the layers as they ship.
     pub shipped_parents: Vec<StepId>,
-    /// Whether this holds another layer's `build_packages`, and is not in the recipe itself.
+    /// Whether this only serves the builds of other layers, and is not in the recipe itself.
     pub is_private: bool,
+    /// Whether this is built on the base that ships, and not on the recipe's `base`.
+    pub is_on_shipped_base: bool,
 }
 
 impl Step {
+    pub fn new(name: String, layer: Layer, parents: Vec<StepId>) -> Self {
+        Self {
+            name,
+            layer,
+            parents,
+            shipped_parents: Vec::new(),
+            is_private: false,
+            is_on_shipped_base: false,
+        }
+    }
+
     /// The recipe's layer that the step belongs to.
     pub fn layer_name(&self) -> &str {
         self.name.split(':').next().unwrap_or_default()
+    }
+
+    /// The steps that must be built first. pip has to see which packages ship beneath its layer.
+    pub fn waits_for(&self) -> Vec<StepId> {
+        let for_pip = self
+            .shipped_parents
+            .iter()
+            .filter(|_| !self.layer.pip.is_empty());
+        self.parents
+            .iter()
+            .chain(for_pip)
+            .copied()
+            .unique()
+            .collect()
     }
 }
 
 #[derive(Debug)]
 pub struct Plan {
-    /// The recipe's layers in its order, then the private ones.
+    /// The recipe's layers in its order, then the steps that are not in the recipe.
     pub steps: Vec<Step>,
-    /// The file system of the image, bottom first, without the base.
+    /// The recipe's layers in the image, bottom first, without the base.
     pub image: Vec<StepId>,
+    /// The step for `image.run`, which lies on those.
+    pub image_run: Option<StepId>,
 }
 
 impl Plan {
     pub fn new(recipe: &Recipe) -> Result<Self> {
         let graph = Graph::new(recipe)?;
-        let mut steps = Vec::new();
-        let mut private = Vec::new();
+        let mut plan = Self {
+            steps: Vec::new(),
+            image: Vec::new(),
+            image_run: None,
+        };
         for (id, (name, layer)) in recipe.layers.iter().enumerate() {
-            let mut parents = graph.build_file_system(id)?;
+            let parents = graph.build_file_system(id)?;
             env::refuse_conflicts(&graph, &parents, &Env::new(), &layer.position)?;
-            let mut shipped_parents = parents.clone();
-            shipped_parents.retain(|parent| graph.ships_with(id, *parent));
-            if !layer.build_packages.is_empty() {
-                let systems = parents.partition_point(|id| graph.layer(*id).prefix.is_none());
-                let layer = Layer {
-                    packages: layer.build_packages.clone(),
-                    repositories: layer.repositories.clone(),
-                    ..Layer::empty(layer.position.clone())
-                };
-                let name = format!("{name}:packages");
-                private.push(Step {
-                    name,
-                    layer,
-                    parents: parents[..systems].to_vec(),
-                    shipped_parents: Vec::new(),
-                    is_private: true,
-                });
-                parents.insert(systems, recipe.layers.len() + private.len() - 1);
-            }
-            steps.push(Step {
-                name: name.to_string(),
-                layer: layer.clone(),
-                parents,
-                shipped_parents,
-                is_private: false,
-            });
+            let mut step = Step::new(name.to_string(), layer.clone(), parents.clone());
+            step.shipped_parents = parents;
+            step.shipped_parents
+                .retain(|parent| graph.ships_with(id, *parent));
+            plan.steps.push(step);
         }
-        steps.append(&mut private);
-        let image = graph.image_file_system()?;
+        plan.image = graph.image_file_system()?;
         if let Some(top) = recipe.image.layers.last() {
-            env::refuse_conflicts(&graph, &image, &recipe.image.env, &top.position)?;
+            env::refuse_conflicts(&graph, &plan.image, &recipe.image.env, &top.position)?;
         }
-        Ok(Self { steps, image })
+        if recipe.image.base.is_some() {
+            plan.separate_bases();
+        }
+        for id in 0..recipe.layers.len() {
+            plan.add_build_packages(id);
+        }
+        if let (Some(run), Some(position)) = (&recipe.image.run, &recipe.image.run_position) {
+            let mut layer = Layer::empty(position.clone());
+            layer.run = Some(run.clone());
+            let mut step = Step::new(IMAGE_RUN.to_owned(), layer, plan.image.clone());
+            step.is_on_shipped_base = true;
+            plan.image_run = Some(plan.push(step));
+        }
+        Ok(plan)
+    }
+
+    fn push(&mut self, step: Step) -> StepId {
+        self.steps.push(step);
+        self.steps.len() - 1
+    }
+
+    /// Moves the image's system layers to its own base. A build that needs one gets a twin on the recipe's base.
+    fn separate_bases(&mut self) {
+        for id in &self.image {
+            let step = &mut self.steps[*id];
+            step.is_on_shipped_base = step.layer.prefix.is_none();
+        }
+        let mut twins = BTreeMap::new();
+        for id in 0..self.steps.len() {
+            if self.steps[id].is_on_shipped_base {
+                continue;
+            }
+            // System layers form a chain, so those before a parent are that parent's own.
+            let mut parents = Vec::new();
+            for parent in self.steps[id].parents.clone() {
+                if self.steps[parent].is_on_shipped_base && !twins.contains_key(&parent) {
+                    let Step { name, layer, .. } = &self.steps[parent];
+                    let mut twin =
+                        Step::new(format!("{name}:build"), layer.clone(), parents.clone());
+                    twin.is_private = true;
+                    twins.insert(parent, self.push(twin));
+                }
+                parents.push(twins.get(&parent).copied().unwrap_or(parent));
+            }
+            let step = &mut self.steps[id];
+            step.parents = parents;
+            if !self.image.contains(&id) {
+                for parent in &mut step.shipped_parents {
+                    *parent = twins.get(parent).copied().unwrap_or(*parent);
+                }
+            }
+        }
+    }
+
+    /// Puts a step with a layer's `build_packages` between the system layers and the prefixes of its build.
+    fn add_build_packages(&mut self, id: StepId) {
+        let Step {
+            name,
+            layer,
+            parents,
+            ..
+        } = &self.steps[id];
+        if layer.build_packages.is_empty() {
+            return;
+        }
+        let systems = parents.partition_point(|id| self.steps[*id].layer.prefix.is_none());
+        let packages = Layer {
+            packages: layer.build_packages.clone(),
+            repositories: layer.repositories.clone(),
+            ..Layer::empty(layer.position.clone())
+        };
+        let mut step = Step::new(
+            format!("{name}:packages"),
+            packages,
+            parents[..systems].to_vec(),
+        );
+        step.is_private = true;
+        let packages = self.push(step);
+        self.steps[id].parents.insert(systems, packages);
+    }
+
+    /// Every step whose layer is in the image, bottom first.
+    pub fn shipped(&self) -> Vec<StepId> {
+        self.image.iter().copied().chain(self.image_run).collect()
     }
 
     pub fn find(&self, name: &str) -> Result<StepId> {
@@ -101,8 +199,8 @@ impl Plan {
     pub fn order(&self, wanted: &[StepId]) -> Vec<StepId> {
         fn visit(plan: &Plan, id: StepId, seen: &mut BTreeSet<StepId>, order: &mut Vec<StepId>) {
             if seen.insert(id) {
-                for parent in &plan.steps[id].parents {
-                    visit(plan, *parent, seen, order);
+                for parent in plan.steps[id].waits_for() {
+                    visit(plan, parent, seen, order);
                 }
                 order.push(id);
             }
@@ -117,7 +215,7 @@ impl Plan {
 
     /// The names of the recipe's layers that neither ship nor help to build one that does.
     pub fn unneeded(&self) -> Vec<String> {
-        let needed = self.order(&self.image);
+        let needed = self.order(&self.shipped());
         let steps = self.steps.iter().enumerate();
         steps
             .filter(|(id, step)| !step.is_private && !needed.contains(id))
@@ -184,8 +282,6 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use itertools::Itertools;
-
     use super::*;
 
     fn plan(layers: &str) -> Result<Plan> {
@@ -208,6 +304,26 @@ mod tests {
         );
         assert_eq!(names(&plan.steps[plan.find("lib").unwrap()].parents), "");
         assert_eq!(plan.unneeded(), ["spare"]);
+    }
+
+    #[test]
+    fn a_shipped_system_layer_has_a_twin_only_if_a_build_needs_it() {
+        let text = "layers:
+  low: {}
+  high: {needs: low}
+  tools: {needs: low}
+  app: {prefix: /opt/a, needs: low, build_needs: tools, run_needs: high, pip: a}
+image: {base: {debian: sid}, run: ldconfig}";
+        let plan = Plan::new(&crate::recipe::from_text(text).unwrap()).unwrap();
+        let names = |ids: &[StepId]| ids.iter().map(|id| &plan.steps[*id].name).join(" ");
+        let app = &plan.steps[plan.find("app").unwrap()];
+        assert_eq!(names(&plan.shipped()), "low high app image:run");
+        assert_eq!(names(&app.parents), "low:build tools app:packages");
+        assert_eq!(names(&app.waits_for()), "low:build tools app:packages low");
+        let mut on_shipped_base = plan.everything();
+        on_shipped_base.retain(|id| plan.steps[*id].is_on_shipped_base);
+        assert_eq!(names(&on_shipped_base), "low high image:run");
+        assert!(plan.find("high:build").is_err() && plan.unneeded().is_empty());
     }
 
     #[test]

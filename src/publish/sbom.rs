@@ -7,7 +7,7 @@ use crate::format::sbom::{
     InternalParameters, LayerDigests, Patches, Predicate, Provenance, Relationship, Resource,
     RunDetails, Spdx, SpdxPackage, UnpinnedLayer,
 };
-use crate::model::stack::{ArchiveFile, InstalledPackage, SourceInfo, Stack};
+use crate::model::stack::{ArchiveFile, BaseInfo, InstalledPackage, SourceInfo, Stack};
 use crate::oci::image::architecture;
 use crate::oci::{Digest, EPOCH_TEXT};
 
@@ -37,13 +37,9 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
         ..package(&stack.name)
     };
     let image = add(&mut spdx, image, Link::DescribedBy(DOCUMENT));
-    let base = SpdxPackage {
-        primary_package_purpose: Some("OPERATING_SYSTEM"),
-        ..package(&stack.base.description)
-    };
-    let base = add(&mut spdx, base, Link::PartOf(&image));
-    for file in &stack.base.packages {
-        add(&mut spdx, deb(stack, file), Link::PartOf(&base));
+    add_base(&mut spdx, stack, &stack.base, Link::PartOf(&image));
+    if let Some(base) = &stack.build_base {
+        add_base(&mut spdx, stack, base, Link::UsedToBuild(&image));
     }
     for package in &stack.other_packages {
         add(&mut spdx, installed(stack, package), Link::PartOf(&image));
@@ -59,18 +55,32 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
         entry.checksums = checksums;
         let id = add(&mut spdx, entry, link);
         for file in &layer.packages {
-            let package = if file.is_wheel() {
+            let package = if layer.prefix.is_some() {
                 wheel(file)
             } else {
                 deb(stack, file)
             };
             add(&mut spdx, package, Link::PartOf(&id));
         }
+        for file in &layer.build_wheels {
+            add(&mut spdx, wheel(file), Link::UsedToBuild(&id));
+        }
         for each in &layer.sources {
             add(&mut spdx, source(each), Link::PartOf(&id));
         }
     }
     spdx
+}
+
+fn add_base(spdx: &mut Spdx, stack: &Stack, base: &BaseInfo, link: Link<'_>) {
+    let entry = SpdxPackage {
+        primary_package_purpose: Some("OPERATING_SYSTEM"),
+        ..package(&base.description)
+    };
+    let id = add(spdx, entry, link);
+    for file in &base.packages {
+        add(spdx, deb(stack, file), Link::PartOf(&id));
+    }
 }
 
 /// How a package belongs to the element with this id.
@@ -175,8 +185,10 @@ fn source(source: &SourceInfo) -> SpdxPackage {
 
 /// A statement about the manifest if there is one, and else about the config.
 pub fn provenance(stack: &Stack, config: &Digest, manifest: Option<&Digest>) -> Provenance {
-    let base = resource(&stack.base.description, "rocstackKey", &stack.base.key);
-    let mut dependencies = vec![base];
+    let mut dependencies = Vec::new();
+    for base in [&stack.base].into_iter().chain(&stack.build_base) {
+        dependencies.push(resource(&base.description, "rocstackKey", &base.key));
+    }
     let mut layers = Vec::new();
     let mut unpinned = Vec::new();
     for layer in &stack.layers {

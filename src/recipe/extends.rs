@@ -136,10 +136,23 @@ impl<'a, T> Merged<'a, T> {
 
     /// Variables merge by name.
     pub fn env(&self, key: fn(&T) -> &Option<Map<Text>>) -> Result<Env> {
+        self.env_with(key, Scope::text)
+    }
+
+    /// Like [`Self::env`], where a value may have a source's revision.
+    pub fn env_with_revisions(&self, key: fn(&T) -> &Option<Map<Text>>) -> Result<Env> {
+        self.env_with(key, |scope, text| scope.with_revisions().text(text))
+    }
+
+    fn env_with(
+        &self,
+        key: fn(&T) -> &Option<Map<Text>>,
+        read: impl Fn(&Scope<'a>, &Text) -> Result<String>,
+    ) -> Result<Env> {
         let mut env = Env::new();
         for (scope, part) in self.parts().rev() {
             for (name, value) in entries(key(part)) {
-                env.insert(scope.read(name, env_name)?, scope.text(value)?);
+                env.insert(scope.read(name, env_name)?, read(scope, value)?);
             }
         }
         Ok(env)

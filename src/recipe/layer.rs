@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::str::FromStr;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::extends::Merged;
-use super::model::{AptRepository, Archive, Layer, Need};
-use super::scope::{Declared, Scope, boolean, number, shell_variables, word};
+use super::model::{AptRepository, Archive, Layer, Need, Source};
+use super::scope::{Declared, Scope, absolute_glob, boolean, number, shell_variables, word};
+use super::secrets::secret_names;
 use super::values::{List, Map, Text, entries};
-use super::{parse, pip, source, written};
+use super::{fetch, parse, pip, source, written};
 use crate::error::{Position, Result, suggest};
 use crate::model::{Name, Prefix, env_name};
 
@@ -31,7 +33,13 @@ pub fn resolve(
             .help("a layer file's values go in `with`"));
     }
     let mut layer = Layer::empty(position.clone());
-    merge(written, &mut layer, &mut BTreeSet::new(), 0)?;
+    let mut for_pip = IndexMap::new();
+    merge(written, &mut layer, &mut for_pip, &mut BTreeSet::new(), 0)?;
+    for (name, source) in for_pip {
+        if let Some(own) = layer.sources.insert(name, source) {
+            return Err(own.position.error("`pip` needs this name for a source"));
+        }
+    }
 
     for (key, is_empty) in [
         ("build_needs", layer.build_needs.is_empty()),
@@ -68,7 +76,15 @@ pub fn resolve(
                 .help("write the folder out; `paths` puts folders in front of a variable"));
         }
     }
-    if layer.run.is_none() && !layer.sources.is_empty() {
+    if layer.run.is_none() && layer.pip.is_empty() && !layer.secrets.is_empty() {
+        return Err(position
+            .error(format!("`{name}` has secrets but no `run` or `pip`"))
+            .help("the secrets of a `fetch` go in that source"));
+    }
+    fetch::check_reads(&layer)?;
+    pip::check(&layer)?;
+    let is_for_pip = |source: &Name| pip::sources_in(&layer.pip).contains(source);
+    if layer.run.is_none() && !layer.sources.is_empty() && !layer.sources.keys().any(is_for_pip) {
         return Err(position
             .error(format!("`{name}` has sources but no `run`"))
             .help("sources do not ship: add a script that installs them"));
@@ -77,10 +93,11 @@ pub fn resolve(
 }
 
 /// Sets the keys of `written` that are not `taken`, then those of its layer file. A key that is
-/// replaced is never resolved, so its paths need not exist.
+/// replaced is never resolved, so its paths need not exist. `for_pip` gets the sources that `pip` implies.
 fn merge(
     written: &Merged<'_, written::Layer>,
     layer: &mut Layer,
+    for_pip: &mut IndexMap<Name, Source>,
     taken: &mut BTreeSet<&'static str>,
     depth: usize,
 ) -> Result<()> {
@@ -99,15 +116,17 @@ fn merge(
     take!(run_needs, scope => self::needs(scope, run_needs.items())?);
     take!(packages, scope => package_names(scope, packages)?);
     take!(build_packages, scope => package_names(scope, build_packages)?);
-    take!(pip, scope => pip::requirements(scope, pip)?);
+    take!(pip, scope => pip::lines(scope, pip, for_pip)?);
     take!(repositories, scope => repositories.iter().map(|each| repository(scope, each)).try_collect()?);
     take!(sources, scope => sources.0.iter().map(|(name, each)| source::resolve(scope, name, each)).try_collect()?);
-    take!(run, scope => Some(scope.text(run)?));
+    take!(run, scope => Some(scope.with_revisions().text(run)?));
+    take!(secrets, scope => secret_names(scope, secrets.items())?);
+    take!(keep, scope => keep.items().iter().map(|each| scope.read(each, absolute_glob)).try_collect()?);
     take!(paths, scope => search_paths(scope, paths)?);
-    take!(check, scope => scope.texts(check)?);
+    take!(check, scope => scope.with_revisions().texts(check)?);
     take!(network, scope => scope.read(network, boolean)?);
     if written.get(|part| &part.env).is_some() && taken.insert("env") {
-        layer.env = written.env(|part| &part.env)?;
+        layer.env = written.env_with_revisions(|part| &part.env)?;
     }
 
     let Some((scope, used)) = written.get(|part| &part.r#use) else {
@@ -134,7 +153,13 @@ fn merge(
     let given = given_values(written, &file.path, &declared)?;
     let unchanged = |_: &str, value| Ok(value);
     let inner_scope = Scope::new(file.clone(), declared, given, &unchanged, scope.budget)?;
-    merge(&Merged::one(&inner_scope, &inner), layer, taken, depth + 1)
+    merge(
+        &Merged::one(&inner_scope, &inner),
+        layer,
+        for_pip,
+        taken,
+        depth + 1,
+    )
 }
 
 /// The values of `with`, by name. Recipes beyond the one with the `use` are skipped: their values were for another
@@ -204,19 +229,22 @@ fn repository(scope: &Scope<'_>, written: &written::Repository) -> Result<AptRep
     if components.is_empty() && !suite.ends_with('/') {
         components.push("main".to_owned());
     }
+    let is_trusted = scope.maybe(&written.trusted, boolean)?.unwrap_or(false);
     let archive = match (&written.url, &written.key) {
-        (None, None) => None,
+        (None, None) if !is_trusted => None,
+        // A layer file has one `key` for all channels, and a param says which of them are unsigned.
+        (Some(url), _) if is_trusted => Some(Archive {
+            url: scope.read(url, source::url)?,
+            key: None,
+        }),
         (Some(url), Some(key)) => Some(Archive {
             url: scope.read(url, source::url)?,
-            key: source::download(scope, url, &key.url, &key.sha256)?,
+            key: Some(source::download(scope, url, &key.url, &key.sha256)?),
         }),
         _ => {
-            return Err(scope
-                .error(
-                    &written.suite,
-                    "a repository has both `url` and `key`, or neither",
-                )
-                .help("with neither, it is a suite of the base's own mirror"));
+            let message = "a repository has both `url` and `key`, or neither";
+            let help = "with neither, it is a suite of the base's own mirror; an unsigned one has `url` and `trusted: true`";
+            return Err(scope.error(&written.suite, message).help(help));
         }
     };
     Ok(AptRepository {

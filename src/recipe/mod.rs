@@ -3,12 +3,15 @@
 mod bench;
 mod expect;
 mod extends;
+mod fetch;
 mod layer;
 mod matrix;
 mod model;
 mod parse;
-mod pip;
+pub mod pip;
+pub mod requirements;
 mod resolve;
+pub mod revisions;
 mod scope;
 mod secrets;
 mod source;
@@ -19,7 +22,8 @@ mod written_bench;
 
 pub use matrix::variants;
 pub use model::{
-    AptRepository, Archive, Base, Download, GitSource, Layer, Need, Origin, Recipe, Source,
+    AptRepository, Archive, Base, Download, Fetch, GitSource, ImageSource, Layer, Need, Origin,
+    Recipe, Source,
 };
 #[cfg(test)]
 pub use resolve::tests::from_text;

@@ -12,7 +12,7 @@ use crate::model::point::Point;
 use crate::model::{Name, Prefix};
 use crate::oci::image::{Env, Start};
 use crate::oci::{Digest, EntryPath};
-use crate::text::public_url;
+use crate::text::{public_url, urls_in};
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -47,21 +47,44 @@ impl Recipe {
     /// The URLs in the recipe's sources, repositories and scripts.
     fn urls(&self) -> Vec<&str> {
         let mut urls = Vec::new();
+        urls.extend(self.image.run.iter().flat_map(|run| urls_in(run)));
         for layer in self.layers.values() {
-            urls.extend(layer.run.iter().flat_map(|run| crate::text::urls_in(run)));
+            let texts = layer.run.iter().chain(&layer.pip);
+            urls.extend(texts.flat_map(|text| urls_in(text)));
             for Archive { url, key } in layer.repositories.iter().flat_map(|repo| &repo.archive) {
                 urls.push(url);
-                urls.extend(key.urls());
+                urls.extend(key.iter().flat_map(Download::urls));
             }
             for source in layer.sources.values() {
                 match &source.origin {
                     Origin::Url(download) => urls.extend(download.urls()),
                     Origin::Git(git) => urls.push(&git.url),
-                    Origin::Path { .. } | Origin::Debian(_) | Origin::Stored(_) => {}
+                    Origin::Fetch(fetch) => urls.extend(urls_in(&fetch.script)),
+                    _ => {}
                 }
             }
         }
         urls
+    }
+
+    /// The base that the image ships on.
+    pub fn shipped_base(&self) -> &Base {
+        self.image.base.as_ref().unwrap_or(&self.base)
+    }
+
+    /// The build's base, and the image's if it has its own.
+    pub fn bases_mut(&mut self) -> impl Iterator<Item = &mut Base> {
+        [&mut self.base].into_iter().chain(&mut self.image.base)
+    }
+
+    /// The names in every `secrets`.
+    pub fn secret_names(&self) -> BTreeSet<&String> {
+        let mut names = BTreeSet::new();
+        for layer in self.layers.values() {
+            names.extend(&layer.secrets);
+            names.extend(layer.fetches().flat_map(|fetch| &fetch.secrets));
+        }
+        names
     }
 
     /// The gfx targets, as far as they are known before anything is built.
@@ -92,10 +115,13 @@ pub struct Layer {
     pub run_needs: Vec<Need>,
     pub packages: Vec<String>,
     pub build_packages: Vec<String>,
+    /// The lines of a requirements file, as [`super::requirements`] writes them.
     pub pip: Vec<String>,
     pub repositories: Vec<AptRepository>,
     pub sources: IndexMap<Name, Source>,
     pub run: Option<String>,
+    pub secrets: Vec<String>,
+    pub keep: Vec<globset::Glob>,
     pub env: Env,
     pub paths: BTreeMap<String, Vec<String>>,
     pub check: Vec<String>,
@@ -116,11 +142,23 @@ impl Layer {
             repositories: Vec::new(),
             sources: IndexMap::new(),
             run: None,
+            secrets: Vec::new(),
+            keep: Vec::new(),
             env: Env::new(),
             paths: BTreeMap::new(),
             check: Vec::new(),
             network: false,
         }
+    }
+
+    /// The source that the script starts in.
+    pub fn first_source(&self) -> Option<&Name> {
+        let mut names = self.sources.keys();
+        names.find(|name| !super::pip::is_implied_source(name))
+    }
+
+    pub fn fetches(&self) -> impl Iterator<Item = &Fetch> {
+        self.sources.values().filter_map(Source::fetch)
     }
 }
 
@@ -140,11 +178,11 @@ pub struct AptRepository {
     pub priority: Option<i16>,
 }
 
-/// Where a repository is, and the key that signs it.
+/// Where a repository is, and the key that signs it unless it is `trusted`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Archive {
     pub url: String,
-    pub key: Download,
+    pub key: Option<Download>,
 }
 
 #[derive(Clone, Debug)]
@@ -154,6 +192,27 @@ pub struct Source {
     pub patches: Vec<PathBuf>,
     /// The build needs the content of files in Git LFS, and must not get their pointers.
     pub lfs: bool,
+    /// A `path` keeps the files that git ignores, as wheels usually are.
+    pub keeps_ignored: bool,
+}
+
+impl Source {
+    pub fn new(position: Position, origin: Origin) -> Self {
+        Self {
+            position,
+            origin,
+            patches: Vec::new(),
+            lfs: true,
+            keeps_ignored: false,
+        }
+    }
+
+    pub fn fetch(&self) -> Option<&Fetch> {
+        match &self.origin {
+            Origin::Fetch(fetch) => Some(fetch),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +225,8 @@ pub enum Origin {
     Url(Download),
     Git(GitSource),
     Debian(String),
+    Image(ImageSource),
+    Fetch(Fetch),
     /// A snapshot in the store, which only a replay bundle gives.
     Stored(Digest),
 }
@@ -195,8 +256,31 @@ pub struct GitSource {
     pub submodules: bool,
 }
 
+#[derive(Clone, Debug)]
+pub struct ImageSource {
+    pub reference: String,
+    pub subdirs: Vec<EntryPath>,
+}
+
+/// A source that a script makes.
+#[derive(Clone, Debug)]
+pub struct Fetch {
+    /// The source's name.
+    pub name: Name,
+    pub script: String,
+    pub secrets: Vec<String>,
+    /// By source, globs of the files that the script sees. With `None` it sees them all.
+    pub reads: Option<BTreeMap<Name, Vec<globset::Glob>>>,
+    /// The content digest, if the recipe gives it.
+    pub sha256: Option<Digest>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct ImageSpec {
+    pub base: Option<Base>,
+    pub run: Option<String>,
+    /// Where the recipe has `run`.
+    pub run_position: Option<Position>,
     pub layers: Vec<Need>,
     pub exclude: Vec<globset::Glob>,
     pub env: Env,

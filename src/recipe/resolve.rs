@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::extends::{self, Merged, RecipeFile};
 use super::matrix::ParamMatrix;
 use super::model::{Base, ImageSpec, Layer, Recipe};
-use super::scope::{Declared, Scope, TextBudget, absolute_path, boolean, word};
+use super::scope::{Budget, Declared, Scope, absolute_glob, absolute_path, boolean, word};
 use super::values::{List, Map, Text, entries, items};
 use super::{bench, layer, parse, pip, written};
 use crate::error::{Error, Result, TextFile, suggest};
@@ -33,7 +33,7 @@ pub struct LoadOptions<'a> {
 }
 
 pub fn load(path: &Path, options: &LoadOptions<'_>) -> Result<Recipe> {
-    resolve(&extends::read_chain(path)?, options)
+    resolve(&extends::read_chain(path)?, options, Budget::new(false))
 }
 
 /// Loads someone else's recipe, which may not read other files.
@@ -55,16 +55,15 @@ pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Reci
         judges: &[],
         detect_targets,
     };
-    resolve(&[(written, file)], &options)
+    resolve(&[(written, file)], &options, Budget::new(true))
 }
 
 /// `chain` has the recipe's own file, and then the files that it extends.
-fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
+fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>, budget: Budget) -> Result<Recipe> {
     let [(own, file), ..] = chain else {
         return Err(Error::input("there is no recipe"));
     };
     let path = &file.path;
-    let budget = TextBudget::default();
     let (scope, variant) = params(chain, file, options, &budget)?;
     let scopes = chain
         .iter()
@@ -88,7 +87,7 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>) -> Result<Recipe> {
     }
 
     let mut image = match written.section(|part| &part.image) {
-        Some(written) => image(&written)?,
+        Some(written) => image(&written, path)?,
         None => ImageSpec::default(),
     };
     if image.layers.is_empty() {
@@ -130,7 +129,7 @@ fn params<'a>(
     chain: &[RecipeFile],
     file: &Arc<TextFile>,
     options: &LoadOptions<'_>,
-    budget: &'a TextBudget,
+    budget: &'a Budget,
 ) -> Result<(Scope<'a>, Point)> {
     let matrix = ParamMatrix::of(chain, options.set)?;
     let variant = matrix.only_variant()?;
@@ -220,9 +219,7 @@ fn base(scope: &Scope<'_>, written: &written::Base, path: &Path) -> Result<Base>
     let help = "give one of `debian`, `image` and `rootfs`";
     match (&written.debian, &written.image, &written.rootfs) {
         (Some(suite), None, None) => scope.read(suite, word).map(Base::Debian),
-        (None, Some(image), None) => scope.read(image, |text| {
-            crate::oci::registry::parse(text).map(|_| Base::Image(text.to_owned()))
-        }),
+        (None, Some(image), None) => scope.read(image, super::source::image).map(Base::Image),
         (None, None, Some(archive)) => super::source::existing(scope, archive).map(Base::Rootfs),
         (_, Some(second), None) | (_, _, Some(second)) => {
             Err(scope.error(second, "there are two bases").help(help))
@@ -233,21 +230,11 @@ fn base(scope: &Scope<'_>, written: &written::Base, path: &Path) -> Result<Base>
     }
 }
 
-fn image(written: &Merged<'_, written::Image>) -> Result<ImageSpec> {
-    let glob = |text: &str| {
-        let absolute = text.starts_with('/') || text.starts_with("**");
-        if !absolute {
-            return Err(format!(
-                "`{text}` must start with `/`, or with `**/` to match at any depth"
-            ));
-        }
-        let glob = globset::GlobBuilder::new(text.trim_end_matches('/'))
-            .literal_separator(true)
-            .build();
-        glob.map_err(|error| error.to_string())
+fn image(written: &Merged<'_, written::Image>, path: &Path) -> Result<ImageSpec> {
+    let labels = |scope: &Scope<'_>, labels: &Map<Text>| {
+        scope.by_name(labels, |_, value| scope.with_revisions().text(value))
     };
-    let labels =
-        |scope: &Scope<'_>, labels: &Map<Text>| scope.by_name(labels, |_, value| scope.text(value));
+    let run = written.get(|part| &part.run);
     let needs = |scope: &Scope<'_>, names: &List| layer::needs(scope, names.items());
     let start = Start {
         entrypoint: written.words(|part| &part.entrypoint)?.unwrap_or_default(),
@@ -258,6 +245,14 @@ fn image(written: &Merged<'_, written::Image>) -> Result<ImageSpec> {
         workdir: written.maybe(|part| &part.workdir, absolute_path)?,
     };
     Ok(ImageSpec {
+        base: written.read(|part| &part.base, |scope, each| base(scope, each, path))?,
+        run: written
+            .read(
+                |part| &part.run,
+                |scope, run| scope.with_revisions().text(run),
+            )?
+            .filter(|run| !run.trim().is_empty()),
+        run_position: run.map(|(scope, run)| scope.position(run)),
         start: start.normalized(),
         has_history: written
             .maybe(|part| &part.history, boolean)?
@@ -269,9 +264,9 @@ fn image(written: &Merged<'_, written::Image>) -> Result<ImageSpec> {
             .read(|part| &part.layers, needs)?
             .unwrap_or_default(),
         exclude: written
-            .each(|part| &part.exclude, glob)?
+            .each(|part| &part.exclude, absolute_glob)?
             .unwrap_or_default(),
-        env: written.env(|part| &part.env)?,
+        env: written.env_with_revisions(|part| &part.env)?,
         labels: written
             .read(|part| &part.labels, labels)?
             .unwrap_or_default(),
@@ -305,7 +300,7 @@ pub mod tests {
             judges: &[],
             detect_targets: &|| Ok("gfx942".to_owned()),
         };
-        resolve(&[parse::from_text(file)?], &options)
+        resolve(&[parse::from_text(file)?], &options, Budget::new(false))
     }
 
     #[test]

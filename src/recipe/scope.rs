@@ -8,22 +8,29 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::parse::MAX_BYTES;
+use super::revisions;
 use super::values::{List, Map, Text, entries, items};
 use crate::error::{Error, Position, Result, TextFile, suggest};
 
-/// How much text a recipe's values may come to, which params could otherwise double without end.
-pub struct TextBudget(Cell<usize>);
-
-impl Default for TextBudget {
-    fn default() -> Self {
-        Self(Cell::new(16 * MAX_BYTES))
-    }
+/// What loading one recipe may use.
+pub struct Budget {
+    /// How much more text the values may come to, which params could otherwise double without end.
+    bytes: Cell<usize>,
+    /// The recipe is someone else's, so it may not have this machine's files read into it.
+    is_confined: bool,
 }
 
-impl TextBudget {
+impl Budget {
+    pub fn new(is_confined: bool) -> Self {
+        Self {
+            bytes: Cell::new(16 * MAX_BYTES),
+            is_confined,
+        }
+    }
+
     pub fn spend(&self, bytes: usize) -> Result<()> {
-        let left = self.0.get().checked_sub(bytes);
-        self.0.set(left.ok_or_else(|| {
+        let left = self.bytes.get().checked_sub(bytes);
+        self.bytes.set(left.ok_or_else(|| {
             Error::input(
                 "the recipe comes to over 16 MiB with its params and layer files filled in",
             )
@@ -60,7 +67,9 @@ impl<'a> Declared<'a> {
 pub struct Scope<'a> {
     file: Arc<TextFile>,
     pub params: BTreeMap<String, String>,
-    pub budget: &'a TextBudget,
+    pub budget: &'a Budget,
+    /// Values may have `${{ sources.NAME.commit }}` and the like.
+    allows_revisions: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -71,12 +80,13 @@ impl<'a> Scope<'a> {
         mut pending: Vec<Declared<'_>>,
         mut given: BTreeMap<String, String>,
         settle: &dyn Fn(&str, String) -> Result<String>,
-        budget: &'a TextBudget,
+        budget: &'a Budget,
     ) -> Result<Self> {
         let mut scope = Self {
             file: file.clone(),
             params: BTreeMap::new(),
             budget,
+            allows_revisions: false,
         };
         if let Some(param) = pending.get(1000) {
             return Err(param.error("there can be at most 1000 params"));
@@ -117,6 +127,14 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// This scope, for the keys that [`revisions::fill`] goes over.
+    pub fn with_revisions(&self) -> Self {
+        Self {
+            allows_revisions: true,
+            ..self.clone()
+        }
+    }
+
     pub fn position(&self, text: &Text) -> Position {
         text.position_in(&self.file)
     }
@@ -130,14 +148,17 @@ impl<'a> Scope<'a> {
         let error = |message: &str| self.error(text, message);
         let mut filled = String::new();
         let mut rest = text.value.as_str();
-        let mut push = |piece: &str| {
-            self.budget
-                .spend(piece.len())
-                .map(|()| filled.push_str(piece))
+        let mut push = |piece: &str, is_mark: bool| {
+            if !is_mark && piece.contains('\0') {
+                return Err(error("a value cannot hold a NUL character"));
+            }
+            self.budget.spend(piece.len())?;
+            filled.push_str(piece);
+            Ok(())
         };
         while let Some((before, after)) = rest.split_once("${{") {
             if let Some(before) = before.strip_suffix('$') {
-                push(before).and_then(|()| push("${{"))?;
+                push(&format!("{before}${{{{"), false)?;
                 rest = after;
                 continue;
             }
@@ -146,15 +167,18 @@ impl<'a> Scope<'a> {
                     .help("write `${{ name }}`, or `$${{` for those three characters")
             };
             let (reference, after) = after.split_once("}}").ok_or_else(unclosed)?;
-            let value = self.params.get(reference.trim());
-            let value = value.ok_or_else(|| self.unknown_param(text, reference))?;
-            push(before).and_then(|()| push(value))?;
+            push(before, false)?;
+            match (
+                self.params.get(reference.trim()),
+                revisions::mark(reference),
+            ) {
+                (Some(value), _) => push(value, false)?,
+                (None, Some(mark)) if self.allows_revisions => push(&mark, true)?,
+                _ => return Err(self.unknown_param(text, reference)),
+            }
             rest = after;
         }
-        push(rest)?;
-        if filled.contains('\0') {
-            return Err(error("a value cannot hold a NUL character"));
-        }
+        push(rest, false)?;
         Ok(filled)
     }
 
@@ -168,6 +192,16 @@ impl<'a> Scope<'a> {
             position.span = start + at..start + at + written.len();
         }
         let name = reference.trim();
+        if revisions::mark(name).is_some() {
+            return position
+                .error(format!("`{name}` is not known yet in this key"))
+                .help("it may be in a layer's `run`, `fetch`, `env` and `check`, and in the image's `run`, `env` and `labels`");
+        }
+        if name.starts_with("sources.") {
+            return position
+                .error(format!("`{name}` is not something that a source has"))
+                .help("write sources.NAME.commit or sources.NAME.describe");
+        }
         position
             .error(format!("unknown param `{name}`"))
             .help(suggest(name, self.params.keys()))
@@ -235,6 +269,14 @@ impl<'a> Scope<'a> {
         list.items().iter().map(|text| self.text(text)).collect()
     }
 
+    /// `path`, if the recipe may have it read.
+    pub fn readable<'p>(&self, path: &'p Path) -> Result<&'p Path> {
+        if self.budget.is_confined {
+            return Err(Error::input("it cannot name a file there"));
+        }
+        Ok(path)
+    }
+
     /// A path relative to this file.
     pub fn path(&self, relative: &str) -> PathBuf {
         let folder = self.file.path.parent().unwrap_or(Path::new(""));
@@ -253,6 +295,23 @@ pub fn absolute_path(text: &str) -> Result<String, String> {
     text.starts_with('/')
         .then(|| text.to_owned())
         .ok_or(format!("`{text}` is not an absolute path"))
+}
+
+/// A glob in which `*` stays within a folder.
+pub fn glob(text: &str) -> Result<globset::Glob, String> {
+    let mut glob = globset::GlobBuilder::new(text.trim_end_matches('/'));
+    let glob = glob.literal_separator(true).build();
+    glob.map_err(|error| error.to_string())
+}
+
+/// A glob of an image's files.
+pub fn absolute_glob(text: &str) -> Result<globset::Glob, String> {
+    if !text.starts_with('/') && !text.starts_with("**") {
+        return Err(format!(
+            "`{text}` must start with `/`, or with `**/` to match at any depth"
+        ));
+    }
+    glob(text)
 }
 
 pub fn boolean(text: &str) -> Result<bool, String> {

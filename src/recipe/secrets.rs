@@ -1,11 +1,29 @@
-//! Tells the scrubber what is secret in a recipe.
+//! What is secret in a recipe: the names under `secrets`, and the values that the scrubber has to learn.
 
 use itertools::Itertools;
 
 use super::Recipe;
 use super::extends::read_chain;
+use super::scope::Scope;
+use super::values::Text;
 use crate::error::Result;
+use crate::model::env_name;
 use crate::text::{public_url, secrets, urls_in};
+
+/// The names under a `secrets` key, sorted. An empty item is left out, so that a param can hold none.
+pub fn secret_names(scope: &Scope<'_>, items: &[Text]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for item in items {
+        names.extend(scope.read(item, |text| match text.trim() {
+            "" => Ok(None),
+            "PREFIX" | "BUILD" | "JOBS" | "PATH" | "HOME" => Err(format!(
+                "`{text}` cannot be a secret, for the build has a variable of that name"
+            )),
+            name => env_name(name).map(Some),
+        })?);
+    }
+    Ok(names.into_iter().sorted().dedup().collect())
+}
 
 /// Reads the files as written too, so a URL counts even if another recipe replaces it.
 pub fn learn_secrets(recipe: &Recipe) -> Result<()> {

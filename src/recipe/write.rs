@@ -5,7 +5,7 @@ use std::fmt::Display;
 use itertools::Itertools;
 
 use super::values::{List, Map, Text};
-use super::{AptRepository, Archive, Base, Layer, Need, Origin, Recipe, Source, written};
+use super::{AptRepository, Base, Layer, Need, Origin, Recipe, Source, written};
 use crate::error::Result;
 use crate::model::gfx::GPU_TARGETS;
 
@@ -25,6 +25,8 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
         base: Some(base(&recipe.base)),
         layers: map(&recipe.layers, |each| layer(each, open_targets)),
         image: Some(written::Image {
+            base: image.base.as_ref().map(base),
+            run: image.run.as_ref().map(text),
             layers: needs(&image.layers),
             exclude: list(image.exclude.iter().map(text)),
             env: map(&image.env, text),
@@ -97,6 +99,8 @@ fn layer(layer: &Layer, open_targets: Option<&str>) -> written::Layer {
         repositories: (!repositories.is_empty()).then_some(repositories),
         sources: map(&layer.sources, source),
         run: layer.run.as_ref().map(with_param),
+        secrets: list(layer.secrets.iter().map(text)),
+        keep: list(layer.keep.iter().map(|glob| with_param(&glob.to_string()))),
         env: map(&layer.env, with_param),
         paths: map(&layer.paths, |folders| {
             List::Many(folders.iter().map(text).collect())
@@ -109,11 +113,13 @@ fn layer(layer: &Layer, open_targets: Option<&str>) -> written::Layer {
 
 fn repository(repository: &AptRepository) -> written::Repository {
     let archive = repository.archive.as_ref();
+    let key = archive.and_then(|archive| archive.key.as_ref());
     written::Repository {
         url: archive.map(|archive| text(&archive.url)),
         suite: text(&repository.suite),
         components: list(repository.components.iter().map(text)),
-        key: archive.map(|Archive { key, .. }| written::Key {
+        trusted: (archive.is_some() && key.is_none()).then(|| text(true)),
+        key: key.map(|key| written::Key {
             url: List::Many(key.urls().map(text).collect()),
             sha256: key.sha256.map(text),
         }),
@@ -141,6 +147,22 @@ fn source(source: &Source) -> written::Source {
             file.submodules = Some(text(git.submodules));
         }
         Origin::Debian(package) => file.debian = Some(text(package)),
+        Origin::Image(image) => {
+            file.image = Some(text(&image.reference));
+            file.subdirs = list(image.subdirs.iter().map(text));
+        }
+        Origin::Fetch(fetch) => {
+            file.fetch = Some(text(&fetch.script));
+            file.secrets = list(fetch.secrets.iter().map(text));
+            file.sha256 = fetch.sha256.map(text);
+            file.reads = fetch.reads.as_ref().map(|reads| {
+                let mut items = Vec::new();
+                for (name, globs) in reads {
+                    items.extend(globs.iter().map(|glob| text(format!("{name}/{glob}"))));
+                }
+                List::Many(items)
+            });
+        }
         // No recipe can name one, so the file will not load.
         Origin::Stored(_) => {}
     }
@@ -161,7 +183,14 @@ layers:
     prefix: /opt/a
     sources: {z: {git: 'ssh://h/r', subdirs: [d]}, y: {url: 'http://h/${{ v }}'}}
     run: "cc ${{ gpu_targets }} $${{ v }}\n\"x\""
-    paths: {PATH: /opt/a}"#,
+    paths: {PATH: /opt/a}
+  b:
+    prefix: /opt/b
+    repositories: [{url: 'http://h/deb', suite: ./, trusted: true}]
+    sources: {i: {image: h.example/i, subdirs: /usr}, f: {fetch: x, secrets: T, reads: [i/usr/*]}}
+    secrets: T
+    pip: ['-i https://${T}@h', 'git+https://h/r', '--constrain a<2']
+image: {base: {debian: sid}, run: ldconfig}"#,
         )
         .unwrap();
         let text = to_text(&recipe).unwrap();

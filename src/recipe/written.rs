@@ -69,7 +69,7 @@ pub struct Layer {
     pub packages: Option<List>,
     /// apt packages for a prefix layer's build only.
     pub build_packages: Option<List>,
-    /// Python requirements, such as `numpy>=2`, whose wheels are pinned and installed in the prefix.
+    /// Lines of a requirements file, such as `numpy>=2` or `-r requirements.txt`, to pin and install in the prefix.
     pub pip: Option<List>,
     /// More apt repositories, for this layer and the layers built on it.
     pub repositories: Option<Vec<Repository>>,
@@ -77,6 +77,10 @@ pub struct Layer {
     pub sources: Option<Map<Source>>,
     /// A script for `bash -euo pipefail`, with $PREFIX, $BUILD and $JOBS.
     pub run: Option<Text>,
+    /// Variables that the script and pip get from rocstack's environment or `--secret`, and that are never stored.
+    pub secrets: Option<List>,
+    /// Globs of the files to ship. Licences ship too, and whatever a shipped file links to.
+    pub keep: Option<List>,
     /// Variables exported to dependents and to the image.
     pub env: Option<Map<Text>>,
     /// Folders put in front of search paths, for dependents and the image.
@@ -98,6 +102,8 @@ pub struct Repository {
     /// The repository's components. By default, `main`.
     pub components: Option<List>,
     pub key: Option<Key>,
+    /// `true` for a repository that is not signed, and so has no `key`.
+    pub trusted: Option<Text>,
     /// An apt pin priority for all of the repository's packages.
     pub priority: Option<Text>,
 }
@@ -111,7 +117,7 @@ pub struct Key {
     pub sha256: Option<Text>,
 }
 
-/// A source. Give one of `path`, `url`, `git` and `debian`.
+/// A source. Give one of `path`, `url`, `git`, `debian`, `image` and `fetch`.
 #[skip_serializing_none]
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -120,20 +126,28 @@ pub struct Source {
     pub path: Option<Text>,
     /// A download, or a list of its mirrors. A tar archive is unpacked.
     pub url: Option<List>,
-    /// The download's SHA-256. It may be left to the lock.
+    /// The download's SHA-256, or the digest of what a `fetch` leaves. It may be left to the lock.
     pub sha256: Option<Text>,
     /// A git repository.
     pub git: Option<Text>,
     /// A full commit id, tag or branch. By default, HEAD.
     pub rev: Option<Text>,
-    /// The only folders of the repository to fetch. They keep their paths.
+    /// The only folders or files to take from the repository or image. They keep their paths.
     pub subdirs: Option<List>,
     pub submodules: Option<Text>,
     /// `false` gives the build the pointers of files in Git LFS, and not their content.
     pub lfs: Option<Text>,
     /// A Debian source package, as NAME or NAME/SUITE, whose upstream tarball is used.
     pub debian: Option<Text>,
-    /// Patch files, applied in order as `git apply` does.
+    /// A container image whose files are the source.
+    pub image: Option<Text>,
+    /// A script, or `./FILE`, that runs with the network in an empty folder. What it leaves there is the source.
+    pub fetch: Option<Text>,
+    /// Variables that the `fetch` gets from rocstack's environment or `--secret`, and that are never stored.
+    pub secrets: Option<List>,
+    /// Globs, as SOURCE/PATH, of all that the `fetch` sees of the layer's other sources. By default, everything.
+    pub reads: Option<List>,
+    /// Patch files or globs of them, applied in order as `git apply` does.
     pub patches: Option<List>,
 }
 
@@ -141,6 +155,10 @@ pub struct Source {
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Image {
+    /// The base to ship on, if it is not the one to build on. The shipped system layers are made again on it.
+    pub base: Option<Base>,
+    /// The script of a last system layer, which sees all of the image.
+    pub run: Option<Text>,
     /// The layers to ship, with all that they need. By default, the last layer of this and each extended recipe.
     pub layers: Option<List>,
     /// Globs of files to leave out of the image's prefix layers. Builds still see the files.

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::FETCHED;
 use crate::error::{Error, Result};
-use crate::recipe::{Archive, Base, Origin, Recipe};
+use crate::recipe::{Archive, Base, Download, Origin, Recipe};
 use crate::source::{self, Snapshot};
 use crate::store::Store;
 use crate::text::is_local_url;
@@ -17,13 +18,19 @@ pub struct Confinement<'a> {
 impl Confinement<'_> {
     /// Refuses any input from outside the bundle, and imports each path source, a tar archive, as a snapshot.
     pub fn apply(&self, recipe: &mut Recipe) -> Result<()> {
-        if let Base::Rootfs(archive) = &recipe.base {
-            self.require_inside(archive)?;
+        for base in recipe.bases_mut() {
+            if let Base::Rootfs(archive) = base {
+                self.require_inside(archive)?;
+            }
+        }
+        // With these in the store, their scripts need not run.
+        for entry in self.folder.join(FETCHED).read_dir().into_iter().flatten() {
+            self.snapshot(&entry?.path())?;
         }
         for layer in recipe.layers.values_mut() {
             let archives = layer.repositories.iter().flat_map(|each| &each.archive);
             for Archive { url, key } in archives {
-                require_remote(key.urls().chain([url.as_str()]))?;
+                require_remote(key.iter().flat_map(Download::urls).chain([url.as_str()]))?;
             }
             for source in layer.sources.values_mut() {
                 for patch in &source.patches {
@@ -35,7 +42,8 @@ impl Confinement<'_> {
                     }
                     Origin::Url(download) => require_remote(download.urls())?,
                     Origin::Git(git) => require_remote([git.url.as_str()])?,
-                    Origin::Debian(_) | Origin::Stored(_) => {}
+                    Origin::Debian(_) | Origin::Image(_) | Origin::Fetch(_) | Origin::Stored(_) => {
+                    }
                 }
             }
         }

@@ -16,3 +16,5 @@ const RECIPE: &str = "recipe.yaml";
 const LOCK: &str = "recipe.lock";
 /// The folder of the patches that stand for `--source` trees.
 const EDITS: &str = "edits";
+/// The folder with what the `fetch` sources left.
+const FETCHED: &str = "fetched";

@@ -4,19 +4,22 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{EDITS, LOCK, RECIPE};
-use crate::builder::Builder;
+use super::{EDITS, FETCHED, LOCK, RECIPE};
+use crate::builder::{Builder, FileSystem};
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::image::LayerSource;
 use crate::model::Name;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
-use crate::recipe::{self, Archive, Base, Download, GitSource, Layer, Origin, Source};
+use crate::recipe::{self, Archive, Base, Download, GitSource, Layer, Origin, Source, pip};
 use crate::source::scan::{Keep, Scan};
 use crate::source::{self, PinnedSource, Snapshot, SourcePin, snapshot};
 use crate::store::Store;
 use crate::text::{is_local_url, public_url, without_credentials};
+
+/// A replay runs the script of a larger fetch again.
+const MAX_FETCHED: u64 = 256 << 20;
 
 /// Files for a bundle, by their names in it.
 #[derive(Default)]
@@ -38,8 +41,14 @@ pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
         portable: Portable::default(),
     };
     let mut recipe = builder.project.recipe.clone();
-    if let Base::Rootfs(path) = &mut recipe.base {
-        *path = rewriter.attach_base()?;
+    let bases = [
+        (&builder.build_base, "base.tar"),
+        (&builder.base, "image-base.tar"),
+    ];
+    for (written, (base, name)) in recipe.bases_mut().zip(bases) {
+        if let Base::Rootfs(path) = written {
+            *path = rewriter.attach_base(builder.file_system(base, &[])?, name)?;
+        }
     }
     let needed = builder.project.needed_steps();
     for (id, layer) in recipe.layers.values_mut().enumerate() {
@@ -48,6 +57,8 @@ pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
         } else {
             // Keep an unneeded layer for its name and its place in the graph, but pack none of its inputs.
             layer.sources.clear();
+            layer.pip.retain(|line| pip::path_in(line).is_none());
+            layer.secrets.clear();
             layer.repositories.clear();
         }
     }
@@ -74,13 +85,12 @@ impl Rewriter<'_> {
         name.into()
     }
 
-    fn attach_base(&mut self) -> Result<PathBuf> {
-        let base = self.builder.file_system(&[])?;
+    fn attach_base(&mut self, base: FileSystem, name: &str) -> Result<PathBuf> {
         let layer = base
             .diff_ids
             .first()
             .ok_or_else(|| Error::build("the base has no layer"))?;
-        Ok(self.attach("base.tar".to_owned(), base.fetch(layer)?))
+        Ok(self.attach(name.to_owned(), base.fetch(layer)?))
     }
 
     fn attach_snapshot(&mut self, snapshot: Snapshot) -> PathBuf {
@@ -99,9 +109,10 @@ impl Rewriter<'_> {
         let (context, project) = (&self.builder.context, &self.builder.project);
         let repositories = layer.repositories.iter_mut();
         for Archive { url, key } in repositories.flat_map(|each| &mut each.archive) {
+            *url = public_url(url);
+            let Some(key) = key else { continue };
             let sha256 =
                 source::pin_download(&project.pins, &context.downloader, key, &[], self.task)?;
-            *url = public_url(url);
             // The signing key is found by its digest, so if its URL is secret, the repository's URL can stand in.
             *key = public_download(key, sha256).unwrap_or(Download {
                 url: url.clone(),
@@ -119,10 +130,40 @@ impl Rewriter<'_> {
                     .push((name.clone(), member.display().to_string()));
             }
         }
-        for (name, pinned) in self.builder.sources(id)? {
-            if let Some(source) = layer.sources.get_mut(name) {
-                self.rewrite_source(id, name, pinned, source)?;
+        for (name, source) in &mut layer.sources {
+            if source.fetch().is_some() {
+                self.rewrite_fetch(id, name, source)?;
+            } else {
+                self.rewrite_source(id, name, self.builder.source(id, name)?.1, source)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Keeps the script, and attaches what it left if the store has that. Nothing is fetched for a bundle.
+    fn rewrite_fetch(&mut self, id: StepId, name: &Name, source: &mut Source) -> Result<()> {
+        for patch in &mut source.patches {
+            *patch = self.attach_patch("patches", name, &source::read_patch(patch)?)?;
+        }
+        let (Some(pinned), Origin::Fetch(fetch)) =
+            (self.builder.pinned_so_far(id, name), &mut source.origin)
+        else {
+            return Ok(());
+        };
+        let content = pinned.input.content;
+        // The pin follows the downloads of the prefixes beneath, some of which become files of the bundle. A system
+        // layer has no prefix beneath it, and may have a pin for each of two bases.
+        if self.builder.project.step(id).layer.prefix.is_some() {
+            fetch.sha256 = Some(content);
+        }
+        let is_small = |files: &Snapshot| {
+            files
+                .whole_archive()
+                .is_some_and(|archive| archive.size <= MAX_FETCHED)
+        };
+        if let Some(snapshot) = snapshot::find(self.store, &content).filter(is_small) {
+            let member = format!("{FETCHED}/{}.tar", content.short());
+            self.portable.snapshots.insert(member, snapshot);
         }
         Ok(())
     }
@@ -160,7 +201,10 @@ impl Rewriter<'_> {
     /// A `--source` tree as a patch on the source that it replaced, if another machine can fetch that source.
     fn as_edit(&self, id: StepId, name: &Name, edited: &PinnedSource) -> Option<(Origin, Vec<u8>)> {
         let replaced = self.builder.project.replaced.get(&(id, name.clone()))?;
-        if matches!(replaced.origin, Origin::Path { .. } | Origin::Stored(_)) {
+        if matches!(
+            replaced.origin,
+            Origin::Path { .. } | Origin::Fetch(_) | Origin::Stored(_)
+        ) {
             return None;
         }
         let fetcher = self.builder.fetcher(id);
@@ -190,7 +234,8 @@ fn public_origin(source: &PinnedSource) -> Option<Origin> {
             }))
         }
         SourcePin::Debian(package, _) => Some(Origin::Debian(package.clone())),
-        SourcePin::Git(..) | SourcePin::Local => None,
+        SourcePin::Image(image, pin) => pin.digest.map(|_| Origin::Image(image.clone())),
+        SourcePin::Git(..) | SourcePin::Fetch(_) | SourcePin::Local => None,
     }
 }
 

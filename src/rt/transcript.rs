@@ -22,6 +22,12 @@ impl Transcript {
         Ok(transcript)
     }
 
+    /// Hides the secrets that the process was given, even one that is too short to hide everywhere.
+    pub fn hiding<'a>(mut self, values: impl IntoIterator<Item = &'a String>) -> Self {
+        self.scrubber.also.extend(values.into_iter().cloned());
+        self
+    }
+
     /// Calls `each_line` for each line that `bytes` completes.
     pub fn write(&mut self, bytes: &[u8], each_line: impl FnMut(&str)) -> Result<()> {
         let clean = self.scrubber.feed(bytes);

@@ -284,7 +284,7 @@ fn load_probe_image(
         return Ok(build_and_deliver(builder, backend)?.digest);
     };
     builder.repairing(|builder| {
-        let base = builder.file_system(&[])?;
+        let base = builder.file_system(&builder.base, &[])?;
         load(&base.config(), &base)?;
         base.config().digest()
     })

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -12,7 +12,7 @@ use super::Snapshot;
 use crate::error::{Error, Result};
 use crate::model::tree::{Leaf, Tree};
 use crate::oci::EntryPath;
-use crate::oci::tar::{Entry, Node};
+use crate::oci::tar::{Entry, Node, Writer};
 use crate::store::Store;
 
 pub struct SnapshotFiles<'a> {
@@ -82,6 +82,19 @@ impl<'a> SnapshotFiles<'a> {
             visit(place, entry, &mut self.open(path)?)?;
         }
         Ok(())
+    }
+
+    /// Appends `folder`, with the wanted entries in it.
+    pub fn append_to(
+        &self,
+        tar: &mut Writer<impl Write>,
+        folder: &EntryPath,
+        is_wanted: impl Fn(&EntryPath) -> bool,
+    ) -> Result<()> {
+        tar.append(folder, &Entry::dir(), io::empty())?;
+        self.read_in(folder, is_wanted, |path, entry, content| {
+            tar.append(&path, &entry, content)
+        })
     }
 
     /// Writes the tree, or a `part` of it, into a new, empty folder. No entry of a tree lies beneath a link, so

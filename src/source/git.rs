@@ -9,6 +9,7 @@ use super::scan::{self, Keep};
 use super::{Fidelity, Snapshot, lfs};
 use crate::error::{Context, Error, Kind, Result};
 use crate::recipe::GitSource;
+use crate::recipe::revisions::Revision;
 use crate::rt::process::output_unless_stalled;
 use crate::rt::{self, Failure};
 use crate::store::Store;
@@ -208,18 +209,10 @@ pub fn snapshot(
     scan::snapshot_scratch(store, scratch.path(), Keep::Files)
 }
 
-/// `good`, and then the commits up to `bad` that touch the source's `subdirs`, each with its subject.
-/// Only first parents are followed, so a merge stands for all that it brought.
-pub fn history(
-    store: &Store,
-    source: &GitSource,
-    good: &str,
-    bad: &str,
-) -> Result<Vec<(String, String)>> {
+/// A bare clone with the commits and tags, and no file.
+fn clone_history(store: &Store, source: &GitSource) -> Result<tempfile::TempDir> {
     let scratch = store.scratch_dir()?;
-    let url = public_url(&source.url);
-    let git = |args: &[&str]| run(scratch.path(), args);
-    git(&[
+    let clone = [
         "clone",
         "--quiet",
         "--bare",
@@ -228,8 +221,47 @@ pub fn history(
         "--",
         &source.url,
         ".",
-    ])
-    .context(format_args!("fetching the history of {url}"))?;
+    ];
+    run(scratch.path(), &clone).context(format_args!(
+        "fetching the history of {}",
+        public_url(&source.url)
+    ))?;
+    Ok(scratch)
+}
+
+/// Left to itself, git would abbreviate by the size of the clone.
+const DESCRIBE: [&str; 4] = ["describe", "--tags", "--always", "--abbrev=7"];
+
+pub fn describe(store: &Store, source: &GitSource, commit: &str) -> Result<String> {
+    let scratch = clone_history(store, source)?;
+    let git = |args: &[&str]| run(scratch.path(), args);
+    // A pull request's commit is on no branch.
+    if git(&["cat-file", "-e", commit]).is_err() {
+        git(&["fetch", "--quiet", "--no-tags", "origin", commit])?;
+    }
+    Ok(git(&[&DESCRIBE[..], &[commit]].concat())?.trim().to_owned())
+}
+
+/// The revision of the working tree that `folder` is in.
+pub fn revision_here(folder: &Path, revision: Revision) -> Result<String> {
+    let said = match revision {
+        Revision::Commit => run(folder, &["rev-parse", "--verify", "HEAD"]),
+        Revision::Describe => run(folder, &[&DESCRIBE[..], &["--dirty"]].concat()),
+    };
+    Ok(said?.trim().to_owned())
+}
+
+/// `good`, and then the commits up to `bad` that touch the source's `subdirs`, each with its subject.
+/// Only first parents are followed, so a merge stands for all that it brought.
+pub fn history(
+    store: &Store,
+    source: &GitSource,
+    good: &str,
+    bad: &str,
+) -> Result<Vec<(String, String)>> {
+    let scratch = clone_history(store, source)?;
+    let url = public_url(&source.url);
+    let git = |args: &[&str]| run(scratch.path(), args);
     let commit = |rev: &str| {
         let object = format!("{rev}^{{commit}}");
         git(&["rev-parse", "--verify", "--end-of-options", &object])

@@ -28,8 +28,8 @@ pub struct PinRequest {
     id: Digest,
 }
 
-/// The one kind of pin whose answer never changes.
-const CONTENT: &str = "content";
+/// The kinds of pin whose answer should never change, and so is not looked up again on each run.
+const LASTING: [&str; 2] = ["content", "fetch"];
 
 impl PinRequest {
     pub fn new(kind: &'static str, what: impl Display, request: &impl Serialize) -> Result<Self> {
@@ -238,7 +238,7 @@ impl Pins {
             return Ok(Some(pin.clone()));
         }
         let kept = self.kept_in_store().remove(&request.id);
-        if request.kind == CONTENT {
+        if LASTING.contains(&request.kind) {
             return Ok(kept);
         }
         let unlocked = self.describe_missing(request);

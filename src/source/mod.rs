@@ -1,6 +1,7 @@
 //! Sources: from what a recipe asks for, through the lock, to a snapshot in the store.
 
 pub mod download;
+pub mod fetched;
 mod files;
 mod git;
 pub mod gzipped;
@@ -8,7 +9,9 @@ mod lfs;
 mod listing;
 pub mod lock;
 mod own_output;
+mod part;
 mod patch;
+pub mod revision;
 pub mod scan;
 pub mod snapshot;
 mod unpack;
@@ -19,25 +22,32 @@ use download::Downloader;
 pub use files::SnapshotFiles;
 pub use git::history;
 use lock::{LockPolicy, PinRequest, Pins};
-pub use patch::difference;
+pub use part::SourceView;
+pub use patch::{difference, read as read_patch};
 use scan::Scan;
 pub use snapshot::Snapshot;
-pub use unpack::import;
+pub use unpack::{from_spool, import};
 
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::{Phase, Task};
-use crate::format::lock::{CommitPin, ContentPin, DownloadPin};
+use crate::format::lock::{ContentPin, DownloadPin, ImagePin};
 use crate::model::key::SourceInput;
 use crate::model::stack::ArchiveFile;
 use crate::oci::{Blob, Digest, EntryPath};
-use crate::recipe::{Download, GitSource, Origin, Source};
+use crate::recipe::{Download, Fetch, GitSource, ImageSource, Origin, Source};
 use crate::store::Store;
 use crate::text::without_credentials;
 
-/// Debian's source packages. Finding one takes apt, and so a container, which is the builder's business.
-pub trait SourcePackages: Sync {
-    fn pin(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile>;
-    fn download(&self, file: &ArchiveFile, task: &Task) -> Result<Blob>;
+/// The sources that take a container, which is the builder's business. apt finds Debian's source packages.
+pub trait Containers: Sync {
+    fn pin_package(&self, package: &str, names: &[&str], task: &Task) -> Result<ArchiveFile>;
+    fn download_package(&self, file: &ArchiveFile, task: &Task) -> Result<Blob>;
+    fn pin_image(&self, reference: &str, names: &[&str], task: &Task) -> Result<ImagePin>;
+    fn copy_image(&self, image: &ImageSource, pin: &ImagePin, task: &Task) -> Result<Snapshot>;
+    /// The digest of what the script leaves.
+    fn pin_fetch(&self, fetch: &Fetch, task: &Task) -> Result<Digest>;
+    /// Gets that very content again.
+    fn fetch(&self, fetch: &Fetch, content: &Digest, task: &Task) -> Result<Snapshot>;
 }
 
 /// A source whose content is known, though it may not have been fetched.
@@ -57,6 +67,8 @@ pub enum SourcePin {
     Git(GitSource, String),
     /// The package as the recipe names it, and its file.
     Debian(String, ArchiveFile),
+    Image(ImageSource, Box<ImagePin>),
+    Fetch(Fetch),
 }
 
 /// How a remote source becomes a tree.
@@ -80,7 +92,9 @@ pub struct Fetcher<'a> {
     pub store: &'a Store,
     pub pins: &'a Pins,
     pub downloader: &'a Downloader,
-    pub packages: Box<dyn SourcePackages + 'a>,
+    pub containers: Box<dyn Containers + 'a>,
+    /// The files of `--secret`, which may lie in a local source and are no part of it.
+    pub secret_files: Vec<&'a Path>,
 }
 
 impl Fetcher<'_> {
@@ -97,7 +111,7 @@ impl Fetcher<'_> {
     fn pin_content(&self, source: &Source, names: &[&str], task: &Task) -> Result<PinnedSource> {
         let (pinned, request) = match &source.origin {
             Origin::Path { root, subdirs } => {
-                let content = self.scan(root, subdirs)?.snapshot(self.store);
+                let content = self.scan(source, root, subdirs)?.snapshot(self.store);
                 let content = content.map_err(|error| error.at(&source.position))?;
                 return with_patches(source, SourcePin::Local, content);
             }
@@ -109,13 +123,24 @@ impl Fetcher<'_> {
                 (SourcePin::Url(download.clone(), sha256), request)
             }
             Origin::Debian(package) => {
-                let file = self.packages.pin(package, names, task)?;
+                let file = self.containers.pin_package(package, names, task)?;
                 let what = format!("{package} {}", file.version);
                 let request = PinRequest::new("content", what, &file.sha256)?;
                 (SourcePin::Debian(package.clone(), file), request)
             }
+            Origin::Image(image) => {
+                let pin = self.containers.pin_image(&image.reference, names, task)?;
+                let what = format!("the files of {}", download::file_name(&image.reference));
+                let files = ("image", &pin.config.diff_ids, &image.subdirs);
+                let request = PinRequest::new("content", what, &files)?;
+                (SourcePin::Image(image.clone(), Box::new(pin)), request)
+            }
+            Origin::Fetch(fetch) => {
+                let content = self.containers.pin_fetch(fetch, task)?;
+                return with_patches(source, SourcePin::Fetch(fetch.clone()), content);
+            }
             Origin::Git(git) => {
-                let commit = self.pin_commit(git, names, task)?;
+                let commit = revision::pin_commit(self.pins, self.downloader, git, names, task)?;
                 let request = self.tree_request(git, &commit, source.lfs, task)?;
                 (SourcePin::Git(git.clone(), commit), request)
             }
@@ -169,25 +194,21 @@ impl Fetcher<'_> {
     }
 
     /// What rocstack writes is no part of a source, or each run would change the key.
-    pub fn scan(&self, root: &Path, subdirs: &[EntryPath]) -> Result<Scan> {
-        Ok(Scan::new(root, subdirs, scan::Keep::Unignored)?
-            .without(&self.pins.path)
-            .without(self.store.root())
-            .without_own_output())
-    }
-
-    fn pin_commit(&self, git: &GitSource, names: &[&str], task: &Task) -> Result<String> {
-        if git::is_commit(&git.rev) {
-            return Ok(git.rev.to_lowercase());
-        }
-        let what = format!("{} {}", git::name(git), git.rev);
-        let request = PinRequest::new("commit", &what, &(without_credentials(&git.url), &git.rev))?;
-        let resolve = || {
-            self.downloader.require_network(&what)?;
-            task.phase(Phase::Resolving, format_args!("looking up {what}"));
-            git::resolve(git).map(|commit| CommitPin { commit })
+    pub fn scan(&self, source: &Source, root: &Path, subdirs: &[EntryPath]) -> Result<Scan> {
+        let keep = if source.keeps_ignored {
+            scan::Keep::Files
+        } else {
+            scan::Keep::Unignored
         };
-        Ok(self.pins.get_or(&request, names, resolve)?.commit)
+        let mut scan = Scan::new(root, subdirs, keep)?;
+        for unwanted in self
+            .secret_files
+            .iter()
+            .chain(&[&self.pins.path, self.store.root()])
+        {
+            scan = scan.without(unwanted);
+        }
+        Ok(scan.without_own_output())
     }
 
     /// The source as it was identified, before any patch.
@@ -195,6 +216,9 @@ impl Fetcher<'_> {
         let expected = source.input.content;
         if let Some(snapshot) = snapshot::find(self.store, &expected) {
             return Ok(snapshot);
+        }
+        if let SourcePin::Fetch(fetch) = &source.pinned {
+            return self.containers.fetch(fetch, &expected, task);
         }
         let _only_one = self.store.lock(&expected, || ())?;
         if let Some(snapshot) = snapshot::find(self.store, &expected) {
@@ -234,7 +258,8 @@ impl Fetcher<'_> {
 
     fn fetch(&self, pinned: &SourcePin, fidelity: Fidelity, task: &Task) -> Result<Snapshot> {
         let (blob, name) = match pinned {
-            SourcePin::Local => {
+            SourcePin::Image(image, pin) => return self.containers.copy_image(image, pin, task),
+            SourcePin::Local | SourcePin::Fetch(_) => {
                 return Err(Error::new(
                     Kind::Corrupt,
                     "a snapshot has vanished from the store",
@@ -252,7 +277,7 @@ impl Fetcher<'_> {
                 download::file_name(&download.url),
             ),
             SourcePin::Debian(_, file) => (
-                self.packages.download(file, task)?,
+                self.containers.download_package(file, task)?,
                 download::file_name(&file.file),
             ),
         };
@@ -297,7 +322,11 @@ fn with_patches(source: &Source, pinned: SourcePin, content: Digest) -> Result<P
         },
         pinned,
         patches,
-        // A bundle's snapshot is what its build got, and Debian's tarball is all that Debian builds from.
-        lfs: source.lfs && !matches!(source.origin, Origin::Stored(_) | Origin::Debian(_)),
+        // A bundle's snapshot is what its build got, and a package or an image has no more to give.
+        lfs: source.lfs
+            && !matches!(
+                source.origin,
+                Origin::Stored(_) | Origin::Debian(_) | Origin::Image(_)
+            ),
     })
 }

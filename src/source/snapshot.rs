@@ -26,6 +26,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// The tar archive of the tree, unless the snapshot is kept as an edit.
+    pub fn whole_archive(&self) -> Option<Blob> {
+        (self.edit.parent == self.content).then_some(self.archive)
+    }
+
     fn whole(content: Digest, WholeSnapshot { tree, archive }: WholeSnapshot) -> Self {
         Self {
             content,

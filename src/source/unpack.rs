@@ -80,6 +80,15 @@ fn unpack(
             spool.add(path, entry, content)
         }
     })?;
+    take(store, spool, without_top, fidelity)
+}
+
+/// The snapshot of entries that came out of a container.
+pub fn from_spool(store: &Store, spool: Spool) -> Result<Snapshot> {
+    take(store, spool, false, Fidelity::Exact)
+}
+
+fn take(store: &Store, spool: Spool, without_top: bool, fidelity: Fidelity) -> Result<Snapshot> {
     let sealed = spool.seal()?;
     let items = &sealed.items;
     let mut top = EntryPath::default();

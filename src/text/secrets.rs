@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bstr::ByteSlice;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use regex::{Captures, Regex};
@@ -125,6 +126,25 @@ fn shell_escaped(value: &str) -> String {
     escaped
 }
 
+/// `value`, and the other ways in which programs write it.
+pub fn spellings(value: &str) -> Vec<String> {
+    let mut others = vec![
+        percent_decode_str(value).decode_utf8_lossy().into_owned(),
+        utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
+        value.replace(' ', "%20"),
+        shell_escaped(value),
+        value.replace('\'', r"'\''"),
+        value.replace('\\', r"\\").replace('"', "\\\""),
+    ];
+    // In HTTP's Basic login the value follows a name of any length, so any of its first three bytes may begin a group.
+    for skipped in 0..3 {
+        let rest = value.as_bytes().get(skipped..).unwrap_or_default();
+        others.push(BASE64_STANDARD.encode(&rest[..rest.len() / 3 * 3]));
+    }
+    others.retain(|other| other != value && other.chars().count() >= SHORTEST);
+    [value.to_owned()].into_iter().chain(others).collect()
+}
+
 fn edit_strings(json: &str, edit: impl Fn(&str) -> String) -> Cow<'_, str> {
     static STRING: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*":?"#).ok());
@@ -196,14 +216,7 @@ impl Secrets {
         {
             return;
         }
-        let mut spellings = vec![
-            percent_decode_str(value).decode_utf8_lossy().into_owned(),
-            utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
-            value.replace(' ', "%20"),
-            shell_escaped(value),
-            value.replace('\'', r"'\''"),
-            value.replace('\\', r"\\").replace('"', "\\\""),
-        ];
+        let mut spellings = spellings(value);
         // A log is scrubbed line by line.
         spellings.extend(value.lines().map(String::from));
         spellings.retain(|other| other != value && other.chars().count() >= SHORTEST);
@@ -270,7 +283,11 @@ impl Secrets {
 
 /// Scrubs a stream. It holds back an unfinished line, in which a secret may have begun.
 #[derive(Default)]
-pub struct StreamScrubber(Vec<u8>);
+pub struct StreamScrubber {
+    held: Vec<u8>,
+    /// Values to hide in this stream alone, however short they are.
+    pub also: Vec<String>,
+}
 
 impl StreamScrubber {
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
@@ -279,20 +296,24 @@ impl StreamScrubber {
         let (lines, rest) = bytes.split_at(bytes.rfind_byteset("\n\r").map_or(0, |end| end + 1));
         let mut ready = Vec::new();
         if !lines.is_empty() {
-            self.0.extend(lines);
+            self.held.extend(lines);
             ready = self.finish();
         }
-        self.0.extend(rest);
-        if self.0.len() > LONGEST_LINE {
+        self.held.extend(rest);
+        if self.held.len() > LONGEST_LINE {
             let mut start = self.finish();
-            self.0 = start.split_off(start.len().saturating_sub(LONGEST_SECRET));
+            self.held = start.split_off(start.len().saturating_sub(LONGEST_SECRET));
             ready.append(&mut start);
         }
         ready
     }
 
     pub fn finish(&mut self) -> Vec<u8> {
-        known().scrub(&std::mem::take(&mut self.0)).into_owned()
+        let mut clean = known().scrub(&std::mem::take(&mut self.held)).into_owned();
+        for value in &self.also {
+            clean = clean.replace(value, HIDDEN);
+        }
+        clean
     }
 }
 
@@ -318,6 +339,10 @@ mod tests {
         assert_eq!(secrets.restore(&clean, str::to_owned), text);
         assert_eq!(scrub(r"s3cret%2F%27one 's3cret/'\''one'"), "*** '***'");
         assert_eq!(scrub(r"s3cret/\'one"), "***");
+        for user in ["", "a:", "ab:", "abc:"] {
+            let login = BASE64_STANDARD.encode(format!("{user}long-password"));
+            assert!(scrub(&login).contains("***"), "{login}");
+        }
         assert!(!has_lost_secret(&clean) && has_lost_secret("ftp://u:***@h"));
         assert!(secrets.has("1234") && !secrets.has("1.2.3.4.5"));
     }

@@ -1,5 +1,6 @@
 //! `pip`, with real pip and real wheels.
 
+use crate::support::servers::Files;
 use crate::support::{Project, fixtures, list};
 
 const RECIPE: &str = "recipes/examples/mpi4py.yaml --lock r.lock";
@@ -149,4 +150,131 @@ fn only_what_ships_beneath_satisfies_a_requirement() {
         .run("lock r.yaml --update b")
         .code(4)
         .says("pip cannot reach");
+}
+
+/// Writes the project `FOLDER`, whose build needs the wheel `backend`, and then `helper`, which it asks for late.
+fn python_project(project: &Project, folder: &str, name: &str) {
+    project.write(
+        &format!("{folder}/pyproject.toml"),
+        "[build-system]\nrequires = ['backend']\nbuild-backend = 'backend'\n",
+    );
+    project.write(&format!("{folder}/NAME"), name);
+    project.write(&format!("{folder}/code.txt"), "first");
+}
+
+const BACKEND: &str = r#"
+import os, socket, zipfile
+def get_requires_for_build_wheel(config_settings=None): return ["helper"]
+def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+    import helper
+    name = open("NAME").read()
+    facts = (open("code.txt").read(), os.getcwd(), "eth0" in dict(socket.if_nameindex()).values())
+    with zipfile.ZipFile(f"{wheel_directory}/{name}-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", f"BUILD = {facts!r}")
+        wheel.writestr(f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        wheel.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{name}-1.0.dist-info/RECORD", "")
+    return f"{name}-1.0-py3-none-any.whl"
+"#;
+
+#[test]
+fn requirements_files_source_archives_and_folders_are_pinned_and_built_once() {
+    const TOKEN: &str = "t0ken-of-the-index";
+    // Each run has its own keys, so that the shared store has none of its wheels yet.
+    let run = std::process::id();
+    let project = fixtures::quickstart().with_env("INDEX_TOKEN", TOKEN);
+    let index = Files::serve_behind_login(project.path("index"), &format!("ci:{TOKEN}"));
+    project.write("backend.py", BACKEND);
+    wheel(&project, "index", "backend", "1.0", "cp ../backend.py .");
+    wheel(&project, "index", "helper", "1.0", "");
+    wheel(&project, "index", "private", "1.0", "");
+    wheel(&project, "index", "private", "2.0", "");
+    wheel(&project, "wheels", "nearby", "1.0", "");
+    python_project(&project, "archived-1.0", "archived");
+    python_project(&project, "app", "app");
+    project.write("archived-1.0/run", run.to_string());
+    project.write("app/deps/all.txt", "-r more.txt\n");
+    project.write("app/deps/more.txt", "nearby\n");
+    project.write("pins/constraints.txt", "private<2\n");
+    project.write(".gitignore", "*.whl\n");
+    project.sh(
+        r#"git init -q; tar -czf index/archived-1.0.tar.gz archived-1.0; cd index
+        for file in *; do mkdir -p simple/${file%%-*}; echo "<a href='../../$file'>$file</a>" >>simple/${file%%-*}/index.html; done"#,
+    );
+    let url = index.url.replace("://", "://ci:${INDEX_TOKEN}@");
+    project.write(
+        "requirements.txt",
+        format!("\u{feff}-i {url}/simple  # ours\r\n-c pins/constraints.txt\r\n\r\nprivate\r\narchived\r\n"),
+    );
+    project.write(
+        "r.yaml",
+        "base: {debian: trixie}
+layers:
+  python: {packages: [python3]}
+  env:
+    prefix: /opt/env
+    needs: python
+    secrets: INDEX_TOKEN
+    sources: {app: {path: app}}
+    pip: [-r requirements.txt, -f wheels, -r /src/app/deps/all.txt, -e /src/app]",
+    );
+    let look = "python3 -c 'import app, archived, nearby; print(app.BUILD, archived.BUILD)'; ls /opt/env/lib/python3/site-packages/ | grep -e private- -e backend";
+    assert_eq!(
+        project.inside("", look),
+        "('first', '/src/app', False) ('first', '/build/source/archived-1.0', False)\nprivate-1.0.dist-info"
+    );
+    let lock = project.read("r.lock");
+    assert!(lock.contains("helper-1.0") && !lock.contains(TOKEN) && !lock.contains("127.0.0.1"));
+    project
+        .run("inspect r.yaml --sbom")
+        .code(0)
+        .says("pkg:pypi/archived@1.0")
+        .says("pkg:pypi/backend@1.0");
+
+    // Neither an edit to the script nor one to the project's code asks the index, or builds the archive again.
+    let requests = index.requests.lock().unwrap().len();
+    project.edit(
+        "r.yaml",
+        "    pip:",
+        &format!("    run: echo {run}\n    pip:"),
+    );
+    project
+        .run("build r.yaml --locked --offline")
+        .code(0)
+        .says("env:app")
+        .never_says("its wheel");
+    project.write("app/code.txt", format!("second {run}"));
+    project
+        .run("plan r.yaml")
+        .code(0)
+        .says("wheels to build: app changed");
+    assert!(
+        project
+            .inside("--locked --offline", look)
+            .starts_with("('second")
+    );
+    assert_eq!(index.requests.lock().unwrap().len(), requests);
+
+    // The pinned files are found again, and `verify` builds the wheels again too.
+    project.sh(r#"for file in index/{archived,helper}* wheels/*; do rm "$ROCSTACK_HOME/blobs/sha256/$(sha256sum <$file | cut -c -64)"; done"#);
+    project
+        .run("verify r.yaml --layer env --locked")
+        .code(0)
+        .says("its wheel");
+
+    project.write(
+        "requirements.txt",
+        format!("-i {url}/simple\nprivate==1.0 --hash=sha256:{:064}\n", 0),
+    );
+    project.edit("r.yaml", ", -r /src/app/deps/all.txt, -e /src/app]", "]");
+    project
+        .run("build r.yaml")
+        .code(2)
+        .says("DO NOT MATCH THE HASHES");
+    project
+        .with_env("INDEX_TOKEN", "a-wrong-token")
+        .run("build r.yaml")
+        .code(4)
+        .says("401")
+        .never_says("a-wrong-token");
 }

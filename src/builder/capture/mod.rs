@@ -21,6 +21,22 @@ use crate::store::Store;
 use crate::store::packed::LayerWriter;
 
 const WHITEOUT: &[u8] = b".wh.";
+/// Mount points, and files that a runtime puts in every container.
+pub const RUNTIME_FILES: [&str; 13] = [
+    "dev",
+    "proc",
+    "sys",
+    ".dockerenv",
+    "etc/hosts",
+    "etc/hostname",
+    "etc/resolv.conf",
+    "etc/mtab",
+    "sbin/docker-init",
+    "usr/sbin/docker-init",
+    "run/.containerenv",
+    "run/podman-init",
+    "run/secrets",
+];
 
 /// A build's container that has ended, and where its layer goes.
 pub struct Capture<'a> {

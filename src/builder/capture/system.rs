@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::diff::LayerDiff;
 use super::listing::{FileStat, Listing, read_list};
-use super::{Capture, allowed};
+use super::{Capture, RUNTIME_FILES, allowed};
 use crate::error::Result;
 use crate::oci::spool::Spool;
 use crate::oci::tar::Entry;
@@ -126,25 +126,8 @@ fn is_mount_folder(path: &EntryPath) -> bool {
     )
 }
 
-/// Mount points, and files that a runtime puts in every container.
+/// The build's volumes, and what a runtime puts in every container.
 fn belongs_to_runtime(path: &EntryPath) -> bool {
-    const PATHS: [&str; 16] = [
-        "dev",
-        "proc",
-        "sys",
-        "tmp",
-        "src",
-        "build",
-        ".dockerenv",
-        "etc/hosts",
-        "etc/hostname",
-        "etc/resolv.conf",
-        "etc/mtab",
-        "sbin/docker-init",
-        "usr/sbin/docker-init",
-        "run/.containerenv",
-        "run/podman-init",
-        "run/secrets",
-    ];
-    path.is_root() || PATHS.iter().any(|own| path.is_within(own))
+    let mut places = ["tmp", "src", "build"].iter().chain(&RUNTIME_FILES);
+    path.is_root() || places.any(|own| path.is_within(own))
 }

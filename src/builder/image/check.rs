@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::start;
+use super::{links, start};
 use crate::builder::{Builder, FileSystem};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::event::{Phase, Task};
 use crate::format::records::PassedCheck;
 use crate::image::Image;
@@ -37,6 +37,7 @@ pub fn check(
         layers,
     };
     checker.check_prefixes()?;
+    links::check(builder, image, layers)?;
     checker.check_start()?;
     let task = builder.events().task("image");
     let checked = checker.run_checks(during_checks, &task);
@@ -70,18 +71,24 @@ impl Checker<'_> {
         runtime.load(&self.image.config, self.layers, task)
     }
 
-    /// Refuses a prefix that lies at or behind a link of the system layers, which its layer would replace.
-    /// A layer's build sees to that too, but only in its parents.
+    /// Refuses a prefix that lies at or behind a link of the system layers, which its layer would replace, or that an
+    /// `image.base` has files in. A layer's build sees to that too, but only in its parents.
     fn check_prefixes(&self) -> Result<()> {
         const NAME: &str = "# prefixes";
+        const HAS_FILES: &str = r#"shopt -s nullglob dotglob; for prefix; do files=("$prefix"/*); echo ${#files[@]}; done"#;
         let builder = self.builder;
+        let has_own_base = builder.project.recipe.image.base.is_some();
         let mut system_layers = Vec::new();
         let mut doubtful = Vec::new();
         for id in &builder.project.plan.image {
             let step = builder.project.step(*id);
             match &step.layer.prefix {
                 None => system_layers.push(*id),
-                Some(prefix) if step.layer.run.is_none() || prefix.path().parts().count() > 2 => {
+                Some(prefix)
+                    if has_own_base
+                        || step.layer.run.is_none()
+                        || prefix.path().parts().count() > 2 =>
+                {
                     doubtful.push((step, prefix))
                 }
                 Some(_) => {}
@@ -90,10 +97,16 @@ impl Checker<'_> {
         if doubtful.is_empty() || self.has_passed(NAME) {
             return Ok(());
         }
-        let root = builder.root(&system_layers, &builder.events().task("image"))?;
-        let spec = ContainerSpec::bash(&[]);
+        let root = builder.root(
+            &builder.base,
+            &system_layers,
+            &builder.events().task("image"),
+        )?;
+        let mut spec = ContainerSpec::bash(&["-c", HAS_FILES, "bash"]);
+        spec.argv
+            .extend(doubtful.iter().map(|(_, prefix)| prefix.to_string()));
         let container = builder.runtime()?.create(&root, &spec)?;
-        for (step, prefix) in doubtful {
+        for (step, prefix) in &doubtful {
             let mut folder = PathBuf::from("/");
             for name in prefix.path().as_path() {
                 folder.push(name);
@@ -106,6 +119,20 @@ impl Checker<'_> {
                     let error = Error::build(message).at(&step.layer.position);
                     return Err(error.help("name the folder that it leads to, or another"));
                 }
+            }
+        }
+        if has_own_base {
+            let counts = container.output().context("`image.base` needs bash")?;
+            if let Some(((step, prefix), _)) = doubtful
+                .iter()
+                .zip(counts.lines())
+                .find(|(_, files)| *files != "0")
+            {
+                let message = format!(
+                    "the prefix {prefix} of {} is not empty in `image.base`",
+                    step.name
+                );
+                return Err(Error::build(message).at(&step.layer.position));
             }
         }
         self.record_pass(NAME)

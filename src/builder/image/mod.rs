@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod installed;
+mod links;
 pub mod stack;
 pub mod start;
 
@@ -13,11 +14,11 @@ use itertools::Itertools;
 
 use super::{Builder, FileSystem, Project};
 use crate::cache::BuiltLayer;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::image::Image;
 use crate::oci::image::ImageConfig;
 use crate::oci::spool::Spool;
-use crate::oci::{EntryPath, tar};
+use crate::oci::{Blob, Digest, EntryPath, tar};
 use crate::packages::apt::bootstrap;
 use crate::plan::{StepId, key};
 use crate::recipe::Base;
@@ -30,28 +31,20 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
     let project = &*builder.project;
     let Project { recipe, plan, .. } = project;
     warn_of_unneeded_layers(builder);
-    builder.build(&plan.image)?;
+    builder.build(&plan.shipped())?;
     project.finish_pins(project.needed_steps().len() == plan.steps.len())?;
-    refuse_occupied_prefixes(builder)?;
 
-    let threads = builder.context.session.cores.total;
-    let shipped = rt::parallel(&plan.image, threads, |id| trimmed(builder, *id))?;
     let base = &builder.base.built()?.config;
     let mut env = plan.env(&base.env, &plan.image);
     env.extend(recipe.image.env.clone());
     let mut labels = base.labels.clone();
     labels.extend(recipe.image.labels.clone());
-    let stack = stack::describe_stack(builder, &shipped, &env)?;
-
-    let names = plan.image.iter().map(|id| project.step(*id).name.clone());
-    let mut named = names.zip(shipped).collect_vec();
-    if let (Base::Debian(suite), true) = (&recipe.base, recipe.image.has_apt_sources) {
-        // The layer goes beneath the prefixes, so that an edit to one does not move it.
-        let is_system = |id: &&StepId| project.step(**id).layer.prefix.is_none();
-        let place = plan.image.iter().filter(is_system).count();
-        let layer = apt_sources(builder, suite)?;
-        named.insert(place, (APT_SOURCES.to_owned(), layer));
+    let mut named = shipped_layers(builder)?;
+    if let Some(id) = plan.image_run {
+        named.push((project.step(id).name.clone(), builder.layer(id)?.clone()));
     }
+    let stack = stack::describe_stack(builder, &named, &env)?;
+
     let mut history = Vec::new();
     if recipe.image.has_history {
         history = vec!["rocstack: the base".to_owned(); base.diff_ids.len()];
@@ -74,10 +67,44 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
     Ok((image, file_system))
 }
 
+/// The image's layers between its base and `image.run`, each with its name.
+pub fn shipped_layers(builder: &Builder) -> Result<Vec<(String, BuiltLayer)>> {
+    let project = &*builder.project;
+    let Project { recipe, plan, .. } = project;
+    refuse_occupied_prefixes(builder)?;
+    let threads = builder.context.session.cores.total;
+    let shipped = rt::parallel(&plan.image, threads, |id| trimmed(builder, *id))?;
+    let names = plan.image.iter().map(|id| project.step(*id).name.clone());
+    let mut named = names.zip(shipped).collect_vec();
+    if let (Base::Debian(suite), true) = (recipe.shipped_base(), recipe.image.has_apt_sources) {
+        // The layer goes beneath the prefixes, so that an edit to one does not move it.
+        let is_system = |id: &&StepId| project.step(**id).layer.prefix.is_none();
+        let place = plan.image.iter().filter(is_system).count();
+        let layer = apt_sources(builder, suite)?;
+        named.insert(place, (APT_SOURCES.to_owned(), layer));
+    }
+    Ok(named)
+}
+
+/// A layer that is made from others with no build. `plan` makes none.
+fn derived_layer(
+    builder: &Builder,
+    name: &str,
+    key: &Digest,
+    make: impl FnOnce() -> Result<Blob>,
+) -> Result<BuiltLayer> {
+    let cache = &builder.context.cache;
+    if builder.store().is_writable() {
+        return cache.get_or_build(key, &builder.events().task(name), make);
+    }
+    let unknown = || Error::new(Kind::Inconclusive, format!("waits on {name} as it ships"));
+    cache.get(key)?.ok_or_else(unknown)
+}
+
 /// A layer with Debian's own sources, whatever mirror this machine builds from.
 fn apt_sources(builder: &Builder, suite: &str) -> Result<BuiltLayer> {
     let (cache, key) = (&builder.context.cache, key::derived("apt sources", &suite)?);
-    let layer = cache.get_or_build(&key, &builder.events().task(APT_SOURCES), || {
+    let layer = derived_layer(builder, APT_SOURCES, &key, || {
         let sources = bootstrap::sources_to_ship(suite)?;
         builder.store().blobs.put(|out| {
             let mut tar = tar::Writer::new(out);
@@ -136,7 +163,7 @@ fn trimmed(builder: &Builder, id: StepId) -> Result<BuiltLayer> {
     let (store, cache) = (builder.store(), &builder.context.cache);
     let patterns: BTreeSet<&str> = exclude.iter().map(Glob::glob).collect();
     let key = key::derived("exclude", &(whole.diff_id(), patterns))?;
-    let mut layer = cache.get_or_build(&key, &builder.task(id), || {
+    let mut layer = derived_layer(builder, &step.name, &key, || {
         let globs = GlobSet::new(exclude).map_err(Error::input)?;
         let is_excluded = |path: EntryPath| globs.is_match(Path::new("/").join(path.as_path()));
         let mut spool = Spool::new(store.scratch_file()?);

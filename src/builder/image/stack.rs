@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::builder::base::PinnedBase;
+use crate::builder::base::{BaseLayer, PinnedBase};
 use crate::builder::{Builder, Project};
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Result};
@@ -23,18 +23,24 @@ use crate::source::download::file_name;
 use crate::source::{PinnedSource, SourcePin};
 use crate::text::{is_local_url, public_url, secrets, without_secrets};
 
-/// `shipped` has the image's layers after `image.exclude`, and `env` has the image's variables.
-pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> Result<Stack> {
+/// `shipped` has the image's layers by name, as they ship, and `env` has the image's variables.
+pub fn describe_stack(
+    builder: &Builder,
+    shipped: &[(String, BuiltLayer)],
+    env: &Env,
+) -> Result<Stack> {
     let Project { recipe, plan, .. } = &*builder.project;
     refuse_secrets_in_config(recipe, plan)?;
     let mut layers = Vec::new();
     for id in builder.project.needed_steps() {
-        let index = plan.image.iter().position(|other| *other == id);
-        let in_image = index.and_then(|index| shipped.get(index));
-        layers.push(layer_info(builder, id, in_image)?);
+        let in_image = shipped
+            .iter()
+            .rfind(|(name, _)| *name == plan.steps[id].name);
+        let in_image = in_image.filter(|_| plan.shipped().contains(&id));
+        layers.push(layer_info(builder, id, in_image.map(|(_, layer)| layer))?);
     }
     let mut targets = recipe.targets();
-    let inventories = shipped.iter().map(|layer| &layer.record.inventory);
+    let inventories = shipped.iter().map(|(_, layer)| &layer.record.inventory);
     let library_path = env.get("LD_LIBRARY_PATH").map_or("", String::as_str);
     if let Some(loaded) = with_loaded_librccl(&inventories.collect_vec(), library_path)
         && !loaded.gfx_targets.is_empty()
@@ -46,7 +52,8 @@ pub fn describe_stack(builder: &Builder, shipped: &[BuiltLayer], env: &Env) -> R
         rocstack: env!("CARGO_PKG_VERSION").to_owned(),
         name: recipe.name.to_string(),
         params: public_params(recipe),
-        base: base_info(&recipe.base, builder.base.pinned()?)?,
+        base: base_info(&builder.base)?,
+        build_base: builder.separate_build_base().map(base_info).transpose()?,
         layers,
         other_packages: Vec::new(),
         gfx_targets: targets.built,
@@ -74,8 +81,9 @@ fn refuse_secrets_in_config(recipe: &Recipe, plan: &Plan) -> Result<()> {
     }
 }
 
-fn base_info(base: &Base, pinned: &PinnedBase) -> Result<BaseInfo> {
-    let description = match base {
+fn base_info(base: &BaseLayer) -> Result<BaseInfo> {
+    let pinned = base.pinned()?;
+    let description = match &base.written {
         Base::Debian(suite) => format!("debian {suite}"),
         Base::Image(name) => format!("image {name}"),
         Base::Rootfs(path) => format!("rootfs {}", path.file_name().unwrap_or_default().display()),
@@ -95,6 +103,8 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
     let step = builder.project.step(id);
     let layer = builder.layer(id)?;
     let (sources, task) = (builder.sources(id)?, builder.events().task("image"));
+    let pin = builder.step(id, &task).package_pin()?;
+    let build_wheels = pin.builds.iter().flat_map(|build| &build.requires);
     let mut libraries = layer.record.inventory.libraries.clone();
     libraries.retain(|path| is_expected_library(&builder.project.recipe.bench, path));
     Ok(LayerInfo {
@@ -105,8 +115,12 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
         shipped: in_image.map(BuiltLayer::diff_id),
         prefix: step.layer.prefix.clone(),
         unpinned: layer.unpinned.map(String::from),
-        packages: builder.step(id, &task).packages()?.to_vec(),
-        sources: sources.iter().map(source_info).collect(),
+        packages: pin.packages.clone(),
+        build_wheels: build_wheels
+            .unique_by(|wheel| wheel.sha256)
+            .cloned()
+            .collect(),
+        sources: sources.into_iter().map(source_info).collect(),
         libraries,
     })
 }
@@ -142,6 +156,15 @@ fn source_info((name, source): (&Name, &PinnedSource)) -> SourceInfo {
             info.version = format!("{commit:.12}");
             info.url = public(&git.url);
             info.commit = Some(commit.clone());
+        }
+        SourcePin::Image(image, pin) => {
+            info.version = file_name(&image.reference);
+            info.url = pin.digest.map(|_| image.reference.clone());
+            info.sha256 = pin.digest;
+        }
+        SourcePin::Fetch(_) => {
+            info.version = format!("fetched {}", source.input.content.short());
+            info.sha256 = Some(source.input.content);
         }
         SourcePin::Debian(_, file) => {
             info.version = file.version.clone();
@@ -188,8 +211,10 @@ fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {
 /// Every path of this machine that a recipe names.
 fn host_paths(recipe: &Recipe) -> Vec<&Path> {
     let mut paths = Vec::new();
-    if let Base::Rootfs(path) = &recipe.base {
-        paths.push(path.as_path());
+    for base in [&recipe.base, recipe.shipped_base()] {
+        if let Base::Rootfs(path) = base {
+            paths.push(path.as_path());
+        }
     }
     let layers = recipe.layers.values();
     for source in layers.flat_map(|layer| layer.sources.values()) {

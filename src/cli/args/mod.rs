@@ -14,9 +14,10 @@ use itertools::Itertools;
 
 use crate::backend::SurveyOptions;
 use crate::backend::local::Local;
-use crate::builder::{BuildContext, BuildOptions};
+use crate::builder::{BuildContext, BuildOptions, GivenSecrets};
 use crate::error::Result;
 use crate::event::Events;
+use crate::model::env_name;
 use crate::oci::registry::RegistryAccess;
 use crate::packages::AptSettings;
 use crate::report::timings::Timings;
@@ -192,6 +193,9 @@ pub struct RecipeFlags {
     /// The lock [default: beside the recipe, ending in .lock]
     #[arg(long, value_name = "FILE")]
     pub lock: Option<PathBuf>,
+    /// Read one of the recipe's `secrets` from a file. NAME alone lets a bundle have that variable
+    #[arg(long, value_name = "NAME[=FILE]", value_parser = secret)]
+    secret: Vec<(String, Option<PathBuf>)>,
     /// Use a working tree in place of a source's root
     #[arg(long, value_name = "NAME=DIR", value_parser = pair)]
     pub source: Vec<(String, String)>,
@@ -213,6 +217,7 @@ impl RecipeFlags {
             set: self.set.iter().cloned().collect(),
             sources: folders(&self.source),
             prebuilt: folders(&self.prebuilt),
+            secrets: GivenSecrets::new(self.secret.iter().cloned().collect()),
             is_incremental: self.incremental,
             lock: self.lock.clone(),
             policy: if self.locked {
@@ -228,15 +233,26 @@ impl RecipeFlags {
 }
 
 /// A shell does not expand the tilde in `--source rccl=~/rccl`, so that is done here.
-fn folders(pairs: &[(String, String)]) -> BTreeMap<String, PathBuf> {
-    let expanded = |text: &str| match (text.strip_prefix("~/"), std::env::home_dir()) {
+fn expanded(text: &str) -> PathBuf {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => text.into(),
-    };
+    }
+}
+
+fn folders(pairs: &[(String, String)]) -> BTreeMap<String, PathBuf> {
     pairs
         .iter()
         .map(|(name, text)| (name.clone(), expanded(text)))
         .collect()
+}
+
+fn secret(text: &str) -> Result<(String, Option<PathBuf>), String> {
+    match text.split_once('=') {
+        Some(("id", rest)) if rest.contains(',') => Err("expected NAME=FILE".to_owned()),
+        Some((name, file)) => Ok((env_name(name)?, Some(expanded(file)))),
+        None => Ok((env_name(text)?, None)),
+    }
 }
 
 /// The end of a command's `--help`, from pairs of a purpose and a command.

@@ -83,6 +83,11 @@ fn describe(builder: &Builder, image: &Image, tag: &str) -> Result<BuildOutput> 
         layers: Vec::new(),
         build_packages: Vec::new(),
     };
+    if let Some(base) = builder.separate_build_base()
+        && let Some(layer) = &base.built()?.layer
+    {
+        output.build_packages.push(summary(base.name, layer));
+    }
     for id in builder.project.needed_steps() {
         let step = builder.project.step(id);
         let list = if step.is_private {

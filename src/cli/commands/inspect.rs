@@ -90,6 +90,9 @@ fn fact_table(stack: &Stack, digest: &Digest) -> Table {
     table.row(&["config digest", &digest.to_string()]);
     let packages = count(stack.base.packages.len(), "pinned package");
     table.row(&["base", &format!("{} ({packages})", stack.base.description)]);
+    if let Some(base) = &stack.build_base {
+        table.row(&["built on", &base.description]);
+    }
     table.row(&["gfx targets", &or_none(stack.gfx_targets.iter().join(", "))]);
     let mut suites = stack.bench.suites.iter().map(|suite| &suite.name);
     table.row(&["suites", &or_none(suites.join(", "))]);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::builder::Builder;
-use crate::builder::preview::preview;
+use crate::builder::preview::{Preview, preview};
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print::exit::Code;
 use crate::cli::print::variants::{self, Answer};
@@ -41,7 +41,11 @@ impl Args {
 }
 
 fn plan(builder: &mut Builder) -> Result<Answer<PlanOutput>> {
-    let (base, steps) = preview(builder)?;
+    let Preview {
+        base,
+        build_base,
+        steps,
+    } = preview(builder)?;
 
     let mut table =
         Table::with_headings(&["layer", "status", "last build", "why"]).align_right(2..3);
@@ -51,6 +55,10 @@ fn plan(builder: &mut Builder) -> Result<Answer<PlanOutput>> {
         layers: Vec::new(),
         build_packages: Vec::new(),
     };
+    if let Some(base) = build_base {
+        add_row(&mut table, &base);
+        result.build_packages.push(base);
+    }
     for (id, layer) in steps {
         add_row(&mut table, &layer);
         let list = if builder.project.step(id).is_private {

@@ -137,6 +137,7 @@ pub fn resolve(settings: &AptSettings, suite: &str, task: &Task) -> Result<Packa
         return Err(Error::environment(message));
     }
     Ok(PackagesPin {
+        builds: Vec::new(),
         packages,
         covers_scripts: false,
         listed: listing::date_in(&listing),

@@ -97,6 +97,7 @@ impl Apt {
             packages: parse_listing(&listing)?,
             covers_scripts: true,
             listed: date_in(&listing),
+            builds: Vec::new(),
         })
     }
 
@@ -202,6 +203,7 @@ impl Apt {
         // apt wants one list of keys wherever a repository is named.
         let mut keys: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for Archive { url, key } in archives(root) {
+            let Some(key) = key else { continue };
             let (name, content) = self.key_file(key, task)?;
             keys.entry(url.trim_end_matches('/'))
                 .or_default()
@@ -212,6 +214,9 @@ impl Apt {
         for (index, repository) in root.repositories.iter().enumerate() {
             let suite = &repository.suite;
             let (options, url) = match (&repository.archive, main_archive) {
+                (Some(Archive { url, key: None }), _) => {
+                    ("[trusted=yes] ".to_owned(), url.as_str())
+                }
                 (Some(Archive { url, .. }), _) => {
                     let keys = keys.get(url.trim_end_matches('/')).into_iter().flatten();
                     let keys = keys.map(String::as_str).collect_vec().join(",");

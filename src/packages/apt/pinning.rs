@@ -115,7 +115,8 @@ impl Apt {
         for repository in root.repositories.iter().copied() {
             let archive = repository.archive.as_ref();
             let url = archive.map(|archive| without_credentials(&archive.url));
-            let key = archive.map(|archive| pin(&archive.key)).transpose()?;
+            let key = archive.and_then(|archive| archive.key.as_ref());
+            let key = key.map(pin).transpose()?;
             let (suite, components) = (&repository.suite, &repository.components);
             identities.push((url, suite, components, key, repository.priority));
         }

@@ -1,25 +1,34 @@
-//! Python wheels. Real pip, in a layer's own build environment, says which files its requirements mean.
+//! Python packages. Real pip, in a layer's own build environment, says which files its requirements mean.
 
+pub mod in_source;
+pub mod pin;
 pub mod settings;
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
+use serde_json::json;
 
 use self::settings::PipSettings;
 use super::{legacy, network_refusal};
 use crate::error::{Error, Kind, Position, Result};
 use crate::event::{Phase, Task};
 use crate::format::lock::PackagesPin;
+use crate::model::Name;
 use crate::model::stack::ArchiveFile;
 use crate::oci::image::Env;
 use crate::oci::tar::{self, Node};
-use crate::oci::{Blob, Digest};
+use crate::oci::{Blob, Digest, EntryPath};
+use crate::recipe::pip::path_in;
+use crate::recipe::requirements::{is_plain, project_name};
 use crate::rt::http::{certificate_authorities, proxy_env};
 use crate::rt::running::Channel;
 use crate::rt::transcript::Transcript;
-use crate::runtime::{ContainerSpec, Network, Root, Volume};
+use crate::runtime::{ContainerSpec, LocalContainer, Network, Root, Volume};
 use crate::session::Session;
 use crate::source::lock::{PinRequest, Pins};
-use crate::text::{some_of, without_secrets};
+use crate::source::{Snapshot, SnapshotFiles, SourceView};
+use crate::text::{some_of, urls_in, without_secrets};
 
 const FOLDER: &str = "/tmp";
 /// The script that runs pip in a container.
@@ -31,6 +40,10 @@ const NO_PYTHON: i64 = 96;
 
 /// Loads a file system into the runtime, and gives it with its variables.
 pub type Load<'a> = Box<dyn Fn() -> Result<(Root, Env)> + 'a>;
+/// Gives the patched sources that `pip` names.
+pub type LoadSources<'a> = Box<dyn Fn() -> Result<BTreeMap<Name, Snapshot>> + 'a>;
+/// Gives the secrets that these lines name.
+pub type LoadSecrets<'a> = Box<dyn Fn(&[String]) -> Result<Env> + 'a>;
 
 /// A layer's `pip`, with all that decides which files it means.
 pub struct WheelRequest<'a> {
@@ -39,7 +52,9 @@ pub struct WheelRequest<'a> {
     pub task: &'a Task,
     /// No container may have this host's network.
     pub is_isolated: bool,
-    pub requirements: &'a [String],
+    pub lines: &'a [String],
+    /// The lines with no login, and with a digest for each that names a file of a source.
+    pub identity: Vec<String>,
     /// The names by which `lock --update` finds the pin.
     pub names: Vec<&'a str>,
     /// The identity of the base, and then each Debian package of the parents. Python is one of them.
@@ -48,16 +63,28 @@ pub struct WheelRequest<'a> {
     pub shipped: Vec<Digest>,
     pub load_parents: Load<'a>,
     pub load_shipped_parents: Load<'a>,
+    pub load_sources: LoadSources<'a>,
+    pub load_secrets: LoadSecrets<'a>,
     pub position: &'a Position,
 }
 
 impl WheelRequest<'_> {
+    /// The request in words, with no address.
     fn what(&self) -> String {
-        some_of(self.requirements, 6)
+        let mut words = Vec::new();
+        for line in self.lines {
+            match (project_name(line), path_in(line)) {
+                _ if is_plain(line) => words.push(line.clone()),
+                (Some(name), _) => words.push(name.to_owned()),
+                (None, Some((source, path))) => words.push(format!("{source}/{}", path.display())),
+                (None, None) => {}
+            }
+        }
+        some_of(&words, 6)
     }
 
     fn lock_request(&self) -> Result<PinRequest> {
-        let identity = (self.requirements, &self.installed, &self.shipped);
+        let identity = (&self.identity, &self.installed, &self.shipped);
         let current = PinRequest::new("wheels", self.what(), &identity)?;
         Ok(legacy::wheel_request(self, &current)?.unwrap_or(current))
     }
@@ -90,103 +117,140 @@ impl WheelRequest<'_> {
         Ok(survey)
     }
 
-    pub fn pin(&self) -> Result<Vec<ArchiveFile>> {
+    pub fn pin(&self) -> Result<PackagesPin> {
         let pin = self.pins.get_or(&self.lock_request()?, &self.names, || {
-            Ok(PackagesPin {
-                packages: self.run(self.requirements, "resolve")?,
-                covers_scripts: true,
-                listed: None,
-            })
+            let container = self.run(None)?;
+            let resolved = container.read_file(&format!("{FOLDER}/resolved.json"))?;
+            pin::of(
+                serde_json::from_slice(&resolved)?,
+                &self.keep_downloads(&*container)?,
+            )
         })?;
-        let wheels = pin.packages;
-        // The key has one file for each name, and the names reach pip. An edited lock may not change either.
-        let is_sound =
-            |pinned: &ArchiveFile| wheel(&pinned.file, pinned.blob()).as_ref() == Some(pinned);
-        if !wheels.iter().all(is_sound) || !wheels.iter().map(|wheel| &wheel.name).all_unique() {
+        if !pin::is_sound(&pin) {
             let (lock, what) = (self.pins.path.display(), self.what());
             let error = Error::input(format!("{lock}: the pin for {what} is damaged"));
             return Err(error.help("run `rocstack lock --update`"));
         }
-        Ok(wheels)
+        Ok(pin)
     }
 
-    /// Has pip download the pinned `wheels` that the store lacks. pip does that itself, so the lock holds no address,
+    /// Has pip download the pinned `files` that the store lacks. pip does that itself, so the lock holds no address,
     /// and an index's login works as it does for pip.
-    pub fn fetch(&self, wheels: &[ArchiveFile]) -> Result<()> {
-        let is_missing = |wheel: &&ArchiveFile| !self.session.store.blobs.has(&wheel.blob());
-        let line = |wheel: &ArchiveFile| {
-            format!("{}=={} --hash={}", wheel.name, wheel.version, wheel.sha256)
-        };
-        let lines = wheels.iter().filter(is_missing).map(line).collect_vec();
-        if lines.is_empty() {
+    pub fn fetch(&self, files: &[&ArchiveFile]) -> Result<()> {
+        let is_missing = |file: &&ArchiveFile| !self.session.store.blobs.has(&file.blob());
+        let missing = files.iter().copied().filter(is_missing).collect_vec();
+        if missing.is_empty() {
             return Ok(());
         }
-        if let Err(mut error) = self.run(&lines, "fetch") {
-            if error.output.is_some() {
-                error.message = "pip cannot get the wheels that the lock pins".to_owned();
-                let help = "check PIP_INDEX_URL, or take today's with `rocstack lock --update`";
-                error = error.blame(Kind::Environment).help(help);
-            }
-            return Err(error);
-        }
-        if let Some(ArchiveFile { file, .. }) = wheels.iter().find(is_missing) {
+        self.keep_downloads(&*self.run(Some(&missing))?)?;
+        if let Some(ArchiveFile { file, .. }) = missing.into_iter().find(is_missing) {
             let message = format!("the index's {file} is not the one that the lock pins");
-            return Err(Error::build(message));
+            return Err(Error::build(message).help("take today's with `rocstack lock --update`"));
         }
         Ok(())
     }
 
-    /// Runs `wheels.py` on these lines of a requirements file, and puts the wheels in the store.
-    fn run(&self, lines: &[String], mode: &str) -> Result<Vec<ArchiveFile>> {
-        if self.is_isolated {
+    /// Runs pip to download the `wanted` files, or else all that the lines need. Returns the container that has them.
+    fn run(&self, wanted: Option<&[&ArchiveFile]>) -> Result<Box<dyn LocalContainer>> {
+        let session = self.session;
+        let sources = (self.load_sources)()?;
+        let lines = self.expanded(&sources)?;
+        let settings = PipSettings::from_env(FOLDER)?;
+        let is_online = is_online(&lines, &settings.env);
+        if is_online && self.is_isolated {
             return Err(network_refusal("asking pip"));
         }
-        let session = self.session;
-        session.require_network(&format!("a wheel for {}", self.what()))?;
-        let settings = PipSettings::from_env(FOLDER)?;
-        let survey = match mode {
-            "resolve" => self.survey()?,
-            _ => Vec::new(),
+        if is_online {
+            session.require_network(&format!("a wheel for {}", self.what()))?;
+        }
+        let secrets = (self.load_secrets)(&lines)?;
+        // The variables may hold a login, so they go in a file and not in the container's settings.
+        let mut env = settings.env.clone();
+        env.extend(secrets.clone());
+        let prefers_wheels = lines.iter().all(|line| is_plain(line));
+        let request =
+            json!({"lines": lines, "env": env, "wanted": wanted, "prefers_wheels": prefers_wheels});
+        let survey = match wanted {
+            None => self.survey()?,
+            Some(_) => Vec::new(),
         };
         let (root, env) = (self.load_parents)()?;
-        let mut spec = spec(env, mode);
-        spec.env.extend(proxy_env());
-        spec.env.extend(settings.env.clone());
-        // The index is one that this machine can reach, perhaps on its loopback.
-        spec.network = Network::Host;
+        let mut spec = spec(env, "download");
+        spec.volumes.push(Volume::scratch("/src"));
+        if is_online {
+            spec.env.extend(proxy_env());
+            // The index is one that this machine can reach, perhaps on its loopback.
+            spec.network = Network::Host;
+        }
         let container = session.runtime()?.create(&root, &spec)?;
         self.task.phase(Phase::Resolving, "asking pip");
+        for (name, snapshot) in &sources {
+            let folder = EntryPath::new(name.as_str())?;
+            let files = SnapshotFiles::new(&session.store, snapshot);
+            container.upload("/src", &|tar| files.append_to(tar, &folder, |_| true))?;
+        }
         container.upload(FOLDER, &|tar| {
             if let Some(authorities) = certificate_authorities() {
                 tar.file("ca.crt", &authorities)?;
             }
             settings.write_files(tar)?;
+            tar.file("resolver.py", include_bytes!("resolver.py"))?;
             tar.file("beneath.json", &survey)?;
-            tar.file("requirements.txt", lines.join("\n").as_bytes())
+            tar.file("request.json", request.to_string().as_bytes())
         })?;
-        let mut transcript = Transcript::default();
+        let mut transcript = Transcript::default().hiding(secrets.values());
         let sink = &mut |_, bytes: &[u8]| transcript.write(bytes, |_| ());
         let status = container.start(None).finish(sink)?;
         if status != 0 {
-            let output = without_secrets(&transcript.tail());
-            return Err(failure(status).at(self.position).output(&output));
+            let error = failure(status, wanted.is_some()).at(self.position);
+            return Err(error.output(&without_secrets(&transcript.tail())));
         }
+        Ok(container)
+    }
 
-        let mut wheels = Vec::new();
-        let blobs = &session.store.blobs;
+    /// The lines, with the requirements files in `sources` read.
+    fn expanded(&self, sources: &BTreeMap<Name, Snapshot>) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        for line in self.lines {
+            let Some((name, snapshot)) =
+                path_in(line).and_then(|(name, _)| sources.get_key_value(&name))
+            else {
+                lines.push(line.clone());
+                continue;
+            };
+            let files = SnapshotFiles::new(&self.session.store, snapshot);
+            let (tree, open) = (&snapshot.tree, &|path: &EntryPath| files.open(path));
+            let expanded = in_source::expand(line, name, &SourceView { tree, open });
+            lines.extend(expanded.map_err(|error| error.at(self.position))?);
+        }
+        Ok(lines)
+    }
+
+    /// Puts what pip has downloaded in the store, and gives it by file name.
+    fn keep_downloads(&self, container: &dyn LocalContainer) -> Result<BTreeMap<String, Blob>> {
+        let mut files = BTreeMap::new();
+        let blobs = &self.session.store.blobs;
         let archive = container.archive(&format!("{FOLDER}/wheels"))?;
         tar::read(archive, |path, entry, content| {
             if let Node::File { .. } = entry.node {
                 let blob = blobs.put(|out| Ok(std::io::copy(content, out).map(drop)?))?;
-                let file = String::from_utf8_lossy(path.name());
-                let no_wheel = || Error::build(format!("pip gave {file}, which is not a wheel"));
-                wheels.push(wheel(&file, blob).ok_or_else(no_wheel)?);
+                files.insert(String::from_utf8_lossy(path.name()).into_owned(), blob);
             }
             Ok(())
         })?;
-        wheels.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(wheels)
+        Ok(files)
     }
+}
+
+/// pip needs no network with `--no-index`, unless something names another machine.
+fn is_online(lines: &[String], env: &Env) -> bool {
+    let mut urls = lines
+        .iter()
+        .chain(env.values())
+        .flat_map(|text| urls_in(text));
+    !lines.iter().any(|line| line == "--no-index")
+        || lines.iter().any(|line| line.contains('$'))
+        || urls.any(|url| !url.starts_with("file:"))
 }
 
 fn spec(env: Env, mode: &str) -> ContainerSpec {
@@ -199,65 +263,15 @@ fn spec(env: Env, mode: &str) -> ContainerSpec {
 }
 
 /// The error for an exit status of `wheels.py`.
-fn failure(status: i64) -> Error {
+fn failure(status: i64, is_pinned: bool) -> Error {
     match status {
         NO_PYTHON => Error::input("the layer's build has no python3 with pip")
             .help("let it need a layer that has python3, and give it pip by `build_packages` or `build_needs`"),
-        97 => Error::environment("pip cannot reach its index").help("check PIP_INDEX_URL, PIP_EXTRA_INDEX_URL, PIP_FIND_LINKS and any proxy"),
+        97 => Error::environment("pip cannot reach its index")
+            .help("check the indexes and logins in `pip`, PIP_INDEX_URL, PIP_EXTRA_INDEX_URL, PIP_FIND_LINKS and any proxy"),
+        _ if is_pinned => Error::new(Kind::Environment, "pip cannot get the wheels that the lock pins")
+            .help("check the indexes, or take today's with `rocstack lock --update`"),
         _ => Error::input("pip cannot satisfy the request")
-            .help("check the names. Only wheels are taken: build any other package from a source, in `run`"),
-    }
-}
-
-/// Reads a file name such as `typing_extensions-4.12.2-py3-none-any.whl`.
-fn wheel(file: &str, blob: Blob) -> Option<ArchiveFile> {
-    let is_plain = file.starts_with(char::is_alphanumeric)
-        && file
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "._-+!".contains(c));
-    let (name, version, _) = file
-        .strip_suffix(".whl")
-        .filter(|_| is_plain)?
-        .splitn(3, '-')
-        .collect_tuple()?;
-    Some(ArchiveFile {
-        name: name.to_lowercase().replace(['_', '.'], "-"),
-        version: version.to_owned(),
-        file: file.to_owned(),
-        size: blob.size,
-        sha256: blob.digest,
-    })
-}
-
-/// The project that a requirement names: `numpy` of `numpy>=2`.
-pub fn project_name(requirement: &str) -> &str {
-    requirement
-        .split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c))
-        .next()
-        .unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_wheel_is_known_by_its_file_name() {
-        let read = |file| {
-            wheel(file, Blob::of(b"")).map(|wheel| format!("{} {}", wheel.name, wheel.version))
-        };
-        assert_eq!(
-            read("Typing_Extensions-4.1+x-py3-none-any.whl").unwrap(),
-            "typing-extensions 4.1+x"
-        );
-        for file in [
-            "a-1.tar.gz",
-            "../a-1-py3-none-any.whl",
-            "-r-1-x.whl",
-            "a\n-1-x.whl",
-            "a.whl",
-        ] {
-            assert_eq!(read(file), None, "{file}");
-        }
+            .help("check the names. A source archive may need a compiler or headers, from `build_packages`"),
     }
 }

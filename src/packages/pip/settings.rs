@@ -7,6 +7,7 @@ use crate::error::{Context, Error, Result};
 use crate::oci::EntryPath;
 use crate::oci::image::Env;
 use crate::oci::tar::{Entry, Writer};
+use crate::recipe::requirements::{is_archive, local_path};
 
 const PLAIN: [&str; 8] = [
     "PIP_INDEX_URL",
@@ -55,7 +56,7 @@ impl PipSettings {
         Ok(settings)
     }
 
-    /// Adds a file, or a folder's wheels, to the folder `copy`. Returns the path that stands for `path`.
+    /// Adds a file, or a folder's wheels and source archives, to the folder `copy`. Returns the path that stands for `path`.
     fn add(&mut self, path: &Path, copy: String) -> Result<String> {
         let in_copy =
             |file: &Path| format!("{copy}/{}", file.file_name().unwrap_or_default().display());
@@ -65,7 +66,7 @@ impl PipSettings {
         }
         for entry in fs_err::read_dir(path)? {
             let file = entry?.path();
-            if file.extension().is_some_and(|extension| extension == "whl") {
+            if file.is_file() && is_archive(&file.to_string_lossy()) {
                 self.files.push((in_copy(&file), file));
             }
         }
@@ -79,25 +80,5 @@ impl PipSettings {
             tar.append(&EntryPath::new(name)?, &entry, file)?;
         }
         Ok(())
-    }
-}
-
-fn local_path(word: &str) -> Option<PathBuf> {
-    match reqwest::Url::parse(word) {
-        Ok(url) if url.scheme() == "file" => url.to_file_path().ok(),
-        Ok(_) => None,
-        Err(_) => Some(word.into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_path_or_a_file_url_is_on_this_machine() {
-        assert_eq!(local_path("wheels/rocm"), Some("wheels/rocm".into()));
-        assert_eq!(local_path("file:///a%20b"), Some("/a b".into()));
-        assert_eq!(local_path("https://example.org/wheels/"), None);
     }
 }

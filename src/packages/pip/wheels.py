@@ -4,9 +4,9 @@ A build has more than ships, such as pip's own dependencies. So `survey` runs in
 its answer in place of the build's packages.
 
 usage: wheels.py survey          prints beneath.json
-       wheels.py resolve         downloads into wheels/ what requirements.txt needs beyond that
-       wheels.py fetch           downloads into wheels/ exactly what requirements.txt lists
-       wheels.py install PREFIX  makes the environment from wheels/
+       wheels.py download        has resolver.py download into wheels/ what request.json asks for
+       wheels.py build           makes a wheel in /build/wheel, as build.json says, with the wheels in wheels/
+       wheels.py install PREFIX  makes the environment from wheels/, as install.json says
 
 The files are in the current folder. The status is 96 if there is no pip, and 97 if an index cannot be reached.
 """
@@ -21,7 +21,7 @@ import subprocess
 import sys
 from importlib import metadata, util
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Collection
 
 # PYTHONPATH is set before Python's version is known, so it names site-packages through this link.
 ANY_VERSION = "python3"
@@ -35,6 +35,10 @@ for folder in list(sys.path):
 '''
 
 
+def plain_name(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", name.lower())
+
+
 def survey() -> None:
     packages: dict[str, list[str]] = {}
     for package in metadata.distributions():
@@ -45,7 +49,7 @@ def survey() -> None:
         lines += [f"Provides-Extra: {extra}" for extra in package.metadata.get_all("Provides-Extra") or []]
         lines += [f"Requires-Dist: {requirement}" for requirement in package.requires or []]
         # The first on the path is the one that is imported.
-        packages.setdefault(re.sub(r"[^a-z0-9]+", "_", name.lower()), [version, "\n".join(lines) + "\n"])
+        packages.setdefault(plain_name(name), [version, "\n".join(lines) + "\n"])
     print("\n" + json.dumps({"sites": site.getsitepackages(), "packages": packages}))
 
 
@@ -61,70 +65,86 @@ def make_environment(folder: str) -> Path:
     return next(Path(folder).glob("lib/*/site-packages"))
 
 
-def pip_path() -> str:
-    """A folder with pip's code, and with only the metadata of each package that ships."""
+def pip_path(packages: dict[str, list[str]]) -> str:
+    """A folder with pip's code, and with only the metadata of `packages`."""
     folder = Path("pip-path").absolute()
-    if not folder.exists():
-        folder.mkdir()
-        (folder / "pip").symlink_to(Path(str(PIP and PIP.origin)).parent)
-        for name, (version, text) in read_survey()["packages"].items():
-            info = folder / f"{name}-{re.sub(r'[^A-Za-z0-9.+!]', '_', version)}.dist-info"
-            info.mkdir()
-            (info / "METADATA").write_text(text)
+    folder.mkdir()
+    (folder / "pip").symlink_to(Path(str(PIP and PIP.origin)).parent)
+    for name, (version, text) in packages.items():
+        info = folder / f"{name}-{re.sub(r'[^A-Za-z0-9.+!]', '_', version)}.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(text)
     return str(folder)
 
 
-def pip(environment: str, *arguments: str) -> bool:
-    """Returns whether it succeeded."""
-    argv = [f"{environment}/bin/python3", "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
-    return subprocess.run(argv, env=dict(os.environ, PYTHONPATH=pip_path())).returncode == 0
+def pip(python: str, command: str, *arguments: str) -> bool:
+    """Runs pip with no index, and returns whether it succeeded."""
+    flags = ["--disable-pip-version-check", "--no-input", "--no-cache-dir", "--no-index"]
+    return subprocess.run([python, "-m", "pip", command, *flags, *arguments]).returncode == 0
 
 
-def pip_install(run: Callable[..., bool], environment: str, *flags: str) -> bool:
-    own = ["--no-user", "--no-compile", "--no-warn-conflicts", "--no-warn-script-location", "-r", "requirements.txt"]
-    return run(environment, "install", *own, *flags)
+def pip_install(environment: str, requirements: Collection[str], *flags: str) -> bool:
+    Path("requirements.txt").write_text("\n".join(requirements))
+    quiet = ["--no-user", "--no-compile", "--no-warn-conflicts", "--no-warn-script-location"]
+    files = ["--find-links", "wheels", "-r", "requirements.txt"]
+    return not requirements or pip(f"{environment}/bin/python3", "install", *quiet, *files, *flags)
 
 
-def pip_online(environment: str, *arguments: str) -> bool:
-    """pip passes over an index that is down, and takes another's build. Here that is a failure."""
-    flags = ["--only-binary", ":all:", "--progress-bar", "off", "--retries", "3", "--cache-dir", "cache", "--log", "log"]
-    has_succeeded = pip(environment, *arguments, *flags)
-    pages = {link.rstrip("/") for link in os.environ.get("PIP_FIND_LINKS", "").split()}
-    for url, why in re.findall(r"Could not fetch URL (\S+): (.*)", Path("log").read_text(errors="replace")):
-        # An index that lacks a project answers 404, or 403 if it is a bucket.
-        if url.rstrip("/") in pages or not why.startswith(("403 ", "404 ")):
-            print(f"Could not fetch {url}: {why}", file=sys.stderr)
-            sys.exit(97)
-    if not has_succeeded:
-        sys.exit(1)
-    return True
+def names_of_wheels() -> list[str]:
+    return sorted(plain_name(wheel.name.split("-")[0]) for wheel in Path("wheels").glob("*.whl"))
 
 
-def download(should_resolve: bool) -> None:
-    if os.path.exists("ca.crt"):
-        os.environ["PIP_CERT"] = os.environ["SSL_CERT_FILE"] = os.path.abspath("ca.crt")
-    trial = os.path.abspath("trial")
-    packages = make_environment(trial)
-    if os.path.exists(f"{sys.prefix}/pip.conf"):
-        shutil.copy(f"{sys.prefix}/pip.conf", trial)
-    Path("wheels").mkdir()
-    if should_resolve:
-        # `pip download` ignores what is installed, and Ubuntu 22.04's pip has no `install --dry-run`.
-        pip_install(pip_online, trial)
-        added = metadata.distributions(path=[str(packages)])
-        Path("requirements.txt").write_text("".join(f"{each.metadata['Name']}=={each.version}\n" for each in added))
-    if Path("requirements.txt").read_text():
-        pip_online(trial, "download", "--no-deps", "--dest", "wheels", "-r", "requirements.txt")
-
-
-def install(prefix: str) -> None:
+def forget_settings() -> None:
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         del os.environ[name]
     os.environ.update(PIP_CONFIG_FILE=os.devnull, PYTHONHASHSEED="0")
+
+
+def download() -> None:
+    if os.path.exists("ca.crt"):
+        os.environ["PIP_CERT"] = os.environ["SSL_CERT_FILE"] = os.path.abspath("ca.crt")
+    make_environment("trial")
+    if os.path.exists(f"{sys.prefix}/pip.conf"):
+        shutil.copy(f"{sys.prefix}/pip.conf", "trial")
+    argv = [os.path.abspath("trial/bin/python3"), "resolver.py", sys.executable, os.environ.get("PYTHONPATH", "")]
+    sys.exit(subprocess.run(argv, env=dict(os.environ, PYTHONPATH=pip_path(read_survey()["packages"]))).returncode)
+
+
+def build() -> None:
+    """pip would unpack and build in folders with random names, which end up in compiled code."""
+    request = json.loads(Path("build.json").read_text())
+    forget_settings()
+    folder = Path(request["from"])
+    if not folder.is_absolute():
+        shutil.unpack_archive(Path("archive", folder), "/build/source")
+        inside = list(Path("/build/source").iterdir())
+        folder = inside[0] if len(inside) == 1 and inside[0].is_dir() else Path("/build/source")
+    python, flags = sys.executable, []
+    if request["is_isolated"]:
+        make_environment("/build/env")
+        os.environ.update(PYTHONPATH=pip_path({}), PATH=f"/build/env/bin:{os.environ['PATH']}")
+        if not pip_install("/build/env", names_of_wheels(), "--no-deps"):
+            sys.exit(1)
+        python, flags = "/build/env/bin/python3", ["--use-pep517"]
+    project = str(folder / request["subdirectory"])
+    if not pip(python, "wheel", "--no-deps", "--no-build-isolation", *flags, "--wheel-dir", "/build/wheel", project):
+        sys.exit(1)
+
+
+def install(prefix: str) -> None:
+    request = json.loads(Path("install.json").read_text())
+    forget_settings()
     packages = make_environment(prefix)
-    Path("wheels").mkdir(exist_ok=True)
-    if not pip_install(pip, prefix, "--no-cache-dir", "--no-index", "--find-links", "wheels"):
-        sys.exit("rocstack: pip cannot install the pinned wheels; if a layer beneath has changed, run `rocstack lock --update`")
+    requirements, beneath = request["requirements"], read_survey()["packages"]
+    if not requirements:
+        requirements = names_of_wheels()
+        beneath = {name: package for name, package in beneath.items() if name not in requirements}
+    before = dict(os.environ)
+    os.environ["PYTHONPATH"] = pip_path(beneath)
+    if not pip_install(prefix, requirements, *request["flags"]):
+        sys.exit("rocstack: pip cannot install the pinned wheels; if what they need has changed, run `rocstack lock --update`")
+    os.environ.clear()
+    os.environ.update(before)
 
     link = Path(prefix, "lib", ANY_VERSION)
     link.mkdir(exist_ok=True)
@@ -145,5 +165,7 @@ elif not PIP:
     sys.exit(96)
 elif mode == "install":
     install(sys.argv[2])
+elif mode == "build":
+    build()
 else:
-    download(should_resolve=mode == "resolve")
+    download()

@@ -7,6 +7,8 @@ use std::process::Child;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::tokens::TokenService;
 use super::{Project, wait_until};
 
@@ -83,6 +85,18 @@ pub struct Files {
 
 impl Files {
     pub fn serve(folder: PathBuf) -> Self {
+        Self::start(folder, None)
+    }
+
+    /// Serves only a client that has this `USER:PASSWORD`.
+    pub fn serve_behind_login(folder: PathBuf, login: &str) -> Self {
+        Self::start(
+            folder,
+            Some(format!(": Basic {}", BASE64_STANDARD.encode(login))),
+        )
+    }
+
+    fn start(folder: PathBuf, login: Option<String>) -> Self {
         let (requests, cut_after) = (
             Arc::new(Mutex::new(Vec::new())),
             Arc::new(AtomicUsize::new(usize::MAX)),
@@ -103,13 +117,19 @@ impl Files {
             seen.lock()
                 .unwrap()
                 .push(format!("{path} {}", range.unwrap_or(0)));
-            let (status, body) = match (std::fs::read(folder.join(&path[1..])), range) {
+            let is_refused = |login: &String| !head.iter().any(|line| line.ends_with(login));
+            let (mut file, mut kind) = (folder.join(&path[1..]), "application/octet-stream");
+            if file.is_dir() {
+                (file, kind) = (file.join("index.html"), "text/html");
+            }
+            let (status, body) = match (std::fs::read(file), range) {
+                _ if login.as_ref().is_some_and(is_refused) => ("401 Unauthorized", Vec::new()),
                 (Ok(body), Some(offset)) => ("206 Partial Content", body[offset..].to_vec()),
                 (Ok(body), None) => ("200 OK", body),
                 (Err(_), _) => ("404 Not Found", Vec::new()),
             };
             let head = format!(
-                "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
                 body.len()
             );
             let _ = stream.write_all(

@@ -1,6 +1,5 @@
-//! A base that is an image: pinning it, and finding that very image again.
+//! The image of a base or a source: pinning it, and finding that very image again.
 
-use super::base::{BaseLayer, PinnedBase};
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::format::lock::ImagePin;
@@ -9,15 +8,28 @@ use crate::oci::image::architecture;
 use crate::oci::registry::{self, Reference};
 use crate::rt;
 use crate::runtime::HeldImage;
-use crate::source::lock::{LockPolicy, PinRequest};
+use crate::session::Session;
+use crate::source::lock::{LockPolicy, PinRequest, Pins};
 
-impl BaseLayer {
-    pub(super) fn pin_image(&self, name: &str, task: &Task) -> Result<ImagePin> {
+pub struct PinnedImages<'a> {
+    pub session: &'a Session,
+    pub pins: &'a Pins,
+}
+
+impl PinnedImages<'_> {
+    /// `kind` is the pin's, and `names` are those that `lock --update` may use.
+    pub fn pin(
+        &self,
+        kind: &'static str,
+        name: &str,
+        names: &[&str],
+        task: &Task,
+    ) -> Result<ImagePin> {
         let reference = registry::parse(name)?;
         let version = reference.digest().or(reference.tag()).unwrap_or_default();
         let what = format!("{} {version}", reference.repository());
-        let request = PinRequest::new("base", what, &("image", name, architecture()))?;
-        self.project.pins.get_or(&request, &["base"], || {
+        let request = PinRequest::new(kind, what, &("image", name, architecture()))?;
+        self.pins.get_or(&request, names, || {
             let image = self.current_image(name, task)?;
             let (theirs, ours) = (&image.architecture, architecture());
             if *theirs != ours {
@@ -34,13 +46,11 @@ impl BaseLayer {
 
     /// What the name means today: the runtime's image, or under `lock --update` the registry's.
     fn current_image(&self, name: &str, task: &Task) -> Result<HeldImage> {
-        let session = &self.context.session;
+        let session = self.session;
         let Some(local) = session.runtime()?.find(name)? else {
             return self.pull(name, task);
         };
-        if !matches!(self.project.pins.policy, LockPolicy::Update(_))
-            || local.repo_digests.is_empty()
-        {
+        if !matches!(self.pins.policy, LockPolicy::Update(_)) || local.repo_digests.is_empty() {
             return Ok(local);
         }
         // The pull may fail: the containerd store gives a digest even to an image that no registry has.
@@ -53,50 +63,47 @@ impl BaseLayer {
     }
 
     fn pull(&self, name: &str, task: &Task) -> Result<HeldImage> {
-        let runtime = self.context.session.runtime()?;
+        let runtime = self.session.runtime()?;
         let reference = registry::parse(name)?;
-        self.context.session.require_network(name)?;
+        self.session.require_network(name)?;
         runtime.pull(&reference, task)?;
         runtime.find(&reference.whole())?.ok_or_else(|| {
             Error::environment(format!("the engine pulled {name}, but does not have it"))
         })
     }
 
-    /// An `image` base's exact place in its registry and its number of layers, unless it never came from a registry.
-    pub fn in_registry(&self) -> Result<Option<(Reference, usize)>> {
-        if let PinnedBase::Image(name, pin) = self.pinned()?
-            && let Some(digest) = pin.digest
-        {
-            let reference = registry::parse(name)?.clone_with_digest(digest.to_string());
-            return Ok(Some((reference, pin.config.diff_ids.len())));
-        }
-        Ok(None)
-    }
-
-    /// An `image` base as it is pinned, pulled by its digest if the runtime lacks it.
-    pub fn held_image(&self) -> Result<Option<HeldImage>> {
-        let PinnedBase::Image(name, pin) = self.pinned()? else {
-            return Ok(None);
-        };
-        let session = &self.context.session;
-        let by_digest = self.in_registry()?.map(|(reference, _)| reference.whole());
+    /// The pinned image, pulled by its digest if the runtime lacks it. `lock --update` knows it as `owner`.
+    pub fn held(&self, name: &str, pin: &ImagePin, owner: &str, task: &Task) -> Result<HeldImage> {
+        let by_digest = by_digest(name, pin)?.map(|reference| reference.whole());
         let is_pinned = |image: &HeldImage| image.config.diff_ids == pin.config.diff_ids;
-        for name in [name, &pin.engine_id].into_iter().chain(&by_digest) {
-            if let Some(image) = session.runtime()?.find(name)?.filter(is_pinned) {
-                return Ok(Some(image));
+        for name in [name, &pin.engine_id]
+            .into_iter()
+            .chain(by_digest.as_deref())
+        {
+            if let Some(image) = self.session.runtime()?.find(name)?.filter(is_pinned) {
+                return Ok(image);
             }
         }
         if let Some(name) = by_digest {
-            let image = self.pull(&name, &session.events.task("base"))?;
+            let image = self.pull(&name, task)?;
             if is_pinned(&image) {
-                return Ok(Some(image));
+                return Ok(image);
             }
         }
-        let lock = self.project.pins.path.display();
+        let lock = self.pins.path.display();
         let message = format!("the engine does not have the {name} that {lock} pins");
-        Err(Error::environment(message)
-            .help("load that image, or take today's with `rocstack lock --update base`"))
+        Err(Error::environment(message).help(format!(
+            "load that image, or take today's with `rocstack lock --update {owner}`"
+        )))
     }
+}
+
+/// The image's exact place in its registry, unless it never came from one.
+pub fn by_digest(name: &str, pin: &ImagePin) -> Result<Option<Reference>> {
+    let reference = registry::parse(name)?;
+    Ok(pin
+        .digest
+        .map(|digest| reference.clone_with_digest(digest.to_string())))
 }
 
 /// The digest in `reference`, or else the one by which the runtime pulled the image from that repository.

@@ -19,10 +19,14 @@ use crate::model::case::PlacedCase;
 use crate::model::judgement::Verdict;
 use crate::model::report::CaseResult;
 use crate::model::stack::Stack;
+use crate::model::trimming::Sought;
 use crate::rt;
 use crate::store::write_atomically;
 use crate::text::decoded;
 use crate::text::secrets::{StreamScrubber, scrub};
+
+/// How much of a log is searched for the names of missing files.
+const MAX_SEARCHED: u64 = 8 << 20;
 
 pub struct Evidence<'a> {
     pub placed: &'a PlacedCase,
@@ -48,6 +52,24 @@ impl Evidence<'_> {
             libraries.read(each.container.archive(LOADER_DIR)?, expect)?;
         }
         Ok(Some(libraries))
+    }
+
+    /// A sentence for each file that a failed case has looked for, and that `keep` left out of the image.
+    pub fn left_out_files(&self, stack: &Stack, log: &str) -> Result<Vec<String>> {
+        if stack.trimmings().next().is_none() {
+            return Ok(Vec::new());
+        }
+        let mut bytes = Vec::new();
+        fs_err::File::open(self.out.join(log))?
+            .take(MAX_SEARCHED)
+            .read_to_end(&mut bytes)?;
+        let mut sought = Sought::default();
+        // The last complaint is the likeliest cause.
+        for line in String::from_utf8_lossy(&bytes).lines().rev() {
+            sought.read_line(line);
+        }
+        sought.read_command(&self.placed.case.asked.argv.join(" "));
+        Ok(sought.advice(stack.trimmings()))
     }
 
     pub fn collect(&self, result: &mut CaseResult, assessment: &mut Assessment) -> Result<()> {

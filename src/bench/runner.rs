@@ -303,6 +303,11 @@ impl Runner<'_> {
             }
             observations.report(result, assessment, exit.stop.is_some());
         }
+        if assessment.verdict().is_bad() {
+            for advice in evidence.left_out_files(self.stack, &result.log)? {
+                assessment.remark(advice);
+            }
+        }
         evidence.collect(result, assessment)
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the first bad commit of a git source, or the first bad value of a param, by running the benches.
 
 mod mark;
+mod range;
 mod search;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use search::NextCandidate;
 
 use crate::bench::event::Listener;
 use crate::builder::{BuildContext, BuildOptions, Builder};
-use crate::error::{Error, Kind, Result, suggest};
+use crate::error::{Error, Kind, Result};
 use crate::format::output::{BisectOutput, BisectStep};
 use crate::format::records::{BisectProgress, Mark};
 use crate::model::Name;
@@ -28,6 +29,7 @@ use crate::text::{count, printable};
 
 /// What to vary.
 pub enum Range {
+    /// If `source` names a listed param, the search makes this the values between the ends.
     Commits {
         source: String,
         good: String,
@@ -57,7 +59,12 @@ pub struct Bisection<'a> {
 }
 
 impl Bisection<'_> {
-    pub fn search(&self, listener: Listener<'_>) -> Result<BisectOutput> {
+    pub fn search(mut self, listener: Listener<'_>) -> Result<BisectOutput> {
+        if let Range::Commits { source, good, bad } = &self.range
+            && let Some(values) = self.listed_range(source, good, bad)?
+        {
+            self.range = values;
+        }
         let Session { store, events, .. } = self.run.session;
         let candidates = self.candidates()?;
         let mut good_end = self.input(&candidates[0].name)?;
@@ -130,25 +137,27 @@ impl Bisection<'_> {
         let Run {
             session, backend, ..
         } = self.run;
-        let mut recipe = load_recipe(self.context, backend, &self.recipe)?;
+        let mut recipe = load_recipe(self.context, backend, &self.options())?;
         let sources = git_sources(&mut recipe);
         let Some((_, git)) = sources.iter().find(|(name, _)| name.as_str() == source) else {
-            let known = sources.iter().map(|(name, _)| name);
-            return Err(Error::input(format!("no git source is named `{source}`"))
-                .help(suggest(source, known)));
+            return Err(Error::input(format!("no git source is named `{source}`")));
         };
         session.require_network("the source's history")?;
         source::history(&session.store, git, good, bad)
     }
 
-    fn builder(&self, candidate: &str) -> Result<Builder> {
-        let backend = self.run.backend;
-        // No lock can have the pins of every candidate.
-        let mut options = BuildOptions {
+    /// No lock can have the pins of every candidate.
+    fn options(&self) -> BuildOptions {
+        BuildOptions {
             is_lock_read_only: true,
             policy: LockPolicy::Extend,
             ..self.recipe.clone()
-        };
+        }
+    }
+
+    fn builder(&self, candidate: &str) -> Result<Builder> {
+        let backend = self.run.backend;
+        let mut options = self.options();
         if let Range::Values { param, .. } = &self.range {
             options.set.insert(param.clone(), candidate.to_owned());
         }

@@ -1,14 +1,16 @@
 //! What the builds of one command share.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Semaphore;
 
 use crate::cache::{CacheLocation, LayerCache, SharedCaches};
+use crate::error::Result;
 use crate::packages::AptSettings;
 use crate::session::Session;
 use crate::source::download::Downloader;
-use crate::source::lock::UnlockedPins;
+use crate::source::lock::{LockOptions, Pins, UnlockedPins};
 
 #[derive(Clone)]
 pub struct BuildContext {
@@ -18,7 +20,9 @@ pub struct BuildContext {
     pub(super) apt: Arc<AptSettings>,
     /// One permit for each layer that may be building.
     pub(super) build_slots: Arc<Semaphore>,
-    pub(super) resolved: Arc<UnlockedPins>,
+    resolved: Arc<UnlockedPins>,
+    /// The pages of listed params that have been read, by URL.
+    pub(super) pages: Arc<Mutex<BTreeMap<String, Arc<str>>>>,
 }
 
 impl BuildContext {
@@ -36,7 +40,18 @@ impl BuildContext {
             apt: Arc::new(apt),
             build_slots: Arc::new(Semaphore::new(session.cores.total)),
             resolved: Arc::default(),
+            pages: Arc::default(),
             session,
         }
+    }
+
+    pub(super) fn open_pins(&self, options: LockOptions) -> Result<Pins> {
+        let Session { store, events, .. } = &self.session;
+        Pins::open(
+            store.clone(),
+            events.clone(),
+            self.resolved.clone(),
+            options,
+        )
     }
 }

@@ -16,6 +16,7 @@ mod image_source;
 mod incremental;
 mod inputs;
 mod layers;
+pub mod listed;
 mod packages;
 mod pinned_images;
 mod prefetch;
@@ -172,7 +173,7 @@ impl Builder {
                     tries_left -= 1;
                     *self = Self::new(self.context.clone(), self.project.clone());
                 }
-                outcome => return outcome,
+                outcome => return outcome.map_err(|error| listed::explain(self, error)),
             }
         }
     }

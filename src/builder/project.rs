@@ -1,12 +1,12 @@
 //! A recipe as one command wants it built: with its flags applied, its plan, and its lock.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{BuildContext, GivenSecrets};
+use super::{BuildContext, GivenSecrets, listed};
 use crate::error::{Context, Error, Kind, Result, suggest};
 use crate::model::Name;
 use crate::oci::compress::Compression;
@@ -41,6 +41,17 @@ pub struct BuildOptions {
 impl BuildOptions {
     pub fn changes_recipe(&self) -> bool {
         !(self.set.is_empty() && self.sources.is_empty() && self.prebuilt.is_empty())
+    }
+
+    /// `recipe` is the path of the recipe's own file.
+    pub(super) fn lock_options(&self, context: &BuildContext, recipe: &Path) -> LockOptions {
+        LockOptions {
+            path: self.lock.clone().unwrap_or(recipe.with_extension("lock")),
+            policy: self.policy.clone(),
+            is_read_only: self.is_lock_read_only,
+            is_offline: context.session.is_offline,
+            remedy: lock_remedy(self, &self.arguments()),
+        }
     }
 
     /// The recipe and these options, as a command line has them. A secret is left for the user to fill in.
@@ -110,14 +121,7 @@ impl Project {
         bundle: Option<BundleInputs>,
         siblings: &Siblings,
     ) -> Result<Self> {
-        let beside_recipe = recipe.path.with_extension("lock");
-        let mut lock = LockOptions {
-            path: options.lock.clone().unwrap_or(beside_recipe),
-            policy: options.policy.clone(),
-            is_read_only: options.is_lock_read_only,
-            is_offline: context.session.is_offline,
-            remedy: lock_remedy(&options, &options.arguments()),
-        };
+        let mut lock = options.lock_options(context, &recipe.path);
         let mut of_variant = options.clone();
         of_variant.set.extend(recipe.variant.0.clone());
         let arguments = of_variant.arguments();
@@ -134,13 +138,9 @@ impl Project {
         let replaced = replace_sources(&mut recipe, &options.sources)?;
         let pins = match &siblings.pins {
             Some(pins) => pins.clone(),
-            None => Arc::new(Pins::open(
-                context.session.store.clone(),
-                context.session.events.clone(),
-                context.resolved.clone(),
-                lock,
-            )?),
+            None => Arc::new(context.open_pins(lock)?),
         };
+        listed::adopt(context, &recipe.listed, &pins)?;
         fill_revisions(&mut recipe, context, &pins)?;
         use_prebuilt(&mut recipe, &options.prebuilt)?;
         let plan = Plan::new(&recipe)?;
@@ -184,8 +184,9 @@ impl Project {
 
     /// How a step's layer is going to be published, if it ships just as it is built.
     pub fn compression_of(&self, id: StepId) -> Option<Compression> {
-        let is_trimmed =
-            self.step(id).layer.prefix.is_some() && !self.recipe.image.exclude.is_empty();
+        let layer = &self.step(id).layer;
+        let has_exclusions = layer.prefix.is_some() && !self.recipe.image.exclude.is_empty();
+        let is_trimmed = has_exclusions || !layer.keep.is_empty();
         let ships_whole = self.plan.shipped().contains(&id) && !is_trimmed;
         self.options.compression.filter(|_| ships_whole)
     }

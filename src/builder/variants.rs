@@ -81,9 +81,17 @@ fn require_pin_name(builders: &[Builder], name: &str) -> Result<()> {
         known.extend(plan.steps.iter().flat_map(packages::pin_names));
         known.extend(plan.source_names().into_iter().map(Name::as_str));
     }
+    for listed in builders
+        .iter()
+        .flat_map(|builder| &builder.project.recipe.listed)
+    {
+        known.extend(listed.param.pin_names.iter().map(String::as_str));
+    }
     if known.contains(name) {
         return Ok(());
     }
-    let error = Error::input(format!("no layer, source or package is named `{name}`"));
+    let error = Error::input(format!(
+        "no layer, source or package is named `{name}`, and no listed param"
+    ));
     Err(error.help(suggest(name, known)))
 }

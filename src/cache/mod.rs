@@ -1,6 +1,7 @@
 //! The layer cache: the store first, then any shared caches. Each layer is built once across all jobs.
 
 mod legacy;
+mod notes;
 mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use crate::event::{Events, Phase, Task};
 use crate::format::output::LayerStatus;
 use crate::format::records::LayerRecord;
 use crate::image::inventory;
+use crate::model::trimming::Trimming;
 use crate::oci::{Blob, Digest};
 use crate::rt::{self, lock};
 use crate::session::Session;
@@ -28,6 +30,8 @@ pub struct BuiltLayer {
     pub unpinned: Option<&'static str>,
     /// Neither the layer nor any of its parents is incremental or prebuilt.
     pub is_shareable: bool,
+    /// What `keep` left out, if this is a layer as it ships.
+    pub trimming: Option<Arc<Trimming>>,
 }
 
 impl BuiltLayer {
@@ -38,6 +42,7 @@ impl BuiltLayer {
             status,
             unpinned: None,
             is_shareable: true,
+            trimming: None,
         }
     }
 

@@ -113,6 +113,12 @@ pub struct DownloadPin {
     pub sha256: Digest,
 }
 
+/// What `latest` means for a listed param.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListedPin {
+    pub value: String,
+}
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct CommitPin {
     pub commit: String,

@@ -43,10 +43,19 @@ impl Image {
     }
 
     pub fn info(&self) -> ImageInfo {
+        let mut stack = self.stack.clone();
+        // The list may have thousands of paths, and `history` reads many reports.
+        for trimming in stack
+            .layers
+            .iter_mut()
+            .flat_map(|layer| &mut layer.trimming)
+        {
+            trimming.paths_left_out.clear();
+        }
         ImageInfo {
             tag: self.tag.clone(),
             config_digest: self.digest,
-            stack: self.stack.clone(),
+            stack,
         }
     }
 }

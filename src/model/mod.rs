@@ -18,6 +18,8 @@ pub mod report;
 pub mod request;
 pub mod stack;
 pub mod tree;
+pub mod trimming;
+pub mod version;
 pub mod workload;
 
 use serde::{Deserialize, Deserializer};

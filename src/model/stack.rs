@@ -10,6 +10,7 @@ use super::bench::Bench;
 use crate::oci::Blob;
 
 use super::gfx::{GPU_TARGETS, GfxTargets};
+use super::trimming::Trimming;
 use super::{Prefix, required};
 use crate::oci::Digest;
 
@@ -50,6 +51,12 @@ impl Stack {
         layer.map_or("base", |layer| &layer.name)
     }
 
+    /// The layers that have `keep`, by name.
+    pub fn trimmings(&self) -> impl Iterator<Item = (&str, &Trimming)> {
+        let layers = self.layers.iter();
+        layers.filter_map(|layer| Some((layer.name.as_str(), layer.trimming.as_ref()?)))
+    }
+
     pub fn targets(&self) -> GfxTargets {
         GfxTargets {
             built: self.gfx_targets.clone(),
@@ -73,7 +80,7 @@ pub struct LayerInfo {
     pub diff_id: Digest,
     /// The size in bytes, uncompressed.
     pub size: u64,
-    /// The layer's diff ID in the image, which `image.exclude` may have changed. Null if the image lacks the layer.
+    /// The layer's diff ID in the image, which `keep` or `image.exclude` may have changed. Null if the image lacks the layer.
     #[serde(deserialize_with = "required")]
     pub shipped: Option<Digest>,
     #[serde(deserialize_with = "required")]
@@ -88,6 +95,9 @@ pub struct LayerInfo {
     pub sources: Vec<SourceInfo>,
     /// The paths of the layer's copies of the libraries that the benches expect.
     pub libraries: Vec<String>,
+    /// What `keep` left out of the layer, and why its large files stayed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trimming: Option<Trimming>,
 }
 
 impl LayerInfo {

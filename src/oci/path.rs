@@ -6,6 +6,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use globset::GlobSet;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,16 @@ impl EntryPath {
     pub fn strip_prefix(&self, folder: &Self) -> Option<Self> {
         let rest = self.as_path().strip_prefix(folder.as_path()).ok()?;
         Some(Self(rest.as_os_str().as_bytes().to_vec()))
+    }
+
+    /// Whether one of these globs of absolute paths matches this entry, or a folder that it lies in.
+    pub fn is_matched_by(&self, globs: &GlobSet) -> bool {
+        if globs.is_empty() {
+            return false;
+        }
+        let absolute = Path::new("/").join(self.as_path());
+        let mut paths = absolute.ancestors().filter(|path| path.parent().is_some());
+        paths.any(|path| globs.is_match(path))
     }
 
     /// Whether this is `folder` or lies in it.

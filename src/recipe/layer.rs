@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use super::extends::Merged;
 use super::model::{AptRepository, Archive, Layer, Need, Source};
-use super::scope::{Declared, Scope, absolute_glob, boolean, number, shell_variables, word};
+use super::params::{Declared, Owner};
+use super::scope::{Scope, absolute_glob, boolean, number, shell_variables, word};
 use super::secrets::secret_names;
 use super::values::{List, Map, Text, entries};
 use super::{fetch, parse, pip, source, written};
@@ -34,7 +35,14 @@ pub fn resolve(
     }
     let mut layer = Layer::empty(position.clone());
     let mut for_pip = IndexMap::new();
-    merge(written, &mut layer, &mut for_pip, &mut BTreeSet::new(), 0)?;
+    merge(
+        name,
+        written,
+        &mut layer,
+        &mut for_pip,
+        &mut BTreeSet::new(),
+        0,
+    )?;
     for (name, source) in for_pip {
         if let Some(own) = layer.sources.insert(name, source) {
             return Err(own.position.error("`pip` needs this name for a source"));
@@ -95,6 +103,7 @@ pub fn resolve(
 /// Sets the keys of `written` that are not `taken`, then those of its layer file. A key that is
 /// replaced is never resolved, so its paths need not exist. `for_pip` gets the sources that `pip` implies.
 fn merge(
+    name: &Name,
     written: &Merged<'_, written::Layer>,
     layer: &mut Layer,
     for_pip: &mut IndexMap<Name, Source>,
@@ -121,7 +130,10 @@ fn merge(
     take!(sources, scope => sources.0.iter().map(|(name, each)| source::resolve(scope, name, each)).try_collect()?);
     take!(run, scope => Some(scope.with_revisions().text(run)?));
     take!(secrets, scope => secret_names(scope, secrets.items())?);
-    take!(keep, scope => keep.items().iter().map(|each| scope.read(each, absolute_glob)).try_collect()?);
+    // A layer file's list is what its files need at run time, so the recipe's adds to it.
+    for (scope, part) in written.parts() {
+        layer.keep.extend(scope.each(&part.keep, absolute_glob)?);
+    }
     take!(paths, scope => search_paths(scope, paths)?);
     take!(check, scope => scope.with_revisions().texts(check)?);
     take!(network, scope => scope.read(network, boolean)?);
@@ -151,9 +163,10 @@ fn merge(
     scope.budget.spend(file.text.len())?;
     let declared = Declared::all(&file, &inner.params);
     let given = given_values(written, &file.path, &declared)?;
-    let unchanged = |_: &str, value| Ok(value);
-    let inner_scope = Scope::new(file.clone(), declared, given, &unchanged, scope.budget)?;
+    let mut inner_scope = Scope::new(file.clone(), scope.budget, scope.lists);
+    inner_scope.add_params(declared, given, &Owner::Layer(name.as_str(), scope))?;
     merge(
+        name,
         &Merged::one(&inner_scope, &inner),
         layer,
         for_pip,

@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::extends::{RecipeFile, read_chain};
-use super::scope::Declared;
+use super::params::Declared;
 use super::values::entries;
 use crate::error::{Error, Position, Result};
 use crate::model::point::{Axes, Point, combinations};

@@ -5,8 +5,10 @@ mod expect;
 mod extends;
 mod fetch;
 mod layer;
+pub mod listed;
 mod matrix;
 mod model;
+mod params;
 mod parse;
 pub mod pip;
 pub mod requirements;
@@ -19,6 +21,7 @@ mod values;
 mod write;
 mod written;
 mod written_bench;
+mod written_param;
 
 pub use matrix::variants;
 pub use model::{

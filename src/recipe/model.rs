@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
+use super::listed::ListedValue;
 use crate::error::Position;
 use crate::model::bench::Bench;
 use crate::model::gfx::{self, GPU_TARGETS, GfxTargets};
@@ -19,6 +20,8 @@ pub struct Recipe {
     pub name: Name,
     pub path: PathBuf,
     pub params: BTreeMap<String, String>,
+    /// The listed params that the recipe and its layer files use.
+    pub listed: Vec<ListedValue>,
     /// The params that the matrix varies.
     pub variant: Point,
     pub gpu_support: BTreeSet<String>,

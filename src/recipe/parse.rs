@@ -61,6 +61,8 @@ fn parse<T: DeserializeOwned>(file: &Arc<TextFile>) -> Result<T> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         emit_comments: false,
+        // A param may be a commit such as 123e4567.
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
         budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_total_scalar_bytes: 8 * MAX_BYTES },
     };
     serde_saphyr::from_str_with_options(&file.text, options)

@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::extends::{self, Merged, RecipeFile};
+use super::listed::ListedParam;
 use super::matrix::ParamMatrix;
 use super::model::{Base, ImageSpec, Layer, Recipe};
-use super::scope::{Budget, Declared, Scope, absolute_glob, absolute_path, boolean, word};
+use super::params::{Declared, Lists, Owner};
+use super::scope::{Budget, Scope, absolute_glob, absolute_path, boolean, word};
 use super::values::{List, Map, Text, entries, items};
 use super::{bench, layer, parse, pip, written};
-use crate::error::{Error, Result, TextFile, suggest};
+use crate::error::{Error, Result, suggest};
 use crate::model::Name;
 use crate::model::bench::Bench;
 use crate::model::gfx::{self, GPU_TARGETS, GfxTargets};
@@ -30,6 +31,8 @@ pub struct LoadOptions<'a> {
     pub judges: &'a [&'a str],
     /// Called only if `gpu_targets` is `auto`.
     pub detect_targets: &'a dyn Fn() -> Result<String>,
+    /// Called for each listed param whose value is `latest`.
+    pub latest: &'a dyn Fn(&ListedParam) -> Result<String>,
 }
 
 pub fn load(path: &Path, options: &LoadOptions<'_>) -> Result<Recipe> {
@@ -54,23 +57,81 @@ pub fn load_confined(path: &Path, set: &BTreeMap<String, String>) -> Result<Reci
         set,
         judges: &[],
         detect_targets,
+        latest: &|_| Err(Error::input("it cannot have a listed param")),
     };
     resolve(&[(written, file)], &options, Budget::new(true))
 }
 
 /// `chain` has the recipe's own file, and then the files that it extends.
 fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>, budget: Budget) -> Result<Recipe> {
+    let [(_, file), ..] = chain else {
+        return Err(Error::input("there is no recipe"));
+    };
+    let matrix = ParamMatrix::of(chain, options.set)?;
+    let variant = matrix.only_variant()?;
+    let of_files = chain
+        .iter()
+        .flat_map(|(written, file)| Declared::all(file, &written.params));
+    let declared = of_files
+        .chain(matrix.declared)
+        .unique_by(|param| &param.name.value)
+        .collect_vec();
+    let known = declared.iter().map(|param| &param.name.value).collect_vec();
+    let (mut given, for_layer_files): (BTreeMap<_, _>, _) = options
+        .set
+        .clone()
+        .into_iter()
+        .partition(|(name, _)| known.contains(&name));
+    given.extend(variant.0.clone());
+    let lists = Lists {
+        latest: options.latest,
+        for_layer_files,
+        used: Default::default(),
+    };
+    let settle = |name: &str, value: String| {
+        if name == GPU_TARGETS && value.trim() == "auto" {
+            (options.detect_targets)()
+        } else {
+            Ok(value)
+        }
+    };
+    let mut scope = Scope::new(file.clone(), &budget, &lists);
+    let recipe = scope
+        .add_params(declared, given, &Owner::Recipe(&settle))
+        .and_then(|()| resolve_in(chain, &scope, variant, options));
+
+    // A mistyped name is the likelier cause of any other error.
+    let used = lists.used.borrow();
+    let is_unknown = |name: &&String| !used.iter().any(|each| each.param.name == **name);
+    if let Some(name) = lists.for_layer_files.keys().find(is_unknown) {
+        let known = known
+            .into_iter()
+            .chain(used.iter().map(|each| &each.param.name));
+        return Err(
+            Error::input(format!("{} has no param `{name}`", file.path.display()))
+                .help(suggest(name, known)),
+        );
+    }
+    recipe
+}
+
+/// Resolves all but the params. `scope` is that of the recipe's own file.
+fn resolve_in(
+    chain: &[RecipeFile],
+    scope: &Scope<'_>,
+    variant: Point,
+    options: &LoadOptions<'_>,
+) -> Result<Recipe> {
     let [(own, file), ..] = chain else {
         return Err(Error::input("there is no recipe"));
     };
     let path = &file.path;
-    let (scope, variant) = params(chain, file, options, &budget)?;
     let scopes = chain
         .iter()
         .map(|(_, file)| scope.in_file(file))
         .collect_vec();
     let written = Merged::new(scopes.iter().zip(chain.iter().map(|(written, _)| written)))
-        .unwrap_or(Merged::one(&scope, own));
+        .unwrap_or(Merged::one(scope, own));
 
     let Some((base_scope, written_base)) = written.get(|part| &part.base) else {
         let message = format!("{} has no `base`, so it is not a recipe", path.display());
@@ -110,6 +171,7 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>, budget: Budget) -> R
             .unwrap_or_else(file_name),
         path: path.to_owned(),
         params: scope.params.clone(),
+        listed: scope.lists.used.borrow().clone(),
         variant,
         gpu_support: gpu_support(support_scope, &with_support.gpu_support)?,
         base,
@@ -122,42 +184,6 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>, budget: Budget) -> R
             .map_err(|error| error.at(&support_scope.position(first)))?;
     }
     Ok(recipe)
-}
-
-/// The scope of the recipe's own `file`, and which variant that is.
-fn params<'a>(
-    chain: &[RecipeFile],
-    file: &Arc<TextFile>,
-    options: &LoadOptions<'_>,
-    budget: &'a Budget,
-) -> Result<(Scope<'a>, Point)> {
-    let matrix = ParamMatrix::of(chain, options.set)?;
-    let variant = matrix.only_variant()?;
-    let of_files = chain
-        .iter()
-        .flat_map(|(written, file)| Declared::all(file, &written.params));
-    let declared = of_files
-        .chain(matrix.declared)
-        .unique_by(|param| &param.name.value)
-        .collect_vec();
-    let known = declared.iter().map(|param| &param.name.value).collect_vec();
-    if let Some(name) = options.set.keys().find(|name| !known.contains(name)) {
-        return Err(
-            Error::input(format!("{} has no param `{name}`", file.path.display()))
-                .help(suggest(name, known)),
-        );
-    }
-    let settle = |name: &str, value: String| {
-        if name == GPU_TARGETS && value.trim() == "auto" {
-            (options.detect_targets)()
-        } else {
-            Ok(value)
-        }
-    };
-    let mut given = options.set.clone();
-    given.extend(variant.0.clone());
-    let scope = Scope::new(file.clone(), declared, given, &settle, budget)?;
-    Ok((scope, variant))
 }
 
 /// The layers, and the last one that each file adds. An extended recipe's layers come first.
@@ -276,6 +302,7 @@ fn image(written: &Merged<'_, written::Image>, path: &Path) -> Result<ImageSpec>
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::error::TextFile;
 
     /// A recipe on a Debian base, with `rest`.
     pub fn from_text(rest: &str) -> Result<Recipe> {
@@ -299,6 +326,7 @@ pub mod tests {
             set: &set,
             judges: &[],
             detect_targets: &|| Ok("gfx942".to_owned()),
+            latest: &|param| Ok(format!("newest of {}", param.url)),
         };
         resolve(&[parse::from_text(file)?], &options, Budget::new(false))
     }
@@ -319,6 +347,46 @@ pub mod tests {
         );
         let error = with_params(text, &[("c", "")]).unwrap_err();
         assert!(error.message.contains("no param `c`"));
+    }
+
+    #[test]
+    fn a_default_that_looks_like_a_number_stays_as_written() {
+        for value in [
+            "7.10",
+            "010",
+            "0x1F",
+            "123e4567",
+            "1_000",
+            "yes",
+            "Off",
+            ".inf",
+            "-0",
+            "2026-10-07",
+            &"9".repeat(30),
+            &"9".repeat(64),
+        ] {
+            let text =
+                format!("# é\r\nparams:\r\n  a: &a {value} # c\r\n  b: *a\r\n  c: {value}\r\n");
+            let params = from_text(&text).unwrap().params;
+            assert_eq!(params.values().collect_vec(), [value; 3]);
+        }
+    }
+
+    #[test]
+    fn a_listed_param_is_the_latest_unless_it_is_set() {
+        let text =
+            "params: {u: 'x-${{ v }}', v: {list: 'https://${{ host }}/', match: '(.)'}, host: a}";
+        let value = |text, set| with_params(text, set).unwrap().params["u"].clone();
+        assert_eq!(value(text, &[]), "x-newest of https://a/");
+        assert_eq!(value(text, &[("v", "1")]), "x-1");
+        let text = text.replace("match:", "default: 7.10, match:");
+        assert_eq!(value(&text, &[]), "x-7.10");
+        assert_eq!(
+            value(&text, &[("v", "latest"), ("host", "b")]),
+            "x-newest of https://b/"
+        );
+        let error = from_text(&text.replace("(.)", ".")).unwrap_err();
+        assert!(error.message.contains("one group"));
     }
 
     #[test]

@@ -1,15 +1,17 @@
 //! One file's params, and its values with `${{ name }}` filled in.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::params::{Deferred, Lists};
 use super::parse::MAX_BYTES;
 use super::revisions;
-use super::values::{List, Map, Text, entries, items};
+use super::values::{List, Map, Text, items};
 use crate::error::{Error, Position, Result, TextFile, suggest};
 
 /// What loading one recipe may use.
@@ -39,84 +41,29 @@ impl Budget {
     }
 }
 
-/// A param as a file declares it.
-pub struct Declared<'a> {
-    pub file: &'a Arc<TextFile>,
-    pub name: &'a Text,
-    pub default: Option<&'a Text>,
-}
-
-impl<'a> Declared<'a> {
-    pub fn all(file: &'a Arc<TextFile>, params: &'a Option<Map<Option<Text>>>) -> Vec<Self> {
-        entries(params)
-            .iter()
-            .map(|(name, default)| Self {
-                file,
-                name,
-                default: default.as_ref(),
-            })
-            .collect()
-    }
-
-    fn error(&self, message: impl Display) -> Error {
-        self.name.position_in(self.file).error(message)
-    }
-}
-
 #[derive(Clone)]
 pub struct Scope<'a> {
     file: Arc<TextFile>,
     pub params: BTreeMap<String, String>,
+    /// A layer file's listed params, and those that name one.
+    pub deferred: BTreeMap<String, Rc<Deferred>>,
     pub budget: &'a Budget,
+    pub lists: &'a Lists<'a>,
     /// Values may have `${{ sources.NAME.commit }}` and the like.
     allows_revisions: bool,
 }
 
 impl<'a> Scope<'a> {
-    /// Gives each param its value from `given`, or else its default, which may name other params.
-    /// `settle` may then replace each value.
-    pub fn new(
-        file: Arc<TextFile>,
-        mut pending: Vec<Declared<'_>>,
-        mut given: BTreeMap<String, String>,
-        settle: &dyn Fn(&str, String) -> Result<String>,
-        budget: &'a Budget,
-    ) -> Result<Self> {
-        let mut scope = Self {
-            file: file.clone(),
+    /// A scope with no params yet.
+    pub fn new(file: Arc<TextFile>, budget: &'a Budget, lists: &'a Lists<'a>) -> Self {
+        Self {
+            file,
             params: BTreeMap::new(),
+            deferred: BTreeMap::new(),
             budget,
+            lists,
             allows_revisions: false,
-        };
-        if let Some(param) = pending.get(1000) {
-            return Err(param.error("there can be at most 1000 params"));
         }
-        while let Some(first) = pending.first() {
-            let open: BTreeSet<&str> = pending
-                .iter()
-                .map(|param| param.name.value.as_str())
-                .collect();
-            let waits = |text: &Text| references(&text.value).any(|name| open.contains(name));
-            let is_ready = |param: &Declared<'_>| {
-                given.contains_key(&param.name.value) || !param.default.is_some_and(waits)
-            };
-            let Some(index) = pending.iter().position(is_ready) else {
-                return Err(first.error("these params depend on each other in a cycle"));
-            };
-            let param = pending.remove(index);
-            let name = &param.name.value;
-            scope.file = param.file.clone();
-            let value = match (given.remove(name), param.default) {
-                (Some(value), _) => value,
-                (None, Some(default)) => scope.text(default)?,
-                (None, None) => {
-                    return Err(param.error(format!("the param `{name}` has no value"))
-                        .help("give it one with `--set`, or for a layer file in `with`; \"\" is the empty value"));
-                }
-            };
-            scope.params.insert(name.clone(), settle(name, value)?);
-        }
-        Ok(Self { file, ..scope })
     }
 
     /// A scope with these params, for the values of another file.
@@ -168,10 +115,7 @@ impl<'a> Scope<'a> {
             };
             let (reference, after) = after.split_once("}}").ok_or_else(unclosed)?;
             push(before, false)?;
-            match (
-                self.params.get(reference.trim()),
-                revisions::mark(reference),
-            ) {
+            match (self.param(reference.trim())?, revisions::mark(reference)) {
                 (Some(value), _) => push(value, false)?,
                 (None, Some(mark)) if self.allows_revisions => push(&mark, true)?,
                 _ => return Err(self.unknown_param(text, reference)),
@@ -204,7 +148,10 @@ impl<'a> Scope<'a> {
         }
         position
             .error(format!("unknown param `{name}`"))
-            .help(suggest(name, self.params.keys()))
+            .help(suggest(
+                name,
+                self.params.keys().chain(self.deferred.keys()),
+            ))
     }
 
     /// Fills in the value and parses it with `convert`. An error points at the value.
@@ -284,7 +231,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn references(text: &str) -> impl Iterator<Item = &str> {
+pub fn references(text: &str) -> impl Iterator<Item = &str> {
     text.split("${{")
         .skip(1)
         .filter_map(|rest| rest.split_once("}}"))

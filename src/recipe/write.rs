@@ -5,6 +5,7 @@ use std::fmt::Display;
 use itertools::Itertools;
 
 use super::values::{List, Map, Text};
+use super::written_param::Param;
 use super::{AptRepository, Base, Layer, Need, Origin, Recipe, Source, written};
 use crate::error::Result;
 use crate::model::gfx::GPU_TARGETS;
@@ -20,7 +21,8 @@ pub fn to_text(recipe: &Recipe) -> Result<String> {
     let file = written::Recipe {
         schema: Some(text(super::SCHEMA)),
         name: Some(text(&recipe.name)),
-        params: targets.map(|targets| Map(vec![(text(GPU_TARGETS), Some(text(targets)))])),
+        params: targets
+            .map(|targets| Map(vec![(text(GPU_TARGETS), Some(Param::Text(text(targets))))])),
         gpu_support: list(recipe.gpu_support.iter().map(text)),
         base: Some(base(&recipe.base)),
         layers: map(&recipe.layers, |each| layer(each, open_targets)),

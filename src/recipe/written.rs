@@ -6,6 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::values::{List, Map, Text};
 use super::written_bench::Bench;
+use super::written_param::Param;
 
 /// A rocstack recipe: a base, layers, the image made of them, and benches.
 #[skip_serializing_none]
@@ -19,7 +20,7 @@ pub struct Recipe {
     /// Names the image. By default, the file's name.
     pub name: Option<Text>,
     /// Default values for `${{ name }}`, which `--set` overrides. A param with no default must be set.
-    pub params: Option<Map<Option<Text>>>,
+    pub params: Option<Map<Option<Param>>>,
     /// Params with several values. Each combination is a variant, with an image of its own.
     pub matrix: Option<Map<List>>,
     /// The gfx targets that the recipe's ROCm and RCCL support. Other targets are refused before the build.
@@ -52,8 +53,8 @@ pub struct Layer {
     /// In a layer file only: the recipe format.
     pub schema: Option<Text>,
     /// In a layer file only: the file's params. A param with no default must be set in `with`.
-    pub params: Option<Map<Option<Text>>>,
-    /// A layer file. Keys given here replace the file's.
+    pub params: Option<Map<Option<Param>>>,
+    /// A layer file. Keys given here replace the file's, but `keep` adds to it.
     pub r#use: Option<Text>,
     /// Values for the params of the layer file.
     pub with: Option<Map<Text>>,

@@ -7,7 +7,9 @@ use super::ImageSource;
 use super::benches::cases_of;
 use crate::backend::{Backend, Probe};
 use crate::bench::{cases, preflight};
-use crate::builder::{BuildContext, BuildOptions, Builder, DuringChecks, public_variant, variants};
+use crate::builder::{
+    BuildContext, BuildOptions, Builder, DuringChecks, listed, public_variant, variants,
+};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::image::{Image, LayerSource};
@@ -227,6 +229,7 @@ pub fn load_recipe(
                 set: &options.set,
                 judges: &programs::names(),
                 detect_targets,
+                latest: &|param| listed::latest(context, options, param),
             },
         )?;
         recipe::learn_secrets(&recipe)?;

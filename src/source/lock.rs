@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -69,6 +69,12 @@ pub struct LockOptions {
 #[derive(Default)]
 pub struct UnlockedPins(Mutex<BTreeMap<Digest, Pin>>);
 
+/// The pins of earlier builds, for a request whose answer has left its server.
+pub trait PinArchive: Send + Sync {
+    /// The pin with this ID, if there is one, and if `failure` shows that no other answer can be had.
+    fn recall(&self, id: &Digest, failure: &Error) -> Option<Pin>;
+}
+
 #[derive(Default)]
 struct State {
     pins: BTreeMap<Digest, Pin>,
@@ -90,6 +96,7 @@ pub struct Pins {
     writes_file: bool,
     is_offline: bool,
     remedy: String,
+    archive: OnceLock<Box<dyn PinArchive>>,
     state: Mutex<State>,
 }
 
@@ -116,6 +123,7 @@ impl Pins {
             writes_file: is_writable && !options.is_read_only,
             is_offline: options.is_offline,
             remedy: options.remedy,
+            archive: OnceLock::new(),
             state,
         })
     }
@@ -209,7 +217,7 @@ impl Pins {
                 format!("no {} pin yet for {}", request.kind, request.what),
             ));
         }
-        let answer = resolve()?;
+        let answer = resolve().or_else(|failure| self.archived(request, failure))?;
         let pin = Pin {
             kind: request.kind.to_owned(),
             what: request.what.clone(),
@@ -223,6 +231,33 @@ impl Pins {
         state.fresh.insert(request.id);
         state.has_changed = true;
         Ok(answer)
+    }
+
+    pub fn set_archive(&self, archive: Box<dyn PinArchive>) {
+        let _ = self.archive.set(archive);
+    }
+
+    /// The archive's answer, or else the `failure` to find a new one. `lock --update` takes no old answer.
+    fn archived<T: DeserializeOwned>(&self, request: &PinRequest, failure: Error) -> Result<T> {
+        if self.policy == LockPolicy::Extend
+            && !failure.is_interrupt()
+            && let Some(archive) = self.archive.get()
+            && let Some(pin) = archive.recall(&request.id, &failure)
+            && let Ok(answer) = T::deserialize(&pin.answer)
+        {
+            let what = &request.what;
+            self.events.note(format_args!(
+                "{what} is gone; taking its {} pin from a cache",
+                request.kind
+            ));
+            return Ok(answer);
+        }
+        Err(failure)
+    }
+
+    /// Keeps a pin in the lock that was asked for before these pins were opened.
+    pub fn mark_used(&self, request: &PinRequest) {
+        lock(&self.state).used.insert(request.id);
     }
 
     /// A pin that was not in the lock when this job began, and that it may use.

@@ -9,12 +9,13 @@ use crate::error::{Context, Error, Result};
 use crate::event::{Phase, Task};
 use crate::format::records::PassedCheck;
 use crate::image::Image;
+use crate::model::trimming::Sought;
 use crate::oci::Digest;
 use crate::oci::image::Start;
 use crate::rt;
 use crate::rt::transcript::Transcript;
 use crate::runtime::{ContainerSpec, Root, mpi};
-use crate::text::{count, duration, shell_words};
+use crate::text::{count, duration, shell_words, some_of};
 
 const CHECK_SH: &str = include_str!("check.sh");
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -83,7 +84,7 @@ impl Checker<'_> {
         for id in &builder.project.plan.image {
             let step = builder.project.step(*id);
             match &step.layer.prefix {
-                None => system_layers.push(*id),
+                None => system_layers.push(&step.name),
                 Some(prefix)
                     if has_own_base
                         || step.layer.run.is_none()
@@ -97,11 +98,13 @@ impl Checker<'_> {
         if doubtful.is_empty() || self.has_passed(NAME) {
             return Ok(());
         }
-        let root = builder.root(
-            &builder.base,
-            &system_layers,
-            &builder.events().task("image"),
-        )?;
+        // The layers as they ship, since a runner may have no others.
+        let shipped = self
+            .layers
+            .above_base()
+            .filter(|(name, _)| system_layers.contains(&name));
+        let beneath = FileSystem::new(builder.base.clone(), shipped.cloned().collect())?;
+        let root = builder.load(&beneath, &builder.events().task("image"))?;
         let mut spec = ContainerSpec::bash(&["-c", HAS_FILES, "bash"]);
         spec.argv
             .extend(doubtful.iter().map(|(_, prefix)| prefix.to_string()));
@@ -201,7 +204,28 @@ impl Checker<'_> {
         let look = shell_words(self.builder.runtime()?.shell_command(root));
         let help = format!("the image is not tagged; look inside it with: {look}");
         let error = Error::build(format!("a check of {layer} {outcome}: {}", command.trim()));
+        let error = self.with_advice(error, command, &transcript.tail());
         Err(error.output(&transcript.tail()).log(&log).local_help(help))
+    }
+
+    /// Adds to a check's failure that `keep` may be its cause.
+    fn with_advice(&self, error: Error, command: &str, output: &str) -> Error {
+        let stack = &self.image.stack;
+        let mut sought = Sought::default();
+        for line in output.lines() {
+            sought.read_line(line);
+        }
+        sought.read_command(command);
+        let advice = sought.advice(stack.trimmings());
+        let trimmed = Vec::from_iter(stack.trimmings().map(|(layer, _)| layer));
+        if !advice.is_empty() {
+            error.help(advice.join("\n"))
+        } else if !trimmed.is_empty() {
+            let layers = some_of(&trimmed, 5);
+            error.help(format!("checks run in the image as it ships; `rocstack inspect` shows what stayed of {layers}"))
+        } else {
+            error
+        }
     }
 
     /// Runs one `pass` of `check.sh`. Returns its status, unless it ran out of time.

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod installed;
+mod keep;
 mod links;
 pub mod stack;
 pub mod start;
@@ -10,15 +11,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use globset::{Glob, GlobSet};
-use itertools::Itertools;
 
-use super::{Builder, FileSystem, Project};
+use self::keep::Candidate;
+use super::{Builder, FileSystem, Project, listed};
 use crate::cache::BuiltLayer;
 use crate::error::{Error, Kind, Result};
 use crate::image::Image;
-use crate::oci::image::ImageConfig;
+use crate::oci::image::{Env, ImageConfig};
 use crate::oci::spool::Spool;
-use crate::oci::{Blob, Digest, EntryPath, tar};
+use crate::oci::{Blob, Digest, tar};
 use crate::packages::apt::bootstrap;
 use crate::plan::{StepId, key};
 use crate::recipe::Base;
@@ -33,10 +34,10 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
     warn_of_unneeded_layers(builder);
     builder.build(&plan.shipped())?;
     project.finish_pins(project.needed_steps().len() == plan.steps.len())?;
+    listed::archive_pins(builder)?;
 
     let base = &builder.base.built()?.config;
-    let mut env = plan.env(&base.env, &plan.image);
-    env.extend(recipe.image.env.clone());
+    let env = image_env(builder)?;
     let mut labels = base.labels.clone();
     labels.extend(recipe.image.labels.clone());
     let mut named = shipped_layers(builder)?;
@@ -67,15 +68,19 @@ pub fn assemble(builder: &Builder) -> Result<(Image, FileSystem)> {
     Ok((image, file_system))
 }
 
+fn image_env(builder: &Builder) -> Result<Env> {
+    let Project { recipe, plan, .. } = &*builder.project;
+    let mut env = plan.env(&builder.base.built()?.config.env, &plan.image);
+    env.extend(recipe.image.env.clone());
+    Ok(env)
+}
+
 /// The image's layers between its base and `image.run`, each with its name.
 pub fn shipped_layers(builder: &Builder) -> Result<Vec<(String, BuiltLayer)>> {
     let project = &*builder.project;
     let Project { recipe, plan, .. } = project;
     refuse_occupied_prefixes(builder)?;
-    let threads = builder.context.session.cores.total;
-    let shipped = rt::parallel(&plan.image, threads, |id| trimmed(builder, *id))?;
-    let names = plan.image.iter().map(|id| project.step(*id).name.clone());
-    let mut named = names.zip(shipped).collect_vec();
+    let mut named = trimmed_layers(builder)?;
     if let (Base::Debian(suite), true) = (recipe.shipped_base(), recipe.image.has_apt_sources) {
         // The layer goes beneath the prefixes, so that an edit to one does not move it.
         let is_system = |id: &&StepId| project.step(**id).layer.prefix.is_none();
@@ -84,6 +89,49 @@ pub fn shipped_layers(builder: &Builder) -> Result<Vec<(String, BuiltLayer)>> {
         named.insert(place, (APT_SOURCES.to_owned(), layer));
     }
     Ok(named)
+}
+
+/// The recipe's layers in the image, less what `image.exclude` and `keep` leave out.
+fn trimmed_layers(builder: &Builder) -> Result<Vec<(String, BuiltLayer)>> {
+    let project = &*builder.project;
+    let threads = builder.context.session.cores.total;
+    let mut candidates = Vec::new();
+    if let Some(base) = &builder.base.built()?.layer {
+        candidates.push(Candidate {
+            name: builder.base.name,
+            layer: base.clone(),
+            keep: &[],
+            exclude: &[],
+        });
+    }
+    let bases = candidates.len();
+    candidates.extend(rt::parallel(&project.plan.image, threads, |id| {
+        candidate(builder, *id)
+    })?);
+    keep::trim(builder, &mut candidates, &image_env(builder)?)?;
+    let layers = candidates.into_iter().skip(bases);
+    Ok(layers
+        .map(|each| (each.name.to_owned(), each.layer))
+        .collect())
+}
+
+fn candidate(builder: &Builder, id: StepId) -> Result<Candidate<'_>> {
+    let step = builder.project.step(id);
+    let mut candidate = Candidate {
+        name: &step.name,
+        layer: builder.layer(id)?.clone(),
+        keep: &step.layer.keep,
+        exclude: &[],
+    };
+    if step.layer.prefix.is_some() {
+        candidate.exclude = &builder.project.recipe.image.exclude;
+    }
+    // With `keep`, one pass over the layer does for both.
+    if candidate.keep.is_empty() && !candidate.exclude.is_empty() {
+        candidate.layer = without_excluded(builder, &candidate)?;
+        candidate.exclude = &[];
+    }
+    Ok(candidate)
 }
 
 /// A layer that is made from others with no build. `plan` makes none.
@@ -153,28 +201,22 @@ fn refuse_occupied_prefixes(builder: &Builder) -> Result<()> {
     Ok(())
 }
 
-/// A layer as it ships, less what `image.exclude` matches.
-fn trimmed(builder: &Builder, id: StepId) -> Result<BuiltLayer> {
-    let (step, whole) = (builder.project.step(id), builder.layer(id)?);
-    let exclude = &builder.project.recipe.image.exclude;
-    if step.layer.prefix.is_none() || exclude.is_empty() {
-        return Ok(whole.clone());
-    }
+fn without_excluded(builder: &Builder, candidate: &Candidate<'_>) -> Result<BuiltLayer> {
+    let (name, whole, exclude) = (candidate.name, &candidate.layer, candidate.exclude);
     let (store, cache) = (builder.store(), &builder.context.cache);
     let patterns: BTreeSet<&str> = exclude.iter().map(Glob::glob).collect();
     let key = key::derived("exclude", &(whole.diff_id(), patterns))?;
-    let mut layer = derived_layer(builder, &step.name, &key, || {
+    let mut layer = derived_layer(builder, name, &key, || {
         let globs = GlobSet::new(exclude).map_err(Error::input)?;
-        let is_excluded = |path: EntryPath| globs.is_match(Path::new("/").join(path.as_path()));
         let mut spool = Spool::new(store.scratch_file()?);
-        let blob = cache.fetch(whole, &step.name)?;
+        let blob = cache.fetch(whole, name)?;
         store.blobs.read_tar(&blob, |path, entry, content| {
             spool.add(path, entry, content)
         })?;
-        spool.retain(|path| !is_excluded(path.clone()) && !path.ancestors().any(is_excluded));
+        spool.retain(|path| !path.is_matched_by(&globs));
         store.blobs.put(|out| spool.seal()?.write(out))
     })?;
     layer.is_shareable = whole.is_shareable;
-    cache.share(&layer, &step.name);
+    cache.share(&layer, name);
     Ok(layer)
 }

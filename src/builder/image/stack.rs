@@ -105,7 +105,7 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
     let (sources, task) = (builder.sources(id)?, builder.events().task("image"));
     let pin = builder.step(id, &task).package_pin()?;
     let build_wheels = pin.builds.iter().flat_map(|build| &build.requires);
-    let mut libraries = layer.record.inventory.libraries.clone();
+    let mut libraries = in_image.unwrap_or(layer).record.inventory.libraries.clone();
     libraries.retain(|path| is_expected_library(&builder.project.recipe.bench, path));
     Ok(LayerInfo {
         name: step.name.clone(),
@@ -122,6 +122,7 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
             .collect(),
         sources: sources.into_iter().map(source_info).collect(),
         libraries,
+        trimming: in_image.and_then(|layer| layer.trimming.as_deref().cloned()),
     })
 }
 
@@ -194,6 +195,12 @@ pub fn public_variant(recipe: &Recipe) -> Point {
 fn public_params(recipe: &Recipe) -> BTreeMap<String, String> {
     let paths = host_paths(recipe);
     let mut params = recipe.params.clone();
+    params.extend(
+        recipe
+            .listed
+            .iter()
+            .map(|each| (each.param.label(), each.value.clone())),
+    );
     for (name, value) in &mut params {
         let is_in = |path: &&Path| path.to_string_lossy().contains(value.as_str());
         let is_path = value.contains('/') && paths.iter().any(is_in);

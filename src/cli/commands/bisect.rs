@@ -22,6 +22,7 @@ use crate::store::Access;
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Find the commit that broke a suite", "rocstack bisect r.yaml --vary rccl --good v1 --bad main --suite sum"),
+    ("Find the nightly that broke it", "rocstack bisect r.yaml --vary rocm_version --good 10.3.0a20261001 --bad latest"),
     ("Find the version that slowed it", "rocstack bisect r.yaml --vary mpi_version --values 5.0.7,5.0.8,5.0.9 --repeat 5"),
 ]))]
 pub struct Args {
@@ -30,7 +31,7 @@ pub struct Args {
     /// The git source or the param to vary
     #[arg(long, value_name = "NAME")]
     vary: String,
-    /// A revision of the source that is good
+    /// A revision of the source, or a value of a listed param, that is good
     #[arg(
         long,
         value_name = "REV",
@@ -38,7 +39,7 @@ pub struct Args {
         required_unless_present = "values"
     )]
     good: Option<String>,
-    /// A later revision that is bad
+    /// A later revision or value that is bad
     #[arg(long, value_name = "REV", requires = "good")]
     bad: Option<String>,
     /// The param's values, from a good one to a bad one

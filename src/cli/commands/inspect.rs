@@ -14,12 +14,13 @@ use crate::error::Result;
 use crate::format::output::InspectOutput;
 use crate::image::Image;
 use crate::model::stack::Stack;
+use crate::model::trimming::Trimming;
 use crate::oci::Digest;
 use crate::publish::sbom;
 use crate::report::table::Table;
 use crate::run::image::ImageInput;
 use crate::store::Access;
-use crate::text::{count, size};
+use crate::text::{count, printable, size};
 
 /// Show what an image holds: layers, sizes, versions and gfx targets
 #[derive(clap::Args)]
@@ -56,7 +57,10 @@ impl Args {
         } else if self.provenance {
             print::json(&sbom::provenance(&stack, &digest, manifest.as_ref()))?;
         } else {
-            let text = format!("{}\n\n{}", fact_table(&stack, &digest), layer_table(&stack));
+            let mut text = format!("{}\n\n{}", fact_table(&stack, &digest), layer_table(&stack));
+            for (layer, trimming) in stack.trimmings() {
+                text += &format!("\n\n{}", trimming_in_words(layer, trimming));
+            }
             let output = InspectOutput {
                 config_digest: digest,
                 digest: manifest,
@@ -117,4 +121,37 @@ fn layer_table(stack: &Stack) -> Table {
         table.row_with_list(&[&layer.name, &size(layer.size), &ships], &holds);
     }
     table
+}
+
+fn trimming_in_words(layer: &str, trimming: &Trimming) -> String {
+    let files = count(trimming.files_left_out as usize, "file");
+    let mut text = format!(
+        "{layer}: `keep` left out {files}, {}",
+        size(trimming.bytes_left_out)
+    );
+    let mut left_out = Table::with_headings(&["left out", "size"]).align_right(1..2);
+    for part in &trimming.largest_left_out {
+        left_out.row(&[&*printable(&part.path), &size(part.size)]);
+    }
+    if !trimming.largest_left_out.is_empty() {
+        text += &format!("\n\n{left_out}");
+    }
+    let mut kept = Table::with_headings(&["stayed", "size", "why"]).align_right(1..2);
+    for file in &trimming.largest_kept {
+        kept.row(&[
+            &*printable(&file.path),
+            &size(file.size),
+            &printable(&file.why),
+        ]);
+    }
+    if !trimming.largest_kept.is_empty() {
+        text += &format!("\n\n{kept}");
+    }
+    if !trimming.unmatched.is_empty() {
+        text += &format!(
+            "\n\nno file matches {}",
+            printable(&trimming.unmatched.join(", "))
+        );
+    }
+    text
 }

@@ -17,7 +17,7 @@ use crate::store::Access;
 pub struct Args {
     /// The recipe to pin
     recipe: PathBuf,
-    /// Pin anew: everything, or only `base` or this layer, source or package
+    /// Pin anew: everything, or only `base` or this layer, source, package or listed param
     #[arg(long, value_name = "NAME")]
     update: Option<Option<String>>,
     #[command(flatten)]

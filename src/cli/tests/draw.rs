@@ -120,6 +120,7 @@ fn bench_of(section: &Value, suite: &Value) -> Option<Bench> {
     let recipe = json!({"base": {"debian": "trixie"}, "layers": {"s": {}}, "bench": section});
     std::fs::write(&file, recipe.to_string()).unwrap();
     let options = LoadOptions {
+        latest: &|_| unreachable!(),
         set: &BTreeMap::new(),
         judges: &programs::names(),
         detect_targets: &|| Ok(String::new()),

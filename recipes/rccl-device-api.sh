@@ -24,7 +24,7 @@ if [[ -n ${RCCL_AMDGPU_TARGETS-} ]]; then
 fi
 [[ -z ${ROCM_RELEASE-} ]] || flags+=(--set "rocm_version=$ROCM_RELEASE")
 # A nightly's version ends with "a" and its date.
-if [[ ${ROCM_RELEASE-} =~ a[0-9]{8}$ ]]; then
+if [[ ${ROCM_RELEASE-} =~ a[0-9]{8}$|^latest$ ]]; then
   flags+=(--set rocm_channel=https://nightly.repo.amd.com/rocm/core/tarball/)
 fi
 

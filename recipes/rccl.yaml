@@ -5,7 +5,11 @@ name: rccl
 params:
   gpu_targets: gfx942
   rocm_channel: https://stable.repo.amd.com/rocm/core/tarball/
-  rocm_version: 10.2.0
+  rocm_version:
+    list: ${{ rocm_channel }}
+    match: 'linux-${{ rocm_family }}-(\d[^"/<>]*?)\.tar\.gz'
+    # The release that goes with `rev`.
+    default: 10.2.0
   # For other GPUs, set these two together: a family such as gfx950-dcgpu, gfx90a or multiarch, and its targets.
   rocm_family: gfx94X-dcgpu
   rocm_targets: gfx942

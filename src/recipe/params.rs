@@ -54,6 +54,8 @@ pub struct Lists<'a> {
     pub latest: &'a dyn Fn(&ListedParam) -> Result<String>,
     /// The values of `--set` for which the recipe has no param. They may be for a layer file's listed params.
     pub for_layer_files: BTreeMap<String, String>,
+    /// The names of the listed params that have been declared so far, and those whose values have been used.
+    pub declared: RefCell<BTreeSet<String>>,
     pub used: RefCell<Vec<ListedValue>>,
 }
 
@@ -112,6 +114,9 @@ impl Scope<'_> {
         owner: &Owner<'_>,
     ) -> Result<()> {
         let name = &param.name.value;
+        if param.is_listed() {
+            self.lists.declared.borrow_mut().insert(name.clone());
+        }
         let value = match (given, param.default) {
             (Some(value), _) if !param.is_listed() => value,
             (given, Some(default)) => {

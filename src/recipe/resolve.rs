@@ -86,6 +86,7 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>, budget: Budget) -> R
     let lists = Lists {
         latest: options.latest,
         for_layer_files,
+        declared: Default::default(),
         used: Default::default(),
     };
     let settle = |name: &str, value: String| {
@@ -101,16 +102,19 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>, budget: Budget) -> R
         .and_then(|()| resolve_in(chain, &scope, variant, options));
 
     // A mistyped name is the likelier cause of any other error.
-    let used = lists.used.borrow();
-    let is_unknown = |name: &&String| !used.iter().any(|each| each.param.name == **name);
-    if let Some(name) = lists.for_layer_files.keys().find(is_unknown) {
-        let known = known
-            .into_iter()
-            .chain(used.iter().map(|each| &each.param.name));
-        return Err(
-            Error::input(format!("{} has no param `{name}`", file.path.display()))
-                .help(suggest(name, known)),
-        );
+    let (listed, used) = (lists.declared.borrow(), lists.used.borrow());
+    for name in lists.for_layer_files.keys() {
+        if !listed.contains(name) {
+            let error = Error::input(format!("{} has no param `{name}`", file.path.display()));
+            return Err(error.help(suggest(name, known.into_iter().chain(&*listed))));
+        }
+        if recipe.is_ok() && !used.iter().any(|each| each.param.name == *name) {
+            return Err(
+                Error::input(format!("--set: no layer uses the value of `{name}`")).help(
+                    "a key beside `use`, or a value in `with`, has replaced all that names it",
+                ),
+            );
+        }
     }
     recipe
 }

@@ -1,7 +1,7 @@
 //! Listed params, with a channel of nightlies on loopback.
 
 use crate::support::servers::Files;
-use crate::support::{Project, list};
+use crate::support::{Project, checkout, fixtures, list};
 
 const LISTED: &str =
     r#"{list: "${{ channel }}/index.html", match: '${{ family }}-(\d[^"]*)\.tar\.gz'}"#;
@@ -135,6 +135,10 @@ fn a_layer_file_may_have_the_listed_param() {
     );
     project.run("lock r.yaml").code(0);
     assert!(server.take_requests().is_empty());
+    project
+        .run("plan r.yaml --set version=1")
+        .code(2)
+        .says("no layer uses");
 
     project.recipe(&format!(
         "params: {{night: latest}}\n{}}}\n{BENCH}",
@@ -147,4 +151,32 @@ fn a_layer_file_may_have_the_listed_param() {
     project.run("lock r.yaml --update night").code(0);
     assert_eq!(night(&project, "--locked"), "2");
     assert_eq!(night(&project, "--set version=1.0.0a1"), "1");
+}
+
+/// The tarball is a stand-in: its programs link to a librccl, and print a table.
+#[test]
+fn the_prebuilt_recipe_runs_the_programs_of_the_newest_tarball() {
+    let project = Project::new().with_env("ROCSTACK_HOST_ROOT", "host");
+    fixtures::gpu_host(&project, &[90402; 2]);
+    let table = fixtures::rccl_log(2, 10.0).replace("nGpus 1", "nGpus 2");
+    project.write("perf.c", format!("#include <stdio.h>\nint rccl(void); int main() {{ printf(\"%s\", {table:?}); return rccl(); }}"));
+    project.sh(
+        r#"mkdir -p www rocm/{bin,lib,include}; cd rocm; touch include/hip.h lib/lib{amdhip64,hsa-runtime64}.so
+        echo 'int rccl(void) { return 0; }' | cc -shared -fPIC -xc - -o lib/librccl.so.1 -Wl,-soname,librccl.so.1
+        ln -s librccl.so.1 lib/librccl.so; cc ../perf.c -Llib -lrccl -o bin/all_reduce_perf
+        for name in all_gather reduce_scatter; do cp bin/all_reduce_perf bin/${name}_perf; done
+        cd ../www; touch therock-dist-linux-gfx94X-dcgpu-{11.0.0,tests-7.14.0}.tar.gz
+        tar -czf therock-dist-linux-gfx94X-dcgpu-tests-10.2.0.tar.gz -C ../rocm ."#,
+    );
+    write_index(&project);
+    let server = Files::serve(project.path("www"));
+    project.recipe(&format!(
+        "extends: {:?}\nparams: {{rocm_channel: '{}/', gpus: 2}}\nlayers: {{runtime: {{packages: []}}}}",
+        checkout().join("recipes/rccl-prebuilt.yaml"),
+        server.url
+    ));
+    let report = project.json("run r.yaml --suite collectives");
+    assert_eq!(report["image"]["stack"]["params"]["rocm_version"], "10.2.0");
+    assert_eq!(list(&report["runs"]).len(), 3);
+    assert_eq!(project.inside("", "ls /opt/rocm"), "bin\nlib");
 }

@@ -187,6 +187,7 @@ fn the_shipped_recipes_load_from_init() {
             "tracer"
         ]
     );
+    assert_eq!(names("rccl-prebuilt.yaml"), ["runtime", "rocm"]);
     assert_eq!(
         names("examples/netpipe.yaml"),
         ["rocm", "runtime", "netpipe"]

@@ -18,8 +18,8 @@ pub fn gpus_for(needed: u32, ranks: u32, targets: &GfxTargets) -> Result<Emulate
             &targets.built
         };
         let error = Error::input(format!(
-            "the emulator runs {}, and the stack is for {}",
-            gfx::EMULATED.join(" and "),
+            "the emulator runs {}; the stack is for {}",
+            gfx::EMULATED.join(", "),
             gfx::in_words(known)
         ));
         for gfx in gfx::EMULATED {

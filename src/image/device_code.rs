@@ -27,11 +27,11 @@ pub fn bundled_targets(mut library: impl Read) -> io::Result<BTreeSet<String>> {
     Ok(targets)
 }
 
-/// The targets of a bundle's entries, which are named like `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
+/// The targets of a bundle's entries, which are named like `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`, or by a newer
+/// LLVM like `hipv4-amdgpu9.42-amd-amdhsa--gfx942`.
 fn entries(bytes: &[u8]) -> Vec<String> {
     static ENTRY: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"(?-u)amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?:-[0-9]+)?(?:-generic)?)[^0-9a-z-]")
-            .ok()
+        Regex::new(r"(?-u)-amd-amdhsa--(gfx[0-9a-f]+(?:-[0-9]+)?(?:-generic)?)[^0-9a-z-]").ok()
     });
     let found = ENTRY.iter().flat_map(|entry| entry.captures_iter(bytes));
     found
@@ -106,6 +106,13 @@ mod tests {
                 assert_eq!(targets_after(padding, &bundle), ["gfx1100", "gfx90a"]);
             }
         }
+    }
+
+    #[test]
+    fn a_newer_llvms_names_are_read() {
+        let entries =
+            b"hipv4-amdgpu9.42-amd-amdhsa--gfx942\0hipv4-amdgpu9.50-amd-amdhsa--gfx950:xnack-\0";
+        assert_eq!(targets_after(7, entries), ["gfx942", "gfx950"]);
     }
 
     #[test]

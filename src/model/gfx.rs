@@ -8,7 +8,7 @@ use itertools::Itertools;
 pub const GPU_TARGETS: &str = "gpu_targets";
 
 /// The targets that the emulator runs, the preferred one first.
-pub const EMULATED: [&str; 2] = ["gfx942", "gfx90a"];
+pub const EMULATED: [&str; 3] = ["gfx942", "gfx90a", "gfx950"];
 
 /// What is known of a stack's targets. An empty set means that nothing is.
 #[derive(Clone, Debug, Default)]
@@ -96,6 +96,7 @@ mod tests {
             ["gfx942", "gfx90a"]
         );
         assert_eq!(targets("", "gfx908,gfx90a").emulated(), ["gfx90a"]);
+        assert_eq!(targets("gfx950,gfx1201", "").emulated(), ["gfx950"]);
         assert_eq!(targets("gfx1100", "").emulated(), [""; 0]);
     }
 }

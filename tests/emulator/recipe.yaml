@@ -8,7 +8,9 @@ layers:
     use: ../../images/rocm.yaml
   tools:
     needs: [rocm]
-    packages: [hipcc, libamdhip64-dev, librocm-smi-dev, libzstd-dev, g++, make, clang-format, clang-tidy]
+    packages:
+      - hipcc libamdhip64-dev librocm-smi-dev libzstd-dev g++ make
+      - clang-format clang-tidy python3-msgpack zstd
   lint:
     prefix: /opt/lint
     build_needs: [tools]
@@ -18,6 +20,8 @@ layers:
       tracer: {path: ../../images/tracer}
       watch: {path: ../../src/launch/watch}
       kernels: {path: kernels}
+      archives: {path: archives}
+      sums: {path: ../amd/sums}
       format: {path: ../../.clang-format}
       tidy: {path: ../../.clang-tidy}
     run: |
@@ -53,8 +57,27 @@ layers:
       compile -O1 -fno-inline lanes.hip -o "$PREFIX/bin/lanes-with-calls"
     paths:
       PATH: [/opt/kernels/bin]
+  archives:
+    prefix: /opt/archives
+    needs: [rocm]
+    build_needs: [tools]
+    sources:
+      archives: {path: archives}
+      imitation: {path: ../amd/imitation}
+    run: |
+      compile() { hipcc -O1 -Wall -nogpuinc -nogpulib -D__HIP_PLATFORM_AMD__ --offload-arch=gfx90a,gfx942 "$@"; }
+      compile -c two_bundles.hip -o first.o
+      compile -c two_bundles.hip -DSECOND -o second.o
+      compile first.o second.o -o two
+      for scheme in none zstd-per-kernel; do
+        install -D two "$PREFIX/$scheme/bin/two"
+        python3 /src/imitation/kpack.py "$PREFIX/$scheme/bin/two" "$PREFIX/$scheme/.kpack" two $scheme
+      done
+      install -D two "$PREFIX/bin/renamed"
+      python3 rename_entries.py "$PREFIX/bin/renamed"
+      install check-archives.sh "$PREFIX/bin"
 image:
-  layers: [lint, emulator, kernels]
+  layers: [lint, emulator, kernels, archives]
 bench:
   launcher: none
   gpus: 2
@@ -68,3 +91,5 @@ bench:
     - {name: call, command: runtime call}
     - {name: printf, command: runtime printf}
     - {name: hidden, command: [bash, -c, "runtime instruction 2>/dev/null; true"]}
+    - {name: archives, command: /opt/archives/bin/check-archives.sh}
+    - {name: no-archive, command: /opt/archives/none/bin/two, env: {ROCM_KPACK_PATH: /nowhere.kpack}}

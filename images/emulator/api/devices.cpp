@@ -8,6 +8,7 @@
 
 #include "api/call.h"
 #include "runtime/program.h"
+#include "runtime/targets.h"
 
 namespace {
 
@@ -24,13 +25,14 @@ hipError_t give_text(char* place, int size, const std::string& text) {
 std::string device_name() { return "Emulated " + program::target(); }
 
 hipDeviceProp_t properties_of(int device) {
+  const targets::Target& target = targets::named(program::target());
   hipDeviceProp_t properties{};
   std::snprintf(properties.name, sizeof properties.name, "%s", device_name().c_str());
-  std::snprintf(properties.gcnArchName, sizeof properties.gcnArchName, "%s:sramecc+:xnack-", program::target().c_str());
+  std::snprintf(properties.gcnArchName, sizeof properties.gcnArchName, "%s:sramecc+:xnack-", target.name);
   properties.major = 9;
-  properties.minor = program::target() == "gfx942" ? 4 : 0;
+  properties.minor = target.minor;
 #if HIP_VERSION_MAJOR < 6
-  properties.gcnArch = program::target() == "gfx942" ? 942 : 910;
+  properties.gcnArch = 900 + 10 * target.minor + target.step;
 #endif
   properties.pciBusID = devices::pci_bus(devices::visible()[device]);
   properties.multiProcessorCount = devices::compute_units;
@@ -52,8 +54,8 @@ hipDeviceProp_t properties_of(int device) {
   properties.clockRate = devices::clock_rate;
   properties.clockInstructionRate = devices::clock_rate;
   properties.totalGlobalMem = devices::memory_size;
-  properties.sharedMemPerBlock = devices::shared_memory_size;
-  properties.maxSharedMemoryPerMultiProcessor = devices::shared_memory_size;
+  properties.sharedMemPerBlock = target.shared_memory_size;
+  properties.maxSharedMemoryPerMultiProcessor = target.shared_memory_size;
   properties.canMapHostMemory = 1;
   properties.concurrentKernels = 1;
   properties.managedMemory = 1;
@@ -89,7 +91,7 @@ int attribute_of(hipDeviceAttribute_t attribute, const hipDeviceProp_t& properti
     case hipDeviceAttributeWallClockRate: return properties.clockRate;
     case hipDeviceAttributeMaxSharedMemoryPerBlock:
     case hipDeviceAttributeSharedMemPerBlockOptin:
-    case hipDeviceAttributeMaxSharedMemoryPerMultiprocessor: return devices::shared_memory_size;
+    case hipDeviceAttributeMaxSharedMemoryPerMultiprocessor: return static_cast<int>(properties.sharedMemPerBlock);
     case hipDeviceAttributeCanMapHostMemory:
     case hipDeviceAttributeConcurrentKernels:
     case hipDeviceAttributeManagedMemory:

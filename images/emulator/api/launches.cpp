@@ -6,8 +6,10 @@
 #include "api/call.h"
 #include "isa/execute.h"
 #include "runtime/devices.h"
+#include "runtime/kpack.h"
 #include "runtime/module.h"
 #include "runtime/program.h"
+#include "runtime/targets.h"
 
 namespace {
 
@@ -21,11 +23,15 @@ struct Configuration {
 // `kernel<<<...>>>(...)` pushes one, computes its arguments, which may launch too, and pops it.
 thread_local std::vector<Configuration> configurations;
 
+u32 room_for_dynamic_shared(const Kernel& kernel) {
+  return targets::named(kernel.target).shared_memory_size - kernel.descriptor->shared_size;
+}
+
 bool is_possible(const Kernel& kernel, const Configuration& configuration) {
   const auto volume = [](dim3 extent) { return static_cast<double>(extent.x) * extent.y * extent.z; };
   return volume(configuration.groups) > 0 && volume(configuration.threads) > 0 &&
          volume(configuration.threads) <= static_cast<double>(kernel.most_threads) &&
-         configuration.shared_size <= devices::shared_memory_size - kernel.descriptor->shared_size;
+         configuration.shared_size <= room_for_dynamic_shared(kernel);
 }
 
 // `values` points to each argument in turn.
@@ -71,7 +77,8 @@ const Module* module_from(hipModule_t handle) { return reinterpret_cast<const Mo
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" const u8* __hipRegisterFatBinary(const void* wrapper) {
   // The wrapper is a magic number and a version, and then the bundle's address.
-  const auto* bundle = read_at<const u8*>(static_cast<const u8*>(wrapper) + 8);
+  const auto* bytes = static_cast<const u8*>(wrapper);
+  const u8* bundle = kpack::is_wrapper(bytes) ? bytes : read_at<const u8*>(bytes + 8);
   program::add_bundle(bundle);
   return bundle;
 }
@@ -125,7 +132,7 @@ hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, const void* funct
   found.sharedSizeBytes = kernel->descriptor->shared_size;
   found.localSizeBytes = kernel->descriptor->scratch_size;
   found.maxThreadsPerBlock = static_cast<int>(kernel->most_threads);
-  found.maxDynamicSharedSizeBytes = static_cast<int>(devices::shared_memory_size - found.sharedSizeBytes);
+  found.maxDynamicSharedSizeBytes = static_cast<int>(room_for_dynamic_shared(*kernel));
   return give(attributes, found);
 }
 

@@ -17,11 +17,14 @@ std::string write_topology() {
   const int file = memfd_create("emulated topology", MFD_CLOEXEC);
   dprintf(file, R"(<system version="2"><cpu numaid="0" affinity="ffffffff" arch="x86_64" vendor="AuthenticAMD")"
                 R"( familyid="175" modelid="17">)");
+  // RCCL asks HIP for a GPU's target only if this file names none.
+  const char* target = std::getenv("ROCSTACK_EMULATED_TOPOLOGY_GFX");
+  const std::string gpu = target && *target ? R"(<gpu gcn=")" + std::string(target) + R"("/>)" : "";
   for (int index = 0; index < devices::on_host(); index++) {
     dprintf(file,
             R"(<pci busid="%s" class="0x120000" vendor="0x1002" device="0x74a1" subsystem_vendor="0x1002")"
-            R"( subsystem_device="0x74a1" link_speed="32.0 GT/s PCIe" link_width="16"/>)",
-            devices::pci_address(index).c_str());
+            R"( subsystem_device="0x74a1" link_speed="32.0 GT/s PCIe" link_width="16">%s</pci>)",
+            devices::pci_address(index).c_str(), gpu.c_str());
   }
   dprintf(file, "</cpu></system>\n");
   return "/proc/self/fd/" + std::to_string(file);

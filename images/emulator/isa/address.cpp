@@ -19,7 +19,7 @@ constexpr u64 aperture_mask = ~u64{0} << 32;
 
 // Beyond its shared memory, a GPU reads zeros and drops what is written.
 u8* locate_shared(Wave& wave, u32 address, u64 size) {
-  if (address + size <= wave.shared->size()) return &(*wave.shared)[address];
+  if (address + size <= wave.shared.size()) return &wave.shared[address];
   alignas(16) static thread_local std::array<u8, 16> nowhere;
   nowhere.fill(0);
   return nowhere.data();

@@ -12,13 +12,15 @@
 
 namespace {
 
-Table whole_table() {
+Table table_for(const std::string& target) {
   Table table;
   add_control(table);
   add_scalar(table);
   add_integer(table);
   add_floating(table);
   add_conversions(table);
+  if (target == "gfx950") add_gfx950_conversions(table);
+  add_truth_tables(table);
   add_comparisons(table);
   add_packed(table);
   add_cross_lane(table);
@@ -52,7 +54,8 @@ class Decoder {
     const auto [entry, is_new] = instructions_.try_emplace(address);
     if (is_new) {
       disassemble(address, kernel, entry->second);
-      decode(entry->second);
+      if (!tables_.contains(kernel.target)) tables_[kernel.target] = table_for(kernel.target);
+      decode(entry->second, tables_[kernel.target]);
     }
     return &entry->second;
   }
@@ -70,17 +73,17 @@ class Decoder {
     }
   }
 
-  void decode(Instruction& instruction) const {
+  static void decode(Instruction& instruction, const Table& table) {
     Syntax syntax(instruction.text);
-    const Operation* clamped = table_.find(syntax.mnemonic + ":clamp");
-    instruction.operation = clamped && syntax.take_flag("clamp") ? clamped : table_.find(syntax.mnemonic);
+    const Operation* clamped = table.find(syntax.mnemonic + ":clamp");
+    instruction.operation = clamped && syntax.take_flag("clamp") ? clamped : table.find(syntax.mnemonic);
     if (!instruction.operation) syntax.refuse();
     instruction.operation->decode(instruction, syntax);
     if (!syntax.operands.empty() || !syntax.modifiers.empty()) syntax.refuse();
   }
 
   std::mutex mutex_;
-  Table table_ = whole_table();
+  std::map<std::string, Table> tables_;
   std::map<std::string, amd_comgr_disassembly_info_t> disassemblers_;
   std::unordered_map<u64, Instruction> instructions_;
 };

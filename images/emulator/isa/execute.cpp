@@ -8,6 +8,7 @@
 
 #include "isa/decode.h"
 #include "isa/start.h"
+#include "runtime/targets.h"
 
 namespace {
 
@@ -15,7 +16,7 @@ constexpr int instructions_in_turn = 2000;
 
 // The waves that share memory and barriers.
 struct Group {
-  alignas(16) std::array<u8, devices::shared_memory_size> shared;
+  alignas(16) std::array<u8, targets::largest_shared_memory_size> shared;
   std::vector<Wave> waves;
 
   [[nodiscard]] bool has_ended() const {
@@ -78,6 +79,7 @@ void execute(const Launch& launch) {
   std::fesetenv(FE_DFL_ENV);
   const Start start(launch);
   const u64 total = u64{launch.groups[0]} * launch.groups[1] * launch.groups[2];
+  const u32 shared_size = targets::named(launch.kernel->target).shared_memory_size;
   std::vector<std::unique_ptr<Group>> running;
   std::vector<std::unique_ptr<Group>> ended;
   u64 started = 0;
@@ -90,7 +92,7 @@ void execute(const Launch& launch) {
       ended.pop_back();
       group.waves.resize(start.waves_in_group());
       for (u32 index = 0; index < group.waves.size(); index++) {
-        group.waves[index].shared = &group.shared;
+        group.waves[index].shared = std::span(group.shared).first(shared_size);
         start.prepare(group.waves[index], index, started);
       }
       started++;

@@ -26,6 +26,9 @@ void add_scalar(Table& table);
 void add_integer(Table& table);
 void add_floating(Table& table);
 void add_conversions(Table& table);
+// After the other conversions, some of which it replaces.
+void add_gfx950_conversions(Table& table);
+void add_truth_tables(Table& table);
 void add_comparisons(Table& table);
 // After the integer and floating instructions, whose formulas it takes.
 void add_packed(Table& table);

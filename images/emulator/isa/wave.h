@@ -3,6 +3,7 @@
 
 #include <array>
 #include <bit>
+#include <span>
 #include <vector>
 
 #include "numbers.h"
@@ -54,7 +55,7 @@ struct Wave {
   // Where it goes on, if not at the instruction that follows.
   const Instruction* jump = nullptr;
 
-  std::array<u8, devices::shared_memory_size>* shared = nullptr;
+  std::span<u8> shared;
   // Each lane's scratch, one after another.
   std::vector<u8> scratch;
   u64 scratch_per_lane = 0;

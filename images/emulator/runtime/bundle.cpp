@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "runtime/stop.h"
+#include "runtime/targets.h"
 
 namespace bundle {
 namespace {
@@ -33,9 +34,10 @@ struct Entry {
   u64 size = 0;
 };
 
-// An entry is named like `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`. The emulated GPUs have XNACK off.
-Entry find_entry(const u8* head, const std::string& target) {
-  if (!starts_with(head, plain_magic)) lacks("device code outside a clang offload bundle, as in .kpack files");
+// An entry is named like `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`, or by a newer LLVM like
+// `hipv4-amdgpu9.42-amd-amdhsa--gfx942`. The emulated GPUs have XNACK off.
+Entry find_exact_entry(const u8* head, const std::string& target) {
+  if (!starts_with(head, plain_magic)) lacks("device code that is in neither a clang offload bundle nor an archive");
   const u8* place = head + plain_magic.size() + 8;
   for (u64 left = read_at<u64>(head + plain_magic.size()); left > 0; left--) {
     const std::string_view name(reinterpret_cast<const char*>(place + 24), read_at<u64>(place + 16));
@@ -44,6 +46,14 @@ Entry find_entry(const u8* head, const std::string& target) {
       return {.offset = read_at<u64>(place), .size = read_at<u64>(place + 8)};
     }
     place += 24 + name.size();
+  }
+  return {};
+}
+
+Entry find_entry(const u8* head, const std::string& target) {
+  for (const std::string& candidate : targets::with_generic(target)) {
+    const Entry entry = find_exact_entry(head, candidate);
+    if (entry.size > 0) return entry;
   }
   return {};
 }

@@ -10,7 +10,6 @@ namespace devices {
 
 constexpr int compute_units = 304;
 constexpr int most_threads_in_group = 1024;
-constexpr u32 shared_memory_size = 64 << 10;
 constexpr u64 memory_size = u64{32} << 30;
 // Of the clock that kernels read, in kHz.
 constexpr int clock_rate = 100'000;

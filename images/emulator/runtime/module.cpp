@@ -8,6 +8,7 @@
 #include "runtime/memory.h"
 #include "runtime/metadata.h"
 #include "runtime/stop.h"
+#include "runtime/targets.h"
 
 namespace {
 
@@ -73,16 +74,39 @@ void add_symbols(const Elf& elf, const Elf64_Shdr& section, u8* base, Module& mo
   }
 }
 
-}  // namespace
-
-bool is_code_object(const u8* bytes) { return std::memcmp(bytes, ELFMAG, SELFMAG) == 0; }
-
 std::string target_of(const u8* code_object) {
   switch (read_at<Elf64_Ehdr>(code_object).e_flags & 0xff) {
     case 0x3f: return "gfx90a";
     case 0x4c: return "gfx942";
+    case 0x4f: return "gfx950";
+    case 0x5f: return "gfx9-4-generic";
     default: return "";
   }
+}
+
+}  // namespace
+
+bool is_code_object(const u8* bytes) { return std::memcmp(bytes, ELFMAG, SELFMAG) == 0; }
+
+bool is_whole_code_object(std::span<const u8> bytes) {
+  if (bytes.size() < sizeof(Elf64_Ehdr) || !is_code_object(bytes.data())) return false;
+  const auto holds = [&](u64 offset, u64 size) { return offset <= bytes.size() && size <= bytes.size() - offset; };
+  const auto header = read_at<Elf64_Ehdr>(bytes.data());
+  if (!holds(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr))) return false;
+  if (!holds(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr))) return false;
+  const Elf elf(bytes.data());
+  const auto holds_segment = [&](const Elf64_Phdr& segment) {
+    return holds(segment.p_offset, segment.p_filesz) && segment.p_filesz <= segment.p_memsz;
+  };
+  const auto holds_section = [&](const Elf64_Shdr& section) {
+    const bool has_bytes = section.sh_type == SHT_NOBITS || holds(section.sh_offset, section.sh_size);
+    return has_bytes && section.sh_link < header.e_shnum;
+  };
+  return std::ranges::all_of(elf.segments(), holds_segment) && std::ranges::all_of(elf.sections(), holds_section);
+}
+
+bool is_built_for(const u8* code_object, const std::string& target) {
+  return std::ranges::count(targets::with_generic(target), target_of(code_object)) > 0;
 }
 
 const Module* load_module(const u8* image, const std::string& target) {
@@ -91,7 +115,7 @@ const Module* load_module(const u8* image, const std::string& target) {
     if (code_object.empty()) return nullptr;
     image = code_object.data();
   }
-  if (target_of(image) != target) return nullptr;
+  if (!is_built_for(image, target)) return nullptr;
 
   const Elf elf(image);
   u8* base = copy_segments(elf);

@@ -14,8 +14,11 @@ struct Module {
 
 bool is_code_object(const u8* bytes);
 
-// Of a code object: gfx942 or gfx90a, or else nothing.
-std::string target_of(const u8* code_object);
+// Whether the bytes are a code object whose segments and sections all lie within them.
+bool is_whole_code_object(std::span<const u8> bytes);
+
+// Whether a code object runs on the target, as its own code or as generic code.
+bool is_built_for(const u8* code_object, const std::string& target);
 
 // Loads a code object or a bundle's, for good. Null if there is no code for the target.
 const Module* load_module(const u8* image, const std::string& target);

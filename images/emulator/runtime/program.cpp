@@ -7,15 +7,21 @@
 #include <sstream>
 
 #include "runtime/bundle.h"
+#include "runtime/kpack.h"
 #include "runtime/module.h"
 #include "runtime/stop.h"
+#include "runtime/targets.h"
 
 namespace program {
 namespace {
 
 using Targets = std::vector<std::string>;
 
-Targets emulated_targets() { return {"gfx942", "gfx90a"}; }
+Targets emulated_targets() {
+  Targets names;
+  for (const targets::Target& target : targets::all) names.emplace_back(target.name);
+  return names;
+}
 
 struct Bundle {
   bool has_variables = false;
@@ -40,8 +46,12 @@ Registered& registered() {
   return *registered;
 }
 
+bool has_code_for(const u8* bundle, const std::string& target) {
+  return kpack::is_wrapper(bundle) ? kpack::has_code_for(bundle, target) : bundle::has_code_for(bundle, target);
+}
+
 bool has_code_for_any(const u8* bundle, const Targets& targets) {
-  return std::ranges::any_of(targets, [&](const std::string& target) { return bundle::has_code_for(bundle, target); });
+  return std::ranges::any_of(targets, [&](const std::string& target) { return has_code_for(bundle, target); });
 }
 
 Targets allowed_targets() {
@@ -60,24 +70,30 @@ std::string choose_target() {
   const Targets allowed = allowed_targets();
   for (const std::string& target : allowed) {
     const auto suits = [&](const auto& entry) {
-      return bundle::has_code_for(entry.first, target) || !has_code_for_any(entry.first, allowed);
+      return has_code_for(entry.first, target) || !has_code_for_any(entry.first, allowed);
     };
     if (std::ranges::all_of(registered().bundles, suits)) return target;
   }
   return allowed.front();
 }
 
+const Module* load(const Named& named) {
+  const bool has_code = has_code_for(named.bundle, target());
+  if (!has_code && has_code_for_any(named.bundle, allowed_targets())) {
+    lacks("a change from " + target() + " to the target of " + named.name + ". Choose one with ROCSTACK_EMULATED_GFX");
+  }
+  if (kpack::is_wrapper(named.bundle)) return load_module(kpack::code_object(named.bundle, target()).data(), target());
+  if (!has_code && !has_code_for_any(named.bundle, emulated_targets())) {
+    lacks("the gfx targets of " + named.name + ". It runs gfx90a, gfx942 and gfx950, with XNACK off");
+  }
+  return load_module(named.bundle, target());
+}
+
 const Module* module_of(const Named& named, int device) {
   Bundle& bundle = registered().bundles[named.bundle];
   // Each device has its own variables. Without any, one copy serves all, which matters for RCCL's 200 MB.
   const Module*& module = bundle.modules[bundle.has_variables ? device : 0];
-  if (!module) module = load_module(named.bundle, target());
-  if (!module && !has_code_for_any(named.bundle, emulated_targets())) {
-    lacks("the gfx targets of " + named.name + ". It runs gfx942 and gfx90a, with XNACK off");
-  }
-  if (!module && has_code_for_any(named.bundle, allowed_targets())) {
-    lacks("a change from " + target() + " to the target of " + named.name + ". Choose one with ROCSTACK_EMULATED_GFX");
-  }
+  if (!module) module = load(named);
   return module;
 }
 

@@ -8,6 +8,7 @@
 
 namespace program {
 
+// A `bundle` is a clang offload bundle, or the wrapper that stands for one whose code is in .kpack archives.
 void add_bundle(const u8* bundle);
 void remove_bundle(const u8* bundle);
 

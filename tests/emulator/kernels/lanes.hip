@@ -157,9 +157,40 @@ void eight_bit_floats() {
   GIVES(ON_GFX942(__builtin_amdgcn_cvt_pk_bf8_f32(__builtin_amdgcn_cvt_f32_bf8(t, 0), 1.125F, 0, false)), 0x4000 | t);
 }
 
+// gfx950's 8-bit floats are the Open Compute Project's. These are some of their values, by that definition.
+void gfx950_conversions() {
+  hipDeviceProp_t properties;
+  HIP(hipGetDeviceProperties(&properties, 0));
+  if (properties.minor != 5) return;
+#ifdef __gfx950__
+#define ON_GFX950(expression) (expression)
+  using Halves = f16 __attribute__((ext_vector_type(2)));
+  using Shorts = i16 __attribute__((ext_vector_type(2)));
+#else
+#define ON_GFX950(expression) 0
+#endif
+  GIVES(ON_GFX950(u32(512 * __builtin_amdgcn_cvt_f32_fp8((t % 127) << 8, 1))),
+        t % 127 < 8 ? t % 127 : (8 + t % 127 % 8) << (t % 127 / 8 - 1));
+  GIVES(ON_GFX950(__builtin_amdgcn_cvt_pk_fp8_f32(__builtin_amdgcn_cvt_f32_fp8(t, 0), -1e9F, 7, true)),
+        0xff000007 | (t == 255 ? 127 : t) << 16);
+  GIVES(ON_GFX950(__builtin_amdgcn_cvt_pk_bf8_f32(__builtin_amdgcn_cvt_f32_bf8(t % 125, 0), 1.125F, 0, false)),
+        0x3c00 | t % 125);
+  // A bf8 is the upper byte of a half.
+  GIVES(ON_GFX950(__builtin_bit_cast(u32, __builtin_amdgcn_cvt_scalef32_pk_f16_bf8(t % 125 << 16, 1, true))),
+        t % 125 << 8);
+  GIVES(ON_GFX950(u32(__builtin_amdgcn_cvt_scalef32_pk_f16_fp8(0x38 + t % 8, 8, false)[0])), 8 + t % 8);
+  GIVES(ON_GFX950(__builtin_bit_cast(
+            u32, __builtin_amdgcn_cvt_scalef32_pk_fp8_f16(Shorts{7, 0}, Halves{f16(8 + t % 8), -16}, 8, true))),
+        0xc0380007 + (t % 8 << 16));
+  // Each tie goes to the even neighbour.
+  GIVES(ON_GFX950(u32(float(__bf16(float(256 + t))))), 256 + (t + (t % 4 == 3)) / 2 * 2);
+  GIVES(ON_GFX950(__builtin_amdgcn_bitop3_b32(t, t * 3, t * 5, 0xca)), (t & t * 3) | (~t & t * 5));
+}
+
 int main() {
   in_one_group();
   in_many_groups();
   eight_bit_floats();
+  gfx950_conversions();
   return finish();
 }

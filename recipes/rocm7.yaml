@@ -1,32 +1,12 @@
 # ROCm 7 and its RCCL from Debian experimental, with UCX, the verbs libraries and an Open MPI that is
-# compiled with ROCm support. It suits MI200, MI300 and MI350. No compiler ships.
+# compiled with ROCm support. It suits MI200 and MI300. No compiler ships.
+# Its RCCL has code for MI350 (gfx950), but refuses that GPU: Debian's build lacks HIP_HOST_UNCACHED_MEMORY.
 #
 # Experimental drops old versions. To build the same image later, keep the lock and a --cache-to.
 schema: 1
 name: rocm7
-gpu_support: gfx908 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1200 gfx1201
-base:
-  debian: forky
+extends: common/forky.yaml
 layers:
-  rocm:
-    use: ../images/rocm.yaml
-    with:
-      packages: libamdhip64-7 libhsa-runtime64-1 librocm-smi64-7 rocminfo
-    repositories: [{suite: experimental}]
-  runtime:
-    needs: [rocm]
-    packages:
-      - librccl1 librccl1-tests
-      - libucx0 ucx-utils ibverbs-providers ibverbs-utils librdmacm1t64
-      - libevent-core-2.1-7t64 libevent-pthreads-2.1-7t64 libhwloc15 zlib1g
-    # RCCL opens HSA by this name, which Debian leaves to the -dev package.
-    run: |
-      hsa=$(echo /usr/lib/*/libhsa-runtime64.so.1)
-      ln -s libhsa-runtime64.so.1 "${hsa%.1}"
-    paths:
-      PATH: [/usr/libexec/rocm/librccl1-tests]
-    check:
-      - dpkg-query --show --showformat '${Version}' librccl1 | grep '^7\.'
   toolchain:
     use: ../images/rocm-toolchain.yaml
     needs: [runtime]
@@ -62,8 +42,6 @@ layers:
 image:
   layers: [collbench, tracer, emulator]
   exclude: ["/opt/*/share/doc", "/opt/*/share/man"]
-  history: true
-  apt_sources: true
 bench:
   bins: [collbench]
   args: --backend rccl -b 1K -e 1G -f 4

@@ -78,7 +78,7 @@ struct OcpFloat8 {
 
   static float widen(u32 byte) {
     const u32 size = byte & 0x7f;
-    if (size == nan || size > largest + 1) return std::numeric_limits<float>::quiet_NaN();
+    if (size > std::min(largest + 1, nan - 1)) return std::numeric_limits<float>::quiet_NaN();
     const float value = size > largest ? std::numeric_limits<float>::infinity() : Size::widen(size);
     return byte & 0x80 ? -value : value;
   }

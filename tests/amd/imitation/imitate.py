@@ -17,7 +17,7 @@ import apt_repository
 import pip_index
 from parts import lay_out, write
 
-# The layer files' default. The binaries are of ROCm 7.2 all the same.
+# The version that the files claim. The binaries are of ROCm 7.2 all the same.
 RELEASE = "10.0.0"
 # Other names of the release's tarball. The greatest is not the last as text.
 NIGHTLIES = ["10.2.0a20261007", "10.10.0a20261008", "7.14.0a20260707"]

@@ -22,8 +22,6 @@ layers:
     with:
       url: ${{ rocm_channel }}therock-dist-linux-${{ rocm_family }}-tests-${{ rocm_version }}.tar.gz
     run_needs: [runtime]
-    # The programs, and the libraries that are opened by their bare names.
-    keep: ["/opt/rocm/bin/*_perf", "/opt/rocm/lib/lib{rccl,amdhip64,hsa-runtime64}.so"]
 image:
   history: true
 bench:

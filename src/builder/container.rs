@@ -11,13 +11,14 @@ use crate::model::Name;
 use crate::oci::image::{Env, parse_env};
 use crate::oci::tar::{Entry, Writer};
 use crate::oci::{Blob, EPOCH, EntryPath};
+use crate::plan::StepId;
 use crate::rt::http::{certificate_authorities, proxy_env};
 use crate::runtime::{CONTROL, ContainerSpec, LocalContainer, Network, Volume, mpi};
 use crate::source::{Snapshot, SnapshotFiles};
 use crate::text::count;
 
-/// The variables that name the trusted authorities for OpenSSL, curl, git, Python, pip, cargo and Node.
-const CA_VARIABLES: [&str; 7] = [
+/// The variables that name the trusted authorities for OpenSSL, curl, git, Python, pip, cargo, Node, conda and mamba.
+const CA_VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
@@ -25,6 +26,8 @@ const CA_VARIABLES: [&str; 7] = [
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
     "NODE_EXTRA_CA_CERTS",
+    "CONDA_SSL_VERIFY",
+    "MAMBA_SSL_VERIFY",
 ];
 
 /// Each source by its folder under `/src`.
@@ -45,6 +48,8 @@ pub struct Job {
     pub script: String,
     /// Where the command starts.
     pub folder: String,
+    /// The only parents that the container has, if not all of the step's.
+    pub parents: Option<Vec<StepId>>,
     pub sources: Sources,
     /// The source that the script is to make.
     pub empty_source: Option<Name>,
@@ -61,6 +66,7 @@ impl Job {
             mode,
             script: String::new(),
             folder: "/build".to_owned(),
+            parents: None,
             sources: Sources::new(),
             empty_source: None,
             has_network: false,
@@ -104,7 +110,10 @@ impl StepBuild<'_> {
     ) -> Result<Box<dyn LocalContainer>> {
         let (builder, task) = (self.builder, self.task);
         let spec = self.spec(job, command, workspace.as_deref())?;
-        let root = builder.load(&self.parent_layers()?, task)?;
+        let root = match &job.parents {
+            Some(parents) => builder.root(self.base(), parents, task)?,
+            None => builder.load(&self.parent_layers()?, task)?,
+        };
         task.detail("creating its container");
         let (container, changes) = match workspace {
             None => (builder.runtime()?.create(&root, &spec)?, None),
@@ -180,7 +189,7 @@ impl StepBuild<'_> {
             env.extend(CA_VARIABLES.map(|name| (name.to_owned(), format!("{CONTROL}/ca.crt"))));
             env.insert("APT_CONFIG".into(), format!("{CONTROL}/apt.conf"));
         }
-        env.extend(self.recipe_env()?);
+        env.extend(self.env_on(job.parents.as_ref().unwrap_or(&self.step.parents))?);
         match &layer.prefix {
             Some(prefix) => env.insert("PREFIX".into(), prefix.to_string()),
             None => env.remove("PREFIX"),

@@ -11,18 +11,18 @@ use super::secrets::Search;
 use crate::error::{Error, Kind, Result};
 use crate::event::Phase;
 use crate::format::lock::FetchPin;
-use crate::model::Name;
 use crate::model::tree::{Leaf, Tree};
 use crate::oci::image::Env;
 use crate::oci::spool::Spool;
 use crate::oci::tar::{self, Node};
 use crate::oci::{Blob, Digest, EntryPath};
 use crate::packages::network_refusal;
+use crate::plan::fetch::{View, view};
 use crate::plan::{explain, key};
-use crate::recipe::{Fetch, pip};
+use crate::recipe::Fetch;
 use crate::runtime::LocalContainer;
 use crate::source::lock::PinRequest;
-use crate::source::{self, Snapshot, SourcePin, fetched, snapshot};
+use crate::source::{self, Snapshot, SourceView, fetched, snapshot};
 use crate::text::without_credentials;
 
 impl<'a> StepBuild<'a> {
@@ -105,88 +105,58 @@ impl<'a> StepBuild<'a> {
         [self.step.layer_name(), fetch.name.as_str()]
     }
 
-    /// The pin follows the script, the files that it sees, and the environment that it runs in.
+    /// The pin follows the script and all that it sees.
     fn fetch_request(self, fetch: &Fetch) -> Result<PinRequest> {
-        let mut seen = BTreeMap::new();
-        for (name, globs) in self.sources_read_by(fetch) {
+        let view = view(&self.builder.project.plan, self.id, fetch)?;
+        let mut sources = BTreeMap::new();
+        for (name, globs) in &view.sources {
             let source = self.builder.source(self.id, name)?;
             let digest = match globs {
                 None => Digest::of_json(&source.1.input)?,
                 Some(globs) => {
                     let part = globs.iter().map(|glob| format!("{name}/{glob}")).join(" ");
-                    let fetcher = self.builder.fetcher(self.id);
-                    fetcher.digest_of_part(source, &part, self.task, |view| {
-                        matching(view.tree, globs)?.content()
-                    })?
+                    let of_part = |files: &SourceView<'_>| matching(files.tree, globs)?.content();
+                    self.builder
+                        .fetcher(self.id)
+                        .digest_of_part(source, &part, self.task, of_part)?
                 }
             };
-            seen.insert(name, digest);
+            sources.insert(name, digest);
         }
         let request = (
             without_credentials(&fetch.script),
-            seen,
-            self.environment_digest()?,
+            sources,
+            self.environment_digest(&view)?,
         );
         PinRequest::new("fetch", &fetch.name, &request)
     }
 
-    /// Each source that the script sees, with the globs of its files unless it sees them all.
-    fn sources_read_by<'f>(self, fetch: &'f Fetch) -> Vec<(&'f Name, Option<&'f [Glob]>)>
-    where
-        'a: 'f,
-    {
-        match &fetch.reads {
-            Some(reads) => reads
+    /// What a fetch's file system is made from. Unlike its layers' digests, this is known with nothing built.
+    fn environment_digest(self, view: &View<'_>) -> Result<Digest> {
+        let (plan, layer) = (&self.builder.project.plan, &self.step.layer);
+        let mut beneath = Vec::new();
+        for id in plan.order(&view.parents) {
+            let step = self.builder.step(id, self.task);
+            let packages = step
+                .packages()?
                 .iter()
-                .map(|(name, globs)| (name, Some(&globs[..])))
-                .collect(),
-            None => self
-                .step
-                .layer
-                .sources_beside(fetch)
-                .into_iter()
-                .map(|name| (name, None))
-                .collect(),
+                .map(|file| file.sha256)
+                .collect_vec();
+            beneath.push((
+                step.script_digest()?,
+                packages,
+                step.wheel_builds()?,
+                step.early_inputs()?.method,
+            ));
         }
-    }
-
-    /// What the step's build environment is made from. Of a prefix beneath it, the `git` and `path` sources are left
-    /// out: each commit to a library would otherwise move the pins of all that is built on it.
-    fn environment_digest(self) -> Result<Digest> {
-        let mut parents = Vec::new();
-        for parent in self.others(&self.step.parents) {
-            let layer = &parent.step.layer;
-            if layer.prefix.is_none() {
-                parents.extend(parent.script_digest()?);
-                continue;
-            }
-            let mut downloads = self.builder.early_sources(parent.id)?;
-            downloads.retain(|_, source| {
-                matches!(source.pinned, SourcePin::Url(..) | SourcePin::Image(..))
-            });
-            let texts = layer
-                .run
-                .iter()
-                .chain(&layer.pip)
-                .map(|text| without_credentials(text));
-            parents.push(Digest::of_json(&(
-                texts.collect_vec(),
-                super::sources::inputs(&downloads),
-            ))?);
-        }
-        let env = self
-            .builder
-            .project
-            .plan
-            .env(&Env::new(), &self.step.parents);
-        let layer = &self.step.layer;
-        Digest::of_json(&(
-            self.installed()?,
-            parents,
-            env,
-            &layer.packages,
-            &layer.prefix,
-        ))
+        let own = layer
+            .packages
+            .iter()
+            .chain(&layer.pip)
+            .filter(|_| view.has_packages);
+        let own = own.map(|line| without_credentials(line)).collect_vec();
+        let env = plan.env(&Env::new(), &view.parents);
+        Digest::of_json(&(self.base().identity()?, beneath, env, own, &layer.prefix))
     }
 
     fn run_fetch(self, fetch: &Fetch) -> Result<Snapshot> {
@@ -206,12 +176,12 @@ impl<'a> StepBuild<'a> {
             secrets: builder.project.secrets(&fetch.secrets, "its script")?,
             ..Job::new(Mode::Helper)
         };
-        // pip has to wait for a fetch that it reads.
-        let is_fetch = |name: &Name| layer.fetches().any(|fetch| fetch.name == *name);
-        if !pip::sources_in(&layer.pip).iter().any(is_fetch) {
+        let view = view(&builder.project.plan, self.id, fetch)?;
+        job.parents = Some(view.parents);
+        if view.has_packages {
             self.add_packages(&mut job)?;
         }
-        for (name, globs) in self.sources_read_by(fetch) {
+        for (name, globs) in view.sources {
             let mut files = self.patched_source(name)?;
             if let Some(globs) = globs {
                 files.tree = matching(&files.tree, globs)?;

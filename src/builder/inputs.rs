@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::model::key::{LayerInputs, Method};
 use crate::oci::Digest;
 use crate::oci::image::Env;
-use crate::plan::key;
+use crate::plan::{StepId, key};
 use crate::source::scan::{Keep, Scan};
 
 impl StepBuild<'_> {
@@ -59,10 +59,14 @@ impl StepBuild<'_> {
 
     /// The variables that the base and the parents give the step's build.
     pub fn recipe_env(self) -> Result<Env> {
+        self.env_on(&self.step.parents)
+    }
+
+    pub fn env_on(self, parents: &[StepId]) -> Result<Env> {
         let project = &self.builder.project;
         let mut env = project
             .plan
-            .build_env(&self.base().built()?.config.env, self.id);
+            .build_env(&self.base().built()?.config.env, self.id, parents);
         if self.is_image_run() {
             env.extend(project.recipe.image.env.clone());
         }

@@ -187,6 +187,7 @@ impl Builder {
         // A missing runtime should show before the first download.
         self.runtime()?;
         let (image, layers) = image::assemble(self)?;
+        wheels::refuse_conflicts(self)?;
         image::check::check(self, &image, &layers, during_checks)?;
         Ok((image, layers))
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use itertools::Itertools;
 
 use super::Project;
 use crate::error::{Error, Result};
@@ -123,6 +124,22 @@ impl Project {
     }
 }
 
+/// What is left of a value of several words once a program has reflowed it or taken it apart. A key's armour and a
+/// file's ordinary words are in other files too, so only a word that looks random counts by itself.
+fn pieces(value: &str) -> Vec<String> {
+    let looks_random = |word: &&str| {
+        word.len() >= 16
+            && !word.contains("://")
+            && word.contains(|c: char| c.is_ascii_digit())
+            && word.contains(char::is_alphabetic)
+    };
+    let words = value.split(|c: char| c.is_whitespace() || "\"',".contains(c));
+    let mut pieces = words.filter(looks_random).map(String::from).collect_vec();
+    pieces.push(value.split_whitespace().join(" "));
+    pieces.retain(|piece| piece != value);
+    pieces
+}
+
 /// Looks for the secrets that a script was given in the files that it made.
 pub struct Search {
     /// Each way to write a value, with what to call it.
@@ -134,7 +151,10 @@ impl Search {
     pub fn new<'a>(given: &Env, texts: impl IntoIterator<Item = &'a String>) -> Self {
         let mut spellings = Vec::new();
         for (name, value) in given {
-            for spelling in secrets::spellings(value.trim()) {
+            for spelling in secrets::spellings(value.trim())
+                .into_iter()
+                .chain(pieces(value))
+            {
                 spellings.push((spelling, format!("the secret {name}")));
             }
         }
@@ -211,7 +231,12 @@ mod tests {
                 .map(String::from)
         };
         assert_eq!(find("a secret").as_deref(), Some("the secret T"));
+        assert_eq!(find("a\n  secret").as_deref(), Some("the secret T"));
         assert_eq!(find("a token"), None);
+        assert_eq!(
+            pieces("-----BEGIN KEY-----\nb3BlbnNzaC1rZXk0AAAA\n")[0],
+            "b3BlbnNzaC1rZXk0AAAA"
+        );
     }
 
     #[test]

@@ -6,9 +6,9 @@ use std::io;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::StepBuild;
 use super::container::{Job, Mode};
 use super::packages::pin_names;
+use super::{Builder, StepBuild};
 use crate::error::{Error, Result};
 use crate::event::Phase;
 use crate::format::lock::{PackagesPin, WheelBuild};
@@ -239,6 +239,36 @@ impl<'a> StepBuild<'a> {
         self.builder.context.session.runtime.discard(container);
         blob
     }
+}
+
+/// All of an image's Python layers share one search path. A layer may replace a package of one that it needs, but
+/// between unrelated layers their order would decide which version both get.
+pub fn refuse_conflicts(builder: &Builder) -> Result<()> {
+    let (plan, task) = (&builder.project.plan, builder.events().task("image"));
+    let mut standing: BTreeMap<&str, Vec<(StepBuild<'_>, &str)>> = BTreeMap::new();
+    for step in plan.image.iter().map(|id| builder.step(*id, &task)) {
+        if step.step.layer.pip.is_empty() {
+            continue;
+        }
+        for package in step.packages()? {
+            let versions = standing.entry(&package.name).or_default();
+            versions.retain(|(earlier, _)| !step.step.shipped_parents.contains(&earlier.id));
+            versions.push((step, &package.version));
+        }
+    }
+    for (name, versions) in standing {
+        if let Some(((one, first), (other, second))) =
+            versions.iter().tuple_windows().find(|(a, b)| a.1 != b.1)
+        {
+            let message = format!(
+                "`{}` has {name} {first}, which the {second} of the unrelated `{}` would hide",
+                one.step.name, other.step.name
+            );
+            let help = "ask for one version in both, or let one layer need the other";
+            return Err(other.step.layer.position.error(message).help(help));
+        }
+    }
+    Ok(())
 }
 
 /// Adds `wheels.py`, with its request and its wheels.

@@ -3,6 +3,7 @@
 
 mod env;
 pub mod explain;
+pub mod fetch;
 mod graph;
 pub mod key;
 
@@ -107,6 +108,9 @@ impl Plan {
         }
         for id in 0..recipe.layers.len() {
             plan.add_build_packages(id);
+            for fetch in plan.steps[id].layer.fetches() {
+                fetch::view(&plan, id, fetch)?;
+            }
         }
         if let (Some(run), Some(position)) = (&recipe.image.run, &recipe.image.run_position) {
             let mut layer = Layer::empty(position.clone());
@@ -232,11 +236,10 @@ impl Plan {
         env::merge(base, file_system.iter().map(|id| &self.steps[*id].layer))
     }
 
-    /// The variables that a step's build inherits.
-    pub fn build_env(&self, base: &Env, id: StepId) -> Env {
-        let step = &self.steps[id];
-        let mut env = self.env(base, &step.parents);
-        if step.layer.prefix.is_some() {
+    /// The variables that a step's build inherits from `parents`.
+    pub fn build_env(&self, base: &Env, id: StepId, parents: &[StepId]) -> Env {
+        let mut env = self.env(base, parents);
+        if self.steps[id].layer.prefix.is_some() {
             env::drop_read_only_folders(&mut env);
         }
         env

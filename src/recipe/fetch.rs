@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use globset::Glob;
 
-use super::model::{Fetch, Layer, Source};
+use super::model::Fetch;
 use super::parse::MAX_BYTES;
 use super::scope::{Scope, glob};
 use super::secrets::secret_names;
 use super::values::{Text, items};
 use super::{source, written};
-use crate::error::{Result, suggest};
+use crate::error::Result;
 use crate::model::Name;
 use crate::rt::file::read_text;
 use crate::text::shell_words;
@@ -37,7 +37,7 @@ pub fn resolve(
     })
 }
 
-/// Splits `app/Cargo.*`, or `/src/app/Cargo.*`. A name alone is all of that source.
+/// Splits `app/Cargo.*`, or `/src/app/Cargo.*`. A name alone is all of that source or layer.
 fn source_and_glob(text: &str) -> Result<(Name, Glob), String> {
     let text = text.strip_prefix("/src/").unwrap_or(text);
     let text = text.trim_end_matches('/');
@@ -82,34 +82,6 @@ fn with_file(content: &str, rest: &str) -> String {
     format!("printf %s {content} >\"$BUILD/fetch\"\n{interpreter} \"$BUILD/fetch\"{rest}")
 }
 
-impl Layer {
-    /// The sources that a fetch can read: those that no script makes, and the fetches before it.
-    pub fn sources_beside(&self, fetch: &Fetch) -> Vec<&Name> {
-        let own = self.sources.get_index_of(&fetch.name).unwrap_or(0);
-        let is_there = |index: usize, source: &Source| index < own || source.fetch().is_none();
-        let mut names = Vec::new();
-        for (index, (name, source)) in self.sources.iter().enumerate() {
-            if is_there(index, source) {
-                names.push(name);
-            }
-        }
-        names
-    }
-}
-
-pub fn check_reads(layer: &Layer) -> Result<()> {
-    for fetch in layer.fetches() {
-        let known = layer.sources_beside(fetch);
-        let mut named = fetch.reads.iter().flat_map(BTreeMap::keys);
-        if let Some(name) = named.find(|name| !known.contains(name)) {
-            let message = format!("`reads` names `{name}`, which is not a source that it can read");
-            let error = layer.sources[&fetch.name].position.error(message);
-            return Err(error.help(suggest(name.as_str(), known)));
-        }
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -126,18 +98,5 @@ mod tests {
             let output = bash.env("BUILD", build.path()).output().unwrap();
             assert_eq!(String::from_utf8_lossy(&output.stdout), printed);
         }
-    }
-
-    #[test]
-    fn a_fetch_cannot_read_a_later_one() {
-        let load = |reads: &str| {
-            let sources =
-                format!("a: {{fetch: x, reads: {reads}}}, b: {{fetch: y}}, c: {{path: .}}");
-            crate::recipe::from_text(&format!(
-                "layers: {{l: {{run: x, sources: {{{sources}}}}}}}"
-            ))
-        };
-        assert!(load("/src/c/Cargo.*").is_ok());
-        assert!(load("b").unwrap_err().message.contains("names `b`"));
     }
 }

@@ -13,7 +13,7 @@ use super::params::{Declared, Owner};
 use super::scope::{Scope, absolute_glob, boolean, number, shell_variables, word};
 use super::secrets::secret_names;
 use super::values::{List, Map, Text, entries};
-use super::{fetch, parse, pip, source, written};
+use super::{parse, pip, source, written};
 use crate::error::{Position, Result, suggest};
 use crate::model::{Name, Prefix, env_name};
 
@@ -89,7 +89,6 @@ pub fn resolve(
             .error(format!("`{name}` has secrets but no `run` or `pip`"))
             .help("the secrets of a `fetch` go in that source"));
     }
-    fetch::check_reads(&layer)?;
     pip::check(&layer)?;
     let is_for_pip = |source: &Name| pip::sources_in(&layer.pip).contains(source);
     if layer.run.is_none() && !layer.sources.is_empty() && !layer.sources.keys().any(is_for_pip) {

@@ -272,7 +272,7 @@ pub struct Fetch {
     pub name: Name,
     pub script: String,
     pub secrets: Vec<String>,
-    /// By source, globs of the files that the script sees. With `None` it sees them all.
+    /// The sources and prefix layers that the script sees, with globs of a source's files. With `None` it sees all.
     pub reads: Option<BTreeMap<Name, Vec<globset::Glob>>>,
     /// The content digest, if the recipe gives it.
     pub sha256: Option<Digest>,

@@ -146,7 +146,7 @@ pub struct Source {
     pub fetch: Option<Text>,
     /// Variables that the `fetch` gets from rocstack's environment or `--secret`, and that are never stored.
     pub secrets: Option<List>,
-    /// Globs, as SOURCE/PATH, of all that the `fetch` sees of the layer's other sources. By default, everything.
+    /// All that the `fetch` sees above the system layers: globs as SOURCE/PATH, and prefix layers. By default, everything.
     pub reads: Option<List>,
     /// Patch files or globs of them, applied in order as `git apply` does.
     pub patches: Option<List>,

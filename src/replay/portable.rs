@@ -151,8 +151,8 @@ impl Rewriter<'_> {
             return Ok(());
         };
         let content = pinned.input.content;
-        // The pin follows the downloads of the prefixes beneath, some of which become files of the bundle. A system
-        // layer has no prefix beneath it, and may have a pin for each of two bases.
+        // The pin follows the sources, which a bundle may have as patches on others. A system layer may have a pin for
+        // each of two bases, and so keeps to its pins.
         if self.builder.project.step(id).layer.prefix.is_some() {
             fetch.sha256 = Some(content);
         }

@@ -115,6 +115,35 @@ fn a_fetch_that_differs_names_its_files_and_a_bundle_needs_none() {
 }
 
 #[test]
+fn each_variant_has_the_fetch_of_its_own_environment() {
+    let project = Project::tiny(
+        r#"matrix: {version: [one, two]}
+layers:
+  tool: {prefix: /opt/tool, sources: {tool: {path: "${{ version }}"}}, run: cp list $PREFIX}
+  app:
+    prefix: /opt/app
+    needs: tool
+    sources: {all: {fetch: cp /opt/tool/list .}, none: {fetch: echo /opt/* >list, reads: []}}
+    run: cat /src/{all,none}/list >$PREFIX/list"#,
+    );
+    project.write("one/list", "1\n");
+    project.write("two/list", "2\n");
+    project.run("lock r.yaml").code(0);
+    assert_eq!(
+        project.read("r.lock").matches(r#""kind": "fetch""#).count(),
+        3
+    );
+    assert_eq!(
+        project.inside("--set version=one --locked", "cat /opt/app/list"),
+        "1\n/opt/app"
+    );
+    assert_eq!(
+        project.inside("--set version=two --locked", "cat /opt/app/list"),
+        "2\n/opt/app"
+    );
+}
+
+#[test]
 fn an_image_source_is_pinned_and_copied_as_a_dockerfile_copies() {
     let project = Project::new();
     let image = format!("127.0.0.1:1/tools:{}", std::process::id());

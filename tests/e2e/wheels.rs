@@ -116,6 +116,13 @@ image: {layers: [a, b]}",
         ),
         "lib\netc\n/opt/a\n/opt/b True"
     );
+
+    wheel(&project, "links", "fabric", "2.0", "");
+    project.edit("r.yaml", "pip: other", "pip: fabric>=2");
+    project
+        .run("build r.yaml")
+        .code(2)
+        .says("`a` has fabric 1.0");
 }
 
 #[test]

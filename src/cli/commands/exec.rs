@@ -56,7 +56,7 @@ struct AttachFlags {
     /// Run that layer's script first, and start where it fails
     #[arg(long, requires = "layer")]
     failed: bool,
-    /// Let a bundle's recipe give this host's network to the layers that ask for it, and to apt
+    /// Let a bundle's recipe give this host's network to the layers that ask for it, to apt, to pip and to fetches
     #[arg(long, requires = "layer")]
     allow_network: bool,
     #[command(flatten)]

@@ -36,7 +36,7 @@ pub struct Args {
     /// Open a shell in the container of the first bench, with its command in the history
     #[arg(long, conflicts_with_all = ["hosts", "slurm", "nodes"])]
     shell: bool,
-    /// Let a rebuild give this host's network to the layers that ask for it, and to apt
+    /// Let a rebuild give this host's network to the layers that ask for it, to apt, to pip and to fetches
     #[arg(long)]
     allow_network: bool,
     /// Build the image, and print each bench's `docker run` command instead of running it

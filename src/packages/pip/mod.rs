@@ -265,7 +265,7 @@ fn spec(env: Env, mode: &str) -> ContainerSpec {
 /// The error for an exit status of `wheels.py`.
 fn failure(status: i64, is_pinned: bool) -> Error {
     match status {
-        NO_PYTHON => Error::input("the layer's build has no python3 with pip")
+        NO_PYTHON => Error::input("the layer's build has no python3 with pip 20.3 or later")
             .help("let it need a layer that has python3, and give it pip by `build_packages` or `build_needs`"),
         97 => Error::environment("pip cannot reach its index")
             .help("check the indexes and logins in `pip`, PIP_INDEX_URL, PIP_EXTRA_INDEX_URL, PIP_FIND_LINKS and any proxy"),

@@ -14,6 +14,7 @@ use crate::oci::Blob;
 #[derive(Deserialize)]
 pub struct Resolved {
     name: String,
+    /// Empty for a wheel.
     version: String,
     /// A file's name, or a folder under `/src`.
     from: String,

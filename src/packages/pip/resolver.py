@@ -64,7 +64,9 @@ def download_build_requirements(package: Any) -> list[str]:
 
 def save(package: Any) -> None:
     """Takes the place of pip's own saving of a package that is not installed."""
-    link, version = package.link, package.metadata["Version"]
+    link = package.link
+    # A wheel's name has its version, and an older pip cannot give it here.
+    version = "" if link.is_wheel else package.metadata["Version"]
     is_direct = any(link.url_without_fragment == own.url_without_fragment for _, own in direct_links)
     if package.original_link and not is_direct:
         raise pip_error(f"{package.name} is needed from a URL; to have it pinned, list it with that URL in `pip`")
@@ -152,6 +154,8 @@ def arguments() -> list[str]:
     return [*FLAGS, "--log", str(LOG), "--dest", str(WHEELS), *words]
 
 
+if [int(number) for number in re.findall(r"\d+", import_module("pip").__version__)[:2]] < [20, 3]:
+    sys.exit(96)
 WHEELS.mkdir()
 LOG.touch()
 command = import_module("pip._internal.commands").create_command("download")

@@ -1,0 +1,4 @@
+#include <cJSON.h>
+#include <stdio.h>
+
+int main(void) { return puts(cJSON_PrintUnformatted(cJSON_Parse("[ 1, 2 ]"))) < 0; }

@@ -28,12 +28,7 @@ use crate::text::without_credentials;
 impl<'a> StepBuild<'a> {
     /// Whether a script has to run for the step's fetches to be pinned, for which its parents must have been built.
     pub fn fetches_need_parents(self) -> Result<bool> {
-        for fetch in self
-            .step
-            .layer
-            .fetches()
-            .filter(|fetch| fetch.sha256.is_none())
-        {
+        for fetch in self.step.layer.fetches() {
             let request = self.fetch_request(fetch)?;
             if self
                 .builder
@@ -48,9 +43,6 @@ impl<'a> StepBuild<'a> {
     }
 
     pub fn pin_fetch(self, fetch: &Fetch) -> Result<Digest> {
-        if let Some(content) = fetch.sha256 {
-            return Ok(content);
-        }
         let (pins, request) = (&self.builder.project.pins, self.fetch_request(fetch)?);
         let pin = pins.get_or(&request, &self.pin_names(fetch), || {
             let snapshot = self.run_fetch(fetch)?;
@@ -259,12 +251,9 @@ impl<'a> StepBuild<'a> {
     /// The error for a fetch that has left `tree`, and not the `expected` content.
     fn mismatch(self, fetch: &Fetch, expected: &Digest, tree: &Tree) -> Result<Error> {
         let pins = self.builder.project.pins.all::<FetchPin>();
-        let Some(pin) = pins.iter().find(|pin| pin.content == *expected) else {
-            let found = tree.content()?;
-            return Ok(Error::build(format!(
-                "its script left {found}, but its `sha256` is {expected}"
-            )));
-        };
+        let pin = pins.iter().find(|pin| pin.content == *expected);
+        let pin =
+            pin.ok_or_else(|| Error::build("its script left other files than the lock pins"))?;
         let changes =
             explain::differences(&pin.files, &fetched::listing_like(pin, tree)?).join(", ");
         let error = Error::build(format!(

@@ -101,6 +101,13 @@ impl Project {
         }
     }
 
+    /// A search for each of the recipe's secrets that has been given.
+    pub fn search_for_secrets(&self) -> Search {
+        let names = self.recipe.secret_names().into_iter();
+        let given = names.filter_map(|name| Some((name.clone(), self.secret(name).ok()?)));
+        Search::new(&given.collect(), [])
+    }
+
     /// The values of `names`, without which `who` cannot run.
     pub(super) fn secrets<'a>(
         &self,

@@ -9,7 +9,7 @@ use super::parse::MAX_BYTES;
 use super::scope::{Scope, glob};
 use super::secrets::secret_names;
 use super::values::{Text, items};
-use super::{source, written};
+use super::written;
 use crate::error::Result;
 use crate::model::Name;
 use crate::rt::file::read_text;
@@ -33,7 +33,6 @@ pub fn resolve(
         script: whole_script(scope, script)?,
         secrets: secret_names(scope, items(&written.secrets))?,
         reads,
-        sha256: source::digest(scope, &written.sha256)?,
     })
 }
 

@@ -274,8 +274,6 @@ pub struct Fetch {
     pub secrets: Vec<String>,
     /// The sources and prefix layers that the script sees, with globs of a source's files. With `None` it sees all.
     pub reads: Option<BTreeMap<Name, Vec<globset::Glob>>>,
-    /// The content digest, if the recipe gives it.
-    pub sha256: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Default)]

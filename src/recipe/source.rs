@@ -28,7 +28,7 @@ pub fn resolve(
     ];
     let is_one_of = |names: &[&str]| names.iter().any(|name| kinds.contains(&(name, true)));
     for (key, is_given, owners) in [
-        ("sha256", written.sha256.is_some(), &["url", "fetch"][..]),
+        ("sha256", written.sha256.is_some(), &["url"][..]),
         ("rev", written.rev.is_some(), &["git"]),
         ("submodules", written.submodules.is_some(), &["git"]),
         ("subdirs", written.subdirs.is_some(), &["git", "image"]),
@@ -161,7 +161,7 @@ pub fn download(
 }
 
 /// A `sha256`, which may be empty so that a param can leave it to the lock.
-pub fn digest(scope: &Scope<'_>, sha256: &Option<Text>) -> Result<Option<Digest>> {
+fn digest(scope: &Scope<'_>, sha256: &Option<Text>) -> Result<Option<Digest>> {
     let unless_empty = |text: &str| (!text.is_empty()).then(|| text.parse()).transpose();
     Ok(scope.maybe::<_, Error>(sha256, unless_empty)?.flatten())
 }

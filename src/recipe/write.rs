@@ -156,7 +156,6 @@ fn source(source: &Source) -> written::Source {
         Origin::Fetch(fetch) => {
             file.fetch = Some(text(&fetch.script));
             file.secrets = list(fetch.secrets.iter().map(text));
-            file.sha256 = fetch.sha256.map(text);
             file.reads = fetch.reads.as_ref().map(|reads| {
                 let mut items = Vec::new();
                 for (name, globs) in reads {

@@ -127,7 +127,7 @@ pub struct Source {
     pub path: Option<Text>,
     /// A download, or a list of its mirrors. A tar archive is unpacked.
     pub url: Option<List>,
-    /// The download's SHA-256, or the digest of what a `fetch` leaves. It may be left to the lock.
+    /// The download's SHA-256. It may be left to the lock.
     pub sha256: Option<Text>,
     /// A git repository.
     pub git: Option<Text>,

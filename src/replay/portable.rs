@@ -2,6 +2,7 @@
 //! A replay loads the result like any other recipe, and so checks it like any other.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::PathBuf;
 
 use super::{EDITS, FETCHED, LOCK, RECIPE};
@@ -10,11 +11,12 @@ use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::image::LayerSource;
 use crate::model::Name;
-use crate::oci::{Blob, Digest};
+use crate::oci::tar::Entry;
+use crate::oci::{Blob, Digest, EntryPath};
 use crate::plan::StepId;
 use crate::recipe::{self, Archive, Base, Download, GitSource, Layer, Origin, Source, pip};
 use crate::source::scan::{Keep, Scan};
-use crate::source::{self, PinnedSource, Snapshot, SourcePin, snapshot};
+use crate::source::{self, PinnedSource, Snapshot, SnapshotFiles, SourcePin, snapshot};
 use crate::store::Store;
 use crate::text::{is_local_url, public_url, without_credentials};
 
@@ -62,6 +64,7 @@ pub fn of_recipe(builder: &Builder, task: &Task) -> Result<Portable> {
             layer.repositories.clear();
         }
     }
+    rewriter.require_no_secret()?;
     let texts = vec![
         (RECIPE, recipe::to_text(&recipe)?),
         (LOCK, builder.project.pins.used().to_text()?),
@@ -105,6 +108,37 @@ impl Rewriter<'_> {
         Ok(self.attach(name, blob))
     }
 
+    /// A secret may lie in a file of a local source, such as `.env`, or in a patch.
+    fn require_no_secret(&self) -> Result<()> {
+        let search = self.builder.project.search_for_secrets();
+        if search.is_empty() {
+            return Ok(());
+        }
+        let look = |path: EntryPath, entry: Entry, content: &mut dyn Read| match search
+            .in_entry(&path, &entry, content)?
+        {
+            Some(what) => Err(search.refusal("it would hold", what, path.to_string())),
+            None => Ok(()),
+        };
+        for snapshot in self.portable.snapshots.values() {
+            SnapshotFiles::new(self.store, snapshot).read_in(
+                &EntryPath::default(),
+                |_| true,
+                look,
+            )?;
+        }
+        for (name, blob) in &self.portable.blobs {
+            if name.ends_with(".patch") {
+                look(
+                    EntryPath::new(name)?,
+                    Entry::file(blob.size),
+                    &mut self.store.blobs.read(blob)?,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     fn rewrite_layer(&mut self, id: StepId, layer: &mut Layer) -> Result<()> {
         let (context, project) = (&self.builder.context, &self.builder.project);
         let repositories = layer.repositories.iter_mut();
@@ -145,17 +179,10 @@ impl Rewriter<'_> {
         for patch in &mut source.patches {
             *patch = self.attach_patch("patches", name, &source::read_patch(patch)?)?;
         }
-        let (Some(pinned), Origin::Fetch(fetch)) =
-            (self.builder.pinned_so_far(id, name), &mut source.origin)
-        else {
+        let Some(pinned) = self.builder.pinned_so_far(id, name) else {
             return Ok(());
         };
         let content = pinned.input.content;
-        // The pin follows the sources, which a bundle may have as patches on others. A system layer may have a pin for
-        // each of two bases, and so keeps to its pins.
-        if self.builder.project.step(id).layer.prefix.is_some() {
-            fetch.sha256 = Some(content);
-        }
         let is_small = |files: &Snapshot| {
             files
                 .whole_archive()
@@ -200,6 +227,11 @@ impl Rewriter<'_> {
 
     /// A `--source` tree as a patch on the source that it replaced, if another machine can fetch that source.
     fn as_edit(&self, id: StepId, name: &Name, edited: &PinnedSource) -> Option<(Origin, Vec<u8>)> {
+        // A fetch's pin follows the sources as they were, and would not be found for a patch on another.
+        let mut layers = self.builder.project.recipe.layers.values();
+        if layers.any(|layer| layer.fetches().next().is_some()) {
+            return None;
+        }
         let replaced = self.builder.project.replaced.get(&(id, name.clone()))?;
         if matches!(
             replaced.origin,

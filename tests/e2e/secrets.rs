@@ -73,6 +73,14 @@ fn a_secret_reaches_the_script_and_nothing_that_is_kept() {
         .run("replay out --secret LOGIN --out again")
         .says("reproduced");
     assert_nowhere(&project, TOKEN);
+
+    project.write(".gitignore", "cache\nout\nagain\n");
+    project.write(".env", format!("LOGIN={TOKEN}"));
+    project
+        .run("run r.yaml --out out")
+        .code(1)
+        .says("would hold the secret LOGIN, in .env");
+    assert!(!project.path("out/replay.tar.gz").exists());
 }
 
 #[test]

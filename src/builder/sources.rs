@@ -12,7 +12,7 @@ use crate::model::key::SourceInput;
 use crate::model::stack::ArchiveFile;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
-use crate::recipe::{Base, Fetch, ImageSource, Source};
+use crate::recipe::{Base, Fetch, ImageSource, Source, pip, requirements};
 use crate::runtime::{ContainerSpec, Root};
 use crate::source::{Containers, Fetcher, PinnedSource, Snapshot, SourcePin, snapshot};
 
@@ -36,9 +36,14 @@ impl Builder {
         }
         let task = self.task(id);
         task.detail(format_args!("looking at the source {name}"));
-        let found = self
-            .fetcher(id)
-            .pin(source, &[step.layer_name(), name.as_str()], &task);
+        // `lock --update` also finds a source by the Python package that comes from it.
+        let mut names = vec![step.layer_name(), name.as_str()];
+        for line in &step.layer.pip {
+            if pip::path_in(line).is_some_and(|(source, _)| source == *name) {
+                names.extend(requirements::project_name(line));
+            }
+        }
+        let found = self.fetcher(id).pin(source, &names, &task);
         let found = found.context(format_args!("source {name}"))?;
         Ok((source, pinned.get_or_init(|| found)))
     }

@@ -92,6 +92,9 @@ pub struct LayerInfo {
     /// The wheels with which the layer's Python packages were built from source.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub build_wheels: Vec<ArchiveFile>,
+    /// The names of the Python packages that were built from a folder of one of the `sources`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub projects: Vec<String>,
     pub sources: Vec<SourceInfo>,
     /// The paths of the layer's copies of the libraries that the benches expect.
     pub libraries: Vec<String>,

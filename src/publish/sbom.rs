@@ -62,6 +62,13 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
             };
             add(&mut spdx, package, Link::PartOf(&id));
         }
+        // A project's version may change with no new pin, so its source's commit has to stand for that.
+        for name in &layer.projects {
+            let purl = format!("pkg:pypi/{}", utf8_percent_encode(name, ESCAPED));
+            let mut project = with_purl(name, "", purl);
+            project.version_info = None;
+            add(&mut spdx, project, Link::PartOf(&id));
+        }
         for file in &layer.build_wheels {
             add(&mut spdx, wheel(file), Link::UsedToBuild(&id));
         }

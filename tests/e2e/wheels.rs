@@ -236,7 +236,8 @@ layers:
         .run("inspect r.yaml --sbom")
         .code(0)
         .says("pkg:pypi/archived@1.0")
-        .says("pkg:pypi/backend@1.0");
+        .says("pkg:pypi/backend@1.0")
+        .says("pkg:pypi/app");
 
     // Neither an edit to the script nor one to the project's code asks the index, or builds the archive again.
     let requests = index.requests.lock().unwrap().len();

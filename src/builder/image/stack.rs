@@ -120,6 +120,7 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
             .unique_by(|wheel| wheel.sha256)
             .cloned()
             .collect(),
+        projects: projects.map(|build| build.name.clone()).collect(),
         sources: sources.into_iter().map(source_info).collect(),
         libraries,
         trimming: in_image.and_then(|layer| layer.trimming.as_deref().cloned()),

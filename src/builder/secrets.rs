@@ -82,7 +82,7 @@ fn from_file(path: &Path) -> Result<String, &'static str> {
         .filter(|text| !text.contains('\0'));
     let text =
         text.ok_or("--secret does not name a text file of up to 120 KiB that can be read")?;
-    learnt(text.trim_matches('\n').to_owned()).ok_or("its file is empty")
+    learnt(text.trim().to_owned()).ok_or("its file is empty")
 }
 
 /// Tells the scrubber of a value, unless that is blank. CI sets a secret that it withholds to nothing.
@@ -250,7 +250,7 @@ mod tests {
     fn a_file_is_read_as_people_save_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         for (text, expected) in [
-            ("\u{feff}saved-value\r\n\r\n", Ok("saved-value")),
+            ("\u{feff}saved-value \r\n \r", Ok("saved-value")),
             ("\n", Err("its file is empty")),
         ] {
             std::fs::write(file.path(), text).unwrap();

@@ -61,7 +61,7 @@ fn whole_script(scope: &Scope<'_>, written: &Text) -> Result<String> {
             .error(written, format!("there is no file {}", path.display()))
             .help("a path is relative to the file that says it; a script in another source is /src/NAME/FILE"));
     }
-    let content = read_text(&path, MAX_BYTES as u64)?;
+    let content = read_text(&path, MAX_BYTES as u64)?.replace('\r', "\n");
     if content.contains('\0') {
         return Err(scope.error(written, format!("{} is not a script", path.display())));
     }

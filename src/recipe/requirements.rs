@@ -298,7 +298,7 @@ fn file_url(path: &str) -> String {
 fn logical_lines(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
     let mut pending = String::new();
-    for line in text.lines().chain([""]) {
+    for line in text.lines().flat_map(|line| line.split('\r')).chain([""]) {
         let line = line.trim_end();
         let is_comment = line.trim_start().starts_with('#');
         if let Some(start) = line.strip_suffix('\\').filter(|_| !is_comment) {

@@ -286,3 +286,28 @@ layers:
         .says("401")
         .never_says("a-wrong-token");
 }
+
+#[test]
+fn a_repository_is_built_with_the_packages_beneath_it_and_updated_by_its_name() {
+    let project = with_python(
+        "  tools: {prefix: /opt/tools, needs: python, pip: [backend, helper]}
+  env: {prefix: /opt/env, needs: tools, pip: [--no-build-isolation, --no-deps, 'app @ git+URL']}",
+    );
+    project.edit(
+        "r.yaml",
+        "URL",
+        &format!("file://{}", project.path("app").display()),
+    );
+    project.write("backend.py", BACKEND);
+    wheel(&project, "links", "backend", "1.0", "cp ../backend.py .");
+    wheel(&project, "links", "helper", "1.0", "");
+    python_project(&project, "app", "app");
+    project.sh("cd app; git init -q; git add .; git commit -qm first");
+    project.run("lock r.yaml").code(0);
+    project.sh("cd app; printf second >code.txt; git commit -qam second");
+    project.run("lock r.yaml --update app").code(0);
+    assert_eq!(
+        project.inside("--locked", "python3 -c 'import app; print(app.BUILD[0])'"),
+        "second"
+    );
+}

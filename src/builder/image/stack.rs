@@ -104,6 +104,10 @@ fn layer_info(builder: &Builder, id: StepId, in_image: Option<&BuiltLayer>) -> R
     let layer = builder.layer(id)?;
     let (sources, task) = (builder.sources(id)?, builder.events().task("image"));
     let pin = builder.step(id, &task).package_pin()?;
+    let projects = pin
+        .builds
+        .iter()
+        .filter(|build| build.from.starts_with('/'));
     let build_wheels = pin.builds.iter().flat_map(|build| &build.requires);
     let mut libraries = in_image.unwrap_or(layer).record.inventory.libraries.clone();
     libraries.retain(|path| is_expected_library(&builder.project.recipe.bench, path));

@@ -243,6 +243,24 @@ fn a_mirror_stands_only_for_the_distribution() {
 }
 
 #[test]
+fn an_unsigned_repository_must_be_trusted_and_is_pinned() {
+    let (project, Files { url, .. }, arch) = with_repositories();
+    add_package(&project, "mirror", &format!("tool 1 {arch}"), "");
+    add_package(&project, "nightly", &format!("tool 2 {arch}"), "");
+    let sha256 = project.sh("rm www/nightly/InRelease; sha256sum www/nightly/*.deb");
+    let mirror = format!("--apt-mirror 'deb [trusted=yes] {url}/mirror ./'");
+    let repository = format!("{{url: '{url}/nightly', suite: ./, trusted: false}}");
+    set_layers(
+        &project,
+        &format!("  a: {{packages: tool, repositories: [{repository}]}}"),
+    );
+    project.run("build r.yaml").code(2).says("trusted: true");
+    project.edit("r.yaml", "false", "true");
+    assert_eq!(project.inside(&mirror, "cat /usr/share/tool-*"), "nightly");
+    assert!(project.read("r.lock").contains(&sha256[..64]));
+}
+
+#[test]
 fn a_priority_is_one_repositorys_on_a_shared_host() {
     let (project, Files { url, .. }, arch) = with_repositories();
     add_package(&project, "old", &format!("tool 1 {arch}"), "");

@@ -4,7 +4,8 @@ use crate::secrets::assert_nowhere;
 use crate::support::servers::Files;
 use crate::support::{Project, fixtures, layer};
 
-/// A layer that installs what its fetch downloads: each file that `app/list` names.
+/// A layer that installs what its fetch downloads: each file that `app/list` names. The port makes each test's image
+/// its own.
 fn project() -> (Project, Files) {
     let project = Project::new().with_env("INDEX_TOKEN", "t0ken-of-the-index");
     let server = Files::serve(project.path("../served"));
@@ -31,7 +32,7 @@ ls /src/app >seen; mkdir .git; echo $RANDOM >.git/index
     sources:
       app: {{path: app}}
       deps: {{fetch: ./download.sh {port}, secrets: INDEX_TOKEN, reads: app/list}}
-    run: cp -r /src/deps/. $PREFIX; echo ${{INDEX_TOKEN-}} >$PREFIX/one
+    run: cp -r /src/deps/. $PREFIX; echo {port} ${{INDEX_TOKEN-}} >$PREFIX/one
 bench: {{launcher: none, gpus: 0, suites: [{{name: s, script: cat /opt/app/a; false}}]}}"
     ));
     (project, server)
@@ -96,9 +97,8 @@ fn a_fetch_that_differs_names_its_files_and_a_bundle_needs_none() {
         .code(3)
         .says("a changed")
         .says("lock --update deps");
-    project.run("replay out").says("reproduced");
+    project.assert_replay_rebuilds("");
 
-    project.run("build r.yaml").code(0);
     project.run("lock r.yaml --update deps").code(0);
     project
         .run("plan r.yaml")
@@ -230,5 +230,5 @@ bench: {{launcher: none, gpus: 0, suites: [{{name: s, script: "false"}}]}}"#,
     project.sh("rm -rf repo patches");
     project.run("build r.yaml").code(2).says("no file matches");
     project.forget();
-    project.run("replay out").says("reproduced");
+    project.assert_replay_rebuilds("");
 }

@@ -73,7 +73,7 @@ image:
     assert!(project.built("--cache ./cache --offline").is_empty());
     project.forget();
     project.sh("rm fat.tar slim.tar");
-    project.run("replay out").says("reproduced");
+    project.assert_replay_rebuilds("");
 }
 
 #[test]

@@ -31,8 +31,9 @@ pub fn assert_nowhere(project: &Project, value: &str) {
 
 #[test]
 fn a_secret_reaches_the_script_and_nothing_that_is_kept() {
-    let project = project("");
-    project.write(".gitignore", "cache\nout\n");
+    // A replay would take another test's image if that were the same.
+    let project = project("touch $PREFIX/kept");
+    project.write(".gitignore", "cache\nout\nagain\n");
     project
         .run("build r.yaml")
         .code(2)
@@ -69,12 +70,9 @@ fn a_secret_reaches_the_script_and_nothing_that_is_kept() {
     project.forget();
     project.run("replay out").code(2).says("--secret LOGIN");
     let project = project.with_env("LOGIN", TOKEN);
-    project
-        .run("replay out --secret LOGIN --out again")
-        .says("reproduced");
+    project.assert_replay_rebuilds("--secret LOGIN");
     assert_nowhere(&project, TOKEN);
 
-    project.write(".gitignore", "cache\nout\nagain\n");
     project.write(".env", format!("LOGIN={TOKEN}"));
     project
         .run("run r.yaml --out out")

@@ -180,6 +180,14 @@ impl Project {
         .to_owned()
     }
 
+    /// Replays the failed run in `out`, whose image must be built again and be the same.
+    #[track_caller]
+    pub fn assert_replay_rebuilds(&self, flags: &str) {
+        let ran = self.run(&format!("replay out --json --out again {flags}"));
+        let result = ran.code(1).says("running its script").json();
+        assert!(result["same_image"] == true && result["reproduced"] == true);
+    }
+
     fn store_id(&self) -> String {
         let header: Value =
             serde_json::from_slice(&fs::read(self.store.join("store.json")).unwrap()).unwrap();

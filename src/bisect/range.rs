@@ -19,7 +19,7 @@ impl Bisection<'_> {
             if known.iter().any(|source| source == name) {
                 return Ok(None);
             }
-            known.extend(recipe.listed.iter().map(|each| each.param.name.clone()));
+            known.extend(recipe.listed.iter().map(|each| each.param.label()));
         }
         // A param of the recipe is also a listed one if `with` passes it to one of a layer file.
         options.set.insert(name.to_owned(), good.to_owned());

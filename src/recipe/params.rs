@@ -115,7 +115,11 @@ impl Scope<'_> {
     ) -> Result<()> {
         let name = &param.name.value;
         if param.is_listed() {
-            self.lists.declared.borrow_mut().insert(name.clone());
+            let mut declared = self.lists.declared.borrow_mut();
+            declared.insert(name.clone());
+            if let Owner::Layer(layer, _) = owner {
+                declared.insert(format!("{layer}.{name}"));
+            }
         }
         let value = match (given, param.default) {
             (Some(value), _) if !param.is_listed() => value,
@@ -170,10 +174,16 @@ impl Deferred {
             value: OnceCell::new(),
         };
         if let Owner::Layer(layer, outer) = owner {
+            let label = format!("{layer}.{name}");
             deferred.layer = Some(layer.to_string());
+            // A file may be used twice, so its param's bare name does not reach a value that `with` has fixed.
+            let is_fixed = deferred.given.as_ref().is_some_and(|value| value != LATEST);
+            if is_fixed {
+                deferred.pin_names.clear();
+            }
             deferred
                 .pin_names
-                .extend([layer.to_string(), format!("{layer}.{name}")]);
+                .extend([layer.to_string(), label.clone()]);
             // `with` may have passed on a param of the recipe, which is the name that its user knows.
             let passed_on = outer
                 .params
@@ -182,7 +192,9 @@ impl Deferred {
             deferred
                 .pin_names
                 .extend(passed_on.map(|(name, _)| name.clone()));
-            deferred.given = lists.for_layer_files.get(name).cloned().or(deferred.given);
+            let by_name = lists.for_layer_files.get(name).filter(|_| !is_fixed);
+            let set = lists.for_layer_files.get(&label).or(by_name);
+            deferred.given = set.cloned().or(deferred.given);
         }
         deferred
     }

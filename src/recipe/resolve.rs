@@ -108,10 +108,10 @@ fn resolve(chain: &[RecipeFile], options: &LoadOptions<'_>, budget: Budget) -> R
             let error = Error::input(format!("{} has no param `{name}`", file.path.display()));
             return Err(error.help(suggest(name, known.into_iter().chain(&*listed))));
         }
-        if recipe.is_ok() && !used.iter().any(|each| each.param.name == *name) {
+        if recipe.is_ok() && !used.iter().any(|each| each.param.pin_names.contains(name)) {
             return Err(
                 Error::input(format!("--set: no layer uses the value of `{name}`")).help(
-                    "a key beside `use`, or a value in `with`, has replaced all that names it",
+                    "a key beside `use`, or a value in `with`, has replaced all that names it; `--set LAYER.NAME=VALUE` overrides `with`",
                 ),
             );
         }

@@ -151,6 +151,14 @@ fn a_layer_file_may_have_the_listed_param() {
     project.run("lock r.yaml --update night").code(0);
     assert_eq!(night(&project, "--locked"), "2");
     assert_eq!(night(&project, "--set version=1.0.0a1"), "1");
+
+    // Only its layer's name reaches a value that `with` has fixed.
+    project.edit("r.yaml", "night: latest", "night: 1.0.0a2");
+    project
+        .run("plan r.yaml --set version=1.0.0a1")
+        .code(2)
+        .says("LAYER.NAME");
+    assert_eq!(night(&project, "--set sdk.version=1.0.0a1"), "1");
 }
 
 /// The tarball is a stand-in: its programs link to a librccl, and print a table.

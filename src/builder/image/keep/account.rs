@@ -146,7 +146,7 @@ pub fn why(selection: &Selection<'_>, mut id: NodeId) -> String {
                 steps.push(match last {
                     Some(Reason::Named(glob)) => format!("kept by `{glob}`"),
                     Some(Reason::Licence) => "a licence".to_owned(),
-                    Some(Reason::Variable(name)) => format!("named by ${name}"),
+                    Some(Reason::Variable(name)) => format!("named by {name}"),
                     Some(Reason::HidesAnother) => "in place of a lower layer's file".to_owned(),
                     _ => "outside /opt".to_owned(),
                 });

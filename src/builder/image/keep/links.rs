@@ -64,7 +64,11 @@ fn script(after_mark: &[u8]) -> Links {
     let mut words = text.lines().next().unwrap_or_default().split_whitespace();
     let mut interpreters = Vec::from_iter(words.next());
     if interpreters.iter().any(|path| path.ends_with("/env")) {
-        interpreters.extend(words.find(|word| !word.starts_with('-') && !word.contains('=')));
+        // A word may be an option's value or an argument. Taking one of those for the program only ships more.
+        let words = words.map(|word| word.strip_prefix("-S").unwrap_or(word));
+        interpreters.extend(
+            words.filter(|word| !word.is_empty() && !word.starts_with('-') && !word.contains('=')),
+        );
     }
     Links {
         interpreters: interpreters.into_iter().map(String::from).collect(),
@@ -221,6 +225,9 @@ mod tests {
             interpreters("#!/usr/bin/env -S A=b python3 -u\n"),
             ["/usr/bin/env", "python3"]
         );
+        for line in ["#!/bin/env -S -u NAME perl", "#!/bin/env -Sperl -w"] {
+            assert!(interpreters(line).contains(&"perl".to_owned()), "{line}");
+        }
         assert_eq!(links_of(b"\x7fELF"), None);
     }
 }

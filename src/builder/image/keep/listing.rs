@@ -29,6 +29,8 @@ pub enum Kind {
     Linked(u64, Box<Links>),
     /// `/etc/ld.so.conf` or a file in `/etc/ld.so.conf.d`, with the folders that it lists.
     LoaderConfig(Vec<String>),
+    /// `/etc/ld.so.preload`, with its text.
+    Preloads(String),
     Symlink(Vec<u8>),
     /// Another name of an earlier entry.
     HardLink(EntryPath),
@@ -106,6 +108,8 @@ impl Content<'_> {
         let kind = if is_loader_config(path) {
             let text = self.at(0, MAX_LOADER_CONFIG);
             Kind::LoaderConfig(folders_in(&String::from_utf8_lossy(&text)))
+        } else if path.as_bytes() == b"etc/ld.so.preload" {
+            Kind::Preloads(String::from_utf8_lossy(&self.at(0, MAX_LOADER_CONFIG)).into())
         } else {
             match links::read(&|offset, length| self.at(offset, length), mode & 0o111 != 0) {
                 Some(links) => Kind::Linked(self.size, Box::new(links)),

@@ -42,6 +42,8 @@ pub struct Loader<'a> {
     pub library_path: Vec<Route>,
     /// The folders of `ld.so.conf`, and then the loader's own.
     pub system: Vec<Route>,
+    /// The libraries that `/etc/ld.so.preload` lists.
+    pub preloads: &'a str,
     /// By a file's name, the folders that have one and that any file's `DT_RPATH` lists.
     on_any_rpath: HashMap<&'a [u8], Vec<NodeId>>,
 }
@@ -54,6 +56,7 @@ impl<'a> Loader<'a> {
             path: folders(tree, variable("PATH"), None),
             library_path: folders(tree, &variable("LD_LIBRARY_PATH").replace(';', ":"), None),
             system: Vec::new(),
+            preloads: "",
             on_any_rpath: HashMap::new(),
         };
         let mut rpath_folders = BTreeSet::new();
@@ -61,6 +64,9 @@ impl<'a> Loader<'a> {
             let node = &tree.nodes[id];
             if let Kind::LoaderConfig(listed) = node.kind {
                 loader.system.extend(folders(tree, &listed.join(":"), None));
+            }
+            if let Kind::Preloads(text) = node.kind {
+                loader.preloads = text;
             }
             if let Some(rpath) = node.links().and_then(|links| links.rpath.as_ref()) {
                 rpath_folders.extend(ends(&folders(tree, rpath, Some(node.parent))));
@@ -100,16 +106,31 @@ impl<'a> Loader<'a> {
             .chain(ends(&self.system));
         let mut found = Vec::new();
         for folder in order {
-            if let Some(levels) = self.tree.child(folder, b"glibc-hwcaps") {
-                let levels = self.tree.nodes[levels].children.values();
-                found.extend(levels.filter_map(|level| self.library_in(*level, name, links)));
-            }
+            let variants = self.processor_folders(folder).into_iter();
+            found.extend(variants.filter_map(|variant| self.library_in(variant, name, links)));
             if let Some(library) = self.library_in(folder, name, links) {
                 found.push(library);
                 break;
             }
         }
         found
+    }
+
+    /// The folders under `folder` in which the loader looks first, on some processor.
+    fn processor_folders(&self, folder: NodeId) -> Vec<NodeId> {
+        // Before glibc 2.37 it tries these too, each within those before it.
+        const OLDER: [&[u8]; 5] = [b"tls", b"haswell", b"xeon_phi", b"avx512_1", b"x86_64"];
+        let mut folders = vec![folder];
+        for name in OLDER {
+            let inner = folders
+                .iter()
+                .filter_map(|outer| self.tree.child(*outer, name));
+            folders.extend(Vec::from_iter(inner));
+        }
+        if let Some(levels) = self.tree.child(folder, b"glibc-hwcaps") {
+            folders.extend(self.tree.nodes[levels].children.values());
+        }
+        folders.split_off(1)
     }
 
     /// Every library of this name that the `DT_RPATH` of some other file would lead to.

@@ -167,11 +167,14 @@ impl<'a> Walk<'a, '_> {
             rpath: Vec::new(),
             runpath: None,
         };
-        for variable in FILE_VARIABLES {
-            for name in env
-                .get(variable)
-                .iter()
-                .flat_map(|list| list.split([':', ' ']))
+        let variables = FILE_VARIABLES.map(|name| (name, env.get(name).map_or("", String::as_str)));
+        for (variable, list) in variables
+            .into_iter()
+            .chain([("/etc/ld.so.preload", loader.preloads)])
+        {
+            for name in list
+                .split([':', ' ', '\t', '\n'])
+                .filter(|name| !name.is_empty())
             {
                 for found in loader.library(name, &Links::default(), ROOT, &no_folders) {
                     self.add_found(&found, Reason::Variable(variable), Some(Vec::new()));

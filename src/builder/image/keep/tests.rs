@@ -25,6 +25,7 @@ fn listing(lines: &str) -> Listing {
             ["->", target] => Kind::Symlink(target.into()),
             ["=", first] => Kind::HardLink(path(first)),
             ["lists", folder] => Kind::LoaderConfig(vec![folder.to_owned()]),
+            ["preloads", library] => Kind::Preloads(library.to_owned()),
             _ => Kind::Linked(2 << 20, Box::new(links(&words[1..]))),
         };
         folders.extend(path(words[0]).ancestors());
@@ -235,6 +236,18 @@ fn kernels_ship_for_the_recipes_targets() {
         shipped(""),
         "gfx9-4-generic gfx90a gfx942 gfx942:xnack+ lib/librccl.so"
     );
+}
+
+#[test]
+fn what_the_loader_takes_unasked_ships() {
+    let image = Image {
+        below: "/etc/ld.so.preload preloads /opt/r/lib/libpre.so",
+        layer: "/opt/r/lib/libpre.so\n/opt/r/lib/other/liba.so\n/opt/r/lib/tls/x86_64/liba.so",
+        above: "/opt/app/app needs=liba.so",
+        env: &[("LD_LIBRARY_PATH", "/opt/r/lib")],
+        ..Image::default()
+    };
+    assert_eq!(image.shipped(), "lib/libpre.so lib/tls/x86_64/liba.so");
 }
 
 #[test]

@@ -1,34 +1,44 @@
-//! Compiles the library that is preloaded into benches, and tells cargo of the folders that `init` embeds.
+//! Compiles the C that rocstack puts in containers, and tells cargo of the folders that `init` embeds.
 
 use std::error::Error;
 use std::path::PathBuf;
 
-const PRELOAD: &str = "src/launch/watch";
-
 fn main() -> Result<(), Box<dyn Error>> {
-    for input in ["images", "recipes", "templates", PRELOAD] {
+    for input in ["images", "recipes", "templates"] {
         println!("cargo::rerun-if-changed={input}");
     }
-    let library = PathBuf::from(std::env::var("OUT_DIR")?).join("preload.so");
-    // It is loaded in other people's images, so it may need no symbol that only some C libraries have.
+    compile(
+        "src/launch/watch",
+        &["preload.c", "exec.c", "mpi.c", "symbols.c"],
+        &["-fPIC", "-shared", "-Wl,-z,now,-z,initfirst"],
+        "preload.so",
+    )?;
+    compile(
+        "src/runtime/native/init",
+        &["init.c", "calls.c", "owners.c", "sys.c", "tracer.c"],
+        &["-static", "-ffreestanding", "-s"],
+        "init",
+    )
+}
+
+/// The result runs in other people's images, so it may need no symbol that only some C libraries have.
+fn compile(
+    folder: &str,
+    files: &[&str],
+    flags: &[&str],
+    output: &str,
+) -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={folder}");
     let status = std::process::Command::new(cc::Build::new().try_get_compiler()?.path())
-        .args([
-            "-std=gnu11",
-            "-O2",
-            "-Wall",
-            "-Wextra",
-            "-fPIC",
-            "-shared",
-            "-nostdlib",
-            "-Wl,-z,now,-z,initfirst",
-        ])
+        .args(["-std=gnu11", "-O2", "-Wall", "-Wextra", "-nostdlib"])
         .args(["-U_FORTIFY_SOURCE", "-fno-stack-protector"])
-        .args(["preload.c", "exec.c", "mpi.c", "symbols.c"].map(|file| format!("{PRELOAD}/{file}")))
+        .args(flags)
+        .args(files.iter().map(|file| format!("{folder}/{file}")))
         .args(["-lgcc", "-o"])
-        .arg(library)
+        .arg(PathBuf::from(std::env::var("OUT_DIR")?).join(output))
         .status()?;
     if !status.success() {
-        return Err(format!("compiling {PRELOAD}: {status}").into());
+        return Err(format!("compiling {folder}: {status}").into());
     }
     Ok(())
 }

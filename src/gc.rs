@@ -35,7 +35,8 @@ pub fn collect(session: &Session, budget: Budget, is_dry_run: bool) -> Result<Gc
     let Session { store, events, .. } = session;
     let mut garbage = Garbage::default();
     garbage.summary.pods = leftovers::remove_everywhere(store, events, is_dry_run);
-    let cutoff = choose_blobs(store, budget, &mut garbage.summary);
+    let unpacked = session.runtime.unpacked_layers()?;
+    let cutoff = choose_blobs(store, &unpacked, budget, &mut garbage.summary);
     for folder in files_in(&store.root().join("records")) {
         for file in files_in(&folder.path) {
             garbage.sort_record(&folder.name, file, &cutoff);
@@ -49,6 +50,7 @@ pub fn collect(session: &Session, budget: Budget, is_dry_run: bool) -> Result<Gc
     garbage.find_on_runtime(session)?;
     if !is_dry_run {
         garbage.remove(session)?;
+        session.runtime.trim_scratch(&cutoff.kept, &garbage.volumes_in_use)?;
     }
     Ok(garbage.summary)
 }
@@ -104,7 +106,8 @@ impl Cutoff {
     }
 }
 
-fn choose_blobs(store: &Store, budget: Budget, summary: &mut GcOutput) -> Cutoff {
+/// A layer that is `unpacked` takes its room twice.
+fn choose_blobs(store: &Store, unpacked: &BTreeSet<Digest>, budget: Budget, summary: &mut GcOutput) -> Cutoff {
     let max_age = match budget.max_size {
         Some(0) => Some(Duration::ZERO),
         Some(_) => budget.max_age,
@@ -117,6 +120,11 @@ fn choose_blobs(store: &Store, budget: Budget, summary: &mut GcOutput) -> Cutoff
         time: time.unwrap_or(SystemTime::UNIX_EPOCH),
     };
     let mut blobs = files_in(&store.root().join("blobs/sha256"));
+    for blob in &mut blobs {
+        if blob.name.parse().is_ok_and(|digest| unpacked.contains(&digest)) {
+            blob.size *= 2;
+        }
+    }
     blobs.sort_by_key(|blob| blob.last_use);
     summary.kept_bytes = blobs.iter().map(|blob| blob.size).sum();
     for blob in blobs {

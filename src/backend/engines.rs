@@ -147,10 +147,10 @@ impl Backend for Engines {
         rt::parallel(&self.remotes, FAN_OUT, |remote| {
             let runtime = remote.runtime.get()?;
             let root = loaded.map_or_else(|| any_root(runtime), |digest| Ok(Root::Loaded(digest)));
-            let limits = root.clone().and_then(|root| HardLimits::on(runtime, &root));
+            let limits = HardLimits::on(runtime, || root.clone());
             Ok(Examined {
                 name: remote.name.clone(),
-                engine: Some(check_runtime(&remote.runtime)),
+                runtimes: vec![check_runtime(&remote.runtime)],
                 limits: limits.ok(),
                 machine: root.and_then(|root| self.read(remote, &root, depth)),
             })

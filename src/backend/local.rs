@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::runtime_allocation::RuntimeAllocation;
-use super::survey::{Examined, Machine, Surveyed, any_root, check_runtime};
+use super::survey::{Examined, Machine, Surveyed, any_root, check_both_runtimes};
 use super::{Allocation, Backend, LoadProbeImage, Need, Probe, SurveyOptions};
 use crate::error::Result;
 use crate::host::limits::HardLimits;
@@ -36,7 +36,7 @@ impl Local {
         let needs_probe = self.session.runtime.is_on_another_machine()
             || info.lacks_device_nodes()
             || depth == Depth::DoctorAsRoot;
-        if root.is_none() && needs_probe {
+        if root.is_none() && needs_probe && !self.session.runtime()?.info()?.is_native {
             let runtime = self.session.runtime()?;
             let files = HostFiles::through(runtime, &probe()?, Network::None, depth)?;
             info = HostInfo::new("/".into(), files);
@@ -85,10 +85,10 @@ impl Backend for Local {
             (held, _) => held,
         };
         let machine = self.read_host(probe, depth).map(Machine::alone);
-        let limits = held_root().and_then(|root| HardLimits::on(self.session.runtime()?, &root));
+        let limits = self.session.runtime().and_then(|runtime| HardLimits::on(runtime, held_root));
         Ok(vec![Examined {
             name: String::new(),
-            engine: Some(check_runtime(&self.session.runtime)),
+            runtimes: check_both_runtimes(&self.session.runtime),
             machine,
             limits: limits.ok(),
         }])

@@ -66,10 +66,10 @@ impl RuntimeAllocation {
     }
 
     fn read_limits(&self, host: &Host) -> Result<HardLimits> {
-        let limits = HardLimits::on(self.runtimes[host.id].get()?, &self.root())?;
+        let limits = HardLimits::on(self.runtimes[host.id].get()?, || Ok(self.root()))?;
         if let Some(limit) = limits.memlock.map(size) {
             self.session.events.warn(format_args!(
-                "the engine refuses unlimited memlock; using its limit of {limit}"
+                "the runtime refuses unlimited memlock; using its limit of {limit}"
             ));
         }
         Ok(limits)
@@ -109,6 +109,6 @@ impl Allocation for RuntimeAllocation {
         passed: &[String],
     ) -> Result<Option<Vec<String>>> {
         let (runtime, spec) = (self.runtimes[host.id].get()?, self.complete(host, spec)?);
-        runtime.run_command(&self.image, &spec, passed).map(Some)
+        runtime.run_command(&self.image, &spec, passed)
     }
 }

@@ -13,7 +13,7 @@ use crate::host::limits::HardLimits;
 use crate::host::network::{self, Interface, InterfaceChoice};
 use crate::host::select::{self, GpuChoice};
 use crate::host::{Depth, Host, HostFiles, HostInfo, short_name};
-use crate::runtime::{LazyRuntime, Root, Runtime};
+use crate::runtime::{LazyRuntime, Root, Runtime, RuntimeChoice};
 
 #[derive(Clone, Default)]
 pub struct SurveyOptions {
@@ -132,8 +132,8 @@ impl Machine {
 pub struct Examined {
     /// Empty for the one host of a back end that names none.
     pub name: String,
-    /// The health of the host's runtime, if it has one.
-    pub engine: Option<HealthCheck>,
+    /// The health of each of the host's runtimes.
+    pub runtimes: Vec<HealthCheck>,
     pub machine: Result<Machine>,
     pub limits: Option<HardLimits>,
 }
@@ -157,6 +157,27 @@ pub fn check_runtime(runtime: &LazyRuntime) -> HealthCheck {
         Ok(info) => HealthCheck::ok("engine", info.description.clone()),
         Err(error) => HealthCheck::error("engine", &error),
     }
+}
+
+/// A runtime that does not work is an error only if it is needed.
+pub fn check_both_runtimes(runtime: &LazyRuntime) -> Vec<HealthCheck> {
+    let chosen = runtime.get().and_then(Runtime::info).map(|info| info.is_native);
+    let mut checks = Vec::new();
+    for (name, tried) in ["engine", "native"].into_iter().zip(runtime.try_both()) {
+        let is_needed = match runtime.options().choice {
+            RuntimeChoice::Auto => chosen.is_err(),
+            RuntimeChoice::Docker => name == "engine",
+            RuntimeChoice::Native => name == "native",
+        };
+        let is_chosen = chosen.as_ref().is_ok_and(|is_native| *is_native == (name == "native"));
+        checks.push(match tried {
+            Ok(description) if is_chosen => HealthCheck::ok(name, description),
+            Ok(description) => HealthCheck::ok(name, format!("{description}; not in use")),
+            Err(error) if is_needed || is_chosen => HealthCheck::error(name, &error),
+            Err(error) => HealthCheck::ok(name, format!("not needed, and does not work: {error}")),
+        });
+    }
+    checks
 }
 
 /// One of rocstack's images on a runtime, to look at its host with.

@@ -45,7 +45,8 @@ impl StepBuild<'_> {
                 has_owners |= line == OWNERS;
                 self.task.output(line);
             })
-        })?;
+        });
+        let status = status.context(format_args!("building {name}"))?;
         transcript.finish(|_| ());
         if is_altered && let Some(mut workspace) = workspace.take() {
             workspace.distrust(capture::read_list(&*container, "altered")?);
@@ -62,18 +63,23 @@ impl StepBuild<'_> {
         if let Some(workspace) = &mut workspace {
             workspace.commit()?;
         }
-        let blob = self.capture(&*container, has_owners);
+        let blob = self.keep_layer(&*container, has_owners, &job.secrets);
         match workspace {
             None => self.builder.context.session.runtime.discard(container),
             // The next to hold the workspace may remove its volumes, which must not be in use by then.
             Some(_) => drop(container),
         }
-        let blob = blob.context(format_args!("capturing {name}"))?;
-        let search = Search::new(
-            &job.secrets,
-            layer.run.iter().chain(self.recipe_env()?.values()),
-        );
+        blob
+    }
+
+    fn keep_layer(self, container: &dyn LocalContainer, has_owners: bool, secrets: &Env) -> Result<Blob> {
+        let (name, layer) = (&self.step.name, &self.step.layer);
+        let blob = self.capture(container, has_owners).context(format_args!("capturing {name}"))?;
+        let search = Search::new(secrets, layer.run.iter().chain(self.recipe_env()?.values()));
         self.require_no_secret(&blob, &search)?;
+        if let Some(prefix) = &layer.prefix {
+            container.give_up_prefix(prefix.path(), &blob)?;
+        }
         Ok(blob)
     }
 

@@ -73,6 +73,9 @@ enum Command {
 
 /// Runs rocstack with this process's arguments.
 pub fn main() -> ExitCode {
+    if let Some(code) = crate::runtime::helper_main() {
+        return code;
+    }
     secrets::learn();
     let Cli { command, global } = match Cli::try_parse() {
         Ok(cli) => cli,

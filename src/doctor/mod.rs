@@ -56,7 +56,7 @@ pub fn examine(
 }
 
 fn check_host(host: &Examined) -> Result<Vec<HealthCheck>> {
-    let mut checks = host.engine.iter().cloned().collect_vec();
+    let mut checks = host.runtimes.clone();
     match &host.machine {
         Ok(machine) => checks.extend(host::machine(&machine.info, getuid().as_raw())),
         Err(error) if error.kind == Kind::Environment => {

@@ -15,6 +15,7 @@ use crate::model::tree::{EditedSnapshot, SnapshotArchive, WholeSnapshot};
 use super::Record;
 use crate::model::required;
 use crate::model::tree::Leaf;
+use crate::oci::image::ImageConfig;
 use crate::oci::{Blob, Digest, EntryPath};
 
 /// `store.json`.
@@ -90,6 +91,21 @@ pub struct TaggedImage {
 
 impl Record for TaggedImage {
     const KIND: &'static str = "images";
+}
+
+/// An image that the native runtime has pulled, under each of its names.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PulledImage {
+    /// The digest of the config as the registry has it.
+    pub id: Digest,
+    /// Its place in the registry, with a digest.
+    pub reference: String,
+    pub architecture: String,
+    pub config: ImageConfig,
+}
+
+impl Record for PulledImage {
+    const KIND: &'static str = "pulled";
 }
 
 /// An image that has been unpacked for Apptainer, by its config digest.

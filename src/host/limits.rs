@@ -1,5 +1,7 @@
 //! A host's hard limits on locked memory and open files, both of which RCCL runs into.
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::error::{Kind, Result};
 use crate::runtime::{ContainerSpec, Root, Runtime};
 
@@ -24,8 +26,21 @@ impl HardLimits {
         }
     }
 
+    /// This process's limits, after lifting memlock if it may.
+    fn own() -> Self {
+        let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+        Self {
+            memlock: getrlimit(Resource::Memlock).maximum,
+            open_files: getrlimit(Resource::Nofile).maximum,
+        }
+    }
+
     /// Reads a container's limits. A runtime shows that it cannot lift memlock only by failing to start one.
-    pub fn on(runtime: &dyn Runtime, root: &Root) -> Result<Self> {
+    pub fn on(runtime: &dyn Runtime, root: impl FnOnce() -> Result<Root>) -> Result<Self> {
+        if runtime.info()?.is_native {
+            return Ok(Self::own());
+        }
+        let root = &root()?;
         let output_with = |memlock| {
             let mut spec = ContainerSpec::bash(&PROBE[1..]);
             spec.memlock = memlock;

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use tar::{EntryType, Header};
 
@@ -240,6 +241,33 @@ pub fn read_entries(
     holes: Holes,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
+    read_all(archive, holes, |path, entry, _, content| visit(path, entry, content))
+}
+
+/// Like [`read`], with each entry's modification time since 1970. Python's compiled files depend on it.
+pub fn read_with_times(
+    archive: impl Read,
+    mut visit: impl FnMut(EntryPath, Entry, Duration, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    read_all(archive, Holes::Fill, |path, entry, time, content| {
+        if path.is_root() {
+            return Ok(());
+        }
+        visit(path, entry, time, content)
+    })
+}
+
+/// A time as pax has it: seconds, and perhaps a fraction.
+fn pax_time(text: &str) -> Option<Duration> {
+    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+    Some(Duration::new(seconds.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?))
+}
+
+fn read_all(
+    archive: impl Read,
+    holes: Holes,
+    mut visit: impl FnMut(EntryPath, Entry, Duration, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
     let budget = Cell::new(MAX_HEADER);
     let archive = io::BufReader::with_capacity(256 * 1024, archive);
     let mut archive = tar::Archive::new(BoundedReader(archive, &budget));
@@ -275,6 +303,7 @@ pub fn read_entries(
         // Some writers leave the owner's fields blank.
         entry.uid = header.uid().unwrap_or(0);
         entry.gid = header.gid().unwrap_or(0);
+        let mut time = Duration::from_secs(header.mtime().unwrap_or(0));
         let mut sparse = Sparse::default();
         for extension in item.pax_extensions()?.into_iter().flatten() {
             let extension = extension.map_err(|_| {
@@ -282,6 +311,9 @@ pub fn read_entries(
             })?;
             if extension.key_bytes() == CAPABILITY.as_bytes() {
                 entry.capability = Some(extension.value_bytes().to_vec());
+            }
+            if extension.key_bytes() == b"mtime" {
+                time = extension.value().ok().and_then(pax_time).unwrap_or(time);
             }
             sparse
                 .note(extension.key_bytes(), extension.value_bytes())
@@ -292,9 +324,9 @@ pub fn read_entries(
                 let path = sparse.path.take().unwrap_or(path);
                 let mut content = sparse.fill(&mut item).context(&path)?;
                 entry.node = Node::File { size };
-                visit(path, entry, &mut content)?;
+                visit(path, entry, time, &mut content)?;
             }
-            None => visit(path, entry, &mut item)?,
+            None => visit(path, entry, time, &mut item)?,
         }
         io::copy(&mut item, &mut io::sink())?;
         budget.set(MAX_HEADER);

@@ -1,7 +1,7 @@
 //! Waiting and stopping. rocstack is plain threaded code; this is where it meets the async clients,
 //! and every wait here ends early on an interrupt, so that destructors can clean up.
 
-mod family;
+pub mod family;
 pub mod file;
 pub mod http;
 mod pipe;

@@ -1,5 +1,6 @@
 //! A running process, here or in a container: the stream of what it writes and how it ends.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -55,6 +56,11 @@ impl Process {
         Self::until_exit(events)
     }
 
+    /// A process that could not be started.
+    pub fn failed(error: Error) -> Self {
+        Self::until_exit(stream::iter([ProcessEvent::Exited(Err(error))]))
+    }
+
     /// Ends with the first [`ProcessEvent::Exited`], and then drops `events` at once.
     pub fn until_exit(events: impl Stream<Item = ProcessEvent> + Send + 'static) -> Self {
         let events = stream::unfold(Some(events.boxed()), |events| async {
@@ -107,7 +113,25 @@ pub fn feed(mut input: Body, mut process: impl AsyncWrite + Send + Unpin + 'stat
 }
 
 /// Sends SIGTERM when dropped. srun passes that on to its step, and could not pass on SIGKILL.
-struct Child(tokio::process::Child);
+pub struct Child(tokio::process::Child);
+
+impl Child {
+    /// Starts it from a thread that lasts as long as this process, for a child may ask to die with its parent thread.
+    pub async fn start(command: Command) -> Result<Self> {
+        log(&command);
+        let mut command = tokio::process::Command::from(command);
+        let started = tokio::spawn(async move {
+            let spawned = command.spawn();
+            spawned.map(Self).map_err(|error| missing(command.as_std(), &error))
+        });
+        started.await.map_err(Error::environment)?
+    }
+
+    pub async fn status(mut self) -> Result<i64> {
+        let status = self.0.wait().await?;
+        status.code().map(i64::from).ok_or_else(|| Error::environment(status))
+    }
+}
 
 impl Drop for Child {
     fn drop(&mut self) {
@@ -118,7 +142,7 @@ impl Drop for Child {
 }
 
 /// Runs a program of this machine, out of reach of Ctrl-C. Dropping the stream stops it.
-pub fn spawn(command: Command, input: Option<Body>) -> Process {
+pub fn spawn(mut command: Command, input: Option<Body>) -> Process {
     fn read(
         pipe: Option<impl AsyncRead>,
         channel: Channel,
@@ -128,7 +152,6 @@ pub fn spawn(command: Command, input: Option<Body>) -> Process {
             .map(move |bytes| Ok((channel, bytes?)))
     }
     Process::new(async move {
-        let mut command = tokio::process::Command::from(command);
         let stdin = if input.is_some() {
             Stdio::piped()
         } else {
@@ -139,9 +162,7 @@ pub fn spawn(command: Command, input: Option<Body>) -> Process {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
-        log(command.as_std());
-        let spawned = command.spawn();
-        let mut child = Child(spawned.map_err(|error| missing(command.as_std(), &error))?);
+        let mut child = Child::start(command).await?;
         if let Some((input, stdin)) = input.zip(child.0.stdin.take()) {
             feed(input, stdin);
         }
@@ -149,12 +170,6 @@ pub fn spawn(command: Command, input: Option<Body>) -> Process {
             read(child.0.stdout.take(), Channel::Stdout),
             read(child.0.stderr.take(), Channel::Stderr),
         );
-        Ok((output, async move {
-            let status = child.0.wait().await?;
-            status
-                .code()
-                .map(i64::from)
-                .ok_or_else(|| Error::environment(status))
-        }))
+        Ok((output, child.status()))
     })
 }

@@ -68,6 +68,12 @@ pub trait LocalContainer: Container {
         write: WriteLayer<'_>,
     ) -> Result<Option<Blob>>;
 
+    /// Says that the build's prefix has become `layer`, and will not be read again. A runtime may keep those files
+    /// as its copy of the layer.
+    fn give_up_prefix(&self, _prefix: &EntryPath, _layer: &Blob) -> Result<()> {
+        Ok(())
+    }
+
     /// A small file's content. If there is no such file, the error is of the kind `Missing`.
     fn read_file(&self, path: &str) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();

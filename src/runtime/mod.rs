@@ -3,43 +3,78 @@
 mod container;
 mod docker;
 pub mod mpi;
+mod native;
 mod spec;
 mod traits;
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 pub use self::container::*;
 use self::docker::{Endpoint, Engine};
+pub use self::native::helper_main;
+use self::native::{Native, Scratch};
 pub use self::spec::{Bind, ContainerSpec, Device, Network, Volume};
 pub use self::traits::*;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::oci::Digest;
+use crate::oci::registry::RegistryAccess;
 use crate::rt::lock;
 use crate::store::Store;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RuntimeChoice {
+    /// Docker if the user has named an engine or the usual one answers, and else native.
+    #[default]
+    Auto,
+    Docker,
+    Native,
+}
+
+#[derive(Clone, Default)]
+pub struct RuntimeOptions {
+    pub choice: RuntimeChoice,
+    /// Where the native runtime keeps its files, if not in the store.
+    pub scratch: Option<PathBuf>,
+    /// How the native runtime pulls a base.
+    pub registries: RegistryAccess,
+}
 
 /// A runtime that is connected on first use, so that a mistake in a recipe is reported even where there is none.
 pub struct LazyRuntime {
     store: Arc<Store>,
+    options: RuntimeOptions,
     endpoint: Result<Endpoint>,
     connected: OnceLock<Result<Box<dyn Runtime>>>,
     removals: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl LazyRuntime {
-    /// The runtime that builds: the engine that `DOCKER_HOST` or the Docker context names.
-    pub fn local(store: Arc<Store>) -> Self {
+    /// The runtime that builds. Its engine is the one that `DOCKER_HOST` or the Docker context names.
+    pub fn local(store: Arc<Store>, mut options: RuntimeOptions) -> Self {
         docker::sweep(&store);
-        Self::at(store, Endpoint::chosen())
+        let endpoint = Endpoint::chosen();
+        if options.choice == RuntimeChoice::Auto && endpoint.as_ref().map_or(true, Endpoint::is_asked_for) {
+            options.choice = RuntimeChoice::Docker;
+        }
+        Self::at(store, options, endpoint)
     }
 
     /// The runtime of one of `--hosts`.
     pub fn remote(store: Arc<Store>, host: &str) -> Result<Self> {
-        Ok(Self::at(store, Ok(Endpoint::of_host(host)?)))
+        let options = RuntimeOptions {
+            choice: RuntimeChoice::Docker,
+            ..RuntimeOptions::default()
+        };
+        Ok(Self::at(store, options, Ok(Endpoint::of_host(host)?)))
     }
 
-    fn at(store: Arc<Store>, endpoint: Result<Endpoint>) -> Self {
+    fn at(store: Arc<Store>, options: RuntimeOptions, endpoint: Result<Endpoint>) -> Self {
         Self {
             store,
+            options,
             endpoint,
             connected: OnceLock::new(),
             removals: Mutex::default(),
@@ -47,16 +82,58 @@ impl LazyRuntime {
     }
 
     pub fn get(&self) -> Result<&dyn Runtime> {
-        let connected = self.connected.get_or_init(|| {
-            let engine = Engine::connect(self.store.clone(), self.endpoint.clone()?)?;
-            Ok(Box::new(engine))
+        let connected = self.connected.get_or_init(|| match self.options.choice {
+            RuntimeChoice::Docker => self.connect_to_engine(),
+            RuntimeChoice::Native => Ok(Box::new(self.open_native()?)),
+            RuntimeChoice::Auto => self.connect_to_engine().or_else(|no_engine| {
+                crate::rt::check_interrupt()?;
+                Ok(Box::new(self.open_native().map_err(|error| with_no_engine(error, &no_engine))?))
+            }),
         });
         connected.as_deref().map_err(Clone::clone)
     }
 
+    fn connect_to_engine(&self) -> Result<Box<dyn Runtime>> {
+        Ok(Box::new(Engine::connect(self.store.clone(), self.endpoint.clone()?)?))
+    }
+
+    fn open_native(&self) -> Result<Native> {
+        Native::open(self.store.clone(), self.scratch()?, self.options.registries.clone())
+    }
+
+    fn scratch(&self) -> Result<Scratch> {
+        Scratch::of(&self.store, self.options.scratch.as_deref())
+    }
+
+    /// Tries Docker and then the native runtime, whichever is chosen, and describes each.
+    pub fn try_both(&self) -> [Result<String>; 2] {
+        let docker = || Ok(self.connect_to_engine()?.info()?.description.clone());
+        let native = || {
+            let native = self.open_native()?;
+            native.try_container()?;
+            Ok(native.info()?.description.clone())
+        };
+        [docker(), native()]
+    }
+
+    pub fn options(&self) -> &RuntimeOptions {
+        &self.options
+    }
+
     /// Whether its containers run under another kernel than this process, and so with other GPUs.
     pub fn is_on_another_machine(&self) -> bool {
-        matches!(&self.endpoint, Ok(endpoint) if !endpoint.is_local())
+        self.options.choice == RuntimeChoice::Docker && matches!(&self.endpoint, Ok(endpoint) if !endpoint.is_local())
+    }
+
+    /// The layers that the native runtime has unpacked, whichever runtime is chosen.
+    pub fn unpacked_layers(&self) -> Result<BTreeSet<Digest>> {
+        native::unpacked(&self.scratch()?)
+    }
+
+    /// Removes all that the native runtime has but these layers, and the volumes whose names start with one of
+    /// `volumes`. No job may be running.
+    pub fn trim_scratch(&self, layers: &BTreeSet<Digest>, volumes: &[String]) -> Result<()> {
+        native::remove_others(&self.scratch()?, layers, volumes)
     }
 
     /// Removes a container that has ended, in the background. Dropping `self` waits for that.
@@ -71,6 +148,13 @@ impl Drop for LazyRuntime {
             let _ = removal.join();
         }
     }
+}
+
+/// The error when neither runtime works, with the remedy for each.
+fn with_no_engine(native: Error, docker: &Error) -> Error {
+    let help = [&docker.help, &native.help].into_iter().flatten();
+    let help = Vec::from_iter(help.map(|help| &**help)).join("\nor else ");
+    native.about(format_args!("{docker}; and without it")).help(help)
 }
 
 /// The label on this job's containers and volumes.

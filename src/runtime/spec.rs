@@ -36,6 +36,9 @@ pub struct ContainerSpec {
     pub is_admin: bool,
     /// `SYS_PTRACE` and no seccomp filter, which RCCL needs between GPUs, and host IPC unless it has a `shm_size`.
     pub gpu_access: bool,
+    /// The container gives files to other users, or becomes one. A runtime that has too few ids stands in for the
+    /// rest, and fails the container if it cannot.
+    pub needs_every_id: bool,
     /// The runtime removes the container when it stops, even if rocstack is cut off by then.
     pub auto_remove: bool,
     pub stdin: bool,

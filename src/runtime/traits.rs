@@ -24,17 +24,17 @@ pub trait Runtime: Images + Volumes + Send + Sync {
     /// Removes the containers and volumes of a dead job of any store, by its [`super::job_label`].
     fn remove_job(&self, label: &str) -> Result<()>;
 
-    /// A command with which a user could start such a container of a delivered image. It leaves the values of the
-    /// `passed` variables to the shell.
+    /// A command with which a user could start such a container of a delivered image, if there is one. It leaves the
+    /// values of the `passed` variables to the shell.
     fn run_command(
         &self,
         image: &Image,
         spec: &ContainerSpec,
         passed: &[String],
-    ) -> Result<Vec<String>>;
+    ) -> Result<Option<Vec<String>>>;
 
-    /// A command with which a user can look inside a root.
-    fn shell_command(&self, root: &Root) -> Vec<String>;
+    /// A command with which a user can look inside a root, if there is one.
+    fn shell_command(&self, root: &Root) -> Option<Vec<String>>;
 }
 
 /// A runtime's own copies of images, which last between jobs.
@@ -111,6 +111,10 @@ pub struct RuntimeInfo {
     pub description: String,
     /// A container's root is the calling user, with none of that user's groups.
     pub rootless: bool,
+    /// A container's processes are all one user, who may read and write any of its files.
+    pub has_one_uid: bool,
+    /// Containers are this process's descendants, and so have its limits and see its devices.
+    pub is_native: bool,
 }
 
 /// An image as a runtime has it.

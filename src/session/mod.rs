@@ -9,7 +9,7 @@ pub use self::cores::Cores;
 use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::oci::registry::RegistryAccess;
-use crate::runtime::{LazyRuntime, Runtime};
+use crate::runtime::{LazyRuntime, Runtime, RuntimeOptions};
 use crate::store::Store;
 
 #[derive(Clone)]
@@ -23,12 +23,12 @@ pub struct Session {
 }
 
 impl Session {
-    /// A session with this machine's defaults.
-    pub fn new(store: Store, events: Events) -> Self {
+    /// A session with this machine's cores, and with the network.
+    pub fn new(store: Store, events: Events, options: RuntimeOptions) -> Self {
         let store = Arc::new(store);
         Self {
-            runtime: Arc::new(LazyRuntime::local(store.clone())),
-            registries: RegistryAccess::default(),
+            registries: options.registries.clone(),
+            runtime: Arc::new(LazyRuntime::local(store.clone(), options)),
             cores: Cores::of_this_machine(),
             is_offline: false,
             store,

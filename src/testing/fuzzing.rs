@@ -71,7 +71,7 @@ fn open_bundle(bytes: &[u8]) -> Result<()> {
         )?;
         let session = Session {
             is_offline: true,
-            ..Session::new(store, events)
+            ..Session::new(store, events, Default::default())
         };
         Ok(BuildContext::new(session, &[], &[], AptSettings::default()))
     });

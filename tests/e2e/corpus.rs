@@ -72,6 +72,8 @@ fn topologies_give_their_gpus() {
 fn matrices_run_unchanged() {
     let project = fixtures::mpi_project(crate::mpi::STAND_INS, "");
     fixtures::gpu_host(&project, &[90010; 4]);
+    // The GIN suites need one.
+    fixtures::rdma_adapter(&project, "host", "mlx5_core");
     for (name, runs) in [
         ("device-api-tests.json", 9),
         ("device-api-nongin-tests.json", 5),

@@ -256,7 +256,7 @@ impl Backend for Kubernetes {
                 .help("name a recipe or a published image to read them with");
             return Ok(vec![Examined {
                 name: String::new(),
-                engine: Some(check),
+                runtimes: vec![check],
                 machine: Err(unread),
                 limits: None,
             }]);
@@ -265,7 +265,7 @@ impl Backend for Kubernetes {
         rt::parallel(&group.pods, FAN_OUT, |pod| {
             Ok(Examined {
                 name: pod.status.node().to_owned(),
-                engine: Some(check.clone()),
+                runtimes: vec![check.clone()],
                 machine: read_node(pod, &self.survey, depth),
                 limits: read_limits(pod).ok(),
             })

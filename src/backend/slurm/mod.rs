@@ -94,7 +94,7 @@ impl Backend for Slurm {
         let examined = rt::parallel(&job.nodes()?, FAN_OUT, |node| {
             Ok(Examined {
                 name: node.name.clone(),
-                engine: Some(apptainer::check(node)),
+                runtimes: vec![apptainer::check(node)],
                 machine: self.read(node, depth),
                 limits: node
                     .output(limits::PROBE)

@@ -153,6 +153,13 @@ impl Checker<'_> {
         task.phase(Phase::Checking, "checking that it starts");
         let runtime = &self.builder.context.session.runtime;
         start::check_start(runtime, &root, start).inspect_err(|_| task.failed())?;
+        if let Some(user) = &start.user
+            && runtime.get()?.info()?.has_one_uid
+        {
+            let warning = format!("with one uid, the image was started as root, and not as {user}");
+            self.builder.events().warn(warning);
+            return Ok(());
+        }
         self.record_pass(NAME)
     }
 
@@ -201,8 +208,10 @@ impl Checker<'_> {
             Some(status) => format!("failed with status {status}"),
             None => format!("did not end in {}", duration(TIMEOUT)),
         };
-        let look = shell_words(self.builder.runtime()?.shell_command(root));
-        let help = format!("the image is not tagged; look inside it with: {look}");
+        let help = match self.builder.runtime()?.shell_command(root).map(shell_words) {
+            Some(look) => format!("the image is not tagged; look inside it with: {look}"),
+            None => "to look inside the image, leave the check out and use `rocstack shell`".to_owned(),
+        };
         let error = Error::build(format!("a check of {layer} {outcome}: {}", command.trim()));
         let error = self.with_advice(error, command, &transcript.tail());
         Err(error.output(&transcript.tail()).log(&log).local_help(help))
@@ -241,6 +250,7 @@ impl Checker<'_> {
         spec.env.extend(mpi::oversubscribe_env(None));
         spec.hostname = Some("localhost".to_owned());
         spec.shm_size = Some(mpi::SHARED_MEMORY);
+        spec.needs_every_id = self.builder.runtime()?.info()?.has_one_uid;
         // Each check has its own container. One for all would save a tenth of an edit's time, but a check could
         // then pass on a file that another left.
         let container = self.builder.runtime()?.create(root, &spec)?;

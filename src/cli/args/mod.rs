@@ -23,6 +23,7 @@ use crate::packages::AptSettings;
 use crate::report::timings::Timings;
 use crate::rt::running::Channel;
 use crate::rt::{lock, stdio};
+use crate::runtime::{RuntimeChoice, RuntimeOptions};
 use crate::session::{Cores, Session};
 use crate::source::lock::LockPolicy;
 use crate::store::{Access, Store};
@@ -44,6 +45,12 @@ pub struct Global {
     timings: bool,
     #[arg(skip)]
     recorded: Arc<Mutex<Timings>>,
+    /// What runs containers: docker, native or auto [default: auto, which is Docker if there is an engine]
+    #[arg(long, global = true, value_name = "NAME", env = "ROCSTACK_RUNTIME", value_parser = runtime)]
+    runtime: Option<String>,
+    /// A folder on this machine's own disk, for the native runtime's files [default: the store]
+    #[arg(long, global = true, value_name = "DIR", env = "ROCSTACK_SCRATCH", hide_short_help = true)]
+    scratch: Option<String>,
     /// Read the GPU host's sys/, proc/ and dev/ under this folder
     #[arg(
         long,
@@ -142,15 +149,23 @@ impl MachineFlags {
     pub fn session(&self, global: &Global, access: Access) -> Result<Session> {
         let events = global.events();
         let store = Store::open(&Store::default_root()?, access, &events)?;
-        let mut session = Session::new(store, events);
+        let options = RuntimeOptions {
+            choice: match global.runtime.as_deref() {
+                Some("docker") => RuntimeChoice::Docker,
+                Some("native") => RuntimeChoice::Native,
+                _ => RuntimeChoice::Auto,
+            },
+            scratch: global.scratch.as_deref().filter(|text| !text.is_empty()).map(expanded),
+            registries: RegistryAccess {
+                plain_http: self.plain_http.clone(),
+                authorities: self.registry_ca.clone(),
+            },
+        };
+        let mut session = Session::new(store, events, options);
         if let Some(jobs) = self.jobs {
             session.cores = Cores::given(jobs.into());
         }
         session.is_offline = self.offline;
-        session.registries = RegistryAccess {
-            plain_http: self.plain_http.clone(),
-            authorities: self.registry_ca.clone(),
-        };
         Ok(session)
     }
 
@@ -245,6 +260,13 @@ fn folders(pairs: &[(String, String)]) -> BTreeMap<String, PathBuf> {
         .iter()
         .map(|(name, text)| (name.clone(), expanded(text)))
         .collect()
+}
+
+fn runtime(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        name @ ("" | "auto" | "docker" | "native") => Ok(name.to_owned()),
+        _ => Err("expected docker, native or auto"),
+    }
 }
 
 fn secret(text: &str) -> Result<(String, Option<PathBuf>), String> {

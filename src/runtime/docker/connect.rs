@@ -76,6 +76,11 @@ impl Endpoint {
         })
     }
 
+    /// Whether the user has named this engine, by `DOCKER_HOST` or a context.
+    pub fn is_asked_for(&self) -> bool {
+        var("DOCKER_HOST").is_some() || self.address != DEFAULT_SOCKET
+    }
+
     /// Whether the engine shares this machine's kernel, and so its GPUs.
     pub fn is_local(&self) -> bool {
         self.address.starts_with("unix://")

@@ -142,6 +142,8 @@ impl Runtime for Engine {
                 without_credentials(&self.endpoint.address)
             ),
             rootless: options.any(|option| option.contains("rootless")),
+            has_one_uid: false,
+            is_native: false,
         }))
     }
 
@@ -181,12 +183,12 @@ impl Runtime for Engine {
         image: &Image,
         spec: &ContainerSpec,
         passed: &[String],
-    ) -> Result<Vec<String>> {
-        Ok(self.with_user(spec)?.to_docker_run(image, passed))
+    ) -> Result<Option<Vec<String>>> {
+        Ok(Some(self.with_user(spec)?.to_docker_run(image, passed)))
     }
 
-    fn shell_command(&self, root: &Root) -> Vec<String> {
+    fn shell_command(&self, root: &Root) -> Option<Vec<String>> {
         let words = ["docker", "run", "--rm", "-it", &self.name_of(root)];
-        words.map(String::from).into()
+        Some(words.map(String::from).into())
     }
 }

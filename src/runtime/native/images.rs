@@ -1,0 +1,148 @@
+//! Images for the native runtime: a config, and layers that are unpacked. A base is pulled into the store.
+
+use std::io::Read;
+
+use itertools::Itertools;
+
+use super::Native;
+use crate::error::{Context, Error, Kind, Result};
+use crate::event::{Events, Task};
+use crate::format::records::PulledImage;
+use crate::image::{Image, LayerSource};
+use crate::oci::Digest;
+use crate::oci::image::ImageConfig;
+use crate::oci::registry::{self, Purpose, Reference, Repository};
+use crate::rt;
+use crate::runtime::{HeldImage, Images, Root};
+
+const MAX_CONFIG: u64 = 16 << 20;
+
+impl Native {
+    pub(super) fn config_of(&self, root: &Root) -> Result<ImageConfig> {
+        let gone = || Error::new(Kind::Corrupt, "an image has gone from the store");
+        match root {
+            Root::Loaded(digest) => rt::lock(&self.loaded).get(digest).cloned().ok_or_else(gone),
+            Root::Named(name) => {
+                let config = self.find(name)?.ok_or_else(gone)?.config;
+                let fetch = |diff_id: &Digest| self.store.blobs.get(diff_id).ok_or_else(gone);
+                self.unpack_all(&config.diff_ids, &fetch, &Events::new(|_| ()).task(name))?;
+                Ok(config)
+            }
+        }
+    }
+}
+
+impl Images for Native {
+    fn load(&self, config: &ImageConfig, layers: &dyn LayerSource, task: &Task) -> Result<Root> {
+        for diff_id in &config.diff_ids {
+            // An unpacked layer lasts as long as its blob, and this tells `gc` of the use.
+            self.store.blobs.get(diff_id);
+        }
+        self.unpack_all(&config.diff_ids, &|diff_id| layers.fetch(diff_id), task)?;
+        let digest = config.digest()?;
+        rt::lock(&self.loaded).insert(digest, config.clone());
+        Ok(Root::Loaded(digest))
+    }
+
+    fn deliver(&self, image: &Image, layers: &dyn LayerSource, task: &Task) -> Result<()> {
+        self.load(&image.config, layers, task).inspect_err(|_| task.failed())?;
+        task.done(&image.tag);
+        Ok(())
+    }
+
+    fn tag(&self, _: &Image, name: &str) -> Result<()> {
+        Err(Error::input(format!("the native runtime has no engine to tag {name} on"))
+            .help("use `rocstack push` or `rocstack export`, or --runtime docker"))
+    }
+
+    fn layers_held(&self, config: &ImageConfig) -> Result<usize> {
+        Ok(config.diff_ids.iter().take_while(|id| self.has_layer(id)).count())
+    }
+
+    fn any_root(&self) -> Result<Option<Root>> {
+        Ok(rt::lock(&self.loaded).keys().next().copied().map(Root::Loaded))
+    }
+
+    fn find(&self, name: &str) -> Result<Option<HeldImage>> {
+        let name = match registry::parse(name) {
+            Ok(reference) if name.parse::<Digest>().is_err() => reference.whole(),
+            _ => name.to_owned(),
+        };
+        let Some(image) = self.store.records.get::<PulledImage>(&Digest::of(name)) else {
+            return Ok(None);
+        };
+        let is_whole = image.config.diff_ids.iter().all(|id| self.store.blobs.get(id).is_some());
+        Ok(is_whole.then(|| HeldImage {
+            id: image.id.to_string(),
+            tags: Vec::new(),
+            repo_digests: vec![image.reference],
+            architecture: image.architecture,
+            config: image.config,
+        }))
+    }
+
+    fn pull(&self, reference: &Reference, task: &Task) -> Result<()> {
+        let pulled = self.pull_image(reference, task);
+        let image = pulled.context(format_args!("pulling {}", reference.whole()))?;
+        for name in [&image.id.to_string(), &image.reference, &reference.whole()] {
+            self.store.records.put(&Digest::of(name), &image)?;
+        }
+        Ok(())
+    }
+
+    /// A pull has put the layers there.
+    fn save(&self, _: &HeldImage, _: &Task) -> Result<()> {
+        Ok(())
+    }
+
+    fn unused_images(&self, _: &[String], _: &[String]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn remove_image(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Native {
+    fn pull_image(&self, reference: &Reference, task: &Task) -> Result<PulledImage> {
+        let repository = Repository::open(reference, &self.registries, Purpose::Pull)?;
+        // As an engine does, pin the index of all platforms and not this one's manifest.
+        let missing = || Error::environment("the registry has no such image");
+        let digest = Digest::of(repository.manifest()?.ok_or_else(missing)?);
+        let (manifest, _) = repository.pinned(&digest).image_manifest()?;
+        let (id, mut json) = (manifest.config.1.digest, Vec::new());
+        repository.blob(&id, |config| Ok(config.take(MAX_CONFIG).read_to_end(&mut json)?))?;
+        let whole = ImageConfig::from_json(&json)?;
+        if whole.diff_ids.len() != manifest.layers.len() {
+            return Err(Error::environment("its config and its manifest list different layers"));
+        }
+
+        let (store, blobs) = (&self.store, manifest.layers.iter().map(|(_, blob)| blob));
+        let mut layers = whole.diff_ids.iter().zip(blobs).unique_by(|(id, _)| *id).collect_vec();
+        layers.retain(|(diff_id, _)| store.blobs.get(diff_id).is_none());
+        let size = layers.iter().fold(0, |sum, (_, packed)| packed.size.saturating_add(sum));
+        task.transfer(format_args!("pulling {}", reference.whole()), Some(size));
+        rt::parallel(&layers, 4, |(diff_id, packed)| {
+            let _only_one = store.lock(diff_id, || ())?;
+            if store.blobs.get(diff_id).is_none() {
+                repository.blob(&packed.digest, |bytes| store.blobs.put_layer(task.meter(bytes), diff_id))?;
+            }
+            Ok(())
+        })?;
+
+        let fields: serde_json::Value = serde_json::from_slice(&json)?;
+        Ok(PulledImage {
+            id,
+            reference: reference.clone_with_digest(digest.to_string()).whole(),
+            architecture: fields["architecture"].as_str().unwrap_or_default().to_owned(),
+            // An image that is built on it takes no more than these.
+            config: ImageConfig {
+                diff_ids: whole.diff_ids,
+                env: whole.env,
+                labels: whole.labels,
+                ..ImageConfig::default()
+            },
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! A job's own folder in the scratch folder, and cleaning up after it.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::helper::{Chore, Helper};
+use super::ids::Ids;
+use super::oci_runtime::container_id;
+use super::scratch::{Scratch, entries, name_of};
+use crate::error::{Context, Result};
+use crate::store::Lock;
+
+/// Starts the name of a container's folder. A volume holds whatever a build puts there, and must not pass for one.
+const CONTAINER: &str = "container-";
+
+/// Dropping it removes the folder.
+pub struct Job {
+    ids: Ids,
+    pub folder: PathBuf,
+    _alive: Lock,
+}
+
+impl Job {
+    pub fn begin(scratch: &Scratch, ids: Ids) -> Result<Self> {
+        // The folder gets its real name only once it is locked, or another job could take this one for dead.
+        let unnamed = new_folder(&scratch.jobs(), ".")?;
+        let _alive = Lock::exclusive(&unnamed.join("alive"), || ())?;
+        let folder = scratch.jobs().join(name_of(&unnamed).replace('.', ""));
+        fs_err::rename(unnamed, &folder)?;
+        let job = Self { ids, folder, _alive };
+        // A child that is being started holds this process's open files, and a program cannot run while it is open
+        // for writing. Every start goes through a helper, which takes longer than that.
+        fs_err::write(job.init(), include_bytes!(concat!(env!("OUT_DIR"), "/init")))?;
+        fs_err::set_permissions(job.init(), PermissionsExt::from_mode(0o755))?;
+        Ok(job)
+    }
+
+    /// The first process of every container.
+    pub fn init(&self) -> PathBuf {
+        self.folder.join("init")
+    }
+
+    pub fn new_folder(&self) -> Result<PathBuf> {
+        new_folder(&self.folder, "folder-")
+    }
+
+    pub fn new_container(&self) -> Result<PathBuf> {
+        new_folder(&self.folder, CONTAINER)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        // What stays is removed by the next job.
+        let _ = remove_job(self.ids, &self.folder);
+    }
+}
+
+fn new_folder(parent: &Path, prefix: &str) -> Result<PathBuf> {
+    let folder = tempfile::Builder::new().prefix(prefix).rand_bytes(10).tempdir_in(parent)?;
+    fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
+    Ok(folder.keep())
+}
+
+pub fn remove_dead_jobs(scratch: &Scratch, ids: Ids) {
+    for (folder, _lock) in scratch.dead_jobs() {
+        let _ = remove_job(ids, &folder);
+    }
+}
+
+fn remove_job(ids: Ids, folder: &Path) -> Result<()> {
+    for container in entries(folder).filter(|path| name_of(path).starts_with(CONTAINER)) {
+        remove_container(ids, &container)?;
+    }
+    remove(ids, folder)
+}
+
+pub fn remove_container(ids: Ids, folder: &Path) -> Result<()> {
+    // The OCI runtime removes its state when a container ends, unless it is killed.
+    let state = folder.join("state").join(container_id(folder));
+    if state.exists()
+        && let Err(error) = Helper::start(ids, folder, Chore::Stop)?.wait()
+    {
+        tracing::debug!("stopping {}: {error}", folder.display());
+    }
+    remove(ids, folder).context("removing a container")
+}
+
+/// Removes a folder, whoever in a container owns its files. A missing one is no error.
+pub fn remove(ids: Ids, folder: &Path) -> Result<()> {
+    if std::fs::remove_dir_all(folder).is_ok() || !folder.exists() {
+        return Ok(());
+    }
+    Helper::start(ids, folder, Chore::Remove)?.wait()
+}

@@ -50,7 +50,9 @@ pub fn collect(session: &Session, budget: Budget, is_dry_run: bool) -> Result<Gc
     garbage.find_on_runtime(session)?;
     if !is_dry_run {
         garbage.remove(session)?;
-        session.runtime.trim_scratch(&cutoff.kept, &garbage.volumes_in_use)?;
+        session
+            .runtime
+            .trim_scratch(&cutoff.kept, &garbage.volumes_in_use)?;
     }
     Ok(garbage.summary)
 }
@@ -107,7 +109,12 @@ impl Cutoff {
 }
 
 /// A layer that is `unpacked` takes its room twice.
-fn choose_blobs(store: &Store, unpacked: &BTreeSet<Digest>, budget: Budget, summary: &mut GcOutput) -> Cutoff {
+fn choose_blobs(
+    store: &Store,
+    unpacked: &BTreeSet<Digest>,
+    budget: Budget,
+    summary: &mut GcOutput,
+) -> Cutoff {
     let max_age = match budget.max_size {
         Some(0) => Some(Duration::ZERO),
         Some(_) => budget.max_age,
@@ -121,7 +128,11 @@ fn choose_blobs(store: &Store, unpacked: &BTreeSet<Digest>, budget: Budget, summ
     };
     let mut blobs = files_in(&store.root().join("blobs/sha256"));
     for blob in &mut blobs {
-        if blob.name.parse().is_ok_and(|digest| unpacked.contains(&digest)) {
+        if blob
+            .name
+            .parse()
+            .is_ok_and(|digest| unpacked.contains(&digest))
+        {
             blob.size *= 2;
         }
     }

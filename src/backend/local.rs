@@ -85,7 +85,10 @@ impl Backend for Local {
             (held, _) => held,
         };
         let machine = self.read_host(probe, depth).map(Machine::alone);
-        let limits = self.session.runtime().and_then(|runtime| HardLimits::on(runtime, held_root));
+        let limits = self
+            .session
+            .runtime()
+            .and_then(|runtime| HardLimits::on(runtime, held_root));
         Ok(vec![Examined {
             name: String::new(),
             runtimes: check_both_runtimes(&self.session.runtime),

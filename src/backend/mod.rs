@@ -4,7 +4,7 @@ mod engines;
 pub mod kubernetes;
 pub mod local;
 mod runtime_allocation;
-mod slurm;
+pub mod slurm;
 mod survey;
 
 use self::local::Local;

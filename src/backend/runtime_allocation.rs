@@ -10,12 +10,9 @@ use crate::host::lease::{self, Lease};
 use crate::host::limits::HardLimits;
 use crate::host::{Host, INFINIBAND};
 use crate::image::Image;
-use crate::runtime::{Container, ContainerSpec, Device, LazyRuntime, Root};
+use crate::runtime::{Container, ContainerSpec, Device, LazyRuntime, MAX_OPEN_FILES, Root};
 use crate::session::Session;
 use crate::text::size;
-
-/// With a higher limit, a program that closes every possible file takes minutes to start.
-const MAX_OPEN_FILES: u64 = 1 << 20;
 
 pub struct RuntimeAllocation {
     session: Session,

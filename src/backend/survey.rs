@@ -161,15 +161,20 @@ pub fn check_runtime(runtime: &LazyRuntime) -> HealthCheck {
 
 /// A runtime that does not work is an error only if it is needed.
 pub fn check_both_runtimes(runtime: &LazyRuntime) -> Vec<HealthCheck> {
-    let chosen = runtime.get().and_then(Runtime::info).map(|info| info.is_native);
+    let chosen = runtime
+        .get()
+        .and_then(Runtime::info)
+        .map(|info| info.is_native);
     let mut checks = Vec::new();
     for (name, tried) in ["engine", "native"].into_iter().zip(runtime.try_both()) {
-        let is_needed = match runtime.options().choice {
+        let is_needed = match runtime.choice() {
             RuntimeChoice::Auto => chosen.is_err(),
             RuntimeChoice::Docker => name == "engine",
             RuntimeChoice::Native => name == "native",
         };
-        let is_chosen = chosen.as_ref().is_ok_and(|is_native| *is_native == (name == "native"));
+        let is_chosen = chosen
+            .as_ref()
+            .is_ok_and(|is_native| *is_native == (name == "native"));
         checks.push(match tried {
             Ok(description) if is_chosen => HealthCheck::ok(name, description),
             Ok(description) => HealthCheck::ok(name, format!("{description}; not in use")),

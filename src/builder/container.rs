@@ -151,7 +151,8 @@ impl StepBuild<'_> {
         spec.argv.splice(0..0, enter);
         spec.env = self.env(job)?.into_iter().chain(spec.env).collect();
         // A shell leaves no layer, and its user may want a debugger.
-        spec.needs_every_id = job.mode != Mode::Shell || self.builder.runtime()?.info()?.has_one_uid;
+        spec.needs_every_id =
+            job.mode != Mode::Shell || self.builder.runtime()?.info()?.has_one_uid;
         spec.hostname = Some("rocstack".to_owned());
         spec.shm_size = Some(mpi::SHARED_MEMORY);
         if job.has_network {

@@ -72,9 +72,16 @@ impl StepBuild<'_> {
         blob
     }
 
-    fn keep_layer(self, container: &dyn LocalContainer, has_owners: bool, secrets: &Env) -> Result<Blob> {
+    fn keep_layer(
+        self,
+        container: &dyn LocalContainer,
+        has_owners: bool,
+        secrets: &Env,
+    ) -> Result<Blob> {
         let (name, layer) = (&self.step.name, &self.step.layer);
-        let blob = self.capture(container, has_owners).context(format_args!("capturing {name}"))?;
+        let blob = self
+            .capture(container, has_owners)
+            .context(format_args!("capturing {name}"))?;
         let search = Search::new(secrets, layer.run.iter().chain(self.recipe_env()?.values()));
         self.require_no_secret(&blob, &search)?;
         if let Some(prefix) = &layer.prefix {

@@ -58,7 +58,7 @@ use crate::plan::{Step, StepId};
 use crate::recipe::Recipe;
 use crate::rt;
 use crate::runtime::{ContainerSpec, LocalContainer, Runtime};
-use crate::source::PinnedSource;
+use crate::source::{PinnedSource, ReadFolders};
 use crate::store::Store;
 
 /// Builds one recipe, or one variant of it.
@@ -70,6 +70,7 @@ pub struct Builder {
     /// The base that prefixes are built on. It is `base` itself unless the recipe has an `image.base`.
     pub build_base: Arc<BaseLayer>,
     steps: Vec<StepState>,
+    folders: ReadFolders,
 }
 
 /// What has been found out about a step. Each part is found once for the whole build.
@@ -120,6 +121,7 @@ impl Builder {
         };
         Self {
             steps: project.plan.steps.iter().map(state).collect(),
+            folders: ReadFolders::default(),
             base,
             build_base,
             context,

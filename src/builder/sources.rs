@@ -87,6 +87,7 @@ impl Builder {
 
     pub fn fetcher(&self, id: StepId) -> Fetcher<'_> {
         Fetcher {
+            folders: &self.folders,
             store: self.store(),
             pins: &self.project.pins,
             downloader: &self.context.downloader,

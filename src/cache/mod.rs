@@ -169,6 +169,11 @@ impl LayerCache {
         Err(Error::new(Kind::Corrupt, message))
     }
 
+    /// Whether there is a `--cache-to`.
+    pub fn is_sharing(&self) -> bool {
+        self.shared.is_written()
+    }
+
     /// Offers a layer to the caches of `--cache-to`.
     pub fn share(&self, layer: &BuiltLayer, name: &str) {
         if layer.is_shareable

@@ -48,6 +48,14 @@ impl LayerCache {
         Ok(value)
     }
 
+    /// Has the store and the shared caches hold something under `key`, which [`Self::get`] finds with no download.
+    pub fn mark(&self, key: &Digest, name: &str) -> Result<()> {
+        let empty = || self.store.blobs.put(|out| tar::Writer::new(out).finish());
+        let layer = self.get_or_build(key, &self.events.task(name), empty)?;
+        self.share(&layer, name);
+        Ok(())
+    }
+
     /// `plan` writes nothing to the store, and so can neither make a value nor fetch one.
     fn note_in_store<T: DeserializeOwned>(&self, key: &Digest, name: &str) -> Result<T> {
         match self.get(key)? {

@@ -86,6 +86,10 @@ impl SharedCaches {
         }
     }
 
+    pub(super) fn is_written(&self) -> bool {
+        !self.write.is_empty()
+    }
+
     pub(super) fn get(&self, key: &Digest, events: &Events) -> Option<LayerRecord> {
         let entry = self.read.iter().find_map(|cache| cache.lookup(key, events));
         entry.map(|(record, _)| record)

@@ -193,6 +193,8 @@ pub struct Transfer {
 pub struct ExportOutput {
     pub oci: Option<PathBuf>,
     pub dir: Option<PathBuf>,
+    pub sif: Option<PathBuf>,
+    pub squashfs: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -28,7 +28,13 @@ impl HardLimits {
 
     /// This process's limits, after lifting memlock if it may.
     fn own() -> Self {
-        let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+        let _ = setrlimit(
+            Resource::Memlock,
+            Rlimit {
+                current: None,
+                maximum: None,
+            },
+        );
         Self {
             memlock: getrlimit(Resource::Memlock).maximum,
             open_files: getrlimit(Resource::Nofile).maximum,

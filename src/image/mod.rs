@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::format::Record;
 use crate::format::records::Sandbox;
 use crate::model::report::ImageInfo;
@@ -82,6 +82,29 @@ pub trait LayerSource: Sync {
     /// The reference that names exactly this image, if it comes from a registry.
     fn reference(&self) -> Option<String> {
         None
+    }
+}
+
+/// The layers that are already in a store.
+pub struct InStore<'a>(pub &'a Store);
+
+impl LayerSource for InStore<'_> {
+    fn size(&self, diff_id: &Digest) -> Option<u64> {
+        Some(self.0.blobs.get(diff_id)?.size)
+    }
+
+    fn fetch(&self, diff_id: &Digest) -> Result<Blob> {
+        let gone = || {
+            Error::new(
+                Kind::Corrupt,
+                format!("the store lacks the layer {diff_id}"),
+            )
+        };
+        self.0.blobs.get(diff_id).ok_or_else(gone)
+    }
+
+    fn held_by_local_runtime(&self) -> Result<usize> {
+        Ok(0)
     }
 }
 

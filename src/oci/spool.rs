@@ -69,6 +69,38 @@ impl Spool {
         })
     }
 
+    /// Puts a layer on top of the entries so far, with its deletions.
+    pub fn apply_layer(&mut self, layer: impl Read) -> Result<()> {
+        let older = self.inodes;
+        tar::read(layer, |path, entry, content| {
+            let gone = match path.name().strip_prefix(b".wh.") {
+                Some(b".wh..opq") => path.parent(),
+                Some(name) => path.parent().join(&EntryPath::new(name)?),
+                None if entry.node == Node::Dir => return self.add(path, entry, content),
+                None => path.clone(),
+            };
+            // A folder sorts right before its contents.
+            let within = self
+                .items
+                .range(gone.clone()..)
+                .take_while(|(other, _)| other.is_within(gone.as_path()));
+            let is_opaque = path.name() == b".wh..wh..opq";
+            let hidden = within
+                .filter(|(other, item)| item.inode <= older && !(is_opaque && **other == gone));
+            for other in Vec::from_iter(hidden.map(|(other, _)| other.clone())) {
+                self.items.remove(&other);
+            }
+            if gone == path {
+                self.add(path, entry, content)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn has(&self, path: &EntryPath) -> bool {
+        self.items.contains_key(path)
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&EntryPath) -> bool) {
         self.items.retain(|path, _| keep(path));
     }
@@ -294,6 +326,27 @@ mod tests {
             (path("z"), link("a"), vec![]),
         ];
         assert_eq!(unpack(&layer(&one).unwrap()), other);
+    }
+
+    #[test]
+    fn a_layer_hides_only_what_lies_beneath_it() {
+        let mut spool = Spool::new(tempfile::tempfile().unwrap());
+        for names in ["a/old a-b b/c/d c/d kept", "a/new a/.wh..wh..opq .wh.b c"] {
+            let mut archive = Vec::new();
+            let mut writer = tar::Writer::new(&mut archive);
+            for name in names.split(' ') {
+                writer.file(name, b"").unwrap();
+            }
+            writer.finish().unwrap();
+            spool.apply_layer(&archive[..]).unwrap();
+        }
+        let names = spool
+            .seal()
+            .unwrap()
+            .items
+            .into_keys()
+            .map(|name| name.to_string());
+        assert_eq!(Vec::from_iter(names), ["a", "a/new", "a-b", "c", "kept"]);
     }
 
     #[test]

@@ -241,7 +241,9 @@ pub fn read_entries(
     holes: Holes,
     mut visit: impl FnMut(EntryPath, Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    read_all(archive, holes, |path, entry, _, content| visit(path, entry, content))
+    read_all(archive, holes, |path, entry, _, content| {
+        visit(path, entry, content)
+    })
 }
 
 /// Like [`read`], with each entry's modification time since 1970. Python's compiled files depend on it.
@@ -260,7 +262,10 @@ pub fn read_with_times(
 /// A time as pax has it: seconds, and perhaps a fraction.
 fn pax_time(text: &str) -> Option<Duration> {
     let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    Some(Duration::new(seconds.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?))
+    Some(Duration::new(
+        seconds.parse().ok()?,
+        format!("{fraction:0<9.9}").parse().ok()?,
+    ))
 }
 
 fn read_all(

@@ -5,11 +5,14 @@ mod package;
 mod published;
 mod push;
 pub mod sbom;
+mod sif;
+mod squashfs;
 
 pub use folder::{ExportedLayer, check_export, export_prefixes};
 pub use package::{BaseInRegistry, Contents, Package};
 pub use published::Published;
 pub use push::{push, push_without_documents, pushed_references};
+pub use squashfs::{Wrapping, export_squashfs, require_mksquashfs};
 
 /// The manifest annotation that holds the image's stack.
 const STACK: &str = "dev.rocstack.stack";

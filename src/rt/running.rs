@@ -122,14 +122,19 @@ impl Child {
         let mut command = tokio::process::Command::from(command);
         let started = tokio::spawn(async move {
             let spawned = command.spawn();
-            spawned.map(Self).map_err(|error| missing(command.as_std(), &error))
+            spawned
+                .map(Self)
+                .map_err(|error| missing(command.as_std(), &error))
         });
         started.await.map_err(Error::environment)?
     }
 
     pub async fn status(mut self) -> Result<i64> {
         let status = self.0.wait().await?;
-        status.code().map(i64::from).ok_or_else(|| Error::environment(status))
+        status
+            .code()
+            .map(i64::from)
+            .ok_or_else(|| Error::environment(status))
     }
 }
 

@@ -151,11 +151,16 @@ impl ImageSource for ImageInput {
     }
 }
 
+/// Whether `path` is a file, and no archive.
+pub fn is_recipe(path: &Path) -> bool {
+    path.is_file() && !std::fs::File::open(path).is_ok_and(tar::has_magic)
+}
+
 /// `None` if `options.path` names a recipe.
 fn open_published(context: &BuildContext, options: &BuildOptions) -> Result<Option<Published>> {
     let path = &options.path;
     let name = path.to_string_lossy();
-    let published = if path.is_file() && std::fs::File::open(path).is_ok_and(tar::has_magic) {
+    let published = if path.is_file() && !is_recipe(path) {
         Published::from_archive(&context.session, path)?
     } else if !path.exists()
         && registry::names_host(&name)

@@ -14,9 +14,9 @@ use std::thread::JoinHandle;
 
 pub use self::container::*;
 use self::docker::{Endpoint, Engine};
-pub use self::native::helper_main;
+pub use self::native::{NODE_FLAG, NodeSetup, helper_main};
 use self::native::{Native, Scratch};
-pub use self::spec::{Bind, ContainerSpec, Device, Network, Volume};
+pub use self::spec::{Bind, ContainerSpec, Device, MAX_OPEN_FILES, Network, Volume};
 pub use self::traits::*;
 use crate::error::{Error, Result};
 use crate::oci::Digest;
@@ -53,13 +53,9 @@ pub struct LazyRuntime {
 
 impl LazyRuntime {
     /// The runtime that builds. Its engine is the one that `DOCKER_HOST` or the Docker context names.
-    pub fn local(store: Arc<Store>, mut options: RuntimeOptions) -> Self {
+    pub fn local(store: Arc<Store>, options: RuntimeOptions) -> Self {
         docker::sweep(&store);
-        let endpoint = Endpoint::chosen();
-        if options.choice == RuntimeChoice::Auto && endpoint.as_ref().map_or(true, Endpoint::is_asked_for) {
-            options.choice = RuntimeChoice::Docker;
-        }
-        Self::at(store, options, endpoint)
+        Self::at(store, options, Endpoint::chosen())
     }
 
     /// The runtime of one of `--hosts`.
@@ -81,24 +77,51 @@ impl LazyRuntime {
         }
     }
 
+    /// The user's choice, which an engine that they have named makes for them.
+    pub fn choice(&self) -> RuntimeChoice {
+        let is_named = self.endpoint.as_ref().map_or(true, Endpoint::is_asked_for);
+        match self.options.choice {
+            RuntimeChoice::Auto if is_named => RuntimeChoice::Docker,
+            choice => choice,
+        }
+    }
+
+    /// Whether builds go to an engine. Nothing is tried natively.
+    pub fn has_engine(&self) -> bool {
+        match self.choice() {
+            RuntimeChoice::Auto => self.connect_to_engine().is_ok(),
+            choice => choice == RuntimeChoice::Docker,
+        }
+    }
+
     pub fn get(&self) -> Result<&dyn Runtime> {
-        let connected = self.connected.get_or_init(|| match self.options.choice {
+        let connected = self.connected.get_or_init(|| match self.choice() {
             RuntimeChoice::Docker => self.connect_to_engine(),
             RuntimeChoice::Native => Ok(Box::new(self.open_native()?)),
             RuntimeChoice::Auto => self.connect_to_engine().or_else(|no_engine| {
                 crate::rt::check_interrupt()?;
-                Ok(Box::new(self.open_native().map_err(|error| with_no_engine(error, &no_engine))?))
+                Ok(Box::new(
+                    self.open_native()
+                        .map_err(|error| with_no_engine(error, &no_engine))?,
+                ))
             }),
         });
         connected.as_deref().map_err(Clone::clone)
     }
 
     fn connect_to_engine(&self) -> Result<Box<dyn Runtime>> {
-        Ok(Box::new(Engine::connect(self.store.clone(), self.endpoint.clone()?)?))
+        Ok(Box::new(Engine::connect(
+            self.store.clone(),
+            self.endpoint.clone()?,
+        )?))
     }
 
     fn open_native(&self) -> Result<Native> {
-        Native::open(self.store.clone(), self.scratch()?, self.options.registries.clone())
+        Native::open(
+            self.store.clone(),
+            self.scratch()?,
+            self.options.registries.clone(),
+        )
     }
 
     fn scratch(&self) -> Result<Scratch> {
@@ -122,7 +145,8 @@ impl LazyRuntime {
 
     /// Whether its containers run under another kernel than this process, and so with other GPUs.
     pub fn is_on_another_machine(&self) -> bool {
-        self.options.choice == RuntimeChoice::Docker && matches!(&self.endpoint, Ok(endpoint) if !endpoint.is_local())
+        self.choice() == RuntimeChoice::Docker
+            && matches!(&self.endpoint, Ok(endpoint) if !endpoint.is_local())
     }
 
     /// The layers that the native runtime has unpacked, whichever runtime is chosen.
@@ -154,7 +178,9 @@ impl Drop for LazyRuntime {
 fn with_no_engine(native: Error, docker: &Error) -> Error {
     let help = [&docker.help, &native.help].into_iter().flatten();
     let help = Vec::from_iter(help.map(|help| &**help)).join("\nor else ");
-    native.about(format_args!("{docker}; and without it")).help(help)
+    native
+        .about(format_args!("{docker}; and without it"))
+        .help(help)
 }
 
 /// The label on this job's containers and volumes.

@@ -2,9 +2,13 @@
 
 use crate::oci::image::Env;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-#[derive(Clone, Debug, Default)]
+/// With a higher limit, a program that closes every possible file takes minutes to start.
+pub const MAX_OPEN_FILES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ContainerSpec {
     pub argv: Vec<String>,
     pub env: Env,
@@ -20,6 +24,7 @@ pub struct ContainerSpec {
     pub read_only: bool,
     pub volumes: Vec<Volume>,
     /// Executable files to put in the volumes before the container starts, by path.
+    #[serde(skip)]
     pub files: Vec<(String, Bytes)>,
     pub binds: Vec<Bind>,
     pub devices: Vec<Device>,
@@ -56,7 +61,7 @@ impl ContainerSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Network {
     #[default]
     None,
@@ -65,7 +70,7 @@ pub enum Network {
     Host,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Volume {
     /// Without a name, the volume goes with its container.
     pub name: Option<String>,
@@ -81,14 +86,14 @@ impl Volume {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bind {
     pub source: PathBuf,
     pub target: String,
     pub read_only: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
     pub source: PathBuf,
     pub target: String,

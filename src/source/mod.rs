@@ -16,7 +16,9 @@ pub mod scan;
 pub mod snapshot;
 mod unpack;
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use download::Downloader;
 pub use files::SnapshotFiles;
@@ -87,8 +89,13 @@ impl Fidelity {
     }
 }
 
+/// The content of each local source that a build has read, so that layers that share one read it once. The key is its
+/// root, its `subdirs`, and whether it keeps ignored files.
+pub type ReadFolders = Mutex<HashMap<(PathBuf, Vec<EntryPath>, bool), Arc<Mutex<Option<Digest>>>>>;
+
 /// Pins and fetches sources.
 pub struct Fetcher<'a> {
+    pub folders: &'a ReadFolders,
     pub store: &'a Store,
     pub pins: &'a Pins,
     pub downloader: &'a Downloader,
@@ -111,9 +118,18 @@ impl Fetcher<'_> {
     fn pin_content(&self, source: &Source, names: &[&str], task: &Task) -> Result<PinnedSource> {
         let (pinned, request) = match &source.origin {
             Origin::Path { root, subdirs } => {
-                let content = self.scan(source, root, subdirs)?.snapshot(self.store);
+                let key = (root.clone(), subdirs.clone(), source.keeps_ignored);
+                let shared = crate::rt::lock(self.folders)
+                    .entry(key)
+                    .or_default()
+                    .clone();
+                let mut shared = crate::rt::lock(&shared);
+                let content = match *shared {
+                    Some(content) => Ok(content),
+                    None => self.scan(source, root, subdirs)?.snapshot(self.store),
+                };
                 let content = content.map_err(|error| error.at(&source.position))?;
-                return with_patches(source, SourcePin::Local, content);
+                return with_patches(source, SourcePin::Local, *shared.insert(content));
             }
             Origin::Stored(content) => return with_patches(source, SourcePin::Local, *content),
             Origin::Url(download) => {

@@ -1,4 +1,4 @@
-//! `--slurm`, as a user who has an image's archive and no engine.
+//! `--slurm`, as a user who has one uid and no engine.
 
 use std::process::Child;
 
@@ -18,6 +18,11 @@ fn login() -> Project {
         .code(0);
     login.sh("cp $ROCSTACK rocstack; chmod 755 ..; chown -R nobody ..");
     login.with_env("DOCKER_HOST", "unix:///nonexistent")
+}
+
+/// A login whose nodes cannot run containers natively, for they have nowhere to keep them.
+fn login_with_apptainer() -> Project {
+    login().with_env("ROCSTACK_SCRATCH", "/proc/nowhere")
 }
 
 fn start(login: &Project, command: &str) -> Child {
@@ -43,25 +48,98 @@ fn assert_clean(login: &Project, expected: &str) {
         login.sh("squeue --noheader").is_empty()
     });
     assert_eq!(state(login), expected);
-    assert_eq!(login.sh("pgrep --list-full --uid nobody --runstates R,S,D 'faults|prte|mpirun|srun|agent.sh' || true; ls $ROCSTACK_HOME/work"), "");
+    assert_eq!(login.sh("pgrep --list-full --uid nobody --runstates R,S,D 'faults|prte|mpirun|srun|agent.sh|docker-init' || true; ls $ROCSTACK_HOME/work"), "");
 }
 
 #[test]
 fn real_rccl_runs_on_emulated_gpus() {
-    let login = login();
-    let report = run(
+    for runtime in ["native", "docker"] {
+        let login = login();
+        let bench = format!(
+            "./rocstack --json run image.tar --slurm --suite rccl --emulate --runtime {runtime}"
+        );
+        assert_verdicts(&run(&login, &bench).code(0).json(), &[("rccl", "pass", "")]);
+        assert_clean(&login, "COMPLETED");
+    }
+}
+
+#[test]
+fn a_user_with_one_uid_and_no_engine_builds_dockers_image_in_a_job() {
+    let recipe = r#"base: {debian: trixie}
+layers:
+  system: {packages: [cron, mpich], run: 'mkdir /srv/data; echo 1 >/srv/data/f; chown -R 12:34 /srv/data'}
+  app:
+    prefix: /opt/app
+    needs: [system]
+    run: cp -a /srv/data /usr/bin/crontab $PREFIX
+bench: {ranks: 2, ranks_per_host: 1, suites: [{name: both, command: 'cat /opt/app/data/f'}]}
+"#;
+    let (built, login) = (fixtures::quickstart(), Project::new());
+    built.write("r.yaml", recipe);
+    built.write("base.yaml", "base: {debian: trixie}");
+    let expected = built.digest("");
+    built.json(&format!(
+        "build base.yaml --lock r.lock --locked --cache-to {:?}",
+        login.path("cache")
+    ));
+    login.write("r.yaml", recipe);
+    login.write("r.lock", built.read("r.lock"));
+    login.sh("cp $ROCSTACK rocstack; chmod 755 ..; chown -R nobody ..");
+
+    let bench = "./rocstack run r.yaml --slurm --locked --cache cache";
+    let has_passed = |out: &str| {
+        let report: serde_json::Value =
+            serde_json::from_str(&login.read(&format!("{out}/report.json"))).unwrap();
+        assert_verdicts(&report, &[("both", "pass", "")]);
+        assert_eq!(report["hosts"], serde_json::json!(["node1", "node2"]));
+        assert_eq!(report["image"]["config_digest"], expected);
+        assert_clean(&login, "COMPLETED");
+    };
+    run(
         &login,
-        "./rocstack --json run image.tar --slurm --suite rccl --emulate",
+        &format!("sbatch --wait --nodes 2 --output batch.log --wrap '{bench} --out batch'"),
+    )
+    .code(0);
+    assert!(login.read("batch.log").contains("running its script"));
+    has_passed("batch");
+
+    login.edit("r.yaml", "$PREFIX", "$PREFIX/");
+    run(
+        &login,
+        &format!("{bench} --slurm-arg --time=9 --out submitted"),
     )
     .code(0)
-    .json();
-    assert_verdicts(&report, &[("rccl", "pass", "")]);
-    assert_clean(&login, "COMPLETED");
+    .says("node1 builds the image");
+    has_passed("submitted");
+}
+
+#[test]
+fn apptainer_runs_an_exported_sif() {
+    let (built, login) = (hosts::project(), Project::new());
+    built
+        .run(&format!(
+            "export r.yaml --sif {:?} --compression zstd",
+            login.path("a.sif")
+        ))
+        .code(0);
+    login.sh("chmod 755 ..; chown -R nobody ..");
+    let bench = "mpirun -np 2 --oversubscribe collbench all_reduce --backend mpi -b 1K -e 4K -f 4";
+    run(
+        &login,
+        &format!("apptainer run --cleanenv --unsquash a.sif {bench}"),
+    )
+    .code(0)
+    .says("Out of bounds values : 0 OK");
 }
 
 #[test]
 fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
-    let login = login();
+    passes_through_sbatch_and_inside(&login(), "unpacking the image");
+    passes_through_sbatch_and_inside(&login_with_apptainer(), "converted");
+}
+
+/// The first run says that it `prepares` the image.
+fn passes_through_sbatch_and_inside(login: &Project, prepares: &str) {
     let bench =
         "./rocstack --json run image.tar --slurm --suite all-reduce,files --trace --ranks 6";
     let passes = |ran: Ran, out: &str| {
@@ -85,26 +163,26 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
             login.read(&format!("{out}/artifacts/02-files-bash/node2/made.txt")),
             "node2\n"
         );
-        assert_clean(&login, "COMPLETED");
+        assert_clean(login, "COMPLETED");
     };
     passes(
         run(
-            &login,
+            login,
             &format!("{bench} --slurm-arg --nodes=2 --out submitted"),
         )
-        .says("converted"),
+        .says(prepares),
         "submitted",
     );
     passes(
         run(
-            &login,
+            login,
             &format!("salloc --nodes 2 --ntasks 6 {bench} --out inside"),
         )
         .never_says("converted"),
         "inside",
     );
     run(
-        &login,
+        login,
         &format!("sbatch --wait --nodes 2 --wrap '{bench} --out batch'"),
     )
     .code(0);
@@ -113,14 +191,14 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
         "node2\n"
     );
     run(
-        &login,
+        login,
         "./rocstack replay submitted --suite all-reduce --slurm --ranks 2 --ranks-per-host 1",
     )
     .code(0)
     .says("reproduced");
 
     let pried = run(
-        &login,
+        login,
         "./rocstack --json run image.tar --slurm --suite prying",
     )
     .code(0)
@@ -134,14 +212,14 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
     let exec =
         "./rocstack exec image.tar --slurm --slurm-arg=-N2 --mount a,b:/data:ro -e 'A=$x, \"y' --";
     run(
-        &login,
+        login,
         &format!("{exec} bash -c 'echo $HOSTNAME $(</data/data) $A; exit $((RANK * 7))'"),
     )
     .code(7)
     .says("node2 mounted $x, \"y");
-    assert_clean(&login, "FAILED");
+    assert_clean(login, "FAILED");
     run(
-        &login,
+        login,
         "./rocstack run image.tar --slurm --suite files --slurm-arg=--partition=none",
     )
     .code(4)
@@ -157,18 +235,23 @@ fn a_checked_all_reduce_passes_through_sbatch_and_inside_an_allocation() {
             "ROCR_VISIBLE_DEVICES",
         ),
     ] {
-        run(&login, &format!("./rocstack run image.tar --slurm {flags}"))
+        run(login, &format!("./rocstack run image.tar --slurm {flags}"))
             .code(2)
             .says(&format!("{what} cannot be applied under Slurm"));
     }
 
-    run(&login, "./rocstack gc --max-size 0").code(0);
-    assert_eq!(login.sh("ls $ROCSTACK_HOME/sandboxes"), "");
+    run(login, "./rocstack gc --max-size 0").code(0);
+    assert_eq!(login.sh("ls $ROCSTACK_HOME/sandboxes || true"), "");
 }
 
 #[test]
 fn every_step_gets_its_nodes_gpus_and_its_nodes_limits() {
-    let login = login();
+    // Apptainer's containers see all devices, and a variable chooses among them.
+    gets_gpus_and_limits(login_with_apptainer(), "$ROCR_VISIBLE_DEVICES");
+    gets_gpus_and_limits(login(), r#"$(seq -s , 0 $(($(ls /dev/dri | wc -l) - 1)))"#);
+}
+
+fn gets_gpus_and_limits(login: Project, gpus: &str) {
     for node in [1, 2] {
         fixtures::gpu_host(&login, &[90010; 4]);
         login.sh(&format!(
@@ -176,7 +259,9 @@ fn every_step_gets_its_nodes_gpus_and_its_nodes_limits() {
         ));
     }
     let memlock = login.sh("ulimit -Hl");
-    let look = "exec image.tar --slurm --host-root roots -- bash -c 'echo $HOSTNAME $ROCR_VISIBLE_DEVICES $(ulimit -l)'";
+    let look = format!(
+        "exec image.tar --slurm --host-root roots -- bash -c 'echo $HOSTNAME {gpus} $(ulimit -l)'"
+    );
     for (allocation, gpus) in [
         ("--exclusive", "0,1,2,3"),
         ("--ntasks-per-node=2 --gpus-per-task=1", "0,1"),

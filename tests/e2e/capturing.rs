@@ -1,4 +1,4 @@
-//! A layer has the same bytes, whether the container's `tar` or the engine hands its files over.
+//! A layer has the same bytes, whether the container's `tar`, the engine or the native runtime hands its files over.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::support::{Project, fixtures, layer};
 const WITH_TAR: &str = "reading it with tar";
 const FROM_ENGINE: &str = "reading it from the engine";
 
-/// The diff ID of the layer `a`, which is built anew, and the chart of that build.
+/// The diff ID of the layer `a`, which each runtime builds anew, and the chart of Docker's build.
 fn build(project: &Project, layers: &str) -> (Value, String) {
     project.write(
         "r.yaml",
@@ -15,6 +15,9 @@ fn build(project: &Project, layers: &str) -> (Value, String) {
     );
     project.run("build r.yaml").code(0);
     let chart = project.sh("$ROCSTACK verify r.yaml --layer a --timings 2>&1");
+    project
+        .run("verify r.yaml --layer a --runtime native")
+        .code(0);
     let diff_id = layer(&project.json("build r.yaml"), "a")["diff_id"].clone();
     (diff_id, chart)
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::RngExt;
 use rustix::process::Signal;
 
+use crate::support::runtimes::also_natively;
 use crate::support::servers::Registry;
 use crate::support::{Project, Ran, random, signal, wait_until, with_status};
 
@@ -265,3 +266,11 @@ fn odd_files_come_out_of_a_prefix_as_they_went_in() {
         format!("x\n6711 12:34\nable cap_net_raw=ep\n{}\nend", size + 4)
     );
 }
+
+also_natively!(
+    after_a_kill_at_any_moment_the_next_job_is_right_and_cleans_up,
+    sixteen_jobs_on_one_store_build_each_layer_once,
+    a_full_disk_says_so_and_harms_nothing,
+    damage_to_any_file_of_the_store_never_gives_a_wrong_image,
+    odd_files_come_out_of_a_prefix_as_they_went_in,
+);

@@ -33,6 +33,7 @@ mod leaks;
 mod local_sources;
 mod metrics;
 mod mpi;
+mod native;
 mod nightlies;
 mod out_folder;
 mod packages;

@@ -4,6 +4,7 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::TestRng;
 
 use crate::support::fixtures::rccl_log;
+use crate::support::runtimes::also_natively;
 use crate::support::{Project, random};
 
 fn pick<'a>(random: &mut TestRng, choices: &[&'a str]) -> &'a str {
@@ -141,3 +142,8 @@ fn all_outputs_of_any_run_agree_with_its_exit_code() {
         "too few kinds of result: {codes:?}"
     );
 }
+
+also_natively!(
+    after_any_edits_the_files_are_those_of_a_clean_build,
+    all_outputs_of_any_run_agree_with_its_exit_code,
+);

@@ -19,6 +19,7 @@ layers:
       collbench: {path: ../../images/collbench}
       tracer: {path: ../../images/tracer}
       watch: {path: ../../src/launch/watch}
+      init: {path: ../../src/runtime/native/init}
       kernels: {path: kernels}
       archives: {path: archives}
       sums: {path: ../amd/sums}
@@ -38,7 +39,7 @@ layers:
         -- -std=c++20 -Wall -Wextra -D__HIP_PLATFORM_AMD__ -DEMULATOR='""' -I"$PWD"
       # The C that needs no MPI, less the checks that ask for C++'s or Annex K's ways.
       not_for_c=-*insecureAPI*,-*isolate-declaration,-*reserved-identifier,-*macro-parentheses,-*non-const-parameter
-      "${tidy[@]}" --checks="$not_for_c" ../collbench/values.c ../tracer/{rccl,trace}.c ../watch/*.c -- -Wall -Wextra
+      "${tidy[@]}" --checks="$not_for_c" ../collbench/values.c ../tracer/{rccl,trace}.c ../{watch,init}/*.c -- -Wall -Wextra
   emulator:
     use: ../../images/emulator.yaml
     needs: [rocm]

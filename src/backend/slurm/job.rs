@@ -1,7 +1,7 @@
 //! A Slurm job: the allocation that rocstack is in, or one that it submits.
 //!
-//! A submitted job only holds the nodes. A job that ran rocstack itself would outlive the login, but it would need the
-//! binary and the output folder on the nodes, and `exec` would have no standard input.
+//! A submitted job only holds the nodes. A batch script that ran rocstack itself would outlive the login, but its
+//! output would not reach the terminal, and `exec` would have no standard input.
 
 use std::collections::HashMap;
 use std::path::PathBuf;

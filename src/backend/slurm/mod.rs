@@ -1,16 +1,23 @@
-//! The back end of `--slurm`: the nodes of a Slurm job, on which Apptainer runs the image.
+//! The back end of `--slurm`: the nodes of a Slurm job, on which the native runtime or Apptainer runs the image.
 
 mod apptainer;
+mod container;
 mod gres;
+mod inside;
 mod job;
+mod native;
 mod sandbox;
 mod step;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use apptainer::Apptainer;
+use container::{NodeContainer, Steps};
+pub use inside::run_inside_job;
 use itertools::Itertools;
 use job::Job;
+pub use job::enclosing as enclosing_job;
+use native::NativeNodes;
 use step::JobNode;
 
 use super::survey::{Examined, Machine};
@@ -18,13 +25,15 @@ use super::{
     Allocation, Backend, BackendOptions, FAN_OUT, LoadProbeImage, Need, Submission, SurveyOptions,
 };
 use crate::error::{Context, Error, Result};
+use crate::event::Phase;
+use crate::format::output::HealthCheck;
 use crate::host::limits::{self, HardLimits};
 use crate::host::{Depth, Host, HostFiles};
-use crate::image::{Image, LayerSource};
+use crate::image::{Image, InStore, LayerSource};
 use crate::model::fault::Fault;
 use crate::oci::image::ImageConfig;
 use crate::rt;
-use crate::runtime::{Container, ContainerSpec};
+use crate::runtime::{Container, ContainerSpec, RuntimeChoice};
 use crate::session::Session;
 use crate::store::Store;
 
@@ -67,6 +76,52 @@ impl Slurm {
         Ok(Job::adopt(id))
     }
 
+    /// The nodes, ready for the native runtime. `None` if Apptainer is to run the image, which is then ready for that.
+    fn prepare(&self, nodes: &[JobNode], image: &ImageConfig) -> Result<Option<NativeNodes>> {
+        let Session {
+            store,
+            events,
+            runtime,
+            ..
+        } = &self.session;
+        let choice = runtime.options().choice;
+        if choice == RuntimeChoice::Docker {
+            return Ok(None);
+        }
+        let task = events.task("nodes");
+        task.phase(Phase::Unpacking, "unpacking the image");
+        match NativeNodes::prepare(&self.session, nodes, image) {
+            Ok(native) => Ok(Some(native)),
+            Err(error) if error.is_interrupt() || choice == RuntimeChoice::Native => Err(error),
+            Err(error) => {
+                events.note(format_args!(
+                    "Apptainer runs the image, for the native runtime cannot: {error}"
+                ));
+                sandbox::unpack(store, image, &InStore(store), &events.task("apptainer"))?;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Whether a node can run containers, in either way.
+    fn check_runtimes(&self, node: &JobNode) -> Vec<HealthCheck> {
+        let tried = NativeNodes::prepare(
+            &self.session,
+            std::slice::from_ref(node),
+            &ImageConfig::default(),
+        );
+        match (tried, self.session.runtime.options().choice) {
+            (_, RuntimeChoice::Docker) => vec![apptainer::check(node)],
+            (Ok(_), _) => vec![HealthCheck::ok("native", "the node allows it")],
+            (Err(error), RuntimeChoice::Native) => vec![HealthCheck::error("native", &error)],
+            (Err(error), RuntimeChoice::Auto) => {
+                let unneeded =
+                    HealthCheck::ok("native", format!("not needed, and does not work: {error}"));
+                vec![apptainer::check(node), unneeded]
+            }
+        }
+    }
+
     fn read(&self, node: &JobNode, depth: Depth) -> Result<Machine> {
         let files = HostFiles::parse(&node.output(HostFiles::probe("/", depth))?);
         self.options.machine(&node.name, files, depth)
@@ -80,7 +135,7 @@ impl Backend for Slurm {
 
     fn admit(&self, need: &Need<'_>) -> Result<()> {
         for (_, settings) in &need.suites {
-            apptainer::require_applicable(settings)?;
+            container::require_applicable(settings)?;
         }
         Ok(())
     }
@@ -94,7 +149,7 @@ impl Backend for Slurm {
         let examined = rt::parallel(&job.nodes()?, FAN_OUT, |node| {
             Ok(Examined {
                 name: node.name.clone(),
-                runtimes: vec![apptainer::check(node)],
+                runtimes: self.check_runtimes(node),
                 machine: self.read(node, depth),
                 limits: node
                     .output(limits::PROBE)
@@ -107,12 +162,17 @@ impl Backend for Slurm {
     }
 
     fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {
-        sandbox::unpack(
-            &self.session.store,
-            &image.config,
-            layers,
-            &self.session.events.task("apptainer"),
-        )
+        let Session {
+            store,
+            events,
+            runtime,
+            ..
+        } = &self.session;
+        if runtime.options().choice == RuntimeChoice::Docker {
+            return sandbox::unpack(store, &image.config, layers, &events.task("apptainer"));
+        }
+        rt::parallel(&image.config.diff_ids, 4, |diff_id| layers.fetch(diff_id))?;
+        Ok(())
     }
 
     fn allocate(&self, image: &Image, need: &Need<'_>) -> Result<Box<dyn Allocation>> {
@@ -134,6 +194,7 @@ impl Backend for Slurm {
         Ok(Box::new(SlurmAllocation {
             store: self.session.store.clone(),
             image: image.config.clone(),
+            native: self.prepare(&nodes, &image.config)?,
             hosts,
             nodes,
             job,
@@ -160,6 +221,8 @@ struct SlurmAllocation {
     hosts: Vec<Host>,
     /// In the order of `hosts`.
     nodes: Vec<JobNode>,
+    /// `None` under Apptainer. It is dropped before the job.
+    native: Option<NativeNodes>,
     job: Job,
 }
 
@@ -169,12 +232,20 @@ impl Allocation for SlurmAllocation {
     }
 
     fn create(&self, host: &Host, spec: ContainerSpec) -> Result<Box<dyn Container>> {
-        Ok(Box::new(Apptainer::create(
+        let steps = |spec: &ContainerSpec, folder: &Path| {
+            if let Some(native) = &self.native {
+                return native.steps(spec, folder);
+            }
+            let exec =
+                apptainer::prefix(&self.store, &self.image, &host.selection.gpus, spec, folder)?;
+            let start = [&exec[..], &spec.argv].concat();
+            Ok(Steps { start, exec })
+        };
+        Ok(Box::new(NodeContainer::create(
             &self.store,
-            &self.image,
             &self.nodes[host.id],
-            &host.selection.gpus,
             spec,
+            steps,
         )?))
     }
 
@@ -183,6 +254,7 @@ impl Allocation for SlurmAllocation {
     }
 
     fn release(self: Box<Self>, has_passed: bool) -> Result<()> {
+        drop(self.native);
         self.job.end(has_passed)
     }
 }

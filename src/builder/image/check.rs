@@ -1,4 +1,5 @@
-//! Checks an image before it is tagged, run or published. What has passed in an image is not checked again.
+//! Checks an image before it is tagged, run or published. What has passed in an image is not checked again,
+//! here or by any runner that shares a cache.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use crate::image::Image;
 use crate::model::trimming::Sought;
 use crate::oci::Digest;
 use crate::oci::image::Start;
+use crate::plan::key;
 use crate::rt;
 use crate::rt::transcript::Transcript;
 use crate::runtime::{ContainerSpec, Root, mpi};
@@ -19,6 +21,8 @@ use crate::text::{count, duration, shell_words, some_of};
 
 const CHECK_SH: &str = include_str!("check.sh");
 const TIMEOUT: Duration = Duration::from_secs(600);
+/// What the check that an image starts is recorded as.
+const START: &str = "# start";
 /// How `check.sh` asks for its second pass.
 const SIGPIPE_STATUS: i64 = 141;
 
@@ -37,12 +41,25 @@ pub fn check(
         image,
         layers,
     };
-    checker.check_prefixes()?;
+    let key = checker.key_of_all()?;
+    let cache = &builder.context.cache;
+    let has_passed = cache.get(&key)?.is_some();
+    if !has_passed {
+        checker.check_prefixes()?;
+    }
     links::check(builder, image, layers)?;
-    checker.check_start()?;
-    let task = builder.events().task("image");
-    let checked = checker.run_checks(during_checks, &task);
-    checked.inspect_err(|_| task.failed())
+    if !has_passed {
+        checker.check_start()?;
+        let task = builder.events().task("image");
+        let checked = checker.run_checks(during_checks, &task);
+        checked.inspect_err(|_| task.failed())?;
+    }
+    let is_shareable = layers.above_base().all(|(_, layer)| layer.is_shareable);
+    let is_whole = image.config.start == Start::default() || checker.has_passed(START);
+    if cache.is_sharing() && is_shareable && is_whole {
+        cache.mark(&key, "checks")?;
+    }
+    Ok(())
 }
 
 struct Checker<'a> {
@@ -55,6 +72,14 @@ impl Checker<'_> {
     /// `check.sh` is part of the key, for a change to it may turn a pass into a failure.
     fn key(&self, command: &str) -> Digest {
         Digest::of(format!("{} {CHECK_SH} {command}", self.image.digest))
+    }
+
+    /// The key under which a shared cache notes that every check of the image has passed.
+    fn key_of_all(&self) -> Result<Digest> {
+        let project = &self.builder.project;
+        let layers = project.plan.image.iter().map(|id| &project.step(*id).layer);
+        let checks = Vec::from_iter(layers.map(|layer| (&layer.check, &layer.prefix)));
+        key::derived("checks", &(self.image.digest, CHECK_SH, checks))
     }
 
     fn has_passed(&self, command: &str) -> bool {
@@ -143,9 +168,8 @@ impl Checker<'_> {
 
     /// Starts the image as `docker run` would, if its recipe says how.
     fn check_start(&self) -> Result<()> {
-        const NAME: &str = "# start";
         let start = &self.image.config.start;
-        if *start == Start::default() || self.has_passed(NAME) {
+        if *start == Start::default() || self.has_passed(START) {
             return Ok(());
         }
         let task = self.builder.events().task("image");
@@ -160,7 +184,7 @@ impl Checker<'_> {
             self.builder.events().warn(warning);
             return Ok(());
         }
-        self.record_pass(NAME)
+        self.record_pass(START)
     }
 
     /// Runs the layers' `check` commands that have yet to pass.
@@ -210,7 +234,9 @@ impl Checker<'_> {
         };
         let help = match self.builder.runtime()?.shell_command(root).map(shell_words) {
             Some(look) => format!("the image is not tagged; look inside it with: {look}"),
-            None => "to look inside the image, leave the check out and use `rocstack shell`".to_owned(),
+            None => {
+                "to look inside the image, leave the check out and use `rocstack shell`".to_owned()
+            }
         };
         let error = Error::build(format!("a check of {layer} {outcome}: {}", command.trim()));
         let error = self.with_advice(error, command, &transcript.tail());

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Global;
 use super::run::List;
 use crate::backend::kubernetes::KubeOptions;
-use crate::backend::{BackendOptions, HostRequest, SurveyOptions};
+use crate::backend::{BackendOptions, HostRequest, SurveyOptions, slurm};
 use crate::error::{Context, Error, Result};
 use crate::host::host_list;
 use crate::host::network::InterfaceChoice;
@@ -32,7 +32,7 @@ pub struct HostFlags {
         group = "cluster"
     )]
     hosts: Vec<String>,
-    /// Run through Apptainer on this allocation's nodes, or else on those of a new job
+    /// Run on this allocation's nodes, or else on those of a new job
     #[arg(long, group = "cluster")]
     slurm: bool,
     /// An option for sbatch, such as --slurm-arg=--nodes=2
@@ -85,6 +85,11 @@ impl HostFlags {
     /// Whether these flags alone ask for a command to be run as ranks. A single Pod counts as a lone host.
     pub fn imply_ranks(&self) -> bool {
         self.slurm || !self.hosts.is_empty() || self.nodes > Some(1)
+    }
+
+    /// The options for sbatch, if a job is to be submitted.
+    pub fn new_job(&self) -> Option<&[String]> {
+        (self.slurm && slurm::enclosing_job().is_none()).then_some(&self.slurm_arg)
     }
 
     fn kube_options(&self, namespace: Option<String>) -> Result<KubeOptions> {

@@ -49,7 +49,13 @@ pub struct Global {
     #[arg(long, global = true, value_name = "NAME", env = "ROCSTACK_RUNTIME", value_parser = runtime)]
     runtime: Option<String>,
     /// A folder on this machine's own disk, for the native runtime's files [default: the store]
-    #[arg(long, global = true, value_name = "DIR", env = "ROCSTACK_SCRATCH", hide_short_help = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "ROCSTACK_SCRATCH",
+        hide_short_help = true
+    )]
     scratch: Option<String>,
     /// Read the GPU host's sys/, proc/ and dev/ under this folder
     #[arg(
@@ -155,7 +161,11 @@ impl MachineFlags {
                 Some("native") => RuntimeChoice::Native,
                 _ => RuntimeChoice::Auto,
             },
-            scratch: global.scratch.as_deref().filter(|text| !text.is_empty()).map(expanded),
+            scratch: global
+                .scratch
+                .as_deref()
+                .filter(|text| !text.is_empty())
+                .map(expanded),
             registries: RegistryAccess {
                 plain_http: self.plain_http.clone(),
                 authorities: self.registry_ca.clone(),

@@ -18,7 +18,7 @@ use crate::image::Image;
 use crate::model::proof::Exception;
 use crate::oci::compress::Compression;
 use crate::oci::registry::{self, Purpose, Repository};
-use crate::publish::{self, BaseInRegistry, Contents, Package};
+use crate::publish::{self, BaseInRegistry, Contents, Package, Wrapping};
 use crate::run::earlier::read_run;
 use crate::run::image::open_recipe;
 use crate::store::Access;
@@ -56,7 +56,7 @@ pub struct Push {
     flags: RecipeFlags,
 }
 
-/// Build an image and write it to an OCI archive, or its prefix layers to a folder
+/// Build an image and write it to an OCI archive, a SIF or a squashfs, or its prefix layers to a folder
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("to").required(true).multiple(true), after_help = examples(&[
     ("Carry an image to a machine with no network", "rocstack export r.yaml --oci stack.tar"),
@@ -71,7 +71,13 @@ pub struct Export {
     /// A new folder for the prefix layers, with an env.sh to source
     #[arg(long, value_name = "DIR", group = "to")]
     dir: Option<PathBuf>,
-    /// The compression of the archive's layers
+    /// A file that Apptainer runs
+    #[arg(long, value_name = "FILE", group = "to")]
+    sif: Option<PathBuf>,
+    /// A file that enroot and Slurm's pyxis run
+    #[arg(long, value_name = "FILE", group = "to")]
+    squashfs: Option<PathBuf>,
+    /// The compression of the archive's layers, or of the squashfs
     #[arg(long, value_enum, default_value_t)]
     compression: CompressionFlag,
     #[command(flatten)]
@@ -205,9 +211,26 @@ impl Export {
         let mut result = ExportOutput {
             oci: self.oci.clone(),
             dir: self.dir.clone(),
+            sif: self.sif.clone(),
+            squashfs: self.squashfs.clone(),
             digest: None,
             config_digest: None,
         };
+        for (file, wrapping) in [(&self.sif, Wrapping::Sif), (&self.squashfs, Wrapping::None)] {
+            let Some(file) = file else { continue };
+            publish::require_mksquashfs()?;
+            builder.repairing(|builder| {
+                let (image, layers) = builder.image()?;
+                result.config_digest = Some(image.digest);
+                publish::export_squashfs(
+                    session,
+                    (&image, &layers),
+                    file,
+                    wrapping,
+                    self.compression.into(),
+                )
+            })?;
+        }
         if let Some(folder) = &self.dir {
             builder.repairing(|builder| {
                 let layers = builder.project.exported_layers();

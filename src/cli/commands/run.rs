@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::analysis::compare::as_one;
+use crate::backend::slurm;
 use crate::bench::selection::Shard;
 use crate::cli::args::run::{BenchFlags, RetryFlag};
 use crate::cli::args::{Global, RecipeFlags, examples};
@@ -18,7 +19,7 @@ use crate::replay::write_bundle;
 use crate::run::Run;
 use crate::run::dry_run::dry_run;
 use crate::run::earlier::add_baselines;
-use crate::run::image::ImageInput;
+use crate::run::image::{ImageInput, is_recipe};
 use crate::run::variants::{MatrixRun, Variant, choose_cases};
 use crate::store::Access;
 use crate::text::{printable, shell_words};
@@ -74,6 +75,9 @@ impl Args {
         if self.list || self.dry_run {
             return self.with_variants(global, |run, all| self.preview(run, all, global));
         }
+        if let Some(status) = self.run_inside_job(global) {
+            return Ok(Code(status?.try_into().unwrap_or(u8::MAX)));
+        }
         let baseline = self.baseline.as_deref();
         let mut results = self.bench.reporting_errors(&self.recipe, baseline, || {
             self.with_variants(global, |run, mut variants| {
@@ -108,6 +112,28 @@ impl Args {
             print_comparison(&as_one(comparisons), baseline, &results.folder, events);
         }
         exit_code(&results)
+    }
+
+    /// Runs a recipe from inside its Slurm job, if there is no engine here to build it. `None` leaves the run to this
+    /// process, which also reports any mistake in the recipe.
+    fn run_inside_job(&self, global: &Global) -> Option<Result<i64>> {
+        let sbatch_options = self.bench.container.hosts.new_job()?;
+        let session = self.flags.machine.session(global, Access::Read).ok()?;
+        if !is_recipe(&self.recipe) || session.runtime.has_engine() {
+            return None;
+        }
+        let outcome = self.with_variants(global, |run, variants| {
+            let needs = variants
+                .iter()
+                .map(|each| run.need_of_cases(&each.input, &each.cases));
+            let needs = Vec::from_iter(needs);
+            for need in &needs {
+                run.backend.admit(need)?;
+            }
+            let largest = needs.iter().max_by_key(|need| need.hosts);
+            Ok(largest.map(|need| slurm::run_inside_job(run.session, need, sbatch_options)))
+        });
+        outcome.ok().flatten()
     }
 
     pub fn request(&self) -> Result<RunRequest> {

@@ -41,7 +41,8 @@ pub struct Settings<'a> {
 impl Settings<'_> {
     /// There is no bridge. A command that the user types at gets the host's network, and a bench only a loopback.
     pub fn has_host_network(&self) -> bool {
-        self.spec.network == Network::Host || self.spec.network == Network::Bridge && self.spec.stdin
+        self.spec.network == Network::Host
+            || self.spec.network == Network::Bridge && self.spec.stdin
     }
 
     fn has_host_ipc(&self) -> bool {
@@ -57,7 +58,11 @@ impl Settings<'_> {
     }
 
     pub fn workdir(&self) -> &str {
-        let given = self.spec.workdir.as_ref().or(self.image.start.workdir.as_ref());
+        let given = self
+            .spec
+            .workdir
+            .as_ref()
+            .or(self.image.start.workdir.as_ref());
         given.map_or("/", String::as_str)
     }
 
@@ -114,7 +119,9 @@ impl Settings<'_> {
             Ids::One => "one",
             _ => "range",
         };
-        let args = [INIT, mode].into_iter().chain(spec.argv.iter().map(String::as_str));
+        let args = [INIT, mode]
+            .into_iter()
+            .chain(spec.argv.iter().map(String::as_str));
         let mut env = Env::from([
             ("PATH".into(), DEFAULT_PATH.into()),
             ("HOSTNAME".into(), self.hostname().into()),
@@ -129,7 +136,10 @@ impl Settings<'_> {
         let capabilities = Vec::from_iter(capabilities.iter().map(|name| format!("CAP_{name}")));
 
         let mut limits = Vec::new();
-        for (name, limit) in [("RLIMIT_MEMLOCK", spec.memlock), ("RLIMIT_NOFILE", spec.open_files)] {
+        for (name, limit) in [
+            ("RLIMIT_MEMLOCK", spec.memlock),
+            ("RLIMIT_NOFILE", spec.open_files),
+        ] {
             let limit = limit.map(i64::cast_unsigned);
             limits.extend(limit.map(|limit| json!({"type": name, "soft": limit, "hard": limit})));
         }
@@ -155,18 +165,27 @@ impl Settings<'_> {
             json!({"type": kind, "source": kind, "destination": target, "options": options})
         };
         let bind = |source: &Path, target: &str, options: &str| {
-            let options = Vec::from_iter(["rbind"].into_iter().chain(options.split_terminator(',')));
+            let options =
+                Vec::from_iter(["rbind"].into_iter().chain(options.split_terminator(',')));
             json!({"type": "bind", "source": source, "destination": target, "options": options})
         };
         let mut mounts = vec![
             new("proc", "/proc", "nosuid,noexec,nodev"),
             new("tmpfs", "/dev", "nosuid,nodev,mode=755,size=65536k"),
-            new("devpts", "/dev/pts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620"),
+            new(
+                "devpts",
+                "/dev/pts",
+                "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620",
+            ),
             bind(self.init, INIT, "ro,nodev"),
         ];
         // Each is mounted by itself, so that the container cannot put a link in its place.
         for name in SHARED_FILES {
-            mounts.push(bind(&self.folder.join(name), &format!("/dev/.rocstack/{name}"), ""));
+            mounts.push(bind(
+                &self.folder.join(name),
+                &format!("/dev/.rocstack/{name}"),
+                "",
+            ));
         }
         if self.has_host_sys() {
             mounts.push(bind(Path::new("/sys"), "/sys", ""));
@@ -180,7 +199,11 @@ impl Settings<'_> {
             mounts.push(bind(Path::new("/dev/shm"), "/dev/shm", ""));
         } else {
             let size = spec.shm_size.unwrap_or(64 << 20);
-            mounts.push(new("tmpfs", "/dev/shm", &format!("nosuid,noexec,nodev,mode=1777,size={size}")));
+            mounts.push(new(
+                "tmpfs",
+                "/dev/shm",
+                &format!("nosuid,noexec,nodev,mode=1777,size={size}"),
+            ));
             mounts.push(new("mqueue", "/dev/mqueue", "nosuid,noexec,nodev"));
         }
         // A node on a read-only mount can be written to, but real root cannot change its mode on the host.
@@ -193,7 +216,11 @@ impl Settings<'_> {
             mounts.push(bind(&device.source, &device.target, for_nodes));
         }
         for name in NETWORK_FILES {
-            mounts.push(bind(&self.folder.join(name), &format!("/etc/{name}"), "nodev"));
+            mounts.push(bind(
+                &self.folder.join(name),
+                &format!("/etc/{name}"),
+                "nodev",
+            ));
         }
         let mut folders = Vec::new();
         for (folder, target) in self.volumes {
@@ -265,7 +292,10 @@ mod tests {
             assert_eq!(config["process"]["args"], json!([INIT, mode, "bash"]));
             let mut sources = each(&config["mounts"], "source");
             sources.retain(|source| source.starts_with('/') && !source.starts_with("/scratch/"));
-            assert_eq!(sources.join(" "), "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty");
+            assert_eq!(
+                sources.join(" "),
+                "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty"
+            );
         }
     }
 

@@ -25,7 +25,9 @@ use crate::oci::{Blob, EntryPath};
 use crate::rt::running::{self, Process, ProcessEvent};
 use crate::rt::stream::Body;
 use crate::rt::{self, process};
-use crate::runtime::{Container, ContainerSpec, LocalContainer, Touched, Visit, Wanted, WriteLayer, WriteTar};
+use crate::runtime::{
+    Container, ContainerSpec, LocalContainer, Touched, Visit, Wanted, WriteLayer, WriteTar,
+};
 
 pub struct NativeContainer {
     ids: Ids,
@@ -37,7 +39,11 @@ pub struct NativeContainer {
 }
 
 impl Native {
-    pub(super) fn create_container(&self, image: &ImageConfig, spec: &ContainerSpec) -> Result<NativeContainer> {
+    pub(super) fn create_container(
+        &self,
+        image: &ImageConfig,
+        spec: &ContainerSpec,
+    ) -> Result<NativeContainer> {
         self.require_applicable(spec)?;
         let job = self.job()?;
         let container = NativeContainer {
@@ -66,10 +72,24 @@ impl Native {
         let layout = Layout {
             folder: folder.clone(),
             // overlayfs refuses a layer twice, and the upper of the two says it all.
-            layers: image.diff_ids.iter().rev().unique().map(|id| self.layers.join(id.hex())).collect(),
-            binds: spec.binds.iter().map(|bind| (bind.source.clone(), bind.target.clone())).collect(),
+            layers: image
+                .diff_ids
+                .iter()
+                .rev()
+                .unique()
+                .map(|id| self.layers.join(id.hex()))
+                .collect(),
+            binds: spec
+                .binds
+                .iter()
+                .map(|bind| (bind.source.clone(), bind.target.clone()))
+                .collect(),
             workdir: settings.workdir().to_owned(),
-            user: spec.user.clone().filter(|_| !is_root).unwrap_or_else(|| "0:0".to_owned()),
+            user: spec
+                .user
+                .clone()
+                .filter(|_| !is_root)
+                .unwrap_or_else(|| "0:0".to_owned()),
             groups: spec.groups.clone(),
             keeps_groups,
             oci_runtime: OciRuntime::find(spec.memory.is_some())?,
@@ -85,16 +105,26 @@ impl Native {
             fs_err::metadata(&bind.source).context(format_args!("mounting {}", bind.target))?;
         }
         let (what, help) = if spec.memory.is_some() && self.ids != Ids::Root {
-            ("`memory` without root", "limit the whole job, and leave out `memory`")
+            (
+                "`memory` without root",
+                "limit the whole job, and leave out `memory`",
+            )
         } else if !spec.cdi_devices.is_empty() {
-            ("a CDI name in `devices`", "name the device's path, or use --runtime docker")
+            (
+                "a CDI name in `devices`",
+                "name the device's path, or use --runtime docker",
+            )
         } else {
             return Ok(());
         };
         Err(Error::input(format!("the native runtime cannot apply {what}")).help(help))
     }
 
-    fn make_volumes(&self, container: &Path, spec: &ContainerSpec) -> Result<Vec<(PathBuf, String)>> {
+    fn make_volumes(
+        &self,
+        container: &Path,
+        spec: &ContainerSpec,
+    ) -> Result<Vec<(PathBuf, String)>> {
         let mut volumes = Vec::new();
         for (index, volume) in spec.volumes.iter().enumerate() {
             let folder = match &volume.name {
@@ -126,16 +156,24 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// Writes the OCI runtime's settings, and the files that are mounted in the container.
 fn write_files(settings: &Settings<'_>) -> Result<()> {
     let of_host = |name: &str| {
-        let text = settings.has_host_network().then(|| std::fs::read(format!("/etc/{name}")));
+        let text = settings
+            .has_host_network()
+            .then(|| std::fs::read(format!("/etc/{name}")));
         text.and_then(Result::ok)
     };
     let files = [
         ("config.json", serde_json::to_vec(&settings.to_json())?),
         ("hostname", format!("{}\n", settings.hostname()).into()),
-        ("hosts", of_host("hosts").unwrap_or_else(|| settings.hosts().into())),
+        (
+            "hosts",
+            of_host("hosts").unwrap_or_else(|| settings.hosts().into()),
+        ),
         ("resolv.conf", of_host("resolv.conf").unwrap_or_default()),
     ];
-    for (name, content) in files.into_iter().chain(SHARED_FILES.map(|name| (name, Vec::new()))) {
+    for (name, content) in files
+        .into_iter()
+        .chain(SHARED_FILES.map(|name| (name, Vec::new())))
+    {
         fs_err::write(settings.folder.join(name), content)?;
         set_mode(&settings.folder.join(name), 0o644)?;
     }
@@ -145,22 +183,26 @@ fn write_files(settings: &Settings<'_>) -> Result<()> {
 /// The start of one of the `SHARED_FILES`.
 fn read_shared(folder: &Path, name: &str) -> String {
     let mut bytes = Vec::new();
-    let _ = std::fs::File::open(folder.join(name)).and_then(|file| file.take(8192).read_to_end(&mut bytes));
+    let _ = std::fs::File::open(folder.join(name))
+        .and_then(|file| file.take(8192).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// The first process's status, unless it is the helper's, the OCI runtime's or that of a refusal.
-fn status_of(ids: Ids, folder: &Path, status: Result<i64>) -> Result<i64> {
+pub fn status_of(ids: Ids, folder: &Path, status: Result<i64>) -> Result<i64> {
     let refusal = read_shared(folder, "refusal");
     if !refusal.is_empty() {
         let (ids, why) = (ids.description(), crate::text::printable(refusal.trim()));
-        return Err(Error::environment(format!("{ids}, this cannot give the bytes that root would: {why}"))
-            .help("build it as root or on Docker, and take its layer from a cache"));
+        return Err(Error::environment(format!(
+            "{ids}, this cannot give the bytes that root would: {why}"
+        ))
+        .help("build it as root or on Docker, and take its layer from a cache"));
     }
     if folder.join("pid").exists() {
         return status;
     }
-    let report = std::fs::read(folder.join("failure")).or_else(|_| std::fs::read(folder.join("log")));
+    let report =
+        std::fs::read(folder.join("failure")).or_else(|_| std::fs::read(folder.join("log")));
     let status = status.ok().and_then(|status| status.try_into().ok());
     Err(error_in(&report.unwrap_or_default(), status).about("starting a container"))
 }
@@ -171,7 +213,11 @@ impl NativeContainer {
         Helper::start(self.ids, &self.folder, chore)
     }
 
-    fn read_files<'a>(&self, paths: impl IntoIterator<Item = &'a EntryPath>, visit: Visit<'_>) -> Result<()> {
+    fn read_files<'a>(
+        &self,
+        paths: impl IntoIterator<Item = &'a EntryPath>,
+        visit: Visit<'_>,
+    ) -> Result<()> {
         let archive = self.helper(Chore::Files)?.feed(|list| {
             for path in paths {
                 list.write_all(&[path.as_bytes(), b"\0"].concat())?;
@@ -185,10 +231,11 @@ impl NativeContainer {
 impl Container for NativeContainer {
     fn start(&self, input: Option<Body>) -> Process {
         let (ids, folder) = (self.ids, self.folder.clone());
-        let process = Helper::command(ids, &folder, Chore::Start).and_then(|command| match &self.terminal {
-            Some(terminal) => terminal.run(command, input),
-            None => Ok(running::spawn(command, input)),
-        });
+        let process =
+            Helper::command(ids, &folder, Chore::Start).and_then(|command| match &self.terminal {
+                Some(terminal) => terminal.run(command, input),
+                None => Ok(running::spawn(command, input)),
+            });
         let events = process.unwrap_or_else(Process::failed).events;
         Process::until_exit(events.map(move |event| match event {
             ProcessEvent::Exited(status) => ProcessEvent::Exited(status_of(ids, &folder, status)),
@@ -197,13 +244,20 @@ impl Container for NativeContainer {
     }
 
     fn exec(&self, argv: Vec<String>, input: Option<Body>) -> Process {
-        let command = Helper::command(self.ids, &self.folder, Chore::Exec { argv });
-        command.map_or_else(Process::failed, |command| running::spawn(command, input))
+        Helper::command(self.ids, &self.folder, Chore::Exec).map_or_else(
+            Process::failed,
+            |mut command| {
+                command.args(argv);
+                running::spawn(command, input)
+            },
+        )
     }
 
     /// A failure is ignored, for the process may have just ended.
     fn signal(&self, signal: &str) {
-        let chore = Chore::Signal { name: signal.to_owned() };
+        let chore = Chore::Signal {
+            name: signal.to_owned(),
+        };
         let _ = Helper::start(self.ids, &self.folder, chore).and_then(|mut helper| helper.wait());
     }
 
@@ -215,17 +269,27 @@ impl Container for NativeContainer {
 
     fn processes(&self) -> Result<Vec<String>> {
         let first = fs_err::read_to_string(self.folder.join("pid"))?;
-        let first = first.trim().parse().ok().and_then(rustix::process::Pid::from_raw);
+        let first = first
+            .trim()
+            .parse()
+            .ok()
+            .and_then(rustix::process::Pid::from_raw);
         let all = first.map(rt::family::members).unwrap_or_default();
         let mut ps = Command::new("ps");
         ps.args(["-ww", "-o", "pid,stat,pcpu,rss,wchan:24,args", "-p"]);
-        let listing = process::output(ps.arg(all.iter().map(|pid| pid.as_raw_nonzero()).join(",")))?;
-        Ok(String::from_utf8_lossy(&listing).lines().map(String::from).collect())
+        let listing =
+            process::output(ps.arg(all.iter().map(|pid| pid.as_raw_nonzero()).join(",")))?;
+        Ok(String::from_utf8_lossy(&listing)
+            .lines()
+            .map(String::from)
+            .collect())
     }
 
     fn ran_out_of_memory(&self) -> Result<bool> {
         let events = read_shared(&self.folder, "memory");
-        let mut kills = events.lines().filter_map(|line| line.strip_prefix("oom_kill "));
+        let mut kills = events
+            .lines()
+            .filter_map(|line| line.strip_prefix("oom_kill "));
         Ok(kills.any(|count| count != "0"))
     }
 
@@ -234,7 +298,10 @@ impl Container for NativeContainer {
     }
 
     fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>> {
-        let chore = Chore::Archive { path: path.to_owned(), has_whole_paths: false };
+        let chore = Chore::Archive {
+            path: path.to_owned(),
+            has_whole_paths: false,
+        };
         Ok(Box::new(self.helper(chore)?))
     }
 
@@ -251,7 +318,9 @@ impl Drop for NativeContainer {
 
 impl LocalContainer for NativeContainer {
     fn upload(&self, folder: &str, write: WriteTar<'_>) -> Result<()> {
-        let helper = self.helper(Chore::Upload { into: folder.to_owned() })?;
+        let helper = self.helper(Chore::Upload {
+            into: folder.to_owned(),
+        })?;
         let fed = helper.feed(|out| {
             let mut writer = tar::Writer::new(out);
             write(&mut writer)?;
@@ -285,15 +354,22 @@ impl LocalContainer for NativeContainer {
     }
 
     fn read(&self, wanted: Wanted<'_>, task: &Task, visit: Visit<'_>) -> Result<()> {
-        let visit: Visit<'_> = &mut |path, entry, content| visit(path, entry, &mut task.meter(content));
+        let visit: Visit<'_> =
+            &mut |path, entry, content| visit(path, entry, &mut task.meter(content));
         match wanted {
             Wanted::Prefix(prefix) => {
-                let chore = Chore::Archive { path: format!("/{prefix}"), has_whole_paths: true };
+                let chore = Chore::Archive {
+                    path: format!("/{prefix}"),
+                    has_whole_paths: true,
+                };
                 tar::read(self.helper(chore)?, visit)
             }
             Wanted::Files(files) => self.read_files(files, visit),
             Wanted::Root { listed: None, .. } => tar::read(self.helper(Chore::Root)?, visit),
-            Wanted::Root { changed, listed: Some(listed) } => {
+            Wanted::Root {
+                changed,
+                listed: Some(listed),
+            } => {
                 let mut unread = BTreeSet::new();
                 for (path, entry) in listed {
                     if changed.contains(path) {
@@ -307,15 +383,22 @@ impl LocalContainer for NativeContainer {
                     visit(path, entry, content)
                 })?;
                 match unread.first() {
-                    Some(path) => Err(Error::environment(format!("/{path} has gone since the build listed it"))
-                        .help("end any process that the script leaves running")),
+                    Some(path) => Err(Error::environment(format!(
+                        "/{path} has gone since the build listed it"
+                    ))
+                    .help("end any process that the script leaves running")),
                     None => Ok(()),
                 }
             }
         }
     }
 
-    fn stream_layer(&self, wanted: Wanted<'_>, task: &Task, write: WriteLayer<'_>) -> Result<Option<Blob>> {
+    fn stream_layer(
+        &self,
+        wanted: Wanted<'_>,
+        task: &Task,
+        write: WriteLayer<'_>,
+    ) -> Result<Option<Blob>> {
         match wanted {
             Wanted::Root { .. } => Ok(None),
             _ => write(&mut |visit| self.read(wanted, task, visit)),
@@ -324,7 +407,10 @@ impl LocalContainer for NativeContainer {
 
     fn give_up_prefix(&self, prefix: &EntryPath, layer: &Blob) -> Result<()> {
         let into = self.job.new_folder()?;
-        let chore = Chore::Adopt { prefix: prefix.clone(), into: into.clone() };
+        let chore = Chore::Adopt {
+            prefix: prefix.clone(),
+            into: into.clone(),
+        };
         self.helper(chore)?.wait()?;
         layers::commit(&into, &self.layers.join(layer.digest.hex()))?;
         remove(self.ids, &into)

@@ -67,7 +67,9 @@ impl Ids {
 
 /// A user of a directory service is not in `passwd`, but has `$USER`.
 fn name_in(passwd: &str, uid: &str) -> String {
-    let line = passwd.lines().find(|line| line.split(':').nth(2) == Some(uid));
+    let line = passwd
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(uid));
     match line.and_then(|line| line.split(':').next()) {
         Some(name) => name.to_owned(),
         None => std::env::var("USER").unwrap_or_default(),

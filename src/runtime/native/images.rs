@@ -8,7 +8,7 @@ use super::Native;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::{Events, Task};
 use crate::format::records::PulledImage;
-use crate::image::{Image, LayerSource};
+use crate::image::{Image, InStore, LayerSource};
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::registry::{self, Purpose, Reference, Repository};
@@ -24,8 +24,11 @@ impl Native {
             Root::Loaded(digest) => rt::lock(&self.loaded).get(digest).cloned().ok_or_else(gone),
             Root::Named(name) => {
                 let config = self.find(name)?.ok_or_else(gone)?.config;
-                let fetch = |diff_id: &Digest| self.store.blobs.get(diff_id).ok_or_else(gone);
-                self.unpack_all(&config.diff_ids, &fetch, &Events::new(|_| ()).task(name))?;
+                self.unpack_all(
+                    &config.diff_ids,
+                    &InStore(&self.store),
+                    &Events::new(|_| ()).task(name),
+                )?;
                 Ok(config)
             }
         }
@@ -38,29 +41,40 @@ impl Images for Native {
             // An unpacked layer lasts as long as its blob, and this tells `gc` of the use.
             self.store.blobs.get(diff_id);
         }
-        self.unpack_all(&config.diff_ids, &|diff_id| layers.fetch(diff_id), task)?;
+        self.unpack_all(&config.diff_ids, layers, task)?;
         let digest = config.digest()?;
         rt::lock(&self.loaded).insert(digest, config.clone());
         Ok(Root::Loaded(digest))
     }
 
     fn deliver(&self, image: &Image, layers: &dyn LayerSource, task: &Task) -> Result<()> {
-        self.load(&image.config, layers, task).inspect_err(|_| task.failed())?;
+        self.load(&image.config, layers, task)
+            .inspect_err(|_| task.failed())?;
         task.done(&image.tag);
         Ok(())
     }
 
     fn tag(&self, _: &Image, name: &str) -> Result<()> {
-        Err(Error::input(format!("the native runtime has no engine to tag {name} on"))
-            .help("use `rocstack push` or `rocstack export`, or --runtime docker"))
+        Err(
+            Error::input(format!("the native runtime has no engine to tag {name} on"))
+                .help("use `rocstack push` or `rocstack export`, or --runtime docker"),
+        )
     }
 
     fn layers_held(&self, config: &ImageConfig) -> Result<usize> {
-        Ok(config.diff_ids.iter().take_while(|id| self.has_layer(id)).count())
+        Ok(config
+            .diff_ids
+            .iter()
+            .take_while(|id| self.has_layer(id))
+            .count())
     }
 
     fn any_root(&self) -> Result<Option<Root>> {
-        Ok(rt::lock(&self.loaded).keys().next().copied().map(Root::Loaded))
+        Ok(rt::lock(&self.loaded)
+            .keys()
+            .next()
+            .copied()
+            .map(Root::Loaded))
     }
 
     fn find(&self, name: &str) -> Result<Option<HeldImage>> {
@@ -71,7 +85,11 @@ impl Images for Native {
         let Some(image) = self.store.records.get::<PulledImage>(&Digest::of(name)) else {
             return Ok(None);
         };
-        let is_whole = image.config.diff_ids.iter().all(|id| self.store.blobs.get(id).is_some());
+        let is_whole = image
+            .config
+            .diff_ids
+            .iter()
+            .all(|id| self.store.blobs.get(id).is_some());
         Ok(is_whole.then(|| HeldImage {
             id: image.id.to_string(),
             tags: Vec::new(),
@@ -112,21 +130,34 @@ impl Native {
         let digest = Digest::of(repository.manifest()?.ok_or_else(missing)?);
         let (manifest, _) = repository.pinned(&digest).image_manifest()?;
         let (id, mut json) = (manifest.config.1.digest, Vec::new());
-        repository.blob(&id, |config| Ok(config.take(MAX_CONFIG).read_to_end(&mut json)?))?;
+        repository.blob(&id, |config| {
+            Ok(config.take(MAX_CONFIG).read_to_end(&mut json)?)
+        })?;
         let whole = ImageConfig::from_json(&json)?;
         if whole.diff_ids.len() != manifest.layers.len() {
-            return Err(Error::environment("its config and its manifest list different layers"));
+            return Err(Error::environment(
+                "its config and its manifest list different layers",
+            ));
         }
 
         let (store, blobs) = (&self.store, manifest.layers.iter().map(|(_, blob)| blob));
-        let mut layers = whole.diff_ids.iter().zip(blobs).unique_by(|(id, _)| *id).collect_vec();
+        let mut layers = whole
+            .diff_ids
+            .iter()
+            .zip(blobs)
+            .unique_by(|(id, _)| *id)
+            .collect_vec();
         layers.retain(|(diff_id, _)| store.blobs.get(diff_id).is_none());
-        let size = layers.iter().fold(0, |sum, (_, packed)| packed.size.saturating_add(sum));
+        let size = layers
+            .iter()
+            .fold(0, |sum, (_, packed)| packed.size.saturating_add(sum));
         task.transfer(format_args!("pulling {}", reference.whole()), Some(size));
         rt::parallel(&layers, 4, |(diff_id, packed)| {
             let _only_one = store.lock(diff_id, || ())?;
             if store.blobs.get(diff_id).is_none() {
-                repository.blob(&packed.digest, |bytes| store.blobs.put_layer(task.meter(bytes), diff_id))?;
+                repository.blob(&packed.digest, |bytes| {
+                    store.blobs.put_layer(task.meter(bytes), diff_id)
+                })?;
             }
             Ok(())
         })?;
@@ -135,7 +166,10 @@ impl Native {
         Ok(PulledImage {
             id,
             reference: reference.clone_with_digest(digest.to_string()).whole(),
-            architecture: fields["architecture"].as_str().unwrap_or_default().to_owned(),
+            architecture: fields["architecture"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
             // An image that is built on it takes no more than these.
             config: ImageConfig {
                 diff_ids: whole.diff_ids,

@@ -27,10 +27,15 @@ impl Job {
         let _alive = Lock::exclusive(&unnamed.join("alive"), || ())?;
         let folder = scratch.jobs().join(name_of(&unnamed).replace('.', ""));
         fs_err::rename(unnamed, &folder)?;
-        let job = Self { ids, folder, _alive };
-        // A child that is being started holds this process's open files, and a program cannot run while it is open
-        // for writing. Every start goes through a helper, which takes longer than that.
-        fs_err::write(job.init(), include_bytes!(concat!(env!("OUT_DIR"), "/init")))?;
+        let job = Self {
+            ids,
+            folder,
+            _alive,
+        };
+        fs_err::write(
+            job.init(),
+            include_bytes!(concat!(env!("OUT_DIR"), "/init")),
+        )?;
         fs_err::set_permissions(job.init(), PermissionsExt::from_mode(0o755))?;
         Ok(job)
     }
@@ -57,7 +62,10 @@ impl Drop for Job {
 }
 
 fn new_folder(parent: &Path, prefix: &str) -> Result<PathBuf> {
-    let folder = tempfile::Builder::new().prefix(prefix).rand_bytes(10).tempdir_in(parent)?;
+    let folder = tempfile::Builder::new()
+        .prefix(prefix)
+        .rand_bytes(10)
+        .tempdir_in(parent)?;
     fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
     Ok(folder.keep())
 }

@@ -13,6 +13,7 @@ use super::job::{Job, remove, remove_dead_jobs};
 use super::scratch::{Scratch, entries, name_of};
 use crate::error::{Context, Result};
 use crate::event::Task;
+use crate::image::LayerSource;
 use crate::oci::{Blob, Digest};
 use crate::rt;
 
@@ -24,19 +25,23 @@ impl Native {
         self.layers.join(diff_id.hex()).is_dir()
     }
 
-    /// Unpacks those of the layers that are not yet unpacked. `fetch` brings one into the store.
+    /// Unpacks those of the layers that are not yet unpacked.
     pub(super) fn unpack_all(
         &self,
         diff_ids: &[Digest],
-        fetch: &(dyn Fn(&Digest) -> Result<Blob> + Sync),
+        layers: &dyn LayerSource,
         task: &Task,
     ) -> Result<()> {
-        let missing = diff_ids.iter().unique().filter(|id| !self.has_layer(id)).collect_vec();
+        let missing = diff_ids
+            .iter()
+            .unique()
+            .filter(|id| !self.has_layer(id))
+            .collect_vec();
         if !missing.is_empty() {
             task.transfer("unpacking", None);
         }
         rt::parallel(&missing, AT_ONCE, |diff_id| {
-            let layer = fetch(diff_id)?;
+            let layer = layers.fetch(diff_id)?;
             let _only_one = self.lock_layer(diff_id)?;
             if self.has_layer(diff_id) {
                 return Ok(());
@@ -55,9 +60,12 @@ impl Native {
 
     fn unpack(&self, layer: &Blob, task: &Task) -> Result<()> {
         let folder = self.job()?.new_folder()?;
-        let mut bytes = io::BufReader::with_capacity(256 << 10, task.meter(self.store.blobs.read(layer)?));
+        let mut bytes =
+            io::BufReader::with_capacity(256 << 10, task.meter(self.store.blobs.read(layer)?));
         let helper = Helper::start(self.ids, &folder, Chore::Unpack)?;
-        helper.feed(|out| Ok(io::copy(&mut bytes, out).map(drop)?))?.wait()?;
+        helper
+            .feed(|out| Ok(io::copy(&mut bytes, out).map(drop)?))?
+            .wait()?;
         commit(&folder, &self.layers.join(layer.digest.hex()))
     }
 }
@@ -72,8 +80,14 @@ pub fn commit(folder: &Path, name: &Path) -> Result<()> {
 
 /// The diff IDs of the layers that are unpacked.
 pub fn unpacked(scratch: &Scratch) -> Result<BTreeSet<Digest>> {
-    let layers = scratch.all_layers()?.0.into_iter().flat_map(|folder| entries(&folder));
-    Ok(layers.filter_map(|layer| name_of(&layer).parse().ok()).collect())
+    let layers = scratch
+        .all_layers()?
+        .0
+        .into_iter()
+        .flat_map(|folder| entries(&folder));
+    Ok(layers
+        .filter_map(|layer| name_of(&layer).parse().ok())
+        .collect())
 }
 
 /// Removes what dead jobs have left, the unpacked layers that are not `kept`, and the volumes whose names start with
@@ -91,7 +105,11 @@ pub fn remove_others(scratch: &Scratch, kept: &BTreeSet<Digest>, volumes: &[Stri
             garbage.push(layer);
         }
     }
-    let is_unused = |volume: &PathBuf| !volumes.iter().any(|start| name_of(volume).starts_with(start));
+    let is_unused = |volume: &PathBuf| {
+        !volumes
+            .iter()
+            .any(|start| name_of(volume).starts_with(start))
+    };
     for volume in entries(&scratch.volumes()).filter(is_unused) {
         remove(ids, &volume)?;
     }

@@ -7,6 +7,7 @@ mod ids;
 mod images;
 mod job;
 mod layers;
+mod node;
 mod oci_runtime;
 mod scratch;
 mod terminal;
@@ -16,10 +17,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-pub use self::helper::main as helper_main;
 use self::ids::Ids;
 use self::job::{Job, remove, remove_dead_jobs};
 pub use self::layers::{remove_others, unpacked};
+pub use self::node::{NODE_FLAG, NodeSetup};
 use self::oci_runtime::OciRuntime;
 pub use self::scratch::Scratch;
 use self::scratch::{entries, name_of};
@@ -30,6 +31,11 @@ use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::registry::RegistryAccess;
 use crate::store::Store;
+
+/// Does the work that rocstack has been started again for, if any. It must be called before any thread is started.
+pub fn helper_main() -> Option<std::process::ExitCode> {
+    helper::main().or_else(node::main)
+}
 
 pub struct Native {
     store: Arc<Store>,
@@ -48,13 +54,20 @@ impl Native {
     /// Fails unless a container can start here. With a store that is open only for reading, nothing is tried.
     pub fn open(store: Arc<Store>, scratch: Scratch, registries: RegistryAccess) -> Result<Self> {
         let (ids, program) = (Ids::of_caller(), OciRuntime::find(false)?.name());
-        let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let hostname = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
         let native = Self {
             layers: scratch.layers(ids)?,
             info: RuntimeInfo {
                 id: format!("{hostname} {}", scratch.root.display()),
                 hostname,
-                description: format!("{program} {}, in {}", ids.description(), scratch.root.display()),
+                description: format!(
+                    "{program} {}, in {}",
+                    ids.description(),
+                    scratch.root.display()
+                ),
                 rootless: false,
                 has_one_uid: ids == Ids::One,
                 is_native: true,
@@ -87,7 +100,8 @@ impl Native {
 
     /// Runs a container that has no files and no command.
     pub fn try_container(&self) -> Result<()> {
-        let container = self.create_container(&ImageConfig::default(), &ContainerSpec::default())?;
+        let container =
+            self.create_container(&ImageConfig::default(), &ContainerSpec::default())?;
         container.output().map(drop)
     }
 
@@ -110,7 +124,9 @@ impl Runtime for Native {
     }
 
     fn create(&self, root: &Root, spec: &ContainerSpec) -> Result<Box<dyn LocalContainer>> {
-        Ok(Box::new(self.create_container(&self.config_of(root)?, spec)?))
+        Ok(Box::new(
+            self.create_container(&self.config_of(root)?, spec)?,
+        ))
     }
 
     /// A job's containers die with it.
@@ -118,7 +134,12 @@ impl Runtime for Native {
         Ok(())
     }
 
-    fn run_command(&self, _: &Image, _: &ContainerSpec, _: &[String]) -> Result<Option<Vec<String>>> {
+    fn run_command(
+        &self,
+        _: &Image,
+        _: &ContainerSpec,
+        _: &[String],
+    ) -> Result<Option<Vec<String>>> {
         Ok(None)
     }
 
@@ -138,7 +159,9 @@ impl JobVolume for NativeVolume {
 
 impl Volumes for Native {
     fn job_volume(&self) -> Result<Box<dyn JobVolume>> {
-        Ok(Box::new(NativeVolume(self.job()?.new_folder()?.display().to_string())))
+        Ok(Box::new(NativeVolume(
+            self.job()?.new_folder()?.display().to_string(),
+        )))
     }
 
     fn keep_volume(&self, name: &str) -> Result<()> {
@@ -148,7 +171,9 @@ impl Volumes for Native {
     }
 
     fn kept_volumes(&self) -> Result<Vec<String>> {
-        Ok(entries(&self.scratch.volumes()).map(|volume| name_of(&volume)).collect())
+        Ok(entries(&self.scratch.volumes())
+            .map(|volume| name_of(&volume))
+            .collect())
     }
 
     fn remove_volume(&self, name: &str) -> Result<()> {

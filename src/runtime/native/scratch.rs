@@ -27,7 +27,8 @@ const UNFIT: [(u32, &str); 7] = [
     (0x794c_7630, "overlayfs"),
 ];
 
-pub const REMEDY: &str = "name a folder on this machine's own disk with --scratch or ROCSTACK_SCRATCH";
+pub const REMEDY: &str =
+    "name a folder on this machine's own disk with --scratch or ROCSTACK_SCRATCH";
 
 #[derive(Clone)]
 pub struct Scratch {
@@ -39,10 +40,18 @@ impl Scratch {
     pub fn of(store: &Store, given: Option<&Path>) -> Result<Self> {
         let uid = geteuid().as_raw();
         let root = match given {
-            Some(folder) => std::path::absolute(folder)?.join(format!("rocstack-{uid}-{}", store.id)),
+            Some(folder) => {
+                std::path::absolute(folder)?.join(format!("rocstack-{uid}-{}", store.id))
+            }
             None => store.root().join(format!("native-{uid}")),
         };
         Ok(Self { root })
+    }
+
+    /// A folder that one run has on a cluster's node.
+    pub fn temporary(run: &str) -> Self {
+        let root = std::env::temp_dir().join(format!("rocstack-{}-{run}", geteuid().as_raw()));
+        Self { root }
     }
 
     /// Makes the folder, for this user alone: layers hold setuid programs, and containers hold secrets.
@@ -50,9 +59,14 @@ impl Scratch {
         let root = &self.root;
         let parent = root.parent().unwrap_or(root);
         fs_err::create_dir_all(parent).context("making the scratch folder")?;
-        let kind = rustix::fs::statfs(parent).map_err(std::io::Error::from)?.f_type;
+        let kind = rustix::fs::statfs(parent)
+            .map_err(std::io::Error::from)?
+            .f_type;
         if let Some((_, name)) = UNFIT.iter().find(|(number, _)| *number == kind as u32) {
-            let message = format!("{} is on {name}, where containers cannot be kept", parent.display());
+            let message = format!(
+                "{} is on {name}, where containers cannot be kept",
+                parent.display()
+            );
             return Err(Error::environment(message).help(REMEDY));
         }
         match DirBuilder::new().mode(0o700).create(root) {
@@ -105,7 +119,10 @@ impl Scratch {
     pub fn dead_jobs(&self) -> Vec<(PathBuf, File)> {
         let mut dead = Vec::new();
         for job in entries(&self.jobs()).filter(|job| !name_of(job).starts_with('.')) {
-            let alive = File::options().append(true).create(true).open(job.join("alive"));
+            let alive = File::options()
+                .append(true)
+                .create(true)
+                .open(job.join("alive"));
             if let Ok(alive) = alive
                 && alive.try_lock().is_ok()
             {

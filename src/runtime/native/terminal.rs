@@ -47,7 +47,10 @@ impl Terminal {
             rustix::fs::open(ptsname(&self.near, Vec::new())?, flags, Mode::empty())
         };
         let far = open().map_err(std::io::Error::from)?;
-        command.stdin(far.try_clone()?).stdout(far.try_clone()?).stderr(far);
+        command
+            .stdin(far.try_clone()?)
+            .stdout(far.try_clone()?)
+            .stderr(far);
         let (reader, writer) = (self.near.try_clone()?, self.near.try_clone()?);
         Ok(Process::new(async move {
             let child = Child::start(command).await?;
@@ -56,7 +59,10 @@ impl Terminal {
             }
             // Reading fails once the far end is closed.
             let output = body_of(File::from(reader)).filter_map(|bytes| future::ready(bytes.ok()));
-            Ok((output.map(|bytes| Ok((Channel::Stdout, bytes))), child.status()))
+            Ok((
+                output.map(|bytes| Ok((Channel::Stdout, bytes))),
+                child.status(),
+            ))
         }))
     }
 }

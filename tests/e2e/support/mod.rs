@@ -2,6 +2,7 @@
 
 pub mod fixtures;
 pub mod gateway;
+pub mod runtimes;
 pub mod servers;
 pub mod tokens;
 
@@ -13,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use self::runtimes::On;
+
 pub const ROCSTACK: &str = env!("CARGO_BIN_EXE_rocstack");
 
 pub fn checkout() -> &'static Path {
@@ -23,6 +26,8 @@ pub struct Project {
     root: tempfile::TempDir,
     pub store: PathBuf,
     env: Vec<(String, String)>,
+    pub on: On,
+    program: PathBuf,
 }
 
 impl Project {
@@ -31,6 +36,8 @@ impl Project {
         fs::create_dir(root.path().join("project")).unwrap();
         Self {
             store: root.path().join("store"),
+            on: On::current(),
+            program: On::current().program(root.path()),
             root,
             env: Vec::new(),
         }
@@ -44,12 +51,15 @@ impl Project {
     }
 
     pub fn recipe(&self, rest: &str) {
+        let mut base = fixtures::tiny_base().to_owned();
+        // Another user may not be able to read the checkout.
+        if matches!(self.on, On::Subordinate | On::OneUid) {
+            base = self.root.path().join("tiny-base.tar");
+            fs::copy(fixtures::tiny_base(), &base).unwrap();
+        }
         self.write(
             "r.yaml",
-            format!(
-                "schema: 1\nbase: {{rootfs: {:?}}}\n{rest}\n",
-                fixtures::tiny_base()
-            ),
+            format!("schema: 1\nbase: {{rootfs: {base:?}}}\n{rest}\n"),
         );
     }
 
@@ -106,7 +116,8 @@ impl Project {
             .env("ROCSTACK_HOST_ROOT", self.root.path())
             .env("ROCSTACK_LEASE_DIR", self.root.path().join("leases"));
         command
-            .env("ROCSTACK", ROCSTACK)
+            .envs((self.on != On::Docker).then_some(("ROCSTACK_RUNTIME", "native")))
+            .env("ROCSTACK", &self.program)
             .env("ROCSTACK_HOME", &self.store)
             .envs(fixtures::GIT_IDENTITY)
             .envs(self.env.clone());
@@ -194,8 +205,16 @@ impl Project {
         header["id"].as_str().unwrap().to_owned()
     }
 
-    /// The containers and volumes of jobs, on the engine, that carry this store's label.
+    /// The containers and volumes of jobs, on the engine, that carry this store's label. Natively, those are the jobs'
+    /// folders, and any mount or process that has no job.
     pub fn leftovers(&self) -> Vec<String> {
+        if self.on != On::Docker {
+            let jobs = r#"$([ $UID = 0 ] || echo sudo) find "$ROCSTACK_HOME" -path '*/native-*/jobs/[!.]*' -prune -print
+                grep -F "$ROCSTACK_HOME/" /proc/mounts || true"#;
+            let mut left = Vec::from_iter(self.sh(jobs).lines().map(String::from));
+            left.extend(self.running_containers().into_iter().skip(left.len()));
+            return left;
+        }
         let format =
             r#"--filter label=dev.rocstack.owner --format '{{.Label "dev.rocstack.owner"}}'"#;
         let (owners, own) = (
@@ -216,6 +235,11 @@ impl Project {
         if !self.store.join("store.json").exists() {
             return Vec::new();
         }
+        if self.on != On::Docker {
+            let first_processes = r#"for pid in $(pgrep --exact docker-init); do
+                ! grep -qsF "$ROCSTACK_HOME/" /proc/$pid/mountinfo || echo $pid; done"#;
+            return self.sh(first_processes).lines().map(String::from).collect();
+        }
         let all = self.sh(r#"docker ps --format '{{.ID}} {{.Label "dev.rocstack.owner"}}'"#);
         let own = format!(" {}/", self.store_id());
         all.lines()
@@ -225,6 +249,10 @@ impl Project {
 
     /// Removes from the engine, behind rocstack's back, the images that this store has loaded.
     pub fn remove_images(&self) {
+        if self.on != On::Docker {
+            self.sh(r#"$([ $UID = 0 ] || echo sudo) rm -rf "$ROCSTACK_HOME"/native-*"#);
+            return;
+        }
         let own = format!("store-{}", self.store_id());
         self.sh(&format!(
             r#"all=$(docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}')
@@ -256,7 +284,7 @@ impl Project {
     }
 
     pub fn is_on_podman(&self) -> bool {
-        self.sh("docker version").contains("Podman")
+        self.on == On::Docker && self.sh("docker version").contains("Podman")
     }
 
     pub fn blob(&self, digest: &Value) -> PathBuf {

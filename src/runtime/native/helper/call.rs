@@ -28,16 +28,25 @@ impl Helper {
         };
         // This path still leads to the running program after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("rocstack").arg(FLAG).arg(serde_json::to_string(&request)?);
+        command
+            .arg0("rocstack")
+            .arg(FLAG)
+            .arg(serde_json::to_string(&request)?);
         Ok(command)
     }
 
     /// The helper dies with the thread that calls this.
     pub fn start(ids: Ids, folder: &Path, chore: Chore) -> Result<Self> {
         let mut command = Self::command(ids, folder, chore)?;
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         tracing::debug!("running a helper: {:?}", command.get_args().last());
-        let mut child = command.process_group(0).spawn().context("starting a helper")?;
+        let mut child = command
+            .process_group(0)
+            .spawn()
+            .context("starting a helper")?;
         let output = child.stdout.take();
         if let Some((input, output)) = child.stdin.as_ref().zip(output.as_ref()) {
             let _ = rustix::pipe::fcntl_setpipe_size(input, PIPE_SIZE);
@@ -56,7 +65,10 @@ impl Helper {
             return Ok(self);
         };
         // A helper that still listens is not at fault.
-        let mut poll = [rustix::event::PollFd::new(input.get_ref(), rustix::event::PollFlags::empty())];
+        let mut poll = [rustix::event::PollFd::new(
+            input.get_ref(),
+            rustix::event::PollFlags::empty(),
+        )];
         let is_broken = rustix::event::poll(&mut poll, Some(&Default::default())) == Ok(1);
         drop(input.into_parts());
         if is_broken {

@@ -38,7 +38,12 @@ pub fn unpack(ids: Ids, folder: &Path, layer: impl Read) -> Result<()> {
             Some(b"" | b"." | b"..") => Err(Error::input(format!("{path} deletes no file"))),
             Some(name) => {
                 let whiteout = Entry::new(Node::Char(0, 0), 0);
-                unpacker.add(&parent.join(OsStr::from_bytes(name)), whiteout, time, content)
+                unpacker.add(
+                    &parent.join(OsStr::from_bytes(name)),
+                    whiteout,
+                    time,
+                    content,
+                )
             }
         }
     })?;
@@ -81,7 +86,9 @@ pub fn adopt(layout: &Layout, prefix: &EntryPath, folder: &Path) -> Result<()> {
 pub fn touched(layout: &Layout, mut out: impl Write) -> Result<()> {
     let upper = layout.folder.join("upper");
     let mut opaque: Option<PathBuf> = None;
-    let mut print = |sign: &[u8], path: &Path| out.write_all(&[sign, path.as_os_str().as_bytes(), b"\0"].concat());
+    let mut print = |sign: &[u8], path: &Path| {
+        out.write_all(&[sign, path.as_os_str().as_bytes(), b"\0"].concat())
+    };
     walk(&upper, |path, file| {
         let name = path.strip_prefix(&upper).unwrap_or(path);
         let is_whiteout = file.file_type().is_char_device() && file.rdev() == 0;

@@ -13,6 +13,7 @@ mod start;
 mod unpack;
 mod user;
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -48,11 +49,19 @@ pub enum Chore {
     /// Removes the folder, which may be any.
     Remove,
     /// Makes a build's prefix into what [`Self::Unpack`] would put in `into`.
-    Adopt { prefix: EntryPath, into: PathBuf },
+    Adopt {
+        prefix: EntryPath,
+        into: PathBuf,
+    },
     /// Unpacks the archive on standard input.
-    Upload { into: String },
+    Upload {
+        into: String,
+    },
     /// Prints an archive of a path.
-    Archive { path: String, has_whole_paths: bool },
+    Archive {
+        path: String,
+        has_whole_paths: bool,
+    },
     /// Prints an archive of the paths on standard input, without what is in those that are folders.
     Files,
     /// Prints an archive of the root, without its volumes.
@@ -61,21 +70,23 @@ pub enum Chore {
     Touched,
     /// Becomes the OCI runtime, and runs the first process.
     Start,
-    /// Becomes the OCI runtime, and runs one more process.
-    Exec { argv: Vec<String> },
-    Signal { name: String },
+    /// Becomes the OCI runtime, and runs the rest of the helper's arguments as one more process.
+    Exec,
+    Signal {
+        name: String,
+    },
     /// Kills a container that still runs, and removes its cgroup.
     Stop,
 }
 
-/// Does a helper's work if this process is one. It must be called before any thread is started.
+/// Does a helper's work if this process is one.
 pub fn main() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next()? != FLAG {
         return None;
     }
     let request: Request = serde_json::from_slice(arguments.next()?.as_encoded_bytes()).ok()?;
-    let Err(error) = serve(&request) else {
+    let Err(error) = serve(&request, &Vec::from_iter(arguments)) else {
         return Some(ExitCode::SUCCESS);
     };
     let report = format!("{error}\0{}", error.help.as_deref().unwrap_or_default());
@@ -93,14 +104,20 @@ pub fn error_in(report: &[u8], status: Option<i32>) -> Error {
     let report = String::from_utf8_lossy(report);
     let (message, help) = report.split_once('\0').unwrap_or((&report, ""));
     let kind = status.and_then(|status| KINDS.get(usize::try_from(status - 1).ok()?));
-    let message = if message.is_empty() { "its helper was killed" } else { message };
+    let message = if message.is_empty() {
+        "its helper was killed"
+    } else {
+        message
+    };
     let mut error = Error::new(kind.copied().unwrap_or(Kind::Environment), message.trim());
     error.help = (!help.is_empty()).then(|| help.into());
     error
 }
 
-fn serve(request: &Request) -> Result<()> {
-    let Request { ids, folder, chore, .. } = request;
+fn serve(request: &Request, rest: &[OsString]) -> Result<()> {
+    let Request {
+        ids, folder, chore, ..
+    } = request;
     namespaces::enter(request)?;
     rustix::process::umask(rustix::fs::Mode::empty());
     let input = io::stdin().lock();
@@ -114,16 +131,30 @@ fn serve(request: &Request) -> Result<()> {
             Layout::read(folder)?.enter(*ids, true)?;
             unpack::upload(*ids, Path::new(into), input)
         }
-        Chore::Archive { path, has_whole_paths } => {
+        Chore::Archive {
+            path,
+            has_whole_paths,
+        } => {
             let owners = Layout::read(folder)?.enter(*ids, true)?;
             pack::archive(&owners, path, *has_whole_paths, &mut output)
         }
-        Chore::Files => pack::files(&Layout::read(folder)?.enter(*ids, false)?, input, &mut output),
-        Chore::Root => pack::archive(&Layout::read(folder)?.enter(*ids, false)?, "/", true, &mut output),
+        Chore::Files => pack::files(
+            &Layout::read(folder)?.enter(*ids, false)?,
+            input,
+            &mut output,
+        ),
+        Chore::Root => pack::archive(
+            &Layout::read(folder)?.enter(*ids, false)?,
+            "/",
+            true,
+            &mut output,
+        ),
         Chore::Touched => layer::touched(&Layout::read(folder)?, &mut output),
         Chore::Start => start::start(*ids, &Layout::read(folder)?),
-        Chore::Exec { argv } => become_oci_runtime(&Layout::read(folder)?, &["exec"], argv),
-        Chore::Signal { name } => become_oci_runtime(&Layout::read(folder)?, &["kill"], std::slice::from_ref(name)),
+        Chore::Exec => become_oci_runtime(&Layout::read(folder)?, &["exec"], rest),
+        Chore::Signal { name } => {
+            become_oci_runtime(&Layout::read(folder)?, &["kill"], &[name.into()])
+        }
         Chore::Stop => become_oci_runtime(&Layout::read(folder)?, &["delete", "--force"], &[]),
     }?;
     Ok(output.flush()?)

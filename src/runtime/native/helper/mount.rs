@@ -40,11 +40,16 @@ pub struct Layout {
 
 impl Layout {
     pub fn read(folder: &Path) -> Result<Self> {
-        Ok(serde_json::from_slice(&fs_err::read(folder.join("layout.json"))?)?)
+        Ok(serde_json::from_slice(&fs_err::read(
+            folder.join("layout.json"),
+        )?)?)
     }
 
     pub fn write(&self) -> Result<()> {
-        Ok(fs_err::write(self.folder.join("layout.json"), serde_json::to_vec(self)?)?)
+        Ok(fs_err::write(
+            self.folder.join("layout.json"),
+            serde_json::to_vec(self)?,
+        )?)
     }
 
     pub(super) fn owners(&self) -> PathBuf {
@@ -56,7 +61,12 @@ impl Layout {
         let root = self.mount(ids)?;
         let table = Table::read(&self.owners())?;
         let mut trees = Vec::new();
-        for (source, target) in self.volumes.iter().chain(&self.binds).filter(|_| has_volumes) {
+        for (source, target) in self
+            .volumes
+            .iter()
+            .chain(&self.binds)
+            .filter(|_| has_volumes)
+        {
             trees.push((detach(source)?, source.is_dir(), Path::new(target)));
         }
         trees.sort_by_key(|(_, _, target)| target.components().count());
@@ -68,7 +78,8 @@ impl Layout {
                 make_folders(target.parent().unwrap_or(target))?;
                 fs_err::write(target, "")?;
             }
-            let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+            let flags =
+                MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
             move_mount(tree, "", CWD, target, flags).map_err(at(target))?;
         }
         Ok(Owners::new(ids, table))
@@ -88,18 +99,34 @@ impl Layout {
         folders.extend(self.layers.iter().map(|layer| layer.join("root")));
         folders.push(empty);
         let folders: Vec<_> = folders.iter().map(fs_err::File::open).try_collect()?;
-        let names = folders.iter().map(|folder| folder.as_raw_fd()).collect_vec();
+        let names = folders
+            .iter()
+            .map(|folder| folder.as_raw_fd())
+            .collect_vec();
         let (upper, work, lower) = (names[0], names[1], names[2..].iter().join(":"));
         // Without `volatile`, unmounting would sync the whole disk.
-        let options = format!("upperdir={upper},workdir={work},lowerdir={lower},index=off,userxattr,volatile");
+        let options = format!(
+            "upperdir={upper},workdir={work},lowerdir={lower},index=off,userxattr,volatile"
+        );
         let options = std::ffi::CString::new(options).map_err(Error::environment)?;
         std::env::set_current_dir("/proc/self/fd")?;
-        let mounted = mount("overlay", &root, "overlay", MountFlags::NODEV, options.as_c_str());
+        let mounted = mount(
+            "overlay",
+            &root,
+            "overlay",
+            MountFlags::NODEV,
+            options.as_c_str(),
+        );
         mounted.map_err(|errno| match Error::from(std::io::Error::from(errno)) {
             error if error.help.is_some() => error,
             error => error
-                .about(format_args!("cannot mount overlayfs in {}", self.folder.display()))
-                .help(format!("it takes Linux 5.11, and a file system with user attributes: {REMEDY}")),
+                .about(format_args!(
+                    "cannot mount overlayfs in {}",
+                    self.folder.display()
+                ))
+                .help(format!(
+                    "it takes Linux 5.11, and a file system with user attributes: {REMEDY}"
+                )),
         })?;
         let root = File::open(root)?;
         if is_new {
@@ -113,7 +140,9 @@ impl Layout {
         let mut links = Vec::new();
         for layer in &self.layers {
             for (owner, path) in Table::read(&layer.join("owners"))?.0 {
-                let own = layer.join("root").join(path.strip_prefix("/").unwrap_or(&path));
+                let own = layer
+                    .join("root")
+                    .join(path.strip_prefix("/").unwrap_or(&path));
                 links.extend(own.symlink_metadata().map(|own| (own.ino(), (owner, path))));
             }
         }
@@ -124,7 +153,10 @@ impl Layout {
             }
         }
         let table = inside(root, || {
-            links.retain(|(inode, (_, path))| path.symlink_metadata().is_ok_and(|seen| seen.ino() == *inode));
+            links.retain(|(inode, (_, path))| {
+                path.symlink_metadata()
+                    .is_ok_and(|seen| seen.ino() == *inode)
+            });
             let table = || Table(links.iter().map(|(_, line)| line.clone()).collect());
             let owners = Owners::new(ids, table());
             for (volume, target) in &empty_volumes {
@@ -165,9 +197,12 @@ fn fill_volume(ids: Ids, owners: &Owners, volume: &File, target: &Path) -> Resul
     }
     fchdir(volume.as_fd()).map_err(std::io::Error::from)?;
     let mut unpacker = Unpacker::new(ids, Path::new("."));
-    pack::entries(owners, &target.join("."), &EntryPath::default(), |path, entry, time, content| {
-        unpacker.add(path.as_path(), entry, time, content)
-    })?;
+    pack::entries(
+        owners,
+        &target.join("."),
+        &EntryPath::default(),
+        |path, entry, time, content| unpacker.add(path.as_path(), entry, time, content),
+    )?;
     unpacker.finish().map(drop)
 }
 
@@ -175,12 +210,21 @@ fn fill_volume(ids: Ids, owners: &Owners, volume: &File, target: &Path) -> Resul
 fn add_engines_files() -> Result<()> {
     make_folders(Path::new("/etc"))?;
     let files = NETWORK_FILES.map(|name| format!("/etc/{name}"));
-    for path in files.iter().map(String::as_str).chain(["/.dockerenv", "/etc/mtab"]) {
+    for path in files
+        .iter()
+        .map(String::as_str)
+        .chain(["/.dockerenv", "/etc/mtab"])
+    {
         let _ = std::fs::remove_file(path);
         if path == "/etc/mtab" {
             fs_err::os::unix::fs::symlink("/proc/mounts", path)?;
         } else {
-            File::options().write(true).create_new(true).mode(0o755).open(path).context(path)?;
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o755)
+                .open(path)
+                .context(path)?;
         }
     }
     Ok(())

@@ -13,9 +13,11 @@ use crate::error::{Error, Result};
 use crate::runtime::native::ids::{Ids, Range};
 
 pub fn enter(request: &Request) -> Result<()> {
-    let Request { ids, folder, chore, .. } = request;
+    let Request {
+        ids, folder, chore, ..
+    } = request;
     match chore {
-        Chore::Exec { .. } if *ids != Ids::Root => {
+        Chore::Exec if *ids != Ids::Root => {
             let first = fs_err::read_to_string(folder.join("pid"))?;
             let namespace = fs_err::File::open(format!("/proc/{}/ns/user", first.trim()))?;
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))
@@ -39,7 +41,9 @@ pub fn enter(request: &Request) -> Result<()> {
 /// what open a GPU's nodes.
 fn become_root(ids: Ids, keeps_groups: bool) -> Result<()> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-    let write = |file: &str, text: &str| std::fs::write(format!("/proc/self/{file}"), text).map_err(forbidden);
+    let write = |file: &str, text: &str| {
+        std::fs::write(format!("/proc/self/{file}"), text).map_err(forbidden)
+    };
     match ids {
         Ids::Root => {}
         Ids::One => {
@@ -50,11 +54,19 @@ fn become_root(ids: Ids, keeps_groups: bool) -> Result<()> {
         }
         Ids::Subordinate { uids, gids } => {
             // Only a process that stays outside the namespace can give it a range.
-            let map = |own: u32, Range { first, count }| format!("$PPID 0 {own} 1 1 {first} {count}");
-            let script = format!("read -r _ && newuidmap {} && newgidmap {}", map(uid, uids), map(gid, gids));
+            let map =
+                |own: u32, Range { first, count }| format!("$PPID 0 {own} 1 1 {first} {count}");
+            let script = format!(
+                "read -r _ && newuidmap {} && newgidmap {}",
+                map(uid, uids),
+                map(gid, gids)
+            );
             let mut mapper = Command::new("sh");
             mapper.args(["-c", &script]).stdin(Stdio::piped());
-            let mut mapper = mapper.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+            let mut mapper = mapper
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()?;
             unshare(UnshareFlags::NEWUSER)?;
             if keeps_groups {
                 write("setgroups", "deny")?;
@@ -81,7 +93,8 @@ fn unshare(flags: UnshareFlags) -> Result<()> {
 
 fn forbidden(error: std::io::Error) -> Error {
     let is = |setting: &str, value: &str| {
-        std::fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|text| text.trim() == value)
+        std::fs::read_to_string(format!("/proc/sys/{setting}"))
+            .is_ok_and(|text| text.trim() == value)
     };
     let remedy = if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         "AppArmor restricts them: have root run `sysctl kernel.apparmor_restrict_unprivileged_userns=0`, or give \
@@ -93,6 +106,8 @@ fn forbidden(error: std::io::Error) -> Error {
     } else {
         "a container or a sandbox around rocstack may forbid them: run it outside that, or use --runtime docker"
     };
-    let message = format!("this machine forbids the user and mount namespaces that the native runtime needs: {error}");
+    let message = format!(
+        "this machine forbids the user and mount namespaces that the native runtime needs: {error}"
+    );
     Error::environment(message).help(remedy)
 }

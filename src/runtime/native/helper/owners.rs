@@ -30,14 +30,17 @@ impl Table {
         while let Some((owner, more)) = rest.split_first_chunk()
             && let Some(end) = memchr::memchr(0, more)
         {
-            table.0.push((*owner, OsStr::from_bytes(&more[..end]).into()));
+            table
+                .0
+                .push((*owner, OsStr::from_bytes(&more[..end]).into()));
             rest = &more[end + 1..];
         }
         Ok(table)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let line = |(owner, path): &(Owner, PathBuf)| [owner, path.as_os_str().as_bytes(), b"\0"].concat();
+        let line =
+            |(owner, path): &(Owner, PathBuf)| [owner, path.as_os_str().as_bytes(), b"\0"].concat();
         self.0.iter().flat_map(line).collect()
     }
 
@@ -48,8 +51,10 @@ impl Table {
         }
         let beyond = || {
             let (path, uid, gid) = (path.display(), entry.uid, entry.gid);
-            Error::environment(format!("{path} belongs to {uid}:{gid}, which is beyond this user's ids"))
-                .help("run as root or on Docker, or take newuidmap out of PATH to work with one uid")
+            Error::environment(format!(
+                "{path} belongs to {uid}:{gid}, which is beyond this user's ids"
+            ))
+            .help("run as root or on Docker, or take newuidmap out of PATH to work with one uid")
         };
         let uid = u32::try_from(entry.uid).map_err(|_| beyond())?;
         let gid = u32::try_from(entry.gid).map_err(|_| beyond())?;
@@ -57,7 +62,9 @@ impl Table {
         owner[..4].copy_from_slice(&uid.to_ne_bytes());
         owner[4..].copy_from_slice(&gid.to_ne_bytes());
         match (ids, &entry.node) {
-            (Ids::Subordinate { uids, gids }, _) if uid > uids.count || gid > gids.count => Err(beyond()),
+            (Ids::Subordinate { uids, gids }, _) if uid > uids.count || gid > gids.count => {
+                Err(beyond())
+            }
             (Ids::One, Node::Dir | Node::File { .. }) => {
                 lsetxattr(path, ATTRIBUTE, &owner, XattrFlags::empty()).map_err(at(path))
             }
@@ -91,10 +98,16 @@ impl Owners {
         let Some(noted) = &self.noted else {
             return (file.uid().into(), file.gid().into());
         };
-        let mut owner = noted.get(&(file.dev(), file.ino())).copied().unwrap_or_default();
+        let mut owner = noted
+            .get(&(file.dev(), file.ino()))
+            .copied()
+            .unwrap_or_default();
         // Most files are root's, and have no attribute.
         let _ = lgetxattr(path, ATTRIBUTE, &mut owner[..]);
         let [a, b, c, d, gid @ ..] = owner;
-        (u32::from_ne_bytes([a, b, c, d]).into(), u32::from_ne_bytes(gid).into())
+        (
+            u32::from_ne_bytes([a, b, c, d]).into(),
+            u32::from_ne_bytes(gid).into(),
+        )
     }
 }

@@ -48,12 +48,17 @@ pub fn entries(
         let inner = path.strip_prefix(top).unwrap_or(path);
         let name = name.join(&EntryPath::new(inner.as_os_str().as_bytes())?);
         if file.nlink() > 1 && !file.is_dir() {
-            let first = first_names.entry((file.dev(), file.ino())).or_insert_with(|| name.clone());
+            let first = first_names
+                .entry((file.dev(), file.ino()))
+                .or_insert_with(|| name.clone());
             if *first != name {
                 entry.node = Node::HardLink(first.clone());
             }
         }
-        let time = Duration::new(file.mtime().try_into().unwrap_or(0), file.mtime_nsec() as u32);
+        let time = Duration::new(
+            file.mtime().try_into().unwrap_or(0),
+            file.mtime_nsec() as u32,
+        );
         let mut content = content_of(path, &entry)?;
         visit(name, entry, time, &mut content)
     })
@@ -71,12 +76,17 @@ pub fn archive(owners: &Owners, path: &str, has_whole_paths: bool, out: impl Wri
         Some(last) => last,
     };
     let mut writer = Writer::new(out);
-    entries(owners, &top, &EntryPath::new(name)?, |path, entry, _, content| {
-        if path.is_root() {
-            return Ok(());
-        }
-        writer.append(&path, &entry, content)
-    })?;
+    entries(
+        owners,
+        &top,
+        &EntryPath::new(name)?,
+        |path, entry, _, content| {
+            if path.is_root() {
+                return Ok(());
+            }
+            writer.append(&path, &entry, content)
+        },
+    )?;
     writer.finish()
 }
 
@@ -85,7 +95,10 @@ pub fn files(owners: &Owners, mut list: impl Read, out: impl Write) -> Result<()
     let mut names = Vec::new();
     list.read_to_end(&mut names)?;
     let mut writer = Writer::new(out);
-    for name in names.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+    for name in names
+        .split(|byte| *byte == 0)
+        .filter(|name| !name.is_empty())
+    {
         let name = EntryPath::new(name)?;
         let path = Path::new("/").join(name.as_path());
         if let Some(file) = find(&path)?
@@ -99,7 +112,9 @@ pub fn files(owners: &Owners, mut list: impl Read, out: impl Write) -> Result<()
 
 fn find(path: &Path) -> Result<Option<Metadata>> {
     match fs_err::symlink_metadata(path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         file => Ok(Some(file?)),
     }
 }

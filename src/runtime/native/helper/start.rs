@@ -1,5 +1,6 @@
 //! Hands a container to the OCI runtime.
 
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
@@ -28,7 +29,8 @@ pub fn start(ids: Ids, layout: &Layout) -> Result<()> {
     }
     let file = folder.join("config.json");
     let mut config: Value = serde_json::from_slice(&fs_err::read(&file)?)?;
-    config["process"]["user"] = json!({"uid": user.uid, "gid": user.gid, "additionalGids": user.groups});
+    config["process"]["user"] =
+        json!({"uid": user.uid, "gid": user.gid, "additionalGids": user.groups});
     fs_err::write(file, config.to_string())?;
 
     if config["process"]["terminal"] == true {
@@ -40,13 +42,21 @@ pub fn start(ids: Ids, layout: &Layout) -> Result<()> {
 }
 
 /// Runs the OCI runtime in place of this process, with the container's name between `verb` and `rest`.
-pub fn become_oci_runtime(layout: &Layout, verb: &[&str], rest: &[String]) -> Result<()> {
-    let Layout { folder, oci_runtime, .. } = layout;
+pub fn become_oci_runtime(layout: &Layout, verb: &[&str], rest: &[OsString]) -> Result<()> {
+    let Layout {
+        folder,
+        oci_runtime,
+        ..
+    } = layout;
     if oci_runtime.must_not_see_cgroups() {
         let _ = mount("tmpfs", "/sys/fs/cgroup", "tmpfs", MountFlags::RDONLY, None);
     }
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let mut command = oci_runtime.command(folder);
-    let error = command.args(verb).arg(container_id(folder)).args(rest).exec();
+    let error = command
+        .args(verb)
+        .arg(container_id(folder))
+        .args(rest)
+        .exec();
     Err(error).context(format_args!("running {}", oci_runtime.name()))
 }

@@ -46,7 +46,13 @@ impl Unpacker {
     }
 
     /// An entry replaces whatever has its name, but a folder stays a folder.
-    pub fn add(&mut self, name: &Path, entry: Entry, time: Duration, content: &mut dyn Read) -> Result<()> {
+    pub fn add(
+        &mut self,
+        name: &Path,
+        entry: Entry,
+        time: Duration,
+        content: &mut dyn Read,
+    ) -> Result<()> {
         let path = self.into.join(name);
         let mut made = self.make(&path, &entry);
         if made.as_ref().err() == Some(&Errno::NOENT) {
@@ -63,7 +69,9 @@ impl Unpacker {
         }
         let file = match (made, &entry.node) {
             // A container gets a /dev of its own.
-            (Err(Errno::PERM), Node::Char(..) | Node::Block(..)) if path.starts_with("/dev") => return Ok(()),
+            (Err(Errno::PERM), Node::Char(..) | Node::Block(..)) if path.starts_with("/dev") => {
+                return Ok(());
+            }
             (Err(Errno::PERM), Node::Char(..) | Node::Block(..)) => {
                 let message = format!("only root can make the device {}", path.display());
                 return Err(Error::environment(message).help("run as root, or on Docker"));
@@ -71,7 +79,8 @@ impl Unpacker {
             (made, _) => made.map_err(at(&path))?,
         };
         if let Some(mut file) = file {
-            let mut content = BufReader::with_capacity(entry.size().min(256 << 10) as usize, content);
+            let mut content =
+                BufReader::with_capacity(entry.size().min(256 << 10) as usize, content);
             io::copy(&mut content, &mut file).context(path.display())?;
         }
         match entry.node {
@@ -84,7 +93,8 @@ impl Unpacker {
 
     fn make(&self, path: &Path, entry: &Entry) -> Result<Option<std::fs::File>, Errno> {
         let mode = Mode::from_raw_mode(entry.mode & 0o777);
-        let node = |kind, (major, minor)| fs::mknodat(CWD, path, kind, mode, fs::makedev(major, minor));
+        let node =
+            |kind, (major, minor)| fs::mknodat(CWD, path, kind, mode, fs::makedev(major, minor));
         match &entry.node {
             Node::File { .. } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;

@@ -23,11 +23,19 @@ pub fn find(wanted: &str, passwd: &str, group: &str) -> Result<User> {
     let uid = id(user_name, &users, "passwd")?;
     if !group_name.is_empty() {
         let gid = id(group_name, &groups, "group")?;
-        return Ok(User { uid, gid, groups: vec![gid] });
+        return Ok(User {
+            uid,
+            gid,
+            groups: vec![gid],
+        });
     }
     let own = users.iter().find(|row| number(row, 2) == Some(uid));
     let gid = own.and_then(|row| number(row, 3)).unwrap_or(0);
-    let mut user = User { uid, gid, groups: vec![gid] };
+    let mut user = User {
+        uid,
+        gid,
+        groups: vec![gid],
+    };
     for row in &groups {
         let mut members = row.get(3).into_iter().flat_map(|list| list.split(','));
         if own.is_some_and(|own| members.any(|member| member == own[0])) {
@@ -44,7 +52,11 @@ mod tests {
     #[test]
     fn a_user_has_its_own_groups_unless_one_is_named() {
         let found = |wanted| {
-            let user = find(wanted, "root:x:0:0\n\napp:x:7:8::/:", "video:x:44:other,app\nbad")?;
+            let user = find(
+                wanted,
+                "root:x:0:0\n\napp:x:7:8::/:",
+                "video:x:44:other,app\nbad",
+            )?;
             Ok::<_, Error>((user.uid, user.gid, user.groups))
         };
         assert_eq!(found("app").unwrap(), (7, 8, vec![8, 44]));

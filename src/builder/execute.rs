@@ -55,6 +55,14 @@ impl StepBuild<'_> {
         }
         if status != 0 {
             let error = self.failure(&*container, &format!("the build of {name}"), status)?;
+            // A full disk is not the recipe's fault, and a bisection must not take it for a bad revision.
+            if transcript.tail().contains("No space left on device") {
+                let full = std::io::Error::from(rustix::io::Errno::NOSPC);
+                return Err(Error::from(full)
+                    .about(error)
+                    .output(&transcript.tail())
+                    .log(&log));
+            }
             let shell = self.builder.project.shell_command(self.id);
             let help = format!("look at it where it stops with: {shell} --failed");
             return Err(error.local_help(help).output(&transcript.tail()).log(&log));

@@ -170,7 +170,7 @@ fn add_own_files(spool: &mut Spool, config: &ImageConfig) -> Result<()> {
     // A squashfs is read-only, so it must bring the places where things are mounted.
     let (folder, file) = (Entry::dir(), Entry::file(0));
     for (paths, entry) in [
-        ("dev home proc sys tmp", folder),
+        ("dev home proc sys tmp var/tmp", folder),
         (
             "etc/fstab etc/group etc/hosts etc/passwd etc/resolv.conf",
             file,

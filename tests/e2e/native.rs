@@ -13,7 +13,7 @@ const OWNERS: &str = r#"layers:
       chown 5:6 /etc/made /var/mail; chown -h 7:8 /etc/link; chmod g+s /var/mail; touch /var/mail/new
       cp /usr/bin/id /usr/bin/able; setcap cap_net_raw+ep /usr/bin/able; cp /usr/bin/id /usr/bin/su; chmod u+s /usr/bin/su
       { id; env | grep -v ^JOBS; cat /etc/hosts /etc/hostname; ls -A / /etc; grep ^Cap /proc/self/status; } >/seen
-  again: {needs: [system], run: 'mv /etc/link /etc/moved; echo y >>/etc/made; chown 9 /usr/bin/su'}
+  again: {needs: [system], run: 'ln -s made /etc/moved; chown -h 7:8 /etc/moved; rm /etc/link; echo y >>/etc/made; chown 9 /usr/bin/su'}
   a:
     prefix: /opt/deep/a
     needs: [again]
@@ -42,6 +42,24 @@ fn every_kind_of_user_gets_dockers_digest() {
             "{on:?}"
         );
     }
+}
+
+/// Docker on fuse-overlayfs gets these wrong, so the kernel is the reference.
+#[test]
+fn owners_are_inherited_and_kept_as_the_kernel_would() {
+    let layers = r#"layers:
+  low: {run: 'mkdir /d; chown 5:6 /d; chmod g+s /d; mkdir /d/sub; ln -s a /d/sub/link; ln -s a /link; chown -h 7:8 /link'}
+  high: {needs: [low], run: 'mv /link /moved; mv /d /e; mkfifo /e/pipe; stat -c "%u:%g %a" /moved /e/* /e/sub/* >/seen'}"#;
+    let digests = NATIVE.map(|on| {
+        let project = on.run(|| Project::tiny(layers));
+        assert_eq!(
+            project.inside("", "cat /seen"),
+            "7:8 777\n0:6 644\n0:6 2755\n0:6 777",
+            "{on:?}"
+        );
+        project.digest("")
+    });
+    assert!(digests.iter().all(|digest| *digest == digests[0]));
 }
 
 #[test]
@@ -121,7 +139,7 @@ fn a_build_reaches_nothing_of_the_host() {
     run: |
       never() {{ if "$@"; then echo "could: $*"; exit 1; fi; }}
       never bash -c ': <>/dev/tcp/{server}'
-      never touch /etc/new; never touch /opt/beside; never chmod 600 /dev/null
+      never touch /etc/new; never touch /opt/beside
       never test -e $OUTSIDE; never test -e /proc/1/root$OUTSIDE; never test -n "${{AMBIENT-}}"
       never bash -c 'echo 1 >/proc/sys/kernel/sysrq'; never ./unshare --user true
       [ "$(ls /sys/class/net | grep -c '^e')" = 0 -a "$(ls /proc | grep -c '^[0-9]')" -lt 9 ]
@@ -138,7 +156,7 @@ fn a_build_reaches_nothing_of_the_host() {
     let project = On::Native.run(|| {
         Project::tiny(
             "layers: {a: {sources: {tools: {path: tools}}, run: 'for at in / /dev /dev/shm /tmp; do
-              ./mknod $at/z c 1 5; if head -c 1 $at/z; then exit 1; fi; done'}}",
+              ./mknod $at/z c 240 0; [[ $(head -c 1 $at/z 2>&1) == *permitted ]] || exit; done'}}",
         )
     });
     project.sh("mkdir tools; cp /usr/bin/mknod tools");
@@ -255,7 +273,7 @@ fn a_machine_that_cannot_run_it_says_why_at_once() {
 
 #[test]
 fn a_squashfs_has_the_images_files_and_owners_and_is_the_same_twice() {
-    let [one, other] = [On::Docker, On::OneUid].map(|on| on.run(|| Project::tiny(OWNERS)));
+    let [one, other] = [On::Docker, On::Native].map(|on| on.run(|| Project::tiny(OWNERS)));
     for project in [&one, &other] {
         project
             .run("export r.yaml --squashfs a.sqsh --sif a.sif")

@@ -26,6 +26,9 @@ const MASKED: &str = "/proc/acpi /proc/asound /proc/kcore /proc/keys /proc/laten
     /proc/timer_list /sys/devices/virtual/powercap /sys/firmware";
 const READ_ONLY: &str = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger";
 
+/// `c` or `b`, and the major and minor numbers.
+pub type DeviceNumber = (char, u32, u32);
+
 pub struct Settings<'a> {
     pub spec: &'a ContainerSpec,
     pub image: &'a ImageConfig,
@@ -35,6 +38,7 @@ pub struct Settings<'a> {
     pub init: &'a Path,
     /// Each volume's folder, and its place in the container.
     pub volumes: &'a [(PathBuf, String)],
+    pub devices: &'a [DeviceNumber],
     pub machine_name: &'a str,
 }
 
@@ -89,9 +93,17 @@ impl Settings<'_> {
             "namespaces": Vec::from_iter(namespaces.iter().map(|kind| json!({"type": kind}))),
             "maskedPaths": masked,
             "readonlyPaths": Vec::from_iter(READ_ONLY.split(' ')),
-            // No cgroup keeps the container from devices. Every mount is `nodev`, but for the nodes that it is given.
-            "resources": {"devices": [{"allow": true, "access": "rwm"}]},
         });
+        if self.ids == Ids::Root {
+            // The OCI runtime adds the harmless devices, such as /dev/null.
+            let mut rules = vec![json!({"allow": false, "access": "rwm"})];
+            for (kind, major, minor) in self.devices {
+                rules.push(json!({"allow": true, "access": "rw", "type": kind, "major": major, "minor": minor}));
+            }
+            rules
+                .extend(['c', 'b'].map(|kind| json!({"allow": true, "access": "m", "type": kind})));
+            linux["resources"]["devices"] = rules.into();
+        }
         if let Some(bytes) = spec.memory {
             let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
             linux["resources"]["memory"] = json!({"limit": bytes, "swap": bytes});
@@ -171,13 +183,13 @@ impl Settings<'_> {
         };
         let mut mounts = vec![
             new("proc", "/proc", "nosuid,noexec,nodev"),
-            new("tmpfs", "/dev", "nosuid,nodev,mode=755,size=65536k"),
+            new("tmpfs", "/dev", "nosuid,mode=755,size=65536k"),
             new(
                 "devpts",
                 "/dev/pts",
                 "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620",
             ),
-            bind(self.init, INIT, "ro,nodev"),
+            bind(self.init, INIT, "ro"),
         ];
         // Each is mounted by itself, so that the container cannot put a link in its place.
         for name in SHARED_FILES {
@@ -208,10 +220,6 @@ impl Settings<'_> {
         }
         // A node on a read-only mount can be written to, but real root cannot change its mode on the host.
         let for_nodes = if self.ids == Ids::Root { "ro" } else { "" };
-        for name in ["null", "zero", "full", "random", "urandom", "tty"] {
-            let node = format!("/dev/{name}");
-            mounts.push(bind(Path::new(&node), &node, for_nodes));
-        }
         for device in &spec.devices {
             mounts.push(bind(&device.source, &device.target, for_nodes));
         }
@@ -224,7 +232,7 @@ impl Settings<'_> {
         }
         let mut folders = Vec::new();
         for (folder, target) in self.volumes {
-            folders.push((target, bind(folder, target, "nodev")));
+            folders.push((target, bind(folder, target, "")));
         }
         for each in &spec.binds {
             let options = if each.read_only { "ro" } else { "" };
@@ -269,6 +277,7 @@ mod tests {
             folder: Path::new("/scratch/c"),
             init: Path::new("/scratch/init"),
             volumes: &[("/scratch/v".into(), "/data/logs".into())],
+            devices: &[],
             machine_name: "node",
         };
         settings.to_json()
@@ -280,7 +289,7 @@ mod tests {
     }
 
     #[test]
-    fn a_build_has_its_own_namespaces_and_of_the_host_only_harmless_devices() {
+    fn a_build_has_its_own_namespaces_and_nothing_of_the_host() {
         let spec = ContainerSpec {
             needs_every_id: true,
             ..ContainerSpec::bash(&[])
@@ -292,10 +301,7 @@ mod tests {
             assert_eq!(config["process"]["args"], json!([INIT, mode, "bash"]));
             let mut sources = each(&config["mounts"], "source");
             sources.retain(|source| source.starts_with('/') && !source.starts_with("/scratch/"));
-            assert_eq!(
-                sources.join(" "),
-                "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty"
-            );
+            assert_eq!(sources, [""; 0]);
         }
     }
 

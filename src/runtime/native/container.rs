@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
 use itertools::Itertools;
+use rustix::fs::{FileType, major, minor};
 
-use super::config::{SHARED_FILES, Settings};
+use super::config::{DeviceNumber, SHARED_FILES, Settings};
 use super::helper::{Chore, Helper, Layout, error_in};
 use super::ids::Ids;
 use super::job::{Job, remove, remove_container};
-use super::oci_runtime::OciRuntime;
 use super::terminal::Terminal;
 use super::{Native, layers};
 use crate::error::{Context, Error, Result};
@@ -62,6 +62,7 @@ impl Native {
             folder,
             init: &job.init(),
             volumes: &volumes,
+            devices: &device_numbers(spec)?,
             machine_name: &self.info.hostname,
         };
         write_files(&settings)?;
@@ -92,7 +93,7 @@ impl Native {
                 .unwrap_or_else(|| "0:0".to_owned()),
             groups: spec.groups.clone(),
             keeps_groups,
-            oci_runtime: OciRuntime::find(spec.memory.is_some())?,
+            oci_runtime: self.oci_runtime.clone(),
             volumes,
         };
         layout.write()?;
@@ -147,6 +148,25 @@ impl Native {
         }
         Ok(volumes)
     }
+}
+
+/// The numbers of the container's devices, each of which may be a folder of them.
+fn device_numbers(spec: &ContainerSpec) -> Result<Vec<DeviceNumber>> {
+    let mut numbers = Vec::new();
+    for device in &spec.devices {
+        let nodes = ignore::WalkBuilder::new(fs_err::canonicalize(&device.source)?)
+            .standard_filters(false)
+            .build();
+        for node in nodes.flatten().filter_map(|node| node.metadata().ok()) {
+            let kind = match FileType::from_raw_mode(node.mode()) {
+                FileType::CharacterDevice => 'c',
+                FileType::BlockDevice => 'b',
+                _ => continue,
+            };
+            numbers.push((kind, major(node.rdev()), minor(node.rdev())));
+        }
+    }
+    Ok(numbers)
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {

@@ -41,6 +41,7 @@ pub struct Native {
     store: Arc<Store>,
     registries: RegistryAccess,
     ids: Ids,
+    oci_runtime: OciRuntime,
     scratch: Scratch,
     /// The folder of unpacked layers.
     layers: PathBuf,
@@ -53,7 +54,9 @@ pub struct Native {
 impl Native {
     /// Fails unless a container can start here. With a store that is open only for reading, nothing is tried.
     pub fn open(store: Arc<Store>, scratch: Scratch, registries: RegistryAccess) -> Result<Self> {
-        let (ids, program) = (Ids::of_caller(), OciRuntime::find(false)?.name());
+        let ids = Ids::of_caller();
+        let oci_runtime = OciRuntime::find(ids)?;
+        let program = oci_runtime.name();
         let hostname = rustix::system::uname()
             .nodename()
             .to_string_lossy()
@@ -77,6 +80,7 @@ impl Native {
             store,
             registries,
             ids,
+            oci_runtime,
             scratch,
         };
         if native.store.is_writable() {

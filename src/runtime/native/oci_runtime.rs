@@ -5,8 +5,13 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+use super::ids::Ids;
 use crate::error::{Error, Result};
 use crate::rt::process;
+
+/// Where a machine that has both versions of cgroups has the second. crun is the quicker of the two programs, but
+/// refuses such a machine, even if it is to make no cgroup.
+const SECOND_CGROUPS: &str = "/sys/fs/cgroup/unified";
 
 /// The name that the OCI runtime has for the container in `folder`.
 pub fn container_id(folder: &Path) -> String {
@@ -16,15 +21,15 @@ pub fn container_id(folder: &Path) -> String {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OciRuntime {
     program: PathBuf,
-    /// It is to make a cgroup, which only a limit on memory needs. Otherwise a container stays in its job's.
+    /// Real root's container needs a cgroup to keep it from the machine's devices. Any other stays in its job's.
     has_cgroup: bool,
 }
 
 impl OciRuntime {
-    /// crun is the quicker, but refuses to make a cgroup on a machine that has both versions of them.
-    pub fn find(has_cgroup: bool) -> Result<Self> {
+    pub fn find(ids: Ids) -> Result<Self> {
+        let has_cgroup = ids == Ids::Root;
         let mut names = ["crun", "runc"];
-        if has_cgroup {
+        if has_cgroup && Path::new(SECOND_CGROUPS).exists() {
             names.reverse();
         }
         // Debian has runc in a folder that is not in a user's PATH.
@@ -43,9 +48,13 @@ impl OciRuntime {
         super::scratch::name_of(&self.program)
     }
 
-    /// crun refuses a machine that has both versions of cgroups, even if it is to use neither.
-    pub fn must_not_see_cgroups(&self) -> bool {
-        !self.has_cgroup && self.name() == "crun"
+    /// A folder that the program must not see.
+    pub fn to_hide(&self) -> Option<&'static str> {
+        (self.is_crun() && !self.has_cgroup).then_some(SECOND_CGROUPS)
+    }
+
+    fn is_crun(&self) -> bool {
+        self.name() == "crun"
     }
 
     /// The command up to its verb, for the container in `folder`.
@@ -55,10 +64,12 @@ impl OciRuntime {
         command.env_clear().current_dir(folder);
         command.arg("--root").arg(folder.join("state"));
         command.arg("--log").arg(folder.join("log"));
-        if self.must_not_see_cgroups() {
-            command.arg("--cgroup-manager=disabled");
-        } else if !self.has_cgroup {
-            command.arg("--rootless=true");
+        if !self.has_cgroup {
+            command.arg(if self.is_crun() {
+                "--cgroup-manager=disabled"
+            } else {
+                "--rootless=true"
+            });
         }
         command
     }

@@ -114,7 +114,7 @@ impl Layout {
             "overlay",
             &root,
             "overlay",
-            MountFlags::NODEV,
+            MountFlags::empty(),
             options.as_c_str(),
         );
         mounted.map_err(|errno| match Error::from(std::io::Error::from(errno)) {

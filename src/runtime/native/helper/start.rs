@@ -48,8 +48,8 @@ pub fn become_oci_runtime(layout: &Layout, verb: &[&str], rest: &[OsString]) -> 
         oci_runtime,
         ..
     } = layout;
-    if oci_runtime.must_not_see_cgroups() {
-        let _ = mount("tmpfs", "/sys/fs/cgroup", "tmpfs", MountFlags::RDONLY, None);
+    if let Some(folder) = oci_runtime.to_hide() {
+        let _ = mount("tmpfs", folder, "tmpfs", MountFlags::RDONLY, None);
     }
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let mut command = oci_runtime.command(folder);

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::image::LayerSource;
 use crate::oci::image::ImageConfig;
+use crate::oci::registry::Reference;
 use crate::oci::{Blob, Digest};
 use crate::plan::StepId;
 use crate::runtime::Root;
@@ -95,6 +96,14 @@ impl FileSystem {
         }
     }
 
+    /// Offers the image of these layers to the caches of `--cache-to`. They lack the layers of an `image` base.
+    pub fn share(&self, image: &ImageConfig) {
+        let layers = Vec::from_iter(self.layers.iter().map(|(_, layer)| layer));
+        if layers.len() == self.diff_ids.len() && layers.iter().all(|layer| layer.is_shareable) {
+            self.base.context.cache.share_image(image, &layers);
+        }
+    }
+
     fn find(&self, diff_id: &Digest) -> Option<&(String, BuiltLayer)> {
         self.layers
             .iter()
@@ -127,6 +136,15 @@ impl LayerSource for FileSystem {
         session.store.blobs.get(diff_id).ok_or_else(|| {
             Error::environment(format!("the engine did not give the base layer {diff_id}"))
         })
+    }
+
+    fn in_cache(&self, image: &Digest) -> Option<Reference> {
+        let BuildContext { session, cache, .. } = &self.base.context;
+        let is_here = |diff_id| session.store.blobs.get(diff_id).is_some();
+        if self.diff_ids.first().is_none_or(is_here) {
+            return None;
+        }
+        cache.image(image)
     }
 
     fn held_by_local_runtime(&self) -> Result<usize> {

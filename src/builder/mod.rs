@@ -191,6 +191,7 @@ impl Builder {
         let (image, layers) = image::assemble(self)?;
         wheels::refuse_conflicts(self)?;
         image::check::check(self, &image, &layers, during_checks)?;
+        layers.share(&image.config);
         Ok((image, layers))
     }
 

@@ -15,6 +15,8 @@ use crate::format::output::LayerStatus;
 use crate::format::records::LayerRecord;
 use crate::image::inventory;
 use crate::model::trimming::Trimming;
+use crate::oci::image::ImageConfig;
+use crate::oci::registry::Reference;
 use crate::oci::{Blob, Digest};
 use crate::rt::{self, lock};
 use crate::session::Session;
@@ -167,6 +169,16 @@ impl LayerCache {
         lock(&self.distrusted).insert(layer.key);
         let message = format!("neither the store nor a cache has the bytes of {name}");
         Err(Error::new(Kind::Corrupt, message))
+    }
+
+    /// Where a registry of `--cache` has the image with this config digest.
+    pub fn image(&self, digest: &Digest) -> Option<Reference> {
+        self.shared.image(digest, &self.events)
+    }
+
+    /// Offers the registries of `--cache-to` an image whose `layers` they have been offered.
+    pub fn share_image(&self, image: &ImageConfig, layers: &[&BuiltLayer]) {
+        self.shared.put_image(image, layers, &self.events);
     }
 
     /// Whether there is a `--cache-to`.

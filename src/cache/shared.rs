@@ -15,7 +15,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::{Events, Task};
 use crate::format::records::LayerRecord;
 use crate::oci::compress::Compression;
-use crate::oci::image::Manifest;
+use crate::oci::image::{ImageConfig, Manifest};
 use crate::oci::registry::{self, Purpose, Reference, RegistryAccess, Repository};
 use crate::oci::{Blob, Digest, archive, canonical_json};
 use crate::session::Session;
@@ -135,6 +135,46 @@ impl SharedCaches {
     }
 }
 
+/// A registry also gets each whole image, made of its entries' blobs, so that an engine can pull it.
+impl SharedCaches {
+    pub(super) fn image(&self, digest: &Digest, events: &Events) -> Option<Reference> {
+        self.read
+            .iter()
+            .find_map(|cache| cache.attempt("read", events, || cache.image(digest))?)
+    }
+
+    pub(super) fn put_image(&self, image: &ImageConfig, layers: &[&BuiltLayer], events: &Events) {
+        for cache in self
+            .write
+            .iter()
+            .filter(|cache| matches!(cache.location, CacheLocation::Registry(_)))
+        {
+            cache.attempt("write to", events, || {
+                let json = image.to_json()?;
+                let config = Blob::of(&json);
+                if cache.image(&config.digest)?.is_some() {
+                    return Ok(());
+                }
+                let mut manifest = Manifest {
+                    config: (MediaType::ImageConfig, config),
+                    layers: Vec::new(),
+                    annotations: Default::default(),
+                };
+                for layer in layers {
+                    match cache.entry(&layer.key)? {
+                        Some((record, packed)) if record.blob == layer.record.blob => {
+                            manifest.layers.push((MediaType::ImageLayerZstd, packed));
+                        }
+                        _ => return Ok(()),
+                    }
+                }
+                cache.write_blob(&config, false, None, || Ok(&json[..]))?;
+                cache.write_entry(&config.digest, &manifest.to_json()?)
+            });
+        }
+    }
+}
+
 /// The entry for a layer whose compressed bytes are `packed`.
 fn manifest(layer: &BuiltLayer, packed: Blob) -> Result<Manifest> {
     let mut record = layer.record.clone();
@@ -228,6 +268,22 @@ impl Cache {
             Some((serde_json::from_str(record).ok()?, *packed))
         };
         Ok(json.and_then(parse))
+    }
+
+    fn image(&self, digest: &Digest) -> Result<Option<Reference>> {
+        let CacheLocation::Registry(reference) = &self.location else {
+            return Ok(None);
+        };
+        let json = self
+            .repository(reference)?
+            .tagged(entry_name(digest))
+            .manifest()?;
+        let is_it = |json: &Vec<u8>| {
+            Manifest::from_json(json).is_ok_and(|found| found.config.1.digest == *digest)
+        };
+        Ok(json
+            .filter(is_it)
+            .map(|json| reference.clone_with_digest(Digest::of(json).to_string())))
     }
 
     fn write_entry(&self, key: &Digest, json: &[u8]) -> Result<()> {

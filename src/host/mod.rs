@@ -18,6 +18,8 @@ use itertools::Itertools;
 use network::Interface;
 use select::GpuSelection;
 
+use rustix::fs::{Access, access};
+
 use crate::error::Result;
 use crate::model::Name;
 use crate::model::host::HostSummary;
@@ -121,7 +123,25 @@ impl HostInfo {
         runtime: &dyn Runtime,
         root: impl FnOnce() -> Result<Root>,
     ) -> Result<()> {
-        if !self.has_kfd() || !runtime.info()?.rootless {
+        if !self.has_kfd() {
+            return Ok(());
+        }
+        let info = runtime.info()?;
+        if info.is_native {
+            // A native container has just what this process has.
+            let can_open = |node: &&String| {
+                access(self.root.join(node), Access::READ_OK | Access::WRITE_OK).is_ok()
+            };
+            self.files.openable = Some(
+                self.files
+                    .devices
+                    .keys()
+                    .filter(can_open)
+                    .cloned()
+                    .collect(),
+            );
+        }
+        if !info.rootless {
             return Ok(());
         }
         let mut gpus = GpuSelection::default();

@@ -177,8 +177,8 @@ pub fn obstacle(host: &HostInfo, path: &str, uid: u32) -> Option<Error> {
     };
     if let Some(openable) = &host.files.openable {
         return (!openable.contains(path.trim_start_matches('/'))).then(|| {
-            Error::environment(format!("the engine is rootless, and its containers cannot open {path}, for they lack your groups"))
-                .help(format!("give your user access of its own: `sudo setfacl -m u:{uid}:rw /dev/kfd /dev/dri/renderD*`"))
+            Error::environment(format!("a rootless container cannot open {path}"))
+                .help(format!("join its group. An engine drops your groups, so there give your user access of its own: `sudo setfacl -m u:{uid}:rw /dev/kfd /dev/dri/renderD*`"))
         });
     }
     let allowed = uid == 0 || (node.mode >> if node.uid == uid { 6 } else { 3 }) & 0o6 == 0o6;

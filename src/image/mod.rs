@@ -15,6 +15,7 @@ use crate::format::records::Sandbox;
 use crate::model::report::ImageInfo;
 use crate::model::stack::Stack;
 use crate::oci::image::ImageConfig;
+use crate::oci::registry::Reference;
 use crate::oci::spool::{Sealed, Spool};
 use crate::oci::{Blob, Digest, EntryPath};
 use crate::store::Store;
@@ -78,6 +79,11 @@ pub trait LayerSource: Sync {
     fn fetch(&self, diff_id: &Digest) -> Result<Blob>;
     /// How many bottom layers the runtime that builds has, or can pull for itself.
     fn held_by_local_runtime(&self) -> Result<usize>;
+
+    /// Where an engine that has none of the image's layers could pull it by itself, if the store lacks them too.
+    fn in_cache(&self, _image: &Digest) -> Option<Reference> {
+        None
+    }
 
     /// The reference that names exactly this image, if it comes from a registry.
     fn reference(&self) -> Option<String> {

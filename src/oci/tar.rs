@@ -66,11 +66,15 @@ impl Entry {
     }
 }
 
-pub struct Writer<W>(W);
+pub struct Writer<W> {
+    out: W,
+    /// The time that the next entries get, in seconds since 1970. A layer leaves it as it is.
+    pub time: u64,
+}
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W) -> Self {
-        Self(out)
+        Self { out, time: EPOCH }
     }
 
     /// Appends an entry. `content` is read for a file only, and must hold at least its size.
@@ -78,7 +82,7 @@ impl<W: Write> Writer<W> {
         let size = self.header(path, entry)?;
         let mut content =
             io::BufReader::with_capacity(size.min(256 * 1024) as usize, content.take(size));
-        if io::copy(&mut content, &mut self.0)? < size {
+        if io::copy(&mut content, &mut self.out)? < size {
             return Err(Error::environment(format!(
                 "{path} ended before its {size} bytes"
             )));
@@ -115,6 +119,7 @@ impl<W: Write> Writer<W> {
         let mut header = header(kind, &name, size);
         fill(&mut header.as_old_mut().linkname, link);
         header.set_mode(entry.mode & 0o7777);
+        header.set_mtime(self.time);
         header.set_uid(entry.uid);
         header.set_gid(entry.gid);
         header.set_device_major(device.0)?;
@@ -125,7 +130,7 @@ impl<W: Write> Writer<W> {
 
     pub fn pad(&mut self, size: u64) -> Result<()> {
         Ok(self
-            .0
+            .out
             .write_all(&[0; BLOCK as usize][..(size.wrapping_neg() % BLOCK) as usize])?)
     }
 
@@ -140,18 +145,18 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        Ok(self.0.write_all(&END)?)
+        Ok(self.out.write_all(&END)?)
     }
 
     fn extension(&mut self, kind: EntryType, data: &[u8]) -> Result<()> {
         self.block(header(kind, b"././@LongLink", data.len() as u64))?;
-        self.0.write_all(data)?;
+        self.out.write_all(data)?;
         self.pad(data.len() as u64)
     }
 
     fn block(&mut self, mut header: Header) -> io::Result<()> {
         header.set_cksum();
-        self.0.write_all(header.as_bytes())
+        self.out.write_all(header.as_bytes())
     }
 }
 

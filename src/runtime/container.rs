@@ -37,8 +37,8 @@ pub trait Container: Send + Sync {
     /// Whether the host can still be reached.
     fn answers(&self) -> bool;
 
-    /// A tar archive of `path`, whose entries start with its last part. If there is no such path, the error is
-    /// of the kind `Missing`.
+    /// A tar archive of `path`, whose entries start with its last part and have their true times. If there is no such
+    /// path, the error is of the kind `Missing`.
     fn archive(&self, path: &str) -> Result<Box<dyn Read + '_>>;
 
     /// Removes the container. Unlike dropping it, this reports a failure.

@@ -431,7 +431,7 @@ fn only_missing_layers_are_sent_to_the_engine() {
 #[test]
 fn an_image_base_is_pinned_and_not_copied_without_need() {
     let project = Project::new();
-    let name = format!("rocstack-test-base:{}", std::process::id());
+    let name = format!("127.0.0.1:1/rocstack-test-base:{}", std::process::id());
     let import = |value: &str| {
         project.sh(&format!(
             "docker import -c 'ENV FROM={value}' {:?} {name}",

@@ -332,3 +332,5 @@ bench:
         ],
     );
 }
+
+crate::support::runtimes::also_natively!(any_program_has_figures_and_a_verdict);

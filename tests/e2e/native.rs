@@ -28,7 +28,7 @@ const OWNERS: &str = r#"layers:
 
 #[test]
 fn every_kind_of_user_gets_dockers_digest() {
-    let expected = On::Docker.run(|| Project::tiny(OWNERS)).digest("");
+    let expected = Project::tiny(OWNERS).digest("");
     for on in NATIVE {
         let project = on.run(|| Project::tiny(OWNERS));
         assert_eq!(project.digest(""), expected, "{on:?}");
@@ -73,7 +73,7 @@ layers:
       useradd --create-home app; runuser -u app -- sh -c 'id >~/id; mkdir ~/folder; ln -s id ~/link'
       apt-get purge --yes cron; rm -r /var/cache/man/*
 "#;
-    let on_docker = On::Docker.run(fixtures::quickstart);
+    let on_docker = fixtures::quickstart();
     on_docker.write("r.yaml", recipe);
     let expected = on_docker.digest("");
     for on in [On::Subordinate, On::OneUid] {
@@ -193,6 +193,13 @@ fn benches_get_gpus_mounts_and_time_limits_and_a_kill_leaves_nothing() {
             "text\n1"
         );
         assert!(project.sh("cat out/logs/*slow*.log").contains("sleep 9876"));
+        if on != On::Native {
+            project.sh("$([ $UID = 0 ] || echo sudo) chgrp 0 host/dev/kfd");
+            project
+                .run("run r.yaml --host-root host --suite gpu")
+                .code(4)
+                .says("/dev/kfd");
+        }
         let typed = project.sh(r#"echo 'test -t 0 && echo $((6 * 7)); exit' | script -qec '"$ROCSTACK" shell r.yaml' /dev/null"#);
         assert!(typed.contains("42"), "{typed}");
 
@@ -213,7 +220,7 @@ fn benches_get_gpus_mounts_and_time_limits_and_a_kill_leaves_nothing() {
 
 #[test]
 fn a_base_that_rocstack_pulls_has_the_pin_and_the_times_that_docker_gives_it() {
-    let (registry, on_docker) = (Registry::start(), On::Docker.run(Project::new));
+    let (registry, on_docker) = (Registry::start(), Project::new());
     let name = format!("{}/native-base:1", registry.address);
     on_docker.sh(&format!(
         "mkdir root; tar -xf {:?} -C root; touch -d 2003-04-05 root/etc/gone; ln -s gone root/etc/link

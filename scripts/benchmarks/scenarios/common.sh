@@ -36,10 +36,21 @@ speed() { row "$1" '%.3f s' "$(typical "$2")" "$(typical "$3")" "$(typical "$3")
 # usage: cost SCENARIO OURS THEIRS TARGET. The ratio is how many times as long the first takes.
 cost() { row "$1" '%.3f s' "$(typical "$2")" "$(typical "$3")" "$(typical "$2") / $(typical "$3")" "$4"; }
 
-# usage: versus SCENARIO RUNS TARGET
+# Runs a command on the native runtime, which has a store of its own.
+natively() { ROCSTACK_RUNTIME=native ROCSTACK_HOME=$hosts/native "$@"; }
+on_both() { "$@" && natively "$@"; }
+native() { natively ours; }
+
+# usage: speeds SCENARIO THEIRS TARGET_ON_DOCKER TARGET_NATIVELY
+speeds() {
+  speed "$1: Docker" ours "$2" "$3"
+  speed "$1: native" native "$2" "$4"
+}
+
+# usage: versus SCENARIO RUNS TARGET_ON_DOCKER TARGET_NATIVELY
 versus() {
-  in_turns "$2" ours theirs
-  speed "$1" ours theirs "$3"
+  in_turns "$2" ours native theirs
+  speeds "$1" theirs "$3" "$4"
 }
 
 # usage: until_line PATTERN COMMAND... Prints the seconds until that line, and fails unless the command succeeds.
@@ -51,7 +62,7 @@ until_line() {
 
 forget_ours() {
   quietly "$rocstack" gc --max-size 0
-  rm -rf store
+  rm -rf "$ROCSTACK_HOME"
 }
 
 forget_theirs() {
@@ -61,12 +72,15 @@ forget_theirs() {
 
 # Runs a command, and then removes the blobs, images and build cache that it added.
 and_forget() {
-  holdings() { ls -d store/blobs/sha256/* && docker images --format '{{.Repository}}:{{.Tag}}'; }
+  holdings() {
+    find "$ROCSTACK_HOME" -regex '.*/\(sha256\|layers-[^/]*\)/[0-9a-f]*' -prune -print
+    docker images --format '{{.Repository}}:{{.Tag}}'
+  }
   holdings | sort >held
   "$@"
   holdings | sort | comm -13 held - >added
-  grep '^store/' added | xargs -r rm || true
-  grep -v '^store/' added | xargs -r docker rmi >/dev/null || true
+  grep '^/' added | xargs -r rm -r || true
+  grep -v '^/' added | xargs -r docker rmi >/dev/null || true
   quietly "$buildx" prune --force
   rm -rf registry/docker layout
 }
@@ -98,5 +112,5 @@ sources() {
 layers:
   app: {prefix: /opt/app, sources: {src: {path: src}}, run: 'cp -r . $PREFIX; echo ${{ n }} >$PREFIX/n'}
 END
-  quietly "$rocstack" build "$1/r.yaml"
+  on_both quietly "$rocstack" build "$1/r.yaml"
 }

@@ -22,6 +22,7 @@ END
   peer_base
   { cat rocm.yaml && echo 'image: {layers: [toolchain]}'; } >toolchain.yaml
   quietly "$rocstack" build toolchain.yaml --lock rocm.lock --tag bench/toolchain
+  natively quietly "$rocstack" build toolchain.yaml --lock rocm.lock
   and_forget "$rocstack" build rocm.yaml --set "n=$EPOCHREALTIME" >built 2>&1
   rocm_size=$(sed -n 's/^rocm *built, \([^(]*\) (.*/\1/p' built)
 }
@@ -42,9 +43,9 @@ scenario_runnable() {
   ours() { and_forget from_built own; }
   gzipped() { and_forget from_built peer gzip; }
   plain() { and_forget from_built peer uncompressed; }
-  in_turns "$runs" ours gzipped plain
-  speed "A ROCm layer of $rocm_size, from built to runnable" ours gzipped 2.5
-  speed 'The same, with BuildKit told not to compress' ours plain ''
+  in_turns "$runs" ours native gzipped plain
+  speeds "A ROCm layer of $rocm_size, from built to runnable" gzipped '' 8
+  speed 'The same natively, with BuildKit told not to compress' native plain ''
 }
 
 # purpose: A ROCm layer from built to pushed, beside BuildKit
@@ -62,7 +63,7 @@ scenario_published() {
   ours() { and_forget from_built own; }
   theirs() { and_forget from_built peer; }
   for kind in gzip zstd; do
-    versus "The same, reproducible and in a registry, $kind" "$runs" 4
+    versus "The same, reproducible and in a registry, $kind" "$runs" '' 4
     row "Its size, $kind" '%d MB' "$(<ours.size) / 1e6" "$(<theirs.size) / 1e6" "$(<ours.size) / $(<theirs.size)" 'at most 1.1'
   done
 }

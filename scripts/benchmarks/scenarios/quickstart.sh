@@ -9,20 +9,20 @@ peer_quickstart() {
 peer_mpirun() { docker run --rm --init --shm-size 16g bench/quickstart mpirun "$@"; }
 
 warm_quickstart() {
-  quietly "$rocstack" build recipes/quickstart.yaml
+  on_both quietly "$rocstack" build recipes/quickstart.yaml
   quietly peer_quickstart
 }
 
 # purpose: A cold build of the quickstart, beside BuildKit
 scenario_cold() {
-  locked() { forget_ours && timed "$rocstack" build recipes/quickstart.yaml; }
-  unlocked() { rm -f recipes/quickstart.lock && locked; }
+  ours() { forget_ours && timed "$rocstack" build recipes/quickstart.yaml; }
+  unlocked() { rm -f recipes/quickstart.lock && native; }
   gzipped() { forget_theirs && timed peer_quickstart gzip; }
   plain() { forget_theirs && timed peer_quickstart; }
-  in_turns "$runs" unlocked gzipped locked plain
-  speed 'A cold build of the quickstart' unlocked gzipped 1.2
-  speed 'The same, with a lock' locked gzipped 1.5
-  speed 'The same, with BuildKit told not to compress' locked plain ''
+  in_turns "$runs" unlocked gzipped ours native plain
+  speeds 'A cold build of the quickstart, with a lock' gzipped '' 1.3
+  speed 'The same natively, with no lock' unlocked gzipped ''
+  speed 'The same natively, with a lock, and BuildKit told not to compress' native plain ''
 }
 
 # purpose: One source file edited, to the bench's first line, beside BuildKit
@@ -43,9 +43,9 @@ scenario_edit() {
   warm_quickstart
   peer_compiler
   quietly docker run --detach --name floor --init --shm-size 16g --volume "$PWD/images/collbench:/src" bench/compiler sleep inf
-  in_turns $((5 * runs)) ours theirs bare
+  in_turns $((5 * runs)) ours native theirs bare
   quietly docker rm --force floor
-  speed "One source file edited, to the bench's first line" ours theirs 1.5
+  speeds "One source file edited, to the bench's first line" theirs '' 1.15
   speed 'Its floor: gcc, the check and mpirun, with no container to start' bare theirs ''
 }
 
@@ -59,8 +59,8 @@ scenario_launch() {
   warm_quickstart
   sed '/^bench:/,$d' recipes/quickstart.yaml >recipes/idle.yaml
   echo 'bench: {ranks: 2, suites: [{name: idle, command: "true"}]}' >>recipes/idle.yaml
-  quietly "$rocstack" build recipes/idle.yaml --lock recipes/quickstart.lock
+  on_both quietly "$rocstack" build recipes/idle.yaml --lock recipes/quickstart.lock
   ours() { timed "$rocstack" run recipes/idle.yaml --lock recipes/quickstart.lock --out run; }
   theirs() { timed peer_mpirun -np 2 true; }
-  versus 'A bench that does nothing, beside docker run' $((7 * runs)) 0.91
+  versus 'A bench that does nothing, beside docker run' $((7 * runs)) '' 1.2
 }

@@ -8,7 +8,7 @@ scenario_runner() {
   cp recipes/rocm7.yaml recipes/runner.yaml
   shorten_rocm7 recipes/runner.yaml
   echo '    - {name: first, args: all_reduce --backend mpi -e 4M, ranks: 2, gpus: 0}' >>recipes/runner.yaml
-  quietly "$rocstack" push recipes/runner.yaml "$stack" --compression zstd --cache-to "$registry/cache"
+  natively quietly "$rocstack" push recipes/runner.yaml "$stack" --compression zstd --cache-to "$registry/cache"
 
   # With every step cached, it does not count what the steps were. So BuildKit's copy the same files.
   mkdir -p runner
@@ -19,7 +19,7 @@ scenario_runner() {
   peer_build() { quietly build --output type=image,name=bench/runner,compression=zstd "$@" runner; }
   peer_build --cache-to "$cache,compression=zstd"
 
-  as_new() { forget_ours && forget_theirs && sync && until_line '^# *nThread' "$@"; }
+  as_new() { ROCSTACK_RUNTIME=docker ROCSTACK_HOME=$hosts/store on_both forget_ours && forget_theirs && sync && until_line '^# *nThread' "$@"; }
   peer_run() {
     docker run --rm --init --shm-size 16g --env OMPI_ALLOW_RUN_AS_ROOT=1 --env OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
       --env PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe "$1" "${bench[@]}"
@@ -28,8 +28,8 @@ scenario_runner() {
   ours() { as_new "$rocstack" run recipes/runner.yaml --locked --cache "$registry/cache" --suite first --out run; }
   theirs() { as_new peer; }
   pulled() { as_new peer_run "$stack"; }
-  in_turns "$runs" ours theirs pulled
-  speed "A new runner, from a registry cache to the ROCm 7 bench's first line" ours theirs 1.5
+  in_turns "$runs" ours native theirs pulled
+  speeds "A new runner, from a registry cache to the ROCm 7 bench's first line" theirs 0.85 1.5
   speed 'Its floor: docker run of the published image' pulled theirs ''
   forget_theirs
 }

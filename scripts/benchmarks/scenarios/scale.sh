@@ -48,6 +48,8 @@ END
   and_forget peak 'a 2 GB layer, built and loaded' 100 build memory.yaml --set n=2
   # Loading this one would take three times its size in disk.
   and_forget peak 'a 20 GB layer, built and pushed' 100 push memory.yaml "$registry/big" --compression zstd --set n=20
+  natively quietly "$rocstack" build memory.yaml
+  natively and_forget peak 'a 20 GB layer, built natively and ready to run' 100 build memory.yaml --set n=20
   write_sources many 200000 1
   recipe many/r.yaml <<'END'
 layers: {app: {prefix: /opt/app, sources: {src: {path: src}}, run: 'cp d0/f0.c $PREFIX'}}

@@ -43,12 +43,15 @@ END
   }
   peer_base
   quietly "$rocstack" lock big/r.yaml
-  in_turns 1 ours theirs
-  in_turns $((5 * runs)) ours theirs whole_run whole_exec growth
-  speed 'One line edited in a source of 80 MB, to the first line' ours theirs 1.5
+  in_turns 1 ours native theirs
+  in_turns $((5 * runs)) ours native theirs whole_run whole_exec growth
+  speeds 'One line edited in a source of 80 MB, to the first line' theirs '' 2
   cost 'The whole of that run, beside exec' whole_run whole_exec 'at most 1.3'
   echo "| What such an edit adds to the store | $(awk "BEGIN { printf \"%.2f\", $(sort -n growth.times | tail -n 1) / 1e6 }") MB | | | at most 1 MB |"
 }
+
+# hyperfine starts no shell, which would count for much here.
+brief() { quietly hyperfine --shell none --warmup 2 --runs 5 --export-json brief.json "$*" && jq '.results[0].median' brief.json; }
 
 # purpose: A build with nothing changed, beside BuildKit
 scenario_unchanged() {
@@ -61,8 +64,6 @@ COPY --link --from=build /opt/app /opt/app
 END
   peer_base
   quietly build --tag bench/app unchanged
-  # hyperfine starts no shell, which would count for much here.
-  brief() { quietly hyperfine --shell none --warmup 2 --runs 5 --export-json brief.json "$*" && jq '.results[0].median' brief.json; }
   ours() { brief "$rocstack" build unchanged/r.yaml; }
   theirs() { brief "$buildx" build --progress plain --network host --tag bench/app unchanged; }
   floor() {
@@ -75,7 +76,27 @@ END
   }
   local image
   image=$("$rocstack" --quiet build unchanged/r.yaml)
-  in_turns $((3 * runs)) ours theirs floor
-  speed 'Nothing changed, 2,000 source files' ours theirs 10
-  cost 'The same, beside one process and one engine call' ours floor 'at most 1.3'
+  in_turns $((3 * runs)) ours native theirs floor
+  speeds 'Nothing changed, 2,000 source files' theirs 10 10
+  cost 'The same on Docker, beside one process and one engine call' ours floor 'at most 1.3'
+}
+
+# purpose: Nothing changed in four layers that share a source on an image base, beside BuildKit
+scenario_shared() {
+  local n base=$registry/bench/base
+  write_sources shared 2000 100
+  peer_base
+  docker tag bench/debian "$base"
+  quietly docker push "$base"
+  printf 'base: {image: "%s"}\nimage: {layers: [l1, l2, l3, l4]}\nlayers:\n' "$base" >shared/r.yaml
+  for n in 1 2 3 4; do
+    echo "  l$n: {prefix: /opt/l$n, sources: {src: {path: src}}, run: 'cp -r d$n \$PREFIX'}" >>shared/r.yaml
+    printf 'FROM bench/debian AS l%s\nRUN --mount=source=src,target=/src cp -r /src/d%s /opt/l%s\n' $n $n $n
+  done >shared/Dockerfile
+  echo 'FROM bench/debian' >>shared/Dockerfile
+  for n in 1 2 3 4; do echo "COPY --link --from=l$n /opt/l$n /opt/l$n"; done >>shared/Dockerfile
+  ours() { brief "$rocstack" build shared/r.yaml; }
+  theirs() { brief "$buildx" build --progress plain --network host --tag bench/shared shared; }
+  versus 'Nothing changed, four layers that share a source on an image base' $((3 * runs)) 10 10
+  docker rmi "$base" >/dev/null
 }

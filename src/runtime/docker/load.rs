@@ -91,6 +91,9 @@ impl Engine {
         }
         task.detail("asking which layers the engine has");
         let held = self.layers_to_leave_out(config, layers)?;
+        if held == 0 && self.pull_from_cache(config, layers, task).is_some() {
+            return self.record(&key, name, config);
+        }
         let sent = match self.send(config, layers, held, task) {
             // Engines differ in which layers they let an archive leave out.
             Err(error) if held > 0 && matches!(error.kind, Kind::Environment | Kind::Transient) => {
@@ -100,6 +103,36 @@ impl Engine {
         };
         sent.context("loading an image into the engine")?;
         self.record(&key, name, config)
+    }
+
+    /// Has the engine pull the image, which spares its layers the way through the store. `None` after any failure, for
+    /// the layers can still be sent. The engine must have none of them: the containerd store skips the blobs of the
+    /// layers that it has, and then cannot save or push the image.
+    fn pull_from_cache(
+        &self,
+        config: &ImageConfig,
+        layers: &dyn LayerSource,
+        task: &Task,
+    ) -> Option<()> {
+        let digest = config.digest().ok()?;
+        let reference = layers
+            .in_cache(&digest)
+            .filter(|_| self.endpoint.is_local())?;
+        // A cache's layers are in zstd.
+        let version = call(self.docker.version()).ok()?.version?;
+        if version.split('.').next()?.parse::<u32>().ok()? < 23
+            || self.layers_held(config).ok()? > 0
+        {
+            return None;
+        }
+        let pulled = self.pull(&reference, task);
+        pulled
+            .inspect_err(|error| tracing::debug!("{error}"))
+            .ok()?;
+        let tagged = self.add_tag(&reference.whole(), &own_name(&self.store, &digest));
+        let _ = self.remove_image(&reference.whole());
+        tagged.ok()?;
+        self.find_loaded(config).ok()?.map(drop)
     }
 
     /// The key of the store's record that this engine has `tag`. The engine that builds is not asked for its ID,

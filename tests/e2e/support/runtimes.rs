@@ -20,23 +20,17 @@ pub enum On {
 pub const NATIVE: [On; 3] = [On::Native, On::Subordinate, On::OneUid];
 
 thread_local! {
-    static CURRENT: Cell<Option<On>> = const { Cell::new(None) };
+    static CURRENT: Cell<On> = const { Cell::new(On::Docker) };
 }
 
 impl On {
-    /// `ROCSTACK_TEST_RUNTIME=native` changes the default.
     pub fn current() -> Self {
-        let is_native = std::env::var("ROCSTACK_TEST_RUNTIME").is_ok_and(|name| name == "native");
-        CURRENT.get().unwrap_or(if is_native {
-            Self::Native
-        } else {
-            Self::Docker
-        })
+        CURRENT.get()
     }
 
     /// The projects that `work` makes keep this runtime.
     pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
-        let before = CURRENT.replace(Some(self));
+        let before = CURRENT.replace(self);
         let result = work();
         CURRENT.set(before);
         result

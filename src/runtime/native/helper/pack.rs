@@ -80,10 +80,11 @@ pub fn archive(owners: &Owners, path: &str, has_whole_paths: bool, out: impl Wri
         owners,
         &top,
         &EntryPath::new(name)?,
-        |path, entry, _, content| {
+        |path, entry, time, content| {
             if path.is_root() {
                 return Ok(());
             }
+            writer.time = time.as_secs();
             writer.append(&path, &entry, content)
         },
     )?;

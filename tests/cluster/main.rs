@@ -12,7 +12,7 @@ mod engines;
 mod hosts;
 mod mpis;
 mod slurm;
-#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+#[allow(unused, reason = "the end-to-end tests use the rest")]
 #[path = "../e2e/support/mod.rs"]
 mod support;
 mod triage;

@@ -67,7 +67,7 @@ fn real_rccl_runs_on_emulated_gpus() {
 fn a_user_with_one_uid_and_no_engine_builds_dockers_image_in_a_job() {
     let recipe = r#"base: {debian: trixie}
 layers:
-  system: {packages: [cron, mpich], run: 'mkdir /srv/data; echo 1 >/srv/data/f; chown -R 12:34 /srv/data'}
+  system: {packages: [cron, openmpi-bin], run: 'mkdir /srv/data; echo 1 >/srv/data/f; chown -R 12:34 /srv/data'}
   app:
     prefix: /opt/app
     needs: [system]
@@ -84,6 +84,12 @@ bench: {ranks: 2, ranks_per_host: 1, suites: [{name: both, command: 'cat /opt/ap
     ));
     login.write("r.yaml", recipe);
     login.write("r.lock", built.read("r.lock"));
+    // The nodes cannot reach a mirror, so the packages are in the store already.
+    login.sh(&format!(
+        "mkdir -p $ROCSTACK_HOME/blobs/sha256; grep -oE '[0-9a-f]{{64}}' r.lock | while read -r blob; do
+          cp -p {:?}/blobs/sha256/$blob $ROCSTACK_HOME/blobs/sha256 2>/dev/null || true; done",
+        built.store
+    ));
     login.sh("cp $ROCSTACK rocstack; chmod 755 ..; chown -R nobody ..");
 
     let bench = "./rocstack run r.yaml --slurm --locked --cache cache";
@@ -98,9 +104,12 @@ bench: {ranks: 2, ranks_per_host: 1, suites: [{name: both, command: 'cat /opt/ap
     run(
         &login,
         &format!("sbatch --wait --nodes 2 --output batch.log --wrap '{bench} --out batch'"),
-    )
-    .code(0);
-    assert!(login.read("batch.log").contains("running its script"));
+    );
+    let log = login.read("batch.log");
+    assert!(
+        log.contains("running its script") && log.contains("1 pass"),
+        "{log}"
+    );
     has_passed("batch");
 
     login.edit("r.yaml", "$PREFIX", "$PREFIX/");

@@ -14,6 +14,6 @@ mod faults;
 #[path = "../cluster/hosts.rs"]
 mod hosts;
 mod running;
-#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+#[allow(unused, reason = "the end-to-end tests use the rest")]
 #[path = "../e2e/support/mod.rs"]
 mod support;

@@ -151,7 +151,7 @@ fn serve(request: &Request, rest: &[OsString]) -> Result<()> {
         ),
         Chore::Touched => layer::touched(&Layout::read(folder)?, &mut output),
         Chore::Start => start::start(*ids, &Layout::read(folder)?),
-        Chore::Exec => become_oci_runtime(&Layout::read(folder)?, &["exec"], rest),
+        Chore::Exec => start::exec(&Layout::read(folder)?, rest),
         Chore::Signal { name } => {
             become_oci_runtime(&Layout::read(folder)?, &["kill"], &[name.into()])
         }

@@ -41,6 +41,18 @@ pub fn start(ids: Ids, layout: &Layout) -> Result<()> {
     become_oci_runtime(layout, &["run", "--pid-file=pid"], &[])
 }
 
+/// Left to itself, crun would give the process neither the first one's folder nor its limits.
+pub fn exec(layout: &Layout, argv: &[OsString]) -> Result<()> {
+    let mut config: Value =
+        serde_json::from_slice(&fs_err::read(layout.folder.join("config.json"))?)?;
+    let process = &mut config["process"];
+    process["args"] = argv.iter().map(|word| word.to_string_lossy()).collect();
+    process["terminal"] = false.into();
+    let file = format!("process-{}.json", std::process::id());
+    fs_err::write(layout.folder.join(&file), process.to_string())?;
+    become_oci_runtime(layout, &["exec", "--process", &file], &[])
+}
+
 /// Runs the OCI runtime in place of this process, with the container's name between `verb` and `rest`.
 pub fn become_oci_runtime(layout: &Layout, verb: &[&str], rest: &[OsString]) -> Result<()> {
     let Layout {

@@ -3,9 +3,10 @@
 // With a range of ids, the kernel does the work, and a call that needs more is refused. With one uid, files and
 // threads are also given the owners and ids that they ask for. A refusal ends the container: a script may ignore a
 // call that fails, and would then leave other bytes.
-#include "init.h"
-
+#define _GNU_SOURCE
 #include <sys/uio.h>
+
+#include "init.h"
 
 const Watched kWatched[] = {
 #if defined(__x86_64__)
@@ -93,7 +94,7 @@ static void read_path(int tid, const Thread* thread, Path* path) {
 
 // Opens `path` as the thread's call would find it.
 static int open_path(int tid, const Thread* thread, const char* path, int flags) {
-  static const char* const kOwn[][2] = {{"/proc/self/", "/"},     {"/proc/thread-self/", "/"}, {"/dev/fd/", "/fd/"},
+  static const char* const kOwn[][2] = {{"/proc/self/", "/"},    {"/proc/thread-self/", "/"}, {"/dev/fd/", "/fd/"},
                                         {"/dev/stdin", "/fd/0"}, {"/dev/stdout", "/fd/1"},    {"/dev/stderr", "/fd/2"}};
   char other[PATH_MAX + 64];
   char* end = put_number(put(other, "/proc/"), tid);

@@ -2,6 +2,7 @@
 // namespace has, it also traces the command: see calls.c.
 //
 // usage: init plain|range|one [COMMAND...]
+#define _GNU_SOURCE
 #include "init.h"
 
 #include <linux/capability.h>

@@ -1,6 +1,5 @@
 // The first process of a native container. It runs in other people's images, so it links to no C library.
 #pragma once
-#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>

@@ -2,10 +2,11 @@
 //
 // A file or folder has its owner in an attribute. A link or a pipe can have none, so those are in a table. Between
 // containers the table is a file, with an Owner, a path and a NUL for each.
-#include "init.h"
-
+#define _GNU_SOURCE
 #include <sys/mman.h>
 #include <sys/resource.h>
+
+#include "init.h"
 
 typedef struct {
   dev_t device;

@@ -1,4 +1,5 @@
 // The little that a C library would give.
+#define _GNU_SOURCE
 #include "init.h"
 
 #if defined(__x86_64__)

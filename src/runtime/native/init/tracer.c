@@ -2,8 +2,7 @@
 //
 // This uses ptrace. A preloaded library, such as fakeroot's, would miss static programs and show in the build's
 // variables. With seccomp's own notifications, any signal could fail a `stat` with EINTR.
-#include "init.h"
-
+#define _GNU_SOURCE
 #include <elf.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
@@ -17,6 +16,8 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
+#include "init.h"
+
 #if defined(__x86_64__)
 #define ARCHITECTURE AUDIT_ARCH_X86_64
 #define ARGUMENTS(r) {(r).rdi, (r).rsi, (r).rdx, (r).r10, (r).r8, (r).r9}
@@ -28,7 +29,7 @@
 #endif
 
 // The filter says which of kWatched a call is, or this.
-#define OTHER_ARCHITECTURE 0xffff
+enum { kOtherArchitecture = 0xffff };
 #define LOAD(field) (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define JUMP(test, value, yes, no) (struct sock_filter) BPF_JUMP(BPF_JMP | (test) | BPF_K, value, yes, no)
 #define RETURN(action) (struct sock_filter) BPF_STMT(BPF_RET | BPF_K, action)
@@ -58,7 +59,7 @@ void install_filter(bool has_one_uid) {
   struct sock_filter* next = code;
   *next++ = LOAD(arch);
   *next++ = JUMP(BPF_JEQ, ARCHITECTURE, 1, 0);
-  *next++ = RETURN(has_one_uid ? SECCOMP_RET_TRACE | OTHER_ARCHITECTURE : SECCOMP_RET_ALLOW);
+  *next++ = RETURN(has_one_uid ? SECCOMP_RET_TRACE | kOtherArchitecture : SECCOMP_RET_ALLOW);
   *next++ = LOAD(nr);
   for (size_t i = 0; i < kWatchedCount; i++) {
     const Watched* call = &kWatched[i];

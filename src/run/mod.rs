@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::image::Image;
 use crate::launch::facts::FactFinder;
-use crate::launch::launch_for;
+use crate::launch::{launch_for, watch};
 use crate::model::case::Case;
 use crate::model::gfx::GfxTargets;
 use crate::model::report::Report;
@@ -123,6 +123,8 @@ impl Run<'_> {
 
     /// Builds or pulls the image, and delivers it. `first` is the workload that will start first.
     pub fn image(self, source: &mut dyn ImageSource, first: Option<&Workload>) -> Result<Image> {
+        // The first launch needs these files, and finding them takes as long as starting a native container.
+        std::thread::spawn(|| watch::unwinder().map(drop));
         source.deliver_with(self.backend, &|image| {
             // `Held::launch` tries again, and reports any failure.
             if let Some(first) = first {

@@ -46,7 +46,7 @@ pub struct Global {
     #[arg(skip)]
     recorded: Arc<Mutex<Timings>>,
     /// What runs containers: docker, native or auto [default: auto, which is Docker if there is an engine]
-    #[arg(long, global = true, value_name = "NAME", env = "ROCSTACK_RUNTIME", value_parser = runtime)]
+    #[arg(long, global = true, value_name = "NAME", env = "ROCSTACK_RUNTIME", hide_short_help = true, value_parser = runtime)]
     runtime: Option<String>,
     /// A folder on this machine's own disk, for the native runtime's files [default: the store]
     #[arg(

@@ -7,6 +7,7 @@ mod auth;
 mod connection;
 mod credentials;
 mod download;
+mod reference;
 mod upload;
 
 use std::collections::HashMap;
@@ -17,8 +18,8 @@ use std::sync::{Arc, Mutex};
 use connection::{Call, Connection};
 pub use credentials::credential;
 use download::BlobReader;
-pub use oci_spec::distribution::Reference;
 use oci_spec::image::{Arch, Descriptor, ImageIndex, MediaType, Os};
+pub use reference::{Reference, names_host, parse};
 use reqwest::Method;
 use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
@@ -47,19 +48,6 @@ pub struct RegistryAccess {
 pub enum Purpose {
     Pull,
     Push,
-}
-
-pub fn parse(text: &str) -> Result<Reference> {
-    let text = text.strip_prefix("docker://").unwrap_or(text);
-    text.parse()
-        .map_err(|why| Error::input(format!("`{text}` is not an image reference: {why}")))
-}
-
-/// Whether `text` starts with a registry's host, as no ordinary path does.
-pub fn names_host(text: &str) -> bool {
-    text.split_once('/').is_some_and(|(host, _)| {
-        host == "localhost" || !host.starts_with('.') && host.contains(['.', ':'])
-    })
 }
 
 #[derive(Clone)]

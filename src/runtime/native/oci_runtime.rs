@@ -9,10 +9,6 @@ use super::ids::Ids;
 use crate::error::{Error, Result};
 use crate::rt::process;
 
-/// Where a machine that has both versions of cgroups has the second. crun is the quicker of the two programs, but
-/// refuses such a machine, even if it is to make no cgroup.
-const SECOND_CGROUPS: &str = "/sys/fs/cgroup/unified";
-
 /// The name that the OCI runtime has for the container in `folder`.
 pub fn container_id(folder: &Path) -> String {
     format!("rocstack-{}", super::scratch::name_of(folder))
@@ -28,13 +24,13 @@ pub struct OciRuntime {
 impl OciRuntime {
     pub fn find(ids: Ids) -> Result<Self> {
         let has_cgroup = ids == Ids::Root;
-        let mut names = ["crun", "runc"];
-        if has_cgroup && Path::new(SECOND_CGROUPS).exists() {
-            names.reverse();
-        }
         // Debian has runc in a folder that is not in a user's PATH.
         let in_sbin = || Some(PathBuf::from("/usr/sbin/runc")).filter(|runc| runc.is_file());
-        match names.into_iter().find_map(process::find).or_else(in_sbin) {
+        match ["crun", "runc"]
+            .into_iter()
+            .find_map(process::find)
+            .or_else(in_sbin)
+        {
             Some(program) => Ok(Self {
                 program: std::path::absolute(program)?,
                 has_cgroup,
@@ -48,12 +44,7 @@ impl OciRuntime {
         super::scratch::name_of(&self.program)
     }
 
-    /// A folder that the program must not see.
-    pub fn to_hide(&self) -> Option<&'static str> {
-        (self.is_crun() && !self.has_cgroup).then_some(SECOND_CGROUPS)
-    }
-
-    fn is_crun(&self) -> bool {
+    pub fn is_crun(&self) -> bool {
         self.name() == "crun"
     }
 

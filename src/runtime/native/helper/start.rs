@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use rustix::mount::{MountFlags, mount};
+use rustix::mount::mount_bind;
 use serde_json::{Value, json};
 
 use super::mount::inside;
@@ -60,8 +60,9 @@ pub fn become_oci_runtime(layout: &Layout, verb: &[&str], rest: &[OsString]) -> 
         oci_runtime,
         ..
     } = layout;
-    if let Some(folder) = oci_runtime.to_hide() {
-        let _ = mount("tmpfs", folder, "tmpfs", MountFlags::RDONLY, None);
+    if oci_runtime.is_crun() {
+        // crun refuses a machine that has both versions of cgroups, if the second has any controller. It uses none.
+        let _ = mount_bind("/dev/null", "/sys/fs/cgroup/unified/cgroup.controllers");
     }
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let mut command = oci_runtime.command(folder);

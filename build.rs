@@ -15,7 +15,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     )?;
     compile(
         "src/runtime/native/init",
-        &["init.c", "calls.c", "owners.c", "sys.c", "tracer.c"],
+        &[
+            "init.c", "calls.c", "owners.c", "paths.c", "rights.c", "sys.c", "tracer.c",
+        ],
         &["-static", "-ffreestanding", "-s"],
         "init",
     )

@@ -9,8 +9,9 @@ use crate::error::Result;
 use crate::host::limits::HardLimits;
 use crate::host::{Depth, Host, HostFiles, HostInfo};
 use crate::image::{Image, LayerSource};
+use crate::model::bench::is_cdi_name;
 use crate::oci::image::ImageConfig;
-use crate::runtime::{Network, Root};
+use crate::runtime::{ContainerSpec, Network, Root};
 use crate::session::Session;
 
 pub struct Local {
@@ -69,6 +70,22 @@ impl Local {
 impl Backend for Local {
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>> {
         self.hosts(load_probe_image).map(Some)
+    }
+
+    fn admit(&self, need: &Need<'_>) -> Result<()> {
+        for (_, settings) in &need.suites {
+            let devices = settings.devices.iter().flatten();
+            let spec = ContainerSpec {
+                memory: settings.memory,
+                cdi_devices: devices.filter(|name| is_cdi_name(name)).cloned().collect(),
+                ..ContainerSpec::default()
+            };
+            // A missing runtime is reported by whatever needs it.
+            self.session
+                .runtime()
+                .map_or(Ok(()), |runtime| runtime.admit(&spec))?;
+        }
+        Ok(())
     }
 
     fn examine(

@@ -98,7 +98,7 @@ pub trait Backend: Sync {
     /// Reads the hosts, once. `None` if a scheduler chooses them: they are then unknown until [`Self::allocate`].
     fn survey(&self, load_probe_image: LoadProbeImage<'_>) -> Result<Option<Vec<Host>>>;
 
-    /// Refuses, before the build, what a scheduler would refuse after it.
+    /// Refuses, before the build, what a scheduler or a runtime would refuse after it.
     fn admit(&self, _need: &Need<'_>) -> Result<()> {
         Ok(())
     }

@@ -45,7 +45,9 @@ impl StepBuild<'_> {
         }
         let can_be_incremental = step.layer.prefix.is_some()
             && step.layer.first_source().is_some()
-            && step.layer.run.is_some();
+            && step.layer.run.is_some()
+            // Its script could leave a secret in a folder that is kept.
+            && step.layer.secrets.is_empty();
         // A clean build of the same inputs is as quick to use as an incremental one, and is pinned.
         if builder.project.options.is_incremental
             && can_be_incremental

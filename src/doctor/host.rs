@@ -69,7 +69,7 @@ pub fn limits(limits: HardLimits) -> [HealthCheck; 2] {
                 "a bench can lock only {} of memory, which is too little for RDMA",
                 size(bytes)
             ),
-            "start the engine, or slurmd, with LimitMEMLOCK=infinity",
+            "start the engine, slurmd or your login with LimitMEMLOCK=infinity",
         ),
     };
     let open_files = match limits.open_files {
@@ -78,7 +78,7 @@ pub fn limits(limits: HardLimits) -> [HealthCheck; 2] {
             format!(
                 "a bench can open only {files} files, and RCCL opens some for each peer and channel"
             ),
-            "start the engine, or slurmd, with LimitNOFILE=1048576",
+            "start the engine, slurmd or your login with LimitNOFILE=1048576",
         ),
         _ => HealthCheck::ok("files", "a bench can open enough files"),
     };

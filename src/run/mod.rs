@@ -113,11 +113,16 @@ impl Run<'_> {
         cases: &[Case],
         hosts: Option<&[Host]>,
     ) -> Result<()> {
-        if let Some(hosts) = hosts {
-            return preflight::plan(cases, hosts, &source.targets(), self.request.strict).map(drop);
-        }
         let need = self.need_of_cases(source, cases);
-        preflight::admit(cases, need.hosts)?;
+        match hosts {
+            Some(hosts) => drop(preflight::plan(
+                cases,
+                hosts,
+                &source.targets(),
+                self.request.strict,
+            )?),
+            None => preflight::admit(cases, need.hosts)?,
+        }
         self.backend.admit(&need)
     }
 

@@ -106,6 +106,8 @@ pub trait LocalContainer: Container {
 pub enum Touched {
     Written(EntryPath),
     Deleted(EntryPath),
+    /// One name of a hard-linked file, as `INODE/PATH`. A runtime that gives any gives all that were written.
+    Linked(EntryPath),
 }
 
 /// Which files to take from a build's container once it has ended.

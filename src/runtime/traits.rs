@@ -17,6 +17,11 @@ pub trait Runtime: Images + Volumes + Send + Sync {
     /// Whether the machine can be reached. Any other call to one that is cut off may wait for ever.
     fn answers_within(&self, patience: Duration) -> bool;
 
+    /// Refuses a setting that it cannot apply, so that nothing is built for a container that cannot be made.
+    fn admit(&self, _spec: &ContainerSpec) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes a container that has not started. It gets the root's variables, but not its entrypoint or user.
     /// A new volume starts with what the root has at its place.
     fn create(&self, root: &Root, spec: &ContainerSpec) -> Result<Box<dyn LocalContainer>>;

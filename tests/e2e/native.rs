@@ -13,7 +13,7 @@ const OWNERS: &str = r#"layers:
       chown 5:6 /etc/made /var/mail; chown -h 7:8 /etc/link; chmod g+s /var/mail; touch /var/mail/new
       cp /usr/bin/id /usr/bin/able; setcap cap_net_raw+ep /usr/bin/able; cp /usr/bin/id /usr/bin/su; chmod u+s /usr/bin/su
       { id; env | grep -v ^JOBS; cat /etc/hosts /etc/hostname; ls -A / /etc; grep ^Cap /proc/self/status; } >/seen
-  again: {needs: [system], run: 'ln -s made /etc/moved; chown -h 7:8 /etc/moved; rm /etc/link; echo y >>/etc/made; chown 9 /usr/bin/su'}
+  again: {needs: [system], run: 'ln -s made /etc/moved; chown -h 7:8 /etc/moved; rm /etc/link; ln /usr/bin/true /true; cp -p /dev/null /null; echo y >>/etc/made; chown 9 /usr/bin/su'}
   a:
     prefix: /opt/deep/a
     needs: [again]
@@ -93,21 +93,33 @@ layers:
 
 #[test]
 fn what_cannot_be_done_without_root_is_refused_even_if_the_script_goes_on() {
+    let (device, set_id, right) = (
+        "it makes the device /device",
+        "setuid or setgid file /f",
+        "no right to the file",
+    );
     let refusals = [
         (
             On::Subordinate,
             "chown 70000 /etc/gone",
             "beyond this user's subordinate ids /etc/gone",
         ),
+        (On::Subordinate, "./mknod /device c 1 3", device),
+        (On::OneUid, "./mknod /device c 1 3", device),
+        (On::Subordinate, "touch /f; chmod u+s /f; echo >>/f", set_id),
+        (On::OneUid, "touch /f; chmod u+s /f; echo >>/f", set_id),
+        (On::OneUid, "./as rm /etc/gone", right),
+        (On::OneUid, "./as touch /tmp/f; ./as mv /tmp/f /etc", right),
+        (On::OneUid, "./as touch /tmp/f; ./as chown 0 /tmp/f", right),
         (
-            On::Subordinate,
-            "/src/tools/mknod /device c 1 3",
-            "it makes the device /device",
+            On::OneUid,
+            "chmod 700 /etc/old; ./as cat /etc/old/deep/file",
+            right,
         ),
         (
             On::OneUid,
-            "/src/tools/mknod /device c 1 3",
-            "it makes the device /device",
+            r#"./as bash -c "[ -w /etc ]" || ./as chmod 0 /etc"#,
+            right,
         ),
     ];
     for (on, command, why) in refusals {
@@ -115,7 +127,11 @@ fn what_cannot_be_done_without_root_is_refused_even_if_the_script_goes_on() {
             "layers: {{a: {{sources: {{tools: {{path: tools}}}}, run: '{command} || true'}}}}"
         );
         let project = on.run(|| Project::tiny(&layers));
-        project.sh("mkdir tools; cp /usr/bin/mknod tools");
+        project.write(
+            "tools/as",
+            "#!/bin/bash\nexec ./chroot --userspec=7:7 --skip-chdir / \"$@\"",
+        );
+        project.sh("cp /usr/bin/mknod /usr/sbin/chroot tools; chmod +x tools/as");
         project
             .run("build r.yaml")
             .code(4)
@@ -156,7 +172,7 @@ fn a_build_reaches_nothing_of_the_host() {
     let project = On::Native.run(|| {
         Project::tiny(
             "layers: {a: {sources: {tools: {path: tools}}, run: 'for at in / /dev /dev/shm /tmp; do
-              ./mknod $at/z c 240 0; [[ $(head -c 1 $at/z 2>&1) == *permitted ]] || exit; done'}}",
+              ./mknod $at/z c 240 0; [[ $(head -c 1 $at/z 2>&1) == *[pP]ermi* ]] || exit; done'}}",
         )
     });
     project.sh("mkdir tools; cp /usr/bin/mknod tools");
@@ -253,9 +269,47 @@ layers:
 }
 
 #[test]
+fn a_runner_does_not_repeat_the_checks_that_a_cache_vouches_for() {
+    let (project, registry) = (On::Native.run(|| Project::tiny(OWNERS)), Registry::start());
+    let cache = format!("{}/cache", registry.address);
+    let digest = project.digest(&format!("--cache-to {cache}"));
+    let runner = Project::tiny(OWNERS);
+    runner
+        .run(&format!("build r.yaml --cache {cache}"))
+        .code(0)
+        .never_says("check");
+    runner.edit("r.yaml", "= 7:8", "= 8:7");
+    runner
+        .run(&format!("build r.yaml --cache {cache}"))
+        .code(3)
+        .says("a check of b failed");
+    // A newer engine pulls the cache's image by itself.
+    let image = format!("docker://{cache}:{}", digest.replace("sha256:", "v1-"));
+    let config = project.sh(&format!(
+        "skopeo inspect --tls-verify=false --config --raw {image} | sha256sum"
+    ));
+    assert_eq!(config[..64], digest[7..]);
+}
+
+#[test]
 fn a_machine_that_cannot_run_it_says_why_at_once() {
     let project = On::OneUid.run(|| Project::tiny(""));
     project.run("doctor").says("with one uid");
+    project
+        .run("exec r.yaml --scratch 'a:b, c' -- true")
+        .code(0);
+    project.recipe("image: {user: nosuch}");
+    project
+        .run("build r.yaml")
+        .code(3)
+        .says("there is no nosuch");
+    project.recipe(
+        "layers: {a: {run: 'false'}}\nbench: {suites: [{name: s, command: 'true', memory: 1G}]}",
+    );
+    project
+        .run("run r.yaml")
+        .code(2)
+        .says("cannot apply `memory` without root");
     // Inside a user namespace, the limit is that namespace's own.
     let forbidden = format!(
         "unshare --user --map-root-user sh -c 'echo 0 >/proc/sys/user/max_user_namespaces

@@ -52,11 +52,16 @@ impl Capture<'_> {
         let before = Listing::parse(read_list(self.container, "before")?);
         let mut written = read_list(self.container, "changed")?;
         let mut gone: BTreeSet<EntryPath> = before.files.keys().cloned().collect();
+        let mut linked = BTreeSet::new();
         for touched in self.container.touched()? {
             match touched {
                 Touched::Written(path) => written.insert(path),
                 Touched::Deleted(path) => gone.insert(path),
+                Touched::Linked(numbered) => linked.insert(numbered),
             };
+        }
+        if linked.is_empty() {
+            linked = read_list(self.container, "linked")?;
         }
         gone.retain(|path| !belongs_to_runtime(path));
         written.retain(|path| !belongs_to_runtime(path) && !is_apt_litter(path));
@@ -91,7 +96,7 @@ impl Capture<'_> {
         Ok(LayerDiff {
             written,
             gone,
-            linked: read_list(self.container, "linked")?,
+            linked,
             folders: BTreeMap::new(),
         })
     }

@@ -55,8 +55,8 @@ pub fn check(
         checked.inspect_err(|_| task.failed())?;
     }
     let is_shareable = layers.above_base().all(|(_, layer)| layer.is_shareable);
-    let is_whole = image.config.start == Start::default() || checker.has_passed(START);
-    if cache.is_sharing() && is_shareable && is_whole {
+    // With one uid, a check cannot show what another user may do.
+    if cache.is_sharing() && is_shareable && !builder.runtime()?.info()?.has_one_uid {
         cache.mark(&key, "checks")?;
     }
     Ok(())

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use itertools::Itertools;
 use rustix::fs::{FileType, major, minor};
+use rustix::process::{Resource, getrlimit};
 
 use super::config::{DeviceNumber, SHARED_FILES, Settings};
 use super::helper::{Chore, Helper, Layout, error_in};
@@ -26,7 +27,8 @@ use crate::rt::running::{self, Process, ProcessEvent};
 use crate::rt::stream::Body;
 use crate::rt::{self, process};
 use crate::runtime::{
-    Container, ContainerSpec, LocalContainer, Touched, Visit, Wanted, WriteLayer, WriteTar,
+    Container, ContainerSpec, LocalContainer, MAX_OPEN_FILES, Runtime, Touched, Visit, Wanted,
+    WriteLayer, WriteTar,
 };
 
 pub struct NativeContainer {
@@ -44,7 +46,18 @@ impl Native {
         image: &ImageConfig,
         spec: &ContainerSpec,
     ) -> Result<NativeContainer> {
-        self.require_applicable(spec)?;
+        self.admit(spec)?;
+        // A login's soft limit is far below an engine's, and too low for a large link.
+        let most = getrlimit(Resource::Nofile)
+            .maximum
+            .map(|most| most.min(MAX_OPEN_FILES).cast_signed());
+        let spec = &ContainerSpec {
+            open_files: spec.open_files.or(most),
+            ..spec.clone()
+        };
+        for bind in &spec.binds {
+            fs_err::metadata(&bind.source).context(format_args!("mounting {}", bind.target))?;
+        }
         let job = self.job()?;
         let container = NativeContainer {
             ids: self.ids,
@@ -68,8 +81,7 @@ impl Native {
         write_files(&settings)?;
 
         // Without root, the caller is the container's root.
-        let is_root = spec.runs_as_caller || self.ids == Ids::One;
-        let keeps_groups = is_root && self.ids != Ids::Root;
+        let keeps_groups = self.ids == Ids::One || spec.runs_as_caller && self.ids != Ids::Root;
         let layout = Layout {
             folder: folder.clone(),
             // overlayfs refuses a layer twice, and the upper of the two says it all.
@@ -89,7 +101,7 @@ impl Native {
             user: spec
                 .user
                 .clone()
-                .filter(|_| !is_root)
+                .filter(|_| !spec.runs_as_caller)
                 .unwrap_or_else(|| "0:0".to_owned()),
             groups: spec.groups.clone(),
             keeps_groups,
@@ -98,27 +110,6 @@ impl Native {
         };
         layout.write()?;
         Ok(container)
-    }
-
-    /// Refuses a setting rather than run without it.
-    fn require_applicable(&self, spec: &ContainerSpec) -> Result<()> {
-        for bind in &spec.binds {
-            fs_err::metadata(&bind.source).context(format_args!("mounting {}", bind.target))?;
-        }
-        let (what, help) = if spec.memory.is_some() && self.ids != Ids::Root {
-            (
-                "`memory` without root",
-                "limit the whole job, and leave out `memory`",
-            )
-        } else if !spec.cdi_devices.is_empty() {
-            (
-                "a CDI name in `devices`",
-                "name the device's path, or use --runtime docker",
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Error::input(format!("the native runtime cannot apply {what}")).help(help))
     }
 
     fn make_volumes(
@@ -367,6 +358,7 @@ impl LocalContainer for NativeContainer {
             match line {
                 [b'+', path @ ..] => touched.push(Touched::Written(EntryPath::new(path)?)),
                 [b'-', path @ ..] => touched.push(Touched::Deleted(EntryPath::new(path)?)),
+                [b'=', numbered @ ..] => touched.push(Touched::Linked(EntryPath::new(numbered)?)),
                 _ => {}
             }
         }

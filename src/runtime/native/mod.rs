@@ -25,7 +25,7 @@ use self::oci_runtime::OciRuntime;
 pub use self::scratch::Scratch;
 use self::scratch::{entries, name_of};
 use super::{ContainerSpec, JobVolume, LocalContainer, Root, Runtime, RuntimeInfo, Volumes};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::Image;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
@@ -125,6 +125,23 @@ impl Runtime for Native {
 
     fn answers_within(&self, _: Duration) -> bool {
         true
+    }
+
+    fn admit(&self, spec: &ContainerSpec) -> Result<()> {
+        let (what, help) = if spec.memory.is_some() && self.ids != Ids::Root {
+            (
+                "`memory` without root",
+                "limit the whole job, and leave out `memory`",
+            )
+        } else if !spec.cdi_devices.is_empty() {
+            (
+                "a CDI name in `devices`",
+                "name the device's path, or use --runtime docker",
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(format!("the native runtime cannot apply {what}")).help(help))
     }
 
     fn create(&self, root: &Root, spec: &ContainerSpec) -> Result<Box<dyn LocalContainer>> {

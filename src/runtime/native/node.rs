@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::event::Events;
 use crate::image::InStore;
 use crate::oci::image::ImageConfig;
-use crate::runtime::{ContainerSpec, MAX_OPEN_FILES};
+use crate::runtime::ContainerSpec;
 use crate::store::{Access, Store};
 
 /// The first argument of a step. Then come the file of its [`NodeSetup`], and a verb:
@@ -73,10 +73,8 @@ fn step(file: &Path, verb: &str, argv: &[OsString]) -> Result<i64> {
             Ok(0)
         }
         "start" => {
-            let hard = |resource| getrlimit(resource).maximum;
-            setup.spec.memlock = Some(hard(Resource::Memlock).map_or(-1, u64::cast_signed));
-            setup.spec.open_files =
-                hard(Resource::Nofile).map(|most| most.min(MAX_OPEN_FILES).cast_signed());
+            let memlock = getrlimit(Resource::Memlock).maximum;
+            setup.spec.memlock = Some(memlock.map_or(-1, u64::cast_signed));
             let container = native.create_container(&setup.image, &setup.spec)?;
             fs_err::write(container_note, serde_json::to_vec(&container.folder)?)?;
             let status = run(&mut Helper::command(

@@ -54,7 +54,8 @@ impl OciRuntime {
         // Both read variables such as NOTIFY_SOCKET and LISTEN_FDS.
         command.env_clear().current_dir(folder);
         command.arg("--root").arg(folder.join("state"));
-        command.arg("--log").arg(folder.join("log"));
+        // crun would take a colon in a whole path for the name of a log driver.
+        command.arg("--log=log");
         if !self.has_cgroup {
             command.arg(if self.is_crun() {
                 "--cgroup-manager=disabled"

@@ -94,6 +94,10 @@ pub fn touched(layout: &Layout, mut out: impl Write) -> Result<()> {
         let is_whiteout = file.file_type().is_char_device() && file.rdev() == 0;
         print(if is_whiteout { b"-" } else { b"+" }, name)?;
         if !file.is_dir() {
+            // In a user namespace, overlayfs shows a copied-up file and a new link to it as two inodes.
+            if file.nlink() > 1 && !is_whiteout {
+                print(format!("={}/", file.ino()).as_bytes(), name)?;
+            }
             return Ok(());
         }
         if !opaque.as_ref().is_some_and(|top| name.starts_with(top)) {

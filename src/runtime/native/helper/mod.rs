@@ -66,7 +66,7 @@ pub enum Chore {
     Files,
     /// Prints an archive of the root, without its volumes.
     Root,
-    /// Prints `+PATH` for what was written and `-PATH` for what was deleted.
+    /// Prints `+PATH` for what was written, `-PATH` for what was deleted, and `=INODE/PATH` for a hard link.
     Touched,
     /// Becomes the OCI runtime, and runs the first process.
     Start,

@@ -33,7 +33,7 @@ pub struct Layout {
     pub workdir: String,
     pub user: String,
     pub groups: Vec<u32>,
-    /// The container keeps the caller's groups, in place of its user's.
+    /// The container runs as its root, with the caller's groups.
     pub keeps_groups: bool,
     pub oci_runtime: OciRuntime,
 }

@@ -25,6 +25,7 @@ pub fn start(ids: Ids, layout: &Layout) -> Result<()> {
     })?;
     user.groups.extend(&layout.groups);
     if layout.keeps_groups {
+        (user.uid, user.gid) = (0, 0);
         user.groups.clear();
     }
     let file = folder.join("config.json");

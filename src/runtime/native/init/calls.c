@@ -4,7 +4,9 @@
 // threads are also given the owners and ids that they ask for. A refusal ends the container: a script may ignore a
 // call that fails, and would then leave other bytes.
 #define _GNU_SOURCE
-#include <sys/uio.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <unistd.h>
 
 #include "init.h"
 
@@ -12,18 +14,33 @@ const Watched kWatched[] = {
 #if defined(__x86_64__)
     {SYS_stat, kStat, .path = 1, .rest = 2},
     {SYS_lstat, kStat, .path = 1, .rest = 2, .is_variant = true},
-    {SYS_open, kOpen, .path = 1, .flags = 2},
+    {SYS_open, kOpen, .path = 1, .flags = 2, .rest = 3},
     {SYS_creat, kCreate, .path = 1},
     {SYS_mkdir, kCreate, .path = 1, .is_variant = true},
     {SYS_symlink, kCreate, .path = 2, .is_variant = true},
     {SYS_mknod, kMknod, .path = 1, .rest = 2, .is_variant = true},
     {SYS_chown, kChown, .path = 1, .rest = 2},
     {SYS_lchown, kChown, .path = 1, .rest = 2, .is_variant = true},
+    {SYS_chmod, kChmod, .path = 1, .rest = 2},
+    {SYS_unlink, kRemove, .path = 1, .is_variant = true},
+    {SYS_rmdir, kRemove, .path = 1, .is_variant = true},
+    {SYS_link, kRemove, .path = 2, .is_variant = true},
+    {SYS_rename, kRename, .path = 1, .is_variant = true},
+    {SYS_access, kAccess, .path = 1, .rest = 2},
 #endif
+    {SYS_fchmodat, kChmod, .fd = 1, .path = 2, .rest = 3},
+    {SYS_fchmod, kChmod, .fd = 1, .rest = 2},
+    {SYS_unlinkat, kRemove, .fd = 1, .path = 2, .is_variant = true},
+    // A new name takes the same rights as a removal.
+    {SYS_linkat, kRemove, .fd = 3, .path = 4, .is_variant = true},
+    {SYS_renameat, kRename, .fd = 1, .path = 2, .is_variant = true},
+    {SYS_renameat2, kRename, .fd = 1, .path = 2, .is_variant = true},
+    {SYS_execve, kExecute, .path = 1},
+    {SYS_faccessat, kAccess, .fd = 1, .path = 2, .rest = 3},
     {SYS_newfstatat, kStat, .fd = 1, .path = 2, .rest = 3, .flags = 4},
     {SYS_fstat, kStat, .fd = 1, .rest = 2},
     {SYS_statx, kStatx, .fd = 1, .path = 2, .flags = 3, .rest = 5},
-    {SYS_openat, kOpen, .fd = 1, .path = 2, .flags = 3},
+    {SYS_openat, kOpen, .fd = 1, .path = 2, .flags = 3, .rest = 4},
     {SYS_mkdirat, kCreate, .fd = 1, .path = 2, .is_variant = true},
     {SYS_symlinkat, kCreate, .fd = 2, .path = 3, .is_variant = true},
     {SYS_mknodat, kMknod, .fd = 1, .path = 2, .rest = 3, .is_variant = true},
@@ -53,128 +70,66 @@ const Watched kWatched[] = {
     {SYS_getgroups, kGetGroups, .rest = 1},
     {SYS_ptrace, kPtrace, .rest = 1},
     {SYS_clone, kClone, .flags = 1},
-    // Older headers have no name for openat2.
+    // Older headers have no names for faccessat2, fchmodat2 and openat2.
+    {439, kAccess, .fd = 1, .path = 2, .rest = 3, .flags = 4},
+    {452, kChmod, .fd = 1, .path = 2, .rest = 3, .flags = 4},
     {437, kOpenat2, .rest = 1},
 };
 const size_t kWatchedCount = COUNT(kWatched);
 
-enum { kReal, kEffective, kSaved };
-enum { kUids, kGids };
-
-static unsigned long argument(const Thread* thread, int place) { return place ? thread->args[place - 1] : 0; }
-
 static const unsigned long* rest(const Thread* thread) { return &thread->args[thread->call->rest - 1]; }
-
-// Returns the number of bytes, which is less than `size` where the thread's memory ends.
-static long peek(int tid, unsigned long address, void* to, size_t size) {
-  const size_t in_page = 4096 - address % 4096;
-  const size_t first = size < in_page ? size : in_page;
-  const struct iovec ours = {to, size};
-  const struct iovec theirs[] = {{(void*)address, first}, {(void*)(address + first), size - first}};
-  const long result = SYS(process_vm_readv, tid, &ours, 1, theirs, 2, 0);
-  if (result == -EPERM || result == -ENOSYS) refuse("this machine forbids ptrace", "");
-  return result;
-}
-
-static void poke(int tid, unsigned long address, const void* from, size_t size) {
-  const struct iovec ours = {(void*)from, size};
-  const struct iovec theirs = {(void*)address, size};
-  SYS(process_vm_writev, tid, &ours, 1, &theirs, 1, 0);
-}
-
-typedef struct {
-  char text[PATH_MAX + 1];
-} Path;
-
-static void read_path(int tid, const Thread* thread, Path* path) {
-  const unsigned long address = argument(thread, thread->call->path);
-  const long size = address ? peek(tid, address, path->text, PATH_MAX) : 0;
-  path->text[size > 0 ? size : 0] = 0;
-}
-
-// Opens `path` as the thread's call would find it.
-static int open_path(int tid, const Thread* thread, const char* path, int flags) {
-  static const char* const kOwn[][2] = {{"/proc/self/", "/"},    {"/proc/thread-self/", "/"}, {"/dev/fd/", "/fd/"},
-                                        {"/dev/stdin", "/fd/0"}, {"/dev/stdout", "/fd/1"},    {"/dev/stderr", "/fd/2"}};
-  char other[PATH_MAX + 64];
-  char* end = put_number(put(other, "/proc/"), tid);
-  for (size_t i = 0; i < COUNT(kOwn); i++) {
-    const char* tail = after(path, kOwn[i][0]);
-    if (!tail) continue;
-    put(put(end, kOwn[i][1]), tail);
-    return (int)SYS(openat, AT_FDCWD, other, O_PATH | flags);
-  }
-  const int fd = thread->call->fd ? (int)argument(thread, thread->call->fd) : AT_FDCWD;
-  if (path[0] == '/') {
-    put(end, "/root");
-    while (*path == '/') path++;
-  } else if (fd == AT_FDCWD) {
-    put(end, "/cwd");
-  } else {
-    put_number(put(end, "/fd/"), fd);
-  }
-  const int folder = (int)SYS(openat, AT_FDCWD, other, O_PATH);
-  if (folder < 0 || !path[0]) return folder;
-  const int file = (int)SYS(openat, folder, path, O_PATH | flags);
-  SYS(close, folder);
-  return file;
-}
-
-static int open_subject(int tid, const Thread* thread) {
-  const Watched* call = thread->call;
-  const bool is_link = call->kind != kOpen && (call->is_variant || argument(thread, call->flags) & AT_SYMLINK_NOFOLLOW);
-  Path path;
-  read_path(tid, thread, &path);
-  return open_path(tid, thread, path.text, is_link ? O_NOFOLLOW : 0);
-}
-
-static _Noreturn void refuse_call(int tid, const Thread* thread, const char* what) {
-  Path path;
-  read_path(tid, thread, &path);
-  refuse(what, path.text);
-}
 
 static bool is_root(Owner owner) { return !owner.uid && !owner.gid; }
 
-// The kernel would let any thread write anywhere, for it takes them all for root.
-static void require_writable(int tid, const Thread* thread, int fd) {
-  const uint32_t uid = thread->ids[kUids][kEffective];
-  struct stat file = {0};
-  if (!uid || SYS(fstat, fd, &file) < 0 || !(S_ISREG(file.st_mode) || S_ISDIR(file.st_mode))) return;
-  const Owner owner = owner_of(fd);
-  mode_t bit = owner.gid == thread->ids[kGids][kEffective] ? S_IWGRP : S_IWOTH;
-  if (owner.uid == uid) bit = S_IWUSR;
-  if (!(file.st_mode & bit)) refuse_call(tid, thread, "a user other than root tried to write to ");
-}
-
-static void cut_last_part(char* path) {
-  size_t end = length(path);
-  while (end > 1 && path[end - 1] == '/') end--;
-  while (end > 0 && path[end - 1] != '/') end--;
-  path[end] = 0;
-}
-
 // Works out who is to own the file that a call makes. Says whether that is anyone but root.
 static bool begin_creating(int tid, Thread* thread) {
-  int fd = open_subject(tid, thread);
   const bool is_nameless = (argument(thread, thread->call->flags) & O_TMPFILE) == O_TMPFILE;
+  int fd = open_subject(tid, thread);
   if (fd >= 0 && !is_nameless) {
-    if (!thread->call->is_variant) require_writable(tid, thread, fd);
     SYS(close, fd);
     return false;
   }
-  if (!is_nameless) {
-    Path path;
-    read_path(tid, thread, &path);
-    cut_last_part(path.text);
-    fd = open_path(tid, thread, path.text, 0);
-  }
-  require_writable(tid, thread, fd);
+  if (!is_nameless) fd = open_parent(tid, thread);
   thread->owner = (Owner){thread->ids[kUids][kEffective], thread->ids[kGids][kEffective]};
   struct stat folder = {0};
   if (SYS(fstat, fd, &folder) == 0 && folder.st_mode & S_ISGID) thread->owner.gid = owner_of(fd).gid;
   SYS(close, fd);
   return !is_root(thread->owner);
+}
+
+// A write takes these bits from a file, unless the writer is the machine's own root.
+static bool is_set_id(unsigned long mode) { return mode & S_ISUID || (mode & S_ISGID && mode & S_IXGRP); }
+
+static struct stat stat_subject(int tid, const Thread* thread) {
+  struct stat file = {0};
+  const int fd = open_subject(tid, thread);
+  SYS(fstat, fd, &file);
+  SYS(close, fd);
+  return file;
+}
+
+static bool begin_open(int tid, Thread* thread, bool has_one_uid) {
+  const unsigned long flags = argument(thread, thread->call->flags);
+  if (flags & (O_WRONLY | O_RDWR)) {
+    const mode_t mode = stat_subject(tid, thread).st_mode;
+    if (mode ? S_ISREG(mode) && is_set_id(mode) : flags & O_CREAT && is_set_id(rest(thread)[0])) {
+      refuse_call(tid, thread, "it writes to a setuid or setgid file ");
+    }
+  }
+  return has_one_uid && (flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE) && begin_creating(tid, thread);
+}
+
+// The machine's own root has no id here, so its devices and the kernel's files seem to be nobody's.
+static bool begin_stat(int tid, Thread* thread, bool has_one_uid) {
+  const int fd = open_subject(tid, thread);
+  struct stat file = {0};
+  struct statfs system = {0};
+  if (SYS(fstat, fd, &file) == 0 && file.st_uid == 65534) SYS(fstatfs, fd, &system);
+  const bool is_the_machines = file.st_uid == 65534 && (S_ISCHR(file.st_mode) || system.f_type == PROC_SUPER_MAGIC ||
+                                                        system.f_type == SYSFS_MAGIC);
+  thread->owner = has_one_uid ? owner_of(fd) : (Owner){0, 0};
+  SYS(close, fd);
+  return is_the_machines || !is_root(thread->owner);
 }
 
 static void finish_creating(int tid, const Thread* thread, long result) {
@@ -198,6 +153,14 @@ static long finish_chown(int tid, const Thread* thread, long result) {
   }
   SYS(close, fd);
   return result;
+}
+
+static long finish_access(int tid, const Thread* thread) {
+  const int fd = open_subject(tid, thread);
+  const int which_id = argument(thread, thread->call->flags) & AT_EACCESS ? kEffective : kReal;
+  const bool may = is_allowed(thread, which_id, fd, (int)rest(thread)[0]);
+  SYS(close, fd);
+  return may ? 0 : -EACCES;
 }
 
 static long set_ids(Thread* thread) {
@@ -258,20 +221,26 @@ static long set_acl(int tid, const Thread* thread) {
 
 bool begin_call(int tid, Thread* thread, bool has_one_uid) {
   const uint32_t* ids = thread->ids[thread->call->is_variant];
+  if (thread->ids[kUids][kEffective]) require_rights(tid, thread);
   switch (thread->call->kind) {
     case kPtrace:
     case kClone: refuse("it uses ptrace, as debuggers and LeakSanitizer do", "");
     case kStat:
-    case kStatx: {
-      const int fd = open_subject(tid, thread);
-      thread->owner = owner_of(fd);
-      SYS(close, fd);
-      return !is_root(thread->owner);
-    }
+    case kStatx: return begin_stat(tid, thread, has_one_uid);
+    case kChmod:
+      // A program that gives an empty file its mode is about to write to it.
+      if (!thread->call->path && is_set_id(rest(thread)[0]) && !stat_subject(tid, thread).st_size) {
+        refuse("it writes to a setuid or setgid file", "");
+      }
+      return false;
+    case kRemove:
+    case kRename:
+    case kExecute: return false;
+    case kAccess: return thread->ids[kUids][kReal] || thread->ids[kUids][kEffective];
     case kMknod:
       if (S_ISCHR(rest(thread)[0]) || S_ISBLK(rest(thread)[0])) return true;
       return has_one_uid && begin_creating(tid, thread);
-    case kOpen:
+    case kOpen: return begin_open(tid, thread, has_one_uid);
     case kCreate: return begin_creating(tid, thread);
     case kGetId:
     case kGetIds: return ids[kReal] || ids[kEffective] || ids[kSaved];
@@ -282,24 +251,23 @@ bool begin_call(int tid, Thread* thread, bool has_one_uid) {
 long finish_call(int tid, Thread* thread, bool has_one_uid, long result) {
   const Watched* call = thread->call;
   if (call->kind == kMknod && result == -EPERM) refuse_call(tid, thread, "it makes the device ");
+  if (result == 0 && (call->kind == kStat || call->kind == kStatx)) {
+    const size_t offset = call->kind == kStat ? offsetof(struct stat, st_uid) : offsetof(struct statx, stx_uid);
+    poke(tid, rest(thread)[0] + offset, &thread->owner, sizeof thread->owner);
+  }
   if (!has_one_uid) {
     if (result == -EINVAL) refuse_call(tid, thread, "it uses an id that is beyond this user's subordinate ids ");
     return result;
   }
   const uint32_t* ids = thread->ids[call->is_variant];
   switch (call->kind) {
-    case kStat:
-    case kStatx: {
-      const size_t offset = call->kind == kStat ? offsetof(struct stat, st_uid) : offsetof(struct statx, stx_uid);
-      if (result == 0) poke(tid, rest(thread)[0] + offset, &thread->owner, sizeof thread->owner);
-      return result;
-    }
     case kMknod:
     case kOpen:
     case kCreate:
       if (result >= 0) finish_creating(tid, thread, result);
       return result;
     case kChown: return result == 0 || result == -EINVAL ? finish_chown(tid, thread, result) : result;
+    case kAccess: return result == 0 ? finish_access(tid, thread) : result;
     case kSetId: return set_ids(thread);
     case kGetId: return ids[call->rest - 1];
     case kGetIds:

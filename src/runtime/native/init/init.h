@@ -54,22 +54,27 @@ void forget(int tid);
 typedef enum {
   // These are watched with any number of ids.
   kChown,
+  kChmod,
   kMknod,
+  kOpen,
+  kOpenat2,
+  kStat,
+  kStatx,
   kSetId,
   kSetGroups,
   kPtrace,
   kClone,
   // The rest are watched only with one uid.
-  kStat,
-  kStatx,
-  kOpen,
   kCreate,
+  kRemove,
+  kRename,
+  kExecute,
+  kAccess,
   kGetId,
   kGetIds,
   kGetGroups,
   kListAttributes,
   kSetAttribute,
-  kOpenat2,
 } Kind;
 
 // How a system call names its file. Each field is an argument's place counted from 1, or 0 if there is none.
@@ -98,7 +103,29 @@ typedef struct {
   bool waits_for_ids;
 } Thread;
 
+enum { kReal, kEffective, kSaved };
+enum { kUids, kGids };
+
 // Says whether `finish_call` is needed.
 bool begin_call(int tid, Thread* thread, bool has_one_uid);
 // Returns the result that the thread is to get.
 long finish_call(int tid, Thread* thread, bool has_one_uid, long result);
+
+// paths.c: a thread's memory, and the file that its call names.
+typedef struct {
+  char text[PATH_MAX + 1];
+} Path;
+unsigned long argument(const Thread* thread, int place);
+// Returns the number of bytes, which is less than `size` where the thread's memory ends.
+long peek(int tid, unsigned long address, void* to, size_t size);
+void poke(int tid, unsigned long address, const void* from, size_t size);
+void cut_last_part(char* path);
+// These two return a descriptor for O_PATH, or -errno.
+int open_subject(int tid, const Thread* thread);
+int open_parent(int tid, const Thread* thread);
+_Noreturn void refuse_call(int tid, const Thread* thread, const char* what);
+
+// rights.c. With one uid the kernel takes every thread for root, so these say what another user could do.
+// `wanted` has the bits R_OK, W_OK and X_OK.
+bool is_allowed(const Thread* thread, int which_id, int fd, int wanted);
+void require_rights(int tid, Thread* thread);

@@ -49,8 +49,8 @@ static Thread* thread_of(unsigned long tid) {
 }
 
 // The bits of which a call's flags must have one for it to be watched, or 0.
-static uint32_t flags_that_matter(Kind kind) {
-  if (kind == kOpen) return O_CREAT | (O_TMPFILE & ~O_DIRECTORY);
+static uint32_t flags_that_matter(Kind kind, bool has_one_uid) {
+  if (kind == kOpen && !has_one_uid) return O_WRONLY | O_RDWR;
   return kind == kClone ? CLONE_UNTRACED : 0;
 }
 
@@ -63,8 +63,8 @@ void install_filter(bool has_one_uid) {
   *next++ = LOAD(nr);
   for (size_t i = 0; i < kWatchedCount; i++) {
     const Watched* call = &kWatched[i];
-    if (call->kind >= kStat && !has_one_uid) continue;
-    const uint32_t bits = flags_that_matter(call->kind);
+    if (call->kind >= kCreate && !has_one_uid) continue;
+    const uint32_t bits = flags_that_matter(call->kind, has_one_uid);
     *next++ = JUMP(BPF_JEQ, call->number, 0, bits ? 4 : 1);
     if (bits) {
       *next = LOAD(args);

@@ -283,12 +283,31 @@ fn a_runner_does_not_repeat_the_checks_that_a_cache_vouches_for() {
         .run(&format!("build r.yaml --cache {cache}"))
         .code(3)
         .says("a check of b failed");
+    let with_one_uid = On::OneUid.run(|| Project::tiny(OWNERS));
+    with_one_uid.json("build r.yaml --cache-to cache");
+    let doubter = Project::tiny(OWNERS);
+    let build = format!("build r.yaml --cache {:?}", with_one_uid.path("cache"));
+    doubter.run(&build).code(0).says("running 1 check");
     // A newer engine pulls the cache's image by itself.
     let image = format!("docker://{cache}:{}", digest.replace("sha256:", "v1-"));
     let config = project.sh(&format!(
         "skopeo inspect --tls-verify=false --config --raw {image} | sha256sum"
     ));
     assert_eq!(config[..64], digest[7..]);
+}
+
+#[test]
+fn an_incremental_build_keeps_no_secret() {
+    let layers = "layers: {a: {prefix: /opt/a, sources: {s: {path: s}}, secrets: [KEY], run: 'echo $KEY >$BUILD/key'}}";
+    let project = On::Native
+        .run(|| Project::tiny(layers))
+        .with_env("KEY", "a-long-secret");
+    project.write("s/file", "");
+    assert_eq!(project.built("--incremental"), ["a"]);
+    assert_eq!(
+        project.sh(r#"grep -rl a-long-secret "$ROCSTACK_HOME" || true"#),
+        ""
+    );
 }
 
 #[test]

@@ -4,11 +4,21 @@
 
 imitation=$target/tmp/imitation
 
+# The archive that mmdebstrap would use. Nothing is downloaded.
+default_mirror() {
+  local answer
+  answer=$(mktemp)
+  bootstrap --variant=extract --mode=chrootless --skip=update --skip=check/chrootless \
+    --setup-hook="cat \"\$1/etc/apt/sources.list\" >'$answer'" forky /dev/null
+  grep -om 1 'http[^ ]*' "$answer"
+  rm "$answer"
+}
+
 # Unpacks Debian's packages, unless that has been done. Remove the folder to take newer ones.
 fetch_debians_rocm() {
   [[ ! -e $imitation/debian ]] || return 0
   say "unpacking Debian's ROCm"
-  local mirror=${ROCSTACK_APT_MIRROR:-http://deb.debian.org/debian}
+  local mirror=${ROCSTACK_APT_MIRROR:-$(default_mirror)}
   local packages=hipcc,libamdhip64-dev,libamd-comgr-dev,libhsa-runtime-dev,librocm-smi-dev,rocminfo,librccl-dev
   rm -rf "$imitation"
   mkdir -p "$imitation/unpacking"

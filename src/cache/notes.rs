@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{BuiltLayer, LayerCache};
 use crate::error::{Error, Kind, Result};
+use crate::event::Task;
 use crate::oci::{Digest, tar};
 
 const FILE: &str = "note.json";
@@ -48,11 +49,20 @@ impl LayerCache {
         Ok(value)
     }
 
-    /// Has the store and the shared caches hold something under `key`, which [`Self::get`] finds with no download.
-    pub fn mark(&self, key: &Digest, name: &str) -> Result<()> {
-        let empty = || self.store.blobs.put(|out| tar::Writer::new(out).finish());
-        let layer = self.get_or_build(key, &self.events.task(name), empty)?;
-        self.share(&layer, name);
+    /// Runs `check` unless a cache has its pass under `key`. A pass is an empty layer, which [`Self::get`] finds with no
+    /// download.
+    pub fn pass_or(
+        &self,
+        key: &Digest,
+        name: &str,
+        check: impl FnOnce(&Task) -> Result<()>,
+    ) -> Result<()> {
+        let task = self.events.task(name);
+        let pass = self.get_or_build(key, &task, || {
+            check(&task)?;
+            self.store.blobs.put(|out| tar::Writer::new(out).finish())
+        });
+        self.share(&pass.inspect_err(|_| task.failed())?, name);
         Ok(())
     }
 

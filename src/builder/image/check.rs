@@ -57,7 +57,7 @@ pub fn check(
     let is_shareable = layers.above_base().all(|(_, layer)| layer.is_shareable);
     // With one uid, a check cannot show what another user may do.
     if cache.is_sharing() && is_shareable && !builder.runtime()?.info()?.has_one_uid {
-        cache.mark(&key, "checks")?;
+        cache.pass_or(&key, "checks", |_| Ok(()))?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::builder::{Builder, FileSystem, capture};
+use crate::builder::{Builder, FileSystem};
 use crate::error::{Error, Result};
 use crate::event::{Phase, Task};
 use crate::image::Image;
@@ -36,22 +36,19 @@ pub fn check(builder: &Builder, image: &Image, layers: &FileSystem) -> Result<()
         return Ok(());
     }
     // The pass travels as an empty layer, so that a runner with a cache needs none of the builds' layers.
-    let (cache, task) = (&builder.context.cache, builder.events().task("image"));
     let key = key::derived(
         "links",
         &(LINKS_SH, &image.config.diff_ids, &image.config.env),
     )?;
-    let pass = cache.get_or_build(&key, &task, || {
-        let root = builder.runtime()?.load(&image.config, layers, &task)?;
+    builder.context.cache.pass_or(&key, "image", |task| {
+        let root = builder.runtime()?.load(&image.config, layers, task)?;
         task.phase(Phase::Checking, "checking that its prefixes link");
         let threads = builder.context.session.cores.total;
         rt::parallel(&project.plan.image, threads, |id| {
-            check_layer(builder, *id, &root, &task)
+            check_layer(builder, *id, &root, task)
         })?;
-        capture::nothing(builder.store(), None)
-    });
-    cache.share(&pass.inspect_err(|_| task.failed())?, "image");
-    Ok(())
+        Ok(())
+    })
 }
 
 fn check_layer(builder: &Builder, id: StepId, image: &Root, task: &Task) -> Result<()> {

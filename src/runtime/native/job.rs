@@ -1,8 +1,8 @@
 //! A job's own folder in the scratch folder, and cleaning up after it.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::container::set_mode;
 use super::helper::{Chore, Helper};
 use super::ids::Ids;
 use super::oci_runtime::container_id;
@@ -36,7 +36,7 @@ impl Job {
             job.init(),
             include_bytes!(concat!(env!("OUT_DIR"), "/init")),
         )?;
-        fs_err::set_permissions(job.init(), PermissionsExt::from_mode(0o755))?;
+        set_mode(&job.init(), 0o755)?;
         Ok(job)
     }
 
@@ -66,7 +66,7 @@ fn new_folder(parent: &Path, prefix: &str) -> Result<PathBuf> {
         .prefix(prefix)
         .rand_bytes(10)
         .tempdir_in(parent)?;
-    fs_err::set_permissions(folder.path(), PermissionsExt::from_mode(0o755))?;
+    set_mode(folder.path(), 0o755)?;
     Ok(folder.keep())
 }
 

@@ -13,6 +13,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         &["-fPIC", "-shared", "-Wl,-z,now,-z,initfirst"],
         "preload.so",
     )?;
+    let library = &["-fPIC", "-shared", "-s"];
+    let launch = &["launch.c", "command.c", "inputs.c", "files.c"];
+    compile("src/builder/ccache", launch, library, "launch.so")?;
+    let record = &["record.c", "files.c"];
+    compile("src/builder/ccache", record, library, "record.so")?;
     compile(
         "src/runtime/native/init",
         &[

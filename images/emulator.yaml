@@ -2,6 +2,7 @@
 # libraries of HIP, comgr, ROCm SMI and zstd. It does nothing unless it is asked for.
 schema: 1
 prefix: /opt/emulator
+ccache: true
 sources:
   emulator: {path: emulator}
 # It has two files to compile, so it takes no share of the cores from a longer build.

@@ -5,6 +5,7 @@ params:
   rocm_path: /opt/rocm
   configure_flags: ""
 prefix: /opt/openmpi
+ccache: true
 sources:
   openmpi: {debian: openmpi}
 run: |

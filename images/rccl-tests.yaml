@@ -8,6 +8,7 @@ params:
   device_api: "ON"
   cmake_flags: ""
 prefix: /opt/rccl-tests
+ccache: true
 sources:
   rccl-tests:
     git: ${{ repository }}

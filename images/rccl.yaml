@@ -11,6 +11,7 @@ params:
   folder: .
   cmake_flags: ""
 prefix: /opt/rccl
+ccache: true
 sources:
   rccl: {debian: rccl}
 run: |

@@ -4,7 +4,7 @@ schema: 1
 packages:
   - hipcc libamdhip64-dev libamd-comgr-dev libhsa-runtime-dev
   - rocm-cmake rocm-smi librocm-smi-dev liboam-dev
-  - cmake make g++ perl python3 pkgconf
+  - ccache cmake make g++ perl python3 pkgconf
   - zlib1g-dev libzstd-dev libevent-dev libhwloc-dev
   - libucx-dev libibverbs-dev librdmacm-dev
 # Open MPI's configure cannot find ROCm in Debian's multiarch layout, so this gives it AMD's.

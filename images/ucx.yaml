@@ -5,6 +5,7 @@ params:
   rocm_path: /opt/rocm
   configure_flags: ""
 prefix: /opt/ucx
+ccache: true
 sources:
   ucx: {debian: ucx}
 run: |

@@ -15,7 +15,7 @@ layers:
   collbench:
     use: ../images/collbench.yaml
     needs: [runtime]
-    build_packages: &compiler [g++, make, libopenmpi-dev, librccl-dev, librocm-smi-dev, libzstd-dev]
+    build_packages: &compiler [ccache, g++, make, libopenmpi-dev, librccl-dev, librocm-smi-dev, libzstd-dev]
   tracer:
     use: ../images/tracer.yaml
     needs: [runtime]

@@ -46,7 +46,7 @@ layers:
     needs: [runtime]
     # Without libfmt-dev, RCCL's CMake tries to clone fmt.
     packages:
-      - cmake make g++ perl python3 python3-yaml pkgconf patch procps file libfmt-dev libdrm-dev
+      - ccache cmake make g++ perl python3 python3-yaml pkgconf patch procps file libfmt-dev libdrm-dev
       - zlib1g-dev libevent-dev libhwloc-dev libibverbs-dev librdmacm-dev
   ucx:
     use: ../images/ucx.yaml

@@ -12,7 +12,7 @@ layers:
     needs: [runtime]
     packages:
       - libamdhip64-dev librccl-dev libucx-dev libibverbs-dev
-      - g++ make perl python3 pkgconf zlib1g-dev libzstd-dev libevent-dev libhwloc-dev
+      - ccache g++ make perl python3 pkgconf zlib1g-dev libzstd-dev libevent-dev libhwloc-dev
   openmpi:
     use: ../images/openmpi.yaml
     with:

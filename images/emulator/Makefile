@@ -16,10 +16,12 @@ install: $(emulator) $(audit)
 
 # Each of these folders is compiled as one file, which takes a third of the time.
 isa.o: $(sort $(wildcard $(source)isa/*.cpp))
-	printf '#include "%s"\n' $^ | $(CXX) $(flags) -O2 -c -x c++ - -o $@
+	printf '#include "%s"\n' $^ >isa.cpp
+	$(CXX) $(flags) -O2 -c isa.cpp -o $@
 
 hip.o: $(sort $(wildcard $(source)runtime/*.cpp $(source)api/*.cpp))
-	printf '#include "%s"\n' $^ | $(CXX) $(flags) -O1 -c -x c++ - -o $@
+	printf '#include "%s"\n' $^ >hip.cpp
+	$(CXX) $(flags) -O1 -c hip.cpp -o $@
 
 missing.o: hip.o
 	bash $(source)exports.sh $(call library,libamdhip64.so) $(call library,librocm_smi64.so) $^

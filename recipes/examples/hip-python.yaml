@@ -15,7 +15,7 @@ layers:
   emulator:
     use: ../../images/emulator.yaml
     needs: [runtime]
-    build_packages: [g++, make, libamdhip64-dev, libamd-comgr-dev, librocm-smi-dev, libzstd-dev]
+    build_packages: [ccache, g++, make, libamdhip64-dev, libamd-comgr-dev, librocm-smi-dev, libzstd-dev]
 image:
   layers: [bindings, emulator]
 bench:

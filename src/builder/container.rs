@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::incremental::{Changes, TOKEN_FILE, Workspace};
-use super::{StepBuild, schedule};
+use super::{StepBuild, ccache, schedule};
 use crate::error::Result;
 use crate::event::Phase;
 use crate::model::Name;
@@ -164,6 +164,9 @@ impl StepBuild<'_> {
                 name: workspace.map(|workspace| workspace.volume(target)),
                 target: target.to_owned(),
             });
+        }
+        if layer.ccache && job.mode != Mode::Helper {
+            spec.volumes.push(Volume::scratch(ccache::HOME));
         }
         if let Some(prefix) = &layer.prefix {
             spec.volumes.push(Volume::scratch(&prefix.to_string()));

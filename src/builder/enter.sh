@@ -110,6 +110,18 @@ if [[ -e $control/sent ]]; then
   read -r -t 0.02 <><(:) || true
 fi
 
+if [[ -e /.ccache/launch.so ]]; then
+  if ROCSTACK_CCACHE=$(type -P ccache); then
+    # A ccache that the script starts by itself only passes the command on.
+    export ROCSTACK_CCACHE ROCSTACK_CCACHE_PREFIX=$PREFIX CCACHE_DISABLE=1
+    export LD_PRELOAD=/.ccache/launch.so${LD_PRELOAD:+:$LD_PRELOAD}
+    # AddressSanitizer would refuse to come after a preloaded library.
+    export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
+  else
+    echo "rocstack: there is no ccache in PATH"
+  fi
+fi
+
 cd "$folder"
 if [[ $mode != build || (-n ${PREFIX-} && -z $is_podman) ]]; then
   export_secrets

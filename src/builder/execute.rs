@@ -7,8 +7,9 @@ use super::incremental::Workspace;
 use super::secrets::Search;
 use crate::error::{Context, Error, Result};
 use crate::event::Phase;
-use crate::oci::Blob;
 use crate::oci::image::Env;
+use crate::oci::{Blob, Digest};
+use crate::rt;
 use crate::rt::transcript::Transcript;
 use crate::runtime::{ContainerSpec, LocalContainer};
 use crate::store::packed::{self, LayerWriter};
@@ -18,10 +19,12 @@ use crate::text::duration;
 const ALTERED: &str = "rocstack: the last build altered its sources";
 /// `enter.sh` prints this when it has listed owners that the runtime is going to forget.
 const OWNERS: &str = "rocstack: not all of the prefix is root's";
+/// `enter.sh` prints this when the layer asks for ccache, and the build goes on without.
+const NO_CCACHE: &str = "rocstack: there is no ccache in PATH";
 
 impl StepBuild<'_> {
-    /// Builds the step, whatever the caches hold, and stores its layer.
-    pub fn execute(self, mut workspace: Option<Workspace<'_>>) -> Result<Blob> {
+    /// Builds the step, whatever the caches hold under its `key`, and stores its layer.
+    pub fn execute(self, key: &Digest, mut workspace: Option<Workspace<'_>>) -> Result<Blob> {
         let (name, layer) = (&self.step.name, &self.step.layer);
         let has_packages = !layer.pip.is_empty() || !self.packages()?.is_empty();
         let doing = match layer.run {
@@ -30,7 +33,10 @@ impl StepBuild<'_> {
             None => return capture::nothing(self.builder.store(), layer.prefix.as_ref()),
         };
         let job = self.own_job(Mode::Build, self.script_secrets()?)?;
+        // A workspace has objects of its own after its first build.
+        let is_first = workspace.as_ref().is_none_or(Workspace::is_empty);
         let container = self.prepare(&job, Job::script_command(), workspace.as_mut())?;
+        let objects = self.give_objects(&*container, is_first)?;
         // The sources' trees are large, and no longer needed.
         drop(job.sources);
         self.task.phase(Phase::Running, doing);
@@ -43,6 +49,11 @@ impl StepBuild<'_> {
             transcript.write(bytes, |line| {
                 is_altered |= line == ALTERED;
                 has_owners |= line == OWNERS;
+                if line == NO_CCACHE {
+                    self.task.events.warn(format_args!(
+                        "{name} compiles with no cache: install ccache in a layer beneath it, or set `ccache: false`"
+                    ));
+                }
                 self.task.output(line);
             })
         });
@@ -51,9 +62,18 @@ impl StepBuild<'_> {
         if is_altered && let Some(mut workspace) = workspace.take() {
             workspace.distrust(capture::read_list(&*container, "altered")?);
             drop(container);
-            return self.execute(Some(workspace));
+            return self.execute(key, Some(workspace));
+        }
+        // The objects of a failed build are whole too, and the next try needs them most.
+        if let Err(error) = self.take_objects(&*container, objects.as_ref(), key) {
+            rt::check_interrupt()?;
+            let warning = format_args!("the objects of {name} are not kept: {error}");
+            self.task.events.warn(warning);
         }
         if status != 0 {
+            if workspace.is_none() && self.are_parents_shareable()? {
+                self.builder.context.cache.share_objects(key, self.task);
+            }
             let error = self.failure(&*container, &format!("the build of {name}"), status)?;
             // A full disk is not the recipe's fault, and a bisection must not take it for a bad revision.
             if transcript.tail().contains("No space left on device") {

@@ -66,6 +66,11 @@ impl<'a> Workspace<'a> {
         self.record.volumes.clone() + &target.replace('/', "-")
     }
 
+    /// Whether nothing has been built in it yet.
+    pub fn is_empty(&self) -> bool {
+        self.record.files.is_empty()
+    }
+
     fn volumes(&self) -> [String; 2] {
         [self.volume("/src"), self.volume("/build")]
     }

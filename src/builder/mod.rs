@@ -5,6 +5,7 @@
 
 mod base;
 mod capture;
+mod ccache;
 mod container;
 mod context;
 mod differences;
@@ -51,6 +52,7 @@ use crate::cache::BuiltLayer;
 use crate::error::{Kind, Result};
 use crate::event::{Events, Task};
 use crate::format::lock::PackagesPin;
+use crate::format::output::CompilerCache;
 use crate::image::Image;
 use crate::model::Name;
 use crate::oci::Digest;
@@ -79,6 +81,7 @@ struct StepState {
     packages: OnceLock<PackagesPin>,
     /// `None` once it is certain that the step will not be built.
     layer: OnceLock<Option<BuiltLayer>>,
+    compiler_cache: OnceLock<CompilerCache>,
 }
 
 impl Builder {
@@ -118,6 +121,7 @@ impl Builder {
                 .collect(),
             packages: OnceLock::new(),
             layer: OnceLock::new(),
+            compiler_cache: OnceLock::new(),
         };
         Self {
             steps: project.plan.steps.iter().map(state).collect(),
@@ -258,11 +262,10 @@ impl Builder {
         let secrets = step
             .script_secrets()
             .inspect_err(|error| self.events().warn(error));
-        step.prepare(
-            &step.own_job(Mode::Shell, secrets.unwrap_or_default())?,
-            spec,
-            None,
-        )
+        let job = step.own_job(Mode::Shell, secrets.unwrap_or_default())?;
+        let container = step.prepare(&job, spec, None)?;
+        step.give_objects(&*container, true)?;
+        Ok(container)
     }
 
     /// A digest that changes whenever anything on this machine that decides the image or its checks does. Nothing is

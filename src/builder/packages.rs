@@ -110,6 +110,7 @@ impl<'a> StepBuild<'a> {
         Ok(PackageRequest {
             layer: &self.step.name,
             packages: &self.step.layer.packages,
+            is_optional: self.step.is_optional(),
             names: pin_names(self.step),
             root: self.apt_root(&self.step.parents),
             installed: self.installed()?,

@@ -305,6 +305,7 @@ fn use_prebuilt(recipe: &mut Recipe, folders: &BTreeMap<String, PathBuf>) -> Res
         layer.run = None;
         layer.secrets.clear();
         layer.network = false;
+        layer.ccache = false;
     }
     Ok(())
 }

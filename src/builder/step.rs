@@ -30,7 +30,7 @@ pub(super) struct StepBuild<'a> {
     pub id: StepId,
     pub step: &'a Step,
     pub task: &'a Task,
-    /// The step's wheels are built again, whatever the caches hold.
+    /// The step's wheels and objects are built again, whatever the caches hold.
     pub is_verifying: bool,
 }
 
@@ -95,7 +95,7 @@ impl<'a> StepBuild<'a> {
             let reasons = self.reasons(&inputs, Some(&parents)).join("; ");
             task.phase(Phase::Building, format_args!("building: {reasons}"));
             let started = Instant::now();
-            let blob = self.build(&inputs)?;
+            let blob = self.build(&key, &inputs)?;
             took = Some(started.elapsed());
             Ok(blob)
         })?;
@@ -105,11 +105,12 @@ impl<'a> StepBuild<'a> {
             Method::Prebuilt(_) => Some("prebuilt"),
         };
         layer.is_shareable = inputs.method == Method::Clean && self.are_parents_shareable()?;
+        layer.compiler_cache = builder.steps[self.id].compiler_cache.get().copied();
         self.record_build(inputs, parents, took)?;
         Ok(layer)
     }
 
-    fn build(self, inputs: &LayerInputs) -> Result<Blob> {
+    fn build(self, key: &Digest, inputs: &LayerInputs) -> Result<Blob> {
         let store = self.builder.store();
         match (inputs.method, &inputs.prefix) {
             (Method::Prebuilt(content), Some(prefix)) => copy_prebuilt(store, &content, prefix),
@@ -120,9 +121,12 @@ impl<'a> StepBuild<'a> {
                 let recipe = std::path::absolute(&self.builder.project.recipe.path)?;
                 let identity = (recipe.to_string_lossy(), &self.step.name, names, rest);
                 let id = Digest::of_json(&identity)?;
-                self.execute(Some(Workspace::open(store, self.builder.runtime()?, id)?))
+                self.execute(
+                    key,
+                    Some(Workspace::open(store, self.builder.runtime()?, id)?),
+                )
             }
-            _ => self.execute(None),
+            _ => self.execute(key, None),
         }
     }
 }

@@ -54,7 +54,7 @@ pub fn verify(
         let build = |task: &Task| {
             let mut step = builder.step(*id, task);
             step.is_verifying = true;
-            step.execute(None)
+            step.execute(&first.key, None)
         };
         build_again(builder, verified, name, first, build)
     })?;

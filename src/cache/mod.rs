@@ -1,17 +1,21 @@
 //! The layer cache: the store first, then any shared caches. Each layer is built once across all jobs.
 
 mod legacy;
+mod location;
 mod notes;
+mod objects;
 mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-pub use shared::{CacheLocation, SharedCaches};
+pub use location::CacheLocation;
+pub use objects::{ObjectScope, Objects};
+pub use shared::SharedCaches;
 
 use crate::error::{Error, Kind, Result};
 use crate::event::{Events, Phase, Task};
-use crate::format::output::LayerStatus;
+use crate::format::output::{CompilerCache, LayerStatus};
 use crate::format::records::LayerRecord;
 use crate::image::inventory;
 use crate::model::trimming::Trimming;
@@ -34,6 +38,7 @@ pub struct BuiltLayer {
     pub is_shareable: bool,
     /// What `keep` left out, if this is a layer as it ships.
     pub trimming: Option<Arc<Trimming>>,
+    pub compiler_cache: Option<CompilerCache>,
 }
 
 impl BuiltLayer {
@@ -45,6 +50,7 @@ impl BuiltLayer {
             unpinned: None,
             is_shareable: true,
             trimming: None,
+            compiler_cache: None,
         }
     }
 
@@ -60,6 +66,9 @@ impl BuiltLayer {
             LayerStatus::Pulled => "pulled",
         };
         let mut outcome = format!("{status}, {}", size(self.record.blob.size));
+        if let Some(counts) = self.compiler_cache {
+            outcome += &format!(", {counts}");
+        }
         if let Some(why) = self.unpinned {
             outcome += &format!(", unpinned ({why})");
         }
@@ -71,7 +80,7 @@ pub struct LayerCache {
     store: Arc<Store>,
     events: Events,
     shared: SharedCaches,
-    /// Keys whose bytes no cache turned out to have, and which must be built after all.
+    /// Keys whose bytes no cache turned out to have, and which must be built after all. Likewise packs of objects.
     distrusted: Mutex<BTreeSet<Digest>>,
     /// The builds that have failed, so that each variant that needs one does not try it again.
     failed: Mutex<BTreeMap<Digest, Error>>,
@@ -193,7 +202,9 @@ impl LayerCache {
             && self.store.blobs.has(&layer.record.blob)
         {
             let (replace, task) = (self.is_distrusted(&layer.key), self.events.task(name));
-            self.shared.put(layer, replace, &self.store, &task);
+            for cache in self.shared.put(layer, replace, &self.store, &task) {
+                self.share_objects_with(cache, &layer.key, &task);
+            }
         }
     }
 }

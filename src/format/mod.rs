@@ -69,7 +69,7 @@ mod tests {
         insta::assert_snapshot!(shapes!(SchemaSettings::default().for_serialize() =>
             Report, report::MatrixReport, bundle::BundleManifest, LockFile, PackagesPin, ImagePin, DownloadPin, CommitPin, DescribePin, FetchPin, ContentPin,
             StoreHeader, LayerRecord, BuildHistory, WorkspaceRecord, TaggedImage, PulledImage, Sandbox, ImageFacts, PackedLayer, PushedTo,
-            KubeNamespace, StatCache, Unchanged, BisectProgress, tree::WholeSnapshot, tree::EditedSnapshot, timeline::TraceEvent,
+            ObjectIndex, UsedObjects, KubeNamespace, StatCache, Unchanged, BisectProgress, tree::WholeSnapshot, tree::EditedSnapshot, timeline::TraceEvent,
         ));
     }
 

@@ -45,6 +45,23 @@ pub struct LayerSummary {
     pub size: u64,
     /// Why the layer may not be reproducible, or null.
     pub unpinned: Option<&'static str>,
+    /// Null unless the layer has `ccache` and was built.
+    pub compiler_cache: Option<CompilerCache>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct CompilerCache {
+    /// The compiles whose object came from the cache.
+    pub hits: usize,
+    /// The compiles that ran.
+    pub misses: usize,
+}
+
+impl std::fmt::Display for CompilerCache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let compiles = self.hits + self.misses;
+        write!(f, "{} of {compiles} compiles cached", self.hits)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]

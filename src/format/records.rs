@@ -55,6 +55,45 @@ pub struct Inventory {
     pub has_read_packed_code: bool,
 }
 
+/// The packs that hold one layer's compiled objects, in the store or in a shared cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ObjectIndex {
+    pub packs: Vec<ObjectPack>,
+}
+
+impl Record for ObjectIndex {
+    const KIND: &'static str = "objects";
+}
+
+/// A tar of files from ccache's folder. Its times are milliseconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ObjectPack {
+    pub blob: Blob,
+    /// Stands for the layers that the objects were compiled on.
+    pub parents: Digest,
+    pub made: i64,
+    pub last_use: i64,
+}
+
+/// The objects that one build has used or made, by its layer's key. No others are shared with that layer.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct UsedObjects {
+    /// The key of the layer's [`ObjectIndex`].
+    pub layer: Digest,
+    pub parents: Digest,
+    pub objects: BTreeMap<EntryPath, PackedObject>,
+}
+
+impl Record for UsedObjects {
+    const KIND: &'static str = "used-objects";
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct PackedObject {
+    pub content: Digest,
+    pub pack: Blob,
+}
+
 /// The last build of a layer of this name in a recipe of this name, and in one variant of it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BuildHistory {

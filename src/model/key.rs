@@ -35,6 +35,9 @@ pub struct LayerInputs {
     /// The names of the secrets that the script gets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+    /// The script can see that in its variables.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ccache: bool,
 }
 
 /// What decides which of a layer's pinned wheels pip installs.

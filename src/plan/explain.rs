@@ -44,6 +44,7 @@ pub fn own(
         (old.run != new.run, "run changed"),
         (requirements(old) != requirements(new), "pip changed"),
         (old.secrets != new.secrets, "secrets changed"),
+        (old.ccache != new.ccache, "ccache changed"),
         (old.network != new.network, "network changed"),
         (
             old.workdir != new.workdir && old.sources.keys().eq(new.sources.keys()),

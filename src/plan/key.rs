@@ -68,6 +68,7 @@ pub fn inputs_of(layer: &Layer) -> LayerInputs {
             .iter()
             .flat_map(|_| layer.secrets.clone())
             .collect(),
+        ccache: layer.ccache,
     }
 }
 
@@ -119,6 +120,7 @@ pub(super) mod tests {
             method: Method::Clean,
             pip: None,
             secrets: Vec::new(),
+            ccache: false,
         }
     }
 
@@ -136,7 +138,8 @@ pub(super) mod tests {
         fn source(inputs: &mut LayerInputs) -> &mut SourceInput {
             inputs.sources.values_mut().next().unwrap()
         }
-        let edits: [fn(&mut LayerInputs); 14] = [
+        let edits: [fn(&mut LayerInputs); 15] = [
+            |i| i.ccache = true,
             |i| i.secrets.push("TOKEN".into()),
             |i| {
                 i.pip = Some(PipInputs {

@@ -23,6 +23,8 @@ pub type StepId = usize;
 
 /// The name of the step for `image.run`.
 const IMAGE_RUN: &str = "image:run";
+/// A package, and the end of the name of the step that installs it for `ccache: true`.
+const CCACHE: &str = "ccache";
 
 /// One layer to make.
 #[derive(Debug)]
@@ -55,6 +57,11 @@ impl Step {
     /// The recipe's layer that the step belongs to.
     pub fn layer_name(&self) -> &str {
         self.name.split(':').next().unwrap_or_default()
+    }
+
+    /// Whether the step's packages are only for speed, so that a base with no apt goes without them.
+    pub fn is_optional(&self) -> bool {
+        self.name.split(':').nth(1) == Some(CCACHE)
     }
 
     /// The steps that must be built first. pip has to see which packages ship beneath its layer.
@@ -108,6 +115,7 @@ impl Plan {
         }
         for id in 0..recipe.layers.len() {
             plan.add_build_packages(id);
+            plan.add_ccache(id);
             for fetch in plan.steps[id].layer.fetches() {
                 fetch::view(&plan, id, fetch)?;
             }
@@ -160,25 +168,45 @@ impl Plan {
         }
     }
 
-    /// Puts a step with a layer's `build_packages` between the system layers and the prefixes of its build.
     fn add_build_packages(&mut self, id: StepId) {
+        let packages = self.steps[id].layer.build_packages.clone();
+        if !packages.is_empty() {
+            let repositories = self.steps[id].layer.repositories.clone();
+            self.add_packages_beneath(id, "packages", packages, repositories);
+        }
+    }
+
+    /// ccache has a step of its own, so that layers with the same `build_packages` still share those.
+    fn add_ccache(&mut self, id: StepId) {
+        let (step, packages) = (&self.steps[id], vec![CCACHE.to_owned()]);
+        let has_it = |parent: &StepId| self.steps[*parent].layer.packages.contains(&packages[0]);
+        if step.layer.ccache && !step.parents.iter().any(has_it) {
+            self.add_packages_beneath(id, CCACHE, packages, Vec::new());
+        }
+    }
+
+    /// Puts a step with these packages between the system layers and the prefixes of a layer's build.
+    fn add_packages_beneath(
+        &mut self,
+        id: StepId,
+        suffix: &str,
+        packages: Vec<String>,
+        repositories: Vec<AptRepository>,
+    ) {
         let Step {
             name,
             layer,
             parents,
             ..
         } = &self.steps[id];
-        if layer.build_packages.is_empty() {
-            return;
-        }
         let systems = parents.partition_point(|id| self.steps[*id].layer.prefix.is_none());
         let packages = Layer {
-            packages: layer.build_packages.clone(),
-            repositories: layer.repositories.clone(),
+            packages,
+            repositories,
             ..Layer::empty(layer.position.clone())
         };
         let mut step = Step::new(
-            format!("{name}:packages"),
+            format!("{name}:{suffix}"),
             packages,
             parents[..systems].to_vec(),
         );
@@ -307,6 +335,22 @@ mod tests {
         );
         assert_eq!(names(&plan.steps[plan.find("lib").unwrap()].parents), "");
         assert_eq!(plan.unneeded(), ["spare"]);
+    }
+
+    #[test]
+    fn ccache_is_installed_unless_a_layer_beneath_has_it() {
+        let beneath = |keys: &str| {
+            let layers = format!(
+                "tools: {{packages: ccache}}, app: {{prefix: /opt/a, run: make, ccache: true, {keys}}}"
+            );
+            let plan = plan(&layers).unwrap();
+            let parents = &plan.steps[plan.find("app").unwrap()].parents;
+            parents.iter().map(|id| &plan.steps[*id].name).join(" ")
+        };
+        assert_eq!(beneath("build_packages: gcc"), "app:packages app:ccache");
+        assert_eq!(beneath("build_packages: gcc ccache"), "app:packages");
+        assert_eq!(beneath("build_needs: tools"), "tools");
+        assert_eq!(beneath("secrets: TOKEN"), "");
     }
 
     #[test]

@@ -54,10 +54,14 @@ pub fn resolve(
         ("run_needs", layer.run_needs.is_empty()),
         ("build_packages", layer.build_packages.is_empty()),
         ("pip", layer.pip.is_empty()),
+        ("ccache", !layer.ccache),
     ] {
         if layer.prefix.is_none() && !is_empty {
             let message = format!("`{name}` is a system layer, so it cannot have `{key}`");
-            let help = "give it a `prefix`, or use `needs` and `packages`";
+            let help = match key {
+                "ccache" => "compile in a layer that has a `prefix`",
+                _ => "give it a `prefix`, or use `needs` and `packages`",
+            };
             return Err(position.error(message).help(help));
         }
     }
@@ -89,6 +93,8 @@ pub fn resolve(
             .error(format!("`{name}` has secrets but no `run` or `pip`"))
             .help("the secrets of a `fetch` go in that source"));
     }
+    // An object could hold a secret, where no search would find it.
+    layer.ccache &= layer.run.is_some() && layer.secrets.is_empty();
     pip::check(&layer)?;
     let is_for_pip = |source: &Name| pip::sources_in(&layer.pip).contains(source);
     if layer.run.is_none() && !layer.sources.is_empty() && !layer.sources.keys().any(is_for_pip) {
@@ -135,6 +141,7 @@ fn merge(
     }
     take!(paths, scope => search_paths(scope, paths)?);
     take!(check, scope => scope.with_revisions().texts(check)?);
+    take!(ccache, scope => scope.read(ccache, boolean)?);
     take!(network, scope => scope.read(network, boolean)?);
     if written.get(|part| &part.env).is_some() && taken.insert("env") {
         layer.env = written.env_with_revisions(|part| &part.env)?;

@@ -129,6 +129,7 @@ pub struct Layer {
     pub paths: BTreeMap<String, Vec<String>>,
     pub check: Vec<String>,
     pub network: bool,
+    pub ccache: bool,
 }
 
 impl Layer {
@@ -151,6 +152,7 @@ impl Layer {
             paths: BTreeMap::new(),
             check: Vec::new(),
             network: false,
+            ccache: false,
         }
     }
 

@@ -109,6 +109,7 @@ fn layer(layer: &Layer, open_targets: Option<&str>) -> written::Layer {
         }),
         check: list(layer.check.iter().map(with_param)),
         network: layer.network.then(|| text(true)),
+        ccache: layer.ccache.then(|| text(true)),
         ..Default::default()
     }
 }

@@ -90,6 +90,8 @@ pub struct Layer {
     pub check: Option<List>,
     /// Gives the build the network, and marks the layer as unpinned.
     pub network: Option<Text>,
+    /// `true` compiles C, C++ and HIP through ccache, and keeps the objects for later builds.
+    pub ccache: Option<Text>,
 }
 
 #[skip_serializing_none]

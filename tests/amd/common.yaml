@@ -10,7 +10,7 @@ layers:
     packages: [libstdc++6]
   toolchain:
     needs: [system]
-    packages: [g++, make, libzstd-dev]
+    packages: [ccache, g++, make, libzstd-dev]
   emulator:
     use: ../../images/emulator.yaml
     needs: [rocm]

@@ -8,7 +8,7 @@ layers:
       - "ompi_info | grep 'MCA pml: ucx'"
       - "! ldd /usr/lib/*/{ucx/*.so.0,libibverbs/*.so} | grep 'not found'"
   toolchain:
-    packages: [g++, make, libzstd-dev, libopenmpi-dev]
+    packages: [ccache, g++, make, libzstd-dev, libopenmpi-dev]
   collbench:
     use: ../../images/collbench.yaml
     needs: [rocm]

@@ -23,7 +23,7 @@ fn with_mpi(suite: &str, packages: &str, headers: &str) -> Project {
 base: {{debian: {suite}}}
 layers:
   runtime: {{packages: [{packages}], run: rm -f /usr/bin/ssh /usr/bin/rsh}}
-  tracer: {{use: images/tracer.yaml, needs: [runtime], build_packages: &compiler [gcc, libc6-dev, {headers}]}}
+  tracer: {{use: images/tracer.yaml, needs: [runtime], build_packages: &compiler [ccache, gcc, libc6-dev, {headers}]}}
   own:
     prefix: /opt/own
     needs: [tracer]

@@ -13,6 +13,7 @@ mod bisect;
 mod building;
 mod caches;
 mod capturing;
+mod ccache;
 mod citizens;
 mod corpus;
 mod dev_loop;

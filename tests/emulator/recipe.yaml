@@ -9,7 +9,7 @@ layers:
   tools:
     needs: [rocm]
     packages:
-      - hipcc libamdhip64-dev librocm-smi-dev libzstd-dev g++ make
+      - hipcc libamdhip64-dev librocm-smi-dev libzstd-dev ccache cmake g++ make
       - clang-format clang-tidy python3-msgpack zstd
   lint:
     prefix: /opt/lint
@@ -20,6 +20,7 @@ layers:
       tracer: {path: ../../images/tracer}
       watch: {path: ../../src/launch/watch}
       init: {path: ../../src/runtime/native/init}
+      ccache: {path: ../../src/builder/ccache}
       kernels: {path: kernels}
       archives: {path: archives}
       sums: {path: ../amd/sums}
@@ -39,7 +40,7 @@ layers:
         -- -std=c++20 -Wall -Wextra -D__HIP_PLATFORM_AMD__ -DEMULATOR='""' -I"$PWD"
       # The C that needs no MPI, less the checks that ask for C++'s or Annex K's ways.
       not_for_c=-*insecureAPI*,-*isolate-declaration,-*reserved-identifier,-*macro-parentheses,-*non-const-parameter
-      "${tidy[@]}" --checks="$not_for_c" ../collbench/values.c ../tracer/{rccl,trace}.c ../{watch,init}/*.c -- -Wall -Wextra
+      "${tidy[@]}" --checks="$not_for_c" ../collbench/values.c ../tracer/{rccl,trace}.c ../{watch,init,ccache}/*.c -- -Wall -Wextra
   emulator:
     use: ../../images/emulator.yaml
     needs: [rocm]

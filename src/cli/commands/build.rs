@@ -71,6 +71,7 @@ fn describe(builder: &Builder, image: &Image, tag: &str) -> Result<BuildOutput> 
         status: layer.status,
         size: layer.record.blob.size,
         unpinned: layer.unpinned,
+        compiler_cache: layer.compiler_cache,
     };
     let base = builder.base.built()?.layer.as_ref();
     let mut output = BuildOutput {

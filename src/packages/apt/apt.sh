@@ -2,10 +2,12 @@
 # Asks apt, in a throw-away container, where things are. Standard output is for rocstack:
 # "root URL" for each repository, then what `apt-get --print-uris` prints.
 #
-# usage: apt.sh install PACKAGE... | source PACKAGE
+# usage: apt.sh install PACKAGE... | offer PROGRAM | source PACKAGE
+# `offer` installs the package of that name only if the program is missing, and there is an apt.
 set -euo pipefail
 shopt -s nullglob
 
+if [[ $1 == offer ]] && { command -v "$2" || ! command -v apt-get; } >/dev/null; then exit; fi
 command -v apt-get >/dev/null || exit 96
 cd /tmp/.rocstack
 # This outlives the container.
@@ -58,6 +60,6 @@ if [[ -d labels ]]; then
 fi
 
 case $1 in
-  install) "${apt[@]}" install -q --yes --print-uris --no-install-recommends "${@:2}" ;;
+  install | offer) "${apt[@]}" install -q --yes --print-uris --no-install-recommends "${@:2}" ;;
   source) "${apt[@]}" source -q --print-uris --only-source "$2" ;;
 esac

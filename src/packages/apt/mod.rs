@@ -92,7 +92,18 @@ impl Apt {
         packages: &[String],
         task: &Task,
     ) -> Result<PackagesPin> {
-        let listing = self.ask_online(root, "install", packages, task)?;
+        self.files_for("install", root, packages, task)
+    }
+
+    /// `verb` is one of `apt.sh`'s.
+    fn files_for(
+        &self,
+        verb: &str,
+        root: &AptRoot<'_>,
+        packages: &[String],
+        task: &Task,
+    ) -> Result<PackagesPin> {
+        let listing = self.ask_online(root, verb, packages, task)?;
         Ok(PackagesPin {
             packages: parse_listing(&listing)?,
             covers_scripts: true,

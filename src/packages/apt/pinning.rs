@@ -19,6 +19,8 @@ use crate::text::{some_of, without_credentials};
 pub struct PackageRequest<'a> {
     pub layer: &'a str,
     pub packages: &'a [String],
+    /// The one package is a program, and is left out if the base has it already, or has no apt.
+    pub is_optional: bool,
     /// The names by which `lock --update` finds the pin.
     pub names: Vec<&'a str>,
     pub root: AptRoot<'a>,
@@ -62,7 +64,12 @@ impl Apt {
         let pin = self.pins.get_or(current, &request.names, || {
             let what = format!("the package list for {}", request.layer);
             self.session.require_network(&what)?;
-            self.files_to_install(&request.root, request.packages, task)
+            let verb = if request.is_optional {
+                "offer"
+            } else {
+                "install"
+            };
+            self.files_for(verb, &request.root, request.packages, task)
                 .context(format_args!("resolving the packages of {}", request.layer))
         })?;
         // Sort the files and drop repeats, as the key does, so that an edited lock cannot make a key mean two things.

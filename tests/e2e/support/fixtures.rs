@@ -35,6 +35,23 @@ pub fn tiny_base() -> &'static Path {
     &BASE
 }
 
+/// The tiny base with this machine's make and ccache, and as much of its gcc as `cc -c` needs.
+pub fn compiler_base() -> &'static Path {
+    static BASE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let (tiny, archive) = (tiny_base(), kept("compiler-base.tar"));
+        Project::new().sh(&format!(
+            r#"tar -xf {tiny:?} && ln -s bash usr/bin/sh && ln -s gcc usr/bin/cc
+            for program in /usr/bin/{{gcc,as,make,ccache}} $(/usr/bin/gcc -print-prog-name=cc1); do
+              {{ echo "$program"; ldd "$program" | grep -o '/[^ ]*'; }} | xargs cp -L --parents -t .
+            done
+            cp -L --parents "$(ldd /usr/bin/gcc | grep -o '/[^ ]*/libc.so.6' | sed 's/libc.so.6/libdl.so.2/')" .
+            tar --owner=0 --group=0 --sort=name --mtime=@0 -cf {archive:?}.$$ . && mv {archive:?}.$$ {archive:?}"#
+        ));
+        archive
+    });
+    &BASE
+}
+
 /// The quickstart, built once in a store that all tests on real Debian layers share.
 pub fn quickstart() -> Project {
     static BUILT: LazyLock<()> = LazyLock::new(|| {

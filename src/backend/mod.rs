@@ -82,6 +82,8 @@ pub struct Need<'a> {
     pub host_names: Vec<String>,
     /// The most GPUs that any case needs on each host.
     pub gpus: u32,
+    /// The most ranks that any case has on each host.
+    pub ranks: u32,
     /// The settings of each suite, by its name.
     pub suites: Vec<(&'a str, &'a Settings)>,
     /// The image's reference, if a registry is known to have it.

@@ -11,6 +11,7 @@ use crate::backend::FAN_OUT;
 use crate::error::Result;
 use crate::judge::assessment::Assessment;
 use crate::judge::claims::Claim;
+use crate::judge::crowding;
 use crate::judge::job::JobNotes;
 use crate::judge::output::RcclLog;
 use crate::judge::stacks::{self, ProcessStacks};
@@ -137,6 +138,9 @@ impl Observations {
     pub fn report(&self, result: &mut CaseResult, assessment: &mut Assessment, was_stopped: bool) {
         for place in &mut result.placement {
             place.cpus = self.cpus.get(&place.rank).cloned();
+        }
+        if let Some(remark) = crowding::remark(&result.placement) {
+            assessment.remark(remark);
         }
         // A test may crash a child on purpose.
         if !self.has_rank_crashed && !assessment.verdict().is_bad() {

@@ -208,11 +208,16 @@ pub fn gpus_to_request(workload: &Workload, hosts: u32) -> u32 {
     if !workload.wants_real_gpus() {
         return 0;
     }
+    workload.gpus_on_host(ranks_to_request(workload, hosts))
+}
+
+/// The most ranks that a workload has on each of so many `hosts`.
+pub fn ranks_to_request(workload: &Workload, hosts: u32) -> u32 {
     let named = workload
         .settings
         .ranks_per_host
         .filter(|_| workload.has_launcher());
-    workload.gpus_on_host(named.unwrap_or(workload.ranks().div_ceil(hosts.max(1))))
+    named.unwrap_or(workload.ranks().div_ceil(hosts.max(1)))
 }
 
 /// RCCL cannot join GPUs of different targets.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 
-use super::pinned_images::{PinnedImages, by_digest};
+use super::pinned_images::PinnedImages;
 use super::{BuildContext, Project};
 use crate::cache::BuiltLayer;
 use crate::error::{Context, Error, Kind, Result};
@@ -16,7 +16,6 @@ use crate::model::stack::ArchiveFile;
 use crate::model::tree::Leaf;
 use crate::oci::compress::decompress;
 use crate::oci::image::{ImageConfig, architecture};
-use crate::oci::registry::Reference;
 use crate::oci::{Blob, Digest, Hashing};
 use crate::packages::Apt;
 use crate::packages::apt::bootstrap;
@@ -134,19 +133,11 @@ impl BaseLayer {
         }
     }
 
-    fn images(&self) -> PinnedImages<'_> {
+    pub(super) fn images(&self) -> PinnedImages<'_> {
         PinnedImages {
             session: &self.context.session,
             pins: &self.project.pins,
         }
-    }
-
-    /// An `image` base's exact place in its registry and its number of layers, unless it never came from a registry.
-    pub fn in_registry(&self) -> Result<Option<(Reference, usize)>> {
-        let PinnedBase::Image(name, pin) = self.pinned()? else {
-            return Ok(None);
-        };
-        Ok(by_digest(name, pin)?.map(|reference| (reference, pin.config.diff_ids.len())))
     }
 
     /// An `image` base as it is pinned, pulled if the runtime lacks it.

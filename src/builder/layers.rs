@@ -120,22 +120,10 @@ impl LayerSource for FileSystem {
     }
 
     fn fetch(&self, diff_id: &Digest) -> Result<Blob> {
-        let BuildContext { session, cache, .. } = &self.base.context;
-        if let Some((name, layer)) = self.find(diff_id) {
-            return cache.fetch(layer, name);
+        match self.find(diff_id) {
+            Some((name, layer)) => self.base.context.cache.fetch(layer, name),
+            None => self.base.fetch_layer(diff_id),
         }
-        // The runtime gives all of a base's layers at once.
-        let all_layers = Digest::of_json(&self.base.built()?.config.diff_ids)?;
-        let _only_one = session.store.lock(&all_layers, || ())?;
-        if session.store.blobs.get(diff_id).is_none()
-            && let Some(image) = self.base.held_image()?
-        {
-            let task = session.events.task(self.base.name);
-            session.runtime()?.save(&image, &task)?;
-        }
-        session.store.blobs.get(diff_id).ok_or_else(|| {
-            Error::environment(format!("the engine did not give the base layer {diff_id}"))
-        })
     }
 
     fn in_cache(&self, image: &Digest) -> Option<Reference> {

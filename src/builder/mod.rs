@@ -4,6 +4,7 @@
 //! at once, and `image` stacks and checks the layers.
 
 mod base;
+mod base_layers;
 mod capture;
 mod ccache;
 mod container;

@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::event::Task;
 use crate::format::lock::ImagePin;
+use crate::format::records::SeenInRegistry;
 use crate::oci::Digest;
 use crate::oci::image::architecture;
 use crate::oci::registry::{self, Reference};
@@ -67,26 +68,52 @@ impl PinnedImages<'_> {
         let reference = registry::parse(name)?;
         self.session.require_network(name)?;
         runtime.pull(&reference, task)?;
-        runtime.find(&reference.whole())?.ok_or_else(|| {
+        let image = runtime.find(&reference.whole())?.ok_or_else(|| {
             Error::environment(format!("the engine pulled {name}, but does not have it"))
-        })
+        })?;
+        let store = &self.session.store;
+        if let Some(digest) = digest_to_pull(&reference, &image).filter(|_| store.is_writable()) {
+            store.records.put(&digest, &SeenInRegistry {})?;
+        }
+        Ok(image)
     }
 
-    /// The pinned image, pulled by its digest if the runtime lacks it. `lock --update` knows it as `owner`.
-    pub fn held(&self, name: &str, pin: &ImagePin, owner: &str, task: &Task) -> Result<HeldImage> {
+    /// The pinned image, if the runtime has it.
+    pub fn find(&self, name: &str, pin: &ImagePin) -> Result<Option<HeldImage>> {
         let by_digest = by_digest(name, pin)?.map(|reference| reference.whole());
-        let is_pinned = |image: &HeldImage| image.config.diff_ids == pin.config.diff_ids;
         for name in [name, &pin.engine_id]
             .into_iter()
             .chain(by_digest.as_deref())
         {
-            if let Some(image) = self.session.runtime()?.find(name)?.filter(is_pinned) {
-                return Ok(image);
+            let image = self.session.runtime()?.find(name)?;
+            if let Some(image) = image.filter(|image| is_pinned(image, pin)) {
+                return Ok(Some(image));
             }
         }
-        if let Some(name) = by_digest {
-            let image = self.pull(&name, task)?;
-            if is_pinned(&image) {
+        Ok(None)
+    }
+
+    /// Whether an image is known to have come from a registry under `digest`. No registry may be asked about any
+    /// other, for it may be a private one that was only built or imported.
+    pub fn was_pulled(&self, image: &HeldImage, digest: &Digest) -> bool {
+        let is_true = |name: &String| !name.ends_with(&image.id);
+        image.repo_digests.iter().any(is_true)
+            || self
+                .session
+                .store
+                .records
+                .get::<SeenInRegistry>(digest)
+                .is_some()
+    }
+
+    /// The pinned image, pulled by its digest if the runtime lacks it. `lock --update` knows it as `owner`.
+    pub fn held(&self, name: &str, pin: &ImagePin, owner: &str, task: &Task) -> Result<HeldImage> {
+        if let Some(image) = self.find(name, pin)? {
+            return Ok(image);
+        }
+        if let Some(reference) = by_digest(name, pin)? {
+            let image = self.pull(&reference.whole(), task)?;
+            if is_pinned(&image, pin) {
                 return Ok(image);
             }
         }
@@ -96,6 +123,10 @@ impl PinnedImages<'_> {
             "load that image, or take today's with `rocstack lock --update {owner}`"
         )))
     }
+}
+
+fn is_pinned(image: &HeldImage, pin: &ImagePin) -> bool {
+    image.config.diff_ids == pin.config.diff_ids
 }
 
 /// The image's exact place in its registry, unless it never came from one.

@@ -147,6 +147,14 @@ impl Record for PulledImage {
     const KIND: &'static str = "pulled";
 }
 
+/// A registry has given an image with this digest, which is the record's key.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SeenInRegistry {}
+
+impl Record for SeenInRegistry {
+    const KIND: &'static str = "in-registry";
+}
+
 /// An image that has been unpacked for Apptainer, by its config digest.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Sandbox {

@@ -3,12 +3,14 @@
 pub mod archive;
 mod device_code;
 pub mod inventory;
+mod pull;
 
 use std::io::Read;
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
+pub use self::pull::pull_layers;
 use crate::error::{Error, Kind, Result};
 use crate::format::Record;
 use crate::format::records::Sandbox;

@@ -2,6 +2,7 @@
 
 pub mod assessment;
 pub mod claims;
+pub mod crowding;
 pub mod emulation;
 pub mod ending;
 pub mod expectations;

@@ -43,13 +43,20 @@ fn includes(targets: &BTreeSet<String>, gfx: &str) -> bool {
     targets.is_empty() || targets.iter().any(|target| runs_on(target, gfx))
 }
 
-/// `gfx11-generic` covers gfx11xx, and `gfx9-4-generic` gfx94x and gfx950.
+/// Whether code for `target` runs on a GPU. LLVM's guide to its AMDGPU back end lists each generic target's GPUs.
 fn runs_on(target: &str, gfx: &str) -> bool {
-    let Some(family) = target.strip_suffix("-generic") else {
-        return target == gfx;
+    let starts: &[&str] = match target {
+        "gfx9-generic" => &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"],
+        "gfx9-4-generic" => &["gfx94", "gfx950"],
+        "gfx11-generic" => &["gfx110", "gfx115"],
+        "gfx12-generic" => &["gfx120"],
+        // The others name their series in full, as gfx10-3-generic does.
+        _ => match target.strip_suffix("-generic") {
+            Some(series) => &[&series.replace('-', "")],
+            None => &[],
+        },
     };
-    let family = family.replace('-', "");
-    target == gfx || gfx.starts_with(&family) || family == "gfx94" && gfx == "gfx950"
+    target == gfx || starts.iter().any(|start| gfx.starts_with(start))
 }
 
 /// The targets of a list such as `gfx90a:xnack-,gfx942`, without their features.
@@ -87,6 +94,23 @@ mod tests {
         assert!(!targets("gfx90a,gfx942", "gfx90a").can_run_on("gfx942"));
         assert!(!targets("gfx90a", "gfx90a,gfx942").can_run_on("gfx942"));
         assert!(targets("gfx9-4-generic", "").can_run_on("gfx950"));
+    }
+
+    #[test]
+    fn a_generic_target_covers_only_its_own_gpus() {
+        let gpus =
+            "gfx906 gfx908 gfx90a gfx90c gfx942 gfx950 gfx1012 gfx1030 gfx1151 gfx1201 gfx1250";
+        for (target, covered) in [
+            ("gfx9-generic", "gfx906 gfx90c"),
+            ("gfx9-4-generic", "gfx942 gfx950"),
+            ("gfx10-1-generic", "gfx1012"),
+            ("gfx10-3-generic", "gfx1030"),
+            ("gfx11-generic", "gfx1151"),
+            ("gfx12-generic", "gfx1201"),
+        ] {
+            let found = gpus.split(' ').filter(|gpu| runs_on(target, gpu)).join(" ");
+            assert_eq!(found, covered, "{target}");
+        }
     }
 
     #[test]

@@ -33,6 +33,12 @@ pub struct Stack {
     /// The Debian packages that rocstack did not install. Listed only for a published image or an SBOM.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_packages: Vec<InstalledPackage>,
+    /// The image's distribution. Given only for a published image or an SBOM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system: Option<System>,
+    /// By a Debian package's name, its source as dpkg gives it: `NAME` or `NAME (VERSION)`. Given as `system` is.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub source_packages: BTreeMap<String, String>,
     /// The gfx targets that the image has device code for. Empty if unknown.
     pub gfx_targets: BTreeSet<String>,
     /// The gfx targets that the recipe supports. Empty if the recipe does not say.
@@ -140,6 +146,14 @@ pub struct SourceInfo {
     /// The digest of the source's files.
     pub content: Digest,
     pub patches: Vec<Digest>,
+}
+
+/// A distribution, as its `os-release` names it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct System {
+    pub id: String,
+    /// The release's number, or its code name if it has none yet.
+    pub version: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use oci_spec::image::MediaType;
 
-use super::{STACK, TITLE, sbom};
+use super::annotation::{self, STACK};
+use super::{PublishedBase, TITLE, sbom};
 use crate::error::Result;
 use crate::event::Events;
 use crate::image::{Image, LayerSource};
 use crate::oci::compress::Compression;
 use crate::oci::image::Manifest;
-use crate::oci::registry::{Purpose, Reference, Repository};
+use crate::oci::registry::Repository;
 use crate::oci::{Blob, Digest, archive, canonical_json};
 use crate::rt;
 use crate::session::Session;
@@ -24,48 +25,12 @@ const LARGE_LAYER: u64 = 10_000_000_000;
 /// How many layers are under way side by side.
 const AT_ONCE: usize = 4;
 
-/// A base image's layers as its registry has them. Everyone who has that base shares those blobs, which the
-/// same layers compressed again would not be.
-pub struct BaseInRegistry {
-    repository: Repository,
-    layers: Vec<(MediaType, Blob)>,
-}
-
-impl BaseInRegistry {
-    /// `None`, with a warning, if the registry cannot give its `count` layers.
-    pub fn find(session: &Session, reference: &Reference, count: usize) -> Result<Option<Self>> {
-        match Self::read(session, reference) {
-            Ok(base) => Ok((base.layers.len() == count).then_some(base)),
-            Err(error) => {
-                rt::check_interrupt()?;
-                session.events.warn(format_args!(
-                    "{error}; taking the base's layers from the engine"
-                ));
-                Ok(None)
-            }
-        }
-    }
-
-    fn read(session: &Session, reference: &Reference) -> Result<Self> {
-        session.require_network("the base image's manifest")?;
-        let repository = Repository::open(reference, &session.registries, Purpose::Pull)?;
-        let (Manifest { mut layers, .. }, _) = repository.image_manifest()?;
-        for (kind, _) in &mut layers {
-            // Docker has a name of its own for the same format.
-            if kind.to_string().ends_with("gzip") {
-                *kind = MediaType::ImageLayerGzip;
-            }
-        }
-        Ok(Self { repository, layers })
-    }
-}
-
 /// What a package is made from.
 pub struct Contents<'a> {
     pub image: Image,
     pub layers: &'a dyn LayerSource,
     /// A base whose layers are taken as its registry has them.
-    pub base: Option<BaseInRegistry>,
+    pub base: Option<PublishedBase>,
     pub compression: Compression,
 }
 
@@ -73,7 +38,7 @@ pub struct Package {
     pub image: Image,
     pub(super) config: Vec<u8>,
     pub(super) manifest: Manifest,
-    base: Option<BaseInRegistry>,
+    base: Option<PublishedBase>,
 }
 
 /// A layer that is ready for a registry.
@@ -105,7 +70,7 @@ impl Contents<'_> {
         if let Some(base) = &self.base
             && let Some((kind, blob)) = base.layers.get(index).cloned()
         {
-            let home = Some(&base.repository);
+            let home = base.repository.as_ref();
             return Ok((kind, ReadyLayer { name, blob, home }));
         }
         let (plain, compression) = (self.layers.fetch(diff_id)?, self.compression);
@@ -151,9 +116,8 @@ impl Package {
         })?;
         let Contents { image, base, .. } = contents;
         let config = image.config.to_json()?;
-        let stack = String::from_utf8_lossy(&canonical_json(&image.stack)?).into_owned();
         let annotations = [
-            (STACK.to_owned(), stack),
+            (STACK.to_owned(), annotation::write(&image.stack)?),
             (TITLE.to_owned(), image.stack.name.clone()),
         ];
         let manifest = Manifest {
@@ -177,7 +141,7 @@ impl Package {
     fn base_repository_of(&self, blob: &Blob) -> Option<&Repository> {
         let base = self.base.as_ref()?;
         let has_it = base.layers.iter().any(|(_, layer)| layer == blob);
-        has_it.then_some(&base.repository)
+        base.repository.as_ref().filter(|_| has_it)
     }
 
     pub(super) fn documents(&self) -> Result<[Document; 2]> {

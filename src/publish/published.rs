@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use oci_spec::image::ImageIndex;
 
-use super::STACK;
+use super::annotation::{self, STACK};
 use crate::error::{Context, Error, Result};
 use crate::format::parse_versioned;
 use crate::image::{Image, LayerSource};
@@ -114,7 +114,7 @@ impl Published {
             Error::input("rocstack did not publish this image, so it has no benches")
                 .help("name it as `base.image` in a recipe")
         };
-        let stored = manifest.annotations.get(STACK).ok_or_else(foreign)?;
+        let stored = &annotation::read(manifest.annotations.get(STACK).ok_or_else(foreign)?)?;
         let secrets = secrets::hidden_names(stored)
             .into_iter()
             .map(String::from)

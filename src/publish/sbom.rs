@@ -7,7 +7,7 @@ use crate::format::sbom::{
     InternalParameters, LayerDigests, Patches, Predicate, Provenance, Relationship, Resource,
     RunDetails, Spdx, SpdxPackage, UnpinnedLayer,
 };
-use crate::model::stack::{ArchiveFile, BaseInfo, InstalledPackage, SourceInfo, Stack};
+use crate::model::stack::{ArchiveFile, BaseInfo, InstalledPackage, SourceInfo, Stack, System};
 use crate::oci::image::architecture;
 use crate::oci::{Digest, EPOCH_TEXT};
 
@@ -37,12 +37,25 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
         ..package(&stack.name)
     };
     let image = add(&mut spdx, image, Link::DescribedBy(DOCUMENT));
-    add_base(&mut spdx, stack, &stack.base, Link::PartOf(&image));
+    let mut entry = package(&stack.base.description);
+    if let Some(System { id, version }) = system(stack) {
+        entry = package(&id);
+        entry.version_info = Some(version);
+        entry.source_info = Some(stack.base.description.clone());
+        // Trivy knows the system by the start of its id.
+        entry.id = "SPDXRef-OperatingSystem".to_owned();
+    }
+    let base = add_base(&mut spdx, stack, &stack.base, entry, Link::PartOf(&image));
     if let Some(base) = &stack.build_base {
-        add_base(&mut spdx, stack, base, Link::UsedToBuild(&image));
+        let entry = package(&base.description);
+        add_base(&mut spdx, stack, base, entry, Link::UsedToBuild(&image));
     }
     for package in &stack.other_packages {
-        add(&mut spdx, installed(stack, package), Link::PartOf(&image));
+        add(
+            &mut spdx,
+            installed(stack, package, None),
+            Link::PartOf(&base),
+        );
     }
     for layer in &stack.layers {
         let checksums = checksums(&layer.shipped.unwrap_or(layer.diff_id));
@@ -79,15 +92,28 @@ pub fn spdx(stack: &Stack, config: &Digest) -> Spdx {
     spdx
 }
 
-fn add_base(spdx: &mut Spdx, stack: &Stack, base: &BaseInfo, link: Link<'_>) {
-    let entry = SpdxPackage {
-        primary_package_purpose: Some("OPERATING_SYSTEM"),
-        ..package(&base.description)
-    };
+/// A stack of an earlier format names its distribution only in its base's description.
+fn system(stack: &Stack) -> Option<System> {
+    stack.system.clone().or_else(|| {
+        let version = stack.base.description.strip_prefix("debian ")?.to_owned();
+        let id = "debian".to_owned();
+        Some(System { id, version })
+    })
+}
+
+fn add_base(
+    spdx: &mut Spdx,
+    stack: &Stack,
+    base: &BaseInfo,
+    mut entry: SpdxPackage,
+    link: Link<'_>,
+) -> String {
+    entry.primary_package_purpose = Some("OPERATING_SYSTEM");
     let id = add(spdx, entry, link);
     for file in &base.packages {
         add(spdx, deb(stack, file), Link::PartOf(&id));
     }
+    id
 }
 
 /// How a package belongs to the element with this id.
@@ -98,12 +124,12 @@ enum Link<'a> {
 }
 
 /// Adds a package and its relationship, and returns the package's id.
-fn add(spdx: &mut Spdx, package: SpdxPackage, link: Link<'_>) -> String {
-    let id = format!("SPDXRef-{}", spdx.packages.len());
-    spdx.packages.push(SpdxPackage {
-        id: id.clone(),
-        ..package
-    });
+fn add(spdx: &mut Spdx, mut package: SpdxPackage, link: Link<'_>) -> String {
+    if package.id.is_empty() {
+        package.id = format!("SPDXRef-{}", spdx.packages.len());
+    }
+    let id = package.id.clone();
+    spdx.packages.push(package);
     let (from, relationship_type, to) = match link {
         Link::DescribedBy(other) => (other, "DESCRIBES", id.as_str()),
         Link::PartOf(other) => (other, "CONTAINS", id.as_str()),
@@ -139,21 +165,48 @@ fn deb(stack: &Stack, file: &ArchiveFile) -> SpdxPackage {
         version: file.version.clone(),
         architecture,
     };
+    // Debian's and Ubuntu's pools have a folder for each source.
+    let in_pool = match file.file.split('/').collect::<Vec<_>>()[..] {
+        ["pool", .., letter, source, _] if source.starts_with(letter) => Some(source),
+        _ => None,
+    };
     SpdxPackage {
         checksums: checksums(&file.sha256),
-        ..installed(stack, &package)
+        ..installed(stack, &package, in_pool)
     }
 }
 
-fn installed(stack: &Stack, installed: &InstalledPackage) -> SpdxPackage {
+/// Advisories are filed by the distribution's release and by the source package, so a scanner needs both.
+fn installed(stack: &Stack, installed: &InstalledPackage, in_pool: Option<&str>) -> SpdxPackage {
+    let encode = |part: &str| utf8_percent_encode(part, ESCAPED).to_string();
+    let InstalledPackage {
+        name,
+        version,
+        architecture,
+    } = installed;
+    let system = system(stack);
     let mut others = stack.other_packages.iter();
-    let is_ubuntu = stack.base.description.contains("ubuntu")
-        || others.any(|package| package.name == "ubuntu-keyring");
-    let vendor = if is_ubuntu { "ubuntu" } else { "debian" };
-    let [name, version, arch] = [&installed.name, &installed.version, &installed.architecture]
-        .map(|part| utf8_percent_encode(part, ESCAPED));
-    let purl = format!("pkg:deb/{vendor}/{name}@{version}?arch={arch}");
-    with_purl(&installed.name, &installed.version, purl)
+    let vendor = match &system {
+        Some(system) => &system.id,
+        None if others.any(|package| package.name == "ubuntu-keyring") => "ubuntu",
+        None => "debian",
+    };
+    let [vendor, own, number, architecture] = [vendor, name, version, architecture].map(encode);
+    let mut purl = format!("pkg:deb/{vendor}/{own}@{number}?arch={architecture}");
+    if let Some(system) = &system {
+        purl += &format!("&distro={vendor}-{}", encode(&system.version));
+    }
+    let source = stack.source_packages.get(name).map(String::as_str);
+    let source = source.or(in_pool).unwrap_or(name).trim_end_matches(')');
+    if source != name {
+        purl += &format!("&upstream={}", encode(&source.replace(" (", "@")));
+    }
+    let (source, of_source) = source.split_once(" (").unwrap_or((source, version));
+    SpdxPackage {
+        // Grype reads the source from the URL, and Trivy from these words.
+        source_info: Some(format!("built package from: {source} {of_source}")),
+        ..with_purl(name, version, purl)
+    }
 }
 
 fn wheel(file: &ArchiveFile) -> SpdxPackage {

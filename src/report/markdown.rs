@@ -7,6 +7,35 @@ use crate::model::host::describe;
 use crate::model::report::{EMULATION_CAVEAT, Report, tally};
 use crate::text::printable;
 
+const CUT: &str = "\nThe page has no room for more. `report.html` has every case.\n\n";
+
+/// The summary in at most `room` bytes. The cases that passed are the first to go.
+pub fn render_within(reports: &[Report], room: usize) -> String {
+    let whole = render(reports);
+    if whole.len() <= room {
+        return whole;
+    }
+    shorten(&whole, room)
+}
+
+fn shorten(page: &str, room: usize) -> String {
+    let Some(mut left) = room.checked_sub(CUT.len()) else {
+        return String::new();
+    };
+    let mut short = String::new();
+    for line in page
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with("| pass |"))
+    {
+        let Some(rest) = left.checked_sub(line.len()) else {
+            break;
+        };
+        left = rest;
+        short += line;
+    }
+    short + CUT
+}
+
 pub fn render(reports: &[Report]) -> String {
     let name = reports.first().map_or("", |report| &report.name);
     let mut page = format!("### rocstack: {}: {}\n\n", escape(name), tally(reports));
@@ -63,4 +92,22 @@ fn escape(text: &str) -> String {
         }
     }
     escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_that_is_too_long_keeps_its_failures() {
+        let page = format!(
+            "### title\n{}| fail | last |\n",
+            "| pass | case |\n".repeat(100)
+        );
+        assert_eq!(
+            shorten(&page, 200),
+            format!("### title\n| fail | last |\n{CUT}")
+        );
+        assert!((0..200).all(|room| shorten(&page, room).len() <= room));
+    }
 }

@@ -7,19 +7,26 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt};
 use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, ClientBuilder, RequestBuilder, Response};
+use reqwest::redirect::Policy;
+use reqwest::{Client, Proxy, RequestBuilder, Response, Url};
 
 use super::stream::{self, Body};
 use super::{Failure, lock};
 use crate::error::{Error, Kind, Result};
 use crate::text::duration;
 
-pub fn client(configure: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client> {
+/// A client that follows no redirect, for that is [`crate::oci::redirect`]'s job.
+pub fn client(
+    tls: rustls::ClientConfig,
+    proxy: impl Fn(&Url) -> Option<String> + Send + Sync + 'static,
+) -> Result<Client> {
     let _entered = super::runtime()?.enter();
-    let builder = Client::builder()
+    Client::builder()
         .user_agent(concat!("rocstack/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(Duration::from_secs(15));
-    configure(builder)
+        .connect_timeout(Duration::from_secs(15))
+        .tls_backend_preconfigured(tls)
+        .proxy(Proxy::custom(proxy))
+        .redirect(Policy::none())
         .build()
         .map_err(|error| Error::caused_by(&error))
 }
@@ -32,13 +39,6 @@ pub fn proxy_env() -> BTreeMap<String, String> {
         .flat_map(|name| [name.to_uppercase(), name]);
     let with_value = |name: String| std::env::var(&name).ok().map(|value| (name, value));
     names.filter_map(with_value).collect()
-}
-
-/// The certificates that this machine trusts. A minimal base has none, and no base has that of a company's proxy.
-pub fn certificate_authorities() -> Option<Vec<u8>> {
-    let path =
-        std::env::var_os("SSL_CERT_FILE").unwrap_or("/etc/ssl/certs/ca-certificates.crt".into());
-    std::fs::read(path).ok()
 }
 
 pub fn silence(limit: Duration) -> Error {
@@ -92,7 +92,7 @@ pub fn send(
     })
 }
 
-fn is_bad_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
+pub fn is_bad_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
     if let Some(rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
         return true;
     }

@@ -6,10 +6,12 @@ pub mod file;
 pub mod http;
 mod pipe;
 pub mod process;
+pub mod proxy;
 mod retry;
 pub mod running;
 pub mod stdio;
 pub mod stream;
+pub mod tls;
 pub mod transcript;
 
 use std::cell::RefCell;

@@ -108,5 +108,7 @@ pub fn write_job_summary(reports: &[Report]) -> Result<()> {
         .append(true)
         .create(true)
         .open(path)?;
-    Ok(file.write_all(markdown::render(reports).as_bytes())?)
+    // GitHub drops the whole summary of a step that has written more than 1 MiB.
+    let room = (1_000_000_u64).saturating_sub(file.metadata()?.len());
+    Ok(file.write_all(markdown::render_within(reports, room as usize).as_bytes())?)
 }

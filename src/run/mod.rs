@@ -93,7 +93,11 @@ impl Run<'_> {
         let gpus = workloads
             .iter()
             .map(|(_, each)| place::gpus_to_request(each, hosts.unwrap_or(1)));
+        let ranks = workloads
+            .iter()
+            .map(|(_, each)| place::ranks_to_request(each, hosts.unwrap_or(1)));
         Need {
+            ranks: ranks.max().unwrap_or(0),
             name: source.name().to_owned(),
             hosts,
             gpus: gpus.max().unwrap_or(0),

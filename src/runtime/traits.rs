@@ -74,6 +74,9 @@ pub trait Images {
     /// Copies an image's layers into the store.
     fn save(&self, image: &HeldImage, task: &Task) -> Result<()>;
 
+    /// Copies an image's manifests and blobs into the store, in the form that the runtime keeps them in.
+    fn save_blobs(&self, image: &HeldImage, task: &Task) -> Result<()>;
+
     /// The names that `gc` is to remove, when the store keeps its records of `in_use` and drops those of `expired`.
     fn unused_images(&self, in_use: &[String], expired: &[String]) -> Result<Vec<String>>;
 
@@ -128,7 +131,8 @@ pub struct HeldImage {
     /// Only a handle: some engines use the config digest, and others the manifest digest.
     pub id: String,
     pub tags: Vec<String>,
-    /// The references, each with a digest, by which it was pulled.
+    /// The references, each with a digest, by which it was pulled. The containerd store makes one up for each name of
+    /// any image, with the image's ID as its digest.
     pub repo_digests: Vec<String>,
     pub architecture: String,
     pub config: ImageConfig,

@@ -10,7 +10,7 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::oci::{Blob, Digest, redirect};
 use crate::recipe::Download;
-use crate::rt::{self, Failure, http};
+use crate::rt::{self, Failure, http, proxy, tls};
 use crate::store::Store;
 use crate::text::{public_url, without_credentials};
 
@@ -233,14 +233,13 @@ impl Downloader {
 
     fn client(&self) -> Result<&Client> {
         let build = || {
-            http::client(|mut builder| {
-                for (scheme, address) in (self.proxies)() {
-                    let proxy = reqwest::Proxy::custom(move |url| {
-                        (url.scheme() == scheme).then(|| address.clone())
-                    });
-                    builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
+            let of_apt = (self.proxies)();
+            http::client(tls::config(&[], None)?, move |url| {
+                match of_apt.iter().find(|(scheme, _)| *scheme == url.scheme()) {
+                    Some((_, address)) => (!proxy::is_exempt(url)).then(|| address.clone()),
+                    // curl and git, which download for a Dockerfile, know one more variable.
+                    None => proxy::for_url(url).or_else(|| proxy::named("all_proxy", url)),
                 }
-                builder.redirect(reqwest::redirect::Policy::none())
             })
         };
         self.client

@@ -23,8 +23,9 @@ pub const REPOSITORY_VARIABLES: [&str; 4] = [
     "GIT_OBJECT_DIRECTORY",
 ];
 
+/// An ID has 40 digits in a SHA-1 repository, and 64 in a SHA-256 one.
 pub fn is_commit(rev: &str) -> bool {
-    rev.len() == 40 && rev.bytes().all(|b| b.is_ascii_hexdigit())
+    matches!(rev.len(), 40 | 64) && rev.bytes().all(|b| b.is_ascii_hexdigit())
 }
 
 /// The repository's name, for people.
@@ -43,6 +44,7 @@ pub fn command(folder: &Path) -> Command {
         "core.symlinks=true",
         "core.hooksPath=/dev/null",
         "core.attributesFile=/dev/null",
+        "clone.defaultRemoteName=origin",
         "gc.auto=0",
         "maintenance.auto=false",
     ];
@@ -102,7 +104,7 @@ pub fn resolve(source: &GitSource) -> Result<String> {
         .map(|(commit, _)| (*commit).to_owned())
         .ok_or_else(|| {
             Error::input(format!("{url} has no tag or branch `{rev}`"))
-                .help("a commit must be written with all 40 digits")
+                .help("a commit must be written with all its digits")
         })
 }
 
@@ -129,7 +131,13 @@ pub fn snapshot(
         git
     };
     let git = |args: &[&str]| run_command(with_template, args);
-    git(&["init", "--quiet"])?;
+    let init = || {
+        let mut git = with_template();
+        let hash = if commit.len() == 64 { "sha256" } else { "sha1" };
+        git.env("GIT_DEFAULT_HASH", hash);
+        git
+    };
+    run_command(init, &["init", "--quiet"])?;
     git(&["remote", "add", "--", "origin", &source.url])?;
     let filter = if source.subdirs.is_empty() {
         "--no-filter"
@@ -182,18 +190,21 @@ pub fn snapshot(
             .help("check the source's `subdirs`"));
     }
     if source.submodules {
-        let mut update = vec![
-            "--literal-pathspecs",
-            "submodule",
-            "update",
-            "--quiet",
-            "--init",
-            "--recursive",
-            "--depth=1",
-            "--",
-        ];
-        update.extend(subdirs.iter().map(String::as_str));
-        git(&update)?;
+        let update = |depth| {
+            let mut update = vec!["--literal-pathspecs", "submodule", "update", "--quiet"];
+            update.extend(["--init", "--recursive", depth, "--"]);
+            update.extend(subdirs.iter().map(String::as_str));
+            git(&update)
+        };
+        match update("--depth=1") {
+            // Some servers hand out no commit but a branch's tip, and some no shallow clone at all.
+            Err(error) if error.kind != Kind::Stalled && !error.is_interrupt() => {
+                git(&["submodule", "deinit", "--quiet", "--force", "--all"])?;
+                let _ = std::fs::remove_dir_all(scratch.path().join(".git/modules"));
+                update("--no-recommend-shallow")?
+            }
+            outcome => outcome?,
+        };
     }
     let snapshot = scan::snapshot_scratch(store, scratch.path(), Keep::Files)?;
     if fidelity != Fidelity::Exact {
@@ -229,12 +240,17 @@ fn clone_history(store: &Store, source: &GitSource) -> Result<tempfile::TempDir>
     Ok(scratch)
 }
 
+/// Runs git in a bare clone. `safe.bareRepository` may forbid finding one by the working folder.
+fn run_in_history(clone: &Path, args: &[&str]) -> Result<String> {
+    run(clone, &[&["--git-dir=."], args].concat())
+}
+
 /// Left to itself, git would abbreviate by the size of the clone.
 const DESCRIBE: [&str; 4] = ["describe", "--tags", "--always", "--abbrev=7"];
 
 pub fn describe(store: &Store, source: &GitSource, commit: &str) -> Result<String> {
     let scratch = clone_history(store, source)?;
-    let git = |args: &[&str]| run(scratch.path(), args);
+    let git = |args: &[&str]| run_in_history(scratch.path(), args);
     // A pull request's commit is on no branch.
     if git(&["cat-file", "-e", commit]).is_err() {
         git(&["fetch", "--quiet", "--no-tags", "origin", commit])?;
@@ -261,7 +277,7 @@ pub fn history(
 ) -> Result<Vec<(String, String)>> {
     let scratch = clone_history(store, source)?;
     let url = public_url(&source.url);
-    let git = |args: &[&str]| run(scratch.path(), args);
+    let git = |args: &[&str]| run_in_history(scratch.path(), args);
     let commit = |rev: &str| {
         let object = format!("{rev}^{{commit}}");
         git(&["rev-parse", "--verify", "--end-of-options", &object])

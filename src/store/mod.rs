@@ -7,17 +7,22 @@
 mod blobs;
 mod locks;
 mod output;
+mod owner;
 pub mod packed;
+mod presence;
 mod records;
 
 use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 pub use blobs::Blobs;
-pub use locks::{Lock, Owner};
+pub use locks::Lock;
 pub use output::{Staging, write_atomically};
+pub use owner::Owner;
+pub use presence::Presence;
 pub use records::{Records, unseal};
 use tempfile::NamedTempFile;
 
@@ -83,6 +88,13 @@ impl Store {
                 _ => Lock::shared(&gate, || events.note("waiting for `rocstack gc`")),
             }?);
             let owner = Owner::register(&store.root.join("work"))?;
+            // The gate does not hold back a machine whose locks the file system keeps to itself.
+            if matches!(access, Access::Exclusive) && owner.has_sibling_elsewhere() {
+                events.note("waiting for this store's jobs on other machines");
+                while owner.has_sibling_elsewhere() {
+                    crate::rt::sleep(Duration::from_secs(1))?;
+                }
+            }
             if header.is_none() {
                 let id = Digest::of(format!("{} {}", owner.name, jiff::Timestamp::now())).short();
                 let mut file = temp_file_in(&owner.folder)?;
@@ -127,8 +139,8 @@ impl Store {
 
     /// Whether the job of this name still runs.
     pub fn is_job_alive(&self, name: &str) -> bool {
-        let file = File::open(self.root.join("work").join(name).join("alive"));
-        file.is_ok_and(|file| file.try_lock_shared().is_err())
+        let folder = self.root.join("work").join(name);
+        folder.exists() && Presence::of_dead_job(&folder).is_none()
     }
 
     /// Waits until no other job is making `key`. Look for the result again once it is held.

@@ -5,23 +5,19 @@ use std::io::{BufWriter, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempDir;
 
+use super::Presence;
 use crate::error::{Context, Result};
 
 const STAGING: &str = ".rocstack-partial-";
-/// The file in a staging folder that the folder's job keeps locked.
-const LOCK: &str = "lock";
-/// A staging folder with no lock file may be one that a job is just making.
-const GRACE_PERIOD: Duration = Duration::from_secs(3600);
 
 /// A hidden folder in which an output is made, beside its final path. If the job is killed, the next job removes it.
 pub struct Staging {
-    // NFS cannot remove a folder while a file in it is open, so the lock is dropped first.
-    _lock: File,
+    // NFS cannot remove a folder while a file in it is open, so this is dropped first.
+    _presence: Presence,
     folder: TempDir,
 }
 
@@ -32,14 +28,8 @@ impl Staging {
             .prefix(STAGING)
             .permissions(PermissionsExt::from_mode(0o777))
             .tempdir_in(parent)?;
-        // The file gets its name only once it is locked, and none on a file system with no locks.
-        let unnamed = folder.path().join("new");
-        let lock = File::create(&unnamed)?;
-        if lock.try_lock().is_ok() {
-            fs_err::rename(unnamed, folder.path().join(LOCK))?;
-        }
         Ok(Self {
-            _lock: lock,
+            _presence: Presence::begin(folder.path())?,
             folder,
         })
     }
@@ -56,22 +46,12 @@ impl Staging {
 
 fn remove_abandoned(parent: &Path) {
     for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
-        if !entry.file_name().to_string_lossy().starts_with(STAGING) {
-            continue;
-        }
-        let folder = entry.path();
-        let is_abandoned = match File::options().write(true).open(folder.join(LOCK)) {
-            Ok(lock) => lock.try_lock().is_ok(),
-            Err(_) => !folder.join("output").exists() && age(&folder) > Some(GRACE_PERIOD),
-        };
-        if is_abandoned {
-            let _ = std::fs::remove_dir_all(folder);
+        if entry.file_name().to_string_lossy().starts_with(STAGING)
+            && Presence::of_dead_job(&entry.path()).is_some()
+        {
+            let _ = std::fs::remove_dir_all(entry.path());
         }
     }
-}
-
-fn age(path: &Path) -> Option<Duration> {
-    path.metadata().ok()?.modified().ok()?.elapsed().ok()
 }
 
 /// Writes any file so that readers see the old content or the whole of the new.
@@ -136,7 +116,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let dead = folder.path().join(format!("{STAGING}dead"));
         std::fs::create_dir_all(dead.join("output")).unwrap();
-        std::fs::write(dead.join(LOCK), "").unwrap();
+        let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap();
+        std::fs::write(dead.join("presence"), boot).unwrap();
         let live = Staging::new(folder.path()).unwrap();
         Staging::new(folder.path()).unwrap();
         assert!(!dead.exists() && live.folder.path().exists());

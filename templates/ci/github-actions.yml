@@ -14,13 +14,21 @@ jobs:
     env:
       RECIPE: "recipes/rocm7.yaml"
       IMAGE: ${{ vars.REGISTRY }}/${{ vars.REPOSITORY }}
-      ROCSTACK_CACHE: ${{ vars.REGISTRY }}/${{ vars.REPOSITORY }}/cache
+      # Beside the image's repository, for Docker Hub allows none below it.
+      ROCSTACK_CACHE: ${{ vars.REGISTRY }}/${{ vars.REPOSITORY }}-cache
     steps:
       - uses: actions/checkout@v4
       # The store and the credentials go with the job, so a pull request can leave nothing for main to trust.
       - name: Set up
         run: |
           echo "ROCSTACK_HOME=$RUNNER_TEMP/rocstack" >>"$GITHUB_ENV"
+          # The runner's Docker context, as of a rootless engine, lies beside its own credentials.
+          mkdir -p "$RUNNER_TEMP/docker"
+          printf '{"currentContext": "%s"}' "$(docker context inspect --format '{{.Name}}')" >"$RUNNER_TEMP/docker/config.json"
+          own=${DOCKER_CONFIG:-$HOME/.docker}
+          for kept in contexts certs.d; do
+            if [ -d "$own/$kept" ]; then cp -r "$own/$kept" "$RUNNER_TEMP/docker"; fi
+          done
           echo "DOCKER_CONFIG=$RUNNER_TEMP/docker" >>"$GITHUB_ENV"
           # Once you commit the recipe's lock, it is followed. Until then, each job pins anew.
           if [ -e "${RECIPE%.*}.lock" ]; then echo ROCSTACK_LOCKED=true >>"$GITHUB_ENV"; fi

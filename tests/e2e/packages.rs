@@ -317,3 +317,26 @@ fn no_key_that_an_install_makes_ships() {
             .code(0);
     }
 }
+
+#[test]
+fn a_package_comes_from_a_repository_that_a_layer_beneath_has_made() {
+    let project = fixtures::quickstart();
+    publish(&project, "3.1");
+    project.sh("mkdir www/files; mv www/pool/* www/files; ln -sr www/files/* www/pool");
+    project.write(
+        "r.yaml",
+        "base: {debian: trixie}
+layers:
+  vendor:
+    sources: {www: {path: www}}
+    run: |
+      cp -a . /srv/vendor; echo $RANDOM >/srv/vendor/build
+      echo 'deb [signed-by=/srv/vendor/signer.asc] file:///srv/vendor ./' >/etc/apt/sources.list.d/vendor.list
+  a: {needs: vendor, packages: [greeting]}",
+    );
+    project.run("lock r.yaml").code(0);
+    assert_eq!(
+        project.inside("--locked --offline", "cat /usr/share/greeting"),
+        "3.1"
+    );
+}

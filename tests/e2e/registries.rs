@@ -427,3 +427,104 @@ fn a_pull_stops_at_a_layers_stated_size() {
         .code(4)
         .says("it has more than");
 }
+
+#[test]
+fn an_upload_that_the_registry_refuses_late_is_begun_again_and_then_sent_whole() {
+    let (registry, project) = (Registry::start(), project(68 * MB));
+    let mut refusals = vec!["400 Bad Request", "404 Not Found"];
+    let gateway = Gateway::start(&registry.address, move |request, before| {
+        let has_chunks = count(before, &["PATCH"]) > 2 * (2 - refusals.len()) + 1;
+        let upload = request.line.split(['?', ' ']).nth(1).unwrap();
+        let is_chunked = count(before, &["PATCH", upload]) > 0;
+        if has(request, &["PUT"]) && has_chunks && is_chunked {
+            return Action::Answer(refusals.pop().unwrap());
+        }
+        Action::Pass
+    });
+    let push = format!("push r.yaml {}/a:1 --compression zstd", gateway.address);
+    project.run(&push).code(0);
+    let traffic = gateway.take_traffic();
+    assert_eq!(count(&traffic, &["PATCH"]), 4);
+    assert!(
+        traffic
+            .requests
+            .iter()
+            .any(|request| request.length > 68 * MB)
+    );
+}
+
+#[test]
+fn a_registry_that_stores_other_bytes_fails_the_push() {
+    let (registry, project) = (Registry::start(), project(1000));
+    let other = "201 Created\r\nDocker-Content-Digest: sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+    for part in ["/blobs/uploads/", "/manifests/"] {
+        let gateway = Gateway::start(&registry.address, move |request, _| {
+            if has(request, &["PUT", part]) {
+                Action::Answer(other)
+            } else {
+                Action::Pass
+            }
+        });
+        let ran = project.run(&format!("push r.yaml {}/a:1", gateway.address));
+        ran.code(4).says("has stored");
+    }
+}
+
+#[test]
+fn a_blob_may_take_longer_to_begin_than_any_other_answer() {
+    let (registry, project) = (Registry::start(), project(1000));
+    project
+        .run(&format!("push r.yaml {}/a:1", registry.address))
+        .code(0);
+    let slow = Gateway::start(&registry.address, |request, _| {
+        if has(request, &["GET", "/blobs/sha256"]) {
+            std::thread::sleep(std::time::Duration::from_secs(4));
+        }
+        Action::Pass
+    });
+    let project = project.with_env("ROCSTACK_SILENCE_LIMIT", "24s");
+    project
+        .run(&format!("inspect {}/a:1", slow.address))
+        .code(0);
+}
+
+#[test]
+fn a_cache_entry_is_a_valid_image_and_many_packages_fit_a_manifest() {
+    let registry = Registry::start();
+    let project = Project::tiny(
+        r#"layers:
+  system:
+    run: |
+      mkdir -p /var/lib/dpkg; printf 'ID=ubuntu\nVERSION_ID="24.04"\n' >/etc/os-release
+      for n in $(seq 5000); do
+        printf 'Package: lib%s\nStatus: install ok installed\nSource: whole (2:1)\nVersion: 1\nArchitecture: all\n\n' $n
+      done >/var/lib/dpkg/status"#,
+    );
+    let at = &registry.address;
+    project
+        .run(&format!("push r.yaml {at}/a:1 --cache-to {at}/cache"))
+        .code(0);
+    let skopeo = "skopeo inspect --tls-verify=false";
+    assert!(
+        project
+            .sh(&format!("{skopeo} --raw docker://{at}/a:1"))
+            .len()
+            < 250_000
+    );
+    let key = project.json("build r.yaml")["layers"][0]["key"].clone();
+    let tag = key.as_str().unwrap().replace("sha256:", "v1-");
+    let config = project.sh(&format!(
+        "{skopeo} --config --raw docker://{at}/cache:{tag}"
+    ));
+    assert!(
+        ["diff_ids", "architecture", "linux"]
+            .iter()
+            .all(|word| config.contains(word))
+    );
+
+    let sbom = project.run(&format!("inspect {at}/a:1 --sbom")).code(0);
+    let system = sbom.json()["packages"][1].clone();
+    assert!(system["name"] == "ubuntu" && system["versionInfo"] == "24.04");
+    sbom.says("pkg:deb/ubuntu/lib5000@1?arch=all&distro=ubuntu-24.04&upstream=whole%402%3A1")
+        .says("built package from: whole 2:1");
+}

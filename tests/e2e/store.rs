@@ -149,3 +149,19 @@ fn a_killed_export_leaves_no_file() {
     assert!(project.read("calls").contains("/project/out/"));
     assert_eq!(project.sh("ls -A out"), "");
 }
+
+#[test]
+fn another_machines_job_is_left_alone_until_its_heartbeat_is_stale() {
+    let project = Project::tiny("");
+    // No lock shows here, as on a file system that keeps each node's locks to itself.
+    project.sh(
+        "mkdir -p $ROCSTACK_HOME/work/other; echo its-boot >$ROCSTACK_HOME/work/other/presence",
+    );
+    project.built("");
+    assert_eq!(project.sh("ls $ROCSTACK_HOME/work"), "other");
+    let gc = project.spawn("gc 2>said");
+    project.wait_for("said", "other machines");
+    project.sh("touch -d '-1 hour' $ROCSTACK_HOME/work/other/presence");
+    Ran::from(gc.wait_with_output().unwrap()).code(0);
+    assert_eq!(project.sh("ls $ROCSTACK_HOME/work"), "");
+}

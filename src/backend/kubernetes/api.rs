@@ -1,132 +1,33 @@
-//! Requests to a cluster's API server, through one `kubectl proxy`, which knows every cloud's login.
-//!
-//! Streams use the proxy too: a `kubectl exec` for each stream would cost a process for each node.
+//! Requests to a cluster's API server.
 
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, Method};
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use kube::Client;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::client;
 use crate::error::{Context, Error, Kind, Result};
 use crate::format::records::KubeNamespace;
-use crate::rt::{self, Failure, http, process};
+use crate::rt::{self, Failure, RetryPolicy};
 use crate::text::printable;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
-/// Where a Pod finds its own namespace.
-const OWN_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
-
-/// The current context, with `namespace` or else the context's own. Inside a Pod, no kubeconfig is needed.
-pub fn current_namespace(namespace: Option<&str>) -> Result<KubeNamespace> {
-    if process::find("kubectl").is_none() {
-        return Err(
-            Error::environment("--kube needs kubectl, which is not in PATH")
-                .help("install kubectl"),
-        );
-    }
-    let view = process::output(
-        Command::new("kubectl").args(["config", "view", "--minify", "--output", "json"]),
-    );
-    let (context, own) = match (view, std::fs::read_to_string(OWN_NAMESPACE)) {
-        (Ok(json), _) => {
-            let config: Value = serde_json::from_slice(&json)?;
-            let text = |value: &Value| value.as_str().map(String::from);
-            (
-                text(&config["current-context"]),
-                text(&config["contexts"][0]["context"]["namespace"]),
-            )
-        }
-        (Err(_), Ok(own)) => (None, Some(own.trim().to_owned())),
-        (Err(error), Err(_)) => {
-            return Err(
-                error.help("choose a cluster with KUBECONFIG, or `kubectl config use-context`")
-            );
-        }
-    };
-    let name = namespace
-        .map(String::from)
-        .or(own)
-        .unwrap_or_else(|| "default".to_owned());
-    if name.is_empty()
-        || !name
-            .chars()
-            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-    {
-        return Err(Error::input(format!(
-            "`{name}` is not the name of a namespace"
-        )));
-    }
-    Ok(KubeNamespace { context, name })
-}
+/// Of Pods that are made at once, all but one may find that their quota's count has just changed.
+const MAX_CONFLICTS: u64 = 20;
 
 pub struct Api {
     pub namespace: KubeNamespace,
-    pub socket: PathBuf,
-    client: Client,
-    /// `proxy.sh`, which ends when its input does.
-    proxy: Child,
-    _folder: tempfile::TempDir,
+    pub client: Client,
 }
 
 impl Api {
     pub fn connect(namespace: KubeNamespace) -> Result<Self> {
-        // The folder is private, and in /tmp because a socket's path must be short.
-        let folder = tempfile::Builder::new()
-            .prefix("rocstack-kube")
-            .permissions(PermissionsExt::from_mode(0o700))
-            .tempdir_in("/tmp")?;
-        let socket = folder.path().join("api");
-        let log = folder.path().join("log");
-        let mut command = Command::new("sh");
-        command
-            .args(["-c", include_str!("proxy.sh"), "proxy.sh"])
-            .arg(folder.path());
-        command.args(
-            namespace
-                .context
-                .iter()
-                .map(|context| format!("--context={context}")),
-        );
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(std::fs::File::create(&log)?)
-            .process_group(0);
-        let api = Self {
-            client: http::client(|builder| builder.no_proxy().unix_socket(socket.clone()))?,
-            proxy: command.spawn()?,
-            namespace,
-            socket,
-            _folder: folder,
-        };
-        let deadline = Instant::now() + ANSWER_LIMIT;
-        while !api.socket.exists() {
-            if log.with_file_name("ended").exists() || Instant::now() > deadline {
-                return Err(
-                    Error::environment("kubectl proxy did not start").output(&api.last_log_line())
-                );
-            }
-            rt::sleep(Duration::from_millis(20))?;
-        }
-        Ok(api)
-    }
-
-    /// The last line that kubectl has printed.
-    fn last_log_line(&self) -> String {
-        let log = std::fs::read(self.socket.with_file_name("log")).unwrap_or_default();
-        printable(
-            String::from_utf8_lossy(&log)
-                .lines()
-                .last()
-                .unwrap_or_default(),
-        )
-        .into_owned()
+        let client = client::connect(namespace.context.as_ref())?;
+        Ok(Self { namespace, client })
     }
 
     /// The path of this namespace's objects of one kind, such as `pods`, and then `rest`.
@@ -142,35 +43,38 @@ impl Api {
         path: &str,
         body: Option<&Value>,
     ) -> Result<T> {
-        let json = rt::retry(|| {
-            let mut request = self
-                .client
-                .request(method.clone(), format!("http://localhost{path}"));
-            if let Some(body) = body {
-                request = request
-                    .header(CONTENT_TYPE, "application/json")
-                    .body(body.to_string());
-            }
-            let response = http::send(request, None, ANSWER_LIMIT)?;
-            let status = response.status();
-            let failure = http::failure(&response, Error::environment(status));
-            let json = http::bytes(response, 256 << 20)?;
-            if status.is_success() {
-                return Ok(json);
-            }
-            let message = message_in(&json).unwrap_or_else(|| {
-                format!(
-                    "cannot reach the cluster ({status}): {}",
-                    self.last_log_line()
-                )
-            });
-            Err(match status.as_u16() {
-                401 | 403 => Failure::Final(Error::new(Kind::Refused, message)),
-                400 | 422 => Failure::Final(Error::input(message)),
-                _ => failure.map(|error| Error { message, ..error }),
-            })
-        })?;
-        serde_json::from_slice(&json).context("reading the cluster's answer")
+        let (mut retries, mut conflicts) = (RetryPolicy::default(), 0);
+        for attempt in 0.. {
+            let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
+            let request = Request::builder().method(&method).uri(path);
+            let request = request.header(CONTENT_TYPE, "application/json").body(body);
+            let request = request.map_err(Error::input)?;
+            tracing::debug!("{method} {path}");
+            let failure =
+                match rt::wait_until(rt::after(ANSWER_LIMIT), self.client.request_text(request))? {
+                    Some(Ok(json)) => {
+                        return serde_json::from_str(&json).context("reading the cluster's answer");
+                    }
+                    // An earlier attempt has made the object, though its answer was lost.
+                    Some(Err(kube::Error::Api(status)))
+                        if status.reason == "AlreadyExists" && attempt > 0 =>
+                    {
+                        break;
+                    }
+                    Some(Err(kube::Error::Api(status)))
+                        if status.reason == "Conflict" && conflicts < MAX_CONFLICTS =>
+                    {
+                        conflicts += 1;
+                        let pause = RandomState::new().hash_one(()) % (100 * conflicts);
+                        rt::sleep(Duration::from_millis(pause))?;
+                        continue;
+                    }
+                    Some(Err(error)) => failure_of(&error),
+                    None => rt::http::silence(ANSWER_LIMIT).into(),
+                };
+            retries.wait_after(failure)?;
+        }
+        Ok(serde_json::from_value(Value::Null)?)
     }
 
     /// Refuses a user who lacks one of the rights of the shipped Role.
@@ -215,14 +119,31 @@ impl Api {
     }
 }
 
+pub fn failure_of(error: &kube::Error) -> Failure {
+    let kube::Error::Api(status) = error else {
+        let unreachable = Error::caused_by(error).about("cannot reach the cluster");
+        return match error {
+            _ if rt::http::is_bad_certificate(error) => Failure::Final(unreachable),
+            kube::Error::Auth(_) => Failure::Final(unreachable),
+            _ => Failure::Retryable(unreachable),
+        };
+    };
+    let error = Error::environment(format!("{:.2000}", printable(&status.message)));
+    let wait = status
+        .details
+        .as_ref()
+        .map_or(0, |details| details.retry_after_seconds);
+    match status.code {
+        401 | 403 => Failure::Final(error.blame(Kind::Refused)),
+        400 | 422 => Failure::Final(error.blame(Kind::Input)),
+        404 | 410 => Failure::Final(error.blame(Kind::Missing)),
+        429 => Failure::Later(error, wait),
+        408 | 500.. => Failure::Retryable(error),
+        _ => Failure::Final(error),
+    }
+}
+
 /// The message in one of the API's `Status` objects.
 pub fn message_in(json: &[u8]) -> Option<String> {
     Some(printable(serde_json::from_slice::<Value>(json).ok()?["message"].as_str()?).into_owned())
-}
-
-impl Drop for Api {
-    fn drop(&mut self) {
-        // `wait` closes the proxy's standard input first, which ends it.
-        let _ = self.proxy.wait();
-    }
 }

@@ -1,12 +1,12 @@
 //! A running Pod: the heartbeat that keeps it alive, and the commands that run in it.
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
+use kube::Client;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +34,7 @@ struct Heard {
 
 /// The connection to a running Pod. Dropping it ends the Pod.
 pub struct Link {
-    proxy: PathBuf,
+    client: Client,
     /// The Pod's path in the API.
     path: String,
     heard: Arc<Mutex<Heard>>,
@@ -47,7 +47,7 @@ impl Link {
     /// Starts the heartbeat, and does not wait for an answer.
     pub fn open(api: &Api, pod: &str) -> Result<Self> {
         let link = Self {
-            proxy: api.socket.clone(),
+            client: api.client.clone(),
             path: api.path("pods", &format!("/{pod}")),
             heard: Arc::default(),
             lost: CancellationToken::new(),
@@ -57,7 +57,7 @@ impl Link {
             "{}/attach?container={CONTAINER}&stdin=true&stdout=true",
             link.path
         );
-        let listening = listen(link.proxy.clone(), request, link.heard.clone());
+        let listening = listen(link.client.clone(), request, link.heard.clone());
         let heard = link.heard.clone();
         let lost = link.lost.clone();
         rt::runtime()?.spawn(async move {
@@ -118,7 +118,7 @@ impl Link {
         {
             request += &format!("&command={}", utf8_percent_encode(word, NON_ALPHANUMERIC));
         }
-        let connecting = socket::connect(self.proxy.clone(), request, input);
+        let connecting = socket::connect(self.client.clone(), request, input);
         let terminal = has_terminal.then(|| self.terminal.clone());
         let events = stream::once(connecting).flat_map(move |socket| match socket {
             Err(error) => stream::iter([ProcessEvent::Exited(Err(error))]).boxed(),
@@ -187,7 +187,7 @@ impl Drop for Link {
 }
 
 /// Sends heartbeats and records their answers, until the Pod stops answering.
-async fn listen(proxy: PathBuf, request: String, heard: Arc<Mutex<Heard>>) -> Result<()> {
+async fn listen(client: Client, request: String, heard: Arc<Mutex<Heard>>) -> Result<()> {
     let beats = stream::unfold(Duration::ZERO, |pause| async move {
         tokio::time::sleep(pause).await;
         Some((Ok(Bytes::from_static(b"\n")), BEAT_INTERVAL))
@@ -195,7 +195,7 @@ async fn listen(proxy: PathBuf, request: String, heard: Arc<Mutex<Heard>>) -> Re
     let silent = |_| Error::environment("it stopped answering");
     let mut socket = tokio::time::timeout(
         SILENCE_LIMIT,
-        socket::connect(proxy, request, Some(beats.boxed())),
+        socket::connect(client, request, Some(beats.boxed())),
     )
     .await
     .map_err(silent)??;

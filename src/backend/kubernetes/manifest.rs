@@ -75,6 +75,10 @@ pub struct PodTemplate<'a> {
     pub job: &'a str,
     pub image: &'a str,
     pub needs: &'a PodNeeds,
+    /// How many Pods the group has.
+    pub count: u32,
+    /// The cores that each Pod asks for, unless a patch says how many.
+    pub cores: Option<u32>,
     pub gpu_resource: &'a str,
     pub patches: &'a [Value],
 }
@@ -86,6 +90,14 @@ impl PodTemplate<'_> {
         let mut pod = own.clone();
         for patch in self.patches {
             merge(&mut pod, patch);
+        }
+        let resources = &pod["spec"]["containers"][0]["resources"];
+        let is_patched = ["requests", "limits"]
+            .iter()
+            .any(|key| !resources[key]["cpu"].is_null());
+        if let Some(cores) = self.cores.filter(|_| !is_patched) {
+            let container = json!({"name": CONTAINER, "resources": {"requests": {"cpu": cores}}});
+            merge(&mut pod, &json!({"spec": {"containers": [container]}}));
         }
         if let Some(node) = node {
             // A node need match only one affinity term, so remove the others.
@@ -170,7 +182,9 @@ impl PodTemplate<'_> {
             "kind": "Pod",
             "metadata": {
                 "name": format!("{}-{index}", self.group),
-                "labels": {STORE_LABEL: self.store, JOB_LABEL: self.job, GROUP_LABEL: self.group},
+                "labels": {STORE_LABEL: self.store, JOB_LABEL: self.job, GROUP_LABEL: self.group, "kueue.x-k8s.io/pod-group-name": self.group},
+                // Kueue admits all of a group or none, and frees its quota when the Pods end, for none is replaced.
+                "annotations": {"kueue.x-k8s.io/pod-group-total-count": self.count.to_string(), "kueue.x-k8s.io/retriable-in-group": "false"},
             },
             "spec": {
                 "restartPolicy": "Never",
@@ -225,10 +239,30 @@ mod tests {
             job: "j",
             image: "r/i@d",
             needs,
+            count: 2,
+            cores: Some(8),
             gpu_resource: "amd.com/gpu",
             patches: &[patch],
         }
         .pod(0, None)
+    }
+
+    #[test]
+    fn a_pod_asks_for_its_cores_and_belongs_to_a_group_for_kueue() {
+        let cores =
+            |pod: &Value| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"].clone();
+        let pod = patched(json!({})).unwrap();
+        assert_eq!(cores(&pod), 8);
+        assert_eq!(
+            pod["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"],
+            "g"
+        );
+        assert_eq!(
+            pod["metadata"]["annotations"]["kueue.x-k8s.io/pod-group-total-count"],
+            "2"
+        );
+        let limited = json!({"spec": {"containers": [{"resources": {"limits": {"cpu": 2}}}]}});
+        assert!(cores(&patched(limited).unwrap()).is_null());
     }
 
     #[test]

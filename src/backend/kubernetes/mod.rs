@@ -5,6 +5,7 @@
 
 mod allocation;
 mod api;
+mod client;
 mod container;
 pub mod leftovers;
 mod link;
@@ -17,7 +18,7 @@ mod trailer;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -63,6 +64,8 @@ struct Kubernetes {
     nodes: Option<u32>,
     is_dry_run: bool,
     patches: Vec<Value>,
+    /// Cleared once the cluster proves not to give a core for each rank.
+    asks_for_cores: AtomicBool,
     api: OnceLock<Result<Arc<Api>>>,
     /// By config digest, the reference of each image that has been delivered.
     references: Mutex<BTreeMap<Digest, String>>,
@@ -84,6 +87,7 @@ pub fn open(
             .iter()
             .map(|path| patch::read(path))
             .collect::<Result<_>>()?,
+        asks_for_cores: true.into(),
         api: OnceLock::new(),
         references: Mutex::default(),
     })
@@ -93,7 +97,9 @@ impl Kubernetes {
     /// The first call checks the user's rights, and tidies the namespace.
     fn api(&self) -> Result<Arc<Api>> {
         let connect = || {
-            let api = Api::connect(api::current_namespace(self.options.namespace.as_deref())?)?;
+            let api = Api::connect(client::current_namespace(
+                self.options.namespace.as_deref(),
+            )?)?;
             api.require_rights()?;
             leftovers::remove(&api, &self.session.store, false)?;
             Ok(Arc::new(api))
@@ -141,6 +147,11 @@ impl Kubernetes {
             job,
             image,
             needs: &PodNeeds::of(&need.suites, gpus)?,
+            count: need.hosts.unwrap_or(1),
+            cores: self
+                .asks_for_cores
+                .load(Ordering::Relaxed)
+                .then_some(need.ranks.max(1)),
             gpu_resource: &self.options.gpu_resource,
             patches: &self.patches,
         };
@@ -165,18 +176,28 @@ impl Kubernetes {
                 Digest::of("")
             ),
         };
-        let (_, pods) = self.manifests(
-            &image,
-            &Need {
-                hosts: Some(1),
-                ..need.clone()
-            },
-        )?;
-        let api = self.api()?;
-        let refusal = pods
-            .iter()
-            .try_for_each(|pod| pods::create(&api, pod, true))
-            .context("the cluster refuses the Pod");
+        let (api, hosts) = (self.api()?, Some(1));
+        let offer = || {
+            let (_, pods) = self.manifests(
+                &image,
+                &Need {
+                    hosts,
+                    ..need.clone()
+                },
+            )?;
+            let refusal = pods
+                .iter()
+                .try_for_each(|pod| pods::create(&api, pod, true));
+            refusal.context("the cluster refuses the Pod")
+        };
+        let mut refusal = offer();
+        // A LimitRange or a quota may allow fewer cores.
+        if let Err(error) = &refusal
+            && error.message.contains("cpu")
+            && self.stop_asking_for_cores(error)
+        {
+            refusal = offer();
+        }
         refusal.map_err(|error| {
             let mount = need.suites.iter().find_map(|(_, settings)| settings.mounts.as_ref()?.first());
             match (mount, self.options.patches.is_empty()) {
@@ -191,14 +212,33 @@ impl Kubernetes {
         })
     }
 
+    /// Returns whether the Pods had been asking for them.
+    fn stop_asking_for_cores(&self, why: &dyn std::fmt::Display) -> bool {
+        let had_asked = self.asks_for_cores.swap(false, Ordering::Relaxed);
+        if had_asked {
+            let warning = format_args!("the Pods do not reserve a core for each rank: {why}");
+            self.session.events.warn(warning);
+        }
+        had_asked
+    }
+
     fn start_pods(&self, image: &Digest, need: &Need<'_>) -> Result<PodGroup> {
         let reference = self.reference(image)?;
-        let (name, manifests) = self.manifests(&reference, need)?;
         let api = self.api()?;
         leftovers::remember(&api.namespace, &self.session.store)?;
         let task = self.session.events.task("pods");
-        let group = PodGroup::start(&api, &name, &manifests, self.options.wait, &task)
-            .inspect_err(|_| task.failed())?;
+        let group = loop {
+            let (name, manifests) = self.manifests(&reference, need)?;
+            let (limit, asks) = (
+                self.options.wait,
+                self.asks_for_cores.load(Ordering::Relaxed),
+            );
+            match PodGroup::start(&api, &name, &manifests, limit, asks, &task) {
+                Ok(Some(group)) => break group,
+                Ok(None) => self.stop_asking_for_cores(&"no node has so many"),
+                Err(error) => return Err(error).inspect_err(|_| task.failed()),
+            };
+        };
         // A webhook may send the Pod to a mirror, but not to another image.
         let digest = |reference: &str| {
             reference

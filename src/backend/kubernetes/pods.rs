@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use http::Method;
 use itertools::Itertools;
-use reqwest::Method;
 use serde_json::Value;
 
 use super::api::Api;
@@ -80,14 +80,16 @@ pub fn create(api: &Api, pod: &Value, is_trial: bool) -> Result<()> {
 }
 
 impl PodGroup {
-    /// Creates the Pods, and waits until all of them run and answer.
+    /// Creates the Pods, and waits until all of them run and answer. With `may_lack_cores`, returns `None` if no node
+    /// has the cores that they ask for.
     pub fn start(
         api: &Arc<Api>,
         group: &str,
         manifests: &[Value],
         limit: Option<Duration>,
+        may_lack_cores: bool,
         task: &Task,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         let names = manifests
             .iter()
             .map(|pod| PodStatus(pod.clone()).name().to_owned())
@@ -100,7 +102,9 @@ impl PodGroup {
         };
         // Allow no interrupt here: a Pod that is created after the others are deleted would stay.
         rt::uninterrupted(|| rt::parallel(manifests, FAN_OUT, |pod| create(api, pod, false)))?;
-        this.wait_for_all(limit, task)?;
+        if !this.wait_for_all(limit, may_lack_cores, task)? {
+            return Ok(None);
+        }
         this.pods
             .sort_by(|a, b| a.status.node().cmp(b.status.node()));
         let nodes = this.pods.iter().map(|pod| pod.status.node()).collect_vec();
@@ -109,10 +113,16 @@ impl PodGroup {
                 .help("--kube-patch may not set `nodeName`, or remove the anti-affinity"));
         }
         task.done(format_args!("running on {}", some_of(&nodes, 8)));
-        Ok(this)
+        Ok(Some(this))
     }
 
-    fn wait_for_all(&mut self, limit: Option<Duration>, task: &Task) -> Result<()> {
+    /// With `may_lack_cores`, returns false at once if no node has the cores.
+    fn wait_for_all(
+        &mut self,
+        limit: Option<Duration>,
+        may_lack_cores: bool,
+        task: &Task,
+    ) -> Result<bool> {
         let started = Instant::now();
         let mut stuck_since: BTreeMap<String, Instant> = BTreeMap::new();
         let mut shown = String::new();
@@ -121,7 +131,7 @@ impl PodGroup {
             let Some((pod, Wait { reason, .. })) =
                 waits.iter().max_by_key(|(_, wait)| wait.patience.is_some())
             else {
-                return Ok(());
+                return Ok(true);
             };
             let state = format!(
                 "{} of {} not running",
@@ -148,6 +158,9 @@ impl PodGroup {
                     .or_insert_with(Instant::now)
                     .elapsed()
                     > patience;
+            }
+            if may_lack_cores && waits.iter().any(|(_, wait)| wait.lacks_cores()) {
+                return Ok(false);
             }
             if started.elapsed() > limit.unwrap_or(START_LIMIT) || is_hopeless && limit.is_none() {
                 return Err(Error::environment(format!("after {}, {shown}", duration(started.elapsed())))

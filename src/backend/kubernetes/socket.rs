@@ -1,16 +1,16 @@
 //! The WebSocket by which `exec` and `attach` reach a Pod. Each message starts with the number of its channel.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{SinkExt, StreamExt};
+use kube::Client;
 use tokio::sync::mpsc;
-use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
+use tokio_tungstenite::tungstenite::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::api::message_in;
+use super::api::{failure_of, message_in};
 use crate::error::{Error, Result};
 use crate::rt::running::Channel;
 use crate::rt::stream::Body;
@@ -40,20 +40,22 @@ impl Resizer {
     }
 }
 
-/// `request` is a path with its query, for the proxy at `proxy`.
-pub async fn connect(proxy: PathBuf, request: String, input: Option<Body>) -> Result<Socket> {
-    let uri = format!("ws://localhost{request}")
-        .parse()
+/// `request` is a path with its query.
+pub async fn connect(client: Client, request: String, input: Option<Body>) -> Result<Socket> {
+    let request = http::Request::get(request)
+        .body(Vec::new())
         .map_err(Error::input)?;
-    // v5 is the first protocol that can close standard input, and came with Kubernetes 1.30.
-    let request = ClientRequestBuilder::new(uri).with_sub_protocol("v5.channel.k8s.io");
-    let connection = tokio::net::UnixStream::connect(proxy).await?;
-    let config = tungstenite::protocol::WebSocketConfig::default().read_buffer_size(32 << 10);
-    let (socket, _) =
-        tokio_tungstenite::client_async_with_config(request, connection, Some(config))
-            .await
-            .map_err(failure)?;
-    let (mut writer, reader) = socket.split();
+    let refusal = |why: &str| {
+        Error::environment(format!("the cluster refuses a stream: {why}")).help(
+            "this needs Kubernetes 1.30 or later, and WebSockets through any gateway in front of it",
+        )
+    };
+    let connection = client.connect(request).await;
+    let connection = connection.map_err(|error| refusal(&failure_of(&error).error().message))?;
+    if !connection.supports_stream_close() {
+        return Err(refusal("its protocol cannot close standard input"));
+    }
+    let (mut writer, reader) = connection.into_stream().split();
 
     let closed = CancellationToken::new();
     let (sender, mut outgoing) = mpsc::channel::<Vec<u8>>(4);
@@ -81,7 +83,8 @@ pub async fn connect(proxy: PathBuf, request: String, input: Option<Body>) -> Re
     let close_on_drop = closed.drop_guard();
     let output = reader.filter_map(move |message| {
         let _ = &close_on_drop;
-        std::future::ready(message.map_err(failure).and_then(output_in).transpose())
+        let message = message.map_err(|error| Error::caused_by(&error));
+        std::future::ready(message.and_then(output_in).transpose())
     });
     Ok(Socket {
         output: output.boxed(),
@@ -111,18 +114,4 @@ fn output_in(message: Message) -> Result<Option<(Channel, Bytes)>> {
         }
         _ => Ok(None),
     }
-}
-
-fn failure(error: tungstenite::Error) -> Error {
-    let tungstenite::Error::Http(response) = error else {
-        return Error::caused_by(&error);
-    };
-    let why = response
-        .body()
-        .as_deref()
-        .and_then(message_in)
-        .unwrap_or_else(|| response.status().to_string());
-    Error::environment(format!("the cluster refuses a stream: {why}")).help(
-        "this needs Kubernetes 1.30 or later, and WebSockets through any gateway in front of it",
-    )
 }

@@ -20,6 +20,23 @@ pub struct Wait {
     pub patience: Option<Duration>,
 }
 
+impl Wait {
+    /// Whether no node would have the Pod's cores even if it were free.
+    pub fn lacks_cores(&self) -> bool {
+        self.patience.is_some() && self.reason.contains("Insufficient cpu")
+    }
+}
+
+/// What a registry answers if another try cannot help.
+const FINAL_PULL_ERRORS: [&str; 6] = [
+    "not found",
+    "notfound",
+    "manifest unknown",
+    "unauthorized",
+    "denied",
+    "forbidden",
+];
+
 impl PodStatus {
     fn text(&self, pointer: &str) -> &str {
         self.0
@@ -169,7 +186,12 @@ impl PodStatus {
             };
         }
         let patience = match waiting["reason"].as_str().unwrap_or_default() {
-            "ErrImagePull" | "ImagePullBackOff" => Some(Duration::from_secs(20)),
+            // The kubelet tries again after 10, 20, 40 and 80 seconds.
+            "ErrImagePull" | "ImagePullBackOff" => {
+                let said = explanation(waiting).to_lowercase();
+                let is_final = FINAL_PULL_ERRORS.iter().any(|words| said.contains(words));
+                Some(Duration::from_secs(if is_final { 20 } else { 300 }))
+            }
             "InvalidImageName"
             | "ErrImageNeverPull"
             | "CreateContainerConfigError"
@@ -253,6 +275,20 @@ mod tests {
                 .patience,
             None
         );
+    }
+
+    #[test]
+    fn a_pull_is_given_up_early_only_if_it_cannot_succeed() {
+        let seconds = |message: &str| {
+            let pod = in_state(json!({"waiting": {"reason": "ErrImagePull", "message": message}}));
+            pod.wait().patience.unwrap().as_secs()
+        };
+        assert_eq!(seconds("pull access denied"), 20);
+        assert_eq!(
+            seconds("unexpected status code 503 Service Unavailable"),
+            300
+        );
+        assert_eq!(seconds("pull QPS exceeded"), 300);
     }
 
     #[test]

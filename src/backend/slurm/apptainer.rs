@@ -12,12 +12,21 @@ use crate::format::output::HealthCheck;
 use crate::image::sandbox_folder;
 use crate::model::host::Gpu;
 use crate::oci::image::{Env, ImageConfig};
+use crate::rt::process;
 use crate::runtime::{Bind, ContainerSpec};
 use crate::store::Store;
 use crate::text::shell_words;
 
 /// The file with the container's variables. In an argv, the node's other users could read them.
 const ENV_FILE: &str = "/rocstack/env";
+
+/// Apptainer, or else SingularityCE, which takes the same arguments.
+pub fn program() -> &'static str {
+    if process::find("apptainer").is_none() && process::find("singularity").is_some() {
+        return "singularity";
+    }
+    "apptainer"
+}
 
 /// The argv from `apptainer` up to a command. `folder` holds the container's `/rocstack`.
 pub fn prefix(
@@ -40,7 +49,7 @@ pub fn prefix(
 
     // Without --cleanenv, mpirun would see the step's one task as its whole allocation.
     let mut prefix = [
-        "apptainer",
+        program(),
         "--silent",
         "exec",
         "--cleanenv",
@@ -71,11 +80,12 @@ pub fn prefix(
 }
 
 pub fn check(node: &JobNode) -> HealthCheck {
-    match node.output(["apptainer", "--version"]) {
+    match node.output([program(), "--version"]) {
         Ok(version) => HealthCheck::ok("engine", version),
         Err(_) => HealthCheck::error(
             "engine",
-            &Error::environment("apptainer does not run").help("put it in PATH on the node"),
+            &Error::environment(format!("{} does not run", program()))
+                .help("put it in PATH on the node"),
         ),
     }
 }

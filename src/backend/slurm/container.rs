@@ -124,7 +124,7 @@ impl Container for NodeContainer {
             "-c",
             include_str!("processes.sh"),
             "bash",
-            &self.node.job,
+            &self.node.job.number,
         ])?;
         Ok(listing.lines().map(String::from).collect())
     }

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::job::{self, Job};
+use super::job::Job;
 use super::native::copy_program;
+use super::request;
 use crate::backend::Need;
 use crate::error::{Error, Result};
 use crate::rt::{running, stdio};
@@ -20,7 +21,7 @@ pub fn run_inside_job(
     let job = Job::submit(
         &session.store,
         &session.events,
-        &job::sbatch(need, sbatch_options),
+        &request::sbatch(need, sbatch_options),
     )?;
     let nodes = job.nodes()?;
     let first = nodes

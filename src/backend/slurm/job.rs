@@ -11,8 +11,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::gres;
-use super::step::{JobNode, output_text};
-use crate::backend::Need;
+use super::step::{JobId, JobNode, output_text};
 use crate::error::{Context, Error, Result};
 use crate::event::{Events, Phase, Task};
 use crate::host::host_list;
@@ -24,7 +23,7 @@ use crate::store::Store;
 const EPILOG_TIME: Duration = Duration::from_secs(600);
 
 pub struct Job {
-    id: String,
+    id: JobId,
     /// Present while a job that rocstack submitted has yet to be ended.
     heartbeat: Option<Heartbeat>,
 }
@@ -43,38 +42,18 @@ pub fn enclosing() -> Option<String> {
         .filter(|id| !id.is_empty())
 }
 
-/// The sbatch command. The user's `options` come last, and so win.
-pub fn sbatch(need: &Need<'_>, options: &[String]) -> Vec<String> {
-    let mut argv = [
-        "sbatch",
-        "--parsable",
-        "--exclusive",
-        "--no-requeue",
-        "--output=/dev/null",
-        "--chdir=/",
-    ]
-    .map(String::from)
-    .to_vec();
-    argv.push(format!("--job-name=rocstack-{}", need.name));
-    if let Some(hosts) = need.hosts {
-        argv.push(format!("--nodes={hosts}"));
-    }
-    if !need.host_names.is_empty() {
-        argv.push(format!("--nodelist={}", need.host_names.join(",")));
-    }
-    argv.extend_from_slice(options);
-    argv
-}
-
 impl Job {
-    pub fn adopt(id: String) -> Self {
+    pub fn adopt(number: String) -> Self {
         Self {
-            id,
+            id: JobId {
+                number,
+                cluster: None,
+            },
             heartbeat: None,
         }
     }
 
-    /// Submits a job with the argv of [`sbatch`], and waits until it runs.
+    /// Submits a job with the argv of [`super::request::sbatch`], and waits until it runs.
     pub fn submit(store: &Store, events: &Events, sbatch: &[String]) -> Result<Self> {
         let folder = store.scratch_dir()?;
         let script = folder.path().join("batch.sh");
@@ -89,13 +68,14 @@ impl Job {
             .arg(&heartbeat_file);
         // Abandoning sbatch would leave a job whose id nobody knows.
         let output = rt::uninterrupted(|| output_text(&mut command))?;
-        let id = job_id_in(&output)
+        let id = JobId::parse(&output)
             .ok_or_else(|| Error::environment("sbatch gave no job id").output(&output))?;
+        let task = events.task(format_args!("job {}", id.number));
         let job = Self {
-            id: id.to_string(),
+            id,
             heartbeat: Some(Heartbeat::start(folder, heartbeat_file)),
         };
-        job.wait_in_queue(&events.task(format_args!("job {id}")))?;
+        job.wait_in_queue(&task)?;
         Ok(job)
     }
 
@@ -130,16 +110,16 @@ impl Job {
             "--states=all",
             "--format=%A|%T|%N|%r",
             "--jobs",
-            &self.id,
+            &self.id.number,
         ];
         let output = rt::retry(|| {
-            output_text(Command::new("squeue").args(args)).map_err(Failure::Retryable)
+            output_text(self.id.command("squeue").args(args)).map_err(Failure::Retryable)
         })
-        .context(format_args!("asking Slurm about job {}", self.id))?;
+        .context(format_args!("asking Slurm about job {}", self.id.number))?;
         // One task of a job array shares its id with the whole array, so squeue lists every task.
         let line = output
             .lines()
-            .find_map(|line| line.strip_prefix(&self.id)?.strip_prefix('|'));
+            .find_map(|line| line.strip_prefix(&self.id.number)?.strip_prefix('|'));
         let mut fields = line.unwrap_or("unknown").splitn(3, '|').map(String::from);
         let mut field = || fields.next().unwrap_or_default();
         Ok(JobStatus {
@@ -189,7 +169,7 @@ impl Job {
         };
         Some(Fault::Scheduler(format!(
             "Slurm has job {}{nodes} as {state}{reason}",
-            self.id
+            self.id.number
         )))
     }
 
@@ -198,10 +178,14 @@ impl Job {
         if let Some(fault) = self.fault_in(&status) {
             return Err(Error::environment(fault));
         }
-        let details =
-            output_text(Command::new("scontrol").args(["--details", "show", "job", &self.id]))?;
+        let details = output_text(self.id.command("scontrol").args([
+            "--details",
+            "show",
+            "job",
+            &self.id.number,
+        ]))?;
         let mut gpus = HashMap::new();
-        for (nodes, count) in gres::gpus_by_nodes(&details, &self.id) {
+        for (nodes, count) in gres::gpus_by_nodes(&details, &self.id.number) {
             gpus.extend(
                 host_list::expand(nodes)?
                     .into_iter()
@@ -234,14 +218,14 @@ impl Job {
         if has_passed && status.state != "COMPLETED" {
             return Err(Error::environment(format!(
                 "Slurm has job {} as {}, not COMPLETED",
-                self.id, status.state
+                self.id.number, status.state
             )));
         }
         Ok(())
     }
 
     fn cancel(&self) {
-        let _ = rt::uninterrupted(|| output_text(Command::new("scancel").arg(&self.id)));
+        let _ = rt::uninterrupted(|| output_text(self.id.command("scancel").arg(&self.id.number)));
     }
 }
 
@@ -251,11 +235,6 @@ impl Drop for Job {
             self.cancel();
         }
     }
-}
-
-/// Parses the last line of `sbatch --parsable`, which is `ID` or `ID;CLUSTER`.
-fn job_id_in(output: &str) -> Option<u64> {
-    output.lines().last()?.split(';').next()?.parse().ok()
 }
 
 /// Keeps changing the file that `batch.sh` watches, which tells it that rocstack lives.

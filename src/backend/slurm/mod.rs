@@ -6,6 +6,7 @@ mod gres;
 mod inside;
 mod job;
 mod native;
+mod request;
 mod sandbox;
 mod step;
 
@@ -43,6 +44,7 @@ struct Slurm {
     sbatch_options: Vec<String>,
     /// `--nodes`
     nodes: Option<u32>,
+    is_dry_run: bool,
 }
 
 pub fn open(
@@ -55,6 +57,7 @@ pub fn open(
         options: options.survey.clone(),
         sbatch_options: sbatch_options.to_vec(),
         nodes: options.nodes,
+        is_dry_run: options.is_dry_run,
     }
 }
 
@@ -65,7 +68,7 @@ impl Slurm {
             return Job::submit(
                 &self.session.store,
                 &self.session.events,
-                &job::sbatch(need, &self.sbatch_options),
+                &request::sbatch(need, &self.sbatch_options),
             );
         };
         if !self.sbatch_options.is_empty() {
@@ -136,6 +139,10 @@ impl Backend for Slurm {
     fn admit(&self, need: &Need<'_>) -> Result<()> {
         for (_, settings) in &need.suites {
             container::require_applicable(settings)?;
+        }
+        if job::enclosing().is_none() && !self.is_dry_run {
+            request::try_out(&request::sbatch(need, &self.sbatch_options))
+                .context("Slurm refuses the job")?;
         }
         Ok(())
     }
@@ -211,7 +218,7 @@ impl Backend for Slurm {
     fn submission(&self, _: &Image, need: &Need<'_>) -> Result<Option<Submission>> {
         Ok(job::enclosing()
             .is_none()
-            .then(|| Submission::Sbatch(job::sbatch(need, &self.sbatch_options))))
+            .then(|| Submission::Sbatch(request::sbatch(need, &self.sbatch_options))))
     }
 }
 

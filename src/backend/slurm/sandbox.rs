@@ -35,14 +35,13 @@ pub fn unpack(
         archive.flush()?;
 
         task.phase(Phase::Unpacking, "converting the image");
-        let mut build = Command::new("apptainer");
+        let mut build = Command::new(super::apptainer::program());
         build.args(["--quiet", "build", "--disable-cache", "--fix-perms"]);
         build.args(["--sandbox", "root", "oci-archive:image.tar"]);
-        process::output(
-            build
-                .current_dir(&scratch)
-                .env("APPTAINER_TMPDIR", scratch.path()),
-        )?;
+        for name in ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"] {
+            build.env(name, scratch.path());
+        }
+        process::output(build.current_dir(&scratch))?;
 
         fs_err::create_dir_all(scratch.path().join("root/rocstack"))?;
         rustix::fs::syncfs(archive.get_ref().file()).map_err(std::io::Error::from)?;

@@ -56,6 +56,8 @@ pub fn describe_stack(
         build_base: builder.separate_build_base().map(base_info).transpose()?,
         layers,
         other_packages: Vec::new(),
+        system: None,
+        source_packages: BTreeMap::new(),
         gfx_targets: targets.built,
         gpu_support: targets.supported,
         bench: recipe.bench.clone(),

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::builder::Builder;
 use crate::builder::image::assemble;
-use crate::builder::image::installed::add_unpinned_packages;
+use crate::builder::image::installed::add_installed;
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print;
 use crate::cli::print::exit::Code;
@@ -75,7 +75,7 @@ impl Args {
     fn image_of(&self, builder: &Builder) -> Result<Image> {
         let (mut image, file_system) = assemble(builder)?;
         if self.sbom {
-            add_unpinned_packages(builder, &file_system, &mut image.stack)?;
+            add_installed(builder, &file_system, &mut image.stack)?;
         }
         Ok(image)
     }

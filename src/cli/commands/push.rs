@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::analysis::push_gate::{self, Allowed, Decision};
 use crate::bench::cases;
 use crate::builder::image::assemble;
-use crate::builder::image::installed::add_unpinned_packages;
+use crate::builder::image::installed::add_installed;
 use crate::builder::{BuildOptions, Builder, FileSystem, public_variant};
 use crate::cli::args::{Global, RecipeFlags, examples};
 use crate::cli::print;
@@ -18,7 +18,7 @@ use crate::image::Image;
 use crate::model::proof::Exception;
 use crate::oci::compress::Compression;
 use crate::oci::registry::{self, Purpose, Repository};
-use crate::publish::{self, BaseInRegistry, Contents, Package, Wrapping};
+use crate::publish::{self, Contents, Package, Wrapping};
 use crate::run::earlier::read_run;
 use crate::run::image::open_recipe;
 use crate::store::Access;
@@ -266,17 +266,11 @@ fn contents<'a>(
     layers: &'a FileSystem,
     compression: CompressionFlag,
 ) -> Result<Contents<'a>> {
-    add_unpinned_packages(builder, layers, &mut image.stack)?;
-    let base = match builder.base.in_registry()? {
-        Some((reference, layers)) => {
-            BaseInRegistry::find(&builder.context.session, &reference, layers)?
-        }
-        None => None,
-    };
+    add_installed(builder, layers, &mut image.stack)?;
     Ok(Contents {
         image,
         layers,
-        base,
+        base: builder.base.as_published()?,
         compression: compression.into(),
     })
 }

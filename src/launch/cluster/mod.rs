@@ -9,6 +9,8 @@ mod faults;
 mod supervisor;
 
 pub(super) use agents::Agents;
+use std::hash::{BuildHasher, RandomState};
+
 use itertools::Itertools;
 
 use super::spec::container_spec;
@@ -42,8 +44,13 @@ pub(super) fn run(
         .filter_map(|host| host.interface.as_ref())
         .collect_vec();
     let numbered = hosts.iter().enumerate().collect_vec();
+    // Launches share their hosts' ports. These lie below the ones that the kernel and Kubernetes hand out.
+    let port = 20_000 + RandomState::new().hash_one(()) % 9_000;
     let containers = rt::parallel(&numbered, FAN_OUT, |(index, host)| {
-        let spec = agent_spec(host, launch, &interfaces, *index);
+        let mut spec = agent_spec(host, launch, &interfaces, *index);
+        if !argv::variables(launch).contains_key("MASTER_PORT") {
+            spec.env.insert("MASTER_PORT".into(), port.to_string());
+        }
         allocation.create(host, spec).context(&host.name)
     })?;
     supervisor::supervise(hosts, containers, launch, limits, io)
@@ -107,6 +114,5 @@ fn network_env(host: &Host, launch: &Launch, interfaces: &[&Interface], index: u
     env.insert("NCCL_SOCKET_IFNAME".into(), format!("={own}"));
     env.insert("GLOO_SOCKET_IFNAME".into(), own.clone());
     env.insert("MASTER_ADDR".into(), interfaces[0].address.to_string());
-    env.insert("MASTER_PORT".into(), "29500".into());
     env
 }

@@ -12,7 +12,7 @@ use reqwest::{Client, Response, Url};
 use serde::Deserialize;
 
 use super::connection::answer_limit;
-use super::{Reference, credential};
+use super::{Reference, login};
 use crate::error::{Error, Kind, Result};
 use crate::oci::redirect;
 use crate::rt::{self, Failure, http};
@@ -107,7 +107,7 @@ impl Authenticator {
 
     /// The user's name and password, as a header.
     fn login(&self) -> Result<Option<String>> {
-        let pair = match credential(&self.reference)? {
+        let pair = match login(&self.reference)?.credential {
             Some(DockerCredential::UsernamePassword(user, password)) => {
                 format!("{user}:{password}")
             }
@@ -171,13 +171,17 @@ impl Authenticator {
 
     pub fn refusal(&self, said: &str) -> Error {
         let registry = self.reference.registry();
-        let help = match credential(&self.reference) {
-            Ok(Some(_)) => format!(
+        let login = login(&self.reference).unwrap_or_default();
+        let message = format!("the registry refused access ({said})");
+        if let Some(trouble) = login.trouble {
+            return Error::new(Kind::Refused, format!("{message}, and {trouble}"));
+        }
+        let help = match login.credential {
+            Some(_) => format!(
                 "check that the login from `docker login {registry}` is current, and has the right to that repository"
             ),
-            _ => format!("there is no login for it here: run `docker login {registry}`"),
+            None => format!("there is no login for it here: run `docker login {registry}`"),
         };
-        let message = format!("the registry refused access ({said})");
         Error::new(Kind::Refused, message).help(help)
     }
 }

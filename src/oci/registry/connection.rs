@@ -1,8 +1,6 @@
 //! Single requests to one repository, each with the right token and a limit on silence.
 
 use std::fmt::Display;
-use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,15 +8,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use itertools::Itertools;
 use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderName};
-use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, Method, Response, Url};
+use reqwest::{Client, Method, Response, Url};
 
 use super::auth::Authenticator;
+use super::certificates::tls_for;
 use super::{Purpose, Reference, RegistryAccess};
-use crate::error::{Context, Error, Kind, Result};
-use crate::oci::redirect;
+use crate::error::{Error, Kind, Result};
+use crate::oci::{Digest, redirect};
 use crate::rt::stream::Body;
-use crate::rt::{self, Failure, http};
+use crate::rt::{self, Failure, http, proxy};
 use crate::text::printable;
 
 /// How long a registry may take over a request that moves no layer.
@@ -89,7 +87,7 @@ impl Connection {
     /// Finds out whether the registry has TLS, and which sign-in it asks for.
     pub fn open(reference: &Reference, access: &RegistryAccess, purpose: Purpose) -> Result<Self> {
         let registry = reference.resolve_registry();
-        let client = client_for(registry, access)?;
+        let client = http::client(tls_for(registry, access)?, proxy::for_url)?;
         let (scheme, response) = rt::retry(|| ping(&client, registry, access))?;
         let auth = Authenticator::new(&client, reference, scheme == "https");
         let name = reference.repository();
@@ -131,6 +129,13 @@ impl Connection {
         let grant = self.auth.authorize(&scopes)?;
         // An upload may be sent on to a storage service, which must not see the login.
         let header = grant.header.filter(|_| url.origin() == self.url.origin());
+        // A pull-through cache may fetch a whole blob before it answers for it.
+        let is_for_blob = call.path.starts_with("blobs/sha256:") && call.method == Method::GET;
+        let limit = if is_for_blob {
+            rt::silence_limit()
+        } else {
+            answer_limit()
+        }?;
         let mut request = self.client.request(call.method, url);
         for (name, value) in call.headers {
             request = request.header(name, value);
@@ -144,7 +149,7 @@ impl Connection {
         let response = match call.stream {
             // A stream cannot be sent twice, so its redirect is the caller's failure.
             Some(stream) => http::send(request, Some(stream), rt::silence_limit()?)?,
-            None => redirect::send(request, answer_limit()?)?,
+            None => redirect::send(request, limit)?,
         };
         if !matches!(response.status().as_u16(), 401 | 403) {
             self.has_refused_new_token.store(false, Relaxed);
@@ -202,6 +207,18 @@ fn ping(
     Ok((scheme, response))
 }
 
+/// Refuses an answer by which the registry has stored other bytes than those it was sent.
+pub fn require_digest(response: &Response, sent: &Digest) -> Result<()> {
+    let stored = response.headers().get("docker-content-digest");
+    match stored.and_then(|digest| digest.to_str().ok()?.parse::<Digest>().ok()) {
+        Some(stored) if stored != *sent => Err(Error::environment(format!(
+            "the registry has stored {stored}, and was sent {sent}"
+        ))
+        .help("the registry, or a gateway in front of it, changes what it is given")),
+        _ => Ok(()),
+    }
+}
+
 /// The failure for an error status, with the reasons that the registry gives.
 pub fn failure_of(response: Response) -> Failure {
     #[derive(serde::Deserialize)]
@@ -225,25 +242,6 @@ pub fn failure_of(response: Response) -> Failure {
     })
 }
 
-fn client_for(registry: &str, access: &RegistryAccess) -> Result<Client> {
-    let docker_ca = PathBuf::from(format!("/etc/docker/certs.d/{registry}/ca.crt"));
-    let mut paths = access.authorities.clone();
-    if docker_ca.exists() {
-        paths.push(docker_ca);
-    }
-    let mut certificates = Vec::new();
-    for path in &paths {
-        let bundle = Certificate::from_pem_bundle(&fs_err::read(path).bad_input()?);
-        let bundle = bundle.map_err(|error| Error::caused_by(&error));
-        certificates.extend(bundle.bad_input().context(path.display())?);
-    }
-    http::client(|builder| {
-        builder
-            .tls_certs_merge(certificates)
-            .redirect(Policy::none())
-    })
-}
-
 fn with_tls_help(error: Error, registry: &str) -> Error {
     match error.kind {
         Kind::Untrusted => {
@@ -257,25 +255,5 @@ fn with_tls_help(error: Error, registry: &str) -> Error {
 }
 
 fn is_loopback(registry: &str) -> bool {
-    let Ok(url) = Url::parse(&format!("http://{registry}")) else {
-        return false;
-    };
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_loopback_may_go_without_tls() {
-        for (registry, expected) in [
-            ("localhost:5000", true),
-            ("127.0.0.2", true),
-            ("[::1]:5", true),
-            ("localhost.example.org", false),
-            ("127.0.0.1.example.org:5", false),
-        ] {
-            assert_eq!(super::is_loopback(registry), expected, "{registry}");
-        }
-    }
+    Url::parse(&format!("http://{registry}")).is_ok_and(|url| proxy::is_loopback(&url))
 }

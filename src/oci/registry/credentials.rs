@@ -3,15 +3,23 @@
 use std::path::PathBuf;
 
 use docker_credential::{CredentialRetrievalError, DockerCredential, get_credential_from_reader};
+use itertools::Itertools;
 
 use super::Reference;
 use crate::error::{Context, Error, Result};
 use crate::rt;
 use crate::rt::file::env_path;
-use crate::text::duration;
+use crate::text::{duration, printable};
+
+#[derive(Default)]
+pub struct Login {
+    pub credential: Option<DockerCredential>,
+    /// Why a credential helper gave none. That matters only once the registry refuses a stranger.
+    pub trouble: Option<String>,
+}
 
 /// The registry's login. It is never cached, because a helper's password may expire.
-pub fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
+pub fn login(reference: &Reference) -> Result<Login> {
     let limit = rt::silence_limit()?;
     let wanted = reference.clone();
     let search = rt::runtime()?.spawn_blocking(move || search(&wanted));
@@ -25,17 +33,52 @@ pub fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
     }
 }
 
-fn search(reference: &Reference) -> Result<Option<DockerCredential>> {
-    use CredentialRetrievalError::{ConfigReadError, HelperFailure, NoCredentialConfigured};
+fn search(reference: &Reference) -> Result<Login> {
+    use CredentialRetrievalError as Failed;
+    let mut login = Login::default();
     for path in login_files() {
         let Ok(json) = std::fs::read(&path) else {
             continue;
         };
         for key in keys(reference, &String::from_utf8_lossy(&json)) {
             match get_credential_from_reader(&json[..], &key) {
-                Ok(credential) => return Ok(Some(credential)),
-                // A helper says "not found" by failing.
-                Err(ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => {}
+                Ok(credential) => {
+                    return Ok(Login {
+                        credential: Some(credential),
+                        trouble: None,
+                    });
+                }
+                Err(Failed::ConfigReadError | Failed::NoCredentialConfigured) => {}
+                // These are the protocol's words for a registry that a helper knows nothing of.
+                Err(Failed::HelperFailure { stdout, .. })
+                    if stdout.contains("credentials not found") => {}
+                Err(Failed::HelperFailure {
+                    helper,
+                    stdout,
+                    stderr,
+                }) => {
+                    // An answer in JSON may hold a password.
+                    let message = if stdout.contains('{') { "" } else { &stdout };
+                    let said = message
+                        .split_whitespace()
+                        .chain(stderr.split_whitespace())
+                        .join(" ");
+                    let said = printable(&said);
+                    login
+                        .trouble
+                        .get_or_insert(format!("{helper} has failed: {said:.600}"));
+                }
+                Err(Failed::HelperCommunicationError | Failed::MalformedHelperResponse) => {
+                    let helper = helper_in(&json, &key);
+                    let why = match rt::process::find(&helper) {
+                        Some(_) => "gives no usable answer",
+                        None => "is not in PATH",
+                    };
+                    let path = path.display();
+                    login
+                        .trouble
+                        .get_or_insert(format!("{helper}, which {path} names, {why}"));
+                }
                 Err(error) => {
                     return Err(Error::caused_by(&error)).context(format_args!(
                         "getting credentials for {} by {}",
@@ -46,7 +89,16 @@ fn search(reference: &Reference) -> Result<Option<DockerCredential>> {
             }
         }
     }
-    Ok(None)
+    Ok(login)
+}
+
+/// The program that a login file names for `key`.
+fn helper_in(json: &[u8], key: &str) -> String {
+    let config: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
+    let name = config["credHelpers"][key]
+        .as_str()
+        .or(config["credsStore"].as_str());
+    format!("docker-credential-{}", name.unwrap_or_default())
 }
 
 /// The files that may hold logins, all in the format of Docker's `config.json`.

@@ -4,6 +4,7 @@
 //! read. It also cannot resume an upload, or ask for a token with the second scope that a cross-repository mount needs.
 
 mod auth;
+mod certificates;
 mod connection;
 mod credentials;
 mod download;
@@ -15,8 +16,8 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use connection::{Call, Connection};
-pub use credentials::credential;
+use connection::{Call, Connection, require_digest};
+pub use credentials::{Login, login};
 use download::BlobReader;
 use oci_spec::image::{Arch, Descriptor, ImageIndex, MediaType, Os};
 pub use reference::{Reference, names_host, parse};
@@ -29,7 +30,10 @@ use super::{Blob, Digest, canonical_json};
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::rt::{self, http};
+use crate::text::size;
 
+/// The largest manifest that every registry takes. It is GitLab's limit.
+pub const SAFE_MANIFEST: usize = 250_000;
 const MAX_MANIFEST: u64 = 16 << 20;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
@@ -121,13 +125,7 @@ impl Repository {
         };
         let mut json = fetch(self)?;
         if let Ok(index) = serde_json::from_slice::<ImageIndex>(&json) {
-            let is_ours = |entry: &&Descriptor| {
-                entry.platform().as_ref().is_some_and(|platform| {
-                    *platform.os() == Os::Linux && *platform.architecture() == Arch::default()
-                })
-            };
-            let entry = index.manifests().iter().find(is_ours);
-            let entry = entry.ok_or_else(|| {
+            let entry = for_this_platform(&index).ok_or_else(|| {
                 Error::input(format!("{} has no image for this platform", self.reference))
             })?;
             json = fetch(&self.pinned(&described(entry)?.1.digest))?;
@@ -181,7 +179,10 @@ impl Repository {
             let call = Call::new(Method::PUT, self.manifest_path()).header(CONTENT_TYPE, kind);
             self.connection.send(call.bytes(json))
         });
-        let response = response.context(format_args!("writing {}", self.reference))?;
+        let response = response
+            .and_then(|response| require_digest(&response, &Digest::of(json)).map(|()| response))
+            .map_err(|error| with_size_help(error, json))
+            .context(format_args!("writing {}", self.reference))?;
         // A gateway's login page is a success too.
         if response.status() != StatusCode::CREATED && !self.has_manifest(json) {
             return Err(Error::environment(format!(
@@ -238,6 +239,24 @@ impl Repository {
             self.reference
         ))
     }
+}
+
+pub fn for_this_platform(index: &ImageIndex) -> Option<&Descriptor> {
+    index.manifests().iter().find(|entry| {
+        entry.platform().as_ref().is_some_and(|platform| {
+            *platform.os() == Os::Linux && *platform.architecture() == Arch::default()
+        })
+    })
+}
+
+fn with_size_help(error: Error, manifest: &[u8]) -> Error {
+    if manifest.len() <= SAFE_MANIFEST || error.help.is_some() {
+        return error;
+    }
+    let size = size(manifest.len() as u64);
+    error.help(format!(
+        "with its lists of packages, the manifest has {size}, which some registries refuse"
+    ))
 }
 
 fn has_blob(connection: &Connection, digest: &Digest) -> Result<bool> {

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use reqwest::header::{CONTENT_RANGE, CONTENT_TYPE, LOCATION, RANGE};
 use reqwest::{Method, Response, StatusCode, Url};
 
-use super::connection::{Call, Connection, failure_of};
+use super::connection::{Call, Connection, failure_of, require_digest};
 use super::has_blob;
 use crate::error::{Error, Kind, Result};
 use crate::event::Task;
@@ -36,6 +36,7 @@ struct Chunking {
     has_tried_chunks: bool,
     /// The registry has accepted a second chunk. Some accept only the first.
     do_chunks_work: bool,
+    has_begun_again: bool,
 }
 
 /// Why a request that carried bytes failed.
@@ -43,6 +44,7 @@ struct Chunking {
 enum Setback {
     /// The request was cut, timed out or was rejected as too large.
     TooLong,
+    /// The registry will not go on with this upload: it has lost it, or cannot join its chunks.
     Refused,
     /// The request's size was not the cause.
     Other,
@@ -56,10 +58,11 @@ impl Chunking {
             has_tried_whole: size.is_none(),
             has_tried_chunks: size.is_some(),
             do_chunks_work: false,
+            has_begun_again: false,
         }
     }
 
-    /// Switches to an untried chunk size. Returns false if none may help.
+    /// Chooses how to try next. Returns false if no other way may help.
     fn adapt(&mut self, setback: Setback, blob_size: u64) -> bool {
         let smaller = |size: u64| Some((size / 4).max(SMALLEST_CHUNK));
         self.size = match (self.size, setback) {
@@ -72,6 +75,11 @@ impl Chunking {
             {
                 None
             }
+            (size, Setback::Refused) if !self.has_begun_again => {
+                self.has_begun_again = true;
+                size
+            }
+            (Some(_), Setback::Refused) if !self.has_tried_whole => None,
             _ => return false,
         };
         self.has_tried_whole |= self.size.is_none();
@@ -121,9 +129,10 @@ pub fn upload<'b>(
         upload.state = upload
             .state
             .take()
+            .filter(|_| upload.setback != Setback::Refused)
             .and_then(|state| ask_offset(connection, &state.url));
         let offset = upload.state.as_ref().map_or(0, |state| state.offset);
-        if offset > furthest && upload.setback != Setback::Refused {
+        if offset > furthest {
             furthest = offset;
             retries = RetryPolicy::default();
         } else if !upload.chunking.adapt(upload.setback, blob.size) {
@@ -173,7 +182,7 @@ impl Upload<'_, '_> {
         if finished.is_err() && self.setback == Setback::Refused {
             io::copy(&mut source, &mut io::sink())?;
         }
-        finished.map(drop)
+        Ok(require_digest(&finished?, &self.blob.digest)?)
     }
 
     /// Makes a request with the next `length` bytes of `source`.
@@ -272,9 +281,9 @@ mod tests {
     }
 
     #[test]
-    fn each_way_is_tried_once() {
+    fn each_way_is_tried_and_a_refused_upload_is_begun_once_more() {
         assert_eq!(ways(2000, Setback::TooLong), [64, 16, 5, 0]);
-        assert_eq!(ways(2000, Setback::Refused), [64, 0]);
+        assert_eq!(ways(2000, Setback::Refused), [64, 0, 0]);
         assert_eq!(ways(40, Setback::TooLong), [0, 10, 5]);
         assert_eq!(ways(1, Setback::TooLong), [0]);
         assert_eq!(ways(2000, Setback::Other), [64]);

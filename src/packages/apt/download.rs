@@ -4,7 +4,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::{Apt, AptRoot, bootstrap};
+use super::{Apt, AptRoot, bootstrap, web_roots};
 use crate::error::{Error, Kind, Result};
 use crate::event::Task;
 use crate::format::lock::PackagesPin;
@@ -49,19 +49,28 @@ impl Apt {
             return Ok(());
         };
         let what = format!("the package {} {}", first.name, first.version);
-        self.session.require_network(&what)?;
-        let mirrors = self.mirror_urls(root)?;
-        let error = match self.fetch_from(&mirrors, files, trusts_store, task) {
-            Err(error) if !error.is_interrupt() => error,
-            outcome => return outcome,
+        let mut mirrors = Vec::new();
+        let from_mirrors = self.session.require_network(&what).and_then(|()| {
+            mirrors = self.mirror_urls(root)?;
+            self.fetch_from(&mirrors, files, trusts_store, task)
+        });
+        let (error, root) = match (from_mirrors, root) {
+            (Err(error), Some(root)) if !error.is_interrupt() => (error, root),
+            (outcome, _) => return outcome,
         };
         // Only now is it worth a container to ask which other repositories the layers beneath have.
-        let mut others = root.map_or(Ok(Vec::new()), |root| self.own_urls(root))?;
+        let own = self.own_sources(root)?;
+        let urls = own.urls_beside(&self.base_sources()?);
+        let rest = self.copy_from_root(root, &urls, files)?;
+        let mut others = web_roots(&urls);
         others.retain(|url| !mirrors.contains(url));
-        if others.is_empty() {
+        if rest.is_empty() {
+            return Ok(());
+        }
+        if self.session.is_offline || others.is_empty() && rest.len() == files.len() {
             return Err(error);
         }
-        self.fetch_from(&[others, mirrors].concat(), files, trusts_store, task)
+        self.fetch_from(&[others, mirrors].concat(), &rest, trusts_store, task)
     }
 
     fn fetch_from(

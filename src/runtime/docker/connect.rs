@@ -103,6 +103,10 @@ impl Endpoint {
                         ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
                     Docker::connect_with_ssl(address, &key, &cert, &ca, 0, API_DEFAULT_VERSION)
                 }
+                // bollard would turn TLS on for any value of DOCKER_TLS_VERIFY.
+                _ if address.starts_with("tcp://") => {
+                    Docker::connect_with_http(address, 0, API_DEFAULT_VERSION)
+                }
                 _ => Docker::connect_with_host(address),
             };
             let docker =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bollard::query_parameters::{CreateContainerOptions, RemoveContainerOptions};
 
-use super::{ApiError, Engine, found};
+use super::{ApiError, Engine, Remap, found};
 use crate::error::{Context, Error, Result};
 use crate::rt;
 use crate::runtime::{ContainerSpec, Runtime};
@@ -27,10 +27,11 @@ impl Engine {
         spec: &ContainerSpec,
     ) -> Result<EngineContainer> {
         let create = || {
-            let (options, settings) = (
-                None::<CreateContainerOptions>,
-                spec.to_api(image, self.labels()?),
-            );
+            let mut settings = spec.to_api(image, self.labels()?);
+            if self.remap()?.is_some() {
+                Remap::adapt(spec, &mut settings);
+            }
+            let options = None::<CreateContainerOptions>;
             Ok(self.make(self.docker.create_container(options, settings))?)
         };
         let id = rt::retry(create).context("creating a container")?.id;

@@ -1,6 +1,7 @@
 //! The engine's images: looking at them, pulling, saving, tagging and removing.
 
 use std::collections::HashMap;
+use std::io;
 use std::time::{Duration, Instant};
 
 use bollard::auth::DockerCredentials;
@@ -14,11 +15,11 @@ use tokio::task::JoinHandle;
 
 use super::load::{common_layers, latest_tag};
 use super::{ApiError, Engine, call, filter, found};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::image::{self, Image, LayerSource};
 use crate::oci::image::{ImageConfig, parse_env};
-use crate::oci::registry::{self, Reference};
+use crate::oci::registry::{self, Login, Reference};
 use crate::oci::tar::{self, Node};
 use crate::rt::{self, Failure, stream};
 use crate::runtime::{HeldImage, Images, Root};
@@ -79,8 +80,18 @@ impl Images for Engine {
     }
 
     fn pull(&self, reference: &Reference, task: &Task) -> Result<()> {
-        let login = registry::credential(reference)?.map(login);
-        let doing = format!("pulling {}", reference.whole());
+        let Login {
+            credential,
+            trouble,
+        } = registry::login(reference)?;
+        let (login, doing) = (
+            credential.map(login),
+            format!("pulling {}", reference.whole()),
+        );
+        let explain = |error: Error| match &trouble {
+            Some(trouble) => error.help(format!("there was no login: {trouble}")),
+            None => error,
+        };
         let options = CreateImageOptions {
             from_image: Some(reference.whole()),
             ..Default::default()
@@ -88,7 +99,7 @@ impl Images for Engine {
         let mut replies = self.docker.create_image(Some(options), None, login).boxed();
         let mut downloaded = HashMap::new();
         task.transfer(&doing, None);
-        while let Some(reply) = call(replies.try_next()).context(&doing)? {
+        while let Some(reply) = call(replies.try_next()).map_err(explain).context(&doing)? {
             if reply.status.as_deref() == Some("Downloading")
                 && let Some(detail) = reply.progress_detail
             {
@@ -100,14 +111,15 @@ impl Images for Engine {
     }
 
     fn save(&self, image: &HeldImage, task: &Task) -> Result<()> {
-        task.transfer("copying the base image from the engine", None);
-        let archive = task.meter(stream::Reader::new(self.docker.export_image(&image.id)));
-        let blobs = &self.store.blobs;
-        tar::read(archive, |_, entry, content| match entry.node {
-            Node::File { .. } => blobs.put_if_layer(content, &image.config.diff_ids),
-            _ => Ok(()),
+        let (blobs, diff_ids) = (&self.store.blobs, &image.config.diff_ids);
+        self.read_saved(image, task, |content| blobs.put_if_layer(content, diff_ids))
+    }
+
+    fn save_blobs(&self, image: &HeldImage, task: &Task) -> Result<()> {
+        self.read_saved(image, task, |content| {
+            let copy = |out: &mut dyn io::Write| Ok(io::copy(content, out).map(drop)?);
+            self.store.blobs.put(copy).map(drop)
         })
-        .context(format_args!("saving {}", image.id))
     }
 
     fn unused_images(&self, in_use: &[String], expired: &[String]) -> Result<Vec<String>> {
@@ -123,6 +135,22 @@ impl Images for Engine {
 }
 
 impl Engine {
+    /// Visits each file in an image's archive.
+    fn read_saved(
+        &self,
+        image: &HeldImage,
+        task: &Task,
+        visit: impl Fn(&mut dyn io::Read) -> Result<()>,
+    ) -> Result<()> {
+        task.transfer("copying the base image from the engine", None);
+        let archive = task.meter(stream::Reader::new(self.docker.export_image(&image.id)));
+        tar::read(archive, |_, entry, content| match entry.node {
+            Node::File { .. } => visit(content),
+            _ => Ok(()),
+        })
+        .context(format_args!("saving {}", image.id))
+    }
+
     /// What [`Images::look_early`] has found under this name a moment ago, if anything.
     pub(super) fn seen_early(&self, name: &str) -> Option<HeldImage> {
         let look = rt::lock(&self.early_look).take()?;
@@ -169,12 +197,29 @@ impl Engine {
             .rsplit_once(':')
             .filter(|(_, tag)| !tag.contains('/'))
             .unwrap_or((name, "latest"));
+        let is_shared = tag == "latest" && repo.starts_with("rocstack/");
         let options = TagImageOptions {
             repo: Some(repo.to_owned()),
             tag: Some(tag.to_owned()),
         };
-        call(self.docker.tag_image(image, Some(options))).context(format_args!("tagging {name}"))
+        // The containerd store moves a tag in several steps, between which another job may move it too.
+        let attempt = || match call(self.docker.tag_image(image, Some(options.clone()))) {
+            Err(error) if is_tag_race(&error.message) => Err(error.blame(Kind::Transient)),
+            outcome => outcome,
+        };
+        match attempt() {
+            // The other job's image is as new as this one.
+            Err(error) if error.kind == Kind::Transient && is_shared => Ok(()),
+            Err(error) if error.kind == Kind::Transient => rt::retry(|| Ok(attempt()?)),
+            outcome => outcome,
+        }
+        .context(format_args!("tagging {name}"))
     }
+}
+
+fn is_tag_race(message: &str) -> bool {
+    let message = message.to_lowercase().replace(' ', "");
+    message.contains("alreadyexists") || message.contains("notfound")
 }
 
 fn held_image(image: ImageInspect) -> Result<HeldImage> {

@@ -7,6 +7,7 @@ mod files;
 mod images;
 mod load;
 mod reap;
+mod remap;
 mod running;
 mod spec;
 mod ssh;
@@ -24,6 +25,7 @@ use bollard::query_parameters::ListContainersOptions;
 
 pub use self::connect::Endpoint;
 pub use self::reap::sweep;
+use self::remap::Remap;
 use super::{ContainerSpec, LocalContainer, Root, Runtime, RuntimeInfo, Volumes};
 use crate::error::{Context, Error, Kind, Result};
 use crate::image::Image;
@@ -39,7 +41,7 @@ const OWNER_LABEL: &str = "dev.rocstack.owner";
 pub struct Engine {
     docker: Docker,
     store: Arc<Store>,
-    info: Arc<OnceLock<RuntimeInfo>>,
+    info: Arc<OnceLock<(RuntimeInfo, Option<Remap>)>>,
     endpoint: Endpoint,
     /// Whether the job's folder lists this engine yet.
     is_on_record: Arc<AtomicBool>,
@@ -121,19 +123,20 @@ impl Engine {
             Root::Named(name) => name.clone(),
         }
     }
-}
 
-impl Runtime for Engine {
-    fn info(&self) -> Result<&RuntimeInfo> {
-        if let Some(info) = self.info.get() {
-            return Ok(info);
+    fn info_and_remap(&self) -> Result<&(RuntimeInfo, Option<Remap>)> {
+        if let Some(known) = self.info.get() {
+            return Ok(known);
         }
         let info = call(self.docker.info()).context("asking the engine about itself")?;
-        let hostname = info.name.unwrap_or_default();
-        let mut options = info.security_options.iter().flatten();
-        Ok(self.info.get_or_init(|| RuntimeInfo {
+        let (hostname, folder) = (
+            info.name.unwrap_or_default(),
+            info.docker_root_dir.unwrap_or_default(),
+        );
+        let options = info.security_options.unwrap_or_default();
+        let own = RuntimeInfo {
             // Not the engine's own `ID`: Podman makes up a new one for every request.
-            id: format!("{hostname} {}", info.docker_root_dir.unwrap_or_default()),
+            id: format!("{hostname} {folder}"),
             hostname,
             description: format!(
                 "version {} with {}, at {}",
@@ -141,10 +144,23 @@ impl Runtime for Engine {
                 info.driver.unwrap_or_default(),
                 without_credentials(&self.endpoint.address)
             ),
-            rootless: options.any(|option| option.contains("rootless")),
+            rootless: options.iter().any(|option| option.contains("rootless")),
             has_one_uid: false,
             is_native: false,
-        }))
+        };
+        Ok(self
+            .info
+            .get_or_init(|| (own, Remap::of(&options, &folder))))
+    }
+
+    fn remap(&self) -> Result<Option<Remap>> {
+        Ok(self.info_and_remap()?.1)
+    }
+}
+
+impl Runtime for Engine {
+    fn info(&self) -> Result<&RuntimeInfo> {
+        Ok(&self.info_and_remap()?.0)
     }
 
     fn answers_within(&self, patience: Duration) -> bool {

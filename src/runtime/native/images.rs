@@ -2,13 +2,11 @@
 
 use std::io::Read;
 
-use itertools::Itertools;
-
 use super::Native;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::{Events, Task};
 use crate::format::records::PulledImage;
-use crate::image::{Image, InStore, LayerSource};
+use crate::image::{self, Image, InStore, LayerSource};
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::registry::{self, Purpose, Reference, Repository};
@@ -113,6 +111,11 @@ impl Images for Native {
         Ok(())
     }
 
+    /// Every base was pulled, so its registry has the blobs.
+    fn save_blobs(&self, _: &HeldImage, _: &Task) -> Result<()> {
+        Ok(())
+    }
+
     fn unused_images(&self, _: &[String], _: &[String]) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -134,33 +137,7 @@ impl Native {
             Ok(config.take(MAX_CONFIG).read_to_end(&mut json)?)
         })?;
         let whole = ImageConfig::from_json(&json)?;
-        if whole.diff_ids.len() != manifest.layers.len() {
-            return Err(Error::environment(
-                "its config and its manifest list different layers",
-            ));
-        }
-
-        let (store, blobs) = (&self.store, manifest.layers.iter().map(|(_, blob)| blob));
-        let mut layers = whole
-            .diff_ids
-            .iter()
-            .zip(blobs)
-            .unique_by(|(id, _)| *id)
-            .collect_vec();
-        layers.retain(|(diff_id, _)| store.blobs.get(diff_id).is_none());
-        let size = layers
-            .iter()
-            .fold(0, |sum, (_, packed)| packed.size.saturating_add(sum));
-        task.transfer(format_args!("pulling {}", reference.whole()), Some(size));
-        rt::parallel(&layers, 4, |(diff_id, packed)| {
-            let _only_one = store.lock(diff_id, || ())?;
-            if store.blobs.get(diff_id).is_none() {
-                repository.blob(&packed.digest, |bytes| {
-                    store.blobs.put_layer(task.meter(bytes), diff_id)
-                })?;
-            }
-            Ok(())
-        })?;
+        image::pull_layers(&self.store, &repository, &manifest, &whole.diff_ids, task)?;
 
         let fields: serde_json::Value = serde_json::from_slice(&json)?;
         Ok(PulledImage {

@@ -8,7 +8,7 @@ use super::ids::Ids;
 use super::oci_runtime::container_id;
 use super::scratch::{Scratch, entries, name_of};
 use crate::error::{Context, Result};
-use crate::store::Lock;
+use crate::store::Presence;
 
 /// Starts the name of a container's folder. A volume holds whatever a build puts there, and must not pass for one.
 const CONTAINER: &str = "container-";
@@ -17,20 +17,16 @@ const CONTAINER: &str = "container-";
 pub struct Job {
     ids: Ids,
     pub folder: PathBuf,
-    _alive: Lock,
+    _presence: Presence,
 }
 
 impl Job {
     pub fn begin(scratch: &Scratch, ids: Ids) -> Result<Self> {
-        // The folder gets its real name only once it is locked, or another job could take this one for dead.
-        let unnamed = new_folder(&scratch.jobs(), ".")?;
-        let _alive = Lock::exclusive(&unnamed.join("alive"), || ())?;
-        let folder = scratch.jobs().join(name_of(&unnamed).replace('.', ""));
-        fs_err::rename(unnamed, &folder)?;
+        let folder = new_folder(&scratch.jobs(), "")?;
         let job = Self {
             ids,
+            _presence: Presence::begin(&folder)?,
             folder,
-            _alive,
         };
         fs_err::write(
             job.init(),
@@ -71,7 +67,7 @@ fn new_folder(parent: &Path, prefix: &str) -> Result<PathBuf> {
 }
 
 pub fn remove_dead_jobs(scratch: &Scratch, ids: Ids) {
-    for (folder, _lock) in scratch.dead_jobs() {
+    for (folder, _claim) in scratch.dead_jobs() {
         let _ = remove_job(ids, &folder);
     }
 }

@@ -3,10 +3,10 @@
 //! ```text
 //! layers-BOOT-IDS/DIFF_ID/   root/, and the owners of its links
 //! volumes/NAME/
-//! jobs/JOB/                  `alive`, and a folder for each container and volume
+//! jobs/JOB/                  `presence`, and a folder for each container and volume
 //! ```
 
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use rustix::process::{getegid, geteuid};
 
 use super::ids::Ids;
 use crate::error::{Context, Error, Result};
-use crate::store::Store;
+use crate::store::{Presence, Store};
 
 /// The file systems that overlayfs cannot write to, by `statfs`'s numbers.
 const UNFIT: [(u32, &str); 7] = [
@@ -115,21 +115,10 @@ impl Scratch {
         self.root.join("jobs")
     }
 
-    /// The folders of jobs that have died, each with a lock that keeps others from removing it too.
-    pub fn dead_jobs(&self) -> Vec<(PathBuf, File)> {
-        let mut dead = Vec::new();
-        for job in entries(&self.jobs()).filter(|job| !name_of(job).starts_with('.')) {
-            let alive = File::options()
-                .append(true)
-                .create(true)
-                .open(job.join("alive"));
-            if let Ok(alive) = alive
-                && alive.try_lock().is_ok()
-            {
-                dead.push((job, alive));
-            }
-        }
-        dead
+    /// The folders of jobs that have died, each with a claim that keeps others from removing it too.
+    pub fn dead_jobs(&self) -> Vec<(PathBuf, Presence)> {
+        let claim = |job: PathBuf| Presence::of_dead_job(&job).map(|claim| (job, claim));
+        entries(&self.jobs()).filter_map(claim).collect()
     }
 }
 

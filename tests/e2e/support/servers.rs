@@ -179,7 +179,7 @@ impl Registry {
         Self::with(Project::new(), "", &tokens.auth)
     }
 
-    fn with(home: Project, tls: &str, auth: &str) -> Self {
+    pub fn with(home: Project, tls: &str, auth: &str) -> Self {
         let address = TcpListener::bind("127.0.0.1:0")
             .unwrap()
             .local_addr()

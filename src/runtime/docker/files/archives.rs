@@ -42,6 +42,14 @@ impl EngineContainer {
         stream::Reader::new(self.engine.docker.export_container(&self.id))
     }
 
+    /// An entry of [`Self::download`], with its owners as the container sees them.
+    fn as_inside(&self, entry: Entry) -> Result<Entry> {
+        Ok(match self.engine.remap()? {
+            Some(remap) => remap.undo(entry),
+            None => entry,
+        })
+    }
+
     /// Visits a folder and all that is in it.
     pub(super) fn read_folder(
         &self,
@@ -68,14 +76,14 @@ impl EngineContainer {
                 let message = format!("the engine gave /{path} as a part of /{folder}");
                 return Err(Error::environment(message));
             }
-            visit(path, entry, content)
+            visit(path, self.as_inside(entry)?, content)
         })
     }
 
     pub(super) fn read_files(&self, files: &BTreeSet<EntryPath>, visit: Visit<'_>) -> Result<()> {
         let mut read = |archive: &mut dyn Read, folder: EntryPath| {
             tar::read(archive, |path, entry, content| match folder.join(&path) {
-                path if files.contains(&path) => visit(path, entry, content),
+                path if files.contains(&path) => visit(path, self.as_inside(entry)?, content),
                 _ => Ok(()),
             })
         };

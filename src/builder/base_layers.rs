@@ -1,0 +1,78 @@
+//! The layers of an `image` base, which stay in the runtime until something needs their bytes.
+
+use super::base::{BaseLayer, PinnedBase};
+use super::pinned_images::by_digest;
+use crate::error::{Context, Error, Result};
+use crate::image::pull_layers;
+use crate::oci::registry::{Purpose, Repository};
+use crate::oci::{Blob, Digest};
+use crate::publish::PublishedBase;
+use crate::rt;
+
+impl BaseLayer {
+    /// Brings one of the layers into the store, and with it all the others.
+    pub fn fetch_layer(&self, diff_id: &Digest) -> Result<Blob> {
+        let session = &self.context.session;
+        let (store, diff_ids) = (&session.store, &self.built()?.config.diff_ids);
+        let _only_one = store.lock(&Digest::of_json(diff_ids)?, || ())?;
+        if let Some(blob) = store.blobs.get(diff_id) {
+            return Ok(blob);
+        }
+        let absent =
+            || Error::environment(format!("the engine did not give the base layer {diff_id}"));
+        let (PinnedBase::Image(name, pin), Some(image)) = (self.pinned()?, self.held_image()?)
+        else {
+            return Err(absent());
+        };
+        let task = session.events.task(self.name);
+        let saved = session.runtime()?.save(&image, &task);
+        rt::check_interrupt()?;
+        // The containerd store pulls no blob of a layer that it has in another form, and then cannot save the image.
+        if store.blobs.get(diff_id).is_none() {
+            let Some(reference) = by_digest(name, pin)? else {
+                return Err(saved.err().unwrap_or_else(absent));
+            };
+            let pull = || {
+                session.require_network(name)?;
+                let repository = Repository::open(&reference, &session.registries, Purpose::Pull)?;
+                let (manifest, _) = repository.image_manifest()?;
+                pull_layers(store, &repository, &manifest, diff_ids, &task)
+            };
+            pull().context(format_args!("the engine cannot give the layers of {name}"))?;
+        }
+        store.blobs.get(diff_id).ok_or_else(absent)
+    }
+
+    /// The layers in their published form, if they have one.
+    pub fn as_published(&self) -> Result<Option<PublishedBase>> {
+        let (session, images) = (&self.context.session, self.images());
+        let PinnedBase::Image(name, pin) = self.pinned()? else {
+            return Ok(None);
+        };
+        let (Some(reference), Some(digest)) = (by_digest(name, pin)?, &pin.digest) else {
+            return Ok(None);
+        };
+        if let Some(image) = images.find(name, pin)?
+            && !images.was_pulled(&image, digest)
+        {
+            if image.id != digest.to_string() {
+                return Ok(None);
+            }
+            // The containerd store has the very blobs that a registry gave it, unless its pull skipped some.
+            let in_store = || PublishedBase::in_store(&session.store, digest);
+            if in_store().is_none() {
+                let saved = session
+                    .runtime()?
+                    .save_blobs(&image, &session.events.task(self.name));
+                if let Err(error) = saved {
+                    rt::check_interrupt()?;
+                    tracing::debug!("{error}");
+                }
+            }
+            if let Some(base) = in_store() {
+                return Ok(base.is_compressed().then_some(base));
+            }
+        }
+        PublishedBase::in_registry(session, &reference, pin.config.diff_ids.len())
+    }
+}

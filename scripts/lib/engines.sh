@@ -9,9 +9,17 @@ bootstrap_engines() {
   [[ -e $engines/installed ]] && return
   say "making a chroot of Debian forky with Docker and Podman in $engines"
   rm -rf --one-file-system "$engines"
-  bootstrap --variant=apt \
-    --include=docker.io,docker-cli,docker-buildx,podman,runc,catatonit,procps,iptables,nftables,mount,ca-certificates \
+  # Only unpacking the packages takes a fraction of the time of installing them.
+  bootstrap --variant=extract \
+    --include=base-files,dash,coreutils,util-linux,docker.io,docker-buildx,podman,runc,catatonit,procps,iptables,nftables,mount \
     forky "$engines"
+  mkdir -p "$engines"/{proc,sys,dev,run,tmp,var/tmp}
+  rm -rf "$engines/var/run"
+  ln -s /run "$engines/var/run"
+  touch "$engines"/etc/{hosts,resolv.conf}
+  printf 'root:x:0:0::/root:/bin/sh\nremapped:x:900:900::/:/bin/false\n' >"$engines/etc/passwd"
+  printf 'root:x:0:\nremapped:x:900:\n' >"$engines/etc/group"
+  echo remapped:300000:65536 | tee "$engines/etc/subuid" >"$engines/etc/subgid"
   touch "$engines/installed"
 }
 
@@ -32,16 +40,22 @@ END
   chmod +x "$hosts/in-engines"
 }
 
-# start_docker28 and start_podman set $DOCKER_HOST.
-start_docker28() {
+# Each start_ function sets $DOCKER_HOST.
+start_docker28() { start_docker docker28 --feature containerd-snapshotter; }
+start_remapped() { start_docker remapped --userns-remap remapped --feature containerd-snapshotter=false; }
+
+# usage: start_docker NAME DOCKERD_FLAG...
+start_docker() {
   prepare_engines
   # Told to make no bridge, it would delete docker0.
-  ip link add "rs$$" up type bridge
-  ip address add "$subnet.254/24" dev "rs$$"
-  export DOCKER_HOST=unix://$hosts/docker28.sock
-  daemon docker28 "$hosts/in-engines" dockerd --host "$DOCKER_HOST" --data-root "$hosts/docker28" \
+  if [[ ! -e /sys/class/net/rs$$ ]]; then
+    ip link add "rs$$" up type bridge
+    ip address add "$subnet.254/24" dev "rs$$"
+  fi
+  export DOCKER_HOST=unix://$hosts/$1.sock
+  daemon "$1" "$hosts/in-engines" dockerd --host "$DOCKER_HOST" --data-root "$hosts/$1" \
     --bridge "rs$$" --iptables=false --ip6tables=false --ip-forward=false --shutdown-timeout 1 \
-    --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/$prefix-docker28" --feature containerd-snapshotter
+    --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/$prefix-$1" "${@:2}"
   wait_for docker info
 }
 

@@ -2,12 +2,9 @@
 
 use super::base::{BaseLayer, PinnedBase};
 use super::pinned_images::by_digest;
-use crate::error::{Context, Error, Result};
-use crate::image::pull_layers;
-use crate::oci::registry::{Purpose, Repository};
+use crate::error::{Error, Result};
 use crate::oci::{Blob, Digest};
 use crate::publish::PublishedBase;
-use crate::rt;
 
 impl BaseLayer {
     /// Brings one of the layers into the store, and with it all the others.
@@ -25,20 +22,12 @@ impl BaseLayer {
             return Err(absent());
         };
         let task = session.events.task(self.name);
-        let saved = session.runtime()?.save(&image, &task);
-        rt::check_interrupt()?;
-        // The containerd store pulls no blob of a layer that it has in another form, and then cannot save the image.
-        if store.blobs.get(diff_id).is_none() {
-            let Some(reference) = by_digest(name, pin)? else {
-                return Err(saved.err().unwrap_or_else(absent));
-            };
-            let pull = || {
-                session.require_network(name)?;
-                let repository = Repository::open(&reference, &session.registries, Purpose::Pull)?;
-                let (manifest, _) = repository.image_manifest()?;
-                pull_layers(store, &repository, &manifest, diff_ids, &task)
-            };
-            pull().context(format_args!("the engine cannot give the layers of {name}"))?;
+        match by_digest(name, pin)?.filter(|_| !image.is_whole) {
+            Some(reference) => self
+                .images()
+                .in_registry(&reference)?
+                .pull_layers(store, &task)?,
+            None => session.runtime()?.save(&image, &task)?,
         }
         store.blobs.get(diff_id).ok_or_else(absent)
     }
@@ -58,20 +47,14 @@ impl BaseLayer {
             if image.id != digest.to_string() {
                 return Ok(None);
             }
-            // The containerd store has the very blobs that a registry gave it, unless its pull skipped some.
+            // The containerd store has the very blobs that it was given, by a registry or not.
             let in_store = || PublishedBase::in_store(&session.store, digest);
             if in_store().is_none() {
-                let saved = session
+                session
                     .runtime()?
-                    .save_blobs(&image, &session.events.task(self.name));
-                if let Err(error) = saved {
-                    rt::check_interrupt()?;
-                    tracing::debug!("{error}");
-                }
+                    .save_blobs(&image, &session.events.task(self.name))?;
             }
-            if let Some(base) = in_store() {
-                return Ok(base.is_compressed().then_some(base));
-            }
+            return Ok(in_store().filter(PublishedBase::is_compressed));
         }
         PublishedBase::in_registry(session, &reference, pin.config.diff_ids.len())
     }

@@ -1,12 +1,13 @@
 //! The image of a base or a source: pinning it, and finding that very image again.
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::event::Task;
 use crate::format::lock::ImagePin;
 use crate::format::records::SeenInRegistry;
+use crate::image::RemoteImage;
 use crate::oci::Digest;
 use crate::oci::image::architecture;
-use crate::oci::registry::{self, Reference};
+use crate::oci::registry::{self, Purpose, Reference, Repository};
 use crate::rt;
 use crate::runtime::HeldImage;
 use crate::session::Session;
@@ -31,7 +32,11 @@ impl PinnedImages<'_> {
         let what = format!("{} {version}", reference.repository());
         let request = PinRequest::new(kind, what, &("image", name, architecture()))?;
         self.pins.get_or(&request, names, || {
-            let image = self.current_image(name, task)?;
+            let mut image = self.current_image(name, task)?;
+            if !image.is_whole {
+                let remote = self.in_registry(&reference.clone_with_digest(image.id.clone()))?;
+                (image.architecture, image.config) = (remote.architecture, remote.config);
+            }
             let (theirs, ours) = (&image.architecture, architecture());
             if *theirs != ours {
                 let message = format!("{name} is for {theirs}, and this machine is {ours}");
@@ -78,6 +83,22 @@ impl PinnedImages<'_> {
         Ok(image)
     }
 
+    /// Reads an image that the engine has only in part.
+    pub fn in_registry(&self, reference: &Reference) -> Result<RemoteImage> {
+        let read = || {
+            self.session.require_network(&reference.whole())?;
+            RemoteImage::read(&Repository::open(
+                reference,
+                &self.session.registries,
+                Purpose::Pull,
+            )?)
+        };
+        read().context(format_args!(
+            "the engine lacks some of {}, so its registry is read",
+            reference.repository()
+        ))
+    }
+
     /// The pinned image, if the runtime has it.
     pub fn find(&self, name: &str, pin: &ImagePin) -> Result<Option<HeldImage>> {
         let by_digest = by_digest(name, pin)?.map(|reference| reference.whole());
@@ -86,7 +107,7 @@ impl PinnedImages<'_> {
             .chain(by_digest.as_deref())
         {
             let image = self.session.runtime()?.find(name)?;
-            if let Some(image) = image.filter(|image| is_pinned(image, pin)) {
+            if let Some(image) = image.and_then(|image| if_pinned(image, pin)) {
                 return Ok(Some(image));
             }
         }
@@ -97,7 +118,8 @@ impl PinnedImages<'_> {
     /// other, for it may be a private one that was only built or imported.
     pub fn was_pulled(&self, image: &HeldImage, digest: &Digest) -> bool {
         let is_true = |name: &String| !name.ends_with(&image.id);
-        image.repo_digests.iter().any(is_true)
+        !image.is_whole
+            || image.repo_digests.iter().any(is_true)
             || self
                 .session
                 .store
@@ -111,11 +133,10 @@ impl PinnedImages<'_> {
         if let Some(image) = self.find(name, pin)? {
             return Ok(image);
         }
-        if let Some(reference) = by_digest(name, pin)? {
-            let image = self.pull(&reference.whole(), task)?;
-            if is_pinned(&image, pin) {
-                return Ok(image);
-            }
+        if let Some(reference) = by_digest(name, pin)?
+            && let Some(image) = if_pinned(self.pull(&reference.whole(), task)?, pin)
+        {
+            return Ok(image);
         }
         let lock = self.pins.path.display();
         let message = format!("the engine does not have the {name} that {lock} pins");
@@ -125,8 +146,12 @@ impl PinnedImages<'_> {
     }
 }
 
-fn is_pinned(image: &HeldImage, pin: &ImagePin) -> bool {
-    image.config.diff_ids == pin.config.diff_ids
+/// The image, if it is the pinned one. The pin makes up for a config that the engine cannot tell.
+fn if_pinned(mut image: HeldImage, pin: &ImagePin) -> Option<HeldImage> {
+    if !image.is_whole && image.id.parse().ok() == pin.digest {
+        image.config = pin.config.clone();
+    }
+    (image.config.diff_ids == pin.config.diff_ids).then_some(image)
 }
 
 /// The image's exact place in its registry, unless it never came from one.

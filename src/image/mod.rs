@@ -3,14 +3,14 @@
 pub mod archive;
 mod device_code;
 pub mod inventory;
-mod pull;
+mod remote;
 
 use std::io::Read;
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
-pub use self::pull::pull_layers;
+pub use self::remote::RemoteImage;
 use crate::error::{Error, Kind, Result};
 use crate::format::Record;
 use crate::format::records::Sandbox;

@@ -134,6 +134,9 @@ pub struct HeldImage {
     /// The references, each with a digest, by which it was pulled. The containerd store makes one up for each name of
     /// any image, with the image's ID as its digest.
     pub repo_digests: Vec<String>,
+    /// The containerd store pulls no blob of a layer that it has in another form. It can run such an image, but
+    /// neither save it nor tell its architecture or config, which are then empty.
+    pub is_whole: bool,
     pub architecture: String,
     pub config: ImageConfig,
 }

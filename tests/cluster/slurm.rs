@@ -300,6 +300,50 @@ fn gets_gpus_and_limits(login: Project, gpus: &str) {
 }
 
 #[test]
+fn ranks_get_their_nodes_cores_and_a_refusal_comes_before_the_build() {
+    let login = login();
+    // The site binds tasks, so a step of one task has one core.
+    let nproc = "salloc --quiet --exclusive srun --ntasks=1 --cpus-per-task=1 nproc";
+    assert_eq!(run(&login, nproc).code(0).stdout, "1\n");
+    let bench = "./rocstack --json run image.tar --slurm --suite all-reduce --nodes 1 --ranks";
+    let report = run(&login, &format!("{bench} 2"))
+        .code(0)
+        .never_says("ranks shared")
+        .json();
+    assert_ne!(
+        report["runs"][0]["placement"][0]["cpus"],
+        serde_json::Value::Null
+    );
+    run(&login, &format!("{bench} 6"))
+        .code(0)
+        .says("6 ranks shared");
+
+    let dry_run = "./rocstack run image.tar --slurm --suite needs-gpus --dry-run --nodes 1";
+    run(&login, dry_run).code(0).says("--gres=gpu:2");
+    login.write(
+        "r.yaml",
+        "base: {debian: trixie}\nbench: {suites: [{name: s, command: x}]}",
+    );
+    let refused =
+        "./rocstack run r.yaml --slurm --runtime native --offline --slurm-arg=--partition=none";
+    run(&login, refused).code(4).says("invalid partition");
+}
+
+#[test]
+fn a_site_with_only_singularity_runs_the_image() {
+    let login = login_with_apptainer();
+    let path = login.sh(r#"mkdir bin; own=$(type -P apptainer)
+        printf '#!/bin/sh\nPATH=%s exec %s "$@"\n' "$PATH" "$own" >bin/singularity; chmod -R a+rx bin
+        echo "$PWD/bin:${PATH//:${own%/*}/}""#);
+    run(
+        &login.with_env("PATH", path),
+        "./rocstack exec image.tar --slurm -- echo inside",
+    )
+    .code(0)
+    .says("inside");
+}
+
+#[test]
 fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     let login = login();
     let bench = |flags: &str| {

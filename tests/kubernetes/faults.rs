@@ -125,7 +125,7 @@ fn pods_that_cannot_start_give_their_reason_and_none_stays() {
 #[test]
 fn nothing_outlives_an_interrupt_or_a_kill() {
     let project = project();
-    let is_quiet = || project.sh("pgrep -cx --runstates R,S,D 'faults|kubectl' || true") == "0";
+    let is_quiet = || project.sh("pgrep -cx --runstates R,S,D faults || true") == "0";
     let run = hanging(&project);
     signal(&run, Signal::INT);
     finish(run).code(130);

@@ -1,8 +1,12 @@
 //! Runs that go well, and those that are refused before they start.
 
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+
 use serde_json::{Value, json};
 
 use crate::cluster::{admin, as_user, image, pods, project, registry};
+use crate::support::servers::{listen, request_head};
 use crate::support::{Project, Ran, assert_verdicts, fixtures, list, wait_until};
 
 #[test]
@@ -241,4 +245,76 @@ fn a_dry_run_pushes_nothing() {
         ))
         .code(0);
     project.run(&format!("inspect {image}")).code(0);
+}
+
+#[test]
+fn pods_start_through_a_proxy_and_under_a_quota_and_ask_for_their_cores() {
+    let proxy = listen(|client| {
+        let head = request_head(&client);
+        let server = TcpStream::connect(head[0].split(' ').nth(1).unwrap().replace(":1", ":6443"));
+        let server = server.unwrap();
+        write!(&client, "HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        std::thread::scope(|scope| {
+            for (mut from, mut to) in [(&client, &server), (&server, &client)] {
+                scope.spawn(move || {
+                    (
+                        std::io::copy(&mut from, &mut to),
+                        to.shutdown(Shutdown::Both),
+                    )
+                });
+            }
+        });
+    });
+    let project = project();
+    // Nothing listens on that port, so only the proxy leads to the cluster.
+    project.sh(&format!(
+        r#"sed 's|:6443"|:1", proxy-url: "http://{proxy}"|' $KUBECONFIG >config"#
+    ));
+    let project = project.with_env("KUBECONFIG", "missing:config");
+    // This quota refuses a Pod that asks for no core, and each Pod changes its count.
+    admin("create quota team --hard requests.cpu=100,pods=20");
+    wait_until("the quota counts", || {
+        admin("get quota team --output 'jsonpath={.status.used}'").contains("pods")
+    });
+    let bench = format!(
+        "run {} --kube --nodes 3 --ranks 3 --suite all-reduce --out out",
+        image()
+    );
+    let ran = project.run(&bench);
+    admin("delete quota team");
+    ran.code(0).never_says("warning");
+
+    let crowded = format!("run {} --kube --nodes 1 --suite files --out out", image());
+    let ranks = std::thread::available_parallelism().unwrap().get() + 1;
+    project
+        .run(&format!("{crowded} --ranks {ranks}"))
+        .code(0)
+        .says("do not reserve a core for each rank");
+}
+
+/// The Dockerfile's last stage, on bootstrapped Debian. `scripts/test install` tries the stage that compiles.
+#[test]
+fn the_runner_image_runs_a_bench() {
+    let (built, checkout) = (fixtures::quickstart(), crate::support::checkout());
+    built.write(
+        "r.yaml",
+        "name: runner-base\nbase: {debian: trixie}\nimage: {apt_sources: true}",
+    );
+    let base = built.json("build r.yaml")["image"]["tag"].clone();
+    let dockerfile = std::fs::read_to_string(checkout.join("Dockerfile")).unwrap();
+    let (_, last) = dockerfile.split_once("FROM $RUNTIME_IMAGE").unwrap();
+    let last = last.replace("--from=build /usr/local/bin/rocstack", "rocstack");
+    built.write(
+        "runner/Dockerfile",
+        format!("FROM {}{last}", base.as_str().unwrap()),
+    );
+    let said = built.sh(&format!(
+        r#"cp $ROCSTACK runner; image=$(docker build --quiet --network host runner); trap "docker rmi $image" EXIT
+        docker run --rm --network host --volume {0}:{0}:ro --env KUBECONFIG={0}/user.yaml $image \
+          run {1} --plain-http {2} --kube --nodes 2 --ranks 2 --suite all-reduce 2>&1"#,
+        crate::hosts::setting("HOSTS"),
+        image(),
+        registry()
+    ));
+    assert!(said.contains("1 pass"), "{said}");
 }

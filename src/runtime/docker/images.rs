@@ -74,8 +74,11 @@ impl Images for Engine {
     }
 
     fn find(&self, name: &str) -> Result<Option<HeldImage>> {
-        let image = call(found(self.docker.inspect_image(name)))
-            .context(format_args!("looking for the image {name}"))?;
+        let image = match rt::wait(found(self.docker.inspect_image(name)))? {
+            Err(ApiError::JsonDataError { contents, .. }) => without_root(&contents).map(Some),
+            image => image.map_err(Error::from),
+        };
+        let image = image.context(format_args!("looking for the image {name}"))?;
         image.map(held_image).transpose()
     }
 
@@ -217,6 +220,13 @@ impl Engine {
     }
 }
 
+/// The containerd store gives an image that lacks a blob an empty `RootFS`, which the API does not allow.
+fn without_root(json: &str) -> Result<ImageInspect> {
+    let mut fields: serde_json::Map<_, _> = serde_json::from_str(json)?;
+    fields.retain(|name, value| name != "RootFS" || !value["Type"].is_null());
+    Ok(serde_json::from_value(fields.into())?)
+}
+
 fn is_tag_race(message: &str) -> bool {
     let message = message.to_lowercase().replace(' ', "");
     message.contains("alreadyexists") || message.contains("notfound")
@@ -224,9 +234,11 @@ fn is_tag_race(message: &str) -> bool {
 
 fn held_image(image: ImageInspect) -> Result<HeldImage> {
     let config = image.config.unwrap_or_default();
+    let is_whole = image.root_fs.is_some();
     let layers = image.root_fs.unwrap_or_default().layers.unwrap_or_default();
     Ok(HeldImage {
         id: image.id.unwrap_or_default(),
+        is_whole,
         tags: image.repo_tags.unwrap_or_default(),
         repo_digests: image.repo_digests.unwrap_or_default(),
         architecture: image.architecture.unwrap_or_default(),

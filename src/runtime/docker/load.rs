@@ -194,16 +194,15 @@ impl Engine {
     ) -> Result<()> {
         let digest = config.digest()?;
         tracing::debug!("loading the image {digest}, less {held} layers");
-        rt::retry(|| {
-            let loaded = self.import(archive_of(&self.store, config, layers, held, task)?);
-            // The containerd store names an image before it unpacks it. The next load would leave this one nameless.
-            if loaded.is_err() {
-                let _ = self.remove_image(&own_name(&self.store, &digest));
-            }
-            Ok(loaded?)
-        })?;
-        let absent = || Error::environment("the engine took the archive, but has no such image");
-        self.find_loaded(config)?.map(drop).ok_or_else(absent)
+        let load = || {
+            self.import(archive_of(&self.store, config, layers, held, task)?)?;
+            let absent =
+                || Error::environment("the engine took the archive, but has no such image");
+            self.find_loaded(config)?.map(drop).ok_or_else(absent)
+        };
+        // The containerd store names an image that it cannot use, and the next load would leave that one nameless.
+        let forget = |_: &Error| drop(self.remove_image(&own_name(&self.store, &digest)));
+        rt::retry(|| Ok(load().inspect_err(forget)?))
     }
 
     fn import(&self, archive: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<()> {

@@ -1,19 +1,15 @@
 //! Images for the native runtime: a config, and layers that are unpacked. A base is pulled into the store.
 
-use std::io::Read;
-
 use super::Native;
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::{Events, Task};
 use crate::format::records::PulledImage;
-use crate::image::{self, Image, InStore, LayerSource};
+use crate::image::{Image, InStore, LayerSource, RemoteImage};
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::registry::{self, Purpose, Reference, Repository};
 use crate::rt;
 use crate::runtime::{HeldImage, Images, Root};
-
-const MAX_CONFIG: u64 = 16 << 20;
 
 impl Native {
     pub(super) fn config_of(&self, root: &Root) -> Result<ImageConfig> {
@@ -90,6 +86,7 @@ impl Images for Native {
             .all(|id| self.store.blobs.get(id).is_some());
         Ok(is_whole.then(|| HeldImage {
             id: image.id.to_string(),
+            is_whole,
             tags: Vec::new(),
             repo_digests: vec![image.reference],
             architecture: image.architecture,
@@ -131,29 +128,13 @@ impl Native {
         // As an engine does, pin the index of all platforms and not this one's manifest.
         let missing = || Error::environment("the registry has no such image");
         let digest = Digest::of(repository.manifest()?.ok_or_else(missing)?);
-        let (manifest, _) = repository.pinned(&digest).image_manifest()?;
-        let (id, mut json) = (manifest.config.1.digest, Vec::new());
-        repository.blob(&id, |config| {
-            Ok(config.take(MAX_CONFIG).read_to_end(&mut json)?)
-        })?;
-        let whole = ImageConfig::from_json(&json)?;
-        image::pull_layers(&self.store, &repository, &manifest, &whole.diff_ids, task)?;
-
-        let fields: serde_json::Value = serde_json::from_slice(&json)?;
+        let remote = RemoteImage::read(&repository.pinned(&digest))?;
+        remote.pull_layers(&self.store, task)?;
         Ok(PulledImage {
-            id,
+            id: remote.id,
             reference: reference.clone_with_digest(digest.to_string()).whole(),
-            architecture: fields["architecture"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-            // An image that is built on it takes no more than these.
-            config: ImageConfig {
-                diff_ids: whole.diff_ids,
-                env: whole.env,
-                labels: whole.labels,
-                ..ImageConfig::default()
-            },
+            architecture: remote.architecture,
+            config: remote.config,
         })
     }
 }

@@ -37,26 +37,50 @@ struct Cli {
     global: Global,
 }
 
+// Only the chosen command's flags are built. A doc comment on a struct of flags would replace the command's own.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Write the recipes and layer files that come with rocstack into a folder
     Init(init::Args),
+    /// Build a recipe's image, and make it ready to run
     Build(build::Args),
+    /// Build an image, or take a published one, and run its benches
     Run(run::Args),
+    /// Run one command in the image, set up as a bench is; under mpirun with --ranks, --hosts, --slurm or --nodes
     Exec(exec::Exec),
+    /// Open a shell in the image, set up as a bench is
     Shell(exec::Shell),
+    /// Show what would be built or pulled, and why. Nothing is written
     Plan(plan::Args),
+    /// Pin the base, the packages, the downloads and the commits of a recipe
     Lock(lock::Args),
+    /// Build each layer again, and name every file that comes out differently
     Verify(verify::Args),
+    /// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests, OSU, IMB or GoogleTest log
     Judge(judge::Args),
+    /// Compare two runs: their stacks, their hosts and their speed at each size
     Compare(compare::Args),
+    /// Find when each bench became slower or faster over many runs, and what changed then
     History(history::Args),
+    /// Run a recorded run again, from its replay.tar.gz alone. By default, only what failed
     Replay(replay::Args),
+    /// Find the first bad commit of a git source, or the first bad value of a param
+    ///
+    /// A candidate is bad if a bench does not pass. With --repeat 3 or more, it is also bad if it is slower
+    /// than the good end beyond the noise. One that does not build, or whose speed is in doubt, is skipped.
     Bisect(bisect::Args),
+    /// Tell whether software or hardware makes a suite slow or fail, and name the bad host, link or GPU
     Triage(triage::Args),
+    /// Build an image and push it to a registry, with its SBOM and provenance
     Push(push::Push),
+    /// Build an image and write it to an OCI archive, a SIF or a squashfs, or its prefix layers to a folder
     Export(push::Export),
+    /// Show what an image holds: layers, sizes, versions and gfx targets
     Inspect(inspect::Args),
+    /// Check this host or a fleet: engines, GPUs, RDMA, limits and the kernel's settings
     Doctor(doctor::Args),
+    /// Trim the store, and its images and volumes on the engine, least recently used first
     Gc(gc::Args),
     /// Print the JSON Schema of a recipe
     Schema {

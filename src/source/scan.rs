@@ -302,7 +302,8 @@ fn walk(root: &Path, subdirs: &[EntryPath], keep: Keep) -> Result<Vec<(EntryPath
         }
         Ok(found)
     };
-    let chunks: Vec<_> = paths.chunks(512).collect();
+    // For fewer files, more threads would only take the cores from an engine that is being asked at the same time.
+    let chunks: Vec<_> = paths.chunks(4096).collect();
     let by_chunk = crate::rt::parallel(&chunks, 4, look)?;
     let mut found = Vec::with_capacity(paths.len());
     drop(paths);

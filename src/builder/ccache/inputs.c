@@ -49,10 +49,12 @@ bool add_inputs(const Command* command, const char* log, const struct stat* bega
   char** entries = read_words(log);
   if (!entries) return false;
   sort(entries);
-  FILE* file = sift(command, entries, began) ? fopen(depfile, command->depfile ? "ae" : "we") : NULL;
+  /* A probe's own rule names its random folder, and nothing reads it. */
+  const bool has_own_rule = command->depfile && !command->is_probe;
+  FILE* file = sift(command, entries, began) ? fopen(depfile, has_own_rule ? "ae" : "we") : NULL;
   if (!file) return false;
   /* On a hit, ccache replaces whatever comes before the first colon. */
-  (void)fputs(command->depfile ? RULE : "object: " RULE, file);
+  (void)fputs(has_own_rule ? RULE : "object: " RULE, file);
   for (char** entry = entries; *entry; entry++)
     if (**entry == FOUND) (void)fprintf(file, " %s", relative(*entry + 1));
   for (char** entry = entries; *entry; entry++)

@@ -99,7 +99,7 @@ impl Global {
     }
 }
 
-/// Settings of this machine, which a recipe cannot name.
+// Settings of this machine, which a recipe cannot name.
 #[derive(Args, Default)]
 #[command(next_help_heading = "This machine")]
 pub struct MachineFlags {
@@ -205,7 +205,7 @@ fn not_blank(values: &[String]) -> impl Iterator<Item = &String> {
     values.iter().filter(|value| !value.trim().is_empty())
 }
 
-/// How a recipe is to be read.
+// How a recipe is to be read.
 #[derive(Args)]
 #[command(next_help_heading = "Recipe")]
 pub struct RecipeFlags {

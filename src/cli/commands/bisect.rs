@@ -15,10 +15,6 @@ use crate::model::bench::Tolerance;
 use crate::run::Run;
 use crate::store::Access;
 
-/// Find the first bad commit of a git source, or the first bad value of a param
-///
-/// A candidate is bad if a bench does not pass. With --repeat 3 or more, it is also bad if it is slower
-/// than the good end beyond the noise. One that does not build, or whose speed is in doubt, is skipped.
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Find the commit that broke a suite", "rocstack bisect r.yaml --vary rccl --good v1 --bad main --suite sum"),

@@ -14,7 +14,6 @@ use crate::oci::registry;
 use crate::run::image::{build_and_deliver, open_variants};
 use crate::store::Access;
 
-/// Build a recipe's image, and make it ready to run
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Build, and name the image", "rocstack build r.yaml --tag rccl:dev"),

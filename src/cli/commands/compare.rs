@@ -16,7 +16,6 @@ use crate::report::terminal;
 use crate::run::earlier::read_run;
 use crate::run::files::{COMPARISON_FILE, comparison_page};
 
-/// Compare two runs: their stacks, their hosts and their speed at each size
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Compare two runs made with --repeat 5", "rocstack compare last-night tonight")]))]
 pub struct Args {

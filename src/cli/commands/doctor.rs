@@ -20,7 +20,6 @@ use crate::run::image::ImageInput;
 use crate::store::Access;
 use crate::text::some_of;
 
-/// Check this host or a fleet: engines, GPUs, RDMA, limits and the kernel's settings
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Check the host, and whether a recipe's suites can run on it", "rocstack doctor r.yaml"), ("Check four hosts, and show where they differ", "rocstack doctor r.yaml --hosts gpu[01-04]")]))]
 #[command(mut_arg("gpus", |flag| flag.help("Check the suites on only these GPUs. On Kubernetes, ask for so many, such as 0-7 for eight")))]

@@ -20,7 +20,6 @@ use crate::run::{ImageSource, Run};
 use crate::store::Access;
 use crate::text::duration;
 
-/// Run one command in the image, set up as a bench is; under mpirun with --ranks, --hosts, --slurm or --nodes
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Run a program once", "rocstack exec r.yaml -- rocminfo"),
@@ -34,7 +33,6 @@ pub struct Exec {
     command: Vec<String>,
 }
 
-/// Open a shell in the image, set up as a bench is
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Look around in the image", "rocstack shell r.yaml"),

@@ -11,7 +11,6 @@ use crate::gc::{self, Budget};
 use crate::store::Access;
 use crate::text::{count, parse_duration, parse_size, size};
 
-/// Trim the store, and its images and volumes on the engine, least recently used first
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("See what would go to bring the store under 50 GiB", "rocstack gc --max-size 50G --dry-run")]))]
 pub struct Args {

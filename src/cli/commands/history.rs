@@ -11,7 +11,6 @@ use crate::report;
 use crate::run::earlier::{distinct_runs, is_folder_of_runs, read_run};
 use crate::run::files::{require_replaceable, write_text};
 
-/// Find when each bench became slower or faster over many runs, and what changed then
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Read every run in a folder", "rocstack history nights")]))]
 pub struct Args {

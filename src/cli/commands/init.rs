@@ -18,7 +18,6 @@ static SHIPPED: [(&str, Dir<'_>); 3] = [
     ("recipes", include_dir!("$CARGO_MANIFEST_DIR/recipes")),
 ];
 
-/// Write the recipes and layer files that come with rocstack into a folder
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder to write into

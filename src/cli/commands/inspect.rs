@@ -22,7 +22,6 @@ use crate::run::image::ImageInput;
 use crate::store::Access;
 use crate::text::{count, printable, size};
 
-/// Show what an image holds: layers, sizes, versions and gfx targets
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Save a published image's SBOM", "rocstack inspect registry.example.org/rccl:nightly --sbom >sbom.json")]))]
 pub struct Args {

@@ -13,7 +13,6 @@ use crate::model::judgement::{Judgement, Verdict};
 use crate::report::terminal;
 use crate::rt::stream;
 
-/// Give the verdict, table and diagnosis of a saved rccl-tests, nccl-tests, OSU, IMB or GoogleTest log
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Judge a log from CI, which should show 8 ranks", "rocstack judge job.log --ranks 8")]))]
 pub struct Args {

@@ -11,7 +11,6 @@ use crate::run::image::open_variants;
 use crate::source::lock::LockPolicy;
 use crate::store::Access;
 
-/// Pin the base, the packages, the downloads and the commits of a recipe
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Pin what the lock lacks", "rocstack lock r.yaml"), ("Move one source to the newest commit of its branch", "rocstack lock r.yaml --update rccl")]))]
 pub struct Args {

@@ -16,7 +16,6 @@ use crate::source::lock::LockPolicy;
 use crate::store::Access;
 use crate::text::duration;
 
-/// Show what would be built or pulled, and why. Nothing is written
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("See what another RCCL would rebuild", "rocstack plan r.yaml --set rccl_rev=develop")]))]
 pub struct Args {

@@ -23,7 +23,6 @@ use crate::run::earlier::read_run;
 use crate::run::image::open_recipe;
 use crate::store::Access;
 
-/// Build an image and push it to a registry, with its SBOM and provenance
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Publish only what tonight's run has proved", "rocstack push r.yaml registry.example.org/rccl:nightly --passed tonight")]))]
 pub struct Push {
@@ -56,7 +55,6 @@ pub struct Push {
     flags: RecipeFlags,
 }
 
-/// Build an image and write it to an OCI archive, a SIF or a squashfs, or its prefix layers to a folder
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("to").required(true).multiple(true), after_help = examples(&[
     ("Carry an image to a machine with no network", "rocstack export r.yaml --oci stack.tar"),

@@ -20,7 +20,6 @@ use crate::run::variants::RunResults;
 use crate::run::{Run, survey};
 use crate::store::Access;
 
-/// Run a recorded run again, from its replay.tar.gz alone. By default, only what failed
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Run what failed in CI", "rocstack replay replay.tar.gz"),

@@ -24,7 +24,6 @@ use crate::run::variants::{MatrixRun, Variant, choose_cases};
 use crate::store::Access;
 use crate::text::{printable, shell_words};
 
-/// Build an image, or take a published one, and run its benches
 #[derive(clap::Args)]
 #[command(
     mut_args(hide_unless_common),

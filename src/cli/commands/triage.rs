@@ -15,7 +15,6 @@ use crate::run::image::ImageInput;
 use crate::store::Access;
 use crate::triage::{self, Triage};
 
-/// Tell whether software or hardware makes a suite slow or fail, and name the bad host, link or GPU
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("Find the bad hosts among 32", "rocstack triage r.yaml --suite all-reduce --hosts gpu[01-32]"),

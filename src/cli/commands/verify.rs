@@ -16,7 +16,6 @@ use crate::run::image::open_variants;
 use crate::store::Access;
 use crate::text::{count, printable};
 
-/// Build each layer again, and name every file that comes out differently
 #[derive(clap::Args)]
 #[command(after_help = examples(&[("Check that one layer is reproducible", "rocstack verify r.yaml --layer rccl")]))]
 pub struct Args {

@@ -1,3 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
 project(small CXX)
 add_library(small SHARED device.cpp host.cpp)
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-Wall HAS_WALL)

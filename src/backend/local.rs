@@ -114,8 +114,8 @@ impl Backend for Local {
         }])
     }
 
-    fn expect_image(&self, recipe_name: &str) -> Result<()> {
-        self.session.runtime()?.look_early(recipe_name)
+    fn expect_image(&self, recipe_name: &str) {
+        self.session.runtime.look_early(recipe_name);
     }
 
     fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()> {

@@ -113,9 +113,7 @@ pub trait Backend: Sync {
     ) -> Result<Vec<Examined>>;
 
     /// Says that an image of this recipe is about to be built and delivered, so that a slow lookup can start now.
-    fn expect_image(&self, _recipe_name: &str) -> Result<()> {
-        Ok(())
-    }
+    fn expect_image(&self, _recipe_name: &str) {}
 
     /// Puts an image that has passed its checks where the hosts can run it.
     fn deliver(&self, image: &Image, layers: &dyn LayerSource) -> Result<()>;

@@ -269,7 +269,7 @@ fn build_with(
     backend: &dyn Backend,
     during_checks: DuringChecks<'_>,
 ) -> Result<Image> {
-    backend.expect_image(builder.project.recipe.name.as_str())?;
+    backend.expect_image(builder.project.recipe.name.as_str());
     builder.repairing(|builder| {
         let (image, layers) = builder.image_with(during_checks)?;
         backend.deliver(&image, &layers)?;

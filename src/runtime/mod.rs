@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 pub use self::container::*;
-use self::docker::{Endpoint, Engine};
+use self::docker::{EarlyLook, Endpoint, Engine};
 pub use self::native::{NODE_FLAG, NodeSetup, helper_main};
 use self::native::{Native, Scratch};
 pub use self::spec::{Bind, ContainerSpec, Device, MAX_OPEN_FILES, Network, Volume};
@@ -47,6 +47,7 @@ pub struct LazyRuntime {
     store: Arc<Store>,
     options: RuntimeOptions,
     endpoint: Result<Endpoint>,
+    early_look: EarlyLook,
     connected: OnceLock<Result<Box<dyn Runtime>>>,
     removals: Mutex<Vec<JoinHandle<()>>>,
 }
@@ -72,6 +73,7 @@ impl LazyRuntime {
             store,
             options,
             endpoint,
+            early_look: EarlyLook::default(),
             connected: OnceLock::new(),
             removals: Mutex::default(),
         }
@@ -94,6 +96,15 @@ impl LazyRuntime {
         }
     }
 
+    /// Says that an image of this recipe may be about to be delivered, so that a slow lookup can start now.
+    pub fn look_early(&self, recipe_name: &str) {
+        if let Ok(endpoint) = &self.endpoint
+            && self.choice() != RuntimeChoice::Native
+        {
+            self.early_look.ask(endpoint, recipe_name);
+        }
+    }
+
     pub fn get(&self) -> Result<&dyn Runtime> {
         let connected = self.connected.get_or_init(|| match self.choice() {
             RuntimeChoice::Docker => self.connect_to_engine(),
@@ -113,6 +124,7 @@ impl LazyRuntime {
         Ok(Box::new(Engine::connect(
             self.store.clone(),
             self.endpoint.clone()?,
+            self.early_look.clone(),
         )?))
     }
 

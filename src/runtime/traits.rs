@@ -51,11 +51,6 @@ pub trait Images {
     /// Loads an image whose checks have passed, and gives it its tags.
     fn deliver(&self, image: &Image, layers: &dyn LayerSource, task: &Task) -> Result<()>;
 
-    /// Says that an image of this recipe is about to be delivered, so that a slow lookup can start now.
-    fn look_early(&self, _recipe_name: &str) -> Result<()> {
-        Ok(())
-    }
-
     /// Gives a delivered image one more name.
     fn tag(&self, image: &Image, name: &str) -> Result<()>;
 

@@ -73,11 +73,12 @@ fn everything(folder: &Path, keep: Keep) -> Result<Vec<PathBuf>> {
 /// What lies in `start`, less what the `.gitignore` files from `root` down leave out.
 fn outside_repository(root: &Path, start: &Path) -> Result<Vec<PathBuf>> {
     let (found, repositories) = mpsc::channel();
-    let start = start.to_owned();
+    let (start, is_whole) = (start.to_owned(), start == root);
     let mut walker = walker(root);
     walker.git_ignore(true).filter_entry(move |entry| {
         let path = entry.path();
-        if entry.file_name() == ".git" || !(path.starts_with(&start) || start.starts_with(path)) {
+        let is_wanted = is_whole || path.starts_with(&start) || start.starts_with(path);
+        if entry.file_name() == ".git" || !is_wanted {
             return false;
         }
         if entry.file_type().is_some_and(|kind| kind.is_dir()) && is_repository(path) {

@@ -2,7 +2,7 @@
 schema: 1
 extends: recipe.yaml
 name: emulator-ccache
-params: {ccache: "true", target: gfx90a}
+params: {ccache: "true", target: "gfx90a:xnack-"}
 layers:
   hip:
     prefix: /opt/hip

@@ -35,42 +35,42 @@ scenario_runner() {
 }
 
 # BuildKit's cache mounts do not travel, so its runner compiles all of the project again.
-# purpose: One file of UCX edited, on a new runner with a registry cache, beside BuildKit with ccache
+# purpose: One file of Abseil edited, on a new runner with a registry cache, beside BuildKit with ccache
 scenario_ccache() {
-  local cache=type=registry,ref=$registry/bench/ccache tools='ccache gcc g++ libc6-dev make'
+  local cache=type=registry,ref=$registry/bench/ccache tools='ccache cmake g++ make'
   # shellcheck disable=SC2016 # for the build
-  local script='cd /build && /src/ucx/configure --prefix=/opt/ucx --disable-static --without-go --without-java && make -j$JOBS install'
-  mkdir -p ccache/ucx
+  local script='cd /build && cmake /src/abseil -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=/opt/abseil && make -j$JOBS install'
+  mkdir -p ccache/abseil
   recipe ccache/r.yaml <<END
 layers:
-  ucx: {prefix: /opt/ucx, ccache: true, sources: {ucx: {debian: ucx}}, build_packages: [$tools], run: '$script'}
+  abseil: {prefix: /opt/abseil, ccache: true, sources: {abseil: {debian: abseil}}, build_packages: [$tools], run: '$script'}
 END
-  natively "$rocstack" --quiet exec ccache/r.yaml --layer ucx -- tar --create . | tar --extract --directory ccache/ucx
+  natively "$rocstack" --quiet exec ccache/r.yaml --layer abseil -- tar --create . | tar --extract --directory ccache/abseil
   cat >ccache/Dockerfile <<END
 FROM $registry/bench/debian AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io $tools
 ENV PATH=/usr/lib/ccache:\$PATH CCACHE_DIR=/ccache JOBS=$(nproc)
-RUN --mount=source=ucx,target=/src/ucx --mount=type=cache,target=/ccache mkdir /build && $script
+RUN --mount=source=abseil,target=/src/abseil --mount=type=cache,target=/ccache mkdir /build && $script
 FROM $registry/bench/debian
-COPY --link --from=build /opt/ucx /opt/ucx
+COPY --link --from=build /opt/abseil /opt/abseil
 END
   peer_base
   docker tag bench/debian "$registry/bench/debian"
   quietly docker push "$registry/bench/debian"
-  local flags=(ccache/r.yaml --source ucx=ccache/ucx --cache "$registry/objects" --cache-to "$registry/objects")
+  local flags=(ccache/r.yaml --source abseil=ccache/abseil --cache "$registry/objects" --cache-to "$registry/objects")
   as_new() {
     ROCSTACK_RUNTIME=docker ROCSTACK_HOME=$hosts/store on_both forget_ours
     forget_theirs
-    echo "const char edit${EPOCHREALTIME/./}[] = \"\";" >>ccache/ucx/src/ucs/time/time.c
+    echo "extern const char edit${EPOCHREALTIME/./}[] = \"\";" >>ccache/abseil/absl/time/clock.cc
     sync
     timed "$@"
   }
   ours() { as_new "$rocstack" build "${flags[@]}"; }
-  theirs() { as_new build --tag bench/ucx --cache-from "$cache" --cache-to "$cache,mode=max,compression=zstd" ccache; }
+  theirs() { as_new build --tag bench/abseil --cache-from "$cache" --cache-to "$cache,mode=max,compression=zstd" ccache; }
   quietly "$rocstack" lock ccache/r.yaml
   in_turns 1 native
   # The compile is never of use to a later runner, so the peer's cache needs only the compilers.
   head -n 2 ccache/Dockerfile | quietly build --file - --cache-to "$cache,mode=max,compression=zstd" ccache
-  versus 'One file of UCX edited, on a new runner' "$runs" '' ''
+  versus 'One file of Abseil edited, on a new runner' "$runs" '' ''
   forget_theirs
 }

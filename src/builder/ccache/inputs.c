@@ -4,9 +4,11 @@
  *   ABSENT:
  *
  * ccache hashes each FILE, and takes each ABSENT for a target, which it ignores. It stores the depfile with the object,
- * so the absent files can be looked for again after a hit. */
+ * so the absent files can be looked for again after a hit. Their paths are in hex, for clang's have a colon if the gfx
+ * target has. */
 #define _GNU_SOURCE
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -36,13 +38,27 @@ static bool sift(const Command* command, char** entries, const struct stat* bega
       if (!status_of(path, &status) || !S_ISREG(status.st_mode)) continue;
       /* A hit would not bring this output back, or another job has changed this input during the compile. */
       if (*last == WRITTEN || is_later(&status.st_ctim, &began->st_ctim)) return false;
+      /* These need quoting in a depfile, which ccache's versions read in different ways. */
+      if (strpbrk(path, " \t\r\n\\:#$")) return false;
     }
-    /* These need quoting in a depfile, which ccache's versions read in different ways. */
-    if (strpbrk(path, " \t\r\n\\:#$")) return false;
     *kept++ = *entries;
   }
   *kept = NULL;
   return true;
+}
+
+static void write_absent(FILE* depfile, const char* path) {
+  (void)fputc('\n', depfile);
+  for (; *path; path++) (void)fprintf(depfile, "%02x", (unsigned char)*path);
+  (void)fputc(':', depfile);
+}
+
+/* Decodes in place. */
+static char* from_hex(char* text) {
+  char* end = text;
+  for (const char* pair = text; pair[0] && pair[1]; pair += 2) *end++ = (char)strtol((char[]){pair[0], pair[1], 0}, NULL, 16);
+  *end = 0;
+  return text;
 }
 
 bool add_inputs(const Command* command, const char* log, const struct stat* began, const char* depfile) {
@@ -58,7 +74,7 @@ bool add_inputs(const Command* command, const char* log, const struct stat* bega
   for (char** entry = entries; *entry; entry++)
     if (**entry == FOUND) (void)fprintf(file, " %s", relative(*entry + 1));
   for (char** entry = entries; *entry; entry++)
-    if (**entry == ABSENT) (void)fprintf(file, "\n%s:", relative(*entry + 1));
+    if (**entry == ABSENT) write_absent(file, relative(*entry + 1));
   (void)fputc('\n', file);
   const bool is_whole = !ferror(file);
   return fclose(file) == 0 && is_whole;
@@ -72,7 +88,7 @@ bool remove_inputs(const char* depfile) {
   char* line = strchr(rule + 1, '\n');
   for (char* colon = NULL; line && (colon = strchr(line, ':')); line = colon + 1) {
     *colon = 0;
-    if (access(line + 1, F_OK) == 0) return false;
+    if (access(from_hex(line + 1), F_OK) == 0) return false;
   }
   return true;
 }

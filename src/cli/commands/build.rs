@@ -41,6 +41,9 @@ impl Args {
         }
         let context = &self.flags.machine.context(global, Access::Shared)?;
         let session = &context.session;
+        // Most recipes have the name of their file.
+        let likely_name = self.recipe.file_stem().unwrap_or_default();
+        session.runtime.look_early(&likely_name.to_string_lossy());
         let backend = &global.this_host(session);
         let mut builders = open_variants(context, backend, &self.flags.options(&self.recipe))?;
         if builders.len() > 1 && !self.tag.is_empty() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 
+use super::ApiError;
 use super::ssh::Tunnel;
 use crate::error::{Context, Error, Result};
 use crate::oci::Digest;
@@ -86,6 +87,28 @@ impl Endpoint {
         self.address.starts_with("unix://")
     }
 
+    /// A client that has sent nothing yet.
+    pub(super) fn client(&self, tunnel: Option<&Tunnel>) -> Result<Docker, ApiError> {
+        let address = &self.address;
+        let docker = match (tunnel, &self.certificates) {
+            (Some(tunnel), _) => {
+                Docker::connect_with_host(&format!("unix://{}", tunnel.socket().display()))
+            }
+            (_, Some(folder)) if address.starts_with("tcp://") => {
+                let [key, cert, ca] =
+                    ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+                Docker::connect_with_ssl(address, &key, &cert, &ca, 0, API_DEFAULT_VERSION)
+            }
+            // bollard would turn TLS on for any value of DOCKER_TLS_VERIFY.
+            _ if address.starts_with("tcp://") => {
+                Docker::connect_with_http(address, 0, API_DEFAULT_VERSION)
+            }
+            _ => Docker::connect_with_host(address),
+        };
+        let docker = with_request_hook(docker?, without_credentials(address));
+        Ok(docker.with_timeout(Duration::from_secs(30)))
+    }
+
     pub(super) fn connect(&self) -> Result<(Docker, Option<Tunnel>)> {
         let (address, certificates) = (&self.address, &self.certificates);
         let shown = without_credentials(address);
@@ -94,23 +117,7 @@ impl Endpoint {
             .map(Tunnel::open)
             .transpose()?;
         let connected = rt::wait(async {
-            let docker = match (&tunnel, certificates) {
-                (Some(tunnel), _) => {
-                    Docker::connect_with_host(&format!("unix://{}", tunnel.socket().display()))
-                }
-                (_, Some(folder)) if address.starts_with("tcp://") => {
-                    let [key, cert, ca] =
-                        ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
-                    Docker::connect_with_ssl(address, &key, &cert, &ca, 0, API_DEFAULT_VERSION)
-                }
-                // bollard would turn TLS on for any value of DOCKER_TLS_VERIFY.
-                _ if address.starts_with("tcp://") => {
-                    Docker::connect_with_http(address, 0, API_DEFAULT_VERSION)
-                }
-                _ => Docker::connect_with_host(address),
-            };
-            let docker =
-                with_request_hook(docker?, shown.clone()).with_timeout(Duration::from_secs(30));
+            let docker = self.client(tunnel.as_ref())?;
             // Use ping, not version negotiation: `/version` is slow, and bollard sends no API version anyway.
             docker.ping().await.map(|_| docker)
         })?;

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::time::{Duration, Instant};
 
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageInspect;
@@ -11,13 +10,12 @@ use bollard::query_parameters::{
 };
 use docker_credential::DockerCredential;
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::task::JoinHandle;
 
-use super::load::{common_layers, latest_tag};
+use super::load::common_layers;
 use super::{ApiError, Engine, call, filter, found};
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
-use crate::image::{self, Image, LayerSource};
+use crate::image::{Image, LayerSource};
 use crate::oci::image::{ImageConfig, parse_env};
 use crate::oci::registry::{self, Login, Reference};
 use crate::oci::tar::{self, Node};
@@ -27,16 +25,6 @@ use crate::runtime::{HeldImage, Images, Root};
 /// Matches the names that every store gives the images that it loads.
 pub const OF_ANY_STORE: &str = "localhost/rocstack/*";
 
-/// An early look is not trusted for longer: too much may have happened on the engine.
-const EARLY_LOOK_LASTS: Duration = Duration::from_secs(1);
-
-/// A question about an image, asked before its answer is needed.
-pub(super) struct EarlyLook {
-    name: String,
-    asked: Instant,
-    answer: JoinHandle<Result<ImageInspect, ApiError>>,
-}
-
 impl Images for Engine {
     fn load(&self, config: &ImageConfig, layers: &dyn LayerSource, task: &Task) -> Result<Root> {
         self.load_once(config, layers, task)?;
@@ -45,19 +33,6 @@ impl Images for Engine {
 
     fn deliver(&self, image: &Image, layers: &dyn LayerSource, task: &Task) -> Result<()> {
         self.load_and_tag(image, layers, task)
-    }
-
-    /// Inspecting an image takes as long as looking at thousands of source files, so both are done at once.
-    fn look_early(&self, recipe_name: &str) -> Result<()> {
-        let name = latest_tag(&image::repository(recipe_name));
-        let (docker, image) = (self.docker.clone(), name.clone());
-        let answer = rt::runtime()?.spawn(async move { docker.inspect_image(&image).await });
-        *rt::lock(&self.early_look) = Some(EarlyLook {
-            name,
-            asked: Instant::now(),
-            answer,
-        });
-        Ok(())
     }
 
     fn tag(&self, image: &Image, name: &str) -> Result<()> {
@@ -154,13 +129,9 @@ impl Engine {
         .context(format_args!("saving {}", image.id))
     }
 
-    /// What [`Images::look_early`] has found under this name a moment ago, if anything.
+    /// What the early look has found under this name a moment ago, if anything.
     pub(super) fn seen_early(&self, name: &str) -> Option<HeldImage> {
-        let look = rt::lock(&self.early_look).take()?;
-        if look.name != name || look.asked.elapsed() > EARLY_LOOK_LASTS {
-            return None;
-        }
-        held_image(rt::wait(look.answer).ok()?.ok()?.ok()?).ok()
+        held_image(self.early_look.answer(name)?).ok()
     }
 
     /// The tags whose repository matches `pattern`, or all.

@@ -3,6 +3,7 @@
 mod caller;
 mod connect;
 mod container;
+mod early;
 mod files;
 mod images;
 mod load;
@@ -16,7 +17,7 @@ mod volumes;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bollard::Docker;
@@ -24,6 +25,7 @@ use bollard::errors::Error as ApiError;
 use bollard::query_parameters::ListContainersOptions;
 
 pub use self::connect::Endpoint;
+pub use self::early::EarlyLook;
 pub use self::reap::sweep;
 use self::remap::Remap;
 use super::{ContainerSpec, LocalContainer, Root, Runtime, RuntimeInfo, Volumes};
@@ -45,7 +47,7 @@ pub struct Engine {
     endpoint: Endpoint,
     /// Whether the job's folder lists this engine yet.
     is_on_record: Arc<AtomicBool>,
-    early_look: Arc<Mutex<Option<images::EarlyLook>>>,
+    early_look: EarlyLook,
     _tunnel: Arc<Option<ssh::Tunnel>>,
 }
 
@@ -101,7 +103,7 @@ fn filter(name: &str, value: String) -> Option<HashMap<String, Vec<String>>> {
 
 impl Engine {
     /// Connects, and removes what this store's dead jobs left on the engine.
-    pub fn connect(store: Arc<Store>, endpoint: Endpoint) -> Result<Self> {
+    pub fn connect(store: Arc<Store>, endpoint: Endpoint, early_look: EarlyLook) -> Result<Self> {
         let (docker, tunnel) = endpoint.connect()?;
         let engine = Self {
             docker,
@@ -109,7 +111,7 @@ impl Engine {
             endpoint,
             info: Arc::default(),
             is_on_record: Arc::default(),
-            early_look: Arc::default(),
+            early_look,
             _tunnel: tunnel.into(),
         };
         engine.reap();

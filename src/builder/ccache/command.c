@@ -91,7 +91,8 @@ static const char* steady_form(const Command* command, char* argument) {
 /* The variables that compilers read. With all variables, a commit's ID in any of them would make each object new. */
 static bool is_for_compilers(const char* variable) {
   static const char* const starts[] = {
-      "PATH=", "LD_", "GCC_", "CCC_", "CLANG_", "LLD_", "HIP", "ROCM", "AMD", "CUDA", "SOURCE_DATE_EPOCH=", "TZ=", NULL};
+      "PATH=", "LD_", "GCC_", "CCC_", "CLANG_", "LLD_", "HIP", "ROCM", "AMD", "CUDA", "SOURCE_DATE_EPOCH=",
+      "TZ=",   NULL};
   for (const char* const* start = starts; *start; start++)
     if (starts_with(variable, *start)) return true;
   return false;

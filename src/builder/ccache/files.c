@@ -36,7 +36,9 @@ char* relative(char* path) {
 }
 
 /* Before version 2.33, glibc has no function called stat. */
-bool status_of(const char* path, struct stat* status) { return syscall(SYS_newfstatat, AT_FDCWD, path, status, 0) == 0; }
+bool status_of(const char* path, struct stat* status) {
+  return syscall(SYS_newfstatat, AT_FDCWD, path, status, 0) == 0;
+}
 
 char* read_file(const char* path, size_t* size) {
   struct stat status;

@@ -56,7 +56,8 @@ static void write_absent(FILE* depfile, const char* path) {
 /* Decodes in place. */
 static char* from_hex(char* text) {
   char* end = text;
-  for (const char* pair = text; pair[0] && pair[1]; pair += 2) *end++ = (char)strtol((char[]){pair[0], pair[1], 0}, NULL, 16);
+  for (const char* pair = text; pair[0] && pair[1]; pair += 2)
+    *end++ = (char)strtol((char[]){pair[0], pair[1], 0}, NULL, 16);
   *end = 0;
   return text;
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::incremental::{Changes, TOKEN_FILE, Workspace};
+use super::secrets::Search;
 use super::{StepBuild, ccache, schedule};
 use crate::error::Result;
 use crate::event::Phase;
@@ -174,6 +175,16 @@ impl StepBuild<'_> {
             spec.read_only = true;
         }
         Ok(spec)
+    }
+
+    /// A search for each secret that a job is given: by name, in its script or in a variable.
+    pub(super) fn search_for_secrets(self, job: &Job) -> Result<Search> {
+        let mut texts = vec![job.script.clone()];
+        texts.extend(self.recipe_env()?.into_values());
+        if job.has_network {
+            texts.extend(proxy_env().into_values());
+        }
+        Ok(Search::new(&job.secrets, &texts))
     }
 
     fn env(self, job: &Job) -> Result<Env> {

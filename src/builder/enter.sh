@@ -115,8 +115,6 @@ if [[ -e /.ccache/launch.so ]]; then
     # A ccache that the script starts by itself only passes the command on.
     export ROCSTACK_CCACHE ROCSTACK_CCACHE_PREFIX=$PREFIX CCACHE_DISABLE=1
     export LD_PRELOAD=/.ccache/launch.so${LD_PRELOAD:+:$LD_PRELOAD}
-    # AddressSanitizer would refuse to come after a preloaded library.
-    export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
   else
     echo "rocstack: there is no ccache in PATH"
   fi

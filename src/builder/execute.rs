@@ -36,7 +36,9 @@ impl StepBuild<'_> {
         // A workspace has objects of its own after its first build.
         let is_first = workspace.as_ref().is_none_or(Workspace::is_empty);
         let container = self.prepare(&job, Job::script_command(), workspace.as_mut())?;
-        let objects = self.give_objects(&*container, is_first)?;
+        let search = self.search_for_secrets(&job)?;
+        // An object could hold a secret in a form that no search finds.
+        let objects = self.give_objects(&*container, is_first && search.is_empty())?;
         // The sources' trees are large, and no longer needed.
         drop(job.sources);
         self.task.phase(Phase::Running, doing);
@@ -91,7 +93,7 @@ impl StepBuild<'_> {
         if let Some(workspace) = &mut workspace {
             workspace.commit()?;
         }
-        let blob = self.keep_layer(&*container, has_owners, &job.secrets);
+        let blob = self.keep_layer(&*container, has_owners, &search);
         match workspace {
             None => self.builder.context.session.runtime.discard(container),
             // The next to hold the workspace may remove its volumes, which must not be in use by then.
@@ -104,14 +106,13 @@ impl StepBuild<'_> {
         self,
         container: &dyn LocalContainer,
         has_owners: bool,
-        secrets: &Env,
+        search: &Search,
     ) -> Result<Blob> {
         let (name, layer) = (&self.step.name, &self.step.layer);
         let blob = self
             .capture(container, has_owners)
             .context(format_args!("capturing {name}"))?;
-        let search = Search::new(secrets, layer.run.iter().chain(self.recipe_env()?.values()));
-        self.require_no_secret(&blob, &search)?;
+        self.require_no_secret(&blob, search)?;
         if let Some(prefix) = &layer.prefix {
             container.give_up_prefix(prefix.path(), &blob)?;
         }

@@ -187,10 +187,7 @@ impl<'a> StepBuild<'a> {
         let log = format!("{}-{}", self.step.name, fetch.name);
         self.run_helper(&*container, &job, "its script", &log)
             .map_err(|error| error.at(&layer.sources[&fetch.name].position))?;
-        let search = Search::new(
-            &job.secrets,
-            [&job.script].into_iter().chain(self.recipe_env()?.values()),
-        );
+        let search = self.search_for_secrets(&job)?;
         let snapshot = source::from_spool(
             builder.store(),
             self.files_left(&*container, fetch, &search)?,

@@ -1,4 +1,4 @@
-//! Tells the scrubber the secrets on the command line, before anything can echo them.
+//! Tells the scrubber the secrets on the command line and in variables, before anything can echo them.
 
 use crate::text::secrets::{self, Secrets};
 
@@ -11,6 +11,16 @@ pub fn learn() {
         let word = word.to_string_lossy().into_owned();
         secrets::remember(|secrets| learn_word(secrets, &previous, &word));
         previous = word;
+    }
+    // A script with the network is given these.
+    for proxy in crate::rt::http::proxy_env().values() {
+        let address = proxy.split_once("://").map_or(&**proxy, |(_, rest)| rest);
+        if let Some((login, _)) = address.rsplit_once('@') {
+            secrets::remember(|secrets| {
+                secrets.add_urls(&format!("http://{address}"));
+                secrets.add_unnamed(&format!("{login}@"));
+            });
+        }
     }
 }
 

@@ -132,6 +132,8 @@ pub struct HeldImage {
     /// The containerd store pulls no blob of a layer that it has in another form. It can run such an image, but
     /// neither save it nor tell its architecture or config, which are then empty.
     pub is_whole: bool,
+    /// Whether it says when it was made, as no image of rocstack's does.
+    pub is_dated: bool,
     pub architecture: String,
     pub config: ImageConfig,
 }

@@ -156,8 +156,11 @@ pub fn snapshot(
         if refusal.kind == Kind::Stalled {
             return Err(refusal);
         }
-        // Some servers hand out a commit only as part of a branch's history.
-        git(&["fetch", "--quiet", "--tags", filter, "origin"])?;
+        // Some servers hand out a commit only as part of a branch's history. The remote is made anew, for it
+        // remembers the filter, with which git asks a plain web server for missing files without end.
+        git(&["remote", "remove", "origin"])?;
+        git(&["remote", "add", "--", "origin", &source.url])?;
+        git(&["fetch", "--quiet", "--tags", "origin"])?;
         git(&["cat-file", "-e", commit])
             .map_err(|_| refusal.reworded("the repository has no such commit"))
             .bad_input()?;

@@ -99,7 +99,7 @@ impl Blobs {
                 return Ok(());
             }
             Err(Error::environment(format!(
-                "the layer is corrupt: it unpacks to {}, not {diff_id}",
+                "the blob is corrupt: it unpacks to {}, not {diff_id}",
                 blob.digest
             )))
         })

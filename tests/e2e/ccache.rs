@@ -182,6 +182,66 @@ fn a_changed_compiler_gets_no_old_object() {
     }
 }
 
+/// Each makes `a.o` in a way that depends on `$V`, by no change to the command or to the bytes of a plain header.
+const ODD_INPUTS: [&str; 10] = [
+    "cp /src/s/plugin$V.so p.so; gcc -DX=1 -fplugin=./p.so -c a.c >said; mv said a.o",
+    "echo \"#define X $V\" >h.h; gcc -I/proc/self/cwd -include /proc/self/cwd/h.h -c a.c",
+    "gcc -include <(echo \"#define X $V\") -c a.c",
+    "MORE=-DX=$V /src/s/gcc -c a.c",
+    "touch -d @$V a.c; gcc '-DX=__TIMESTAMP__[18]' -c a.c",
+    r#"mkdir bin; ((V == 1)) || { printf '#!/bin/sh\nexec /usr/bin/as --defsym new=1 "$@"' >bin/as; chmod +x bin/as; }
+    PATH=$PWD/bin:$PATH gcc -DX=1 -c a.c"#,
+    "mkdir lib; ((V == 1)) || echo junk >lib/libmpc.so.3; LD_LIBRARY_PATH=$PWD/lib gcc -DX=1 -c a.c || echo failed >a.o",
+    "mkdir h.h.gch; echo '#define X 2' >h.h; ((V == 1)) || gcc h.h -o h.h.gch/one; echo '#define X 1' >h.h; gcc -include h.h -c a.c",
+    "mkdir i j; echo '#define X 1' >j/h.h; ((V == 1)) && mkdir i/h.h || echo '#define X 2' >i/h.h; gcc -Ii -Ij -include h.h -c a.c",
+    "((V == 1)) || ln -s target a.o; gcc -DX=1 -c a.c -o a.o; ls >listing; mv listing a.o",
+];
+
+#[test]
+fn an_input_of_any_kind_is_noticed() {
+    let project = natively(0);
+    // The base has no linker.
+    project.sh(
+        r#"cd s; cc='gcc -xc -include stdio.h -include stdlib.h -include unistd.h -'
+        for n in 1 2; do
+          echo "int plugin_is_GPL_compatible; int plugin_init() { return !puts(\"$n\"); }" | $cc -shared -fPIC -o plugin$n.so
+        done
+        echo 'int main(int c, char** v) { execl("/usr/bin/gcc", "/usr/bin/gcc", getenv("MORE"), v[1], v[2], NULL); }' | $cc -o gcc
+        echo 'int main() {}' | $cc -fsanitize=address -o sanitized
+        cp $(ldd sanitized | grep -o '/[^ ]*libasan[^ ]*') ."#,
+    );
+    let mut script = "export C_INCLUDE_PATH=/usr\n".to_owned();
+    for (number, commands) in ODD_INPUTS.iter().enumerate() {
+        script += &format!(
+            "mkdir $BUILD/{number}; cd $BUILD/{number}; echo 'int x = X;' >a.c\n{commands}\n(cat -v a.o; echo THE END) >>$PREFIX/objects\n"
+        );
+    }
+    script += "ASAN_OPTIONS=detect_leaks=0 LD_LIBRARY_PATH=/src/s /src/s/sanitized";
+    project.write("s/odd.sh", script);
+    let objects = |flags: &str, version: u32| {
+        let flags = format!("{flags} --set 'then=V={version} bash -e odd.sh'");
+        project.inside(&flags, "cat /opt/app/objects")
+    };
+    let (first, second) = (objects("", 1), objects("", 2));
+    assert_eq!(second, objects("--set ccache=false", 2));
+    for (first, second) in first
+        .split("THE END")
+        .zip(second.split("THE END"))
+        .take(ODD_INPUTS.len())
+    {
+        assert_ne!(first, second);
+    }
+}
+
+#[test]
+fn a_script_with_a_token_leaves_no_object() {
+    let project = natively(1);
+    project.edit("r.yaml", "params: {", "params: {api_token: none, ");
+    project.edit("r.yaml", "make -j", "TOKEN=${{ api_token }} make -j");
+    build(&project, "--set api_token=a-long-secret-1 --cache-to cache");
+    assert_eq!(counts(&build(&project, "--cache cache")), [0, 1]);
+}
+
 #[test]
 fn a_bisection_and_a_matrix_compile_little_more_than_one_build() {
     let project = natively(20);

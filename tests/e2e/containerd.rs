@@ -102,3 +102,12 @@ fn a_job_that_loses_the_race_for_a_tag_goes_on() {
     let tag = project.json("build r.yaml")["image"]["tag"].clone();
     project.sh(&format!("docker image inspect {tag}"));
 }
+
+#[test]
+fn gc_leaves_a_users_own_image_under_one_of_its_tags() {
+    let project = maker();
+    let tag = project.run("build r.yaml").code(0).stdout;
+    let id = project.sh(&format!("tar --create r.yaml | docker import - {tag}"));
+    project.run("gc --max-size 0").code(0);
+    project.sh(&format!("docker rmi {id}"));
+}

@@ -1,6 +1,7 @@
 //! Whatever `git clone --recursive` takes is a source.
 
 use crate::support::Project;
+use crate::support::servers::Files;
 
 fn project(source: &str) -> Project {
     Project::tiny(&format!(
@@ -49,4 +50,19 @@ fn a_submodule_comes_from_a_server_that_hands_out_only_its_branches() {
         echo later >sub/f; git -C sub commit -qam two",
     );
     assert_eq!(project.inside("", "cat /opt/a/sub/f"), "pinned");
+}
+
+#[test]
+fn part_of_a_repository_comes_from_a_plain_web_server() {
+    let project = Project::new();
+    project.sh("git init -qb main repo; cd repo; mkdir d
+        for n in 1 2 3; do echo $n >d/f; git add d; git commit -qm $n; git tag v$n; done
+        git update-server-info");
+    let server = Files::serve(project.path("repo"));
+    let source = format!("{{git: '{}/.git', rev: v2, subdirs: d}}", server.url);
+    let project = self::project(&source);
+    project.edit("r.yaml", "cp -r . ", "cp d/f ");
+    assert_eq!(project.inside("", "cat /opt/a/f"), "2");
+    let found = project.json("bisect r.yaml --vary s --good v1 --bad v3");
+    assert_eq!(found["first_bad"].as_str().unwrap().len(), 40);
 }

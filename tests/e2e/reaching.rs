@@ -107,3 +107,18 @@ fn a_credential_helpers_trouble_shows_once_a_login_is_needed() {
         assert!(said.contains(expected), "{said}");
     }
 }
+
+#[test]
+fn a_proxys_password_does_not_ship() {
+    let recipe = "layers: {a: {prefix: /opt/a, network: true, run: echo $HTTPS_PROXY >$PREFIX/a}}";
+    for proxy in [
+        "http://me:Secret12345@127.0.0.1:1",
+        "me:lowercase@127.0.0.1:1",
+    ] {
+        let project = Project::tiny(recipe).with_env("HTTPS_PROXY", proxy);
+        project
+            .run("build r.yaml")
+            .code(3)
+            .says("a password or a token");
+    }
+}

@@ -468,6 +468,15 @@ fn a_registry_that_stores_other_bytes_fails_the_push() {
         let ran = project.run(&format!("push r.yaml {}/a:1", gateway.address));
         ran.code(4).says("has stored");
     }
+    let gateway = Gateway::start(&registry.address, |request, _| {
+        if has(request, &["PUT", "/manifests/"]) {
+            Action::Answer("201 Created")
+        } else {
+            Action::Pass
+        }
+    });
+    let ran = project.run(&format!("push r.yaml {}/a:1", gateway.address));
+    ran.code(4).says("does not have the manifest");
 }
 
 #[test]

@@ -37,7 +37,7 @@ bool write_signature(const Command* command, const char* path);
 /* inputs.c */
 /* Adds the log's files to a depfile. False if the result must not be cached. */
 bool add_inputs(const Command* command, const char* log, const struct stat* began, const char* depfile);
-/* Takes that addition out again. Returns whether each file that was absent then is absent now. */
+/* Takes that addition out again. Returns whether each path is in the state that it was in then. */
 bool remove_inputs(const char* depfile);
 
 /* files.c. Nothing is freed: a process that calls these ends with the compile. */
@@ -48,6 +48,7 @@ void sort(char** words);
 /* A path without the working folder at its start. */
 char* relative(char* path);
 bool status_of(const char* path, struct stat* status);
+bool is_symlink(const char* path);
 /* A file's bytes with a zero after them, or NULL. */
 char* read_file(const char* path, size_t* size);
 /* The words of a file that has a zero after each, or NULL. */

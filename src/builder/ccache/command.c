@@ -53,7 +53,13 @@ static char* depfile_of(const Command* command) {
   return joined(stem, ".d");
 }
 
-static bool is_plain_file(const char* path) { return !path || (strcmp(path, "-") != 0 && !starts_with(path, "/dev/")); }
+/* A hit replaces a file, where a compiler writes through a link. */
+static bool is_plain_file(const char* path) {
+  struct stat status;
+  if (!path) return true;
+  if (strcmp(path, "-") == 0 || starts_with(path, "/dev/") || is_symlink(path)) return false;
+  return !status_of(path, &status) || status.st_nlink == 1;
+}
 
 bool parse(char* program, char** argv, Command* command) {
   *command = (Command){.program = program, .argv = argv, .is_link = is_linker(program)};

@@ -40,6 +40,8 @@ bool status_of(const char* path, struct stat* status) {
   return syscall(SYS_newfstatat, AT_FDCWD, path, status, 0) == 0;
 }
 
+bool is_symlink(const char* path) { return readlink(path, &(char){0}, 1) > 0; }
+
 char* read_file(const char* path, size_t* size) {
   struct stat status;
   FILE* file = status_of(path, &status) ? fopen(path, "re") : NULL;

@@ -1,11 +1,10 @@
 /* Tells ccache what a compile has read and looked for, by adding to the compile's depfile:
  *
  *   .rocstack-inputs: FILE...
- *   ABSENT:
+ *   FACT:
  *
- * ccache hashes each FILE, and takes each ABSENT for a target, which it ignores. It stores the depfile with the object,
- * so the absent files can be looked for again after a hit. Their paths are in hex, for clang's have a colon if the gfx
- * target has. */
+ * ccache hashes each FILE. A FACT is a path's state and the path, in hex, which ccache takes for a target and ignores.
+ * It stores the depfile with the object, so each fact can be checked again after a hit. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +14,7 @@
 #include "ccache.h"
 
 #define RULE "\n.rocstack-inputs:"
+#define NOTHING "nothing"
 
 static bool is_later(const struct timespec* time, const struct timespec* other) {
   return time->tv_sec != other->tv_sec ? time->tv_sec > other->tv_sec : time->tv_nsec > other->tv_nsec;
@@ -22,7 +22,20 @@ static bool is_later(const struct timespec* time, const struct timespec* other) 
 
 static bool is_same(char* path, char* other) { return other && strcmp(path, relative(other)) == 0; }
 
-/* Leaves in the log's entries only the files that were read, and those that were absent. */
+/* What a compiler can tell of a path, apart from its bytes. __TIMESTAMP__ and `#pragma once` depend on a file's time.
+ * One that the build has just written has no time that could be the same twice. */
+static const char* state_of(const char* path) {
+  struct stat status, home;
+  if (!status_of(path, &status)) return NOTHING;
+  const bool has_time =
+      S_ISREG(status.st_mode) && !(status_of(HOME "/ccache.conf", &home) && status.st_mtime >= home.st_ctime);
+  char* state = NULL;
+  if (asprintf(&state, "%o,%d,%ld", status.st_mode & S_IFMT, is_symlink(path), has_time ? status.st_mtime : 0) < 0)
+    abort();
+  return state;
+}
+
+/* Leaves in the log's entries only the files that were read, the folders, and the paths that were absent. */
 static bool sift(const Command* command, char** entries, const struct stat* began) {
   char** kept = entries;
   const char* last = "";
@@ -34,10 +47,15 @@ static bool sift(const Command* command, char** entries, const struct stat* bega
     if (is_same(path, command->output) || is_same(path, command->depfile) || is_link_input(command, last + 1)) continue;
     struct stat status;
     if (*last != ABSENT) {
-      /* A folder, or a temporary file that has gone. */
-      if (!status_of(path, &status) || !S_ISREG(status.st_mode)) continue;
-      /* A hit would not bring this output back, or another job has changed this input during the compile. */
-      if (*last == WRITTEN || is_later(&status.st_ctim, &began->st_ctim)) return false;
+      /* A temporary file that has gone, a device such as /dev/null, or a folder with a random name. */
+      if (!status_of(path, &status) || S_ISCHR(status.st_mode)) continue;
+      if (S_ISDIR(status.st_mode) && (command->is_probe || command->is_link)) continue;
+    }
+    if (*last != ABSENT && !S_ISDIR(status.st_mode)) {
+      /* A pipe cannot be read twice, and a hit would not bring this output back. */
+      if (!S_ISREG(status.st_mode) || *last == WRITTEN) return false;
+      /* Another job has changed this input during the compile. */
+      if (is_later(&status.st_ctim, &began->st_ctim)) return false;
       /* These need quoting in a depfile, which ccache's versions read in different ways. */
       if (strpbrk(path, " \t\r\n\\:#$")) return false;
     }
@@ -47,19 +65,21 @@ static bool sift(const Command* command, char** entries, const struct stat* bega
   return true;
 }
 
-static void write_absent(FILE* depfile, const char* path) {
+static void write_fact(FILE* depfile, const char* state, const char* path) {
   (void)fputc('\n', depfile);
-  for (; *path; path++) (void)fprintf(depfile, "%02x", (unsigned char)*path);
+  for (const char* fact = joined(state, joined(" ", path)); *fact; fact++)
+    (void)fprintf(depfile, "%02x", (unsigned char)*fact);
   (void)fputc(':', depfile);
 }
 
-/* Decodes in place. */
-static char* from_hex(char* text) {
-  char* end = text;
-  for (const char* pair = text; pair[0] && pair[1]; pair += 2)
+/* Overwrites `fact`. */
+static bool is_true(char* fact) {
+  char* end = fact;
+  for (const char* pair = fact; pair[0] && pair[1]; pair += 2)
     *end++ = (char)strtol((char[]){pair[0], pair[1], 0}, NULL, 16);
   *end = 0;
-  return text;
+  const char* state = strsep(&fact, " ");
+  return fact && strcmp(state, state_of(fact)) == 0;
 }
 
 bool add_inputs(const Command* command, const char* log, const struct stat* began, const char* depfile) {
@@ -72,10 +92,12 @@ bool add_inputs(const Command* command, const char* log, const struct stat* bega
   if (!file) return false;
   /* On a hit, ccache replaces whatever comes before the first colon. */
   (void)fputs(has_own_rule ? RULE : "object: " RULE, file);
+  struct stat status;
   for (char** entry = entries; *entry; entry++)
-    if (**entry == FOUND) (void)fprintf(file, " %s", relative(*entry + 1));
+    if (**entry == FOUND && !(status_of(*entry + 1, &status) && S_ISDIR(status.st_mode)))
+      (void)fprintf(file, " %s", relative(*entry + 1));
   for (char** entry = entries; *entry; entry++)
-    if (**entry == ABSENT) write_absent(file, relative(*entry + 1));
+    write_fact(file, **entry == ABSENT ? NOTHING : state_of(*entry + 1), relative(*entry + 1));
   (void)fputc('\n', file);
   const bool is_whole = !ferror(file);
   return fclose(file) == 0 && is_whole;
@@ -89,7 +111,7 @@ bool remove_inputs(const char* depfile) {
   char* line = strchr(rule + 1, '\n');
   for (char* colon = NULL; line && (colon = strchr(line, ':')); line = colon + 1) {
     *colon = 0;
-    if (access(from_hex(line + 1), F_OK) == 0) return false;
+    if (!is_true(line + 1)) return false;
   }
   return true;
 }

@@ -21,7 +21,7 @@
 /* Set by enter.sh. */
 #define PROGRAM_VARIABLE "ROCSTACK_CCACHE"
 
-/* STALE is a hit on an object whose compile looked in vain for a file that is there now. */
+/* STALE is a hit on an object whose compile saw something else at some path, such as no file. */
 enum { NOT_RUN = -1, STALE = -2 };
 
 static int wait_for(pid_t child) {
@@ -62,6 +62,7 @@ static int compile(const char* job, char** from_ccache) {
   const pid_t child = fork();
   if (child == 0) {
     setenv(LOG_VARIABLE, log, 1);
+    setenv("CCACHE_DISABLE", "1", 1);
     setenv("LD_PRELOAD", joined(HOME "/record.so:libdl.so.2:", getenv("LD_PRELOAD")), 1);
     execv(command.program, command.argv);
     _exit(127);
@@ -146,11 +147,22 @@ __attribute__((constructor)) static void start(int argc, char** argv) {
   /* Only glibc passes the arguments. */
   if (!gnu_get_libc_version || argc < 2 || !(is_compiler(argv[0]) || is_linker(argv[0]))) return;
   char* program = (char*)getauxval(AT_EXECFN);
-  if (getenv(LOG_VARIABLE) || !getenv(PROGRAM_VARIABLE)) return;
-  const char* job = getenv(JOB_VARIABLE);
-  if (job) _exit(compile(job, argv));
+  const char *job = getenv(JOB_VARIABLE), *log = getenv(LOG_VARIABLE);
+  if (!getenv(PROGRAM_VARIABLE)) return;
+  if (job && !log) _exit(compile(job, argv));
+  /* This is the command that `compile` runs. Its children have the log alone. */
+  if (job) unsetenv(JOB_VARIABLE);
   Command command;
-  if (!program || !strchr(program, '/') || strcmp(basename(program), basename(argv[0])) != 0) return;
-  const int status = parse(program, argv, &command) ? through_ccache(&command) : NOT_RUN;
+  if (job || !program || !parse(program, argv, &command) || (log && command.is_link)) return;
+  /* That command was a wrapper, which may read any variable. So this compile is cached, and that one is not. */
+  if (log) {
+    if (!write_bytes(log, "ae", (char[]){UNKNOWN, 0}, 2)) unlink(log);
+    unsetenv(LOG_VARIABLE);
+  }
+  if (!strchr(program, '/') || strcmp(basename(program), basename(argv[0])) != 0) return;
+  const int status = through_ccache(&command);
   if (status != NOT_RUN) _exit(status);
 }
+
+/* AddressSanitizer would refuse to come after a preloaded library. */
+const char* __asan_default_options(void) { return "verify_asan_link_order=0"; }

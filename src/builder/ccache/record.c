@@ -22,6 +22,8 @@ static bool is_beneath(const char* path) {
   static const char* const folders[] = {"/usr/", "/opt/", "/lib", "/bin/", "/etc/", "/proc/", "/sys/", HOME, NULL};
   const char* prefix = getenv("ROCSTACK_CCACHE_PREFIX");
   if (prefix && starts_with(path, prefix) && path[strlen(prefix)] == '/') return false;
+  /* These lead from /proc to the build's own files. */
+  if (strstr(path, "/cwd/") || strstr(path, "/fd/") || strstr(path, "/root/")) return false;
   for (const char* const* folder = folders; *folder; folder++)
     if (starts_with(path, *folder)) return true;
   return false;
@@ -38,7 +40,46 @@ static void note(char kind, const char* path) {
   errno = saved;
 }
 
+/* Notes each place in a variable such as PATH where a file of this name would have been found first. */
+static void note_search(const char* variable, const char* found) {
+  const char* list = getenv(variable);
+  char* folders = list && *found ? joined(list, "") : NULL;
+  struct stat status;
+  for (const char* folder = NULL; (folder = strsep(&folders, ":"));) {
+    const char* path = joined(*folder ? folder : ".", joined("/", basename(found)));
+    if (status_of(path, &status)) return;
+    note(ABSENT, path);
+  }
+}
+
+static int note_library(struct dl_phdr_info* library, size_t size, void* unused) {
+  (void)size;
+  (void)unused;
+  note(FOUND, library->dlpi_name);
+  note_search("LD_LIBRARY_PATH", library->dlpi_name);
+  return 0;
+}
+
+static int count_loads(struct dl_phdr_info* library, size_t size, void* loads) {
+  (void)size;
+  *(unsigned long long*)loads = library->dlpi_adds;
+  return 1;
+}
+
+/* The loader opens a plugin by no function that can be wrapped, so the libraries are listed whenever there are more. */
+__attribute__((destructor)) static void note_libraries(void) {
+  static unsigned long long noted;
+  unsigned long long loads = 0;
+  dl_iterate_phdr(count_loads, &loads);
+  if (loads == noted) return;
+  noted = loads;
+  const int saved = errno;
+  dl_iterate_phdr(note_library, NULL);
+  errno = saved;
+}
+
 static void note_call(intptr_t folder, const char* path, bool has_failed, bool writes) {
+  note_libraries();
   if (has_failed && errno == EFAULT) return;
   if (path && *path && *path != '/' && (int)folder != AT_FDCWD)
     note(UNKNOWN, path);
@@ -82,17 +123,18 @@ LOOK(fstatat, a, b)
 LOOK(fstatat64, a, b)
 LOOK(statx, a, b)
 WRAP(rename, AT_FDCWD, b, FAILED, true)
-
-static int note_library(struct dl_phdr_info* library, size_t size, void* unused) {
-  (void)size;
-  (void)unused;
-  note(FOUND, library->dlpi_name);
-  return 0;
+/* No fact describes a folder's listing, which gcc takes of precompiled headers. */
+Call wrap_opendir __asm__("opendir");
+intptr_t wrap_opendir(intptr_t a, intptr_t b, intptr_t c, intptr_t d, intptr_t e) {
+  const intptr_t result = ((Call*)dlsym(RTLD_NEXT, "opendir"))(a, b, c, d, e);
+  note(result ? UNKNOWN : ABSENT, (const char*)a);
+  return result;
 }
 
-/* A compiler that the script has unpacked or built is an input too. */
+/* A compiler or an assembler that the script has unpacked or built is an input too. */
 __attribute__((constructor)) static void start(void) {
   char program[PATH_MAX] = "";
   if (readlink("/proc/self/exe", program, sizeof program - 1) > 0) note(FOUND, program);
-  dl_iterate_phdr(note_library, NULL);
+  note_search("PATH", program_invocation_short_name);
+  note_libraries();
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rustls::ClientConfig;
 
 use super::RegistryAccess;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rt::file::env_path;
 use crate::rt::tls;
 
@@ -27,7 +27,14 @@ fn homes() -> Vec<PathBuf> {
 pub fn tls_for(registry: &str, access: &RegistryAccess) -> Result<ClientConfig> {
     let mut authorities = Vec::new();
     for path in &access.authorities {
-        authorities.extend(tls::read_certificates(path)?);
+        let certificates = tls::read_certificates(path)?;
+        if certificates.is_empty() {
+            let path = path.display();
+            return Err(Error::input(format!(
+                "--registry-ca {path} has no PEM certificate"
+            )));
+        }
+        authorities.extend(certificates);
     }
     // A file there may be for the engine alone.
     let is_forbidden = |path: &Path| {

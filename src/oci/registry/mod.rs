@@ -184,7 +184,9 @@ impl Repository {
             .map_err(|error| with_size_help(error, json))
             .context(format_args!("writing {}", self.reference))?;
         // A gateway's login page is a success too.
-        if response.status() != StatusCode::CREATED && !self.has_manifest(json) {
+        let is_confirmed = response.status() == StatusCode::CREATED
+            && response.headers().contains_key("docker-content-digest");
+        if !is_confirmed && !self.has_manifest(json) {
             return Err(Error::environment(format!(
                 "writing {}: the answer was {}, but the registry does not have the manifest",
                 self.reference,

@@ -16,6 +16,7 @@ use super::{ApiError, Engine, call, filter, found};
 use crate::error::{Context, Error, Kind, Result};
 use crate::event::Task;
 use crate::image::{Image, LayerSource};
+use crate::oci::EPOCH_TEXT;
 use crate::oci::image::{ImageConfig, parse_env};
 use crate::oci::registry::{self, Login, Reference};
 use crate::oci::tar::{self, Node};
@@ -210,6 +211,9 @@ fn held_image(image: ImageInspect) -> Result<HeldImage> {
     Ok(HeldImage {
         id: image.id.unwrap_or_default(),
         is_whole,
+        is_dated: image
+            .created
+            .is_some_and(|time| !time.is_empty() && time != EPOCH_TEXT),
         tags: image.repo_tags.unwrap_or_default(),
         repo_digests: image.repo_digests.unwrap_or_default(),
         architecture: image.architecture.unwrap_or_default(),

@@ -27,7 +27,11 @@ pub fn tags(engine: &Engine, in_use: &[String], expired: &[String]) -> Result<Ve
     tags.retain(|tag| !in_use.contains(tag) && !is_public_tag_of(tag, &of_other_stores));
     // `latest` goes with the image that it names.
     let public = tags.iter().filter(is_public).cloned().collect_vec();
-    let going = engine.find_all(&public)?;
+    let mut going = engine.find_all(&public)?;
+    // A user may have given one of these tags to an image of their own, which has no other name.
+    for theirs in going.extract_if(.., |image| image.is_dated) {
+        tags.retain(|tag| !theirs.tags.contains(tag));
+    }
     for latest in public.iter().map(|tag| latest_tag(tag)).unique() {
         if let Some(image) = engine.find(&latest)?
             && going.iter().any(|other| other.id == image.id)

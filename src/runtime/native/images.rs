@@ -87,6 +87,7 @@ impl Images for Native {
         Ok(is_whole.then(|| HeldImage {
             id: image.id.to_string(),
             is_whole,
+            is_dated: false,
             tags: Vec::new(),
             repo_digests: vec![image.reference],
             architecture: image.architecture,

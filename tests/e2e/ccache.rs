@@ -191,10 +191,10 @@ const ODD_INPUTS: [&str; 10] = [
     "touch -d @$V a.c; gcc '-DX=__TIMESTAMP__[18]' -c a.c",
     r#"mkdir bin; ((V == 1)) || { printf '#!/bin/sh\nexec /usr/bin/as --defsym new=1 "$@"' >bin/as; chmod +x bin/as; }
     PATH=$PWD/bin:$PATH gcc -DX=1 -c a.c"#,
-    "mkdir lib; ((V == 1)) || echo junk >lib/libmpc.so.3; LD_LIBRARY_PATH=$PWD/lib gcc -DX=1 -c a.c || echo failed >a.o",
+    "mkdir lib; ((V == 1)) || echo junk >lib/libmpc.so.3; LD_LIBRARY_PATH=$PWD/lib gcc -DX=1 -c a.c || echo failed >>a.o",
     "mkdir h.h.gch; echo '#define X 2' >h.h; ((V == 1)) || gcc h.h -o h.h.gch/one; echo '#define X 1' >h.h; gcc -include h.h -c a.c",
     "mkdir i j; echo '#define X 1' >j/h.h; ((V == 1)) && mkdir i/h.h || echo '#define X 2' >i/h.h; gcc -Ii -Ij -include h.h -c a.c",
-    "((V == 1)) || ln -s target a.o; gcc -DX=1 -c a.c -o a.o; ls >listing; mv listing a.o",
+    "((V == 1)) || ln -s target a.o; gcc -DX=1 -c a.c; ls >listing; mv listing a.o",
 ];
 
 #[test]

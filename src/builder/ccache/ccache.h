@@ -21,8 +21,8 @@ typedef struct {
   bool is_link;
   /* A compile by which CMake tests the compiler, in a folder with a random name. */
   bool is_probe;
-  /* These two are NULL unless the arguments name them. */
   char* output;
+  /* NULL unless the arguments ask for one. */
   char* depfile;
 } Command;
 bool is_compiler(const char* program);

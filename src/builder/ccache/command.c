@@ -43,14 +43,28 @@ static char* last_value(char** argv, const char* flag) {
   return value;
 }
 
+static char* with_extension(const char* path, const char* extension) {
+  char* stem = joined(path, "");
+  char* dot = strrchr(basename(stem), '.');
+  if (dot) *dot = 0;
+  return joined(stem, extension);
+}
+
+/* With no -o, the object is named after the source. */
+static char* default_output(char** argv) {
+  static char* const extensions[] = {".c", ".cc", ".cpp", ".cxx", ".C", ".hip", ".cu", ".S", NULL};
+  char* output = NULL;
+  for (; *argv; argv++) {
+    const char* dot = strrchr(*argv, '.');
+    if (**argv != '-' && dot && has_argument(extensions, dot)) output = with_extension(basename(*argv), ".o");
+  }
+  return output;
+}
+
 static char* depfile_of(const Command* command) {
   if (!has_argument(command->argv, "-MD") && !has_argument(command->argv, "-MMD")) return NULL;
   char* named = last_value(command->argv, "-MF");
-  if (named || !command->output) return named;
-  char* stem = joined(command->output, "");
-  char* dot = strrchr(basename(stem), '.');
-  if (dot) *dot = 0;
-  return joined(stem, ".d");
+  return named ? named : with_extension(command->output, ".d");
 }
 
 /* A hit replaces a file, where a compiler writes through a link. */
@@ -70,7 +84,8 @@ bool parse(char* program, char** argv, Command* command) {
   for (; *argv; argv++)
     if (strstr(*argv, "=native")) return false;
   const char* folder = get_current_dir_name();
-  if (!folder) return false;
+  if (!command->output) command->output = default_output(command->argv + 1);
+  if (!folder || !command->output) return false;
   command->is_probe = strstr(folder, "/CMakeFiles/CMakeScratch/") || strstr(folder, "/CMakeFiles/CMakeTmp");
   command->depfile = depfile_of(command);
   return is_plain_file(command->output) && is_plain_file(command->depfile);

@@ -70,8 +70,6 @@ static int compile(const char* job, char** from_ccache) {
   const int status = wait_for(child);
   const char byte = (char)status;
   if (status == NOT_RUN || !write_bytes(joined(job, ".status"), "we", &byte, 1) || status != 0) return 1;
-  for (; !command.output && *from_ccache; from_ccache++)
-    if (strcmp(*from_ccache, "-o") == 0) command.output = from_ccache[1];
   return !add_inputs(&command, log, &began, depfile_for(&command, job));
 }
 
@@ -136,7 +134,10 @@ static int through_ccache(const Command* command) {
   if (!mkdtemp(job)) return NOT_RUN;
   const char* start = joined(job, "/job");
   int status = write_command(command, joined(start, ".command")) ? ask_ccache(command, start, false) : NOT_RUN;
-  if (status == STALE) status = ask_ccache(command, start, true);
+  if (status == STALE) {
+    unlink(command->output);
+    status = ask_ccache(command, start, true);
+  }
   static const char* const files[] = {".command", ".signature", ".log", ".status", ".d", NULL};
   for (const char* const* file = files; *file; file++) unlink(joined(start, *file));
   rmdir(job);

@@ -60,5 +60,6 @@ char** read_words(const char* path) {
   char** words = (char**)calloc(count + 1, sizeof *words);
   if (!words) abort();
   for (size_t at = 0, index = 0; index < count; at += strlen(bytes + at) + 1) words[index++] = bytes + at;
+  if (count == 0) free(bytes);
   return words;
 }

@@ -35,6 +35,27 @@ static const char* state_of(const char* path) {
   return state;
 }
 
+typedef enum { KEEP, LEAVE_OUT, DO_NOT_CACHE } Verdict;
+
+static Verdict judge(const Command* command, char* entry, const struct stat* began) {
+  char* path = relative(entry + 1);
+  struct stat status;
+  if (*entry == UNKNOWN) return DO_NOT_CACHE;
+  if (is_same(path, command->output) || is_same(path, command->depfile)) return LEAVE_OUT;
+  if (is_link_input(command, entry + 1)) return LEAVE_OUT;
+  if (*entry == ABSENT) return KEEP;
+  /* A temporary file that has gone, or a device such as /dev/null. */
+  if (!status_of(path, &status) || S_ISCHR(status.st_mode)) return LEAVE_OUT;
+  /* A probe's folders and a link's have random names. */
+  if (S_ISDIR(status.st_mode)) return command->is_probe || command->is_link ? LEAVE_OUT : KEEP;
+  /* A pipe cannot be read twice, and a hit would not bring this output back. */
+  if (!S_ISREG(status.st_mode) || *entry == WRITTEN) return DO_NOT_CACHE;
+  /* Another job has changed this input during the compile. */
+  if (is_later(&status.st_ctim, &began->st_ctim)) return DO_NOT_CACHE;
+  /* These need quoting in a depfile, which ccache's versions read in different ways. */
+  return strpbrk(path, " \t\r\n\\:#$") ? DO_NOT_CACHE : KEEP;
+}
+
 /* Leaves in the log's entries only the files that were read, the folders, and the paths that were absent. */
 static bool sift(const Command* command, char** entries, const struct stat* began) {
   char** kept = entries;
@@ -42,24 +63,9 @@ static bool sift(const Command* command, char** entries, const struct stat* bega
   for (; *entries; entries++) {
     if (strcmp(*entries, last) == 0) continue;
     last = *entries;
-    char* path = relative(*entries + 1);
-    if (*last == UNKNOWN) return false;
-    if (is_same(path, command->output) || is_same(path, command->depfile) || is_link_input(command, last + 1)) continue;
-    struct stat status;
-    if (*last != ABSENT) {
-      /* A temporary file that has gone, a device such as /dev/null, or a folder with a random name. */
-      if (!status_of(path, &status) || S_ISCHR(status.st_mode)) continue;
-      if (S_ISDIR(status.st_mode) && (command->is_probe || command->is_link)) continue;
-    }
-    if (*last != ABSENT && !S_ISDIR(status.st_mode)) {
-      /* A pipe cannot be read twice, and a hit would not bring this output back. */
-      if (!S_ISREG(status.st_mode) || *last == WRITTEN) return false;
-      /* Another job has changed this input during the compile. */
-      if (is_later(&status.st_ctim, &began->st_ctim)) return false;
-      /* These need quoting in a depfile, which ccache's versions read in different ways. */
-      if (strpbrk(path, " \t\r\n\\:#$")) return false;
-    }
-    *kept++ = *entries;
+    const Verdict verdict = judge(command, *entries, began);
+    if (verdict == DO_NOT_CACHE) return false;
+    if (verdict == KEEP) *kept++ = *entries;
   }
   *kept = NULL;
   return true;

@@ -91,8 +91,9 @@ static void set_variables(const Command* command, const char* job, bool is_stale
 static _Noreturn void become_ccache(const Command* command, const char* job, bool is_stale) {
   char** argv = (char**)calloc(count_of(command->argv) + 10, sizeof *argv);
   char** end = argv;
-  if (!argv || !write_signature(command, joined(job, ".signature"))) _exit(1);
-  *end++ = getenv(PROGRAM_VARIABLE);
+  const char* ccache = getenv(PROGRAM_VARIABLE);
+  if (!argv || !ccache || !write_signature(command, joined(job, ".signature"))) _exit(1);
+  *end++ = joined(ccache, "");
   *end++ = command->program;
   if (!command->depfile) {
     *end++ = "-MD";
@@ -100,7 +101,7 @@ static _Noreturn void become_ccache(const Command* command, const char* job, boo
     *end++ = depfile_for(command, job);
   }
   /* ccache caches no link, so it is shown the compile of an empty file. */
-  char* as_compile[] = {"-c", HOME "/link.c", "-o", command->output, NULL};
+  char* as_compile[] = {"-c", joined(HOME, "/link.c"), "-o", command->output, NULL};
   for (char** argument = command->is_link ? as_compile : command->argv + 1; *argument; argument++)
     *end++ = command->is_probe ? relative(*argument) : *argument;
   set_variables(command, job, is_stale);

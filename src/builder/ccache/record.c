@@ -31,12 +31,14 @@ static bool is_beneath(const char* path) {
 
 static void note(char kind, const char* path) {
   static int log = -1;
-  if (!path || !*path || is_beneath(path) || !getenv(LOG_VARIABLE)) return;
+  if (!path || !*path || is_beneath(path)) return;
+  const char* name = getenv(LOG_VARIABLE);
+  if (!name) return;
   const int saved = errno;
-  if (log < 0) log = (int)syscall(SYS_openat, AT_FDCWD, getenv(LOG_VARIABLE), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (log < 0) log = (int)syscall(SYS_openat, AT_FDCWD, name, O_WRONLY | O_APPEND | O_CLOEXEC);
   const struct iovec entry[] = {{&kind, 1}, {(void*)path, strlen(path) + 1}};
   /* With a gap in the log, the object must not be kept. */
-  if (writev(log, entry, 2) != (ssize_t)strlen(path) + 2) unlink(getenv(LOG_VARIABLE));
+  if (writev(log, entry, 2) != (ssize_t)strlen(path) + 2) unlink(name);
   errno = saved;
 }
 

@@ -219,6 +219,9 @@ impl From<Error> for io::Error {
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
+        if error.is_io() {
+            return io::Error::from(error).into();
+        }
         Self::caused_by(&error)
     }
 }

@@ -12,7 +12,6 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 jobs:
   test:
-    if: github.event_name != 'schedule'
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
@@ -24,7 +23,10 @@ jobs:
           init-shell: none
       - name: Allow the user namespaces that mmdebstrap needs
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      - if: github.event_name != 'schedule'
+        run: .ci/run
+      - if: github.event_name == 'schedule'
+        run: scripts/test slow
 
   # An advisory can appear on any day, so it fails this job and not someone's pull request.
   advisories:

@@ -249,7 +249,7 @@ fn every_hosts_gpus_are_checked_and_shared_out() {
 }
 
 #[test]
-fn another_launcher_gets_the_hosts_and_has_to_use_them() {
+fn slow_another_launcher_gets_the_hosts_and_has_to_use_them() {
     let project = project();
     let report = project
         .run(&format!(
@@ -394,7 +394,7 @@ fn running_out_of_memory_names_its_host() {
 }
 
 #[test]
-fn a_cut_link_names_its_host() {
+fn slow_a_cut_link_names_its_host() {
     let project = project();
     // First the ranks alone lose it, then ssh and TLS do too.
     let by_socket = format!("--hosts {},{},{}", socket(1), socket(2), socket(3));
@@ -432,7 +432,7 @@ fn nothing_outlives_rocstack() {
 }
 
 #[test]
-fn an_engine_that_restarts_in_a_build_gives_a_clear_failure_and_no_wrong_layer() {
+fn slow_an_engine_that_restarts_in_a_build_gives_a_clear_failure_and_no_wrong_layer() {
     // Told to stop, this script would claim success with half of its work done.
     let layer = "layers: {a: {prefix: /opt/a, run: 'trap \"exit 0\" TERM; echo started; sleep 6 & wait; touch $PREFIX/whole'}}";
     for signal in ["TERM", "KILL"] {

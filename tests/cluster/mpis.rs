@@ -91,7 +91,7 @@ fn gives_the_right_verdicts(project: &Project, version: &str) {
 }
 
 #[test]
-fn open_mpi_5() {
+fn slow_open_mpi_5() {
     gives_the_right_verdicts(&fixtures::mpi_project("", BENCH), "MPI) 5.");
 }
 

@@ -254,7 +254,7 @@ fn passes_through_sbatch_and_inside(login: &Project, prepares: &str) {
 }
 
 #[test]
-fn every_step_gets_its_nodes_gpus_and_its_nodes_limits() {
+fn slow_every_step_gets_its_nodes_gpus_and_its_nodes_limits() {
     // Apptainer's containers see all devices, and a variable chooses among them.
     gets_gpus_and_limits(login_with_apptainer(), "$ROCR_VISIBLE_DEVICES");
     gets_gpus_and_limits(login(), r#"$(seq -s , 0 $(($(ls /dev/dri | wc -l) - 1)))"#);
@@ -344,7 +344,7 @@ fn a_site_with_only_singularity_runs_the_image() {
 }
 
 #[test]
-fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
+fn slow_a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
     let login = login();
     let bench = |flags: &str| {
         start(
@@ -407,7 +407,7 @@ fn a_job_that_ends_early_is_never_a_pass_and_leaves_nothing() {
 }
 
 #[test]
-fn triage_names_a_node_within_one_job() {
+fn slow_triage_names_a_node_within_one_job() {
     let login = login();
     let triage = "./rocstack --json triage image.tar --suite picky --slurm --nodes 3 --slurm-arg=--partition=three";
     let found = run(&login, triage).code(1).json();

@@ -38,7 +38,7 @@ fn builds(ran: &Ran, layer: &str) -> usize {
 }
 
 #[test]
-fn a_planted_wrong_result_and_a_planted_slowdown_are_found_in_8_builds() {
+fn slow_a_planted_wrong_result_and_a_planted_slowdown_are_found_in_8_builds() {
     for (first_bad, log, flags) in [
         (41, rccl_log(1, 10.0).replace("0 OK", "1 FAILED"), ""),
         (23, rccl_log(1, 20.0), "--repeat 3"),
@@ -59,7 +59,7 @@ fn a_planted_wrong_result_and_a_planted_slowdown_are_found_in_8_builds() {
 }
 
 #[test]
-fn a_search_steps_round_broken_builds_and_carries_on_after_an_interrupt() {
+fn slow_a_search_steps_round_broken_builds_and_carries_on_after_an_interrupt() {
     let project = history(10, "nothing", "32 31");
     let job = project.spawn(&format!("{SEARCH} 2>said"));
     wait_until("three steps are done", || {
@@ -106,7 +106,7 @@ fn a_param_is_bisected_over_its_values() {
 }
 
 #[test]
-fn an_interrupted_search_starts_again_after_any_input_has_changed() {
+fn slow_an_interrupted_search_starts_again_after_any_input_has_changed() {
     let project = Project::tiny(
         r#"params: {n: 1}
 layers: {a: {use: layer.yaml}}

@@ -541,11 +541,13 @@ fn only_a_layer_with_the_network_gets_this_machines_authorities() {
     let project = Project::tiny(&format!(
         "layers: {{a: {{prefix: /opt/a, run: '{script}'}}, b: {{prefix: /opt/b, needs: [a], network: true, run: '{script}'}}}}"
     ));
-    project.write("site.crt", "site ");
-    let project = project.with_env("SSL_CERT_FILE", "site.crt");
+    let site = project.sh("mkdir none; openssl req -x509 -newkey ed25519 -nodes -subj /CN=site -keyout key | tee site.crt");
+    let project = project
+        .with_env("SSL_CERT_FILE", "site.crt")
+        .with_env("SSL_CERT_DIR", "none");
     assert_eq!(
         project.inside("", "cat /opt/a/seen; echo /; cat /opt/b/seen"),
-        "/\nsite site"
+        format!("/\n{site}\n{site}")
     );
 }
 

@@ -129,7 +129,7 @@ fn a_wrong_value_of_any_type_is_wrong_and_replays() {
 }
 
 #[test]
-fn an_rccl_hang_names_the_rank_that_is_a_call_short() {
+fn slow_an_rccl_hang_names_the_rank_that_is_a_call_short() {
     let project = mpi_project(
         "mpicc short.c -D__HIP_PLATFORM_AMD__ -lrccl -lamdhip64 -o $PREFIX/bin/short",
         "  timeout: 25s\n  suites:\n    - {name: sum, command: short}\n    - {name: send, command: short send}",

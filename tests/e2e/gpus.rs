@@ -199,7 +199,7 @@ fn two_runs_never_share_a_gpu() {
 }
 
 #[test]
-fn the_next_holder_clears_the_gpus_of_a_killed_run_from_any_store() {
+fn slow_the_next_holder_clears_the_gpus_of_a_killed_run_from_any_store() {
     let (project, other) = (on_host(""), Project::tiny(""));
     let mut killed = project.spawn("exec r.yaml -- bash -c 'echo up; sleep 600' >said");
     wait_until("it runs", || {

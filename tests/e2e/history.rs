@@ -73,7 +73,7 @@ fn a_metric_that_falls_to_nothing_is_slower() {
 }
 
 #[test]
-fn a_folder_of_runs_is_a_baseline() {
+fn slow_a_folder_of_runs_is_a_baseline() {
     let project = fixtures::timed_project();
     fixtures::thirty_nights(&project);
     let run = |flags: &str| {
@@ -133,7 +133,7 @@ fn a_step_at_one_size_is_seen_unless_it_is_within_the_cases_tolerance() {
 }
 
 #[test]
-fn the_bisection_that_is_suggested_finds_a_small_step() {
+fn slow_the_bisection_that_is_suggested_finds_a_small_step() {
     let project = fixtures::timed_project();
     for (night, rate) in [100, 100, 100, 100, 96, 96, 96].into_iter().enumerate() {
         project

@@ -3,7 +3,7 @@
 use crate::support::{assert_verdicts, fixtures, list};
 
 #[test]
-fn each_part_passes_when_it_is_whole_and_only_then() {
+fn slow_each_part_passes_when_it_is_whole_and_only_then() {
     let project = fixtures::quickstart();
     project.write(
         "r.yaml",

@@ -234,7 +234,7 @@ fn a_run_with_other_settings_than_the_recipes_proves_nothing() {
 }
 
 #[test]
-fn hpcc_fails_on_a_residual_and_is_gated_by_its_tflops() {
+fn slow_hpcc_fails_on_a_residual_and_is_gated_by_its_tflops() {
     let project = fixtures::quickstart();
     let run = |flags: &str| {
         project.run(&format!(

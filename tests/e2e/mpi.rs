@@ -231,7 +231,7 @@ fn netpipe_runs_as_a_suite() {
 }
 
 #[test]
-fn the_trace_blames_the_right_rank() {
+fn slow_the_trace_blames_the_right_rank() {
     let project = mpi_project(
         "",
         r#"  suites:

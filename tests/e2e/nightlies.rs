@@ -103,7 +103,7 @@ fn a_deleted_night_builds_and_replays_from_a_cache() {
 }
 
 #[test]
-fn the_bad_one_of_64_nights_is_found_in_8_builds() {
+fn slow_the_bad_one_of_64_nights_is_found_in_8_builds() {
     let (project, _server) = channel(64, 43);
     let ran = project
         .run("bisect r.yaml --vary version --good 1.0.0a1 --bad latest --json")

@@ -156,7 +156,7 @@ fn a_second_suite_of_the_mirror_needs_only_its_name() {
 }
 
 #[test]
-fn a_pin_follows_the_scripts_beneath_it() {
+fn slow_a_pin_follows_the_scripts_beneath_it() {
     let project = fixtures::quickstart();
     let set_script = |script: &str| {
         let layers =

@@ -273,7 +273,7 @@ bench:
 }
 
 #[test]
-fn mpi4py_on_mpich_passes_only_as_one_job() {
+fn slow_mpi4py_on_mpich_passes_only_as_one_job() {
     let project = python_project(
         r#"  ranks: 2
   command: python3 -m mpi4py.bench helloworld
@@ -326,7 +326,7 @@ fn mpi4py_on_mpich_passes_only_as_one_job() {
 }
 
 #[test]
-fn pytest_is_judged_by_its_junit_file() {
+fn slow_pytest_is_judged_by_its_junit_file() {
     let project = python_project(
         r#"  launcher: none
   mounts: ["tests:/tests:ro"]

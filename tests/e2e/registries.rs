@@ -293,7 +293,7 @@ fn a_gateway_that_takes_only_small_requests_gets_smaller_chunks() {
 
 /// `scripts/test publishing` runs this with 2 GB.
 #[test]
-fn a_large_layer_gets_through_cuts_and_drops_without_starting_again() {
+fn slow_a_large_layer_gets_through_cuts_and_drops_without_starting_again() {
     let size =
         std::env::var("ROCSTACK_TEST_LAYER_MB").map_or(240, |text| text.parse().unwrap()) * MB;
     let project = project(size);

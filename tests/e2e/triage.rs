@@ -23,7 +23,7 @@ fn it_names_the_gpu_on_which_a_bench_fails_and_keeps_a_bundle() {
 }
 
 #[test]
-fn a_good_image_puts_an_even_slowness_down_to_software() {
+fn slow_a_good_image_puts_an_even_slowness_down_to_software() {
     let project = triage_project(3, "echo rate=$(</opt/lib/rate)");
     project
         .run("triage r.yaml --set rate=80 --out out")
@@ -39,7 +39,7 @@ fn a_good_image_puts_an_even_slowness_down_to_software() {
 }
 
 #[test]
-fn too_few_gpus_or_a_failure_everywhere_blames_nobody() {
+fn slow_too_few_gpus_or_a_failure_everywhere_blames_nobody() {
     let one_is_slow = "ls /dev/dri/renderD128 && echo rate=1 || echo rate=9";
     for (gpus, script) in [(2, one_is_slow), (4, "false")] {
         let found = triage_project(gpus, script)

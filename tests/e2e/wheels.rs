@@ -91,7 +91,7 @@ fn with_python(layers: &str) -> Project {
 }
 
 #[test]
-fn every_file_of_a_wheel_ships_in_a_virtual_environment() {
+fn slow_every_file_of_a_wheel_ships_in_a_virtual_environment() {
     let project = with_python(
         "  a: {prefix: /opt/a, needs: python, pip: fabric}
   b: {prefix: /opt/b, needs: python, pip: other}
@@ -126,7 +126,7 @@ image: {layers: [a, b]}",
 }
 
 #[test]
-fn only_what_ships_beneath_satisfies_a_requirement() {
+fn slow_only_what_ships_beneath_satisfies_a_requirement() {
     // As in AMD's PyTorch images, the vendor's build is in a virtual environment that is first on PATH.
     let project = with_python(
         r#"  vendor:
@@ -185,7 +185,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
 "#;
 
 #[test]
-fn requirements_files_source_archives_and_folders_are_pinned_and_built_once() {
+fn slow_requirements_files_source_archives_and_folders_are_pinned_and_built_once() {
     const TOKEN: &str = "t0ken-of-the-index";
     // Each run has its own keys, so that the shared store has none of its wheels yet.
     let run = std::process::id();
@@ -288,7 +288,7 @@ layers:
 }
 
 #[test]
-fn a_repository_is_built_with_the_packages_beneath_it_and_updated_by_its_name() {
+fn slow_a_repository_is_built_with_the_packages_beneath_it_and_updated_by_its_name() {
     let project = with_python(
         "  tools: {prefix: /opt/tools, needs: python, pip: [backend, helper]}
   env: {prefix: /opt/env, needs: tools, pip: [--no-build-isolation, --no-deps, 'app @ git+URL']}",

@@ -42,7 +42,7 @@ fn a_deleted_or_evicted_pod_names_its_node() {
 }
 
 #[test]
-fn a_node_that_is_cut_off_is_named_and_frees_itself() {
+fn slow_a_node_that_is_cut_off_is_named_and_frees_itself() {
     let project = project();
     let run = hanging(&project);
     let ranks = || project.sh("pgrep -cx faults || true");
@@ -84,7 +84,7 @@ fn a_memory_kill_and_a_hang_have_their_verdicts() {
 }
 
 #[test]
-fn pods_that_cannot_start_give_their_reason_and_none_stays() {
+fn slow_pods_that_cannot_start_give_their_reason_and_none_stays() {
     let project = project();
     let run = |flags: &str| {
         project
@@ -147,7 +147,7 @@ fn nothing_outlives_an_interrupt_or_a_kill() {
 }
 
 #[test]
-fn triage_names_a_node_and_how_to_keep_off_it() {
+fn slow_triage_names_a_node_and_how_to_keep_off_it() {
     let project = project();
     let flags = format!("{} --suite picky --kube --out out", image());
     project

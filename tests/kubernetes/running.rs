@@ -110,7 +110,7 @@ params: {n: 0}"#,
 }
 
 #[test]
-fn much_output_and_a_large_artifact_arrive_whole_behind_a_slow_reader() {
+fn slow_much_output_and_a_large_artifact_arrive_whole_behind_a_slow_reader() {
     let project = as_user(fixtures::mpi_project(
         "",
         r#"  launcher: none

@@ -5,6 +5,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <gnu/libc-version.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,8 +81,14 @@ static void set_variables(const Command* command, const char* job, bool is_stale
     if (!starts_with(*variable, "CCACHE_")) *kept++ = *variable;
   *kept = NULL;
   char* hashed = joined(job, ".signature");
-  for (char** argument = command->argv; *argument; argument++)
-    if (is_link_input(command, *argument)) hashed = joined(hashed, joined(":", *argument));
+  /* The list is split at colons, and an input's name has one if the gfx target has. So each gets a link. */
+  for (char** argument = command->argv; *argument; argument++) {
+    if (!is_link_input(command, *argument)) continue;
+    char *alias = NULL, input[PATH_MAX];
+    if (!realpath(*argument, input) || asprintf(&alias, "%s.%td", job, argument - command->argv) < 0) _exit(1);
+    if (symlink(input, alias) != 0 && errno != EEXIST) _exit(1);
+    hashed = joined(hashed, joined(":", alias));
+  }
   setenv("CCACHE_EXTRAFILES", hashed, 1);
   setenv("CCACHE_CONFIGPATH", HOME "/ccache.conf", 1);
   setenv(JOB_VARIABLE, job, 1);

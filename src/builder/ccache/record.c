@@ -26,7 +26,8 @@ static bool is_beneath(const char* path) {
   if (strstr(path, "/cwd/") || strstr(path, "/fd/") || strstr(path, "/root/")) return false;
   for (const char* const* folder = folders; *folder; folder++)
     if (starts_with(path, *folder)) return true;
-  return false;
+  /* clang lists it, in search of ROCm. */
+  return strcmp(path, "/opt") == 0;
 }
 
 static void note(char kind, const char* path) {

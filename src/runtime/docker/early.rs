@@ -8,7 +8,8 @@ use tokio::task::JoinHandle;
 
 use super::Endpoint;
 use super::load::latest_tag;
-use crate::{image, rt};
+use crate::image;
+use crate::rt;
 
 /// An answer is not trusted for longer: too much may have happened on the engine.
 const LASTS: Duration = Duration::from_secs(1);

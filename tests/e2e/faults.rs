@@ -194,6 +194,14 @@ fn a_full_disk_says_so_and_harms_nothing() {
     };
     assert_eq!(ran.json()["image"]["config_digest"], expected);
     assert_eq!(project.inside("", "cat /opt/b/f"), "0");
+    // Each page more lets a container's start get one step further.
+    for room in (0..).step_by(4) {
+        leave_free(room);
+        match project.run("exec r.yaml -- true") {
+            ran if ran.status == Some(0) => break,
+            ran => assert_full(ran),
+        };
+    }
     assert_eq!(project.leftovers(), [""; 0]);
 }
 

@@ -31,6 +31,9 @@ use crate::runtime::{
     WriteLayer, WriteTar,
 };
 
+/// The first process's status after a refusal.
+const REFUSED: i64 = 125;
+
 pub struct NativeContainer {
     ids: Ids,
     pub(super) folder: PathBuf,
@@ -209,7 +212,12 @@ pub fn status_of(ids: Ids, folder: &Path, status: Result<i64>) -> Result<i64> {
         ))
         .help("build it as root or on Docker, and take its layer from a cache"));
     }
-    if folder.join("pid").exists() {
+    let has_started = folder.join("pid").metadata().is_ok_and(|pid| pid.len() > 0);
+    if !has_started || matches!(status, Ok(REFUSED)) {
+        // A full disk has no room for the reason, so a write of our own has to find it.
+        fs_err::write(folder.join("room"), vec![0; 1 << 20]).context("running a container")?;
+    }
+    if has_started {
         return status;
     }
     let report =

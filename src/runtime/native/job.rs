@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use tempfile::TempDir;
+
 use super::container::set_mode;
 use super::helper::{Chore, Helper};
 use super::ids::Ids;
@@ -25,8 +27,8 @@ impl Job {
         let folder = new_folder(&scratch.jobs(), "")?;
         let job = Self {
             ids,
-            _presence: Presence::begin(&folder)?,
-            folder,
+            _presence: Presence::begin(folder.path())?,
+            folder: folder.keep(),
         };
         fs_err::write(
             job.init(),
@@ -42,11 +44,11 @@ impl Job {
     }
 
     pub fn new_folder(&self) -> Result<PathBuf> {
-        new_folder(&self.folder, "folder-")
+        Ok(new_folder(&self.folder, "folder-")?.keep())
     }
 
     pub fn new_container(&self) -> Result<PathBuf> {
-        new_folder(&self.folder, CONTAINER)
+        Ok(new_folder(&self.folder, CONTAINER)?.keep())
     }
 }
 
@@ -57,13 +59,13 @@ impl Drop for Job {
     }
 }
 
-fn new_folder(parent: &Path, prefix: &str) -> Result<PathBuf> {
+fn new_folder(parent: &Path, prefix: &str) -> Result<TempDir> {
     let folder = tempfile::Builder::new()
         .prefix(prefix)
         .rand_bytes(10)
         .tempdir_in(parent)?;
     set_mode(folder.path(), 0o755)?;
-    Ok(folder.keep())
+    Ok(folder)
 }
 
 pub fn remove_dead_jobs(scratch: &Scratch, ids: Ids) {

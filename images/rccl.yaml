@@ -30,6 +30,10 @@ run: |
     false | False | no | off | OFF | 0) ;;
     *) echo "allreduce_only must be true or false" >&2 && exit 1 ;;
   esac
+  # Older RCCL tries the compiler on ten GPUs, to make a default that $targets replaces. That takes 7 s.
+  for id in $(sed -n 's/^ *TARGETS "\(gfx.*\)"$/\1/p' CMakeLists.txt | sed 's/;/ /g; s/:/_/g; s/-/_off/g; s/+/_on/g'); do
+    flags+=("-DCOMPILER_HAS_TARGET_ID_$id=ON")
+  done
   CXX=${{ cxx }} cmake -S . -B "$BUILD" -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_INSTALL_LIBDIR=lib -DROCM_PATH=${{ rocm_path }} \
     -DGPU_TARGETS="$targets" -DAMDGPU_TARGETS="$targets" \

@@ -50,7 +50,8 @@ if [[ -n ${PREFIX-} ]]; then
   done
   present=("$PREFIX"/*)
   if ((${#present[@]} > 0)); then
-    echo "rocstack: the prefix $PREFIX is not empty in the file system beneath this layer" >&2
+    echo "rocstack: the prefix $PREFIX is not empty in the file system beneath this layer;" \
+      "to replace what is there, remove it in a system layer that this one needs" >&2
     exit 1
   fi
   for home in "$HOME" "${TMPDIR-}" "${XDG_RUNTIME_DIR-}"; do

@@ -165,6 +165,20 @@ fn a_build_is_cut_off_from_the_host() {
 }
 
 #[test]
+fn a_prefix_replaces_a_folder_of_the_base_only_once_that_is_removed() {
+    let layer = "prefix: /etc/old, run: 'echo >$PREFIX/new'";
+    let project = Project::tiny(&format!("layers: {{a: {{{layer}}}}}"));
+    project
+        .run("build r.yaml")
+        .code(3)
+        .says("remove it in a system layer");
+    project.recipe(&format!(
+        "layers: {{s: {{run: 'rm -r /etc/old'}}, a: {{needs: [s], {layer}}}}}"
+    ));
+    assert_eq!(project.inside("", "ls /etc/old"), "new");
+}
+
+#[test]
 fn a_check_fails_anywhere_in_a_pipe_but_not_for_an_early_reader() {
     let project = Project::new();
     for (check, code) in [

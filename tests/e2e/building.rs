@@ -1,5 +1,6 @@
 //! What is rebuilt and what is not, what a build sees, and what ends up in a layer.
 
+use crate::support::servers::Registry;
 use crate::support::{Project, fixtures, layer, list};
 use crate::support::{Ran, wait_until};
 
@@ -166,16 +167,29 @@ fn a_build_is_cut_off_from_the_host() {
 
 #[test]
 fn a_prefix_replaces_a_folder_of_the_base_only_once_that_is_removed() {
-    let layer = "prefix: /etc/old, run: 'echo >$PREFIX/new'";
-    let project = Project::tiny(&format!("layers: {{a: {{{layer}}}}}"));
+    let project = Project::tiny("layers: {a: {prefix: /opt/a, run: 'echo >$PREFIX/old'}}");
+    let registry = Registry::start();
+    let stack = format!("{}/stack:1", registry.address);
+    project.run(&format!("push r.yaml {stack}")).code(0);
+    project.write(
+        "r.yaml",
+        format!(
+            "base: {{image: '{stack}'}}
+layers:
+  a: {{prefix: /opt/a, run: 'echo >$PREFIX/new'}}"
+        ),
+    );
     project
         .run("build r.yaml")
         .code(3)
         .says("remove it in a system layer");
-    project.recipe(&format!(
-        "layers: {{s: {{run: 'rm -r /etc/old'}}, a: {{needs: [s], {layer}}}}}"
-    ));
-    assert_eq!(project.inside("", "ls /etc/old"), "new");
+    project.edit(
+        "r.yaml",
+        "  a: {",
+        "  s: {run: rm -r /opt/a}\n  a: {needs: [s], ",
+    );
+    assert_eq!(project.inside("", "ls /opt/a"), "new");
+    project.sh(&format!("docker rmi {stack}"));
 }
 
 #[test]

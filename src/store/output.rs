@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempDir;
 
-use super::Presence;
+use super::presence::{self, Presence};
 use crate::error::{Context, Result};
 
 const STAGING: &str = ".rocstack-partial-";
@@ -44,11 +44,18 @@ impl Staging {
     }
 }
 
+impl Drop for Staging {
+    fn drop(&mut self) {
+        presence::empty(self.folder.path());
+    }
+}
+
 fn remove_abandoned(parent: &Path) {
     for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(STAGING)
             && Presence::of_dead_job(&entry.path()).is_some()
         {
+            presence::empty(&entry.path());
             let _ = std::fs::remove_dir_all(entry.path());
         }
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::presence::{Presence, beats_elsewhere};
+use super::presence::{Presence, beats_elsewhere, empty};
 use crate::error::Result;
 
 /// Its name is in the label of every container that the job makes. Dropping it removes the folder.
@@ -72,6 +72,7 @@ impl Drop for Owner {
         if *self.keep.get_mut() {
             return presence.end();
         }
+        empty(&self.folder);
         let _ = std::fs::remove_dir_all(&self.folder);
         // NFS cannot remove a folder while a file in it is open.
         drop(presence);

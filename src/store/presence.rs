@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
@@ -68,11 +68,26 @@ impl Presence {
         })
     }
 
+    /// What a job has put in its folder. That must be removed before the folder is, or a kill could leave it with no
+    /// sign that its job is dead.
+    pub fn belongings(folder: &Path) -> Vec<PathBuf> {
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let paths = entries.map(|entry| entry.path());
+        paths.filter(|path| !path.ends_with(FILE)).collect()
+    }
+
     /// Tells other machines that the job has ended, though its folder stays.
     pub fn end(&self) {
         if let Some(file) = &self.file {
             let _ = file.set_modified(SystemTime::UNIX_EPOCH);
         }
+    }
+}
+
+/// Removes as much as it can of a job's belongings.
+pub fn empty(folder: &Path) {
+    for path in Presence::belongings(folder) {
+        let _ = std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir_all(&path));
     }
 }
 

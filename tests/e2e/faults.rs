@@ -96,6 +96,9 @@ fn after_a_kill_at_any_moment_the_next_job_is_right_and_cleans_up() {
         kills += usize::from(is_killed);
 
         let case = format!("round {round}, {victim}");
+        // A job's folder that holds nothing could be one that is just being made, so it stays for a day.
+        project
+            .sh(r#"cd "$ROCSTACK_HOME"; rm -f native-*/jobs/*/new; rmdir native-*/jobs/* || true"#);
         assert_eq!(
             project.digest(&format!("--set v={v}")),
             digests[v],

@@ -8,7 +8,7 @@ use super::container::set_mode;
 use super::helper::{Chore, Helper};
 use super::ids::Ids;
 use super::oci_runtime::container_id;
-use super::scratch::{Scratch, entries, name_of};
+use super::scratch::{Scratch, name_of};
 use crate::error::{Context, Result};
 use crate::store::Presence;
 
@@ -74,9 +74,13 @@ pub fn remove_dead_jobs(scratch: &Scratch, ids: Ids) {
     }
 }
 
-fn remove_job(ids: Ids, folder: &Path) -> Result<()> {
-    for container in entries(folder).filter(|path| name_of(path).starts_with(CONTAINER)) {
-        remove_container(ids, &container)?;
+pub fn remove_job(ids: Ids, folder: &Path) -> Result<()> {
+    for path in Presence::belongings(folder) {
+        if name_of(&path).starts_with(CONTAINER) {
+            remove_container(ids, &path)?;
+        } else if std::fs::remove_file(&path).is_err() {
+            remove(ids, &path)?;
+        }
     }
     remove(ids, folder)
 }

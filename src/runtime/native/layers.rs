@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::Native;
 use super::helper::{Chore, Helper};
 use super::ids::Ids;
-use super::job::{Job, remove, remove_dead_jobs};
+use super::job::{Job, remove, remove_dead_jobs, remove_job};
 use super::scratch::{Scratch, entries, name_of};
 use crate::error::{Context, Result};
 use crate::event::Task;
@@ -118,6 +118,6 @@ pub fn remove_others(scratch: &Scratch, kept: &BTreeSet<Digest>, volumes: &[Stri
     for (index, folder) in garbage.iter().enumerate() {
         fs_err::rename(folder, job.folder.join(index.to_string()))?;
     }
-    remove(ids, &job.folder)?;
+    remove_job(ids, &job.folder)?;
     remove(ids, &scratch.root.join("locks"))
 }

@@ -6,6 +6,12 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Error, Result};
 use crate::text::{decoded, size};
 
+/// The paths in a folder. One that cannot be read has none.
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
 /// The path in an environment variable, unless that is unset or empty.
 pub fn env_path(name: &str) -> Option<PathBuf> {
     let value = std::env::var_os(name)?;

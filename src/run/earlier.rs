@@ -10,6 +10,7 @@ use crate::model::case::CaseId;
 use crate::model::report::{REPORT_FILE, Report};
 use crate::oci::compress::decompress;
 use crate::oci::tar::{self, Node};
+use crate::rt::file::entries;
 use crate::rt::file::read_text;
 use crate::text::size;
 use itertools::Itertools;
@@ -55,9 +56,7 @@ pub fn distinct_runs(paths: &[PathBuf]) -> Vec<PathBuf> {
 
 /// The output folders in a folder, by name.
 fn runs_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries
-        .map(|entry| entry.path())
+    entries(folder)
         .filter(|path| path.join(REPORT_FILE).is_file())
         .sorted()
         .collect()

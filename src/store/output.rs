@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::presence::{self, Presence};
 use crate::error::{Context, Result};
+use crate::rt::file::entries;
 
 const STAGING: &str = ".rocstack-partial-";
 
@@ -51,12 +52,11 @@ impl Drop for Staging {
 }
 
 fn remove_abandoned(parent: &Path) {
-    for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(STAGING)
-            && Presence::of_dead_job(&entry.path()).is_some()
-        {
-            presence::empty(&entry.path());
-            let _ = std::fs::remove_dir_all(entry.path());
+    for folder in entries(parent) {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with(STAGING) && Presence::of_dead_job(&folder).is_some() {
+            presence::empty(&folder);
+            let _ = std::fs::remove_dir_all(&folder);
         }
     }
 }

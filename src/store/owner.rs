@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::presence::{Presence, beats_elsewhere, empty};
 use crate::error::Result;
+use crate::rt::file::entries;
 
 /// Its name is in the label of every container that the job makes. Dropping it removes the folder.
 pub struct Owner {
@@ -35,12 +36,7 @@ impl Owner {
     }
 
     fn siblings(&self) -> impl Iterator<Item = PathBuf> {
-        let all = self.folder.parent().and_then(|work| work.read_dir().ok());
-        let all = all
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
+        let all = self.folder.parent().into_iter().flat_map(entries);
         all.filter(|folder| *folder != self.folder)
     }
 

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use super::locks::try_lock;
 use crate::error::Result;
+use crate::rt::file::entries;
 
 /// The locked file. It holds the kernel's boot ID, and its time is the last heartbeat.
 const FILE: &str = "presence";
@@ -71,9 +72,9 @@ impl Presence {
     /// What a job has put in its folder. That must be removed before the folder is, or a kill could leave it with no
     /// sign that its job is dead.
     pub fn belongings(folder: &Path) -> Vec<PathBuf> {
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        let paths = entries.map(|entry| entry.path());
-        paths.filter(|path| !path.ends_with(FILE)).collect()
+        entries(folder)
+            .filter(|path| !path.ends_with(FILE))
+            .collect()
     }
 
     /// Tells other machines that the job has ended, though its folder stays.

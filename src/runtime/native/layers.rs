@@ -10,12 +10,13 @@ use super::Native;
 use super::helper::{Chore, Helper};
 use super::ids::Ids;
 use super::job::{Job, remove, remove_dead_jobs, remove_job};
-use super::scratch::{Scratch, entries, name_of};
+use super::scratch::{Scratch, name_of};
 use crate::error::{Context, Result};
 use crate::event::Task;
 use crate::image::LayerSource;
 use crate::oci::{Blob, Digest};
 use crate::rt;
+use crate::rt::file::entries;
 
 /// How many layers are fetched and unpacked at once.
 const AT_ONCE: usize = 4;

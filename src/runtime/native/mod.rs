@@ -23,13 +23,14 @@ pub use self::layers::{remove_others, unpacked};
 pub use self::node::{NODE_FLAG, NodeSetup};
 use self::oci_runtime::OciRuntime;
 pub use self::scratch::Scratch;
-use self::scratch::{entries, name_of};
+use self::scratch::name_of;
 use super::{ContainerSpec, JobVolume, LocalContainer, Root, Runtime, RuntimeInfo, Volumes};
 use crate::error::{Error, Result};
 use crate::image::Image;
 use crate::oci::Digest;
 use crate::oci::image::ImageConfig;
 use crate::oci::registry::RegistryAccess;
+use crate::rt::file::entries;
 use crate::store::Store;
 
 /// Does the work that rocstack has been started again for, if any. It must be called before any thread is started.

@@ -14,6 +14,7 @@ use rustix::process::{getegid, geteuid};
 
 use super::ids::Ids;
 use crate::error::{Context, Error, Result};
+use crate::rt::file::entries;
 use crate::store::{Presence, Store};
 
 /// The file systems that overlayfs cannot write to, by `statfs`'s numbers.
@@ -125,11 +126,6 @@ impl Scratch {
 fn layers_of_this_boot() -> Result<String> {
     let boot = fs_err::read_to_string("/proc/sys/kernel/random/boot_id")?;
     Ok(format!("layers-{boot:.8}-"))
-}
-
-pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
 }
 
 pub fn name_of(path: &Path) -> String {

@@ -10,6 +10,7 @@ use super::ids::Ids;
 use super::oci_runtime::container_id;
 use super::scratch::{Scratch, name_of};
 use crate::error::{Context, Result};
+use crate::rt::file::entries;
 use crate::store::Presence;
 
 /// Starts the name of a container's folder. A volume holds whatever a build puts there, and must not pass for one.
@@ -75,10 +76,12 @@ pub fn remove_dead_jobs(scratch: &Scratch, ids: Ids) {
 }
 
 pub fn remove_job(ids: Ids, folder: &Path) -> Result<()> {
+    // A container that still runs may be writing to the job's volumes.
+    for container in entries(folder).filter(|path| name_of(path).starts_with(CONTAINER)) {
+        remove_container(ids, &container)?;
+    }
     for path in Presence::belongings(folder) {
-        if name_of(&path).starts_with(CONTAINER) {
-            remove_container(ids, &path)?;
-        } else if std::fs::remove_file(&path).is_err() {
+        if std::fs::remove_file(&path).is_err() {
             remove(ids, &path)?;
         }
     }
